@@ -1,0 +1,1 @@
+"""Exact gradients of NumPy functions, compiled to fused CPU and CUDA kernels."""

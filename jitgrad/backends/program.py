@@ -1,0 +1,25 @@
+"""What every back end makes of a graph."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+from jitgrad.schedule.plan import Kernel, Plan
+
+
+@dataclass(frozen=True)
+class Program:
+    """A compiled graph, for inputs of given shapes, dtypes and strides.
+
+    `run(*inputs)` gives a tuple of fresh outputs, or raises `CheckFailed`. It checks the inputs itself,
+    and returns `None`, having done nothing, if one is not exactly what it was compiled for: an aligned
+    array of the device's own type. A 0-d input may also be a NumPy scalar of its dtype, or a Python
+    `float`, `int`, `bool` or `complex` for float64, int64, bool and complex128. On the CPU, 0-d
+    outputs are NumPy scalars.
+    """
+
+    run: Callable[..., tuple[Any, ...] | None]
+    plan: Plan
+    code: dict[Kernel, str]

@@ -1,0 +1,91 @@
+"""The record of an elementwise primitive, and the builder that all of them share."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from jitgrad.ir.leaves import CONSTANT, constant, constant_array
+from jitgrad.ir.node import ELEMENTWISE, DType, Node, Primitive, intern
+from jitgrad.ir.views import broadcast_to, full, keep_axes, spread, varying_axes
+
+Rule = Callable[..., Node]
+
+
+class Elementwise(Primitive):
+    """A function applied to each element of operands of one shape and, but for `select`, one dtype.
+
+    reference:  the NumPy function that defines it.
+    partials:   for each operand, `(result, *operands) -> d result / d operand`, or `None` where the
+                operand has no gradient.
+    simplify:   `(*operands) ->` an exactly equal, simpler node, or `None`.
+    expand:     `(*operands) ->` the same value from other primitives, for a function that the back
+                ends do not spell themselves. It is applied after differentiation.
+    result:     the dtype of the result, from that of the last operand.
+    cost:       its rough price, in additions.
+    """
+
+    def __init__(
+        self,
+        name: str,
+        reference: Callable[..., Any],
+        partials: Sequence[Rule | None],
+        *,
+        simplify: Callable[..., Node | None] | None = None,
+        expand: Rule | None = None,
+        result: Callable[[DType], DType] | None = None,
+        commutative: bool = False,
+        cost: int = 1,
+    ) -> None:
+        super().__init__(name, self._evaluate, lambda node, *args: self.apply(args, node.dtype))
+        self.reference, self.partials, self.simplify, self.expand = (
+            reference,
+            tuple(partials),
+            simplify,
+            expand,
+        )
+        self.result, self.commutative, self.cost = result, commutative, cost
+        ELEMENTWISE[name] = self
+
+    def _evaluate(self, node: Node, *arrays: Any) -> Any:
+        return self.reference(*arrays)
+
+    def __call__(self, *operands: Node | complex) -> Node:
+        """Apply it with broadcasting. A Python number takes the dtype of the operands that are nodes."""
+        dtype = next(x.dtype for x in reversed(operands) if isinstance(x, Node))
+        args = [x if isinstance(x, Node) else constant(x, dtype) for x in operands]
+        return self.apply(args, self.result(dtype) if self.result else dtype)
+
+    def apply(self, args: Sequence[Node], dtype: DType) -> Node:
+        shape = args[0].shape
+        if any(x.shape != shape for x in args):
+            shape = np.broadcast_shapes(*(x.shape for x in args))
+            args = [broadcast_to(x, shape) for x in args]
+        if 0 in shape:
+            return full(shape, 0, dtype)
+        axes = sorted(set().union(*map(varying_axes, args))) if shape else []
+        if len(axes) < len(shape):
+            # Compute once what is the same along an axis, and broadcast the result.
+            return spread(self.apply([keep_axes(x, axes) for x in args], dtype), axes, shape)
+        if self.simplify and (simpler := self.simplify(*args)) is not None:
+            return simpler
+        node = intern(self, args, None, shape, dtype)
+        if all(x.op is CONSTANT for x in args):
+            with np.errstate(all="ignore"):
+                return constant(self.evaluate(node, *map(constant_array, args)), dtype)
+        return node
+
+
+class Conversion(Elementwise):
+    """An elementwise primitive whose result's dtype is given by the caller: `reference(array, dtype)`."""
+
+    def _evaluate(self, node: Node, *arrays: Any) -> Any:
+        return self.reference(*arrays, node.dtype)
+
+    def __call__(self, x: Node, dtype: Any) -> Node:  # type: ignore[override]
+        return self.apply([x], np.dtype(dtype))
+
+    def apply(self, args: Sequence[Node], dtype: DType) -> Node:
+        return args[0] if args[0].dtype == dtype else super().apply(args, dtype)

@@ -1,0 +1,100 @@
+"""Whole programs, and the walks that every pass is built from. None of them recurses."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Container, Hashable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from jitgrad.ir.leaves import VARIABLE
+from jitgrad.ir.node import Node, at_source
+
+
+class Check(NamedTuple):
+    """A condition under which a program has no result: a bad index, a singular matrix, a guard."""
+
+    failed: Node  # a boolean scalar
+    detail: Node  # an int64 scalar that tells the handler what was found
+
+
+class CheckFailed(Exception):
+    """Running a graph met its check number `index`, and no earlier one."""
+
+    def __init__(self, index: int, detail: int) -> None:
+        super().__init__(index, detail)
+        self.index, self.detail = index, detail
+
+
+@dataclass(frozen=True)
+class Graph:
+    """A function from its own binders to outputs. Checks are roots too, so no pass drops them."""
+
+    inputs: tuple[Node, ...]
+    outputs: tuple[Node, ...]
+    checks: tuple[Check, ...] = ()
+
+    @property
+    def roots(self) -> tuple[Node, ...]:
+        return (*self.outputs, *(node for check in self.checks for node in check))
+
+    def with_roots(self, roots: Sequence[Node]) -> Graph:
+        count = len(self.outputs)
+        checks = map(Check, roots[count::2], roots[count + 1 :: 2])
+        return Graph(self.inputs, tuple(roots[:count]), tuple(checks))
+
+    def fingerprint(self) -> Hashable:
+        """Equal for graphs that differ only in the identity of their binders."""
+        number = {node: position for position, node in enumerate(ordered((*self.inputs, *self.roots)))}
+        nodes = tuple(
+            (n.op, None if n.op is VARIABLE else n.attrs, n.shape, n.dtype, *map(number.get, n.args))
+            for n in number
+        )
+        return len(self.inputs), len(self.outputs), nodes, tuple(map(number.get, self.roots))
+
+
+def ordered(roots: Iterable[Node], known: Container[Node] = ()) -> list[Node]:
+    """The nodes that `roots` need, each after its operands, leaving out what lies behind `known`."""
+    done: dict[Node, None] = {}
+    stack = list(roots)[::-1]
+    while stack:
+        node = stack[-1]
+        if node in done or node in known:
+            stack.pop()
+        elif waiting := [x for x in node.args if x not in done and x not in known]:
+            stack.extend(reversed(waiting))
+        else:
+            done[stack.pop()] = None
+    return list(done)
+
+
+def rewrite(roots: Sequence[Node], rule: Callable[[Node], Node | None]) -> list[Node]:
+    """Rebuild `roots` bottom-up, offering each node to `rule`, and again whatever `rule` makes of it."""
+    new: dict[Node, Node] = {}
+    pending = ordered(roots, new)[::-1]
+    redirected: dict[Node, Node] = {}
+    while pending:
+        node = pending.pop()
+        if node in redirected:
+            new[node] = new[redirected.pop(node)]
+        elif node not in new:
+            args = tuple(new[x] for x in node.args)
+            with at_source(node.source):
+                other = node.op.rebuild(node, *args) if args != node.args else rule(node)
+            if other is None or other is node:
+                new[node] = node
+            else:
+                redirected[node] = other
+                pending += [node, *ordered([other], new)[::-1]]
+                continue
+        new.setdefault(new[node], new[node])
+    return [new[root] for root in roots]
+
+
+def substitute(roots: Sequence[Node], replaced: Mapping[Node, Node]) -> list[Node]:
+    """`roots` with some nodes, usually binders, replaced all at once."""
+    new = dict(replaced)
+    for node in ordered(roots, replaced):
+        args = tuple(new[x] for x in node.args)
+        with at_source(node.source):
+            new[node] = node if args == node.args else node.op.rebuild(node, *args)
+    return [new[root] for root in roots]

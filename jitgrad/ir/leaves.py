@@ -1,0 +1,47 @@
+"""Nodes without operands: binders, constants and counters."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike, DTypeLike, NDArray
+
+from jitgrad.ir.node import INDEX, Node, Primitive, intern
+
+
+def _unbound(node: Node) -> None:
+    raise LookupError(f"{node} is not an input of this graph")
+
+
+def constant_array(node: Node) -> NDArray[Any]:
+    """The read-only contents of a `CONSTANT` node."""
+    return np.frombuffer(node.attrs, node.dtype).reshape(node.shape)
+
+
+VARIABLE = Primitive("variable", _unbound, lambda node: node)
+CONSTANT = Primitive("constant", constant_array, lambda node: node)
+IOTA = Primitive("iota", lambda node: np.arange(node.shape[0], dtype=INDEX), lambda node: node)
+
+_serials = itertools.count()
+
+
+def variable(shape: Sequence[int], dtype: DTypeLike) -> Node:
+    """A fresh binder, distinct from every other."""
+    return intern(VARIABLE, (), next(_serials), tuple(shape), np.dtype(dtype))
+
+
+def constant(value: ArrayLike, dtype: DTypeLike | None = None) -> Node:
+    """A copy of `value`, identified by its bytes."""
+    array = np.asarray(value, dtype)
+    array = array.astype(array.dtype.newbyteorder("="), copy=False)
+    return intern(CONSTANT, (), array.tobytes(), array.shape, array.dtype)
+
+
+def iota(length: int) -> Node:
+    """`arange(length)`."""
+    if length <= 1:
+        return constant(np.arange(length), INDEX)
+    return intern(IOTA, (), None, (int(length),), INDEX)

@@ -1,0 +1,127 @@
+"""The IR's one node type.
+
+A `Node` is an immutable array value: a `Primitive` applied to other nodes. Nodes are interned, so
+building one expression twice gives one object, and `is` means "the same computation". The user's
+`Source` line rides along outside the interning key.
+"""
+
+from __future__ import annotations
+
+import math
+import weakref
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
+from typing import Any, NamedTuple
+
+import numpy as np
+
+Shape = tuple[int, ...]
+DType = np.dtype[Any]
+
+BOOL, INDEX = np.dtype(bool), np.dtype(np.int64)
+
+
+class Source(NamedTuple):
+    """A line of the user's code."""
+
+    file: str
+    line: int
+
+    def __str__(self) -> str:
+        return f"{self.file}:{self.line}"
+
+
+current_source: ContextVar[Source | None] = ContextVar("current_source", default=None)
+
+
+@contextmanager
+def at_source(source: Source | None) -> Iterator[None]:
+    """Attribute the nodes made in this block to `source`."""
+    token = current_source.set(source)
+    try:
+        yield
+    finally:
+        current_source.reset(token)
+
+
+class Primitive:
+    """A kind of node.
+
+    `evaluate(node, *arrays)` is its meaning, in NumPy. `rebuild(node, *args)` applies the same
+    operation to other operands of the same shapes, simplifying as the primitive's builder does.
+    """
+
+    commutative = False
+
+    def __init__(self, name: str, evaluate: Callable[..., Any], rebuild: Callable[..., Node]) -> None:
+        self.name, self.evaluate, self.rebuild = name, evaluate, rebuild
+
+    def __repr__(self) -> str:
+        return self.name
+
+
+# The table of elementwise primitives fills this in, which lets rules use Python's operators on nodes.
+ELEMENTWISE: dict[str, Any] = {}
+
+
+def _operator(name: str, swapped: bool = False) -> Callable[[Node, Any], Node]:
+    if swapped:
+        return lambda self, other: ELEMENTWISE[name](other, self)
+    return lambda self, other: ELEMENTWISE[name](self, other)
+
+
+class Node:
+    """An array value. `==` is identity: compare elements with `equal`."""
+
+    __slots__ = ("__weakref__", "args", "attrs", "dtype", "op", "shape", "source")
+    __array_ufunc__ = None  # so that `numpy_scalar * node` reaches `__rmul__`
+
+    op: Primitive
+    args: tuple[Node, ...]
+    attrs: Any
+    shape: Shape
+    dtype: DType
+    source: Source | None
+
+    @property
+    def ndim(self) -> int:
+        return len(self.shape)
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    def __repr__(self) -> str:
+        return f"<{self.op.name} {self.dtype}{list(self.shape)}>"
+
+    __add__, __radd__ = _operator("add"), _operator("add", True)
+    __sub__, __rsub__ = _operator("subtract"), _operator("subtract", True)
+    __mul__, __rmul__ = _operator("multiply"), _operator("multiply", True)
+    __truediv__, __rtruediv__ = _operator("divide"), _operator("divide", True)
+    __and__, __or__, __xor__ = _operator("bitwise_and"), _operator("bitwise_or"), _operator("bitwise_xor")
+    __lshift__, __rshift__ = _operator("left_shift"), _operator("right_shift")
+    __lt__, __gt__ = _operator("less"), _operator("less", True)
+    __le__, __ge__ = _operator("less_equal"), _operator("less_equal", True)
+
+    def __neg__(self) -> Node:
+        return ELEMENTWISE["negative"](self)
+
+    def __invert__(self) -> Node:
+        return ELEMENTWISE["invert"](self)
+
+
+_interned: weakref.WeakValueDictionary[Hashable, Node] = weakref.WeakValueDictionary()
+
+
+def intern(op: Primitive, args: Sequence[Node], attrs: Hashable, shape: Shape, dtype: DType) -> Node:
+    """The node with these fields, unsimplified. Only a primitive's own builder calls this."""
+    operands = frozenset(map(id, args)) if op.commutative else tuple(map(id, args))
+    key = (op, operands, attrs, shape, dtype)
+    node = _interned.get(key)
+    if node is None:
+        node = Node()
+        node.op, node.args, node.attrs, node.shape, node.dtype = op, tuple(args), attrs, shape, dtype
+        node.source = current_source.get()
+        _interned[key] = node
+    return node
