@@ -131,7 +131,7 @@ negative: Elementwise = Elementwise(
 sqrt = Elementwise("sqrt", np.sqrt, [lambda y, x: 0.5 * (1 / y)], cost=10)
 absolute = Elementwise("absolute", np.absolute, [lambda y, x: sign(x)])
 copysign = Elementwise("copysign", np.copysign, [lambda y, a, b: sign(a) * sign(y), None])
-sign = Elementwise(
+sign: Elementwise = Elementwise(
     "sign",
     np.sign,
     [None],

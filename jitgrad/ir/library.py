@@ -40,7 +40,7 @@ def _run(node: Node, *operands: Any) -> list[Any]:
 
 
 # A `CALL` node stands for all the results together; only `RESULT` nodes use it.
-CALL = Primitive("call", _run, lambda node, *args: intern(CALL, args, node.attrs, (), BOOL))
+CALL: Primitive = Primitive("call", _run, lambda node, *args: intern(CALL, args, node.attrs, (), BOOL))
 RESULT = Primitive("result", lambda node, out: out[node.attrs], lambda node, of: result(of, node.attrs))
 
 

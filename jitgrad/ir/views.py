@@ -63,8 +63,8 @@ def window_strides(strides: Sequence[int], window: Window, ndim: int) -> tuple[i
 
 
 def _look(array: NDArray[Any], window: Window, shape: Shape) -> NDArray[Any]:
-    corner = array[(*(slice(walk.start, None) for walk in window), ...)]
-    return as_strided(corner, shape, window_strides(array.strides, window, len(shape))[1])
+    corner: tuple[Any, ...] = (*(slice(walk.start, None) for walk in window), ...)
+    return as_strided(array[corner], shape, window_strides(array.strides, window, len(shape))[1])
 
 
 def _overwrite(node: Node, base: NDArray[Any], values: NDArray[Any]) -> NDArray[Any]:
