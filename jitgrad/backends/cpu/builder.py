@@ -1,0 +1,354 @@
+"""Writes LLVM IR as text, which is many times faster than building it with `llvmlite.ir`.
+
+The text depends only on the calls made, since it is the key of the caches.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from jitgrad.backends.cpu.machine import Machine, host
+from jitgrad.backends.cpu.values import I32, I64, POINTER, U8, Value, literal, mangled, type_name
+from jitgrad.ir.node import BOOL, DType
+
+Type = DType | tuple[DType, int]  # a scalar's dtype, or a dtype and its lanes
+Operand = Value | float
+
+
+def _dtype_and_lanes(kind: Type) -> tuple[DType, int]:
+    return kind if isinstance(kind, tuple) else (kind, 1)
+
+
+def _result_name(result: Type | None) -> str:
+    return "void" if result is None else type_name(*_dtype_and_lanes(result))
+
+
+def _in_memory(dtype: DType) -> DType:
+    return U8 if dtype == BOOL else dtype
+
+
+class Module:
+    """Functions and what they refer to. `str(module)` is the source."""
+
+    def __init__(self, machine: Machine | None = None) -> None:
+        self.machine = machine or host()
+        self.functions: dict[str, Function] = {}
+        self.globals: dict[str, str] = {}  # declarations and data, by name
+
+    def function(
+        self,
+        name: str,
+        parameters: Sequence[Type],
+        result: Type | None = None,
+        *,
+        internal: bool = False,
+        attributes: str = "",
+    ) -> Function:
+        if name in self.functions:
+            raise ValueError(f"{name} is defined twice")
+        self.functions[name] = Function(self, name, parameters, result, internal, attributes)
+        return self.functions[name]
+
+    def __str__(self) -> str:
+        declared = (text for name, text in self.globals.items() if name not in self.functions)
+        return "\n".join([*declared, *map(str, self.functions.values())])
+
+
+class Variable(NamedTuple):
+    """A mutable value, which the optimiser keeps in a register."""
+
+    address: Value
+    dtype: DType
+    lanes: int
+
+    def get(self) -> Value:
+        text = f"load {type_name(self.dtype, self.lanes)}, {self.address.typed}"
+        return self.address.function.value(text, self.dtype, self.lanes)
+
+    def set(self, value: Operand) -> None:
+        function = self.address.function
+        function.emit(f"store {function.coerce(value, self.dtype, self.lanes).typed}, {self.address.typed}")
+
+
+class Loop(NamedTuple):
+    """The handle of a loop that repeats until it is left."""
+
+    function: Function
+    end: str
+
+    def break_if(self, condition: Value) -> None:
+        staying = self.function.new_label()
+        self.function.branch(condition, self.end, staying)
+        self.function.start(staying)
+
+
+class Function:
+    """The builder of one function. Where a method takes an `Operand`, numbers and scalars broadcast."""
+
+    def __init__(
+        self,
+        module: Module,
+        name: str,
+        parameters: Sequence[Type],
+        result: Type | None,
+        internal: bool,
+        attributes: str,
+    ) -> None:
+        self.module, self.name, self.result = module, name, result
+        self.args = [Value(self, f"%a{i}", *_dtype_and_lanes(kind)) for i, kind in enumerate(parameters)]
+        self.flags = ""  # set to "contract " to let sums and products from then on fuse
+        self.notes: dict[Hashable, Any] = {}  # for the builder's users to keep state per function
+        self._linkage, self._attributes = "internal " if internal else "", attributes
+        self._entry: list[str] = []
+        self._lines: list[str] = []
+        self._count = 0
+
+    def __str__(self) -> str:
+        parameters = ", ".join(x.typed for x in self.args)
+        head = f"define {self._linkage}{_result_name(self.result)} @{self.name}({parameters})"
+        # Without the last attribute, LLVM may split 512-bit vectors on processors that prefer 256.
+        attributes = f'nounwind {self._attributes} "min-legal-vector-width"="512"'
+        last = "ret void" if self.result is None else "unreachable"
+        return "\n  ".join([f"{head} {attributes} {{", *self._entry, *self._lines, last]) + "\n}"
+
+    # Raw instructions
+
+    def emit(self, instruction: str) -> None:
+        self._lines.append(instruction)
+
+    def value(self, instruction: str, dtype: DType, lanes: int = 1) -> Value:
+        """The result of any instruction."""
+        self._count += 1
+        name = f"%v{self._count}"
+        self._lines.append(f"{name} = {instruction}")
+        return Value(self, name, dtype, lanes)
+
+    # Constants and lanes
+
+    def constant(self, number: Any, dtype: DType, lanes: int = 1) -> Value:
+        text = literal(number, dtype)
+        return Value(self, text if lanes == 1 else f"splat ({type_name(dtype)} {text})", dtype, lanes)
+
+    def vector(self, numbers: Sequence[Any], dtype: DType) -> Value:
+        """A constant with one of `numbers` in each lane."""
+        if len(numbers) == 1:
+            return self.constant(numbers[0], dtype)
+        elements = ", ".join(f"{type_name(dtype)} {literal(x, dtype)}" for x in numbers)
+        return Value(self, f"<{elements}>", dtype, len(numbers))
+
+    def undefined(self, dtype: DType, lanes: int = 1) -> Value:
+        return Value(self, "poison", dtype, lanes)
+
+    def splat(self, x: Value, lanes: int) -> Value:
+        if x.lanes == lanes:
+            return x
+        if x.lanes != 1:
+            raise TypeError(f"{x} does not broadcast to {lanes} lanes")
+        if x.text[0] != "%":
+            return Value(self, f"splat ({x.typed})", x.dtype, lanes)
+        return self.shuffle(self.insert(self.undefined(x.dtype, lanes), x, 0), [0] * lanes)
+
+    def coerce(self, x: Operand, dtype: DType, lanes: int = 1) -> Value:
+        if not isinstance(x, Value):
+            return self.constant(x, dtype, lanes)
+        if x.dtype != dtype:
+            raise TypeError(f"expected {dtype}, got {x.dtype}")
+        return self.splat(x, lanes)
+
+    def unify(self, *operands: Operand) -> list[Value]:
+        """The operands, at least one of which is a `Value`, in one type."""
+        values = [x for x in operands if isinstance(x, Value)]
+        lanes = max([x.lanes for x in values])
+        return [self.coerce(x, values[0].dtype, lanes) for x in operands]
+
+    def extract(self, x: Value, lane: Value | int) -> Value:
+        if x.lanes == 1:
+            return x
+        return self.value(f"extractelement {x.typed}, {self._index(lane).typed}", x.dtype)
+
+    def insert(self, x: Value, element: Value, lane: Value | int) -> Value:
+        if x.lanes == 1:
+            return element
+        text = f"insertelement {x.typed}, {element.typed}, {self._index(lane).typed}"
+        return self.value(text, x.dtype, x.lanes)
+
+    def shuffle(self, x: Value, picks: Sequence[int], other: Value | None = None) -> Value:
+        """The lanes of the vector `x`, followed by those of `other`, at `picks`."""
+        second = self.undefined(x.dtype, x.lanes) if other is None else other
+        if len(picks) == 1:
+            return self.extract(x if picks[0] < x.lanes else second, picks[0] % x.lanes)
+        text = f"shufflevector {x.typed}, {second.typed}, {self.vector(picks, I32).typed}"
+        return self.value(text, x.dtype, len(picks))
+
+    def _index(self, index: Value | int) -> Value:
+        return index.cast(I64) if isinstance(index, Value) else self.constant(index, I64)
+
+    # Arithmetic and calls
+
+    def select(self, condition: Value, a: Operand, b: Operand) -> Value:
+        x, y = self.unify(a, b)
+        if condition.lanes > x.lanes:
+            x, y = self.splat(x, condition.lanes), self.splat(y, condition.lanes)
+        return self.value(f"select {condition.typed}, {x.typed}, {y.typed}", x.dtype, x.lanes)
+
+    def fma(self, a: Operand, b: Operand, c: Operand) -> Value:
+        """`a * b + c`, rounded once on machines that have the instruction and twice on the rest."""
+        return self.intrinsic("fma" if self.module.machine.has_fma else "fmuladd", a, b, c)
+
+    def intrinsic(self, name: str, *operands: Operand) -> Value:
+        """An LLVM intrinsic whose operands and result have one type: "sqrt", "copysign", "smax"..."""
+        args = self.unify(*operands)
+        kind = args[0].dtype, args[0].lanes
+        return self.call(f"llvm.{name}.{mangled(*kind)}", kind, *args)
+
+    def reduce(self, name: str, x: Value) -> Value:
+        """The lanes folded by "or", "and", "add", "smax" or another of LLVM's one-operand reductions."""
+        if x.lanes == 1:
+            return x
+        return self.call(f"llvm.vector.reduce.{name}.{mangled(x.dtype, x.lanes)}", x.dtype, x)
+
+    def call(self, callee: str | Value, result: Type, *args: Value, attributes: str = "") -> Value:
+        """Call a function by its address, or by its name, which is declared if the module lacks it."""
+        return self.value(self._call(callee, result, args, attributes), *_dtype_and_lanes(result))
+
+    def call_void(self, callee: str | Value, *args: Value, attributes: str = "") -> None:
+        self.emit(self._call(callee, None, args, attributes))
+
+    def _call(self, callee: str | Value, result: Type | None, args: Sequence[Value], attributes: str) -> str:
+        returned = _result_name(result)
+        if isinstance(callee, str) and callee not in self.module.globals:
+            self.module.globals[callee] = f"declare {returned} @{callee}({', '.join(x.type for x in args)})"
+        target = f"@{callee}" if isinstance(callee, str) else callee.text
+        return f"call {returned} {target}({', '.join([x.typed for x in args])}) {attributes}"
+
+    # Memory. A bool takes one byte there, and addresses need only be aligned for one element.
+
+    def offset(self, pointer: Value, index: Value | int, dtype: DType = U8) -> Value:
+        """The address `index` elements of `dtype` further on. A vector of indices gives one of addresses."""
+        steps = self._index(index)
+        text = f"getelementptr {type_name(_in_memory(dtype))}, {pointer.typed}, {steps.typed}"
+        return self.value(text, POINTER, max(pointer.lanes, steps.lanes))
+
+    def load(self, pointer: Value, dtype: DType, lanes: int = 1, mask: Value | None = None) -> Value:
+        """Consecutive elements, or a gather from a vector of addresses. Lanes outside `mask` are zero."""
+        stored, lanes = _in_memory(dtype), max(lanes, pointer.lanes)
+        if mask is None and pointer.lanes == 1:
+            text = f"load {type_name(stored, lanes)}, {pointer.typed}, align {stored.itemsize}"
+            return self.value(text, stored, lanes).cast(dtype)
+        if mask is not None and lanes == 1:
+            loaded = self.variable(self.constant(0, dtype))
+            with self.if_(mask):
+                loaded.set(self.load(pointer, dtype))
+            return loaded.get()
+        name, args = self._masked("load" if pointer.lanes == 1 else "gather", pointer, stored, lanes, mask)
+        return self.call(name, (stored, lanes), *args, self.constant(0, stored, lanes)).cast(dtype)
+
+    def store(self, pointer: Value, x: Value, mask: Value | None = None) -> None:
+        """Write consecutive elements, or scatter to a vector of addresses, in the order of the lanes."""
+        x = self.splat(x.cast(_in_memory(x.dtype)), max(x.lanes, pointer.lanes))
+        if mask is None and pointer.lanes == 1:
+            self.emit(f"store {x.typed}, {pointer.typed}, align {x.dtype.itemsize}")
+        elif mask is not None and x.lanes == 1:
+            with self.if_(mask):
+                self.store(pointer, x)
+        else:
+            name, args = self._masked(
+                "store" if pointer.lanes == 1 else "scatter", pointer, x.dtype, x.lanes, mask
+            )
+            self.call_void(name, x, *args)
+
+    def _masked(
+        self, verb: str, pointer: Value, dtype: DType, lanes: int, mask: Value | None
+    ) -> tuple[str, list[Value]]:
+        name = f"llvm.masked.{verb}.{mangled(dtype, lanes)}.{mangled(POINTER, pointer.lanes)}"
+        active = self.coerce(True if mask is None else mask, BOOL, lanes)
+        return name, [pointer, self.constant(dtype.itemsize, I32), active]
+
+    def alloca(self, dtype: DType, count: int = 1, lanes: int = 1) -> Value:
+        """Stack memory for `count` values, which lasts as long as the call."""
+        address = Value(self, f"%s{len(self._entry)}", POINTER)
+        self._entry.append(f"{address.text} = alloca [{count} x {type_name(dtype, lanes)}]")
+        return address
+
+    def variable(self, initial: Value) -> Variable:
+        variable = Variable(self.alloca(initial.dtype, 1, initial.lanes), initial.dtype, initial.lanes)
+        variable.set(initial)
+        return variable
+
+    def table(self, name: str, numbers: Sequence[Any], dtype: DType) -> Value:
+        """The address of a constant array of the module."""
+        if name not in self.module.globals:
+            data = np.array(numbers, dtype).tobytes()
+            escaped = "\\" + data.hex("\\")
+            self.module.globals[name] = (
+                f'@{name} = internal constant [{len(data)} x i8] c"{escaped}", align 64'
+            )
+        return Value(self, f"@{name}", POINTER)
+
+    # Control flow. A value made inside a block is not visible after it: pass it out in a variable.
+
+    def new_label(self) -> str:
+        self._count += 1
+        return f"b{self._count}"
+
+    def start(self, label: str) -> None:
+        self.emit(f"{label}:")
+
+    def jump(self, label: str) -> None:
+        self.emit(f"br label %{label}")
+
+    def branch(self, condition: Value, then: str, otherwise: str) -> None:
+        self.emit(f"br {condition.typed}, label %{then}, label %{otherwise}")
+
+    def ret(self, x: Operand | None = None) -> None:
+        if x is None or self.result is None:
+            self.emit("ret void")
+        else:
+            self.emit(f"ret {self.coerce(x, *_dtype_and_lanes(self.result)).typed}")
+        self.start(self.new_label())
+
+    @contextmanager
+    def _block(self, label: str, then: str) -> Iterator[None]:
+        self.start(label)
+        yield
+        self.jump(then)
+
+    @contextmanager
+    def if_(self, condition: Value, *, rare: bool = False) -> Iterator[None]:
+        if rare:
+            condition = self.intrinsic("expect", condition, False)
+        then, end = self.new_label(), self.new_label()
+        self.branch(condition, then, end)
+        with self._block(then, end):
+            yield
+        self.start(end)
+
+    @contextmanager
+    def if_else(self, condition: Value) -> Iterator[tuple[Any, Any]]:
+        """`with f.if_else(c) as (then, otherwise):`, and inside it `with then:` and `with otherwise:`."""
+        then, otherwise, end = self.new_label(), self.new_label(), self.new_label()
+        self.branch(condition, then, otherwise)
+        yield self._block(then, end), self._block(otherwise, end)
+        self.start(end)
+
+    @contextmanager
+    def loop(self) -> Iterator[Loop]:
+        head, end = self.new_label(), self.new_label()
+        self.jump(head)
+        with self._block(head, head):
+            yield Loop(self, end)
+        self.start(end)
+
+    @contextmanager
+    def range(self, start: Value | int, stop: Value | int, step: int = 1) -> Iterator[Value]:
+        """A loop with an int64 counter, as Python's `range` counts."""
+        counter, last = self.variable(self._index(start)), self._index(stop)
+        with self.loop() as loop:
+            index = counter.get()
+            loop.break_if(index >= last if step > 0 else index <= last)
+            yield index
+            counter.set(self.value(f"add nsw {index.typed}, {step}", I64))
