@@ -129,7 +129,12 @@ negative: Elementwise = Elementwise(
     "negative", np.negative, [_minus_one], simplify=lambda x: x.args[0] if x.op is negative else None
 )
 sqrt = Elementwise("sqrt", np.sqrt, [lambda y, x: 0.5 * (1 / y)], cost=10)
-absolute = Elementwise("absolute", np.absolute, [lambda y, x: sign(x)])
+absolute: Elementwise = Elementwise(
+    "absolute",
+    np.absolute,
+    [lambda y, x: sign(x)],
+    simplify=lambda x: absolute(x.args[0]) if x.op is negative else None,
+)
 copysign = Elementwise("copysign", np.copysign, [lambda y, a, b: sign(a) * sign(y), None])
 sign: Elementwise = Elementwise(
     "sign",

@@ -2,13 +2,23 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from jitgrad.ir.node import BOOL, DType, Node, Primitive, Shape, intern
+from jitgrad.ir.reductions import any_of
+from jitgrad.ir.views import spread
+
+
+class Site(NamedTuple):
+    """One call, as its derivative rules see it."""
+
+    operands: tuple[Node, ...]
+    results: tuple[Node, ...]
+    options: dict[str, Any]
 
 
 @dataclass(frozen=True, eq=False)
@@ -18,10 +28,24 @@ class Routine:
     `run(xp, out, *operands, **options)` fills the C-contiguous arrays in `out`. `xp` is NumPy or CuPy,
     whichever holds the operands; these may have any strides and must be left as they are. It never
     raises on account of values: it reports failure in a result, for a check to raise.
+
+    Its derivative is stated once, for every mode and order, in nodes:
+
+    tangents:   `(site, *operand tangents) ->` a tangent, or `None`, for each result. An operand that is
+                held fixed has the tangent `None`. The rule must be linear in the tangents; reverse mode
+                transposes it, and masks follow the primitives that it is written in.
+    transpose:  `(site, cotangent) ->` the last operand's cotangent, if the first result is linear in
+                that operand and the other results do not depend on it. `tangents` then always gets
+                `None` for it. This is the plain transpose, never conjugated.
+    reach:      `(site, live) ->` which elements of that operand feed the `live` elements of that
+                result. By default all do, if any is live.
     """
 
     name: str
     run: Callable[..., None]
+    tangents: Callable[..., Sequence[Node | None]] | None = None
+    transpose: Callable[[Site, Node], Node] | None = None
+    reach: Callable[[Site, Node], Node] | None = None
 
 
 class Invocation(NamedTuple):
@@ -55,3 +79,16 @@ def call(
     invocation = Invocation(routine, tuple(sorted(options.items())), tuple(results))
     node = intern(CALL, operands, invocation, (), BOOL)
     return tuple(result(node, index) for index in range(len(results)))
+
+
+def site_of(node: Node) -> Site:
+    """The operands, results and options of a `CALL` node."""
+    results = tuple(result(node, index) for index in range(len(node.attrs.results)))
+    return Site(node.args, results, dict(node.attrs.options))
+
+
+def reach_along(site: Site, live: Node, axes: Iterable[int]) -> Node:
+    """The `reach` of a routine that mixes elements along these axes only, such as one matrix's."""
+    mixed = {axis % live.ndim for axis in axes}
+    kept = [axis for axis in range(live.ndim) if axis not in mixed]
+    return spread(any_of(live, mixed), kept, site.operands[-1].shape)
