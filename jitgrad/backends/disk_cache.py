@@ -1,0 +1,86 @@
+"""Compiled code, kept between processes. Any fault of the cache costs a recompile and nothing else.
+
+An entry is a checksum followed by the payload. Entries are spread over folders that are bounded
+separately, so that making room for one never scans the whole cache.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import hashlib
+import os
+import stat
+import tempfile
+from collections.abc import Callable
+from pathlib import Path
+
+import platformdirs
+
+_FOLDERS = 64
+_FOLDER_BYTES = 8 << 20
+_BLOCK_BYTES = 4096  # the least that a file takes
+_SUFFIX = ".jitgrad"  # nothing else is ever deleted, whatever folder the user names
+_CHECKSUM_BYTES = hashlib.sha256().digest_size
+
+
+def directory() -> Path:
+    return Path(os.environ.get("JITGRAD_CACHE_DIR") or platformdirs.user_cache_dir("jitgrad")).expanduser()
+
+
+def cached(key: str, build: Callable[[], bytes]) -> bytes:
+    """What `build` returns, or once returned for this key. The key must hold all that the result depends on."""
+    name = hashlib.sha256(key.encode(errors="surrogatepass")).digest()
+    path = directory() / f"{name[0] % _FOLDERS:02x}" / (name.hex() + _SUFFIX)
+    with contextlib.suppress(OSError):
+        if (payload := _read(path, name)) is not None:
+            return payload
+    payload = build()
+    with contextlib.suppress(OSError):
+        _write(path, _checksum(name, payload) + payload)
+        _trim(path.parent)
+    return payload
+
+
+def _checksum(name: bytes, payload: bytes) -> bytes:
+    return hashlib.sha256(name + payload).digest()
+
+
+def _is_private(status: os.stat_result) -> bool:
+    """Entries are executed, so one that another user could have written is not trusted."""
+    if os.name != "posix":
+        return True
+    return status.st_uid == os.geteuid() and not status.st_mode & (stat.S_IWGRP | stat.S_IWOTH)
+
+
+def _read(path: Path, name: bytes) -> bytes | None:
+    with path.open("rb") as file:
+        if not _is_private(os.fstat(file.fileno())):
+            return None
+        checksum, payload = file.read(_CHECKSUM_BYTES), file.read()
+    if checksum != _checksum(name, payload):
+        return None
+    with contextlib.suppress(OSError):
+        os.utime(path)  # recently used entries are the last to go
+    return payload
+
+
+def _write(path: Path, content: bytes) -> None:
+    for folder in (path.parent.parent, path.parent):
+        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+    descriptor, temporary = tempfile.mkstemp(_SUFFIX, dir=path.parent)
+    try:
+        with open(descriptor, "wb") as file:
+            file.write(content)
+        os.replace(temporary, path)
+    finally:
+        Path(temporary).unlink(missing_ok=True)
+
+
+def _trim(folder: Path) -> None:
+    with os.scandir(folder) as listing:
+        entries = [(entry.stat(), entry.path) for entry in listing if entry.name.endswith(_SUFFIX)]
+    total = 0
+    for status, path in sorted(entries, key=lambda entry: -entry[0].st_mtime_ns):
+        total += max(status.st_size, _BLOCK_BYTES)
+        if total > _FOLDER_BYTES:
+            Path(path).unlink(missing_ok=True)
