@@ -6,6 +6,7 @@ import functools
 from typing import NamedTuple
 
 import llvmlite.binding as llvm
+from numba.core import codegen, config
 
 
 class Machine(NamedTuple):
@@ -29,6 +30,7 @@ class Machine(NamedTuple):
 
 @functools.cache
 def host() -> Machine:
-    return Machine(
-        llvm.get_process_triple(), llvm.get_host_cpu_name(), llvm.get_host_cpu_features().flatten()
-    )
+    """This processor as Numba sees it, so `NUMBA_CPU_NAME` and `NUMBA_CPU_FEATURES` apply."""
+    cpu = llvm.get_host_cpu_name() if config.CPU_NAME is None else config.CPU_NAME
+    features = codegen.get_host_cpu_features() if config.CPU_FEATURES is None else config.CPU_FEATURES
+    return Machine(llvm.get_process_triple(), cpu, features)

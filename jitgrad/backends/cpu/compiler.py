@@ -1,0 +1,139 @@
+"""From LLVM IR to machine code in this process, under Numba's compiler lock."""
+
+from __future__ import annotations
+
+import functools
+import hashlib
+import os
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any, NamedTuple, TypeVar
+
+import llvmlite
+import llvmlite.binding as llvm
+from numba.core import codegen
+from numba.core.compiler_lock import global_compiler_lock
+
+from jitgrad.backends.cpu.machine import Machine, host
+from jitgrad.backends.disk_cache import cached
+
+T = TypeVar("T")
+
+
+class Effort(NamedTuple):
+    """How hard LLVM works: its passes, by their names in llvmlite, and its code generator's level."""
+
+    passes: tuple[str, ...]
+    level: int
+
+
+KERNEL = Effort(
+    (
+        "always_inliner",
+        "sroa",
+        "simplify_cfg",
+        "new_gvn",
+        "instruction_combine",
+        "loop_rotate",
+        "simplify_cfg",
+        "global_dead_code_eliminate",
+    ),
+    level=2,
+)
+# For the code around kernels, which is compiled during a user's first call and has no hot loop.
+PLUMBING = Effort((), level=0)
+
+# The large code model, a JIT's default, spends an instruction on the address of each constant.
+_CODE_MODEL = {"codemodel": "jitdefault"} if os.name == "nt" else {"reloc": "pic", "codemodel": "small"}
+
+if hasattr(os, "register_at_fork"):
+    # A child forked during a compile would inherit a lock that nobody releases.
+    os.register_at_fork(
+        before=global_compiler_lock.acquire,
+        after_in_parent=global_compiler_lock.release,
+        after_in_child=global_compiler_lock.release,
+    )
+
+
+def once(build: Callable[[], T]) -> Callable[[], T]:
+    """Make `build` run at most once in a process, however many threads call it."""
+    return global_compiler_lock(functools.cache(build))
+
+
+@functools.cache
+def _target_machine(machine: Machine, level: int) -> Any:
+    codegen.initialize_llvm()
+    if machine.triple != host().triple:
+        llvm.initialize_all_targets()
+        llvm.initialize_all_asmprinters()
+    target = llvm.Target.from_triple(machine.triple)
+    return target.create_target_machine(cpu=machine.cpu, features=machine.features, opt=level, **_CODE_MODEL)
+
+
+@contextmanager
+def _optimised(source: str, machine: Machine, effort: Effort) -> Iterator[tuple[Any, Any]]:
+    target = _target_machine(machine, effort.level)
+    with llvm.create_context() as context, llvm.parse_assembly(source, context) as module:
+        module.triple, module.data_layout = target.triple, str(target.target_data)
+        module.verify()
+        with (
+            llvm.create_pipeline_tuning_options(speed_level=effort.level) as options,
+            llvm.create_pass_builder(target, options) as builder,
+            llvm.create_new_module_pass_manager() as manager,
+        ):
+            for name in effort.passes:
+                getattr(manager, f"add_{name}_pass")()
+            manager.run(module, builder)
+        yield module, target
+
+
+def assembly(source: str, machine: Machine | None = None) -> str:
+    """The instructions that a module of kernels compiles to, for any processor."""
+    with global_compiler_lock, _optimised(source, machine or host(), KERNEL) as (module, target):
+        return str(target.emit_assembly(module))
+
+
+def _object_code(source: str, machine: Machine, effort: Effort) -> bytes:
+    with _optimised(source, machine, effort) as (module, target):
+        return bytes(target.emit_object(module))
+
+
+@once
+def _linker() -> Any:
+    """ORC, unlike Numba's MCJIT engine, gives each module its own symbols and links the small code model."""
+    return llvm.create_lljit_compiler(_target_machine(host(), PLUMBING.level), use_jit_link=os.name != "nt")
+
+
+class Library:
+    """A loaded module, which lasts as long as the process."""
+
+    def __init__(self, name: str, code: bytes, imports: Mapping[str, int]) -> None:
+        builder = llvm.JITLibraryBuilder().add_object_img(code).add_current_process()
+        for symbol, address in imports.items():
+            builder.import_symbol(symbol, address)
+        self._name, self._loaded = name, builder.link(_linker(), name)
+        self._found: dict[str, Any] = {}
+
+    def address(self, symbol: str) -> int:
+        if symbol not in self._found:
+            with global_compiler_lock:
+                if symbol not in self._found:
+                    self._found[symbol] = _linker().lookup(self._name, symbol)
+        return int(self._found[symbol][symbol])
+
+
+_libraries: dict[str, Library] = {}
+
+
+def load_library(
+    source: str, machine: Machine | None = None, effort: Effort = KERNEL, imports: Mapping[str, int] = {}
+) -> Library:
+    """Compile a module, unless this process or the disk cache has it. The host must be able to run `machine`."""
+    machine = machine or host()
+    key = repr((llvmlite.__version__, llvm.llvm_version_info, machine, effort, _CODE_MODEL)) + source
+    name = hashlib.sha256(key.encode()).hexdigest()
+    with global_compiler_lock:
+        if name not in _libraries:
+            code = cached(name, lambda: _object_code(source, machine, effort))
+            _libraries[name] = Library(name, code, imports)
+        return _libraries[name]

@@ -1,0 +1,216 @@
+"""Turns a plan and the code of its kernels into the tables that the native runner follows."""
+
+from __future__ import annotations
+
+import contextvars
+import functools
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from jitgrad.backends.cpu.compiler import load_library
+from jitgrad.backends.cpu.native import results, runner, steps, threads
+from jitgrad.backends.cpu.native.cpython import WRITEABLE
+from jitgrad.backends.cpu.native.records import CACHE_LINE, Block, Keeper, round_up
+from jitgrad.ir.graph import CheckFailed
+from jitgrad.ir.node import DType
+from jitgrad.schedule.memory import Array, Storage
+from jitgrad.schedule.plan import Kernel, LibraryCall, Plan
+
+# A kernel of one chunk on less memory than this keeps the GIL: taking it back from a busy thread takes 5 ms.
+_TINY_BYTES = 64 << 10
+_ARENA_ALIGNMENT = 256
+
+
+class NativeKernel(NamedTuple):
+    """`void @symbol(ptr storages, ptr parameters, i64 chunk, ptr local)`, and what to call it with.
+
+    It is called once for each chunk, in any order and on any thread, with a table of the addresses of
+    `storages`, the parameters aligned to 8 bytes, and the thread's own memory aligned to 64.
+    """
+
+    symbol: str
+    storages: tuple[Storage, ...]
+    parameters: bytes
+    chunks: int
+    local_bytes: int
+
+
+def load(
+    plan: Plan, source: str, kernels: Mapping[Kernel, NativeKernel]
+) -> Callable[..., tuple[Any, ...] | None]:
+    """The `run` of a `Program`, given one LLVM module that defines all its kernels."""
+    tables = _Tables(plan, source, kernels)
+    return runner.builtin(tables.program(), tables.keeper)
+
+
+@functools.cache
+def _scalar_types(dtype: DType) -> dict[str, int]:
+    """The fields of an `INPUT` that say what may stand for a 0-d array."""
+    namesakes = {np.dtype(code).type for code in np.typecodes["AllInteger"] if np.dtype(code) == dtype}
+    python_type = next((kind for kind in (float, complex, int, bool) if np.dtype(kind) == dtype), None)
+    fields = {"scalar_type": dtype.type}
+    for other in namesakes - {dtype.type}:  # `long` and `longlong` are two types of one dtype
+        fields["other_scalar_type"] = other
+    if python_type is not None:
+        fields[{int: "int_type", bool: "bool_type"}.get(python_type, "other_scalar_type")] = python_type
+    return {field: id(kind) for field, kind in fields.items()}
+
+
+class _FrameRecipe(NamedTuple):
+    """Makes frames. It does not refer to the program, so that dropping a program frees it at once."""
+
+    slot_count: int
+    constants: dict[int, Block]
+    offsets: dict[int, int]  # of slots in the arena
+    arena_bytes: int
+    widest_kernel: int
+    local_bytes: int
+
+    def __call__(self) -> tuple[int, Keeper]:
+        keeper = Keeper()
+        arena = keeper.block(self.arena_bytes, _ARENA_ALIGNMENT)
+        slots = [steps.SLOT.pack()] * self.slot_count
+        for slot, block in self.constants.items():
+            slots[slot] = steps.SLOT.pack(address=block.address, owner=id(block.owner))
+        for slot, offset in self.offsets.items():
+            slots[slot] = steps.SLOT.pack(address=arena.address + offset, owner=id(arena.owner))
+        # NumPy keeps its error state in a context variable: entering a context is the cheap way to set it.
+        context = contextvars.Context()
+        context.run(np.seterr, all="ignore")
+        frame = steps.FRAME.pack(
+            slots=keeper.records(slots),
+            storages=keeper.words([0] * self.widest_kernel),
+            local=keeper.block(self.local_bytes).address,
+            quietly=keeper.object(context.run),
+        )
+        return keeper.words(frame), keeper
+
+
+class _Tables:
+    def __init__(self, plan: Plan, source: str, kernels: Mapping[Kernel, NativeKernel]) -> None:
+        self.plan, self.kernels, self.keeper = plan, kernels, Keeper()
+        self.library = load_library(source)
+        storages = [*(x.storage for x in (*plan.inputs, *plan.outputs)), *plan.constants, *plan.scratch]
+        self.slots = {storage: slot for slot, storage in enumerate(dict.fromkeys(storages))}
+        self.local_bytes = 0
+
+    def program(self) -> int:
+        plan, keeper = self.plan, self.keeper
+        first_step = self._chain(plan.steps, then=0)
+        idle_frames: list[Any] = []
+        checks = {}
+        if (status := plan.status) is not None:
+            checks = {
+                "status_slot": self.slots[status.storage],
+                "status_offset": status.offset * status.dtype.itemsize,
+                "check_failed": keeper.object(CheckFailed),
+            }
+        program = runner.PROGRAM.pack(
+            input_count=len(plan.inputs),
+            inputs=keeper.records(map(self._input, plan.inputs)),
+            output_count=len(plan.outputs),
+            outputs=keeper.records(map(self._output, plan.outputs)),
+            first_step=first_step,
+            idle_frames=keeper.object(idle_frames),
+            pop_frame=keeper.object(idle_frames.pop),
+            new_frame=keeper.object(self._frame_recipe()),
+            **checks,
+        )
+        return keeper.words(program)
+
+    def _frame_recipe(self) -> _FrameRecipe:
+        plan = self.plan
+        constants = {}
+        for storage, values in plan.constants.items():
+            dense = np.require(values, requirements="CA")
+            constants[self.slots[storage]] = Block(dense, dense.ctypes.data)
+        offsets = {self.slots[storage]: offset for storage, offset in plan.scratch.items()}
+        end = round_up(plan.scratch_bytes)
+        for output in plan.outputs:
+            if not output.shape:  # it becomes a scalar at the end, so it needs no array meanwhile
+                offsets[self.slots[output.storage]] = end
+                end += CACHE_LINE
+        widest = max((len(kernel.storages) for kernel in self.kernels.values()), default=0)
+        return _FrameRecipe(len(self.slots), constants, offsets, end, widest, self.local_bytes)
+
+    def _input(self, array: Array) -> list[int]:
+        has_elements = 0 not in array.shape
+        axes = (
+            runner.AXIS.pack(
+                length=length,
+                stride=stride * array.dtype.itemsize,
+                stride_matters=has_elements and length > 1,
+            )
+            for length, stride in zip(array.shape, array.strides, strict=True)
+        )
+        return runner.INPUT.pack(
+            slot=self.slots[array.storage],
+            dtype=self.keeper.object(array.dtype),
+            ndim=len(array.shape),
+            axes=self.keeper.records(axes),
+            misalignment=array.dtype.alignment - 1 if has_elements else 0,
+            **({} if array.shape else _scalar_types(array.dtype)),
+        )
+
+    def _output(self, array: Array) -> list[int]:
+        is_large = array.storage.nbytes >= results.SMALLEST_BYTES
+        return runner.OUTPUT.pack(
+            slot=self.slots[array.storage],
+            dtype=self.keeper.object(array.dtype),
+            ndim=len(array.shape),
+            shape=self.keeper.words(array.shape),
+            memory_handler=self.keeper.object(results.recycling_handler()) if is_large else 0,
+        )
+
+    def _chain(self, sequence: Sequence[Kernel | LibraryCall], then: int) -> int:
+        """The address of the first of these steps, after the last of which comes the step `then`."""
+        for step in reversed(sequence):
+            if isinstance(step, Kernel):
+                then = self.keeper.words(self._kernel_step(self.kernels[step], then))
+            else:
+                then = self.keeper.words(self._library_step(step, then))
+        return then
+
+    def _kernel_step(self, kernel: NativeKernel, then: int) -> list[int]:
+        pool = threads.pool() if kernel.chunks > 1 else threads.Pool(share=0, state=0, threads=1)
+        local_stride = round_up(kernel.local_bytes)
+        self.local_bytes = max(self.local_bytes, local_stride * pool.threads)
+        return steps.KERNEL_STEP.pack(
+            action=runner.library().address("run_kernel"),
+            next=then,
+            kernel=self.library.address(kernel.symbol),
+            slot_count=len(kernel.storages),
+            slots=self.keeper.words(self.slots[storage] for storage in kernel.storages),
+            parameters=self.keeper.data(kernel.parameters),
+            chunks=kernel.chunks,
+            local_stride=local_stride,
+            releases_gil=kernel.chunks > 1 or sum(x.nbytes for x in kernel.storages) >= _TINY_BYTES,
+            share=pool.share if pool.threads > 1 else 0,
+            pool=pool.state,
+        )
+
+    def _library_step(self, call: LibraryCall, then: int) -> list[int]:
+        routine, options, _ = call.invocation
+        return steps.LIBRARY_STEP.pack(
+            action=runner.library().address("call_library"),
+            next=then,
+            routine=self.keeper.object(functools.partial(routine.run, np, **dict(options))),
+            result_count=len(call.results),
+            results=self.keeper.records(self._view(x, WRITEABLE) for x in call.results),
+            operand_count=len(call.operands),
+            operands=self.keeper.records(self._view(x, 0) for x in call.operands),
+        )
+
+    def _view(self, array: Array, flags: int) -> list[int]:
+        itemsize = array.dtype.itemsize
+        return steps.VIEW.pack(
+            slot=self.slots[array.storage],
+            offset=array.offset * itemsize,
+            dtype=self.keeper.object(array.dtype),
+            ndim=len(array.shape),
+            shape=self.keeper.words(array.shape),
+            strides=self.keeper.words(stride * itemsize for stride in array.strides),
+            flags=flags,
+        )

@@ -1,0 +1,190 @@
+"""The pool of threads that share the chunks of a kernel.
+
+One caller at a time owns the pool. It publishes a job, takes chunks from the job's counter as the workers
+do, closes the job, and waits only for workers that had joined by then. So a worker that is slow to wake,
+or could not be started, delays nobody. A caller that finds the pool taken works alone until it is free.
+
+Threads and locks are CPython's portable ones, which need no GIL.
+"""
+
+from __future__ import annotations
+
+import ctypes
+import os
+from typing import NamedTuple
+
+from jitgrad.backends.cpu.builder import Function, Module
+from jitgrad.backends.cpu.compiler import once
+from jitgrad.backends.cpu.native import cpython
+from jitgrad.backends.cpu.native.records import CACHE_LINE, WORD, Keeper, Layout, Record, immortal
+from jitgrad.backends.cpu.values import I32, I64, POINTER, Value
+
+# Thread number `t` has the private memory at `local + t * local_stride`. The caller is number 0.
+JOB = Layout(
+    kernel=POINTER, storages=POINTER, parameters=POINTER, chunks=I64, local=POINTER, local_stride=I64
+)
+
+
+def _padding(name: str, used: int) -> dict[str, object]:
+    return {f"{name}{i}": I64 for i in range(CACHE_LINE // WORD - used)}
+
+
+# Workers spin on the first cache line, so the counters that change during a job have lines of their own.
+_POOL = Layout(
+    **dict(generation=I64, open=I64, job=POINTER, threads=I64, workers=POINTER, started=I64),
+    **_padding("a", 6),
+    **dict(next_chunk=I64),
+    **_padding("b", 1),
+    **dict(joined=I64, owned=I64),
+    **_padding("c", 2),
+)
+_WORKER = Layout(pool=POINTER, number=I64, asleep=I64, lock=POINTER)
+
+# An idle worker waits for about 0.1 ms before it sleeps, offering its core to others all the while.
+_PAUSES_PER_YIELD = int(os.environ.get("XP", 16))
+_YIELDS_BEFORE_SLEEP = int(os.environ.get("XY", 128))
+
+
+def thread_count() -> int:
+    setting = os.environ.get("JITGRAD_NUM_THREADS", "").strip()
+    if not setting:
+        return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    if not setting.isdecimal() or int(setting) < 1:
+        raise ValueError(
+            f"JITGRAD_NUM_THREADS is {setting!r}. Set it to a positive integer, or unset it to use every core."
+        )
+    return int(setting)
+
+
+def run_chunk(job: Record, chunk: Value, thread: Value | int) -> None:
+    f = chunk.function
+    local = f.offset(job["local"], job["local_stride"] * thread)
+    f.call_void(job["kernel"], job["storages"], job["parameters"], chunk, local)
+
+
+def _relax(f: Function, spins: Value) -> None:
+    """One turn of a waiting loop."""
+    triple = f.module.machine.triple
+    with f.if_else(((spins + 1) % _PAUSES_PER_YIELD).eq(0)) as (yielding, pausing):
+        with yielding:
+            f.call("SwitchToThread" if "windows" in triple else "sched_yield", I32)
+        with pausing:
+            if triple.startswith("x86"):
+                f.call_void("llvm.x86.sse2.pause")
+
+
+def _define_take_chunks(module: Module) -> None:
+    f = module.function("take_chunks", [POINTER, I64], internal=True)
+    pool, thread = _POOL.at(f.args[0]), f.args[1]
+    job = JOB.at(pool["job"])
+    # Waking is a system call, so it spreads as a tree: each thread wakes two more.
+    with (
+        f.range(2 * thread + 1, 2 * thread + 3) as child,
+        f.if_((child < pool["threads"]) & (child < job["chunks"])),
+    ):
+        worker = _WORKER.at(pool["workers"], child)
+        with f.if_(worker.atomic_load("asleep").ne(0)), f.if_(worker.atomic("xchg", "asleep", 0).ne(0)):
+            cpython.call_void("PyThread_release_lock", worker["lock"])
+    with f.loop() as loop:
+        chunk = pool.atomic("add", "next_chunk", 1)
+        loop.break_if(chunk >= job["chunks"])
+        run_chunk(job, chunk, thread)
+
+
+def _define_worker(module: Module) -> None:
+    f = module.function("work", [POINTER], internal=True)
+    worker = _WORKER.at(f.args[0])
+    pool = _POOL.at(worker["pool"])
+    seen, spins = f.variable(f.constant(0, I64)), f.variable(f.constant(0, I64))
+    with f.loop():
+        generation = pool.atomic_load("generation")
+        with f.if_else(generation.ne(seen.get())) as (fresh, idle):
+            with fresh:
+                seen.set(generation)
+                spins.set(0)
+                pool.atomic("add", "joined", 1)
+                with f.if_(pool.atomic_load("open").ne(0)):
+                    f.call_void("take_chunks", pool.pointer, worker["number"])
+                pool.atomic("add", "joined", -1)
+            with idle:
+                _relax(f, spins.get())
+                spins.set(spins.get() + 1)
+                with f.if_(spins.get() >= _PAUSES_PER_YIELD * _YIELDS_BEFORE_SLEEP):
+                    spins.set(0)
+                    _sleep(f, pool, worker, generation)
+
+
+def _sleep(f: Function, pool: Record, worker: Record, generation: Value) -> None:
+    """Whoever clears `asleep` for the worker also releases its lock, once."""
+    worker.atomic("xchg", "asleep", 1)
+    waits = f.variable(pool.atomic_load("generation").eq(generation))
+    with f.if_(~waits.get()):
+        waits.set(worker.atomic("xchg", "asleep", 0).eq(0))
+    with f.if_(waits.get()):
+        _acquire(worker["lock"])
+
+
+def _acquire(lock: Value) -> None:
+    cpython.call_void("PyThread_acquire_lock", lock, lock.function.constant(1, I32))
+
+
+def _start_workers(f: Function, pool: Record) -> None:
+    with f.range(1, pool["threads"]) as number:
+        worker = _WORKER.at(pool["workers"], number)
+        worker["pool"], worker["number"] = pool.pointer, number
+        worker["lock"] = cpython.call_bare(f, "PyThread_allocate_lock")
+        with f.if_(worker["lock"].ne(0)):
+            _acquire(worker["lock"])
+            cpython.call_void("PyThread_start_new_thread", Value(f, "@work", POINTER), worker.pointer)
+    pool["started"] = 1
+
+
+def _define_share(module: Module) -> None:
+    f = module.function("share", [POINTER, POINTER])
+    pool, job = _POOL.at(f.args[0]), JOB.at(f.args[1])
+    with f.range(0, job["chunks"]) as chunk:
+        with f.if_(pool.atomic("xchg", "owned", 1).eq(0)):
+            with f.if_(pool["started"].eq(0)):
+                _start_workers(f, pool)
+            pool["job"], pool["next_chunk"] = job.pointer, chunk
+            pool.atomic("xchg", "open", 1)
+            pool.atomic("add", "generation", 1)
+            f.call_void("take_chunks", pool.pointer, f.constant(0, I64))
+            pool.atomic("xchg", "open", 0)
+            spins = f.variable(f.constant(0, I64))
+            with f.loop() as loop:
+                loop.break_if(pool.atomic_load("joined").eq(0))
+                _relax(f, spins.get())
+                spins.set(spins.get() + 1)
+            pool.atomic("xchg", "owned", 0)
+            f.ret()
+        run_chunk(job, chunk, 0)
+
+
+class Pool(NamedTuple):
+    share: int  # `void (ptr state, ptr job)`, which returns when every chunk is done
+    state: int
+    threads: int
+
+
+@once
+def pool() -> Pool:
+    """The pool of this process. Its threads start with its first job."""
+    threads = thread_count()
+    module = Module()
+    for define in (_define_take_chunks, _define_worker, _define_share):
+        define(module)
+    share = cpython.link(module).address("share")
+
+    keeper = immortal(Keeper())
+    state, workers = keeper.block(_POOL.nbytes).address, keeper.block(threads * _WORKER.nbytes).address
+    initial = keeper.words(_POOL.pack(threads=threads, workers=workers))
+
+    def reset() -> None:
+        ctypes.memmove(state, initial, _POOL.nbytes)
+        ctypes.memset(workers, 0, threads * _WORKER.nbytes)
+
+    reset()
+    if hasattr(os, "register_at_fork"):
+        os.register_at_fork(after_in_child=reset)  # a child has none of its parent's threads
+    return Pool(share, state, threads)
