@@ -1,0 +1,117 @@
+"""Between the user's values, tracers and nodes."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+from numpy.typing import DTypeLike, NDArray
+
+from jitgrad.capture import array
+from jitgrad.capture.errors import Unsupported
+from jitgrad.ir.arithmetic import cast
+from jitgrad.ir.leaves import constant
+from jitgrad.ir.node import DType, Node
+from jitgrad.ir.views import concatenate, full, reshape
+
+
+def is_numeric(dtype: DType) -> bool:
+    return dtype.kind in "biufc" and dtype.char not in "gG"
+
+
+def tracers_in(value: Any) -> Iterator[array.Tracer]:
+    """The tracers in a value, in its nested lists, tuples, dicts and slices, and in objects that hold some."""
+    if isinstance(value, array.Tracer):
+        yield value
+    elif isinstance(value, list | tuple):
+        for item in value:
+            if type(item) not in (int, float):
+                yield from tracers_in(item)
+    elif isinstance(value, dict):
+        yield from tracers_in(list(value.values()))
+    elif isinstance(value, slice):
+        yield from tracers_in((value.start, value.stop, value.step))
+    elif hasattr(type(value), "__traced_array__"):
+        yield value.__traced_array__()
+
+
+def is_traced(*values: Any) -> bool:
+    return next(tracers_in(values), None) is not None
+
+
+def wrap(node: Node) -> array.Tracer:
+    """A new array, or a NumPy scalar if `node` is 0-d, as NumPy's functions return."""
+    return array.Tracer(node, array.Kind.ARRAY if node.shape else array.Kind.SCALAR)
+
+
+def _constant(values: NDArray[Any]) -> Node:
+    if not is_numeric(values.dtype):
+        raise Unsupported(
+            f"arrays of dtype {values.dtype} cannot be traced. Convert the data to numbers first"
+        )
+    if values.size > 1 and values.flat[0] == values.flat[-1]:
+        raw = np.ascontiguousarray(values).reshape(-1).view(np.uint8).reshape(values.size, -1)
+        if (raw == raw[0]).all():
+            return full(values.shape, values.flat[0], values.dtype.newbyteorder("="))
+    return constant(values)
+
+
+def as_node(value: Any, dtype: DTypeLike | None = None) -> Node:
+    """The node of anything array-like, nested sequences of tracers included, cast to `dtype` if given."""
+    if hasattr(type(value), "__traced_array__"):
+        value = value.__traced_array__()
+    if isinstance(value, array.Tracer):
+        node = value.node
+    elif isinstance(value, Node):
+        node = value
+    elif isinstance(value, list | tuple) and is_traced(value):
+        rows = [as_node(item, dtype) for item in value]
+        if any(row.shape != rows[0].shape for row in rows):
+            raise ValueError(
+                "setting an array element with a sequence. The requested array has an inhomogeneous shape: "
+                f"its rows have shapes {sorted({row.shape for row in rows})}"
+            )
+        common = np.result_type(*{row.dtype for row in rows})
+        node = concatenate([reshape(cast(row, common), (1, *row.shape)) for row in rows], 0)
+    elif isinstance(value, np.ma.MaskedArray | np.matrix):
+        raise Unsupported(
+            f"{type(value).__name__} cannot be traced. Use a plain array, and np.where for masks"
+        )
+    else:
+        node = _constant(
+            np.asarray(value.get() if hasattr(value, "__cuda_array_interface__") else value, dtype)
+        )
+    if dtype is not None and not is_numeric(np.dtype(dtype)):
+        raise Unsupported(f"a traced value cannot be converted to {np.dtype(dtype)}. Keep it as a number")
+    return node if dtype is None else cast(node, np.dtype(dtype).newbyteorder("="))
+
+
+def asarray(value: Any, dtype: DTypeLike | None = None) -> array.Tracer:
+    """`np.asarray`: the same tracer if it is an array of that dtype already, and otherwise a new array."""
+    if hasattr(type(value), "__traced_array__"):
+        value = value.__traced_array__()
+    if (
+        isinstance(value, array.Tracer)
+        and value.kind is array.Kind.ARRAY
+        and (dtype is None or value.dtype == dtype)
+    ):
+        return value
+    return array.Tracer(as_node(value, dtype))
+
+
+def promotion_type(value: Any) -> Any:
+    """The dtype of `value`, or `int`, `float` or `complex` if it is a weak Python number."""
+    if isinstance(value, array.Tracer):
+        return value.python_type if value.weak and value.dtype.kind != "b" else value.dtype
+    if type(value) in (int, float, complex):
+        return type(value)
+    return (
+        value.dtype.newbyteorder("=") if isinstance(value, np.ndarray | np.generic) else as_node(value).dtype
+    )
+
+
+def result_type(*values: Any) -> DType:
+    """`np.result_type` of array-likes, by NEP 50: Python numbers, traced or not, are weak."""
+    types = map(promotion_type, values)
+    return np.result_type(*(found() if isinstance(found, type) else found for found in types))

@@ -1,0 +1,69 @@
+"""The errors of tracing, and how they find the user's line."""
+
+from __future__ import annotations
+
+import functools
+import os
+import sys
+import sysconfig
+import traceback
+from types import FrameType
+
+import numpy as np
+
+from jitgrad.ir.node import Source
+
+_PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
+_STANDARD = sysconfig.get_path("stdlib") + os.sep
+_NUMPY = os.path.dirname(np.__file__) + os.sep
+_INSTALLED = tuple(f"{os.sep}{name}-packages{os.sep}" for name in ("site", "dist"))
+_LIBRARIES = tuple(
+    f"{folder}{name}{os.sep}"
+    for folder in _INSTALLED
+    for name in ("scipy", "pandas", "cupy", "cupyx", "optree", "numba", "sklearn", "matplotlib", "tqdm")
+)
+
+
+@functools.cache
+def is_library_file(file: str) -> bool:
+    """Whether code in this file is ours, Python's or a numerical library's, and so not the user's."""
+    if file.startswith((_PACKAGE, _NUMPY, "<frozen ", "<jitgrad")) or any(x in file for x in _LIBRARIES):
+        return True
+    return file.startswith(_STANDARD) and not any(folder in file for folder in _INSTALLED)
+
+
+def is_own_file(file: str) -> bool:
+    return file.startswith(_PACKAGE)
+
+
+def user_source() -> Source | None:
+    """The innermost line of the user's code that is running now."""
+    frame: FrameType | None = sys._getframe(1)
+    while frame is not None and is_library_file(frame.f_code.co_filename):
+        frame = frame.f_back
+    return None if frame is None else Source(frame.f_code.co_filename, frame.f_lineno)
+
+
+class TraceError(TypeError):
+    """The function does something that cannot be traced. The message names the user's line."""
+
+    def __init__(self, message: str) -> None:
+        super().__init__(message)
+        self.source = user_source()
+
+    def __str__(self) -> str:
+        return f"{self.source}: {self.args[0]}" if self.source else self.args[0]
+
+
+class Unsupported(TraceError):
+    """A traced version refuses these arguments. If none of them carries a gradient, the original runs."""
+
+
+def name_user_line(error: BaseException) -> None:
+    """Note on `error` the innermost line of the user's code that it passed through."""
+    lines = [Source(frame.f_code.co_filename, line) for frame, line in traceback.walk_tb(error.__traceback__)]
+    source = next((line for line in reversed(lines) if not is_library_file(line.file)), None)
+    if source is not None and str(source) not in str(error):
+        note = f"Raised at {source}"
+        if note not in getattr(error, "__notes__", ()):
+            error.add_note(note)

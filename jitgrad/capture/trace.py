@@ -1,0 +1,246 @@
+"""One run of the user's function on tracers: its binders, and the decisions that it took on their values."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from jitgrad.capture.errors import TraceError, user_source
+from jitgrad.capture.registry import load_families
+from jitgrad.ir.arithmetic import bitcast, cast, not_equal, stop_gradient
+from jitgrad.ir.graph import Check, ordered, rewrite
+from jitgrad.ir.interpreter import evaluate
+from jitgrad.ir.leaves import CONSTANT, VARIABLE, constant, constant_array, variable
+from jitgrad.ir.library import CALL
+from jitgrad.ir.node import ELEMENTWISE, INDEX, Node, Source, at_source
+from jitgrad.ir.reductions import any_of
+
+active_trace: ContextVar[Trace | None] = ContextVar("active_trace", default=None)
+
+# What a decision found: the bits of a scalar, or the detail of an error. `None` is "no error" for a
+# check, and "look again" for an array.
+Outcome = int | None
+
+
+class Decision(NamedTuple):
+    """A point where the trace went one way, and the check that a replay would go the same way."""
+
+    check: Check
+    outcome: Outcome
+    source: Source | None
+    reports_outcome: bool  # whether the detail of a failed check is the new outcome
+
+
+class Retrace(BaseException):
+    """The trace went past a check that fails. It must run again, with these outcomes."""
+
+    def __init__(self, outcomes: list[Outcome]) -> None:
+        self.outcomes = outcomes
+
+
+def current_trace() -> Trace:
+    trace = active_trace.get()
+    if trace is None:
+        raise TraceError(
+            "a traced array was used outside the call, or the thread, that made it. "
+            "Return the value from the function instead of keeping it"
+        )
+    return trace
+
+
+def outcomes_after(decisions: Sequence[Decision], index: int, detail: int) -> list[Outcome]:
+    """What is known once the check of decision `index` has failed, and no earlier one."""
+    passed = [decision.outcome for decision in decisions[:index]]
+    return [*passed, detail] if decisions[index].reports_outcome else passed
+
+
+def _bits(x: Node) -> Node:
+    return bitcast(x, f"i{x.dtype.itemsize}") if x.dtype.kind == "f" else x
+
+
+def _differs(x: Node, value: NDArray[Any]) -> Node:
+    if x.dtype.kind == "c":
+        return _differs(ELEMENTWISE["real"](x), value.real) | _differs(ELEMENTWISE["imag"](x), value.imag)
+    return any_of(not_equal(_bits(x), _bits(constant(value))))
+
+
+class Trace:
+    """The state of one run. `known` gives the outcomes of its first decisions, as compiled code found them."""
+
+    def __init__(self, known: Sequence[Outcome] = ()) -> None:
+        self.inputs: dict[Node, Any] = {}  # each binder of the graph, and its value in this call
+        self.decisions: list[Decision] = []
+        self.pinned: set[Node] = set()  # scalar inputs whose very value was asked for
+        self.unreplayable: tuple[Source | None, str] | None = None
+        self.printing = 0  # how many calls like `print` are having their arguments evaluated
+        self.stops: list[Any] = []  # what ended each backward walk
+        self.primals: list[Node] = []  # the values that were differentiated
+        self._known = known
+        self._settled = 0  # the checks before this one are known to pass
+        self._values: dict[Node, Any] = {}
+        self._concrete: dict[Node, NDArray[Any]] = {}
+        self._checked: set[Node] = set()
+        self._open: dict[Node, Node] = {}  # binders of running transformations, and what they stand for
+        self._closed: dict[Node, Node] = {}
+
+    @contextmanager
+    def activated(self) -> Iterator[None]:
+        load_families()
+        token = active_trace.set(self)
+        try:
+            with at_source(None):
+                yield
+        finally:
+            active_trace.reset(token)
+
+    def new_input(self, value: Any, shape: Sequence[int], dtype: Any) -> Node:
+        binder = variable(shape, dtype)
+        self.inputs[binder] = value
+        return binder
+
+    @contextmanager
+    def fresh_binders(self, nodes: Sequence[Node]) -> Iterator[list[Node]]:
+        """Binders that stand for `nodes` in a nested transformation. Afterwards, `resolve` removes them."""
+        binders = [variable(node.shape, node.dtype) for node in nodes]
+        self._open.update(zip(binders, nodes, strict=True))
+        try:
+            yield binders
+        finally:
+            self._closed.update({binder: self._open.pop(binder) for binder in binders})
+
+    def resolve(self, nodes: Sequence[Node]) -> list[Node]:
+        """`nodes` without the binders of transformations that have ended."""
+        return rewrite(nodes, self._closed.get) if self._closed else list(nodes)
+
+    def carries_gradient(self, node: Node) -> bool:
+        """Whether a running transformation could send a gradient through `node`."""
+        pending, seen = [node] if self._open else [], set()
+        while pending:
+            node = pending.pop()
+            if node in self._open:
+                return True
+            if (
+                node in seen
+                or node.op is stop_gradient
+                or (node.dtype.kind not in "fc" and node.op is not CALL)
+            ):
+                continue
+            seen.add(node)
+            if node in self._closed:
+                pending.append(self._closed[node])
+            partials = getattr(node.op, "partials", node.args)
+            pending += [x for x, rule in zip(node.args, partials, strict=True) if rule is not None]
+        return False
+
+    def peek(self, node: Node) -> NDArray[Any]:
+        """The value of `node` in this call, with no guard."""
+        pending = [node]
+        while pending:
+            waiting = []
+            for binder in ordered(pending[-1:], self._values):
+                if binder in self.inputs:
+                    value = self.inputs[binder]
+                    on_host = value.get() if hasattr(value, "__cuda_array_interface__") else value
+                    self._values[binder] = np.asarray(on_host, binder.dtype)
+                elif binder.op is VARIABLE:
+                    meaning = self._open.get(binder) or self._closed[binder]
+                    if meaning in self._values:
+                        self._values[binder] = self._values[meaning]
+                    else:
+                        waiting.append(meaning)
+            if waiting:
+                pending += waiting
+            else:
+                evaluate([pending.pop()], self._values)
+        return self._values[node]
+
+    def concrete(self, node: Node) -> NDArray[Any]:
+        """The value of `node`, under a guard. The caller must not change it."""
+        while node in self._open or node in self._closed:
+            node = self._open.get(node) or self._closed[node]
+        if node.op is CONSTANT:
+            return constant_array(node)
+        if node not in self._concrete:
+            self._concrete[node] = self._decide(node)
+        return self._concrete[node]
+
+    def _decide(self, node: Node) -> NDArray[Any]:
+        if self.unreplayable or is_constant(node):
+            return self.peek(node)
+        if isinstance(self.inputs.get(node), int | float | complex):
+            self.pinned.add(node)
+            return self.peek(node)
+        self.settle()
+        is_word = not node.shape and node.dtype.kind != "c"
+        bits = np.dtype(f"i{node.dtype.itemsize}") if node.dtype.kind == "f" else node.dtype
+        outcome = self._next_known()
+        if is_word and outcome is not None:
+            value = self._values[node] = np.array(outcome).astype(bits).view(node.dtype)
+        else:
+            value = self.peek(node)
+        if is_word:
+            found, outcome = cast(_bits(node), INDEX), int(value.view(bits).astype(INDEX))
+        else:
+            found, outcome = constant(0, INDEX), None
+        self.decisions.append(Decision(Check(_differs(node, value), found), outcome, user_source(), is_word))
+        self._settled = len(self.decisions)
+        return value
+
+    def check(self, failed: Node, error: Callable[[int], Exception], detail: Node) -> None:
+        """Raise `error(detail)` here, in the calls where `failed` is true."""
+        if failed in self._checked:
+            return
+        if self.unreplayable or is_constant(failed):
+            if self.peek(failed):
+                raise error(int(self.peek(detail)))
+            return
+        outcome = self._next_known()
+        if outcome is None:
+            self._checked.add(failed)
+            self.decisions.append(Decision(Check(failed, detail), None, user_source(), True))
+            return
+        # The user's code may catch the error, and then this trace holds only while the check fails.
+        self.decisions.append(Decision(Check(~failed, detail), outcome, user_source(), False))
+        raise error(outcome)
+
+    def _next_known(self) -> Outcome:
+        position = len(self.decisions)
+        return self._known[position] if position < len(self._known) else None
+
+    def settle(self) -> None:
+        """Make sure that the checks so far pass, before anything is done that depends on it."""
+        for index in range(max(self._settled, len(self._known)), len(self.decisions)):
+            failed, detail = self.decisions[index].check
+            if self.peek(failed):
+                raise Retrace(outcomes_after(self.decisions, index, int(self.peek(detail))))
+        self._settled = len(self.decisions)
+
+    def forbid_replay(self, reason: str) -> None:
+        """From here on the run is the call itself: it decides at once, and is never repeated."""
+        if self.unreplayable is None:
+            self.settle()
+            self.unreplayable = (user_source(), reason)
+
+
+def is_constant(node: Node) -> bool:
+    """Whether `node` depends on no binder."""
+    pending, seen = [node], {node}
+    while pending:
+        node = pending.pop()
+        if node.op is VARIABLE:
+            return False
+        pending += [x for x in node.args if x not in seen]
+        seen.update(node.args)
+    return True
+
+
+def check(failed: Node, error: Callable[[int], Exception], detail: Node | None = None) -> None:
+    """Raise `error(detail)` at the user's line in every call, cached or not, where any of `failed` is true."""
+    current_trace().check(
+        any_of(failed), error, constant(0, INDEX) if detail is None else cast(detail, INDEX)
+    )
