@@ -60,6 +60,8 @@ def _simplify_power(x: Node, exponent: Node) -> Node | None:
         return full(x.shape, 1, x.dtype)
     if n == 1:
         return x
+    if n == -1:
+        return 1 / x
     return sqrt(x) if n == 0.5 else small_power(x, exponent)  # NumPy too takes `sqrt` for a scalar 0.5
 
 

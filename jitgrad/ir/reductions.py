@@ -79,3 +79,8 @@ def product_terms(a: Node, b: Node) -> tuple[Node, Node]:
     """The operands of `a @ b` broadcast to `[..., m, k, n]`: the product sums theirs over `k`."""
     shape, batch = (*a.shape, b.shape[-1]), a.ndim - 2
     return spread(a, range(a.ndim), shape), spread(b, [*range(batch), batch + 1, batch + 2], shape)
+
+
+def swap_last(x: Node) -> Node:
+    """Each matrix transposed."""
+    return keep_axes(x, [*range(x.ndim - 2), x.ndim - 1, x.ndim - 2])

@@ -1,0 +1,97 @@
+"""Which nodes a derivative can flow through, and where it stops."""
+
+from __future__ import annotations
+
+from collections.abc import Container, Iterable, Sequence
+from typing import NamedTuple
+
+from jitgrad.autodiff.windows import Span, spans
+from jitgrad.ir.arithmetic import cast
+from jitgrad.ir.elementwise import Elementwise
+from jitgrad.ir.graph import ordered
+from jitgrad.ir.library import CALL, RESULT
+from jitgrad.ir.node import Node, Source
+from jitgrad.ir.views import UPDATE, VIEW
+
+
+class Stop(NamedTuple):
+    """An operation that passes no gradient to an operand that depends on an input."""
+
+    what: str
+    source: Source | None
+
+
+def _is_continuous(node: Node) -> bool:
+    return node.dtype.kind in "fc" or node.op is CALL
+
+
+def _passes(node: Node, position: int) -> bool:
+    """Whether a derivative flows between `node` and this operand."""
+    if isinstance(node.op, Elementwise) and node.op.partials[position] is None:
+        return False
+    return _is_continuous(node) and _is_continuous(node.args[position])
+
+
+class Activity:
+    """The nodes between `inputs` and `outputs`, not looking behind those that are `known` constant.
+
+    A node is *active* if a derivative flows to it from an input. Only active nodes get a cotangent.
+    """
+
+    def __init__(self, outputs: Sequence[Node], inputs: Iterable[Node], known: Container[Node] = ()) -> None:
+        self.outputs, self.inputs, self.known = outputs, set(inputs), known
+        self.order = ordered(outputs, known)
+        self.nodes = set(self.order)
+        self._active = set(filter(_is_continuous, self.inputs))
+        self._written: dict[Node, list[Span]] = {}
+        self._only_adds: set[Node] = set()
+        for node in self.order:
+            if any(x in self._active and _passes(node, position) for position, x in enumerate(node.args)):
+                self._active.add(node)
+                if node.op is UPDATE:
+                    self._note_update(node)
+
+    def is_active(self, node: Node) -> bool:
+        return (node.args[0] if node.op is VIEW else node) in self._active
+
+    def hides_nothing(self, node: Node) -> bool:
+        """Whether an `UPDATE` is known to overwrite no active element, as when an array is filled."""
+        return node in self._only_adds
+
+    def _note_update(self, node: Node) -> None:
+        base, values = node.args
+        region = spans(node.attrs, values.shape)
+        if base not in self._active:
+            self._written[node] = region
+        elif base in self._written:
+            pairs = list(zip(self._written[base], region, strict=True))
+            self._written[node] = [(min(old[0], new[0]), max(old[1], new[1])) for old, new in pairs]
+            if any(old[1] < new[0] or new[1] < old[0] for old, new in pairs):
+                self._only_adds.add(node)
+
+    def stops(self) -> list[Stop]:
+        """Where a walk back from the outputs ends short of an input, in the order of the program."""
+        dependent = set(self.inputs)
+        for node in self.order:
+            if not dependent.isdisjoint(node.args):
+                dependent.add(node)
+        reached, stops = set(self.outputs), []
+        for node in reversed(self.order):
+            if node not in reached or node not in dependent:
+                continue
+            if not _is_continuous(node) and node.op is not VIEW:
+                stops.append(Stop(_describe(node), node.source))
+                continue
+            for position, x in enumerate(node.args):
+                if _passes(node, position) or not _is_continuous(x):
+                    reached.add(x)
+                elif x in dependent:
+                    stops.append(Stop(_describe(node), node.source))
+        return list(dict.fromkeys(reversed(stops)))
+
+
+def _describe(node: Node) -> str:
+    if node.op is cast:
+        return f"cast to {node.dtype}"
+    name = node.args[0].attrs.routine.name if node.op is RESULT else node.op.name
+    return name if _is_continuous(node) else f"{name}, whose result is {node.dtype}"

@@ -1,0 +1,221 @@
+"""A cotangent on its way back through the graph: a masked product that is not multiplied out yet.
+
+Holding the factors apart lets a sum leave out those that do not vary along its axes. So a factor
+that needs a finished reduction, such as the `1 / s` from `log(s)`, is applied after the pass over the
+data and does not force a second one. The mask is as lazy: elements that are not `live` may hold
+anything, and are only replaced by zero where they would meet live ones.
+"""
+
+from __future__ import annotations
+
+import functools
+import math
+import operator
+from collections import Counter
+from collections.abc import Callable, Hashable, Iterable, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from jitgrad.ir.arithmetic import add as add_nodes
+from jitgrad.ir.arithmetic import bitwise_and, cast, divide, invert, is_all, select
+from jitgrad.ir.node import BOOL, DType, Node, Shape
+from jitgrad.ir.reductions import any_of, reduce
+from jitgrad.ir.views import broadcast_to, full, keep_axes, uniform_value, varying_axes
+
+# Longer lists are multiplied out, which keeps the pass linear in the length of a chain.
+_MOST_FACTORS = 5
+
+
+class Cotangent(NamedTuple):
+    """`coefficient * prod(scalars) * prod(arrays)` where `live`, and nothing at all elsewhere."""
+
+    dtype: DType
+    live: Node
+    coefficient: float = 1.0
+    scalars: tuple[Node, ...] = ()  # 0-d
+    arrays: tuple[Node, ...] = ()  # of the shape of `live`, in the order in which they were met
+    zeroed: Node | None = None  # a node that is known to be zero wherever `live` is false
+
+    @staticmethod
+    def of(value: Node, live: Node | None = None) -> Cotangent:
+        return Cotangent(value.dtype, full(value.shape, True, BOOL) if live is None else live).times(value)
+
+    @property
+    def shape(self) -> Shape:
+        return self.live.shape
+
+    def times(self, factor: Node) -> Cotangent:
+        """Multiplied by a node that is 0-d or of this shape."""
+        fill = uniform_value(factor)
+        if fill is not None and not fill.imag:
+            return self.scaled(float(fill.real))
+        if varying_axes(factor):
+            return self._replace(arrays=(*_shortened(self.arrays), factor))
+        return self._replace(scalars=(*_shortened(self.scalars), keep_axes(factor, [])))
+
+    def scaled(self, number: float) -> Cotangent:
+        coefficient = self.coefficient * number
+        if 1 / _moderate(self.dtype) < abs(coefficient) < _moderate(self.dtype):
+            return self._replace(coefficient=coefficient)
+        # Postponed, it could let the other factors overflow. And a zero must still meet any infinity.
+        value = self.product() * number
+        plain = Cotangent(self.dtype, self.live)
+        if varying_axes(value):
+            return plain._replace(arrays=(value,))
+        return plain._replace(scalars=(keep_axes(value, []),))
+
+    def masked(self, kept: Node) -> Cotangent:
+        return self._replace(live=self.live & kept, zeroed=None)
+
+    def product(self) -> Node:
+        """The value of the live elements."""
+        return _product(self.coefficient, self.scalars, self.arrays, self.shape, self.dtype)
+
+    def dense(self) -> Node:
+        """The value, with zeros where it is not live."""
+        if is_all(self.live, True) or self._replace(coefficient=1.0).product() is self.zeroed:
+            return self.product()
+        return select(self.live, self.product(), 0)
+
+    def unscaled(self) -> Cotangent:
+        """Without what is common to all elements, which `scaled_like` puts back."""
+        return self._replace(coefficient=1.0, scalars=())
+
+    def scaled_like(self, other: Cotangent) -> Cotangent:
+        return functools.reduce(Cotangent.times, other.scalars, self).scaled(other.coefficient)
+
+    def viewed(self, look: Callable[[Node], Node]) -> Cotangent:
+        """With each factor seen through a view, which keeps broadcast ones broadcast."""
+        zeroed = None if self.zeroed is None else look(self.zeroed)
+        bare = self._replace(live=look(self.live), arrays=(), zeroed=zeroed)
+        return functools.reduce(Cotangent.times, map(look, self.arrays), bare)
+
+    def cast(self, dtype: DType) -> Cotangent:
+        if dtype == self.dtype:
+            return self
+        converted = Cotangent.of(cast(self.product(), dtype), self.live)
+        if self.zeroed is not None and self.dense() is self.product():
+            return converted._replace(zeroed=cast(self.product(), dtype))
+        return converted
+
+    def summed(self, axes: Iterable[int]) -> Cotangent:
+        """The sum over these axes, which are dropped."""
+        folded = set(axes)
+        kept = [axis for axis in range(len(self.shape)) if axis not in folded]
+        inner = tuple(x for x in self.arrays if varying_axes(x) & folded)
+        outer = self._replace(arrays=tuple(x for x in self.arrays if x not in inner), zeroed=None)
+        outer = outer.viewed(lambda x: keep_axes(x, kept))
+        if varying_axes(self.live) & folded:
+            total = reduce(add_nodes, self.unscaled()._replace(arrays=inner).dense(), folded)
+            return outer._replace(live=any_of(self.live, folded), zeroed=total).times(total)
+        if not inner:
+            outer = outer._replace(zeroed=self.zeroed and keep_axes(self.zeroed, kept))
+            return outer.scaled(math.prod(self.shape[axis] for axis in folded))
+        terms = _product(1.0, (), inner, self.shape, self.dtype)
+        total = reduce(add_nodes, terms, folded)
+        return outer._replace(zeroed=total if terms is self.zeroed else None)._cancelling(total)
+
+    def _cancelling(self, total: Node) -> Cotangent:
+        """Times `total`. A shift inside `log(sum(exp(x - shift)))` then gets an exact slope, of -1."""
+        for factor in (*self.scalars, *self.arrays):
+            if factor.op is divide and factor.args[1] is total and is_all(factor.args[0], 1):
+                return self.without([factor])
+        return self.times(total)
+
+    def without(self, factors: Sequence[Node]) -> Cotangent:
+        scalars, arrays = list(self.scalars), list(self.arrays)
+        for factor in factors:
+            (arrays if factor.shape else scalars).remove(factor)
+        return self._replace(scalars=tuple(scalars), arrays=tuple(arrays))
+
+
+def exact(value: Node, live: Node) -> Cotangent:
+    """The cotangent whose `value` is already zero wherever it is not `live`."""
+    return Cotangent.of(value, live)._replace(zeroed=value)
+
+
+def common_factors(cotangents: Sequence[Cotangent], *, arrays: bool) -> list[Node]:
+    """The broadcast factors that all of these have: only the scalars, or also the `arrays`."""
+
+    def broadcast(g: Cotangent) -> Counter[Node]:
+        long_axes = sum(extent > 1 for extent in g.shape)
+        narrow = [x for x in g.arrays if arrays and len(varying_axes(x)) < long_axes]
+        return Counter((*g.scalars, *narrow) if long_axes else ())
+
+    return list(functools.reduce(operator.and_, map(broadcast, cotangents)).elements())
+
+
+def total(cotangents: Sequence[Cotangent]) -> Cotangent | None:
+    """The sum of cotangents of one shape, or `None` if they cancel whatever their values."""
+    terms = _collected(cotangents) if len(cotangents) > 1 else cotangents
+    if len(terms) <= 1:
+        return terms[0] if terms else None
+    common, coefficient = common_factors(terms, arrays=True), terms[0].coefficient
+    if any(abs(g.coefficient) != abs(coefficient) for g in terms):
+        coefficient = 1.0
+    by_mask: dict[Node, Cotangent] = {}
+    for term in terms:
+        g = term.without(common)._replace(coefficient=term.coefficient / coefficient)
+        by_mask[g.live] = _plus(by_mask[g.live], g) if g.live in by_mask else g
+    rest = functools.reduce(_plus, by_mask.values())
+    front = Cotangent(rest.dtype, rest.live, coefficient, zeroed=rest.zeroed)
+    return functools.reduce(Cotangent.times, (*common, *rest.scalars, *rest.arrays), front).scaled(
+        rest.coefficient
+    )
+
+
+def _collected(cotangents: Sequence[Cotangent]) -> list[Cotangent]:
+    """With like terms joined."""
+    alike: dict[Hashable, Cotangent] = {}
+    for g in cotangents:
+        key = (g.live, *sorted(map(id, (*g.scalars, *g.arrays))))
+        alike[key] = g._replace(coefficient=g.coefficient + alike[key].coefficient) if key in alike else g
+    return [g for g in alike.values() if g.coefficient]
+
+
+def _plus(a: Cotangent, b: Cotangent) -> Cotangent:
+    if a.live is b.live:
+        value = a.product() + b.product()
+        known = all(g.zeroed is not None and g.dense() is g.product() for g in (a, b))
+        return exact(value, a.live) if known else Cotangent.of(value, a.live)
+    if (split := _branches(a.live, b.live)) is not None:
+        live, condition = split
+        return Cotangent.of(select(condition, a.product(), b.product()), live)
+    return exact(a.dense() + b.dense(), a.live | b.live)
+
+
+def _branches(a: Node, b: Node) -> tuple[Node, Node] | None:
+    """`(live, condition)`, if these masks are `live & condition` and `live & ~condition`."""
+    if _opposite(a, b):
+        return full(a.shape, True, BOOL), a
+    if a.op is bitwise_and and b.op is bitwise_and:
+        for live, condition in (a.args, a.args[::-1]):
+            if any(live is same and _opposite(condition, other) for same, other in (b.args, b.args[::-1])):
+                return live, condition
+    return None
+
+
+def _opposite(a: Node, b: Node) -> bool:
+    return invert(a) is b
+
+
+@functools.cache
+def _moderate(dtype: DType) -> float:
+    return float(np.finfo(dtype).max) ** 0.25
+
+
+def _shortened(factors: tuple[Node, ...]) -> tuple[Node, ...]:
+    return factors if len(factors) < _MOST_FACTORS else (functools.reduce(operator.mul, factors),)
+
+
+def _product(
+    coefficient: float, scalars: Sequence[Node], arrays: Sequence[Node], shape: Shape, dtype: DType
+) -> Node:
+    # Multiplying in order lets cotangents with a common past share the nodes of that prefix.
+    scale = functools.reduce(operator.mul, scalars) if scalars else None
+    if abs(coefficient) != 1:
+        scale = full((), abs(coefficient), dtype) if scale is None else scale * abs(coefficient)
+    factors = [*arrays] if scale is None else [*arrays, broadcast_to(scale, shape)]
+    value = functools.reduce(operator.mul, factors) if factors else full(shape, 1, dtype)
+    return -value if coefficient < 0 else value

@@ -1,0 +1,127 @@
+"""Reverse mode: one walk back from the outputs, which writes the adjoint into the same graph.
+
+A complex cotangent is `df/dx - i df/dy` for `z = x + iy`, so no rule conjugates a slope.
+"""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
+
+from jitgrad.autodiff.activity import Activity, Stop
+from jitgrad.autodiff.cotangent import Cotangent, total
+from jitgrad.autodiff.rules import Shares, rule_for
+from jitgrad.autodiff.windows import Piece, assembled
+from jitgrad.ir.arithmetic import is_all
+from jitgrad.ir.leaves import VARIABLE, variable
+from jitgrad.ir.library import CALL, RESULT, Routine, Site, site_of
+from jitgrad.ir.node import BOOL, Node, Source, at_source
+from jitgrad.ir.reductions import any_of
+from jitgrad.ir.views import broadcast_to, full
+
+__all__ = ["NoDerivative", "Pullback", "Stop", "pullback"]
+
+
+class NoDerivative(NotImplementedError):
+    """A gradient has reached a library routine that has no rule for it."""
+
+    def __init__(self, name: str, source: Source | None) -> None:
+        super().__init__(name, source)
+        self.name, self.source = name, source
+
+    def __str__(self) -> str:
+        place = f"{self.source}: " if self.source else ""
+        return (
+            f"{place}jitgrad has no derivative for {self.name}. "
+            "If its operands are meant to be constant here, pass them through jitgrad.stop_gradient."
+        )
+
+
+class Pullback(NamedTuple):
+    """A gradient for each input, `None` where there is none, and the places where the walk ended."""
+
+    gradients: list[Node | None]
+    stops: list[Stop]
+
+
+def pullback(outputs: Sequence[Node], cotangents: Sequence[Node], inputs: Sequence[Node]) -> Pullback:
+    """The gradients in `inputs`, which are binders, of the sum of `outputs` weighted by `cotangents`."""
+    if any(x.op is not VARIABLE for x in inputs):
+        raise ValueError("only binders can be differentiated against")
+    for output, cotangent in zip(outputs, cotangents, strict=True):
+        if (output.shape, output.dtype) != (cotangent.shape, cotangent.dtype):
+            raise ValueError(f"{cotangent} cannot be the cotangent of {output}")
+    activity = Activity(outputs, inputs)
+    seeds = [(y, Cotangent.of(g)) for y, g in zip(outputs, cotangents, strict=True) if activity.is_active(y)]
+    found = _walk(seeds, activity)
+    return Pullback([found[x].dense() if x in found else None for x in inputs], activity.stops())
+
+
+def _walk(seeds: Iterable[tuple[Node, Cotangent]], activity: Activity) -> dict[Node, Cotangent]:
+    """The cotangents of those inputs that have one."""
+    received: defaultdict[Node, list[Cotangent | Piece]] = defaultdict(list)
+    for output, seed in seeds:
+        received[output].append(seed)
+    of_results: defaultdict[Node, dict[int, Cotangent]] = defaultdict(dict)
+    found = {}
+    for node in reversed(activity.order):
+        if node not in received and node not in of_results:
+            continue
+        with at_source(node.source):
+            shares: Iterable[tuple[Node, Cotangent | Piece]] = ()
+            if node.op is CALL:
+                shares = _call(node, of_results.pop(node), activity)
+            elif (g := _sum_shares(received.pop(node), node)) is None:
+                continue
+            elif node.op is VARIABLE:
+                found[node] = g
+            elif node.op is RESULT:
+                of_results[node.args[0]][node.attrs] = g
+            else:
+                shares = rule_for(node.op)(node, g, activity)
+            for operand, share in shares:
+                received[operand].append(share)
+    return found
+
+
+def _sum_shares(shares: Sequence[Cotangent | Piece], node: Node) -> Cotangent | None:
+    terms = [g for g in shares if isinstance(g, Cotangent)]
+    if len(terms) < len(shares):
+        terms += assembled([piece for piece in shares if isinstance(piece, Piece)], node.shape)
+    return total([g for g in terms if not is_all(g.live, False)])
+
+
+def _call(node: Node, cotangents: dict[int, Cotangent], activity: Activity) -> Shares:
+    routine, site = node.attrs.routine, site_of(node)
+    varied = [position for position, x in enumerate(node.args) if activity.is_active(x)]
+    if routine.transpose is not None and varied[-1] == len(node.args) - 1:
+        varied.pop()
+        if 0 in cotangents:
+            yield node.args[-1], _transposed(routine, site, cotangents[0])
+    if not varied:
+        return
+    if routine.tangents is None:
+        raise NoDerivative(routine.name, node.source)
+    # The rule is linear in these binders, so its own pullback is its transpose and is free of them.
+    binders = {
+        position: variable(node.args[position].shape, node.args[position].dtype) for position in varied
+    }
+    tangents = routine.tangents(site, *map(binders.get, range(len(node.args))))
+    seeds = [(tangent, g) for index, g in cotangents.items() if (tangent := tangents[index]) is not None]
+    known = {*site.operands, *site.results, *(x for operand in node.args for x in operand.args)}
+    linear = Activity([tangent for tangent, _ in seeds], binders.values(), known)
+    found = _walk([seed for seed in seeds if linear.is_active(seed[0])], linear)
+    yield from ((node.args[position], found[x]) for position, x in binders.items() if x in found)
+
+
+def _transposed(routine: Routine, site: Site, g: Cotangent) -> Cotangent:
+    assert routine.transpose is not None
+    operand = site.operands[-1]
+    if is_all(g.live, True):
+        live = full(operand.shape, True, BOOL)
+    else:
+        live = routine.reach(site, g.live) if routine.reach else broadcast_to(any_of(g.live), operand.shape)
+    if operand.dtype != g.dtype:  # a complex scale does not pass through a real part
+        return Cotangent.of(routine.transpose(site, g.dense()), live).cast(operand.dtype)
+    return Cotangent.of(routine.transpose(site, g.unscaled().dense()), live).scaled_like(g)

@@ -1,0 +1,181 @@
+"""For each kind of primitive, what a node's cotangent gives to the active nodes that it came from."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterator, Sequence
+
+from jitgrad.autodiff.activity import Activity
+from jitgrad.autodiff.cotangent import Cotangent, exact
+from jitgrad.autodiff.slopes import (
+    Slope,
+    elementwise_slopes,
+    logistic_slopes,
+    reduction_slope,
+    scatter_slope,
+)
+from jitgrad.autodiff.windows import Piece, behind_view
+from jitgrad.ir.arithmetic import add, bitwise_or, equal, is_all, multiply, negative
+from jitgrad.ir.elementwise import Elementwise
+from jitgrad.ir.indexing import GATHER, SCATTER, carried_axis, gather, scatter
+from jitgrad.ir.masked import MASKED_MATMUL, any_term, masked_matmul
+from jitgrad.ir.node import BOOL, Node, Primitive
+from jitgrad.ir.reductions import MATMUL, REDUCE, matmul, swap_last
+from jitgrad.ir.views import (
+    RESHAPE,
+    UPDATE,
+    VIEW,
+    Walk,
+    full,
+    positions,
+    reshape,
+    spread,
+    update,
+    varying_axes,
+    view,
+)
+
+Shares = Iterator[tuple[Node, Cotangent | Piece]]
+Rule = Callable[[Node, Cotangent, Activity], Shares]
+
+# Up to this many elements picked along an axis, comparing positions is cheaper than a scatter.
+_FEW_PICKS = 4
+
+
+def _factors(x: Node, activity: Activity, depth: int = 3) -> list[Node]:
+    """A slope as a product, leaving whole what the forward pass has computed anyway."""
+    base = x.args[0] if x.op is VIEW else x
+    if not depth or base.op not in (multiply, negative) or base in activity.nodes or base in activity.known:
+        return [x]
+    operands = [view(a, x.attrs, x.shape) for a in base.args] if x.op is VIEW else base.args
+    sign = [full((), -1, x.dtype)] if base.op is negative else []
+    return sign + [factor for a in operands for factor in _factors(a, activity, depth - 1)]
+
+
+def _along(slope: Slope, g: Cotangent, activity: Activity) -> Cotangent:
+    g = g.cast(slope.value.dtype)
+    for factor in _factors(slope.value, activity):
+        g = g.times(factor)
+    return (g if slope.live is None else g.masked(slope.live)).cast(slope.operand.dtype)
+
+
+def _elementwise(node: Node, g: Cotangent, activity: Activity) -> Shares:
+    slopes = logistic_slopes(node, activity.is_active)
+    if slopes is None:
+        for slope in elementwise_slopes(node, activity.is_active):
+            yield slope.operand, _along(slope, g, activity)
+        return
+    for slope in slopes:
+        operand, share = slope.operand, _along(slope, g, activity)
+        # A view made for this slope has no turn of its own in the walk.
+        yield (operand.args[0], behind_view(operand, share)) if operand.op is VIEW else (operand, share)
+
+
+def _view(node: Node, g: Cotangent, activity: Activity) -> Shares:
+    yield node.args[0], behind_view(node, g)
+
+
+def _update(node: Node, g: Cotangent, activity: Activity) -> Shares:
+    base, values = node.args
+    if activity.is_active(values):
+        yield values, g.viewed(lambda x: view(x, node.attrs, values.shape))
+    if activity.hides_nothing(node):
+        yield base, g
+    elif activity.is_active(base):
+        yield base, g._replace(live=update(g.live, full(values.shape, False, BOOL), node.attrs), zeroed=None)
+
+
+def _reshape(node: Node, g: Cotangent, activity: Activity) -> Shares:
+    (x,) = node.args
+    whole = g._replace(arrays=()).times(g.unscaled().product())
+    yield x, whole.viewed(lambda factor: reshape(factor, x.shape))
+
+
+def _reduce(node: Node, g: Cotangent, activity: Activity) -> Shares:
+    (x,), (combine, axes) = node.args, node.attrs
+    kept = [axis for axis in range(x.ndim) if axis not in axes]
+    g = g.viewed(lambda factor: spread(factor, kept, x.shape))
+    yield x, g if combine is add else _along(reduction_slope(node), g, activity)
+
+
+def _gather(node: Node, g: Cotangent, activity: Activity) -> Shares:
+    x, *indices = node.args
+    share = _by_comparison(node, g)
+    if share is None:
+        value = scatter(add, g.unscaled().dense(), indices, x.shape)
+        share = exact(value, scatter(bitwise_or, g.live, indices, x.shape)).scaled_like(g)
+    yield x, share
+
+
+def _by_comparison(node: Node, g: Cotangent) -> Cotangent | None:
+    """The adjoint of a gather that picks a few elements along one axis and carries the others."""
+    x, *indices = node.args
+    indexed = [a for a, index in enumerate(indices) if x.shape[a] > 1 or not is_all(index, 0)]
+    carried = {a: axis for a in indexed if (axis := carried_axis(indices[a], x.shape[a])) is not None}
+    picked = [a for a in indexed if a not in carried]
+    picks = [axis for axis in range(node.ndim) if axis not in carried.values()]
+    if len(picked) != 1 or len(set(carried.values())) < len(carried):
+        return None
+    if math.prod(node.shape[axis] for axis in picks) > _FEW_PICKS:
+        return None
+    shape, leading = (*node.shape, x.shape[picked[0]]), range(node.ndim)
+    hit = equal(spread(indices[picked[0]], leading, shape), positions(shape, node.ndim))
+    summed = g.viewed(lambda factor: spread(factor, leading, shape)).masked(hit).summed(picks)
+    window = [Walk(a) for a in (*sorted(carried, key=carried.__getitem__), *picked)]
+    return summed.viewed(lambda factor: view(factor, window, x.shape))
+
+
+def _in_range(indices: Sequence[Node], table: Node) -> Node:
+    inside = full(indices[0].shape, True, BOOL)
+    for index, extent in zip(indices, table.shape, strict=True):
+        if carried_axis(index, extent) is None:
+            inside = inside & (index >= 0) & (index < extent)
+    return inside
+
+
+def _scatter(node: Node, g: Cotangent, activity: Activity) -> Shares:
+    values, *indices = node.args
+
+    def read(x: Node) -> Node:
+        return gather(x, indices) if varying_axes(x) else view(x, [Walk(None)] * x.ndim, values.shape)
+
+    live = read(g.live) & _in_range(indices, node)
+    share = Cotangent.of(read(g.unscaled().product()), live).scaled_like(g)
+    yield values, share if node.attrs is add else _along(scatter_slope(node), share, activity)
+
+
+def _contracted(a: Node, a_live: Node, b: Node, b_live: Node) -> Cotangent:
+    """`a @ b` over the live terms. A mask that is the same for all terms of a sum stays outside it."""
+    live = any_term(a_live, b_live)
+    if a.ndim - 1 in varying_axes(a_live) or b.ndim - 2 in varying_axes(b_live):
+        return exact(masked_matmul(a, a_live, b, b_live), live)
+    return Cotangent.of(matmul(a, b), live)
+
+
+def _matmul(node: Node, g: Cotangent, activity: Activity) -> Shares:
+    a, b, *masks = node.args
+    a_live, b_live = masks or (full(a.shape, True, BOOL), full(b.shape, True, BOOL))
+    # The coefficient is free in the kernel that makes the operand, but a whole pass after a library call.
+    value, scale = g._replace(scalars=()).product(), g._replace(coefficient=1.0)
+    if activity.is_active(a):
+        share = _contracted(value, g.live, swap_last(b), swap_last(b_live)).scaled_like(scale)
+        yield a, share if is_all(a_live, True) else share.masked(a_live)
+    if activity.is_active(b):
+        share = _contracted(swap_last(a), swap_last(a_live), value, g.live).scaled_like(scale)
+        yield b, share if is_all(b_live, True) else share.masked(b_live)
+
+
+RULES: dict[Primitive, Rule] = {
+    VIEW: _view,
+    UPDATE: _update,
+    RESHAPE: _reshape,
+    REDUCE: _reduce,
+    GATHER: _gather,
+    SCATTER: _scatter,
+    MATMUL: _matmul,
+    MASKED_MATMUL: _matmul,
+}
+
+
+def rule_for(op: Primitive) -> Rule:
+    return _elementwise if isinstance(op, Elementwise) else RULES[op]

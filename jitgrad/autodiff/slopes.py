@@ -1,0 +1,136 @@
+"""How each element of a result depends on single elements of other nodes, whatever the mode."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from jitgrad.ir.arithmetic import (
+    add,
+    cast,
+    divide,
+    equal,
+    maximum,
+    minimum,
+    multiply,
+    not_equal,
+    select,
+    sqrt,
+)
+from jitgrad.ir.elementwise import Elementwise
+from jitgrad.ir.indexing import gather, scatter
+from jitgrad.ir.node import INDEX, Node
+from jitgrad.ir.reductions import reduce
+from jitgrad.ir.transcendental import exp
+from jitgrad.ir.views import VIEW, concatenate, full, keep_axes, reshape, slice_axis, spread, view
+
+
+class Slope(NamedTuple):
+    """The derivative in `operand`, which is left out altogether where `live` is false."""
+
+    operand: Node
+    value: Node
+    live: Node | None = None
+
+
+def elementwise_slopes(node: Node, wanted: Callable[[Node], bool]) -> Iterator[Slope]:
+    """The slopes of an elementwise node in those of its operands that are `wanted`."""
+    assert isinstance(node.op, Elementwise)
+    for position, (operand, partial) in enumerate(zip(node.args, node.op.partials, strict=True)):
+        if partial is None or not wanted(operand):
+            continue
+        if node.op is select:
+            condition = node.args[0]
+            yield Slope(operand, partial(node, *node.args), condition if position == 1 else ~condition)
+        elif node.op in (maximum, minimum):
+            other = node.args[1 - position]
+            beaten = operand < other if node.op is maximum else other < operand
+            yield Slope(operand, select(equal(operand, other), full((), 0.5, node.dtype), 1), ~beaten)
+        else:
+            yield Slope(operand, partial(node, *node.args))
+
+
+def _operands_of(op: Elementwise, x: Node) -> tuple[Node, ...]:
+    """The operands, in the shape of `x`, if `x` applies `op` or is a view of a node that does."""
+    if x.op is VIEW and x.args[0].op is op:
+        return tuple(view(operand, x.attrs, x.shape) for operand in x.args[0].args)
+    return x.args if x.op is op else ()
+
+
+def logistic_slopes(node: Node, wanted: Callable[[Node], bool]) -> list[Slope] | None:
+    """The slopes of `top / (c + exp(u))`, taken straight to `u`; `None` for any other node.
+
+    Step by step they would multiply zero by infinity in one tail, and cancel when `top` is `exp(u)`.
+    """
+    if node.op is not divide or node.dtype.kind != "f":
+        return None
+    top, bottom = node.args
+    terms = _operands_of(add, bottom)
+    orders = [(c, e) for c, e in (terms, terms[::-1]) if _operands_of(exp, e)] if terms else []
+    if not orders:
+        return None
+    c, e = max(orders, key=lambda order: order[1] is top)
+    (u,) = _operands_of(exp, e)
+    overflowed, inverse, slopes = equal(e, np.inf), 1 / bottom, []
+    if wanted(c):
+        slopes.append(Slope(c, -(node * inverse)))
+    if top is not e and wanted(top):
+        slopes.append(Slope(top, inverse))
+    if wanted(u) and top is e:
+        slopes.append(Slope(u, select(overflowed, 0, node * (c * inverse))))
+    elif wanted(u):
+        slopes.append(Slope(u, -(node * select(overflowed, 1, e * inverse))))
+    return slopes
+
+
+def _attains(x: Node, extreme: Node) -> Node:
+    return equal(x, extreme) | not_equal(x, x)  # a NaN is the extreme of whatever holds it
+
+
+def reduction_slope(node: Node) -> Slope:
+    """The slope, in its operand's shape, of a `REDUCE` node that is not a sum."""
+    (x,), (combine, axes) = node.args, node.attrs
+    kept = [axis for axis in range(x.ndim) if axis not in axes]
+    if combine is multiply:
+        order = [*kept, *axes]
+        moved = keep_axes(x, order)
+        rows = reshape(moved, (*node.shape, math.prod(x.shape[axis] for axis in axes)))
+        return Slope(x, spread(reshape(_product_of_others(rows), moved.shape), order, x.shape))
+    chosen = _attains(x, spread(node, kept, x.shape))
+    ties = reduce(add, cast(chosen, x.dtype), axes)
+    return Slope(x, spread(1 / ties, kept, x.shape), chosen)
+
+
+def _product_of_others(x: Node) -> Node:
+    """For each element, the product of the rest of its last axis. No division, so zeros do no harm."""
+    axis, length = x.ndim - 1, x.shape[-1]
+    if length == 1:
+        return full(x.shape, 1, x.dtype)
+    half = (length + 1) // 2
+    low = slice_axis(x, axis, range(half))
+    padding = full((*x.shape[:-1], length % 2), 1, x.dtype)
+    high = concatenate([slice_axis(x, axis, range(half, length)), padding], axis)
+    rest = _product_of_others(low * high)
+    return concatenate([rest * high, slice_axis(rest * low, axis, range(length - half))], axis)
+
+
+def scatter_slope(node: Node) -> Slope:
+    """The slope, in the values' shape, of a `SCATTER` node that is not a sum."""
+    values, *indices = node.args
+
+    def among_peers(combine: Elementwise, x: Node) -> Node:
+        return gather(scatter(combine, x, indices, node.shape), indices)
+
+    if node.attrs is not multiply:
+        chosen = _attains(values, gather(node, indices))
+        return Slope(values, 1 / among_peers(add, cast(chosen, node.dtype)), chosen)
+    is_zero = equal(values, 0)
+    zeros, nonzeros = select(is_zero, values, 0), select(is_zero, 1, values)
+    count = among_peers(add, cast(is_zero, INDEX)) - cast(is_zero, INDEX)
+    other = among_peers(add, zeros) - zeros
+    # The product of several zeros: `sqrt` makes its derivatives NaN, where a constant's would be wrong.
+    vanishing = select(equal(count, 1), other, other * sqrt(other))
+    return Slope(values, among_peers(multiply, nonzeros) / nonzeros * select(equal(count, 0), 1, vanishing))
