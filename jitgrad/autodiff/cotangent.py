@@ -17,8 +17,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from jitgrad.ir.arithmetic import add as add_nodes
-from jitgrad.ir.arithmetic import bitwise_and, cast, divide, invert, is_all, select
+from jitgrad.ir.arithmetic import add, bitwise_and, cast, divide, invert, is_all, select
 from jitgrad.ir.node import BOOL, DType, Node, Shape
 from jitgrad.ir.reductions import any_of, reduce
 from jitgrad.ir.views import broadcast_to, full, keep_axes, uniform_value, varying_axes
@@ -107,13 +106,13 @@ class Cotangent(NamedTuple):
         outer = self._replace(arrays=tuple(x for x in self.arrays if x not in inner), zeroed=None)
         outer = outer.viewed(lambda x: keep_axes(x, kept))
         if varying_axes(self.live) & folded:
-            total = reduce(add_nodes, self.unscaled()._replace(arrays=inner).dense(), folded)
+            total = reduce(add, self.unscaled()._replace(arrays=inner).dense(), folded)
             return outer._replace(live=any_of(self.live, folded), zeroed=total).times(total)
         if not inner:
             outer = outer._replace(zeroed=self.zeroed and keep_axes(self.zeroed, kept))
             return outer.scaled(math.prod(self.shape[axis] for axis in folded))
         terms = _product(1.0, (), inner, self.shape, self.dtype)
-        total = reduce(add_nodes, terms, folded)
+        total = reduce(add, terms, folded)
         return outer._replace(zeroed=total if terms is self.zeroed else None)._cancelling(total)
 
     def _cancelling(self, total: Node) -> Cotangent:

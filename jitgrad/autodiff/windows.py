@@ -45,8 +45,8 @@ def behind_view(node: Node, g: Cotangent) -> Cotangent | Piece:
 def assembled(pieces: Sequence[Piece], shape: Shape) -> list[Cotangent]:
     """Cotangents of the whole array that add up to these pieces: as few as their overlaps allow."""
     by_region = defaultdict(list)
-    for window, g in pieces:
-        by_region[window, g.shape].append(g)
+    for piece in pieces:
+        by_region[piece.window, piece.cotangent.shape].append(piece.cotangent)
     merged = [Piece(window, g) for (window, _), terms in by_region.items() if (g := total(terms)) is not None]
     orders = zip(*(spans(window, g.shape) for window, g in merged), strict=True)
     layers = min(map(_disjoint_layers, orders), key=len, default=[])

@@ -6,9 +6,10 @@ from typing import Any
 
 import numpy as np
 
+from jitgrad.ir.complex import IMAG, REAL
 from jitgrad.ir.elementwise import Conversion, Elementwise
 from jitgrad.ir.leaves import constant
-from jitgrad.ir.node import BOOL, DType, Node
+from jitgrad.ir.node import BOOL, ELEMENTWISE, DType, Node
 from jitgrad.ir.views import full, uniform_value
 
 
@@ -88,6 +89,17 @@ def _simplify_select(condition: Node, a: Node, b: Node) -> Node | None:
     return None
 
 
+def _simplify_absolute(x: Node) -> Node | None:
+    if x.dtype.kind == "c":
+        return ELEMENTWISE["hypot"](REAL(x), IMAG(x))
+    return absolute(x.args[0]) if x.op is negative else None
+
+
+def _simplify_sign(x: Node) -> Node | None:
+    """A complex sign turns with its operand, so it has a slope where a real one has none."""
+    return ELEMENTWISE["divide_or_zero"](x, cast(absolute(x), x.dtype)) if x.dtype.kind == "c" else None
+
+
 def _truncated_quotient(a: Any, b: Any) -> Any:
     return (a - np.fmod(a, b)) // b
 
@@ -133,13 +145,15 @@ absolute: Elementwise = Elementwise(
     "absolute",
     np.absolute,
     [lambda y, x: sign(x)],
-    simplify=lambda x: absolute(x.args[0]) if x.op is negative else None,
+    simplify=_simplify_absolute,
+    result=lambda dtype: np.finfo(dtype).dtype if dtype.kind == "c" else dtype,
 )
 copysign = Elementwise("copysign", np.copysign, [lambda y, a, b: sign(a) * sign(y), None])
 sign: Elementwise = Elementwise(
     "sign",
     np.sign,
     [None],
+    simplify=_simplify_sign,
     expand=lambda x: select(x > 0, 1, x if x.dtype.kind == "u" else select(x < 0, -1, absolute(x))),
 )
 

@@ -39,6 +39,10 @@ def _over_squared_radius(top: Node, a: Node, b: Node) -> Node:
     return top * inverse * inverse
 
 
+def _arcsinh_slope(y: Node, x: Node) -> Node:
+    return 1 / (cosh(y) if x.dtype.kind == "c" else hypot(x, 1))
+
+
 def _sigmoid(x: Any) -> Any:
     small = np.exp(-np.abs(x))
     return np.where(x < 0, small, 1) / (1 + small)
@@ -78,7 +82,7 @@ arctan2 = Elementwise(
 sinh: Elementwise = Elementwise("sinh", np.sinh, [lambda y, x: cosh(x)], cost=30)
 cosh: Elementwise = Elementwise("cosh", np.cosh, [lambda y, x: sinh(x)], cost=25)
 tanh: Elementwise = Elementwise("tanh", np.tanh, [lambda y, x: sech_squared(x)], cost=30)
-arcsinh = Elementwise("arcsinh", np.arcsinh, [lambda y, x: 1 / hypot(x, 1)], cost=50)
+arcsinh = Elementwise("arcsinh", np.arcsinh, [_arcsinh_slope], cost=50)
 arccosh = Elementwise("arccosh", np.arccosh, [lambda y, x: 1 / (sqrt(x - 1) * sqrt(x + 1))], cost=50)
 arctanh = Elementwise("arctanh", np.arctanh, [lambda y, x: 1 / ((1 - x) * (1 + x))], cost=40)
 sech_squared: Elementwise = Elementwise(

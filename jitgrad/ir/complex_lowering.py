@@ -1,0 +1,118 @@
+"""The pass that leaves kernels only real arithmetic to do."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from jitgrad.ir.arithmetic import add, cast, equal, maximum, multiply, not_equal, select
+from jitgrad.ir.complex import COMPLEX, IMAG, REAL
+from jitgrad.ir.complex_functions import FORMULAS, Parts, bilinear, polar
+from jitgrad.ir.elementwise import Elementwise
+from jitgrad.ir.graph import ordered
+from jitgrad.ir.indexing import GATHER, SCATTER, gather, scatter
+from jitgrad.ir.library import CALL, RESULT
+from jitgrad.ir.masked import MASKED_MATMUL
+from jitgrad.ir.node import Node, at_source
+from jitgrad.ir.reductions import MATMUL, REDUCE, reduce
+from jitgrad.ir.transcendental import arctan2, hypot
+from jitgrad.ir.views import RESHAPE, UPDATE, VIEW, full, spread
+
+Lowered = Node | Parts
+
+
+def lower_complex(roots: Sequence[Node]) -> list[Node]:
+    """`roots`, with complex numbers only where they lie in memory.
+
+    What remains are variables, constants and results of calls, used by `REAL`, `IMAG` and `CALL` or as
+    roots, and `COMPLEX` as a root or as an operand of a call.
+    """
+    new: dict[Node, Lowered] = {}
+    _lower_all(roots, new)
+    return [_joined(new[root]) for root in roots]
+
+
+def _lower_all(roots: Sequence[Node], new: dict[Node, Lowered]) -> None:
+    for node in ordered(roots, new):
+        args = tuple(new[x] for x in node.args)
+        if node.dtype.kind != "c" and args == node.args:
+            new[node] = node
+            continue
+        with at_source(node.source):
+            if isinstance(node.op, Elementwise) and node.op.expand and _lacks_formula(node, args):
+                expansion = node.op.expand(*node.args)
+                _lower_all([expansion], new)
+                new[node] = new[expansion]
+            else:
+                new[node] = _lower(node, args)
+
+
+def _lacks_formula(node: Node, args: Sequence[Lowered]) -> bool:
+    return node.op not in FORMULAS and any(isinstance(x, Parts) for x in args)
+
+
+def _joined(x: Lowered) -> Node:
+    return x if isinstance(x, Node) else COMPLEX(x.re, x.im)
+
+
+def _lower(node: Node, args: Sequence[Lowered]) -> Lowered:
+    op, parts = node.op, [x for x in args if isinstance(x, Parts)]
+    plain = [x for x in args if isinstance(x, Node)]
+    if op is cast:
+        return _converted(node, args[0])
+    if op is COMPLEX:
+        return Parts(*plain)
+    if op in (CALL, RESULT) or not parts:
+        whole = op.rebuild(node, *map(_joined, args))
+        return Parts(REAL(whole), IMAG(whole)) if node.dtype.kind == "c" else whole
+    if op in (REAL, IMAG):
+        return parts[0].re if op is REAL else parts[0].im
+    if op in FORMULAS:
+        return FORMULAS[op](*args)
+    if op in (MATMUL, MASKED_MATMUL):
+        return bilinear(lambda a, b: op.rebuild(node, a, b, *plain), *parts)
+    if op in (VIEW, UPDATE, RESHAPE, GATHER):
+        return Parts(
+            *(op.rebuild(node, *side, *plain) for side in ([z.re for z in parts], [z.im for z in parts]))
+        )
+    if op in (REDUCE, SCATTER):
+        return _folded(node, parts[0], plain)
+    place = f"{node.source}: " if node.source else ""
+    raise TypeError(
+        f"{place}{op.name} does not take complex numbers. Apply it to the real and imaginary parts"
+    )
+
+
+def _converted(node: Node, x: Lowered) -> Lowered:
+    if node.dtype.kind == "c":
+        part = np.finfo(node.dtype).dtype
+        return (
+            x.each(lambda y: cast(y, part))
+            if isinstance(x, Parts)
+            else Parts(cast(x, part), full(x.shape, 0, part))
+        )
+    if isinstance(x, Node):
+        return cast(x, node.dtype)
+    return not_equal(x.re, 0) | not_equal(x.im, 0) if node.dtype.kind == "b" else cast(x.re, node.dtype)
+
+
+def _folded(node: Node, z: Parts, indices: Sequence[Node]) -> Parts:
+    combine = node.attrs[0] if node.op is REDUCE else node.attrs
+
+    def fold(how: Elementwise, x: Node) -> Node:
+        return reduce(how, x, node.attrs[1]) if node.op is REDUCE else scatter(how, x, indices, node.shape)
+
+    if combine is add:
+        return z.each(lambda x: fold(add, x))
+    if combine is multiply:
+        return polar(fold(multiply, hypot(z.re, z.im)), fold(add, arctan2(z.im, z.re)))
+    # NumPy orders by the real part, and then by the imaginary part.
+    first = fold(combine, z.re)
+    if node.op is REDUCE:
+        rival = spread(first, [axis for axis in range(z.re.ndim) if axis not in node.attrs[1]], z.re.shape)
+    else:
+        rival = gather(first, indices)
+    return Parts(
+        first, fold(combine, select(equal(z.re, rival), z.im, -np.inf if combine is maximum else np.inf))
+    )
