@@ -13,12 +13,16 @@ from jitgrad.ir.library import CALL
 from jitgrad.ir.node import Node
 
 
+def _value(node: Node, values: dict[Node, Any]) -> Any:
+    value = node.op.evaluate(node, *(values[x] for x in node.args))
+    return value if node.op is CALL else np.asarray(value)
+
+
 def evaluate(roots: Sequence[Node], values: dict[Node, Any]) -> list[NDArray[Any]]:
     """The values of `roots`, given those of their binders. `values` keeps all that is computed."""
     with np.errstate(all="ignore"):
         for node in ordered(roots, values):
-            value = node.op.evaluate(node, *(values[x] for x in node.args))
-            values[node] = value if node.op is CALL else np.asarray(value)
+            values[node] = _value(node, values)
     return [values[root] for root in roots]
 
 
@@ -28,4 +32,12 @@ def interpret(graph: Graph, inputs: Sequence[Any]) -> tuple[Any, ...]:
     for index, check in enumerate(graph.checks):
         if evaluate([check.failed], values)[0]:
             raise CheckFailed(index, int(evaluate([check.detail], values)[0]))
-    return tuple(np.array(value, order="C")[()] for value in evaluate(graph.outputs, values))
+    order, outputs = ordered(graph.outputs, values), set(graph.outputs)
+    last_user = {x: node for node in order for x in node.args if x not in outputs}
+    with np.errstate(all="ignore"):
+        for node in order:
+            values[node] = _value(node, values)
+            for x in set(node.args):
+                if last_user.get(x) is node:
+                    del values[x]  # or memory would grow with the length of the program
+    return tuple(np.array(values[x], order="C")[()] for x in graph.outputs)
