@@ -5,7 +5,7 @@ The text depends only on the calls made, since it is the key of the caches.
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any, NamedTuple
 
@@ -83,7 +83,7 @@ class Loop(NamedTuple):
     def break_if(self, condition: Value) -> None:
         staying = self.function.new_label()
         self.function.branch(condition, self.end, staying)
-        self.function.start(staying)
+        self.function._resume(staying, self.function._known)
 
 
 class Function:
@@ -102,6 +102,7 @@ class Function:
         self.args = [Value(self, f"%a{i}", *_dtype_and_lanes(kind)) for i, kind in enumerate(parameters)]
         self.flags = ""  # set to "contract " to let sums and products from then on fuse
         self.notes: dict[Hashable, Any] = {}  # for the builder's users to keep state per function
+        self._known: dict[Hashable, Value] = {}  # results of `shared` that are visible from here
         self._linkage, self._attributes = "internal " if internal else "", attributes
         self._entry: list[str] = []
         self._lines: list[str] = []
@@ -126,6 +127,17 @@ class Function:
         name = f"%v{self._count}"
         self._lines.append(f"{name} = {instruction}")
         return Value(self, name, dtype, lanes)
+
+    def shared(self, key: Hashable, make: Callable[[], Value]) -> Value:
+        """What `make` gives, or gave for this key earlier in this block or one around it."""
+        if key not in self._known:
+            value = make()
+            self._known[key] = value
+        return self._known[key]
+
+    @property
+    def instruction_count(self) -> int:
+        return len(self._lines)
 
     # Constants and lanes
 
@@ -296,7 +308,11 @@ class Function:
         return f"b{self._count}"
 
     def start(self, label: str) -> None:
+        self._resume(label, {})
+
+    def _resume(self, label: str, known: dict[Hashable, Value]) -> None:
         self.emit(f"{label}:")
+        self._known = known
 
     def jump(self, label: str) -> None:
         self.emit(f"br label %{label}")
@@ -313,9 +329,11 @@ class Function:
 
     @contextmanager
     def _block(self, label: str, then: str) -> Iterator[None]:
-        self.start(label)
+        outer = self._known
+        self._resume(label, dict(outer))
         yield
         self.jump(then)
+        self._known = outer
 
     @contextmanager
     def if_(self, condition: Value, *, rare: bool = False) -> Iterator[None]:
@@ -325,7 +343,7 @@ class Function:
         self.branch(condition, then, end)
         with self._block(then, end):
             yield
-        self.start(end)
+        self._resume(end, self._known)
 
     @contextmanager
     def if_else(self, condition: Value) -> Iterator[tuple[Any, Any]]:
@@ -333,7 +351,7 @@ class Function:
         then, otherwise, end = self.new_label(), self.new_label(), self.new_label()
         self.branch(condition, then, otherwise)
         yield self._block(then, end), self._block(otherwise, end)
-        self.start(end)
+        self._resume(end, self._known)
 
     @contextmanager
     def loop(self) -> Iterator[Loop]:
@@ -341,7 +359,7 @@ class Function:
         self.jump(head)
         with self._block(head, head):
             yield Loop(self, end)
-        self.start(end)
+        self._resume(end, self._known)
 
     @contextmanager
     def range(self, start: Value | int, stop: Value | int, step: int = 1) -> Iterator[Value]:
