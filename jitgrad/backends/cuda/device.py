@@ -1,0 +1,48 @@
+"""Finding CuPy and a GPU, and what that GPU offers."""
+
+from __future__ import annotations
+
+from typing import Any, NamedTuple
+
+
+class Limits(NamedTuple):
+    """The resources of one GPU. Sizes are in bytes."""
+
+    multiprocessors: int
+    threads_per_multiprocessor: int
+    registers_per_multiprocessor: int
+    shared_per_multiprocessor: int
+    shared_per_block: int  # static and dynamic together
+    l2_cache: int
+
+
+def require_cupy() -> Any:
+    """The `cupy` module, once it is known to see a GPU."""
+    try:
+        import cupy
+    except ImportError as error:
+        raise RuntimeError(
+            f"running on CUDA needs a GPU and CuPy, which could not be imported ({error}). Install jitgrad "
+            "with its `cuda12` or `cuda13` extra, to match your driver, or leave out device='cuda'"
+        ) from error
+    try:
+        cupy.cuda.runtime.getDeviceCount()  # raises where there is no device
+    except cupy.cuda.runtime.CUDARuntimeError as error:
+        raise RuntimeError(
+            f"CUDA found no usable GPU ({error}). Check `nvidia-smi` and CUDA_VISIBLE_DEVICES, "
+            "or leave out device='cuda'"
+        ) from error
+    return cupy
+
+
+def limits(device: int | None = None) -> Limits:
+    """The limits of GPU number `device`, by default the current one."""
+    attributes = require_cupy().cuda.Device(device).attributes
+    return Limits(
+        attributes["MultiProcessorCount"],
+        attributes["MaxThreadsPerMultiProcessor"],
+        attributes["MaxRegistersPerMultiprocessor"],
+        attributes["MaxSharedMemoryPerMultiprocessor"],
+        attributes["MaxSharedMemoryPerBlockOptin"],
+        attributes["L2CacheSize"],
+    )

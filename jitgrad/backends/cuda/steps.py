@@ -1,0 +1,129 @@
+"""The steps of a plan, each made into a Python call that queues its work on one stream."""
+
+from __future__ import annotations
+
+import ctypes
+import struct
+import threading
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass
+from operator import itemgetter
+from typing import Any, ClassVar, NamedTuple
+
+from jitgrad.backends.cuda.compiler import function
+from jitgrad.backends.cuda.device import require_cupy
+from jitgrad.schedule.memory import Array, Storage
+from jitgrad.schedule.plan import Kernel, LibraryCall
+
+Addresses = dict[Storage, int]
+Step = Callable[[Addresses], None]
+
+
+class DeviceKernel(NamedTuple):
+    """How to launch `extern "C" __global__ void symbol(Arguments a)`.
+
+    `Arguments` holds the addresses of `storages`, 8 bytes each, and then `parameters`.
+    """
+
+    symbol: str
+    storages: tuple[Storage, ...]
+    parameters: bytes
+    blocks: int
+    threads: int
+    shared_bytes: int
+
+
+def launch_step(source: str, kernel: DeviceKernel, stream: int) -> Step:
+    """A launch on the current GPU. It has one argument buffer, so it belongs to one thread."""
+    symbol, storages, parameters, blocks, threads, shared_bytes = kernel
+    if not blocks or not storages:
+        return lambda addresses: None
+    launch = require_cupy().cuda.driver.launchKernel
+    compiled = function(source, symbol, shared_bytes > 0)
+    handle = compiled.ptr
+    # The driver takes a table of pointers to arguments, and has copied them by the time it returns.
+    # One buffer holds the struct and, behind it, that table.
+    size = 8 * len(storages) + len(parameters)
+    buffer = ctypes.create_string_buffer(bytes(8 * len(storages)) + parameters, size + 8)
+    struct.pack_into("Q", buffer, size, ctypes.addressof(buffer))
+    table = ctypes.addressof(buffer) + size
+    write = struct.Struct(f"{len(storages)}Q").pack_into
+    look_up = itemgetter(*storages) if len(storages) > 1 else lambda addresses: (addresses[storages[0]],)
+
+    def step(addresses: Addresses, keep_loaded: Any = compiled) -> None:
+        write(buffer, 0, *look_up(addresses))
+        launch(handle, blocks, 1, 1, threads, 1, 1, shared_bytes, stream, table, 0)
+
+    return step
+
+
+class _FullPrecision:
+    """Suspends CuPy's process-wide TF32 setting for as long as any thread is inside."""
+
+    _lock = threading.Lock()
+    _inside = 0
+    _chosen: ClassVar[dict[str, int]] = {}
+
+    def __init__(self, cupy: Any) -> None:
+        self._settings = cupy._core._routines_linalg
+
+    def __enter__(self) -> None:
+        settings = self._settings
+        with self._lock:
+            _FullPrecision._inside += 1
+            for dtype in "fF":
+                if (chosen := settings.get_compute_type(dtype)) != settings.COMPUTE_TYPE_DEFAULT:
+                    self._chosen[dtype] = chosen
+                    settings.set_compute_type(dtype, settings.COMPUTE_TYPE_DEFAULT)
+
+    def __exit__(self, *error: object) -> None:
+        with self._lock:
+            _FullPrecision._inside -= 1
+            while self._chosen and not self._inside:
+                self._settings.set_compute_type(*self._chosen.popitem())
+
+
+def _viewer(cupy: Any, array: Array) -> Callable[[Addresses], Any]:
+    storage, dtype, shape, strides, offset = array
+    byte_strides, start = tuple(stride * dtype.itemsize for stride in strides), offset * dtype.itemsize
+    device = cupy.cuda.runtime.getDevice()
+
+    def view(addresses: Addresses) -> Any:
+        memory = cupy.cuda.UnownedMemory(addresses[storage] + start, storage.nbytes - start, None, device)
+        return cupy.ndarray(shape, dtype, cupy.cuda.MemoryPointer(memory, 0), byte_strides)
+
+    return view
+
+
+def library_step(call: LibraryCall) -> Step:
+    cupy = require_cupy()
+    routine = call.invocation.routine
+    options: dict[str, Any] = dict(call.invocation.options)
+    if routine.keeps_state:
+        options["state"] = {}
+    operands, results = ([_viewer(cupy, x) for x in arrays] for arrays in (call.operands, call.results))
+    full_precision = _FullPrecision(cupy)
+
+    def step(addresses: Addresses) -> None:
+        out = [view(addresses) for view in results]
+        with full_precision:
+            routine.run(cupy, out, *[view(addresses) for view in operands], **options)
+
+    return step
+
+
+@dataclass(frozen=True)
+class Binder:
+    """Makes steps for one thread and one stream of the current GPU."""
+
+    source: str
+    kernels: Mapping[Kernel, DeviceKernel]
+    stream: int
+
+    def bind(self, steps: Iterable[Kernel | LibraryCall]) -> list[Step]:
+        return [self._bind(step) for step in steps]
+
+    def _bind(self, step: Kernel | LibraryCall) -> Step:
+        if isinstance(step, LibraryCall):
+            return library_step(step)
+        return launch_step(self.source, self.kernels[step], self.stream)

@@ -1,0 +1,220 @@
+"""The stand-in's `cupy.cuda`: memory, devices, streams, NVRTC and the driver. All work is done at once."""
+
+import ctypes
+import itertools
+import threading
+import weakref
+from types import SimpleNamespace
+from typing import ClassVar
+
+import numpy as np
+
+from . import toolchain
+
+GARBAGE = 0xFB  # huge as a float, negative as an integer
+DEVICES = 2
+ATTRIBUTES = {
+    "MultiProcessorCount": 2,
+    "MaxThreadsPerMultiProcessor": 2048,
+    "MaxRegistersPerMultiprocessor": 65536,
+    "MaxSharedMemoryPerMultiprocessor": 233472,
+    "MaxSharedMemoryPerBlock": 49152,
+    "MaxSharedMemoryPerBlockOptin": 232448,
+    "L2CacheSize": 52428800,
+}
+
+
+class CUDARuntimeError(RuntimeError):
+    pass
+
+
+class CUDADriverError(RuntimeError):
+    pass
+
+
+class NVRTCError(RuntimeError):
+    pass
+
+
+class _Current(threading.local):
+    def __init__(self):
+        self.device, self.devices, self.streams = 0, [], []
+
+
+current = _Current()
+
+
+class Device:
+    attributes = ATTRIBUTES
+    compute_capability = "90"
+
+    def __init__(self, device=None):
+        self.id = current.device if device is None else int(device)
+
+    def __int__(self):
+        return self.id
+
+    def __eq__(self, other):
+        return isinstance(other, Device) and self.id == other.id
+
+    def __hash__(self):
+        return self.id
+
+    def __enter__(self):
+        current.devices.append(current.device)
+        current.device = self.id
+        return self
+
+    def __exit__(self, *error):
+        current.device = current.devices.pop()
+
+    def synchronize(self):
+        pass
+
+
+class Stream:
+    _handles = itertools.count(16)
+
+    def __init__(self, null=False, non_blocking=False):
+        self.ptr = 0 if null else next(self._handles)
+
+    def __enter__(self):
+        current.streams.append(self)
+        return self
+
+    def __exit__(self, *error):
+        current.streams.pop()
+
+    def synchronize(self):
+        pass
+
+
+Stream.null = Stream(null=True)
+
+
+def get_current_stream(device_id=-1):
+    return current.streams[-1] if current.streams else Stream.null
+
+
+class UnownedMemory:
+    def __init__(self, ptr, size, owner, device_id=-1):
+        self.ptr, self.size, self.owner = ptr, size, owner
+        self.device_id = current.device if device_id < 0 else device_id
+
+
+class MemoryPointer:
+    def __init__(self, mem, offset):
+        self.mem, self.ptr, self.device_id = mem, mem.ptr + offset, mem.device_id
+
+
+def alloc(size):
+    block = np.full(size + 256, GARBAGE, np.uint8)
+    start = block.ctypes.data + -block.ctypes.data % 256
+    return MemoryPointer(UnownedMemory(start if size else 0, size, block), 0)
+
+
+class Function:
+    loaded: ClassVar = weakref.WeakValueDictionary()
+
+    def __init__(self, module, symbol):
+        self.module, self.symbol, self.ptr = module, symbol, id(self)
+        self.loaded[self.ptr] = self
+        self.needs = module.library.kernels[symbol]
+        self.needs.setdefault(
+            "dynamic_shared", ATTRIBUTES["MaxSharedMemoryPerBlock"] - self.needs["static_shared"]
+        )
+
+
+class Module:
+    def load(self, image):
+        self.library, self.device = toolchain.Library(image), current.device
+
+    def get_function(self, name):
+        return Function(self, name)
+
+
+def _launch(handle, blocks, grid_y, grid_z, threads, block_y, block_z, shared_bytes, stream, table, extra):
+    function = Function.loaded[handle]
+    needs = function.needs
+    assert (grid_y, grid_z, block_y, block_z, extra) == (1, 1, 1, 1, 0), "only .x is emulated"
+    assert stream == get_current_stream().ptr, "a launch on another stream than the current one"
+    if function.module.device != current.device:
+        fault = "the function belongs to another device"
+    elif not 0 < blocks < 2**31 or not 0 < threads <= needs["max_threads"]:
+        fault = f"cannot launch {blocks} blocks of {threads} threads"
+    elif shared_bytes > needs["dynamic_shared"]:
+        fault = f"{shared_bytes} bytes of dynamic shared memory are more than it is allowed"
+    elif -(-needs["registers"] // 8) * 8 * -(-threads // 128) * 128 > 65536:
+        fault = f"{threads} threads of {needs['registers']} registers do not fit in a multiprocessor"
+    else:
+        packed = ctypes.c_void_p.from_address(table).value
+        fault = function.module.library.launch(function.symbol, packed, blocks, threads, shared_bytes)
+    if fault:
+        raise CUDADriverError(f"{function.symbol}: {fault}")
+
+
+def _set_attribute(handle, attribute, value):
+    needs = Function.loaded[handle].needs
+    if value + needs["static_shared"] > ATTRIBUTES["MaxSharedMemoryPerBlockOptin"]:
+        raise CUDADriverError("more shared memory than the device has")
+    needs[attribute] = value
+
+
+def _create_program(source, name, texts, names):
+    headers = {name.decode(): text.decode() for name, text in zip(names, texts, strict=True)}
+    return SimpleNamespace(source=source, headers=headers, log="")
+
+
+def _compile_program(program, options):
+    try:
+        program.image = toolchain.build(program.source, program.headers, options)
+    except toolchain.CompileError as error:
+        program.log = str(error)
+        raise NVRTCError("NVRTC_ERROR_COMPILATION") from None
+
+
+runtime = SimpleNamespace(
+    CUDARuntimeError=CUDARuntimeError,
+    memcpyHostToDevice=1,
+    memcpyDeviceToHost=2,
+    memcpyDeviceToDevice=3,
+    getDeviceCount=lambda: DEVICES,
+    getDevice=lambda: current.device,
+    setDevice=lambda device: setattr(current, "device", device),
+    memcpyAsync=lambda target, source, size, kind, stream: ctypes.memmove(target, source, size),
+    memsetAsync=lambda target, value, size, stream: ctypes.memset(target, value, size),
+    streamSynchronize=lambda stream: None,
+    deviceSynchronize=lambda: None,
+)
+driver = SimpleNamespace(
+    CUDADriverError=CUDADriverError,
+    CU_FUNC_ATTRIBUTE_SHARED_SIZE_BYTES="static_shared",
+    CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES="dynamic_shared",
+    CU_FUNC_ATTRIBUTE_NUM_REGS="registers",
+    funcGetAttribute=lambda attribute, handle: Function.loaded[handle].needs[attribute],
+    funcSetAttribute=_set_attribute,
+    launchKernel=_launch,
+)
+nvrtc = SimpleNamespace(
+    NVRTCError=NVRTCError,
+    getVersion=toolchain.nvrtc_version,
+    createProgram=_create_program,
+    compileProgram=_compile_program,
+    getProgramLog=lambda program: program.log,
+    getCUBIN=lambda program: program.image,
+    destroyProgram=lambda program: None,
+)
+NAMES = {
+    "Device": Device,
+    "MemoryPointer": MemoryPointer,
+    "Module": Module,
+    "Stream": Stream,
+    "UnownedMemory": UnownedMemory,
+    "alloc": alloc,
+    "alloc_pinned_memory": alloc,
+    "driver": driver,
+    "get_current_stream": get_current_stream,
+    "is_available": lambda: True,
+    "nvrtc": nvrtc,
+    "runtime": runtime,
+}
