@@ -91,7 +91,7 @@ def view(x: Node, window: Sequence[Walk], shape: Sequence[int]) -> Node:
             return x
         if x.op is VIEW:
             x, window = x.args[0], _canonical(compose(x.attrs, window), shape)
-        elif x.op is UPDATE and _disjoint(window, shape, x.attrs, x.args[1].shape):
+        elif x.op is UPDATE and disjoint(window, shape, x.attrs, x.args[1].shape):
             x = x.args[0]
         elif x.op is UPDATE and (inner := _within(window, shape, x.attrs, x.args[1].shape)) is not None:
             x, window = x.args[1], inner
@@ -102,7 +102,7 @@ def view(x: Node, window: Sequence[Walk], shape: Sequence[int]) -> Node:
             return intern(VIEW, (x,), window, shape, x.dtype)
 
 
-def _disjoint(a: Window, a_shape: Shape, b: Window, b_shape: Shape) -> bool:
+def disjoint(a: Window, a_shape: Shape, b: Window, b_shape: Shape) -> bool:
     for one, other in zip(a, b, strict=True):
         p, q = one.positions(a_shape), other.positions(b_shape)
         if max(p[0], p[-1]) < min(q[0], q[-1]) or max(q[0], q[-1]) < min(p[0], p[-1]):

@@ -2,12 +2,17 @@
 
 from __future__ import annotations
 
+import bisect
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
+import numpy as np
+
 from jitgrad.ir.node import DType, Shape
+
+ALIGNMENT = 256
 
 
 @dataclass(eq=False)
@@ -37,3 +42,36 @@ def dense_strides(shape: Shape, order: Sequence[int] | None = None) -> tuple[int
 
 def allocate(shape: Shape, dtype: DType, order: Sequence[int] | None = None) -> Array:
     return Array(Storage(math.prod(shape) * dtype.itemsize), dtype, shape, dense_strides(shape, order))
+
+
+def squeezed(array: Array) -> Array:
+    """The array without its axes of length one."""
+    long = [axis for axis, extent in enumerate(array.shape) if extent != 1]
+    return array._replace(
+        shape=tuple(array.shape[a] for a in long), strides=tuple(array.strides[a] for a in long)
+    )
+
+
+def complex_part(array: Array, part: int | None) -> Array:
+    """The real (0) or imaginary (1) parts of a complex array; with no `part`, the array itself."""
+    if part is None:
+        return array
+    strides = tuple(2 * stride for stride in array.strides)
+    return Array(array.storage, np.finfo(array.dtype).dtype, array.shape, strides, 2 * array.offset + part)
+
+
+def pack(lifetimes: Mapping[Storage, tuple[int, int]]) -> tuple[dict[Storage, int], int]:
+    """Offsets in one arena, and its size. Blocks whose inclusive lifetimes do not meet may share memory."""
+    offsets: dict[Storage, int] = {}
+    live: list[tuple[int, int, int]] = []  # start, end and last use, by start
+    size = 0
+    for storage, (first, last) in sorted(lifetimes.items(), key=lambda item: item[1][0]):
+        live = [block for block in live if block[2] >= first]
+        needed, start = -(-storage.nbytes // ALIGNMENT) * ALIGNMENT, 0
+        for taken, end, _ in live:
+            if taken - start >= needed:
+                break
+            start = end
+        bisect.insort(live, (start, start + needed, last))
+        offsets[storage], size = start, max(size, start + needed)
+    return offsets, size

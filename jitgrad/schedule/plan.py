@@ -9,13 +9,25 @@ from numpy.typing import NDArray
 
 from jitgrad.ir.library import Invocation
 from jitgrad.schedule.memory import Array, Storage
+from jitgrad.schedule.nest import Nest
 
 
 @dataclass(eq=False)
 class Kernel:
-    """One function of generated code."""
+    """One function of generated code: a parallel nest, or small nests that one worker runs in turn."""
 
-    nests: list[Any]
+    nests: list[Nest]
+    reason: str = "it is the last step"  # why it could not fuse with the next
+
+    @property
+    def workers(self) -> int:
+        return self.nests[0].mapping.workers
+
+    def describe(self) -> str:
+        lines = (", ".join(map(str, nest.sources)) for nest in self.nests)
+        return "\n".join(
+            f"{nest.summary}{at and ': '}{at}" for nest, at in zip(self.nests, lines, strict=True)
+        )
 
 
 @dataclass(eq=False)
@@ -23,6 +35,14 @@ class LibraryCall:
     invocation: Invocation
     operands: tuple[Array, ...]
     results: tuple[Array, ...]
+
+    @property
+    def reads(self) -> list[Storage]:
+        return [array.storage for array in self.operands]
+
+    @property
+    def writes(self) -> list[Storage]:
+        return [array.storage for array in self.results]
 
 
 @dataclass

@@ -1,0 +1,259 @@
+"""Turns a nest into an LLVM function with explicit vectors.
+
+A node is a scalar unless it depends on the counter of a lane loop. Indices that are affine in that
+counter stay symbolic, as `Ramp`s, so that their loads and stores are contiguous.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from jitgrad.backends.cpu.builder import Module
+from jitgrad.backends.cpu.emit_access import Offset, Ramp, as_vector, both, read, write
+from jitgrad.backends.cpu.emit_operations import operate
+from jitgrad.backends.cpu.values import F64, I32, I64, POINTER, U8, Value, type_name
+from jitgrad.backends.emitter import Emitter, adds_product
+from jitgrad.ir.elementwise import Elementwise
+from jitgrad.ir.leaves import CONSTANT, constant_array
+from jitgrad.ir.node import BOOL, DType, Node
+from jitgrad.ir.reductions import identity
+from jitgrad.schedule import indices
+from jitgrad.schedule.indices import AFFINE, AS_VALUE, CLAMP, NONNEGATIVE, QUOTIENT, REMAINDER
+from jitgrad.schedule.memory import Storage
+from jitgrad.schedule.nest import FOLD, LOAD, LOCAL, Body, Declare, Layout, Local, Loop, Merge, Nest, Store
+from jitgrad.schedule.target import STATIC_EXTENT, ceil_div, power_of_two_above
+
+SIGNATURE = [POINTER, POINTER, I64, POINTER]  # storages, parameters, chunk, thread-local memory
+STACK_VALUES = 64  # a local of up to this many values is on the stack, from where it can move to registers
+
+
+class CpuEmitter(Emitter[Offset]):
+    def __init__(self, nest: Nest, module: Module, name: str) -> None:
+        super().__init__(nest)
+        self.function = f = module.function(name, SIGNATURE, attributes="noinline")
+        self.local_bytes = 0
+        self._locals: dict[Local, Value] = {}
+        self._active: Value | None = None  # the lanes that are within the loop's range, if not all
+        self._in_lanes = False
+        table, parameters, self._chunk, self._arena = f.args
+        self.values[nest.worker] = self._chunk
+
+        # Which parameters there are is known only at the end, so their block is written last.
+        f.jump("prologue")
+        f.start("body")
+        self._addresses = {
+            s: f.load(f.offset(table, i, POINTER), POINTER) for i, s in enumerate(self.storages)
+        }
+        self.run(nest.statements)
+        f.ret()
+        f.jump("prologue")
+        f.start("prologue")
+        for (dtype, _), slot in self.parameters.items():
+            f.emit(f"%p{slot} = load {type_name(dtype)}, {f.offset(parameters, 8 * slot).typed}")
+        f.jump("body")
+        f.start(f.new_label())
+
+    def _number(self, number: Any, dtype: DType = I64) -> Value:
+        slot = self.parameter(number, dtype)
+        return (
+            self.function.constant(number, dtype)
+            if slot is None
+            else Value(self.function, f"%p{slot}", dtype)
+        )
+
+    def _plain(self, node: Node) -> Value:
+        return as_vector(self.value(node))
+
+    # Expressions
+
+    def compute(self, node: Node, operands: list[Offset]) -> Offset:
+        op = node.op
+        if op is CONSTANT:
+            return self._number(constant_array(node)[()], node.dtype)
+        if op in (LOAD, LOCAL):
+            memory, offset, mask = self._locate(node)
+            return read(memory, node.dtype, offset, mask)
+        if op is AFFINE:
+            offset, terms = indices.terms_of(node)
+            return self._affine(offset, list(zip(operands, terms.values(), strict=True)))
+        if op is CLAMP:
+            return self._clamp(operands[0], self._number(node.attrs.high))
+        args = [as_vector(x) for x in operands]
+        if op in (QUOTIENT, REMAINDER):
+            quotient = self._divide(args[0], node.attrs.detail)
+            return quotient if op is QUOTIENT else args[0] - quotient * self._number(node.attrs.detail)
+        if op is NONNEGATIVE:
+            return args[0] >= 0
+        if op is AS_VALUE:
+            return args[0]
+        if op is FOLD:
+            return self._fold(node.attrs, args[0])
+        return operate(op.name, node.dtype, *args)
+
+    def _affine(self, offset: int, terms: list[tuple[Offset, int]]) -> Offset:
+        symbolic = all(isinstance(x, Ramp) or x.lanes == 1 for x, _ in terms)
+        total, stride, valid = self._number(offset), 0, None
+        for term, scale in terms:
+            if isinstance(term, Ramp) and symbolic:
+                assert isinstance(term.stride, int)  # a term is a counter or a clamp, so its stride is small
+                stride, valid, term = stride + scale * term.stride, both(valid, term.valid), term.first
+            total += as_vector(term) if scale == 1 else as_vector(term) * self._number(scale)
+        if stride == 0 and valid is None:
+            return total
+        return Ramp(
+            total, stride if abs(stride) <= STATIC_EXTENT else self._number(stride), self.lanes, valid
+        )
+
+    def _clamp(self, index: Offset, last: Value) -> Offset:
+        if isinstance(index, Ramp) and isinstance(index.stride, int):
+            spread = index._replace(valid=None).vector()
+            return index._replace(valid=both(index.valid, (spread >= 0) & (spread <= last)))
+        return self.function.intrinsic("umin", as_vector(index), last)
+
+    def _divide(self, index: Value, divisor: int) -> Value:
+        if index.lanes == 1:
+            return index // self._number(divisor)
+        # There is no vector division of integers. This is exact for indices below 2**50.
+        return ((index.cast(F64) + 0.5) * self._number(1 / divisor, F64)).cast(I64)
+
+    def _fold(self, combine: Elementwise, x: Value) -> Value:
+        while x.lanes > 1:
+            halves = (self.function.shuffle(x, range(at, at + x.lanes // 2)) for at in (0, x.lanes // 2))
+            x = operate(combine.name, x.dtype, *halves)
+        return x
+
+    # Memory
+
+    def _locate(self, place: Node) -> tuple[Value, Offset, Value | None]:
+        """The memory and offset of a `LOAD` or `LOCAL`, and the lanes that may touch it."""
+        offset = self.value(place.args[0])
+        if isinstance(place.attrs, Storage):
+            return self._addresses[place.attrs], offset, self._active
+        memory: Local = place.attrs
+        address = self._locals[memory]
+        if memory.layout in (Layout.PER_LANE, Layout.TO_FOLD):
+            first = as_vector(offset) * self.lanes
+            return address, Ramp(first, 1, self.lanes) if self.lanes > 1 else first, None
+        if memory.layout is not Layout.ALONG_LANES:
+            return address, offset, self._active
+        row, along = (indices.as_index(x) for x in place.args)
+        flat = self.value(indices.as_node(indices.affine(0, [(row, self._padded(memory)), (along, 1)])))
+        within_padding = isinstance(flat, Ramp) and flat.stride == 1 and not isinstance(offset, Ramp)
+        return address, flat, None if within_padding else self._active
+
+    def _padded(self, memory: Local) -> int:
+        """How many elements each of a local's `size` entries has."""
+        if memory.layout in (Layout.UNIFORM, Layout.TABLE):
+            return 1
+        return ceil_div(memory.length, self.lanes) * self.lanes
+
+    def declare(self, statement: Declare) -> None:
+        f, memory = self.function, statement.memory
+        count = memory.size * self._padded(memory)
+        lanes = min(self._padded(memory), self.lanes)
+        on_stack = not memory.home and memory.size <= STACK_VALUES and memory.length <= STATIC_EXTENT
+        if memory.home:
+            start = self._chunk * self._number(memory.home.strides[0])
+            address = f.offset(self._addresses[memory.home.storage], start, memory.dtype)
+        elif on_stack:
+            count = power_of_two_above(count) if memory.size > STATIC_EXTENT else count
+            address = f.alloca(U8 if memory.dtype == BOOL else memory.dtype, count // lanes, lanes)
+        else:
+            address = f.offset(self._arena, self._number(self.local_bytes))
+            self.local_bytes += ceil_div(count * memory.dtype.itemsize, 64) * 64
+        self._locals[memory] = address
+        if statement.fill is None:
+            return
+        fill = constant_array(statement.fill)
+        if not any(fill.tobytes()):
+            nbytes = count * memory.dtype.itemsize
+            size = f.constant(nbytes, I64) if on_stack else self._number(nbytes)
+            f.call_void("llvm.memset.p0.i64", address, f.constant(0, U8), size, f.constant(False, BOOL))
+        elif on_stack:
+            for start in range(0, count, lanes):  # type: ignore[assignment]
+                f.store(f.offset(address, start, memory.dtype), f.constant(fill[()], memory.dtype, lanes))
+        else:
+            with f.range(0, self._number(count), lanes) as start:
+                f.store(f.offset(address, start, memory.dtype), f.constant(fill[()], memory.dtype, lanes))
+
+    def store(self, statement: Store) -> None:
+        f, (place, value, combine, guard) = self.function, statement
+        memory, offset, mask = self._locate(place)
+        allowed = None if guard.op is CONSTANT and constant_array(guard) else self._plain(guard)
+        if combine is None:
+            write(memory, offset, self._plain(value), both(mask, allowed))
+            return
+        allowed = both(allowed, self._active)
+        if self._in_lanes and not (isinstance(offset, Ramp) and offset.stride == 1):
+            self._combine_in_turn(memory, offset, combine, self._plain(value).cast(place.dtype), allowed)
+            return
+        old = read(memory, place.dtype, offset, mask)
+        if adds_product(statement) and value.dtype == place.dtype and value not in self.values:
+            new = f.fma(self._plain(value.args[0]), self._plain(value.args[1]), old)
+        else:
+            new = operate(combine.name, place.dtype, old, self._plain(value).cast(place.dtype))
+        write(memory, offset, new if allowed is None else f.select(allowed, new, old), mask)
+
+    def _combine_in_turn(
+        self, memory: Value, offset: Offset, combine: Elementwise, x: Value, mask: Value | None
+    ) -> None:
+        """One lane after another, since several may have the same address."""
+        f, offsets = self.function, as_vector(offset)
+        if mask is not None:
+            offsets, x = f.select(mask, offsets, 0), f.select(mask, x, identity(combine, x.dtype))
+        for lane in range(self.lanes):
+            address = f.offset(memory, f.extract(offsets, lane), x.dtype)
+            f.store(address, operate(combine.name, x.dtype, f.load(address, x.dtype), f.extract(x, lane)))
+
+    def merge(self, statement: Merge) -> None:
+        """A worker is one thread here, with one copy of each accumulator."""
+
+    # Loops
+
+    def loop(self, statement: Loop) -> None:
+        f, fast, general = self.function, statement.fast, statement.general
+        with self._counting(statement) as index:
+            if fast and general:
+                low, high = indices.bounds(fast.counter)
+                inside = index + (statement.step - 1) <= self._number(high)
+                with f.if_else(inside & (index >= self._number(low)) if low else inside) as (then, otherwise):
+                    with then:
+                        self._step(statement, fast, index)
+                    with otherwise:
+                        self._step(statement, general, index)
+            else:
+                self._step(statement, statement.bodies[0], index)
+
+    @contextmanager
+    def _counting(self, loop: Loop) -> Iterator[Value]:
+        f = self.function
+        start, stop = f.constant(0, I64), self._number(loop.stop)
+        if loop.start is not None:
+            start = self._plain(loop.start)
+            if loop.tile == loop.step:
+                yield start
+                return
+            stop = f.intrinsic("smin", start + loop.tile, stop)
+        elif loop.stop <= loop.step:
+            yield start
+            return
+        elif loop.over_rows and self.nest.mapping.workers > 1:
+            share = self._number(ceil_div(loop.stop, loop.step * self.nest.mapping.workers) * loop.step)
+            start = self._chunk * share
+            stop = f.intrinsic("smin", start + share, stop)
+        with f.range(start, stop, loop.step) as index:
+            yield index
+
+    def _step(self, loop: Loop, body: Body, index: Value) -> None:
+        f, outer = self.function, (self._active, self._in_lanes)
+        with self.scope():
+            self.values[body.counter] = index
+            if loop.lanes and self.lanes > 1:
+                self.values[body.counter], self._in_lanes = Ramp(index, 1, self.lanes), True
+                if body is loop.general and loop.stop % self.lanes:
+                    left = f.intrinsic("smin", self._number(loop.stop) - index, self.lanes).cast(I32)
+                    self._active = f.vector(range(self.lanes), I32) < left
+            self.run(body.statements)
+        self._active, self._in_lanes = outer

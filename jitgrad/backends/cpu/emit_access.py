@@ -1,0 +1,58 @@
+"""Reads and writes for all lanes at once, as cheaply as their addresses allow."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+from jitgrad.backends.cpu.values import I64, Value
+from jitgrad.ir.node import BOOL, DType
+
+SHUFFLED_STRIDE = 4  # up to this, one wide load and a shuffle beat a gather
+
+
+class Ramp(NamedTuple):
+    """An index that is `first + stride * lane`. Lanes outside `valid` are never used, and may be out of range."""
+
+    first: Value
+    stride: int | Value
+    lanes: int
+    valid: Value | None = None
+
+    def vector(self) -> Value:
+        f = self.first.function
+        spread = self.first + f.vector(range(self.lanes), I64) * self.stride
+        return spread if self.valid is None else f.select(self.valid, spread, 0)
+
+
+Offset = Value | Ramp
+
+
+def as_vector(index: Offset) -> Value:
+    return index.vector() if isinstance(index, Ramp) else index
+
+
+def both(a: Value | None, b: Value | None) -> Value | None:
+    return b if a is None else a if b is None else a & b
+
+
+def read(memory: Value, dtype: DType, offset: Offset, active: Value | None) -> Value:
+    f = memory.function
+    if not isinstance(offset, Ramp):
+        return f.load(f.offset(memory, offset, dtype), dtype, mask=active if offset.lanes > 1 else None)
+    first, stride, lanes, mask = offset.first, offset.stride, offset.lanes, both(active, offset.valid)
+    if stride == 1:
+        return f.load(f.offset(memory, first, dtype), dtype, lanes, mask)
+    if mask is None and isinstance(stride, int) and abs(stride) <= SHUFFLED_STRIDE and dtype != BOOL:
+        lowest = min(0, stride * (lanes - 1))
+        wide = f.load(f.offset(memory, first + lowest, dtype), dtype, abs(stride) * (lanes - 1) + 1)
+        return f.shuffle(wide, [stride * lane - lowest for lane in range(lanes)])
+    return f.load(f.offset(memory, offset.vector(), dtype), dtype, mask=mask)
+
+
+def write(memory: Value, offset: Offset, value: Value, mask: Value | None) -> None:
+    """Write to addresses that are all different."""
+    f = memory.function
+    if isinstance(offset, Ramp):
+        value, mask = f.splat(value, offset.lanes), both(mask, offset.valid)
+        offset = offset.first if offset.stride == 1 else offset.vector()
+    f.store(f.offset(memory, offset, value.dtype), value, mask)

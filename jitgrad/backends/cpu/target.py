@@ -1,0 +1,52 @@
+"""The CPU's budgets, and how it spreads a nest over vector lanes and chunks."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+
+from jitgrad.backends.cpu.machine import Machine
+from jitgrad.schedule.target import Demand, Mapping, Target, ceil_div, power_of_two_above, power_of_two_below
+
+CHUNK_WORK = 400_000  # about ten microseconds
+MOST_CHUNKS = 64
+ENOUGH_CHUNKS = 8  # what the cost model expects a machine to keep busy
+PARTIAL_BYTES = 32 << 20
+TILED_WIDTH = 256  # a tile of rows this wide stays in the first-level cache
+FIRST_LEVEL_BYTES = 32 << 10
+
+
+@dataclass(frozen=True)
+class CpuTarget(Target):
+    vector_bytes: int
+
+    def spread(self, demand: Demand) -> Mapping:
+        extent = demand.width or demand.rows
+        lanes = min(self.vector_bytes // max(demand.itemsize, 4), power_of_two_above(extent))
+        tiled = demand.width and demand.width <= TILED_WIDTH and demand.row_work and demand.rows >= lanes
+        tile = lanes if tiled else 1
+
+        wanted = min(power_of_two_below(demand.work / CHUNK_WORK), MOST_CHUNKS)
+        workers = min(wanted, ceil_div(demand.rows, tile if demand.width else lanes))
+        if demand.partial_bytes:
+            affordable = demand.work / (4 * self.memory_cost(demand.partial_bytes))
+            workers = min(workers, power_of_two_below(min(affordable, PARTIAL_BYTES / demand.partial_bytes)))
+        efficiency = min(1, workers / min(wanted, ENOUGH_CHUNKS))
+        efficiency /= 1 + math.sqrt(demand.private_bytes * lanes // FIRST_LEVEL_BYTES)
+        return Mapping(lanes, lanes, tile, workers, 1, efficiency)
+
+
+def cpu_target(machine: Machine) -> CpuTarget:
+    return CpuTarget(
+        cache_bytes=1 << 20,
+        nest_cost=500,
+        row_bytes=1 << 20,
+        private_bytes=64 << 10,
+        unmasked_cost=30 if machine.has("avx512f") else 400,
+        accumulator_bytes=8 << 20,
+        table_bytes=math.inf,
+        large_scatter=None,
+        private_lanes=False,
+        fused_product=1 << 15,
+        vector_bytes=machine.vector_bytes,
+    )

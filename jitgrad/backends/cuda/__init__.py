@@ -1,0 +1,20 @@
+"""The CUDA back end: CUDA C++, compiled by NVRTC and launched through CuPy."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from jitgrad.backends.cuda.device import limits
+from jitgrad.backends.cuda.emit_module import emit_module
+from jitgrad.backends.cuda.launch import load
+from jitgrad.backends.cuda.target import cuda_target
+from jitgrad.backends.program import Program
+from jitgrad.ir.graph import Graph
+from jitgrad.schedule.scheduler import schedule
+
+
+def compile_graph(graph: Graph, strides: Sequence[tuple[int, ...]]) -> Program:
+    """Compile `graph` for the current GPU and for inputs with these strides, in elements."""
+    plan = schedule(graph, strides, cuda_target(limits()))
+    source, kernels, code = emit_module(plan)
+    return Program(load(plan, source, kernels), plan, code)

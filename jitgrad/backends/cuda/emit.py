@@ -1,0 +1,369 @@
+"""Turns a nest into the body of a CUDA device function.
+
+A value is a tuple of C expressions: one if it is the same for all of a thread's lanes, and otherwise one
+for each. Every loop has the same number of steps in all threads of a block, since folds and scatters
+need them together; a thread that is past the end repeats the last index, with its effects masked.
+"""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+
+from jitgrad.backends.cuda.emit_operations import c_function, c_type, combiner, literal, operate
+from jitgrad.backends.cuda.target import WARP
+from jitgrad.backends.emitter import Emitter, adds_product
+from jitgrad.ir.graph import ordered
+from jitgrad.ir.leaves import CONSTANT, constant_array
+from jitgrad.ir.node import INDEX, DType, Node
+from jitgrad.ir.reductions import identity
+from jitgrad.schedule import indices
+from jitgrad.schedule.indices import (
+    AFFINE,
+    AS_VALUE,
+    CLAMP,
+    INDEX_PRIMITIVES,
+    NONNEGATIVE,
+    QUOTIENT,
+    REMAINDER,
+)
+from jitgrad.schedule.nest import FOLD, LOAD, LOCAL, Body, Declare, Layout, Local, Loop, Merge, Nest, Store
+from jitgrad.schedule.nest import expressions, walk
+from jitgrad.schedule.target import ceil_div, power_of_two_above
+
+Lanes = tuple[str, ...]
+
+REGISTER_VALUES = (
+    64  # a longer local is in memory anyway, so its length is rounded up to keep the code the same
+)
+UNROLLED_STEPS = 4
+
+
+class CudaEmitter(Emitter[Lanes]):
+    """Writes `lines`, in which storage `i` is `s{i}` and parameter `i` is `p{i}`."""
+
+    def __init__(self, nest: Nest) -> None:
+        super().__init__(nest)
+        self.lines: list[str] = []
+        self.shared_bytes = 0
+        self.dtypes: dict[Any, DType] = {}  # by storage
+        self._vector, self._threads = nest.mapping.vector, nest.mapping.threads
+        self._team = self.lanes // self._vector
+        self._serial, self._depth = itertools.count(), 1
+        self._locals: dict[Local, str] = {}
+        self._row_live: str | None = None  # None outside the loop over rows
+        self._lane_counter: Node | None = None
+        self._lane_step = ""  # which step of the lane loop this is
+        self._lane_live: Lanes | None = None  # None if all lanes are within the loop's range
+
+        statements = list(walk(nest.statements))
+        self._convergent = any(isinstance(s, Declare) and s.memory.layout is Layout.TABLE for s in statements)
+        nodes = ordered(expressions(nest.statements))
+        reach = [abs(end) for node in nodes if node.op in INDEX_PRIMITIVES for end in indices.bounds(node)]
+        reach += [s.stop for s in statements if isinstance(s, Loop)] + [s.nbytes // 4 for s in self.storages]
+        self._index = np.dtype(np.int32) if max(reach, default=0) < 2**30 else INDEX
+        self._line(f"typedef {c_type(self._index)} Index;")
+        self._line(f"const int lane = threadIdx.x % {self._team}, team = threadIdx.x / {self._team};")
+        self.values[nest.worker] = ("(Index)blockIdx.x",)
+        self.run(nest.statements)
+
+    # Text
+
+    def _line(self, text: str) -> None:
+        self.lines.append("  " * self._depth + text)
+
+    @contextmanager
+    def _block(self, head: str) -> Iterator[None]:
+        self._line(f"{head} {{")
+        self._depth += 1
+        with self.scope():
+            yield
+        self._depth -= 1
+        self._line("}")
+
+    def _fresh(self, prefix: str = "v") -> str:
+        return f"{prefix}{next(self._serial)}"
+
+    def _let(self, kind: str, text: str) -> str:
+        name = self._fresh()
+        self._line(f"const {kind} {name} = {text};")
+        return name
+
+    def _each(self, kind: str, spell: Callable[..., str], *operands: Lanes) -> Lanes:
+        count = max(map(len, operands))
+        return tuple(self._let(kind, spell(*(x[lane % len(x)] for x in operands))) for lane in range(count))
+
+    def _number(self, number: Any, dtype: DType | None = None) -> str:
+        """By default, an index."""
+        slot = self.parameter(number, dtype or self._index)
+        if slot is not None:
+            return f"p{slot}"
+        return literal(number, dtype) if dtype else str(number)
+
+    def _spread(self, value: Lanes) -> Lanes:
+        """One expression for each lane that this statement has."""
+        return value * self._vector if self._lane_counter and len(value) == 1 else value
+
+    # Expressions
+
+    def compute(self, node: Node, operands: list[Lanes]) -> Lanes:
+        op = node.op
+        if op is CONSTANT:
+            return (self._number(constant_array(node)[()], node.dtype),)
+        kind = "Index" if op in INDEX_PRIMITIVES else c_type(node.dtype)
+        if op is LOAD and self._packs(node):
+            pack = f"jg::Pack<{kind}, {self._vector}>"
+            name = self._let(pack, f"*(const {pack}*)&{self._places(node)[0]}")
+            return tuple(f"{name}.at[{lane}]" for lane in range(self._vector))
+        if op in (LOAD, LOCAL):
+            return self._each(kind, str, self._places(node))
+        if op is AFFINE:
+            offset, terms = indices.terms_of(node)
+            form = " + ".join("{}" if c == 1 else f"{{}} * {self._number(c)}" for c in terms.values())
+            return self._each(
+                kind, (f"{form} + {self._number(offset)}" if offset else form).format, *operands
+            )
+        if op is CLAMP:
+            return self._each(
+                kind, f"jg::clamp<Index>({{}}, {self._number(node.attrs.high)})".format, *operands
+            )
+        if op in (QUOTIENT, REMAINDER):
+            form = f"{{}} {'/' if op is QUOTIENT else '%'} {self._number(node.attrs.detail)}"
+            return self._each(kind, form.format, *operands)
+        if op in (NONNEGATIVE, AS_VALUE):
+            return self._each(kind, ("{} >= 0" if op is NONNEGATIVE else "{}").format, *operands)
+        if op is FOLD:
+            return self._each(kind, f"jg::fold<{self._team}>({{}}, {combiner(node.attrs)})".format, *operands)
+        if op.name in ("sin", "cos"):
+            return self._sine_and_cosine(node.args[0])[op.name == "cos" :: 2]
+        return self._each(kind, lambda *args: operate(op.name, node.dtype, *args), *operands)
+
+    def _sine_and_cosine(self, angle: Node) -> Lanes:
+        """Both, lane by lane: a gradient needs the other one too, and they share most of their work."""
+        if ("sincos", angle) not in self.values:
+            names: list[str] = []
+            for x in self.values[angle]:
+                sine, cosine = self._fresh(), self._fresh()
+                self._line(f"{c_type(angle.dtype)} {sine}, {cosine};")
+                self._line(f"{c_function('sincos', angle.dtype)}({x}, &{sine}, &{cosine});")
+                names += [sine, cosine]
+            self.values["sincos", angle] = tuple(names)
+        return self.values["sincos", angle]
+
+    # Memory
+
+    def _packs(self, place: Node) -> bool:
+        """Whether this thread's lanes of a `LOAD` are neighbours, and aligned as a whole."""
+        offset, terms = indices.terms_of(indices.as_index(place.args[0]))
+        if self._vector == 1 or self._lane_live or terms.pop(self._lane_counter, 0) != 1:  # type: ignore[arg-type]
+            return False
+        aligned = all(number % self._vector == 0 for number in (offset, *terms.values()))
+        return aligned and all(len(self.value(term)) == 1 for term in terms)
+
+    def _places(self, place: Node) -> Lanes:
+        offsets = self.value(place.args[0])
+        if place.op is LOAD:
+            self.dtypes[place.attrs] = place.dtype
+            return tuple(f"s{self.storages.index(place.attrs)}[{offset}]" for offset in offsets)
+        name, layout = self._locals[place.attrs], place.attrs.layout
+        if layout in (Layout.UNIFORM, Layout.TO_FOLD):
+            return tuple(f"{name}[{offset}]" for offset in offsets)
+        first = f"{self._lane_step} * {self._vector} + " if layout is Layout.ALONG_LANES else ""
+        return tuple(f"{name}[{offset}][{first}{lane}]" for lane, offset in enumerate(self._spread(offsets)))
+
+    def _shape(self, memory: Local) -> list[int]:
+        size = memory.size if memory.size <= REGISTER_VALUES else power_of_two_above(memory.size)
+        if memory.layout in (Layout.UNIFORM, Layout.TO_FOLD):
+            return [size]
+        return [size, ceil_div(memory.length, self.lanes) * self._vector]
+
+    def _for_all(self, memory: Local, spell: Callable[[str], str]) -> None:
+        """Assign to each of this thread's elements of a local."""
+        shape, element = self._shape(memory), self._locals[memory]
+        for name, extent in zip("ab", shape, strict=False):
+            self._line("#pragma unroll" if extent <= REGISTER_VALUES else "#pragma unroll 1")
+            self._line(f"for (int {name} = 0; {name} < {extent}; {name}++)")
+            element += f"[{name}]"
+        self._line(f"  {element} = {spell(element)};")
+
+    def declare(self, statement: Declare) -> None:
+        memory, kind = statement.memory, c_type(statement.memory.dtype)
+        name = self._locals[memory] = self._fresh("local")
+        fill = statement.fill and literal(constant_array(statement.fill)[()], memory.dtype)
+        if memory.layout is Layout.TABLE:
+            start, size = self._number(self.shared_bytes), self._number(memory.size)
+            self._line(f"const jg::Table<{kind}> {name}(shared + {start}, {size}, {fill});")
+            self.shared_bytes += (
+                ceil_div(memory.size * memory.dtype.itemsize * self._threads // WARP, 16) * 16
+            )
+            return
+        self._line(f"{kind} {name}{''.join(f'[{extent}]' for extent in self._shape(memory))};")
+        if fill:
+            self._for_all(memory, lambda _: fill)
+
+    def merge(self, statement: Merge) -> None:
+        memory, combine = statement.memory, combiner(statement.combine)
+        if memory.home:
+            self.dtypes[memory.home.storage] = memory.dtype
+            between_workers, stride = map(self._number, memory.home.strides)
+            out = f"s{self.storages.index(memory.home.storage)} + blockIdx.x * {between_workers}"
+            self._line(f"{self._locals[memory]}.merge<{self._threads}>({out}, {stride}, {combine});")
+        elif self._team < self._threads:
+            self._for_all(memory, lambda x: f"jg::merge<{self._team}, {self._threads}>({x}, {combine})")
+
+    def _conditions(self, guard: Node, once: bool) -> Lanes:
+        """For each lane, whether a store takes effect. With `once`, of threads that agree only one does."""
+        common = ["team == 0"] if self._row_live is None else [self._row_live]
+        if once and not self._lane_counter and self._team > 1:
+            common.append("lane == 0")
+        guards = ("",) if guard.op is CONSTANT and constant_array(guard) else self.value(guard)
+        pairs = zip(self._spread(guards), self._spread(self._lane_live or ("",)), strict=True)
+        return tuple(" && ".join(filter(None, [*common, *pair])) for pair in pairs)
+
+    def _assign(self, condition: str, target: str, text: str) -> None:
+        self._line(f"if ({condition}) {target} = {text};" if condition else f"{target} = {text};")
+
+    def store(self, statement: Store) -> None:
+        place, value, combine, guard = statement
+        if place.op is LOAD:
+            conditions, values = self._conditions(guard, once=True), self._spread(self.value(value))
+            places = self._spread(self._places(place))
+            if self._packs(place) and len(set(conditions)) == 1:
+                pack = f"jg::Pack<{c_type(place.dtype)}, {self._vector}>"
+                self._assign(conditions[0], f"*({pack}*)&{places[0]}", f"{pack}{{{{{', '.join(values)}}}}}")
+                return
+            for parts in zip(conditions, places, values, strict=True):
+                self._assign(*parts)
+        elif combine is None:
+            for target, text in zip(self._places(place), self._spread(self.value(value)), strict=True):
+                self._assign("", target, text)
+        elif place.attrs.layout is Layout.TABLE:
+            self._scatter(statement)
+        else:
+            self._accumulate(statement)
+
+    def _scatter(self, statement: Store) -> None:
+        place, value, combine, guard = statement
+        assert combine
+        key = "turn", place.args[0], guard  # tables that share their indices share the wait
+        if key not in self.values:
+            wanted = tuple(condition or "true" for condition in self._conditions(guard, once=True))
+            self.values[key] = self._each(
+                "jg::Turn", "jg::take_turn({}, {})".format, self.value(place.args[0]), wanted
+            )
+        for turn, x in zip(self.values[key], self._spread(self.value(value)), strict=True):
+            self._line(f"{self._locals[place.attrs]}.scatter({turn}, {x}, {combiner(combine)});")
+
+    def _accumulate(self, statement: Store) -> None:
+        place, value, combine, guard = statement
+        assert combine
+        conditions, places = self._conditions(guard, once=False), self._spread(self._places(place))
+        fused = adds_product(statement) and value not in self.values
+        factors = [self._spread(self.value(x)) for x in (value.args if fused else [value])]
+
+        def include(total: str, lane: int) -> str:
+            terms = [factor[lane] for factor in factors]
+            return (
+                operate("fma", value.dtype, *terms, total)
+                if fused
+                else operate(combine.name, value.dtype, total, *terms)
+            )
+
+        if value.dtype == place.dtype and len(set(places)) == len(places):
+            for lane, (condition, target) in enumerate(zip(conditions, places, strict=True)):
+                self._assign(condition, target, include(target, lane))
+            return
+        # Lanes that share a total are combined first, in their own precision.
+        for target in dict.fromkeys(places):
+            total = self._fresh()
+            nothing = (
+                -0.0 if combine.name == "add" and value.dtype.kind == "f" else identity(combine, value.dtype)
+            )
+            self._line(f"{c_type(value.dtype)} {total} = {literal(nothing, value.dtype)};")
+            for lane, condition in enumerate(conditions):
+                if places[lane] == target:
+                    self._assign(condition, total, include(total, lane))
+            self._assign(
+                "", target, operate(combine.name, place.dtype, target, f"({c_type(place.dtype)}){total}")
+            )
+
+    # Loops
+
+    def loop(self, statement: Loop) -> None:
+        stop, index = self._number(statement.stop), self._fresh("i")
+        if statement.over_rows:
+            self._rows(statement, stop, index)
+        elif statement.lanes:
+            steps = ceil_div(statement.stop, self.lanes)
+            nodes = ordered(
+                [*expressions([statement]), *(s.place for s in walk([statement]) if isinstance(s, Store))]
+            )
+            in_registers = any(node.op is LOCAL and node.attrs.layout is Layout.ALONG_LANES for node in nodes)
+            static = in_registers or steps <= UNROLLED_STEPS
+            self._line("#pragma unroll" if static else f"#pragma unroll {2 if len(nodes) < 100 else 1}")
+            with self._block(
+                f"for (Index {index} = 0; {index} < {steps if static else self._number(steps)}; {index}++)"
+            ):
+                self._lane_step = index
+                first = self._let("Index", f"{index} * {self.lanes} + lane * {self._vector}")
+                self._lane_bodies(statement, first, self.lanes, f"{index} < {steps - 1}" if static else "")
+        else:
+            with self._block(f"for (Index {index} = 0; {index} < {stop}; {index}++)"):
+                self._run(statement.bodies[0], (index,))
+
+    def _rows(self, loop: Loop, stop: str, base: str) -> None:
+        span = self._threads * self._vector if loop.lanes else self._threads // self._team
+        with self._block(
+            f"for (Index {base} = (Index)blockIdx.x * {span}; {base} < {stop}; {base} += gridDim.x * {span})"
+        ):
+            self._row_live = ""
+            if loop.lanes:
+                self._lane_bodies(loop, self._let("Index", f"{base} + team * {self._vector}"), span, "")
+            else:
+                row = f"{base} + team"
+                if loop.stop % span:
+                    self._row_live = self._let("bool", f"{row} < {stop}")
+                    row = f"{self._row_live} ? {row} : {base}"
+                self._run(loop.bodies[0], (self._let("Index", row),))
+        self._row_live = None
+
+    def _lane_bodies(self, loop: Loop, first: str, span: int, surely_inside: str) -> None:
+        """One step of a lane loop, in which the threads that run it together cover `span` indices."""
+        fast, general, stop = loop.fast, loop.general, self._number(loop.stop)
+        narrowed = fast is not None and general is not None and fast is not general
+        whole_threads = loop.stop % self._vector == 0 and not narrowed
+        if whole_threads and (loop.stop % span == 0 and loop.stop > 1):
+            self._lane_body(loop.bodies[0], first, None)
+            return
+        if whole_threads and not self._convergent:
+            with self._block(f"if ({' || '.join(filter(None, [surely_inside, f'{first} < {stop}']))})"):
+                self._lane_body(loop.bodies[0], first, None)
+            return
+        otherwise = "if (true)" if self._convergent else f"if ({first} < {stop})"
+        if fast:
+            low, high = indices.bounds(fast.counter)
+            inside = f"{first} + {self._vector - 1} <= {self._number(high)}"
+            inside += f" && {first} >= {self._number(low)}" if low else ""
+            with self._block(f"if (__all_sync(~0u, {inside}))" if self._convergent else f"if ({inside})"):
+                self._lane_body(fast, first, None)
+            otherwise = f"else {otherwise}"
+        with self._block(otherwise):
+            self._lane_body(loop.bodies[-1], first, stop)
+
+    def _lane_body(self, body: Body, first: str, stop: str | None) -> None:
+        """Given `stop`, some lanes may be past it."""
+        index = tuple(f"({first} + {lane})" if lane else first for lane in range(self._vector))
+        if stop is not None:
+            self._lane_live = self._each("bool", f"{{}} < {stop}".format, index)
+            index = self._each("Index", "{} ? {} : 0".format, self._lane_live, index)
+        self._lane_counter = body.counter
+        self._run(body, index)
+        self._lane_counter = self._lane_live = None
+
+    def _run(self, body: Body, index: Lanes) -> None:
+        self.values[body.counter] = index
+        self.run(body.statements)

@@ -1,0 +1,85 @@
+"""A GPU's budgets, and how it spreads a nest over threads.
+
+A team of threads takes each row: one thread when lanes run across rows, and up to a block when they run
+along them. Each thread holds a few neighbouring lanes, so that it reads 16 bytes at once.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from jitgrad.backends.cuda.device import Limits
+from jitgrad.backends.cuda.segments import SEGMENTED
+from jitgrad.schedule.target import Demand, Mapping, Target, ceil_div, power_of_two_above, power_of_two_below
+
+WARP, BLOCK, LARGEST_BLOCK = 32, 256, 1024
+TABLE_BLOCK = 128  # fewer warps, as each has a copy of the tables
+SMALL_WORK, SMALL_BLOCK = 1_000_000, 512  # such a nest takes one block, and shares its launch with the next
+LOCAL_BYTES = 192  # of a thread's registers, what locals may take
+LANES_PER_THREAD = 16  # over all the steps of a lane loop
+LIGHT_ROW = 300  # a thread takes several rows only if each is no more work than this
+BUSY_THREADS = 1024  # on a multiprocessor, to hide the latency of memory
+BLOCKS_PER_MULTIPROCESSOR = (24, 12, 8, 4, 2, 1)  # whole numbers of waves, for most occupancies
+
+
+@dataclass(frozen=True)
+class CudaTarget(Target):
+    multiprocessors: int
+
+    def spread(self, demand: Demand) -> Mapping:
+        small = demand.work <= SMALL_WORK
+        threads = TABLE_BLOCK if demand.table_bytes else SMALL_BLOCK if small else BLOCK
+        busy = threads if small else self.multiprocessors * BUSY_THREADS
+        widest = min(16 // demand.itemsize, 4)
+        if demand.width is None:
+            light = demand.work <= LIGHT_ROW * demand.rows and demand.private_bytes * widest <= LOCAL_BYTES
+            team, vector = 1, widest if light and demand.rows >= busy * widest else 1
+        else:
+            team, vector = _team(demand, demand.width, widest, busy)
+            team = min(team, threads if small or demand.table_bytes else LARGEST_BLOCK)
+            threads = max(threads, team)
+
+        rows_at_once = threads // team * (1 if demand.width else vector)
+        workers = 1 if small else min(ceil_div(demand.rows, rows_at_once), self._most_blocks(demand))
+        running = min(ceil_div(demand.rows * threads, rows_at_once), workers * threads)
+        held = demand.private_bytes + demand.lane_bytes / team
+        efficiency = min(1, running / busy) / max(1, held / LOCAL_BYTES) ** 2
+        return Mapping(team * vector, vector, 1, workers, threads, efficiency)
+
+    def _most_blocks(self, demand: Demand) -> int:
+        """As many as leave the partial results a small part of the work."""
+        for count in BLOCKS_PER_MULTIPROCESSOR:
+            if count * self.multiprocessors * demand.partial_bytes * 400 <= demand.work:
+                break
+        return count * self.multiprocessors
+
+
+def _team(demand: Demand, width: int, widest: int, busy: int) -> tuple[int, int]:
+    """How many threads share a row, and how many neighbouring lanes each has."""
+    each = LANES_PER_THREAD
+    if demand.lane_bytes:
+        room = max(LOCAL_BYTES - demand.private_bytes, LOCAL_BYTES // 2)
+        each = min(each, power_of_two_below(room * width / demand.lane_bytes))
+    team = power_of_two_above(width / each)
+    if not demand.lane_bytes:
+        team = min(team, WARP)
+    vector = min(widest, each) if width % widest == 0 or width > 8 * widest * team else 1
+    while demand.rows * team < busy and team * vector < width:
+        team *= 2
+    return max(team, 2), vector
+
+
+def cuda_target(limits: Limits) -> CudaTarget:
+    return CudaTarget(
+        cache_bytes=limits.l2_cache // 4,
+        nest_cost=100_000,
+        row_bytes=128 << 10,
+        private_bytes=1 << 10,
+        unmasked_cost=400,
+        accumulator_bytes=32 << 10,
+        table_bytes=min(24 << 10, (limits.shared_per_block - (16 << 10)) // (TABLE_BLOCK // WARP)),
+        large_scatter=SEGMENTED,
+        private_lanes=True,
+        fused_product=1 << 15,
+        multiprocessors=limits.multiprocessors,
+    )

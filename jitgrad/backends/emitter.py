@@ -1,0 +1,100 @@
+"""The walk over a nest that both back ends share: scoped reuse of values, hoisting and parameters."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any, Generic, TypeVar
+
+import numpy as np
+
+from jitgrad.ir.arithmetic import add, multiply
+from jitgrad.ir.graph import ordered
+from jitgrad.ir.node import DType, Node
+from jitgrad.schedule.indices import COUNTER
+from jitgrad.schedule.nest import LOCAL, Declare, Let, Loop, Merge, Nest, Statement, Store, expressions
+from jitgrad.schedule.target import STATIC_EXTENT
+
+V = TypeVar("V")
+
+MOST_PARAMETERS = 250  # in one nest; further numbers are written into its code
+
+
+class Emitter(ABC, Generic[V]):
+    """Writes the code of one nest. `V` is the back end's handle on a computed value."""
+
+    def __init__(self, nest: Nest) -> None:
+        self.nest, self.lanes = nest, nest.mapping.lanes
+        self.storages = list(dict.fromkeys([*nest.reads, *nest.writes]))
+        self.parameters: dict[tuple[DType, bytes], int] = {}
+        self.values: dict[Any, V] = {}
+
+    @abstractmethod
+    def compute(self, node: Node, operands: list[V]) -> V: ...
+
+    @abstractmethod
+    def declare(self, statement: Declare) -> None: ...
+
+    @abstractmethod
+    def store(self, statement: Store) -> None: ...
+
+    @abstractmethod
+    def merge(self, statement: Merge) -> None: ...
+
+    @abstractmethod
+    def loop(self, statement: Loop) -> None: ...
+
+    def run(self, statements: Sequence[Statement]) -> None:
+        for statement in statements:
+            match statement:
+                case Let():
+                    self.value(statement.value)
+                case Declare():
+                    self.declare(statement)
+                case Store():
+                    self.store(statement)
+                case Merge():
+                    self.merge(statement)
+                case Loop():
+                    self._hoist(statement)
+                    self.loop(statement)
+
+    def value(self, root: Node) -> V:
+        for node in ordered([root], self.values):
+            self.values[node] = self.compute(node, [self.values[x] for x in node.args])
+        return self.values[root]
+
+    @contextmanager
+    def scope(self) -> Iterator[None]:
+        """Forget, at the end of a block of generated code, the values computed in it."""
+        count = len(self.values)
+        yield
+        while len(self.values) > count:
+            self.values.popitem()
+
+    def _hoist(self, loop: Loop) -> None:
+        """Compute before a loop what does not change in it. That is safe, as every load is in bounds."""
+        for node in ordered(expressions([loop]), self.values):
+            if node.op not in (COUNTER, LOCAL) and all(x in self.values for x in node.args):
+                self.value(node)
+
+    def parameter(self, number: Any, dtype: DType) -> int | None:
+        """The run-time parameter that holds a number, or None if it belongs in the code.
+
+        Whatever may change with the length of the data is a parameter, so that the code does not.
+        """
+        if not np.isfinite(number) or (abs(float(number)) <= STATIC_EXTENT and float(number) * 4 % 1 == 0):
+            return None
+        key = dtype, dtype.type(number).tobytes()
+        if len(self.parameters) < MOST_PARAMETERS:
+            self.parameters.setdefault(key, len(self.parameters))
+        return self.parameters.get(key)
+
+    def parameter_bytes(self) -> bytes:
+        return b"".join(data.ljust(8, b"\0") for _, data in self.parameters)
+
+
+def adds_product(store: Store) -> bool:
+    """Whether a store accumulates a product, which one fused instruction can do."""
+    return store.combine is add and store.value.op is multiply and store.value.dtype.kind == "f"

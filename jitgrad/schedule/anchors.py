@@ -1,0 +1,92 @@
+"""Chooses the nodes that are computed once and kept. Every other node is inlined into its readers."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Container, Sequence
+
+from jitgrad.ir.elementwise import Elementwise
+from jitgrad.ir.indexing import GATHER, SCATTER
+from jitgrad.ir.library import CALL
+from jitgrad.ir.node import Node
+from jitgrad.ir.reductions import REDUCE
+from jitgrad.ir.views import RESHAPE, UPDATE, VIEW, varying_axes
+
+CHEAP = 6  # a shared value that costs no more than this is recomputed by each reader
+CHEAP_SCALAR = 150  # a scalar is hoisted out of its readers' loops, so it may cost more
+LONGEST_EXPRESSION = 600
+UNROLLED_TERMS = 8
+SELECTED_UPDATES = 4  # a longer chain of updates is written piece by piece, not chosen between
+
+
+def folded_terms(node: Node) -> int:
+    return node.args[0].size // node.size
+
+
+def count_uses(order: Sequence[Node]) -> Counter[Node]:
+    """How many readers each node has, through views. One that reads elements repeatedly counts twice."""
+    uses: Counter[Node] = Counter()
+    for node in reversed(order):
+        if node.op in (VIEW, RESHAPE):
+            uses[node.args[0]] += max(uses[node], 1) + (
+                node.size > 1 and len(varying_axes(node)) < _long_axes(node)
+            )
+            continue
+        uses.update(set(node.args))
+        if node.op is GATHER and node.size > node.args[0].size:
+            uses[node.args[0]] += 1
+    return uses
+
+
+def _long_axes(node: Node) -> int:
+    return sum(extent > 1 for extent in node.shape)
+
+
+def update_chain(node: Node, uses: Counter[Node], required: Container[Node]) -> list[Node]:
+    """The updates that end in `node` and whose earlier results nobody else reads, earliest first."""
+    chain = [node]
+    while (base := chain[-1].args[0]).op is UPDATE and uses[base] == 1 and base not in required:
+        chain.append(base)
+    return chain[::-1]
+
+
+def choose_anchors(
+    order: Sequence[Node],
+    uses: Counter[Node],
+    given: set[Node],
+    required: set[Node],
+    inlined: Container[Node],
+) -> dict[Node, list[Node]]:
+    """The nodes to keep beyond those `given`, each with the updates that write it piece by piece, if any."""
+    extended = {node.args[0] for node in order if node.op is UPDATE and uses[node.args[0]] == 1} - required
+    anchors: dict[Node, list[Node]] = {}
+    cost: dict[Node, int] = {}
+    for node in order:
+        if node in given or node.op is CALL:
+            cost[node] = 1
+            continue
+        price = sum(cost.get(x, 0) for x in set(node.args))
+        keep = node in required or node.op is SCATTER
+        if isinstance(node.op, Elementwise):
+            price += node.op.cost
+        elif node.op is GATHER:
+            price += 8
+        elif node.op is REDUCE:
+            price = (price + 1) * folded_terms(node)
+            keep |= (
+                folded_terms(node) > UNROLLED_TERMS or price > LONGEST_EXPRESSION
+            ) and node not in inlined
+        elif node.op is UPDATE:
+            price += 2
+            if node in extended:
+                cost[node] = price
+                continue
+            if len(chain := update_chain(node, uses, required)) > SELECTED_UPDATES:
+                anchors[node], cost[node] = chain, 1
+                continue
+        if node.op not in (VIEW, RESHAPE) and node not in inlined:
+            keep |= price > (LONGEST_EXPRESSION if uses[node] < 2 else CHEAP if node.shape else CHEAP_SCALAR)
+        if keep:
+            anchors[node] = []
+        cost[node] = 1 if keep else price
+    return anchors

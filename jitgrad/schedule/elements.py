@@ -1,0 +1,176 @@
+"""Turns "element `index` of this array" into a scalar expression: views become index arithmetic.
+
+A node gives the same operations in the same order wherever it is expanded, so a value that is
+recomputed has the same bits. Every index that is passed down is within its array.
+"""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Callable, Container, Generator, Sequence
+
+from jitgrad.ir.arithmetic import add, multiply, negative, select, subtract
+from jitgrad.ir.complex import IMAG, REAL
+from jitgrad.ir.elementwise import Elementwise
+from jitgrad.ir.indexing import GATHER, SCATTER
+from jitgrad.ir.leaves import CONSTANT, IOTA, constant
+from jitgrad.ir.node import Node, Shape, intern
+from jitgrad.ir.reductions import REDUCE
+from jitgrad.ir.views import RESHAPE, UPDATE, VIEW, Window, uniform_value
+from jitgrad.schedule import indices
+from jitgrad.schedule.indices import Index, scalar_primitive
+from jitgrad.schedule.memory import dense_strides
+
+Point = tuple[Index, ...]
+Reader = Callable[[Node, Point, int | None], Node]  # the last argument picks a part of a complex number
+
+COPY = scalar_primitive("copy")  # an array with its operand's value and a home of its own
+FMA = scalar_primitive("fma")
+
+
+def copy_of(node: Node) -> Node:
+    return intern(COPY, (node,), object(), node.shape, node.dtype)
+
+
+def through(window: Window, point: Point) -> Point:
+    return tuple(
+        w.start if w.axis is None else indices.shifted(point[w.axis], w.start, w.step) for w in window
+    )
+
+
+def fma(a: Node, b: Node, c: Node) -> Node:
+    return intern(FMA, (a, b, c), None, (), c.dtype)
+
+
+def contractible(order: Sequence[Node]) -> set[Node]:
+    """The nodes that reach the outputs through sums and products alone.
+
+    Only these may skip a rounding by fusing a multiplication into an addition. Elsewhere it could turn
+    an exact `a*b - a*b` into a tiny negative number, and then flip a comparison or make a `sqrt` NaN.
+    """
+    tolerant = {add, subtract, multiply, negative, select, VIEW, UPDATE, RESHAPE, GATHER, COPY}
+    exact: set[Node] = set()
+    for node in reversed(order):
+        sums = (node.op is REDUCE and node.attrs[0] is add) or (node.op is SCATTER and node.attrs is add)
+        if node in exact or not (sums or node.op in tolerant):
+            exact.update(node.args)
+    return {node for node in order if node not in exact and node.dtype.kind == "f"}
+
+
+class Elements:
+    """Expands nodes as far as those in `kept`, which are in memory or locals and come from `read`."""
+
+    def __init__(self, kept: Container[Node], loose: Container[Node], read: Reader) -> None:
+        self._kept, self._loose, self._read = kept, loose, read
+        self._known: dict[tuple[Node, Point], Node] = {}
+
+    def at(self, node: Node, point: Point, afresh: bool = False) -> Node:
+        """`node[point]`. With `afresh`, it is computed from its operands even though it is kept."""
+        # Generators stand in for recursion, as a chain of nodes may be longer than Python's stack.
+        stack = [(None if afresh else (node, point), self._expand(node, point, afresh))]
+        value = None
+        while stack:
+            key, steps = stack[-1]
+            try:
+                wanted = steps.send(value)  # type: ignore[arg-type]
+            except StopIteration as finished:
+                value = finished.value
+                stack.pop()
+                if key:
+                    self._known[key] = value
+            else:
+                value = self._known.get(wanted)
+                if value is None:
+                    stack.append((wanted, self._expand(*wanted)))
+        assert value is not None
+        return value
+
+    def _expand(
+        self, node: Node, point: Point, afresh: bool = False
+    ) -> Generator[tuple[Node, Point], Node, Node]:
+        op, args = node.op, node.args
+        if op is CONSTANT and not node.shape:
+            return node
+        if node in self._kept and not afresh:
+            return self._read(node, point, None)
+        if op is IOTA:
+            return indices.as_value(point[0])
+        if op is COPY:
+            return (yield args[0], point)
+        if op is VIEW:
+            return (yield args[0], through(node.attrs, point))
+        if op is RESHAPE:
+            return (
+                yield (
+                    args[0],
+                    indices.unravel(indices.flatten(point, dense_strides(node.shape)), args[0].shape),
+                )
+            )
+        if op in (REAL, IMAG):
+            return self._read(args[0], point, int(op is IMAG))
+        if op is UPDATE:
+            inside, inner = _locate(node.attrs, args[1].shape, point)
+            if (certain := uniform_value(inside)) is not None:
+                return (yield (args[1], inner) if certain else (args[0], point))
+            return select(inside, (yield args[1], inner), (yield args[0], point))
+        if op is GATHER:
+            source, valid = [], constant(True)
+            for index, extent in zip(args[1:], args[0].shape, strict=True):
+                safe, in_range = indices.checked((yield index, point), extent)
+                source.append(safe)
+                valid &= in_range
+            return select(valid, (yield args[0], tuple(source)), 0)
+        if op is REDUCE:
+            combine, axes = node.attrs
+            total = None
+            for inner in itertools.product(*(range(args[0].shape[axis]) for axis in axes)):
+                kept, folded = iter(point), iter(inner)
+                term = yield (
+                    args[0],
+                    tuple(next(folded if axis in axes else kept) for axis in range(args[0].ndim)),
+                )
+                total = (
+                    term if total is None else self._combine(node, combine, [total, term], [None, args[0]])
+                )
+            assert total is not None
+            return total
+        assert isinstance(op, Elementwise), op
+        operands = []
+        for x in args:
+            operands.append((yield x, point))
+        return self._combine(node, op, operands, args)
+
+    def _combine(
+        self, node: Node, op: Elementwise, operands: list[Node], arrays: Sequence[Node | None]
+    ) -> Node:
+        if op in (add, subtract) and node.dtype.kind == "f":
+            for side in (1, 0):
+                product, other, array = operands[side], operands[1 - side], arrays[side]
+                if (
+                    product.op is not multiply
+                    or array is None
+                    or array.op is not multiply
+                    or array in self._kept
+                ):
+                    continue
+                a, b = product.args
+                # A sum of squares cannot cancel, so it may always be contracted.
+                if node in self._loose or (node.op is REDUCE and array.args[0] is array.args[1]):
+                    return fma(a, b, other) if op is add else fma(-a, b, other) if side else fma(a, b, -other)
+        return op.apply(operands, node.dtype)
+
+
+def _locate(window: Window, shape: Shape, point: Point) -> tuple[Node, Point]:
+    """Whether a window covers `point` of its base, and the position in the window that does."""
+    inside, found = constant(True), {}
+    for walk, index in zip(window, point, strict=True):
+        sign, step = (1 if walk.step > 0 else -1), abs(walk.step)
+        span = (len(walk.positions(shape)) - 1) * step + 1
+        distance = indices.shifted(index, -sign * walk.start, sign)
+        position, between = indices.divide(indices.clamp(distance, span), step)
+        inside &= indices.within(distance, span) & indices.within(between, 1)
+        if walk.axis in found:  # a diagonal
+            inside &= indices.within(indices.affine(0, [(position, 1), (found[walk.axis], -1)]), 1)
+        elif walk.axis is not None:
+            found[walk.axis] = position
+    return inside, tuple(found.get(axis, 0) for axis in range(len(shape)))

@@ -1,0 +1,172 @@
+"""Index arithmetic: affine forms of loop counters, with their ranges known.
+
+An `Index` is a Python integer or a scalar node. Builders use the ranges to drop divisions, clamps and
+comparisons that cannot matter, which is what makes views free and proves every access in bounds.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Iterable, Sequence
+from typing import Any, NamedTuple
+
+from jitgrad.ir.leaves import CONSTANT, constant, constant_array
+from jitgrad.ir.node import BOOL, INDEX, Node, Primitive, Shape, intern
+
+Index = int | Node
+
+
+def scalar_primitive(name: str, commutative: bool = False) -> Primitive:
+    """A primitive that exists only inside kernels, where nothing is interpreted or rebuilt."""
+
+    def refuse(*_: Any) -> Node:
+        raise TypeError(f"{name} has a meaning only inside a kernel")
+
+    primitive = Primitive(name, refuse, refuse)
+    primitive.commutative = commutative
+    return primitive
+
+
+COUNTER = scalar_primitive("counter")
+AFFINE = scalar_primitive("affine", commutative=True)
+QUOTIENT = scalar_primitive("index_quotient")
+REMAINDER = scalar_primitive("index_remainder")
+CLAMP = scalar_primitive("clamp")  # the operand if it is in range, and otherwise some index that is
+INDEX_PRIMITIVES = frozenset({COUNTER, AFFINE, QUOTIENT, REMAINDER, CLAMP})
+
+NONNEGATIVE = scalar_primitive("nonnegative")
+AS_VALUE = scalar_primitive("as_value")  # an index as int64 data; a back end may keep indices narrower
+
+
+class Ranged(NamedTuple):
+    """The attributes of an index node: its inclusive range, and what its primitive needs."""
+
+    low: int
+    high: int
+    detail: Any
+
+
+def bounds(index: Index) -> tuple[int, int]:
+    return (index, index) if isinstance(index, int) else index.attrs[:2]
+
+
+def counter(name: Hashable, stop: int, start: int = 0) -> Node:
+    return intern(COUNTER, (), Ranged(start, stop - 1, name), (), INDEX)
+
+
+def terms_of(index: Index) -> tuple[int, dict[Node, int]]:
+    """An index as a constant and the coefficients of its non-affine parts."""
+    if isinstance(index, int):
+        return index, {}
+    if index.op is not AFFINE:
+        return 0, {index: 1}
+    offset, pairs = index.attrs.detail
+    coefficients = dict(pairs)
+    return offset, {term: coefficients[term] for term in index.args}
+
+
+def affine(offset: int, scaled: Iterable[tuple[Index, int]]) -> Index:
+    """`offset` plus each index times its coefficient."""
+    terms: dict[Node, int] = {}
+    for index, scale in scaled:
+        shift, parts = terms_of(index)
+        offset += shift * scale
+        for term, coefficient in parts.items():
+            terms[term] = terms.get(term, 0) + coefficient * scale
+    terms = {term: coefficient for term, coefficient in terms.items() if coefficient}
+    for term, coefficient in terms.items():
+        if term.op is REMAINDER:  # d * (x // d) + x % d is x
+            whole, divisor = term.args[0], term.attrs.detail
+            high_part = divide(whole, divisor)[0]
+            if isinstance(high_part, Node) and terms.get(high_part) == coefficient * divisor:
+                del terms[term], terms[high_part]
+                return affine(offset, [(whole, coefficient), *terms.items()])
+    if not terms:
+        return offset
+    if offset == 0 and list(terms.values()) == [1]:
+        return next(iter(terms))
+    ends = [sorted((c * term.attrs.low, c * term.attrs.high)) for term, c in terms.items()]
+    low, high = (offset + sum(side) for side in zip(*ends, strict=True))
+    return intern(AFFINE, tuple(terms), Ranged(low, high, (offset, frozenset(terms.items()))), (), INDEX)
+
+
+def shifted(index: Index, offset: int, scale: int = 1) -> Index:
+    return index if (offset, scale) == (0, 1) else affine(offset, [(index, scale)])
+
+
+def divide(index: Index, divisor: int) -> tuple[Index, Index]:
+    """The quotient and remainder of an index that is never negative."""
+    offset, terms = terms_of(index)
+    exact = [(term, c // divisor) for term, c in terms.items() if c % divisor == 0]
+    rest = affine(offset % divisor, [(term, c) for term, c in terms.items() if c % divisor])
+    low, high = bounds(rest)
+    if low // divisor == high // divisor:
+        return affine(offset // divisor + low // divisor, exact), shifted(rest, -(low // divisor) * divisor)
+    assert isinstance(index, Node)
+    low, high = bounds(index)
+    return (
+        intern(QUOTIENT, (index,), Ranged(max(low, 0) // divisor, high // divisor, divisor), (), INDEX),
+        intern(REMAINDER, (index,), Ranged(0, divisor - 1, divisor), (), INDEX),
+    )
+
+
+def unravel(flat: Index, shape: Shape) -> tuple[Index, ...]:
+    digits = []
+    for extent in shape[:0:-1]:
+        flat, digit = divide(flat, extent)
+        digits.append(digit)
+    return (flat, *digits[::-1]) if shape else ()
+
+
+def flatten(index: Sequence[Index], strides: Sequence[int], offset: int = 0) -> Index:
+    return affine(offset, zip(index, strides, strict=True))
+
+
+def clamp(index: Index, extent: int) -> Index:
+    """An index within `range(extent)`, equal to `index` wherever that is."""
+    low, high = bounds(index)
+    if low >= 0 and high < extent:
+        return index
+    if isinstance(index, int) or extent == 1 or high < 0 or low >= extent:
+        return 0
+    return intern(CLAMP, (index,), Ranged(0, extent - 1, None), (), INDEX)
+
+
+def nonnegative(index: Index) -> Node:
+    low, high = bounds(index)
+    if isinstance(index, int) or low >= 0 or high < 0:
+        return constant(low >= 0)
+    return intern(NONNEGATIVE, (index,), None, (), BOOL)
+
+
+def within(index: Index, extent: int) -> Node:
+    return nonnegative(index) & nonnegative(shifted(index, extent - 1, -1))
+
+
+def as_node(index: Index) -> Node:
+    return constant(index, INDEX) if isinstance(index, int) else index
+
+
+def as_value(index: Index) -> Node:
+    return as_node(index) if isinstance(index, int) else intern(AS_VALUE, (index,), None, (), INDEX)
+
+
+def as_index(node: Node) -> Index:
+    """The inverse of `as_node`."""
+    return int(constant_array(node)) if node.op is CONSTANT else node
+
+
+def checked(value: Node, extent: int) -> tuple[Index, Node]:
+    """Data used as an index: an index that is safe to use, and whether it is the one asked for."""
+    if value.op in (CONSTANT, AS_VALUE):
+        index = value.args[0] if value.op is AS_VALUE else as_index(value)
+        return clamp(index, extent), within(index, extent)
+    return intern(CLAMP, (value,), Ranged(0, extent - 1, None), (), INDEX), (value >= 0) & (value < extent)
+
+
+def unclamped(index: Index) -> Index:
+    """What `index` is away from the edges of the arrays that it walks."""
+    offset, terms = terms_of(index)
+    edges = {t for t in terms if t.op is CLAMP and t.args[0].op in INDEX_PRIMITIVES}
+    if not edges:
+        return index
+    return affine(offset, [(unclamped(t.args[0]) if t in edges else t, c) for t, c in terms.items()])

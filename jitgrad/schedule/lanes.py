@@ -1,0 +1,156 @@
+"""The cost model: which way the lanes of a group run, and how long the group would then take.
+
+Nothing here affects what is computed, only how fast.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Container, Iterator, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from jitgrad.ir.node import Node, Shape
+from jitgrad.schedule.target import STATIC_EXTENT, Demand, Target, ceil_div
+from jitgrad.schedule.tasks import Access, Task
+
+NARROWEST = 5  # lanes never run along a shorter axis
+NEAR_STRIDE, NEAR_COST, GATHER_COST = (
+    4,
+    4,
+    24,
+)  # per element, of an access that is not contiguous along the lanes
+REPACKED_ROWS = 64  # an array that at least this many rows read in full is worth copying into a better layout
+
+
+@dataclass(eq=False)
+class Group:
+    """Tasks that share one loop over rows. `row_axes` are each task's axes that make up the row number."""
+
+    row_axes: dict[Task, tuple[int, ...]]
+
+    def __post_init__(self) -> None:
+        extents = ([task.domain[axis] for axis in axes] for task, axes in self.row_axes.items())
+        self.row_shape: Shape = tuple(map(max, zip(*extents, strict=True)))
+        self.rows = math.prod(self.row_shape)
+
+    def inner_axes(self, task: Task) -> list[int]:
+        return [axis for axis in task.axes if axis not in self.row_axes[task]]
+
+    def accumulates(self, task: Task) -> bool:
+        """Whether the task's result needs every row."""
+        return bool(task.scatter_indices) or any(axis not in task.kept for axis in self.row_axes[task])
+
+    def exports(self, task: Task, required: Container[Node]) -> bool:
+        """Whether the task's result goes to memory."""
+        return task.node in required or task.piece or any(c not in self.row_axes for c in task.consumers)
+
+    def imports(self, task: Task) -> Iterator[Access]:
+        local = {producer.node for producer in task.producers if producer in self.row_axes}
+        return (access for access in task.reads if access.node not in local)
+
+
+class Lanes(NamedTuple):
+    """The axis that each task's lanes run along. With none, they run across rows, or the task has no lanes."""
+
+    axis: dict[Task, int | None]
+    demand: Demand
+    time: float
+
+
+def traffic(accesses: Sequence[Access], target: Target) -> float:
+    touched: dict[Node, int] = {}
+    for access in accesses:
+        touched[access.node] = min(access.node.size, touched.get(access.node, 0) + access.points)
+    return sum(target.memory_cost(count * node.dtype.itemsize) for node, count in touched.items())
+
+
+def choose_lanes(group: Group, required: Container[Node], target: Target) -> Lanes:
+    accesses = {
+        task: [*group.imports(task), *([task.write] if _writes_as_it_goes(group, task, required) else [])]
+        for task in group.row_axes
+    }
+    memory = traffic([access for found in accesses.values() for access in found], target)
+    widths = {task.domain[axis] for task in group.row_axes for axis in group.inner_axes(task)}
+    choices = [None, *sorted(width for width in widths if width >= NARROWEST and group.row_shape)]
+    return min((_estimate(group, width, accesses, memory, target) for width in choices), key=lambda x: x.time)
+
+
+def _writes_as_it_goes(group: Group, task: Task, required: Container[Node]) -> bool:
+    return bool(task.scatter_indices) or (not group.accumulates(task) and group.exports(task, required))
+
+
+def _estimate(
+    group: Group, width: int | None, accesses: dict[Task, list[Access]], memory: float, target: Target
+) -> Lanes:
+    axis = {task: _lane_axis(group, task, width, accesses[task]) for task in group.row_axes}
+    demand = _demand(group, width, axis, memory)
+    mapping = target.spread(demand)
+    team = mapping.lanes // mapping.vector
+    time = memory
+    for task, along in axis.items():
+        if along is None and width and mapping.tile == 1:
+            time += task.work * (team if target.private_lanes else mapping.lanes)
+            continue
+        extent = group.rows if along is None else task.domain[along]
+        time += task.work * ceil_div(extent, mapping.lanes) * mapping.lanes / extent
+        time += sum(access.points * _access_cost(group, task, along, access) for access in accesses[task])
+        if along is not None and along not in task.kept and not group.accumulates(task):
+            folded = team if target.private_lanes else mapping.lanes
+            time += task.node.size * 2 * folded * folded.bit_length()
+        if along is not None:
+            time += task.points / extent * mapping.lanes  # starting and finishing the lane loop
+    partials = target.memory_cost(2 * mapping.workers * demand.partial_bytes) if mapping.workers > 1 else 0
+    return Lanes(axis, demand, time / mapping.efficiency + partials + target.nest_cost)
+
+
+def _lane_axis(group: Group, task: Task, width: int | None, accesses: list[Access]) -> int | None:
+    if width is None:
+        return None
+    inner = group.inner_axes(task)[::-1]
+    fitting = [a for a in inner if task.domain[a] == width] or [
+        a for a in inner if task.domain[a] > STATIC_EXTENT
+    ]
+    return min(
+        fitting, key=lambda a: sum(x.points * _access_cost(group, task, a, x) for x in accesses), default=None
+    )
+
+
+def _access_cost(group: Group, task: Task, along: int | None, access: Access) -> int:
+    row_axes = group.row_axes[task]
+    if along is None:
+        strides = [access.strides.get(axis, 0) for axis in row_axes]
+        stride = strides[-1] if strides else 0
+        for outer, inner, extent in zip(strides, strides[1:], group.row_shape[1:], strict=False):
+            if inner is None or outer != inner * extent:
+                return 2 * GATHER_COST  # it divides the row number, too
+    else:
+        stride = access.strides.get(along, 0)
+        if stride is not None and repackable(group, task, access):
+            return 0
+    return 0 if stride in (0, 1) else NEAR_COST if stride and abs(stride) <= NEAR_STRIDE else GATHER_COST
+
+
+def repackable(group: Group, task: Task, access: Access) -> bool:
+    in_every_row = access is not task.write and access.strides.keys().isdisjoint(group.row_axes[task])
+    return in_every_row and group.rows >= REPACKED_ROWS and access.node.size <= 16 * access.points
+
+
+def _demand(group: Group, width: int | None, axis: dict[Task, int | None], memory: float) -> Demand:
+    """The group's needs, counting only accumulators among its locals: the rest depend on its loop tree."""
+    lane_bytes = private_bytes = table_bytes = 0
+    for task, along in axis.items():
+        if task.scatter_indices:
+            table_bytes += task.nbytes
+        elif group.accumulates(task) and along in task.kept:
+            lane_bytes += task.nbytes
+        elif group.accumulates(task):
+            private_bytes += task.nbytes
+    floats = [task.values for task in axis if task.values is not None and task.values.dtype.kind == "f"]
+    itemsize = max(floats, key=lambda values: values.size).dtype.itemsize if floats else 8
+    work = sum(task.work for task in axis) + memory
+    row_work = sum(task.work for task, along in axis.items() if along is None)
+    partial_bytes = lane_bytes + private_bytes + table_bytes
+    return Demand(
+        group.rows, width, itemsize, work, row_work, lane_bytes, private_bytes, partial_bytes, table_bytes
+    )

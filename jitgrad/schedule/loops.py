@@ -1,0 +1,63 @@
+"""Builds one loop of a nest: unrolled if it is short, and with a fast body for its interior."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Callable, Sequence
+
+from jitgrad.ir.graph import ordered
+from jitgrad.ir.node import Node
+from jitgrad.schedule import indices
+from jitgrad.schedule.indices import CLAMP, INDEX_PRIMITIVES, NONNEGATIVE, Index
+from jitgrad.schedule.nest import Body, Loop, Statement, expressions
+from jitgrad.schedule.target import Mapping, Target
+
+Build = Callable[[Index], list[Statement]]
+
+UNROLLED_STEPS, UNROLLED_COST = 8, 500
+
+
+class Loops:
+    def __init__(self, mapping: Mapping, target: Target) -> None:
+        self._mapping, self._target = mapping, target
+        self._names = itertools.count()
+
+    def counter(self, stop: int, start: int = 0) -> Node:
+        return indices.counter(("loop", next(self._names)), stop, start)
+
+    def inner(self, extent: int, lanes: bool, cost: int, build: Build) -> list[Statement]:
+        """`build(i)` for each `i`, where one step costs `cost`."""
+        if not lanes and extent <= UNROLLED_STEPS and extent * cost <= UNROLLED_COST:
+            return [statement for index in range(extent) for statement in build(index)]
+        return [self.loop(extent, lanes, cost, build)]
+
+    def loop(self, extent: int, lanes: bool, cost: int, build: Build) -> Loop:
+        counter = self.counter(extent)
+        whole = Body(counter, build(counter if extent > 1 else 0))
+        if not lanes:
+            return Loop(extent, 1, False, whole, None)
+        step = self._mapping.lanes
+        start, stop = _interior(counter, whole.statements)
+        if stop - start < extent and stop - start >= max(extent / 2, 3 * step):
+            inside = self.counter(stop, start)
+            return Loop(extent, step, True, Body(inside, build(inside)), whole)
+        if extent % step == 0:
+            return Loop(extent, step, True, whole, None)
+        worth_a_copy = extent > 2 * step and self._mapping.vector > 1 and cost <= self._target.unmasked_cost
+        return Loop(extent, step, True, whole if worth_a_copy else None, whole)
+
+
+def _interior(counter: Node, statements: Sequence[Statement]) -> tuple[int, int]:
+    """The longest stretch of a counter's range on which no comparison or clamp of it changes its mind."""
+    extent = counter.attrs.high + 1
+    cuts = {0, extent}
+    for node in ordered(expressions(statements)):
+        if node.op in (NONNEGATIVE, CLAMP) and node.args[0].op in INDEX_PRIMITIVES:
+            offset, terms = indices.terms_of(indices.unclamped(node.args[0]))
+            if terms.keys() == {counter}:
+                scale = terms[counter]
+                for edge in (0,) if node.op is NONNEGATIVE else (0, node.attrs.high + 1):
+                    # The first count on the far side of `scale * count + offset >= edge`.
+                    cut = -((offset - edge) // scale) if scale > 0 else (offset - edge) // -scale + 1
+                    cuts.add(min(max(cut, 0), extent))
+    return max(itertools.pairwise(sorted(cuts)), key=lambda stretch: stretch[1] - stretch[0])

@@ -1,0 +1,293 @@
+"""Turns the loop tree of a group into the statements of a nest."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Container, Mapping
+from typing import NamedTuple
+
+import numpy as np
+
+from jitgrad.ir.arithmetic import add, cast
+from jitgrad.ir.graph import ordered
+from jitgrad.ir.leaves import constant
+from jitgrad.ir.node import DType, Node, intern
+from jitgrad.ir.reductions import identity
+from jitgrad.schedule import indices, nest
+from jitgrad.schedule.elements import Elements, Point, through
+from jitgrad.schedule.indices import Index
+from jitgrad.schedule.loops import Loops
+from jitgrad.schedule.memory import Array, allocate, complex_part, dense_strides
+from jitgrad.schedule.nest import (
+    FOLD,
+    LOAD,
+    Body,
+    Declare,
+    Layout,
+    Let,
+    Local,
+    Loop,
+    Merge,
+    Nest,
+    Statement,
+    Store,
+)
+from jitgrad.schedule.target import Target
+from jitgrad.schedule.tasks import Task, TaskGraph
+from jitgrad.schedule.tree import ROW, Level, Slot, Tree
+
+Position = dict[int, Index]  # by axis of a task
+
+# How many float32 terms one accumulator may add in sequence before it is widened to float64. NumPy sums
+# along the last axis pairwise, but down columns term by term, so column sums are given more room.
+FLOAT32_TERMS, FLOAT32_COLUMN_TERMS = 32, 1024
+
+_ALWAYS = constant(True)
+
+
+class Held(NamedTuple):
+    """A slot, as declared by the statement being built."""
+
+    slot: Slot
+    memory: Local
+
+    def at(self, position: Position) -> Node:
+        axes, along = self.slot.axes, self.slot.lane_axis
+        offset = indices.flatten([position[axis] for axis in axes], dense_strides(tuple(axes.values())))
+        return nest.local(self.memory, offset, 0 if along is None else position[along])
+
+
+class Lowering:
+    """Builds `nest`. With several workers, `partials` holds what each accumulated, as [workers, ...]."""
+
+    def __init__(
+        self,
+        tree: Tree,
+        graph: TaskGraph,
+        homes: Mapping[Node, Array],
+        required: Container[Node],
+        target: Target,
+    ) -> None:
+        self._tree, self._group, self._homes, self._target = tree, tree.group, homes, target
+        self._mapping = target.spread(tree.demand())._replace(tile=tree.tile)
+        self._loops = Loops(self._mapping, target)
+        self._elements = Elements(graph.kept, graph.loose, self._read)
+        self._writer = {task.node: task for task in tree.results}
+        self._exported = {task for task in tree.path if tree.group.exports(task, required)}
+        self._worker = self._loops.counter(self._mapping.workers)
+        self._open: list[Index] = []  # the counters of the loops around the statement being built
+        self._in_tile: Index = 0
+        self._scalars: dict[Task, Node] = {}
+        self._results: dict[Task, Held] = {}
+        self._totals: dict[Task, Held] = {}
+        self._tables: dict[Task, Local] = {}
+        self.partials: dict[Task, Array] = {}
+        self.nest = self._build()
+
+    def _build(self) -> Nest:
+        accumulated = [task for task in self._tree.path if self._group.accumulates(task)]
+        statements: list[Statement] = [self._start_accumulator(task) for task in accumulated]
+        statements.append(self._rows())
+        for task in accumulated:
+            assert task.combine
+            statements.append(Merge(self._tables.get(task) or self._totals[task].memory, task.combine))
+            statements += [] if task.scatter_indices else self._finish_total(task, {})
+        reads = [node.attrs for node in ordered(nest.expressions(statements)) if node.op is LOAD]
+        writes = [
+            (self.partials.get(task) or self._homes[task.node]).storage
+            for task in self._tree.path
+            if task in self._exported
+        ]
+        sources = sorted({task.node.source for task in self._tree.path if task.node.source})
+        unique_reads, unique_writes = list(dict.fromkeys(reads)), list(dict.fromkeys(writes))
+        return Nest(
+            statements, self._mapping, self._worker, unique_reads, unique_writes, self._summary(), sources
+        )
+
+    def _summary(self) -> str:
+        width, workers = self._tree.lanes.demand.width, self._mapping.workers
+        if not self._group.row_shape:
+            return "straight-line code"
+        direction = f"along an axis of {width}" if width else "across rows"
+        return f"{self._group.rows} rows, {self._mapping.lanes} lanes {direction}, {workers} workers"
+
+    # Loops
+
+    def _rows(self) -> Loop:
+        rows, tile, levels = self._group.rows, self._tree.tile, self._tree.top
+        if tile == 1:
+            (level,) = levels
+            assert isinstance(level, Level)
+            return self._loops.loop(rows, level.lanes, _cost(level), self._body(level))._replace(
+                over_rows=True
+            )
+        first = self._loops.counter(rows)
+        statements = self._declare_results(list(self._tree.path))
+        for level in levels:
+            assert isinstance(level, Level)
+            loop = self._loops.loop(rows, level.lanes, _cost(level), self._body(level, first))
+            statements.append(loop._replace(start=first, tile=tile))
+        return Loop(rows, tile, False, Body(first, statements), None, over_rows=True)
+
+    def _body(self, level: Level, first_row: Node | None = None) -> Callable[[Index], list[Statement]]:
+        def build(index: Index) -> list[Statement]:
+            if first_row:
+                self._in_tile = indices.affine(0, [(index, 1), (first_row, -1)])
+            self._open.append(index)
+            statements = self._declare_results(level.tasks)
+            for item in level.items:
+                statements += self._inner_loop(item) if isinstance(item, Level) else self._compute(item)
+            self._open.pop()
+            return statements
+
+        return build
+
+    def _inner_loop(self, level: Level) -> list[Statement]:
+        totals = self._tree.totals
+        summed = [task for task in level.tasks if task in totals and totals[task].depth == level.depth]
+        statements: list[Statement] = [self._start_total(task) for task in summed]
+        statements += self._loops.inner(level.extent, level.lanes, _cost(level), self._body(level))
+        for task in summed:
+            statements += self._finish_total(task, self._position(task))
+        return statements
+
+    # Tasks
+
+    def _position(self, task: Task) -> Position:
+        """Where the open loops put a task. A task with fewer rows than the group repeats one."""
+        position = dict(zip(self._tree.order[task], self._open, strict=False)) | {ROW: self._in_tile}
+        for axis, digit in self._row_digits(task):
+            position[axis] = indices.clamp(digit, task.domain[axis])
+        return position
+
+    def _row_digits(self, task: Task) -> list[tuple[int, Index]]:
+        digits = indices.unravel(self._open[0], self._group.row_shape)
+        return list(zip(self._group.row_axes[task], digits, strict=True))
+
+    def _has_this_row(self, task: Task) -> Node:
+        guard = _ALWAYS
+        for axis, digit in self._row_digits(task):
+            guard &= indices.within(digit, task.domain[axis])
+        return guard
+
+    def _compute(self, task: Task) -> list[Statement]:
+        position = self._position(task)
+        value, place, valid = task.evaluate(self._elements, _point(task, position))
+        if task.scatter_indices:
+            entry = nest.local(self._tables[task], indices.flatten(place, dense_strides(task.node.shape)))
+            return [Store(entry, value, task.combine, valid & self._has_this_row(task))]
+        if task.combine:
+            return [Store(self._totals[task].at(position), value, task.combine, self._has_this_row(task))]
+        return self._deliver(task, position, value)
+
+    def _deliver(self, task: Task, position: Position, value: Node) -> list[Statement]:
+        """Hand one finished element to the task's readers."""
+        statements: list[Statement] = []
+        place = through(task.window, _point(task, position))
+        if task in self.partials:
+            return [Store(nest.load(self.partials[task], (self._worker, *place)), value, None, _ALWAYS)]
+        if task in self._results:
+            statements.append(
+                Store(self._results[task].at(position), cast(value, task.node.dtype), None, _ALWAYS)
+            )
+        elif task in self._tree.results:
+            self._scalars[task] = cast(value, task.node.dtype)
+            statements.append(Let(self._scalars[task]))
+        if task in self._exported:
+            home = complex_part(self._homes[task.node], task.part)
+            guard = self._has_this_row(task) if self._open else _ALWAYS
+            statements.append(Store(nest.load(home, place), cast(value, home.dtype), None, guard))
+        return statements
+
+    def _read(self, node: Node, point: Point, part: int | None) -> Node:
+        task = self._writer.get(node)
+        if task is None:
+            return nest.load(complex_part(self._homes[node], part), point)
+        if task not in self._results:
+            return self._scalars[task]
+        position = {
+            walk.axis: index for walk, index in zip(task.window, point, strict=True) if walk.axis is not None
+        }
+        return self._results[task].at(position | {ROW: self._in_tile})
+
+    # Locals
+
+    def _declare_results(self, tasks: list[Task]) -> list[Statement]:
+        statements: list[Statement] = []
+        for task in tasks:
+            slot = self._tree.results.get(task)
+            if slot and slot.depth == len(self._open) and (slot.axes or slot.lane_axis is not None):
+                self._results[task] = Held(slot, Local(task.node.dtype, slot.size, slot.layout, slot.length))
+                statements.append(Declare(self._results[task].memory, None))
+        return statements
+
+    def _start_total(self, task: Task) -> Declare:
+        slot, dtype = self._tree.totals[task], self._total_dtype(task)
+        self._totals[task] = Held(slot, Local(dtype, slot.size, slot.layout, slot.length))
+        return _start(self._totals[task].memory, task)
+
+    def _total_dtype(self, task: Task) -> DType:
+        layout, mapping = self._tree.totals[task].layout, self._mapping
+        sharers = mapping.lanes if layout is Layout.TO_FOLD else 1
+        sharers *= mapping.workers * mapping.teams if self._group.accumulates(task) else 1
+        limit = (
+            FLOAT32_COLUMN_TERMS if task.node.size > 16 and self._group.accumulates(task) else FLOAT32_TERMS
+        )
+        long_sum = task.combine is add and task.points / task.node.size / sharers > limit
+        return np.dtype(np.float64) if long_sum and task.node.dtype == np.float32 else task.node.dtype
+
+    def _start_accumulator(self, task: Task) -> Declare:
+        home = self._homes[task.node]
+        if self._mapping.workers > 1:
+            home = self.partials[task] = self._allocate_partials(task)
+        if not task.scatter_indices:
+            return self._start_total(task)
+        workers = self._mapping.workers
+        strides = (home.strides[0], home.strides[-1]) if workers > 1 else (0, 1)
+        flat = home._replace(shape=(workers, task.node.size), strides=strides)
+        self._tables[task] = Local(home.dtype, task.node.size, Layout.TABLE, home=flat)
+        return _start(self._tables[task], task)
+
+    def _allocate_partials(self, task: Task) -> Array:
+        axes = list(range(1, task.node.ndim + 1))
+        dtype = task.node.dtype
+        if not task.scatter_indices:
+            dtype, along = self._total_dtype(task), self._tree.totals[task].lane_axis
+            axes.sort(key=lambda axis: task.window[axis - 1].axis == along)
+        # Private lanes are threads, which best add up the workers' results side by side.
+        order = [*axes, 0] if self._target.private_lanes else [0, *axes]
+        return allocate((self._mapping.workers, *task.node.shape), dtype, order)
+
+    def _finish_total(self, task: Task, position: Position) -> list[Statement]:
+        total = self._totals[task]
+        slot = total.slot
+        remaining = [(axis, extent) for axis, extent in slot.axes.items() if axis not in position]
+        if slot.lane_axis is not None and slot.lane_axis not in position:
+            remaining.append((slot.lane_axis, slot.length))
+        if remaining:
+            axis, extent = remaining[0]
+            cost = 4 * math.prod(extent for _, extent in remaining[1:])
+            return self._loops.inner(
+                extent, axis == slot.lane_axis, cost, lambda i: self._finish_total(task, position | {axis: i})
+            )
+        value = total.at(position)
+        if slot.layout is Layout.TO_FOLD:
+            value = intern(FOLD, (value,), task.combine, (), value.dtype)
+        return self._deliver(task, position, value)
+
+
+def _start(memory: Local, task: Task) -> Declare:
+    assert task.combine
+    return Declare(memory, constant(identity(task.combine, memory.dtype)))
+
+
+def _point(task: Task, position: Position) -> Point:
+    return tuple(position.get(axis, 0) for axis in range(len(task.domain)))
+
+
+def _cost(level: Level) -> int:
+    """The length of the code in a loop's body, if its short inner loops are unrolled."""
+    return sum(
+        _cost(item) * (min(item.extent, 8) if not item.lanes else 1) if isinstance(item, Level) else item.cost
+        for item in level.items
+    )

@@ -1,0 +1,95 @@
+"""Rewrites a graph into the primitives that the scheduler handles."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from jitgrad.ir import masked
+from jitgrad.ir.arithmetic import add, bitwise_and, bitwise_or, cast, maximum, minimum, select
+from jitgrad.ir.complex_lowering import lower_complex
+from jitgrad.ir.elementwise import Elementwise
+from jitgrad.ir.graph import Check, Graph, rewrite
+from jitgrad.ir.indexing import SCATTER, carried_axis
+from jitgrad.ir.leaves import constant
+from jitgrad.ir.library import Routine, call
+from jitgrad.ir.node import INDEX, Node
+from jitgrad.ir.reductions import MATMUL, product_terms, reduce
+from jitgrad.ir.views import concatenate, keep_axes, reshape, varying_axes
+from jitgrad.schedule.memory import dense_strides
+from jitgrad.schedule.target import Target
+
+SKINNY = 4  # with a side this short, a product is bound by memory and gains more from fusion than from BLAS
+
+PRODUCT = Routine("matmul", lambda xp, out, a, b: xp.matmul(a, b, out=out[0]))
+
+
+def prepare(graph: Graph, target: Target) -> list[Node]:
+    """The outputs of `graph`, followed by its status if it has checks."""
+
+    def products(node: Node) -> Node | None:
+        if node.op is MATMUL:
+            if _fuses(node, target):
+                a, b = product_terms(*node.args)
+                return reduce(add, a * b, [node.ndim - 1])
+            return call(PRODUCT, node.args, [(node.shape, node.dtype)])[0]
+        if node.op is masked.MASKED_MATMUL:
+            return masked.as_terms(node) if _fuses(node, target) else masked.as_call(node)
+        return None
+
+    def others(node: Node) -> Node | None:
+        if isinstance(node.op, Elementwise) and node.op.expand:
+            return node.op.expand(*node.args)
+        if (
+            node.op is SCATTER
+            and target.large_scatter
+            and node.size * node.dtype.itemsize > target.table_bytes / 2
+        ):
+            return _scatter_by_library(node, target.large_scatter)
+        return None
+
+    roots = [*graph.outputs, *([_status(graph.checks)] if graph.checks else [])]
+    return rewrite(lower_complex(rewrite(roots, products)), others)
+
+
+def _status(checks: Sequence[Check]) -> Node:
+    number, detail = constant(-1, INDEX), constant(0, INDEX)
+    for index, check in reversed(list(enumerate(checks))):
+        number, detail = select(check.failed, index, number), select(check.failed, check.detail, detail)
+    return concatenate([reshape(number, (1,)), reshape(detail, (1,))], 0)
+
+
+def _fuses(product: Node, target: Target) -> bool:
+    sides = (*product.args[0].shape[-2:], product.shape[-1])
+    return min(sides) <= SKINNY or math.prod(sides) <= target.fused_product
+
+
+def _scatter_by_library(node: Node, routine: Routine) -> Node:
+    """A scatter as `routine(keys[n], values[n, width]) -> [slots, width]`."""
+    values, *indices = node.args
+    carried: dict[int, int] = {}  # axis of the table -> axis of the values, for those that keys ignore
+    for axis, index in enumerate(indices):
+        along = carried_axis(index, node.shape[axis])
+        if along is not None and not any(
+            along in varying_axes(x) for x in indices[:axis] + indices[axis + 1 :]
+        ):
+            carried[axis] = along
+    keyed = [axis for axis in range(node.ndim) if axis not in carried]
+    entries = [axis for axis in range(values.ndim) if axis not in carried.values()]
+    slots, width = tuple(node.shape[axis] for axis in keyed), math.prod(node.shape[axis] for axis in carried)
+
+    key, valid = constant(0, INDEX), constant(True)
+    for axis, stride in zip(keyed, dense_strides(slots), strict=True):
+        index = keep_axes(indices[axis], entries)
+        key, valid = key + index * stride, valid & (index >= 0) & (index < node.shape[axis])
+    key = cast(select(valid, key, -1), np.int32 if math.prod(slots) < 2**31 else INDEX)
+    rows = reshape(keep_axes(values, [*entries, *carried.values()]), (values.size // width, width))
+    combine = {bitwise_or: maximum, bitwise_and: minimum}.get(node.attrs, node.attrs)
+    result = [((math.prod(slots), width), node.dtype)]
+    (table,) = call(routine, [reshape(key, (key.size,)), rows], result, combine=combine.name)
+    order = [*keyed, *carried]
+    return keep_axes(
+        reshape(table, [node.shape[axis] for axis in order]), [order.index(a) for a in range(node.ndim)]
+    )

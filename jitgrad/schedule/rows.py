@@ -1,0 +1,149 @@
+"""The row rule: which tasks share a parallel loop, and along which of their axes.
+
+The largest task proposes a few choices of row axes. Each choice spreads to its neighbours through the
+arrays that they share, labelling axes per use, and the one that saves the most time makes a family. A
+family is then cut into groups wherever a task needs a finished accumulator or another row's value.
+"""
+
+from __future__ import annotations
+
+import heapq
+import itertools
+from collections import defaultdict
+from collections.abc import Container, Iterator
+
+from jitgrad.ir.node import Node
+from jitgrad.schedule.grouping import group_tasks
+from jitgrad.schedule.lanes import Group, choose_lanes, traffic
+from jitgrad.schedule.target import Target
+from jitgrad.schedule.tasks import Access, Task, TaskGraph, aligned
+
+Axes = tuple[int, ...]
+
+TINY = 8  # tasks with no more points than this have no rows: together they make straight-line code
+SIMILAR_EXTENT = 0.8  # a task may share the rows of one this much shorter, which then skips the last few
+LONGEST_NEST = 6000  # in the cost of one point; compilers slow down on longer code
+MOST_READS = 2000  # bounds the number of a kernel's arguments
+
+
+def make_groups(
+    graph: TaskGraph, required: Container[Node], barred: Container[Node], target: Target
+) -> list[Group]:
+    """Groups in running order. A library call is a group of its own. `barred` nodes go through memory."""
+    labeller = _Labeller(graph, required, barred, target)
+    family: dict[Task, int] = {}
+    work: list[int] = []
+    row_axes: dict[Task, Axes] = {}
+    for labels in labeller.families():
+        family.update(dict.fromkeys(labels, len(work)))
+        work.append(sum(task.work for task in labels))
+        row_axes.update(labels)
+
+    def load(task: Task) -> float:
+        table = task.nbytes / target.table_bytes if task.scatter_indices else 0
+        return max(task.cost / LONGEST_NEST, len(task.reads) / MOST_READS, table)
+
+    groups = group_tasks(
+        graph.tasks, family, lambda p, c: labeller.fusable(p, c, row_axes), work.__getitem__, load
+    )
+    return [Group({task: row_axes[task] for task in tasks}) for tasks in groups]
+
+
+class _Labeller:
+    def __init__(
+        self, graph: TaskGraph, required: Container[Node], barred: Container[Node], target: Target
+    ) -> None:
+        self._required, self._barred, self._target = required, barred, target
+        self._tasks = graph.tasks
+        self._number = {task: position for position, task in enumerate(graph.tasks)}
+        self._free = {task for task in graph.tasks if task.values is not None and task.points > TINY}
+        self._visitors: dict[Node, list[tuple[Task, Access]]] = defaultdict(list)
+        for task in graph.tasks:
+            if task in self._free:
+                for access in _visits(task):
+                    self._visitors[access.node].append((task, access))
+
+    def families(self) -> Iterator[dict[Task, Axes]]:
+        yield from ({task: ()} for task in self._tasks if task.values is None)
+        yield {task: () for task in self._tasks if task.values is not None and task not in self._free}
+        for seed in sorted(self._tasks, key=lambda task: (-task.points, -task.cost)):
+            if seed in self._free:
+                choices = [
+                    self._spread(seed, axes) for axes in _candidates(seed) if self._allowed(seed, axes)
+                ]
+                labels = max(choices, key=self._saving) if len(choices) > 1 else choices[0]
+                self._free -= labels.keys()
+                yield labels
+
+    def fusable(self, producer: Task, consumer: Task, row_axes: dict[Task, Axes]) -> bool:
+        if producer.piece or producer.scatter_indices or producer.node in self._barred:
+            return False
+        pairs = zip(row_axes[producer], row_axes[consumer], strict=True)
+        exact = all(access.exact for access in consumer.producers[producer])
+        return exact and all(aligned(producer, ours, consumer, theirs) for ours, theirs in pairs)
+
+    def _allowed(self, task: Task, axes: Axes) -> bool:
+        if len(set(axes)) < len(axes):
+            return False
+        if task.scatter_indices or task.kept.issuperset(axes):
+            return True
+        return task.kept.isdisjoint(axes) and task.nbytes <= self._target.accumulator_bytes
+
+    def _spread(self, seed: Task, axes: Axes) -> dict[Task, Axes]:
+        """Label every task that can be reached, following the largest shared arrays first."""
+        extents = [seed.domain[axis] for axis in axes]
+        labels: dict[Task, Axes] = {}
+        followed: set[tuple[Node, Axes]] = set()
+        serial = itertools.count()
+        heap = [(0, next(serial), seed, axes)]
+        while heap:
+            *_, task, axes = heapq.heappop(heap)
+            if task in labels:
+                continue
+            labels[task] = axes
+            for access in _visits(task):
+                if not all(axis in access.axes for axis in axes):
+                    continue
+                walked = tuple(map(access.axes.index, axes))
+                if (access.node, walked) in followed:
+                    continue
+                followed.add((access.node, walked))
+                for other, visit in self._visitors[access.node]:
+                    theirs = tuple(axis for at in walked if (axis := visit.axes[at]) is not None)
+                    if other not in self._free or len(theirs) < len(axes) or not self._allowed(other, theirs):
+                        continue
+                    ratios = (
+                        other.domain[axis] / extent for axis, extent in zip(theirs, extents, strict=True)
+                    )
+                    if all(SIMILAR_EXTENT <= ratio <= 1 / SIMILAR_EXTENT for ratio in ratios):
+                        heapq.heappush(heap, (-min(visit.points, access.points), next(serial), other, theirs))
+        return {task: labels[task] for task in sorted(labels, key=self._number.__getitem__)}
+
+    def _saving(self, labels: dict[Task, Axes]) -> float:
+        """The time of these tasks run one by one at full speed, less their time as a family."""
+        level: dict[Task, int] = {}
+        groups: dict[int, dict[Task, Axes]] = defaultdict(dict)
+        for task, axes in labels.items():
+            earlier = (level[p] + (not self.fusable(p, task, labels)) for p in task.producers if p in labels)
+            level[task] = max(earlier, default=0)
+            groups[level[task]][task] = axes
+        target = self._target
+        apart = sum(
+            task.work + traffic([*task.reads, task.write], target) + target.nest_cost for task in labels
+        )
+        return apart - sum(
+            choose_lanes(Group(group), self._required, target).time for group in groups.values()
+        )
+
+
+def _visits(task: Task) -> list[Access]:
+    return task.reads if task.scatter_indices else [task.write, *task.reads]
+
+
+def _candidates(task: Task) -> list[Axes]:
+    largest = max([*task.reads, task.write], key=lambda access: access.points)
+    by_stride = sorted(task.axes, key=lambda axis: -abs(largest.strides.get(axis) or 0))
+    found = [order[:count] for order in (task.axes, by_stride) for count in range(len(order), 0, -1)]
+    found += [[a for a in task.axes if (a in task.kept) == kept] for kept in (True, False)]
+    found += [[axis] for axis in task.axes]
+    return [axes for axes in dict.fromkeys(map(tuple, found)) if axes]

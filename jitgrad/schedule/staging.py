@@ -1,0 +1,81 @@
+"""The nests of one group: copies into a better layout, the main loop, and sums of partial results."""
+
+from __future__ import annotations
+
+from collections import ChainMap
+from collections.abc import Container, MutableMapping
+
+from jitgrad.ir.leaves import variable
+from jitgrad.ir.node import Node, Shape, at_source
+from jitgrad.ir.reductions import reduce
+from jitgrad.schedule.elements import copy_of
+from jitgrad.schedule.lanes import Group, choose_lanes, repackable
+from jitgrad.schedule.lowering import Lowering
+from jitgrad.schedule.memory import Array, allocate, squeezed
+from jitgrad.schedule.nest import Nest
+from jitgrad.schedule.target import Target
+from jitgrad.schedule.tasks import Task, TaskGraph
+from jitgrad.schedule.tree import Tree
+
+Homes = MutableMapping[Node, Array]
+
+
+def make_tree(group: Group, required: Container[Node], target: Target) -> Tree:
+    lanes = choose_lanes(group, required, target)
+    return Tree(group, lanes, target.spread(lanes.demand).tile)
+
+
+def make_nests(
+    tree: Tree, graph: TaskGraph, homes: Homes, required: Container[Node], target: Target
+) -> list[Nest]:
+    copies: list[Nest] = []
+    repacked: Homes = {}
+    for node, axis in _strided_along_lanes(tree).items():
+        repacked[node] = allocate(node.shape, node.dtype, sorted(range(node.ndim), key=axis.__eq__))
+        source = variable(node.shape, node.dtype)
+        copies += _side_nests({copy_of(source): (homes[node], repacked[node])}, (axis,), target)
+    main = Lowering(tree, graph, ChainMap(repacked, homes), required, target)
+    if copies:
+        main.nest.reason = "it reads a copy that is laid out along its lanes"
+    return [*copies, main.nest, *_add_up(main.partials, homes, target)]
+
+
+def _strided_along_lanes(tree: Tree) -> dict[Node, int]:
+    """The arrays that every row reads, each with the axis that should be contiguous but is not."""
+    return {
+        access.node: access.axes.index(along)
+        for task, along in tree.lanes.axis.items()
+        if along is not None
+        for access in tree.group.imports(task)
+        if along in access.axes and access.strides.get(along) != 1 and repackable(tree.group, task, access)
+    }
+
+
+def _add_up(partials: dict[Task, Array], homes: Homes, target: Target) -> list[Nest]:
+    by_shape: dict[Shape, dict[Node, tuple[Array, Array]]] = {}
+    for task in sorted(partials, key=lambda task: -task.node.size):
+        assert task.combine
+        source, result = squeezed(partials[task]), squeezed(homes[task.node])
+        with at_source(task.node.source):
+            total = reduce(task.combine, variable(source.shape, source.dtype), [0])
+        by_shape.setdefault(result.shape, {})[total] = source, result
+    nests = []
+    for shape, totals in by_shape.items():
+        nests += _side_nests(totals, tuple(range(1, len(shape) + 1)) or (0,), target)
+    for nest in nests:
+        nest.reason = "it adds up what all the workers accumulated"
+    return nests
+
+
+def _side_nests(
+    jobs: dict[Node, tuple[Array, Array]], row_axes: tuple[int, ...], target: Target
+) -> list[Nest]:
+    """Nests for nodes of one operand, given where that operand is and where the result goes."""
+    homes = {
+        n: array
+        for node, arrays in jobs.items()
+        for n, array in zip((node.args[0], node), arrays, strict=True)
+    }
+    graph = TaskGraph(list(jobs), dict.fromkeys(jobs, ()), {node.args[0] for node in jobs}, homes, ())
+    tree = make_tree(Group(dict.fromkeys(graph.tasks, row_axes)), jobs, target)
+    return make_nests(tree, graph, homes, jobs, target)

@@ -1,0 +1,214 @@
+"""Tasks: the statements that fusion arranges.
+
+A `Task` visits every point of a domain, computes a scalar there, and writes or accumulates it into one
+array. Its `Access`es say how it walks the arrays that it reads. A `TaskGraph` links tasks and library
+calls by those reads.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Container, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+import numpy as np
+
+from jitgrad.ir.complex import COMPLEX
+from jitgrad.ir.elementwise import Elementwise
+from jitgrad.ir.graph import ordered
+from jitgrad.ir.indexing import SCATTER
+from jitgrad.ir.leaves import constant
+from jitgrad.ir.library import CALL, RESULT
+from jitgrad.ir.node import Node, Shape, intern
+from jitgrad.ir.reductions import REDUCE
+from jitgrad.ir.views import Walk, Window, disjoint, whole
+from jitgrad.schedule import indices
+from jitgrad.schedule.elements import FMA, Elements, Point, through
+from jitgrad.schedule.indices import COUNTER, Index, scalar_primitive
+from jitgrad.schedule.memory import Array, dense_strides
+
+_READ = scalar_primitive("read")
+_INDEPENDENT_WRITES = 256  # bounds the quadratic search for overlaps among the pieces of an array
+
+
+class Access(NamedTuple):
+    """How a task walks one array."""
+
+    node: Node
+    axes: tuple[
+        int | None, ...
+    ]  # for each axis of the array, the task's axis that walks it, give or take a shift
+    exact: bool  # every coordinate is a constant, or an axis of the task of the same extent, unshifted
+    strides: dict[int, int | None]  # per axis of the task that it depends on; None if it is irregular
+    points: int
+
+
+@dataclass(eq=False)
+class Task:
+    """Writes `values` into `node`: at `window`, or at `scatter_indices`. `values` is None for a library call."""
+
+    node: Node
+    values: Node | None
+    window: Window = ()
+    combine: Elementwise | None = None
+    scatter_indices: tuple[Node, ...] = ()
+    part: int | None = None  # of a complex array
+    piece: bool = False  # other tasks write the same array
+    reads: list[Access] = field(default_factory=list)
+    write: Access = field(init=False)
+    cost: int = 0  # per point
+    producers: dict[Task, list[Access]] = field(default_factory=dict)
+    consumers: list[Task] = field(default_factory=list)
+
+    def __post_init__(self) -> None:
+        self.domain: Shape = () if self.values is None else self.values.shape
+        self.points = math.prod(self.domain)
+        self.axes = [axis for axis, extent in enumerate(self.domain) if extent > 1]
+        self.kept = {walk.axis for walk in self.window} & set(self.axes)
+        self.nbytes = self.node.size * self.node.dtype.itemsize
+
+    @property
+    def work(self) -> int:
+        return self.points * self.cost
+
+    @property
+    def is_map(self) -> bool:
+        """Whether it computes one whole node, element by element."""
+        return self.values is self.node
+
+    def evaluate(self, elements: Elements, point: Point) -> tuple[Node, Point, Node]:
+        """At one point of the domain: the value, where it goes, and whether it goes anywhere."""
+        assert self.values is not None
+        value = elements.at(self.values, point, afresh=self.is_map)
+        if not self.scatter_indices:
+            return value, through(self.window, point), constant(True)
+        place, valid = [], constant(True)
+        for index, extent in zip(self.scatter_indices, self.node.shape, strict=True):
+            safe, in_range = indices.checked(elements.at(index, point), extent)
+            place.append(safe)
+            valid &= in_range
+        return value, tuple(place), valid
+
+
+def tasks_for(node: Node, updates: Sequence[Node] = ()) -> list[Task]:
+    """The tasks that write `node`, which `updates` may build piece by piece."""
+    if updates:
+        pieces = [Task(node, x.args[1], x.attrs, piece=True) for x in updates]
+        return _order_overlaps(Task(node, updates[0].args[0], whole(node.shape), piece=True), pieces)
+    if node.op is COMPLEX:
+        return [Task(node, x, whole(node.shape), part=part, piece=True) for part, x in enumerate(node.args)]
+    if node.op is SCATTER:
+        return [Task(node, node.args[0], combine=node.attrs, scatter_indices=node.args[1:])]
+    if node.op is REDUCE:
+        combine, folded = node.attrs
+        window = tuple(Walk(axis) for axis in range(node.args[0].ndim) if axis not in folded)
+        return [Task(node, node.args[0], window, combine)]
+    return [Task(node, node, whole(node.shape))]
+
+
+def _order_overlaps(fill: Task, pieces: list[Task]) -> list[Task]:
+    """Make each write wait for the earlier ones that it may overlap."""
+    before: list[Task] = []
+    phase: list[Task] = []
+    for piece in pieces:
+        apart = all(disjoint(piece.window, piece.domain, other.window, other.domain) for other in phase)
+        if not apart or len(phase) == _INDEPENDENT_WRITES:
+            before, phase = phase, []
+        piece.producers = {task: [] for task in before}
+        phase.append(piece)
+    if not before and sum(piece.points for piece in pieces) == fill.points:
+        return pieces  # they tile the array, as in a concatenation
+    for piece in pieces:
+        piece.producers[fill] = []
+    return [fill, *pieces]
+
+
+class TaskGraph:
+    """The tasks for a choice of anchors, in an order in which they could run."""
+
+    def __init__(
+        self,
+        order: Sequence[Node],
+        anchors: Mapping[Node, Sequence[Node]],
+        given: set[Node],
+        homes: Mapping[Node, Array],
+        loose: Container[Node],
+    ) -> None:
+        self.kept, self.loose, self._homes = given | set(anchors), loose, homes
+        self._elements = Elements(self.kept, loose, _symbolic_read)
+        self.writers: dict[Node, list[Task]] = {}
+        self.tasks: list[Task] = []
+        for node in order:
+            if node.op is RESULT:
+                self.writers[node] = self.writers[node.args[0]]
+            elif node.op is CALL or node in anchors:
+                self.writers[node] = [Task(node, None)] if node.op is CALL else tasks_for(node, anchors[node])
+                for task in self.writers[node]:
+                    self._link(task)
+
+    def _link(self, task: Task) -> None:
+        if task.values is None:
+            for operand in task.node.args:
+                source = operand
+                while source not in self.kept:
+                    source = source.args[0]  # a view, which the call takes as it is
+                task.producers.update((writer, []) for writer in self.writers.get(source, ()))
+        else:
+            self._analyse(task)
+        for access in task.reads:
+            for writer in self.writers.get(access.node, ()):
+                task.producers.setdefault(writer, []).append(access)
+        for producer in task.producers:
+            producer.consumers.append(task)
+        self.tasks.append(task)
+
+    def _analyse(self, task: Task) -> None:
+        point = tuple(indices.counter(axis, n) if n > 1 else 0 for axis, n in enumerate(task.domain))
+        value, place, valid = task.evaluate(self._elements, point)
+        task.cost = 1
+        for node in ordered([value, valid, *map(indices.as_node, place)]):
+            if node.op is _READ:
+                task.reads.append(self._access(task, node.attrs[0], tuple(map(indices.as_index, node.args))))
+            task.cost += node.op.cost if isinstance(node.op, Elementwise) else node.op in (_READ, FMA)
+        task.write = self._access(task, task.node, place)
+
+    def _access(self, task: Task, node: Node, point: Point) -> Access:
+        home = self._homes.get(node)
+        inner = [indices.unclamped(index) for index in point]
+        strides: dict[int, int | None] = {}
+        flat = indices.flatten(inner, home.strides if home else dense_strides(node.shape))
+        for term, stride in indices.terms_of(flat)[1].items():
+            if term.op is COUNTER:
+                strides.setdefault(term.attrs.detail, stride)
+            else:
+                strides.update(dict.fromkeys(_axes_in(term)))
+        exact = all(
+            isinstance(index, int) or (index.op is COUNTER and index.attrs.high == extent - 1)
+            for index, extent in zip(point, node.shape, strict=True)
+        )
+        return Access(
+            node, tuple(map(_walking_axis, inner)), exact, strides, math.prod(task.domain[a] for a in strides)
+        )
+
+
+def _symbolic_read(node: Node, point: Point, part: int | None) -> Node:
+    dtype = node.dtype if part is None else np.finfo(node.dtype).dtype
+    return intern(_READ, tuple(map(indices.as_node, point)), (node, part), (), dtype)
+
+
+def _axes_in(term: Node) -> Iterator[int]:
+    return (node.attrs.detail for node in ordered([term]) if node.op is COUNTER)
+
+
+def _walking_axis(index: Index) -> int | None:
+    (term, coefficient), *others = indices.terms_of(index)[1].items() or [(None, 0)]
+    return term.attrs.detail if term and term.op is COUNTER and coefficient == 1 and not others else None
+
+
+def aligned(producer: Task, axis: int, consumer: Task, its_axis: int) -> bool:
+    """Whether step `i` of the consumer's axis reads only what step `i` of the producer's axis finishes."""
+    if producer.piece or axis not in producer.kept:
+        return False
+    position = producer.write.axes.index(axis)
+    return all(access.exact and access.axes[position] == its_axis for access in consumer.producers[producer])
