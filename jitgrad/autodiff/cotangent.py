@@ -55,14 +55,15 @@ class Cotangent(NamedTuple):
 
     def scaled(self, number: float) -> Cotangent:
         coefficient = self.coefficient * number
-        if 1 / _moderate(self.dtype) < abs(coefficient) < _moderate(self.dtype):
+        if _is_moderate(coefficient, self.dtype):
             return self._replace(coefficient=coefficient)
-        # Postponed, it could let the other factors overflow. And a zero must still meet any infinity.
-        value = self.product() * number
-        plain = Cotangent(self.dtype, self.live)
-        if varying_axes(value):
-            return plain._replace(arrays=(value,))
-        return plain._replace(scalars=(keep_axes(value, []),))
+        # Postponed, it could let the other factors overflow, and a zero must still meet any infinity.
+        # So it keeps its place in the order, and is never taken out of a sum.
+        pinned, rest = (coefficient, 1.0) if _is_moderate(number, self.dtype) else (number, self.coefficient)
+        factor = full(self.shape, pinned, self.dtype)
+        if self.shape:
+            return self._replace(coefficient=rest, arrays=(*_shortened(self.arrays), factor))
+        return self._replace(coefficient=rest, scalars=(*_shortened(self.scalars), factor))
 
     def masked(self, kept: Node) -> Cotangent:
         return self._replace(live=self.live & kept, zeroed=None)
@@ -87,8 +88,8 @@ class Cotangent(NamedTuple):
     def viewed(self, look: Callable[[Node], Node]) -> Cotangent:
         """With each factor seen through a view, which keeps broadcast ones broadcast."""
         zeroed = None if self.zeroed is None else look(self.zeroed)
-        bare = self._replace(live=look(self.live), arrays=(), zeroed=zeroed)
-        return functools.reduce(Cotangent.times, map(look, self.arrays), bare)
+        bare = Cotangent(self.dtype, look(self.live), self.coefficient, zeroed=zeroed)
+        return functools.reduce(Cotangent.times, (*self.scalars, *map(look, self.arrays)), bare)
 
     def cast(self, dtype: DType) -> Cotangent:
         if dtype == self.dtype:
@@ -102,7 +103,7 @@ class Cotangent(NamedTuple):
         """The sum over these axes, which are dropped."""
         folded = set(axes)
         kept = [axis for axis in range(len(self.shape)) if axis not in folded]
-        inner = tuple(x for x in self.arrays if varying_axes(x) & folded)
+        inner = tuple(x for x in self.arrays if varying_axes(x) & folded or not varying_axes(x))
         outer = self._replace(arrays=tuple(x for x in self.arrays if x not in inner), zeroed=None)
         outer = outer.viewed(lambda x: keep_axes(x, kept))
         if varying_axes(self.live) & folded:
@@ -139,7 +140,7 @@ def common_factors(cotangents: Sequence[Cotangent], *, arrays: bool) -> list[Nod
 
     def broadcast(g: Cotangent) -> Counter[Node]:
         long_axes = sum(extent > 1 for extent in g.shape)
-        narrow = [x for x in g.arrays if arrays and len(varying_axes(x)) < long_axes]
+        narrow = [x for x in g.arrays if arrays and 0 < len(varying_axes(x)) < long_axes]
         return Counter((*g.scalars, *narrow) if long_axes else ())
 
     return list(functools.reduce(operator.and_, map(broadcast, cotangents)).elements())
@@ -200,8 +201,12 @@ def _opposite(a: Node, b: Node) -> bool:
 
 
 @functools.cache
-def _moderate(dtype: DType) -> float:
+def _largest_moderate(dtype: DType) -> float:
     return float(np.finfo(dtype).max) ** 0.25
+
+
+def _is_moderate(number: float, dtype: DType) -> bool:
+    return 1 / _largest_moderate(dtype) < abs(number) < _largest_moderate(dtype)
 
 
 def _shortened(factors: tuple[Node, ...]) -> tuple[Node, ...]:
