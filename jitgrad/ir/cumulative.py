@@ -1,0 +1,75 @@
+"""Running sums, products and other prefix folds along one axis."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from jitgrad.ir.arithmetic import add, cast, multiply, select
+from jitgrad.ir.elementwise import Elementwise
+from jitgrad.ir.leaves import constant
+from jitgrad.ir.library import Routine, Site, call
+from jitgrad.ir.node import INDEX, Node
+from jitgrad.ir.reductions import identity, reduce
+from jitgrad.ir.surrogate import with_slopes_of
+from jitgrad.ir.views import positions, slab, slice_axis, spread, update
+
+# Up to this length, folding every prefix on its own costs less than leaving the kernel.
+_INLINE_LENGTH = 12
+
+
+def flip(x: Node, axis: int) -> Node:
+    return slice_axis(x, axis % x.ndim, range(x.shape[axis])[::-1])
+
+
+def _run_sum(xp: Any, out: Sequence[Any], x: Any, *, axis: int) -> None:
+    xp.cumsum(x, axis=axis, dtype=x.dtype, out=out[0])
+
+
+def _run_product(xp: Any, out: Sequence[Any], x: Any, *, axis: int) -> None:
+    xp.cumprod(x, axis=axis, dtype=x.dtype, out=out[0])
+
+
+def _sum_from_end(site: Site, x: Node) -> Node:
+    axis = site.options["axis"]
+    return flip(cumulate(add, flip(x, axis), axis), axis)
+
+
+CUMSUM = Routine(
+    "cumsum",
+    _run_sum,
+    transpose=_sum_from_end,
+    reach=lambda site, live: _sum_from_end(site, cast(live, INDEX)) > 0,
+)
+CUMPROD = Routine("cumprod", _run_product)
+
+
+def prefix_scan(combine: Callable[[Node, Node], Node], x: Node, axis: int) -> Node:
+    """The running fold of any associative function, in linear work and logarithmic depth."""
+    places = range(x.shape[axis])
+    if len(places) < 2:
+        return x
+    pairs = combine(slice_axis(x, axis, places[:-1:2]), slice_axis(x, axis, places[1::2]))
+    odd = prefix_scan(combine, pairs, axis)
+    even = combine(slice_axis(odd, axis, range(len(places[2::2]))), slice_axis(x, axis, places[2::2]))
+    return update(update(x, odd, slab(x.ndim, axis, 1, 2)), even, slab(x.ndim, axis, 2, 2))
+
+
+def cumulate(combine: Elementwise, x: Node, axis: int) -> Node:
+    """The running fold along `axis`, by any `combine` that `reduce` takes. The dtype stays."""
+    axis %= x.ndim
+    length = x.shape[axis]
+    if length < 2 or x.size == 0:
+        return x
+    if length <= _INLINE_LENGTH:
+        shape = (*x.shape, length)
+        terms = spread(x, [x.ndim if a == axis else a for a in range(x.ndim)], shape)
+        taken = positions(shape, x.ndim) <= positions(shape, axis)
+        return reduce(combine, select(taken, terms, constant(identity(combine, x.dtype))), [x.ndim])
+    if combine is add:
+        return call(CUMSUM, [x], [(x.shape, x.dtype)], axis=axis - x.ndim)[0]
+    scanned = prefix_scan(combine, x, axis)
+    if combine is multiply:
+        # The library multiplies in NumPy's order, and the scan's slopes never divide by a zero factor.
+        return with_slopes_of(call(CUMPROD, [x], [(x.shape, x.dtype)], axis=axis - x.ndim)[0], scanned)
+    return scanned

@@ -1,0 +1,107 @@
+"""Sorting and searching along the last axis, in NumPy's order: NaN comes last."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+from jitgrad.ir.arithmetic import add, cast, equal, maximum, minimum, not_equal, select
+from jitgrad.ir.cumulative import cumulate
+from jitgrad.ir.indexing import gather, scatter
+from jitgrad.ir.leaves import constant
+from jitgrad.ir.library import Routine, call
+from jitgrad.ir.node import BOOL, INDEX, Node
+from jitgrad.ir.reductions import identity, reduce
+from jitgrad.ir.surrogate import with_slopes_of
+from jitgrad.ir.views import concatenate, full, positions, slice_axis, spread
+
+# Up to these lengths, comparing every pair costs less than a library call or a bisection.
+_INLINE_SORT, _LINEAR_SEARCH = 8, 16
+
+
+def precedes(a: Node, b: Node) -> Node:
+    """Whether `a` sorts strictly before `b`, for real operands."""
+    if a.dtype == BOOL:
+        return ~a & b
+    return (a < b) | (equal(a, a) & not_equal(b, b)) if a.dtype.kind == "f" else a < b
+
+
+def _count_last(flags: Node) -> Node:
+    return reduce(add, cast(flags, INDEX), [flags.ndim - 1])
+
+
+def _across(x: Node) -> Node:
+    """`result[..., i, j] = x[..., j]`."""
+    return spread(x, [*range(x.ndim - 1), x.ndim], (*x.shape, x.shape[-1]))
+
+
+def _down(x: Node) -> Node:
+    """`result[..., i, j] = x[..., i]`."""
+    return spread(x, range(x.ndim), (*x.shape, x.shape[-1]))
+
+
+def _is_short(x: Node) -> bool:
+    return x.shape[-1] <= _INLINE_SORT and x.dtype.kind in "iuf"
+
+
+def _run_argsort(xp: Any, out: Sequence[Any], x: Any, *, stable: bool) -> None:
+    out[0][...] = xp.argsort(x, axis=-1, kind="stable" if stable else None)
+
+
+ARGSORT = Routine("argsort", _run_argsort)
+
+
+def argsort(x: Node, *, stable: bool = True) -> Node:
+    if x.shape[-1] < 2 or x.size == 0:
+        return positions(x.shape, x.ndim - 1)
+    if not _is_short(x):
+        return call(ARGSORT, [x], [(x.shape, INDEX)], stable=stable)[0]
+    place = positions(x.shape, x.ndim - 1)
+    earlier = _across(place) < _down(place)
+    rank = _count_last(select(earlier, ~precedes(_down(x), _across(x)), precedes(_across(x), _down(x))))
+    return reduce(add, select(equal(_across(rank), _down(place)), _across(place), 0), [x.ndim])
+
+
+def _along_last(index: Node) -> list[Node]:
+    return [*(positions(index.shape, axis) for axis in range(index.ndim - 1)), index]
+
+
+def _tie_means(ordered: Node) -> Node:
+    """Each element of a sorted array replaced by the mean of those equal to it."""
+    last, places = ordered.ndim - 1, range(ordered.shape[-1])
+    rises = not_equal(slice_axis(ordered, last, places[1:]), slice_axis(ordered, last, places[:-1]))
+    starts = concatenate([full((*ordered.shape[:-1], 1), 0, INDEX), cast(rises, INDEX)], last)
+    group = _along_last(cumulate(add, starts, last))
+    sizes = scatter(add, full(ordered.shape, 1, INDEX), group, ordered.shape)
+    shares = ordered / cast(gather(sizes, group), ordered.dtype)
+    return gather(scatter(add, shares, group, ordered.shape), group)
+
+
+def sort(x: Node) -> Node:
+    """The sorted values. Equal elements share the gradient of the places that they fill."""
+    if x.shape[-1] < 2 or x.size == 0:
+        return x
+    if not _is_short(x):
+        ordered = gather(x, _along_last(argsort(x, stable=False)))
+        return with_slopes_of(ordered, _tie_means(ordered)) if x.dtype.kind in "fc" else ordered
+    first = _count_last(precedes(_across(x), _down(x)))
+    end = _count_last(~precedes(_down(x), _across(x)))
+    place = _down(positions(x.shape, x.ndim - 1))
+    fills = (_across(first) <= place) & (place < _across(end))
+    return reduce(maximum, select(fills, _across(x), constant(identity(maximum, x.dtype))), [x.ndim])
+
+
+def searchsorted(table: Node, values: Node, *, right: bool) -> Node:
+    """How many entries of the sorted vector `table` precede each value or, with `right`, do not follow it."""
+
+    def passed(entry: Node, value: Node) -> Node:
+        return ~precedes(value, entry) if right else precedes(entry, value)
+
+    (length,) = table.shape
+    if length <= _LINEAR_SEARCH:
+        return _count_last(passed(table, spread(values, range(values.ndim), (*values.shape, length))))
+    count = full(values.shape, 0, INDEX)
+    for bit in reversed(range(length.bit_length())):
+        trial = minimum(count + (1 << bit), length)
+        count = select(passed(gather(table, [trial - 1]), values), trial, count)
+    return count

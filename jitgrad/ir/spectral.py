@@ -1,0 +1,143 @@
+"""Eigenvalue and singular value decompositions. Each builder's last result says whether it failed."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from jitgrad.ir.arithmetic import absolute, add, cast, equal, maximum, select
+from jitgrad.ir.complex import conjugate, imag, real
+from jitgrad.ir.degeneracy import Decomposition, inverse_gaps, settled
+from jitgrad.ir.library import Site, call
+from jitgrad.ir.linalg import solve
+from jitgrad.ir.matrices import (
+    FAILED,
+    adjoint,
+    attempt,
+    columns,
+    diagonal,
+    hermitian_from,
+    on_diagonal,
+    per_column,
+    per_row,
+    rows,
+)
+from jitgrad.ir.node import Node
+from jitgrad.ir.reductions import matmul, reduce
+from jitgrad.ir.triangular import complete_tangent
+from jitgrad.ir.views import positions
+
+
+def _column_sums(a: Node) -> Node:
+    return per_column(reduce(add, a, [a.ndim - 2]))
+
+
+def _rotation(spectrum: Node, mixing: Node) -> Node:
+    """How far each vector turns toward each other one."""
+    return select(on_diagonal(mixing.shape), 0, mixing * cast(inverse_gaps(spectrum), mixing.dtype))
+
+
+def _phase_rate(vectors: Node, tangent: Node, anchor: Node) -> Node:
+    """The imaginary rate at which each complex column must turn for its `anchor` element to stay real.
+
+    That is how LAPACK fixes the phases. A tiny anchor fixes nothing, and would only amplify rounding.
+    """
+    usable = anchor & equal(imag(vectors), 0) & (absolute(vectors) > np.finfo(vectors.dtype).eps ** 0.25)
+    rate = _column_sums(select(usable, imag(tangent) / select(usable, real(vectors), 1), 0))
+    return -1j * cast(rate, vectors.dtype)
+
+
+def _in_row(vectors: Node, row: int) -> Node:
+    return equal(positions(vectors.shape, vectors.ndim - 2), row)
+
+
+def _eigh_tangents(site: Site, da: Node) -> list[Node | None]:
+    (w, v, _), lower = site.results, site.options["lower"]
+    mixing = matmul(adjoint(v), matmul(hermitian_from(settled(da), lower=lower), v))
+    dv = matmul(v, _rotation(w, mixing))
+    if v.dtype.kind == "c":
+        dv = dv + v * _phase_rate(v, dv, _in_row(v, 0 if lower else v.shape[-1] - 1))
+    return [real(diagonal(mixing)), dv, None]
+
+
+def _run_eigh(xp: Any, out: Sequence[Any], a: Any, *, lower: bool) -> None:
+    attempt(xp, out, lambda: xp.linalg.eigh(a, "L" if lower else "U"))
+
+
+EIGH = Decomposition("eigh", _run_eigh, tangents=_eigh_tangents)
+
+
+def eigh(a: Node, *, lower: bool = True) -> tuple[Node, ...]:
+    """`(w, v, failed)` of the Hermitian matrix in one triangle of `a`, with `w` ascending."""
+    return call(EIGH, [a], [(a.shape[:-1], real(a).dtype), (a.shape, a.dtype), FAILED], lower=lower)
+
+
+def _eig_tangents(site: Site, da: Node) -> list[Node | None]:
+    w, v, _ = site.results
+    mixing, _ = solve(v, matmul(cast(settled(da), v.dtype), v))
+    dv = matmul(v, _rotation(w, mixing))
+    dv = dv - v * cast(_column_sums(real(conjugate(v) * dv)), v.dtype)  # each keeps its unit length
+    size = select(equal(imag(v), 0), absolute(v), 0)
+    largest = equal(size, per_column(reduce(maximum, size, [v.ndim - 2])))
+    row = positions(v.shape, v.ndim - 2)
+    anchor = equal(row, per_column(reduce(maximum, select(largest, row, 0), [v.ndim - 2])))
+    return [diagonal(mixing), dv + v * _phase_rate(v, dv, anchor), None]
+
+
+EIG = Decomposition(
+    "eig", lambda xp, out, a: attempt(xp, out, lambda: xp.linalg.eig(a)), tangents=_eig_tangents
+)
+
+
+def eig(a: Node) -> tuple[Node, ...]:
+    """`(w, v, failed)` of a general matrix. Both are complex, even if their values are real."""
+    dtype = np.result_type(a.dtype, np.complex64)
+    return call(EIG, [a], [(a.shape[:-1], dtype), (a.shape, dtype), FAILED])
+
+
+def _svd_tangents(site: Site, da: Node) -> list[Node | None]:
+    (s, all_u, all_vh, _), da = site.results, settled(da)
+    (height, width), rank = da.shape[-2:], s.shape[-1]
+    u, v, sizes = columns(all_u, 0, rank), adjoint(rows(all_vh, 0, rank)), cast(s, da.dtype)
+    moved = matmul(da, v)
+    mixing = matmul(adjoint(u), moved)
+    together = _rotation(s, 0.5 * (mixing + adjoint(mixing)))
+    opposed = 0.5 * (mixing - adjoint(mixing)) / (per_row(sizes) + per_column(sizes))
+    if da.dtype.kind != "c":
+        opposed = select(on_diagonal(mixing.shape), 0, opposed)
+    du, dv = matmul(u, together + opposed), matmul(v, together - opposed)
+    if height > rank:
+        du = du + (moved - matmul(u, mixing)) / per_column(sizes)
+    if width > rank:
+        dv = dv + (matmul(adjoint(da), u) - matmul(v, adjoint(mixing))) / per_column(sizes)
+    if da.dtype.kind == "c":
+        anchored, tangent = (v, dv) if height >= width else (u, du)
+        rate = _phase_rate(anchored, tangent, _in_row(anchored, 0))
+        du, dv = du + u * rate, dv + v * rate
+    dvh = adjoint(complete_tangent(adjoint(all_vh), dv))
+    return [real(diagonal(mixing)), complete_tangent(all_u, du), dvh, None]
+
+
+def _run_svd(xp: Any, out: Sequence[Any], a: Any, *, complete: bool) -> None:
+    def decompose() -> list[Any]:
+        u, s, vh = xp.linalg.svd(a, full_matrices=complete)
+        return [s, u, vh]
+
+    attempt(xp, out, decompose)
+
+
+SVD = Decomposition("svd", _run_svd, tangents=_svd_tangents)
+
+
+def svd(a: Node, *, complete: bool = False) -> tuple[Node, ...]:
+    """`(u, s, vh, failed)`, with `s` descending. If `complete`, `u` and `vh` are square."""
+    *batch, height, width = a.shape
+    rank, complete = min(height, width), complete and height != width
+    left, right = (height, width) if complete else (rank, rank)
+    results = [((*batch, rank), real(a).dtype), ((*batch, height, left), a.dtype)]
+    s, u, vh, failed = call(
+        SVD, [a], [*results, ((*batch, right, width), a.dtype), FAILED], complete=complete
+    )
+    return u, s, vh, failed
