@@ -1,6 +1,7 @@
 """Builds, differentiates and runs functions that are written in IR nodes."""
 
 import numpy as np
+from compiler import running
 
 from jitgrad.autodiff.reverse import pullback
 from jitgrad.ir.arithmetic import add
@@ -26,6 +27,10 @@ def run(function, *arrays):
     return interpret(graph_of(function, *arrays), arrays)
 
 
+def run_on(device, function, *arrays):
+    return running.run_on(graph_of(function, *arrays), arrays, device)
+
+
 def total(x):
     return reduce(add, x)
 
@@ -48,7 +53,7 @@ def expanded(roots):
 
 
 def assert_slopes_match_differences(function, *arrays, order=2, rtol=2e-6):
-    """Each of the first `order` derivatives, along random lines, is the central difference of the one before."""
+    """Each derivative up to `order`, along random lines, is the central difference of the one before."""
     rng = np.random.default_rng(0)
 
     def like(x):

@@ -11,6 +11,7 @@ from jitgrad.ir.elementwise import Elementwise
 from jitgrad.ir.graph import ordered
 from jitgrad.ir.library import CALL, RESULT
 from jitgrad.ir.node import Node, Source
+from jitgrad.ir.surrogate import with_slopes_of
 from jitgrad.ir.views import UPDATE, VIEW
 
 
@@ -45,6 +46,7 @@ class Activity:
         self._active = set(filter(_is_continuous, self.inputs))
         self._written: dict[Node, list[Span]] = {}
         self._only_adds: set[Node] = set()
+        self._largest_fold: dict[Node, int] = {}
         for node in self.order:
             if any(x in self._active and _passes(node, position) for position, x in enumerate(node.args)):
                 self._active.add(node)
@@ -53,6 +55,13 @@ class Activity:
 
     def is_active(self, node: Node) -> bool:
         return (node.args[0] if node.op is VIEW else node) in self._active
+
+    def waits_for_a_pass(self, scalar: Node, over: Node) -> bool:
+        """Whether `scalar` is only known after a pass over about as many elements as `over` has rows."""
+        for node in ordered([scalar], self._largest_fold):
+            folded = [x.size for x in node.args if node.op is not VIEW and x.size > node.size]
+            self._largest_fold[node] = max([0, *folded, *(self._largest_fold[x] for x in node.args)])
+        return self._largest_fold[scalar] >= max(over.shape, default=1)
 
     def hides_nothing(self, node: Node) -> bool:
         """Whether an `UPDATE` is known to overwrite no active element, as when an array is filled."""
@@ -83,11 +92,21 @@ class Activity:
                 stops.append(Stop(_describe(node), node.source))
                 continue
             for position, x in enumerate(node.args):
+                if _is_plumbing(node, position):
+                    continue
                 if _passes(node, position) or not _is_continuous(x):
                     reached.add(x)
                 elif x in dependent:
                     stops.append(Stop(_describe(node), node.source))
         return list(dict.fromkeys(reversed(stops)))
+
+
+def _is_plumbing(node: Node, position: int) -> bool:
+    """Whether this operand's gradient takes another route, as that of a factorisation's pivots does."""
+    x = node.args[position]
+    if node.op is CALL:
+        return x.op is RESULT and not _is_continuous(x)
+    return node.op is with_slopes_of and position == 0
 
 
 def _describe(node: Node) -> str:

@@ -151,7 +151,7 @@ def total(cotangents: Sequence[Cotangent]) -> Cotangent | None:
     terms = _collected(cotangents) if len(cotangents) > 1 else cotangents
     if len(terms) <= 1:
         return terms[0] if terms else None
-    common, coefficient = common_factors(terms, arrays=True), terms[0].coefficient
+    common, coefficient = common_factors(terms, arrays=True), max(g.coefficient for g in terms)
     if any(abs(g.coefficient) != abs(coefficient) for g in terms):
         coefficient = 1.0
     by_mask: dict[Node, Cotangent] = {}
@@ -217,9 +217,8 @@ def _product(
     coefficient: float, scalars: Sequence[Node], arrays: Sequence[Node], shape: Shape, dtype: DType
 ) -> Node:
     # Multiplying in order lets cotangents with a common past share the nodes of that prefix.
-    scale = functools.reduce(operator.mul, scalars) if scalars else None
-    if abs(coefficient) != 1:
-        scale = full((), abs(coefficient), dtype) if scale is None else scale * abs(coefficient)
-    factors = [*arrays] if scale is None else [*arrays, broadcast_to(scale, shape)]
-    value = functools.reduce(operator.mul, factors) if factors else full(shape, 1, dtype)
-    return -value if coefficient < 0 else value
+    if coefficient != 1:
+        scalars = [*scalars, full((), coefficient, dtype)]
+    if scalars:
+        arrays = [*arrays, broadcast_to(functools.reduce(operator.mul, scalars), shape)]
+    return functools.reduce(operator.mul, arrays) if arrays else full(shape, 1, dtype)

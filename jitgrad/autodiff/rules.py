@@ -98,12 +98,24 @@ def _reduce(node: Node, g: Cotangent, activity: Activity) -> Shares:
     yield x, g if combine is add else _along(reduction_slope(node), g, activity)
 
 
+def _split_scale(g: Cotangent, activity: Activity) -> tuple[Cotangent, Cotangent]:
+    """`g` with the scalars that are known early, and a cotangent that holds the others.
+
+    A scale that is applied after a sum might be infinite, so the sum's mask has to be computed too.
+    That is only worth it where the scale would otherwise hold up the pass.
+    """
+    late = [x for x in g.scalars if activity.waits_for_a_pass(x, g.live)]
+    return g.without(late), Cotangent(g.dtype, g.live, scalars=tuple(late))
+
+
 def _gather(node: Node, g: Cotangent, activity: Activity) -> Shares:
     x, *indices = node.args
     share = _by_comparison(node, g)
     if share is None:
-        value = scatter(add, g.unscaled().dense(), indices, x.shape)
-        share = exact(value, scatter(bitwise_or, g.live, indices, x.shape)).scaled_like(g)
+        early, late = _split_scale(g, activity)
+        value = scatter(add, early._replace(coefficient=1.0).dense(), indices, x.shape)
+        live = scatter(bitwise_or, g.live, indices, x.shape)
+        share = exact(value, live).scaled_like(late._replace(coefficient=g.coefficient))
     yield x, share
 
 
@@ -156,7 +168,8 @@ def _matmul(node: Node, g: Cotangent, activity: Activity) -> Shares:
     a, b, *masks = node.args
     a_live, b_live = masks or (full(a.shape, True, BOOL), full(b.shape, True, BOOL))
     # The coefficient is free in the kernel that makes the operand, but a whole pass after a library call.
-    value, scale = g._replace(scalars=()).product(), g._replace(coefficient=1.0)
+    early, scale = _split_scale(g, activity)
+    value = early.product()
     if activity.is_active(a):
         share = _contracted(value, g.live, swap_last(b), swap_last(b_live)).scaled_like(scale)
         yield a, share if is_all(a_live, True) else share.masked(a_live)

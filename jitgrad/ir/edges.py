@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from jitgrad.ir.arithmetic import divide, equal, multiply, select, sqrt, subtract
+from jitgrad.ir.arithmetic import divide, equal, is_all, multiply, select, sqrt, subtract
 from jitgrad.ir.elementwise import Elementwise
 from jitgrad.ir.node import Node
 from jitgrad.ir.views import uniform_value
@@ -22,6 +22,12 @@ def _is_ordinary(x: Node) -> bool:
 def _is_finite(x: Node) -> bool:
     fill = uniform_value(x)
     return fill is not None and bool(np.isfinite(fill))
+
+
+def _simplify_gap(a: Node, b: Node) -> Node | None:
+    if is_all(a, 0) or is_all(b, 0):
+        return a if is_all(b, 0) else -b
+    return a - b if _is_finite(a) or _is_finite(b) else None
 
 
 # `a * b`, but zero wherever `a` is.
@@ -47,7 +53,7 @@ gap = Elementwise(
     "gap",
     lambda a, b: np.where(a == b, a.dtype.type(0), a - b),
     subtract.partials,
-    simplify=lambda a, b: a - b if _is_finite(a) or _is_finite(b) else None,
+    simplify=_simplify_gap,
     expand=lambda a, b: select(equal(a, b), 0, a - b),
 )
 

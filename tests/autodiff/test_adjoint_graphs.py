@@ -11,6 +11,7 @@ from jitgrad.ir.graph import ordered
 from jitgrad.ir.indexing import SCATTER, gather
 from jitgrad.ir.leaves import constant, variable
 from jitgrad.ir.library import Routine, call
+from jitgrad.ir.linalg import solve
 from jitgrad.ir.node import BOOL, Source, at_source
 from jitgrad.ir.reductions import REDUCE, reduce
 from jitgrad.ir.transcendental import cos, exp, log, logaddexp, sin
@@ -53,6 +54,11 @@ def test_nothing_is_built_upstream_of_a_stop(block, what):
 def test_a_stop_on_what_depends_on_no_input_is_not_reported():
     x, data = variable((3,), float), variable((3,), float)
     assert pullback([total(x * floor(opaque(data)))], [ONE], [x]).stops == []
+
+
+def test_a_solve_reports_no_stop():
+    a = variable((3, 3), float)
+    assert pullback([total(solve(a, a)[0])], [ONE], [a]).stops == []
 
 
 def test_a_routine_without_a_rule_names_the_line():
@@ -98,6 +104,11 @@ def test_a_difference_of_gathers_scatters_one_array():
     x, i, j = variable((9,), float), variable((20,), int), variable((20,), int)
     first, second = nodes_of(SCATTER, *gradients(sin(gather(x, [i]) - gather(x, [j])), x))
     assert first.args[0] is second.args[0]
+
+
+def test_a_scale_known_early_costs_a_gather_no_mask():
+    x, scale, i = variable((9,), float), variable((), float), variable((20,), int)
+    assert len(nodes_of(SCATTER, *gradients(sin(scale * gather(x, [i])), x))) == 1
 
 
 def test_picking_labels_needs_no_scatter():

@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from graphs import gradient_at, gradients, run, total
+from graphs import gradient_at, gradients, run, run_on, total
 
 from jitgrad.ir.arithmetic import add, cast, maximum, minimum, multiply, select, sqrt
 from jitgrad.ir.edges import norm_root
@@ -101,6 +101,15 @@ def test_gradient(name):
     np.testing.assert_allclose(gradient_at(function, x), wanted, rtol=1e-14, equal_nan=False)
 
 
+def test_compiled_gradients(device):
+    def slopes(*xs):
+        return [gradients(function(x), x)[0] for (function, *_), x in zip(CASES.values(), xs, strict=True)]
+
+    results = run_on(device, slopes, *(np.array(x, float) for _, x, _ in CASES.values()))
+    for got, (name, (*_, wanted)) in zip(results, CASES.items(), strict=True):
+        np.testing.assert_allclose(got, wanted, rtol=1e-14, equal_nan=False, err_msg=name)
+
+
 @pytest.mark.parametrize("function", [lambda x: cos(sqrt(x)), lambda x: 0 * sqrt(x)])
 def test_an_arithmetic_zero_does_not_beat_infinity(function):
     assert np.isnan(gradient_at(function, [0.0, 0.0])).all()
@@ -121,8 +130,7 @@ def test_second_derivatives_at_edges_are_right_or_nan():
     np.testing.assert_array_equal(gradient_at(second(lambda x: reduce(multiply, x)), [5, 0, 0]), [0, 5, 5])
 
 
-@pytest.mark.parametrize("form", [lambda node: node, as_terms, as_call])
-def test_masked_product_sums_the_live_terms_only(form):
+def test_masked_product_sums_the_live_terms_only(device):
     rng = np.random.default_rng(0)
     a, b = rng.normal(size=(2, 5, 6)), rng.normal(size=(2, 6, 4))
     a_live, b_live = rng.random(a.shape) < 0.6, rng.random(b.shape) < 0.6
@@ -130,5 +138,10 @@ def test_masked_product_sums_the_live_terms_only(form):
     a_live[0, 1, 2] = a_live[1, 3, 3] = b_live[0, 4, 1] = True
     with np.errstate(invalid="ignore"):
         wanted = np.where(a_live[..., None] & b_live[:, None], a[..., None] * b[:, None], 0).sum(axis=2)
-    (got,) = run(lambda *nodes: [form(masked_matmul(*nodes))], a, a_live, b, b_live)
-    np.testing.assert_allclose(got, wanted, rtol=1e-13)
+
+    def forms(*nodes):
+        product = masked_matmul(*nodes)
+        return [product, as_terms(product), as_call(product)]
+
+    for got in (*run(forms, a, a_live, b, b_live), *run_on(device, forms, a, a_live, b, b_live)):
+        np.testing.assert_allclose(got, wanted, rtol=1e-13)

@@ -32,7 +32,20 @@ def assert_same(got, wanted, rtol=0.0):
 
 @pytest.mark.parametrize(
     "name",
-    ["sign", "logaddexp", "logaddexp2", "floor_divide", "remainder", "sigmoid", "sech_squared", "gap", "multiply_or_zero", "divide_or_zero", "norm_root", "norm_power"],
+    [
+        "sign",
+        "logaddexp",
+        "logaddexp2",
+        "floor_divide",
+        "remainder",
+        "sigmoid",
+        "sech_squared",
+        "gap",
+        "multiply_or_zero",
+        "divide_or_zero",
+        "norm_root",
+        "norm_power",
+    ],
 )
 def test_expansions_equal_their_references(name):
     op = ELEMENTWISE[name]

@@ -2,7 +2,7 @@ import itertools
 
 import numpy as np
 import pytest
-from graphs import assert_slopes_match_differences, expanded, gradients, graph_of, run
+from graphs import assert_slopes_match_differences, expanded, gradients, graph_of, run, run_on
 
 from jitgrad.ir.arithmetic import absolute, add, cast, maximum, minimum, multiply, select
 from jitgrad.ir.complex import COMPLEX, IMAG, REAL, conjugate, imag, make_complex, real
@@ -18,7 +18,32 @@ from jitgrad.ir.reductions import matmul, reduce, swap_last
 from jitgrad.ir.transcendental import erf, exp
 from jitgrad.ir.views import concatenate, reshape, spread
 
-UNARY = ["negative", "sqrt", "absolute", "sign", "rint", "exp", "exp2", "expm1", "log", "log2", "log10", "log1p", "sin", "cos", "tan", "sinh", "cosh", "tanh", "arcsin", "arccos", "arctan", "arcsinh", "arccosh", "arctanh"]
+UNARY = [
+    "negative",
+    "sqrt",
+    "absolute",
+    "sign",
+    "rint",
+    "exp",
+    "exp2",
+    "expm1",
+    "log",
+    "log2",
+    "log10",
+    "log1p",
+    "sin",
+    "cos",
+    "tan",
+    "sinh",
+    "cosh",
+    "tanh",
+    "arcsin",
+    "arccos",
+    "arctan",
+    "arcsinh",
+    "arccosh",
+    "arctanh",
+]
 BINARY = ["add", "subtract", "multiply", "divide", "power", "maximum", "minimum"]
 COMPARISONS = ["equal", "not_equal", "less", "less_equal"]
 
@@ -78,6 +103,15 @@ def test_lowering_keeps_values_and_leaves_complex_numbers_only_in_memory(name):
         assert node.dtype.kind != "c" or node.op in (VARIABLE, CONSTANT, RESULT, COMPLEX)
         for x in (x for x in node.args if x.dtype.kind == "c"):
             assert node.op is CALL or (node.op in (REAL, IMAG) and x.op is not COMPLEX)
+
+
+def test_compiled(device):
+    def everything(a, b):
+        values = [function(a, b) for function in COMPOSITIONS.values()]
+        return [*values, *(g for y in values for g in gradients(y, a, b))]
+
+    for got, wanted in zip(run_on(device, everything, A, B), run(everything, A, B), strict=True):
+        np.testing.assert_allclose(got, wanted, rtol=1e-11, atol=1e-14, strict=True)
 
 
 def test_the_gradient_is_the_conjugate_of_the_steepest_ascent():

@@ -1,6 +1,6 @@
 import numpy as np
 import pytest
-from graphs import assert_slopes_match_differences, gradients, graph_of, run, total
+from graphs import assert_slopes_match_differences, gradients, graph_of, run, run_on, total
 
 from jitgrad.ir import factorisation
 from jitgrad.ir.arithmetic import cast
@@ -50,6 +50,18 @@ def test_a_singular_matrix_is_reported_not_raised(a):
     )
     assert singular and also
     np.testing.assert_array_equal([sign, log_size], np.linalg.slogdet(a))
+
+
+def test_compiled(device):
+    matrices = [system(kind, shape)[0] for kind in KINDS for shape in SHAPES[1:3]] + [np.full((2, 2), 2.0)]
+
+    def everything(*nodes):
+        regular = [y for a in nodes[:-1] for y in (solve(a, a * a)[0], inverse(a)[0], *slogdet(a))]
+        slopes = [gradients(solve(a, a * a)[0], a)[0] for a in nodes[:-1]]
+        return [*regular, *slopes, inverse(nodes[-1])[1], *slogdet(nodes[-1])]
+
+    for got, wanted in zip(run_on(device, everything, *matrices), run(everything, *matrices), strict=True):
+        np.testing.assert_allclose(got, wanted, rtol=1e-9, atol=1e-12, strict=True)
 
 
 def test_single_precision_is_solved_as_accurately_as_by_numpy():
