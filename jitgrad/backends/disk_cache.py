@@ -24,11 +24,13 @@ _CHECKSUM_BYTES = hashlib.sha256().digest_size
 
 
 def directory() -> Path:
-    return Path(os.environ.get("JITGRAD_CACHE_DIR") or platformdirs.user_cache_dir("jitgrad")).expanduser()
+    return Path(
+        os.path.expanduser(os.environ.get("JITGRAD_CACHE_DIR") or platformdirs.user_cache_dir("jitgrad"))
+    )
 
 
 def cached(key: str, build: Callable[[], bytes]) -> bytes:
-    """What `build` returns, or once returned for this key. The key must hold all that the result depends on."""
+    """What `build` returns, or once returned for this key. The key holds all that the result depends on."""
     name = hashlib.sha256(key.encode(errors="surrogatepass")).digest()
     path = directory() / f"{name[0] % _FOLDERS:02x}" / (name.hex() + _SUFFIX)
     with contextlib.suppress(OSError):

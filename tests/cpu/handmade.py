@@ -39,9 +39,9 @@ def scale(source, target, chunks=1):
     )
 
 
-def library_call(run, operands, results, **options):
+def library_call(run, operands, results, name="test", **options):
     signature = tuple((x.shape, x.dtype) for x in results)
-    invocation = Invocation(Routine("test", run), tuple(options.items()), signature)
+    invocation = Invocation(Routine(name, run), tuple(options.items()), signature)
     return LibraryCall(invocation, tuple(operands), tuple(results))
 
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import hashlib
+import itertools
 import os
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
@@ -14,6 +15,7 @@ import llvmlite.binding as llvm
 from numba.core import codegen
 from numba.core.compiler_lock import global_compiler_lock
 
+from jitgrad.backends.cpu import float16
 from jitgrad.backends.cpu.machine import Machine, host
 from jitgrad.backends.disk_cache import cached
 
@@ -107,11 +109,14 @@ def _linker() -> Any:
 class Library:
     """A loaded module, which lasts as long as the process."""
 
-    def __init__(self, name: str, code: bytes, imports: Mapping[str, int]) -> None:
+    _numbers = itertools.count()
+
+    def __init__(self, code: bytes, imports: Mapping[str, int]) -> None:
         builder = llvm.JITLibraryBuilder().add_object_img(code).add_current_process()
         for symbol, address in imports.items():
             builder.import_symbol(symbol, address)
-        self._name, self._loaded = name, builder.link(_linker(), name)
+        self._name = f"module{next(self._numbers)}"  # ORC refuses a name twice, even after a failure
+        self._loaded = builder.link(_linker(), self._name)
         self._found: dict[str, Any] = {}
 
     def address(self, symbol: str) -> int:
@@ -128,12 +133,14 @@ _libraries: dict[str, Library] = {}
 def load_library(
     source: str, machine: Machine | None = None, effort: Effort = KERNEL, imports: Mapping[str, int] = {}
 ) -> Library:
-    """Compile a module, unless this process or the disk cache has it. The host must be able to run `machine`."""
+    """Compile a module, unless this process or the disk cache has it. `machine` must run on the host."""
     machine = machine or host()
+    if "half" in source:
+        source += "\n" + float16.conversions()
     key = repr((llvmlite.__version__, llvm.llvm_version_info, machine, effort, _CODE_MODEL)) + source
     name = hashlib.sha256(key.encode()).hexdigest()
     with global_compiler_lock:
         if name not in _libraries:
             code = cached(name, lambda: _object_code(source, machine, effort))
-            _libraries[name] = Library(name, code, imports)
+            _libraries[name] = Library(code, imports)
         return _libraries[name]

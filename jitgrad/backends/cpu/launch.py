@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from jitgrad.backends.cpu.compiler import load_library
-from jitgrad.backends.cpu.native import results, runner, steps, threads
+from jitgrad.backends.cpu.native import openblas, results, runner, steps, threads
 from jitgrad.backends.cpu.native.cpython import WRITEABLE
 from jitgrad.backends.cpu.native.records import CACHE_LINE, Block, Keeper, round_up
 from jitgrad.ir.graph import CheckFailed
@@ -95,6 +95,9 @@ class _Tables:
         storages = [*(x.storage for x in (*plan.inputs, *plan.outputs)), *plan.constants, *plan.scratch]
         self.slots = {storage: slot for slot, storage in enumerate(dict.fromkeys(storages))}
         self.local_bytes = 0
+        calls = (step for step in plan.steps if isinstance(step, LibraryCall))
+        borrowed = openblas.threads() if openblas.is_kept_busy(calls) else None
+        self.borrowed = self.keeper.words(borrowed) if borrowed else 0
 
     def program(self) -> int:
         plan, keeper = self.plan, self.keeper
@@ -124,7 +127,7 @@ class _Tables:
         plan = self.plan
         constants = {}
         for storage, values in plan.constants.items():
-            dense = np.require(values, requirements="CA")
+            dense = np.require(values, requirements=["C", "ALIGNED"])
             constants[self.slots[storage]] = Block(dense, dense.ctypes.data)
         offsets = {self.slots[storage]: offset for storage, offset in plan.scratch.items()}
         end = round_up(plan.scratch_bytes)
@@ -186,6 +189,7 @@ class _Tables:
             parameters=self.keeper.data(kernel.parameters),
             chunks=kernel.chunks,
             local_stride=local_stride,
+            borrowed=self.borrowed,
             releases_gil=kernel.chunks > 1 or sum(x.nbytes for x in kernel.storages) >= _TINY_BYTES,
             share=pool.share if pool.threads > 1 else 0,
             pool=pool.state,

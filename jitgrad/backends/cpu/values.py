@@ -48,6 +48,8 @@ def literal(number: Any, dtype: DType) -> str:
         return "true" if number else "false"
     if dtype.kind == "O":
         return f"inttoptr (i64 {number} to ptr)" if number else "null"
+    if number != int(number):
+        raise TypeError(f"{number} is not a value of {dtype}")
     half = 1 << (8 * dtype.itemsize - 1)
     return str((int(number) + half) % (2 * half) - half)
 

@@ -64,7 +64,7 @@ def flip_sign(x: Value, flags: Value) -> Value:
 
 
 def polynomial(x: Value, coefficients: Sequence[float]) -> Value:
-    """Horner's rule. A long polynomial runs as two chains, of even and of odd powers, to halve the latency."""
+    """Horner's rule. A long polynomial runs as two chains, of even and odd powers, to halve the latency."""
     if len(coefficients) < 6:
         return horner(x, coefficients)
     square = x * x

@@ -113,7 +113,7 @@ def cosh(x: Value) -> Value:
 
 
 def tanh(x: Value) -> Value:
-    """With `e = exp(-2 |x|)`, it is `(1 - e) / (1 + e)`. In both forms here, the quotient is only a correction."""
+    """`(1 - e) / (1 + e)` with `e = exp(-2 |x|)`, in two forms where the quotient is only a correction."""
     size = abs(x)
     decay = Exponential(size * -2)
     whole = decay.scaled(decay.step)

@@ -36,6 +36,7 @@ KERNEL_STEP = Layout(
     parameters=POINTER,
     chunks=I64,
     local_stride=I64,
+    borrowed=POINTER,
     releases_gil=I64,
     share=POINTER,  # null to run every chunk on the calling thread
     pool=POINTER,
@@ -93,8 +94,9 @@ def _call_library(f: Function, pointer: Value, frame: Record) -> None:
 
     def new_view(view: Record) -> Value:
         slot = slot_of(frame, view["slot"])
-        layout = (view[field] for field in ("dtype", "ndim", "shape", "strides"))
-        array = checked(cpython.new_array(*layout, f.offset(slot["address"], view["offset"]), view["flags"]))
+        dtype, ndim, shape, strides = (view[field] for field in ("dtype", "ndim", "shape", "strides"))
+        data = f.offset(slot["address"], view["offset"])
+        array = checked(cpython.new_array(dtype, ndim, shape, strides, data, view["flags"]))
         # A traceback may keep the view for longer than the call.
         cpython.call_void("PyArray_SetBaseObject", array, cpython.new_reference(slot["owner"]))
         return array

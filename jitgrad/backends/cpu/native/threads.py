@@ -13,36 +13,45 @@ import ctypes
 import os
 from typing import NamedTuple
 
-from jitgrad.backends.cpu.builder import Function, Module
+from jitgrad.backends.cpu.builder import Function, Module, Variable
 from jitgrad.backends.cpu.compiler import once
-from jitgrad.backends.cpu.native import cpython
+from jitgrad.backends.cpu.native import cpython, openblas
 from jitgrad.backends.cpu.native.records import CACHE_LINE, WORD, Keeper, Layout, Record, immortal
 from jitgrad.backends.cpu.values import I32, I64, POINTER, Value
+from jitgrad.ir.node import DType
 
 # Thread number `t` has the private memory at `local + t * local_stride`. The caller is number 0.
 JOB = Layout(
-    kernel=POINTER, storages=POINTER, parameters=POINTER, chunks=I64, local=POINTER, local_stride=I64
+    kernel=POINTER,
+    storages=POINTER,
+    parameters=POINTER,
+    chunks=I64,
+    local=POINTER,
+    local_stride=I64,
+    borrowed=POINTER,  # null, or `openblas.THREADS` to use instead of the pool's own
 )
 
 
-def _padding(name: str, used: int) -> dict[str, object]:
-    return {f"{name}{i}": I64 for i in range(CACHE_LINE // WORD - used)}
+def _cache_lines(*groups: dict[str, DType]) -> Layout:
+    fields: dict[str, DType] = {}
+    for group in groups:
+        fields |= group
+        while len(fields) * WORD % CACHE_LINE:
+            fields[f"padding{len(fields)}"] = I64
+    return Layout(**fields)
 
 
 # Workers spin on the first cache line, so the counters that change during a job have lines of their own.
-_POOL = Layout(
-    **dict(generation=I64, open=I64, job=POINTER, threads=I64, workers=POINTER, started=I64),
-    **_padding("a", 6),
-    **dict(next_chunk=I64),
-    **_padding("b", 1),
-    **dict(joined=I64, owned=I64),
-    **_padding("c", 2),
+_POOL = _cache_lines(
+    {"generation": I64, "open": I64, "job": POINTER, "threads": I64, "workers": POINTER, "started": I64},
+    {"next_chunk": I64},
+    {"joined": I64, "owned": I64},
 )
-_WORKER = Layout(pool=POINTER, number=I64, asleep=I64, lock=POINTER)
+_WORKER = _cache_lines({"pool": POINTER, "number": I64, "asleep": I64, "lock": POINTER})
 
 # An idle worker waits for about 0.1 ms before it sleeps, offering its core to others all the while.
-_PAUSES_PER_YIELD = int(os.environ.get("XP", 16))
-_YIELDS_BEFORE_SLEEP = int(os.environ.get("XY", 128))
+_PAUSES_PER_YIELD = 16
+_YIELDS_BEFORE_SLEEP = 192
 
 
 def thread_count() -> int:
@@ -51,7 +60,7 @@ def thread_count() -> int:
         return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
     if not setting.isdecimal() or int(setting) < 1:
         raise ValueError(
-            f"JITGRAD_NUM_THREADS is {setting!r}. Set it to a positive integer, or unset it to use every core."
+            f"JITGRAD_NUM_THREADS is {setting!r}. Set it to a positive integer, or unset it to use all cores."
         )
     return int(setting)
 
@@ -62,10 +71,11 @@ def run_chunk(job: Record, chunk: Value, thread: Value | int) -> None:
     f.call_void(job["kernel"], job["storages"], job["parameters"], chunk, local)
 
 
-def _relax(f: Function, spins: Value) -> None:
-    """One turn of a waiting loop."""
+def _relax(f: Function, spins: Variable) -> None:
+    """Take one turn of a waiting loop, and count it."""
+    spins.set(spins.get() + 1)
     triple = f.module.machine.triple
-    with f.if_else(((spins + 1) % _PAUSES_PER_YIELD).eq(0)) as (yielding, pausing):
+    with f.if_else((spins.get() % _PAUSES_PER_YIELD).eq(0)) as (yielding, pausing):
         with yielding:
             f.call("SwitchToThread" if "windows" in triple else "sched_yield", I32)
         with pausing:
@@ -74,21 +84,27 @@ def _relax(f: Function, spins: Value) -> None:
 
 
 def _define_take_chunks(module: Module) -> None:
-    f = module.function("take_chunks", [POINTER, I64], internal=True)
-    pool, thread = _POOL.at(f.args[0]), f.args[1]
+    f = module.function("take_chunks", [POINTER], internal=True)
+    worker = _WORKER.at(f.args[0])
+    pool = _POOL.at(worker["pool"])
     job = JOB.at(pool["job"])
-    # Waking is a system call, so it spreads as a tree: each thread wakes two more.
-    with (
-        f.range(2 * thread + 1, 2 * thread + 3) as child,
-        f.if_((child < pool["threads"]) & (child < job["chunks"])),
-    ):
-        worker = _WORKER.at(pool["workers"], child)
-        with f.if_(worker.atomic_load("asleep").ne(0)), f.if_(worker.atomic("xchg", "asleep", 0).ne(0)):
-            cpython.call_void("PyThread_release_lock", worker["lock"])
     with f.loop() as loop:
         chunk = pool.atomic("add", "next_chunk", 1)
         loop.break_if(chunk >= job["chunks"])
-        run_chunk(job, chunk, thread)
+        run_chunk(job, chunk, worker["number"])
+
+
+def _define_take_part(module: Module) -> None:
+    """Waking is a system call, so it spreads as a tree: each thread wakes two more before it works."""
+    f = module.function("take_part", [POINTER], internal=True)
+    worker = _WORKER.at(f.args[0])
+    pool, first = _POOL.at(worker["pool"]), 2 * worker["number"] + 1
+    useful = f.intrinsic("smin", pool["threads"], JOB.at(pool["job"])["chunks"])
+    with f.range(first, f.intrinsic("smin", first + 2, useful)) as number:
+        other = _WORKER.at(pool["workers"], number)
+        with f.if_(other.atomic_load("asleep").ne(0)), f.if_(other.atomic("xchg", "asleep", 0).ne(0)):
+            cpython.call_void("PyThread_release_lock", other["lock"])
+    f.call_void("take_chunks", worker.pointer)
 
 
 def _define_worker(module: Module) -> None:
@@ -104,11 +120,10 @@ def _define_worker(module: Module) -> None:
                 spins.set(0)
                 pool.atomic("add", "joined", 1)
                 with f.if_(pool.atomic_load("open").ne(0)):
-                    f.call_void("take_chunks", pool.pointer, worker["number"])
+                    f.call_void("take_part", worker.pointer)
                 pool.atomic("add", "joined", -1)
             with idle:
-                _relax(f, spins.get())
-                spins.set(spins.get() + 1)
+                _relax(f, spins)
                 with f.if_(spins.get() >= _PAUSES_PER_YIELD * _YIELDS_BEFORE_SLEEP):
                     spins.set(0)
                     _sleep(f, pool, worker, generation)
@@ -131,7 +146,6 @@ def _acquire(lock: Value) -> None:
 def _start_workers(f: Function, pool: Record) -> None:
     with f.range(1, pool["threads"]) as number:
         worker = _WORKER.at(pool["workers"], number)
-        worker["pool"], worker["number"] = pool.pointer, number
         worker["lock"] = cpython.call_bare(f, "PyThread_allocate_lock")
         with f.if_(worker["lock"].ne(0)):
             _acquire(worker["lock"])
@@ -139,23 +153,40 @@ def _start_workers(f: Function, pool: Record) -> None:
     pool["started"] = 1
 
 
+def _run_on_own_threads(f: Function, pool: Record) -> None:
+    with f.if_(pool["started"].eq(0)):
+        _start_workers(f, pool)
+    pool.atomic("xchg", "open", 1)
+    pool.atomic("add", "generation", 1)
+    f.call_void("take_part", pool["workers"])
+    pool.atomic("xchg", "open", 0)
+    spins = f.variable(f.constant(0, I64))
+    with f.loop() as loop:
+        loop.break_if(pool.atomic_load("joined").eq(0))
+        _relax(f, spins)
+
+
+def _run_together(f: Function, pool: Record, job: Record) -> None:
+    borrowed, available = openblas.THREADS.at(job["borrowed"]), f.variable(f.constant(0, I64))
+    with f.if_(borrowed.pointer.ne(0)):
+        available.set(f.load(borrowed["count"], I32).cast(I64))
+    # If OpenBLAS is held to half of the cores or fewer, ours have the rest.
+    with f.if_else(2 * available.get() > pool["threads"]) as (theirs, ours):
+        with theirs:
+            count = f.intrinsic("smin", f.intrinsic("smin", available.get(), pool["threads"]), job["chunks"])
+            function, stride = Value(f, "@take_chunks", POINTER), f.constant(_WORKER.nbytes, I32)
+            f.call_void(borrowed["run"], count.cast(I32), function, pool["workers"], stride)
+        with ours:
+            _run_on_own_threads(f, pool)
+
+
 def _define_share(module: Module) -> None:
     f = module.function("share", [POINTER, POINTER])
     pool, job = _POOL.at(f.args[0]), JOB.at(f.args[1])
     with f.range(0, job["chunks"]) as chunk:
         with f.if_(pool.atomic("xchg", "owned", 1).eq(0)):
-            with f.if_(pool["started"].eq(0)):
-                _start_workers(f, pool)
             pool["job"], pool["next_chunk"] = job.pointer, chunk
-            pool.atomic("xchg", "open", 1)
-            pool.atomic("add", "generation", 1)
-            f.call_void("take_chunks", pool.pointer, f.constant(0, I64))
-            pool.atomic("xchg", "open", 0)
-            spins = f.variable(f.constant(0, I64))
-            with f.loop() as loop:
-                loop.break_if(pool.atomic_load("joined").eq(0))
-                _relax(f, spins.get())
-                spins.set(spins.get() + 1)
+            _run_together(f, pool, job)
             pool.atomic("xchg", "owned", 0)
             f.ret()
         run_chunk(job, chunk, 0)
@@ -172,17 +203,18 @@ def pool() -> Pool:
     """The pool of this process. Its threads start with its first job."""
     threads = thread_count()
     module = Module()
-    for define in (_define_take_chunks, _define_worker, _define_share):
+    for define in (_define_take_chunks, _define_take_part, _define_worker, _define_share):
         define(module)
     share = cpython.link(module).address("share")
 
     keeper = immortal(Keeper())
     state, workers = keeper.block(_POOL.nbytes).address, keeper.block(threads * _WORKER.nbytes).address
     initial = keeper.words(_POOL.pack(threads=threads, workers=workers))
+    initial_workers = keeper.records(_WORKER.pack(pool=state, number=number) for number in range(threads))
 
     def reset() -> None:
         ctypes.memmove(state, initial, _POOL.nbytes)
-        ctypes.memset(workers, 0, threads * _WORKER.nbytes)
+        ctypes.memmove(workers, initial_workers, threads * _WORKER.nbytes)
 
     reset()
     if hasattr(os, "register_at_fork"):
