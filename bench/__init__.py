@@ -1,0 +1,1 @@
+"""jitgrad beside its peers. Run `python -m bench --help`."""

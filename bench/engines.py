@@ -1,0 +1,146 @@
+"""jitgrad and its peers behind one interface.
+
+Inputs are put on the device beforehand, in the engine's own array type, and results stay there, so no
+engine is timed on a transfer. Float32 products are true float32 in all of them.
+"""
+
+from __future__ import annotations
+
+import importlib.util
+from collections.abc import Callable
+from types import SimpleNamespace
+from typing import Any
+
+import numpy
+import optree
+
+
+class Engine:
+    package: str
+    np: Any
+    scan: Callable[..., Any] | None = None  # PyTorch has none: it would unroll the loop
+
+    def __init__(self, on_gpu: bool) -> None:
+        self.on_gpu = on_gpu
+
+    def place(self, x: Any, is_parameter: bool) -> Any:
+        raise NotImplementedError
+
+    def fetch(self, x: Any) -> Any:
+        return numpy.asarray(x)
+
+    def value_and_grad(self, loss: Callable[..., Any]) -> Callable[..., Any]:
+        """A function that returns once the value and the gradient are computed."""
+        raise NotImplementedError
+
+
+def _then(function: Callable[..., Any], wait: Callable[[], object]) -> Callable[..., Any]:
+    def blocking(*arguments: Any) -> Any:
+        results = function(*arguments)
+        wait()
+        return results
+
+    return blocking
+
+
+class Jitgrad(Engine):
+    package = "jitgrad"
+
+    def __init__(self, on_gpu: bool) -> None:
+        import jitgrad
+
+        super().__init__(on_gpu)
+        self.jitgrad, self.np, self.scan = jitgrad, numpy, getattr(jitgrad, "scan", None)
+        self.arrays = importlib.import_module("cupy" if on_gpu else "numpy")
+
+    def place(self, x: Any, is_parameter: bool) -> Any:
+        return self.arrays.asarray(x)
+
+    def fetch(self, x: Any) -> Any:
+        return x.get() if self.on_gpu else numpy.asarray(x)
+
+    def value_and_grad(self, loss: Callable[..., Any]) -> Callable[..., Any]:
+        function = self.jitgrad.value_and_grad(loss)
+        return _then(function, self.arrays.cuda.runtime.deviceSynchronize) if self.on_gpu else function
+
+
+class Jax(Engine):
+    package = "jax"
+
+    def __init__(self, on_gpu: bool) -> None:
+        import jax
+
+        super().__init__(on_gpu)
+        jax.config.update("jax_platforms", "cuda" if on_gpu else "cpu")
+        jax.config.update("jax_enable_x64", not on_gpu)
+        jax.config.update("jax_default_matmul_precision", "highest")
+        jax.config.update("jax_cpu_enable_async_dispatch", False)  # the faster way to make blocking calls
+        self.jax, self.np, self.scan = jax, jax.numpy, jax.lax.scan
+
+    def place(self, x: Any, is_parameter: bool) -> Any:
+        return self.jax.device_put(x).block_until_ready()
+
+    def value_and_grad(self, loss: Callable[..., Any]) -> Callable[..., Any]:
+        function = self.jax.jit(self.jax.value_and_grad(loss))
+
+        def blocking(*arguments: Any) -> Any:
+            results = function(*arguments)
+            if self.on_gpu:
+                return self.jax.block_until_ready(results)
+            results[0].block_until_ready()
+            return results
+
+        return blocking
+
+
+class Torch(Engine):
+    package = "torch"
+
+    def __init__(self, on_gpu: bool) -> None:
+        import torch
+
+        super().__init__(on_gpu)
+        self.torch = torch
+        alike = {name: value for name, value in vars(torch).items() if name.islower()}
+        renamed = {
+            "max": torch.amax,
+            "min": torch.amin,
+            "take_along_axis": lambda x, indices, axis: torch.gather(x, axis, indices),
+        }
+        self.np = SimpleNamespace(**alike | renamed)
+
+    def place(self, x: Any, is_parameter: bool) -> Any:
+        return self.torch.tensor(x, device="cuda" if self.on_gpu else "cpu", requires_grad=is_parameter)
+
+    def fetch(self, x: Any) -> Any:
+        return x.detach().cpu().numpy()
+
+    def differentiate(self, loss: Callable[..., Any]) -> Callable[..., Any]:
+        def function(parameters: Any, *data: Any) -> Any:
+            value = loss(parameters, *data)
+            return value, self.torch.autograd.grad(value, optree.tree_leaves(parameters))
+
+        return function
+
+    def value_and_grad(self, loss: Callable[..., Any]) -> Callable[..., Any]:
+        function = self.differentiate(loss)
+        return _then(function, self.torch.cuda.synchronize) if self.on_gpu else function
+
+
+class CompiledTorch(Torch):
+    """Forward and backward as one graph, which gives the compiler the most to fuse."""
+
+    def place(self, x: Any, is_parameter: bool) -> Any:
+        return super().place(x, False)
+
+    def differentiate(self, loss: Callable[..., Any]) -> Callable[..., Any]:
+        self.torch.compiler.reset()
+        function = self.torch.compile(self.torch.func.grad_and_value(loss), dynamic=False)
+        return lambda *arguments: function(*arguments)[::-1]
+
+
+ENGINES = {"jitgrad": Jitgrad, "jax": Jax, "torch.compile": CompiledTorch, "torch": Torch}
+
+
+def installed() -> list[str]:
+    return [name for name, engine in ENGINES.items() if importlib.util.find_spec(engine.package)]

@@ -1,0 +1,1 @@
+"""Each module here is a suite: the workloads that it defines, in order."""

@@ -1,0 +1,48 @@
+"""Times one engine, chosen by `--engine`. `python -m bench` runs this once for each, and compares them."""
+
+import pickle
+import time
+
+import numpy
+import optree
+import pytest
+
+from bench.results import Measurement
+
+COMPARED = 100_000  # entries of each result
+
+
+def test_speed(benchmark, engine, setting, workload, pytestconfig):
+    def record(measurement):
+        if folder := pytestconfig.option.records:
+            (folder / workload.name).write_bytes(pickle.dumps(measurement))
+
+    def place(tree, is_parameter, factor=1.0):
+        def leaf(x):
+            if x.dtype.kind == "f":
+                x = numpy.asarray(x if factor == 1 else factor * x, setting.dtype)
+            return engine.place(x, is_parameter)
+
+        return optree.tree_map(leaf, tree)
+
+    if workload.scans and engine.scan is None:
+        record("missing")
+        pytest.skip("this engine has no scan")
+    extras = {"scan": engine.scan} if workload.scans else {}
+    problem = workload.build(engine.np, numpy.random.default_rng(0), *workload.sizes[setting.scale], **extras)
+    data = place(problem.data, False)
+
+    # The first call is at another point, so that an engine which replayed its answer would be caught.
+    parameters = place(problem.parameters, True, 0.9)
+    function = engine.value_and_grad(problem.loss)
+    start = time.perf_counter()
+    function(parameters, *data)
+    benchmark.extra_info["first_call"] = first_call = time.perf_counter() - start
+
+    parameters = place(problem.parameters, True)
+    function(parameters, *data)
+    results = [engine.fetch(x).ravel() for x in optree.tree_leaves(benchmark(function, parameters, *data))]
+    assert {x.dtype.name for x in results} == {setting.dtype}
+    assert all(numpy.isfinite(x).all() for x in results)
+    answer = [x[:: x.size // COMPARED + 1].astype(float) for x in results]
+    record(Measurement(benchmark.stats["median"], first_call, answer))

@@ -1,0 +1,40 @@
+"""The benchmarks claim a lead only for a right answer."""
+
+import numpy as np
+import pytest
+
+from bench.results import Comparison, Measurement, summary, table
+from bench.workload import select
+
+RIGHT = [np.ones(1), np.arange(3.0)]
+
+
+def compare(ours, other_peer="missing"):
+    peers = {"slow": Measurement(8.0, 1.0, RIGHT), "fast": Measurement(6.0, 1.0, RIGHT), "other": other_peer}
+    return Comparison(select("gradients", "garch")[0], {"jitgrad": ours, **peers}, 1e-9)
+
+
+def test_the_lead_is_over_the_fastest_peer():
+    rows = [compare(Measurement(seconds, 0.1, RIGHT)) for seconds in (3.0, 0.75)] + [compare("missing")]
+    assert [line.split("|")[-2].strip() for line in table(rows).splitlines()[2:]] == [
+        "2.00x",
+        "8.00x",
+        "missing",
+    ]
+    assert summary(rows) == "Lead on 2 of 3 workloads: geometric mean 4.00x, worst 2.00x."
+
+
+@pytest.mark.parametrize("gradient", [np.arange(3.0) + 1e-6, np.zeros(3), np.full(3, np.nan), np.arange(2.0)])
+def test_a_wrong_answer_has_no_lead(gradient):
+    row = compare(Measurement(1.0, 0.1, [np.ones(1), gradient]))
+    assert (row.lead, row.verdict) == (None, "wrong")
+
+
+def test_a_failed_peer_leaves_no_lead():
+    row = compare(Measurement(1.0, 0.1, RIGHT), "failed")
+    assert (row.lead, row.verdict) == (None, "failed")
+
+
+def test_an_unknown_workload_is_refused():
+    with pytest.raises(ValueError, match="no workload rosenbrok"):
+        select("gradients", "loops,rosenbrok")
