@@ -8,6 +8,7 @@ transposes, broadcasts, diagonals and single elements are all windows.
 from __future__ import annotations
 
 import math
+import weakref
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -92,7 +93,8 @@ def view(x: Node, window: Sequence[Walk], shape: Sequence[int]) -> Node:
         if x.op is VIEW:
             x, window = x.args[0], _canonical(compose(x.attrs, window), shape)
         elif x.op is UPDATE and disjoint(window, shape, x.attrs, x.args[1].shape):
-            x = x.args[0]
+            run = _runs[x]
+            x = run.base if _apart(run.bounds, _bounds(window, shape)) else x.args[0]
         elif x.op is UPDATE and (inner := _within(window, shape, x.attrs, x.args[1].shape)) is not None:
             x, window = x.args[1], inner
         elif x.op in (CONSTANT, IOTA) and window and all(walk.axis is None for walk in window):
@@ -100,6 +102,39 @@ def view(x: Node, window: Sequence[Walk], shape: Sequence[int]) -> Node:
             x, window = constant(at[0] if x.op is IOTA else constant_array(x)[at], x.dtype), ()
         else:
             return intern(VIEW, (x,), window, shape, x.dtype)
+
+
+Bounds = tuple[tuple[int, int], ...]
+
+
+class _Run(NamedTuple):
+    """The last `length` updates of a chain, which write to `base` within `bounds`."""
+
+    length: int
+    base: Node
+    bounds: Bounds
+
+
+# Runs double in length, as in a skip list, so a read passes a long chain of writes in logarithmic time.
+_runs: weakref.WeakKeyDictionary[Node, _Run] = weakref.WeakKeyDictionary()
+
+
+def _bounds(window: Window, shape: Shape) -> Bounds:
+    visited = (walk.positions(shape) for walk in window)
+    return tuple((min(p[0], p[-1]), max(p[0], p[-1])) for p in visited)
+
+
+def _apart(a: Bounds, b: Bounds) -> bool:
+    return any(one[1] < other[0] or other[1] < one[0] for one, other in zip(a, b, strict=True))
+
+
+def _run_ending_with(base: Node, bounds: Bounds) -> _Run:
+    last = _runs.get(base)
+    before = _runs.get(last.base) if last else None
+    if last is None or before is None or last.length != before.length:
+        return _Run(1, base, bounds)
+    axes = zip(bounds, last.bounds, before.bounds, strict=True)
+    return _Run(2 * last.length + 1, before.base, tuple((min(a + b + c), max(a + b + c)) for a, b, c in axes))
 
 
 def disjoint(a: Window, a_shape: Shape, b: Window, b_shape: Shape) -> bool:
@@ -140,7 +175,9 @@ def update(base: Node, values: Node, window: Sequence[Walk]) -> Node:
         base = base.args[0]
     if (fill := uniform_scalar(base)) is not None and fill is uniform_scalar(values):
         return base
-    return intern(UPDATE, (base, values), window, base.shape, base.dtype)
+    node = intern(UPDATE, (base, values), window, base.shape, base.dtype)
+    _runs[node] = _run_ending_with(base, _bounds(window, values.shape))
+    return node
 
 
 def reshape(x: Node, shape: Sequence[int]) -> Node:

@@ -122,6 +122,16 @@ def test_chains_of_views_and_updates(seed):
     np.testing.assert_array_equal(interpret(graph, [start])[0], wanted, strict=True)
 
 
+@pytest.mark.parametrize("order", [range(60), np.random.default_rng(0).integers(70, size=100).tolist()])
+def test_a_read_finds_its_write_in_a_long_chain(order):
+    node = start = variable((70,), float)
+    wanted = [view(start, [Walk(None, place)], ()) for place in range(70)]
+    for place in order:
+        wanted[place] = variable((), float)
+        node = update(node, wanted[place], [Walk(None, place)])
+    assert [view(node, [Walk(None, place)], ()) for place in range(70)] == wanted
+
+
 @pytest.mark.parametrize("combine", [add, multiply, maximum, minimum])
 def test_reductions_of_broadcasts(combine):
     x, shape = np.array([1.5, -2.0, 0.5]), (2, 3, 4)
