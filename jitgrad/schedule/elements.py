@@ -162,7 +162,8 @@ class Elements:
 
 def _locate(window: Window, shape: Shape, point: Point) -> tuple[Node, Point]:
     """Whether a window covers `point` of its base, and the position in the window that does."""
-    inside, found = constant(True), {}
+    inside = constant(True)
+    found: dict[int, Index] = {}
     for walk, index in zip(window, point, strict=True):
         sign, step = (1 if walk.step > 0 else -1), abs(walk.step)
         span = (len(walk.positions(shape)) - 1) * step + 1

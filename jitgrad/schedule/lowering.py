@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Callable, Container, Mapping
 from typing import NamedTuple
@@ -17,7 +18,7 @@ from jitgrad.schedule import indices, nest
 from jitgrad.schedule.elements import Elements, Point, through
 from jitgrad.schedule.indices import Index
 from jitgrad.schedule.loops import Loops
-from jitgrad.schedule.memory import Array, allocate, complex_part, dense_strides
+from jitgrad.schedule.memory import Array, allocate, complex_part, dense_strides, part_dtype
 from jitgrad.schedule.nest import (
     FOLD,
     LOAD,
@@ -71,7 +72,7 @@ class Lowering:
         self._tree, self._group, self._homes, self._target = tree, tree.group, homes, target
         self._mapping = target.spread(tree.demand())._replace(tile=tree.tile)
         self._loops = Loops(self._mapping, target)
-        self._elements = Elements(graph.kept, graph.loose, self._read)
+        self._graph = graph
         self._writer = {task.node: task for task in tree.results}
         self._exported = {task for task in tree.path if tree.group.exports(task, required)}
         self._worker = self._loops.counter(self._mapping.workers)
@@ -172,7 +173,8 @@ class Lowering:
 
     def _compute(self, task: Task) -> list[Statement]:
         position = self._position(task)
-        value, place, valid = task.evaluate(self._elements, _point(task, position))
+        elements = Elements(self._graph.kept, self._graph.loose, functools.partial(self._read, task))
+        value, place, valid = task.evaluate(elements, _point(task, position))
         if task.scatter_indices:
             entry = nest.local(self._tables[task], indices.flatten(place, dense_strides(task.node.shape)))
             return [Store(entry, value, task.combine, valid & self._has_this_row(task))]
@@ -199,7 +201,10 @@ class Lowering:
             statements.append(Store(nest.load(home, place), cast(value, home.dtype), None, guard))
         return statements
 
-    def _read(self, node: Node, point: Point, part: int | None) -> Node:
+    def _read(self, reader: Task, node: Node, point: Point, part: int | None) -> Node:
+        if not any(access.node is node for access in reader.reads):
+            # Never selected: the task's own axes showed that, though a merged row number hides it.
+            return constant(0, part_dtype(node.dtype, part))
         task = self._writer.get(node)
         if task is None:
             return nest.load(complex_part(self._homes[node], part), point)

@@ -52,12 +52,16 @@ def squeezed(array: Array) -> Array:
     )
 
 
+def part_dtype(dtype: DType, part: int | None) -> DType:
+    return dtype if part is None else np.finfo(dtype).dtype
+
+
 def complex_part(array: Array, part: int | None) -> Array:
     """The real (0) or imaginary (1) parts of a complex array; with no `part`, the array itself."""
     if part is None:
         return array
     strides = tuple(2 * stride for stride in array.strides)
-    return Array(array.storage, np.finfo(array.dtype).dtype, array.shape, strides, 2 * array.offset + part)
+    return Array(array.storage, part_dtype(array.dtype, part), array.shape, strides, 2 * array.offset + part)
 
 
 def pack(lifetimes: Mapping[Storage, tuple[int, int]]) -> tuple[dict[Storage, int], int]:

@@ -64,7 +64,9 @@ class _Labeller:
                     self._visitors[access.node].append((task, access))
 
     def families(self) -> Iterator[dict[Task, Axes]]:
-        yield from ({task: ()} for task in self._tasks if task.values is None)
+        for task in self._tasks:
+            if task.values is None:
+                yield {task: ()}
         yield {task: () for task in self._tasks if task.values is not None and task not in self._free}
         for seed in sorted(self._tasks, key=lambda task: (-task.points, -task.cost)):
             if seed in self._free:

@@ -12,8 +12,6 @@ from collections.abc import Container, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-import numpy as np
-
 from jitgrad.ir.complex import COMPLEX
 from jitgrad.ir.elementwise import Elementwise
 from jitgrad.ir.graph import ordered
@@ -26,7 +24,7 @@ from jitgrad.ir.views import Walk, Window, disjoint, whole
 from jitgrad.schedule import indices
 from jitgrad.schedule.elements import FMA, Elements, Point, through
 from jitgrad.schedule.indices import COUNTER, Index, scalar_primitive
-from jitgrad.schedule.memory import Array, dense_strides
+from jitgrad.schedule.memory import Array, dense_strides, part_dtype
 
 _READ = scalar_primitive("read")
 _INDEPENDENT_WRITES = 256  # bounds the quadratic search for overlaps among the pieces of an array
@@ -193,8 +191,7 @@ class TaskGraph:
 
 
 def _symbolic_read(node: Node, point: Point, part: int | None) -> Node:
-    dtype = node.dtype if part is None else np.finfo(node.dtype).dtype
-    return intern(_READ, tuple(map(indices.as_node, point)), (node, part), (), dtype)
+    return intern(_READ, tuple(map(indices.as_node, point)), (node, part), (), part_dtype(node.dtype, part))
 
 
 def _axes_in(term: Node) -> Iterator[int]:

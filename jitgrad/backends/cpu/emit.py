@@ -76,8 +76,8 @@ class CpuEmitter(Emitter[Offset]):
             memory, offset, mask = self._locate(node)
             return read(memory, node.dtype, offset, mask)
         if op is AFFINE:
-            offset, terms = indices.terms_of(node)
-            return self._affine(offset, list(zip(operands, terms.values(), strict=True)))
+            shift, terms = indices.terms_of(node)
+            return self._affine(shift, list(zip(operands, terms.values(), strict=True)))
         if op is CLAMP:
             return self._clamp(operands[0], self._number(node.attrs.high))
         args = [as_vector(x) for x in operands]

@@ -1,0 +1,22 @@
+import numpy as np
+import pytest
+from generated import Generator
+from running import assert_matches_interpreter, pretend_inputs_are_large
+
+
+def check(seed, device, monkeypatch):
+    if seed % 3:
+        pretend_inputs_are_large(monkeypatch)
+    dtype, tolerance = (np.float32, 2e-3) if seed % 4 == 0 else (np.float64, 1e-9)
+    program = Generator(seed, dtype)
+    assert_matches_interpreter(program.graph, program.arrays, device, tolerance)
+
+
+@pytest.mark.parametrize("seed", range(40))
+def test_both_back_ends_match_the_interpreter(seed, device, monkeypatch):
+    check(seed, device, monkeypatch)
+
+
+@pytest.mark.parametrize("seed", range(40, 200))
+def test_more_programs_on_the_cpu(seed, monkeypatch):
+    check(seed, "cpu", monkeypatch)
