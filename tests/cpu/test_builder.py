@@ -102,6 +102,17 @@ def test_sums_and_products_fuse_only_when_flagged():
     assert "zmm" in instructions("") and "ymm" not in instructions("")  # although this CPU prefers 256 bits
 
 
+def test_stack_arrays_at_computed_constant_indices_become_registers():
+    module = Module(Machine("x86_64-unknown-linux-gnu", "haswell", "+avx2"))
+    f = module.function("body", [POINTER, I64])
+    total = f.offset(f.alloca(F64, 2, 4), f.constant(1, I64) * 4, F64)
+    f.store(total, f.constant(0, F64, 4))
+    with f.range(0, f.args[1], 4) as i:
+        f.store(total, f.load(total, F64, 4) + f.load(f.offset(f.args[0], i, F64), F64, 4))
+    f.store(f.args[0], f.load(total, F64, 4))
+    assert "%rsp" not in compiler.assembly(str(module), module.machine)
+
+
 def test_masks_gathers_and_scatters():
     data, target = np.arange(10.0), np.zeros(8)
 

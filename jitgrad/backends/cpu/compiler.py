@@ -29,13 +29,15 @@ class Effort(NamedTuple):
     level: int
 
 
+# The code generator itself merges common subexpressions and hoists invariant arithmetic. LLVM's -O1
+# pipeline makes kernels no faster than this one does, and takes half as long again.
 KERNEL = Effort(
     (
         "always_inliner",
         "sroa",
         "simplify_cfg",
-        "new_gvn",
         "instruction_combine",
+        "sroa",  # again, for arrays whose indices have just folded to constants
         "loop_rotate",
         "simplify_cfg",
         "global_dead_code_eliminate",
