@@ -77,7 +77,7 @@ def summary(comparisons: list[Comparison]) -> str:
     if not leads:
         return "No workload was compared."
     return (
-        f"Lead on {len(leads)} of {len(comparisons)} workloads: "
+        f"Compared {len(leads)} of {len(comparisons)} workloads. Lead: "
         f"geometric mean {statistics.geometric_mean(leads):.2f}x, worst {min(leads):.2f}x."
     )
 

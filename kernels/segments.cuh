@@ -1,19 +1,20 @@
 // A scatter that gives the same bits every time: entries are folded in the order of a stable sort of their keys.
 //
 // A *position* counts entries in sorted order, `order` maps it to the entry, and slot s owns the positions from
-// starts[s] to starts[s + 1]. Dropped entries come first. One thread folds one column of a short slot. A long slot
+// starts[s] to starts[s + 1]. Dropped entries come first. One thread folds some columns of a short slot. A long slot
 // is dealt out among *pieces*, whose results are folded in turn, so rounding error grows with the logarithm.
 //
 // The plan is reused from call to call. Since `order` is a permutation, finding each entry's key to be the slot
 // that it is folded into proves that no key has changed, without a copy of the keys to compare with.
 //
-// The module that includes this defines Key, Value, Index, LONGEST and `combine`.
+// The module that includes this defines Key, Value, Index, LONGEST, COLUMNS (a divisor of the width) and `combine`.
 #pragma once
 
 #define FOR_EACH(i, count) \
   for (Index i = Index(blockIdx.x) * blockDim.x + threadIdx.x; i < Index(count); i += Index(gridDim.x) * blockDim.x)
+#define UNROLLED(i, count) _Pragma("unroll") for (int i = 0; i < count; i++)
 
-constexpr int BATCH = 8;  // loads that a thread has in flight
+constexpr int BATCH = 8;  // entries that a thread has in flight
 
 // Positions first, first + step, ... below end. The result goes to row `target` of `partial`, or if negative, to `out`.
 struct Piece {
@@ -80,56 +81,55 @@ extern "C" __global__ void bound(Bound a) {
   }
 }
 
-__device__ __forceinline__ Value fold(const Fold& a, Piece piece, Index column, bool& changed) {
+// Folds COLUMNS columns of a piece, from `column` on, into `row`. Says whether a key was not the piece's slot.
+template <bool VERIFY> __device__ __forceinline__ bool fold(const Fold& a, Piece piece, Index column, Value* row) {
   const Index width = a.width;
-  const bool verifies = a.keys && column == 0;
-  Value total = a.identity;
+  Key difference = 0;
+  Value totals[COLUMNS];
+  UNROLLED(c, COLUMNS) totals[c] = a.identity;
   for (Index base = piece.first; base < piece.end; base += BATCH * piece.step) {
     Index entries[BATCH];
-    Key keys[BATCH];
-    Value terms[BATCH];
-#pragma unroll
-    for (int k = 0; k < BATCH; k++) {
-      Index position = base + k * piece.step;
-      entries[k] = position >= piece.end ? -1 : a.order ? a.order[position] : position;
+    Value terms[BATCH][COLUMNS];
+    // Past the end, the first position is read again: that is cheaper than a branch around each load.
+    UNROLLED(k, BATCH) entries[k] = base + k * piece.step < piece.end ? base + k * piece.step : base;
+    if (a.order) UNROLLED(k, BATCH) entries[k] = a.order[entries[k]];
+    UNROLLED(k, BATCH) {
+      const Value* entry = a.values + (entries[k] * width + column);
+      UNROLLED(c, COLUMNS) terms[k][c] = entry[c];
     }
-#pragma unroll
-    for (int k = 0; k < BATCH; k++) {
-      terms[k] = entries[k] < 0 ? a.identity : a.values[entries[k] * width + column];
-      keys[k] = entries[k] < 0 || !verifies ? Key(piece.slot) : a.keys[entries[k]];
+    if (VERIFY) UNROLLED(k, BATCH) difference |= a.keys[entries[k]] ^ Key(piece.slot);
+    UNROLLED(c, COLUMNS) {
+      Value sum = a.identity;
+      UNROLLED(k, BATCH) sum = base + k * piece.step < piece.end ? combine(sum, terms[k][c]) : sum;
+      totals[c] = combine(totals[c], sum);
     }
-#pragma unroll
-    for (int k = 0; k < BATCH; k++) changed |= keys[k] != Key(piece.slot);
-#pragma unroll
-    for (int gap = 1; gap < BATCH; gap *= 2) {
-#pragma unroll
-      for (int k = 0; k < BATCH; k += 2 * gap) terms[k] = combine(terms[k], terms[k + gap]);
-    }
-    total = combine(total, terms[0]);
   }
-  return total;
+  UNROLLED(c, COLUMNS) row[column + c] = totals[c];
+  return difference != 0;
 }
 
 // Writes every slot but the long ones; `count` is the number of slots.
 extern "C" __global__ void __launch_bounds__(256) fold_slots(Fold a) {
+  const Index width = a.width, per_row = width / COLUMNS, dropped = a.starts[0];
   bool changed = false;
-  FOR_EACH(i, a.count * a.width) {
-    Index slot = i / Index(a.width), first = a.starts[slot], end = a.starts[slot + 1];
-    if (end - first <= LONGEST) a.out[i] = fold(a, {first, end, 1, slot, -1}, i - slot * Index(a.width), changed);
+  FOR_EACH(i, a.count * per_row) {
+    Index slot = i / per_row, first = a.starts[slot], end = a.starts[slot + 1];
+    if (end - first > LONGEST) continue;
+    changed |= fold<true>(a, {first, end, 1, slot, -1}, i % per_row * COLUMNS, a.out + slot * width);
   }
-  FOR_EACH(dropped, a.starts[0]) changed |= rank_of(a.keys[a.order ? a.order[dropped] : dropped], a.count) >= 0;
+  FOR_EACH(position, dropped) changed |= rank_of(a.keys[a.order ? a.order[position] : position], a.count) >= 0;
   if (changed) *a.changed = 1;
 }
 
 // One level of the long slots' trees; `count` is the number of pieces.
 extern "C" __global__ void __launch_bounds__(256) fold_pieces(Fold a) {
+  const Index width = a.width, per_row = width / COLUMNS;
   bool changed = false;
-  const Index width = a.width;
-  FOR_EACH(i, a.count * width) {
-    Piece piece = a.pieces[i / width];
-    Index column = i % width;
+  FOR_EACH(i, a.count * per_row) {
+    Piece piece = a.pieces[i / per_row];
     Value* row = piece.target < 0 ? a.out + piece.slot * width : a.partial + piece.target * width;
-    row[column] = fold(a, piece, column, changed);
+    Index column = i % per_row * COLUMNS;
+    changed |= a.keys ? fold<true>(a, piece, column, row) : fold<false>(a, piece, column, row);
   }
   if (changed) *a.changed = 1;
 }

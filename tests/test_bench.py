@@ -21,7 +21,7 @@ def test_the_lead_is_over_the_fastest_peer():
         "8.00x",
         "missing",
     ]
-    assert summary(rows) == "Lead on 2 of 3 workloads: geometric mean 4.00x, worst 2.00x."
+    assert summary(rows) == "Compared 2 of 3 workloads. Lead: geometric mean 4.00x, worst 2.00x."
 
 
 @pytest.mark.parametrize("gradient", [np.arange(3.0) + 1e-6, np.zeros(3), np.full(3, np.nan), np.arange(2.0)])

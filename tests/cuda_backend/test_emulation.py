@@ -44,12 +44,13 @@ extern "C" __global__ void __launch_bounds__(64) faulty(Arguments a) {
   if (a.which == 3) *(int4*)a.out = *(int4*)(a.out + 1);
   if (a.which == 4) shared[t] = 1;
   if (a.which == 5) __syncwarp(1);
+  if (a.which == 6) a.out[t] = a.out[12 * t + 12];
 }
 """
 
 
 def run(cupy, symbol, which=0, threads=64):
-    out = cupy.zeros((64, 12), np.int32)
+    out = cupy.asarray(np.zeros((64, 12), np.int32))
     kernel = DeviceKernel(symbol, ("out",), struct.pack("q", which), 1, threads, 16)
     launch_step(SOURCE, kernel, cupy.cuda.get_current_stream().ptr)({"out": out.data.ptr})
     return out.get()
@@ -85,6 +86,7 @@ def test_collectives(cupy):
         (3, 64, "misaligned address"),
         (4, 64, "past the end of dynamic shared memory"),
         (5, 64, "not in its own mask"),
+        (6, 64, "illegal address .* thread 63"),
         (0, 96, "cannot launch"),
     ],
 )

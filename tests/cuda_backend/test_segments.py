@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 
+from jitgrad.backends.cuda import segments
 from jitgrad.backends.cuda.segments import LONGEST, SEGMENTED
 
 
@@ -70,6 +71,12 @@ def test_dtypes_and_combiners(cupy, dtype, combine, initial):
         values[::40, 0] = np.nan
     found = scatter(cupy, keys, values, 120, combine)
     np.testing.assert_array_equal(found, reference(keys, values, 120, combine, initial), strict=True)
+
+
+def test_the_wide_indices_of_huge_arrays(cupy, monkeypatch):
+    monkeypatch.setattr(segments, "INT32_ELEMENTS", 0)
+    keys, values = np.random.default_rng(3).zipf(1.5, 900) - 2, np.arange(1800.0).reshape(900, 2)
+    np.testing.assert_array_equal(scatter(cupy, keys, values, 50), reference(keys, values, 50))
 
 
 def test_a_long_float32_sum_is_accurate_and_repeats(cupy):

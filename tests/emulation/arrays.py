@@ -201,17 +201,14 @@ def empty_like(prototype, dtype=None, order="K", shape=None):
 
 
 def array(obj, dtype=None, copy=True, order="K", ndmin=0):
-    on_device = isinstance(obj, ndarray) and obj._device == current.device
-    host = np.array(
-        unwrap(obj, True), dtype, copy=None if on_device and not copy else True, order=order, ndmin=ndmin
-    )
+    host = np.array(unwrap(obj, allow_host=True), dtype, copy=None, order=order, ndmin=ndmin)
+    if not copy and isinstance(obj, ndarray) and obj._device == current.device and host is obj._host:
+        return obj
     if host.dtype.kind not in "biufc":
         raise ValueError(f"Unsupported dtype {host.dtype}")
-    return (
-        obj
-        if on_device and host is obj._host
-        else wrap(host.astype(host.dtype.newbyteorder("="), copy=False))
-    )
+    result = ndarray(host.shape, host.dtype.newbyteorder("="), order="F" if np.isfortran(host) else "C")
+    result._host[...] = host
+    return result
 
 
 def asarray(a, dtype=None, order=None):

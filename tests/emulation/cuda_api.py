@@ -2,12 +2,11 @@
 
 import ctypes
 import itertools
+import mmap
 import threading
 import weakref
 from types import SimpleNamespace
 from typing import ClassVar
-
-import numpy as np
 
 from . import toolchain
 
@@ -22,6 +21,9 @@ ATTRIBUTES = {
     "MaxSharedMemoryPerBlockOptin": 232448,
     "L2CacheSize": 52428800,
 }
+
+_protect = ctypes.CDLL(None).mprotect
+_protect.argtypes = [ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int]
 
 
 class CUDARuntimeError(RuntimeError):
@@ -108,9 +110,17 @@ class MemoryPointer:
 
 
 def alloc(size):
-    block = np.full(size + 256, GARBAGE, np.uint8)
-    start = block.ctypes.data + -block.ctypes.data % 256
-    return MemoryPointer(UnownedMemory(start if size else 0, size, block), 0)
+    """Garbage between two forbidden pages, as near the second as 16-byte alignment allows."""
+    if not size:
+        return MemoryPointer(UnownedMemory(0, 0, None), 0)
+    page = mmap.PAGESIZE
+    usable = size + -size % page
+    block = mmap.mmap(-1, usable + 2 * page, mmap.MAP_PRIVATE)
+    start = ctypes.addressof(ctypes.c_char.from_buffer(block)) + page
+    ctypes.memset(start, GARBAGE, usable)
+    for guard in (start - page, start + usable):
+        _protect(guard, page, 0)
+    return MemoryPointer(UnownedMemory(start + (usable - size) // 16 * 16, size, block), 0)
 
 
 class Function:

@@ -5,6 +5,7 @@
 #include "fibres.h"
 
 #include <link.h>
+#include <signal.h>
 #include <stdarg.h>
 #include <stdio.h>
 #include <string.h>
@@ -151,6 +152,10 @@ int find_thread_locals(dl_phdr_info* module, size_t, void* data) {
   return 0;
 }
 
+void on_illegal_access(int, siginfo_t* info, void*) {
+  emulated_fault("illegal address %p in block %u, thread %u", info->si_addr, blockIdx.x, threadIdx.x);
+}
+
 }  // namespace
 
 extern "C" {
@@ -192,12 +197,16 @@ const char* emulated_launch(void (*entry)(void*), void* packed, unsigned blocks,
   gridDim = {blocks, 1, 1}, blockDim = {threads, 1, 1};
   char* guard = emulated_shared + shared_bytes;
   memset(guard, GARBAGE, GUARD_BYTES);
+  struct sigaction handler = {}, previous;
+  handler.sa_sigaction = on_illegal_access, handler.sa_flags = SA_SIGINFO | SA_NODEFER;
+  sigaction(SIGSEGV, &handler, &previous);
   for (unsigned k = 0; k < blocks && !*fault; k++) {
     blockIdx.x = launches % 2 ? blocks - 1 - k : k;
     memset(statics.start, GARBAGE, statics.bytes);
     memset(emulated_shared, GARBAGE, shared_bytes);
     run_block((launches + k) % 2);
   }
+  sigaction(SIGSEGV, &previous, nullptr);
   if (*fault) return fault;
   bool intact = *guard == GARBAGE && !memcmp(guard, guard + 1, GUARD_BYTES - 1);
   return intact ? nullptr : "write past the end of dynamic shared memory";

@@ -16,6 +16,8 @@ from jitgrad.ir.node import ELEMENTWISE, DType
 from jitgrad.ir.reductions import identity
 
 LONGEST = 64  # entries that one thread folds
+NARROW = 4  # one thread takes the whole of a row this narrow, and one column of a wider one
+INT32_ELEMENTS = 2**30  # with a margin, since a loop's counter steps past its end
 THREADS = 256
 MAX_BLOCKS = 1 << 16
 
@@ -42,7 +44,7 @@ _SOURCE = """\
 using Key = {key};
 using Value = {value};
 using Index = {index};
-constexpr int LONGEST = {longest};
+constexpr int LONGEST = {longest}, COLUMNS = {columns};
 __device__ __forceinline__ Value combine(Value a, Value b) {{ return Value({combine}); }}
 #include "segments.cuh"
 """
@@ -73,10 +75,13 @@ class _Scatter:
 
     def __init__(self, cupy: Any, keys: Any, out: Any, combine: str) -> None:
         self.cupy, self.n, (self.slots, self.width) = cupy, len(keys), out.shape
-        # The margin lets a loop's counter step past its end.
-        self.index: DType = np.dtype("i4" if max(self.n, self.slots) * self.width < 2**30 else "i8")
+        self.index: DType = np.dtype("i4" if max(self.n, self.slots) * self.width < INT32_ELEMENTS else "i8")
         key, value, index = (_C_TYPES[dtype.str[1:]] for dtype in (keys.dtype, out.dtype, self.index))
-        source = _SOURCE.format(key=key, value=value, index=index, longest=LONGEST, combine=_COMBINE[combine])
+        columns = self.width if self.width <= NARROW else 1
+        self.threads_per_row = self.width // columns
+        source = _SOURCE.format(
+            key=key, value=value, index=index, longest=LONGEST, columns=columns, combine=_COMBINE[combine]
+        )
         names = ("classify", "bound", "fold_slots", "fold_pieces")
         self.functions = {name: function(source, name) for name in names}
         self.identity = identity(ELEMENTWISE[combine], out.dtype).tobytes()
@@ -118,10 +123,10 @@ class _Scatter:
         def level(name: str, count: int, work: int, *arrays: Any) -> None:
             self._launch(name, work, *map(_address, arrays), self.pinned.ptr, count, self.width)
 
-        order, work = self.order, max(out.size, self.n // LONGEST)
+        order, work = self.order, max(self.slots * self.threads_per_row, self.n // LONGEST)
         level("fold_slots", self.slots, work, keys, order, self.starts, None, values, out, None)
         for pieces, partial in self.levels:
-            work = len(pieces) * self.width
+            work = len(pieces) * self.threads_per_row
             level("fold_pieces", len(pieces), work, keys, order, None, pieces, values, out, partial)
             keys, order, values = None, None, partial
 
