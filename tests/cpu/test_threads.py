@@ -169,7 +169,7 @@ def products_lend_their_threads():
         exit_during_a_call,
         pytest.param(
             products_lend_their_threads,
-            marks=pytest.mark.skipif(not openblas.threads(), reason="NumPy does not use OpenBLAS"),
+            marks=pytest.mark.skipif(not openblas.threads(), reason="NumPy's BLAS lends no threads"),
         ),
     ],
 )

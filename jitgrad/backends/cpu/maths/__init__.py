@@ -1,7 +1,7 @@
 """Elementary functions of float32 and float64 values, as vector code of any number of lanes.
 
 On one machine, a result has the same bits at every lane count and position, whatever the other lanes hold.
-The error is about 1 ULP for exp, expm1, log, log1p, sin, cos and power, and at most 2.5 for the rest.
+The error is about 1 ULP for exp, log, log1p, sin, cos and power, 1.5 for expm1, and 2.5 for the rest.
 """
 
 from __future__ import annotations

@@ -1,7 +1,8 @@
 """Lets kernels run on the threads of NumPy's OpenBLAS.
 
 After a product, those threads spin for about 0.1 s without yielding, and leave no core to ours. So a program
-with large products hands its kernels to them. That changes no setting of OpenBLAS, and no result.
+with large products hands its kernels to them. That changes no setting of OpenBLAS, and no result. The
+wheels of NumPy 2.5 no longer export the entry point; there, kernels between products lose the other cores.
 """
 
 from __future__ import annotations
@@ -24,7 +25,7 @@ _THREADED_MULTIPLICATIONS = 1 << 19  # roughly where OpenBLAS starts to use its 
 
 
 def threads() -> list[int] | None:
-    """A `THREADS`, if NumPy's BLAS is an OpenBLAS with a pool of its own."""
+    """A `THREADS`, if NumPy's BLAS is an OpenBLAS that lets others use its pool."""
     numpy = ctypes.CDLL(_multiarray_umath.__file__)  # a look-up here also searches what NumPy links to
     if not hasattr(numpy, "gotoblas_pthread") or not hasattr(numpy, "blas_cpu_number"):
         return None
