@@ -13,6 +13,8 @@
 #define FOR_EACH(i, count) \
   for (Index i = Index(blockIdx.x) * blockDim.x + threadIdx.x; i < Index(count); i += Index(gridDim.x) * blockDim.x)
 #define UNROLLED(i, count) _Pragma("unroll") for (int i = 0; i < count; i++)
+// Asking for four blocks lets the compiler spend 64 registers, and so issue a whole batch of loads before it waits.
+#define FOLD_BOUNDS __launch_bounds__(256, 4)
 
 constexpr int BATCH = 8;  // entries that a thread has in flight
 
@@ -109,7 +111,7 @@ template <bool VERIFY> __device__ __forceinline__ bool fold(const Fold& a, Piece
 }
 
 // Writes every slot but the long ones; `count` is the number of slots.
-extern "C" __global__ void __launch_bounds__(256) fold_slots(Fold a) {
+extern "C" __global__ void FOLD_BOUNDS fold_slots(Fold a) {
   const Index width = a.width, per_row = width / COLUMNS, dropped = a.starts[0];
   bool changed = false;
   FOR_EACH(i, a.count * per_row) {
@@ -122,7 +124,7 @@ extern "C" __global__ void __launch_bounds__(256) fold_slots(Fold a) {
 }
 
 // One level of the long slots' trees; `count` is the number of pieces.
-extern "C" __global__ void __launch_bounds__(256) fold_pieces(Fold a) {
+extern "C" __global__ void FOLD_BOUNDS fold_pieces(Fold a) {
   const Index width = a.width, per_row = width / COLUMNS;
   bool changed = false;
   FOR_EACH(i, a.count * per_row) {
