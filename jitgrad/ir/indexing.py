@@ -1,8 +1,8 @@
-"""Primitives that address elements by computed indices: `gather` and `scatter`.
+"""Primitives that address elements by computed indices: `gather`, `scatter` and `put`.
 
-Both take one int64 index array for each axis of the indexed array, all of one shape. An axis that is
-merely carried along is indexed by `positions`, which costs nothing. Neither wraps negative indices
-or raises: out of range, a gather reads zero and a scatter drops the value. Capture adds the checks.
+All take one int64 index array for each axis of the indexed array, all of one shape. An axis that is
+merely carried along is indexed by `positions`, which costs nothing. None wraps negative indices
+or raises: out of range, a gather reads zero and the others drop the value. Capture adds the checks.
 """
 
 from __future__ import annotations
@@ -39,6 +39,28 @@ GATHER = Primitive("gather", _gather, lambda node, x, *indices: gather(x, indice
 SCATTER = Primitive(
     "scatter", _scatter, lambda node, x, *indices: scatter(node.attrs, x, indices, node.shape)
 )
+
+
+def _put(node: Node, base: Any, values: Any, *indices: Any) -> Any:
+    inside, result = _in_range(indices, node.shape), np.array(base)
+    result[tuple(index[inside] for index in indices)] = values[inside]
+    return result
+
+
+PUT = Primitive("put", _put, lambda node, base, values, *indices: put(base, values, indices))
+
+
+def put(base: Node, values: Node, indices: Sequence[Node]) -> Node:
+    """`base` with each of `values` in the place that it indexes. No two may index the same place.
+
+    If nothing needs `base` afterwards, this costs no more than `values` does: it is done in place.
+    """
+    if values.size == 0 or base.size == 0:
+        return base
+    if not indices:
+        return values
+    args = (base, values, *(broadcast_to(index, values.shape) for index in indices))
+    return intern(PUT, args, None, base.shape, base.dtype)
 
 
 def gather(x: Node, indices: Sequence[Node]) -> Node:

@@ -9,13 +9,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from jitgrad.ir.graph import CheckFailed, Graph, ordered
-from jitgrad.ir.library import CALL
 from jitgrad.ir.node import Node
 
 
 def _value(node: Node, values: dict[Node, Any]) -> Any:
     value = node.op.evaluate(node, *(values[x] for x in node.args))
-    return value if node.op is CALL else np.asarray(value)
+    return value if node.op.several_results else np.asarray(value)
 
 
 def evaluate(roots: Sequence[Node], values: dict[Node, Any]) -> list[NDArray[Any]]:

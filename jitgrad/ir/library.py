@@ -69,6 +69,7 @@ def _run(node: Node, *operands: Any) -> list[Any]:
 
 # A `CALL` node stands for all the results together; only `RESULT` nodes use it.
 CALL: Primitive = Primitive("call", _run, lambda node, *args: intern(CALL, args, node.attrs, (), BOOL))
+CALL.several_results = True
 RESULT = Primitive("result", lambda node, out: out[node.attrs], lambda node, of: result(of, node.attrs))
 
 

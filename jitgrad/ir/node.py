@@ -53,6 +53,7 @@ class Primitive:
     """
 
     commutative = False
+    several_results = False  # if so, its value is a list, from which `RESULT` nodes pick
 
     def __init__(self, name: str, evaluate: Callable[..., Any], rebuild: Callable[..., Node]) -> None:
         self.name, self.evaluate, self.rebuild = name, evaluate, rebuild
