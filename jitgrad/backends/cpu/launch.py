@@ -92,7 +92,8 @@ class _Tables:
     def __init__(self, plan: Plan, source: str, kernels: Mapping[Kernel, NativeKernel]) -> None:
         self.plan, self.kernels, self.keeper = plan, kernels, Keeper()
         self.library = load_library(source)
-        storages = [*(x.storage for x in (*plan.inputs, *plan.outputs)), *plan.constants, *plan.scratch]
+        arrays = (*plan.inputs, *plan.outputs, *filter(None, [plan.status]))
+        storages = [*(x.storage for x in arrays), *plan.constants, *plan.scratch]
         self.slots = {storage: slot for slot, storage in enumerate(dict.fromkeys(storages))}
         self.local_bytes = 0
         calls = (step for step in plan.steps if isinstance(step, LibraryCall))
@@ -131,6 +132,9 @@ class _Tables:
             constants[self.slots[storage]] = Block(dense, dense.ctypes.data)
         offsets = {self.slots[storage]: offset for storage, offset in plan.scratch.items()}
         end = round_up(plan.scratch_bytes)
+        if plan.status is not None:
+            offsets[self.slots[plan.status.storage]] = end
+            end += round_up(plan.status.storage.nbytes)
         for output in plan.outputs:
             if not output.shape:  # it becomes a scalar at the end, so it needs no array meanwhile
                 offsets[self.slots[output.storage]] = end
