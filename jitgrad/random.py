@@ -15,6 +15,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from jitgrad.capture import as_node, check, concrete, wrap
+from jitgrad.capture.kinds import is_cupy_array
 from jitgrad.capture.trace import active_trace
 from jitgrad.ir import generators
 from jitgrad.ir.arithmetic import cast, select
@@ -22,6 +23,7 @@ from jitgrad.ir.graph import Graph
 from jitgrad.ir.interpreter import interpret
 from jitgrad.ir.leaves import variable
 from jitgrad.ir.node import DType, Node, Shape
+from jitgrad.variable import Variable
 
 __all__ = ["bernoulli", "key", "multinomial", "normal", "normal_like", "split", "uniform", "uniform_like"]
 
@@ -104,11 +106,7 @@ def _bernoulli(key: Node, p: Node, shape: Shape) -> Node:
 def _like(generator: Callable[..., Node], key: Any, x: Any) -> Any:
     x = _array(x)
     drawn = _draw(generator, [_key(key)], x.shape, _float_dtype(float if x.dtype.kind in "biu" else x.dtype))
-    return _to_gpu(drawn) if _on_gpu(x) else drawn
-
-
-def _on_gpu(x: Any) -> bool:
-    return hasattr(x, "__cuda_array_interface__")
+    return _to_gpu(drawn) if is_cupy_array(x) else drawn
 
 
 def _to_gpu(x: Any) -> Any:
@@ -121,7 +119,8 @@ def _array(x: Any) -> Any:
     """A node while tracing, and otherwise an array on the device where `x` is."""
     if active_trace.get() is not None:
         return as_node(x)
-    return _to_gpu(x) if _on_gpu(x) else np.asarray(x)
+    x = x.value if isinstance(x, Variable) else x
+    return x if is_cupy_array(x) else np.asarray(x)
 
 
 def _key(key: Any) -> Any:
@@ -161,8 +160,10 @@ def _draw(generator: Callable[..., Node], operands: Sequence[Any], *options: Has
     if active_trace.get() is not None:
         return wrap(generator(*operands, *options))
     types = tuple((x.shape, x.dtype.newbyteorder("=")) for x in operands)
-    (drawn,) = interpret(_graph(generator, types, options), [x.get() if _on_gpu(x) else x for x in operands])
-    return _to_gpu(drawn) if any(map(_on_gpu, operands)) else drawn
+    (drawn,) = interpret(
+        _graph(generator, types, options), [x.get() if is_cupy_array(x) else x for x in operands]
+    )
+    return _to_gpu(drawn) if any(map(is_cupy_array, operands)) else drawn
 
 
 @functools.lru_cache(maxsize=64)

@@ -76,6 +76,38 @@ def test_kernels_draw_the_same_stream(device):
     np.testing.assert_equal(got[2:], list(wanted[2:]))
 
 
+def test_forward_and_backward_see_the_draw_made_outside(device, put):
+    @jitgrad.value_and_grad
+    def noisy(x, key):
+        return np.sum(x * random.normal_like(random.split(key)[1], np.sqrt(x - 1)))
+
+    for seed in (1, 2):
+        key, x = put(random.key(seed)), put(np.ones(50))
+        wanted = random.normal_like(random.split(key)[1], jitgrad.Variable(x))
+        value, slope = noisy(x, key)
+        assert type(wanted) is type(slope) is type(x)
+        np.testing.assert_allclose(slope.tolist(), wanted.tolist(), atol=1e-14)
+        np.testing.assert_allclose(float(value), float(wanted.sum()), atol=1e-13)
+
+
+def test_seeds_and_sizes_may_vary_between_calls():
+    draw = jitgrad.jit(lambda seed, count: random.uniform(random.key(seed), (count, 2)))
+    for seed, count in [(0, 1), (1, 2), (-5, 3), (2**40, 3)]:
+        np.testing.assert_array_equal(draw(seed, count), random.uniform(random.key(seed), (count, 2)))
+
+
+def test_the_bounds_of_uniform_are_differentiable():
+    low, high = jitgrad.grad(lambda a, b: random.uniform(KEY, (), float, a, b), argnums=(0, 1))(1.0, 3.0)
+    np.testing.assert_allclose([1 - low, high], random.uniform(KEY), rtol=1e-15)
+
+
+def test_bad_logits_raise_on_a_cached_call():
+    draw = jitgrad.jit(lambda logits: random.multinomial(KEY, logits, 2))
+    assert draw(np.array([-np.inf, 0])).tolist() == [1, 1]
+    with pytest.raises(ValueError, match="NaN"):
+        draw(np.array([np.nan, 0]))
+
+
 def test_like_takes_anything_with_a_shape():
     assert random.normal_like(KEY, np.zeros(3, ">f4")).dtype == np.float32
     np.testing.assert_array_equal(

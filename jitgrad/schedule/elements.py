@@ -15,6 +15,7 @@ from jitgrad.ir.elementwise import Elementwise
 from jitgrad.ir.indexing import GATHER, SCATTER
 from jitgrad.ir.leaves import CONSTANT, IOTA, constant
 from jitgrad.ir.node import Node, Shape, intern
+from jitgrad.ir.powers import power
 from jitgrad.ir.reductions import REDUCE
 from jitgrad.ir.views import RESHAPE, UPDATE, VIEW, Window, uniform_value
 from jitgrad.schedule import indices
@@ -157,6 +158,8 @@ class Elements:
                 # A sum of squares cannot cancel, so it may always be contracted.
                 if node in self._loose or (node.op is REDUCE and array.args[0] is array.args[1]):
                     return fma(a, b, other) if op is add else fma(-a, b, other) if side else fma(a, b, -other)
+        if op is power:  # simplified for one element's exponent, it would round differently from the rest
+            return intern(op, operands, None, (), node.dtype)
         return op.apply(operands, node.dtype)
 
 

@@ -78,6 +78,7 @@ CASES = {
     "p_norm": (lambda x: norm_power(total(power(x, 3)), 1 / 3), [0, 0], [0, 0]),
     "hypot": (lambda x: hypot(x, 0), [0, -1e-320, 1e300], [0, -1, 1]),
     "zeroth_power": (lambda x: power(x, constant([0.0, 1.0, 2.0])), [0, 0, 0], [0, 1, 0]),
+    "polynomial": (lambda x: constant([5.0, 3.0, 2.0]) * power(x, cast(positions((3,), 0), float)), 0, 3),
     "power_of_zero": (lambda x: power(constant(0.0), x), [2.0], [0]),
     "product_with_a_zero": (lambda x: reduce(multiply, x), [5, 0, 3], [0, 15, 0]),
     "product_with_zeros": (lambda x: reduce(multiply, x), [5, 0, 0], [0, 0, 0]),
