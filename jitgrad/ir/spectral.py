@@ -39,12 +39,16 @@ def _rotation(spectrum: Node, mixing: Node) -> Node:
     return select(on_diagonal(mixing.shape), 0, mixing * cast(inverse_gaps(spectrum), mixing.dtype))
 
 
+def _is_real(unit_vectors: Node) -> Node:
+    return absolute(imag(unit_vectors)) < np.finfo(unit_vectors.dtype).eps ** 0.75
+
+
 def _phase_rate(vectors: Node, tangent: Node, anchor: Node) -> Node:
     """The imaginary rate at which each complex column must turn for its `anchor` element to stay real.
 
     That is how LAPACK fixes the phases. A tiny anchor fixes nothing, and would only amplify rounding.
     """
-    usable = anchor & equal(imag(vectors), 0) & (absolute(vectors) > np.finfo(vectors.dtype).eps ** 0.25)
+    usable = anchor & _is_real(vectors) & (absolute(vectors) > np.finfo(vectors.dtype).eps ** 0.25)
     rate = _column_sums(select(usable, imag(tangent) / select(usable, real(vectors), 1), 0))
     return -1j * cast(rate, vectors.dtype)
 
@@ -79,7 +83,7 @@ def _eig_tangents(site: Site, da: Node) -> list[Node | None]:
     mixing, _ = solve(v, matmul(cast(settled(da), v.dtype), v))
     dv = matmul(v, _rotation(w, mixing))
     dv = dv - v * cast(_column_sums(real(conjugate(v) * dv)), v.dtype)  # each keeps its unit length
-    size = select(equal(imag(v), 0), absolute(v), 0)
+    size = select(_is_real(v), absolute(v), 0)
     largest = equal(size, per_column(reduce(maximum, size, [v.ndim - 2])))
     row = positions(v.shape, v.ndim - 2)
     anchor = equal(row, per_column(reduce(maximum, select(largest, row, 0), [v.ndim - 2])))

@@ -9,11 +9,10 @@ from typing import Any
 
 import numpy as np
 
-from jitgrad.capture import Tracer, as_node, asarray, concrete, fit, implements, is_traced, result_type
+from jitgrad.capture import as_node, asarray, concrete, fit, implements, is_traced, result_type
 from jitgrad.capture.dispatch import lift
 from jitgrad.capture.numpy.common import counting, laid_out, require_host, shape_of
 from jitgrad.capture.numpy.joins import diagonal_offsets
-from jitgrad.ir.views import positions
 
 
 @implements(np.full)
@@ -107,12 +106,6 @@ def indices(dimensions: Any, dtype: Any = int, sparse: bool = False) -> Any:
     return grids if sparse else np.stack(grids)
 
 
-@implements(np.fromfunction)
-def fromfunction(function: Any, shape: Any, *, dtype: Any = float, like: Any = None, **kwargs: Any) -> Any:
-    shape = shape_of(shape)
-    return function(*(Tracer(as_node(positions(shape, a), dtype)) for a in range(len(shape))), **kwargs)
-
-
 @implements(np.arange)
 def arange(
     start: Any = None,
@@ -129,7 +122,7 @@ def arange(
     natural = np.result_type(int, *(asarray(x).dtype for x in (start, stop, step)))
     dtype = natural if dtype is None else np.dtype(dtype)
     if not is_traced(start, stop, step) and (natural.kind != "i" or dtype.kind == "b" or step == 0):
-        return lift(np.arange(start, stop, step, dtype))
+        return lift(np.arange(start, stop, step, dtype=dtype))
     if natural.kind == "i":
         length = len(range(*map(operator.index, (start, stop, step))))
     else:

@@ -174,8 +174,8 @@ def picked(x: Node, index: Node, axis: int) -> Node:
 
 def rearranged(a: Any, sources: NDArray[Any], axis: int) -> Any:
     """`take` for a plain vector of indices in range, as a few slices where it has a few even runs."""
-    x, pieces, start = as_node(a), [], 0
-    steps = np.diff(sources)
+    x, steps, start = as_node(a), np.diff(sources), 0
+    pieces: list[Node] = []
     while start < len(sources) and len(pieces) < _MOST_SLICES:
         step = int(steps[start]) if start < len(steps) else 0
         count = 1 + int(np.argmax(np.append(steps[start:] != step, True)))
@@ -319,6 +319,6 @@ def diagflat(v: Any, k: Any = 0) -> Any:
 def meshgrid(*xi: Any, copy: bool = True, sparse: bool = False, indexing: str = "xy") -> tuple[Any, ...]:
     vectors = [np.ravel(asarray(x)) for x in xi]
     models = np.meshgrid(*map(blank, vectors), copy=False, sparse=True, indexing=indexing)  # type: ignore[call-overload]
-    grids = tuple(x.reshaped(model.shape) for x, model in zip(vectors, models, strict=True))
+    grids = tuple(x.reshape(model.shape) for x, model in zip(vectors, models, strict=True))
     grids = grids if sparse else np.broadcast_arrays(*grids)
     return tuple(grid.copy() if copy else grid for grid in grids)

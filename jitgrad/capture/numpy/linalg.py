@@ -68,7 +68,7 @@ def inv(a: Any) -> Any:
 def slogdet(a: Any) -> Any:
     a = matrices(a, square=True)
     sign, size = (small_matrices.slogdet if small_matrices.is_small(a.node) else linalg.slogdet)(_double(a))
-    return SlogdetResult(wrap(cast(sign, a.dtype)), wrap(cast(size, a.real.dtype)))  # type: ignore[arg-type]
+    return SlogdetResult(wrap(cast(sign, a.dtype)), wrap(cast(size, a.real.dtype)))
 
 
 @implements(np.linalg.det)
@@ -216,7 +216,7 @@ def matrix_power(a: Any, n: Any) -> Any:
 
 @implements(np.linalg.multi_dot)
 def multi_dot(arrays: Any, *, out: Any = None) -> Any:
-    chain = [asarray(a) for a in arrays]
+    chain: list[Any] = [asarray(a) for a in arrays]
     if len(chain) < 2:
         raise ValueError("Expecting at least two arrays.")
     if len(chain) > 2 and any(
@@ -255,7 +255,7 @@ def matmul(x1: Any, x2: Any, /) -> Any:
 
 @implements(np.linalg.vecdot)
 def vecdot(x1: Any, x2: Any, /, *, axis: Any = -1) -> Any:
-    return np.vecdot(asarray(x1), x2, axis=axis)
+    return np.vecdot(asarray(x1), x2, axis=axis)  # type: ignore[call-overload]
 
 
 @implements(np.linalg.tensordot)

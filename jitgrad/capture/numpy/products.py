@@ -186,7 +186,8 @@ def kron(a: Any, b: Any) -> Any:
 def cross(a: Any, b: Any, axisa: Any = -1, axisb: Any = -1, axisc: Any = -1, axis: Any = None) -> Any:
     if axis is not None:
         axisa = axisb = axisc = axis
-    u, v = (list(np.moveaxis(asarray(x), along, 0)) for x, along in ((a, axisa), (b, axisb)))
+    a, b = asarray(a), asarray(b)
+    u, v = list(np.moveaxis(a, axisa, 0)), list(np.moveaxis(b, axisb, 0))
     if len(u) not in (2, 3) or len(v) not in (2, 3):
         raise ValueError("incompatible dimensions for cross product (dimension must be 2 or 3)")
     z = u[0] * v[1] - u[1] * v[0]

@@ -12,7 +12,6 @@ from jitgrad.capture import Unsupported, as_node, asarray, implements, wrap
 from jitgrad.capture.numpy.common import (
     apply,
     axes_of,
-    axis_of,
     deliver,
     fail_if,
     flat_or_axis,
@@ -28,8 +27,13 @@ from jitgrad.ir.node import BOOL, DType
 from jitgrad.ir.reductions import identity, reduce
 from jitgrad.ir.views import positions
 
-_ON_NUMBERS = {np.add: add, np.multiply: multiply, np.maximum: maximum, np.minimum: minimum}
-_ON_BOOLEANS = {
+_ON_NUMBERS: dict[np.ufunc, Elementwise] = {
+    np.add: add,
+    np.multiply: multiply,
+    np.maximum: maximum,
+    np.minimum: minimum,
+}
+_ON_BOOLEANS: dict[np.ufunc, Elementwise] = {
     **dict.fromkeys([np.add, np.maximum, np.logical_or, np.bitwise_or], bitwise_or),
     **dict.fromkeys([np.multiply, np.minimum, np.logical_and, np.bitwise_and], bitwise_and),
 }
@@ -294,14 +298,3 @@ def average(
 @implements(np.trace, np.ndarray.trace)
 def trace(a: Any, offset: Any = 0, axis1: Any = 0, axis2: Any = 1, dtype: Any = None, out: Any = None) -> Any:
     return asarray(a).diagonal(offset, axis1, axis2).sum(-1, dtype, out)
-
-
-@implements(np.apply_over_axes)
-def apply_over_axes(func: Callable[..., Any], a: Any, axes: Any) -> Any:
-    a = asarray(a)
-    for axis in np.atleast_1d(axes):
-        result = asarray(func(a, axis_of(axis, a.ndim)))
-        if result.ndim not in (a.ndim, a.ndim - 1):
-            raise ValueError("function is not returning an array of the correct shape")
-        a = result if result.ndim == a.ndim else np.expand_dims(result, axis)
-    return a

@@ -193,7 +193,7 @@ def select(condlist: Any, choicelist: Any, default: Any = 0) -> Any:
         raise ValueError("select with an empty condition list is not possible")
     if any(x.dtype != BOOL for x in conditions):
         raise TypeError("invalid entry in condlist: should be boolean ndarray")
-    result = asarray(default, result_type(*choices, default))
+    result: Any = asarray(default, result_type(*choices, default))
     for condition, choice in zip(conditions[::-1], choices[::-1], strict=True):
         result = np.where(condition, choice, result)
     return result

@@ -89,7 +89,7 @@ def accumulate(ufunc: np.ufunc, array: Any, axis: Any = 0, dtype: Any = None, ou
     elif ufunc in _ASSOCIATIVE:
         x = prefix_scan(lambda p, q: as_node(ufunc(Tracer(p), Tracer(q))), x, axis)
     elif x.size:
-        x = as_node(np.stack(list(itertools.accumulate(np.moveaxis(asarray(x), axis, 0), ufunc)), axis))
+        x = as_node(np.stack(list(itertools.accumulate(np.moveaxis(a.astype(dtype), axis, 0), ufunc)), axis))
     return deliver(Tracer(x), out)
 
 
@@ -101,9 +101,11 @@ def reduceat(
     axis, dtype = axis_of(axis, a.ndim), fold_dtype(ufunc, a, dtype, out)
     np.add.reduceat(np.empty(a.shape[axis], bool), starts)  # NumPy's errors
     lengths = np.maximum(np.diff(starts, append=a.shape[axis]), 1)
-    combine, terms = combiner(ufunc, dtype), np.moveaxis(asarray(a, dtype), axis, 0)
+    combine, terms = combiner(ufunc, dtype), np.moveaxis(a.astype(dtype), axis, 0)
     if combine is None:
-        result = np.stack([reduce(ufunc, terms[k : k + n]) for k, n in zip(starts, lengths, strict=True)])
+        result: Any = np.stack(
+            [reduce(ufunc, terms[k : k + n]) for k, n in zip(starts, lengths, strict=True)]
+        )
     else:
         segment = np.repeat(np.arange(len(starts)), lengths)
         sources = np.arange(len(segment)) + (starts - (np.cumsum(lengths) - lengths))[segment]

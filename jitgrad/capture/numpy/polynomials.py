@@ -1,0 +1,195 @@
+"""The `np.poly*` functions, whose coefficients start with the highest power. Leading zeros are kept."""
+
+from __future__ import annotations
+
+import operator
+from typing import Any
+
+import numpy as np
+
+from jitgrad.capture import asarray, implements, stands_in_for
+from jitgrad.capture.numpy.common import as_inexact, counting, filled, inexact
+from jitgrad.capture.numpy.series import POWERS, scaled_least_squares
+
+
+def _vector(p: Any) -> Any:
+    return np.atleast_1d(asarray(p))
+
+
+def _like(result: Any, *operands: Any) -> Any:
+    """`result` as a polynomial object, if any of the operands is one."""
+    return Poly1d(result) if any(isinstance(x, Poly1d | np.poly1d) for x in operands) else result
+
+
+@implements(np.polyval, np.poly1d.__call__)
+def polyval(p: Any, x: Any) -> Any:
+    if isinstance(x, Poly1d | np.poly1d):
+        x, total = Poly1d(x), Poly1d(filled((1,), False, bool))
+        for k, coefficient in enumerate(asarray(p)):
+            total = (total * x if k else total) + coefficient
+        return total
+    x, p = asarray(x), asarray(p)
+    total = np.zeros_like(x)
+    for k, coefficient in enumerate(p):
+        total = (total * x if k else total) + coefficient
+    return total
+
+
+@implements(np.polyadd)
+def polyadd(a1: Any, a2: Any) -> Any:
+    p, q = _vector(a1), _vector(a2)
+    length = max(len(p), len(q))
+    return _like(np.pad(p, (length - len(p), 0)) + np.pad(q, (length - len(q), 0)), a1, a2)
+
+
+@implements(np.polysub)
+def polysub(a1: Any, a2: Any) -> Any:
+    return _like(polyadd(_vector(a1), -_vector(a2)), a1, a2)
+
+
+@implements(np.polymul)
+def polymul(a1: Any, a2: Any) -> Any:
+    return _like(np.convolve(_vector(a1), _vector(a2)), a1, a2)
+
+
+@implements(np.polydiv)
+def polydiv(u: Any, v: Any) -> Any:
+    return tuple(_like(c[::-1], u, v) for c in POWERS.div(_vector(u)[::-1], _vector(v)[::-1]))
+
+
+@implements(np.polyder)
+def polyder(p: Any, m: Any = 1) -> Any:
+    if m < 0:
+        raise ValueError("Order of derivative must be positive (see polyint)")
+    c = _vector(p)
+    for _ in range(m):
+        c = c[:-1] * counting(len(c))[:0:-1]
+    return _like(c, p)
+
+
+@implements(np.polyint)
+def polyint(p: Any, m: Any = 1, k: Any = None) -> Any:
+    if m < 0:
+        raise ValueError("Order of integral must be positive (see polyder)")
+    c, constants = _vector(p), _vector(0.0 if k is None else k)
+    if 1 < len(constants) < m:
+        raise ValueError("k must be a scalar or a rank-1 array of length 1 or >m.")
+    for step in range(m):
+        c = np.append(c / (len(c) - counting(len(c))), constants[step % len(constants)])
+    return _like(c, p)
+
+
+@implements(np.poly)
+def poly(seq_of_zeros: Any) -> Any:
+    given = _vector(seq_of_zeros)
+    if given.ndim > 2 or (given.ndim == 2 and (len(given) != given.shape[1] or not given.size)):
+        raise ValueError("input must be 1d or non-empty square 2d array.")
+    zeros = np.linalg.eigvals(given) if given.ndim == 2 else given
+    if not zeros.size:
+        return 1.0
+    c = POWERS.fromroots(zeros)[::-1].astype(inexact(zeros.dtype))
+    return c.real if c.dtype.kind == "c" and np.all(np.sort(zeros) == np.sort(zeros.conj())) else c
+
+
+@implements(np.roots)
+def roots(p: Any) -> Any:
+    p = as_inexact(_vector(p))
+    if p.ndim != 1:
+        raise ValueError("Input must be a rank-1 array.")
+    while len(p) and p[0] == 0:
+        p = p[1:]
+    if len(p) < 2:
+        return filled((0,), 0, float)
+    return np.linalg.eigvals(np.vstack([-p[1:] / p[0], np.eye(len(p) - 2, len(p) - 1, dtype=p.dtype)]))
+
+
+@implements(np.vander)
+def vander(x: Any, N: Any = None, increasing: bool = False) -> Any:
+    x = asarray(x)
+    if x.ndim != 1:
+        raise ValueError("x must be a one-dimensional array or sequence.")
+    factors = np.broadcast_to(x[:, None], (len(x), len(x) if N is None else operator.index(N)))
+    powers = (
+        np.where(counting(factors.shape[1]) == 0, 1, factors)
+        .astype(np.promote_types(x.dtype, int))
+        .cumprod(1)
+    )
+    return powers if increasing else powers[:, ::-1]
+
+
+@implements(np.polyfit)
+def polyfit(
+    x: Any, y: Any, deg: Any, rcond: Any = None, full: bool = False, w: Any = None, cov: Any = False
+) -> Any:
+    if deg < 0:
+        raise ValueError("expected deg >= 0")
+    if np.ndim(x) != 1:
+        raise TypeError("expected 1D vector for x")
+    x = as_inexact(x)
+    rcond = len(x) * np.finfo(x.dtype).eps if rcond is None else rcond
+    c, diagnostics, basis = scaled_least_squares(vander(x, int(deg) + 1), y, rcond, w)
+    if full or not cov:
+        return (c, *diagnostics) if full else c
+    scale = np.linalg.norm(basis, axis=0)
+    covariance = np.linalg.inv((basis / scale).T @ (basis / scale)) / np.outer(scale, scale)
+    if cov != "unscaled" and len(x) <= len(c):
+        raise ValueError("the number of data points must exceed order to scale the covariance matrix")
+    variance = 1 if cov == "unscaled" else diagnostics[0] / (len(x) - len(c))
+    return c, (covariance if c.ndim == 1 else covariance[..., None]) * variance
+
+
+class Poly1d:
+    """What stands for `np.poly1d` in a trace."""
+
+    __array_ufunc__ = None  # so that an array or a NumPy scalar leaves arithmetic to this class
+
+    def __init__(self, c_or_r: Any, r: bool = False, variable: str | None = None) -> None:
+        self.coeffs = _vector(poly(c_or_r) if r else c_or_r)
+        self.variable = variable or "x"
+        if self.coeffs.ndim > 1:
+            raise ValueError("Polynomial must be 1d only.")
+        if not self.coeffs.size:
+            self.coeffs = filled((1,), 0, self.coeffs.dtype)
+
+    def __traced_array__(self) -> Any:
+        return self.coeffs
+
+    def __array_function__(self, function: Any, types: Any, args: Any, kwargs: Any) -> Any:
+        return self.coeffs.__array_function__(function, types, args, kwargs)
+
+    def __len__(self) -> int:
+        return len(self.coeffs) - 1
+
+    def __iter__(self) -> Any:
+        return iter(self.coeffs)
+
+    def __getitem__(self, power: Any) -> Any:
+        return self.coeffs[len(self) - power] if 0 <= power <= len(self) else self.coeffs.dtype.type(0)
+
+    def __neg__(self) -> Poly1d:
+        return Poly1d(-self.coeffs)
+
+    def __rsub__(self, other: Any) -> Any:
+        return polysub(other, self)
+
+    def __truediv__(self, other: Any) -> Any:
+        return (
+            Poly1d(self.coeffs / other)
+            if np.isscalar(other) or not asarray(other).ndim
+            else polydiv(self, other)
+        )
+
+    def __pow__(self, power: Any) -> Poly1d:
+        return Poly1d(POWERS.pow(self.coeffs, power, None))
+
+    __call__, deriv, integ = polyval, polyder, polyint
+    __add__ = __radd__ = polyadd
+    __mul__ = __rmul__ = polymul
+    __sub__ = polysub
+    c = coef = coefficients = property(__traced_array__)
+    o = order = property(__len__)
+    r = roots = property(roots)
+
+
+implements(np.poly1d)(Poly1d)
+stands_in_for(np.poly1d)(lambda original, read: Poly1d(read("coeffs"), variable=read("variable")))
