@@ -4,8 +4,8 @@ import copy
 
 import numpy as np
 import optree
-from jitgrad.autodiff.reverse import pullback
 
+from jitgrad.autodiff.reverse import pullback
 from jitgrad.capture import Kind, Tracer, as_node
 from jitgrad.capture.trace import Retrace, Trace
 
@@ -41,7 +41,7 @@ def _traced(function, args, weights, known=()):
 
 
 def assert_matches_numpy(function, *args, gradient=True, rtol=None):
-    """Values, shapes and dtypes are NumPy's, and so is the slope in each float argument along a random line."""
+    """Values, shapes, dtypes, and the slope in each float argument along a random line, are NumPy's."""
 
     def plain(*values):
         with np.errstate(all="ignore"):

@@ -83,6 +83,12 @@ class Tracer:
             raise ValueError("assignment destination is read-only")
         self.buffer.write(self.lenses, values)
 
+    def holding(self, node: Node) -> Tracer:
+        """A tracer of the same kind and layout, with memory of its own that holds `node`."""
+        other = Tracer(node, self.kind, self.steps)
+        other.writeable = self.writeable
+        return other
+
     def through(self, lens: Lens, shape: Shape, steps: Sequence[int], dtype: DType | None = None) -> Tracer:
         """A view of the same memory."""
         other = object.__new__(Tracer)

@@ -21,7 +21,7 @@ def is_numeric(dtype: DType) -> bool:
 
 
 def tracers_in(value: Any) -> Iterator[array.Tracer]:
-    """The tracers in a value, in its nested lists, tuples, dicts and slices, and in objects that hold some."""
+    """The tracers in a value's nested lists, tuples, dicts and slices, and behind objects that wrap one."""
     if isinstance(value, array.Tracer):
         yield value
     elif isinstance(value, list | tuple):

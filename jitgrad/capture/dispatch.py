@@ -78,8 +78,13 @@ def lift(value: Any) -> Any:
     return map_nested(lift_array, value)
 
 
-def call_on_values(function: Callable[..., Any], args: Any, kwargs: Any, user: str) -> Any:
-    """Run untraced code on the values of tracers that carry no gradient. Its writes to them are kept."""
+def call_on_values(
+    function: Callable[..., Any], args: Any, kwargs: Any, user: str, admit: Callable[[Any], Any] = lift
+) -> Any:
+    """Run untraced code on the values of tracers that carry no gradient. Its writes to them are kept.
+
+    `admit` brings each leaf of the result into the trace.
+    """
     given: dict[int, tuple[array.Tracer, Any]] = {}
 
     def give(x: Any) -> Any:
@@ -102,7 +107,7 @@ def call_on_values(function: Callable[..., Any], args: Any, kwargs: Any, user: s
         if value.tobytes() != before:
             tracer.write(convert.as_node(value))
     originals = {id(value): tracer for tracer, value, _ in arrays}
-    return map_nested(lambda x: originals[id(x)] if id(x) in originals else lift(x), result)
+    return map_nested(lambda x: originals[id(x)] if id(x) in originals else admit(x), result)
 
 
 def _refusal(traced: Callable[..., Any], args: Any, kwargs: Any) -> str | None:
@@ -130,8 +135,20 @@ def _call(original: Any, traced: Callable[..., Any] | None, plain: Any, args: An
 
 def call(function: Any, /, *args: Any, **kwargs: Any) -> Any:
     """Call a library function, or a method of a library object, on arguments that may be traced."""
-    traced = ufuncs.traced_ufunc(function) if isinstance(function, np.ufunc) else traced_version(function)
-    return _call(function, traced, function, args, kwargs)
+    if isinstance(function, np.ufunc):
+        return _call(function, ufuncs.traced_ufunc(function), function, args, kwargs)
+    return _call(function, traced_version(function), function, *_with_plain_integers(args, kwargs))
+
+
+def _with_plain_integers(args: Any, kwargs: Any) -> tuple[Any, Any]:
+    """A traced Python integer is most likely an axis or a size, which traced versions need plainly."""
+
+    def plain(x: Any) -> Any:
+        if type(x) is tuple:
+            return tuple(map(plain, x))
+        return concrete(x) if isinstance(x, array.Tracer) and x.weak and x.dtype.kind == "i" else x
+
+    return plain(tuple(args)), {name: plain(x) for name, x in kwargs.items()}
 
 
 def call_member(member: Any, /, *args: Any, **kwargs: Any) -> Any:
@@ -141,6 +158,9 @@ def call_member(member: Any, /, *args: Any, **kwargs: Any) -> Any:
         found = getattr(np.asarray(x), member.__name__)
         return found if isinstance(member, GetSetDescriptorType) else found(*rest, **options)
 
+    if member not in (np.ndarray.__getitem__, np.ndarray.__setitem__):
+        rest, kwargs = _with_plain_integers(args[1:], kwargs)
+        args = (args[0], *rest)
     return _call(member, TRACED.get(member), plain, args, kwargs)
 
 

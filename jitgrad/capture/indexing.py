@@ -204,7 +204,7 @@ def get_item(x: Tracer, key: Any) -> Tracer:
     coordinates = _coordinates(selection)
     shape = coordinates[0].shape
     if shape and all(not pick.shape for pick in selection.picks.values()) and _is_scalar_key(key):
-        return view.through(_Row(coordinates), shape, wrap(coordinates[0]).steps)
+        return view.through(Picked(coordinates), shape, wrap(coordinates[0]).steps)
     return wrap(gather(view.node, coordinates))
 
 
@@ -213,8 +213,8 @@ def _is_scalar_key(key: Any) -> bool:
     return all(item.kind is not Kind.ARRAY for item in items if isinstance(item, Tracer))
 
 
-class _Row(NamedTuple):
-    """The lens of `x[i]` for a traced integer, which NumPy makes a view."""
+class Picked(NamedTuple):
+    """The lens of a view whose elements are found by index, such as `x[i]` for a traced integer."""
 
     coordinates: list[Node]
 
@@ -226,7 +226,7 @@ class _Row(NamedTuple):
 
 
 def put(base: Node, coordinates: list[Node], values: Node) -> Node:
-    """`base` with `values` at `coordinates`, which are in range. Of two writes to one place, the last wins."""
+    """`base` with `values` at `coordinates`, which are in range. The last write to a place wins."""
     if values.size == 0:
         return base
     order = reshape(iota(values.size), values.shape)

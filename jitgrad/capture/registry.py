@@ -71,6 +71,8 @@ def traced_version(function: Any) -> Callable[..., Any] | None:
     owner = getattr(function, "__self__", None)
     if isinstance(owner, Hashable) and function in TRACED:
         return TRACED[function]
+    if callable(function) and (call := type(function).__call__) in TRACED:
+        return functools.partial(TRACED[call], function)
     if owner is not None:
         for cls in type(owner).__mro__:
             method = vars(cls).get(getattr(function, "__name__", ""))

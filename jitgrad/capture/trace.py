@@ -70,7 +70,7 @@ def _differs(x: Node, value: NDArray[Any]) -> Node:
 
 
 class Trace:
-    """The state of one run. `known` gives the outcomes of its first decisions, as compiled code found them."""
+    """The state of one run. `known` gives the outcomes of its first decisions, found by compiled code."""
 
     def __init__(self, known: Sequence[Outcome] = ()) -> None:
         self.inputs: dict[Node, Any] = {}  # each binder of the graph, and its value in this call
@@ -172,7 +172,7 @@ class Trace:
     def _decide(self, node: Node) -> NDArray[Any]:
         if self.unreplayable or is_constant(node):
             return self.peek(node)
-        if isinstance(self.inputs.get(node), int | float | complex):
+        if isinstance(self.inputs.get(node), int | float | complex | np.generic):
             self.pinned.add(node)
             return self.peek(node)
         self.settle()
@@ -208,6 +208,10 @@ class Trace:
         self.decisions.append(Decision(Check(~failed, detail), outcome, user_source(), False))
         raise error(outcome)
 
+    @property
+    def decisions_given(self) -> int:
+        return len(self._known)
+
     def _next_known(self) -> Outcome:
         position = len(self.decisions)
         return self._known[position] if position < len(self._known) else None
@@ -240,7 +244,7 @@ def is_constant(node: Node) -> bool:
 
 
 def check(failed: Node, error: Callable[[int], Exception], detail: Node | None = None) -> None:
-    """Raise `error(detail)` at the user's line in every call, cached or not, where any of `failed` is true."""
+    """Raise `error(detail)` at the user's line in every call, cached or not, if any of `failed` is true."""
     current_trace().check(
         any_of(failed), error, constant(0, INDEX) if detail is None else cast(detail, INDEX)
     )

@@ -158,7 +158,7 @@ def _result_steps(result: array.Tracer, operands: Sequence[Any], order: str) -> 
         return result.steps
     axes = list(range(result.ndim))
     fastest_first = (
-        axes if order == "F" else sorted(axes[::-1], key=lambda axis: abs(models[0].steps[axis]) or np.inf)
+        axes if order == "F" else sorted(axes, key=lambda axis: (abs(models[0].steps[axis]) or np.inf, -axis))
     )
     steps, step = [0] * result.ndim, 1
     for axis in fastest_first:
@@ -172,7 +172,8 @@ def _store(result: Node, target: array.Tracer | None, mask: Node | None) -> arra
         return convert.wrap(result if mask is None else select(mask, result, 0))
     if shape != target.shape:
         raise ValueError(
-            f"non-broadcastable output operand with shape {target.shape} doesn't match the broadcast shape {shape}"
+            f"non-broadcastable output operand with shape {target.shape} "
+            f"doesn't match the broadcast shape {shape}"
         )
     result = broadcast_to(cast(result, target.dtype), shape)
     target.write(result if mask is None else select(mask, result, target.node))

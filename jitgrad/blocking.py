@@ -1,0 +1,54 @@
+"""Functions through which no gradient flows. They also work outside a trace."""
+
+from __future__ import annotations
+
+import copy
+import sys
+from typing import Any
+
+import numpy as np
+
+from jitgrad.capture import Tracer, as_node
+from jitgrad.capture.errors import user_source
+from jitgrad.capture.kinds import is_array, is_cupy_array
+from jitgrad.capture.trace import active_trace
+from jitgrad.ir import arithmetic
+from jitgrad.ir.node import at_source
+from jitgrad.ir.views import positions
+from jitgrad.trees import map_leaves
+from jitgrad.variable import Variable
+
+
+def _stopped(leaf: Any) -> Any:
+    if isinstance(leaf, Variable):
+        leaf = leaf.current()
+    if isinstance(leaf, Tracer):
+        with at_source(user_source()):
+            return Tracer(arithmetic.stop_gradient(leaf.node), leaf.kind)
+    if hasattr(type(leaf), "__traced_array__"):
+        return leaf.holding(_stopped(leaf.__traced_array__()))
+    return copy.copy(leaf) if is_array(leaf) else leaf
+
+
+def stop_gradient(x: Any) -> Any:
+    """A copy of `x` that derivatives treat as a constant. Other uses of `x` are not affected.
+
+    `x` is an array, a number, a `Variable` or a container of them.
+    """
+    return map_leaves(_stopped, x)
+
+
+def eye_like(x: Any) -> Any:
+    """Identity matrices with the shape and dtype of `x`, on its last two axes. `x` gets no gradient."""
+    x = x.current() if isinstance(x, Variable) else x
+    is_traced = active_trace.get() is not None
+    model = as_node(x) if is_traced else x if is_cupy_array(x) else np.asarray(x)
+    if model.ndim < 2:
+        raise ValueError(
+            f"eye_like needs a matrix or a stack of matrices, not an array of shape {model.shape}"
+        )
+    if is_traced:
+        rows, columns = (positions(model.shape, model.ndim - back) for back in (2, 1))
+        return Tracer(arithmetic.cast(arithmetic.equal(rows, columns), model.dtype))
+    identity = np.broadcast_to(np.eye(*model.shape[-2:], dtype=model.dtype), model.shape).copy()
+    return sys.modules["cupy"].asarray(identity) if is_cupy_array(x) else identity

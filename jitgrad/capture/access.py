@@ -1,0 +1,249 @@
+"""Reading and writing attributes and items as Python does, on objects that may be outside the trace."""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+import operator
+import types
+from typing import Any
+
+import numpy as np
+
+from jitgrad.capture import calls, dispatch
+from jitgrad.capture.array import Tracer
+from jitgrad.capture.convert import asarray, is_numeric, is_traced
+from jitgrad.capture.errors import TraceError
+from jitgrad.capture.kinds import (
+    ATOMS,
+    CONTAINERS,
+    MISSING,
+    class_member,
+    is_library_module,
+    is_own_class,
+    is_user_class,
+    is_user_function,
+)
+from jitgrad.capture.outside import External, current_outside
+from jitgrad.capture.registry import load_families
+
+
+def use(value: Any) -> Any:
+    return current_outside().use(value) if type(value) in CONTAINERS else value
+
+
+def user_method(value: Any, name: str) -> Any:
+    """The special method that the user's class of `value` defines, bound and ready to call, or `None`."""
+    cls = type(value)
+    if cls is Tracer or not is_user_class(cls) or not is_user_function(function := class_member(cls, name)):
+        return None
+    return functools.partial(calls.callee(function), value)
+
+
+def _external(value: Any) -> External | None:
+    outside = current_outside()
+    if (
+        isinstance(value, types.ModuleType)
+        or (isinstance(value, type) and is_user_class(value))
+        or is_user_function(value)
+    ):
+        return outside.root(value)
+    return outside.externals.get(id(value))
+
+
+def _found(value: Any, owner: Any, name: str) -> Any:
+    if value is MISSING:
+        described = (
+            f"module '{owner.__name__}'"
+            if isinstance(owner, types.ModuleType)
+            else f"'{type(owner).__name__}' object"
+        )
+        raise AttributeError(f"{described} has no attribute '{name}'", name=name, obj=owner)
+    return value
+
+
+def get_attribute(owner: Any, name: str) -> Any:
+    cls = type(owner)
+    if cls is Tracer:
+        return getattr(owner, name)
+    if cls is super:
+        member = class_member(owner.__self_class__, name, after=owner.__thisclass__)
+        return _bind(_found(member, owner, name), owner.__self__, name)
+    if (is_user_class(cls) or is_own_class(cls)) and not isinstance(owner, type):
+        try:
+            return _instance_attribute(owner, name)
+        except AttributeError:
+            if (fallback := class_member(cls, "__getattr__")) is MISSING:
+                raise
+        return calls.callee(fallback)(owner, name)
+    if cls is types.ModuleType and is_library_module(owner.__name__):
+        value = getattr(owner, name)
+        if isinstance(value, types.ModuleType):
+            load_families()
+        if callable(value) or isinstance(value, types.ModuleType) or owner.__name__ in ("numpy", "math"):
+            return value  # part of the library, not state
+    external = _external(owner)
+    if external is None:
+        return dispatch.lift(value) if type(value := getattr(owner, name)) is np.ndarray else value
+    if cls in CONTAINERS:
+        if name == "append" and external.shadow is None:
+            return external.appended.append
+        return getattr(use(owner), name)
+    if not isinstance(owner, type | types.ModuleType) and callable(class_member(cls, name)):
+        return getattr(owner, name)  # a library's method, which `calls` judges
+    return _found(current_outside().read_attribute(external, name), owner, name)
+
+
+def _instance_attribute(owner: Any, name: str) -> Any:
+    cls, outside = type(owner), current_outside()
+    member, external = class_member(cls, name), outside.externals.get(id(owner))
+    if is_user_function(class_member(cls, "__getattribute__")) or (
+        name == "__dict__" and external and external.writes
+    ):
+        outside.trace.forbid_replay(f"the attributes of {cls.__name__} cannot be guarded")
+    if external is not None and (setattr, name) in external.writes:
+        return _found(external.writes[setattr, name], owner, name)
+    stored = name in getattr(owner, "__dict__", ()) and not hasattr(member, "__set__")
+    if not stored and _runs_users_code(member):
+        if external is not None and not hasattr(member, "__set__"):
+            outside.script.require(
+                f"{outside.script.constant(name)} not in getattr({external.ref.name}, '__dict__', ())"
+            )
+        return _bind(member, owner, name)
+    if not stored and member is MISSING and class_member(cls, "__getattr__") is not MISSING:
+        if external is not None:
+            outside.script.require(
+                f"{outside.script.constant(name)} not in getattr({external.ref.name}, '__dict__', ())"
+            )
+        return _found(MISSING, owner, name)
+    if external is not None and not isinstance(
+        member, types.MethodDescriptorType | types.WrapperDescriptorType
+    ):
+        return _found(outside.read_attribute(external, name), owner, name)
+    if stored or member is MISSING or hasattr(member, "__get__"):
+        return getattr(owner, name)
+    return outside.read_attribute(outside.root(cls), name)
+
+
+def _runs_users_code(member: Any) -> bool:
+    if isinstance(member, property | functools.cached_property | functools.partialmethod):
+        return True
+    return is_user_function(class_member(type(member), "__get__"))
+
+
+def _bind(member: Any, owner: Any, name: str) -> Any:
+    """What a class's member gives when it is reached through `owner`."""
+    if isinstance(member, property):
+        return calls.callee(member.fget)(owner)
+    if isinstance(member, functools.cached_property):
+        value = calls.callee(member.func)(owner)
+        store_attribute(owner, name, value)
+        return value
+    if (getter := class_member(type(member), "__get__")) is not MISSING:
+        instance, cls = (None, owner) if isinstance(owner, type) else (owner, type(owner))
+        return (calls.callee(getter) if is_user_function(getter) else getter)(member, instance, cls)
+    outside = current_outside()
+    return outside.read_attribute(
+        outside.root(next(b for b in type(owner).__mro__ if vars(b).get(name) is member)), name
+    )
+
+
+def set_attribute(owner: Any, name: str, value: Any) -> None:
+    """`setattr`, or `delattr` if `value` is `MISSING`."""
+    cls, is_deletion = type(owner), value is MISSING
+    if dataclasses.is_dataclass(cls) and cls.__dataclass_params__.frozen:  # type: ignore[attr-defined]
+        raise dataclasses.FrozenInstanceError(f"cannot assign to field {name!r}")
+    if (method := user_method(owner, "__delattr__" if is_deletion else "__setattr__")) is not None:
+        method(name, *(() if is_deletion else (value,)))
+    else:
+        store_attribute(owner, name, value)
+
+
+def store_attribute(owner: Any, name: str, value: Any) -> None:
+    """`object.__setattr__`."""
+    member, rest = class_member(type(owner), name), () if value is MISSING else (value,)
+    if isinstance(owner, Tracer):
+        _set_array_attribute(owner, name, value)
+    elif isinstance(member, property):
+        if (setter := member.fset if rest else member.fdel) is None:
+            raise AttributeError(f"property '{name}' of '{type(owner).__name__}' object cannot be changed")
+        calls.callee(setter)(owner, *rest)
+    elif (method := user_method(member, "__set__" if rest else "__delete__")) is not None:
+        method(owner, *rest)
+    elif (external := _external(owner)) is not None:
+        if not isinstance(owner, type | types.ModuleType | types.FunctionType) and not (
+            is_user_class(type(owner)) or is_own_class(type(owner))
+        ):
+            raise TraceError(f"cannot trace a change to a {type(owner).__name__}. Make it before the call")
+        external.writes[setattr, name] = value
+    elif is_user_class(type(owner)) and not isinstance(owner, type | types.SimpleNamespace):
+        (object.__setattr__ if rest else object.__delattr__)(owner, name, *rest)
+    else:
+        (setattr if rest else delattr)(owner, name, *rest)  # type: ignore[operator]
+
+
+def _set_array_attribute(array: Tracer, name: str, value: Any) -> None:
+    if name in ("real", "imag", "flat"):
+        getattr(array, name)[...] = value
+    elif name == "shape" and id(array) not in current_outside().stand_ins:
+        other = array.reshaped(value)
+        array.buffer, array.lenses, array.shape, array.steps = (
+            other.buffer,
+            other.lenses,
+            other.shape,
+            other.steps,
+        )
+    else:
+        raise TraceError(f"cannot trace an assignment to `.{name}` of this array. Make a new array instead")
+
+
+def _is_plain_key(key: Any) -> bool:
+    if isinstance(key, slice):
+        return _is_plain_key((key.start, key.stop, key.step))
+    return all(map(_is_plain_key, key)) if type(key) in (tuple, list) else isinstance(key, ATOMS)
+
+
+def get_item(owner: Any, key: Any) -> Any:
+    cls = type(owner)
+    if cls is Tracer or cls is tuple:
+        return owner[key]
+    if (method := user_method(owner, "__getitem__")) is not None:
+        return method(key)
+    outside = current_outside()
+    external = outside.externals.get(id(owner))
+    if isinstance(owner, dict):
+        outside.pin(key)
+    if external is not None and external.shadow is None and _is_plain_key(key):
+        if cls is dict:
+            if (value := outside.read_key(external, key)) is MISSING:
+                raise KeyError(key)
+            return value
+        picks_one = (
+            cls is list and type(key) is int and -len(owner) <= key < len(owner) and not external.appended
+        )
+        if picks_one or (cls not in CONTAINERS and cls.__module__.startswith(("pandas", "numpy"))):
+            expression = f"{external.ref.name}[{outside.script.constant(key)}]"
+            return outside.read(external, (repr(key),), expression, lambda: owner[key])
+    if cls is np.ndarray and is_numeric(owner.dtype) and is_traced(key):
+        return asarray(owner)[key]
+    if cls in CONTAINERS or isinstance(owner, (tuple, type, *ATOMS)) or is_own_class(cls):
+        return use(owner)[key]
+    return calls.callee(owner.__getitem__)(key) if hasattr(cls, "__getitem__") else owner[key]
+
+
+def set_item(owner: Any, key: Any, value: Any) -> None:
+    """`owner[key] = value`, or `del owner[key]` if `value` is `MISSING`."""
+    cls, outside = type(owner), current_outside()
+    name, rest = ("__delitem__", ()) if value is MISSING else ("__setitem__", (value,))
+    external = outside.externals.get(id(owner))
+    if cls is dict and external is not None and external.shadow is None and rest and _is_plain_key(key):
+        external.writes[operator.setitem, key] = value
+    elif (method := user_method(owner, name)) is not None:
+        method(key, *rest)
+    elif cls is np.ndarray and external is None and not is_traced(key, value):
+        getattr(owner, name)(key, *rest)
+    elif cls in CONTAINERS or is_own_class(cls) or not hasattr(cls, name):
+        outside.pin(key)
+        (operator.setitem if rest else operator.delitem)(use(owner), key, *rest)  # type: ignore[operator]
+    else:
+        calls.callee(getattr(owner, name))(key, *rest)

@@ -1,0 +1,166 @@
+"""The end of a call: the lines that make the function's writes and rebuild its result from the outputs."""
+
+from __future__ import annotations
+
+import collections
+import operator
+import types
+from typing import Any
+
+import numpy as np
+
+from jitgrad.capture import overlap
+from jitgrad.capture.array import Kind, Tracer
+from jitgrad.capture.convert import as_node, is_numeric
+from jitgrad.capture.kinds import ATOMS, CONTAINERS, MAPPINGS, MISSING, is_own_class, is_user_class
+from jitgrad.capture.outside import External, Outside, contents
+from jitgrad.ir.node import Node
+
+_DELETERS: dict[Any, Any] = {setattr: delattr, operator.setitem: operator.delitem}
+
+
+def _refill(container: Any, items: Any) -> None:
+    container.clear()
+    if isinstance(container, list | collections.deque):
+        container.extend(items)
+    else:
+        container.update(items)
+
+
+def _overwrite(array: Any, values: Any) -> None:
+    is_download = isinstance(array, np.ndarray) and hasattr(values, "get")
+    array[...] = values.get() if is_download else values
+
+
+def _set_attribute(owner: Any, name: str, value: Any) -> None:
+    """`setattr`, less the class's own `__setattr__`, which has run in the trace."""
+    is_plain = is_user_class(type(owner)) and not isinstance(owner, type | types.SimpleNamespace)
+    (object.__setattr__ if is_plain else setattr)(owner, name, value)
+
+
+def state_of(instance: Any) -> dict[str, Any]:
+    """The attributes of a plain object, in its dict and its slots."""
+    state = object.__getstate__(instance)
+    parts = state if isinstance(state, tuple) else (state,)
+    return {name: value for part in parts if part for name, value in part.items()}
+
+
+def new_instance(cls: type, state: dict[str, Any]) -> Any:
+    """An object with these attributes, made without running its constructor."""
+    instance = types.SimpleNamespace() if cls is types.SimpleNamespace else object.__new__(cls)
+    for name, value in state.items():
+        _set_attribute(instance, name, value)
+    return instance
+
+
+class Ending:
+    """Its lines find the program's outputs in `out`, and leave the function's result in `result`."""
+
+    def __init__(self, outside: Outside, result: Any) -> None:
+        self.outputs: list[Node] = []
+        self.lines: list[str] = []
+        self._outside, self._script = outside, outside.script
+        self._built: dict[int, str] = {}
+        self._is_result = False
+        written = [x for x in outside.inputs if x.tracer.buffer.node is not x.binder and not x.is_drawn]
+        overlap.guard_writes(outside, written)
+        for target in written:
+            self.lines.append(
+                self._script.call(_overwrite, target.ref.name, self._output(target.tracer.node))
+            )
+        changed = [external for external in list(outside.externals.values()) if self._write_back(external)]
+        self._guard_distinct(changed)
+        self._is_result = True
+        self.lines.append(f"result = {self._build(result)}")
+
+    def _output(self, node: Node) -> str:
+        self.outputs.append(node)
+        return f"out[{len(self.outputs) - 1}]"
+
+    def _write_back(self, external: External) -> bool:
+        script, name, statements = self._script, external.ref.name, []
+        for (setter, key), value in external.writes.items():
+            if value is MISSING:
+                statements.append(script.call(setter, name, script.constant(key), "None"))
+                statements.append(script.call(_DELETERS[setter], name, script.constant(key)))
+            else:
+                setter = _set_attribute if setter is setattr else setter
+                statements.append(script.call(setter, name, script.constant(key), self._build(value)))
+        statements += [f"{name}.append({self._build(value)})" for value in external.appended]
+        if external.shadow is not None:
+            now = contents(external.shadow)
+            if len(now) != len(external.snapshot) or not all(map(operator.is_, now, external.snapshot)):
+                statements.append(script.call(_refill, name, self._build_container(external.shadow)))
+        self.lines += statements
+        return bool(statements)
+
+    def _guard_distinct(self, changed: list[External]) -> None:
+        """Objects that were guarded by type alone must not turn out to be one and the same."""
+        groups = collections.defaultdict(list)
+        for external in self._outside.externals.values():
+            groups[type(external.value)].append(external.ref.name)
+        written_types = {type(external.value) for external in changed}
+        for cls, names in groups.items():
+            if len(names) > 1 and (is_user_class(cls) or (cls in CONTAINERS and cls in written_types)):
+                self._script.require(f"len({{{', '.join(f'id({name})' for name in names)}}}) == {len(names)}")
+
+    def _build(self, value: Any) -> str:
+        """An expression for `value` in a later call."""
+        outside = self._outside
+        if type(value) is np.ndarray and is_numeric(value.dtype):
+            return self._build_array(Tracer(as_node(value)))
+        if isinstance(value, Tracer) and self._is_result:
+            return self._build_array(value)  # results share memory with nothing
+        external = outside.stand_ins.get(id(value)) or outside.externals.get(id(value))
+        if external is not None and not (self._is_result and value is external.shadow):
+            return external.ref.name
+        if isinstance(value, ATOMS):
+            return self._script.constant(value)
+        if self._is_result:
+            return self._build_new(value)
+        if id(value) not in self._built:
+            expression = self._build_new(value)
+            name = self._built[id(value)] = f"made{len(self._built)}"
+            self.lines.append(f"{name} = {expression}")
+        return self._built[id(value)]
+
+    def _build_new(self, value: Any) -> str:
+        script, cls = self._script, type(value)
+        if isinstance(value, Tracer):
+            return self._build_array(value)
+        if cls in CONTAINERS or isinstance(value, tuple):
+            return self._build_container(value)
+        if hasattr(cls, "__rebuild__"):
+            build, parts = value.__rebuild__()
+            return script.call(build, *map(self._build, parts))
+        if (is_user_class(cls) or is_own_class(cls)) and (
+            cls.__new__ is object.__new__ or cls is types.SimpleNamespace
+        ):
+            return script.call(new_instance, script.constant(cls), self._build_container(state_of(value)))
+        if not isinstance(value, type | np.ufunc | types.ModuleType):
+            self._outside.trace.forbid_replay(
+                f"it returns or keeps a {cls.__name__}, which cannot be rebuilt"
+            )
+        return script.constant(value)
+
+    def _build_array(self, tracer: Tracer) -> str:
+        output = self._output(tracer.node)
+        if tracer.weak:
+            return f"{output}.item()"
+        return f"as_array({output})" if tracer.kind is Kind.ARRAY and not tracer.shape else output
+
+    def _build_container(self, value: Any) -> str:
+        script, cls = self._script, type(value)
+        if cls in MAPPINGS:
+            pairs = (
+                f"{{{', '.join(f'{self._build(key)}: {self._build(item)}' for key, item in value.items())}}}"
+            )
+            if cls is collections.defaultdict:
+                return script.call(cls, script.constant(value.default_factory), pairs)
+            return pairs if cls is dict else script.call(cls, pairs)
+        items = "".join(f"{self._build(item)}, " for item in value)
+        if cls in (list, tuple):
+            return f"[{items}]" if cls is list else f"({items})"
+        if isinstance(value, tuple):
+            return script.call(tuple.__new__, script.constant(cls), f"({items})")
+        return script.call(cls, f"({items})", *([repr(value.maxlen)] if cls is collections.deque else []))

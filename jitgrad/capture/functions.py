@@ -1,0 +1,55 @@
+"""Turns one of the user's functions into the version of it that a trace runs."""
+
+from __future__ import annotations
+
+import functools
+import linecache
+import types
+from collections.abc import Callable
+from typing import Any
+
+from jitgrad.capture import sourceless
+from jitgrad.capture.outside import current_outside
+from jitgrad.capture.rewriter import SCOPE, rewrite
+from jitgrad.capture.source import find_definition
+
+
+@functools.lru_cache(maxsize=4096)
+def _rewritten_code(code: types.CodeType, file: str) -> types.CodeType | None:
+    """`file` is part of the key, since equal code objects may come from different files."""
+    definition = find_definition(code)
+    return None if definition is None else rewrite(definition, code)
+
+
+def is_prepared(function: types.FunctionType) -> bool:
+    """Whether `function` was made by this trace, and so goes through the hooks already."""
+    return SCOPE in function.__code__.co_freevars or isinstance(function.__globals__, sourceless.Globals)
+
+
+def prepare(function: types.FunctionType) -> Callable[..., Any]:
+    if SCOPE in function.__code__.co_freevars:
+        return function
+    if is_prepared(function):
+        return sourceless.entered(function)
+    outside = current_outside()
+    external = outside.root(function)
+    if prepare not in external.reads:
+        outside.script.require(
+            f"{external.ref.name}.__code__ is {outside.script.constant(function.__code__)}"
+        )
+        defaults = function.__defaults__ and outside.read_attribute(external, "__defaults__")
+        keywords = function.__kwdefaults__ and outside.use(outside.read_attribute(external, "__kwdefaults__"))
+        from jitgrad.capture.scope import Scope  # the hooks call back here for each function that they meet
+
+        hooks = Scope(function)
+        linecache.lazycache(function.__code__.co_filename, function.__globals__)
+        code = _rewritten_code(function.__code__, function.__code__.co_filename)
+        if code is None:
+            prepared = sourceless.rebound(function, hooks, defaults, keywords)
+        else:
+            cells = {**hooks.cells, SCOPE: types.CellType(hooks)}
+            closure = tuple(cells[name] for name in code.co_freevars)
+            prepared = types.FunctionType(code, function.__globals__, function.__name__, defaults, closure)
+            prepared.__kwdefaults__ = keywords
+        external.reads[prepare] = prepared
+    return external.reads[prepare]

@@ -1,0 +1,306 @@
+"""The world outside a trace: arguments, globals, cells and all that they lead to.
+
+Each value read from there is *adopted*. An array becomes a hidden input, and everything else leaves a
+guard in the script. Writes are held back, for `ending` to make once the program has run.
+
+A list, dict or set stays the real object while the code only picks items from it or appends to it. Put
+to any other use, it is replaced by a *shadow*: a copy whose items are adopted.
+"""
+
+from __future__ import annotations
+
+import collections
+import copy
+import functools
+import operator
+import types
+from collections.abc import Callable, Hashable
+from contextvars import ContextVar
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from jitgrad.capture import overlap
+from jitgrad.capture.array import Kind, Tracer
+from jitgrad.capture.convert import is_numeric
+from jitgrad.capture.errors import TraceError
+from jitgrad.capture.kinds import ATOMS, CONTAINERS, MAPPINGS, MISSING, is_array, is_own_class, is_user_class
+from jitgrad.capture.registry import load_families, stand_in_builder
+from jitgrad.capture.script import Ref, Script, same_value
+from jitgrad.capture.trace import Trace, current_trace
+from jitgrad.ir.node import Node
+
+active_outside: ContextVar[Outside] = ContextVar("active_outside")
+
+_LONG_CONTAINER = 64
+
+
+def current_outside() -> Outside:
+    current_trace()
+    return active_outside.get()
+
+
+@dataclass
+class History:
+    """What the traces of one function have learnt about the values that it reads, by their paths."""
+
+    numbers: dict[Hashable, Any] = field(default_factory=dict)
+    varying: frozenset[Hashable] = frozenset()  # numbers that have changed, and so are now inputs
+    overlapping: frozenset[Hashable] = frozenset()  # arrays that share memory with one that is written
+
+    @property
+    def state(self) -> Hashable:
+        """Traces made in the same state number their decisions alike."""
+        return self.varying, self.overlapping
+
+
+class Input(NamedTuple):
+    ref: Ref
+    value: Any
+    binder: Node
+    tracer: Tracer
+    is_drawn: bool
+
+
+@dataclass
+class External:
+    """A mutable object that was there before the call."""
+
+    ref: Ref
+    value: Any
+    seen: Any  # what the user's code gets for it
+    reads: dict[Hashable, Any] = field(default_factory=dict)
+    writes: dict[tuple[Callable[..., Any], Any], Any] = field(default_factory=dict)  # by (setter, key)
+    appended: list[Any] = field(default_factory=list)
+    shadow: Any = None
+    snapshot: list[Any] = field(default_factory=list)
+
+
+def contents(container: Any) -> list[Any]:
+    """The items of a container; of a mapping, its keys and then its values."""
+    return [*container, *container.values()] if isinstance(container, dict) else list(container)
+
+
+def _same_atoms(container: Any, atoms: list[Any]) -> bool:
+    items = contents(container)
+    return len(items) == len(atoms) and (
+        all(map(operator.is_, items, atoms)) or all(map(same_value, items, atoms))
+    )
+
+
+def _same_array(array: Any, before: Any) -> bool:
+    return type(array) is type(before) and array.dtype == before.dtype and np.array_equal(array, before)
+
+
+class Outside:
+    def __init__(self, trace: Trace, history: History) -> None:
+        self.trace, self.history = trace, history
+        self.script = Script()
+        self.inputs: list[Input] = []
+        self.externals: dict[int, External] = {}  # by the id of the real object
+        self.stand_ins: dict[int, External] = {}  # by the id of the tracer or shadow that replaces it
+        self.proxies: dict[int, Any] = {}  # one for each object, so that `is` holds in code without source
+        self.draws: list[str] = []  # lines that come after every guard
+        self.generators: dict[int, tuple[Ref, Any, Any]] = {}  # each with its state before the call
+
+    def new_input(self, ref: Ref, value: Any, kind: Kind, is_drawn: bool = False) -> Tracer:
+        described = value if kind is Kind.ARRAY else np.asarray(value)
+        binder = self.trace.new_input(
+            described if is_drawn else value, described.shape, described.dtype.newbyteorder("=")
+        )
+        tracer = Tracer(binder, kind, [stride // described.itemsize for stride in described.strides])
+        tracer.writeable = not isinstance(value, np.ndarray) or value.flags.writeable
+        self.inputs.append(Input(ref, value, binder, tracer, is_drawn))
+        return tracer
+
+    def root(self, value: Any) -> External:
+        """The record of an object that is the same in every call, such as a module or a cell."""
+        return self.externals.get(id(value)) or self._register(self.script.root(value), value, value)
+
+    def _register(self, ref: Ref, value: Any, seen: Any) -> External:
+        external = self.externals[id(value)] = External(ref, value, seen)
+        if seen is not value:
+            self.stand_ins[id(seen)] = external
+        return external
+
+    def adopt(self, ref: Ref, value: Any) -> Any:
+        """What the user's code sees for the value that `ref` names."""
+        script = self.script
+        if isinstance(value, Tracer):
+            if value.buffer.trace is not self.trace:
+                raise TraceError(
+                    "this value is a traced array left over from another call. Return it instead"
+                )
+            return value
+        if (known := self.externals.get(id(value))) is not None:
+            if known.ref.name != ref.name:
+                script.require(f"{ref.name} is {known.ref.name}")
+            return known.seen
+        if is_array(value):
+            return self._register(ref, value, self._adopt_array(ref, value)).seen
+        if isinstance(value, ATOMS) or value is MISSING:
+            return self._adopt_atom(ref, value)
+        if type(value) in (tuple, slice) or (isinstance(value, tuple) and hasattr(value, "_make")):
+            return self._adopt_tuple(ref, value)
+        if isinstance(value, types.MethodType | functools.partial):
+            return self._adopt_bound(ref, value)
+        if isinstance(value, types.BuiltinMethodType) and not isinstance(
+            value.__self__, types.ModuleType | None
+        ):
+            script.require(f"{ref.name}.__name__ == {script.constant(value.__name__)}")
+            return getattr(self.use(self._adopt_attribute(ref, value, "__self__")), value.__name__)
+        return self._adopt_object(ref, value)
+
+    def _adopt_attribute(self, ref: Ref, owner: Any, name: str) -> Any:
+        value = getattr(owner, name)
+        return self.adopt(self.script.read_attribute(ref, name, value), value)
+
+    def _adopt_array(self, ref: Ref, value: Any) -> Any:
+        if not is_numeric(value.dtype):
+            if value.dtype.hasobject and not all(isinstance(item, ATOMS) for item in value.flat):
+                self.trace.forbid_replay("it reads an array of Python objects")
+            if value.dtype.names:
+                self.script.require_type(ref, value)  # its fields are adopted as they are read
+                return value
+            frozen = np.array(value)
+            frozen.flags.writeable = False
+            self.script.require(self.script.call(_same_array, ref.name, self.script.constant(frozen)))
+            return frozen
+        if ref.path in self.history.overlapping and (view := overlap.as_view(self, ref, value)) is not None:
+            return view
+        if value.ndim == 0:
+            self.script.require_type(ref, value)
+        return self.new_input(ref, value, Kind.ARRAY)
+
+    def _adopt_atom(self, ref: Ref, value: Any) -> Any:
+        is_python = type(value) in (float, complex) or (type(value) is int and abs(value) < 2**53)
+        if is_python or (isinstance(value, np.number) and is_numeric(value.dtype)):
+            history = self.history
+            if ref.path not in history.varying and not same_value(
+                history.numbers.setdefault(ref.path, value), value
+            ):
+                history.varying |= {ref.path}
+            if ref.path in history.varying or (ref.is_argument and not isinstance(value, int | np.integer)):
+                self.script.require_type(ref, value)
+                if type(value) is int:
+                    self.script.require(f"{-(2**53)} < {ref.name} < {2**53}")
+                return self.new_input(ref, value, Kind.PYTHON if is_python else Kind.SCALAR)
+        self.script.require_value(ref, value)
+        return value
+
+    def _adopt_tuple(self, ref: Ref, value: Any) -> Any:
+        self.script.require_type(ref, value)
+        if type(value) is slice:
+            return slice(*(self._adopt_attribute(ref, value, name) for name in ("start", "stop", "step")))
+        return tuple.__new__(type(value), self._adopt_items(ref, value))
+
+    def _adopt_items(self, ref: Ref, container: Any) -> list[Any]:
+        """The adopted items of a container, or the values of a mapping."""
+        script, is_mapping = self.script, isinstance(container, dict)
+        items = list(container.values() if is_mapping else container)
+        if len(items) > _LONG_CONTAINER and not ref.is_argument and all(isinstance(x, ATOMS) for x in items):
+            script.require(script.call(_same_atoms, ref.name, script.constant(contents(container))))
+            return items
+        if is_mapping:
+            script.require(f"[*{ref.name}] == {script.constant(list(container))}")
+        refs = script.unpack(ref, f"{ref.name}.values()" if is_mapping else ref.name, items)
+        return [self.use(self.adopt(*pair)) for pair in zip(refs, items, strict=True)]
+
+    def _adopt_bound(self, ref: Ref, value: Any) -> Any:
+        self.script.require_type(ref, value)
+        if isinstance(value, types.MethodType):
+            return types.MethodType(
+                *(self._adopt_attribute(ref, value, name) for name in ("__func__", "__self__"))
+            )
+        function, args, keywords = (
+            self._adopt_attribute(ref, value, name) for name in ("func", "args", "keywords")
+        )
+        return functools.partial(function, *args, **self.use(keywords))
+
+    def _adopt_object(self, ref: Ref, value: Any) -> Any:
+        cls = type(value)
+        if isinstance(value, types.ModuleType) or cls.__module__.startswith(("scipy", "pandas")):
+            load_families()
+        if (build := stand_in_builder(cls)) is not None:
+            self.script.require_type(ref, value)
+            external = self._register(ref, value, value)
+            external.seen = build(value, functools.partial(self.read_attribute, external))
+            self.stand_ins[id(external.seen)] = external
+            return external.seen
+        if cls in CONTAINERS or (_is_plain_object(value) and not isinstance(value, type)):
+            self.script.require_type(ref, value)
+        else:
+            self.script.require_identity(ref, value)
+        if is_user_class(cls) and isinstance(value, (np.ndarray, tuple, *CONTAINERS)):
+            self.trace.forbid_replay(f"it reads a {cls.__name__}, whose items cannot be guarded")
+        return self._register(ref, value, value).seen
+
+    def read(self, owner: External, step: Hashable, expression: str, fetch: Callable[[], Any]) -> Any:
+        """Adopt the value of `expression`, which `fetch` gives, unless this step was taken before."""
+        if step not in owner.reads:
+            value = fetch()
+            owner.reads[step] = self.adopt(self.script.read(owner.ref, step, expression, value), value)
+        return owner.reads[step]
+
+    def read_attribute(self, owner: External, name: str) -> Any:
+        """An attribute that runs none of the user's code, or `MISSING`."""
+        if (setattr, name) in owner.writes:
+            return owner.writes[setattr, name]
+        if name not in owner.reads:
+            value = getattr(owner.value, name, MISSING)
+            if value is MISSING:
+                self.script.require(
+                    f"not {self.script.call(hasattr, owner.ref.name, self.script.constant(name))}"
+                )
+                return MISSING
+            owner.reads[name] = self.adopt(self.script.read_attribute(owner.ref, name, value), value)
+        return owner.reads[name]
+
+    def read_key(self, owner: External, key: Hashable) -> Any:
+        """An item of a dict, or `MISSING`."""
+        if (operator.setitem, key) in owner.writes:
+            return owner.writes[operator.setitem, key]
+        name = self.script.constant(key)
+        if key not in owner.value:
+            self.script.require(f"{name} not in {owner.ref.name}")
+            return MISSING
+        return self.read(owner, (key,), f"{owner.ref.name}[{name}]", lambda: owner.value[key])
+
+    def use(self, value: Any) -> Any:
+        """`value`, or its shadow if it is a container from outside."""
+        if type(value) not in CONTAINERS or (external := self.externals.get(id(value))) is None:
+            return value
+        if external.shadow is None:
+            shadow = external.shadow = copy.copy(value)
+            self.stand_ins[id(shadow)] = external
+            if isinstance(value, set):
+                self.script.require(f"{external.ref.name} == {self.script.constant(set(value))}")
+            else:
+                keys = list(value) if type(value) in MAPPINGS else range(len(value))
+                for key, item in zip(keys, self._adopt_items(external.ref, value), strict=True):
+                    shadow[key] = item
+            external.snapshot = contents(shadow)
+            for (_, key), item in external.writes.items():
+                if item is MISSING:
+                    shadow.pop(key, None)
+                else:
+                    shadow[key] = item
+            if isinstance(shadow, list | collections.deque):
+                shadow.extend(external.appended)
+            external.writes, external.appended = {}, []
+        return external.shadow
+
+    def pin(self, value: Any) -> None:
+        """Guard the identity of an object, for code that depends on more than its attributes."""
+        if isinstance(value, tuple):
+            for item in value:
+                self.pin(item)
+        elif (external := self.externals.get(id(value))) is not None:
+            self.script.require_identity(external.ref, value)
+
+
+def _is_plain_object(value: Any) -> bool:
+    """Whether all that the code can learn of an object goes through guarded reads."""
+    cls = type(value)
+    return is_user_class(cls) or (is_own_class(cls) and not callable(value)) or cls.__name__ == "DataFrame"

@@ -1,0 +1,319 @@
+"""Python's builtins, `math` and `cmath`, on traced numbers."""
+
+from __future__ import annotations
+
+import cmath
+import copy
+import dataclasses
+import functools
+import importlib
+import math
+import operator
+import types
+from collections.abc import Callable, Hashable
+from typing import Any
+
+import numpy as np
+
+from jitgrad.capture import access, calls, dispatch, protocols
+from jitgrad.capture.array import Kind, Tracer
+from jitgrad.capture.convert import as_node, is_traced, wrap
+from jitgrad.capture.ending import new_instance, state_of
+from jitgrad.capture.kinds import MISSING, is_user_class
+from jitgrad.capture.outside import current_outside
+from jitgrad.capture.trace import check
+from jitgrad.ir.node import ELEMENTWISE
+
+_SPECIAL: dict[Any, Callable[..., Any]] = {}
+
+
+def special_version(function: Any) -> Callable[..., Any] | None:
+    if isinstance(function, types.MethodWrapperType) and function.__objclass__ is object:
+        unbound = _SPECIAL.get(vars(object)[function.__name__])
+        return unbound and functools.partial(unbound, function.__self__)
+    is_plain = isinstance(function, type | types.FunctionType | types.WrapperDescriptorType) or isinstance(
+        getattr(function, "__self__", None), types.ModuleType
+    )
+    return _SPECIAL.get(function) if is_plain and isinstance(function, Hashable) else None
+
+
+def converts_numbers(function: Any) -> bool:
+    """Whether it is one of `math`'s functions, or the like, which would fail on a tracer if called unseen."""
+    return not isinstance(function, type) and special_version(function) is not None
+
+
+def _replaces(*originals: Any) -> Callable[[Any], Any]:
+    def register(function: Any) -> Any:
+        _SPECIAL.update(dict.fromkeys(originals, function))
+        return function
+
+    return register
+
+
+def _number(value: Any, dtype: Any = np.float64) -> Tracer:
+    """`value` as a traced Python number."""
+    node = as_node(value)
+    if node.shape:
+        raise TypeError("only 0-dimensional arrays can be converted to Python scalars")
+    if node.dtype.kind == "c" and np.dtype(dtype).kind != "c":
+        raise TypeError("must be real number, not complex")
+    return Tracer(as_node(node, dtype), Kind.PYTHON)
+
+
+def _converted(value: Any, method_name: str) -> Any:
+    method = access.user_method(value, method_name)
+    if method is not None:
+        return method()
+    return value.__traced_array__() if hasattr(type(value), "__traced_array__") else value
+
+
+@_replaces(float)
+def _float(value: Any = 0.0, /) -> Any:
+    value = _converted(value, "__float__")
+    return _number(value) if isinstance(value, Tracer) else float(value)
+
+
+@_replaces(complex)
+def _complex(real: Any = 0.0, imag: Any = MISSING) -> Any:
+    if not is_traced(real, imag):
+        return complex(real) if imag is MISSING else complex(real, imag)
+    return _number(real if imag is MISSING else real + 1j * imag, np.complex128)
+
+
+def _to_integer(
+    original: Callable[..., Any], rounding: np.ufunc, value: Any, /, *rest: Any, **options: Any
+) -> Any:
+    value = _converted(value, f"__{original.__name__}__")
+    if not isinstance(value, Tracer) or rest or options:
+        return original(value, *rest, **options)
+    if not abs(_number(value)) < 2.0**53:  # too large for a traced integer, or not a number
+        return original(dispatch.concrete(value))
+    return _number(rounding(value) if value.dtype.kind == "f" else value, np.int64)
+
+
+for _original, _rounding in (
+    (int, np.trunc),
+    (math.trunc, np.trunc),
+    (math.floor, np.floor),
+    (math.ceil, np.ceil),
+):
+    _SPECIAL[_original] = functools.partial(_to_integer, _original, _rounding)
+
+
+@_replaces(round)
+def _round(number: Any, ndigits: int | None = None) -> Any:
+    return _to_integer(round, np.rint, number) if ndigits is None else round(number, ndigits)
+
+
+@_replaces(bool)
+def _bool(value: Any = False, /) -> bool:
+    return protocols.truth(value)
+
+
+@_replaces(len)
+def _len(value: Any, /) -> int:
+    if (method := access.user_method(value, "__len__")) is not None:
+        return operator.index(method())
+    outside = current_outside()
+    if (external := outside.externals.get(id(value))) is not None:
+        outside.script.require(f"len({external.ref.name}) == {len(value)}")
+    return len(value)
+
+
+@_replaces(isinstance)
+def _isinstance(value: Any, classes: Any, /) -> bool:
+    if isinstance(value, Tracer):
+        return issubclass(value.python_type, classes)
+    external = current_outside().stand_ins.get(id(value))
+    return isinstance(value if external is None else external.value, classes)
+
+
+@_replaces(type)
+def _type(*args: Any, **options: Any) -> Any:
+    return args[0].python_type if len(args) == 1 and isinstance(args[0], Tracer) else type(*args, **options)
+
+
+@_replaces(getattr)
+def _getattr(owner: Any, name: str, default: Any = MISSING, /) -> Any:
+    try:
+        return access.use(access.get_attribute(owner, name))
+    except AttributeError:
+        if default is MISSING:
+            raise
+    return default
+
+
+@_replaces(hasattr)
+def _hasattr(owner: Any, name: str, /) -> bool:
+    if isinstance(owner, Tracer):
+        return hasattr(owner.python_type, name)
+    absent = object()
+    return _getattr(owner, name, absent) is not absent
+
+
+_SPECIAL[setattr] = lambda *args: access.set_attribute(*args)
+_SPECIAL[delattr] = lambda owner, name: access.set_attribute(owner, name, MISSING)
+_SPECIAL[object.__setattr__] = lambda *args: access.store_attribute(*args)
+_SPECIAL[object.__init__] = object.__init__
+_SPECIAL[operator.getitem] = lambda owner, key: access.use(access.get_item(owner, key))
+_SPECIAL[abs] = lambda value: protocols.unary("abs", value)
+_SPECIAL[callable] = callable
+
+
+@_replaces(sum)
+def _sum(values: Any, /, start: Any = 0) -> Any:
+    if isinstance(values, Tracer) and values.ndim and len(values) and values.dtype.kind in "fc":
+        return start + np.sum(values, axis=0)
+    items = list(protocols.iterate(values))
+    if all(type(x) in (int, float) for x in (start, *items)):
+        return sum(items, start)
+    return functools.reduce(functools.partial(protocols.binary, "add"), items, start)
+
+
+def _extreme(original: Callable[..., Any], pick: np.ufunc, /, *args: Any, **options: Any) -> Any:
+    """`min` or `max`. Numbers are chosen between without a branch, and a tie shares the gradient."""
+    items = list(protocols.iterate(args[0])) if len(args) == 1 else list(args)
+    are_numbers = all(
+        not x.shape if isinstance(x, Tracer) else isinstance(x, int | float | np.floating | np.integer)
+        for x in items
+    )
+    if "key" in options or not are_numbers or not is_traced(items):
+        return original(items, **{name: calls.as_callback(x) for name, x in options.items()})
+    best = functools.reduce(lambda a, b: np.where(b != b, a, pick(a, b)), items)
+    is_weak = all(x.weak if isinstance(x, Tracer) else type(x) in (int, float, bool) for x in items)
+    return Tracer(as_node(best), Kind.PYTHON if is_weak else Kind.SCALAR)
+
+
+_SPECIAL[max] = functools.partial(_extreme, max, np.maximum)
+_SPECIAL[min] = functools.partial(_extreme, min, np.minimum)
+
+
+def _field_values(instance: Any) -> dict[str, Any]:
+    external = current_outside().externals.get(id(instance))
+    names = [*state_of(instance), *(name for _, name in (external.writes if external else ()))]
+    if external is not None:
+        script = current_outside().script
+        script.require(
+            f"[*{script.call(state_of, external.ref.name)}] == {script.constant([*state_of(instance)])}"
+        )
+    return {name: _getattr(instance, name) for name in names}
+
+
+def _is_copied_by_state(value: Any, method_name: str) -> bool:
+    cls = type(value)
+    return (
+        is_user_class(cls)
+        and cls.__new__ is object.__new__
+        and not hasattr(cls, method_name)
+        and cls.__getstate__ is object.__getstate__
+    )
+
+
+@_replaces(copy.copy)
+def _copy(value: Any) -> Any:
+    if _is_copied_by_state(value, "__copy__"):
+        return new_instance(type(value), _field_values(value))
+    return calls.call_structural(copy.copy, (value,), {})
+
+
+@_replaces(dataclasses.replace)
+def _replace(instance: Any, /, **changes: Any) -> Any:
+    kept = {
+        x.name: _getattr(instance, x.name)
+        for x in dataclasses.fields(instance)
+        if x.init and x.name not in changes
+    }
+    return calls.callee(type(instance))(**kept, **changes)
+
+
+# math and cmath
+
+
+def _special_function(name: str) -> Callable[..., Any]:
+    return lambda x: calls.callee(getattr(importlib.import_module("scipy.special"), name))(x)
+
+
+def _logarithm(x: Any, base: Any = None) -> Any:
+    return np.log(x) if base is None else np.log(x) / np.log(base)
+
+
+_SAME_IN_NUMPY = (
+    "sin cos tan sinh cosh tanh exp exp2 expm1 log2 log10 log1p sqrt cbrt fabs fmod copysign degrees radians"
+)
+_FUNCTIONS: dict[str, Callable[..., Any]] = {
+    **{name: getattr(np, name) for name in _SAME_IN_NUMPY.split()},
+    **{
+        f"a{name}": getattr(np, f"arc{name}")
+        for name in ("sin", "cos", "tan", "sinh", "cosh", "tanh", "tan2")
+    },
+    "log": _logarithm,
+    "pow": np.power,
+    "hypot": lambda *sides: functools.reduce(np.hypot, sides, 0.0),
+    "remainder": lambda x, y: x - y * np.rint(x / y),
+    "erf": lambda x: wrap(ELEMENTWISE["erf"](x.node)),
+    "erfc": lambda x: wrap(ELEMENTWISE["erfc"](x.node)),
+    "gamma": _special_function("gamma"),
+    "lgamma": _special_function("gammaln"),
+}
+_ALWAYS_FINITE = frozenset(
+    ["tanh", "atan", "atan2", "asinh", "cbrt", "fabs", "copysign", "degrees", "radians", "hypot", "erf", "erfc", "sin", "cos", "tan"]
+)
+_MAY_OVERFLOW = frozenset(["exp", "exp2", "expm1", "sinh", "cosh", "pow", "gamma", "lgamma"])
+
+
+def _math(module: types.ModuleType, name: str, /, *args: Any) -> Any:
+    args = tuple(_converted(x, "__float__") for x in args)
+    if not is_traced(args):
+        return getattr(module, name)(*args)
+    dtype = np.complex128 if module is cmath else np.float64
+    numbers = [_number(x, dtype) for x in args]
+    result = _number(_FUNCTIONS[name](*numbers), dtype)
+    if name not in _ALWAYS_FINITE:
+        ordinary = functools.reduce(operator.and_, map(np.isfinite, numbers))
+        overflowed = as_node(np.isinf(result) if name in _MAY_OVERFLOW else False)
+        check(as_node(ordinary & ~np.isfinite(result)), _math_error, overflowed)
+    return result
+
+
+def _math_error(overflowed: int) -> Exception:
+    return OverflowError("math range error") if overflowed else ValueError("math domain error")
+
+
+def _on_tracers(
+    original: Callable[..., Any], traced: Callable[..., Any], /, *args: Any, **options: Any
+) -> Any:
+    args = tuple(list(x) if isinstance(x, types.GeneratorType | map) else x for x in args)
+    return (traced if is_traced(args, options) else original)(*args, **options)
+
+
+def _is_close(a: Any, b: Any, *, rel_tol: float = 1e-9, abs_tol: float = 0.0) -> Any:
+    gap = np.abs(a - b)
+    near = gap <= np.maximum(rel_tol * np.maximum(np.abs(a), np.abs(b)), abs_tol)
+    return _number((a == b) | (near & np.isfinite(gap)), bool)
+
+
+_COMPOSED: dict[Any, Callable[..., Any]] = {
+    math.fsum: lambda values: _number(np.sum(wrap(as_node(values, np.float64)))),
+    math.prod: lambda values, start=1: functools.reduce(operator.mul, values, start),
+    math.dist: lambda p, q: _math(math, "hypot", *(a - b for a, b in zip(p, q, strict=True))),
+    math.isclose: _is_close,
+    math.isnan: lambda x: _number(np.isnan(x), bool),
+    math.isinf: lambda x: _number(np.isinf(x), bool),
+    math.isfinite: lambda x: _number(np.isfinite(x), bool),
+    math.ldexp: lambda x, i: _number(np.ldexp(_number(x), i)),
+    math.modf: lambda x: (_number(x - np.trunc(x)), _number(np.trunc(x))),
+    cmath.phase: lambda z: _number(np.angle(z)),
+    cmath.polar: lambda z: (_number(np.abs(z)), _number(np.angle(z))),
+    cmath.rect: lambda r, phi: _number(r * np.exp(1j * phi), np.complex128),
+}
+_SPECIAL.update(
+    {original: functools.partial(_on_tracers, original, traced) for original, traced in _COMPOSED.items()}
+)
+_SPECIAL.update(
+    {
+        getattr(module, name): functools.partial(_math, module, name)
+        for module in (math, cmath)
+        for name in _FUNCTIONS
+        if hasattr(module, name)
+    }
+)

@@ -1,0 +1,104 @@
+"""What a rewritten function calls: the hooks, and its own globals and cells."""
+
+from __future__ import annotations
+
+import functools
+import importlib
+import operator
+import types
+from collections.abc import Callable
+from typing import Any
+
+from jitgrad.capture import access, calls, protocols
+from jitgrad.capture.kinds import MISSING
+from jitgrad.capture.outside import current_outside
+
+
+class Target:
+    """Lets `target[key]` stand wherever Python takes a name, attribute or item to assign or delete."""
+
+    def __init__(self, read: Callable[[Any], Any], write: Callable[[Any, Any], None]) -> None:
+        self._read, self._write = read, write
+
+    def __setitem__(self, key: Any, value: Any) -> None:
+        self._write(key, value)
+
+    def __delitem__(self, key: Any) -> None:
+        self._write(key, MISSING)
+
+    def augment(self, key: Any, name: str) -> Callable[[Any], None]:
+        """The first half of `target[key] += value`, which reads before `value` is evaluated."""
+        before = access.use(self._read(key))
+        return lambda value: self._write(key, protocols.in_place(name, before, value))
+
+
+class Scope:
+    attribute, item, use = map(staticmethod, (access.get_attribute, access.get_item, access.use))
+    binary, in_place, unary = map(staticmethod, (protocols.binary, protocols.in_place, protocols.unary))
+    compare, compare_chain = map(staticmethod, (protocols.compare, protocols.compare_chain))
+    truth, iterate, context = map(staticmethod, (protocols.truth, protocols.iterate, protocols.context))
+
+    def __init__(self, function: types.FunctionType) -> None:
+        self._globals, self._builtins = function.__globals__, function.__builtins__  # type: ignore[attr-defined]
+        self.cells = dict(zip(function.__code__.co_freevars, function.__closure__ or (), strict=True))
+
+    def load(self, name: str) -> Any:
+        """A global, or a variable of a function around the rewritten one."""
+        outside = current_outside()
+        if name in self.cells:
+            try:
+                value = outside.read_attribute(outside.root(self.cells[name]), "cell_contents")
+            except ValueError:
+                value = MISSING
+        else:
+            namespace = outside.root(self._globals)
+            value = (
+                outside.read_key(namespace, name)
+                if namespace.shadow is None
+                else namespace.shadow.get(name, MISSING)
+            )
+            if value is MISSING:
+                value = self._builtins.get(name, MISSING)
+        if value is MISSING:
+            raise NameError(f"name '{name}' is not defined", name=name)
+        return value
+
+    def store(self, name: str, value: Any) -> None:
+        outside = current_outside()
+        if name in self.cells:
+            outside.root(self.cells[name]).writes[setattr, "cell_contents"] = value
+        else:
+            outside.root(self._globals).writes[operator.setitem, name] = value
+
+    def names(self) -> Target:
+        return Target(self.load, self.store)
+
+    def assign(self, name: str, value: Any) -> Any:
+        """`(name := value)`."""
+        self.store(name, value)
+        return value
+
+    @staticmethod
+    def attributes(owner: Any) -> Target:
+        return Target(
+            functools.partial(access.get_attribute, owner), functools.partial(access.set_attribute, owner)
+        )
+
+    @staticmethod
+    def items(owner: Any) -> Target:
+        return Target(functools.partial(access.get_item, owner), functools.partial(access.set_item, owner))
+
+    @staticmethod
+    def callee(function: Any) -> Any:
+        return calls.callee(function)
+
+    def imported(self, module: str, name: str) -> Any:
+        """`from module import name`, once the import itself has run."""
+        found = importlib.import_module(module, self._globals.get("__package__"))
+        return access.use(access.get_attribute(found, name))
+
+    @staticmethod
+    def matched(subject: Any) -> Any:
+        """The subject of a `match` that has class patterns, which read attributes unseen."""
+        current_outside().trace.forbid_replay("it matches on classes")
+        return subject

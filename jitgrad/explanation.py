@@ -1,0 +1,85 @@
+"""`explain`: what a call compiles to."""
+
+from __future__ import annotations
+
+import textwrap
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+from jitgrad.autodiff.reverse import Stop
+from jitgrad.backends.program import Program
+from jitgrad.capture.recording import record
+from jitgrad.ir.graph import Graph
+from jitgrad.ir.printer import render
+from jitgrad.runtime import programs
+from jitgrad.runtime.compiled import Compiled
+from jitgrad.runtime.placement import Placement, strides_of
+from jitgrad.schedule.plan import Kernel
+
+
+@dataclass(frozen=True, repr=False)
+class Explanation:
+    """Print it for an overview. `code` has the generated source of each kernel."""
+
+    ir: str  # the function as it was traced
+    adjoint_ir: str | None  # the whole program, if it takes a gradient
+    stops: list[Stop]  # what ended each backward walk, and on which line
+    device: str
+    program: Program
+    slow_path: str | None  # why the function is traced on every call, if it is
+
+    @property
+    def kernels(self) -> list[Kernel]:
+        return [step for step in self.program.plan.steps if isinstance(step, Kernel)]
+
+    @property
+    def code(self) -> list[str]:
+        return [self.program.code[kernel] for kernel in self.kernels]
+
+    @property
+    def scratch_bytes(self) -> int:
+        return self.program.plan.scratch_bytes
+
+    def _steps(self) -> str:
+        described = []
+        for number, step in enumerate(self.program.plan.steps, 1):
+            if isinstance(step, Kernel):
+                reason = f"\nnot fused with the next step: {step.reason}" if step.reason else ""
+                described.append(f"{number}. kernel\n{textwrap.indent(step.describe() + reason, '   ')}")
+            else:
+                described.append(f"{number}. library call: {step.invocation.routine.name}")
+        return "\n".join(described)
+
+    def __repr__(self) -> str:
+        sections = {
+            "IR": self.ir,
+            "Adjoint IR": self.adjoint_ir,
+            "Gradients stopped": "\n".join(
+                f"{stop.source or 'unknown line'}: {stop.what}" for stop in self.stops
+            ),
+            f"Steps on {self.device}, with {self.scratch_bytes:,} bytes of scratch": self._steps(),
+            "Traced on every call": self.slow_path,
+        }
+        return "\n\n".join(
+            f"{title}\n{textwrap.indent(text, '  ')}" for title, text in sections.items() if text
+        )
+
+
+def explain(fn: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Explanation:
+    """Compile `fn(*args, **kwargs)` without running it, and say what came of it."""
+    if isinstance(getattr(fn, "__func__", None), Compiled):
+        fn, args = fn.__func__, (fn.__self__, *args)  # type: ignore[attr-defined]
+    compiled = fn if isinstance(fn, Compiled) else Compiled(fn, None, None)
+    recording = record(compiled.traced, args, kwargs, compiled.dispatcher.history)
+    recording.undo_draws()
+    if recording.error is not None:
+        raise recording.error
+    trace, graph, inputs = recording.trace, recording.graph, recording.outside.inputs
+    placement = Placement(inputs, compiled.dispatcher.device)
+    strides, device = strides_of(placement.move(inputs)), placement.device
+    program = programs.find_program(programs.program_key(graph, strides, device), graph, strides, device)
+    forward = Graph(graph.inputs, tuple(trace.resolve(trace.primals[:1]))) if trace.primals else graph
+    slow_path = trace.unreplayable and "{}: {}".format(*trace.unreplayable)
+    adjoint = render(graph) if trace.primals else None
+    return Explanation(render(forward), adjoint, list(dict.fromkeys(trace.stops)), device, program, slow_path)

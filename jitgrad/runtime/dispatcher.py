@@ -1,0 +1,127 @@
+"""Answers a call that the last variant missed: by another variant, a new one, or the interpreter."""
+
+from __future__ import annotations
+
+import collections
+import warnings
+from collections.abc import Hashable, Sequence
+from typing import Any
+
+from jitgrad.capture.outside import History
+from jitgrad.capture.recording import Body, Recording, record
+from jitgrad.capture.script import Miss
+from jitgrad.capture.trace import Outcome, Retrace, outcomes_after
+from jitgrad.ir.graph import CheckFailed
+from jitgrad.ir.node import Source
+from jitgrad.runtime import programs
+from jitgrad.runtime.placement import Placement, strides_of
+from jitgrad.runtime.variant import Replay, Variant, finish
+
+_VARIANTS_KEPT = 64
+# After this many traces for one set of argument shapes, only a graph that comes twice is compiled.
+_TRACES_BEFORE_INTERPRETING = 16
+
+
+class PerformanceWarning(UserWarning):
+    """A function gives the right result by a slow path. The warning names the line at fault."""
+
+
+def _nothing_yet(args: Sequence[Any], kwargs: dict[str, Any]) -> Miss:
+    return Miss()
+
+
+class Dispatcher:
+    """Threads share it without a lock: its lists are replaced, never edited, and any variant is safe to try."""
+
+    def __init__(self, device: str | None) -> None:
+        self.device = device
+        self.history = History()
+        self.replay: Replay = _nothing_yet  # of the variant that answered last
+        self._variants: list[Variant] = []
+        self._traces: collections.Counter[Hashable] = collections.Counter()
+        self._interpreted: collections.deque[int] = collections.deque(maxlen=_VARIANTS_KEPT)
+        self._has_warned = False
+
+    def answer(
+        self, body: Body, args: Sequence[Any], kwargs: dict[str, Any], tried: Replay, miss: Miss
+    ) -> Any:
+        known: list[Outcome] = []
+        fault = miss.source
+        for variant in sorted(self._variants, key=lambda variant: variant.replay is not tried):
+            is_comparable = variant.history_state == self.history.state
+            if is_comparable and variant.outcomes[: len(known)] != known:
+                continue
+            result = miss if variant.replay is tried else variant.replay(args, kwargs)
+            if type(result) is not Miss:
+                self._prefer(variant)
+                return result
+            if is_comparable and result.outcomes is not None and len(result.outcomes) >= len(known):
+                known, fault = result.outcomes, result.source
+        while True:
+            recording = record(body, args, kwargs, self.history, known)
+            try:
+                return self._complete(recording, fault)
+            except Retrace as again:
+                recording.undo_draws()
+                known = again.outcomes
+
+    def _prefer(self, variant: Variant) -> None:
+        others = [other for other in self._variants if other is not variant]
+        self._variants, self.replay = [variant, *others[: _VARIANTS_KEPT - 1]], variant.replay
+
+    def _complete(self, recording: Recording, fault: Source | None) -> Any:
+        trace, graph, inputs = recording.trace, recording.graph, recording.outside.inputs
+        if recording.error is not None:
+            _interpret(recording, Placement(inputs, None))
+            raise recording.error
+        placement = Placement(inputs, self.device)
+        values = placement.move(inputs)
+        strides = strides_of(values)
+        key = programs.program_key(graph, strides, placement.device)
+        if trace.unreplayable:
+            source, reason = trace.unreplayable
+            self._warn(source, f"is traced again on every call, because {reason}")
+        if not self._is_worth_compiling(recording, key, fault):
+            return _interpret(recording, placement)
+        program = programs.find_program(key, graph, strides, placement.device)
+        if not trace.unreplayable:
+            self._prefer(Variant(recording, placement, program))
+        try:
+            outputs = program.run(*values)
+        except CheckFailed as failure:
+            if trace.decisions[failure.index].reports_outcome and failure.index >= trace.decisions_given:
+                raise Retrace(outcomes_after(trace.decisions, failure.index, failure.detail)) from None
+            return _interpret(recording, placement)  # the program rounds a guarded value differently
+        assert outputs is not None, "a program refused the inputs that it was compiled for"
+        return finish(recording, placement, placement.fetch(outputs) if placement.fetch else outputs)
+
+    def _is_worth_compiling(self, recording: Recording, key: Hashable, fault: Source | None) -> bool:
+        is_compiled = programs.is_compiled(key)
+        if is_compiled and recording.trace.unreplayable:
+            return True
+        inputs = recording.outside.inputs
+        shapes = hash(tuple((x.binder.shape, x.binder.dtype) for x in inputs if x.ref.is_argument))
+        if len(self._traces) > 16 * _VARIANTS_KEPT:
+            self._traces.clear()
+        self._traces[shapes] += 1
+        if self._traces[shapes] <= _TRACES_BEFORE_INTERPRETING:
+            return True
+        self._warn(fault, "keeps being traced again, because a value that it depends on here keeps changing")
+        if is_compiled or hash(key) in self._interpreted:
+            return True
+        self._interpreted.append(hash(key))
+        return False
+
+    def _warn(self, source: Source | None, problem: str) -> None:
+        if not self._has_warned:
+            self._has_warned = True
+            message = f"this function {problem}. Its results are right, but slow to come"
+            warnings.warn_explicit(message, PerformanceWarning, *(source or ("<unknown>", 0)))
+
+
+def _interpret(recording: Recording, placement: Placement) -> Any:
+    trace = recording.trace
+    trace.settle()
+    return finish(
+        recording, placement, placement.from_host([trace.peek(x) for x in recording.ending.outputs])
+    )

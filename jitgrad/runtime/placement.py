@@ -1,0 +1,78 @@
+"""Which device a call runs on, and how its arrays get there and back."""
+
+from __future__ import annotations
+
+import importlib
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from jitgrad.capture.kinds import is_cupy_array
+from jitgrad.capture.outside import Input
+from jitgrad.runtime.programs import Strides
+
+DEVICES = ("cpu", "cuda")
+
+
+def _cupy() -> Any:
+    return importlib.import_module("jitgrad.backends.cuda.device").require_cupy()
+
+
+def _is_ready(array: Any) -> bool:
+    """Whether generated code can read a NumPy array where it is."""
+    whole_steps = all(stride % array.itemsize == 0 for stride in array.strides)
+    return type(array) is np.ndarray and array.dtype.isnative and array.flags.aligned and whole_steps
+
+
+def _make_ready(array: Any) -> Any:
+    array = np.asarray(array)
+    return array if _is_ready(array) else np.array(array, array.dtype.newbyteorder("="), order="C")
+
+
+def _upload(array: Any) -> Any:
+    array = _make_ready(array)
+    return importlib.import_module("cupy").asarray(np.ascontiguousarray(array)) if array.ndim else array[()]
+
+
+def _download(outputs: Sequence[Any]) -> tuple[Any, ...]:
+    return tuple(output.get()[()] for output in outputs)
+
+
+def _unchanged(value: Any) -> Any:
+    return value
+
+
+class Placement:
+    """`movers` hold, for each input, what must be done to it before the program gets it, if anything."""
+
+    def __init__(self, inputs: Sequence[Input], requested: str | None) -> None:
+        has_cupy = any(is_cupy_array(x.value) for x in inputs)
+        if has_cupy and requested == "cpu":
+            raise ValueError('device="cpu" was given CuPy arrays. Leave `device` out, or pass NumPy arrays')
+        self.device = "cuda" if has_cupy or requested == "cuda" else "cpu"
+        if self.device == "cuda":
+            _cupy()
+        self.returns_cupy = has_cupy
+        self.movers = [self._mover(x.value) for x in inputs]
+        self.fetch = _download if self.device == "cuda" and not has_cupy else None
+        self.as_array: Callable[[Any], Any] = _unchanged if has_cupy else np.asarray
+
+    def _mover(self, value: Any) -> Callable[[Any], Any] | None:
+        if not isinstance(value, np.ndarray):
+            return None
+        if self.device == "cuda":
+            return _upload
+        return None if _is_ready(value) else _make_ready
+
+    def move(self, inputs: Sequence[Input]) -> list[Any]:
+        return [mover(x.value) if mover else x.value for mover, x in zip(self.movers, inputs, strict=True)]
+
+    def from_host(self, outputs: Sequence[Any]) -> tuple[Any, ...]:
+        """The interpreter's values as the caller's own arrays."""
+        copies = [np.array(output, order="C") for output in outputs]
+        return tuple(_cupy().asarray(x) if self.returns_cupy else x[()] for x in copies)
+
+
+def strides_of(values: Sequence[Any]) -> Strides:
+    return tuple(tuple(stride // x.itemsize for stride in getattr(x, "strides", ())) for x in values)

@@ -1,0 +1,79 @@
+"""A traced call made repeatable: one straight-line Python function around one compiled program."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from jitgrad.backends.program import Program
+from jitgrad.capture.draws import get_state, set_state
+from jitgrad.capture.recording import Recording
+from jitgrad.capture.script import Miss
+from jitgrad.capture.trace import Outcome, outcomes_after
+from jitgrad.ir.graph import CheckFailed
+from jitgrad.runtime.placement import Placement
+
+Replay = Callable[[Sequence[Any], dict[str, Any]], Any]
+
+
+def finish(recording: Recording, placement: Placement, outputs: Sequence[Any]) -> Any:
+    """Make the writes of the traced call itself, and give its result."""
+    script = recording.outside.script
+    names = {**script.constants, **script.values, "out": outputs, "as_array": placement.as_array}
+    exec(compile("\n".join(recording.ending.lines), "<jitgrad ending>", "exec"), names)
+    return names["result"]
+
+
+def _indented(lines: Sequence[str]) -> list[str]:
+    return [f"    {line}" for line in lines]
+
+
+class Variant:
+    """`replay(args, kwargs)` gives the function's result, or a `Miss` having changed nothing."""
+
+    def __init__(self, recording: Recording, placement: Placement, program: Program) -> None:
+        decisions = recording.trace.decisions
+        self.outcomes: list[Outcome] = [decision.outcome for decision in decisions]
+        self.history_state = recording.outside.history.state
+
+        def miss(failure: CheckFailed) -> Miss:
+            return Miss(
+                decisions[failure.index].source, outcomes_after(decisions, failure.index, failure.detail)
+            )
+
+        self.source = "\n".join(self._lines(recording, placement))
+        names = {
+            **recording.outside.script.constants,
+            "run": program.run, "miss": miss, "MISS": Miss(), "CheckFailed": CheckFailed, "as_array": placement.as_array,
+        }  # fmt: skip
+        exec(compile(self.source, "<jitgrad replay>", "exec"), names)
+        self.replay: Replay = names.pop("replay")
+
+    @staticmethod
+    def _lines(recording: Recording, placement: Placement) -> list[str]:
+        outside, script = recording.outside, recording.outside.script
+        inputs = []
+        for entry, mover in zip(outside.inputs, placement.movers, strict=True):
+            if mover is not None and not entry.is_drawn:
+                script.require_type(entry.ref, entry.value)
+            inputs.append(entry.ref.name if mover is None else script.call(mover, entry.ref.name))
+        generators = [ref.name for ref, _, _ in outside.generators.values()]
+        save = [f"state_{name} = {script.call(get_state, name)}" for name in generators]
+        restore = [script.call(set_state, name, f"state_{name}") for name in generators]
+        body = [
+            "try:",
+            *_indented(script.lines),
+            "except Exception:",  # a read failed, and tracing again will show how
+            "    return MISS",
+            *save,
+            "try:",
+            *_indented([*outside.draws, f"out = run({', '.join(inputs)})"]),
+            "except CheckFailed as failure:",
+            *_indented([*restore, "return miss(failure)"]),
+            "if out is None:",
+            *_indented([*restore, "return MISS"]),
+            *([f"out = {script.call(placement.fetch, 'out')}"] if placement.fetch else []),
+            *recording.ending.lines,
+            "return result",
+        ]
+        return ["def replay(args, kwargs):", *_indented(body)]

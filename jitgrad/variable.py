@@ -1,0 +1,78 @@
+"""A named holder for a parameter."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+from numpy.lib.mixins import NDArrayOperatorsMixin
+
+from jitgrad.capture import Tracer, asarray
+from jitgrad.capture.access import get_attribute
+from jitgrad.capture.dispatch import map_nested
+from jitgrad.capture.kinds import is_cupy_array
+from jitgrad.capture.trace import active_trace
+from jitgrad.ir.arithmetic import stop_gradient
+
+
+class Variable(NDArrayOperatorsMixin):
+    """An array that says whether it is to be trained. It works wherever its `value` would.
+
+    The gradient with respect to it is a plain array, which is zero unless it is `trainable`.
+    """
+
+    def __init__(self, value: Any, trainable: bool = True) -> None:
+        if isinstance(value, Variable):
+            value = value.value
+        self.value = value if isinstance(value, Tracer) or is_cupy_array(value) else np.asarray(value)
+        self.trainable = trainable
+
+    def current(self) -> Any:
+        """Its value, as the running code should see it."""
+        if active_trace.get() is None:
+            return self.value
+        value = asarray(get_attribute(self, "value"))
+        return value if get_attribute(self, "trainable") else Tracer(stop_gradient(value.node))
+
+    __traced_array__ = current
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Any:
+        return np.array(self.current(), dtype, copy=copy)
+
+    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **options: Any) -> Any:
+        result = getattr(ufunc, method)(*_values(inputs), **_values(options))
+        return self if any(x is self for x in options.get("out", ())) and ufunc.nout == 1 else result
+
+    def __array_function__(self, function: Any, types: Any, args: Any, kwargs: Any) -> Any:
+        return function(*_values(args), **_values(kwargs))
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("_") or name == "value":
+            raise AttributeError(f"'Variable' object has no attribute '{name}'")
+        return getattr(self.current(), name)
+
+    def __getitem__(self, key: Any) -> Any:
+        return self.current()[key]
+
+    def __setitem__(self, key: Any, values: Any) -> None:
+        (self.value if active_trace.get() is None else get_attribute(self, "value"))[key] = values
+
+    def __len__(self) -> int:
+        return len(self.current())
+
+    def __iter__(self) -> Iterator[Any]:
+        return iter(self.current())
+
+    def __bool__(self) -> bool:
+        return bool(self.current())
+
+    def __float__(self) -> float:
+        return float(self.current())
+
+    def __repr__(self) -> str:
+        return f"Variable({self.value!r}, trainable={self.trainable})"
+
+
+def _values(nested: Any) -> Any:
+    return map_nested(lambda x: x.current() if isinstance(x, Variable) else x, nested)
