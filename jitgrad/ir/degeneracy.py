@@ -66,7 +66,7 @@ def inverse_gaps(spectrum: Node) -> Node:
     slope is: a derivative that this module cannot make accurate is never a wrong number.
     """
     apart = _apart(spectrum)
-    unsettled = absolute(apart - spectrum)
+    unsettled = absolute(apart - stop_gradient(spectrum))
     doubt = cast(sqrt(-(per_row(unsettled) + per_column(unsettled))), spectrum.dtype)
     gaps = _differences(apart)
     return 1 / select(on_diagonal(gaps.shape), 1, select(_repeats(spectrum), gaps + doubt, gaps))

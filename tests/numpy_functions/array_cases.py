@@ -1,6 +1,7 @@
 """Cases for elementwise functions, reductions, and the making and rearranging of arrays."""
 
 # A case is one line, however long.
+# ruff: noqa: E501
 
 from snippets import lines
 
@@ -98,9 +99,9 @@ JOINS = lines("""
     np.stack([m, n], -1), np.stack(m), np.hstack([v, s, i]), np.hstack([m, n]), np.vstack([m, v]), np.dstack([m, n])
     np.column_stack([u, m]), np.append(m, s), np.append(m, [v], 0), np.concatenate([u[:2], u], out=v), v
     np.block([[a3, m], [m.T, a5]]), np.block([s, v]), np.block([[s, 0], [1, s]]), np.block([[v], [w]])
-    np.r_.__getitem__(np.s_[v, 0, s, 1:4]), np.c_.__getitem__((u, m)), np.r_.__getitem__(np.s_[0:s:4j])
-    np.r_.__getitem__(('0,2', v, w)), np.r_.__getitem__(('1,2,0', v, w)), np.r_.__getitem__((odd, 1.0))
-    np.mgrid.__getitem__(np.s_[0:s:3j, 1:3]), np.ogrid.__getitem__(np.s_[:2, :3]), np.mgrid.__getitem__(np.s_[:s:0.3])
+    np.r_[v, 0, s, 1:4], np.c_[u, m], np.r_[0:s:4j]
+    np.r_['0,2', v, w], np.r_['1,2,0', v, w], np.r_[odd, 1.0]
+    np.mgrid[0:s:3j, 1:3], np.ogrid[:2, : i[0]], np.mgrid[:s:0.3]
     np.roll(v, 2), np.roll(m, -4), np.roll(t, (1, -2), (1, 2)), np.roll(m, 1, (0, 1)), np.roll(v, i[0]), np.roll(v[:0], 1)
     np.repeat(m, 2), m.repeat(3, 0), np.repeat(m, i, 1), np.repeat(long, np.arange(70) % 3), np.repeat(s, 3)
     np.tile(v, 2), np.tile(m, (2, 1, 2)), np.tile(t, 2), np.tile(s, (2, 2)), np.resize(v, (3, 4)), np.resize(m, 4)

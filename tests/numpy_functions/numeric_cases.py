@@ -1,12 +1,13 @@
 """Cases for products, linear algebra, transforms, order statistics, calculus and polynomials."""
 
 # A case is one line, however long.
+# ruff: noqa: E501
 
 from snippets import lines
 
 PRODUCTS = lines("""
     m @ a5, v @ w, m @ v, u @ m, t @ a5, a3 @ t, t[:, None] @ many5, k @ j, mask @ mask, zm @ z, m[:, :0] @ m[:0]
-    big @ big[0].T, np.matmul(m, a5, out=n), la.matmul(m, v), np.matvec(t, z), np.vecmat(z, many5)
+    big @ big[0].T, np.matmul(m, a5, out=n), la.matmul(m, v), np.matmul(t, a2, axes=[(1, 0), (1, 0), (0, 2)]), np.matvec(t, z), np.vecmat(z, many5)
     np.vecdot(zm, z), np.vecdot(m, n, axis=0), la.vecdot(m, v), np.vecdot(m, n, keepdims=True)
     np.dot(m, v), v.dot(w), np.dot(t, many5), np.dot(s, m), np.dot(m, a5, out=n), np.inner(t, m), np.vdot(zm, n.T)
     np.outer(m, u), la.outer(u, v), np.kron(m, a2), np.kron(u, t), np.kron(s, u), la.multi_dot([u, m, a5, b5, w])
@@ -157,11 +158,11 @@ POLYNOMIALS = [
         for kind in ("Polynomial", "Chebyshev", "Legendre", "Laguerre", "Hermite", "HermiteE")
     ),
     *lines("""
-    y, x = P.Legendre(v), P.Legendre(u); [c.coef for c in (y + x, s - y, y * x, y // x, y % x, x**2, -y / s, y(x))]
+    y, x = P.Legendre(v), P.Legendre(u); [c.coef for c in (y + x, 2 - y, y * x, y // x, y % x, x**2, -y / s, y(x))]
     y = P.Chebyshev(v, [1, 4]); y.integ(lbnd=s)(u), y.convert(kind=P.Polynomial).coef, y.roots(), y.cutdeg(1).linspace(3)
     P.Chebyshev([1, 2, 3], [0, 3])(m), P.polynomial.polyvalfromroots(m, u), P.polyutils.mapdomain(v, [0, s], [1, 3])
     np.polyval(v, m), np.polyval([1, 2], s), np.polyval(i, j), np.polyadd(u, v), np.polysub(u, v), np.polymul(u, v)
-    np.polydiv(v, u), np.polyder(v, 2), np.polyint(v), np.polyint(v, 2, u), np.poly(u), np.poly(a3), np.poly(z)
+    np.polydiv(v, u[::-1]), np.polyder(v, 2), np.polyint(v), np.polyint(v, 2, u), np.poly(u), np.poly(a3), np.poly(z)
     np.sort(np.roots(v)), np.roots(i[1:4]), np.vander(v), np.vander(j, 3, increasing=True)
     np.polyfit(long, long2, 2), np.polyfit(v, m.T, 1, w=p, cov=True), np.polyfit(v, w, 2, full=True), np.polyfit(v, w, 1, cov='unscaled')
     y = np.poly1d(v); y(m), y.deriv()(s), y.integ().c, (y * s - y**2 / 2 + u).coeffs, y(np.poly1d(u, True)).c, y[1], y.order

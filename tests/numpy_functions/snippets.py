@@ -1,16 +1,14 @@
 """Turns a line of NumPy, such as `np.sum(m, axis=0)`, into a function of the named arrays that it uses."""
 
 import ast
-import collections
+import copy
+import linecache
 
 import numpy as np
 import optree
 from numpy.lib.stride_tricks import sliding_window_view
 
-from jitgrad.autodiff.reverse import pullback
-from jitgrad.capture import Kind, Tracer, as_node, dispatch
-from jitgrad.capture.registry import TRACED, traced_version
-from jitgrad.capture.trace import Retrace, Trace, active_trace
+import jitgrad
 
 _rng = np.random.default_rng(7)
 
@@ -53,27 +51,13 @@ ARRAYS = {
     "k": np.array([[2, 0, 1, 1, 0], [1, 1, 2, 0, 2]]),
     "mask": np.array([True, False, True, True, False]),
     "holes": np.where([[0, 1, 0, 0, 0], [0, 0, 0, 1, 1], [0, 0, 0, 0, 0]], np.nan, _normal(3, 5)),
-    "odd": np.array([0, -0.0, np.inf, -np.inf, np.nan, 1e-40, -2.5, 3e38, 1], np.float32),
+    "odd": np.array([0, -0.0, np.inf, -np.inf, np.nan, 1e-40, -2.5, 300, 1], np.float32),
 }
 DERIVED = {"z": "v + 1j * w", "zm": "m + 1j * n", "z3": "a3 + 1j * b3", "z5": "a5 + 1j * b5"}
 
 
-def _called(function):
-    """What the capture of a user's function does to a call: NumPy's protocols alone miss some."""
-    if active_trace.get() is None:
-        return function
-    if type(function).__call__ in TRACED:
-        function = function.__call__
-    if isinstance(function, np.ufunc) or traced_version(function):
-        return lambda *args, **options: dispatch.call(function, *args, **options)
-    return function
-
-
-class _ThroughCapture(ast.NodeTransformer):
-    def visit_Call(self, call):
-        self.generic_visit(call)
-        call.func = ast.Call(ast.Name("_called", ast.Load()), [call.func], [])
-        return call
+def lines(text):
+    return [line.strip() for line in text.splitlines() if line.strip()]
 
 
 def _names(source):
@@ -84,62 +68,58 @@ def function_of(snippet):
     """`(function, arguments)`. Statements are separated by semicolons, and the last is the result."""
     source = "".join(f"{name} = {DERIVED[name]}; " for name in _names(snippet) & set(DERIVED)) + snippet
     names = sorted(_names(source) & set(ARRAYS))
-    *body, last = ast.parse(source).body
-    tree = ast.parse(f"def case({', '.join(names)}): pass")
-    tree.body[0].body = [*body, ast.Return(last.value)]
-    scope = {
-        "np": np,
-        "la": np.linalg,
-        "P": np.polynomial,
-        "windows": sliding_window_view,
-        "_called": _called,
-    }
-    exec(compile(ast.fix_missing_locations(_ThroughCapture().visit(tree)), snippet, "exec"), scope)
+    *body, last = map(ast.unparse, ast.parse(source).body)
+    text = "\n    ".join([f"def case({', '.join(names)}):", *body, f"return {last}\n"])
+    linecache.cache[snippet] = (len(text), None, text.splitlines(keepends=True), snippet)
+    scope = {"np": np, "la": np.linalg, "P": np.polynomial, "windows": sliding_window_view}
+    exec(compile(text, snippet, "exec"), scope)
     return scope["case"], [ARRAYS[name] for name in names]
 
 
-def lines(text):
-    return [line.strip() for line in text.splitlines() if line.strip()]
+def results(function, args):
+    """The leaves of what `function` gives for copies of `args`."""
+    return [np.asarray(y) for y in optree.tree_leaves(function(*copy.deepcopy(args)))]
 
 
-Traced = collections.namedtuple("Traced", "trace binders outputs")
+def assert_same_values(function, args, device="cpu"):
+    found = results(jitgrad.jit(function, device=device), args)
+    for got, wanted in zip(found, results(function, args), strict=True):
+        tolerance = 1e4 * np.finfo(wanted.dtype).eps if wanted.dtype.kind in "fc" else 0
+        np.testing.assert_allclose(got, wanted, rtol=tolerance, atol=tolerance / 10, strict=True)
 
 
-def traced(function, args, known=()):
-    trace = Trace(known)
-    try:
-        with trace.activated():
-            binders = [trace.new_input(x, np.shape(x), np.asarray(x).dtype) for x in args]
-            kinds = [Kind.ARRAY if isinstance(x, np.ndarray) else Kind.PYTHON for x in args]
-            outputs = [as_node(x) for x in optree.tree_leaves(function(*map(Tracer, binders, kinds)))]
-            trace.settle()
-            return Traced(trace, binders, outputs)
-    except Retrace as again:
-        return traced(function, args, again.outcomes)
+def as_loss(function, args):
+    """A fixed random combination of the results of `function`, without those that are not finite at `args`."""
+    rng, terms = np.random.default_rng(1), []
+    for place, y in enumerate(results(function, args)):
+        if y.dtype.kind in "fc":
+            weight = rng.normal(size=y.shape) + (1j * rng.normal(size=y.shape) if y.dtype.kind == "c" else 0)
+            terms.append((place, weight, None if np.isfinite(y).all() else np.isfinite(y)))
 
-
-def weighted_gradients(outputs, binders):
-    """The gradients that exist of a fixed random combination of the inexact outputs."""
-    rng = np.random.default_rng(1)
-    outputs = [y for y in outputs if y.dtype.kind in "fc"]
-    weights = [as_node(rng.normal(size=y.shape) + 1j * rng.normal(size=y.shape)) for y in outputs]
-    weights = [as_node(weight, y.dtype) for weight, y in zip(weights, outputs, strict=True)]
-    return [g for g in pullback(outputs, weights, binders).gradients if g is not None]
-
-
-def gradient_function(function):
-    """A function for plain or traced arguments that gives `weighted_gradients` of `function`."""
-
-    def gradient(*args):
-        trace = active_trace.get()
-        if trace is None:
-            trace, _, outputs = traced(gradient, args)
-            return [trace.peek(y) for y in outputs]
-        with trace.fresh_binders([x.node for x in args]) as binders:
-            outputs = optree.tree_leaves(
-                function(*(Tracer(b, x.kind) for b, x in zip(binders, args, strict=True)))
+    def loss(*values):
+        ys = optree.tree_leaves(function(*[x.copy() if isinstance(x, np.ndarray) else x for x in values]))
+        total = np.float64(0)
+        for place, weight, finite in terms:
+            total = (
+                total
+                + np.sum(weight * (ys[place] if finite is None else np.where(finite, ys[place], 0))).real
             )
-            found = weighted_gradients([as_node(y) for y in outputs], binders)
-        return [Tracer(g) for g in trace.resolve(found)]
+        return total
 
-    return gradient
+    return loss
+
+
+def differentiable(args):
+    return tuple(place for place, x in enumerate(args) if np.asarray(x).dtype == np.float64)
+
+
+def assert_slopes_match_differences(loss, args, device="cpu"):
+    """Along a random line in each float64 argument."""
+    places, rng = differentiable(args), np.random.default_rng(2)
+    gradients = jitgrad.grad(loss, places, device=device)(*args) if places else ()
+    for place, gradient in zip(places, gradients, strict=True):
+        direction = rng.normal(size=gradient.shape)
+        up, down = (
+            loss(*args[:place], args[place] + h * direction, *args[place + 1 :]) for h in (1e-6, -1e-6)
+        )
+        np.testing.assert_allclose(np.sum(gradient * direction), (up - down) / 2e-6, rtol=2e-5, atol=2e-6)

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from jitgrad.capture import asarray, implements
+from jitgrad.capture.calls import as_callback
 from jitgrad.capture.numpy.common import axis_of
 from jitgrad.capture.numpy.creation import indices
 from jitgrad.ir.node import BOOL, Shape
@@ -63,7 +64,7 @@ def piecewise(x: Any, condlist: Any, funclist: Any, *args: Any, **kw: Any) -> An
         if not callable(piece):
             result[condition] = piece
         elif (chosen := x[condition]).size:  # a piece may look at all of its elements, and only at those
-            result[condition] = piece(chosen, *args, **kw)
+            result[condition] = as_callback(piece)(chosen, *args, **kw)
     return result
 
 
@@ -91,11 +92,11 @@ def call_vectorized(vectorized: Any, /, *args: Any, **kwargs: Any) -> Any:
         empty = tuple(asarray(np.empty(shape, dtype)) for dtype in otypes)
         return empty if len(empty) > 1 else empty[0]
     mapped = {key: np.broadcast_to(x, shape + x.shape[x.ndim - ranks[key] :]) for key, x in mapped.items()}
-    results = []
+    function, results = as_callback(vectorized.pyfunc), []
     for at in np.ndindex(shape):
         values = given | {key: x[at] for key, x in mapped.items()}
         positional = [values.pop(place) for place in range(len(args))]
-        results.append(vectorized.pyfunc(*positional, **values))
+        results.append(function(*positional, **values))
     if not isinstance(results[0], tuple):
         return _assembled(results, shape, otypes and otypes[0])
     columns = zip(*results, strict=True)

@@ -113,7 +113,11 @@ def _stacked_product(name: str, a: Any, a_core: str, b: Any, b_core: str, core: 
 
 
 @implements(np.matmul)
-def matmul(a: Any, b: Any) -> Any:
+def matmul(a: Any, b: Any, *, axes: Any = None) -> Any:
+    if axes is not None:
+        given = [np.atleast_1d(core).astype(int).tolist() for core in axes]
+        a, b = (np.moveaxis(x, core, range(-len(core), 0)) for x, core in zip((a, b), given, strict=False))
+        return np.moveaxis(matmul(a, b), range(-len(given[2]), 0), given[2])
     left, right = "m" * (a.ndim > 1), "n" * (b.ndim > 1)
     return _stacked_product("matmul", a, f"{left}k", b, f"k{right}", left + right)
 
