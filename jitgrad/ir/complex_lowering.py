@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
 
 import numpy as np
 
@@ -10,9 +11,11 @@ from jitgrad.ir.arithmetic import add, cast, equal, maximum, multiply, not_equal
 from jitgrad.ir.complex import COMPLEX, IMAG, REAL
 from jitgrad.ir.complex_functions import FORMULAS, Parts, bilinear, polar
 from jitgrad.ir.elementwise import Elementwise
-from jitgrad.ir.graph import ordered
-from jitgrad.ir.indexing import GATHER, SCATTER, gather, scatter
-from jitgrad.ir.library import CALL, RESULT
+from jitgrad.ir.graph import Graph, ordered
+from jitgrad.ir.indexing import GATHER, PUT, SCATTER, gather, scatter
+from jitgrad.ir.leaves import variable
+from jitgrad.ir.library import CALL, RESULT, result
+from jitgrad.ir.loops import LOOP, Region, loop_node
 from jitgrad.ir.masked import MASKED_MATMUL
 from jitgrad.ir.node import Node, at_source
 from jitgrad.ir.reductions import MATMUL, REDUCE, reduce
@@ -26,7 +29,7 @@ def lower_complex(roots: Sequence[Node]) -> list[Node]:
     """`roots`, with complex numbers only where they lie in memory.
 
     What remains are variables, constants and results of calls, used by `REAL`, `IMAG` and `CALL` or as
-    roots, and `COMPLEX` as a root or as an operand of a call.
+    roots, and `COMPLEX` as a root or as an operand of a call. None crosses the boundary of a loop.
     """
     new: dict[Node, Lowered] = {}
     _lower_all(roots, new)
@@ -36,6 +39,13 @@ def lower_complex(roots: Sequence[Node]) -> list[Node]:
 def _lower_all(roots: Sequence[Node], new: dict[Node, Lowered]) -> None:
     for node in ordered(roots, new):
         args = tuple(new[x] for x in node.args)
+        if node.op is LOOP:
+            with at_source(node.source):
+                new[node] = loop_node(_real_region(node.attrs), _flattened(args))
+            continue
+        if node.op is RESULT and node.args[0].op is LOOP:
+            new[node] = _loop_result(node, _joined(args[0]))
+            continue
         if node.dtype.kind != "c" and args == node.args:
             new[node] = node
             continue
@@ -46,6 +56,33 @@ def _lower_all(roots: Sequence[Node], new: dict[Node, Lowered]) -> None:
                 new[node] = new[expansion]
             else:
                 new[node] = _lower(node, args)
+
+
+def _flattened(values: Iterable[Lowered]) -> list[Node]:
+    return [part for x in values for part in ((x,) if isinstance(x, Node) else (x.re, x.im))]
+
+
+def _real_region(region: Region) -> Region:
+    """`region` with two real binders or outputs in the place of each complex one."""
+
+    def parts(binder: Node) -> Parts:
+        return Parts(*(variable(binder.shape, np.finfo(binder.dtype).dtype) for _ in range(2)))
+
+    body = region.body
+    new: dict[Node, Lowered] = {x: parts(x) if x.dtype.kind == "c" else x for x in body.inputs}
+    _lower_all(body.outputs, new)
+    inputs, outputs = (tuple(_flattened(new[x] for x in side)) for side in (body.inputs, body.outputs))
+    if (inputs, outputs) == (body.inputs, body.outputs):
+        return region
+    roles = region.split([new[x] for x in body.inputs])
+    carries, slices = len(_flattened(roles.carries)), len(_flattened(roles.slices))
+    return replace(region, body=Graph(inputs, outputs), carries=carries, slices=slices)
+
+
+def _loop_result(node: Node, loop: Node) -> Lowered:
+    index = node.attrs + sum(dtype.kind == "c" for _, dtype in node.args[0].attrs.results[: node.attrs])
+    first = result(loop, index)
+    return Parts(first, result(loop, index + 1)) if node.dtype.kind == "c" else first
 
 
 def _lacks_formula(node: Node, args: Sequence[Lowered]) -> bool:
@@ -72,7 +109,7 @@ def _lower(node: Node, args: Sequence[Lowered]) -> Lowered:
         return FORMULAS[op](*args)
     if op in (MATMUL, MASKED_MATMUL):
         return bilinear(lambda a, b: op.rebuild(node, a, b, *plain), *parts)
-    if op in (VIEW, UPDATE, RESHAPE, GATHER):
+    if op in (VIEW, UPDATE, RESHAPE, GATHER, PUT):
         return Parts(
             *(op.rebuild(node, *side, *plain) for side in ([z.re for z in parts], [z.im for z in parts]))
         )

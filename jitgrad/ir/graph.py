@@ -52,15 +52,21 @@ class Graph:
         return len(self.inputs), len(self.outputs), nodes, tuple(map(number.get, self.roots))
 
 
-def ordered(roots: Iterable[Node], known: Container[Node] = ()) -> list[Node]:
-    """The nodes that `roots` need, each after its operands, leaving out what lies behind `known`."""
+def ordered(
+    roots: Iterable[Node], known: Container[Node] = (), before: Mapping[Node, Sequence[Node]] | None = None
+) -> list[Node]:
+    """The nodes that `roots` need, each after its operands and any that must come `before` it.
+
+    What lies behind `known` is left out.
+    """
     done: dict[Node, None] = {}
     stack = list(roots)[::-1]
     while stack:
         node = stack[-1]
+        needs = (*node.args, *before[node]) if before and node in before else node.args
         if node in done or node in known:
             stack.pop()
-        elif waiting := [x for x in node.args if x not in done and x not in known]:
+        elif waiting := [x for x in needs if x not in done and x not in known]:
             stack.extend(reversed(waiting))
         else:
             done[stack.pop()] = None
@@ -98,3 +104,12 @@ def substitute(roots: Sequence[Node], replaced: Mapping[Node, Node]) -> list[Nod
         with at_source(node.source):
             new[node] = node if args == node.args else node.op.rebuild(node, *args)
     return [new[root] for root in roots]
+
+
+def dependents(order: Iterable[Node], sources: Iterable[Node]) -> set[Node]:
+    """`sources`, and those nodes of `order` that are computed from any of them."""
+    found = set(sources)
+    for node in order:
+        if not found.isdisjoint(node.args):
+            found.add(node)
+    return found

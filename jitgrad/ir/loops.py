@@ -66,6 +66,11 @@ class Region:
         return (*((x.shape, x.dtype) for x in carried), *stacked, ((), INDEX))
 
     @functools.cached_property
+    def findings(self) -> dict[Hashable, Any]:
+        """What analyses have learnt about the body, so that nested loops are not analysed over and over."""
+        return {}
+
+    @functools.cached_property
     def _key(self) -> tuple[int, Hashable]:
         key = self.body.fingerprint(), self.carries, self.slices, self.length, self.reverse, self.exits
         return hash(key), key

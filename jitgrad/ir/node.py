@@ -7,6 +7,7 @@ building one expression twice gives one object, and `is` means "the same computa
 
 from __future__ import annotations
 
+import itertools
 import math
 import weakref
 from collections.abc import Callable, Hashable, Iterator, Sequence
@@ -75,7 +76,7 @@ def _operator(name: str, swapped: bool = False) -> Callable[[Node, Any], Node]:
 class Node:
     """An array value. `==` is identity: compare elements with `equal`."""
 
-    __slots__ = ("__weakref__", "args", "attrs", "dtype", "op", "shape", "source")
+    __slots__ = ("__weakref__", "args", "attrs", "dtype", "op", "serial", "shape", "source")
     __array_ufunc__ = None  # so that `numpy_scalar * node` reaches `__rmul__`
 
     op: Primitive
@@ -84,6 +85,7 @@ class Node:
     shape: Shape
     dtype: DType
     source: Source | None
+    serial: int  # nodes are numbered as they are made, so none depends on a later one
 
     @property
     def ndim(self) -> int:
@@ -113,6 +115,7 @@ class Node:
 
 
 _interned: weakref.WeakValueDictionary[Hashable, Node] = weakref.WeakValueDictionary()
+next_serial = itertools.count().__next__
 
 
 def intern(op: Primitive, args: Sequence[Node], attrs: Hashable, shape: Shape, dtype: DType) -> Node:
@@ -123,6 +126,6 @@ def intern(op: Primitive, args: Sequence[Node], attrs: Hashable, shape: Shape, d
     if node is None:
         node = Node()
         node.op, node.args, node.attrs, node.shape, node.dtype = op, tuple(args), attrs, shape, dtype
-        node.source = current_source.get()
+        node.source, node.serial = current_source.get(), next_serial()
         _interned[key] = node
     return node

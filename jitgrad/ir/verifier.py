@@ -7,9 +7,10 @@ from collections.abc import Callable
 from jitgrad.ir.arithmetic import bitcast, select
 from jitgrad.ir.elementwise import Conversion, Elementwise
 from jitgrad.ir.graph import Graph, ordered
-from jitgrad.ir.indexing import GATHER, SCATTER
+from jitgrad.ir.indexing import GATHER, PUT, SCATTER
 from jitgrad.ir.leaves import CONSTANT, IOTA, VARIABLE
 from jitgrad.ir.library import CALL, RESULT
+from jitgrad.ir.loops import LOOP, Region
 from jitgrad.ir.masked import MASKED_MATMUL
 from jitgrad.ir.node import BOOL, INDEX, Node, Primitive, Shape
 from jitgrad.ir.reductions import MATMUL, REDUCE
@@ -28,14 +29,14 @@ def verify(graph: Graph) -> None:
     for failed, detail in graph.checks:
         if (failed.shape, failed.dtype, detail.shape, detail.dtype) != ((), BOOL, (), INDEX):
             raise MalformedGraph(f"a check needs a boolean and an int64 scalar, not {failed} and {detail}")
-    if any(root.op is CALL for root in graph.roots):
-        raise MalformedGraph("a call is used other than through its results")
+    if any(root.op.several_results for root in graph.roots):
+        raise MalformedGraph("a call or loop is used other than through its results")
     for node in ordered(graph.roots, inputs):
         place = f" from {node.source}" if node.source else ""
         if node.op is VARIABLE:
             raise MalformedGraph(f"{node}{place} is not an input of this graph")
         fits = _elementwise if isinstance(node.op, Elementwise) else _RULES[node.op]
-        if any((x.op is CALL) != (node.op is RESULT) for x in node.args) or not fits(node, *node.args):
+        if any(x.op.several_results != (node.op is RESULT) for x in node.args) or not fits(node, *node.args):
             raise MalformedGraph(f"{node}{place} does not fit its operands {list(node.args)}")
 
 
@@ -91,6 +92,22 @@ def _indexed(table: Node, elements: Node, *indices: Node) -> bool:
     )
 
 
+def _loop(node: Node, *operands: Node) -> bool:
+    region: Region = node.attrs
+    body, (count, carries, sliced, invariants) = region.body, region.split(operands)
+    verify(body)
+    carried = [(x.shape, x.dtype) for x in carries]
+    given = [*carried, *((x.shape[1:], x.dtype) for x in sliced), *((x.shape, x.dtype) for x in invariants)]
+    return (
+        not body.checks
+        and (count.shape, count.dtype) == ((), INDEX)
+        and [(x.shape, x.dtype) for x in body.inputs] == [((), INDEX), *given]
+        and list(region.results[: region.carries]) == carried
+        and all(x.ndim and x.shape[0] >= region.length for x in sliced)
+        and (not region.exits or (carried[:1] == [((), BOOL)] and not region.reverse))
+    )
+
+
 _RULES: dict[Primitive, Callable[..., bool]] = {
     CONSTANT: lambda node: len(node.attrs) == node.size * node.dtype.itemsize,
     IOTA: lambda node: node.ndim == 1 and node.dtype == INDEX,
@@ -102,6 +119,10 @@ _RULES: dict[Primitive, Callable[..., bool]] = {
     MASKED_MATMUL: _matmul,
     GATHER: lambda node, x, *indices: _indexed(x, node, *indices),
     SCATTER: _indexed,
+    PUT: lambda node, base, *rest: (
+        (node.shape, node.dtype) == (base.shape, base.dtype) and _indexed(base, *rest)
+    ),
+    LOOP: _loop,
     CALL: lambda node, *operands: bool(node.attrs.results),
     RESULT: lambda node, of: (node.shape, node.dtype) == of.attrs.results[node.attrs],
 }

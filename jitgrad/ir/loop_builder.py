@@ -1,0 +1,310 @@
+"""The open form of a loop, in which capture and every pass build one."""
+
+from __future__ import annotations
+
+import copy
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+from jitgrad.ir.addresses import decided, fixed_walk, simplify_access, stays_within, stride_of
+from jitgrad.ir.arithmetic import cast, is_all, maximum, minimum, select
+from jitgrad.ir.graph import Graph, dependents, ordered, rewrite, substitute
+from jitgrad.ir.indexing import GATHER
+from jitgrad.ir.leaves import CONSTANT, IOTA, VARIABLE, constant, variable
+from jitgrad.ir.library import result
+from jitgrad.ir.loop_lags import roll_lagged_array
+from jitgrad.ir.loops import Region, loop_node
+from jitgrad.ir.node import INDEX, Node, next_serial
+from jitgrad.ir.views import (
+    VIEW,
+    Walk,
+    broadcast_to,
+    full,
+    keep_axes,
+    positions,
+    slice_axis,
+    spread,
+    uniform_value,
+    varying_axes,
+    view,
+)
+
+
+class Results(NamedTuple):
+    finals: dict[Node, Node]  # for each carry, its last value
+    stacks: dict[Node, Node]  # for each of the rows, its values by position
+    steps: Node
+
+
+class _Older:
+    """The nodes that were made before a serial number."""
+
+    def __init__(self, serial: int) -> None:
+        self.serial = serial
+
+    def __contains__(self, node: object) -> bool:
+        return isinstance(node, Node) and node.serial < self.serial
+
+
+class Loop:
+    """A loop under construction; `Region` gives its meaning.
+
+    Make it, compute a step from `position`, `carry(...)`, `slice(...)` and any outer nodes, fill in `next`
+    and `rows`, and `close` it. What is the same in each step is computed outside. A loop of one step is a
+    branch or a checkpoint, and keeps inside all the nodes that were made after it.
+    """
+
+    def __init__(self, count: Node | int, length: int, *, reverse: bool = False, exits: bool = False) -> None:
+        self.count = count if isinstance(count, Node) else constant(count, INDEX)
+        self.length, self.reverse, self.exits = length, reverse, exits
+        self.position = variable((), INDEX)
+        self.starts: dict[Node, Node] = {}
+        self.next: dict[Node, Node] = {}
+        self.rows: list[Node] = []
+        self.slices: dict[Node, Node] = {}
+        self.invariants: dict[Node, Node] = {}
+        self._begun = next_serial()
+
+    @staticmethod
+    def of(node: Node, operands: Sequence[Node] | None = None) -> Loop:
+        """A `LOOP` node opened, on its own or other operands. It keeps the binders of its region."""
+        region: Region = node.attrs
+        given, binders = region.split(operands or node.args), region.split(region.body.inputs)
+        loop = Loop(given.count, region.length, reverse=region.reverse, exits=region.exits)
+        loop.position = binders.count
+        loop.starts = dict(zip(binders.carries, given.carries, strict=True))
+        loop.slices = dict(zip(binders.slices, given.slices, strict=True))
+        loop.invariants = dict(zip(binders.invariants, given.invariants, strict=True))
+        loop.outputs = list(region.body.outputs)
+        loop._rebind()
+        return loop
+
+    def copy(self) -> Loop:
+        twin = copy.copy(self)
+        twin.starts, twin.next, twin.rows = dict(self.starts), dict(self.next), list(self.rows)
+        twin.slices, twin.invariants = dict(self.slices), dict(self.invariants)
+        return twin
+
+    @property
+    def outputs(self) -> list[Node]:
+        return [*(self.next[carry] for carry in self.starts), *self.rows]
+
+    @outputs.setter
+    def outputs(self, nodes: Sequence[Node]) -> None:
+        self.next, self.rows = dict(zip(self.starts, nodes, strict=False)), list(nodes[len(self.starts) :])
+
+    @property
+    def most_steps(self) -> Node:
+        """The number of steps, unless the loop exits early."""
+        if self.count.op is cast and self.count.args[0].dtype.kind == "b" and self.length:
+            return self.count
+        return minimum(maximum(self.count, 0), self.length)
+
+    @property
+    def first_position(self) -> Node:
+        return self.most_steps - 1 if self.reverse else constant(0, INDEX)
+
+    @property
+    def is_full(self) -> bool:
+        """Whether it is known to take all `length` steps."""
+        return not self.exits and is_all(self.most_steps, self.length)
+
+    def carry(self, start: Node) -> Node:
+        """A new carry, which stays as it is until it is given a `next`."""
+        binder = variable(start.shape, start.dtype)
+        self.starts[binder], self.next[binder] = start, binder
+        return binder
+
+    def drop(self, carry: Node) -> None:
+        del self.starts[carry], self.next[carry]
+
+    def slice(self, array: Node) -> Node:
+        """`array[position]`. A broadcast stays one."""
+        varying, shape = varying_axes(array), array.shape[1:]
+        if not self.length or not array.size:
+            return full(shape, 0, array.dtype)
+        if 0 not in varying or self.length == 1:
+            return self.invariant(keep_axes(array, range(1, array.ndim)))
+        axes = sorted(varying)
+        core = keep_axes(slice_axis(array, 0, range(self.length)), axes)
+        return spread(_bound(self.slices, core, core.shape[1:]), [axis - 1 for axis in axes[1:]], shape)
+
+    def invariant(self, outer: Node) -> Node:
+        """`outer`, as the body sees it. Views, numbers and counters cost nothing, and are made inside."""
+        if outer.op is VIEW:
+            return view(self.invariant(outer.args[0]), outer.attrs, outer.shape)
+        return outer if _is_free(outer) else _bound(self.invariants, outer, outer.shape)
+
+    def replace(self, replaced: Mapping[Node, Node]) -> None:
+        """Substitute throughout a body that mentions no outer nodes."""
+        self.outputs = substitute(self.outputs, replaced)
+
+    def where_run(self, stack: Node, steps: Node, otherwise: Node | complex = 0) -> Node:
+        """`stack` at the positions where a step ran."""
+        return (
+            stack
+            if is_all(steps, self.length)
+            else select(positions(stack.shape, 0) < steps, stack, otherwise)
+        )
+
+    def step(self, position: Node, carries: Mapping[Node, Node]) -> list[Node]:
+        """The outputs of one step at a known position, in outer nodes."""
+        at = Walk(None, int(uniform_value(position)))
+        rows = {x: view(array, [at, *map(Walk, range(x.ndim))], x.shape) for x, array in self.slices.items()}
+        return substitute(self.outputs, {self.position: position, **carries, **rows, **self.invariants})
+
+    def listed(self) -> list[Node]:
+        """The results of `close`, in the order of a `LOOP` node's."""
+        finals, stacks, steps = self.close()
+        return [*(finals[carry] for carry in self.starts), *(stacks[row] for row in self.rows), steps]
+
+    def close(self) -> Results:
+        """The results, as outer nodes. This object is left as it is."""
+        if (
+            not self.length
+            or is_all(self.most_steps, 0)
+            or (self.exits and is_all(next(iter(self.starts.values())), False))
+        ):
+            stacks = {row: full((self.length, *row.shape), 0, row.dtype) for row in self.rows}
+            return Results(dict(self.starts), stacks, constant(0, INDEX))
+        loop = self.copy()
+        loop._rebind()
+        loop._settle()
+        filled = []
+        while (array := roll_lagged_array(loop)) is not None:
+            filled.append(array)
+            loop._settle()
+        made = loop._emit()
+        stacks = [made.stacks[row] for row in loop.rows]
+        finals = {carry: made.finals.get(carry, start) for carry, start in self.starts.items()}
+        for array, stack in zip(filled, stacks[len(self.rows) :], strict=True):
+            finals[array.carry] = array.final(loop, stack, made.steps)
+        return Results(finals, dict(zip(self.rows, stacks, strict=False)), made.steps)
+
+    def _settle(self) -> None:
+        before = None
+        while self.outputs != before:
+            self._hoist()
+            before = self.outputs
+            self.outputs = rewrite(before, self._simplified)
+            self._forward_constant_carries()
+
+    def _rebind(self) -> None:
+        """Give operands their simplest form again, since substitution may have changed them."""
+        slices, invariants = self.slices, self.invariants
+        self.slices = {x: a for a, x in {a: x for x, a in slices.items() if self._is_plain_slice(a)}.items()}
+        self.invariants = {
+            x: a
+            for a, x in {a: x for x, a in invariants.items() if a.op is not VIEW and not _is_free(a)}.items()
+        }
+        changed = {x: self.slice(a) for x, a in slices.items() if x not in self.slices}
+        changed |= {x: self.invariant(a) for x, a in invariants.items() if x not in self.invariants}
+        if self.length == 1:
+            changed[self.position] = constant(0, INDEX)
+        if changed:
+            oldest = min(x.serial for x in changed)
+            outer = {
+                x: x for node in ordered(self.outputs, _Older(oldest)) for x in node.args if x.serial < oldest
+            }
+            self.replace({**outer, **{x: x for x in self.outputs if x.serial < oldest}, **changed})
+
+    def _is_plain_slice(self, array: Node) -> bool:
+        long_axes = sum(extent > 1 for extent in array.shape)
+        return array.shape[0] == self.length > 1 and len(varying_axes(array)) == long_axes
+
+    def _hoist(self) -> None:
+        """Make an invariant of each largest expression that need not be inside."""
+        varying = [self.position, *self.starts, *self.slices]
+        older = _Older(min(x.serial for x in (*varying, *self.invariants)))
+        order = ordered(self.outputs, older)
+        if self.length == 1:
+            varying += [*self.invariants, *(x for x in order if x.serial > self._begun and x.args)]
+        inside = dependents(order, varying)
+        used = (*self.outputs, *(x for node in order if node in inside for x in node.args))
+        edge = [x for x in dict.fromkeys(used) if x not in inside and not self._is_bound(x)]
+        if edge:
+            kept = {x: x for x in (*edge, *(x for node in order for x in node.args)) if x in older}
+            outer = substitute(edge, {**kept, **self.invariants})
+            self.replace({x: self.invariant(value) for x, value in zip(edge, outer, strict=True)})
+
+    def _is_bound(self, node: Node) -> bool:
+        base = node.args[0] if node.op is VIEW else node
+        return base in self.invariants or _is_free(base)
+
+    def _outside(self, node: Node) -> Node:
+        return substitute([node], self.invariants)[0]
+
+    def _simplified(self, node: Node) -> Node | None:
+        if node.op is GATHER and self._is_bound(node.args[0]) and (row := self._as_slice(node)) is not None:
+            return row
+        return simplify_access(node) or decided(node, self.position, self.length)
+
+    def _as_slice(self, node: Node) -> Node | None:
+        table, *indices = node.args
+        window = []
+        for index, extent in zip(indices, table.shape, strict=True):
+            if (walk := fixed_walk(index, extent)) is not None:
+                window.append(walk if walk.axis is None else walk._replace(axis=walk.axis + 1))
+            elif (walk := stride_of(index, self.position)) and stays_within(walk, self.length, extent):
+                window.append(walk)
+            else:
+                return None
+        return self.slice(view(self._outside(table), window, (self.length, *node.shape)))
+
+    def _forward_constant_carries(self) -> None:
+        def is_constant(carry: Node) -> bool:
+            after = self.next[carry]
+            return after is carry or (self._is_bound(after) and self._outside(after) is self.starts[carry])
+
+        carries = list(self.starts)
+        if self.exits and is_constant(carries[0]):
+            self.count, self.exits = select(self.starts[carries[0]], self.count, 0), False
+        if fixed := {x: self.invariant(self.starts[x]) for x in carries[self.exits :] if is_constant(x)}:
+            for carry in fixed:
+                self.drop(carry)
+            self.replace(fixed)
+
+    def _emit(self) -> Results:
+        """The results of a body that is closed and simplified. Those that need no loop get none."""
+        cores = {row: keep_axes(row, sorted(varying_axes(row))) for row in self.rows if row.size}
+        stacked = [x for x in dict.fromkeys(cores.values()) if not self._is_bound(x) and x not in self.slices]
+        outputs = (*(self.next[carry] for carry in self.starts), *stacked)
+        used = {x for x in ordered(outputs) if x.op is VARIABLE}
+        slices, invariants = (
+            {x: a for x, a in d.items() if x in used} for d in (self.slices, self.invariants)
+        )
+        body = Graph((self.position, *self.starts, *slices, *invariants), outputs)
+        region = Region(body, len(self.starts), len(slices), self.length, self.reverse, self.exits)
+        node = loop_node(region, [self.count, *self.starts.values(), *slices.values(), *invariants.values()])
+        steps = result(node, len(outputs)) if self.exits else self.most_steps
+
+        finals = {}
+        for index, (carry, start) in enumerate(self.starts.items()):
+            after = self.next[carry]
+            is_known = self._is_bound(after) and (steps.op is CONSTANT or not varying_axes(after))
+            finals[carry] = (
+                select(steps > 0, self._outside(after), start) if is_known else result(node, index)
+            )
+        made = {core: result(node, index) for index, core in enumerate(stacked, len(self.starts))}
+        stacks = {}
+        for row in self.rows:
+            shape = (self.length, *row.shape)
+            if (core := cores.get(row)) is None:
+                stacks[row] = full(shape, 0, row.dtype)
+                continue
+            if core not in made:
+                known = self.slices.get(core) or broadcast_to(self._outside(core), (self.length, *core.shape))
+                made[core] = self.where_run(known, steps)
+            stacks[row] = spread(made[core], [0, *(axis + 1 for axis in sorted(varying_axes(row)))], shape)
+        return Results(finals, stacks, steps)
+
+
+def _is_free(node: Node) -> bool:
+    return node.op is IOTA or (node.op is CONSTANT and (not node.shape or not node.size))
+
+
+def _bound(operands: dict[Node, Node], operand: Node, shape: Sequence[int]) -> Node:
+    binder = next((x for x, given in operands.items() if given is operand), None)
+    if binder is None:
+        operands[binder := variable(shape, operand.dtype)] = operand
+    return binder
