@@ -22,7 +22,7 @@ ELEMENTWISE = lines("""
     y = z.copy(); y.real[:2] = p[:2]; y.imag[...] *= 2; y
     np.angle(z), np.angle(z, deg=True), np.angle(v), np.iscomplex(z), np.isreal(v), abs(z), np.exp(z) / z
     np.real_if_close(z), np.real_if_close(v + 0j), np.real_if_close(v)
-    np.nan_to_num(odd), np.nan_to_num(holes, nan=s), np.nan_to_num(odd, posinf=5, neginf=-5), np.nan_to_num(z)
+    np.log(abs(np.nan_to_num(odd)) + 1), np.nan_to_num(holes, nan=s), np.nan_to_num(odd, posinf=5, neginf=-5), np.nan_to_num(z)
     y = holes.copy(); np.nan_to_num(y, copy=False); y
     np.isclose(v, w, atol=0.5), np.isclose(odd, odd, equal_nan=True), np.isclose(i, 3), np.allclose(v, v, 0, 0)
     np.array_equal(v, v), np.array_equal(v, m), np.array_equal(odd, odd, equal_nan=True), np.array_equiv(v, m)

@@ -89,7 +89,7 @@ def assert_same_values(function, args, device="cpu"):
 
 
 def as_loss(function, args):
-    """A fixed random combination of the results of `function`, without those that are not finite at `args`."""
+    """A fixed random combination of those results of `function` that are finite at `args`."""
     rng, terms = np.random.default_rng(1), []
     for place, y in enumerate(results(function, args)):
         if y.dtype.kind in "fc":

@@ -196,9 +196,11 @@ ERRORS = lines("""
     np.block([[v], w]); np.repeat(v, -1); np.repeat(v, [1, 2]); np.tile(v, -1); np.diag(t); np.delete(v, 7)
     np.take(v, j); np.take(v, w); np.take_along_axis(m, i, 1); np.choose(i, m); np.unravel_index(j, (2, 3))
     np.pad(v, -1); np.pad(v, 1, 'edge', constant_values=1); np.pad(v, 1.5); np.pad(v, 1, 'other'); v.item()
-    np.zeros(-1); np.linspace(s, 1, -1); v.astype(int, casting='safe'); np.asarray_chkfinite(odd); np.full(2, v)
-    m @ m; v @ s; np.dot(m, u); np.tensordot(m, m, 1); np.cross(v, w); np.vdot(u, v); np.inner(u, v); t @ many5
-    np.einsum('ij,jk', m, m); np.einsum('i', m); np.einsum('ij->k', m); np.einsum('ii', m); np.einsum('i,i', v)
+    np.zeros(-1); np.linspace(s, 1, -1); v.astype(int, casting='safe'); np.asarray_chkfinite(odd)
+    np.full(2, v); m @ m; v @ s
+    np.dot(m, u); np.tensordot(m, m, 1); np.cross(v, w); np.vdot(u, v); np.inner(u, v); t @ many5
+    np.einsum('ij,jk', m, m); np.einsum('i', m); np.einsum('ij->k', m); np.einsum('ii', m)
+    np.einsum('i,i', v)
     la.inv(m); la.inv(0 * a3); la.inv(0 * a5); la.solve(0 * a4, a4); la.solve(a3, v); la.det(v); la.eigh(m)
     la.cholesky(-pd3); la.cholesky(-pd5); la.cholesky(-pds5); la.eig(holes[:, :3]); la.svd(holes); la.qr(v)
     la.norm(t, 2); la.norm(v, 'fro'); la.norm(m, 3); la.lstsq(m, v); la.matrix_power(m, 2); la.eigh(a3, 'X')

@@ -1,0 +1,24 @@
+"""The table of supported functions in the docs is the registry's."""
+
+import re
+import runpy
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from jitgrad.capture.registry import TRACED
+
+GENERATOR = runpy.run_path(str(Path(__file__).parents[2] / "docs" / "update_functions.py"))
+
+
+@pytest.mark.skipif(not hasattr(np, "matvec"), reason="the table lists the functions of NumPy 2.2 and later")
+def test_table_is_current():
+    assert GENERATOR["PAGE"].read_text() == GENERATOR["page"](), "run python docs/update_functions.py"
+
+
+def test_table_names_every_registered_function():
+    listed = set(re.findall(r"`(\w+)`", GENERATOR["page"]().partition(GENERATOR["MARKER"])[2]))
+    methods_of_listed_classes = {"fit", "fromroots"}
+    names = {getattr(function, "__name__", "_") for function in TRACED}
+    assert not {name for name in names if not name.startswith("_")} - listed - methods_of_listed_classes
