@@ -7,7 +7,6 @@ from collections.abc import Container, Sequence
 
 from jitgrad.ir.elementwise import Elementwise
 from jitgrad.ir.indexing import GATHER, SCATTER
-from jitgrad.ir.library import CALL
 from jitgrad.ir.node import Node
 from jitgrad.ir.reductions import REDUCE
 from jitgrad.ir.views import RESHAPE, UPDATE, VIEW, varying_axes
@@ -62,7 +61,7 @@ def choose_anchors(
     anchors: dict[Node, list[Node]] = {}
     cost: dict[Node, int] = {}
     for node in order:
-        if node in given or node.op is CALL:
+        if node in given or node.op.several_results:
             cost[node] = 1
             continue
         price = sum(cost.get(x, 0) for x in set(node.args))

@@ -117,8 +117,8 @@ def unravel(flat: Index, shape: Shape) -> tuple[Index, ...]:
     return (flat, *digits[::-1]) if shape else ()
 
 
-def flatten(index: Sequence[Index], strides: Sequence[int], offset: int = 0) -> Index:
-    return affine(offset, zip(index, strides, strict=True))
+def flatten(index: Sequence[Index], strides: Sequence[int], offset: Index = 0) -> Index:
+    return affine(0, [(offset, 1), *zip(index, strides, strict=True)])
 
 
 def clamp(index: Index, extent: int) -> Index:

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from jitgrad.ir.node import Node, Shape
-from jitgrad.schedule.target import STATIC_EXTENT, Demand, Target, ceil_div
+from jitgrad.schedule.target import STATIC_EXTENT, Demand, Mapping, Target, ceil_div
 from jitgrad.schedule.tasks import Access, Task
 
 NARROWEST = 5  # lanes never run along a shorter axis
@@ -20,6 +20,7 @@ NEAR_STRIDE, NEAR_COST, GATHER_COST = (
     4,
     24,
 )  # per element, of an access that is not contiguous along the lanes
+JUMP_COST = 8  # per element, of an access that the prefetcher cannot follow
 REPACKED_ROWS = 64  # an array that at least this many rows read in full is worth copying into a better layout
 
 
@@ -39,7 +40,7 @@ class Group:
 
     def accumulates(self, task: Task) -> bool:
         """Whether the task's result needs every row."""
-        return bool(task.scatter_indices) or any(axis not in task.kept for axis in self.row_axes[task])
+        return task.scatters or any(axis not in task.kept for axis in self.row_axes[task])
 
     def exports(self, task: Task, required: Container[Node]) -> bool:
         """Whether the task's result goes to memory."""
@@ -51,7 +52,7 @@ class Group:
 
 
 class Lanes(NamedTuple):
-    """The axis that each task's lanes run along. With none, they run across rows, or the task has no lanes."""
+    """The axis that each task's lanes run along. With none, they run across rows, if at all."""
 
     axis: dict[Task, int | None]
     demand: Demand
@@ -77,7 +78,7 @@ def choose_lanes(group: Group, required: Container[Node], target: Target) -> Lan
 
 
 def _writes_as_it_goes(group: Group, task: Task, required: Container[Node]) -> bool:
-    return bool(task.scatter_indices) or (not group.accumulates(task) and group.exports(task, required))
+    return task.scatters or (not group.accumulates(task) and group.exports(task, required))
 
 
 def _estimate(
@@ -89,19 +90,39 @@ def _estimate(
     team = mapping.lanes // mapping.vector
     time = memory
     for task, along in axis.items():
+        work = task.work_within([*group.row_axes[task], *([] if along is None else [along])])
         if along is None and width and mapping.tile == 1:
-            time += task.work * (team if target.private_lanes else mapping.lanes)
+            time += work * (team if target.private_lanes else mapping.lanes)
             continue
         extent = group.rows if along is None else task.domain[along]
-        time += task.work * ceil_div(extent, mapping.lanes) * mapping.lanes / extent
+        time += work * ceil_div(extent, mapping.lanes) * mapping.lanes / extent
         time += sum(access.points * _access_cost(group, task, along, access) for access in accesses[task])
-        if along is not None and along not in task.kept and not group.accumulates(task):
-            folded = team if target.private_lanes else mapping.lanes
-            time += task.node.size * 2 * folded * folded.bit_length()
+        if task.combine and not task.scatters:
+            time += task.node.size * _fold_cost(group, task, along, mapping, target)
+        if not target.private_lanes:
+            time += sum(
+                JUMP_COST * access.points for access in accesses[task] if _jumps(group, task, along, access)
+            )
         if along is not None:
             time += task.points / extent * mapping.lanes  # starting and finishing the lane loop
     partials = target.memory_cost(2 * mapping.workers * demand.partial_bytes) if mapping.workers > 1 else 0
     return Lanes(axis, demand, time / mapping.efficiency + partials + target.nest_cost)
+
+
+def _fold_cost(group: Group, task: Task, along: int | None, mapping: Mapping, target: Target) -> int:
+    """Of combining the copies of one element of a task's result that lanes and teams have accumulated."""
+    team = mapping.lanes // mapping.vector if target.private_lanes else mapping.lanes
+    across_rows = group.accumulates(task)
+    copies = team if along not in task.kept and (along is not None or across_rows) else 1
+    copies *= mapping.teams if across_rows else 1
+    return 2 * copies * (copies - 1).bit_length() * (mapping.workers if across_rows else 1)
+
+
+def _jumps(group: Group, task: Task, along: int | None, access: Access) -> bool:
+    """Whether lanes that run across rows leave each cache line for a distant one, in a long inner loop."""
+    far = (a for a in group.inner_axes(task) if abs(access.strides.get(a) or 0) > STATIC_EXTENT)
+    in_each_row = along is None and not access.strides.keys().isdisjoint(group.row_axes[task])
+    return in_each_row and any(task.domain[axis] > STATIC_EXTENT for axis in far)
 
 
 def _lane_axis(group: Group, task: Task, width: int | None, accesses: list[Access]) -> int | None:
@@ -140,7 +161,7 @@ def _demand(group: Group, width: int | None, axis: dict[Task, int | None], memor
     """The group's needs, counting only accumulators among its locals: the rest depend on its loop tree."""
     lane_bytes = private_bytes = table_bytes = 0
     for task, along in axis.items():
-        if task.scatter_indices:
+        if task.scatters:
             table_bytes += task.nbytes
         elif group.accumulates(task) and along in task.kept:
             lane_bytes += task.nbytes

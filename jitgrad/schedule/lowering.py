@@ -10,7 +10,6 @@ from typing import NamedTuple
 import numpy as np
 
 from jitgrad.ir.arithmetic import add, cast
-from jitgrad.ir.graph import ordered
 from jitgrad.ir.leaves import constant
 from jitgrad.ir.node import DType, Node, intern
 from jitgrad.ir.reductions import identity
@@ -18,10 +17,9 @@ from jitgrad.schedule import indices, nest
 from jitgrad.schedule.elements import Elements, Point, through
 from jitgrad.schedule.indices import Index
 from jitgrad.schedule.loops import Loops
-from jitgrad.schedule.memory import Array, allocate, complex_part, dense_strides, part_dtype
+from jitgrad.schedule.memory import Array, Storage, allocate, complex_part, dense_strides, part_dtype
 from jitgrad.schedule.nest import (
     FOLD,
-    LOAD,
     Body,
     Declare,
     Layout,
@@ -68,9 +66,10 @@ class Lowering:
         homes: Mapping[Node, Array],
         required: Container[Node],
         target: Target,
+        repeats: int,
     ) -> None:
         self._tree, self._group, self._homes, self._target = tree, tree.group, homes, target
-        self._mapping = target.spread(tree.demand())._replace(tile=tree.tile)
+        self._mapping = target.spread(tree.demand()._replace(repeats=repeats))._replace(tile=tree.tile)
         self._loops = Loops(self._mapping, target)
         self._graph = graph
         self._writer = {task.node: task for task in tree.results}
@@ -92,18 +91,39 @@ class Lowering:
         for task in accumulated:
             assert task.combine
             statements.append(Merge(self._tables.get(task) or self._totals[task].memory, task.combine))
-            statements += [] if task.scatter_indices else self._finish_total(task, {})
-        reads = [node.attrs for node in ordered(nest.expressions(statements)) if node.op is LOAD]
+            statements += [] if task.scatters else self._finish_total(task, {})
+        reads = nest.loaded(statements)
         writes = [
             (self.partials.get(task) or self._homes[task.node]).storage
             for task in self._tree.path
             if task in self._exported
         ]
         sources = sorted({task.node.source for task in self._tree.path if task.node.source})
-        unique_reads, unique_writes = list(dict.fromkeys(reads)), list(dict.fromkeys(writes))
-        return Nest(
-            statements, self._mapping, self._worker, unique_reads, unique_writes, self._summary(), sources
+        built = Nest(
+            statements,
+            self._mapping,
+            self._worker,
+            reads,
+            list(dict.fromkeys(writes)),
+            self._summary(),
+            sources,
         )
+        built.work, built.accumulates = int(self._tree.lanes.demand.work), bool(accumulated)
+        built.has_rows = bool(self._group.row_shape or accumulated)
+        built.keeps_to_its_row = not accumulated and self._rows_keep_apart(writes)
+        return built
+
+    def _rows_keep_apart(self, written: Container[Storage]) -> bool:
+        """Whether all accesses to each storage that is written step through it alike from row to row."""
+        walks: dict[Storage, tuple[int | None, ...]] = {}
+        for task, axes in self._group.row_axes.items():
+            for access in [*self._group.imports(task), *([task.write] if task in self._exported else [])]:
+                if (storage := self._homes[access.node].storage) in written:
+                    walk = tuple(access.strides.get(axis) for axis in axes)
+                    plain = all(access.axes.count(axis) == 1 for axis in axes) and access.exact
+                    if not plain or walks.setdefault(storage, walk) != walk:
+                        return False
+        return True
 
     def _summary(self) -> str:
         width, workers = self._tree.lanes.demand.width, self._mapping.workers
@@ -175,9 +195,13 @@ class Lowering:
         position = self._position(task)
         elements = Elements(self._graph.kept, self._graph.loose, functools.partial(self._read, task))
         value, place, valid = task.evaluate(elements, _point(task, position))
-        if task.scatter_indices:
+        if task.scatters:
             entry = nest.local(self._tables[task], indices.flatten(place, dense_strides(task.node.shape)))
             return [Store(entry, value, task.combine, valid & self._has_this_row(task))]
+        if task.index_arrays:
+            return [
+                Store(nest.load(self._homes[task.node], place), value, None, valid & self._has_this_row(task))
+            ]
         if task.combine:
             return [Store(self._totals[task].at(position), value, task.combine, self._has_this_row(task))]
         return self._deliver(task, position, value)
@@ -245,7 +269,7 @@ class Lowering:
         home = self._homes[task.node]
         if self._mapping.workers > 1:
             home = self.partials[task] = self._allocate_partials(task)
-        if not task.scatter_indices:
+        if not task.scatters:
             return self._start_total(task)
         workers = self._mapping.workers
         strides = (home.strides[0], home.strides[-1]) if workers > 1 else (0, 1)
@@ -256,7 +280,7 @@ class Lowering:
     def _allocate_partials(self, task: Task) -> Array:
         axes = list(range(1, task.node.ndim + 1))
         dtype = task.node.dtype
-        if not task.scatter_indices:
+        if not task.scatters:
             dtype, along = self._total_dtype(task), self._tree.totals[task].lane_axis
             axes.sort(key=lambda axis: task.window[axis - 1].axis == along)
         # Private lanes are threads, which best add up the workers' results side by side.

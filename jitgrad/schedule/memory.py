@@ -11,6 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from jitgrad.ir.node import DType, Shape
+from jitgrad.schedule.indices import Index, affine, shifted
 
 ALIGNMENT = 256
 
@@ -21,6 +22,11 @@ class Storage:
 
     nbytes: int
 
+    @property
+    def is_small(self) -> bool:
+        """Whether it could live in registers."""
+        return self.nbytes <= 512
+
 
 class Array(NamedTuple):
     """A strided view of a block. Strides and offset count elements; an input's may be negative."""
@@ -29,7 +35,13 @@ class Array(NamedTuple):
     dtype: DType
     shape: Shape
     strides: tuple[int, ...]
-    offset: int = 0
+    offset: Index = 0  # inside a loop, it may depend on the step
+
+    @property
+    def byte_offset(self) -> int:
+        """For an array that stays where it is."""
+        assert isinstance(self.offset, int)
+        return self.offset * self.dtype.itemsize
 
 
 def dense_strides(shape: Shape, order: Sequence[int] | None = None) -> tuple[int, ...]:
@@ -42,6 +54,11 @@ def dense_strides(shape: Shape, order: Sequence[int] | None = None) -> tuple[int
 
 def allocate(shape: Shape, dtype: DType, order: Sequence[int] | None = None) -> Array:
     return Array(Storage(math.prod(shape) * dtype.itemsize), dtype, shape, dense_strides(shape, order))
+
+
+def row_of(array: Array, index: Index) -> Array:
+    offset = affine(0, [(array.offset, 1), (index, array.strides[0])])
+    return Array(array.storage, array.dtype, array.shape[1:], array.strides[1:], offset)
 
 
 def squeezed(array: Array) -> Array:
@@ -61,7 +78,9 @@ def complex_part(array: Array, part: int | None) -> Array:
     if part is None:
         return array
     strides = tuple(2 * stride for stride in array.strides)
-    return Array(array.storage, part_dtype(array.dtype, part), array.shape, strides, 2 * array.offset + part)
+    return Array(
+        array.storage, part_dtype(array.dtype, part), array.shape, strides, shifted(array.offset, part, 2)
+    )
 
 
 def pack(lifetimes: Mapping[Storage, tuple[int, int]]) -> tuple[dict[Storage, int], int]:

@@ -13,6 +13,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from jitgrad.ir.elementwise import Elementwise
+from jitgrad.ir.graph import ordered
 from jitgrad.ir.node import DType, Node, Source, intern
 from jitgrad.schedule import indices
 from jitgrad.schedule.indices import Index, scalar_primitive
@@ -62,7 +63,7 @@ class Declare(NamedTuple):
 
 
 class Store(NamedTuple):
-    """Where `guard` holds, write `value` to `place`, a `LOAD` or `LOCAL` node, or combine it with what is there."""
+    """Where `guard` holds, write `value` to `place`, a `LOAD` or `LOCAL`, or combine it into there."""
 
     place: Node
     value: Node
@@ -121,6 +122,12 @@ def expressions(statements: Sequence[Statement]) -> Iterator[Node]:
             yield statement.value
         elif isinstance(statement, Store):
             yield from (statement.value, statement.guard, *statement.place.args)
+        elif isinstance(statement, Declare) and statement.memory.home:
+            yield indices.as_node(statement.memory.home.offset)
+
+
+def loaded(statements: Sequence[Statement]) -> list[Storage]:
+    return list(dict.fromkeys(node.attrs for node in ordered(expressions(statements)) if node.op is LOAD))
 
 
 @dataclass(eq=False)
@@ -134,4 +141,8 @@ class Nest:
     writes: list[Storage]
     summary: str
     sources: list[Source] = field(default_factory=list)
+    work: int = 10
+    accumulates: bool = False
+    has_rows: bool = True  # if not, it is straight-line code for one thread
+    keeps_to_its_row: bool = False  # whether, of the memory that it writes, each row touches only its own
     reason: str = ""  # why it is not part of the step before it

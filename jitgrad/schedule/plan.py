@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
 from typing import Any
 
 from numpy.typing import NDArray
@@ -10,24 +11,6 @@ from numpy.typing import NDArray
 from jitgrad.ir.library import Invocation
 from jitgrad.schedule.memory import Array, Storage
 from jitgrad.schedule.nest import Nest
-
-
-@dataclass(eq=False)
-class Kernel:
-    """One function of generated code: a parallel nest, or small nests that one worker runs in turn."""
-
-    nests: list[Nest]
-    reason: str = "it is the last step"  # why it could not fuse with the next
-
-    @property
-    def workers(self) -> int:
-        return self.nests[0].mapping.workers
-
-    def describe(self) -> str:
-        lines = (", ".join(map(str, nest.sources)) for nest in self.nests)
-        return "\n".join(
-            f"{nest.summary}{at and ': '}{at}" for nest, at in zip(self.nests, lines, strict=True)
-        )
 
 
 @dataclass(eq=False)
@@ -45,6 +28,92 @@ class LibraryCall:
         return [array.storage for array in self.results]
 
 
+@dataclass(eq=False)
+class Repeat:
+    """Runs `entering`, then `body` for as long as the boolean `flag` is set, and then `leaving`."""
+
+    entering: list[Item]
+    flag: Array
+    body: list[Item]
+    leaving: list[Item]
+    steps: int  # at most
+    exact: bool  # whether it always takes that many
+    independent: bool  # whether each worker can take all the steps of its rows without waiting for others
+
+
+Item = Nest | LibraryCall | Repeat
+
+
+def flattened(items: Iterable[Item]) -> Iterator[Nest | LibraryCall]:
+    for item in items:
+        if isinstance(item, Repeat):
+            yield from flattened([*item.entering, *item.body, *item.leaving])
+        else:
+            yield item
+
+
+@dataclass(eq=False)
+class Kernel:
+    """One function of generated code: a parallel nest, a run of small ones, or a whole loop.
+
+    Each thread has its own copy of the `private` storages, which appear in no other step.
+    """
+
+    items: list[Item]
+    reason: str = "it is the last step"  # why it could not fuse with the next
+    private: set[Storage] = field(default_factory=set)
+
+    @property
+    def storages(self) -> list[Storage]:
+        return list(dict.fromkeys(storage for nest in self.nests for storage in (*nest.reads, *nest.writes)))
+
+    @property
+    def shared(self) -> tuple[Storage, ...]:
+        """The storages that the kernel is given."""
+        return tuple(storage for storage in self.storages if storage not in self.private)
+
+    @property
+    def nests(self) -> list[Nest]:
+        return [item for item in flattened(self.items) if isinstance(item, Nest)]
+
+    @property
+    def workers(self) -> int:
+        return max(nest.mapping.workers for nest in self.nests)
+
+    @property
+    def loops(self) -> bool:
+        return any(isinstance(item, Repeat) for item in self.items)
+
+    def describe(self) -> str:
+        return "\n".join(_outline(self.items, ""))
+
+
+def _outline(items: Iterable[Item], indent: str) -> Iterator[str]:
+    for item in items:
+        if isinstance(item, Repeat):
+            yield f"{indent}{'' if item.exact else 'up to '}{item.steps} steps of:"
+            yield from _outline(item.body, indent + "  ")
+        elif isinstance(item, Nest):
+            yield indent + ": ".join(filter(None, [item.summary, ", ".join(map(str, item.sources))]))
+
+
+@dataclass(eq=False)
+class While:
+    """A loop that the runtime drives: `body` runs while `flag` is set, `count` times if that is known."""
+
+    flag: Array
+    body: list[Step]
+    count: int | None
+
+
+Step = Kernel | LibraryCall | While
+
+
+def leaves(steps: Iterable[Step]) -> Iterator[Kernel | LibraryCall]:
+    for step in steps:
+        yield from leaves(step.body) if isinstance(step, While) else [step]
+
+
 @dataclass
 class Plan:
     """A scheduled graph.
@@ -60,4 +129,8 @@ class Plan:
     constants: dict[Storage, NDArray[Any]]
     scratch: dict[Storage, int]  # byte offsets into one arena, multiples of 256
     scratch_bytes: int
-    steps: list[Kernel | LibraryCall]
+    steps: list[Step]
+
+    @property
+    def kernels(self) -> list[Kernel]:
+        return [step for step in leaves(self.steps) if isinstance(step, Kernel)]

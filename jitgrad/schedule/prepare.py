@@ -28,6 +28,11 @@ PRODUCT = Routine("matmul", lambda xp, out, a, b: xp.matmul(a, b, out=out[0]))
 
 def prepare(graph: Graph, target: Target) -> list[Node]:
     """The outputs of `graph`, followed by its status if it has checks."""
+    return lower([*graph.outputs, *([_status(graph.checks)] if graph.checks else [])], target)
+
+
+def lower(roots: Sequence[Node], target: Target) -> list[Node]:
+    """`roots` in the primitives that become tasks. The bodies of loops are left for later."""
 
     def products(node: Node) -> Node | None:
         if node.op is MATMUL:
@@ -50,7 +55,6 @@ def prepare(graph: Graph, target: Target) -> list[Node]:
             return _scatter_by_library(node, target.large_scatter)
         return None
 
-    roots = [*graph.outputs, *([_status(graph.checks)] if graph.checks else [])]
     return rewrite(lower_complex(rewrite(roots, products)), others)
 
 

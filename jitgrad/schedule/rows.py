@@ -16,11 +16,10 @@ from jitgrad.ir.node import Node
 from jitgrad.schedule.grouping import group_tasks
 from jitgrad.schedule.lanes import Group, choose_lanes, traffic
 from jitgrad.schedule.target import Target
-from jitgrad.schedule.tasks import Access, Task, TaskGraph, aligned
+from jitgrad.schedule.tasks import Access, Task, TaskGraph, aligned, is_tiny
 
 Axes = tuple[int, ...]
 
-TINY = 8  # tasks with no more points than this have no rows: together they make straight-line code
 SIMILAR_EXTENT = 0.8  # a task may share the rows of one this much shorter, which then skips the last few
 LONGEST_NEST = 6000  # in the cost of one point; compilers slow down on longer code
 MOST_READS = 2000  # bounds the number of a kernel's arguments
@@ -40,7 +39,7 @@ def make_groups(
         row_axes.update(labels)
 
     def load(task: Task) -> float:
-        table = task.nbytes / target.table_bytes if task.scatter_indices else 0
+        table = task.nbytes / target.table_bytes if task.scatters else 0
         return max(task.cost / LONGEST_NEST, len(task.reads) / MOST_READS, table)
 
     groups = group_tasks(
@@ -56,7 +55,7 @@ class _Labeller:
         self._required, self._barred, self._target = required, barred, target
         self._tasks = graph.tasks
         self._number = {task: position for position, task in enumerate(graph.tasks)}
-        self._free = {task for task in graph.tasks if task.values is not None and task.points > TINY}
+        self._free = {task for task in graph.tasks if task.values is not None and not is_tiny(task.domain)}
         self._visitors: dict[Node, list[tuple[Task, Access]]] = defaultdict(list)
         for task in graph.tasks:
             if task in self._free:
@@ -71,14 +70,14 @@ class _Labeller:
         for seed in sorted(self._tasks, key=lambda task: (-task.points, -task.cost)):
             if seed in self._free:
                 choices = [
-                    self._spread(seed, axes) for axes in _candidates(seed) if self._allowed(seed, axes)
+                    self._spread(seed, axes) for axes in row_candidates(seed) if self._allowed(seed, axes)
                 ]
                 labels = max(choices, key=self._saving) if len(choices) > 1 else choices[0]
                 self._free -= labels.keys()
                 yield labels
 
     def fusable(self, producer: Task, consumer: Task, row_axes: dict[Task, Axes]) -> bool:
-        if producer.piece or producer.scatter_indices or producer.node in self._barred:
+        if producer.piece or producer.scatters or producer in consumer.after or producer.node in self._barred:
             return False
         pairs = zip(row_axes[producer], row_axes[consumer], strict=True)
         exact = all(access.exact for access in consumer.producers[producer])
@@ -87,7 +86,7 @@ class _Labeller:
     def _allowed(self, task: Task, axes: Axes) -> bool:
         if len(set(axes)) < len(axes):
             return False
-        if task.scatter_indices or task.kept.issuperset(axes):
+        if task.scatters or task.kept.issuperset(axes):
             return True
         return task.kept.isdisjoint(axes) and task.nbytes <= self._target.accumulator_bytes
 
@@ -139,10 +138,10 @@ class _Labeller:
 
 
 def _visits(task: Task) -> list[Access]:
-    return task.reads if task.scatter_indices else [task.write, *task.reads]
+    return task.reads if task.index_arrays else [task.write, *task.reads]
 
 
-def _candidates(task: Task) -> list[Axes]:
+def row_candidates(task: Task) -> list[Axes]:
     largest = max([*task.reads, task.write], key=lambda access: access.points)
     by_stride = sorted(task.axes, key=lambda axis: -abs(largest.strides.get(axis) or 0))
     found = [order[:count] for order in (task.axes, by_stride) for count in range(len(order), 0, -1)]

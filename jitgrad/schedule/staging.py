@@ -13,6 +13,7 @@ from jitgrad.schedule.lanes import Group, choose_lanes, repackable
 from jitgrad.schedule.lowering import Lowering
 from jitgrad.schedule.memory import Array, allocate, squeezed
 from jitgrad.schedule.nest import Nest
+from jitgrad.schedule.rows import row_candidates
 from jitgrad.schedule.target import Target
 from jitgrad.schedule.tasks import Task, TaskGraph
 from jitgrad.schedule.tree import Tree
@@ -26,15 +27,15 @@ def make_tree(group: Group, required: Container[Node], target: Target) -> Tree:
 
 
 def make_nests(
-    tree: Tree, graph: TaskGraph, homes: Homes, required: Container[Node], target: Target
+    tree: Tree, graph: TaskGraph, homes: Homes, required: Container[Node], target: Target, repeats: int = 1
 ) -> list[Nest]:
     copies: list[Nest] = []
     repacked: Homes = {}
     for node, axis in _strided_along_lanes(tree).items():
         repacked[node] = allocate(node.shape, node.dtype, sorted(range(node.ndim), key=axis.__eq__))
         source = variable(node.shape, node.dtype)
-        copies += _side_nests({copy_of(source): (homes[node], repacked[node])}, (axis,), target)
-    main = Lowering(tree, graph, ChainMap(repacked, homes), required, target)
+        copies += _side_nests({copy_of(source): (homes[node], repacked[node])}, target)
+    main = Lowering(tree, graph, ChainMap(repacked, homes), required, target, repeats)
     if copies:
         main.nest.reason = "it reads a copy that is laid out along its lanes"
     return [*copies, main.nest, *_add_up(main.partials, homes, target)]
@@ -60,22 +61,23 @@ def _add_up(partials: dict[Task, Array], homes: Homes, target: Target) -> list[N
             total = reduce(task.combine, variable(source.shape, source.dtype), [0])
         by_shape.setdefault(result.shape, {})[total] = source, result
     nests = []
-    for shape, totals in by_shape.items():
-        nests += _side_nests(totals, tuple(range(1, len(shape) + 1)) or (0,), target)
+    for totals in by_shape.values():
+        nests += _side_nests(totals, target)
     for nest in nests:
         nest.reason = "it adds up what all the workers accumulated"
     return nests
 
 
-def _side_nests(
-    jobs: dict[Node, tuple[Array, Array]], row_axes: tuple[int, ...], target: Target
-) -> list[Nest]:
+def _side_nests(jobs: dict[Node, tuple[Array, Array]], target: Target) -> list[Nest]:
     """Nests for nodes of one operand, given where that operand is and where the result goes."""
     homes = {
         n: array
         for node, arrays in jobs.items()
         for n, array in zip((node.args[0], node), arrays, strict=True)
     }
-    graph = TaskGraph(list(jobs), dict.fromkeys(jobs, ()), {node.args[0] for node in jobs}, homes, ())
-    tree = make_tree(Group(dict.fromkeys(graph.tasks, row_axes)), jobs, target)
-    return make_nests(tree, graph, homes, jobs, target)
+    graph = TaskGraph(list(jobs), dict.fromkeys(jobs, ()), {node.args[0] for node in jobs}, homes, (), {}, {})
+    first = graph.tasks[0]
+    choices = [axes for axes in row_candidates(first) if first.kept.issuperset(axes) or not first.kept]
+    groups = [Group(dict.fromkeys(graph.tasks, axes)) for axes in choices]
+    best = min(groups, key=lambda group: choose_lanes(group, jobs, target).time)
+    return make_nests(make_tree(best, jobs, target), graph, homes, jobs, target)

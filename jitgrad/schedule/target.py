@@ -26,6 +26,7 @@ class Demand(NamedTuple):
     private_bytes: int  # locals that each lane has in full
     partial_bytes: int  # what each worker accumulates over its rows
     table_bytes: int  # the part of that which is scattered into
+    repeats: int = 1  # how many times each worker runs its rows before it has to wait for the others
 
 
 class Mapping(NamedTuple):
@@ -55,10 +56,15 @@ class Target(ABC):
     table_bytes: float  # the most that one nest may scatter into
     large_scatter: Routine | None  # what takes over beyond that
     private_lanes: bool  # whether a lane cannot see the locals of another
+    has_barrier: bool  # whether the workers of one kernel can wait for each other
     fused_product: int  # a matrix product with no more multiplications than this is never a library call
 
     @abstractmethod
     def spread(self, demand: Demand) -> Mapping: ...
+
+    def inside_loop(self) -> Target:
+        """The budgets for nests that may share a kernel with the rest of a loop's body."""
+        return self
 
     def memory_cost(self, nbytes: float) -> float:
         """The time to read or write an array once."""

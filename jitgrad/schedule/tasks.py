@@ -7,26 +7,29 @@ calls by those reads.
 
 from __future__ import annotations
 
+import functools
 import math
-from collections.abc import Container, Iterator, Mapping, Sequence
+from collections import Counter
+from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from jitgrad.ir.complex import COMPLEX
+from jitgrad.ir.complex import imag, real
 from jitgrad.ir.elementwise import Elementwise
 from jitgrad.ir.graph import ordered
-from jitgrad.ir.indexing import SCATTER
+from jitgrad.ir.indexing import PUT, SCATTER
 from jitgrad.ir.leaves import constant
-from jitgrad.ir.library import CALL, RESULT
+from jitgrad.ir.library import RESULT
 from jitgrad.ir.node import Node, Shape, intern
 from jitgrad.ir.reductions import REDUCE
 from jitgrad.ir.views import Walk, Window, disjoint, whole
 from jitgrad.schedule import indices
-from jitgrad.schedule.elements import FMA, Elements, Point, through
+from jitgrad.schedule.elements import COPY, FMA, Elements, Point, through
 from jitgrad.schedule.indices import COUNTER, Index, scalar_primitive
 from jitgrad.schedule.memory import Array, dense_strides, part_dtype
 
 _READ = scalar_primitive("read")
+TINY, TINY_MATRIX = 8, 16
 _INDEPENDENT_WRITES = 256  # bounds the quadratic search for overlaps among the pieces of an array
 
 
@@ -44,18 +47,21 @@ class Access(NamedTuple):
 
 @dataclass(eq=False)
 class Task:
-    """Writes `values` into `node`: at `window`, or at `scatter_indices`. `values` is None for a library call."""
+    """Writes `values` into `node`: at `window`, or at `index_arrays`. A library call or a loop has none."""
 
     node: Node
     values: Node | None
     window: Window = ()
     combine: Elementwise | None = None
-    scatter_indices: tuple[Node, ...] = ()
+    index_arrays: tuple[Node, ...] = ()
     part: int | None = None  # of a complex array
     piece: bool = False  # other tasks write the same array
     reads: list[Access] = field(default_factory=list)
     write: Access = field(init=False)
-    cost: int = 0  # per point
+    costs: Counter[frozenset[int]] = field(
+        default_factory=Counter
+    )  # by the axes that the operations depend on
+    after: set[Task] = field(default_factory=set)  # producers that must have finished all their rows
     producers: dict[Task, list[Access]] = field(default_factory=dict)
     consumers: list[Task] = field(default_factory=list)
 
@@ -63,12 +69,25 @@ class Task:
         self.domain: Shape = () if self.values is None else self.values.shape
         self.points = math.prod(self.domain)
         self.axes = [axis for axis, extent in enumerate(self.domain) if extent > 1]
-        self.kept = {walk.axis for walk in self.window} & set(self.axes)
+        self.scatters = bool(self.index_arrays and self.combine)
+        self.kept = {walk.axis for walk in self.window} & set(self.axes) if self.combine else set(self.axes)
         self.nbytes = self.node.size * self.node.dtype.itemsize
 
-    @property
+    @functools.cached_property
+    def cost(self) -> int:
+        """Of one point."""
+        return sum(self.costs.values())
+
+    @functools.cached_property
     def work(self) -> int:
-        return self.points * self.cost
+        return self.work_within(())
+
+    def work_within(self, outer: Iterable[int]) -> int:
+        """The cost of all points, if nothing can be hoisted out of the loops over the `outer` axes."""
+        return sum(
+            cost * math.prod(self.domain[axis] for axis in axes.union(outer if axes else ()))
+            for axes, cost in self.costs.items()
+        )
 
     @property
     def is_map(self) -> bool:
@@ -79,25 +98,40 @@ class Task:
         """At one point of the domain: the value, where it goes, and whether it goes anywhere."""
         assert self.values is not None
         value = elements.at(self.values, point, afresh=self.is_map)
-        if not self.scatter_indices:
+        if not self.index_arrays:
             return value, through(self.window, point), constant(True)
         place, valid = [], constant(True)
-        for index, extent in zip(self.scatter_indices, self.node.shape, strict=True):
+        for index, extent in zip(self.index_arrays, self.node.shape, strict=True):
             safe, in_range = indices.checked(elements.at(index, point), extent)
             place.append(safe)
             valid &= in_range
         return value, tuple(place), valid
 
 
-def tasks_for(node: Node, updates: Sequence[Node] = ()) -> list[Task]:
+def is_tiny(shape: Shape) -> bool:
+    """Whether work on such an array is best written out as straight-line code, without rows or lanes."""
+    return math.prod(shape) <= (TINY_MATRIX if max(shape, default=1) <= 4 else TINY)
+
+
+def tasks_for(node: Node, updates: Sequence[Node], in_place: bool) -> list[Task]:
     """The tasks that write `node`, which `updates` may build piece by piece."""
+    if node.op is PUT or in_place:
+        base, values, *index_arrays = node.args
+        piece = Task(node, values, node.attrs or (), index_arrays=tuple(index_arrays), piece=True)
+        if in_place:
+            return [piece]
+        fill = Task(node, base, whole(node.shape), piece=True)
+        piece.producers[fill] = []
+        return [fill, piece]
     if updates:
         pieces = [Task(node, x.args[1], x.attrs, piece=True) for x in updates]
         return _order_overlaps(Task(node, updates[0].args[0], whole(node.shape), piece=True), pieces)
-    if node.op is COMPLEX:
-        return [Task(node, x, whole(node.shape), part=part, piece=True) for part, x in enumerate(node.args)]
+    if node.dtype.kind == "c":
+        whole_value = node.args[0] if node.op is COPY else node
+        parts = enumerate([real(whole_value), imag(whole_value)])
+        return [Task(node, x, whole(node.shape), part=part, piece=True) for part, x in parts]
     if node.op is SCATTER:
-        return [Task(node, node.args[0], combine=node.attrs, scatter_indices=node.args[1:])]
+        return [Task(node, node.args[0], combine=node.attrs, index_arrays=node.args[1:])]
     if node.op is REDUCE:
         combine, folded = node.attrs
         window = tuple(Walk(axis) for axis in range(node.args[0].ndim) if axis not in folded)
@@ -132,6 +166,8 @@ class TaskGraph:
         given: set[Node],
         homes: Mapping[Node, Array],
         loose: Container[Node],
+        overwritten: Mapping[Node, Node],
+        waits: Mapping[Node, Sequence[Node]],
     ) -> None:
         self.kept, self.loose, self._homes = given | set(anchors), loose, homes
         self._elements = Elements(self.kept, loose, _symbolic_read)
@@ -140,9 +176,15 @@ class TaskGraph:
         for node in order:
             if node.op is RESULT:
                 self.writers[node] = self.writers[node.args[0]]
-            elif node.op is CALL or node in anchors:
-                self.writers[node] = [Task(node, None)] if node.op is CALL else tasks_for(node, anchors[node])
+            elif node.op.several_results or node in anchors:
+                opaque, base = node.op.several_results, overwritten.get(node)
+                self.writers[node] = (
+                    [Task(node, None)] if opaque else tasks_for(node, anchors[node], bool(base))
+                )
                 for task in self.writers[node]:
+                    earlier = (*waits.get(node, ()), *filter(None, [base]))
+                    task.producers.update((writer, []) for x in earlier for writer in self.writers.get(x, ()))
+                    task.after.update(task.producers)
                     self._link(task)
 
     def _link(self, task: Task) -> None:
@@ -164,11 +206,16 @@ class TaskGraph:
     def _analyse(self, task: Task) -> None:
         point = tuple(indices.counter(axis, n) if n > 1 else 0 for axis, n in enumerate(task.domain))
         value, place, valid = task.evaluate(self._elements, point)
-        task.cost = 1
+        task.costs[frozenset(task.axes)] = 1
+        depends: dict[Node, frozenset[int]] = {}
         for node in ordered([value, valid, *map(indices.as_node, place)]):
             if node.op is _READ:
                 task.reads.append(self._access(task, node.attrs[0], tuple(map(indices.as_index, node.args))))
-            task.cost += node.op.cost if isinstance(node.op, Elementwise) else node.op in (_READ, FMA)
+            own = [node.attrs.detail] if node.op is COUNTER else []
+            depends[node] = frozenset(own).union(*map(depends.__getitem__, node.args))
+            task.costs[depends[node]] += (
+                node.op.cost if isinstance(node.op, Elementwise) else node.op in (_READ, FMA)
+            )
         task.write = self._access(task, task.node, place)
 
     def _access(self, task: Task, node: Node, point: Point) -> Access:

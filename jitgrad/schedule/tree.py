@@ -55,9 +55,7 @@ class Tree:
         self.results = {
             task: self._slot(task, depth) for task in self.path if (depth := self._shared(task)) >= 0
         }
-        self.totals = {
-            task: self._total(task) for task in self.path if task.combine and not task.scatter_indices
-        }
+        self.totals = {task: self._total(task) for task in self.path if task.combine and not task.scatters}
 
     def _inner_order(self, task: Task) -> list[int]:
         """Long loops, then the lanes, then short loops that can be unrolled."""
@@ -71,7 +69,7 @@ class Tree:
         return sorted(self.group.inner_axes(task), key=rank)
 
     def _loop_of(self, task: Task, depth: int) -> tuple[int, bool]:
-        """The extent of the task's loop at this depth and whether it has the lanes; extent 0 past the last."""
+        """The extent of the task's loop at this depth, 0 past the last, and whether it has the lanes."""
         along = self.lanes.axis[task]
         if depth == 0:
             return self.group.rows, along is None and (self.lanes.demand.width is None or self.tile > 1)

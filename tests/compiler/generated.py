@@ -9,8 +9,9 @@ from jitgrad.autodiff.reverse import pullback
 from jitgrad.ir import arithmetic, transcendental, views
 from jitgrad.ir.arithmetic import add, cast, maximum, minimum, select
 from jitgrad.ir.graph import Graph
-from jitgrad.ir.indexing import gather, scatter
+from jitgrad.ir.indexing import gather, put, scatter
 from jitgrad.ir.leaves import variable
+from jitgrad.ir.loop_builder import Loop
 from jitgrad.ir.reductions import matmul, reduce
 from jitgrad.ir.views import Walk
 
@@ -21,16 +22,18 @@ MOST_ELEMENTS = 20_000
 class Generator:
     """`graph` and its `arrays`, from a seed."""
 
-    def __init__(self, seed, dtype=np.float64):
+    def __init__(self, seed, dtype=np.float64, loops=0, gradient=True):
+        self.loops = loops
         self.random, self.rng, self.dtype = random.Random(seed), np.random.default_rng(seed), dtype
         self.binders, self.arrays = [], []
         shape = [MOST_ELEMENTS + 1]
         while math.prod(shape) > MOST_ELEMENTS:
             shape = self.random.choices(EXTENTS, k=self.random.randint(1, 3))
         self.pool = [self.input(shape)]
-        moves = [getattr(self, name) for name in dir(self) if name.startswith("move_")]
+        self.moves = [getattr(self, name) for name in dir(self) if name.startswith("move_")]
+        self.moves += [self.move_binary] * 3 + [self.move_loop] * 3 * loops
         for _ in range(self.random.randint(2, 14)):
-            node = self.random.choice(moves + [self.move_binary] * 3)(self.pick())
+            node = self.random.choice(self.moves)(self.pick())
             if node is not None and 0 < node.size <= MOST_ELEMENTS:
                 self.pool.append(node)
         picked = [self.pool[-1], self.pick()]
@@ -38,7 +41,7 @@ class Generator:
         if self.random.random() < 0.3:
             loss = arithmetic.sqrt(loss * loss + 1)
         floats = [x for x in self.binders if x.dtype.kind == "f"]
-        gradients = pullback([loss], [views.full((), 1, dtype)], floats).gradients
+        gradients = pullback([loss], [views.full((), 1, dtype)], floats).gradients if gradient else []
         outputs = [loss, *picked[: self.random.randint(0, 2)], *filter(None, gradients)]
         self.graph = Graph(tuple(self.binders), tuple(outputs))
 
@@ -64,7 +67,8 @@ class Generator:
         for extent in shape:
             start, stop = sorted(self.random.choices(range(extent + 1), k=2))
             key = self.random.choice(
-                [slice(None)] * 3 + [slice(1, None), slice(-1), slice(None, None, -1), slice(start, stop), slice(1, None, 3)]
+                [slice(None)] * 3
+                + [slice(1, None), slice(-1), slice(None, None, -1), slice(start, stop), slice(1, None, 3)]
             )
             kept = range(extent)[key] or range(extent)
             if self.random.random() < 0.15:
@@ -88,10 +92,15 @@ class Generator:
         shape = (*table[:axis], count, *table[axis + 1 :])
         axes = sorted({axis, *(a for a in range(len(shape)) if self.random.random() < 0.3)})
         picks = self.bind(self.rng.integers(-1, table[axis] + 1, [shape[a] for a in axes]))
-        return shape, [views.spread(picks, axes, shape) if a == axis else views.positions(shape, a) for a in range(len(shape))]
+        return shape, [
+            views.spread(picks, axes, shape) if a == axis else views.positions(shape, a)
+            for a in range(len(shape))
+        ]
 
     def move_unary(self, x):
-        return self.random.choice([transcendental.tanh, transcendental.cos, transcendental.sigmoid])(x * 0.7 + 0.1)
+        return self.random.choice([transcendental.tanh, transcendental.cos, transcendental.sigmoid])(
+            x * 0.7 + 0.1
+        )
 
     def move_binary(self, x):
         y = self.like(x.shape)
@@ -123,7 +132,9 @@ class Generator:
         return views.keep_axes(x, self.random.sample(range(x.ndim), x.ndim))
 
     def move_reshape(self, x):
-        return views.reshape(x, self.random.choice([x.shape[::-1], (x.size,), (1, *x.shape)[-3:] if x.ndim < 3 else x.shape]))
+        return views.reshape(
+            x, self.random.choice([x.shape[::-1], (x.size,), (1, *x.shape)[-3:] if x.ndim < 3 else x.shape])
+        )
 
     def move_update(self, x):
         for _ in range(self.random.choice([1, 1, 2, 6])):
@@ -135,13 +146,18 @@ class Generator:
         if x.ndim:
             axis = self.random.randrange(x.ndim)
             n, cut = x.shape[axis], self.random.choice([1, x.shape[axis] - 1, x.shape[axis] // 2])
-            return views.concatenate([views.slice_axis(x, axis, r) for r in (range(cut, n), range(cut))], axis) - 0.8 * x
+            return (
+                views.concatenate([views.slice_axis(x, axis, r) for r in (range(cut, n), range(cut))], axis)
+                - 0.8 * x
+            )
 
     def move_stack(self, x):
         count, axis = self.random.choice([2, 3, 7]), self.random.randint(0, x.ndim)
         shape = (*x.shape[:axis], 1, *x.shape[axis:])
         if x.ndim < 3:
-            return views.concatenate([views.reshape(transcendental.sin(x + k), shape) for k in range(count)], axis)
+            return views.concatenate(
+                [views.reshape(transcendental.sin(x + k), shape) for k in range(count)], axis
+            )
 
     def move_gather(self, x):
         if x.ndim:
@@ -154,12 +170,65 @@ class Generator:
             axis = self.random.randrange(x.ndim)
             table = (*x.shape[:axis], self.random.choice(EXTENTS), *x.shape[axis + 1 :])
             if math.prod(table) <= MOST_ELEMENTS:
-                return transcendental.sin(scatter(add, x * 0.1, self.indices(table, axis, x.shape[axis])[1], table))
+                return transcendental.sin(
+                    scatter(add, x * 0.1, self.indices(table, axis, x.shape[axis])[1], table)
+                )
 
     def move_matmul(self, x):
         if x.ndim >= 2:
             shape = (*x.shape[:-2], x.shape[-1], self.random.choice(EXTENTS[:14]))
             return matmul(x, self.like(shape)) * (1 / x.shape[-1])
+
+    def step_from(self, state):
+        """A new state of the same shape, by a few moves."""
+        outer, self.pool = self.pool, [*self.pool, state]
+        for _ in range(self.random.randint(1, 3)):
+            node = self.random.choice(self.moves)(self.pool[-1])
+            if node is not None and 0 < node.size <= MOST_ELEMENTS:
+                self.pool.append(node)
+        last = next(x for x in reversed(self.pool) if x.shape == state.shape)
+        following = transcendental.sin(
+            last + reduce(add, self.pool[-1]) * (self.random.choice([0, 1]) / self.pool[-1].size)
+        )
+        same = last if self.random.random() < 0.5 else following
+        self.pool = outer
+        return transcendental.tanh(same) * 0.8
+
+    def move_loop(self, x):
+        if not self.loops:
+            return None
+        self.loops -= 1
+        length, kind = (
+            self.random.choice([1, 2, 3, 9]),
+            self.random.choice(["static", "reverse", "counted", "exits"]),
+        )
+        count = self.bind(np.array(self.random.randint(0, length + 1))) if kind == "counted" else length
+        loop = Loop(count, length, reverse=kind == "reverse", exits=kind == "exits")
+        if kind == "exits":
+            loop.next[loop.carry(views.full((), True, bool))] = loop.position < self.bind(
+                np.array(self.random.randrange(4))
+            )
+        state, clock = loop.carry(x), loop.carry(self.input(()))
+        loop.next[clock] = clock * 0.9 + loop.slice(self.input([length]))
+        if x.ndim and self.random.random() < 0.4:  # one row at a time, in place
+            read, written = (
+                self.row_at(x.shape, loop.slice(self.bind(self.rng.integers(x.shape[0], size=length))))
+                for _ in "rw"
+            )
+            loop.next[state] = put(state, self.step_from(gather(state, read) + clock), written)
+            row = gather(loop.next[state] if self.random.random() < 0.5 else state, read)
+        else:
+            loop.next[state] = self.step_from(state * 0.9 + clock)
+            row = self.random.choice([state, loop.next[state], transcendental.cos(state)])
+        loop.rows.append(row)
+        finals, stacks, _ = loop.close()
+        return finals[state] + reduce(add, stacks[row]) * (0.1 / stacks[row].size) + finals[clock]
+
+    def row_at(self, shape, index):
+        return [
+            views.broadcast_to(index, shape[1:]),
+            *(views.positions(shape[1:], a) for a in range(len(shape) - 1)),
+        ]
 
     def move_count(self, x):
         if x.ndim:

@@ -163,6 +163,12 @@ def _launch(handle, blocks, grid_y, grid_z, threads, block_y, block_z, shared_by
         raise CUDADriverError(f"{function.symbol}: {fault}")
 
 
+def _launch_cooperatively(handle, blocks, *rest):
+    """Blocks run one after another here, so only a grid of one can meet at a barrier."""
+    assert 0 < blocks <= ATTRIBUTES["MultiProcessorCount"], "more blocks than are resident"
+    _launch(handle, 1, *rest, 0)
+
+
 def _set_attribute(handle, attribute, value):
     needs = Function.loaded[handle].needs
     if value + needs["static_shared"] > ATTRIBUTES["MaxSharedMemoryPerBlockOptin"]:
@@ -204,6 +210,8 @@ driver = SimpleNamespace(
     funcGetAttribute=lambda attribute, handle: Function.loaded[handle].needs[attribute],
     funcSetAttribute=_set_attribute,
     launchKernel=_launch,
+    launchCooperativeKernel=_launch_cooperatively,
+    occupancyMaxActiveBlocksPerMultiprocessor=lambda handle, threads, shared_bytes: 1,
 )
 nvrtc = SimpleNamespace(
     NVRTCError=NVRTCError,

@@ -25,27 +25,27 @@ from jitgrad.schedule.memory import Storage
 from jitgrad.schedule.nest import FOLD, LOAD, LOCAL, Body, Declare, Layout, Local, Loop, Merge, Nest, Store
 from jitgrad.schedule.target import STATIC_EXTENT, ceil_div, power_of_two_above
 
-SIGNATURE = [POINTER, POINTER, I64, POINTER]  # storages, parameters, chunk, thread-local memory
 STACK_VALUES = 64  # a local of up to this many values is on the stack, from where it can move to registers
 
 
 class CpuEmitter(Emitter[Offset]):
-    def __init__(self, nest: Nest, module: Module, name: str) -> None:
+    """Writes `function(parameters, chunk, thread-local memory, *storages)`."""
+
+    def __init__(self, nest: Nest, module: Module, name: str, attributes: str) -> None:
         super().__init__(nest)
-        self.function = f = module.function(name, SIGNATURE, attributes="noinline")
+        signature = [POINTER, I64, POINTER, *[POINTER] * len(self.storages)]
+        self.function = f = module.function(name, signature, internal=True, attributes=attributes)
         self.local_bytes = 0
         self._locals: dict[Local, Value] = {}
         self._active: Value | None = None  # the lanes that are within the loop's range, if not all
         self._in_lanes = False
-        table, parameters, self._chunk, self._arena = f.args
+        parameters, self._chunk, self._arena, *pointers = f.args
+        self._addresses = dict(zip(self.storages, pointers, strict=True))
         self.values[nest.worker] = self._chunk
 
         # Which parameters there are is known only at the end, so their block is written last.
         f.jump("prologue")
         f.start("body")
-        self._addresses = {
-            s: f.load(f.offset(table, i, POINTER), POINTER) for i, s in enumerate(self.storages)
-        }
         self.run(nest.statements)
         f.ret()
         f.jump("prologue")
@@ -155,7 +155,9 @@ class CpuEmitter(Emitter[Offset]):
         lanes = min(self._padded(memory), self.lanes)
         on_stack = not memory.home and memory.size <= STACK_VALUES and memory.length <= STATIC_EXTENT
         if memory.home:
-            start = self._chunk * self._number(memory.home.strides[0])
+            start = self._chunk * self._number(memory.home.strides[0]) + self._plain(
+                indices.as_node(memory.home.offset)
+            )
             address = f.offset(self._addresses[memory.home.storage], start, memory.dtype)
         elif on_stack:
             count = power_of_two_above(count) if memory.size > STATIC_EXTENT else count

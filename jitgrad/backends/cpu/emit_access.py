@@ -11,7 +11,7 @@ SHUFFLED_STRIDE = 4  # up to this, one wide load and a shuffle beat a gather
 
 
 class Ramp(NamedTuple):
-    """An index that is `first + stride * lane`. Lanes outside `valid` are never used, and may be out of range."""
+    """An index that is `first + stride * lane`. Lanes outside `valid` are unused, and may be wild."""
 
     first: Value
     stride: int | Value

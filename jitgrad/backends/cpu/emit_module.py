@@ -1,14 +1,20 @@
-"""The LLVM module of a whole plan: a function for each distinct nest, and one for each run of small nests."""
+"""The LLVM module of a whole plan: a function for each distinct nest, and the kernels that call them."""
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from jitgrad.backends.cpu.builder import Module
-from jitgrad.backends.cpu.emit import SIGNATURE, CpuEmitter
+from jitgrad.backends.cpu.emit import CpuEmitter
 from jitgrad.backends.cpu.launch import NativeKernel
 from jitgrad.backends.cpu.machine import Machine
-from jitgrad.schedule.plan import Kernel, Plan
+from jitgrad.backends.cpu.values import I64, POINTER, U8, Value
+from jitgrad.ir.node import BOOL
+from jitgrad.schedule.nest import Nest
+from jitgrad.schedule.plan import Item, Kernel, Plan, Repeat
+
+WORK_BETWEEN_POLLS = 1 << 29  # a loop of unknown length looks for Ctrl-C this often: at most 0.2 s
 
 
 class Emitted(NamedTuple):
@@ -19,31 +25,88 @@ class Emitted(NamedTuple):
 
 def emit_module(plan: Plan, machine: Machine) -> Emitted:
     module = Module(machine)
-    symbols: dict[str, str] = {}  # by a function's text without its name
-    kernels, code = {}, {}
-    for number, kernel in enumerate(step for step in plan.steps if isinstance(step, Kernel)):
-        emitters, names, texts = [], [], []
-        for nest in kernel.nests:
-            name = f"nest{len(symbols)}"
-            emitters.append(CpuEmitter(nest, module, name))
-            texts.append(str(emitters[-1].function))
-            names.append(symbols.setdefault(texts[-1].replace(name, "", 1), name))
-            if names[-1] != name:
-                del module.functions[name]
-        symbol = names[0] if len(names) == 1 else _run_in_turn(module, f"kernel{number}", names, emitters)
-        storages = tuple(storage for emitter in emitters for storage in emitter.storages)
-        parameters = b"".join(emitter.parameter_bytes() for emitter in emitters)
-        local_bytes = max(emitter.local_bytes for emitter in emitters)
-        kernels[kernel] = NativeKernel(symbol, storages, parameters, kernel.workers, local_bytes)
-        code[kernel] = "\n".join(texts)
-    return Emitted(str(module), kernels, code)
+    symbols: dict[str, str] = {}
+    writers = {kernel: _KernelWriter(kernel, module, symbols) for kernel in plan.kernels}
+    kernels = {kernel: writer.native for kernel, writer in writers.items()}
+    return Emitted(
+        str(module), kernels, {kernel: "\n".join(writer.texts) for kernel, writer in writers.items()}
+    )
 
 
-def _run_in_turn(module: Module, symbol: str, names: list[str], emitters: list[CpuEmitter]) -> str:
-    f = module.function(symbol, SIGNATURE)
-    storages, parameters, chunk, arena = f.args
-    for name, emitter in zip(names, emitters, strict=True):
-        f.call_void(name, storages, parameters, chunk, arena)
-        storages = f.offset(storages, 8 * len(emitter.storages))
-        parameters = f.offset(parameters, 8 * len(emitter.parameters))
-    return symbol
+class _KernelWriter:
+    """Adds one kernel to a module. `symbols` names each function that is there, by its text."""
+
+    def __init__(self, kernel: Kernel, module: Module, symbols: dict[str, str]) -> None:
+        self._kernel, self._module, self._symbols = kernel, module, symbols
+        self.texts: list[str] = []
+        self._parameters, self._local_bytes, self._polls = b"", 0, False
+        self._f = f = module.function("unnamed_kernel", [POINTER, POINTER, I64, POINTER])
+        self._addresses = {
+            s: f.load(f.offset(f.args[0], i, POINTER), POINTER) for i, s in enumerate(kernel.shared)
+        }
+        self._addresses |= {
+            s: f.alloca(I64, -(-s.nbytes // 8)) for s in kernel.storages if s in kernel.private
+        }
+        self._credit = f.variable(f.constant(WORK_BETWEEN_POLLS, I64))
+        self._run(kernel.items)
+        self.native = NativeKernel(
+            self._name(f.name),
+            kernel.shared,
+            self._parameters,
+            kernel.workers,
+            self._local_bytes,
+            kernel.loops,
+            self._polls,
+        )
+
+    def _name(self, placeholder: str) -> str:
+        """Give a finished function its symbol, or drop it for an earlier one with the same text."""
+        function = self._module.functions.pop(placeholder)
+        function.name = self._symbols.setdefault(
+            str(function), f"{placeholder.removeprefix('unnamed_')}{len(self._symbols)}"
+        )
+        self._module.functions.setdefault(function.name, function)
+        self.texts.append(str(function))
+        return function.name
+
+    def _next_parameters(self, data: bytes) -> Value:
+        address = self._f.offset(self._f.args[1], len(self._parameters))
+        self._parameters += data
+        return address
+
+    def _run(self, items: Sequence[Item]) -> None:
+        for item in items:
+            if isinstance(item, Repeat):
+                self._repeat(item)
+            elif isinstance(item, Nest):
+                self._call(item)
+
+    def _call(self, nest: Nest) -> None:
+        # Inlining is what lets private storages become registers.
+        inline = len(self._kernel.nests) == 1 or not self._kernel.private.isdisjoint(
+            [*nest.reads, *nest.writes]
+        )
+        emitter = CpuEmitter(nest, self._module, "unnamed_nest", "alwaysinline" if inline else "noinline")
+        parameters = self._next_parameters(emitter.parameter_bytes())
+        pointers = map(self._addresses.__getitem__, emitter.storages)
+        self._f.call_void(self._name(emitter.function.name), parameters, *self._f.args[2:], *pointers)
+        self._local_bytes = max(self._local_bytes, emitter.local_bytes)
+
+    def _repeat(self, repeat: Repeat) -> None:
+        f = self._f
+        self._run(repeat.entering)
+        with f.loop() as loop:
+            loop.break_if(~f.load(self._addresses[repeat.flag.storage], BOOL))
+            self._run(repeat.body)
+            if not repeat.exact and self._kernel.workers == 1:
+                self._poll(sum(item.work for item in repeat.body if isinstance(item, Nest)))
+        self._run(repeat.leaving)
+
+    def _poll(self, work: int) -> None:
+        f, self._polls = self._f, True
+        self._credit.set(self._credit.get() - f.load(self._next_parameters(work.to_bytes(8, "little")), I64))
+        with f.if_(self._credit.get() < 0, rare=True):
+            self._credit.set(WORK_BETWEEN_POLLS)
+            interrupted = f.load(f.offset(f.args[1], -8, U8), POINTER)
+            with f.if_(f.call(interrupted, I64).ne(0)):
+                f.ret()

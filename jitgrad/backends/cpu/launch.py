@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import contextvars
+import ctypes
 import functools
+import struct
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -16,7 +18,7 @@ from jitgrad.backends.cpu.native.records import CACHE_LINE, Block, Keeper, round
 from jitgrad.ir.graph import CheckFailed
 from jitgrad.ir.node import DType
 from jitgrad.schedule.memory import Array, Storage
-from jitgrad.schedule.plan import Kernel, LibraryCall, Plan
+from jitgrad.schedule.plan import Kernel, LibraryCall, Plan, Step, While, leaves
 
 # A kernel of one chunk on less memory than this keeps the GIL: taking it back from a busy thread takes 5 ms.
 _TINY_BYTES = 64 << 10
@@ -35,6 +37,8 @@ class NativeKernel(NamedTuple):
     parameters: bytes
     chunks: int
     local_bytes: int
+    loops: bool = False  # whether it may run for long on little data
+    polls: bool = False  # whether it calls `interrupted`, whose address is in the word before its parameters
 
 
 def load(
@@ -96,7 +100,7 @@ class _Tables:
         storages = [*(x.storage for x in arrays), *plan.constants, *plan.scratch]
         self.slots = {storage: slot for slot, storage in enumerate(dict.fromkeys(storages))}
         self.local_bytes = 0
-        calls = (step for step in plan.steps if isinstance(step, LibraryCall))
+        calls = (step for step in leaves(plan.steps) if isinstance(step, LibraryCall))
         borrowed = openblas.threads() if openblas.is_kept_busy(calls) else None
         self.borrowed = self.keeper.words(borrowed) if borrowed else 0
 
@@ -108,7 +112,7 @@ class _Tables:
         if (status := plan.status) is not None:
             checks = {
                 "status_slot": self.slots[status.storage],
-                "status_offset": status.offset * status.dtype.itemsize,
+                "status_offset": status.byte_offset,
                 "check_failed": keeper.object(CheckFailed),
             }
         program = runner.PROGRAM.pack(
@@ -171,30 +175,43 @@ class _Tables:
             memory_handler=self.keeper.object(results.recycling_handler()) if is_large else 0,
         )
 
-    def _chain(self, sequence: Sequence[Kernel | LibraryCall], then: int) -> int:
+    def _chain(self, sequence: Sequence[Step], then: int) -> int:
         """The address of the first of these steps, after the last of which comes the step `then`."""
         for step in reversed(sequence):
             if isinstance(step, Kernel):
                 then = self.keeper.words(self._kernel_step(self.kernels[step], then))
-            else:
+            elif isinstance(step, LibraryCall):
                 then = self.keeper.words(self._library_step(step, then))
+            else:
+                then = self._loop(step, then)
         return then
+
+    def _loop(self, loop: While, then: int) -> int:
+        action, flag = runner.library().address("branch"), self.slots[loop.flag.storage]
+        head = self.keeper.words(steps.BRANCH_STEP.pack(action=action, next=then, flag_slot=flag))
+        link = head + 8 * list(steps.BRANCH_STEP.fields).index("if_set")
+        ctypes.c_int64.from_address(link).value = self._chain(loop.body, then=head)
+        return head
 
     def _kernel_step(self, kernel: NativeKernel, then: int) -> list[int]:
         pool = threads.pool() if kernel.chunks > 1 else threads.Pool(share=0, state=0, threads=1)
         local_stride = round_up(kernel.local_bytes)
         self.local_bytes = max(self.local_bytes, local_stride * pool.threads)
+        interrupted = struct.pack("q", runner.library().address("interrupted"))
         return steps.KERNEL_STEP.pack(
             action=runner.library().address("run_kernel"),
             next=then,
             kernel=self.library.address(kernel.symbol),
             slot_count=len(kernel.storages),
             slots=self.keeper.words(self.slots[storage] for storage in kernel.storages),
-            parameters=self.keeper.data(kernel.parameters),
+            parameters=self.keeper.data(interrupted + kernel.parameters) + len(interrupted),
+            polls=kernel.polls,
             chunks=kernel.chunks,
             local_stride=local_stride,
             borrowed=self.borrowed,
-            releases_gil=kernel.chunks > 1 or sum(x.nbytes for x in kernel.storages) >= _TINY_BYTES,
+            releases_gil=kernel.chunks > 1
+            or kernel.loops
+            or sum(x.nbytes for x in kernel.storages) >= _TINY_BYTES,
             share=pool.share if pool.threads > 1 else 0,
             pool=pool.state,
         )
@@ -215,7 +232,7 @@ class _Tables:
         itemsize = array.dtype.itemsize
         return steps.VIEW.pack(
             slot=self.slots[array.storage],
-            offset=array.offset * itemsize,
+            offset=array.byte_offset,
             dtype=self.keeper.object(array.dtype),
             ndim=len(array.shape),
             shape=self.keeper.words(array.shape),

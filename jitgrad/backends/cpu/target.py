@@ -26,8 +26,10 @@ class CpuTarget(Target):
         tiled = demand.width and demand.width <= TILED_WIDTH and demand.row_work and demand.rows >= lanes
         tile = lanes if tiled else 1
 
-        wanted = min(power_of_two_below(demand.work / CHUNK_WORK), MOST_CHUNKS)
+        wanted = min(power_of_two_below(demand.work * demand.repeats / CHUNK_WORK), MOST_CHUNKS)
         workers = min(wanted, ceil_div(demand.rows, tile if demand.width else lanes))
+        if demand.repeats > 1:  # a step waits for the one before it, so a worker needs several to overlap
+            workers = min(workers, max(2, demand.rows // (8 * lanes)))
         if demand.partial_bytes:
             affordable = demand.work / (4 * self.memory_cost(demand.partial_bytes))
             workers = min(workers, power_of_two_below(min(affordable, PARTIAL_BYTES / demand.partial_bytes)))
@@ -47,6 +49,7 @@ def cpu_target(machine: Machine) -> CpuTarget:
         table_bytes=math.inf,
         large_scatter=None,
         private_lanes=False,
+        has_barrier=False,
         fused_product=1 << 15,
         vector_bytes=machine.vector_bytes,
     )

@@ -31,8 +31,21 @@ from jitgrad.schedule.indices import (
     QUOTIENT,
     REMAINDER,
 )
-from jitgrad.schedule.nest import FOLD, LOAD, LOCAL, Body, Declare, Layout, Local, Loop, Merge, Nest, Store
-from jitgrad.schedule.nest import expressions, walk
+from jitgrad.schedule.nest import (
+    FOLD,
+    LOAD,
+    LOCAL,
+    Body,
+    Declare,
+    Layout,
+    Local,
+    Loop,
+    Merge,
+    Nest,
+    Store,
+    expressions,
+    walk,
+)
 from jitgrad.schedule.target import ceil_div, power_of_two_above
 
 Lanes = tuple[str, ...]
@@ -44,9 +57,12 @@ UNROLLED_STEPS = 4
 
 
 class CudaEmitter(Emitter[Lanes]):
-    """Writes `lines`, in which storage `i` is `s{i}` and parameter `i` is `p{i}`."""
+    """Writes `lines` for worker `block` of `blocks`. Storage `i` is `s{i}`, and parameter `i` is `p{i}`.
 
-    def __init__(self, nest: Nest) -> None:
+    Straight-line code may run `in_every_thread`, on private storages.
+    """
+
+    def __init__(self, nest: Nest, in_every_thread: bool) -> None:
         super().__init__(nest)
         self.lines: list[str] = []
         self.shared_bytes = 0
@@ -67,8 +83,9 @@ class CudaEmitter(Emitter[Lanes]):
         reach += [s.stop for s in statements if isinstance(s, Loop)] + [s.nbytes // 4 for s in self.storages]
         self._index = np.dtype(np.int32) if max(reach, default=0) < 2**30 else INDEX
         self._line(f"typedef {c_type(self._index)} Index;")
-        self._line(f"const int lane = threadIdx.x % {self._team}, team = threadIdx.x / {self._team};")
-        self.values[nest.worker] = ("(Index)blockIdx.x",)
+        thread = "0" if in_every_thread and not nest.has_rows else "threadIdx.x"
+        self._line(f"const int lane = {thread} % {self._team}, team = {thread} / {self._team};")
+        self.values[nest.worker] = ("(Index)block",)
         self.run(nest.statements)
 
     # Text
@@ -210,7 +227,8 @@ class CudaEmitter(Emitter[Lanes]):
         if memory.home:
             self.dtypes[memory.home.storage] = memory.dtype
             between_workers, stride = map(self._number, memory.home.strides)
-            out = f"s{self.storages.index(memory.home.storage)} + blockIdx.x * {between_workers}"
+            (start,) = self.value(indices.as_node(memory.home.offset))
+            out = f"s{self.storages.index(memory.home.storage)} + block * {between_workers} + {start}"
             self._line(f"{self._locals[memory]}.merge<{self._threads}>({out}, {stride}, {combine});")
         elif self._team < self._threads:
             self._for_all(memory, lambda x: f"jg::merge<{self._team}, {self._threads}>({x}, {combine})")
@@ -318,7 +336,7 @@ class CudaEmitter(Emitter[Lanes]):
     def _rows(self, loop: Loop, stop: str, base: str) -> None:
         span = self._threads * self._vector if loop.lanes else self._threads // self._team
         with self._block(
-            f"for (Index {base} = (Index)blockIdx.x * {span}; {base} < {stop}; {base} += gridDim.x * {span})"
+            f"for (Index {base} = (Index)block * {span}; {base} < {stop}; {base} += blocks * {span})"
         ):
             self._row_live = ""
             if loop.lanes:

@@ -11,18 +11,20 @@ from operator import itemgetter
 from typing import Any, ClassVar, NamedTuple
 
 from jitgrad.backends.cuda.compiler import function
-from jitgrad.backends.cuda.device import require_cupy
+from jitgrad.backends.cuda.device import limits, require_cupy
 from jitgrad.schedule.memory import Array, Storage
-from jitgrad.schedule.plan import Kernel, LibraryCall
+from jitgrad.schedule.plan import Kernel, LibraryCall, Step, While
 
 Addresses = dict[Storage, int]
-Step = Callable[[Addresses], None]
+Action = Callable[[Addresses], None]
 
 
 class DeviceKernel(NamedTuple):
     """How to launch `extern "C" __global__ void symbol(Arguments a)`.
 
-    `Arguments` holds the addresses of `storages`, 8 bytes each, and then `parameters`.
+    `Arguments` holds the addresses of `storages`, 8 bytes each, and then `parameters`. A
+    `persistent` kernel gets no more blocks than are resident at once, and between those two the address of
+    a zeroed word, for its barriers.
     """
 
     symbol: str
@@ -31,16 +33,23 @@ class DeviceKernel(NamedTuple):
     blocks: int
     threads: int
     shared_bytes: int
+    persistent: bool = False
 
 
-def launch_step(source: str, kernel: DeviceKernel, stream: int) -> Step:
+def launch_step(source: str, kernel: DeviceKernel, stream: int) -> Action:
     """A launch on the current GPU. It has one argument buffer, so it belongs to one thread."""
-    symbol, storages, parameters, blocks, threads, shared_bytes = kernel
+    symbol, storages, parameters, blocks, threads, shared_bytes, persistent = kernel
     if not blocks or not storages:
         return lambda addresses: None
-    launch = require_cupy().cuda.driver.launchKernel
+    cupy = require_cupy()
+    driver = cupy.cuda.driver
     compiled = function(source, symbol, shared_bytes > 0)
-    handle = compiled.ptr
+    handle, launch, extra, arrivals = compiled.ptr, driver.launchKernel, [0], None
+    if persistent:
+        resident = driver.occupancyMaxActiveBlocksPerMultiprocessor(handle, threads, shared_bytes)
+        blocks, arrivals = min(blocks, resident * limits().multiprocessors), cupy.zeros(2, "uint32")
+        launch, extra = driver.launchCooperativeKernel, []
+        parameters = struct.pack("Q", arrivals.data.ptr) + parameters
     # The driver takes a table of pointers to arguments, and has copied them by the time it returns.
     # One buffer holds the struct and, behind it, that table.
     size = 8 * len(storages) + len(parameters)
@@ -50,9 +59,9 @@ def launch_step(source: str, kernel: DeviceKernel, stream: int) -> Step:
     write = struct.Struct(f"{len(storages)}Q").pack_into
     look_up = itemgetter(*storages) if len(storages) > 1 else lambda addresses: (addresses[storages[0]],)
 
-    def step(addresses: Addresses, keep_loaded: Any = compiled) -> None:
+    def step(addresses: Addresses, keep_alive: Any = (compiled, arrivals)) -> None:
         write(buffer, 0, *look_up(addresses))
-        launch(handle, blocks, 1, 1, threads, 1, 1, shared_bytes, stream, table, 0)
+        launch(handle, blocks, 1, 1, threads, 1, 1, shared_bytes, stream, table, *extra)
 
     return step
 
@@ -84,8 +93,8 @@ class _FullPrecision:
 
 
 def _viewer(cupy: Any, array: Array) -> Callable[[Addresses], Any]:
-    storage, dtype, shape, strides, offset = array
-    byte_strides, start = tuple(stride * dtype.itemsize for stride in strides), offset * dtype.itemsize
+    storage, dtype, shape, strides, _ = array
+    byte_strides, start = tuple(stride * dtype.itemsize for stride in strides), array.byte_offset
     device = cupy.cuda.runtime.getDevice()
 
     def view(addresses: Addresses) -> Any:
@@ -95,7 +104,7 @@ def _viewer(cupy: Any, array: Array) -> Callable[[Addresses], Any]:
     return view
 
 
-def library_step(call: LibraryCall) -> Step:
+def library_step(call: LibraryCall) -> Action:
     cupy = require_cupy()
     routine = call.invocation.routine
     options: dict[str, Any] = dict(call.invocation.options)
@@ -112,6 +121,18 @@ def library_step(call: LibraryCall) -> Step:
     return step
 
 
+def _loop_step(loop: While, body: list[Action]) -> Action:
+    """A loop that calls a library, and so is not one kernel. With a known count, it never waits."""
+    flag = _viewer(require_cupy(), loop.flag)
+
+    def step(addresses: Addresses) -> None:
+        for _ in iter(lambda: bool(flag(addresses)), False) if loop.count is None else range(loop.count):
+            for action in body:
+                action(addresses)
+
+    return step
+
+
 @dataclass(frozen=True)
 class Binder:
     """Makes steps for one thread and one stream of the current GPU."""
@@ -120,10 +141,12 @@ class Binder:
     kernels: Mapping[Kernel, DeviceKernel]
     stream: int
 
-    def bind(self, steps: Iterable[Kernel | LibraryCall]) -> list[Step]:
+    def bind(self, steps: Iterable[Step]) -> list[Action]:
         return [self._bind(step) for step in steps]
 
-    def _bind(self, step: Kernel | LibraryCall) -> Step:
+    def _bind(self, step: Step) -> Action:
         if isinstance(step, LibraryCall):
             return library_step(step)
+        if isinstance(step, While):
+            return _loop_step(step, self.bind(step.body))
         return launch_step(self.source, self.kernels[step], self.stream)

@@ -6,15 +6,14 @@ along them. Each thread holds a few neighbouring lanes, so that it reads 16 byte
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from jitgrad.backends.cuda.device import Limits
 from jitgrad.backends.cuda.segments import SEGMENTED
 from jitgrad.schedule.target import Demand, Mapping, Target, ceil_div, power_of_two_above, power_of_two_below
 
 WARP, BLOCK, LARGEST_BLOCK = 32, 256, 1024
-TABLE_BLOCK = 128  # fewer warps, as each has a copy of the tables
-SMALL_WORK, SMALL_BLOCK = 1_000_000, 512  # such a nest takes one block, and shares its launch with the next
+SMALL_WORK = 300_000  # such a nest takes one block, and shares its launch with the next
 LOCAL_BYTES = 192  # of a thread's registers, what locals may take
 LANES_PER_THREAD = 16  # over all the steps of a lane loop
 LIGHT_ROW = 300  # a thread takes several rows only if each is no more work than this
@@ -25,10 +24,13 @@ BLOCKS_PER_MULTIPROCESSOR = (24, 12, 8, 4, 2, 1)  # whole numbers of waves, for 
 @dataclass(frozen=True)
 class CudaTarget(Target):
     multiprocessors: int
+    largest_block: int = LARGEST_BLOCK
+
+    def inside_loop(self) -> CudaTarget:
+        return replace(self, largest_block=BLOCK, row_bytes=self.row_bytes * BLOCK // self.largest_block)
 
     def spread(self, demand: Demand) -> Mapping:
-        small = demand.work <= SMALL_WORK
-        threads = TABLE_BLOCK if demand.table_bytes else SMALL_BLOCK if small else BLOCK
+        small, threads = demand.work * demand.repeats <= SMALL_WORK, BLOCK
         busy = threads if small else self.multiprocessors * BUSY_THREADS
         widest = min(16 // demand.itemsize, 4)
         if demand.width is None:
@@ -36,20 +38,20 @@ class CudaTarget(Target):
             team, vector = 1, widest if light and demand.rows >= busy * widest else 1
         else:
             team, vector = _team(demand, demand.width, widest, busy)
-            team = min(team, threads if small or demand.table_bytes else LARGEST_BLOCK)
+            team = min(team, threads if small or demand.table_bytes else self.largest_block)
             threads = max(threads, team)
 
         rows_at_once = threads // team * (1 if demand.width else vector)
         workers = 1 if small else min(ceil_div(demand.rows, rows_at_once), self._most_blocks(demand))
         running = min(ceil_div(demand.rows * threads, rows_at_once), workers * threads)
         held = demand.private_bytes + demand.lane_bytes / team
-        efficiency = min(1, running / busy) / max(1, held / LOCAL_BYTES) ** 2
+        efficiency = min(1, running / (self.multiprocessors * BUSY_THREADS)) / max(1, held / LOCAL_BYTES) ** 2
         return Mapping(team * vector, vector, 1, workers, threads, efficiency)
 
     def _most_blocks(self, demand: Demand) -> int:
         """As many as leave the partial results a small part of the work."""
         for count in BLOCKS_PER_MULTIPROCESSOR:
-            if count * self.multiprocessors * demand.partial_bytes * 400 <= demand.work:
+            if count * self.multiprocessors * demand.partial_bytes * 1500 <= demand.work:
                 break
         return count * self.multiprocessors
 
@@ -72,14 +74,15 @@ def _team(demand: Demand, width: int, widest: int, busy: int) -> tuple[int, int]
 def cuda_target(limits: Limits) -> CudaTarget:
     return CudaTarget(
         cache_bytes=limits.l2_cache // 4,
-        nest_cost=100_000,
+        nest_cost=50_000_000,
         row_bytes=128 << 10,
         private_bytes=1 << 10,
         unmasked_cost=400,
         accumulator_bytes=32 << 10,
-        table_bytes=min(24 << 10, (limits.shared_per_block - (16 << 10)) // (TABLE_BLOCK // WARP)),
+        table_bytes=min(24 << 10, (limits.shared_per_block - (16 << 10)) // (BLOCK // WARP)),
         large_scatter=SEGMENTED,
         private_lanes=True,
+        has_barrier=True,
         fused_product=1 << 15,
         multiprocessors=limits.multiprocessors,
     )

@@ -71,9 +71,9 @@ def call_void(name: str, *args: Value) -> None:
     args[0].function.call_void(_PREFIX + name, *args)
 
 
-def call_bare(f: Function, name: str) -> Value:
-    """Call a function that takes nothing and gives a pointer."""
-    return f.call(_PREFIX + name, POINTER)
+def call_bare(f: Function, name: str, result: Any = POINTER) -> Value:
+    """Call a function that takes nothing."""
+    return f.call(_PREFIX + name, result)
 
 
 def known_object(f: Function, name: str) -> Value:

@@ -13,7 +13,7 @@ from jitgrad.backends.cpu.builder import Function, Module
 from jitgrad.backends.cpu.compiler import Library, once
 from jitgrad.backends.cpu.native import cpython
 from jitgrad.backends.cpu.native.records import Keeper, Layout, Record, immortal, word_at
-from jitgrad.backends.cpu.native.steps import ACTIONS, FRAME, STEP, hold_gil, slot_of
+from jitgrad.backends.cpu.native.steps import ACTIONS, FRAME, STEP, define_interrupted, hold_gil, slot_of
 from jitgrad.backends.cpu.values import I32, I64, POINTER, U8, Value
 from jitgrad.ir.node import BOOL
 
@@ -186,7 +186,7 @@ def _define_run(module: Module) -> None:
 def library() -> Library:
     """The runner, and the actions of steps."""
     module = Module()
-    for define in (_define_bind, _define_execute, _define_run):
+    for define in (_define_bind, _define_execute, _define_run, define_interrupted):
         define(module)
     for name, emit in ACTIONS.items():
         f = module.function(name, [POINTER, POINTER], POINTER)

@@ -9,11 +9,14 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
-from jitgrad.backends.cpu.builder import Function
+from jitgrad.backends.cpu.builder import Function, Module
 from jitgrad.backends.cpu.native import cpython
 from jitgrad.backends.cpu.native.records import Layout, Record, word_at
 from jitgrad.backends.cpu.native.threads import JOB, run_chunk
-from jitgrad.backends.cpu.values import I64, POINTER, Value
+from jitgrad.backends.cpu.values import I32, I64, POINTER, Value
+from jitgrad.ir.node import BOOL
+
+BRANCHES_BETWEEN_POLLS = 256
 
 # All that changes during a call. Concurrent and re-entrant calls have a frame each.
 FRAME = Layout(
@@ -23,6 +26,7 @@ FRAME = Layout(
     quietly=POINTER,  # Python: calls its first argument on the rest, with floating-point warnings off
     thread_state=POINTER,  # null while the GIL is held
     failed=I64,
+    branches=I64,  # taken so far
 )
 # `owner` is the Python object that keeps the memory alive; `cell` is room for a scalar input.
 SLOT = Layout(address=POINTER, owner=POINTER, cell=I64)
@@ -38,9 +42,11 @@ KERNEL_STEP = Layout(
     local_stride=I64,
     borrowed=POINTER,
     releases_gil=I64,
+    polls=I64,  # whether it may return early, with a signal handler's exception pending
     share=POINTER,  # null to run every chunk on the calling thread
     pool=POINTER,
 )
+BRANCH_STEP = Layout(**STEP.fields, flag_slot=I64, if_set=POINTER)
 LIBRARY_STEP = Layout(
     **STEP.fields, routine=POINTER, result_count=I64, results=POINTER, operand_count=I64, operands=POINTER
 )
@@ -76,7 +82,36 @@ def _run_kernel(f: Function, pointer: Value, frame: Record) -> None:
             f.call_void(step["share"], step["pool"], job.pointer)
         with alone, f.range(0, job["chunks"]) as chunk:
             run_chunk(job, chunk, 0)
+    with f.if_(step["polls"].ne(0)):
+        hold_gil(f, frame)
+        _stop_if(f, frame, cpython.call_bare(f, "PyErr_Occurred").ne(0))
     f.ret(step["next"])
+
+
+def _stop_if(f: Function, frame: Record, raised: Value) -> None:
+    with f.if_(raised):
+        frame["failed"] = 1
+        f.ret(0)
+
+
+def _branch(f: Function, pointer: Value, frame: Record) -> None:
+    """The head of a loop."""
+    step = BRANCH_STEP.at(pointer)
+    frame["branches"] = frame["branches"] + 1
+    with f.if_((frame["branches"] % BRANCHES_BETWEEN_POLLS).eq(0)):
+        hold_gil(f, frame)
+        _stop_if(f, frame, cpython.call_bare(f, "PyErr_CheckSignals", I32).ne(0))
+    flag = f.load(slot_of(frame, step["flag_slot"])["address"], BOOL)
+    f.ret(f.select(flag, step["if_set"], step["next"]))
+
+
+def define_interrupted(module: Module) -> None:
+    """`i64 interrupted()`, for kernels: runs Python's signal handlers, and says whether one raised."""
+    f = module.function("interrupted", [], I64)
+    state = cpython.call_bare(f, "PyGILState_Ensure", I32)
+    raised = cpython.call_bare(f, "PyErr_CheckSignals", I32)
+    cpython.call_void("PyGILState_Release", state)
+    f.ret(raised.cast(I64))
 
 
 def _call_library(f: Function, pointer: Value, frame: Record) -> None:
@@ -117,4 +152,5 @@ def _call_library(f: Function, pointer: Value, frame: Record) -> None:
 ACTIONS: dict[str, Callable[[Function, Value, Record], None]] = {
     "run_kernel": _run_kernel,
     "call_library": _call_library,
+    "branch": _branch,
 }

@@ -1,0 +1,78 @@
+"""Schedules a block: the graph of a whole program, or of a loop's body."""
+
+from __future__ import annotations
+
+from collections.abc import Container, Mapping, Sequence
+from dataclasses import dataclass
+
+from jitgrad.ir.leaves import variable
+from jitgrad.ir.library import CALL, result
+from jitgrad.ir.node import Node
+from jitgrad.schedule.fusion import fuse, why_apart
+from jitgrad.schedule.lanes import Group
+from jitgrad.schedule.memory import Array, allocate
+from jitgrad.schedule.plan import Item, LibraryCall
+from jitgrad.schedule.repeats import RepeatBuilder
+from jitgrad.schedule.residence import Constants, Residence
+from jitgrad.schedule.staging import make_nests
+from jitgrad.schedule.target import Target
+from jitgrad.schedule.tasks import Task
+
+
+@dataclass(frozen=True)
+class Blocks:
+    target: Target
+    constants: Constants
+    in_loop: bool = False
+
+    def for_loop_body(self) -> Blocks:
+        return Blocks(self.target.inside_loop(), self.constants, in_loop=True)
+
+    def schedule(
+        self,
+        inputs: Mapping[Node, Array],
+        outputs: Sequence[tuple[Node, Array]],
+        owned: Container[Node] = (),
+        repeats: int = 1,
+    ) -> list[Item]:
+        """Items that write each output to its array. Their workers will run them `repeats` times in a row."""
+        residence = Residence(inputs, outputs, owned, self.constants)
+        tasks, stages = fuse(residence, self.target, exact=self.in_loop)
+        items: list[Item] = []
+        previous: Group | None = None
+        for stage in stages:
+            if isinstance(stage, Task):
+                node = stage.node
+                items += (
+                    self._call(node, residence)
+                    if node.op is CALL
+                    else RepeatBuilder(node, residence, self).items
+                )
+                previous = None
+                continue
+            for task in stage.group.row_axes:
+                if stage.group.exports(task, residence.required):
+                    residence.home(task.node)
+            nests = make_nests(stage, tasks, residence.homes, residence.required, self.target, repeats)
+            nests[0].reason = why_apart(previous, stage.group)
+            items += nests
+            previous = stage.group
+        return items
+
+    def copy(self, pairs: Sequence[tuple[Array, Array]]) -> list[Item]:
+        """Items that copy the first array of each pair to the second, which is dense."""
+        sources = {variable(source.shape, source.dtype): source for source, _ in pairs}
+        return self.schedule(sources, [(node, to) for node, (_, to) in zip(sources, pairs, strict=True)])
+
+    def _call(self, node: Node, residence: Residence) -> list[Item]:
+        """A library takes fixed addresses, so arrays that move with a loop's position go through copies."""
+        operands = [residence.operand(x) for x in node.args]
+        results = [residence.home(result(node, index)) for index in range(len(node.attrs.results))]
+        fixed = {
+            x: allocate(x.shape, x.dtype) for x in (*operands, *results) if not isinstance(x.offset, int)
+        }
+        call = LibraryCall(
+            node.attrs, *(tuple(fixed.get(x, x) for x in arrays) for arrays in (operands, results))
+        )
+        before = self.copy([(x, fixed[x]) for x in dict.fromkeys(operands) if x in fixed])
+        return [*before, call, *self.copy([(fixed[x], x) for x in results if x in fixed])]

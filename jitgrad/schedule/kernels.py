@@ -1,0 +1,85 @@
+"""Packs nests and loops into as few kernels as the target can run."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Container, Iterator, Sequence
+
+from jitgrad.schedule.memory import Storage
+from jitgrad.schedule.nest import Nest
+from jitgrad.schedule.plan import Item, Kernel, LibraryCall, Repeat, Step, While, flattened, leaves
+from jitgrad.schedule.target import Target
+
+SHARED_NESTS = 32  # small nests share a kernel up to this many; it bounds the arguments and the code
+LOOP_NESTS = 300  # a longer body is several kernels, which the runtime repeats
+
+
+def into_steps(items: Sequence[Item], target: Target) -> list[Step]:
+    steps: list[Step] = []
+    for item in _unpacked(items, target):
+        last = steps[-1] if steps else None
+        if isinstance(item, Repeat) and not _fits_a_kernel(item, target):
+            steps.append(While(item.flag, into_steps(item.body, target), item.steps if item.exact else None))
+        elif isinstance(item, LibraryCall):
+            steps.append(item)
+        elif isinstance(last, Kernel) and _can_join(last, Kernel([item])):
+            last.items.append(item)
+            continue
+        else:
+            steps.append(Kernel([item]))
+        if isinstance(last, Kernel):
+            last.reason = _reason(item)
+    return steps
+
+
+def _unpacked(items: Sequence[Item], target: Target) -> Iterator[Item]:
+    for item in items:
+        driven = isinstance(item, Repeat) and not _fits_a_kernel(item, target)
+        yield from [*item.entering, item, *item.leaving] if isinstance(item, Repeat) and driven else [item]
+
+
+def _fits_a_kernel(loop: Repeat, target: Target) -> bool:
+    parts = list(flattened([loop]))
+    nests = [part for part in parts if isinstance(part, Nest)]
+    if len(nests) < len(parts) or len(nests) > LOOP_NESTS:
+        return False
+    return loop.independent or target.has_barrier or all(nest.mapping.workers == 1 for nest in nests)
+
+
+def _can_join(first: Kernel, second: Kernel) -> bool:
+    nests = [*first.nests, *second.nests]
+    return len({(nest.mapping.workers, nest.mapping.threads) for nest in nests}) == first.workers == 1 and (
+        len(nests) <= SHARED_NESTS and not (first.loops or second.loops)
+    )
+
+
+def _reason(item: Item) -> str:
+    if isinstance(item, LibraryCall):
+        return f"{item.invocation.routine.name} is a library call"
+    return item.reason if isinstance(item, Nest) else "a loop follows"
+
+
+def privatise(steps: Sequence[Step], scratch: Container[Storage], target: Target) -> None:
+    """Move a loop's small state out of shared memory, so that it can stay in registers."""
+    users: Counter[Storage] = Counter()
+    for step in leaves(steps):
+        parts = flattened(step.items) if isinstance(step, Kernel) else [step]
+        users.update({storage for part in parts for storage in (*part.reads, *part.writes)})
+    for kernel in leaves(steps):
+        if isinstance(kernel, Kernel) and kernel.loops:
+            nests = kernel.nests
+            private = {
+                s for nest in nests for s in nest.writes if s.is_small and s in scratch and users[s] == 1
+            }
+            one_thread = not any(nest.has_rows for nest in nests) or (
+                kernel.workers == 1 and not target.private_lanes
+            )
+            # Otherwise every thread must itself run each nest that writes its copies, and so no other.
+            while not one_thread and (
+                shared := {
+                    s for n in nests if n.has_rows or not private.issuperset(n.writes) for s in n.writes
+                }
+                & private
+            ):
+                private -= shared
+            kernel.private = private

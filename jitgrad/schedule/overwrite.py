@@ -1,0 +1,116 @@
+"""Decides which updates happen in place.
+
+A `PUT`, an `UPDATE` or a loop's carry may take over the memory of the array that it starts from, if all
+other readers of that array can run first. Those readers are then explicit dependencies of the update.
+"""
+
+from __future__ import annotations
+
+import functools
+from collections import defaultdict
+from collections.abc import Container, Iterator, Sequence
+
+from jitgrad.ir.graph import ordered
+from jitgrad.ir.indexing import PUT
+from jitgrad.ir.leaves import VARIABLE
+from jitgrad.ir.library import RESULT
+from jitgrad.ir.loops import LOOP, Region
+from jitgrad.ir.node import Node
+from jitgrad.ir.views import RESHAPE, UPDATE, VIEW
+from jitgrad.schedule.tasks import is_tiny
+
+
+def starts_from(node: Node) -> Node | None:
+    """The array of which `node` changes only a part."""
+    if node.op in (PUT, UPDATE):
+        return node.args[0]
+    if node.op is RESULT and node.args[0].op is LOOP and node.attrs in updated_in_part(node.args[0].attrs):
+        return node.args[0].args[1 + node.attrs]
+    return None
+
+
+@functools.lru_cache(maxsize=64)
+def updated_in_part(region: Region) -> frozenset[int]:
+    """The carries of a loop that each step changes only in part."""
+    found = set()
+    for number, binder in enumerate(region.split(region.body.inputs).carries):
+        node = region.body.outputs[number]
+        while (base := starts_from(node)) is not None:
+            node = base
+        if node is binder and not is_tiny(binder.shape):
+            found.add(number)
+    return frozenset(found)
+
+
+class Overwrites:
+    """`base[node]` is the node whose memory it takes; `waits[step]` are the readers that must run before."""
+
+    def __init__(self, roots: Sequence[Node], owned: Container[Node]) -> None:
+        self.base: dict[Node, Node] = {}
+        self.waits: dict[Node, list[Node]] = defaultdict(list)
+        order = ordered(roots)
+        if not owned and not any(node.op in (PUT, LOOP) for node in order):
+            return
+        self._roots = set(roots)
+        self._position = {node: position for position, node in enumerate(order)}
+        self._users: dict[Node, list[Node]] = defaultdict(list)
+        self._late_waits: list[
+            tuple[int, int]
+        ] = []  # the positions of a step, and of a later one that it awaits
+        for node in order:
+            for operand in node.args:
+                self._users[operand].append(node)
+        taken = set(roots)
+        for node in order:
+            base = starts_from(node)
+            if base is None or base in taken or is_tiny(base.shape):
+                continue
+            in_memory = base in owned or base in self.base or base.op in (PUT, RESULT)
+            # A plain update of a value that is not in memory anyway is better fused, as a select.
+            computed = bool(base.args) and base.op not in (VIEW, RESHAPE) and node.op is not UPDATE
+            if (
+                (in_memory or computed)
+                and (base.op is not VARIABLE or base in owned)
+                and self._claim(node, base)
+            ):
+                taken.add(base)
+
+    def origin(self, node: Node) -> Node:
+        while node in self.base:
+            node = self.base[node]
+        return node
+
+    def _claim(self, node: Node, base: Node) -> bool:
+        step = node.args[0] if node.op is RESULT else node
+        readers = list(self._readers(base))
+        readers.remove(step)
+        if self._any_needs(readers, step):
+            return False
+        self.base[node] = base
+        self.waits[step] += readers
+        if (last := max(map(self._position.__getitem__, readers), default=0)) > self._position[step]:
+            self._late_waits.append((self._position[step], last))
+        return True
+
+    def _readers(self, base: Node) -> Iterator[Node]:
+        pending = [base]
+        while pending:
+            for user in self._users[pending.pop()]:
+                if user.op in (VIEW, RESHAPE):
+                    pending.append(user)
+                if user.op not in (VIEW, RESHAPE) or user in self._roots:
+                    yield user
+
+    def _any_needs(self, readers: Sequence[Node], step: Node) -> bool:
+        floor = self._position[step]  # nothing before it can lead to `step`
+        for position, awaited in reversed(self._late_waits):
+            floor = min(floor, position) if awaited >= floor else floor
+        pending, seen = list(readers), set(readers)
+        while pending:
+            node = pending.pop()
+            if node is step:
+                return True
+            fresh = {x for x in (*node.args, *self.waits.get(node, ())) if self._position[x] >= floor} - seen
+            seen |= fresh
+            pending += fresh
+        return False

@@ -1,0 +1,193 @@
+"""Turns a `LOOP` into a `Repeat` of its scheduled body.
+
+The step number lives in memory like any other scalar, and arrays that move with it (slices, stacked
+rows, the two halves of a double buffer) are views whose offset depends on it. So a body is scheduled
+like any other block, and runs as well inside one kernel as from the runtime.
+"""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+from jitgrad.ir.arithmetic import minimum
+from jitgrad.ir.leaves import constant
+from jitgrad.ir.library import result
+from jitgrad.ir.loops import Region
+from jitgrad.ir.node import BOOL, INDEX, Node
+from jitgrad.ir.views import full, uniform_value
+from jitgrad.schedule import indices, nest
+from jitgrad.schedule.indices import Index
+from jitgrad.schedule.memory import Array, Storage, allocate, row_of
+from jitgrad.schedule.nest import Let, Nest, Statement, Store
+from jitgrad.schedule.overwrite import Overwrites, updated_in_part
+from jitgrad.schedule.plan import Item, Repeat
+from jitgrad.schedule.prepare import lower
+from jitgrad.schedule.residence import Residence
+from jitgrad.schedule.target import Demand
+from jitgrad.schedule.tasks import is_tiny
+
+if TYPE_CHECKING:
+    from jitgrad.schedule.blocks import Blocks
+
+Copies = list[tuple[Array, Array]]
+
+
+class RepeatBuilder:
+    """Builds `items`, which leave the results of the loop `node` in their homes."""
+
+    def __init__(self, node: Node, residence: Residence, outer: Blocks) -> None:
+        region: Region = node.attrs
+        self._node, self._region, self._residence, self._blocks = (
+            node,
+            region,
+            residence,
+            outer.for_loop_body(),
+        )
+        self._binders = region.split(region.body.inputs)
+        self._operands = region.split([residence.operand(x) for x in node.args])
+        self._results = [result(node, index) for index in range(len(region.results))]
+        self._outputs = lower(region.body.outputs, self._blocks.target)
+        count = uniform_value(node.args[0])
+        self._count = None if count is None or region.exits else min(max(int(count), 0), region.length)
+
+        self._step, self._flag = allocate((), INDEX), allocate((), BOOL)
+        self._position = allocate((), INDEX) if region.reverse else self._step
+        self._inputs = {self._binders.count: self._position}
+        self._inputs.update(zip(self._binders.invariants, self._operands.invariants, strict=True))
+        self._inputs.update(
+            zip(self._binders.slices, map(self._at_position, self._operands.slices), strict=True)
+        )
+        self._sent: dict[int, Array] = {}  # where each output of the body goes
+        self._before: Copies = []
+        self._entering: Copies = []
+        self._advancing: Copies = []
+        self._leaving: Copies = [(self._step, residence.home(self._results[-1]))]
+        self._after: Copies = []
+
+        owned, taped = self._owned_carries(), set()
+        for number in range(region.carries):
+            taped.add(self._place_carry(number, owned))
+        stacks = {
+            n: residence.home(self._results[n])
+            for n in range(region.carries, len(self._outputs))
+            if n not in taped
+        }
+        self._sent.update((number, self._at_position(stack)) for number, stack in stacks.items())
+        unfilled = stacks.values() if self._count != region.length else ()
+        zeros = outer.schedule({}, [(full(x.shape, 0, x.dtype), x) for x in unfilled])
+        self.items: list[Item] = [
+            *zeros,
+            *outer.copy(self._before),
+            self._repeat(owned),
+            *outer.copy(self._after),
+        ]
+
+    def _counter(self, cell: Array, stop: int) -> Index:
+        return indices.checked(nest.load(cell, ()), max(stop, 1))[0]
+
+    def _at_position(self, stack: Array) -> Array:
+        return row_of(stack, self._counter(self._position, self._region.length))
+
+    def _owned_carries(self) -> dict[Node, int]:
+        """The carries that the body can update in place."""
+        owned = {self._binders.carries[number]: number for number in updated_in_part(self._region)}
+        while True:
+            overwrites = Overwrites(self._outputs, owned)
+            kept = {
+                binder: number
+                for binder, number in owned.items()
+                if overwrites.origin(self._outputs[number]) is binder
+                and self._outputs[number] not in self._outputs[:number]
+            }
+            if kept == owned:
+                return owned
+            owned = kept
+
+    def _place_carry(self, number: int, owned: dict[Node, int]) -> int | None:
+        """Choose where a carry is read and written. If that fills a stack of rows too, give its number."""
+        binder, start = self._binders.carries[number], self._operands.carries[number]
+        end = self._residence.home(self._results[number])
+        if binder in owned:
+            self._inputs[binder] = self._sent[number] = end
+            self._before += [(start, end)] if start != end else []
+            return None
+        if is_tiny(binder.shape):
+            current, following = (allocate(binder.shape, binder.dtype) for _ in range(2))
+            self._inputs[binder], self._sent[number] = current, following
+            self._entering.append((start, current))
+            self._advancing.append((following, current))
+            self._leaving.append((current, end))
+            return None
+        tape, length = self._tape_of(binder), self._region.length
+        slots = allocate((2 if tape is None else length + 1, *binder.shape), binder.dtype)
+        step, last = self._counter(self._step, length), self._counter(self._leaving[0][1], length + 1)
+        at = [step, indices.shifted(step, 1), last]
+        if tape is None:
+            at = [indices.divide(index, 2)[1] for index in at]
+        else:
+            self._residence.homes[self._results[tape]] = slots._replace(shape=(length, *binder.shape))
+        self._inputs[binder], self._sent[number], final = (row_of(slots, index) for index in at)
+        self._before.append((start, row_of(slots, 0)))
+        self._after += [(final, end)] if self._results[number] in self._residence.given else []
+        return tape
+
+    def _tape_of(self, binder: Node) -> int | None:
+        """The stack that records this carry at each step, if it can serve as the carry's memory."""
+        region, overwrites = self._region, self._residence.overwrites
+        if self._count == region.length and not region.reverse:
+            for number in range(region.carries, len(self._outputs)):
+                stack = self._results[number]
+                if (
+                    self._outputs[number] is binder
+                    and stack not in self._residence.homes
+                    and stack not in overwrites.base
+                ):
+                    return number
+        return None
+
+    def _repeat(self, owned: dict[Node, int]) -> Repeat:
+        blocks, outputs = (
+            self._blocks,
+            [(self._outputs[number], to) for number, to in sorted(self._sent.items())],
+        )
+        step = blocks.schedule(self._inputs, outputs, owned)
+        ending = [*blocks.copy(self._advancing), self._control(nest.load(self._step, ()) + 1)]
+        lasting = {array.storage for number, array in self._sent.items() if number >= self._region.carries}
+        independent = _rows_are_independent([*step, *ending], lasting)
+        if independent:
+            step = blocks.schedule(self._inputs, outputs, owned, repeats=self._region.length)
+        entering = [*blocks.copy(self._entering), self._control(constant(0, INDEX))]
+        longest = self._region.length if self._count is None else self._count
+        body, leaving = [*step, *ending], blocks.copy(self._leaving)
+        return Repeat(entering, self._flag, body, leaving, longest, self._count is not None, independent)
+
+    def _control(self, step: Node) -> Nest:
+        """Moves on to this step, and sets the flag if there is one."""
+        region, always = self._region, constant(True)
+        count = minimum(nest.load(self._operands.count, ()), region.length)
+        going = step < count
+        if region.exits:
+            going &= nest.load(self._inputs[self._binders.carries[0]], ())
+        values = {self._position: count - 1 - step, self._step: step, self._flag: going}
+        statements: list[Statement] = [Let(value) for value in values.values()]
+        statements += [Store(nest.load(cell, ()), value, None, always) for cell, value in values.items()]
+        mapping = self._blocks.target.spread(Demand(1, None, 8, 1, 1, 0, 0, 0, 0))
+        worker, sources = indices.counter("worker", 1), [self._node.source] if self._node.source else []
+        body = nest.Body(indices.counter("row", 1), statements)
+        once = nest.Loop(1, 1, True, body, None, over_rows=True)
+        writes = [cell.storage for cell in values]
+        return Nest(
+            [once], mapping, worker, nest.loaded(statements), writes, "loop control", sources, has_rows=False
+        )
+
+
+def _rows_are_independent(body: list[Item], lasting: set[Storage]) -> bool:
+    """Whether each row can run all its steps without waiting for others, repeating the scalar work itself."""
+    nests = [item for item in body if isinstance(item, Nest)]
+    parallel = [item for item in nests if item.has_rows]
+    if len(nests) < len(body) or len(parallel) != 1 or not parallel[0].keeps_to_its_row:
+        return False
+    scalar = [item for item in nests if not item.has_rows]
+    touched = {storage for item in scalar for storage in (*item.reads, *item.writes)}
+    written = [storage for item in scalar for storage in item.writes]
+    return touched.isdisjoint(parallel[0].writes) and all(s not in lasting and s.is_small for s in written)
