@@ -85,6 +85,8 @@ VIEWS = lines("""
     np.diagonal(t, 1, 2, 1), m.diagonal(-1), la.diagonal(t, offset=1), m.diagonal(7), np.flip(m[:0]), np.flip(s)
     np.split(t, [1, 3], 2), np.array_split(v, 3), np.hsplit(m, 5), np.vsplit(m, [9]), np.dsplit(t, [2])
     np.unstack(m, axis=1), np.unstack(v), np.atleast_1d(s, v), np.atleast_2d(v), np.atleast_3d(v, m, s)
+    np.lib.stride_tricks.as_strided(m, (3, 4), (2 * m.itemsize, m.strides[0] // 5)), m.T.flags.f_contiguous
+    [x * at[1] for at, x in np.ndenumerate(a2)], np.kaiser(6, s), np.kaiser(1, s)
     np.broadcast_arrays(m, v, s), windows(v, 3), windows(m, (2, 3)), windows(t, (2, 2), (2, 2))
     np.reshape(t, (5, -1)), t.reshape(6, 5, order='F'), t.T.reshape(-1, order='A'), t.reshape((30,), copy=True)
     np.ravel(m), m.T.ravel(), m.ravel('F'), t.transpose(1, 0, 2).ravel('K'), m.flatten(), m.flatten('F')

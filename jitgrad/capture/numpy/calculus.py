@@ -14,7 +14,7 @@ from jitgrad.capture import asarray, implements
 from jitgrad.capture.numpy.common import MISSING, along, as_inexact, axes_of, axis_of, fail_if, filled
 
 # Up to this many taps, a convolution is a sum of shifted slices, whose adjoint needs no scatter.
-_MOST_TAPS = 48
+_MOST_TAPS = 32
 
 
 @implements(np.diff)

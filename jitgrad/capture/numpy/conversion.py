@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
+from numpy.lib.stride_tricks import as_strided
 
 from jitgrad.capture import Kind, Tracer, Unsupported, as_node, asarray, implements, wrap
 from jitgrad.capture.dispatch import map_nested
@@ -182,6 +183,17 @@ implements(np.ndarray.flat)(_Flat)
 @implements(np.ndarray.strides)
 def strides(a: Any) -> tuple[int, ...]:
     return tuple(step * a.itemsize for step in a.steps)
+
+
+@implements(np.ndarray.flags)
+def flags(a: Any) -> Any:
+    return as_strided(np.empty(1, np.uint8), a.shape, a.steps, writeable=a.writeable).flags
+
+
+@implements(np.ndenumerate)
+def ndenumerate(arr: Any) -> Iterator[tuple[tuple[int, ...], Any]]:
+    arr = asarray(arr)
+    return ((at, arr[at]) for at in np.ndindex(arr.shape))
 
 
 @implements(np.isfortran)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import operator
 from typing import Any
 
 import numpy as np
@@ -389,3 +390,10 @@ def i0(x: Any) -> Any:
     size = abs(wide)
     tail = _power_series(1 / size, [math.comb(2 * k, k) ** 2 * math.factorial(k) / 32**k for k in range(24)])
     return where(size < 20, near, np.exp(size) / np.sqrt(2 * math.pi * size) * tail).astype(x.dtype)
+
+
+@implements(np.kaiser)
+def kaiser(M: Any, beta: Any) -> Any:
+    middle = (operator.index(M) - 1) / 2
+    offsets = (np.arange(operator.index(M)) - middle) / (middle or 1)
+    return i0(beta * np.sqrt(1 - offsets**2)) / i0(beta)

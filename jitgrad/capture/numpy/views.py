@@ -10,7 +10,7 @@ import numpy as np
 from numpy.lib.stride_tricks import as_strided, sliding_window_view
 from numpy.typing import NDArray
 
-from jitgrad.capture import Tracer, Unsupported, asarray, concrete, implements
+from jitgrad.capture import TraceError, Tracer, Unsupported, asarray, concrete, implements
 from jitgrad.capture.numpy.common import blank
 from jitgrad.ir.indexing import gather
 from jitgrad.ir.node import INDEX, Node, Shape
@@ -123,7 +123,7 @@ def flatten(a: Any, order: Any = "C") -> Any:
 
 
 class _Gathered:
-    """The lens of a read-only view that no window can express."""
+    """The lens of a view that no window can express, because its elements may overlap."""
 
     def __init__(self, indices: list[Node]) -> None:
         self.indices = indices
@@ -132,7 +132,7 @@ class _Gathered:
         return gather(base, self.indices)
 
     def write(self, base: Node, values: Node) -> Node:
-        raise ValueError("assignment destination is read-only")
+        raise TraceError("a view with overlapping elements cannot be written to. Write to the array itself")
 
 
 @implements(sliding_window_view)
@@ -154,3 +154,23 @@ def sliding_windows(
     )
     windows.writeable = False
     return windows
+
+
+@implements(as_strided)
+def strided(
+    x: Any, shape: Any = None, strides: Any = None, subok: bool = False, writeable: bool = True
+) -> Any:
+    x = asarray(x)
+    shape, strides = concrete((x.shape if shape is None else shape, strides))
+    if not x.layout().flags.c_contiguous:
+        raise Unsupported("it needs a C-contiguous array. Pass it np.ascontiguousarray(x)")
+    if strides is None:
+        strides = np.empty(shape, x.dtype).strides
+    steps = [stride // x.itemsize for stride in strides]
+    last = sum(step * (extent - 1) for step, extent in zip(steps, shape, strict=True))
+    if any(stride < 0 or stride % x.itemsize for stride in strides) or last >= x.size:
+        raise Unsupported("its strides lead outside the elements of the array")
+    index = sum((step * positions(shape, axis) for axis, step in enumerate(steps)), full(shape, 0, INDEX))
+    view = x.reshaped((-1,)).through(_Gathered([index]), tuple(shape), steps)
+    view.writeable &= writeable
+    return view
