@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import textwrap
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -15,7 +15,20 @@ from jitgrad.ir.printer import render
 from jitgrad.runtime import programs
 from jitgrad.runtime.compiled import Compiled
 from jitgrad.runtime.placement import Placement, strides_of
-from jitgrad.schedule.plan import Kernel
+from jitgrad.schedule.plan import Kernel, LibraryCall
+
+
+def _describe(steps: Sequence[Any]) -> str:
+    described = []
+    for number, step in enumerate(steps, 1):
+        if isinstance(step, Kernel):
+            reason = f"\nnot fused with the next step: {step.reason}" if step.reason else ""
+            described.append(f"{number}. kernel\n{textwrap.indent(step.describe() + reason, '   ')}")
+        elif isinstance(step, LibraryCall):
+            described.append(f"{number}. library call: {step.invocation.routine.name}")
+        else:
+            described.append(f"{number}. loop\n{textwrap.indent(_describe(step.body), '   ')}")
+    return "\n".join(described)
 
 
 @dataclass(frozen=True, repr=False)
@@ -31,7 +44,7 @@ class Explanation:
 
     @property
     def kernels(self) -> list[Kernel]:
-        return [step for step in self.program.plan.steps if isinstance(step, Kernel)]
+        return list(self.program.plan.kernels)
 
     @property
     def code(self) -> list[str]:
@@ -41,16 +54,6 @@ class Explanation:
     def scratch_bytes(self) -> int:
         return self.program.plan.scratch_bytes
 
-    def _steps(self) -> str:
-        described = []
-        for number, step in enumerate(self.program.plan.steps, 1):
-            if isinstance(step, Kernel):
-                reason = f"\nnot fused with the next step: {step.reason}" if step.reason else ""
-                described.append(f"{number}. kernel\n{textwrap.indent(step.describe() + reason, '   ')}")
-            else:
-                described.append(f"{number}. library call: {step.invocation.routine.name}")
-        return "\n".join(described)
-
     def __repr__(self) -> str:
         sections = {
             "IR": self.ir,
@@ -58,7 +61,9 @@ class Explanation:
             "Gradients stopped": "\n".join(
                 f"{stop.source or 'unknown line'}: {stop.what}" for stop in self.stops
             ),
-            f"Steps on {self.device}, with {self.scratch_bytes:,} bytes of scratch": self._steps(),
+            f"Steps on {self.device}, with {self.scratch_bytes:,} bytes of scratch": _describe(
+                self.program.plan.steps
+            ),
             "Traced on every call": self.slow_path,
         }
         return "\n\n".join(

@@ -40,8 +40,8 @@ def _differentiable(leaf: Any, position: int | str) -> Tracer:
     if not isinstance(leaf, Tracer) or leaf.dtype.kind not in "fc":
         found = leaf.dtype if isinstance(leaf, Tracer | np.ndarray) else type(leaf).__name__
         raise TypeError(
-            f"cannot differentiate with respect to argument {position}: it holds {found}, and a gradient needs "
-            "floats. Convert it, as in `x.astype(float)` or `3.0`, or pass it as another argument"
+            f"cannot differentiate with respect to argument {position}: it holds {found}, and a gradient "
+            "needs floats. Convert it, as in `x.astype(float)` or `3.0`, or pass it as another argument"
         )
     return leaf
 

@@ -22,6 +22,8 @@ class Variable(NDArrayOperatorsMixin):
     The gradient with respect to it is a plain array, which is zero unless it is `trainable`.
     """
 
+    value: Any
+
     def __init__(self, value: Any, trainable: bool = True) -> None:
         if isinstance(value, Variable):
             value = value.value

@@ -51,6 +51,25 @@ def _external(value: Any) -> External | None:
     return outside.externals.get(id(value))
 
 
+def _namespace(owner: Any) -> Any:
+    """The record of the dict that holds the attributes, if code can also reach them through that."""
+    outside = current_outside()
+    if isinstance(owner, types.ModuleType):
+        return outside.root(vars(owner))
+    return None if isinstance(owner, type) else outside.externals.get(id(getattr(owner, "__dict__", None)))
+
+
+def _pending_class_attribute(cls: type, name: str) -> list[Any]:
+    """The value, if any, that this call has given to the attribute of a class or of one of its bases."""
+    for base in cls.__mro__:
+        external = current_outside().externals.get(id(base))
+        if external is not None and (setattr, name) in external.writes:
+            return [external.writes[setattr, name]]
+        if name in vars(base):
+            break
+    return []
+
+
 def _found(value: Any, owner: Any, name: str) -> Any:
     if value is MISSING:
         described = (
@@ -84,7 +103,14 @@ def get_attribute(owner: Any, name: str) -> Any:
             return value  # part of the library, not state
     external = _external(owner)
     if external is None:
-        return dispatch.lift(value) if type(value := getattr(owner, name)) is np.ndarray else value
+        return getattr(owner, name)
+    if isinstance(owner, type) and (pending := _pending_class_attribute(owner, name)):
+        return _found(pending[0], owner, name)
+    if (
+        cls is types.ModuleType
+        and (value := current_outside().read_key(_namespace(owner), name)) is not MISSING
+    ):
+        return value
     if cls in CONTAINERS:
         if name == "append" and external.shadow is None:
             return external.appended.append
@@ -97,32 +123,39 @@ def get_attribute(owner: Any, name: str) -> Any:
 def _instance_attribute(owner: Any, name: str) -> Any:
     cls, outside = type(owner), current_outside()
     member, external = class_member(cls, name), outside.externals.get(id(owner))
-    if is_user_function(class_member(cls, "__getattribute__")) or (
-        name == "__dict__" and external and external.writes
-    ):
+    if is_user_function(class_member(cls, "__getattribute__")):
         outside.trace.forbid_replay(f"the attributes of {cls.__name__} cannot be guarded")
-    if external is not None and (setattr, name) in external.writes:
-        return _found(external.writes[setattr, name], owner, name)
-    stored = name in getattr(owner, "__dict__", ()) and not hasattr(member, "__set__")
-    if not stored and _runs_users_code(member):
-        if external is not None and not hasattr(member, "__set__"):
-            outside.script.require(
-                f"{outside.script.constant(name)} not in getattr({external.ref.name}, '__dict__', ())"
-            )
-        return _bind(member, owner, name)
-    if not stored and member is MISSING and class_member(cls, "__getattr__") is not MISSING:
-        if external is not None:
-            outside.script.require(
-                f"{outside.script.constant(name)} not in getattr({external.ref.name}, '__dict__', ())"
-            )
-        return _found(MISSING, owner, name)
-    if external is not None and not isinstance(
-        member, types.MethodDescriptorType | types.WrapperDescriptorType
-    ):
-        return _found(outside.read_attribute(external, name), owner, name)
-    if stored or member is MISSING or hasattr(member, "__get__"):
+    if external is not None:
+        if name == "__dict__":
+            return _expose_dict(external)
+        if (setattr, name) in external.writes:
+            return _found(external.writes[setattr, name], owner, name)
+        namespace = None if hasattr(member, "__set__") else _namespace(owner)
+        if namespace is not None and (value := outside.read_key(namespace, name)) is not MISSING:
+            return value
+    if name not in getattr(owner, "__dict__", ()) or hasattr(member, "__set__"):
+        pending = _pending_class_attribute(cls, name)
+        is_delegated = member is MISSING and class_member(cls, "__getattr__") is not MISSING
+        if pending or is_delegated or _runs_users_code(member):
+            if external is not None and hasattr(owner, "__dict__") and not hasattr(member, "__set__"):
+                outside.script.require(f"{outside.script.constant(name)} not in {external.ref.name}.__dict__")
+            if pending or is_delegated:
+                return _found(pending[0] if pending else MISSING, owner, name)
+            return _bind(member, owner, name)
+        if external is None and member is not MISSING and not hasattr(member, "__get__"):
+            return outside.read_attribute(outside.root(cls), name)
+    if external is None or isinstance(member, types.MethodDescriptorType | types.WrapperDescriptorType):
         return getattr(owner, name)
-    return outside.read_attribute(outside.root(cls), name)
+    return _found(outside.read_attribute(external, name), owner, name)
+
+
+def _expose_dict(external: External) -> Any:
+    """`owner.__dict__`. From here on, the attributes are read and written as its items."""
+    namespace = _found(current_outside().read_attribute(external, "__dict__"), external.value, "__dict__")
+    for (_, name), value in external.writes.items():
+        set_item(namespace, name, value)
+    external.writes.clear()
+    return namespace
 
 
 def _runs_users_code(member: Any) -> bool:
@@ -175,11 +208,14 @@ def store_attribute(owner: Any, name: str, value: Any) -> None:
             is_user_class(type(owner)) or is_own_class(type(owner))
         ):
             raise TraceError(f"cannot trace a change to a {type(owner).__name__}. Make it before the call")
-        external.writes[setattr, name] = value
+        if (namespace := _namespace(owner)) is None:
+            external.writes[setattr, name] = value
+        else:
+            set_item(namespace.value, name, value)
     elif is_user_class(type(owner)) and not isinstance(owner, type | types.SimpleNamespace):
         (object.__setattr__ if rest else object.__delattr__)(owner, name, *rest)
     else:
-        (setattr if rest else delattr)(owner, name, *rest)  # type: ignore[operator]
+        (setattr if rest else delattr)(owner, name, *rest)
 
 
 def _set_array_attribute(array: Tracer, name: str, value: Any) -> None:
@@ -236,14 +272,18 @@ def set_item(owner: Any, key: Any, value: Any) -> None:
     cls, outside = type(owner), current_outside()
     name, rest = ("__delitem__", ()) if value is MISSING else ("__setitem__", (value,))
     external = outside.externals.get(id(owner))
-    if cls is dict and external is not None and external.shadow is None and rest and _is_plain_key(key):
+    if cls is dict and external is not None and external.shadow is None and _is_plain_key(key):
+        if not rest and outside.read_key(external, key) is MISSING:
+            raise KeyError(key)
         external.writes[operator.setitem, key] = value
     elif (method := user_method(owner, name)) is not None:
         method(key, *rest)
-    elif cls is np.ndarray and external is None and not is_traced(key, value):
-        getattr(owner, name)(key, *rest)
+    elif cls is np.ndarray and external is None:
+        getattr(owner, name)(
+            *dispatch.plain_value((key, *rest), "a write into an array that a library's object holds")
+        )
     elif cls in CONTAINERS or is_own_class(cls) or not hasattr(cls, name):
         outside.pin(key)
-        (operator.setitem if rest else operator.delitem)(use(owner), key, *rest)  # type: ignore[operator]
+        (operator.setitem if rest else operator.delitem)(use(owner), key, *rest)
     else:
         calls.callee(getattr(owner, name))(key, *rest)

@@ -134,6 +134,10 @@ class Tracer:
         return PYTHON_TYPES[self.dtype.kind] if self.weak else self.dtype.type
 
     @property
+    def type_name(self) -> str:
+        return self.python_type.__name__ if self.weak else f"numpy.{self.python_type.__name__}"
+
+    @property
     def ndim(self) -> int:
         return len(self.shape)
 
@@ -157,7 +161,7 @@ class Tracer:
 
     def __getattr__(self, name: str) -> Any:
         if name.startswith("_") or (not hasattr(self.python_type, name) and not hasattr(np.ndarray, name)):
-            raise AttributeError(f"'{self.python_type.__name__}' object has no attribute '{name}'")
+            raise AttributeError(f"'{self.type_name}' object has no attribute '{name}'")
         member = getattr(np.ndarray, name, None)
         if member is None:
             return getattr(dispatch.plain_value(self, f".{name}"), name)
@@ -166,6 +170,8 @@ class Tracer:
         return functools.partial(dispatch.call_member, member, self)
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **options: Any) -> Any:
+        if any(map(dispatch.handles_numpy_itself, inputs)):
+            return NotImplemented
         return dispatch.call(ufunc if method == "__call__" else getattr(ufunc, method), *inputs, **options)
 
     def __array_function__(self, function: Any, types: Any, args: Any, kwargs: Any) -> Any:
@@ -181,6 +187,8 @@ class Tracer:
         dispatch.call_member(np.ndarray.__setitem__, self, key, values)
 
     def __len__(self) -> int:
+        if self.kind is not Kind.ARRAY:
+            raise TypeError(f"object of type '{self.type_name}' has no len()")
         if not self.shape:
             raise TypeError("len() of unsized object")
         return self.shape[0]
@@ -209,7 +217,7 @@ class Tracer:
 
     def __index__(self) -> int:
         if self.shape or self.dtype.kind not in ("biu" if self.weak else "iu"):
-            raise TypeError(f"'{self.python_type.__name__}' object cannot be interpreted as an integer")
+            raise TypeError(f"'{self.type_name}' object cannot be interpreted as an integer")
         return int(dispatch.concrete(self))
 
     def __int__(self) -> int:
@@ -240,7 +248,7 @@ class Tracer:
     def __round__(self, digits: int | None = None) -> Any:
         if digits is None:
             return int(np.rint(self))
-        return Tracer(np.round(self, digits).node, self.kind)  # type: ignore[call-overload]
+        return Tracer(self.round(digits).node, self.kind)
 
     def _shown(self) -> Any:
         trace = current_trace()

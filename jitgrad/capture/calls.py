@@ -2,9 +2,14 @@
 
 from __future__ import annotations
 
+import contextvars
+import copy
+import enum
 import functools
 import inspect
+import itertools
 import logging
+import sys
 import types
 import warnings
 from collections.abc import Callable
@@ -14,12 +19,14 @@ import numpy as np
 
 from jitgrad.capture import access, dispatch, draws, functions, protocols, python
 from jitgrad.capture.array import Tracer
-from jitgrad.capture.convert import is_traced
+from jitgrad.capture.columns import Column, is_numeric_series
+from jitgrad.capture.convert import asarray, is_numeric, is_traced, tracers_in
 from jitgrad.capture.errors import is_own_file
 from jitgrad.capture.kinds import (
     ATOMS,
     CONTAINERS,
     class_member,
+    is_array,
     is_own_class,
     is_user_class,
     is_user_function,
@@ -28,28 +35,26 @@ from jitgrad.capture.outside import contents, current_outside
 from jitgrad.capture.registry import load_families, traced_version
 
 # Their results depend on nothing but their arguments, apart from the exceptions below.
-_PURE_PACKAGES = frozenset(
-    ["builtins", "numpy", "scipy", "math", "cmath", "operator", "_operator", "itertools", "functools", "_functools", "collections", "copy", "dataclasses", "typing", "abc", "numbers", "fractions", "decimal", "statistics", "bisect", "_bisect", "heapq", "_heapq", "string", "re", "enum", "types", "optree"]
-)
-_IMPURE_MODULES = ("scipy.io", "scipy.datasets", "scipy.stats._qmc", "numpy.lib._npyio", "numpy.ctypeslib")
-_IMPURE_NAMES = frozenset(
-    ["open", "input", "id", "hash", "breakpoint", "__import__", "rvs", "resample", "fromfile", "tofile", "memmap", "dump", "seterr", "set_printoptions"]
-)
-_SEEDS = ("seed", "rng", "random_state", "entropy")
+_NUMERICAL_PACKAGES = {"numpy", "scipy", "math", "cmath", "fractions", "decimal", "statistics"}
 # These only arrange their arguments, or reach them through operators, so they take tracers as they are.
-_STRUCTURAL_PACKAGES = _PURE_PACKAGES - {
-    "numpy",
-    "scipy",
-    "math",
-    "cmath",
-    "fractions",
-    "decimal",
-    "statistics",
-}
+_STRUCTURAL_PACKAGES = {
+    "builtins", "operator", "_operator", "itertools", "functools", "_functools", "collections", "copy",
+    "dataclasses", "typing", "abc", "numbers", "bisect", "_bisect", "heapq", "_heapq", "string", "re", "enum",
+    "types", "optree",
+}  # fmt: skip
+_PURE_PACKAGES = _NUMERICAL_PACKAGES | _STRUCTURAL_PACKAGES
+_IMPURE_MODULES = ("scipy.io", "scipy.datasets", "scipy.stats._qmc", "numpy.lib._npyio", "numpy.ctypeslib")
+_IMPURE_NAMES = {
+    "open", "input", "id", "hash", "breakpoint", "__import__", "rvs", "resample", "fromfile", "tofile",
+    "memmap", "dump", "seterr", "set_printoptions",
+}  # fmt: skip
+_SEEDS = ("seed", "rng", "random_state")
+_MAPPING = (map, filter, functools.reduce, itertools.starmap, itertools.takewhile, itertools.dropwhile)
 _ITERATING = (zip, enumerate, list, tuple, set, frozenset, sorted, map, filter, any, all, iter, next, dict)
-_READS_ITS_CALLER = (globals, locals, vars, eval, exec, dir)
-# With no traced argument these still make a traced array, because theirs costs no memory.
-_GENERATED = (np.zeros, np.ones, np.empty, np.full, np.eye, np.identity, np.arange, np.tri)
+_READS_ITS_CALLER = (globals, locals, eval, exec, dir)
+# With no traced argument these still make a traced array, since theirs costs no memory or may hide tracers.
+_GENERATED = (np.fromiter, np.zeros, np.ones, np.empty, np.full, np.eye, np.identity, np.arange, np.tri)
+_NumPyFunction = type(np.sum)
 
 
 def callee(function: Any) -> Callable[..., Any]:
@@ -57,14 +62,12 @@ def callee(function: Any) -> Callable[..., Any]:
     cls = type(function)
     if cls is types.FunctionType and is_user_function(function):
         return functions.prepare(function)
-    if cls is types.MethodType and (
-        is_user_function(function.__func__) or is_own_class(type(function.__func__))
-    ):
+    if cls is types.MethodType and _is_users_method(function.__func__):
         return functools.partial(callee(function.__func__), function.__self__)
     if cls is functools.partial:
         return functools.partial(callee(function.func), *function.args, **function.keywords)
     if cls is functools._lru_cache_wrapper and is_user_function(function.__wrapped__):
-        return callee(function.__wrapped__)  # a cache would keep tracers
+        return functools.partial(_call_cached, function)
     if (method := access.user_method(function, "__call__")) is not None:
         return method
     if isinstance(function, type) and is_user_class(function):
@@ -83,6 +86,32 @@ def callee(function: Any) -> Callable[..., Any]:
     return functools.partial(_call_library, function) if callable(function) else function
 
 
+def _is_users_method(function: Any) -> bool:
+    cls = type(function)
+    return is_user_function(function) or is_own_class(cls) or cls is functools._lru_cache_wrapper
+
+
+def _call_untraced(function: Callable[..., Any], args: Any, kwargs: Any) -> Any:
+    return contextvars.Context().run(function, *args, **kwargs)
+
+
+def _call_cached(function: Any, /, *args: Any, **kwargs: Any) -> Any:
+    """A function under `functools.cache` is asked on each call, but its cache must never get a tracer."""
+    outside = current_outside()
+    if any(outside.trace.carries_gradient(x.node) for x in tracers_in((args, kwargs))):
+        return callee(function.__wrapped__)(*args, **kwargs)
+    if functions.is_prepared(function.__wrapped__):  # made in this call, like its cache
+        return function(*args, **kwargs)
+    if any(is_user_class(type(x)) and id(x) not in outside.externals for x in (*args, *kwargs.values())):
+        return callee(function.__wrapped__)(*args, **kwargs)
+    args, kwargs = dispatch.concrete((args, kwargs))
+    outside.pin((*args, *kwargs.values()))
+    owner, constant = outside.root(function), outside.script.constant
+    expression = f"{owner.ref.name}(*{constant(args)}, **{constant(kwargs)})"
+    step = (args, tuple(kwargs.items()))
+    return outside.use(outside.read(owner, step, expression, lambda: _call_untraced(function, args, kwargs)))
+
+
 def _is_own(function: Any) -> bool:
     code = getattr(getattr(function, "__func__", function), "__code__", None)
     if isinstance(code, types.CodeType):
@@ -90,21 +119,22 @@ def _is_own(function: Any) -> bool:
     return is_own_class(function if isinstance(function, type) else type(function))
 
 
-def _instantiate(cls: type, /, *args: Any, **kwargs: Any) -> Any:
-    if class_member(type(cls), "__call__") is not vars(type)["__call__"] or issubclass(cls, BaseException):
+def _instantiate(cls: Any, /, *args: Any, **kwargs: Any) -> Any:
+    """`cls(*args, **kwargs)`, through the hooks."""
+    has_own_call = class_member(type(cls), "__call__") is not vars(type)["__call__"]
+    if has_own_call or issubclass(cls, BaseException):
+        if has_own_call and not issubclass(cls, enum.Enum):
+            current_outside().trace.forbid_replay(f"the metaclass of {cls.__name__} makes its instances")
         return cls(*args, **kwargs)
-    create: Any = cls.__new__
-    if create is object.__new__:
-        instance = create(cls)
+    create = cls.__new__
+    if is_user_function(create) and not str(create.__module__).startswith("namedtuple"):
+        instance = callee(create)(cls, *args, **kwargs)
+    elif is_user_function(cls.__init__):
+        instance = create(cls) if create is object.__new__ else create(cls, *args, **kwargs)
     else:
-        is_generated = issubclass(cls, tuple) and getattr(create, "__module__", "").startswith("namedtuple")
-        instance = (callee(create) if is_user_function(create) and not is_generated else create)(
-            cls, *args, **kwargs
-        )
-    if isinstance(instance, cls) and (create is object.__new__ or cls.__init__ is not object.__init__):  # type: ignore[misc]
-        if cls.__init__ is object.__init__:  # type: ignore[misc]
-            return cls(*args, **kwargs)
-        (access.user_method(instance, "__init__") or instance.__init__)(*args, **kwargs)
+        return cls(*args, **kwargs)
+    if isinstance(instance, cls) and (initialise := access.user_method(instance, "__init__")) is not None:
+        initialise(*args, **kwargs)
     return instance
 
 
@@ -121,7 +151,7 @@ def _printer(function: Callable[..., Any]) -> Callable[..., Any]:
 
     def call(*args: Any, **kwargs: Any) -> Any:
         try:
-            if kwargs.get("file") is not None and id(kwargs["file"]) not in current_outside().externals:
+            if kwargs.get("file") not in (None, sys.stdout, sys.stderr):
                 trace.forbid_replay("it prints to a file")
             return function(*args, **kwargs)
         finally:
@@ -131,23 +161,25 @@ def _printer(function: Callable[..., Any]) -> Callable[..., Any]:
 
 
 def as_callback(value: Any) -> Any:
-    """`value`, or if it is the user's code, a function through which library code can run it in the trace."""
-    target = (
-        value.func
-        if type(value) is functools.partial
-        else getattr(value, "__func__", value)
-        if type(value) is types.MethodType
-        else value
-    )
-    if not (
-        is_user_function(target) or access.user_method(target, "__call__") or python.converts_numbers(target)
-    ):
-        return value
+    """`value`, or if it is the user's code, a function through which library code runs it in the trace."""
+    target = value
+    while type(target) in (functools.partial, types.MethodType):
+        target = target.func if type(target) is functools.partial else target.__func__
+    is_users = is_user_function(target) or access.user_method(target, "__call__")
+    return _routed(value) if is_users or python.converts_numbers(target) or draws.is_draw(target) else value
 
+
+def _routed(function: Any) -> Any:
     def callback(*args: Any, **kwargs: Any) -> Any:
-        return callee(value)(*map(dispatch.lift, args), **dispatch.lift(kwargs))
+        return callee(function)(
+            *map(_lift_array, args), **{name: _lift_array(x) for name, x in kwargs.items()}
+        )
 
-    return functools.update_wrapper(callback, value, updated=())
+    return functools.update_wrapper(callback, function, updated=()) if callable(function) else function
+
+
+def _lift_array(value: Any) -> Any:
+    return dispatch.lift(value) if type(value) is np.ndarray else value
 
 
 def _as_array_like(value: Any) -> Any:
@@ -193,82 +225,108 @@ def _hides_state(value: Any, deep: bool) -> bool:
         return False
     if type(value) in CONTAINERS or isinstance(value, tuple):
         return deep and any(_hides_state(item, deep) for item in contents(value))
-    if is_own_class(type(value)) or type(value) is type(np.sum):
+    if is_own_class(type(value)) or isinstance(value, _NumPyFunction):
         return False
     return id(value) in current_outside().externals or is_user_class(type(value))
 
 
 def _call_library(function: Any, /, *args: Any, **kwargs: Any) -> Any:
-    outside, module = current_outside(), _module_of(function)
-    package, owner = module.partition(".")[0], getattr(function, "__self__", None)
+    module = _module_of(function)
+    package = module.partition(".")[0]
     if package == "cupy" and hasattr(np, name := function.__name__.removeprefix("cupy_")):
-        function, package, module = getattr(np.linalg if "linalg" in module else np, name), "numpy", "numpy"
+        function, package, module = getattr(np, name), "numpy", "numpy"
     if package in _STRUCTURAL_PACKAGES and _is_pure(function, module, args, kwargs):
         return call_structural(function, args, kwargs)
-    if package in ("numpy", "scipy"):
-        args, kwargs = (
-            tuple(map(_as_array_like, args)),
-            {name: _as_array_like(x) for name, x in kwargs.items()},
+    is_numerical = package in ("numpy", "scipy")
+    prepare = _as_array_like if is_numerical else as_callback
+    args, kwargs = tuple(map(prepare, args)), {name: prepare(x) for name, x in kwargs.items()}
+    if package == "scipy":
+        load_families()
+    if is_numerical and _wants_traced_version(function, package, args, kwargs):
+        return _call_traced(function, args, kwargs)
+    return _call_foreign(function, module, args, kwargs)
+
+
+def _wants_traced_version(function: Any, package: str, args: Any, kwargs: Any) -> bool:
+    if isinstance(function, np.ufunc):
+        return is_traced(args, kwargs)
+    if traced_version(function) is None:
+        return False
+    calls_back = any(map(inspect.isfunction, args)) or isinstance(function, np.vectorize)
+    return (
+        package == "scipy" or calls_back or is_traced(args, kwargs) or any(function is x for x in _GENERATED)
+    )
+
+
+def _call_traced(function: Any, args: Any, kwargs: Any) -> Any:
+    outside, owner = current_outside(), getattr(function, "__self__", function)
+    if any(_hides_state(x, deep=True) for x in (*args, *kwargs.values())):
+        outside.trace.forbid_replay(
+            f"it passes {dispatch.name_of(function)} an object that cannot be guarded"
         )
-        if package == "scipy":
-            load_families()
-        wants_tracers = (
-            package == "scipy" or is_traced(args, kwargs) or any(function is x for x in _GENERATED)
-        )
-        wants_tracers = (
-            wants_tracers or any(map(inspect.isfunction, args)) or isinstance(function, np.vectorize)
-        )
-        is_ufunc = isinstance(function, np.ufunc)
-        if (is_traced(args, kwargs) and is_ufunc) or (
-            wants_tracers and not is_ufunc and traced_version(function)
-        ):
-            if any(_hides_state(x, deep=True) for x in (*args, *kwargs.values())):
-                outside.trace.forbid_replay(
-                    f"it passes {dispatch.name_of(function)} an object that cannot be guarded"
-                )
-            result = dispatch.call(function, *args, **kwargs)
-            return dispatch.lift(result) if type(result) is np.ndarray else result
-    else:
-        args, kwargs = tuple(map(as_callback, args)), {name: as_callback(x) for name, x in kwargs.items()}
-    name = dispatch.name_of(function)
-    hidden = any(_hides_state(x, deep=True) for x in (function, owner, *args, *kwargs.values()))
+    if type(owner) is np.ndarray and is_numeric(owner.dtype):
+        constant = asarray(owner)
+        constant.writeable = False  # the array belongs to a library's object, which would not see a write
+        return getattr(constant, function.__name__)(*args, **kwargs)
+    if isinstance(function, np.vectorize):
+        function = copy.copy(function)
+        function.pyfunc = as_callback(function.pyfunc)
+    elif _hides_state(owner, deep=False) and not type(owner).__module__.startswith("scipy.stats"):
+        outside.guard_state(owner)
+    follows_protocol = isinstance(function, np.ufunc | _NumPyFunction)
+    if follows_protocol and any(map(dispatch.handles_numpy_itself, args)):
+        return function(*args, **kwargs)
+    result = dispatch.call(function, *args, **kwargs)
+    return dispatch.lift(result) if type(result) is np.ndarray else result
+
+
+def _call_foreign(function: Any, module: str, args: Any, kwargs: Any) -> Any:
+    """Run code that has no traced version. The call can be left out of a replay only if it is pure."""
+    outside, owner, name = current_outside(), getattr(function, "__self__", None), dispatch.name_of(function)
     user = f"{name}: it has no traced version"
+    hidden = any(_hides_state(x, deep=True) for x in (function, owner, *args, *kwargs.values()))
     if not hidden and _is_pure(function, module, args, kwargs):
         return dispatch.call_on_values(function, args, kwargs, user)
-    external = outside.externals.get(id(owner))
-    if package == "pandas" and external and function.__name__ == "to_numpy" and not is_traced(args, kwargs):
-        constant = outside.script.constant
+    external, constant = outside.externals.get(id(owner)), outside.script.constant
+    if (
+        external
+        and module.startswith("pandas")
+        and name.endswith(".to_numpy")
+        and not is_traced(args, kwargs)
+    ):
         expression = f"{external.ref.name}.to_numpy(*{constant(args)}, **{constant(kwargs)})"
-        return outside.read(
-            external, repr(("to_numpy", args, kwargs)), expression, lambda: function(*args, **kwargs)
-        )
+        return outside.read(external, expression, expression, lambda: function(*args, **kwargs))
     outside.trace.forbid_replay(f"it calls {name}, whose result may change between calls")
     return dispatch.call_on_values(function, args, kwargs, user, _as_input)
 
 
 def _as_input(value: Any) -> Any:
     """Data from foreign code is an input, so that new data gives the same graph."""
-    return draws.as_input(value) if type(value) in (np.ndarray, float, np.float64, np.float32) else value
+    if is_numeric_series(value):
+        return Column.of(value, draws.as_input(value.to_numpy()))
+    return draws.as_input(value) if is_array(value) or isinstance(value, float | np.floating) else value
 
 
 def call_structural(function: Any, args: Any, kwargs: Any) -> Any:
-    owner = getattr(function, "__self__", None)
-    stores_arguments = (
-        type(owner) in CONTAINERS
-        or function is functools.partial
-        or (isinstance(function, type) and function not in _ITERATING)
-    )
-    if not stores_arguments or function in (map, filter) or "key" in kwargs:
-        args, kwargs = tuple(map(as_callback, args)), {name: as_callback(x) for name, x in kwargs.items()}
-    iterates = any(function is x for x in _ITERATING) or _module_of(function) == "itertools"
-    if iterates or getattr(function, "__name__", "") == "extend":
-        args = tuple(x if callable(x) and not hasattr(x, "__iter__") else protocols.iterate(x) for x in args)
-    looked_into = () if stores_arguments or iterates else (function, *args, *kwargs.values())
-    deep = _module_of(function) in ("copy", "dataclasses", "operator", "_operator")
-    if any(_hides_state(x, deep) for x in (owner if type(owner) not in CONTAINERS else None, *looked_into)):
-        current_outside().trace.forbid_replay(
+    """Run a function that takes tracers as they are, such as `zip` or a method of a list."""
+    outside, owner, module = current_outside(), getattr(function, "__self__", None), _module_of(function)
+    is_mapping = any(function is x for x in _MAPPING)
+    iterates = is_mapping or module == "itertools" or any(function is x for x in _ITERATING)
+    only_stores = type(owner) in CONTAINERS or (isinstance(function, type) and not iterates)
+    if is_mapping and args:
+        args = (_routed(args[0]), *args[1:])
+    elif not only_stores and module != "functools":
+        args = tuple(x if hasattr(x, "__len__") or hasattr(x, "__iter__") else as_callback(x) for x in args)
+    if function is not dict and getattr(function, "__name__", "") != "update":
+        kwargs = {name: _routed(x) if name in ("key", "func") else x for name, x in kwargs.items()}
+    if iterates or getattr(function, "__name__", "") in ("extend", "deque", "Counter"):
+        args = tuple(map(protocols.iterate, args))
+    looked_into = () if only_stores or iterates else (function, *args, *kwargs.values())
+    deep = module in ("copy", "dataclasses", "operator", "_operator")
+    if _hides_state(owner, deep=False) or any(_hides_state(x, deep) for x in looked_into):
+        outside.trace.forbid_replay(
             f"it calls {dispatch.name_of(function)} on an object that cannot be guarded"
         )
     if isinstance(owner, dict | set):
-        current_outside().pin(args[:1])
+        outside.pin(args[:1])
     return function(*args, **kwargs)

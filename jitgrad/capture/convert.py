@@ -10,6 +10,8 @@ from numpy.typing import DTypeLike, NDArray
 
 from jitgrad.capture import array
 from jitgrad.capture.errors import Unsupported
+from jitgrad.capture.kinds import ATOMS, is_user_class
+from jitgrad.capture.trace import active_trace
 from jitgrad.ir.arithmetic import cast
 from jitgrad.ir.leaves import constant
 from jitgrad.ir.node import DType, Node
@@ -57,6 +59,16 @@ def _constant(values: NDArray[Any]) -> Node:
     return constant(values)
 
 
+def _note_unguarded(value: Any) -> None:
+    trace = active_trace.get()
+    if trace is None or isinstance(value, ATOMS):
+        return
+    if id(value) in trace.unguarded or (is_user_class(type(value)) and not isinstance(value, tuple)):
+        trace.forbid_replay(
+            f"it makes an array of a {type(value).__name__}, whose contents cannot be guarded"
+        )
+
+
 def as_node(value: Any, dtype: DTypeLike | None = None) -> Node:
     """The node of anything array-like, nested sequences of tracers included, cast to `dtype` if given."""
     if hasattr(type(value), "__traced_array__"):
@@ -79,6 +91,7 @@ def as_node(value: Any, dtype: DTypeLike | None = None) -> Node:
             f"{type(value).__name__} cannot be traced. Use a plain array, and np.where for masks"
         )
     else:
+        _note_unguarded(value)
         node = _constant(
             np.asarray(value.get() if hasattr(value, "__cuda_array_interface__") else value, dtype)
         )

@@ -164,8 +164,15 @@ def call_member(member: Any, /, *args: Any, **kwargs: Any) -> Any:
     return _call(member, TRACED.get(member), plain, args, kwargs)
 
 
+def handles_numpy_itself(value: Any) -> bool:
+    """Whether `value` wraps a tracer, and has its own rules for NumPy's functions, as a pandas column has."""
+    return hasattr(type(value), "__traced_array__") and hasattr(type(value), "__array_function__")
+
+
 def call_operator(function: Callable[..., Any], *operands: Any, in_place: bool = False) -> Any:
     """A Python operator, of which at least one operand is a tracer."""
+    if any(map(handles_numpy_itself, operands)) and not in_place:
+        return NotImplemented
     if not all(map(ufuncs.is_operand, operands)):
         if function in (operator.eq, operator.ne) and any(x is None for x in operands):
             shape = next(x.shape for x in operands if x is not None)

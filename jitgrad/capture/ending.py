@@ -16,8 +16,6 @@ from jitgrad.capture.kinds import ATOMS, CONTAINERS, MAPPINGS, MISSING, is_own_c
 from jitgrad.capture.outside import External, Outside, contents
 from jitgrad.ir.node import Node
 
-_DELETERS: dict[Any, Any] = {setattr: delattr, operator.setitem: operator.delitem}
-
 
 def _refill(container: Any, items: Any) -> None:
     container.clear()
@@ -36,6 +34,17 @@ def _set_attribute(owner: Any, name: str, value: Any) -> None:
     """`setattr`, less the class's own `__setattr__`, which has run in the trace."""
     is_plain = is_user_class(type(owner)) and not isinstance(owner, type | types.SimpleNamespace)
     (object.__setattr__ if is_plain else setattr)(owner, name, value)
+
+
+def _delete_attribute(owner: Any, name: str) -> None:
+    _set_attribute(owner, name, None)  # the call may have made it before deleting it
+    (delattr if isinstance(owner, type) else object.__delattr__)(owner, name)
+
+
+_DELETERS: dict[Any, Any] = {
+    setattr: _delete_attribute,
+    operator.setitem: lambda table, key: table.pop(key, None),
+}
 
 
 def state_of(instance: Any) -> dict[str, Any]:
@@ -81,7 +90,6 @@ class Ending:
         script, name, statements = self._script, external.ref.name, []
         for (setter, key), value in external.writes.items():
             if value is MISSING:
-                statements.append(script.call(setter, name, script.constant(key), "None"))
                 statements.append(script.call(_DELETERS[setter], name, script.constant(key)))
             else:
                 setter = _set_attribute if setter is setattr else setter

@@ -17,11 +17,11 @@ _PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
 _STANDARD = sysconfig.get_path("stdlib") + os.sep
 _NUMPY = os.path.dirname(np.__file__) + os.sep
 _INSTALLED = tuple(f"{os.sep}{name}-packages{os.sep}" for name in ("site", "dist"))
-_LIBRARIES = tuple(
-    f"{folder}{name}{os.sep}"
-    for folder in _INSTALLED
-    for name in ("scipy", "pandas", "cupy", "cupyx", "optree", "numba", "sklearn", "matplotlib", "tqdm")
-)
+_KNOWN = (
+    "scipy", "pandas", "cupy", "cupyx", "optree", "numba", "sklearn", "matplotlib", "tqdm", "torch", "jax",
+    "sympy", "mpmath", "h5py", "xarray", "polars", "statsmodels", "joblib", "IPython", "_pytest",
+)  # fmt: skip
+_LIBRARIES = tuple(f"{folder}{name}{os.sep}" for folder in _INSTALLED for name in _KNOWN)
 
 
 @functools.cache

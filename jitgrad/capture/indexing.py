@@ -196,7 +196,7 @@ def locate(x: Tracer, key: Any) -> tuple[Tracer, list[Node]]:
 @implements(np.ndarray.__getitem__)
 def get_item(x: Tracer, key: Any) -> Tracer:
     if x.weak:
-        raise TypeError(f"'{x.python_type.__name__}' object is not subscriptable")
+        raise TypeError(f"'{x.type_name}' object is not subscriptable")
     selection = _select(x, key)
     view = selection.view
     if not selection.picks:
@@ -242,14 +242,15 @@ def fit(values: Node, shape: Shape) -> Node:
     if any(extent != 1 for extent in values.shape[:surplus]) or any(
         extent not in (1, wanted) for extent, wanted in zip(kept[::-1], shape[::-1], strict=False)
     ):
-        raise ValueError(f"could not broadcast input array from shape {values.shape} into shape {shape}")
+        given, wanted = (str(x).replace(" ", "") for x in (values.shape, shape))
+        raise ValueError(f"could not broadcast input array from shape {given} into shape {wanted}")
     return broadcast_to(reshape(values, kept), shape)
 
 
 @implements(np.ndarray.__setitem__)
 def set_item(x: Tracer, key: Any, values: Any) -> None:
     if x.kind is not Kind.ARRAY:
-        raise TypeError(f"'{x.python_type.__name__}' object does not support item assignment")
+        raise TypeError(f"'{x.type_name}' object does not support item assignment")
     selection = _select(x, key)
     view, new = selection.view, as_node(values, x.dtype)
     if not selection.picks:

@@ -18,8 +18,8 @@ import numpy as np
 from jitgrad.capture.errors import is_library_file, is_own_file
 
 ATOMS = (
-    type(None), type(...), bool, int, float, complex, str, bytes, range, frozenset, enum.Enum, np.generic, np.dtype,
-    fractions.Fraction, decimal.Decimal, datetime.date, datetime.timedelta, pathlib.PurePath,
+    type(None), type(...), bool, int, float, complex, str, bytes, range, frozenset, enum.Enum, np.generic,
+    np.dtype, fractions.Fraction, decimal.Decimal, datetime.date, datetime.timedelta, pathlib.PurePath,
 )  # fmt: skip
 MAPPINGS = (dict, collections.OrderedDict, collections.defaultdict, collections.Counter)
 CONTAINERS = frozenset((list, set, collections.deque, *MAPPINGS))

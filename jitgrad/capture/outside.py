@@ -23,6 +23,7 @@ import numpy as np
 
 from jitgrad.capture import overlap
 from jitgrad.capture.array import Kind, Tracer
+from jitgrad.capture.columns import Column, is_numeric_series, same_index
 from jitgrad.capture.convert import is_numeric
 from jitgrad.capture.errors import TraceError
 from jitgrad.capture.kinds import ATOMS, CONTAINERS, MAPPINGS, MISSING, is_array, is_own_class, is_user_class
@@ -120,7 +121,9 @@ class Outside:
 
     def _register(self, ref: Ref, value: Any, seen: Any) -> External:
         external = self.externals[id(value)] = External(ref, value, seen)
-        if seen is not value:
+        if seen is value:
+            self.trace.unguarded.add(id(value))
+        else:
             self.stand_ins[id(seen)] = external
         return external
 
@@ -139,6 +142,8 @@ class Outside:
             return known.seen
         if is_array(value):
             return self._register(ref, value, self._adopt_array(ref, value)).seen
+        if is_numeric_series(value):
+            return self._register(ref, value, self._adopt_series(ref, value)).seen
         if isinstance(value, ATOMS) or value is MISSING:
             return self._adopt_atom(ref, value)
         if type(value) in (tuple, slice) or (isinstance(value, tuple) and hasattr(value, "_make")):
@@ -173,6 +178,28 @@ class Outside:
             self.script.require_type(ref, value)
         return self.new_input(ref, value, Kind.ARRAY)
 
+    def _adopt_series(self, ref: Ref, series: Any) -> Column:
+        script, values = self.script, series.to_numpy()
+        script.require_type(ref, series)
+        script.require(script.call(same_index, f"{ref.name}.index", script.constant(series.index)))
+        tracer = self.adopt(script.read(ref, "values", f"{ref.name}.to_numpy()", values), values)
+        return Column.of(series, tracer)
+
+    def guard_state(self, value: Any) -> None:
+        """Guard the attributes of a library object from outside, which a traced version reads directly."""
+        if (external := self.externals.get(id(value))) is None:
+            return
+        for name, item in getattr(value, "__dict__", {}).items():
+            ref = self.script.read_attribute(external.ref, name, item)
+            if isinstance(item, np.ndarray):
+                self.script.require(
+                    self.script.call(_same_array, ref.name, self.script.constant(item.copy()))
+                )
+            elif isinstance(item, ATOMS):
+                self.script.require_value(ref, item)
+            elif not isinstance(item, types.MethodType):
+                self.script.require_identity(ref, item)
+
     def _adopt_atom(self, ref: Ref, value: Any) -> Any:
         is_python = type(value) in (float, complex) or (type(value) is int and abs(value) < 2**53)
         if is_python or (isinstance(value, np.number) and is_numeric(value.dtype)):
@@ -186,6 +213,7 @@ class Outside:
                 if type(value) is int:
                     self.script.require(f"{-(2**53)} < {ref.name} < {2**53}")
                 return self.new_input(ref, value, Kind.PYTHON if is_python else Kind.SCALAR)
+        value = value.copy() if isinstance(value, np.void) else value  # a record is a view of its array
         self.script.require_value(ref, value)
         return value
 
@@ -259,6 +287,8 @@ class Outside:
 
     def read_key(self, owner: External, key: Hashable) -> Any:
         """An item of a dict, or `MISSING`."""
+        if owner.shadow is not None:
+            return owner.shadow.get(key, MISSING)
         if (operator.setitem, key) in owner.writes:
             return owner.writes[operator.setitem, key]
         name = self.script.constant(key)
@@ -303,4 +333,8 @@ class Outside:
 def _is_plain_object(value: Any) -> bool:
     """Whether all that the code can learn of an object goes through guarded reads."""
     cls = type(value)
-    return is_user_class(cls) or (is_own_class(cls) and not callable(value)) or cls.__name__ == "DataFrame"
+    return (
+        is_user_class(cls)
+        or (is_own_class(cls) and not callable(value))
+        or cls.__module__.startswith("pandas")
+    )

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import contextlib
+import dataclasses
+import inspect
 import itertools
 import operator
 from collections.abc import Iterator
@@ -24,17 +26,21 @@ _REFLECTED = {"lt": "gt", "gt": "lt", "le": "ge", "ge": "le", "eq": "eq", "ne": 
 def _note_hidden_read(value: Any) -> None:
     """A library object from outside is about to be looked into by its own code."""
     outside = current_outside()
-    if id(value) in outside.externals and not callable(value) and not is_own_class(type(value)):
+    if (
+        id(value) in outside.externals
+        and not inspect.isroutine(value)
+        and not isinstance(value, type | np.ufunc)
+        and not is_own_class(type(value))
+    ):
         outside.trace.forbid_replay(f"it uses a {type(value).__name__} in a way that cannot be guarded")
 
 
 def _is_library_object(value: Any) -> bool:
     cls = type(value)
+    if cls is np.ndarray:
+        return value.dtype.names is not None
     return not (
-        cls in CONTAINERS
-        or isinstance(value, (tuple, np.ndarray, *ATOMS))
-        or is_user_class(cls)
-        or is_own_class(cls)
+        cls in CONTAINERS or isinstance(value, (tuple, *ATOMS)) or is_user_class(cls) or is_own_class(cls)
     )
 
 
@@ -82,6 +88,7 @@ def unary(name: str, value: Any) -> Any:
 
 def compare(name: str, a: Any, b: Any) -> Any:
     if name in ("is", "is_not"):
+        a, b = (bool(x) if isinstance(x, Tracer) and x.python_type is bool else x for x in (a, b))
         return (a is b) == (name == "is")
     if name not in ("in", "not_in"):
         return binary(name, a, b)
@@ -89,6 +96,13 @@ def compare(name: str, a: Any, b: Any) -> Any:
         return truth(method(a)) == (name == "in")
     current_outside().pin(a)
     return (a in iterate(b)) == (name == "in")
+
+
+def binary_chain(first: Any, *links: tuple[str, Any]) -> Any:
+    """`a + b - c`, where each operand after the first is a function that evaluates it."""
+    for name, evaluate in links:
+        first = binary(name, first, evaluate())
+    return first
 
 
 def compare_chain(first: Any, *links: tuple[str, Any]) -> Any:
@@ -112,6 +126,23 @@ def truth(value: Any) -> bool:
     return bool(access.use(value))
 
 
+@dataclasses.dataclass
+class _WithTruth:
+    value: Any
+
+    def __bool__(self) -> bool:
+        return truth(self.value)
+
+
+def with_truth(value: Any) -> Any:
+    """An operand of `and` or `or`, whose truth Python will test by itself."""
+    return value if type(value) in _SIMPLE else _WithTruth(value)
+
+
+def without_truth(value: Any) -> Any:
+    return value.value if type(value) is _WithTruth else value
+
+
 def iterate(value: Any) -> Any:
     """Something that iterates as `value` does."""
     if type(value) in _SIMPLE:
@@ -125,6 +156,14 @@ def iterate(value: Any) -> Any:
     if _is_library_object(value):
         _note_hidden_read(value)
     return access.use(value)
+
+
+def mapping(value: Any) -> Any:
+    """The operand of `**`."""
+    if type(value) in CONTAINERS:
+        return value
+    keys = calls.callee(access.get_attribute(value, "keys"))()
+    return {key: access.use(access.get_item(value, key)) for key in keys}
 
 
 def _items_by_index(get: Any) -> Iterator[Any]:

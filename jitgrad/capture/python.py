@@ -158,6 +158,7 @@ _SPECIAL[object.__init__] = object.__init__
 _SPECIAL[operator.getitem] = lambda owner, key: access.use(access.get_item(owner, key))
 _SPECIAL[abs] = lambda value: protocols.unary("abs", value)
 _SPECIAL[callable] = callable
+_SPECIAL[vars] = lambda owner: _getattr(owner, "__dict__")
 
 
 @_replaces(sum)
@@ -238,10 +239,11 @@ def _logarithm(x: Any, base: Any = None) -> Any:
 
 
 _SAME_IN_NUMPY = (
-    "sin cos tan sinh cosh tanh exp exp2 expm1 log2 log10 log1p sqrt cbrt fabs fmod copysign degrees radians"
-)
+    np.sin, np.cos, np.tan, np.sinh, np.cosh, np.tanh, np.exp, np.exp2, np.expm1, np.log2, np.log10, np.log1p,
+    np.sqrt, np.cbrt, np.fabs, np.fmod, np.copysign, np.degrees, np.radians,
+)  # fmt: skip
 _FUNCTIONS: dict[str, Callable[..., Any]] = {
-    **{name: getattr(np, name) for name in _SAME_IN_NUMPY.split()},
+    **{ufunc.__name__: ufunc for ufunc in _SAME_IN_NUMPY},
     **{
         f"a{name}": getattr(np, f"arc{name}")
         for name in ("sin", "cos", "tan", "sinh", "cosh", "tanh", "tan2")
@@ -255,10 +257,11 @@ _FUNCTIONS: dict[str, Callable[..., Any]] = {
     "gamma": _special_function("gamma"),
     "lgamma": _special_function("gammaln"),
 }
-_ALWAYS_FINITE = frozenset(
-    ["tanh", "atan", "atan2", "asinh", "cbrt", "fabs", "copysign", "degrees", "radians", "hypot", "erf", "erfc", "sin", "cos", "tan"]
-)
-_MAY_OVERFLOW = frozenset(["exp", "exp2", "expm1", "sinh", "cosh", "pow", "gamma", "lgamma"])
+_ALWAYS_FINITE = {
+    "sin", "cos", "tan", "tanh", "atan", "atan2", "asinh", "cbrt", "fabs", "copysign", "degrees", "radians",
+    "hypot", "erf", "erfc",
+}  # fmt: skip
+_MAY_OVERFLOW = {"exp", "exp2", "expm1", "sinh", "cosh", "pow", "gamma", "lgamma"}
 
 
 def _math(module: types.ModuleType, name: str, /, *args: Any) -> Any:

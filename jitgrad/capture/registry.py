@@ -60,25 +60,23 @@ def load_families() -> None:
     wanted = [f"numpy.{name}" for name in _families("numpy")]
     wanted += [f"scipy.{name}" for name in _families("scipy") if f"scipy.{name}" in sys.modules]
     for name in wanted:
-        if f"{__package__}.{name}" not in sys.modules:
-            importlib.import_module(f"{__package__}.{name}")
+        _load(name)
+
+
+@functools.cache
+def _load(family: str) -> None:
+    importlib.import_module(f"{__package__}.{family}")
 
 
 def traced_version(function: Any) -> Callable[..., Any] | None:
-    """What to call instead of `function`, which may be a bound method."""
-    if not isinstance(function, Hashable):
-        return None
-    owner = getattr(function, "__self__", None)
-    if isinstance(owner, Hashable) and function in TRACED:
+    """What to call instead of `function`, which may be a bound method or a callable object."""
+    if isinstance(function, Hashable) and function in TRACED:
         return TRACED[function]
-    if callable(function) and (call := type(function).__call__) in TRACED:
-        return functools.partial(TRACED[call], function)
-    if owner is not None:
-        for cls in type(owner).__mro__:
-            method = vars(cls).get(getattr(function, "__name__", ""))
-            if method is not None:
-                return functools.partial(TRACED[method], owner) if method in TRACED else None
-    return None
+    owner, name = getattr(function, "__self__", None), getattr(function, "__name__", "")
+    if owner is None:
+        owner, name = function, "__call__"
+    method = next((vars(cls)[name] for cls in type(owner).__mro__ if name in vars(cls)), None)
+    return functools.partial(TRACED[method], owner) if method in TRACED else None
 
 
 def stand_in_builder(cls: type) -> Callable[..., Any] | None:

@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import ast
 import copy
+import itertools
 import types
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
@@ -17,12 +18,14 @@ from jitgrad.capture.source import Definition
 SCOPE = "_jitgrad_scope_"
 
 _OPERATORS = {
-    ast.Add: "add", ast.Sub: "sub", ast.Mult: "mul", ast.Div: "truediv", ast.FloorDiv: "floordiv", ast.Mod: "mod",
-    ast.Pow: "pow", ast.MatMult: "matmul", ast.BitAnd: "and", ast.BitOr: "or", ast.BitXor: "xor",
+    ast.Add: "add", ast.Sub: "sub", ast.Mult: "mul", ast.Div: "truediv", ast.FloorDiv: "floordiv",
+    ast.Mod: "mod", ast.Pow: "pow", ast.MatMult: "matmul", ast.BitAnd: "and", ast.BitOr: "or",
+    ast.BitXor: "xor",
     ast.LShift: "lshift", ast.RShift: "rshift", ast.USub: "neg", ast.UAdd: "pos", ast.Invert: "invert",
     ast.Lt: "lt", ast.LtE: "le", ast.Gt: "gt", ast.GtE: "ge", ast.Eq: "eq", ast.NotEq: "ne",
     ast.Is: "is", ast.IsNot: "is_not", ast.In: "in", ast.NotIn: "not_in",
 }  # fmt: skip
+_DEEPEST_NESTING = 50
 _NAMED_BLOCKS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef)
 
 
@@ -51,7 +54,9 @@ def _names_bound(statement: ast.AST) -> list[str]:
 
 def _block(body: Iterable[ast.AST], parameters: Iterable[str] = (), is_class: bool = False) -> _Block:
     parameters = list(parameters)
-    bound, declared, declared_global = set(parameters), set(), set()
+    bound = set(parameters)
+    declared: set[str] = set()
+    declared_global: set[str] = set()
     pending = list(body)
     while pending:
         node = pending.pop()
@@ -255,12 +260,25 @@ class Rewriter(ast.NodeTransformer):
         node.args, node.keywords = [self.visit(x) for x in node.args], [self.visit(x) for x in node.keywords]
         return node
 
+    def visit_keyword(self, node: ast.keyword) -> ast.keyword:
+        node.value = self.visit(node.value) if node.arg else _hook("mapping", node, self.visit(node.value))
+        return node
+
+    def visit_Dict(self, node: ast.Dict) -> ast.expr:
+        self.generic_visit(node)
+        node.values = [
+            x if key else _hook("mapping", x, x) for key, x in zip(node.keys, node.values, strict=True)
+        ]
+        return node
+
     def visit_BinOp(self, node: ast.BinOp) -> ast.expr:
         # A long sum nests to the left, deeper than recursion could follow.
         chain = [node]
         while isinstance(chain[-1].left, ast.BinOp):
             chain.append(chain[-1].left)
         result = self.visit(chain[-1].left)
+        if len(chain) > _DEEPEST_NESTING and self._can_defer(node):
+            return _hook("binary_chain", node, result, *(self._link(x.op, x.right) for x in reversed(chain)))
         for link in reversed(chain):
             result = _hook("binary", link, _OPERATORS[type(link.op)], result, self.visit(link.right))
         return result
@@ -273,16 +291,28 @@ class Rewriter(ast.NodeTransformer):
             return node
         return _hook("unary", node, _OPERATORS[type(node.op)], self.visit(node.operand))
 
-    def visit_Compare(self, node: ast.Compare) -> ast.expr:
-        names = [_OPERATORS[type(op)] for op in node.ops]
-        first, *rest = (self.visit(x) for x in (node.left, *node.comparators))
-        if len(rest) == 1:
-            return _hook("compare", node, names[0], first, rest[0])
-        links = (
-            ast.Tuple([ast.Constant(name), _thunk(x)], ast.Load())
-            for name, x in zip(names, rest, strict=True)
+    def visit_BoolOp(self, node: ast.BoolOp) -> ast.expr:
+        *tested, last = map(self.visit, node.values)
+        node.values = [*(_hook("with_truth", x, x) for x in tested), last]
+        return _hook("without_truth", node, node)
+
+    def visit_Compare(self, node: ast.Compare) -> ast.AST:
+        if len(node.ops) == 1:
+            operands = map(self.visit, (node.left, *node.comparators))
+            return _hook("compare", node, _OPERATORS[type(node.ops[0])], *operands)
+        if not self._can_defer(node):
+            return self.generic_visit(node)
+        return _hook(
+            "compare_chain", node, self.visit(node.left), *map(self._link, node.ops, node.comparators)
         )
-        return _hook("compare_chain", node, first, *links)
+
+    def _can_defer(self, node: ast.expr) -> bool:
+        """Whether the parts of `node` mean the same inside a lambda."""
+        tied_to_scope = ast.NamedExpr | ast.Yield | ast.YieldFrom | ast.Await
+        return not self._blocks[-1].is_class and not any(isinstance(x, tied_to_scope) for x in ast.walk(node))
+
+    def _link(self, operator: ast.AST, operand: ast.expr) -> ast.expr:
+        return ast.Tuple([ast.Constant(_OPERATORS[type(operator)]), _thunk(self.visit(operand))], ast.Load())
 
     # Control flow
 
@@ -331,15 +361,25 @@ class Rewriter(ast.NodeTransformer):
 
 def _enclosing_class(qualified_name: str) -> str | None:
     parts = qualified_name.split(".")
-    classes = [
-        name for name, after in zip(parts, parts[1:], strict=False) if "<" not in name and after != "<locals>"
-    ]
+    classes = [name for name, after in itertools.pairwise(parts) if "<" not in name and after != "<locals>"]
     return classes[-1] if classes else None
+
+
+def _copied(tree: ast.AST) -> ast.AST:
+    """A deep copy, made without recursion since expressions can be very long."""
+    copies = {id(node): copy.copy(node) for node in ast.walk(tree)}
+    for node in copies.values():
+        for name, value in ast.iter_fields(node):
+            is_list = isinstance(value, list)
+            setattr(
+                node, name, [copies.get(id(x), x) for x in value] if is_list else copies.get(id(value), value)
+            )
+    return copies[id(tree)]
 
 
 def rewrite(definition: Definition, code: types.CodeType) -> types.CodeType:
     """The code of the rewritten function. Its free variables are `SCOPE` and some of the original's."""
-    node = copy.deepcopy(definition)
+    node: Any = _copied(definition)
     node.args.defaults, node.args.kw_defaults = [], [None] * len(node.args.kwonlyargs)
     Rewriter(_enclosing_class(code.co_qualname)).rewrite_body(node)
     if isinstance(node, ast.FunctionDef):

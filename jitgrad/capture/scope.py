@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import functools
 import importlib
-import operator
 import types
 from collections.abc import Callable
 from typing import Any
@@ -33,10 +32,22 @@ class Target:
 
 
 class Scope:
-    attribute, item, use = map(staticmethod, (access.get_attribute, access.get_item, access.use))
-    binary, in_place, unary = map(staticmethod, (protocols.binary, protocols.in_place, protocols.unary))
-    compare, compare_chain = map(staticmethod, (protocols.compare, protocols.compare_chain))
-    truth, iterate, context = map(staticmethod, (protocols.truth, protocols.iterate, protocols.context))
+    attribute = staticmethod(access.get_attribute)
+    item = staticmethod(access.get_item)
+    use = staticmethod(access.use)
+    binary = staticmethod(protocols.binary)
+    binary_chain = staticmethod(protocols.binary_chain)
+    in_place = staticmethod(protocols.in_place)
+    unary = staticmethod(protocols.unary)
+    compare = staticmethod(protocols.compare)
+    compare_chain = staticmethod(protocols.compare_chain)
+    truth = staticmethod(protocols.truth)
+    with_truth = staticmethod(protocols.with_truth)
+    without_truth = staticmethod(protocols.without_truth)
+    iterate = staticmethod(protocols.iterate)
+    mapping = staticmethod(protocols.mapping)
+    context = staticmethod(protocols.context)
+    callee = staticmethod(calls.callee)
 
     def __init__(self, function: types.FunctionType) -> None:
         self._globals, self._builtins = function.__globals__, function.__builtins__  # type: ignore[attr-defined]
@@ -51,12 +62,7 @@ class Scope:
             except ValueError:
                 value = MISSING
         else:
-            namespace = outside.root(self._globals)
-            value = (
-                outside.read_key(namespace, name)
-                if namespace.shadow is None
-                else namespace.shadow.get(name, MISSING)
-            )
+            value = outside.read_key(outside.root(self._globals), name)
             if value is MISSING:
                 value = self._builtins.get(name, MISSING)
         if value is MISSING:
@@ -68,7 +74,7 @@ class Scope:
         if name in self.cells:
             outside.root(self.cells[name]).writes[setattr, "cell_contents"] = value
         else:
-            outside.root(self._globals).writes[operator.setitem, name] = value
+            access.set_item(outside.root(self._globals).value, name, value)
 
     def names(self) -> Target:
         return Target(self.load, self.store)
@@ -87,10 +93,6 @@ class Scope:
     @staticmethod
     def items(owner: Any) -> Target:
         return Target(functools.partial(access.get_item, owner), functools.partial(access.set_item, owner))
-
-    @staticmethod
-    def callee(function: Any) -> Any:
-        return calls.callee(function)
 
     def imported(self, module: str, name: str) -> Any:
         """`from module import name`, once the import itself has run."""

@@ -37,7 +37,7 @@ def _parse(text: str) -> tuple[list[Definition], list[types.CodeType]]:
     try:
         with warnings.catch_warnings(action="ignore"):
             tree = ast.parse(text)
-            module = compile(tree, "", "exec", ast.PyCF_ALLOW_TOP_LEVEL_AWAIT, dont_inherit=True)
+            module = compile(text, "", "exec", ast.PyCF_ALLOW_TOP_LEVEL_AWAIT, dont_inherit=True)
     except (SyntaxError, ValueError):
         return [], []
     return [node for node in ast.walk(tree) if isinstance(node, Definition)], list(_codes(module))

@@ -17,6 +17,7 @@ import numpy as np
 
 from jitgrad.capture import access, calls, protocols
 from jitgrad.capture.array import Tracer
+from jitgrad.capture.errors import is_library_file
 from jitgrad.capture.kinds import ATOMS, CONTAINERS, MISSING, is_user_class, is_user_function
 from jitgrad.capture.outside import contents, current_outside
 
@@ -33,11 +34,15 @@ class Proxy:
     def __init__(self, target: Any) -> None:
         object.__setattr__(self, "_jitgrad_target", target)
 
-    def __getattr__(self, name: str) -> Any:
+    def __getattribute__(self, name: str) -> Any:
         target = reveal(self)
         if name == "dtype" and isinstance(target, type):
             return np.dtype(target)  # how NumPy reads the proxy of `float` as a dtype
-        return _hide(access.get_attribute(target, name))
+        return (
+            Proxy
+            if name == "__class__" and _is_asked_by_library()
+            else _hide(access.get_attribute(target, name))
+        )
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         if reveal(self) is super and not args:
@@ -51,6 +56,10 @@ class Proxy:
     def __hash__(self) -> int:
         current_outside().pin(reveal(self))
         return hash(reveal(self))
+
+
+def _is_asked_by_library() -> bool:
+    return is_library_file(sys._getframe(2).f_code.co_filename)
 
 
 def _forward(name: str, hook: Callable[..., Any]) -> None:
@@ -73,6 +82,7 @@ def _define_operators() -> None:
     _forward("contains", lambda container, item: protocols.compare("in", item, container))
     _forward("enter", lambda manager: protocols.context(manager).__enter__())
     _forward("exit", lambda manager, *error: protocols.context(manager).__exit__(*error))
+    _forward("len", lambda value: calls.callee(len)(value))
     _forward("repr", repr)
 
 
@@ -103,20 +113,17 @@ def _holds_users_objects(container: Any) -> bool:
 
 def _hide(value: Any) -> Any:
     """What code without source gets for `value`."""
-    value = access.use(value)
+    value, outside = access.use(value), current_outside()
+    if isinstance(value, np.ndarray) and id(value) not in outside.externals:
+        return value
     is_exception = isinstance(value, BaseException) or (
         isinstance(value, type) and issubclass(value, BaseException)
     )
-    if (
-        is_exception
-        or isinstance(value, (Tracer, Proxy, np.ndarray, slice, *ATOMS))
-        or value is NotImplemented
-    ):
+    if is_exception or isinstance(value, (Tracer, Proxy, slice, *ATOMS)) or value is NotImplemented:
         return value
     if type(value) is tuple:
         return tuple(map(_hide, value))
-    outside = current_outside()
-    if type(value) in CONTAINERS:
+    if type(value) in CONTAINERS or (isinstance(value, tuple) and not is_user_class(type(value))):
         if _holds_users_objects(value):
             outside.trace.forbid_replay(
                 "its source text is not available, and it reads a container of objects"

@@ -16,7 +16,6 @@ from jitgrad.ir.arithmetic import bitcast, cast, not_equal, stop_gradient
 from jitgrad.ir.graph import Check, ordered, rewrite
 from jitgrad.ir.interpreter import evaluate
 from jitgrad.ir.leaves import CONSTANT, VARIABLE, constant, constant_array, variable
-from jitgrad.ir.library import CALL
 from jitgrad.ir.node import ELEMENTWISE, INDEX, Node, Source, at_source
 from jitgrad.ir.reductions import any_of
 
@@ -77,6 +76,7 @@ class Trace:
         self.decisions: list[Decision] = []
         self.pinned: set[Node] = set()  # scalar inputs whose very value was asked for
         self.unreplayable: tuple[Source | None, str] | None = None
+        self.unguarded: set[int] = set()  # ids of objects from outside, whose contents have no guard
         self.printing = 0  # how many calls like `print` are having their arguments evaluated
         self.stops: list[Any] = []  # what ended each backward walk
         self.primals: list[Node] = []  # the values that were differentiated
@@ -84,6 +84,7 @@ class Trace:
         self._settled = 0  # the checks before this one are known to pass
         self._values: dict[Node, Any] = {}
         self._concrete: dict[Node, NDArray[Any]] = {}
+        self._varies: dict[Node, bool] = {}
         self._checked: set[Node] = set()
         self._open: dict[Node, Node] = {}  # binders of running transformations, and what they stand for
         self._closed: dict[Node, Node] = {}
@@ -127,7 +128,7 @@ class Trace:
             if (
                 node in seen
                 or node.op is stop_gradient
-                or (node.dtype.kind not in "fc" and node.op is not CALL)
+                or (node.dtype.kind not in "fc" and not node.op.several_results)
             ):
                 continue
             seen.add(node)
@@ -136,6 +137,12 @@ class Trace:
             partials = getattr(node.op, "partials", node.args)
             pending += [x for x, rule in zip(node.args, partials, strict=True) if rule is not None]
         return False
+
+    def is_constant(self, node: Node) -> bool:
+        """Whether `node` depends on no binder."""
+        for part in ordered([node], self._varies):
+            self._varies[part] = part.op is VARIABLE or any(self._varies[x] for x in part.args)
+        return not self._varies[node]
 
     def peek(self, node: Node) -> NDArray[Any]:
         """The value of `node` in this call, with no guard."""
@@ -170,7 +177,7 @@ class Trace:
         return self._concrete[node]
 
     def _decide(self, node: Node) -> NDArray[Any]:
-        if self.unreplayable or is_constant(node):
+        if self.unreplayable or self.is_constant(node):
             return self.peek(node)
         if isinstance(self.inputs.get(node), int | float | complex | np.generic):
             self.pinned.add(node)
@@ -195,7 +202,7 @@ class Trace:
         """Raise `error(detail)` here, in the calls where `failed` is true."""
         if failed in self._checked:
             return
-        if self.unreplayable or is_constant(failed):
+        if self.unreplayable or self.is_constant(failed):
             if self.peek(failed):
                 raise error(int(self.peek(detail)))
             return
@@ -232,15 +239,7 @@ class Trace:
 
 
 def is_constant(node: Node) -> bool:
-    """Whether `node` depends on no binder."""
-    pending, seen = [node], {node}
-    while pending:
-        node = pending.pop()
-        if node.op is VARIABLE:
-            return False
-        pending += [x for x in node.args if x not in seen]
-        seen.update(node.args)
-    return True
+    return current_trace().is_constant(node)
 
 
 def check(failed: Node, error: Callable[[int], Exception], detail: Node | None = None) -> None:

@@ -12,7 +12,8 @@ import numpy as np
 from jitgrad.capture import array, convert, dispatch
 from jitgrad.capture.errors import Unsupported
 from jitgrad.capture.registry import TRACED
-from jitgrad.ir.arithmetic import cast, select
+from jitgrad.capture.trace import check
+from jitgrad.ir.arithmetic import cast, equal, select
 from jitgrad.ir.node import BOOL, ELEMENTWISE, INDEX, DType, Node
 from jitgrad.ir.views import broadcast_to
 
@@ -187,5 +188,7 @@ def python_arithmetic(function: Callable[..., Any], operands: Sequence[Any]) -> 
         return function(*dispatch.concrete(operands))  # Python's integers do not overflow
     if dtype == BOOL and function not in (operator.and_, operator.or_, operator.xor):
         dtype = INDEX
+    if function in (operator.truediv, operator.floordiv, operator.mod, divmod):
+        check(equal(convert.as_node(operands[1], dtype), 0), lambda _: ZeroDivisionError("division by zero"))
     results = dispatch.call(OPERATORS[function], *(convert.asarray(x, dtype) for x in operands))
     return dispatch.map_nested(lambda x: array.Tracer(x.node, array.Kind.PYTHON), results)

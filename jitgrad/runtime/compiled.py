@@ -26,6 +26,7 @@ class Compiled:
 
     __slots__ = ("__dict__", "__weakref__", "_is_local", "dispatcher", "transformation")
     __wrapped__: Callable[..., Any]
+    dispatcher: Dispatcher
 
     def __init__(
         self, function: Callable[..., Any], transformation: Transformation | None, device: str | None
@@ -65,7 +66,7 @@ class Compiled:
     def __reduce__(self) -> Any:
         try:
             if pkgutil.resolve_name(f"{self.__module__}:{self.__qualname__}") is self:  # type: ignore[attr-defined]
-                return self.__qualname__  # type: ignore[attr-defined]
+                return self.__qualname__
         except (ImportError, AttributeError, ValueError):
             pass  # not a decorated definition, so its function pickles on its own
         return Compiled, (self.__wrapped__, self.transformation, self.dispatcher.device)

@@ -31,7 +31,7 @@ def _nothing_yet(args: Sequence[Any], kwargs: dict[str, Any]) -> Miss:
 
 
 class Dispatcher:
-    """Threads share it without a lock: its lists are replaced, never edited, and any variant is safe to try."""
+    """Threads need no lock: its list is replaced, never edited, and any variant is safe to try."""
 
     def __init__(self, device: str | None) -> None:
         self.device = device

@@ -44,7 +44,8 @@ class Variant:
         self.source = "\n".join(self._lines(recording, placement))
         names = {
             **recording.outside.script.constants,
-            "run": program.run, "miss": miss, "MISS": Miss(), "CheckFailed": CheckFailed, "as_array": placement.as_array,
+            "run": program.run, "miss": miss, "MISS": Miss(), "CheckFailed": CheckFailed,
+            "as_array": placement.as_array,
         }  # fmt: skip
         exec(compile(self.source, "<jitgrad replay>", "exec"), names)
         self.replay: Replay = names.pop("replay")
