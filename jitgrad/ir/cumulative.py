@@ -40,8 +40,10 @@ CUMSUM = Routine(
     _run_sum,
     transpose=_sum_from_end,
     reach=lambda site, live: _sum_from_end(site, cast(live, INDEX)) > 0,
+    feeds=lambda site, live: cumulate(add, cast(live, INDEX), site.options["axis"]) > 0,
+    batching="stacked",
 )
-CUMPROD = Routine("cumprod", _run_product)
+CUMPROD = Routine("cumprod", _run_product, batching="stacked")
 
 
 def prefix_scan(combine: Callable[[Node, Node], Node], x: Node, axis: int) -> Node:

@@ -103,7 +103,12 @@ def _copy(xp: Any, out: Sequence[Any], x: Any) -> None:
 
 
 _SETTLE = Routine(
-    "settle", _copy, transpose=lambda site, g: at_nearby_spectra([g])[0], reach=lambda site, live: live
+    "settle",
+    _copy,
+    transpose=lambda site, g: at_nearby_spectra([g])[0],
+    reach=lambda site, live: live,
+    feeds=lambda site, live: live,
+    batching="stacked",
 )
 
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from jitgrad.ir.arithmetic import cast, equal, select
 from jitgrad.ir.complex import conjugate, real
-from jitgrad.ir.library import Routine, Site, call, reach_along
+from jitgrad.ir.library import Routine, Site, call, feeds_along, reach_along
 from jitgrad.ir.node import Node
 from jitgrad.ir.views import positions
 
@@ -48,9 +48,22 @@ def _reach(site: Site, live: Node) -> Node:
     return reach_along(site, live, site.options["axes"])
 
 
-FFT = Routine("fft", _run_fft, transpose=lambda site, g: fft(g, **site.options), reach=_reach)
-RFFT = Routine("rfft", _run_rfft, transpose=_transpose_rfft, reach=_reach)
-IRFFT = Routine("irfft", _run_irfft, transpose=_transpose_irfft, reach=_reach)
+def _feeds(site: Site, live: Node) -> Node:
+    return feeds_along(site, live, site.options["axes"])
+
+
+FFT = Routine(
+    "fft",
+    _run_fft,
+    transpose=lambda site, g: fft(g, **site.options),
+    reach=_reach,
+    feeds=_feeds,
+    batching="stacked",
+)
+RFFT = Routine("rfft", _run_rfft, transpose=_transpose_rfft, reach=_reach, feeds=_feeds, batching="stacked")
+IRFFT = Routine(
+    "irfft", _run_irfft, transpose=_transpose_irfft, reach=_reach, feeds=_feeds, batching="stacked"
+)
 
 
 def _from_end(x: Node, axes: Iterable[int]) -> tuple[int, ...]:

@@ -70,9 +70,9 @@ def _det_tangents(site: Site, da: Node) -> list[Node]:
     return [reduce(add, cofactors * da, [da.ndim - 2, da.ndim - 1])]
 
 
-DET = Routine("det", _run_det, tangents=_det_tangents)
+DET = Routine("det", _run_det, tangents=_det_tangents, batching="stacked")
 # Its second operand is the determinant of the first, so the rule needs only the first's tangent.
-COFACTORS = Routine("cofactors", _run_cofactors, tangents=_cofactor_tangents)
+COFACTORS = Routine("cofactors", _run_cofactors, tangents=_cofactor_tangents, batching="stacked")
 
 
 def det(a: Node) -> Node:
@@ -109,7 +109,7 @@ def _pinv_tangents(site: Site, da: Node | None, _: Node | None) -> list[Node | N
     return [swap_last(tangent) if tall else tangent, None, None]
 
 
-PINV = Routine("pinv", _run_pinv, tangents=_pinv_tangents)
+PINV = Routine("pinv", _run_pinv, tangents=_pinv_tangents, batching="stacked")
 
 
 def pinv(a: Node, tolerance: Node) -> tuple[Node, ...]:

@@ -48,7 +48,7 @@ def _run_argsort(xp: Any, out: Sequence[Any], x: Any, *, stable: bool) -> None:
     out[0][...] = xp.argsort(x, axis=-1, kind="stable" if stable else None)
 
 
-ARGSORT = Routine("argsort", _run_argsort)
+ARGSORT = Routine("argsort", _run_argsort, batching="stacked")
 
 
 def argsort(x: Node, *, stable: bool = True) -> Node:

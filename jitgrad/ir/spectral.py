@@ -70,7 +70,7 @@ def _run_eigh(xp: Any, out: Sequence[Any], a: Any, *, lower: bool) -> None:
     attempt(xp, out, lambda: xp.linalg.eigh(a, "L" if lower else "U"))
 
 
-EIGH = Decomposition("eigh", _run_eigh, tangents=_eigh_tangents)
+EIGH = Decomposition("eigh", _run_eigh, tangents=_eigh_tangents, batching="stacked")
 
 
 def eigh(a: Node, *, lower: bool = True) -> tuple[Node, ...]:
@@ -91,7 +91,10 @@ def _eig_tangents(site: Site, da: Node) -> list[Node | None]:
 
 
 EIG = Decomposition(
-    "eig", lambda xp, out, a: attempt(xp, out, lambda: xp.linalg.eig(a)), tangents=_eig_tangents
+    "eig",
+    lambda xp, out, a: attempt(xp, out, lambda: xp.linalg.eig(a)),
+    tangents=_eig_tangents,
+    batching="stacked",
 )
 
 
@@ -132,7 +135,7 @@ def _run_svd(xp: Any, out: Sequence[Any], a: Any, *, complete: bool) -> None:
     attempt(xp, out, decompose)
 
 
-SVD = Decomposition("svd", _run_svd, tangents=_svd_tangents)
+SVD = Decomposition("svd", _run_svd, tangents=_svd_tangents, batching="stacked")
 
 
 def svd(a: Node, *, complete: bool = False) -> tuple[Node, ...]:

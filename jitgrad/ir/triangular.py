@@ -11,7 +11,7 @@ import numpy as np
 from jitgrad.ir import small_matrices
 from jitgrad.ir.arithmetic import select
 from jitgrad.ir.complex import conjugate
-from jitgrad.ir.library import Routine, Site, call, reach_along
+from jitgrad.ir.library import Routine, Site, call, feeds_along, reach_along
 from jitgrad.ir.matrices import (
     FAILED,
     above_diagonal,
@@ -65,6 +65,8 @@ SOLVE_TRIANGULAR = Routine(
         swap_last(site.operands[0]), g, lower=not site.options["lower"]
     ),
     reach=lambda site, live: reach_along(site, live, [-2]),
+    feeds=lambda site, live: feeds_along(site, live, [-2]),
+    batching="columns",
 )
 
 
@@ -89,6 +91,7 @@ CHOLESKY = Routine(
     "cholesky",
     lambda xp, out, a: attempt(xp, out, lambda: [xp.linalg.cholesky(a)]),
     tangents=_cholesky_tangents,
+    batching="stacked",
 )
 
 
@@ -129,7 +132,7 @@ def _qr_tangents(site: Site, da: Node) -> list[Node]:
     return [complete_tangent(site.results[0], dq), concatenate([dr, padding], a.ndim - 2)]
 
 
-QR = Routine("qr", _run_qr, tangents=_qr_tangents)
+QR = Routine("qr", _run_qr, tangents=_qr_tangents, batching="stacked")
 
 
 def qr(a: Node, *, complete: bool = False) -> tuple[Node, Node]:

@@ -42,7 +42,7 @@ LINALG = [
     U, S, V = la.svd(m[:, :4]); abs(V), la.svdvals(t), la.svd(a3, compute_uv=False, hermitian=True)
     U, S, V = la.svd(m.T); U[:, 3:] @ U[:, 3:].T, abs(la.svd(a3, hermitian=True).Vh)
     Q, R = la.qr(m.T[:4], 'complete'); abs(Q), abs(R), abs(la.qr(m, 'r'))
-    la.pinv(m), la.pinv(t.mT), la.pinv(zm), la.pinv(np.outer(u, v), 1e-9), la.pinv(a3, hermitian=True, rtol=None)
+    la.pinv(m), la.pinv(t.mT), la.pinv(zm), la.pinv(np.outer(u, v), 1e-9), la.pinv(z3, hermitian=True, rtol=None)
     la.lstsq(m.T, v), la.lstsq(m, a3), la.lstsq(zm.T, n.T, 1e-9), la.lstsq(np.outer(v, u), w, 1e-9)[:3]
     la.matrix_rank(m), la.matrix_rank(np.outer(u, v)), la.matrix_rank(t, 1.0), la.matrix_rank(pd3, hermitian=True, rtol=0.5)
     la.matrix_power(a3, 5), la.matrix_power(a4, 0), la.matrix_power(pd5, -2), la.matrix_power(k[:, :2], 3)
@@ -104,6 +104,7 @@ ORDER = [
     np.sort(np.unique_values(v)), np.unique_counts(i), np.unique_inverse(k), np.unique_all(holes)[::3]
     np.isin(k, i), np.isin(long.round(1), wide.round(1), invert=True), np.union1d(u, v), np.setdiff1d(j, i)
     np.setxor1d(i, j), np.intersect1d(k, i, return_indices=True), np.intersect1d(v, v[1:], True)
+    np.nanquantile(m[:, :0], s, 1), np.unique(k[:, :0], axis=1), la.matrix_rank(m[:0])
     np.median(v), np.median(long), np.median(t, (0, 2), keepdims=True), np.median(holes, 1), np.median(k, 0)
     np.quantile(t, s), np.quantile(t, a2**2 / (1 + a2**2), (0, 1), keepdims=True), np.quantile(k, 0.3), np.quantile(holes, s, 1)
     np.percentile(m, [10, 55], 0), np.nanpercentile(holes, 30), np.percentile(k, 40, method='lower')
@@ -163,7 +164,7 @@ POLYNOMIALS = [
     P.Chebyshev([1, 2, 3], [0, 3])(m), P.polynomial.polyvalfromroots(m, u), P.polyutils.mapdomain(v, [0, s], [1, 3])
     np.polyval(v, m), np.polyval([1, 2], s), np.polyval(i, j), np.polyadd(u, v), np.polysub(u, v), np.polymul(u, v)
     np.polydiv(v, u[::-1]), np.polyder(v, 2), np.polyint(v), np.polyint(v, 2, u), np.poly(u), np.poly(a3), np.poly(z)
-    np.sort(np.roots(v)), np.roots(i[1:4]), np.vander(v), np.vander(j, 3, increasing=True)
+    np.sort(np.roots(v)), np.roots(i[1:4]), np.roots([0, s, 1]), P.legendre.legdiv(v, [1, s, 0]), np.vander(v), np.vander(j, 3, increasing=True)
     np.polyfit(long, long2, 2), np.polyfit(v, m.T, 1, w=p, cov=True), np.polyfit(v, w, 2, full=True), np.polyfit(v, w, 1, cov='unscaled')
     y = np.poly1d(v); y(m), y.deriv()(s), y.integ().c, (y * s - y**2 / 2 + u).coeffs, y(np.poly1d(u, True)).c, y[1], y.order
     [*map(np.poly1d, [[1, 2, 3]])][0](m)

@@ -239,6 +239,8 @@ def test_error_of_value_is_raised_on_a_cached_call():
         "np.pad(v, 1, lambda *_: None)",
         "v.view(np.complex64)",
         "np.max(z)",
+        "np.maximum.reduceat(z, [0, 2])",
+        "np.roots(v - v[0])",
         "np.mean(v, dtype=int) * s",
         "windows(v, 2, writeable=True)",
         "np.clip(v, 0, 1, where=mask, out=w)",

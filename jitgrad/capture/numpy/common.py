@@ -79,8 +79,8 @@ def fail_if(condition: Any, error: type[Exception], message: str) -> None:
     check(as_node(condition), lambda _: error(message))
 
 
-def require_real(a: Any, action: str) -> None:
-    if a.dtype.kind == "c":
+def require_real(dtype: DType, action: str) -> None:
+    if dtype.kind == "c":
         raise Unsupported(f"complex numbers cannot be {action} in a trace. Use their real parts or moduli")
 
 

@@ -112,7 +112,7 @@ def round_to(a: Any, decimals: Any = 0, out: Any = None) -> Any:
     elif decimals < 0:
         rounded = (np.rint(a / scale) * scale).astype(a.dtype)
     else:
-        rounded = +a if a.dtype.kind in "iu" else np.rint(np.rint(a) if scale == 1 else a * scale) / scale
+        rounded = +a if a.dtype.kind in "iu" else np.rint(a * scale) / scale
     return deliver(rounded, out)
 
 
@@ -205,8 +205,8 @@ def divide_with_remainder(a: Any, b: Any) -> Any:
 @implements(np.modf)
 def modf(x: Any) -> Any:
     whole = np.trunc(x)
-    fraction = where(isinf(x), 0, x - whole)
-    return where(fraction == 0, np.where(signbit(x), -(0 - fraction), fraction), fraction), whole
+    fraction = where(signbit(x), -(whole - x), x - whole)  # a zero keeps the sign of `x`
+    return where(isinf(x), np.copysign(0, x), fraction), whole
 
 
 @implements(np.ldexp)
@@ -305,7 +305,7 @@ def imaginary_part(val: Any) -> Any:
 @implements(np.angle)
 def angle(z: Any, deg: bool = False) -> Any:
     z = asarray(z)
-    turned = np.arctan2(z.imag, z.real)
+    turned = np.arctan2(z.imag if z.dtype.kind == "c" else 0, z.real)
     return degrees(turned) if deg else turned
 
 

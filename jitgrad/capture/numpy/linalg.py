@@ -16,7 +16,7 @@ from jitgrad.capture.numpy.creation import eye
 from jitgrad.capture.numpy.reductions import squared_modulus
 from jitgrad.ir import linalg, singular, small_matrices, spectral, triangular
 from jitgrad.ir.arithmetic import cast
-from jitgrad.ir.matrices import adjoint
+from jitgrad.ir.matrices import adjoint, hermitian_from
 from jitgrad.ir.node import Node
 
 
@@ -167,7 +167,7 @@ def pinv(a: Any, rcond: Any = None, hermitian: bool = False, *, rtol: Any = MISS
     if rcond is None:
         rcond = 1e-15 if rtol is MISSING else _rounding(a) if rtol is None else rtol
     if hermitian:
-        a = np.tril(a) + np.tril(a, -1).mT.conj()
+        a = Tracer(hermitian_from(a.node, lower=True))
     return _pseudo_inverse(a, rcond)[0]
 
 
@@ -198,7 +198,7 @@ def matrix_rank(A: Any, tol: Any = None, hermitian: bool = False, *, rtol: Any =
         return a.any().astype(int)
     s = svd(a, compute_uv=False, hermitian=hermitian)
     if tol is None:
-        tol = s.max(-1) * (_rounding(a) if rtol is None else rtol)
+        tol = s.max(-1, initial=0) * (_rounding(a) if rtol is None else rtol)
     return np.count_nonzero(s > asarray(tol)[..., None], axis=-1)
 
 

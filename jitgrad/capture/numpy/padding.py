@@ -79,7 +79,7 @@ def _copied(a: Any, axis: int, widths: list[int], mode: Any, odd: bool) -> Any:
     result = np.where((sources > 0) & (sources < length - 1), sign.astype(a.dtype) * copies, 0)
     for weight, end in list(zip(from_ends, _ends(a, axis, 1, 1), strict=True))[:length]:
         result = result + np.where(weight != 0, weight.astype(a.dtype) * end, 0)
-    return result
+    return result.astype(a.dtype)
 
 
 def _allowed_option(mode: str) -> str | None:

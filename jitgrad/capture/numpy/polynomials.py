@@ -9,7 +9,7 @@ import numpy as np
 
 from jitgrad.capture import asarray, implements, stands_in_for
 from jitgrad.capture.numpy.common import as_inexact, counting, filled, inexact
-from jitgrad.capture.numpy.series import POWERS, scaled_least_squares
+from jitgrad.capture.numpy.series import POWERS, scaled_least_squares, trimmed
 
 
 def _vector(p: Any) -> Any:
@@ -96,8 +96,7 @@ def roots(p: Any) -> Any:
     p = as_inexact(_vector(p))
     if p.ndim != 1:
         raise ValueError("Input must be a rank-1 array.")
-    while len(p) and p[0] == 0:
-        p = p[1:]
+    p = trimmed(p[::-1])[::-1]
     if len(p) < 2:
         return filled((0,), 0, float)
     return np.linalg.eigvals(np.vstack([-p[1:] / p[0], np.eye(len(p) - 2, len(p) - 1, dtype=p.dtype)]))

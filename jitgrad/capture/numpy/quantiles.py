@@ -119,7 +119,9 @@ def _quantile(original: Callable[..., Any], whole: int, skip_nan: bool) -> Calla
         levels, axes = asarray(q, float).ravel() / whole, axes_of(axis, a.ndim)
         fail_if(~((levels >= 0) & (levels <= 1)), ValueError, f"Quantiles must be in the range [0, {whole}]")
         samples = _samples(a, axes)
-        if weights is None:
+        if skip_nan and not samples.shape[-1]:
+            found = filled((*samples.shape[:-1], levels.size), np.nan, float)
+        elif weights is None:
             found = _unweighted(samples, levels, method, skip_nan)
         else:
             found = _weighted(samples, levels, _samples(aligned_weights(weights, a, axis), axes), skip_nan)

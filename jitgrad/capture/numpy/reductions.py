@@ -41,6 +41,8 @@ _ON_BOOLEANS: dict[np.ufunc, Elementwise] = {
 
 def combiner(ufunc: np.ufunc, dtype: DType) -> Elementwise | None:
     """The primitive with which the IR folds, scans and scatters as `ufunc` does, if there is one."""
+    if ufunc in (np.maximum, np.minimum):
+        require_real(dtype, "ordered")
     return (_ON_BOOLEANS if dtype == BOOL else _ON_NUMBERS).get(ufunc)
 
 
@@ -69,8 +71,6 @@ def fold(
     axes, dtype = reduction_axes(a, axis), fold_dtype(ufunc, a, dtype, out)
     working, combine = np.dtype(np.float32) if dtype == np.float16 else dtype, combiner(ufunc, dtype)
     assert combine is not None
-    if combine in (maximum, minimum):
-        require_real(a, "ordered")
     if initial is None:
         require_initial(ufunc, math.prod(a.shape[axis] for axis in axes), where)
     terms = cast(as_node(a, dtype), working)

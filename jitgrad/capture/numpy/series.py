@@ -17,7 +17,7 @@ from typing import Any
 import numpy as np
 from numpy.polynomial import chebyshev, hermite, hermite_e, laguerre, legendre, polynomial, polyutils
 
-from jitgrad.capture import asarray, concrete, implements
+from jitgrad.capture import asarray, concrete, implements, plain_value
 from jitgrad.capture.numpy.common import as_inexact, fail_if, filled
 
 
@@ -25,6 +25,14 @@ def coefficients(c: Any) -> Any:
     c = np.atleast_1d(as_inexact(c))
     if c.ndim != 1 or not c.size:
         raise ValueError(f"the coefficients must be a non-empty vector, but have shape {c.shape}")
+    return c
+
+
+def trimmed(c: Any) -> Any:
+    """`c` without its highest coefficients that are zero. The degree has no derivative in those."""
+    while len(c) > 1 and c[-1] == 0:
+        plain_value(c[-1], "a highest coefficient that is zero, which changes the polynomial's degree")
+        c = c[:-1]
     return c
 
 
@@ -166,8 +174,8 @@ class Family:
         return self.clenshaw([weight * padded for weight in short], lambda c: self.mulx(c)[:-1])
 
     def div(self, c1: Any, c2: Any) -> Any:
-        rest, divisor = coefficients(c1), coefficients(c2)
-        fail_if(divisor[-1] == 0, ZeroDivisionError, "the divisor's leading coefficient is zero")
+        rest, divisor = coefficients(c1), trimmed(coefficients(c2))
+        fail_if(divisor[-1] == 0, ZeroDivisionError, "polynomial division by zero")
         dtype = np.result_type(rest, divisor)
         if self.module not in (polynomial, chebyshev) and 1 < len(divisor) <= len(rest):
             rest = _double(rest)  # as in NumPy
@@ -210,9 +218,7 @@ class Family:
         return c
 
     def roots(self, c: Any) -> Any:
-        c = coefficients(c)
-        while len(c) > 1 and c[-1] == 0:
-            c = c[:-1]
+        c = trimmed(coefficients(c))
         if len(c) == 1:
             return c[:0]
         # Multiplying by `x`, modulo the series, has the roots as its eigenvalues.

@@ -71,7 +71,7 @@ class Series:
         return self._with(-self.coef)
 
     def __truediv__(self, other: Any) -> Series:
-        return NotImplemented if np.ndim(other) else self._with(self.coef / other)
+        return NotImplemented if np.ndim(other) else self._with(self.coef / coefficients(other))
 
     def __divmod__(self, other: Any) -> tuple[Series, ...]:
         return tuple(map(self._with, self._family.div(self.coef, self._coefficients_of(other))))

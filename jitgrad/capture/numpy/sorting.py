@@ -89,7 +89,7 @@ def searchsorted(a: Any, v: Any, side: str = "left", sorter: Any = None) -> Any:
     if a.ndim != 1:
         raise ValueError(f"the sorted array must be one-dimensional, but has shape {a.shape}")
     table = asarray(a if sorter is None else a[sorter], np.result_type(a.dtype, v.dtype))
-    require_real(table, "searched")
+    require_real(table.dtype, "searched")
     return wrap(sorting.searchsorted(table.node, as_node(v, table.dtype), right=side == "right"))
 
 
@@ -130,6 +130,8 @@ def unique(
     items = np.moveaxis(items, along, 0)
     if items.ndim == 1:
         order, ordered = argsort(items), sort(items)
+    elif not items.size:
+        order, ordered = counting(len(items)), items
     else:
         order = lexsort(items.reshape(len(items), -1).T[::-1])
         ordered = items[order]

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from jitgrad.capture import Tracer, as_node, asarray, concrete, implements, locate, result_type
-from jitgrad.capture.numpy.common import axis_of, deliver, filled, flat_or_axis, require_real, with_kept_axes
+from jitgrad.capture.numpy.common import axis_of, deliver, filled, flat_or_axis, with_kept_axes
 from jitgrad.capture.numpy.joins import rearranged
 from jitgrad.capture.numpy.reductions import combiner, fold, fold_dtype, reduction_axes, require_initial
 from jitgrad.capture.numpy.selection import writable
@@ -82,8 +82,6 @@ def accumulate(ufunc: np.ufunc, array: Any, axis: Any = 0, dtype: Any = None, ou
         raise TypeError("cannot accumulate on a scalar")
     axis, dtype = axis_of(axis, a.ndim), fold_dtype(ufunc, a, dtype, out)
     x, combine = as_node(a, dtype), combiner(ufunc, dtype)
-    if combine in (maximum, minimum):
-        require_real(a, "ordered")
     if combine:
         x = cumulate(combine, x, axis)
     elif ufunc in _ASSOCIATIVE:
