@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Container, Iterable, Sequence
+from collections.abc import Container, Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 from jitgrad.autodiff.windows import Span, spans
@@ -10,6 +10,7 @@ from jitgrad.ir.arithmetic import cast
 from jitgrad.ir.elementwise import Elementwise
 from jitgrad.ir.graph import ordered
 from jitgrad.ir.library import CALL, RESULT
+from jitgrad.ir.loops import LOOP, Region
 from jitgrad.ir.node import Node, Source
 from jitgrad.ir.surrogate import with_slopes_of
 from jitgrad.ir.views import UPDATE, VIEW
@@ -23,7 +24,7 @@ class Stop(NamedTuple):
 
 
 def _is_continuous(node: Node) -> bool:
-    return node.dtype.kind in "fc" or node.op is CALL
+    return node.dtype.kind in "fc" or node.op.several_results
 
 
 def _passes(node: Node, position: int) -> bool:
@@ -44,17 +45,41 @@ class Activity:
         self.order = ordered(outputs, known)
         self.nodes = set(self.order)
         self._active = set(filter(_is_continuous, self.inputs))
-        self._written: dict[Node, list[Span]] = {}
+        self._filled: dict[Node, list[Span]] = {}
         self._only_adds: set[Node] = set()
         self._largest_fold: dict[Node, int] = {}
+        # In the body of a loop: the arrays whose small reads get small shares, and those written in place.
+        self.tables: set[Node] = set()
+        self.written: set[Node] = set()
         for node in self.order:
-            if any(x in self._active and _passes(node, position) for position, x in enumerate(node.args)):
+            if node.op is RESULT and (loop := node.args[0]).op is LOOP:
+                if loop in self._active and node.attrs in self._active_results(loop):
+                    self._active.add(node)
+            elif any(x in self._active and _passes(node, position) for position, x in enumerate(node.args)):
                 self._active.add(node)
                 if node.op is UPDATE:
                     self._note_update(node)
 
     def is_active(self, node: Node) -> bool:
         return (node.args[0] if node.op is VIEW else node) in self._active
+
+    def flowing_to(self, outputs: Iterable[Node]) -> list[Node]:
+        """The active nodes whose derivative reaches `outputs`, each after its operands."""
+        reached, found = set(outputs), []
+        for node in reversed(self.order):
+            if node in reached and node in self._active:
+                found.append(node)
+                reached.update(x for position, x in enumerate(node.args) if _passes(node, position))
+        return found[::-1]
+
+    def _active_results(self, loop: Node) -> set[int]:
+        region: Region = loop.attrs
+        varied = tuple(x for x, a in zip(region.body.inputs, loop.args, strict=True) if a in self._active)
+        if (key := ("active", varied)) not in region.findings:
+            inner, carries = _region_activity(region, varied), region.split(region.body.inputs).carries
+            results = (*carries, *region.body.outputs[region.carries :])
+            region.findings[key] = {index for index, x in enumerate(results) if inner.is_active(x)}
+        return region.findings[key]
 
     def waits_for_a_pass(self, scalar: Node, over: Node) -> bool:
         """Whether `scalar` is only known after a pass over about as many elements as `over` has rows."""
@@ -71,10 +96,10 @@ class Activity:
         base, values = node.args
         region = spans(node.attrs, values.shape)
         if base not in self._active:
-            self._written[node] = region
-        elif base in self._written:
-            pairs = list(zip(self._written[base], region, strict=True))
-            self._written[node] = [(min(old[0], new[0]), max(old[1], new[1])) for old, new in pairs]
+            self._filled[node] = region
+        elif base in self._filled:
+            pairs = list(zip(self._filled[base], region, strict=True))
+            self._filled[node] = [(min(old[0], new[0]), max(old[1], new[1])) for old, new in pairs]
             if any(old[1] < new[0] or new[1] < old[0] for old, new in pairs):
                 self._only_adds.add(node)
 
@@ -91,6 +116,13 @@ class Activity:
             if not _is_continuous(node) and node.op is not VIEW:
                 stops.append(Stop(_describe(node), node.source))
                 continue
+            if node.op is LOOP:
+                varied = [
+                    x for x, a in zip(node.attrs.body.inputs, node.args, strict=True) if a in self._active
+                ]
+                stops += reversed(_region_activity(node.attrs, varied).stops())
+                reached.update(filter(_is_continuous, node.args))
+                continue
             for position, x in enumerate(node.args):
                 if _is_plumbing(node, position):
                     continue
@@ -99,6 +131,22 @@ class Activity:
                 elif x in dependent:
                     stops.append(Stop(_describe(node), node.source))
         return list(dict.fromkeys(reversed(stops)))
+
+
+def body_activity(nexts: Mapping[Node, Node], rows: Sequence[Node], varied: Iterable[Node]) -> Activity:
+    """The activity of a loop's body, in which a carry is active if any step makes it so."""
+    inputs, outputs = list(varied), [x for x in (*nexts.values(), *rows) if _is_continuous(x)]
+    while True:
+        activity = Activity(outputs, inputs)
+        more = [x for x, after in nexts.items() if activity.is_active(after) and not activity.is_active(x)]
+        if not more:
+            return activity
+        inputs += more
+
+
+def _region_activity(region: Region, varied: Iterable[Node]) -> Activity:
+    carries, outputs = region.split(region.body.inputs).carries, region.body.outputs
+    return body_activity(dict(zip(carries, outputs, strict=False)), outputs[region.carries :], varied)
 
 
 def _is_plumbing(node: Node, position: int) -> bool:
@@ -112,5 +160,6 @@ def _is_plumbing(node: Node, position: int) -> bool:
 def _describe(node: Node) -> str:
     if node.op is cast:
         return f"cast to {node.dtype}"
-    name = node.args[0].attrs.routine.name if node.op is RESULT else node.op.name
+    maker = node.args[0] if node.op is RESULT else node
+    name = maker.attrs.routine.name if maker.op is CALL else maker.op.name
     return name if _is_continuous(node) else f"{name}, whose result is {node.dtype}"

@@ -5,17 +5,21 @@ A complex cotangent is `df/dx - i df/dy` for `z = x + iy`, so no rule conjugates
 
 from __future__ import annotations
 
+import functools
+import operator
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from jitgrad.autodiff.activity import Activity, Stop
-from jitgrad.autodiff.cotangent import Cotangent, total
+from jitgrad.autodiff.cotangent import Cotangent
+from jitgrad.autodiff.loop_adjoint import loop_shares
 from jitgrad.autodiff.rules import Shares, rule_for
-from jitgrad.autodiff.windows import Piece, assembled
+from jitgrad.autodiff.shares import Share, sum_shares
 from jitgrad.ir.arithmetic import is_all
 from jitgrad.ir.leaves import VARIABLE, variable
 from jitgrad.ir.library import CALL, RESULT, Routine, Site, site_of
+from jitgrad.ir.loops import LOOP
 from jitgrad.ir.node import BOOL, Node, Source, at_source
 from jitgrad.ir.reductions import any_of
 from jitgrad.ir.views import broadcast_to, full
@@ -45,56 +49,74 @@ class Pullback(NamedTuple):
     stops: list[Stop]
 
 
-def pullback(outputs: Sequence[Node], cotangents: Sequence[Node], inputs: Sequence[Node]) -> Pullback:
-    """The gradients in `inputs`, which are binders, of the sum of `outputs` weighted by `cotangents`."""
+def pullback(
+    outputs: Sequence[Node],
+    cotangents: Sequence[Node],
+    inputs: Sequence[Node],
+    live: Sequence[Node | None] | None = None,
+) -> Pullback:
+    """The gradients in `inputs`, which are binders, of the sum of `outputs` weighted by `cotangents`.
+
+    An output's elements are left out, whatever their slopes, where its mask in `live` is false.
+    """
     if any(x.op is not VARIABLE for x in inputs):
         raise ValueError("only binders can be differentiated against")
     for output, cotangent in zip(outputs, cotangents, strict=True):
         if (output.shape, output.dtype) != (cotangent.shape, cotangent.dtype):
             raise ValueError(f"{cotangent} cannot be the cotangent of {output}")
     activity = Activity(outputs, inputs)
-    seeds = [(y, Cotangent.of(g)) for y, g in zip(outputs, cotangents, strict=True) if activity.is_active(y)]
-    found = _walk(seeds, activity)
+    seeds = zip(outputs, map(Cotangent.of, cotangents, live or [None] * len(outputs)), strict=True)
+    found = _gradients(seeds, activity)
     return Pullback([found[x].dense() if x in found else None for x in inputs], activity.stops())
 
 
-def _walk(seeds: Iterable[tuple[Node, Cotangent]], activity: Activity) -> dict[Node, Cotangent]:
+def _gradients(seeds: Iterable[tuple[Node, Cotangent]], activity: Activity) -> dict[Node, Cotangent]:
     """The cotangents of those inputs that have one."""
-    received: defaultdict[Node, list[Cotangent | Piece]] = defaultdict(list)
+    found = {}
+    for x, shares in _walk([seed for seed in seeds if activity.is_active(seed[0])], activity).items():
+        with at_source(x.source):
+            if (g := sum_shares(shares, x, activity)) is not None:
+                found[x] = g
+    return found
+
+
+def _walk(seeds: Iterable[tuple[Node, Cotangent]], activity: Activity) -> dict[Node, list[Share]]:
+    """The shares that reach the inputs."""
+    received: defaultdict[Node, list[Share]] = defaultdict(list)
     for output, seed in seeds:
         received[output].append(seed)
     of_results: defaultdict[Node, dict[int, Cotangent]] = defaultdict(dict)
-    found = {}
     for node in reversed(activity.order):
-        if node not in received and node not in of_results:
+        if node.op is VARIABLE or (node not in received and node not in of_results):
             continue
         with at_source(node.source):
-            shares: Iterable[tuple[Node, Cotangent | Piece]] = ()
+            shares: Iterable[tuple[Node, Share]] = ()
             if node.op is CALL:
                 shares = _call(node, of_results.pop(node), activity)
-            elif (g := _sum_shares(received.pop(node), node)) is None:
+            elif node.op is LOOP:
+                shares = loop_shares(node, of_results.pop(node), activity, _walk)
+            elif (g := sum_shares(received.pop(node), node, activity)) is None:
                 continue
-            elif node.op is VARIABLE:
-                found[node] = g
             elif node.op is RESULT:
                 of_results[node.args[0]][node.attrs] = g
             else:
                 shares = rule_for(node.op)(node, g, activity)
             for operand, share in shares:
                 received[operand].append(share)
-    return found
-
-
-def _sum_shares(shares: Sequence[Cotangent | Piece], node: Node) -> Cotangent | None:
-    terms = [g for g in shares if isinstance(g, Cotangent)]
-    if len(terms) < len(shares):
-        terms += assembled([piece for piece in shares if isinstance(piece, Piece)], node.shape)
-    return total([g for g in terms if not is_all(g.live, False)])
+    return received
 
 
 def _call(node: Node, cotangents: dict[int, Cotangent], activity: Activity) -> Shares:
     routine, site = node.attrs.routine, site_of(node)
     varied = [position for position, x in enumerate(node.args) if activity.is_active(x)]
+    if routine.cotangents is not None:
+        given = [cotangents[i].dense() if i in cotangents else None for i in range(len(site.results))]
+        live = functools.reduce(operator.or_, (any_of(g.live) for g in cotangents.values()))
+        stated = routine.cotangents(site, *given)
+        for position in varied:
+            if (share := stated[position]) is not None:
+                yield node.args[position], Cotangent.of(share, broadcast_to(live, share.shape))
+        return
     if routine.transpose is not None and varied[-1] == len(node.args) - 1:
         varied.pop()
         if 0 in cotangents:
@@ -111,7 +133,7 @@ def _call(node: Node, cotangents: dict[int, Cotangent], activity: Activity) -> S
     seeds = [(tangent, g) for index, g in cotangents.items() if (tangent := tangents[index]) is not None]
     known = {*site.operands, *site.results, *(x for operand in node.args for x in operand.args)}
     linear = Activity([tangent for tangent, _ in seeds], binders.values(), known)
-    found = _walk([seed for seed in seeds if linear.is_active(seed[0])], linear)
+    found = _gradients(seeds, linear)
     yield from ((node.args[position], found[x]) for position, x in binders.items() if x in found)
 
 

@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator, Sequence
 
 from jitgrad.autodiff.activity import Activity
 from jitgrad.autodiff.cotangent import Cotangent, exact
+from jitgrad.autodiff.shares import Picks, Share, picks_of, scattered
 from jitgrad.autodiff.slopes import (
     Slope,
     elementwise_slopes,
@@ -14,18 +15,21 @@ from jitgrad.autodiff.slopes import (
     reduction_slope,
     scatter_slope,
 )
-from jitgrad.autodiff.windows import Piece, behind_view
-from jitgrad.ir.arithmetic import add, bitwise_or, equal, is_all, multiply, negative
+from jitgrad.autodiff.windows import behind_view
+from jitgrad.ir.addresses import in_range
+from jitgrad.ir.arithmetic import add, equal, is_all, multiply, negative
 from jitgrad.ir.elementwise import Elementwise
-from jitgrad.ir.indexing import GATHER, SCATTER, carried_axis, gather, scatter
+from jitgrad.ir.indexing import GATHER, PUT, SCATTER, carried_axis, gather, put
+from jitgrad.ir.loops import is_sparse
 from jitgrad.ir.masked import MASKED_MATMUL, any_term, masked_matmul
-from jitgrad.ir.node import BOOL, Node, Primitive
+from jitgrad.ir.node import BOOL, DType, Node, Primitive
 from jitgrad.ir.reductions import MATMUL, REDUCE, matmul, swap_last
 from jitgrad.ir.views import (
     RESHAPE,
     UPDATE,
     VIEW,
     Walk,
+    base_of,
     full,
     positions,
     reshape,
@@ -35,7 +39,7 @@ from jitgrad.ir.views import (
     view,
 )
 
-Shares = Iterator[tuple[Node, Cotangent | Piece]]
+Shares = Iterator[tuple[Node, Share]]
 Rule = Callable[[Node, Cotangent, Activity], Shares]
 
 # Up to this many elements picked along an axis, comparing positions is cheaper than a scatter.
@@ -52,21 +56,24 @@ def _factors(x: Node, activity: Activity, depth: int = 3) -> list[Node]:
     return sign + [factor for a in operands for factor in _factors(a, activity, depth - 1)]
 
 
-def _along(slope: Slope, g: Cotangent, activity: Activity) -> Cotangent:
+def along(slope: Slope, g: Cotangent, activity: Activity, dtype: DType | None = None) -> Cotangent:
+    """`g` times a slope, in the operand's dtype unless another is given."""
     g = g.cast(slope.value.dtype)
     for factor in _factors(slope.value, activity):
         g = g.times(factor)
-    return (g if slope.live is None else g.masked(slope.live)).cast(slope.operand.dtype)
+    return (g if slope.live is None else g.masked(slope.live)).cast(
+        slope.operand.dtype if dtype is None else dtype
+    )
 
 
 def _elementwise(node: Node, g: Cotangent, activity: Activity) -> Shares:
     slopes = logistic_slopes(node, activity.is_active)
     if slopes is None:
         for slope in elementwise_slopes(node, activity.is_active):
-            yield slope.operand, _along(slope, g, activity)
+            yield slope.operand, along(slope, g, activity)
         return
     for slope in slopes:
-        operand, share = slope.operand, _along(slope, g, activity)
+        operand, share = slope.operand, along(slope, g, activity)
         # A view made for this slope has no turn of its own in the walk.
         yield (operand.args[0], behind_view(operand, share)) if operand.op is VIEW else (operand, share)
 
@@ -81,6 +88,8 @@ def _update(node: Node, g: Cotangent, activity: Activity) -> Shares:
         yield values, g.viewed(lambda x: view(x, node.attrs, values.shape))
     if activity.hides_nothing(node):
         yield base, g
+    elif activity.is_active(base) and node in activity.written:
+        yield base, _cleared(g, values, lambda array, blank: update(array, blank, node.attrs))
     elif activity.is_active(base):
         yield base, g._replace(live=update(g.live, full(values.shape, False, BOOL), node.attrs), zeroed=None)
 
@@ -95,7 +104,7 @@ def _reduce(node: Node, g: Cotangent, activity: Activity) -> Shares:
     (x,), (combine, axes) = node.args, node.attrs
     kept = [axis for axis in range(x.ndim) if axis not in axes]
     g = g.viewed(lambda factor: spread(factor, kept, x.shape))
-    yield x, g if combine is add else _along(reduction_slope(node), g, activity)
+    yield x, g if combine is add else along(reduction_slope(node), g, activity)
 
 
 def _split_scale(g: Cotangent, activity: Activity) -> tuple[Cotangent, Cotangent]:
@@ -110,12 +119,13 @@ def _split_scale(g: Cotangent, activity: Activity) -> tuple[Cotangent, Cotangent
 
 def _gather(node: Node, g: Cotangent, activity: Activity) -> Shares:
     x, *indices = node.args
+    if base_of(x) in activity.tables and is_sparse(node, base_of(x)):
+        yield base_of(x), picks_of(node, g)
+        return
     share = _by_comparison(node, g)
     if share is None:
         early, late = _split_scale(g, activity)
-        value = scatter(add, early._replace(coefficient=1.0).dense(), indices, x.shape)
-        live = scatter(bitwise_or, g.live, indices, x.shape)
-        share = exact(value, live).scaled_like(late._replace(coefficient=g.coefficient))
+        share = scattered(Picks(tuple(indices), early), x.shape).scaled_like(late)
     yield x, share
 
 
@@ -137,26 +147,36 @@ def _by_comparison(node: Node, g: Cotangent) -> Cotangent | None:
     return summed.viewed(lambda factor: view(factor, window, x.shape))
 
 
-def _in_range(indices: Sequence[Node], table: Node) -> Node:
-    inside = full(indices[0].shape, True, BOOL)
-    for index, extent in zip(indices, table.shape, strict=True):
-        if carried_axis(index, extent) is None:
-            inside = inside & (index >= 0) & (index < extent)
-    return inside
+def read_at(g: Cotangent, indices: Sequence[Node]) -> Cotangent:
+    """`g` gathered. What is out of range is not live."""
+
+    def read(x: Node) -> Node:
+        return gather(x, indices) if varying_axes(x) else view(x, [Walk(None)] * x.ndim, indices[0].shape)
+
+    live = read(g.live) & in_range(indices, g.shape)
+    return Cotangent.of(read(g.unscaled().product()), live).scaled_like(g)
 
 
 def _scatter(node: Node, g: Cotangent, activity: Activity) -> Shares:
     values, *indices = node.args
-
-    def read(x: Node) -> Node:
-        return gather(x, indices) if varying_axes(x) else view(x, [Walk(None)] * x.ndim, values.shape)
-
-    live = read(g.live) & _in_range(indices, node)
-    share = Cotangent.of(read(g.unscaled().product()), live).scaled_like(g)
-    yield values, share if node.attrs is add else _along(scatter_slope(node), share, activity)
+    share = read_at(g, indices)
+    yield values, share if node.attrs is add else along(scatter_slope(node), share, activity)
 
 
-def _contracted(a: Node, a_live: Node, b: Node, b_live: Node) -> Cotangent:
+def _put(node: Node, g: Cotangent, activity: Activity) -> Shares:
+    base, values, *indices = node.args
+    if activity.is_active(values):
+        yield values, read_at(g, indices)
+    if activity.is_active(base):
+        yield base, _cleared(g, values, lambda array, blank: put(array, blank, indices))
+
+
+def _cleared(g: Cotangent, values: Node, write: Callable[[Node, Node], Node]) -> Cotangent:
+    """`g` without what a write hides, at a cost that does not depend on the size of the array."""
+    return exact(*(write(x, full(values.shape, 0, x.dtype)) for x in (g.dense(), g.live)))
+
+
+def contracted(a: Node, a_live: Node, b: Node, b_live: Node) -> Cotangent:
     """`a @ b` over the live terms. A mask that is the same for all terms of a sum stays outside it."""
     live = any_term(a_live, b_live)
     if a.ndim - 1 in varying_axes(a_live) or b.ndim - 2 in varying_axes(b_live):
@@ -171,10 +191,10 @@ def _matmul(node: Node, g: Cotangent, activity: Activity) -> Shares:
     early, scale = _split_scale(g, activity)
     value = early.product()
     if activity.is_active(a):
-        share = _contracted(value, g.live, swap_last(b), swap_last(b_live)).scaled_like(scale)
+        share = contracted(value, g.live, swap_last(b), swap_last(b_live)).scaled_like(scale)
         yield a, share if is_all(a_live, True) else share.masked(a_live)
     if activity.is_active(b):
-        share = _contracted(swap_last(a), swap_last(a_live), value, g.live).scaled_like(scale)
+        share = contracted(swap_last(a), swap_last(a_live), value, g.live).scaled_like(scale)
         yield b, share if is_all(b_live, True) else share.masked(b_live)
 
 
@@ -185,6 +205,7 @@ RULES: dict[Primitive, Rule] = {
     REDUCE: _reduce,
     GATHER: _gather,
     SCATTER: _scatter,
+    PUT: _put,
     MATMUL: _matmul,
     MASKED_MATMUL: _matmul,
 }

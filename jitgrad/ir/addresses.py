@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from jitgrad.ir.arithmetic import add, equal, less, less_equal, multiply, negative, select, subtract
 from jitgrad.ir.indexing import GATHER, PUT, carried_axis, gather, put
+from jitgrad.ir.loops import is_sparse
 from jitgrad.ir.node import BOOL, INDEX, Node, Shape
 from jitgrad.ir.views import (
     UPDATE,
@@ -147,7 +148,7 @@ def _conditional_writes(condition: Node, a: Node, b: Node) -> Node | None:
     if array is None:
         return None
     ours, theirs = ours[: ours.index(array)][::-1], theirs[: theirs.index(array)][::-1]
-    if all(write.op is UPDATE and 8 * write.args[1].size > a.size for write in (*ours, *theirs)):
+    if not any(write.op is PUT or is_sparse(write.args[1], a) for write in (*ours, *theirs)):
         return None
     while ours and theirs and ours[0].op is theirs[0].op is PUT:
         if not _same_places(ours[0].args[2:], theirs[0].args[2:]):

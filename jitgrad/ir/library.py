@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
@@ -42,6 +42,17 @@ class Routine:
                 `None` for it. This is the plain transpose, never conjugated.
     reach:      `(site, live) ->` which elements of that operand feed the `live` elements of that
                 result. By default all do, if any is live.
+    feeds:      `(site, live) ->` the converse: which elements of that result the `live` elements of that
+                operand feed.
+    cotangents: `(site, *result cotangents) ->` a cotangent, or `None`, for each operand: a rule for reverse
+                mode alone, which then comes first. A result that is not used has the cotangent `None`.
+
+    `batching` says how it takes a batch of calls; by default, one after another in a loop.
+
+    "stacked":  with one more leading axis on every operand and result, but for a flag of shape `()` that
+                reports a failure.
+    "columns":  that way too, and it treats each column of its last operand on its own, giving that column
+                of its only result.
     """
 
     name: str
@@ -50,6 +61,9 @@ class Routine:
     transpose: Callable[[Site, Node], Node] | None = None
     reach: Callable[[Site, Node], Node] | None = None
     keeps_state: bool = False
+    feeds: Callable[[Site, Node], Node] | None = None
+    cotangents: Callable[..., Sequence[Node | None]] | None = None
+    batching: Literal["stacked", "columns"] | None = None
 
 
 class Invocation(NamedTuple):
@@ -92,8 +106,16 @@ def site_of(node: Node) -> Site:
     return Site(node.args, results, dict(node.attrs.options))
 
 
+def _mixed_along(live: Node, axes: Iterable[int], shape: Shape) -> Node:
+    mixed = {axis % live.ndim for axis in axes}
+    return spread(any_of(live, mixed), [axis for axis in range(live.ndim) if axis not in mixed], shape)
+
+
 def reach_along(site: Site, live: Node, axes: Iterable[int]) -> Node:
     """The `reach` of a routine that mixes elements along these axes only, such as one matrix's."""
-    mixed = {axis % live.ndim for axis in axes}
-    kept = [axis for axis in range(live.ndim) if axis not in mixed]
-    return spread(any_of(live, mixed), kept, site.operands[-1].shape)
+    return _mixed_along(live, axes, site.operands[-1].shape)
+
+
+def feeds_along(site: Site, live: Node, axes: Iterable[int]) -> Node:
+    """The `feeds` of such a routine."""
+    return _mixed_along(live, axes, site.results[0].shape)

@@ -16,7 +16,7 @@ import numpy as np
 from jitgrad.ir import factorisation
 from jitgrad.ir.arithmetic import add, cast, equal
 from jitgrad.ir.complex import imag, real
-from jitgrad.ir.library import Routine, Site, call, reach_along
+from jitgrad.ir.library import Routine, Site, call, feeds_along, reach_along
 from jitgrad.ir.node import BOOL, Node
 from jitgrad.ir.reductions import any_of, matmul, reduce, swap_last
 from jitgrad.ir.views import full, positions
@@ -92,11 +92,31 @@ def _solve_reach(site: Site, live: Node) -> Node:
     return reach_along(site, live, [-2])
 
 
-_FACTOR = Routine("factor", _run_factor, _slogdet_tangents)
-_SOLVE = Routine("solve", _run_solve, _solve_tangents, _solve_transpose, _solve_reach)
-_INVERT = Routine("inverse_transpose", _run_invert, _invert_tangents)
-_STACKED_SLOGDET = Routine("stacked_slogdet", _run_stacked_slogdet, _slogdet_tangents)
-_STACKED_SOLVE = Routine("stacked_solve", _run_stacked_solve, _solve_tangents, _solve_transpose, _solve_reach)
+def _solve_feeds(site: Site, live: Node) -> Node:
+    return feeds_along(site, live, [-2])
+
+
+_FACTOR = Routine("factor", _run_factor, _slogdet_tangents, batching="stacked")
+_SOLVE = Routine(
+    "solve",
+    _run_solve,
+    _solve_tangents,
+    _solve_transpose,
+    _solve_reach,
+    feeds=_solve_feeds,
+    batching="columns",
+)
+_INVERT = Routine("inverse_transpose", _run_invert, _invert_tangents, batching="stacked")
+_STACKED_SLOGDET = Routine("stacked_slogdet", _run_stacked_slogdet, _slogdet_tangents, batching="stacked")
+_STACKED_SOLVE = Routine(
+    "stacked_solve",
+    _run_stacked_solve,
+    _solve_tangents,
+    _solve_transpose,
+    _solve_reach,
+    feeds=_solve_feeds,
+    batching="columns",
+)
 
 
 def _is_stacked(a: Node) -> bool:

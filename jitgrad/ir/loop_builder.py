@@ -18,6 +18,7 @@ from jitgrad.ir.node import INDEX, Node, next_serial
 from jitgrad.ir.views import (
     VIEW,
     Walk,
+    base_of,
     broadcast_to,
     full,
     keep_axes,
@@ -86,6 +87,10 @@ class Loop:
         return twin
 
     @property
+    def operands(self) -> dict[Node, Node]:
+        return {**self.starts, **self.slices, **self.invariants}
+
+    @property
     def outputs(self) -> list[Node]:
         return [*(self.next[carry] for carry in self.starts), *self.rows]
 
@@ -96,9 +101,14 @@ class Loop:
     @property
     def most_steps(self) -> Node:
         """The number of steps, unless the loop exits early."""
-        if self.count.op is cast and self.count.args[0].dtype.kind == "b" and self.length:
-            return self.count
-        return minimum(maximum(self.count, 0), self.length)
+        count = self.count
+        if count.op is cast and count.args[0].dtype.kind == "b" and self.length:
+            return count
+        if count.op is minimum and count.args[0].op is maximum:
+            clipped = is_all(count.args[0].args[1], 0) and is_all(count.args[1], self.length)
+            if clipped:  # as the count of an adjoint is
+                return count
+        return minimum(maximum(count, 0), self.length)
 
     @property
     def first_position(self) -> Node:
@@ -228,8 +238,7 @@ class Loop:
             self.replace({x: self.invariant(value) for x, value in zip(edge, outer, strict=True)})
 
     def _is_bound(self, node: Node) -> bool:
-        base = node.args[0] if node.op is VIEW else node
-        return base in self.invariants or _is_free(base)
+        return base_of(node) in self.invariants or _is_free(base_of(node))
 
     def _outside(self, node: Node) -> Node:
         return substitute([node], self.invariants)[0]

@@ -186,8 +186,7 @@ def _merged(nodes: Sequence[Node], new: dict[Node, Node]) -> dict[Node, Listed]:
 
 def _joined(first: Loop, second: Loop) -> tuple[Loop, list[int], list[int]] | None:
     """One loop for both and where their outputs are among its own, if they have an output in common."""
-    operands = [{*x.starts.values(), *x.slices.values(), *x.invariants.values()} for x in (first, second)]
-    if operands[0].isdisjoint(operands[1]):
+    if set(first.operands.values()).isdisjoint(second.operands.values()):
         return None
     both = first.copy()
     given = {second.position: both.position, **{x: both.carry(a) for x, a in second.starts.items()}}

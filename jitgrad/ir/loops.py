@@ -82,6 +82,11 @@ class Region:
         return isinstance(other, Region) and self._key == other._key
 
 
+def is_sparse(part: Node, array: Node) -> bool:
+    """Whether `part` is so small a part of `array` that a step must not pay for the rest."""
+    return array.size > 16 and 4 * part.size <= array.size
+
+
 def _iterate(node: Node, *operands: Any) -> list[Any]:
     region: Region = node.attrs
     count, carries, sliced, invariants = region.split(operands)

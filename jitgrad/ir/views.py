@@ -194,6 +194,11 @@ def reshape(x: Node, shape: Sequence[int]) -> Node:
     return intern(RESHAPE, (x,), None, shape, x.dtype)
 
 
+def base_of(x: Node) -> Node:
+    """What `x` is a view of, or `x` itself."""
+    return x.args[0] if x.op is VIEW else x
+
+
 def varying_axes(x: Node) -> set[int]:
     """The axes along which `x` is not a mere broadcast."""
     return {walk.axis for walk in (x.attrs if x.op is VIEW else whole(x.shape)) if walk.axis is not None}

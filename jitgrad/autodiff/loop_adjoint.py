@@ -1,0 +1,162 @@
+"""The adjoint of a loop: a loop over the same positions in the other order, which recomputes each step."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Sequence
+
+from jitgrad.autodiff.activity import Activity, body_activity
+from jitgrad.autodiff.cotangent import Cotangent, exact, total
+from jitgrad.autodiff.loop_masks import Carried, MaskAxes, brought_in, emit, mask_axes, nothing, widened
+from jitgrad.autodiff.loop_tapes import choose_tapes, exceeds_budget, written_arrays
+from jitgrad.autodiff.shares import Picks, Share, sum_shares
+from jitgrad.autodiff.windows import Piece, behind_view
+from jitgrad.ir.graph import ordered
+from jitgrad.ir.leaves import IOTA
+from jitgrad.ir.library import result
+from jitgrad.ir.loop_blocks import SHORTEST_SPLIT, in_blocks
+from jitgrad.ir.loop_builder import Loop, Results
+from jitgrad.ir.loops import is_sparse
+from jitgrad.ir.node import Node
+from jitgrad.ir.views import VIEW, Window, base_of, broadcast_to, full, keep_axes
+
+# Walks back from seeds, and gives the shares that reach each input.
+Walker = Callable[[Iterable[tuple[Node, Cotangent]], Activity], dict[Node, list[Share]]]
+# Gives an operand's share, once the adjoint loop is closed.
+Pending = Callable[[Results], Share]
+
+
+def loop_shares(
+    node: Node, cotangents: dict[int, Cotangent], outer: Activity, walk: Walker
+) -> Iterator[tuple[Node, Share]]:
+    """What the cotangents of some results of a `LOOP` node give to the active nodes that it came from."""
+    forward = Loop.of(node)
+    operands = forward.operands
+    activity = body_activity(
+        forward.next, forward.rows, [x for x, a in operands.items() if outer.is_active(a)]
+    )
+    activity.written = written_arrays(forward)
+    activity.written |= {x for x, a in forward.invariants.items() if a in outer.written}
+    activity.tables = {*activity.written, *forward.invariants}
+    steps = result(node, len(forward.outputs)) if forward.exits else forward.most_steps
+
+    backward, pending = _backward(forward, steps, cotangents, activity, walk)
+    tapes = choose_tapes(forward, backward.outputs, activity.written)
+    if forward.length >= SHORTEST_SPLIT and exceeds_budget(tapes, forward.length):
+        yield from _checkpointed(node, forward, cotangents, outer, walk)
+        return
+    taping = forward.copy()
+    taping.rows += tapes
+    stacks = taping.close().stacks if tapes else {}
+    recalled = {x: backward.invariant(start) for x, start in forward.starts.items() if forward.length == 1}
+    rows = backward.rows
+    backward.replace(recalled | {x: backward.slice(stacks[x]) for x in tapes})
+    finals, made, steps = backward.close()
+    results = Results(finals, {row: made[x] for row, x in zip(rows, backward.rows, strict=True)}, steps)
+    for binder, finish in pending:
+        operand, share = operands[binder], finish(results)
+        if not outer.is_active(operand):
+            continue
+        if operand.op is VIEW:  # it may have been made on opening the loop, and have no turn in the walk
+            assert isinstance(share, Cotangent)
+            operand, share = operand.args[0], behind_view(operand, share)
+        yield operand, share
+
+
+def _backward(
+    forward: Loop, steps: Node, cotangents: dict[int, Cotangent], activity: Activity, walk: Walker
+) -> tuple[Loop, list[tuple[Node, Pending]]]:
+    """The adjoint loop, which still mentions the carries of `forward`, and the shares of its binders."""
+    carries = [x for x in forward.starts if activity.is_active(x)]
+    given = {x: cotangents[i] for i, x in enumerate(forward.starts) if i in cotangents and x in carries}
+    forms: dict[Node, MaskAxes] = {carry: mask_axes(g) for carry, g in given.items()}
+    while True:
+        loop = forward.copy()
+        loop.count, loop.reverse, loop.exits = steps, not forward.reverse, False
+        loop.starts, loop.next, loop.rows = {}, {}, []
+        carried = {x: Carried.enter(loop, given.get(x) or nothing(x), axes) for x, axes in forms.items()}
+        seeds = [(forward.next[x], held.seen()) for x, held in carried.items()]
+        for index, row in enumerate(forward.rows, len(forward.starts)):
+            if index in cotangents:
+                seeds.append((row, brought_in(loop, cotangents[index], loop.slice)))
+        shares = walk([seed for seed in seeds if activity.is_active(seed[0])], activity)
+        earlier = {x: sum_shares(shares.get(x, ()), x, activity) for x in carries}
+        if (wider := widened(forms, earlier)) == forms:
+            break
+        forms = wider
+
+    pending: list[tuple[Node, Pending]] = []
+    for carry, held in carried.items():
+        held.becomes(loop, earlier[carry] or nothing(carry))
+        pending.append((carry, held.final))
+    for x in forward.slices:
+        if (g := sum_shares(shares.get(x, ()), x, activity)) is not None:
+            pending.append((x, emit(loop, g)))
+    for x in forward.invariants:
+        pending += [(x, finish) for finish in _invariant_shares(loop, x, shares.get(x, ()), activity)]
+    return loop, pending
+
+
+def _invariant_shares(loop: Loop, x: Node, shares: Sequence[Share], activity: Activity) -> Iterator[Pending]:
+    """Each small read leaves the loop on its own, so that no step pays for the whole of `x`."""
+    pieces, dense = defaultdict(list), []
+    for share in shares:
+        if isinstance(share, Picks) and is_sparse(share.cotangent.live, x):
+            yield _picked(loop, share)
+        elif isinstance(share, Piece):
+            pieces[share.window, share.cotangent.shape].append(share)
+        else:
+            dense.append(share)
+    if sum(same[0].cotangent.live.size for same in pieces.values()) > x.size:
+        dense += [piece for same in pieces.values() for piece in same]
+        pieces.clear()
+    for (window, _), same in pieces.items():
+        if (g := total([piece.cotangent for piece in same])) is not None:
+            yield _within(window, _summed(loop, g))
+    if (g := sum_shares(dense, x, activity)) is not None:
+        yield _summed(loop, g)
+
+
+def _within(window: Window, summed: Callable[[Results], Cotangent]) -> Pending:
+    return lambda results: Piece(window, summed(results))
+
+
+def _picked(loop: Loop, picks: Picks) -> Pending:
+    stacked = emit(loop, picks.cotangent)
+    computed = [index for index in picks.indices if base_of(index).op is not IOTA]
+    loop.rows += computed
+
+    def finish(results: Results) -> Picks:
+        g = stacked(results)
+        return Picks(
+            tuple(results.stacks[i] if i in computed else broadcast_to(i, g.shape) for i in picks.indices), g
+        )
+
+    return finish
+
+
+def _summed(loop: Loop, g: Cotangent) -> Callable[[Results], Cotangent]:
+    """Add `g` up over the steps."""
+    if loop.length == 1:
+        stacked = emit(loop, g)
+        return lambda results: stacked(results).viewed(lambda x: keep_axes(x, range(1, x.ndim)))
+    value, axes = loop.carry(full(g.shape, 0, g.dtype)), mask_axes(g)
+    loop.next[value] = value + g.dense()
+    if axes is None:
+        return lambda results: exact(results.finals[value], broadcast_to(results.steps > 0, g.shape))
+    live = keep_axes(g.live, axes)
+    mask = loop.carry(full(live.shape, False, live.dtype))
+    loop.next[mask] = mask | live
+    return Carried(value, mask, axes).final
+
+
+def _checkpointed(
+    node: Node, forward: Loop, cotangents: dict[int, Cotangent], outer: Activity, walk: Walker
+) -> Iterator[tuple[Node, Share]]:
+    results, upstream = in_blocks(forward), ordered(node.args)
+    inputs = [x for x in upstream if outer.is_active(x)]
+    activity = Activity([results[index] for index in cotangents], inputs, set(upstream))
+    activity.written = outer.written
+    seeds = [(results[index], g) for index, g in cotangents.items() if activity.is_active(results[index])]
+    for operand, shares in walk(seeds, activity).items():
+        yield from ((operand, share) for share in shares)

@@ -1,0 +1,93 @@
+"""The shares of a cotangent that a node's users send it, and their sum.
+
+Inside a loop, a step that touches one element of a large array must cost one element backward too. So
+the share of a small read stays small, and is added in place to the cotangent of an array that is written.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from jitgrad.autodiff.activity import Activity
+from jitgrad.autodiff.cotangent import Cotangent, exact, total
+from jitgrad.autodiff.windows import Piece, assembled
+from jitgrad.ir.addresses import dropped_unless, in_range
+from jitgrad.ir.arithmetic import add, bitwise_or, is_all
+from jitgrad.ir.elementwise import Elementwise
+from jitgrad.ir.indexing import gather, put, scatter
+from jitgrad.ir.leaves import IOTA
+from jitgrad.ir.loop_builder import Loop
+from jitgrad.ir.loops import is_sparse
+from jitgrad.ir.node import INDEX, Node, Shape
+from jitgrad.ir.views import VIEW, base_of, full, keep_axes, update, varying_axes, view
+
+
+class Picks(NamedTuple):
+    """The cotangent of what a gather reads of an array."""
+
+    indices: tuple[Node, ...]
+    cotangent: Cotangent
+
+
+Share = Cotangent | Piece | Picks
+
+
+def picks_of(node: Node, g: Cotangent) -> Picks:
+    """What the cotangent of a `GATHER` node gives to its table, or to the base of a table that is a view."""
+    table, *indices = node.args
+    if table.op is VIEW:
+        behind = [
+            full(node.shape, w.start, INDEX) if w.axis is None else indices[w.axis] * w.step + w.start
+            for w in table.attrs
+        ]
+        indices = dropped_unless(in_range(indices, table.shape), behind)
+    return Picks(tuple(indices), g)
+
+
+def scattered(picks: Picks, shape: Shape) -> Cotangent:
+    indices, g = picks
+    value = scatter(add, g._replace(coefficient=1.0).dense(), indices, shape)
+    return exact(value, scatter(bitwise_or, g.live, indices, shape)).scaled(g.coefficient)
+
+
+def sum_shares(shares: Sequence[Share], node: Node, activity: Activity) -> Cotangent | None:
+    terms = [g for g in shares if isinstance(g, Cotangent)]
+    parts = [part for part in shares if not isinstance(part, Cotangent)]
+    in_place = []
+    if terms and node in activity.written:
+        in_place = [part for part in parts if is_sparse(part.cotangent.live, node)]
+        parts = [part for part in parts if not is_sparse(part.cotangent.live, node)]
+    if parts:
+        terms += assembled([part for part in parts if isinstance(part, Piece)], node.shape)
+        terms += [scattered(part, node.shape) for part in parts if isinstance(part, Picks)]
+    g = total([g for g in terms if not is_all(g.live, False)])
+    if not in_place:
+        return g
+    value, live = (
+        (g.dense(), g.live) if g else (full(node.shape, 0, node.dtype), full(node.shape, False, bool))
+    )
+    for part in in_place:
+        value = _combined(add, value, part.cotangent.dense(), part)
+        live = live if is_all(live, True) else _combined(bitwise_or, live, part.cotangent.live, part)
+    return exact(value, live)
+
+
+def _combined(combine: Elementwise, array: Node, values: Node, place: Piece | Picks) -> Node:
+    if isinstance(place, Piece):
+        return update(array, combine(view(array, place.window, values.shape), values), place.window)
+    return _combined_at(combine, array, values, place.indices)
+
+
+def _combined_at(combine: Elementwise, array: Node, values: Node, indices: Sequence[Node]) -> Node:
+    """Unlike a plain `put`, this allows for indices that repeat: it takes those one after another."""
+    distinct = {axis for index in indices if base_of(index).op is IOTA for axis in varying_axes(index)}
+    axis = next((a for a, extent in enumerate(values.shape) if extent > 1 and a not in distinct), None)
+    if axis is None:
+        return put(array, combine(gather(array, indices), values), indices)
+    loop = Loop(values.shape[axis], values.shape[axis])
+    order = [axis, *(a for a in range(values.ndim) if a != axis)]
+    value, *index = (loop.slice(keep_axes(x, order)) for x in (values, *indices))
+    carry = loop.carry(array)
+    loop.next[carry] = _combined_at(combine, carry, value, index)
+    return loop.close().finals[carry]

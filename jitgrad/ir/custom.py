@@ -1,0 +1,76 @@
+"""Functions with derivatives of the user's own, as calls that are inlined once differentiation is over."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from jitgrad.ir.graph import Graph, ordered, rewrite, substitute
+from jitgrad.ir.interpreter import evaluate
+from jitgrad.ir.library import CALL, RESULT, Routine, call
+from jitgrad.ir.loop_builder import Loop
+from jitgrad.ir.loop_passes import map_loops
+from jitgrad.ir.loops import LOOP
+from jitgrad.ir.node import Node
+
+Rule = Callable[..., Sequence[Node | None]]
+
+
+@dataclass(frozen=True, eq=False)
+class Custom(Routine):
+    """A routine whose value is that of `primal`, which differentiation never looks into."""
+
+    primal: Graph = field(kw_only=True)
+
+
+def custom_call(
+    name: str,
+    primal: Graph,
+    operands: Sequence[Node],
+    *,
+    tangents: Rule | None = None,
+    cotangents: Rule | None = None,
+) -> tuple[Node, ...]:
+    """The outputs of `primal`, a closed graph without checks, on `operands`.
+
+    The rules are those of a `Routine`. They are called only when a derivative is taken, each time on other
+    nodes, so they may use the function itself. They must take all that varies from their `site`.
+    """
+
+    def run(xp: Any, out: Sequence[Any], *arrays: Any) -> None:
+        values = evaluate(primal.outputs, dict(zip(primal.inputs, arrays, strict=True)))
+        for target, value in zip(out, values, strict=True):
+            target[...] = value
+
+    routine = Custom(name, run, tangents, cotangents=cotangents, primal=primal)
+    return call(routine, operands, [(y.shape, y.dtype) for y in primal.outputs])
+
+
+def is_custom(node: Node) -> bool:
+    return node.op is CALL and isinstance(node.attrs.routine, Custom)
+
+
+def _holds_custom(roots: Sequence[Node]) -> bool:
+    return any(is_custom(x) or (x.op is LOOP and _holds_custom(x.attrs.body.outputs)) for x in ordered(roots))
+
+
+def inline_custom(roots: Sequence[Node]) -> list[Node]:
+    """`roots` with each custom call, in loops too, replaced by its primal. Its rules are lost."""
+    if not _holds_custom(roots):
+        return list(roots)
+    inlined: dict[Node, list[Node]] = {}
+
+    def primal_of(node: Node) -> Node | None:
+        if node.op is not RESULT or not is_custom(site := node.args[0]):
+            return None
+        if site not in inlined:
+            primal = site.attrs.routine.primal
+            inlined[site] = substitute(primal.outputs, dict(zip(primal.inputs, site.args, strict=True)))
+        return inlined[site][node.attrs]
+
+    def within(node: Node, loop: Loop) -> list[Node]:
+        loop.outputs = inline_custom(loop.outputs)
+        return loop.listed()
+
+    return map_loops(rewrite(roots, primal_of), within)

@@ -1,0 +1,138 @@
+"""Reshapes loops for the scheduler, once no more derivatives will be taken.
+
+A step over scalars leaves the vector lanes idle, so all that is no part of a recurrence moves out of the
+loop. A wide step stays whole, but for its scalar parts and its reductions across the width.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from jitgrad.ir.addresses import simplify_access
+from jitgrad.ir.arithmetic import equal, select
+from jitgrad.ir.custom import inline_custom
+from jitgrad.ir.graph import ordered, substitute
+from jitgrad.ir.indexing import GATHER, PUT
+from jitgrad.ir.leaves import constant
+from jitgrad.ir.library import result
+from jitgrad.ir.loop_builder import Loop
+from jitgrad.ir.loop_passes import map_loops, prune_loops, simplify_loops
+from jitgrad.ir.loops import LOOP
+from jitgrad.ir.node import INDEX, Node
+from jitgrad.ir.views import UPDATE, VIEW, broadcast_to, concatenate, slice_axis, uniform_scalar
+from jitgrad.schedule.fission_steps import split_steps
+from jitgrad.schedule.fission_sums import NARROW, Running, summed_rows
+
+_CHEAP_BRANCH = 200  # in additions: about the price of a few functions such as `exp`
+_LARGEST_PEELED = 40  # nodes of a body
+
+
+def split_loops(roots: Sequence[Node]) -> list[Node]:
+    """`roots` with no custom calls, no repeated sweeps, and as little work inside loops as pays."""
+    roots = inline_custom(roots)
+    if not _has_loops(roots):
+        return roots
+    roots = _split_all(_fold_rows(simplify_loops(roots)))
+    return prune_loops(_finish_all(_fold_rows(prune_loops(roots))))
+
+
+def _has_loops(roots: Sequence[Node]) -> bool:
+    return any(node.op is LOOP for node in ordered(roots))
+
+
+def _split_all(roots: Sequence[Node]) -> list[Node]:
+    """Innermost first. Closing a loop again may simplify it, once the branches in it have become selects."""
+
+    def within(node: Node, loop: Loop) -> list[Node]:
+        if _has_loops(loop.outputs):
+            loop.outputs = prune_loops(_split_all(_fold_rows(loop.outputs)))
+        return loop.listed()
+
+    def split(node: Node, loop: Loop) -> list[Node]:
+        if loop.length > 1:
+            return split_steps(loop)
+        return _as_selects(loop) if not loop.exits and _cost(loop) <= _CHEAP_BRANCH else loop.listed()
+
+    nested = any(node.op is LOOP and _has_loops(node.attrs.body.outputs) for node in ordered(roots))
+    return map_loops(prune_loops(map_loops(roots, within)) if nested else roots, split)
+
+
+def _finish_all(roots: Sequence[Node]) -> list[Node]:
+    def finish(node: Node, loop: Loop) -> list[Node]:
+        loop.outputs = _finish_all(loop.outputs)
+        return _without_settling_carries(loop)
+
+    return map_loops(roots, finish)
+
+
+def _cost(loop: Loop) -> float:
+    """Of a step, beyond the copy of each result that even a step not taken may need."""
+    total = 0.0
+    for node in ordered(loop.outputs):
+        if node.op.several_results:
+            return float("inf")
+        if node.op in (PUT, UPDATE):
+            total += node.args[1].size
+        elif node.args and node.op is not VIEW:
+            touched = node.size if node.op is GATHER else max(x.size for x in (node, *node.args))
+            total += touched * getattr(node.op, "cost", 1)
+    return total
+
+
+def _as_selects(loop: Loop) -> list[Node]:
+    steps = loop.most_steps
+    taken, outputs = steps > 0, loop.step(constant(0, INDEX), loop.starts)
+    chosen = [
+        select(taken, after, start) for after, start in zip(outputs, loop.starts.values(), strict=False)
+    ]
+    rows = [broadcast_to(select(taken, row, 0), (1, *row.shape)) for row in outputs[len(chosen) :]]
+    return [*(simplify_access(x) or x for x in chosen), *rows, steps]
+
+
+def _fold_rows(roots: Sequence[Node]) -> list[Node]:
+    """Accumulate in a carry, elementwise, the wide rows that are only summed afterwards."""
+    found = summed_rows(roots)
+    if not found:
+        return list(roots)
+    node, sums = next(iter(found.items()))
+    loop = Loop.of(node)
+    outputs, carries = loop.outputs, list(loop.starts)
+    running = {
+        x: Running.begin(loop, x.attrs[0], outputs[x.args[0].attrs], [axis - 1 for axis in x.attrs[1][1:]])
+        for x in sums
+    }
+    finals, stacks, steps = loop.close()
+    listed = [*(finals[x] for x in carries), *(stacks[x] for x in loop.rows), steps]
+    replaced = {result(node, index): x for index, x in enumerate(listed)}
+    return _fold_rows(substitute(roots, replaced | {x: part.total(finals, x) for x, part in running.items()}))
+
+
+def _without_settling_carries(loop: Loop) -> list[Node]:
+    """Do away with carries that hold a number from the second step on, as the masks of an adjoint do."""
+    settling = [x for x in list(loop.starts)[loop.exits :] if uniform_scalar(loop.next[x]) is not None]
+    if not settling or loop.length == 1:
+        return loop.listed()
+    order = ordered(loop.outputs)
+    is_small = len(order) <= _LARGEST_PEELED and all(x.size <= NARROW and x.op is not LOOP for x in order)
+    if loop.is_full and is_small:
+        return _peeled(loop)
+    is_first = equal(loop.position, loop.invariant(loop.first_position))
+    loop.replace({x: select(is_first, loop.invariant(loop.starts[x]), loop.next[x]) for x in settling})
+    return loop.listed()
+
+
+def _peeled(loop: Loop) -> list[Node]:
+    """The first step on its own, and a loop of the others."""
+    outputs, rest = loop.step(loop.first_position, loop.starts), loop.copy()
+    kept = range(loop.length - 1) if loop.reverse else range(1, loop.length)
+    rest.length, rest.count = len(kept), constant(len(kept), INDEX)
+    rest.starts = dict(zip(loop.starts, outputs, strict=False))
+    rest.slices = {x: slice_axis(array, 0, kept) for x, array in loop.slices.items()}
+    rest.replace({loop.position: loop.position + kept.start})
+    found, count = rest.listed(), len(loop.starts)
+    order = -1 if loop.reverse else 1
+    rows = [
+        concatenate([broadcast_to(row, (1, *row.shape)), stack][::order], 0)
+        for row, stack in zip(outputs[count:], found[count:-1], strict=True)
+    ]
+    return [*found[:count], *rows, loop.most_steps]
