@@ -5,14 +5,16 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from jitgrad.ir.arithmetic import add, cast, multiply, select
+import numpy as np
+
+from jitgrad.ir.arithmetic import add, cast, equal, multiply, select, stop_gradient
 from jitgrad.ir.elementwise import Elementwise
 from jitgrad.ir.leaves import constant
 from jitgrad.ir.library import Routine, Site, call
 from jitgrad.ir.node import INDEX, Node
 from jitgrad.ir.reductions import identity, reduce
 from jitgrad.ir.surrogate import with_slopes_of
-from jitgrad.ir.views import positions, slab, slice_axis, spread, update
+from jitgrad.ir.views import keep_axes, positions, slab, slice_axis, spread, update
 
 # Up to this length, folding every prefix on its own costs less than leaving the kernel.
 _INLINE_LENGTH = 12
@@ -46,6 +48,55 @@ CUMSUM = Routine(
 CUMPROD = Routine("cumprod", _run_product, batching="stacked")
 
 
+def _run_extreme(xp: Any, out: Sequence[Any], x: Any, *, combine: str) -> None:
+    if xp is np:
+        getattr(np, combine).accumulate(x, axis=-1, out=out[0])
+        return
+    y = out[0]  # CuPy accumulates only sums and products
+    y[...] = x
+    for bit in range((x.shape[-1] - 1).bit_length()):
+        y[..., 1 << bit :] = getattr(xp, combine)(y[..., : -(1 << bit)], y[..., 1 << bit :])
+
+
+def _run_sum_in_runs(xp: Any, out: Sequence[Any], keys: Any, x: Any) -> None:
+    y = out[0]
+    y[...] = x
+    with np.errstate(all="ignore"):
+        for bit in range((x.shape[-1] - 1).bit_length()):
+            earlier, later = (..., slice(-(1 << bit))), (..., slice(1 << bit, None))
+            y[later] += xp.where(keys[earlier] == keys[later], y[earlier], 0)
+
+
+def _sum_in_runs(keys: Node, x: Node) -> Node:
+    """The running sum along the last axis, begun afresh wherever the monotonic `keys` change."""
+    return call(SUM_IN_RUNS, [keys, x], [(x.shape, x.dtype)])[0]
+
+
+def _sum_in_runs_from_end(site: Site, x: Node) -> Node:
+    return flip(_sum_in_runs(flip(site.operands[0], -1), flip(x, -1)), -1)
+
+
+EXTREME = Routine("running_extreme", _run_extreme, batching="stacked")
+SUM_IN_RUNS = Routine(
+    "sum_in_runs",
+    _run_sum_in_runs,
+    transpose=_sum_in_runs_from_end,
+    reach=lambda site, live: _sum_in_runs_from_end(site, cast(live, INDEX)) > 0,
+    feeds=lambda site, live: _sum_in_runs(site.operands[0], cast(live, INDEX)) > 0,
+    batching="stacked",
+)
+
+
+def _running_extreme(combine: Elementwise, x: Node) -> Node:
+    """Along the last axis. Each result has the slopes of the mean of the elements that have reached it."""
+    (best,) = call(EXTREME, [stop_gradient(x)], [(x.shape, x.dtype)], combine=combine.name)
+    if x.dtype.kind != "f":
+        return best
+    reached = equal(x, best)
+    count = _sum_in_runs(best, cast(reached, INDEX))
+    return with_slopes_of(best, _sum_in_runs(best, select(reached, x, 0)) / cast(count, x.dtype))
+
+
 def prefix_scan(combine: Callable[[Node, Node], Node], x: Node, axis: int) -> Node:
     """The running fold of any associative function, in linear work and logarithmic depth."""
     places = range(x.shape[axis])
@@ -70,8 +121,9 @@ def cumulate(combine: Elementwise, x: Node, axis: int) -> Node:
         return reduce(combine, select(taken, terms, constant(identity(combine, x.dtype))), [x.ndim])
     if combine is add:
         return call(CUMSUM, [x], [(x.shape, x.dtype)], axis=axis - x.ndim)[0]
-    scanned = prefix_scan(combine, x, axis)
     if combine is multiply:
         # The library multiplies in NumPy's order, and the scan's slopes never divide by a zero factor.
-        return with_slopes_of(call(CUMPROD, [x], [(x.shape, x.dtype)], axis=axis - x.ndim)[0], scanned)
-    return scanned
+        (product,) = call(CUMPROD, [x], [(x.shape, x.dtype)], axis=axis - x.ndim)
+        return with_slopes_of(product, prefix_scan(combine, x, axis))
+    swapped = [{axis: x.ndim - 1, x.ndim - 1: axis}.get(a, a) for a in range(x.ndim)]
+    return keep_axes(_running_extreme(combine, keep_axes(x, swapped)), swapped)

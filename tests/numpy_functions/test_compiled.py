@@ -8,6 +8,7 @@ CASES = lines("""
     W, V = la.eigh(pd5); (V * np.log(W)) @ V.T, abs(la.qr(m).R), la.svdvals(t), la.pinv(m)
     np.sort(la.eigvals(z3)), np.fft.irfft(np.fft.rfft(long) ** 2), np.fft.ifft2(zm)
     np.cumsum(wide, 1), np.cumprod(1 + long[:20] / 4), np.median(long), np.sort(m), np.interp(m, grid, v)
+    np.maximum.accumulate(wide.T), np.logical_or.accumulate(long > 1), np.convolve(long, long2[:40])
 """)
 
 

@@ -150,6 +150,8 @@ def test_sinc_is_smooth_at_zero():
 def test_ties_share_the_gradient(padding):
     x = np.r_[2.0, 1.0, 2.0, 3.0, 2.0, np.full(padding, 9.0)]
     np.testing.assert_allclose(grad(lambda x: np.sort(x)[1])(x)[:5], [1 / 3, 0, 1 / 3, 0, 1 / 3])
+    running = grad(lambda x: np.minimum.accumulate(x[[0, 2, 4, *range(5, len(x))]]).sum())(x)
+    np.testing.assert_allclose(running[[0, 2, 4]] - (1 + padding) / 3, [1.5, 0.5, 0], atol=1e-14)
     x[5 : 5 + padding // 2] = -9
     np.testing.assert_allclose(grad(np.median)(x)[:5], [1 / 3, 0, 1 / 3, 0, 1 / 3])
 
