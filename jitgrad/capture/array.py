@@ -254,6 +254,7 @@ class Tracer:
         trace = current_trace()
         if not trace.printing:
             trace.forbid_replay("it turns a traced value into text")
+            trace.has_text_of_gradient |= trace.carries_gradient(self.node)
         return self.as_value(trace.peek(self.node))
 
     def __format__(self, spec: str) -> str:

@@ -19,11 +19,10 @@ import numpy as np
 
 from jitgrad.capture import access, dispatch, draws, functions, protocols, python
 from jitgrad.capture.array import Tracer
-from jitgrad.capture.columns import Column, is_numeric_series
+from jitgrad.capture.columns import Column, is_frame, is_numeric_series, same_index
 from jitgrad.capture.convert import asarray, is_numeric, is_traced, tracers_in
 from jitgrad.capture.errors import is_own_file
 from jitgrad.capture.kinds import (
-    ATOMS,
     CONTAINERS,
     class_member,
     is_array,
@@ -31,30 +30,16 @@ from jitgrad.capture.kinds import (
     is_user_class,
     is_user_function,
 )
-from jitgrad.capture.outside import contents, current_outside
+from jitgrad.capture.outside import current_outside
+from jitgrad.capture.purity import STRUCTURAL_PACKAGES, NumPyFunction, hides_state, is_pure, module_of
 from jitgrad.capture.registry import load_families, traced_version
 
-# Their results depend on nothing but their arguments, apart from the exceptions below.
-_NUMERICAL_PACKAGES = {"numpy", "scipy", "math", "cmath", "fractions", "decimal", "statistics"}
-# These only arrange their arguments, or reach them through operators, so they take tracers as they are.
-_STRUCTURAL_PACKAGES = {
-    "builtins", "operator", "_operator", "itertools", "functools", "_functools", "collections", "copy",
-    "dataclasses", "typing", "abc", "numbers", "bisect", "_bisect", "heapq", "_heapq", "string", "re", "enum",
-    "types", "optree",
-}  # fmt: skip
-_PURE_PACKAGES = _NUMERICAL_PACKAGES | _STRUCTURAL_PACKAGES
-_IMPURE_MODULES = ("scipy.io", "scipy.datasets", "scipy.stats._qmc", "numpy.lib._npyio", "numpy.ctypeslib")
-_IMPURE_NAMES = {
-    "open", "input", "id", "hash", "breakpoint", "__import__", "rvs", "resample", "fromfile", "tofile",
-    "memmap", "dump", "seterr", "set_printoptions",
-}  # fmt: skip
-_SEEDS = ("seed", "rng", "random_state")
 _MAPPING = (map, filter, functools.reduce, itertools.starmap, itertools.takewhile, itertools.dropwhile)
 _ITERATING = (zip, enumerate, list, tuple, set, frozenset, sorted, map, filter, any, all, iter, next, dict)
 _READS_ITS_CALLER = (globals, locals, eval, exec, dir)
 # With no traced argument these still make a traced array, since theirs costs no memory or may hide tracers.
 _GENERATED = (np.fromiter, np.zeros, np.ones, np.empty, np.full, np.eye, np.identity, np.arange, np.tri)
-_NumPyFunction = type(np.sum)
+_UNDER_ERRSTATE = np.errstate()(abs).__code__
 
 
 def callee(function: Any) -> Callable[..., Any]:
@@ -62,6 +47,10 @@ def callee(function: Any) -> Callable[..., Any]:
     cls = type(function)
     if cls is types.FunctionType and is_user_function(function):
         return functions.prepare(function)
+    if cls is types.FunctionType and {"dispatch", "registry"} <= vars(function).keys():
+        return functools.partial(_dispatch_on_type, function)
+    if (inner := _see_through(function)) is not None:
+        return callee(inner)
     if cls is types.MethodType and _is_users_method(function.__func__):
         return functools.partial(callee(function.__func__), function.__self__)
     if cls is functools.partial:
@@ -86,9 +75,22 @@ def callee(function: Any) -> Callable[..., Any]:
     return functools.partial(_call_library, function) if callable(function) else function
 
 
+def _see_through(function: Any) -> Any:
+    """The function under a decorator that does not change its values: `np.errstate`, or Numba's `jit`."""
+    if type(function) is types.FunctionType and function.__code__ is _UNDER_ERRSTATE:
+        return vars(function)["__wrapped__"]
+    return getattr(function, "py_func", None) if type(function).__module__.startswith("numba.") else None
+
+
 def _is_users_method(function: Any) -> bool:
     cls = type(function)
-    return is_user_function(function) or is_own_class(cls) or cls is functools._lru_cache_wrapper
+    is_decorated = cls is functools._lru_cache_wrapper or _see_through(function) is not None
+    return is_decorated or is_user_function(function) or is_own_class(cls)
+
+
+def _dispatch_on_type(function: Any, first: Any, /, *args: Any, **kwargs: Any) -> Any:
+    """A function under `functools.singledispatch`."""
+    return callee(function.dispatch(callee(type)(first)))(first, *args, **kwargs)
 
 
 def _call_untraced(function: Callable[..., Any], args: Any, kwargs: Any) -> Any:
@@ -193,50 +195,22 @@ def traced_callee(function: Any) -> Callable[..., Any] | None:
     return None if traced_version(function) is None else functools.partial(dispatch.call, function)
 
 
-def _module_of(function: Any) -> str:
-    owner = getattr(function, "__self__", None)
-    if owner is not None and not isinstance(owner, types.ModuleType):
-        cls = owner if isinstance(owner, type) else type(owner)
-        bases = (base for base in cls.__mro__ if not is_user_class(base))
-        return next(bases).__module__
-    defined_in = getattr(function, "__objclass__", function)
-    return getattr(defined_in, "__module__", None) or type(function).__module__
-
-
-def _is_pure(function: Any, module: str, args: Any, kwargs: Any) -> bool:
-    if module.partition(".")[0] not in _PURE_PACKAGES or module.startswith(_IMPURE_MODULES):
-        return False
-    name = getattr(function, "__name__", "")
-    if name in _IMPURE_NAMES or (
-        module == "numpy" and name.startswith(("load", "save", "genfrom", "fromregex"))
-    ):
-        return False
-    if module.startswith("numpy.random") and not hasattr(function, "__self__"):
-        return any(x is not None for x in (*args, *kwargs.values()))
-    if module.startswith("scipy") and inspect.isfunction(function):
-        parameters = inspect.signature(function).parameters
-        return not any(x in parameters for x in _SEEDS) or any(isinstance(kwargs.get(x), int) for x in _SEEDS)
-    return True
-
-
-def _hides_state(value: Any, deep: bool) -> bool:
-    """Whether library code could read something in `value` that has no guard."""
-    if isinstance(value, (Tracer, type, types.ModuleType, np.ufunc, *ATOMS)) or inspect.isroutine(value):
-        return False
-    if type(value) in CONTAINERS or isinstance(value, tuple):
-        return deep and any(_hides_state(item, deep) for item in contents(value))
-    if is_own_class(type(value)) or isinstance(value, _NumPyFunction):
-        return False
-    return id(value) in current_outside().externals or is_user_class(type(value))
-
-
 def _call_library(function: Any, /, *args: Any, **kwargs: Any) -> Any:
-    module = _module_of(function)
+    module = module_of(function)
     package = module.partition(".")[0]
     if package == "cupy" and hasattr(np, name := function.__name__.removeprefix("cupy_")):
         function, package, module = getattr(np, name), "numpy", "numpy"
-    if package in _STRUCTURAL_PACKAGES and _is_pure(function, module, args, kwargs):
+    if package in STRUCTURAL_PACKAGES and is_pure(function, module, args, kwargs):
         return call_structural(function, args, kwargs)
+    if any(function is x for x in (np.asarray, np.array, np.dot, np.matmul)):
+        args = tuple(callee(x.to_numpy)() if is_frame(x) else x for x in args)
+    if (
+        is_frame(owner := getattr(function, "__self__", None))
+        and function.__name__ in ("dot", "__matmul__")
+        and isinstance(args[0], Tracer)
+        and args[0].ndim == 1
+    ):
+        return _frame_product(owner, args[0])
     is_numerical = package in ("numpy", "scipy")
     prepare = _as_array_like if is_numerical else as_callback
     args, kwargs = tuple(map(prepare, args)), {name: prepare(x) for name, x in kwargs.items()}
@@ -245,6 +219,14 @@ def _call_library(function: Any, /, *args: Any, **kwargs: Any) -> Any:
     if is_numerical and _wants_traced_version(function, package, args, kwargs):
         return _call_traced(function, args, kwargs)
     return _call_foreign(function, module, args, kwargs)
+
+
+def _frame_product(frame: Any, vector: Tracer) -> Column:
+    outside, index = current_outside(), frame.index
+    if (external := outside.externals.get(id(frame))) is not None:
+        script = outside.script
+        script.require(script.call(same_index, f"{external.ref.name}.index", script.constant(index)))
+    return Column(callee(frame.to_numpy)() @ vector, lambda: index)
 
 
 def _wants_traced_version(function: Any, package: str, args: Any, kwargs: Any) -> bool:
@@ -260,7 +242,7 @@ def _wants_traced_version(function: Any, package: str, args: Any, kwargs: Any) -
 
 def _call_traced(function: Any, args: Any, kwargs: Any) -> Any:
     outside, owner = current_outside(), getattr(function, "__self__", function)
-    if any(_hides_state(x, deep=True) for x in (*args, *kwargs.values())):
+    if any(hides_state(x, deep=True) for x in (*args, *kwargs.values())):
         outside.trace.forbid_replay(
             f"it passes {dispatch.name_of(function)} an object that cannot be guarded"
         )
@@ -271,9 +253,9 @@ def _call_traced(function: Any, args: Any, kwargs: Any) -> Any:
     if isinstance(function, np.vectorize):
         function = copy.copy(function)
         function.pyfunc = as_callback(function.pyfunc)
-    elif _hides_state(owner, deep=False) and not type(owner).__module__.startswith("scipy.stats"):
+    elif hides_state(owner, deep=False) and not type(owner).__module__.startswith("scipy.stats"):
         outside.guard_state(owner)
-    follows_protocol = isinstance(function, np.ufunc | _NumPyFunction)
+    follows_protocol = isinstance(function, np.ufunc | NumPyFunction)
     if follows_protocol and any(map(dispatch.handles_numpy_itself, args)):
         return function(*args, **kwargs)
     result = dispatch.call(function, *args, **kwargs)
@@ -284,8 +266,8 @@ def _call_foreign(function: Any, module: str, args: Any, kwargs: Any) -> Any:
     """Run code that has no traced version. The call can be left out of a replay only if it is pure."""
     outside, owner, name = current_outside(), getattr(function, "__self__", None), dispatch.name_of(function)
     user = f"{name}: it has no traced version"
-    hidden = any(_hides_state(x, deep=True) for x in (function, owner, *args, *kwargs.values()))
-    if not hidden and _is_pure(function, module, args, kwargs):
+    hidden = any(hides_state(x, deep=True) for x in (function, owner, *args, *kwargs.values()))
+    if not hidden and is_pure(function, module, args, kwargs):
         return dispatch.call_on_values(function, args, kwargs, user)
     external, constant = outside.externals.get(id(owner)), outside.script.constant
     if (
@@ -309,7 +291,7 @@ def _as_input(value: Any) -> Any:
 
 def call_structural(function: Any, args: Any, kwargs: Any) -> Any:
     """Run a function that takes tracers as they are, such as `zip` or a method of a list."""
-    outside, owner, module = current_outside(), getattr(function, "__self__", None), _module_of(function)
+    outside, owner, module = current_outside(), getattr(function, "__self__", None), module_of(function)
     is_mapping = any(function is x for x in _MAPPING)
     iterates = is_mapping or module == "itertools" or any(function is x for x in _ITERATING)
     only_stores = type(owner) in CONTAINERS or (isinstance(function, type) and not iterates)
@@ -323,7 +305,7 @@ def call_structural(function: Any, args: Any, kwargs: Any) -> Any:
         args = tuple(map(protocols.iterate, args))
     looked_into = () if only_stores or iterates else (function, *args, *kwargs.values())
     deep = module in ("copy", "dataclasses", "operator", "_operator")
-    if _hides_state(owner, deep=False) or any(_hides_state(x, deep) for x in looked_into):
+    if hides_state(owner, deep=False) or any(hides_state(x, deep) for x in looked_into):
         outside.trace.forbid_replay(
             f"it calls {dispatch.name_of(function)} on an object that cannot be guarded"
         )

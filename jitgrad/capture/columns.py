@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import operator
 import sys
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -29,6 +30,10 @@ def is_numeric_series(value: Any) -> bool:
     pandas = sys.modules.get("pandas")
     is_series = pandas is not None and type(value) is pandas.Series
     return is_series and isinstance(value.dtype, np.dtype) and is_numeric(value.dtype)
+
+
+def is_frame(value: Any) -> bool:
+    return "pandas" in sys.modules and type(value) is sys.modules["pandas"].DataFrame
 
 
 def same_index(a: Any, b: Any) -> bool:
@@ -150,6 +155,26 @@ class Column(NDArrayOperatorsMixin):
     def clip(self, lower: Any = None, upper: Any = None) -> Column:
         raised: Any = self if lower is None else np.maximum(self, lower)
         return raised if upper is None else np.minimum(raised, upper)
+
+    def isna(self) -> Column:
+        return self.holding(self.values != self.values)
+
+    def notna(self) -> Column:
+        return ~self.isna()
+
+    def fillna(self, value: float) -> Column:
+        return self.holding(asarray(np.where(self.isna().values, value, self.values)))
+
+    def dropna(self) -> Column:
+        return self[self.notna()]
+
+    def shift(self, periods: int = 1) -> Column:
+        source = np.arange(len(self)) - operator.index(periods)
+        inside = (source >= 0) & (source < len(self))
+        return self.holding(asarray(np.where(inside, np.roll(self.values, periods), np.nan)))
+
+    def diff(self, periods: int = 1) -> Column:
+        return self - self.shift(periods)
 
     def dot(self, other: Any) -> Any:
         return self @ other

@@ -6,7 +6,7 @@ import inspect
 import operator
 from collections.abc import Callable
 from types import GetSetDescriptorType
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 
@@ -62,8 +62,14 @@ def concrete(value: Any) -> Any:
 def plain_value(value: Any, user: str) -> Any:
     """Like `concrete`, but an error if that would drop a gradient. `user` names what needs the value."""
     if any(current_trace().carries_gradient(x.node) for x in convert.tracers_in(value)):
-        raise TraceError(f"cannot differentiate through {user}. {_WAY_OUT}")
+        refuse(user)
     return concrete(value)
+
+
+def refuse(step: str) -> NoReturn:
+    """Fail the whole call, whatever the function then catches, because a gradient cannot pass `step`."""
+    error = current_trace().refusal = TraceError(f"cannot differentiate through {step}. {_WAY_OUT}")
+    raise error
 
 
 def lift(value: Any) -> Any:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import random
 from typing import Any
 
@@ -9,7 +10,7 @@ import numpy as np
 
 from jitgrad.capture import dispatch
 from jitgrad.capture.array import Kind, Tracer
-from jitgrad.capture.convert import is_numeric, is_traced
+from jitgrad.capture.convert import asarray, is_numeric, is_traced
 from jitgrad.capture.outside import current_outside
 from jitgrad.capture.script import Ref
 
@@ -68,14 +69,21 @@ def _shape(size: Any, *parameters: Any) -> Any:
     return (np.broadcast_shapes(*map(np.shape, parameters)) or None) if size is None else size
 
 
-def _normal(generator: Any, loc: Any = 0.0, scale: Any = 1.0, size: Any = None) -> Any:
+def _scaled(name: str, generator: Any, loc: Any = 0.0, scale: Any = 1.0, size: Any = None) -> Any:
+    """A draw from a family with a location and a scale."""
     if np.any(scale < 0):
         raise ValueError("scale < 0")
-    return loc + scale * draw(generator.standard_normal, _shape(size, loc, scale))
+    return loc + scale * draw(getattr(generator, name), size=_shape(size, loc, scale))
+
+
+def _multivariate_normal(generator: Any, mean: Any, cov: Any, *args: Any, **options: Any) -> Any:
+    if not is_traced(mean):
+        return NotImplemented
+    return draw(generator.multivariate_normal, np.zeros(len(mean)), cov, *args, **options) + asarray(mean)
 
 
 def _lognormal(generator: Any, mean: Any = 0.0, sigma: Any = 1.0, size: Any = None) -> Any:
-    return np.exp(_normal(generator, mean, sigma, size))
+    return np.exp(_scaled("normal", generator, mean, sigma, size))
 
 
 def _uniform(generator: Any, low: Any = 0.0, high: Any = 1.0, size: Any = None) -> Any:
@@ -83,9 +91,7 @@ def _uniform(generator: Any, low: Any = 0.0, high: Any = 1.0, size: Any = None) 
 
 
 def _exponential(generator: Any, scale: Any = 1.0, size: Any = None) -> Any:
-    if np.any(scale < 0):
-        raise ValueError("scale < 0")
-    return scale * draw(generator.standard_exponential, _shape(size, scale))
+    return _scaled("exponential", generator, 0.0, scale, size)
 
 
 def _choice(
@@ -111,7 +117,9 @@ def _shuffle(generator: Any, x: Any, axis: int = 0) -> Any:
 
 # Draws with traced parameters, as functions of draws without. They take the same numbers from the stream.
 _REPARAMETRISED: dict[str, Any] = {
-    "normal": _normal, "lognormal": _lognormal, "uniform": _uniform, "exponential": _exponential,
+    **{name: functools.partial(_scaled, name) for name in ("normal", "laplace", "logistic", "gumbel")},
+    "multivariate_normal": _multivariate_normal,
+    "lognormal": _lognormal, "uniform": _uniform, "exponential": _exponential,
     "choice": _choice, "permutation": _permutation, "shuffle": _shuffle,
 }  # fmt: skip
 
@@ -139,7 +147,7 @@ def draw(method: Any, /, *args: Any, **kwargs: Any) -> Any:
             if is_python
             else dispatch.call_on_values(method, args, kwargs, user, as_input)
         )
-    unchanged = {id(x.tracer): x for x in outside.inputs if x.tracer.buffer.node is x.binder}
+    unchanged = {id(x.tracer): x for x in outside.inputs if not x.is_written}
 
     def argument(value: Any) -> tuple[str, Any]:
         known = unchanged.get(id(value))

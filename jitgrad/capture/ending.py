@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import collections
 import operator
+import sys
 import types
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -12,9 +14,19 @@ import numpy as np
 from jitgrad.capture import overlap
 from jitgrad.capture.array import Kind, Tracer
 from jitgrad.capture.convert import as_node, is_numeric
-from jitgrad.capture.kinds import ATOMS, CONTAINERS, MAPPINGS, MISSING, is_own_class, is_user_class
-from jitgrad.capture.outside import External, Outside, contents
+from jitgrad.capture.kinds import (
+    ATOMS,
+    CONTAINERS,
+    MAPPINGS,
+    MISSING,
+    is_cupy_array,
+    is_own_class,
+    is_user_class,
+)
+from jitgrad.capture.outside import External, Outside
+from jitgrad.capture.storage import Reshaped, Windowed
 from jitgrad.ir.node import Node
+from jitgrad.ir.views import window_strides
 
 
 def _refill(container: Any, items: Any) -> None:
@@ -47,6 +59,19 @@ _DELETERS: dict[Any, Any] = {
 }
 
 
+def _view_of(array: Any, lenses: tuple[Windowed | Reshaped, ...]) -> Any:
+    as_strided = sys.modules["cupy" if is_cupy_array(array) else "numpy"].lib.stride_tricks.as_strided
+    for lens in lenses:
+        if isinstance(lens, Reshaped):
+            array = array.reshape(lens.shape)
+        else:
+            corner = array[(*(slice(walk.start, None) for walk in lens.window), ...)]
+            array = as_strided(
+                corner, lens.shape, window_strides(array.strides, lens.window, len(lens.shape))[1]
+            )
+    return array
+
+
 def state_of(instance: Any) -> dict[str, Any]:
     """The attributes of a plain object, in its dict and its slots."""
     state = object.__getstate__(instance)
@@ -69,9 +94,13 @@ class Ending:
         self.outputs: list[Node] = []
         self.lines: list[str] = []
         self._outside, self._script = outside, outside.script
-        self._built: dict[int, str] = {}
+        self._built = {
+            id(x.tracer.buffer): x.ref.name
+            for x in outside.inputs
+            if x.tracer.kind is Kind.ARRAY and not x.is_drawn
+        }
         self._is_result = False
-        written = [x for x in outside.inputs if x.tracer.buffer.node is not x.binder and not x.is_drawn]
+        written = [x for x in outside.inputs if x.is_written and not x.is_drawn]
         overlap.guard_writes(outside, written)
         for target in written:
             self.lines.append(
@@ -95,10 +124,8 @@ class Ending:
                 setter = _set_attribute if setter is setattr else setter
                 statements.append(script.call(setter, name, script.constant(key), self._build(value)))
         statements += [f"{name}.append({self._build(value)})" for value in external.appended]
-        if external.shadow is not None:
-            now = contents(external.shadow)
-            if len(now) != len(external.snapshot) or not all(map(operator.is_, now, external.snapshot)):
-                statements.append(script.call(_refill, name, self._build_container(external.shadow)))
+        if external.is_refilled:
+            statements.append(script.call(_refill, name, self._build_container(external.shadow)))
         self.lines += statements
         return bool(statements)
 
@@ -126,16 +153,30 @@ class Ending:
             return self._script.constant(value)
         if self._is_result:
             return self._build_new(value)
-        if id(value) not in self._built:
-            expression = self._build_new(value)
-            name = self._built[id(value)] = f"made{len(self._built)}"
+        return self._build_once(value, lambda: self._build_new(value))
+
+    def _build_once(self, original: Any, build: Callable[[], str]) -> str:
+        """What the function keeps in two places is one object afterwards too."""
+        if id(original) not in self._built:
+            expression = build()
+            name = self._built[id(original)] = f"made{len(self._built)}"
             self.lines.append(f"{name} = {expression}")
-        return self._built[id(value)]
+        return self._built[id(original)]
+
+    def _build_kept_array(self, tracer: Tracer) -> str:
+        """An array that the function keeps stays a view of whatever it was a view of."""
+        is_strided = all(isinstance(lens, Windowed | Reshaped) for lens in tracer.lenses)
+        if tracer.kind is not Kind.ARRAY or not tracer.size or not is_strided:
+            return self._build_array(tracer)
+        base = self._build_once(tracer.buffer, lambda: self._build_array(Tracer(tracer.buffer.node)))
+        return (
+            self._script.call(_view_of, base, self._script.constant(tracer.lenses)) if tracer.lenses else base
+        )
 
     def _build_new(self, value: Any) -> str:
         script, cls = self._script, type(value)
         if isinstance(value, Tracer):
-            return self._build_array(value)
+            return self._build_kept_array(value)
         if cls in CONTAINERS or isinstance(value, tuple):
             return self._build_container(value)
         if hasattr(cls, "__rebuild__"):

@@ -63,6 +63,10 @@ class Input(NamedTuple):
     tracer: Tracer
     is_drawn: bool
 
+    @property
+    def is_written(self) -> bool:
+        return self.tracer.buffer.node is not self.binder
+
 
 @dataclass
 class External:
@@ -76,6 +80,12 @@ class External:
     appended: list[Any] = field(default_factory=list)
     shadow: Any = None
     snapshot: list[Any] = field(default_factory=list)
+
+    @property
+    def is_refilled(self) -> bool:
+        """Whether its shadow has changed."""
+        now = [] if self.shadow is None else contents(self.shadow)
+        return len(now) != len(self.snapshot) or not all(map(operator.is_, now, self.snapshot))
 
 
 def contents(container: Any) -> list[Any]:
@@ -320,6 +330,24 @@ class Outside:
                 shadow.extend(external.appended)
             external.writes, external.appended = {}, []
         return external.shadow
+
+    def has_pending_write(self, value: Any) -> bool:
+        """Whether a write to an object from outside, or to anything read from it, is being held back."""
+        pending, seen = [value], set()
+        while pending:
+            value = pending.pop()
+            external = self.externals.get(id(value)) or self.stand_ins.get(id(value))
+            if external is None or id(external) in seen:
+                continue
+            seen.add(id(external))
+            if isinstance(value, Tracer) and any(
+                x.tracer.buffer is value.buffer and x.is_written for x in self.inputs
+            ):
+                return True
+            if external.writes or external.appended or external.is_refilled:
+                return True
+            pending += [*external.reads.values(), *external.snapshot]
+        return False
 
     def pin(self, value: Any) -> None:
         """Guard the identity of an object, for code that depends on more than its attributes."""

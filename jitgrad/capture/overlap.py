@@ -45,8 +45,9 @@ def _stands_alone(written: Any, *others: Any) -> bool:
 
 
 def _owner(array: Any) -> Any:
-    while is_array(array.base):
-        array = array.base
+    base = array
+    while (base := getattr(base, "base", None)) is not None:  # `as_strided` puts another object in between
+        array = base if is_array(base) else array
     return array
 
 

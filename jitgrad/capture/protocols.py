@@ -14,6 +14,7 @@ import numpy as np
 
 from jitgrad.capture import access, calls, dispatch
 from jitgrad.capture.array import Tracer
+from jitgrad.capture.columns import is_frame
 from jitgrad.capture.convert import is_traced
 from jitgrad.capture.errors import TraceError
 from jitgrad.capture.kinds import ATOMS, CONTAINERS, is_own_class, is_user_class
@@ -49,6 +50,8 @@ def binary(name: str, a: Any, b: Any) -> Any:
     function = getattr(operator, f"__{name}__")
     if type(a) in _SIMPLE and type(b) in _SIMPLE:
         return function(a, b)
+    if name == "matmul" and is_frame(a) and isinstance(b, Tracer):
+        return calls.callee(a.dot)(b)
     attempts = [(a, f"__{name}__", b), (b, f"__{_REFLECTED.get(name, 'r' + name)}__", a)]
     if type(a) is not type(b) and isinstance(b, type(a)):
         attempts.reverse()

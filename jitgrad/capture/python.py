@@ -9,6 +9,7 @@ import functools
 import importlib
 import math
 import operator
+import statistics
 import types
 from collections.abc import Callable, Hashable
 from typing import Any
@@ -17,7 +18,7 @@ import numpy as np
 
 from jitgrad.capture import access, calls, dispatch, protocols
 from jitgrad.capture.array import Kind, Tracer
-from jitgrad.capture.convert import as_node, is_traced, wrap
+from jitgrad.capture.convert import as_node, asarray, is_traced, wrap
 from jitgrad.capture.ending import new_instance, state_of
 from jitgrad.capture.kinds import MISSING, is_user_class
 from jitgrad.capture.outside import current_outside
@@ -70,6 +71,8 @@ def _converted(value: Any, method_name: str) -> Any:
 @_replaces(float)
 def _float(value: Any = 0.0, /) -> Any:
     value = _converted(value, "__float__")
+    if isinstance(value, str) and current_outside().trace.has_text_of_gradient:
+        dispatch.refuse("text")
     return _number(value) if isinstance(value, Tracer) else float(value)
 
 
@@ -217,6 +220,27 @@ def _copy(value: Any) -> Any:
     return calls.call_structural(copy.copy, (value,), {})
 
 
+@_replaces(copy.deepcopy)
+def _deepcopy(value: Any, memo: dict[int, Any] | None = None) -> Any:
+    memo = {} if memo is None else memo
+    if id(value) in memo:
+        return memo[id(value)]
+    if _is_copied_by_state(value, "__deepcopy__"):
+        duplicate = memo[id(value)] = new_instance(type(value), {})
+        for name, item in _field_values(value).items():
+            object.__setattr__(duplicate, name, _deepcopy(item, memo))
+        return duplicate
+    if type(value) not in (list, tuple, dict):
+        return (
+            calls.call_structural(copy.deepcopy, (value,), {})
+            if calls.hides_state(value, deep=True)
+            else copy.deepcopy(value, memo)
+        )
+    for item in value.values() if type(value) is dict else value:
+        _deepcopy(item, memo)  # into the memo, where the library finds it
+    return copy.deepcopy(value, memo)
+
+
 @_replaces(dataclasses.replace)
 def _replace(instance: Any, /, **changes: Any) -> Any:
     kept = {
@@ -305,6 +329,10 @@ _COMPOSED: dict[Any, Callable[..., Any]] = {
     math.isfinite: lambda x: _number(np.isfinite(x), bool),
     math.ldexp: lambda x, i: _number(np.ldexp(_number(x), i)),
     math.modf: lambda x: (_number(x - np.trunc(x)), _number(np.trunc(x))),
+    **dict.fromkeys((statistics.mean, statistics.fmean), lambda data: _number(np.mean(asarray(data)))),
+    statistics.median: lambda data: _number(np.median(asarray(data))),
+    statistics.stdev: lambda data: _number(np.std(asarray(data), ddof=1)),
+    statistics.variance: lambda data: _number(np.var(asarray(data), ddof=1)),
     cmath.phase: lambda z: _number(np.angle(z)),
     cmath.polar: lambda z: (_number(np.abs(z)), _number(np.angle(z))),
     cmath.rect: lambda r, phi: _number(r * np.exp(1j * phi), np.complex128),

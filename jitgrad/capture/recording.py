@@ -58,6 +58,8 @@ def _attempt(body: Body, args: Sequence[Any], kwargs: dict[str, Any], outside: O
         trace.settle()  # an earlier bad index comes first
         name_user_line(raised)
         error = raised
+    if trace.refusal is not None:
+        raise trace.refusal
     ending = Ending(outside, result)
     for entry in outside.inputs:
         if entry.binder in trace.pinned:

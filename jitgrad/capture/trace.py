@@ -77,6 +77,8 @@ class Trace:
         self.pinned: set[Node] = set()  # scalar inputs whose very value was asked for
         self.unreplayable: tuple[Source | None, str] | None = None
         self.unguarded: set[int] = set()  # ids of objects from outside, whose contents have no guard
+        self.refusal: TraceError | None = None  # kept in case the user's `except` swallows it
+        self.has_text_of_gradient = False
         self.printing = 0  # how many calls like `print` are having their arguments evaluated
         self.stops: list[Any] = []  # what ended each backward walk
         self.primals: list[Node] = []  # the values that were differentiated

@@ -10,10 +10,12 @@ import math
 import numbers
 import operator
 import runpy
+import statistics
 import subprocess
 import sys
 import types
 import typing
+import warnings
 
 import numpy as np
 import pandas as pd
@@ -286,6 +288,48 @@ def columns(x):
     return np.sum(residual**2) + residual.mean() + np.std(residual) + chosen.sum() + matrix.sum() + by_label
 
 
+@case
+def frames_and_missing_values(x):
+    scaled = x * FRAME.y
+    product = FRAME[["t", "g"]] @ x[:2] + np.asarray(FRAME)[:, 0]
+    return (
+        scaled.dropna().sum() + (scaled.fillna(x[0]).diff() ** 2).sum() + (product * scaled.shift(-1)).sum()
+    )
+
+
+@functools.singledispatch
+def total(value):
+    return 0.0
+
+
+total.register(np.ndarray, lambda value: math.fsum(value))
+
+
+@case
+def standard_library(x):
+    with warnings.catch_warnings(), contextlib.suppress(KeyError):
+        warnings.simplefilter("ignore")
+        return total(x) + statistics.stdev(x.tolist()) + statistics.fmean(x) + (0 < (y := x[0]) < 1) * y
+
+
+@np.errstate(divide="ignore")
+def quiet_log(x):
+    return np.log(x)
+
+
+@case
+def decorated_helpers(x):
+    return quiet_log(x).sum()
+
+
+@case
+def seeded_draws(x):
+    rng = np.random.default_rng(0)
+    return (
+        rng.multivariate_normal(x[:2], np.eye(2), 3).prod() + rng.laplace(x[2], x[3]) + rng.lognormal(*x[:2])
+    )
+
+
 @pytest.mark.parametrize("name", CASES)
 def test_idiom(name):
     assert_right(CASES[name])
@@ -309,6 +353,13 @@ def test_foreign_code_on_plain_data_just_runs():
 
     with pytest.warns(jitgrad.PerformanceWarning):
         assert_right(f)
+
+
+def test_a_helper_compiled_by_numba_is_traced_from_its_source():
+    import numba
+
+    helper = numba.njit(lambda x: math.sin(x))
+    assert grad(lambda x: helper(x))(0.0) == 1
 
 
 def test_an_edited_column_is_read_again():
@@ -351,10 +402,19 @@ def test_programs_without_a_file(how):
     )
 
 
+def swallows_the_error(x):
+    try:
+        return np.frombuffer(x.tobytes())[0]
+    except Exception:
+        return 1e10
+
+
 @pytest.mark.parametrize(
     "f",
     [
         lambda x: np.frombuffer(x.tobytes())[0],
+        swallows_the_error,
+        lambda x: float(str(x[0])),
         lambda x: x.view(np.int64).sum(),
         lambda x: math.nextafter(x[0], 1),
         lambda x: pd.Series(x).sum(),
@@ -364,9 +424,8 @@ def test_programs_without_a_file(how):
     ],
 )
 def test_what_cannot_be_traced_names_the_line(f):
-    with pytest.raises(
-        jitgrad.TraceError, match=rf"test_python.py:{f.__code__.co_firstlineno}: .*stop_gradient"
-    ):
+    line = f.__code__.co_firstlineno + 2 * (f is swallows_the_error)
+    with pytest.raises(jitgrad.TraceError, match=rf"test_python.py:{line}: .*stop_gradient"):
         grad(f)(POINTS[0])
 
 

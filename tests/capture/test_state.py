@@ -469,3 +469,32 @@ def test_unusual_reads_are_slow_but_never_stale(data, read, change):
     np.testing.assert_array_equal(compiled(X), read(data, X))
     change(data)
     np.testing.assert_array_equal(compiled(X), read(data, X))
+
+
+@pytest.mark.parametrize("start", [None, np.zeros(3)])
+def test_a_view_that_is_kept_stays_a_view(start):
+    model = types.SimpleNamespace(flat=start, tail=None)
+
+    @grad
+    def f(x):
+        if model.tail is None:
+            model.flat = np.zeros(3) if model.flat is None else model.flat
+            model.tail = model.flat[1:].reshape(2, 1)
+        model.flat[:] = x
+        return np.sum(model.tail**2)
+
+    for x in (X, 2 * X, 3 * X):
+        np.testing.assert_array_equal(f(x), 2 * x * [0, 1, 1])
+        np.testing.assert_array_equal(model.tail[:, 0], x[1:])
+
+
+def test_copies_see_earlier_writes_and_library_code_is_never_left_blind_to_them():
+    settings = Settings()
+
+    def f(x, read):
+        settings.weights[0] = x
+        return read(settings)
+
+    assert grad(f)(3.0, lambda s: copy.deepcopy([s])[0].weights[0]) == 1
+    with pytest.raises(jitgrad.TraceError, match="would not see"):
+        grad(f)(3.0, lambda s: dataclasses.astuple(s)[1][0])
