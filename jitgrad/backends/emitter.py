@@ -13,7 +13,18 @@ from jitgrad.ir.arithmetic import add, multiply
 from jitgrad.ir.graph import ordered
 from jitgrad.ir.node import DType, Node
 from jitgrad.schedule.indices import COUNTER
-from jitgrad.schedule.nest import LOCAL, Declare, Let, Loop, Merge, Nest, Statement, Store, expressions
+from jitgrad.schedule.nest import (
+    LOCAL,
+    Declare,
+    Interleave,
+    Let,
+    Loop,
+    Merge,
+    Nest,
+    Statement,
+    Store,
+    expressions,
+)
 from jitgrad.schedule.target import STATIC_EXTENT
 
 V = TypeVar("V")
@@ -40,6 +51,10 @@ class Emitter(ABC, Generic[V]):
     def store(self, statement: Store) -> None: ...
 
     @abstractmethod
+    def interleave(self, stores: Sequence[Store]) -> bool:
+        """Write these stores as contiguous ones, or say that this step cannot."""
+
+    @abstractmethod
     def merge(self, statement: Merge) -> None: ...
 
     @abstractmethod
@@ -54,6 +69,9 @@ class Emitter(ABC, Generic[V]):
                     self.declare(statement)
                 case Store():
                     self.store(statement)
+                case Interleave():
+                    if not self.interleave(statement.stores):
+                        self.run(statement.stores)
                 case Merge():
                     self.merge(statement)
                 case Loop():

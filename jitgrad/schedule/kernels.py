@@ -61,10 +61,7 @@ def _reason(item: Item) -> str:
 
 def privatise(steps: Sequence[Step], scratch: Container[Storage], target: Target) -> None:
     """Move a loop's small state out of shared memory, so that it can stay in registers."""
-    users: Counter[Storage] = Counter()
-    for step in leaves(steps):
-        parts = flattened(step.items) if isinstance(step, Kernel) else [step]
-        users.update({storage for part in parts for storage in (*part.reads, *part.writes)})
+    users = Counter(storage for step in leaves(steps) for storage in step.storages)
     for kernel in leaves(steps):
         if isinstance(kernel, Kernel) and kernel.loops:
             nests = kernel.nests

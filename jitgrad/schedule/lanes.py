@@ -15,12 +15,9 @@ from jitgrad.schedule.target import STATIC_EXTENT, Demand, Mapping, Target, ceil
 from jitgrad.schedule.tasks import Access, Task
 
 NARROWEST = 5  # lanes never run along a shorter axis
-NEAR_STRIDE, NEAR_COST, GATHER_COST = (
-    4,
-    4,
-    24,
-)  # per element, of an access that is not contiguous along the lanes
-JUMP_COST = 8  # per element, of an access that the prefetcher cannot follow
+NEAR_STRIDE = 16  # up to here, an access that is not contiguous along the lanes costs about its stride
+GATHER_COST = 32  # per element, of any other
+FOLLOWED_STREAMS = 64  # a prefetcher keeps up with this many
 REPACKED_ROWS = 64  # an array that at least this many rows read in full is worth copying into a better layout
 
 
@@ -100,9 +97,7 @@ def _estimate(
         if task.combine and not task.scatters:
             time += task.node.size * _fold_cost(group, task, along, mapping, target)
         if not target.private_lanes:
-            time += sum(
-                JUMP_COST * access.points for access in accesses[task] if _jumps(group, task, along, access)
-            )
+            time += sum(x.points * _jump_cost(group, task, along, x, target) for x in accesses[task])
         if along is not None:
             time += task.points / extent * mapping.lanes  # starting and finishing the lane loop
     partials = target.memory_cost(2 * mapping.workers * demand.partial_bytes) if mapping.workers > 1 else 0
@@ -118,11 +113,13 @@ def _fold_cost(group: Group, task: Task, along: int | None, mapping: Mapping, ta
     return 2 * copies * (copies - 1).bit_length() * (mapping.workers if across_rows else 1)
 
 
-def _jumps(group: Group, task: Task, along: int | None, access: Access) -> bool:
-    """Whether lanes that run across rows leave each cache line for a distant one, in a long inner loop."""
+def _jump_cost(group: Group, task: Task, along: int | None, access: Access, target: Target) -> float:
+    """Per element, when lanes that run across rows leave each cache line for one of many distant ones."""
     far = (a for a in group.inner_axes(task) if abs(access.strides.get(a) or 0) > STATIC_EXTENT)
     in_each_row = along is None and not access.strides.keys().isdisjoint(group.row_axes[task])
-    return in_each_row and any(task.domain[axis] > STATIC_EXTENT for axis in far)
+    if not in_each_row or math.prod(task.domain[axis] for axis in far) <= FOLLOWED_STREAMS:
+        return 0
+    return 2 * target.memory_cost(access.node.size * access.node.dtype.itemsize) / access.node.size
 
 
 def _lane_axis(group: Group, task: Task, width: int | None, accesses: list[Access]) -> int | None:
@@ -149,7 +146,9 @@ def _access_cost(group: Group, task: Task, along: int | None, access: Access) ->
         stride = access.strides.get(along, 0)
         if stride is not None and repackable(group, task, access):
             return 0
-    return 0 if stride in (0, 1) else NEAR_COST if stride and abs(stride) <= NEAR_STRIDE else GATHER_COST
+    return (
+        0 if stride in (0, 1) else 1 + abs(stride) if stride and abs(stride) <= NEAR_STRIDE else GATHER_COST
+    )
 
 
 def repackable(group: Group, task: Task, access: Access) -> bool:

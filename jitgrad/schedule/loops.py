@@ -3,14 +3,17 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Callable, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Sequence
 
 from jitgrad.ir.graph import ordered
 from jitgrad.ir.node import Node
+from jitgrad.ir.views import uniform_value
 from jitgrad.schedule import indices
-from jitgrad.schedule.indices import CLAMP, INDEX_PRIMITIVES, NONNEGATIVE, Index
-from jitgrad.schedule.nest import Body, Loop, Statement, expressions
-from jitgrad.schedule.target import Mapping, Target
+from jitgrad.schedule.indices import CLAMP, COUNTER, INDEX_PRIMITIVES, NONNEGATIVE, Index
+from jitgrad.schedule.memory import Storage
+from jitgrad.schedule.nest import LOAD, Body, Interleave, Loop, Statement, Store, expressions
+from jitgrad.schedule.target import STATIC_EXTENT, Mapping, Target
 
 Build = Callable[[Index], list[Statement]]
 
@@ -36,15 +39,34 @@ class Loops:
         whole = Body(counter, build(counter if extent > 1 else 0))
         if not lanes:
             return Loop(extent, 1, False, whole, None)
-        step = self._mapping.lanes
+        step, whole = self._mapping.lanes, _interleaved(whole)
         start, stop = _interior(counter, whole.statements)
         if stop - start < extent and stop - start >= max(extent / 2, 3 * step):
             inside = self.counter(stop, start)
-            return Loop(extent, step, True, Body(inside, build(inside)), whole)
+            return Loop(extent, step, True, _interleaved(Body(inside, build(inside))), whole)
         if extent % step == 0:
             return Loop(extent, step, True, whole, None)
         worth_a_copy = extent > 2 * step and self._mapping.vector > 1 and cost <= self._target.unmasked_cost
         return Loop(extent, step, True, whole if worth_a_copy else None, whole)
+
+
+def _interleaved(body: Body) -> Body:
+    """The body with strided stores that fill each other's gaps, such as those of a narrow row, joined."""
+    statements: list[Statement] = []
+    sets: dict[tuple[int, Storage, Hashable], dict[int, Store]] = defaultdict(dict)
+    for statement in body.statements:
+        if isinstance(statement, Store) and statement.place.op is LOAD and uniform_value(statement.guard):
+            offset, terms = indices.terms_of(indices.as_index(statement.place.args[0]))
+            if 1 < terms.get(body.counter, 0) <= STATIC_EXTENT and all(term.op is COUNTER for term in terms):
+                key = terms[body.counter], statement.place.attrs, frozenset(terms.items())
+                sets[key][offset] = statement
+                continue
+        statements.append(statement)
+    for (stride, *_), by_offset in sets.items():
+        stores = [by_offset[offset] for offset in sorted(by_offset)]
+        full = len(stores) == stride == max(by_offset) - min(by_offset) + 1
+        statements += [Interleave(stores)] if full else stores
+    return Body(body.counter, statements)
 
 
 def _interior(counter: Node, statements: Sequence[Statement]) -> tuple[int, int]:

@@ -120,7 +120,7 @@ class Lowering:
             for access in [*self._group.imports(task), *([task.write] if task in self._exported else [])]:
                 if (storage := self._homes[access.node].storage) in written:
                     walk = tuple(access.strides.get(axis) for axis in axes)
-                    plain = all(access.axes.count(axis) == 1 for axis in axes) and access.exact
+                    plain = all(a in access.axes and access.follows(a, access.axes.index(a)) for a in axes)
                     if not plain or walks.setdefault(storage, walk) != walk:
                         return False
         return True

@@ -56,6 +56,12 @@ def allocate(shape: Shape, dtype: DType, order: Sequence[int] | None = None) -> 
     return Array(Storage(math.prod(shape) * dtype.itemsize), dtype, shape, dense_strides(shape, order))
 
 
+def strided(shape: Shape, dtype: DType, strides: Sequence[int]) -> Array:
+    """An array whose storage runs from its element zero to the furthest one after it."""
+    last = sum(max(0, (extent - 1) * stride) for extent, stride in zip(shape, strides, strict=True))
+    return Array(Storage(0 if 0 in shape else (last + 1) * dtype.itemsize), dtype, shape, tuple(strides))
+
+
 def row_of(array: Array, index: Index) -> Array:
     offset = affine(0, [(array.offset, 1), (index, array.strides[0])])
     return Array(array.storage, array.dtype, array.shape[1:], array.strides[1:], offset)

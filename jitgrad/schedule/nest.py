@@ -71,6 +71,12 @@ class Store(NamedTuple):
     guard: Node
 
 
+class Interleave(NamedTuple):
+    """Unguarded stores to consecutive addresses, which from lane to lane leave no gaps."""
+
+    stores: Sequence[Store]
+
+
 class Merge(NamedTuple):
     """Combine the copies of an accumulator that the teams of one worker hold."""
 
@@ -104,13 +110,15 @@ class Loop(NamedTuple):
         return [body for body in (self.fast, self.general) if body]
 
 
-Statement = Let | Declare | Store | Merge | Loop
+Statement = Let | Declare | Store | Interleave | Merge | Loop
 
 
 def walk(statements: Sequence[Statement]) -> Iterator[Statement]:
     for statement in statements:
         yield statement
-        if isinstance(statement, Loop):
+        if isinstance(statement, Interleave):
+            yield from statement.stores
+        elif isinstance(statement, Loop):
             for body in statement.bodies:
                 yield from walk(body.statements)
 

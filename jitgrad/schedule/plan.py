@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import Any
@@ -20,12 +21,8 @@ class LibraryCall:
     results: tuple[Array, ...]
 
     @property
-    def reads(self) -> list[Storage]:
-        return [array.storage for array in self.operands]
-
-    @property
-    def writes(self) -> list[Storage]:
-        return [array.storage for array in self.results]
+    def storages(self) -> list[Storage]:
+        return list(dict.fromkeys(array.storage for array in (*self.operands, *self.results)))
 
 
 @dataclass(eq=False)
@@ -119,8 +116,8 @@ class Plan:
     """A scheduled graph.
 
     An input's storage starts at its element zero. Each output is C-contiguous and has a storage to
-    itself. If the graph has checks, `status` is two int64: the number of the first that failed, or -1,
-    and its detail.
+    itself, unless it is one of the inputs, overwritten. If the graph has checks, `status` is two int64: the
+    number of the first that failed, or -1, and its detail.
     """
 
     inputs: tuple[Array, ...]
@@ -130,6 +127,10 @@ class Plan:
     scratch: dict[Storage, int]  # byte offsets into one arena, multiples of 256
     scratch_bytes: int
     steps: list[Step]
+
+    @functools.cached_property
+    def overwritten(self) -> set[Storage]:
+        return {x.storage for x in self.inputs} & {x.storage for x in self.outputs}
 
     @property
     def kernels(self) -> list[Kernel]:

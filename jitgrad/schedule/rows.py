@@ -80,8 +80,7 @@ class _Labeller:
         if producer.piece or producer.scatters or producer in consumer.after or producer.node in self._barred:
             return False
         pairs = zip(row_axes[producer], row_axes[consumer], strict=True)
-        exact = all(access.exact for access in consumer.producers[producer])
-        return exact and all(aligned(producer, ours, consumer, theirs) for ours, theirs in pairs)
+        return all(aligned(producer, ours, consumer, theirs) for ours, theirs in pairs)
 
     def _allowed(self, task: Task, axes: Axes) -> bool:
         if len(set(axes)) < len(axes):

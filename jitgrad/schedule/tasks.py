@@ -40,9 +40,13 @@ class Access(NamedTuple):
     axes: tuple[
         int | None, ...
     ]  # for each axis of the array, the task's axis that walks it, give or take a shift
-    exact: bool  # every coordinate is a constant, or an axis of the task of the same extent, unshifted
+    exact: tuple[bool, ...]  # and whether that axis covers it exactly
     strides: dict[int, int | None]  # per axis of the task that it depends on; None if it is irregular
     points: int
+
+    def follows(self, axis: int, position: int) -> bool:
+        """Whether the array's coordinate at `position` is just this axis of the task."""
+        return self.exact[position] and self.axes[position] == axis
 
 
 @dataclass(eq=False)
@@ -228,8 +232,8 @@ class TaskGraph:
                 strides.setdefault(term.attrs.detail, stride)
             else:
                 strides.update(dict.fromkeys(_axes_in(term)))
-        exact = all(
-            isinstance(index, int) or (index.op is COUNTER and index.attrs.high == extent - 1)
+        exact = tuple(
+            isinstance(index, Node) and index.op is COUNTER and index.attrs.high == extent - 1
             for index, extent in zip(point, node.shape, strict=True)
         )
         return Access(
@@ -255,4 +259,4 @@ def aligned(producer: Task, axis: int, consumer: Task, its_axis: int) -> bool:
     if producer.piece or axis not in producer.kept:
         return False
     position = producer.write.axes.index(axis)
-    return all(access.exact and access.axes[position] == its_axis for access in consumer.producers[producer])
+    return all(access.follows(its_axis, position) for access in consumer.producers[producer])

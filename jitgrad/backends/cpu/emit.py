@@ -6,12 +6,21 @@ counter stay symbolic, as `Ramp`s, so that their loads and stores are contiguous
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
 from jitgrad.backends.cpu.builder import Module
-from jitgrad.backends.cpu.emit_access import Offset, Ramp, as_vector, both, read, write
+from jitgrad.backends.cpu.emit_access import (
+    Offset,
+    Ramp,
+    as_vector,
+    both,
+    read,
+    write,
+    write_interleaved,
+    write_past_cache,
+)
 from jitgrad.backends.cpu.emit_operations import operate
 from jitgrad.backends.cpu.values import F64, I32, I64, POINTER, U8, Value, type_name
 from jitgrad.backends.emitter import Emitter, adds_product
@@ -20,11 +29,12 @@ from jitgrad.ir.leaves import CONSTANT, constant_array
 from jitgrad.ir.node import BOOL, DType, Node
 from jitgrad.ir.reductions import identity
 from jitgrad.schedule import indices
-from jitgrad.schedule.indices import AFFINE, AS_VALUE, CLAMP, NONNEGATIVE, QUOTIENT, REMAINDER
+from jitgrad.schedule.indices import AFFINE, AS_VALUE, CLAMP, COUNTER, NONNEGATIVE, QUOTIENT, REMAINDER
 from jitgrad.schedule.memory import Storage
 from jitgrad.schedule.nest import FOLD, LOAD, LOCAL, Body, Declare, Layout, Local, Loop, Merge, Nest, Store
 from jitgrad.schedule.target import STATIC_EXTENT, ceil_div, power_of_two_above
 
+STREAMED_BYTES = 16 << 20
 STACK_VALUES = 64  # a local of up to this many values is on the stack, from where it can move to registers
 
 
@@ -38,7 +48,7 @@ class CpuEmitter(Emitter[Offset]):
         self.local_bytes = 0
         self._locals: dict[Local, Value] = {}
         self._active: Value | None = None  # the lanes that are within the loop's range, if not all
-        self._in_lanes = False
+        self._in_lanes = self._streamed = False
         parameters, self._chunk, self._arena, *pointers = f.args
         self._addresses = dict(zip(self.storages, pointers, strict=True))
         self.values[nest.worker] = self._chunk
@@ -47,6 +57,8 @@ class CpuEmitter(Emitter[Offset]):
         f.jump("prologue")
         f.start("body")
         self.run(nest.statements)
+        if self._streamed:
+            f.emit("fence seq_cst")  # such stores are not ordered with the signal that the chunk is done
         f.ret()
         f.jump("prologue")
         f.start("prologue")
@@ -140,7 +152,9 @@ class CpuEmitter(Emitter[Offset]):
             return address, offset, self._active
         row, along = (indices.as_index(x) for x in place.args)
         flat = self.value(indices.as_node(indices.affine(0, [(row, self._padded(memory)), (along, 1)])))
-        within_padding = isinstance(flat, Ramp) and flat.stride == 1 and not isinstance(offset, Ramp)
+        within_padding = (
+            place.args[1].op is COUNTER and isinstance(flat, Ramp) and not isinstance(offset, Ramp)
+        )
         return address, flat, None if within_padding else self._active
 
     def _padded(self, memory: Local) -> int:
@@ -184,6 +198,11 @@ class CpuEmitter(Emitter[Offset]):
         f, (place, value, combine, guard) = self.function, statement
         memory, offset, mask = self._locate(place)
         allowed = None if guard.op is CONSTANT and constant_array(guard) else self._plain(guard)
+        if combine is None and mask is None and allowed is None and self._streams(place, offset):
+            assert isinstance(offset, Ramp)
+            write_past_cache(memory, offset, self._plain(value))
+            self._streamed = True
+            return
         if combine is None:
             write(memory, offset, self._plain(value), both(mask, allowed))
             return
@@ -197,6 +216,23 @@ class CpuEmitter(Emitter[Offset]):
         else:
             new = operate(combine.name, place.dtype, old, self._plain(value).cast(place.dtype))
         write(memory, offset, new if allowed is None else f.select(allowed, new, old), mask)
+
+    def interleave(self, stores: Sequence[Store]) -> bool:
+        memory, offset, mask = self._locate(stores[0].place)
+        if mask is not None or not isinstance(offset, Ramp):
+            return False
+        write_interleaved(memory, offset, [self._plain(store.value) for store in stores])
+        return True
+
+    def _streams(self, place: Node, offset: Offset) -> bool:
+        """Whether a store fills whole cache lines of an array that is too large to stay in the cache."""
+        if place.op is not LOAD or place.attrs.nbytes < STREAMED_BYTES or place.attrs in self.nest.reads:
+            return False
+        shift, terms = indices.terms_of(indices.as_index(place.args[0]))
+        across = [scale for term, scale in terms.items() if not isinstance(self.values[term], Ramp)]
+        contiguous = isinstance(offset, Ramp) and offset.stride == 1 and offset.valid is None
+        whole = all(number % self.lanes == 0 for number in (shift, *across))
+        return contiguous and whole and self.lanes * place.dtype.itemsize >= 32
 
     def _combine_in_turn(
         self, memory: Value, offset: Offset, combine: Elementwise, x: Value, mask: Value | None

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from jitgrad.backends.cpu.values import I64, Value
 from jitgrad.ir.node import BOOL, DType
 
-SHUFFLED_STRIDE = 4  # up to this, one wide load and a shuffle beat a gather
+SHUFFLED_STRIDE = 16  # up to this, one wide load and a shuffle beat a gather
 
 
 class Ramp(NamedTuple):
@@ -56,3 +57,27 @@ def write(memory: Value, offset: Offset, value: Value, mask: Value | None) -> No
         value, mask = f.splat(value, offset.lanes), both(mask, offset.valid)
         offset = offset.first if offset.stride == 1 else offset.vector()
     f.store(f.offset(memory, offset, value.dtype), value, mask)
+
+
+def write_interleaved(memory: Value, offset: Ramp, columns: Sequence[Value]) -> None:
+    """Write the first lane of each of `columns`, then the second of each, and so on."""
+    f, lanes = memory.function, offset.lanes
+    joined = [f.splat(x, lanes) for x in columns]
+    while len(joined) > 1:
+        joined += joined[: len(joined) % 2]
+        joined = [f.shuffle(a, range(2 * a.lanes), b) for a, b in zip(joined[::2], joined[1::2], strict=True)]
+    rows = f.shuffle(
+        joined[0], [column * lanes + lane for lane in range(lanes) for column in range(len(columns))]
+    )
+    f.store(f.offset(memory, offset.first, rows.dtype), rows)
+
+
+def write_past_cache(memory: Value, offset: Ramp, value: Value) -> None:
+    """A contiguous, aligned store that does not first read the memory that it replaces."""
+    f = memory.function
+    address, alignment = (
+        f.offset(memory, offset.first, value.dtype),
+        min(offset.lanes * value.dtype.itemsize, 64),
+    )
+    stored = f.splat(value, offset.lanes).typed
+    f.emit(f"store {stored}, {address.typed}, align {alignment}, !nontemporal !{{i32 1}}")

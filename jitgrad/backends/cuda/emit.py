@@ -8,9 +8,9 @@ need them together; a thread that is past the end repeats the last index, with i
 from __future__ import annotations
 
 import itertools
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -46,7 +46,7 @@ from jitgrad.schedule.nest import (
     expressions,
     walk,
 )
-from jitgrad.schedule.target import ceil_div, power_of_two_above
+from jitgrad.schedule.target import STATIC_EXTENT, ceil_div, power_of_two_above
 
 Lanes = tuple[str, ...]
 
@@ -54,6 +54,14 @@ REGISTER_VALUES = (
     64  # a longer local is in memory anyway, so its length is rounded up to keep the code the same
 )
 UNROLLED_STEPS = 4
+
+
+class _Stretch(NamedTuple):
+    """A thread's lanes of an access: lane `i` is at `base + offset + i * stride`, and `base` is aligned."""
+
+    base: str
+    offset: int
+    stride: int
 
 
 class CudaEmitter(Emitter[Lanes]):
@@ -132,10 +140,8 @@ class CudaEmitter(Emitter[Lanes]):
         if op is CONSTANT:
             return (self._number(constant_array(node)[()], node.dtype),)
         kind = "Index" if op in INDEX_PRIMITIVES else c_type(node.dtype)
-        if op is LOAD and self._packs(node):
-            pack = f"jg::Pack<{kind}, {self._vector}>"
-            name = self._let(pack, f"*(const {pack}*)&{self._places(node)[0]}")
-            return tuple(f"{name}.at[{lane}]" for lane in range(self._vector))
+        if op is LOAD and (stretch := self._stretch(node)):
+            return self._load_packs(node, stretch)
         if op in (LOAD, LOCAL):
             return self._each(kind, str, self._places(node))
         if op is AFFINE:
@@ -173,13 +179,57 @@ class CudaEmitter(Emitter[Lanes]):
 
     # Memory
 
-    def _packs(self, place: Node) -> bool:
-        """Whether this thread's lanes of a `LOAD` are neighbours, and aligned as a whole."""
+    def _stretch(self, place: Node) -> _Stretch | None:
         offset, terms = indices.terms_of(indices.as_index(place.args[0]))
-        if self._vector == 1 or self._lane_live or terms.pop(self._lane_counter, 0) != 1:  # type: ignore[arg-type]
+        stride = terms.get(self._lane_counter, 0) if self._lane_counter else 0
+        if self._vector == 1 or self._lane_live or not 0 < stride <= STATIC_EXTENT:
+            return None
+        others = [term for term in terms if term is not self._lane_counter]
+        if any(terms[term] % self._vector or len(self.value(term)) > 1 for term in others):
+            return None
+        self.dtypes[place.attrs] = place.dtype
+        start = self.value(indices.as_node(indices.affine(0, terms.items())))[0]
+        return _Stretch(f"(s{self.storages.index(place.attrs)} + {start})", offset, stride)
+
+    def _load_packs(self, place: Node, stretch: _Stretch) -> Lanes:
+        """Reads the aligned packs that hold the lanes, so that a row's other columns come with them."""
+        lanes, kind, size = [], c_type(place.dtype), self._vector
+        pack, (first, last) = f"jg::Pack<{kind}, {size}>", indices.bounds(place.args[0])
+        for lane in range(size):
+            offset = stretch.offset + lane * stretch.stride
+            start = offset - offset % size
+            # How far the pack reaches beyond the last lane, in the thread that reads furthest.
+            beyond = start + size - 1 - (stretch.offset + (size - 1) * stretch.stride)
+            overruns = beyond > 0 and (last + beyond + 1) * place.dtype.itemsize > place.attrs.nbytes
+            if overruns or (start < stretch.offset and first < 0):
+                lanes.append(self._let(kind, f"{stretch.base}[{self._number(offset)}]"))
+                continue
+            if (stretch.base, start) not in self.values:
+                address = f"{stretch.base} + {self._number(start)}"
+                self.values[stretch.base, start] = (self._let(pack, f"*(const {pack}*)({address})"),)
+            lanes.append(f"{self.values[stretch.base, start][0]}.at[{offset - start}]")
+        return tuple(lanes)
+
+    def interleave(self, stores: Sequence[Store]) -> bool:
+        stretch, conditions = (
+            self._stretch(stores[0].place),
+            set(self._conditions(stores[0].guard, once=True)),
+        )
+        if (
+            not stretch
+            or stretch.stride != len(stores)
+            or stretch.offset % self._vector
+            or len(conditions) > 1
+        ):
             return False
-        aligned = all(number % self._vector == 0 for number in (offset, *terms.values()))
-        return aligned and all(len(self.value(term)) == 1 for term in terms)
+        columns = [self._spread(self.value(store.value)) for store in stores]
+        values = [x for row in zip(*columns, strict=True) for x in row]
+        pack = f"jg::Pack<{c_type(stores[0].place.dtype)}, {self._vector}>"
+        for start in range(0, len(values), self._vector):
+            target = f"*({pack}*)({stretch.base} + {self._number(stretch.offset + start)})"
+            listed = ", ".join(values[start : start + self._vector])
+            self._assign(min(conditions), target, f"{pack}{{{{{listed}}}}}")
+        return True
 
     def _places(self, place: Node) -> Lanes:
         offsets = self.value(place.args[0])
@@ -248,14 +298,10 @@ class CudaEmitter(Emitter[Lanes]):
     def store(self, statement: Store) -> None:
         place, value, combine, guard = statement
         if place.op is LOAD:
-            conditions, values = self._conditions(guard, once=True), self._spread(self.value(value))
-            places = self._spread(self._places(place))
-            if self._packs(place) and len(set(conditions)) == 1:
-                pack = f"jg::Pack<{c_type(place.dtype)}, {self._vector}>"
-                self._assign(conditions[0], f"*({pack}*)&{places[0]}", f"{pack}{{{{{', '.join(values)}}}}}")
-                return
-            for parts in zip(conditions, places, values, strict=True):
-                self._assign(*parts)
+            if not self.interleave([statement]):
+                places, values = self._spread(self._places(place)), self._spread(self.value(value))
+                for parts in zip(self._conditions(guard, once=True), places, values, strict=True):
+                    self._assign(*parts)
         elif combine is None:
             for target, text in zip(self._places(place), self._spread(self.value(value)), strict=True):
                 self._assign("", target, text)

@@ -45,7 +45,9 @@ class CudaTarget(Target):
         workers = 1 if small else min(ceil_div(demand.rows, rows_at_once), self._most_blocks(demand))
         running = min(ceil_div(demand.rows * threads, rows_at_once), workers * threads)
         held = demand.private_bytes + demand.lane_bytes / team
-        efficiency = min(1, running / (self.multiprocessors * BUSY_THREADS)) / max(1, held / LOCAL_BYTES) ** 2
+        efficiency = (
+            min(1, 2 * running / (self.multiprocessors * BUSY_THREADS)) / max(1, held / LOCAL_BYTES) ** 2
+        )
         return Mapping(team * vector, vector, 1, workers, threads, efficiency)
 
     def _most_blocks(self, demand: Demand) -> int:
