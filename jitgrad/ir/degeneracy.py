@@ -10,6 +10,7 @@ That is also the gradient's relative error there. Values, and spectra without re
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -18,6 +19,7 @@ from jitgrad.ir.arithmetic import absolute, add, cast, equal, maximum, select, s
 from jitgrad.ir.elementwise import Elementwise
 from jitgrad.ir.graph import ordered
 from jitgrad.ir.library import RESULT, Routine, call
+from jitgrad.ir.loops import LOOP, loop_node
 from jitgrad.ir.matrices import above_diagonal, on_diagonal, per_column, per_row
 from jitgrad.ir.node import BOOL, Node, at_source
 from jitgrad.ir.reductions import reduce
@@ -78,17 +80,30 @@ def _is_spectrum(node: Node) -> bool:
     return isinstance(getattr(node.args[0].attrs, "routine", None), Decomposition)
 
 
+def _uses_gaps(nodes: Sequence[Node]) -> bool:
+    return any(node.op is _moved for node in nodes) or uses_gaps_in_a_loop(nodes)
+
+
+def uses_gaps_in_a_loop(nodes: Sequence[Node]) -> bool:
+    """If so, what follows that loop has to see its nearby spectra too, which the body cannot bring about."""
+    return any(node.op is LOOP and _uses_gaps(ordered(node.attrs.body.outputs)) for node in nodes)
+
+
 def at_nearby_spectra(derivatives: Sequence[Node]) -> list[Node]:
     """`derivatives`, with every spectrum moved apart if they use `inverse_gaps`. It is idempotent."""
-    nodes = ordered(derivatives)
-    if not any(node.op is _moved for node in nodes):
-        return list(derivatives)
+    return _all_apart(derivatives) if _uses_gaps(ordered(derivatives)) else list(derivatives)
+
+
+def _all_apart(derivatives: Sequence[Node]) -> list[Node]:
     new: dict[Node, Node] = {}
-    for node in nodes:
+    for node in ordered(derivatives):
         args = tuple(new[x] for x in node.args)
         with at_source(node.source):
             if node.op is _moved:
                 new[node] = args[0]
+            elif node.op is LOOP:
+                body = node.attrs.body
+                new[node] = loop_node(replace(node.attrs, body=body.with_roots(_all_apart(body.roots))), args)
             elif args == node.args or (isinstance(node.op, Elementwise) and node.dtype == BOOL):
                 new[node] = node  # a comparison keeps its outcome, so that no mask flips
             else:

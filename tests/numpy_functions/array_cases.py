@@ -87,6 +87,7 @@ VIEWS = lines("""
     np.unstack(m, axis=1), np.unstack(v), np.atleast_1d(s, v), np.atleast_2d(v), np.atleast_3d(v, m, s)
     np.lib.stride_tricks.as_strided(m, (3, 4), (2 * m.itemsize, m.strides[0] // 5)), m.T.flags.f_contiguous
     [x * at[1] for at, x in np.ndenumerate(a2)], np.kaiser(6, s), np.kaiser(1, s)
+    np.may_share_memory(v, v[1:]), np.may_share_memory(v, +v), np.shares_memory(v, w), np.shares_memory(v, v)
     np.broadcast_arrays(m, v, s), windows(v, 3), windows(m, (2, 3)), windows(t, (2, 2), (2, 2))
     np.reshape(t, (5, -1)), t.reshape(6, 5, order='F'), t.T.reshape(-1, order='A'), t.reshape((30,), copy=True)
     np.ravel(m), m.T.ravel(), m.ravel('F'), t.transpose(1, 0, 2).ravel('K'), m.flatten(), m.flatten('F')
@@ -99,6 +100,7 @@ VIEWS = lines("""
 JOINS = lines("""
     np.concatenate([m, n, k]), np.concatenate((m, v), None), np.concatenate(t, 1), np.concatenate([i, j], dtype='f4')
     np.stack([m, n], -1), np.stack(m), np.hstack([v, s, i]), np.hstack([m, n]), np.vstack([m, v]), np.dstack([m, n])
+    getattr(np, 'row_stack', np.vstack)([v, w])
     np.column_stack([u, m]), np.append(m, s), np.append(m, [v], 0), np.concatenate([u[:2], u], out=v), v
     np.block([[a3, m], [m.T, a5]]), np.block([s, v]), np.block([[s, 0], [1, s]]), np.block([[v], [w]])
     np.r_[v, 0, s, 1:4], np.c_[u, m], np.r_[0:s:4j]
@@ -122,7 +124,7 @@ JOINS = lines("""
 CREATION = lines("""
     np.zeros(3), np.ones((2, 3), int, 'F'), np.empty((2, 0)), np.full((2, 5), v), np.full(3, s), np.full(2, 7, 'f4')
     np.zeros_like(m), np.ones_like(i, float), np.empty_like(m).shape, np.full_like(m, s, shape=4), np.full_like(i, 2.5)
-    np.eye(3), np.eye(2, 4, 1, int), np.identity(2, bool), np.tri(3, 4, -1), np.indices((2, 3)), np.indices((2, 3), sparse=True)
+    np.eye(3), np.eye(2, 4, 1, int), np.identity(2, bool), np.tri(3, 4, -1), np.indices((2, i[0])), np.indices((2, 3), sparse=True)
     np.arange(4), np.arange(9, 2, -3), np.arange(0, 1, 0.1), np.arange(s, 3, s / 2), np.arange(i[0]), np.arange(3, dtype='f4')
     np.linspace(0, 1, 7), np.linspace(s, 2, 4, retstep=True), np.linspace(u, 2, 4, False, axis=1), np.linspace(s, 2, 1)
     np.linspace(j[1], j[0], 7, dtype=int), np.logspace(0, s, 4), np.logspace(u, 1, 3, base=1 + s, axis=-1), np.logspace(0, 1, 3)

@@ -161,6 +161,7 @@ POLYNOMIALS = [
     *lines("""
     y, x = P.Legendre(v), P.Legendre(u); [c.coef for c in (y + x, 2 - y, y * x, y // x, y % x, x**2, -y / s, y(x))]
     y = P.Chebyshev(v, [1, 4]); y.integ(lbnd=s)(u), y.convert(kind=P.Polynomial).coef, y.roots(), y.cutdeg(1).linspace(3)
+    (P.Polynomial([1, 2]) + P.Polynomial(u))(v)
     P.Chebyshev([1, 2, 3], [0, 3])(m), P.polynomial.polyvalfromroots(m, u), P.polyutils.mapdomain(v, [0, s], [1, 3])
     np.polyval(v, m), np.polyval([1, 2], s), np.polyval(i, j), np.polyadd(u, v), np.polysub(u, v), np.polymul(u, v)
     np.polydiv(v, u[::-1]), np.polyder(v, 2), np.polyint(v), np.polyint(v, 2, u), np.poly(u), np.poly(a3), np.poly(z)

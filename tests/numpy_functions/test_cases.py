@@ -10,6 +10,7 @@ from snippets import (
     assert_slopes_match_differences,
     differentiable,
     function_of,
+    lines,
     results,
 )
 
@@ -17,7 +18,10 @@ import jitgrad
 from jitgrad.capture.dispatch import name_of
 from jitgrad.capture.registry import TRACED, load_families
 
-pytestmark = [pytest.mark.usefixtures("interpreted"), pytest.mark.filterwarnings("ignore::RuntimeWarning")]
+pytestmark = [
+    pytest.mark.usefixtures("interpreted"),
+    pytest.mark.filterwarnings("ignore::RuntimeWarning", "ignore:.*row_stack"),
+]
 
 CASES = [
     case
@@ -55,6 +59,20 @@ def test_single_precision_gives_numpys_dtypes(case):
     args = [x.astype("f4") if getattr(x, "dtype", None) == np.float64 else x for x in args]
     found, wanted = ([y.dtype for y in results(f, args)] for f in (jitgrad.jit(function), function))
     assert found == wanted
+
+
+@pytest.mark.parametrize(
+    "call",
+    lines("""
+    np.sort(y), np.unique(y, return_inverse=True), np.cumulative_sum(y), np.histogram(w, sorted(y))
+    np.interp(w, sorted(y), y), np.gradient(w, y), np.trapezoid(w, y)
+    np.polyfit(y, w, 1, w=y), P.legendre.legval(y, y)
+    """),
+)
+def test_lists_of_traced_values_serve_as_arrays(call):
+    function, args = function_of(f"y = list(v); {call}")
+    assert_same_values(function, args)
+    assert_slopes_match_differences(as_loss(function, args), args)
 
 
 def test_every_entry_has_a_case(monkeypatch):

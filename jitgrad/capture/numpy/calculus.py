@@ -66,7 +66,7 @@ def _uneven_slopes(f: Any, x: Any, edge_order: int) -> list[Any]:
 def gradient(f: Any, *varargs: Any, axis: Any = None, edge_order: Any = 1) -> Any:
     f = as_inexact(f)
     axes, spacings, results = axes_of(axis, f.ndim), varargs or (1.0,), []
-    if len(spacings) == 1 and not np.ndim(spacings[0]):
+    if len(spacings) == 1 and not asarray(spacings[0]).ndim:
         spacings *= len(axes)
     if len(spacings) != len(axes):
         raise TypeError("invalid number of arguments")
@@ -75,9 +75,9 @@ def gradient(f: Any, *varargs: Any, axis: Any = None, edge_order: Any = 1) -> An
     for axis, spacing in zip(axes, spacings, strict=True):
         if f.shape[axis] < edge_order + 1:
             raise ValueError("Shape of array too small to calculate a numerical gradient")
-        if np.shape(spacing) not in ((), (f.shape[axis],)):
+        if asarray(spacing).shape not in ((), (f.shape[axis],)):
             raise ValueError("distances must be scalars, or match the length of the corresponding dimension")
-        slopes = (_uneven_slopes if np.ndim(spacing) else _even_slopes)(
+        slopes = (_uneven_slopes if asarray(spacing).ndim else _even_slopes)(
             np.moveaxis(f, axis, 0), spacing, edge_order
         )
         results.append(np.concatenate([np.moveaxis(x, 0, axis) for x in slopes], axis).astype(f.dtype))
@@ -89,7 +89,11 @@ def trapezoid(y: Any, x: Any = None, dx: Any = 1.0, axis: Any = -1) -> Any:
     y = asarray(y)
     axis = axis_of(axis, y.ndim)
     if x is not None:
-        dx = diff(x)[(..., *[None] * (y.ndim - axis - 1))] if np.ndim(x) == 1 else diff(x, axis=axis - y.ndim)
+        dx = (
+            diff(x)[(..., *[None] * (y.ndim - axis - 1))]
+            if asarray(x).ndim == 1
+            else diff(x, axis=axis - y.ndim)
+        )
     return (dx * (y[along(y.ndim, axis, slice(1, None))] + y[along(y.ndim, axis, slice(-1))]) / 2.0).sum(axis)
 
 
@@ -115,7 +119,7 @@ def _periodic(xp: Any, fp: Any, period: Any) -> tuple[Any, Any]:
 @implements(np.interp)
 def interp(x: Any, xp: Any, fp: Any, left: Any = None, right: Any = None, period: Any = None) -> Any:
     x, xp = (asarray(points).astype(float, casting="same_kind") for points in (x, xp))
-    fp = asarray(fp, complex if np.iscomplexobj(fp) else float)
+    fp = asarray(fp, complex if asarray(fp).dtype.kind == "c" else float)
     if xp.ndim != 1 or xp.shape != fp.shape:
         raise ValueError(
             f"fp and xp must be vectors of the same length, not of shapes {fp.shape}, {xp.shape}"

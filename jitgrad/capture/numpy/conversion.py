@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
-from jitgrad.capture import Kind, Tracer, Unsupported, as_node, asarray, implements, wrap
+from jitgrad.capture import Kind, TraceError, Tracer, Unsupported, as_node, asarray, implements, wrap
 from jitgrad.capture.dispatch import map_nested
 from jitgrad.capture.numpy.common import apply, blank, fail_if, laid_out, require_host
 from jitgrad.ir.complex import make_complex
@@ -173,7 +173,7 @@ class _Flat:
 
     def __setitem__(self, key: Any, values: Any) -> None:
         flat = self.copy()
-        flat[key] = np.resize(asarray(values), flat[key].shape) if np.ndim(values) else values
+        flat[key] = np.resize(asarray(values), flat[key].shape) if asarray(values).ndim else values
         self.base[...] = flat.reshaped(self.base.shape)
 
 
@@ -188,6 +188,21 @@ def strides(a: Any) -> tuple[int, ...]:
 @implements(np.ndarray.flags)
 def flags(a: Any) -> Any:
     return as_strided(np.empty(1, np.uint8), a.shape, a.steps, writeable=a.writeable).flags
+
+
+@implements(np.may_share_memory)
+def may_share_memory(a: Any, b: Any, /, max_work: Any = None) -> bool:
+    return asarray(a).buffer is asarray(b).buffer
+
+
+@implements(np.shares_memory)
+def shares_memory(a: Any, b: Any, /, max_work: Any = None) -> bool:
+    a, b = asarray(a), asarray(b)
+    if a is not b and may_share_memory(a, b):
+        raise TraceError(
+            "a trace cannot tell whether two views of one array overlap. Use np.may_share_memory"
+        )
+    return a is b and a.size > 0
 
 
 @implements(np.ndenumerate)

@@ -83,6 +83,10 @@ def vstack(tup: Any, *, dtype: Any = None, casting: Any = "same_kind") -> Any:
     return concatenate([np.atleast_2d(asarray(a)) for a in tup], dtype=dtype, casting=casting)
 
 
+if hasattr(np, "row_stack"):  # until NumPy 2.5
+    implements(np.row_stack)(vstack)
+
+
 @implements(np.dstack)
 def dstack(tup: Any) -> Any:
     return concatenate([np.atleast_3d(asarray(a)) for a in tup], 2)

@@ -122,7 +122,7 @@ def polyfit(
 ) -> Any:
     if deg < 0:
         raise ValueError("expected deg >= 0")
-    if np.ndim(x) != 1:
+    if asarray(x).ndim != 1:
         raise TypeError("expected 1D vector for x")
     x = as_inexact(x)
     rcond = len(x) * np.finfo(x.dtype).eps if rcond is None else rcond
@@ -172,11 +172,7 @@ class Poly1d:
         return polysub(other, self)
 
     def __truediv__(self, other: Any) -> Any:
-        return (
-            Poly1d(self.coeffs / other)
-            if np.isscalar(other) or not asarray(other).ndim
-            else polydiv(self, other)
-        )
+        return Poly1d(self.coeffs / other) if not asarray(other).ndim else polydiv(self, other)
 
     def __pow__(self, power: Any) -> Poly1d:
         return Poly1d(POWERS.pow(self.coeffs, power, None))

@@ -169,7 +169,7 @@ def argwhere(a: Any) -> Any:
 
 @implements(np.compress)
 def compress(condition: Any, a: Any, axis: Any = None, out: Any = None) -> Any:
-    if np.ndim(condition) != 1:
+    if asarray(condition).ndim != 1:
         raise ValueError("condition must be a 1-d array")
     return take(a, flatnonzero(condition), axis, out)
 

@@ -66,7 +66,7 @@ def scaled_least_squares(basis: Any, y: Any, rcond: Any, w: Any) -> tuple[Any, l
         raise TypeError("expected a non-empty vector for x, and a vector or matrix of the same length for y")
     rcond = len(basis) * np.finfo(basis.dtype).eps if rcond is None else rcond
     if w is not None:
-        if np.shape(w) != (len(y),):
+        if asarray(w).shape != (len(y),):
             raise TypeError("expected w and y to have the same length")
         basis, y = basis * asarray(w)[:, None], (y.T * w).T
     scale = np.linalg.norm(basis, axis=0)
@@ -99,13 +99,13 @@ class Family:
         return total
 
     def val(self, x: Any, c: Any, tensor: bool = True) -> Any:
-        x, c = asarray(x) if np.ndim(x) else x, np.atleast_1d(as_inexact(c))
-        c = c[(..., *[None] * np.ndim(x))] if tensor else c
+        x, c = asarray(x) if asarray(x).ndim else x, np.atleast_1d(as_inexact(c))
+        c = c[(..., *[None] * asarray(x).ndim)] if tensor else c
         total = self.clenshaw(list(c), lambda value: value * x)
         return np.broadcast_arrays(total, x)[0].astype(np.result_type(c, x))[()]
 
     def _at_points(self, c: Any, *xs: Any) -> Any:
-        if len({np.shape(x) for x in xs}) > 1:
+        if len({asarray(x).shape for x in xs}) > 1:
             raise ValueError("the coordinates are incompatible: they must have one shape")
         return functools.reduce(lambda c, x: self.val(x, c, tensor=False), xs[1:], self.val(xs[0], c))
 
@@ -203,7 +203,7 @@ class Family:
         constants = list(k) if np.iterable(k) else [k]
         if len(constants) > m:
             raise ValueError("Too many integration constants")
-        if np.ndim(lbnd) or np.ndim(scl):
+        if asarray(lbnd).ndim or asarray(scl).ndim:
             raise ValueError("lbnd and scl must be scalars.")
         for constant in constants + [0] * (m - len(constants)):
             c = _linear(self.plain("int"), c * scl)
@@ -262,4 +262,4 @@ def polyvalfromroots(x: Any, r: Any, tensor: bool = True) -> Any:
 @implements(polyutils.mapdomain)
 def mapdomain(x: Any, old: Any, new: Any) -> Any:
     offset, scale = polyutils.mapparms(old, new)
-    return offset + scale * (asarray(x) if np.ndim(x) else x)
+    return offset + scale * (asarray(x) if asarray(x).ndim else x)

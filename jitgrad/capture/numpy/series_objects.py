@@ -61,6 +61,10 @@ class Series:
         inner = offset + scale * arg
         return self._family.clenshaw([arg._with(c) for c in self.coef], lambda total: total * inner)
 
+    def __array__(self, dtype: Any = None, copy: Any = None) -> Any:
+        # Failing here also makes a plain series leave its arithmetic with this one to this class.
+        raise TypeError("a traced series is not an array. Use its .coef")
+
     def __len__(self) -> int:
         return len(self.coef)
 
@@ -71,7 +75,7 @@ class Series:
         return self._with(-self.coef)
 
     def __truediv__(self, other: Any) -> Series:
-        return NotImplemented if np.ndim(other) else self._with(self.coef / coefficients(other))
+        return NotImplemented if asarray(other).ndim else self._with(self.coef / coefficients(other))
 
     def __divmod__(self, other: Any) -> tuple[Series, ...]:
         return tuple(map(self._with, self._family.div(self.coef, self._coefficients_of(other))))

@@ -33,7 +33,7 @@ def _along(builder: Callable[[Node], Node], a: Any, axis: Any) -> Any:
 
 @implements(np.sort)
 def sort(a: Any, axis: Any = -1, kind: Any = None, order: Any = None, *, stable: Any = None) -> Any:
-    np.sort(np.empty((0,) * np.ndim(a)), concrete(axis), kind, order, stable=stable)  # NumPy's errors
+    np.sort(np.empty((0,) * asarray(a).ndim), concrete(axis), kind, order, stable=stable)  # NumPy's errors
     return _along(sorting.sort, a, axis)
 
 
@@ -143,7 +143,7 @@ def unique(
     if return_inverse:
         inverse = counting(len(items))
         inverse[order] = starts.cumsum() - 1
-        results.append(inverse.reshape(np.shape(ar)) if axis is None else inverse)
+        results.append(inverse.reshape(asarray(ar).shape) if axis is None else inverse)
     if return_counts:
         results.append(np.diff(first, append=len(items)))
     return tuple(results) if len(results) > 1 else results[0]

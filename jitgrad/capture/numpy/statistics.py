@@ -40,9 +40,9 @@ def bincount(x: Any, /, weights: Any = None, minlength: Any = 0) -> Any:
 def _edges(sample: Any, bins: Any, span: Any, dtype: Any = None) -> Any:
     if isinstance(bins, str):
         raise Unsupported("it would choose the number of bins from the data. Give that number, or the edges")
-    if np.ndim(bins) > 1:
+    if asarray(bins).ndim > 1:
         raise ValueError("`bins` must be 1d, when an array")
-    if np.ndim(bins) == 1:
+    if asarray(bins).ndim == 1:
         edges = asarray(bins).copy()
         fail_if(edges[:-1] > edges[1:], ValueError, "`bins` must increase monotonically, when an array")
         return edges

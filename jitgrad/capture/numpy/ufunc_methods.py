@@ -166,7 +166,7 @@ def _cumulative(ufunc: np.ufunc) -> Callable[..., Any]:
     def cumulative(
         x: Any, /, *, axis: Any = None, dtype: Any = None, out: Any = None, include_initial: bool = False
     ) -> Any:
-        if axis is None and np.ndim(x) > 1:
+        if axis is None and asarray(x).ndim > 1:
             raise ValueError("For arrays which have more than one dimension ``axis`` argument is required.")
         x, axis = flat_or_axis(x, axis)
         result = accumulate(ufunc, x, axis, fold_dtype(ufunc, x, dtype, out))
