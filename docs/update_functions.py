@@ -79,9 +79,9 @@ def _rows(path: str) -> Iterator[tuple[str, str]]:
             by_methods[_listed(methods)].append(name)
     for family in sorted(groups):
         yield f"`{path}`{family}", _listed(groups[family])
-    for methods, names in by_methods.items():
-        if methods:
-            yield f"`{path}`", f"{_listed(names)}, with the methods {methods}"
+    for shared, names in by_methods.items():
+        if shared:
+            yield f"`{path}`", f"{_listed(names)}, with the methods {shared}"
 
 
 def page() -> str:
