@@ -63,18 +63,45 @@ class Activity:
     def is_active(self, node: Node) -> bool:
         return (node.args[0] if node.op is VIEW else node) in self._active
 
-    def flowing_to(self, outputs: Iterable[Node]) -> list[Node]:
-        """The active nodes whose derivative reaches `outputs`, each after its operands."""
-        reached, found = set(outputs), []
+    def flowing_to(self, outputs: Iterable[Node]) -> dict[Node, set[int]]:
+        """The active nodes whose derivative reaches `outputs`, last first, with their results that do."""
+        reached: dict[Node, set[int]] = {y: set() for y in outputs}
+        found = {}
         for node in reversed(self.order):
-            if node in reached and node in self._active:
-                found.append(node)
-                reached.update(x for position, x in enumerate(node.args) if _passes(node, position))
-        return found[::-1]
+            if node not in reached or node not in self._active:
+                continue
+            found[node] = reached[node]
+            operands = [x for position, x in enumerate(node.args) if _passes(node, position)]
+            if node.op is LOOP:
+                region, body = node.attrs, node.attrs.body
+                inner = _region_activity(region, self._varied(node))
+                flowing = inner.flowing_around(region.split(body.inputs).carries, body.outputs, reached[node])
+                operands = [a for x, a in zip(body.inputs, node.args, strict=True) if x in flowing]
+            for x in operands:
+                reached.setdefault(x, set()).update([node.attrs] if node.op is RESULT else ())
+        return found
+
+    def flowing_around(
+        self, carries: Sequence[Node], outputs: Sequence[Node], results: set[int]
+    ) -> set[Node]:
+        """In a loop's body, the nodes whose derivative reaches these results, in any number of steps."""
+        wanted = set(results)
+        while True:
+            flowing = {
+                *self.flowing_to(outputs[i] for i in wanted),
+                *(carries[i] for i in wanted if i < len(carries)),
+            }
+            if not (more := {i for i, carry in enumerate(carries) if carry in flowing} - wanted):
+                return flowing
+            wanted |= more
+
+    def _varied(self, loop: Node) -> tuple[Node, ...]:
+        """The binders of a loop's body whose operands are active."""
+        return tuple(x for x, a in zip(loop.attrs.body.inputs, loop.args, strict=True) if a in self._active)
 
     def _active_results(self, loop: Node) -> set[int]:
         region: Region = loop.attrs
-        varied = tuple(x for x, a in zip(region.body.inputs, loop.args, strict=True) if a in self._active)
+        varied = self._varied(loop)
         if (key := ("active", varied)) not in region.findings:
             inner, carries = _region_activity(region, varied), region.split(region.body.inputs).carries
             results = (*carries, *region.body.outputs[region.carries :])
@@ -117,10 +144,7 @@ class Activity:
                 stops.append(Stop(_describe(node), node.source))
                 continue
             if node.op is LOOP:
-                varied = [
-                    x for x, a in zip(node.attrs.body.inputs, node.args, strict=True) if a in self._active
-                ]
-                stops += reversed(_region_activity(node.attrs, varied).stops())
+                stops += reversed(_region_activity(node.attrs, self._varied(node)).stops())
                 reached.update(filter(_is_continuous, node.args))
                 continue
             for position, x in enumerate(node.args):

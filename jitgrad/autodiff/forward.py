@@ -55,12 +55,12 @@ class _Walk:
         self._listed: dict[Node, Sequence[Tangent | None]] = {}
 
     def tangents(self, outputs: Sequence[Node]) -> list[Tangent | None]:
-        for node in self.activity.flowing_to(outputs):
+        for node, results in reversed(self.activity.flowing_to(outputs).items()):
             if node.op in (VARIABLE, VIEW) or not any(x in self._listed or self.of(x) for x in node.args):
                 continue
             with at_source(node.source):
                 if node.op.several_results:
-                    self._listed[node] = (_call if node.op is CALL else _loop)(node, self)
+                    self._listed[node] = _call(node, self) if node.op is CALL else _loop(node, results, self)
                 elif node.op is RESULT:
                     self._found[node] = self._listed[node.args[0]][node.attrs]
                 else:
@@ -173,26 +173,30 @@ def _reached(node: Node, site: Site, live: Node) -> Node:
     return routine.feeds(site, live)
 
 
-def _loop(node: Node, walk: _Walk) -> list[Tangent | None]:
+def _loop(node: Node, wanted: set[int], walk: _Walk) -> list[Tangent | None]:
     """The loop again with tangents beside its values, to be merged with the one that it came from."""
     primal = Loop.of(node)
     given = {x: t for x, operand in primal.operands.items() if (t := walk.of(operand))}
     activity = body_activity(primal.next, primal.rows, given)
-    forms = {x: mask_axes(given[x]) for x in primal.starts if x in given}
+    flowing = activity.flowing_around(list(primal.starts), primal.outputs, wanted)
+    carries = [x for x in primal.starts if x in flowing]
+    rows = {index: row for index, row in enumerate(primal.rows, len(primal.starts)) if index in wanted}
+    forms = {x: mask_axes(given[x]) for x in carries if x in given}
     while True:
         loop = primal.copy()
         carried = {x: Carried.enter(loop, given.get(x) or nothing(x), axes) for x, axes in forms.items()}
         seeds = {x: held.seen() for x, held in carried.items()}
         seeds |= {x: brought_in(loop, given[x], loop.slice) for x in primal.slices if x in given}
         seeds |= {x: brought_in(loop, given[x], loop.invariant) for x in primal.invariants if x in given}
-        found = _Walk(seeds, activity).tangents(primal.outputs)
-        later = dict(zip(primal.starts, found, strict=False))
+        found = _Walk(seeds, activity).tangents([*(primal.next[x] for x in carries), *rows.values()])
+        later = dict(zip(carries, found, strict=False))
         if (wider := widened(forms, later)) == forms:
             break
         forms = wider
     for carry, held in carried.items():
         held.becomes(loop, later[carry] or nothing(carry))
-    rows = [t and emit(loop, t) for t in found[len(primal.starts) :]]
+    stacks = {index: emit(loop, t) for index, t in zip(rows, found[len(carries) :], strict=True) if t}
     results = loop.close()
-    finals = [carried[x].final(results) if x in carried else None for x in primal.starts]
-    return [*finals, *(finish and finish(results) for finish in rows), None]
+    tangents = {index: carried[x].final(results) for index, x in enumerate(primal.starts) if x in carried}
+    tangents |= {index: stack(results) for index, stack in stacks.items()}
+    return [tangents.get(index) for index in range(len(node.attrs.results))]

@@ -99,7 +99,8 @@ def _backward(
 
 def _invariant_shares(loop: Loop, x: Node, shares: Sequence[Share], activity: Activity) -> Iterator[Pending]:
     """Each small read leaves the loop on its own, so that no step pays for the whole of `x`."""
-    pieces, dense = defaultdict(list), []
+    pieces = defaultdict(list)
+    dense: list[Share] = []
     for share in shares:
         if isinstance(share, Picks) and is_sparse(share.cotangent.live, x):
             yield _picked(loop, share)

@@ -17,6 +17,8 @@ from jitgrad.autodiff.loop_adjoint import loop_shares
 from jitgrad.autodiff.rules import Shares, rule_for
 from jitgrad.autodiff.shares import Share, sum_shares
 from jitgrad.ir.arithmetic import is_all
+from jitgrad.ir.degeneracy import at_nearby_spectra, uses_gaps_in_a_loop
+from jitgrad.ir.graph import ordered
 from jitgrad.ir.leaves import VARIABLE, variable
 from jitgrad.ir.library import CALL, RESULT, Routine, Site, site_of
 from jitgrad.ir.loops import LOOP
@@ -66,8 +68,10 @@ def pullback(
             raise ValueError(f"{cotangent} cannot be the cotangent of {output}")
     activity = Activity(outputs, inputs)
     seeds = zip(outputs, map(Cotangent.of, cotangents, live or [None] * len(outputs)), strict=True)
-    found = _gradients(seeds, activity)
-    return Pullback([found[x].dense() if x in found else None for x in inputs], activity.stops())
+    found = {x: g.dense() for x, g in _gradients(seeds, activity).items()}
+    if any(node.op is LOOP for node in activity.order) and uses_gaps_in_a_loop(ordered(found.values())):
+        found = dict(zip(found, at_nearby_spectra(list(found.values())), strict=True))
+    return Pullback([found.get(x) for x in inputs], activity.stops())
 
 
 def _gradients(seeds: Iterable[tuple[Node, Cotangent]], activity: Activity) -> dict[Node, Cotangent]:

@@ -15,6 +15,7 @@ from jitgrad.ir.views import (
     UPDATE,
     Walk,
     Window,
+    broadcast_to,
     full,
     keep_axes,
     positions,
@@ -134,6 +135,13 @@ def simplify_access(node: Node) -> Node | None:
     return None
 
 
+def row_at(array: Node, index: Node) -> Node:
+    """`array[index]` for a scalar index, and zeros if that is out of range."""
+    shape = array.shape[1:]
+    row = gather(array, [broadcast_to(index, shape), *(positions(shape, axis) for axis in range(len(shape)))])
+    return simplify_access(row) or row
+
+
 def _versions(x: Node) -> list[Node]:
     chain = [x]
     while chain[-1].op in (PUT, UPDATE) and len(chain) <= _LONGEST_CHAIN:
@@ -171,5 +179,5 @@ def decided(node: Node, position: Node, length: int) -> Node | None:
     if gap is None or gap.terms.keys() - {position}:
         return None
     low, high = sorted((gap.offset, gap.offset + gap.terms.get(position, 0) * (length - 1)))
-    outcomes = {bool(node.op.reference(x, 0)) for x in (low, high, min(max(0, low), high))}  # type: ignore[attr-defined]
+    outcomes = {bool(node.op.reference(x, 0)) for x in (low, high, min(max(0, low), high))}
     return full((), outcomes.pop(), BOOL) if len(outcomes) == 1 else None

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import math
 
+from jitgrad.ir.addresses import row_at
 from jitgrad.ir.arithmetic import quotient
 from jitgrad.ir.graph import substitute
-from jitgrad.ir.indexing import gather
 from jitgrad.ir.loop_builder import Loop
 from jitgrad.ir.node import INDEX, Node
-from jitgrad.ir.views import broadcast_to, full, positions, reshape, slice_axis
+from jitgrad.ir.views import full, reshape, slice_axis
 
 SHORTEST_SPLIT = 9
 
@@ -35,9 +35,7 @@ def in_blocks(whole: Loop) -> list[Node]:
     position = inner.position + inner.invariant(base)
     given = {whole.position: position, **dict(zip(whole.starts, map(inner.carry, carries), strict=True))}
     given |= {x: inner.invariant(outer.invariant(a)) for x, a in whole.invariants.items()}
-    for x, array in whole.slices.items():
-        indices = [broadcast_to(position, x.shape), *(positions(x.shape, axis) for axis in range(x.ndim))]
-        given[x] = gather(inner.invariant(outer.invariant(array)), indices)
+    given |= {x: row_at(inner.invariant(outer.invariant(a)), position) for x, a in whole.slices.items()}
     inner.outputs = substitute(whole.outputs, given)
 
     *block, steps = inner.listed()

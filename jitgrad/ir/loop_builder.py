@@ -6,7 +6,7 @@ import copy
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
-from jitgrad.ir.addresses import decided, fixed_walk, simplify_access, stays_within, stride_of
+from jitgrad.ir.addresses import decided, fixed_walk, row_at, simplify_access, stays_within, stride_of
 from jitgrad.ir.arithmetic import cast, is_all, maximum, minimum, select
 from jitgrad.ir.graph import Graph, dependents, ordered, rewrite, substitute
 from jitgrad.ir.indexing import GATHER
@@ -17,7 +17,6 @@ from jitgrad.ir.loops import Region, loop_node
 from jitgrad.ir.node import INDEX, Node, next_serial
 from jitgrad.ir.views import (
     VIEW,
-    Walk,
     base_of,
     broadcast_to,
     full,
@@ -25,7 +24,6 @@ from jitgrad.ir.views import (
     positions,
     slice_axis,
     spread,
-    uniform_value,
     varying_axes,
     view,
 )
@@ -157,11 +155,10 @@ class Loop:
             else select(positions(stack.shape, 0) < steps, stack, otherwise)
         )
 
-    def step(self, position: Node, carries: Mapping[Node, Node]) -> list[Node]:
-        """The outputs of one step at a known position, in outer nodes."""
-        at = Walk(None, int(uniform_value(position)))
-        rows = {x: view(array, [at, *map(Walk, range(x.ndim))], x.shape) for x, array in self.slices.items()}
-        return substitute(self.outputs, {self.position: position, **carries, **rows, **self.invariants})
+    def step(self, position: Node, carries: Mapping[Node, Node], nodes: Sequence[Node]) -> list[Node]:
+        """What these nodes of the body hold at one position, in outer nodes."""
+        rows = {x: row_at(array, position) for x, array in self.slices.items()}
+        return substitute(nodes, {self.position: position, **carries, **rows, **self.invariants})
 
     def listed(self) -> list[Node]:
         """The results of `close`, in the order of a `LOOP` node's."""
@@ -185,11 +182,11 @@ class Loop:
             filled.append(array)
             loop._settle()
         made = loop._emit()
-        stacks = [made.stacks[row] for row in loop.rows]
+        listed = [made.stacks[row] for row in loop.rows]
         finals = {carry: made.finals.get(carry, start) for carry, start in self.starts.items()}
-        for array, stack in zip(filled, stacks[len(self.rows) :], strict=True):
+        for array, stack in zip(filled, listed[len(self.rows) :], strict=True):
             finals[array.carry] = array.final(loop, stack, made.steps)
-        return Results(finals, dict(zip(self.rows, stacks, strict=False)), made.steps)
+        return Results(finals, dict(zip(self.rows, listed, strict=False)), made.steps)
 
     def _settle(self) -> None:
         before = None

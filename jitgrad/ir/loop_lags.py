@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, NamedTuple
 
-from jitgrad.ir.addresses import simplify_access, stays_within, stride_of
+from jitgrad.ir.addresses import row_at, stays_within, stride_of
 from jitgrad.ir.graph import ordered
 from jitgrad.ir.indexing import GATHER, PUT, gather, put
 from jitgrad.ir.node import Node, at_source
-from jitgrad.ir.views import Walk, Window, broadcast_to, keep_axes, positions, update, view
+from jitgrad.ir.views import Walk, Window, broadcast_to, keep_axes, update, view
 
 if TYPE_CHECKING:
     from jitgrad.ir.loop_builder import Loop
@@ -76,9 +76,7 @@ def _roll(loop: Loop, carry: Node, writes: list[Node], axis: int, lags: dict[Nod
 
     def before_the_loop(lag: int) -> Node:
         index = (loop.first_position + (lag if loop.reverse else -lag)) * walk.step + walk.start
-        others = [positions(shape, a) for a in range(len(shape))]
-        row = gather(start, [*others[:axis], broadcast_to(index, shape), *others[axis:]])
-        return simplify_access(row) or row
+        return row_at(keep_axes(start, [axis, *(a for a in range(start.ndim) if a != axis)]), index)
 
     earlier = [loop.carry(before_the_loop(lag)) for lag in range(1, max(lags.values()) + 1)]
     new = {carry: loop.slice(view(start, window, (loop.length, *shape)))}

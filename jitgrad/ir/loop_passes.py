@@ -50,7 +50,8 @@ def map_loops(roots: Sequence[Node], change: Callable[[Node, Loop], Listed]) -> 
 def _demands(roots: Iterable[Node]) -> tuple[dict[Node, None], dict[Node, set[int]]]:
     """The nodes that `roots` really need, last first, and the results that they need of each loop."""
     roots = list(roots)
-    wanted, needed, results = set(roots), {}, defaultdict(set)
+    wanted, results = set(roots), defaultdict(set)
+    needed: dict[Node, None] = {}
     for node in reversed(ordered(roots)):
         if node not in wanted:
             continue

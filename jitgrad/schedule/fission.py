@@ -6,6 +6,7 @@ loop. A wide step stays whole, but for its scalar parts and its reductions acros
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Sequence
 
 from jitgrad.ir.addresses import simplify_access
@@ -19,7 +20,9 @@ from jitgrad.ir.loop_builder import Loop
 from jitgrad.ir.loop_passes import map_loops, prune_loops, simplify_loops
 from jitgrad.ir.loops import LOOP
 from jitgrad.ir.node import INDEX, Node
+from jitgrad.ir.reductions import reduce
 from jitgrad.ir.views import UPDATE, VIEW, broadcast_to, concatenate, slice_axis, uniform_scalar
+from jitgrad.schedule.fission_carries import without_false_recurrences
 from jitgrad.schedule.fission_steps import split_steps
 from jitgrad.schedule.fission_sums import NARROW, Running, summed_rows
 
@@ -50,7 +53,7 @@ def _split_all(roots: Sequence[Node]) -> list[Node]:
 
     def split(node: Node, loop: Loop) -> list[Node]:
         if loop.length > 1:
-            return split_steps(loop)
+            return without_false_recurrences(loop, split_steps)
         return _as_selects(loop) if not loop.exits and _cost(loop) <= _CHEAP_BRANCH else loop.listed()
 
     nested = any(node.op is LOOP and _has_loops(node.attrs.body.outputs) for node in ordered(roots))
@@ -81,7 +84,7 @@ def _cost(loop: Loop) -> float:
 
 def _as_selects(loop: Loop) -> list[Node]:
     steps = loop.most_steps
-    taken, outputs = steps > 0, loop.step(constant(0, INDEX), loop.starts)
+    taken, outputs = steps > 0, loop.step(constant(0, INDEX), loop.starts, loop.outputs)
     chosen = [
         select(taken, after, start) for after, start in zip(outputs, loop.starts.values(), strict=False)
     ]
@@ -97,14 +100,15 @@ def _fold_rows(roots: Sequence[Node]) -> list[Node]:
     node, sums = next(iter(found.items()))
     loop = Loop.of(node)
     outputs, carries = loop.outputs, list(loop.starts)
-    running = {
-        x: Running.begin(loop, x.attrs[0], outputs[x.args[0].attrs], [axis - 1 for axis in x.attrs[1][1:]])
-        for x in sums
-    }
+    running = {x: Running.parts(loop, x.attrs[0], outputs[x.args[0].attrs]) for x in sums}
     finals, stacks, steps = loop.close()
     listed = [*(finals[x] for x in carries), *(stacks[x] for x in loop.rows), steps]
     replaced = {result(node, index): x for index, x in enumerate(listed)}
-    return _fold_rows(substitute(roots, replaced | {x: part.total(finals, x) for x, part in running.items()}))
+    for x, parts in running.items():
+        combine, axes = x.attrs
+        over_steps = functools.reduce(combine, (part.total(finals, x) for part in parts))
+        replaced[x] = reduce(combine, over_steps, [axis - 1 for axis in axes[1:]])
+    return _fold_rows(substitute(roots, replaced))
 
 
 def _without_settling_carries(loop: Loop) -> list[Node]:
@@ -123,7 +127,7 @@ def _without_settling_carries(loop: Loop) -> list[Node]:
 
 def _peeled(loop: Loop) -> list[Node]:
     """The first step on its own, and a loop of the others."""
-    outputs, rest = loop.step(loop.first_position, loop.starts), loop.copy()
+    outputs, rest = loop.step(loop.first_position, loop.starts, loop.outputs), loop.copy()
     kept = range(loop.length - 1) if loop.reverse else range(1, loop.length)
     rest.length, rest.count = len(kept), constant(len(kept), INDEX)
     rest.starts = dict(zip(loop.starts, outputs, strict=False))

@@ -30,17 +30,16 @@ def split_steps(whole: Loop) -> list[Node]:
     """What `whole.listed()` gives, from a loop that holds little but its recurrences, or from none."""
     loop, sums, spreads = whole.copy(), accumulators(whole), _may_spread(whole)
     vanishes = spreads and len(sums) == len(loop.starts) and _fits(loop, _work(loop, sums))
-    recurrent = dependents(ordered(loop.outputs), loop.starts)
     running: dict[Node, list[Running]] = {}
     terms: dict[Node, list[Term]] = {}
     for carry, listed in sums.items():
-        parts = [x for term in listed for x in _parts(term)]
-        is_free = recurrent.isdisjoint(parts) and _fits(loop, ordered(parts))
+        work = ordered(x for term in listed for x in _parts(term))
+        is_free = whole.starts.keys().isdisjoint(work) and _fits(loop, work)
         if vanishes or (spreads and is_free and carry.size <= NARROW):
             terms[carry] = _joined(listed)
         elif _folds_wide_arrays(listed):
             running[carry] = [
-                Running.begin(loop, term.combine, *part) for term in listed for part in unfolded(*term[:2])
+                part for term in listed for part in Running.parts(loop, term.combine, term.values)
             ]
         elif spreads and _may_pass(loop, [x for term in _joined(listed) for x in _parts(term)]):
             terms[carry] = _joined(listed)
@@ -116,8 +115,11 @@ def _may_pass(loop: Loop, nodes: Sequence[Node]) -> bool:
 def _is_movable(loop: Loop, node: Node) -> bool:
     if node.op is CALL:  # a step that is never reached has made-up values, on which a library might fail
         return loop.is_full and node.attrs.routine.batching is not None
-    if node.op is LOOP:  # or a loop might not end
-        return not node.attrs.exits and all(_is_movable(loop, x) for x in ordered(node.attrs.body.outputs))
+    if (
+        node.op is LOOP
+    ):  # or a loop might not end; and a branch that is still one is too costly to take always
+        is_plain = node.attrs.length > 1 and not node.attrs.exits
+        return is_plain and all(_is_movable(loop, x) for x in ordered(node.attrs.body.outputs))
     return node.op not in (PUT, SCATTER) or node.size <= NARROW
 
 

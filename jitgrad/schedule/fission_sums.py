@@ -60,7 +60,10 @@ def accumulators(loop: Loop) -> dict[Node, list[Term]]:
             if node in reading and node is not carry:
                 terms[node] = _terms(node, terms)
         if (listed := terms[loop.next[carry]]) and len({term.combine for term in listed}) == 1:
-            found[carry] = listed
+            # A scatter pays for the whole array, which a few writes in an inner loop must not.
+            written = loop.length * sum(term.values.size for term in listed)
+            if 4 * written >= carry.size:
+                found[carry] = listed
     return found
 
 
@@ -118,7 +121,12 @@ class Running(NamedTuple):
     axes: tuple[int, ...]
 
     @staticmethod
-    def begin(loop: Loop, combine: Elementwise, values: Node, axes: Sequence[int]) -> Running:
+    def parts(loop: Loop, combine: Elementwise, values: Node) -> list[Running]:
+        """New carries that together accumulate `values`."""
+        return [Running._begin(loop, combine, *part) for part in unfolded(combine, values)]
+
+    @staticmethod
+    def _begin(loop: Loop, combine: Elementwise, values: Node, axes: Sequence[int]) -> Running:
         if combine is add and values.dtype.kind in "fc" and loop.length > _LONGEST_SINGLE_SUM:
             values = cast(values, np.result_type(values.dtype, np.float64))
         carry = loop.carry(spread(constant(identity(combine, values.dtype)), [], values.shape))
@@ -162,18 +170,22 @@ def _distributes(combine: Elementwise, x: Node) -> bool:
 
 
 def summed_rows(roots: Sequence[Node]) -> dict[Node, list[Node]]:
-    """For each loop, the reductions over its steps that are the only use of some wide rows."""
+    """For each loop, the reductions over its steps that are the only use of rows from wide arrays."""
     users = defaultdict(list)
     for node in ordered(roots):
         for x in node.args:
             users[x].append(node)
-    found = defaultdict(list)
+    found: dict[Node, list[Node]] = defaultdict(list)
     for stack, readers in users.items():
         if stack.op is not RESULT or (loop := stack.args[0]).op is not LOOP or stack in roots:
             continue
-        is_wide = stack.attrs >= loop.attrs.carries and stack.size > NARROW * loop.attrs.length
-        if is_wide and all(
-            x.op is REDUCE and x.attrs[1][0] == 0 and x.attrs[0] in (add, bitwise_or) for x in readers
-        ):
+        if stack.attrs < loop.attrs.carries or loop.attrs.length == 1 or not all(map(_sums_steps, readers)):
+            continue
+        row = loop.attrs.body.outputs[stack.attrs]
+        if row.size > NARROW or any(axes for _, axes in unfolded(readers[0].attrs[0], row)):
             found[loop] += readers
     return found
+
+
+def _sums_steps(node: Node) -> bool:
+    return node.op is REDUCE and node.attrs[1][0] == 0 and node.attrs[0] in (add, bitwise_or)
