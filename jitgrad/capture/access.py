@@ -5,6 +5,7 @@ from __future__ import annotations
 import dataclasses
 import functools
 import operator
+import sys
 import types
 from typing import Any
 
@@ -37,7 +38,16 @@ def user_method(value: Any, name: str) -> Any:
     cls = type(value)
     if cls is Tracer or not is_user_class(cls) or not is_user_function(function := class_member(cls, name)):
         return None
+    _guard_member(cls, name, function)
     return functools.partial(calls.callee(function), value)
+
+
+def _guard_member(cls: type, name: str, member: Any) -> None:
+    """A notebook may give a class a new method or property between calls."""
+    script = current_outside().script
+    script.require(
+        f"getattr({script.constant(cls)}, {script.constant(sys.intern(name))}) is {script.constant(member)}"
+    )
 
 
 def _external(value: Any) -> External | None:
@@ -141,7 +151,11 @@ def _instance_attribute(owner: Any, name: str) -> Any:
                 outside.script.require(f"{outside.script.constant(name)} not in {external.ref.name}.__dict__")
             if pending or is_delegated:
                 return _found(pending[0] if pending else MISSING, owner, name)
+            if isinstance(member, property):
+                _guard_member(cls, name, member)
             return _bind(member, owner, name)
+        if external is None and is_user_function(member):
+            _guard_member(cls, name, member)
         if external is None and member is not MISSING and not hasattr(member, "__get__"):
             return outside.read_attribute(outside.root(cls), name)
     if external is None or isinstance(member, types.MethodDescriptorType | types.WrapperDescriptorType):

@@ -248,11 +248,17 @@ class Tracer:
     def __round__(self, digits: int | None = None) -> Any:
         if digits is None:
             return int(np.rint(self))
+        if self.weak and not abs(abs(self) * 10.0**digits % 1 - 0.5) > 1e-3:
+            return round(
+                dispatch.concrete(self), digits
+            )  # near a tie, where Python is exact and NumPy is not
         return Tracer(self.round(digits).node, self.kind)
 
     def _shown(self) -> Any:
         trace = current_trace()
         if not trace.printing:
+            if self.dtype.kind not in "fc":
+                return dispatch.concrete(self)
             trace.forbid_replay("it turns a traced value into text")
             trace.has_text_of_gradient |= trace.carries_gradient(self.node)
         return self.as_value(trace.peek(self.node))

@@ -4,6 +4,7 @@ Local variables and control flow are left as they are. Functions defined inside 
 """
 
 from __future__ import annotations
+import __future__
 
 import ast
 import copy
@@ -229,7 +230,7 @@ class Rewriter(ast.NodeTransformer):
 
     def visit_AnnAssign(self, node: ast.AnnAssign) -> ast.stmt:
         if self._blocks[-1].is_class:
-            node.annotation, node.value = self.visit(node.annotation), node.value and self.visit(node.value)
+            node.value = node.value and self.visit(node.value)
             return node
         if node.value is None:
             return ast.copy_location(ast.Pass(), node)
@@ -387,7 +388,8 @@ def rewrite(definition: Definition, code: types.CodeType) -> types.CodeType:
         node.type_params = []  # type: ignore[attr-defined]
     module: Any = ast.parse(f"def enclosing({', '.join((SCOPE, *code.co_freevars))}): pass")
     module.body[0].body = [node if isinstance(node, ast.stmt) else ast.copy_location(ast.Expr(node), node)]
-    compiled = compile(ast.fix_missing_locations(module), code.co_filename, "exec", dont_inherit=True)
+    flags = code.co_flags & __future__.annotations.compiler_flag
+    compiled = compile(ast.fix_missing_locations(module), code.co_filename, "exec", flags, dont_inherit=True)
     for _ in range(2):
         compiled = next(x for x in compiled.co_consts if isinstance(x, types.CodeType))
     return compiled.replace(co_name=code.co_name, co_qualname=code.co_qualname)

@@ -12,8 +12,8 @@ import numpy as np
 from jitgrad.capture import array, convert, dispatch
 from jitgrad.capture.errors import Unsupported
 from jitgrad.capture.registry import TRACED
-from jitgrad.capture.trace import check
-from jitgrad.ir.arithmetic import cast, equal, select
+from jitgrad.capture.trace import check, current_trace
+from jitgrad.ir.arithmetic import cast, equal, floor, is_all, select
 from jitgrad.ir.node import BOOL, ELEMENTWISE, INDEX, DType, Node
 from jitgrad.ir.views import broadcast_to
 
@@ -101,6 +101,14 @@ def _broadcast_shape(shapes: Sequence[tuple[int, ...]]) -> tuple[int, ...]:
         raise ValueError(f"operands could not be broadcast together with shapes {listed}") from None
 
 
+def _operand(value: Any, dtype: DType) -> Node:
+    node = convert.as_node(value, dtype)
+    if isinstance(value, array.Tracer) and value.python_type is int and dtype.kind in "iu" and dtype != INDEX:
+        lost = (value.node < 0) if dtype == np.uint64 else ~equal(cast(node, INDEX), value.node)
+        check(lost, lambda n: OverflowError(f"Python integer {n} out of bounds for {dtype}"), value.node)
+    return node
+
+
 def _apply(
     ufunc: np.ufunc,
     *operands: Any,
@@ -135,7 +143,7 @@ def _apply(
             t if t == np.uint64 else INDEX for t in types
         ]  # a Python int may be out of the other's range
     loop = _loop(ufunc, (*types, *(None if x is None else x.dtype for x in targets)), signature, casting)
-    nodes = [convert.as_node(x, t) for x, t in zip(operands, loop, strict=False)]
+    nodes = [_operand(x, t) for x, t in zip(operands, loop, strict=False)]
     if ufunc.signature is None:
         shape = _broadcast_shape([x.shape for x in nodes])
         results = [broadcast_to(x, shape) for x in _compute(ufunc, nodes, options)]
@@ -181,6 +189,14 @@ def _store(result: Node, target: array.Tracer | None, mask: Node | None) -> arra
     return target
 
 
+def _python_power_type(base: Node, exponent: Node) -> DType:
+    """Unlike NumPy, Python refuses a negative power of zero, and gives complex roots of negative numbers."""
+    if not is_all(is_negative := exponent < 0, False):
+        check(is_negative & equal(base, 0), lambda _: ZeroDivisionError("zero to a negative power"))
+    is_complex = current_trace().concrete((floor(exponent) < exponent) & (base < 0))
+    return np.dtype(complex if is_complex else float)
+
+
 def python_arithmetic(function: Callable[..., Any], operands: Sequence[Any]) -> Any:
     """An operator on Python numbers, whose result is again a Python number."""
     dtype = convert.result_type(*operands)
@@ -190,5 +206,7 @@ def python_arithmetic(function: Callable[..., Any], operands: Sequence[Any]) -> 
         dtype = INDEX
     if function in (operator.truediv, operator.floordiv, operator.mod, divmod):
         check(equal(convert.as_node(operands[1], dtype), 0), lambda _: ZeroDivisionError("division by zero"))
+    if function is operator.pow and dtype.kind == "f":
+        dtype = _python_power_type(*(convert.as_node(x, dtype) for x in operands))
     results = dispatch.call(OPERATORS[function], *(convert.asarray(x, dtype) for x in operands))
     return dispatch.map_nested(lambda x: array.Tracer(x.node, array.Kind.PYTHON), results)

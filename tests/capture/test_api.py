@@ -7,6 +7,7 @@ import gc
 import inspect
 import pickle
 import sys
+import tracemalloc
 import weakref
 
 import numpy as np
@@ -177,6 +178,17 @@ def test_it_keeps_no_argument_alive():
     del x
     gc.collect()
     assert alive() is None
+
+
+def test_a_large_captured_array_is_read_in_place():
+    data = np.ones(1 << 22)
+    f = grad(lambda a: np.sum(a * data))
+    f(1.0)
+    data[-1] = 2
+    tracemalloc.start()
+    found, (_, peak) = f(1.0), tracemalloc.get_traced_memory()
+    tracemalloc.stop()
+    assert found == data.size + 1 and peak < data.nbytes / 100
 
 
 def test_threads_trace_and_call_at_once():

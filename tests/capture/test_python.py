@@ -1,11 +1,15 @@
 """Python as people write it gives Python's answer, and the right gradient."""
 
+import __future__
+
+import ast
 import cmath
 import contextlib
 import copy
 import dataclasses
 import functools
 import itertools
+import linecache
 import math
 import numbers
 import operator
@@ -383,6 +387,18 @@ def test_a_file_edited_after_its_import_does_not_change_the_function(tmp_path):
     assert grad(f)(1.0) == 2
 
 
+def test_a_notebook_cell_is_rewritten(monkeypatch):
+    cell = (
+        "from __future__ import annotations\nimport math\nhelpers = [lambda v: math.exp(v)]\n"
+        "def f(x: Later):\n    class Local:\n        v: Later = x\n    return helpers[0](Local.v)\n"
+    )
+    monkeypatch.setitem(linecache.cache, "<cell 1>", (len(cell), None, cell.splitlines(True), "<cell 1>"))
+    namespace, flags = {}, __future__.annotations.compiler_flag
+    for statement in ast.parse(cell).body:  # as IPython runs them
+        exec(compile(ast.Module([statement], []), "<cell 1>", "exec", flags), namespace)
+    assert grad(namespace["f"])(0.0) == 1
+
+
 def test_a_very_long_expression(tmp_path):
     file = tmp_path / "model.py"
     file.write_text("def f(x):\n    return " + " + ".join(f"{k} * x" for k in range(600)))
@@ -429,6 +445,13 @@ def test_what_cannot_be_traced_names_the_line(f):
         grad(f)(POINTS[0])
 
 
+@pytest.mark.parametrize("f", [lambda x: x**0.5, lambda x: round(x, 1), lambda x: len(f"p{int(10 * x)}")])
+def test_python_numbers_keep_pythons_rules(f):
+    compiled = jitgrad.jit(f)
+    for x in (4.0, -4.0, 0.15, 0.27):
+        assert compiled(x) == pytest.approx(f(x))
+
+
 def test_stop_gradient_is_the_way_out():
     f = grad(lambda x: x[0] * np.frombuffer(jitgrad.stop_gradient(x).tobytes())[1])
     assert [f(x)[0] for x in POINTS] == [x[1] for x in POINTS]
@@ -441,6 +464,8 @@ def test_stop_gradient_is_the_way_out():
         (lambda x: math.exp(x), 1e3, OverflowError),
         (lambda x: int(x) * x, np.nan, ValueError),
         (lambda x: 1 / x, 0.0, ZeroDivisionError),
+        (lambda x: x**-2, 0.0, ZeroDivisionError),
+        (lambda x: x * (np.uint8(1) + int(x)), 300.0, OverflowError),
         (lambda x: DATA[int(x), 0] * x, 2.5, IndexError),
     ],
 )

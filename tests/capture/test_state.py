@@ -127,6 +127,8 @@ READS = {
     ),
     "shadowed class attribute": (lambda h, x: x * h.shared, assign("shared", 7.0)),
     "replaced method": (lambda h, x: x * h.private(), assign("private", lambda: 9.0)),
+    "replaced property": (lambda h, x: x * h.doubled, lambda h: setattr(type(h), "doubled", property(len))),
+    "replaced operator": (lambda h, x: h * x, lambda h: setattr(type(h), "__mul__", lambda self, x: -x)),
     "new attribute": (lambda h, x: x * getattr(h, "extra", 1.0), assign("extra", 4.0)),
     "hasattr": (lambda h, x: x * hasattr(h, "extra"), assign("extra", 4.0)),
     "call": (lambda h, x: h(x), edit),
