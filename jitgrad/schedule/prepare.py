@@ -7,8 +7,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from jitgrad.ir import masked
-from jitgrad.ir.arithmetic import add, bitwise_and, bitwise_or, cast, maximum, minimum, select
+from jitgrad.ir.arithmetic import bitwise_and, bitwise_or, cast, maximum, minimum, select
 from jitgrad.ir.complex_lowering import lower_complex
 from jitgrad.ir.elementwise import Elementwise
 from jitgrad.ir.graph import Check, Graph, rewrite
@@ -16,33 +15,22 @@ from jitgrad.ir.indexing import SCATTER, carried_axis
 from jitgrad.ir.leaves import constant
 from jitgrad.ir.library import Routine, call
 from jitgrad.ir.node import INDEX, Node
-from jitgrad.ir.reductions import MATMUL, product_terms, reduce
 from jitgrad.ir.views import concatenate, keep_axes, reshape, varying_axes
+from jitgrad.schedule.fission import split_loops
 from jitgrad.schedule.memory import dense_strides
+from jitgrad.schedule.products import lower_product
+from jitgrad.schedule.shortcuts import share_reciprocal_roots, share_tables
 from jitgrad.schedule.target import Target
-
-SKINNY = 4  # with a side this short, a product is bound by memory and gains more from fusion than from BLAS
-
-PRODUCT = Routine("matmul", lambda xp, out, a, b: xp.matmul(a, b, out=out[0]))
 
 
 def prepare(graph: Graph, target: Target) -> list[Node]:
     """The outputs of `graph`, followed by its status if it has checks."""
-    return lower([*graph.outputs, *([_status(graph.checks)] if graph.checks else [])], target)
+    roots = [*graph.outputs, *([_status(graph.checks)] if graph.checks else [])]
+    return share_reciprocal_roots(lower(split_loops(roots), target))
 
 
 def lower(roots: Sequence[Node], target: Target) -> list[Node]:
     """`roots` in the primitives that become tasks. The bodies of loops are left for later."""
-
-    def products(node: Node) -> Node | None:
-        if node.op is MATMUL:
-            if _fuses(node, target):
-                a, b = product_terms(*node.args)
-                return reduce(add, a * b, [node.ndim - 1])
-            return call(PRODUCT, node.args, [(node.shape, node.dtype)])[0]
-        if node.op is masked.MASKED_MATMUL:
-            return masked.as_terms(node) if _fuses(node, target) else masked.as_call(node)
-        return None
 
     def others(node: Node) -> Node | None:
         if isinstance(node.op, Elementwise) and node.op.expand:
@@ -55,7 +43,9 @@ def lower(roots: Sequence[Node], target: Target) -> list[Node]:
             return _scatter_by_library(node, target.large_scatter)
         return None
 
-    return rewrite(lower_complex(rewrite(roots, products)), others)
+    return share_tables(
+        rewrite(lower_complex(rewrite(roots, lambda node: lower_product(node, target))), others)
+    )
 
 
 def _status(checks: Sequence[Check]) -> Node:
@@ -63,11 +53,6 @@ def _status(checks: Sequence[Check]) -> Node:
     for index, check in reversed(list(enumerate(checks))):
         number, detail = select(check.failed, index, number), select(check.failed, check.detail, detail)
     return concatenate([reshape(number, (1,)), reshape(detail, (1,))], 0)
-
-
-def _fuses(product: Node, target: Target) -> bool:
-    sides = (*product.args[0].shape[-2:], product.shape[-1])
-    return min(sides) <= SKINNY or math.prod(sides) <= target.fused_product
 
 
 def _scatter_by_library(node: Node, routine: Routine) -> Node:

@@ -4,11 +4,11 @@ from generated import Generator
 from running import assert_matches_interpreter, pretend_inputs_are_large
 
 
-def check(seed, device, monkeypatch):
+def check(seed, device, monkeypatch, loops=0):
     if seed % 3:
         pretend_inputs_are_large(monkeypatch)
     dtype, tolerance = (np.float32, 2e-3) if seed % 4 == 0 else (np.float64, 1e-9)
-    program = Generator(seed, dtype)
+    program = Generator(seed, dtype, loops)
     assert_matches_interpreter(program.graph, program.arrays, device, tolerance)
 
 
@@ -20,3 +20,13 @@ def test_both_back_ends_match_the_interpreter(seed, device, monkeypatch):
 @pytest.mark.parametrize("seed", range(40, 200))
 def test_more_programs_on_the_cpu(seed, monkeypatch):
     check(seed, "cpu", monkeypatch)
+
+
+@pytest.mark.parametrize("seed", range(1000, 1015))
+def test_loops_on_both_back_ends(seed, device, monkeypatch):
+    check(seed, device, monkeypatch, loops=2)
+
+
+@pytest.mark.parametrize("seed", range(1015, 1060))
+def test_more_loops_on_the_cpu(seed, monkeypatch):
+    check(seed, "cpu", monkeypatch, loops=2)

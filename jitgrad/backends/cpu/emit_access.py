@@ -39,7 +39,7 @@ def both(a: Value | None, b: Value | None) -> Value | None:
 def read(memory: Value, dtype: DType, offset: Offset, active: Value | None) -> Value:
     f = memory.function
     if not isinstance(offset, Ramp):
-        return f.load(f.offset(memory, offset, dtype), dtype, mask=active if offset.lanes > 1 else None)
+        return _gather(memory, dtype, offset, active if offset.lanes > 1 else None)
     first, stride, lanes, mask = offset.first, offset.stride, offset.lanes, both(active, offset.valid)
     if stride == 1:
         return f.load(f.offset(memory, first, dtype), dtype, lanes, mask)
@@ -47,7 +47,25 @@ def read(memory: Value, dtype: DType, offset: Offset, active: Value | None) -> V
         lowest = min(0, stride * (lanes - 1))
         wide = f.load(f.offset(memory, first + lowest, dtype), dtype, abs(stride) * (lanes - 1) + 1)
         return f.shuffle(wide, [stride * lane - lowest for lane in range(lanes)])
-    return f.load(f.offset(memory, offset.vector(), dtype), dtype, mask=mask)
+    if mask is None:
+        return _pick(memory, dtype, [first + stride * lane for lane in range(lanes)])
+    return _gather(memory, dtype, offset.vector(), mask)
+
+
+def _gather(memory: Value, dtype: DType, offsets: Value, mask: Value | None) -> Value:
+    f = memory.function
+    if mask is not None:  # this is the rare edge, so short code matters more
+        return f.load(f.offset(memory, offsets, dtype), dtype, mask=mask)
+    return _pick(memory, dtype, [f.extract(offsets, lane) for lane in range(offsets.lanes)])
+
+
+def _pick(memory: Value, dtype: DType, offsets: Sequence[Value]) -> Value:
+    """One load for each lane, which is faster than the gather instruction of today's processors."""
+    f = memory.function
+    picked = f.undefined(dtype, len(offsets))
+    for lane, offset in enumerate(offsets):
+        picked = f.insert(picked, f.load(f.offset(memory, offset, dtype), dtype), lane)
+    return picked
 
 
 def write(memory: Value, offset: Offset, value: Value, mask: Value | None) -> None:

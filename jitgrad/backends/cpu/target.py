@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import os
 from dataclasses import dataclass
 
 from jitgrad.backends.cpu.machine import Machine
@@ -10,7 +11,6 @@ from jitgrad.schedule.target import Demand, Mapping, Target, ceil_div, power_of_
 
 CHUNK_WORK = 400_000  # about ten microseconds
 MOST_CHUNKS = 64
-ENOUGH_CHUNKS = 8  # what the cost model expects a machine to keep busy
 PARTIAL_BYTES = 32 << 20
 TILED_WIDTH = 256  # a tile of rows this wide stays in the first-level cache
 FIRST_LEVEL_BYTES = 32 << 10
@@ -19,10 +19,14 @@ FIRST_LEVEL_BYTES = 32 << 10
 @dataclass(frozen=True)
 class CpuTarget(Target):
     vector_bytes: int
+    vectors_per_step: int  # two hide latency, where there are registers enough
+    cores: int  # that the machine has, however many of them this process uses
 
     def spread(self, demand: Demand) -> Mapping:
         extent = demand.width or demand.rows
         lanes = min(self.vector_bytes // max(demand.itemsize, 4), power_of_two_above(extent))
+        if extent >= 16 * lanes or extent % (2 * lanes) == 0:
+            lanes *= self.vectors_per_step if demand.width or demand.private_bytes <= 256 else 1
         tiled = demand.width and demand.width <= TILED_WIDTH and demand.row_work and demand.rows >= lanes
         tile = lanes if tiled else 1
 
@@ -31,9 +35,10 @@ class CpuTarget(Target):
         if demand.repeats > 1:  # a step waits for the one before it, so a worker needs several to overlap
             workers = min(workers, max(2, demand.rows // (8 * lanes)))
         if demand.partial_bytes:
-            affordable = demand.work / (4 * self.memory_cost(demand.partial_bytes))
+            break_even = demand.work / self.memory_cost(demand.partial_bytes)
+            affordable = max(break_even / 8, min(break_even, self.cores))
             workers = min(workers, power_of_two_below(min(affordable, PARTIAL_BYTES / demand.partial_bytes)))
-        efficiency = min(1, workers / min(wanted, ENOUGH_CHUNKS))
+        efficiency = min(1, workers / min(wanted, self.cores))
         efficiency /= 1 + math.sqrt(demand.private_bytes * lanes // FIRST_LEVEL_BYTES)
         return Mapping(lanes, lanes, tile, workers, 1, efficiency)
 
@@ -52,4 +57,6 @@ def cpu_target(machine: Machine) -> CpuTarget:
         has_barrier=False,
         fused_product=1 << 15,
         vector_bytes=machine.vector_bytes,
+        vectors_per_step=2 if machine.has("avx512f") or machine.has("neon") else 1,
+        cores=min(os.cpu_count() or 1, 16),
     )

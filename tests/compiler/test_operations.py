@@ -1,0 +1,89 @@
+"""Every primitive that a back end spells, on every dtype that it takes, at the values where C differs."""
+
+import itertools
+
+import numpy as np
+import pytest
+from graphs import graph_of
+from running import run_on
+
+from jitgrad.ir import arithmetic as ops
+from jitgrad.ir.indexing import scatter
+from jitgrad.ir.interpreter import interpret
+from jitgrad.ir.reductions import reduce
+
+INTEGERS = ["int8", "uint8", "int16", "uint16", "int32", "uint32", "int64", "uint64"]
+COMPARISONS = [ops.less, ops.less_equal, ops.equal, ops.not_equal, ops.maximum, ops.minimum]
+BITWISE = [ops.bitwise_and, ops.bitwise_or, ops.bitwise_xor]
+ARITHMETIC = [ops.add, ops.subtract, ops.multiply, ops.fmod]
+
+
+def all_pairs(values, dtype):
+    return [np.array(side, dtype) for side in zip(*itertools.product(values, repeat=2), strict=True)]
+
+
+def assert_identical(function, arrays, device):
+    graph = graph_of(function, *arrays)
+    for node, got, wanted in zip(
+        graph.outputs, run_on(graph, arrays, device), interpret(graph, arrays), strict=True
+    ):
+        np.testing.assert_array_equal(got, wanted, strict=True, err_msg=str(node))
+
+
+@pytest.mark.parametrize("dtype", INTEGERS)
+def test_integers(dtype, device):
+    limits = np.iinfo(dtype)
+    values = [
+        v for v in (limits.min, -7, -1, 0, 1, 2, 7, 8, 31, 32, 63, 64, 100, limits.max) if v >= limits.min
+    ]
+
+    def everything(a, b):
+        binary = [*COMPARISONS, *BITWISE, *ARITHMETIC, ops.quotient, ops.left_shift, ops.right_shift]
+        casts = [ops.cast(a, to) for to in ("bool", "int8", "uint32", "int64", "float32", "float64")]
+        folds = [reduce(op, a | 1) for op in (ops.add, ops.multiply, ops.maximum, ops.minimum)]
+        return [
+            *(op(a, b) for op in binary),
+            -a,
+            ~a,
+            ops.absolute(a),
+            ops.sign(a),
+            a + limits.min,
+            *casts,
+            *folds,
+        ]
+
+    assert_identical(everything, all_pairs(values, dtype), device)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_floats(dtype, device):
+    limits = np.finfo(dtype)
+    sizes = [0.0, limits.smallest_subnormal, limits.tiny, 0.5, 1.5, 2.5, 3.0, 1e10, limits.max, np.inf]
+
+    def everything(a, b):
+        binary = [op(a, b) for op in (*COMPARISONS, *ARITHMETIC, ops.divide, ops.copysign)]
+        unary = [op(a) for op in (ops.sqrt, ops.floor, ops.ceil, ops.trunc, ops.rint, ops.absolute, ops.sign)]
+        casts = [ops.cast(a, to) for to in ("bool", "float32", "float64")]
+        small = ops.select(ops.absolute(a) < 100, a, 0)
+        folds = [reduce(op, x) for op in (ops.maximum, ops.minimum) for x in (a, small)]
+        return [
+            *binary,
+            *unary,
+            *casts,
+            *folds,
+            ops.cast(small, "int32"),
+            ops.bitcast(-a, f"i{a.dtype.itemsize}"),
+        ]
+
+    assert_identical(everything, all_pairs([*sizes, *(-x for x in sizes), np.nan], dtype), device)
+
+
+def test_booleans(device):
+    def everything(a, b, slots):
+        folds = [reduce(op, a, [1]) for op in (ops.bitwise_or, ops.bitwise_and)]
+        marked = scatter(ops.bitwise_or, a, [slots], [50])
+        return [*(op(a, b) for op in (*COMPARISONS, *BITWISE)), ~a, ops.cast(a, "float32"), *folds, marked]
+
+    rng = np.random.default_rng(0)
+    a, b = rng.random((2, 9, 37)) < np.linspace(0, 1, 9)[:, None]
+    assert_identical(everything, [a, b[::-1].copy(), rng.integers(60, size=a.shape)], device)
