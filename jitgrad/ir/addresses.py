@@ -8,14 +8,18 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from jitgrad.ir.arithmetic import add, equal, less, less_equal, multiply, negative, select, subtract
-from jitgrad.ir.indexing import GATHER, PUT, carried_axis, gather, put
+from jitgrad.ir.indexing import GATHER, PUT, SCATTER, carried_axis, gather, put
+from jitgrad.ir.leaves import IOTA
 from jitgrad.ir.loops import is_sparse
 from jitgrad.ir.node import BOOL, INDEX, Node, Shape
+from jitgrad.ir.reductions import identity
 from jitgrad.ir.views import (
     UPDATE,
+    VIEW,
     Walk,
     Window,
     broadcast_to,
+    compose,
     full,
     keep_axes,
     positions,
@@ -83,11 +87,34 @@ def _apart(a: Sequence[Node], b: Sequence[Node]) -> bool:
 
 
 def fixed_walk(index: Node, extent: int) -> Walk | None:
-    """The walk that this index spells, if it is a number in range or carries a whole axis."""
+    """The walk that this index spells, if it is known, evenly spaced and in range."""
+    walk = _ramp(index)
+    if walk is None or (walk.axis is not None and not walk.step):
+        return None
+    return walk if stays_within(walk, 1 if walk.axis is None else index.shape[walk.axis], extent) else None
+
+
+def _ramp(index: Node, depth: int = _DEEPEST_SUM) -> Walk | None:
     if (fill := uniform_value(index)) is not None:
-        return Walk(None, int(fill)) if 0 <= fill < extent else None
-    axis = carried_axis(index, extent)
-    return None if axis is None else Walk(axis)
+        return Walk(None, int(fill))
+    if index.op is IOTA:
+        return Walk(0)
+    if not depth or index.op not in (VIEW, add, subtract, multiply):
+        return None
+    walks = [walk for x in index.args if (walk := _ramp(x, depth - 1)) is not None]
+    if len(walks) < len(index.args):
+        return None
+    if index.op is VIEW:
+        return compose((walks[0],), index.attrs)[0]
+    a, b = walks
+    if index.op is subtract:
+        b = Walk(b.axis, -b.start, -b.step)
+    moving, number = (a, b) if b.axis is None else (b, a)
+    if number.axis is not None:
+        return None
+    if index.op is multiply:
+        return Walk(moving.axis, moving.start * number.start, moving.step * number.start)
+    return moving._replace(start=moving.start + number.start)
 
 
 def _fixed_window(indices: Sequence[Node], shape: Shape) -> list[Walk] | None:
@@ -130,6 +157,13 @@ def simplify_access(node: Node) -> Node | None:
             return update(base, values, window)
         if base.op is PUT and _same_places(indices, base.args[2:]):
             return put(base.args[0], values, indices)
+    elif node.op is SCATTER:
+        values, *indices = node.args
+        window = _fixed_window(indices, node.shape)
+        if window is not None and all(
+            n == 1 or any(w.axis == a for w in window) for a, n in enumerate(values.shape)
+        ):
+            return update(full(node.shape, identity(node.attrs, node.dtype), node.dtype), values, window)
     elif node.op is select and node.shape and not varying_axes(node.args[0]):
         return _conditional_writes(keep_axes(node.args[0], []), *node.args[1:])
     return None

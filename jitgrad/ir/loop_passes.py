@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import heapq
 import itertools
 from collections import defaultdict
-from collections.abc import Callable, Hashable, Iterable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from typing import NamedTuple
 
 from jitgrad.ir.graph import ordered, substitute
 from jitgrad.ir.library import RESULT
@@ -13,12 +15,18 @@ from jitgrad.ir.loop_builder import Loop
 from jitgrad.ir.loops import LOOP, Region
 from jitgrad.ir.node import Node, at_source
 
+_MOST_TRIED = 4  # partners for a loop to merge with, which keeps the pass from being quadratic
+
 Listed = Sequence[Node | None]  # a loop's results in order; `None` for one that nothing uses
 
 
 def simplify_loops(roots: Sequence[Node]) -> list[Node]:
     """`roots`, with loops that repeat a recurrence merged, and then rid of all that is not used."""
     return prune_loops(merge_loops(roots))
+
+
+def has_loops(roots: Iterable[Node]) -> bool:
+    return any(node.op is LOOP for node in ordered(roots))
 
 
 def _carry_over(nodes: Iterable[Node], new: dict[Node, Node], listed: dict[Node, Listed]) -> None:
@@ -34,12 +42,19 @@ def _carry_over(nodes: Iterable[Node], new: dict[Node, Node], listed: dict[Node,
                 new[node] = node.op.rebuild(node, *args)
 
 
-def map_loops(roots: Sequence[Node], change: Callable[[Node, Loop], Listed]) -> list[Node]:
-    """`roots` with the results of each loop replaced by what `change` makes of its node and open form."""
+def map_loops(
+    roots: Sequence[Node], change: Callable[[Node, Loop], Listed], also: Mapping[Node, Node] | None = None
+) -> list[Node]:
+    """`roots` with the results of each loop replaced by what `change` makes of its node and open form.
+
+    `change` may enter in `also` the replacements of other nodes that follow the loop.
+    """
     new: dict[Node, Node] = {}
     listed: dict[Node, Listed] = {}
     for node in ordered(roots):
-        if node.op is LOOP:
+        if also and node in also:
+            new[node] = also[node]
+        elif node.op is LOOP:
             with at_source(node.source):
                 listed[node] = change(node, Loop.of(node, [new[x] for x in node.args]))
         else:
@@ -111,7 +126,7 @@ def prune_loops(roots: Sequence[Node]) -> list[Node]:
 
 def merge_loops(roots: Sequence[Node]) -> list[Node]:
     """`roots`, with one loop for those that run the same recurrence, such as a loop and its taped twin."""
-    if not any(node.op is LOOP for node in ordered(roots)):
+    if not has_loops(roots):
         return list(roots)
     roots = _split_alike(roots)
     new: dict[Node, Node] = {}
@@ -138,57 +153,54 @@ def merge_loops(roots: Sequence[Node]) -> list[Node]:
 
 def _split_alike(roots: Sequence[Node]) -> Sequence[Node]:
     """Split each loop that differentiation has split a twin of, so that the two can be merged."""
-    by_start = defaultdict(set)
-    for node in ordered(roots):
-        if (
-            node.op is LOOP
-            and node.attrs.carries
-            and any(x.op is LOOP for x in ordered(node.attrs.body.outputs))
-        ):
-            by_start[node.attrs.length].add(node.attrs.split(node.args).carries[:-1])
+    starts = {node: node.attrs.split(node.args).carries for node in ordered(roots) if node.op is LOOP}
+    # A loop over blocks has one more carry, which counts the steps.
+    blocked = {
+        (node.attrs.length, xs[:-1]) for node, xs in starts.items() if has_loops(node.attrs.body.outputs)
+    }
     twins = {
         node
-        for node in ordered(roots)
-        if node.op is LOOP
-        and node.attrs.length >= SHORTEST_SPLIT
-        and node.attrs.carries
-        and node.attrs.split(node.args).carries in by_start[block_count(node.attrs.length)]
+        for node, xs in starts.items()
+        if xs and node.attrs.length >= SHORTEST_SPLIT and (block_count(node.attrs.length), xs) in blocked
     }
-    return (
-        map_loops(roots, lambda node, loop: in_blocks(loop) if node in twins else loop.listed())
-        if twins
-        else roots
-    )
+    if not twins:
+        return roots
+    return map_loops(roots, lambda node, loop: in_blocks(loop) if node in twins else loop.listed())
+
+
+class _Sweep(NamedTuple):
+    loop: Loop
+    parts: set[Node]  # its operands and its body, much of which a twin has too
+    members: dict[Node, list[int]]  # for each `LOOP` node that it stands for, where that one's outputs are
 
 
 def _merged(nodes: Sequence[Node], new: dict[Node, Node]) -> dict[Node, Listed]:
     """The results of independent loops over the same positions, of which those with common work are one."""
-    sweeps: list[tuple[Loop, dict[Node, list[int]]]] = []  # with where each member's outputs are
+    sweeps: list[_Sweep] = []
     for node in nodes:
         loop = Loop.of(node, [new[x] for x in node.args])
-        for number, (sweep, members) in enumerate(sweeps):
-            if (joined := _joined(sweep, loop)) is not None:
+        parts = {*loop.operands.values(), *ordered(loop.outputs)}
+        common = [len(parts & sweep.parts) for sweep in sweeps]
+        for number in heapq.nlargest(_MOST_TRIED, range(len(sweeps)), key=common.__getitem__):
+            sweep = sweeps[number]
+            if common[number] and (joined := _joined(sweep.loop, loop)) is not None:
                 both, ours, theirs = joined
-                members = {member: [ours[i] for i in places] for member, places in members.items()}
-                sweeps[number] = both, {**members, node: theirs}
+                members = {member: [ours[i] for i in places] for member, places in sweep.members.items()}
+                sweeps[number] = _Sweep(both, parts | sweep.parts, {**members, node: theirs})
                 break
         else:
-            sweeps.append((loop, {node: list(range(len(loop.outputs)))}))
+            sweeps.append(_Sweep(loop, parts, {node: list(range(len(loop.outputs)))}))
     listed: dict[Node, Listed] = {}
-    for sweep, members in sweeps:
-        sweep.outputs = merge_loops(sweep.outputs)
+    for loop, _, members in sweeps:
+        loop.outputs = merge_loops(loop.outputs)
         with at_source(next(iter(members)).source):
-            found = sweep.listed()
-        listed.update(
-            {member: [*(found[i] for i in places), found[-1]] for member, places in members.items()}
-        )
+            found = loop.listed()
+        listed |= {member: [*(found[i] for i in places), found[-1]] for member, places in members.items()}
     return listed
 
 
 def _joined(first: Loop, second: Loop) -> tuple[Loop, list[int], list[int]] | None:
     """One loop for both and where their outputs are among its own, if they have an output in common."""
-    if set(first.operands.values()).isdisjoint(second.operands.values()):
-        return None
     both = first.copy()
     given = {second.position: both.position, **{x: both.carry(a) for x, a in second.starts.items()}}
     given |= {x: both.slice(a) for x, a in second.slices.items()}

@@ -7,17 +7,16 @@ loop. A wide step stays whole, but for its scalar parts and its reductions acros
 from __future__ import annotations
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 from jitgrad.ir.addresses import simplify_access
 from jitgrad.ir.arithmetic import equal, select
 from jitgrad.ir.custom import inline_custom
-from jitgrad.ir.graph import ordered, substitute
+from jitgrad.ir.graph import ordered, rewrite
 from jitgrad.ir.indexing import GATHER, PUT
 from jitgrad.ir.leaves import constant
-from jitgrad.ir.library import result
 from jitgrad.ir.loop_builder import Loop
-from jitgrad.ir.loop_passes import map_loops, prune_loops, simplify_loops
+from jitgrad.ir.loop_passes import has_loops, map_loops, prune_loops, simplify_loops
 from jitgrad.ir.loops import LOOP
 from jitgrad.ir.node import INDEX, Node
 from jitgrad.ir.reductions import reduce
@@ -33,30 +32,31 @@ _LARGEST_PEELED = 40  # nodes of a body
 def split_loops(roots: Sequence[Node]) -> list[Node]:
     """`roots` with no custom calls, no repeated sweeps, and as little work inside loops as pays."""
     roots = inline_custom(roots)
-    if not _has_loops(roots):
+    if not has_loops(roots):
         return roots
     roots = _split_all(_fold_rows(simplify_loops(roots)))
-    return prune_loops(_finish_all(_fold_rows(prune_loops(roots))))
+    return rewrite(prune_loops(_finish_all(_fold_rows(prune_loops(roots)))), simplify_access)
 
 
-def _has_loops(roots: Sequence[Node]) -> bool:
-    return any(node.op is LOOP for node in ordered(roots))
+def _split_all(roots: Sequence[Node], data: Collection[Node] | None = None) -> list[Node]:
+    """Innermost first. `data` are the binders that a loop around these fills with other than its position."""
 
-
-def _split_all(roots: Sequence[Node]) -> list[Node]:
-    """Innermost first. Closing a loop again may simplify it, once the branches in it have become selects."""
+    def is_ragged(node: Node) -> bool:
+        return data is not None and any(x in data or x.op is GATHER for x in ordered([node]))
 
     def within(node: Node, loop: Loop) -> list[Node]:
-        if _has_loops(loop.outputs):
-            loop.outputs = prune_loops(_split_all(_fold_rows(loop.outputs)))
-        return loop.listed()
+        if has_loops(loop.outputs):
+            inherited = (x for x, operand in loop.invariants.items() if is_ragged(operand))
+            inner = _split_all(_fold_rows(loop.outputs), {*loop.starts, *loop.slices, *inherited})
+            loop.outputs = prune_loops(inner)
+        return loop.listed()  # which may simplify it, now that branches in it have become selects
 
     def split(node: Node, loop: Loop) -> list[Node]:
         if loop.length > 1:
-            return without_false_recurrences(loop, split_steps)
+            return without_false_recurrences(loop, lambda rest: split_steps(rest, is_ragged(loop.count)))
         return _as_selects(loop) if not loop.exits and _cost(loop) <= _CHEAP_BRANCH else loop.listed()
 
-    nested = any(node.op is LOOP and _has_loops(node.attrs.body.outputs) for node in ordered(roots))
+    nested = any(node.op is LOOP and has_loops(node.attrs.body.outputs) for node in ordered(roots))
     return map_loops(prune_loops(map_loops(roots, within)) if nested else roots, split)
 
 
@@ -94,21 +94,20 @@ def _as_selects(loop: Loop) -> list[Node]:
 
 def _fold_rows(roots: Sequence[Node]) -> list[Node]:
     """Accumulate in a carry, elementwise, the wide rows that are only summed afterwards."""
-    found = summed_rows(roots)
-    if not found:
-        return list(roots)
-    node, sums = next(iter(found.items()))
-    loop = Loop.of(node)
-    outputs, carries = loop.outputs, list(loop.starts)
-    running = {x: Running.parts(loop, x.attrs[0], outputs[x.args[0].attrs]) for x in sums}
-    finals, stacks, steps = loop.close()
-    listed = [*(finals[x] for x in carries), *(stacks[x] for x in loop.rows), steps]
-    replaced = {result(node, index): x for index, x in enumerate(listed)}
-    for x, parts in running.items():
-        combine, axes = x.attrs
-        over_steps = functools.reduce(combine, (part.total(finals, x) for part in parts))
-        replaced[x] = reduce(combine, over_steps, [axis - 1 for axis in axes[1:]])
-    return _fold_rows(substitute(roots, replaced))
+    sums = summed_rows(roots)
+    totals: dict[Node, Node] = {}
+
+    def fold(node: Node, loop: Loop) -> list[Node]:
+        outputs, carries = loop.outputs, list(loop.starts)
+        running = {x: Running.parts(loop, x.attrs[0], outputs[x.args[0].attrs]) for x in sums.get(node, ())}
+        finals, stacks, steps = loop.close()
+        for x, parts in running.items():
+            combine, axes = x.attrs
+            over_steps = functools.reduce(combine, (part.total(finals, x) for part in parts))
+            totals[x] = reduce(combine, over_steps, [axis - 1 for axis in axes[1:]])
+        return [*(finals[x] for x in carries), *(stacks[x] for x in loop.rows), steps]
+
+    return prune_loops(map_loops(roots, fold, totals)) if sums else list(roots)
 
 
 def _without_settling_carries(loop: Loop) -> list[Node]:

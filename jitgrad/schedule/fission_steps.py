@@ -26,9 +26,12 @@ _SPECULATED = 128  # the most steps to compute for a loop that may end at any of
 _MOST_PASSED = 2 * NARROW  # elements a step, between the loop and the work before or after it
 
 
-def split_steps(whole: Loop) -> list[Node]:
-    """What `whole.listed()` gives, from a loop that holds little but its recurrences, or from none."""
-    loop, sums, spreads = whole.copy(), accumulators(whole), _may_spread(whole)
+def split_steps(whole: Loop, is_ragged: bool) -> list[Node]:
+    """What `whole.listed()` gives, from a loop that holds little but its recurrences, or from none.
+
+    It `is_ragged` if an outer loop runs it many times, for counts that come from data.
+    """
+    loop, sums, spreads = whole.copy(), accumulators(whole), _may_spread(whole, is_ragged)
     vanishes = spreads and len(sums) == len(loop.starts) and _fits(loop, _work(loop, sums))
     running: dict[Node, list[Running]] = {}
     terms: dict[Node, list[Term]] = {}
@@ -94,11 +97,13 @@ def _folds_wide_arrays(terms: Sequence[Term]) -> bool:
     return any(axes for _, axes in parts) and sum(x.size * x.dtype.itemsize for x, _ in parts) <= ADDED_BYTES
 
 
-def _may_spread(loop: Loop) -> bool:
+def _may_spread(loop: Loop, is_ragged: bool) -> bool:
     """Whether it is worth working on all `length` positions, of which the loop may visit far fewer."""
     if loop.is_full or loop.length <= _SPECULATED:
         return True
-    return not loop.exits and loop.length <= max((x.size for x in loop.operands.values()), default=0)
+    largest = max((x.size for x in loop.operands.values()), default=0)
+    may_end_early = loop.exits or loop.count.op is RESULT  # the adjoint of such a loop takes as many steps
+    return not may_end_early and not is_ragged and loop.length <= largest
 
 
 def _may_pass(loop: Loop, nodes: Sequence[Node]) -> bool:

@@ -44,7 +44,9 @@ def along(y, xs, directions):
 
 
 @pytest.mark.parametrize("seed", SEEDS)
-def test_first_derivatives(seed):
+def test_first_derivatives(seed, monkeypatch):
+    if seed % 3 == 1:  # as if the loops were too long to spread out, or their rows too large to store
+        monkeypatch.setattr(f"jitgrad.schedule.fission_steps.{['_SPECULATED', 'ADDED_BYTES'][seed % 2]}", 0)
     arrays, directions, function = arguments(seed), arguments(seed + 1), program(seed, rolled)
     value, *slopes = reference(with_gradients(program(seed, unrolled)), arrays)
     assert_gives([value, *slopes], with_gradients(function), arrays)

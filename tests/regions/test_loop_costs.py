@@ -219,9 +219,9 @@ def test_a_loop_that_may_end_early_is_not_spread_over_its_whole_length():
             _, x, cost = carries
             return [absolute(x * x - a) > 1e-9, 0.5 * (x + a / x), cost + log(x + cast(t, float))]
 
-        return [rolled(step, [constant(True), a, constant(0.0)], 10**9, exits=True)[2]]
+        return rolled(step, [constant(True), a, constant(0.0)], 10**5, exits=True)[2]
 
-    assert max(x.size for x in ordered(split_loops(graph_of(root, 2.0).roots))) == 1
+    assert [x.op for x in ordered(gradient_graph(root, np.array(2.0))) if x.size > 1] == [RESULT]
 
 
 def test_adding_into_computed_places_becomes_a_scatter():
@@ -236,3 +236,19 @@ def test_adding_into_computed_places_becomes_a_scatter():
     split = graph.with_roots(split_loops(graph.roots))
     assert not regions(split.roots)
     np.testing.assert_allclose(interpret(split, arrays)[0], np.bincount(arrays[1], np.exp(arrays[0]), 50))
+
+
+def test_short_rows_of_a_sparse_matrix_are_not_spread_over_its_longest():
+    def weighted(x, ends):
+        def row(i, carries, slices):
+            first = gather(ends, [i])
+
+            def entry(k, sums, slices):
+                return [sums[0] + sin(gather(x, [first + k]))]
+
+            return rolled(entry, carries, x.size, gather(ends, [i + 1]) - first)[:1]
+
+        return rolled(row, [constant(0.0)], ends.size - 1)[:1]
+
+    (inner,) = regions(split_loops(graph_of(weighted, np.ones(900), np.arange(301) * 3).roots))[1:]
+    assert max(x.size for x in work(inner)) == 1
