@@ -98,17 +98,13 @@ class Elements:
             return indices.as_value(point[0])
         if op is COPY:
             return (yield args[0], point)
-        if op is VIEW:
-            return (yield args[0], through(node.attrs, point))
-        if op is RESHAPE:
-            return (
-                yield (
-                    args[0],
-                    indices.unravel(indices.flatten(point, dense_strides(node.shape)), args[0].shape),
-                )
-            )
+        if op in (VIEW, RESHAPE):
+            return (yield args[0], _in_base(node, point))
         if op in (REAL, IMAG):
-            return self._read(args[0], point, int(op is IMAG))
+            z = args[0]
+            while z not in self._kept:
+                z, point = z.args[0], _in_base(z, point)
+            return self._read(z, point, int(op is IMAG))
         if op is UPDATE:
             inside, inner = _locate(node.attrs, args[1].shape, point)
             if (certain := uniform_value(inside)) is not None:
@@ -161,6 +157,12 @@ class Elements:
         if op is power:  # simplified for one element's exponent, it would round differently from the rest
             return intern(op, operands, None, (), node.dtype)
         return op.apply(operands, node.dtype)
+
+
+def _in_base(node: Node, point: Point) -> Point:
+    if node.op is VIEW:
+        return through(node.attrs, point)
+    return indices.unravel(indices.flatten(point, dense_strides(node.shape)), node.args[0].shape)
 
 
 def _locate(window: Window, shape: Shape, point: Point) -> tuple[Node, Point]:

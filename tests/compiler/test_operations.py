@@ -7,6 +7,7 @@ import pytest
 from graphs import graph_of
 from running import run_on
 
+import jitgrad
 from jitgrad.ir import arithmetic as ops
 from jitgrad.ir.indexing import scatter
 from jitgrad.ir.interpreter import interpret
@@ -87,3 +88,23 @@ def test_booleans(device):
     rng = np.random.default_rng(0)
     a, b = rng.random((2, 9, 37)) < np.linspace(0, 1, 9)[:, None]
     assert_identical(everything, [a, b[::-1].copy(), rng.integers(60, size=a.shape)], device)
+
+
+def test_a_view_of_a_complex_library_result(put):
+    def column(a):
+        return np.fft.fft(a[:, :1] * 1j, axis=0)[:, 0]
+
+    a = np.arange(25.0).reshape(5, 5)
+    np.testing.assert_allclose(jitgrad.jit(column)(put(a)).tolist(), column(a))
+
+
+def test_float16_is_numpys_on_the_cpu_and_refused_on_cuda(device, put):
+    def wave(a):
+        return np.sin(a) * a
+
+    a = np.linspace(0, 3, 50, dtype=np.float16)
+    if device == "cpu":
+        np.testing.assert_allclose(jitgrad.jit(wave)(a), wave(a), rtol=2e-3, strict=True)
+    else:
+        with pytest.raises(TypeError, match="float16"):
+            jitgrad.jit(wave)(put(a))

@@ -6,7 +6,7 @@ import operator
 from collections.abc import Callable
 
 from jitgrad.backends.cpu import maths
-from jitgrad.backends.cpu.values import Value
+from jitgrad.backends.cpu.values import F32, Value
 from jitgrad.ir.node import DType
 
 
@@ -72,4 +72,6 @@ def operate(name: str, dtype: DType, *operands: Value) -> Value:
         return _integer_division(first, operands[1], remainder=True) if name == "fmod" else first
     if name in _INTRINSICS:
         return first.function.intrinsic(name, *operands)
+    if dtype.itemsize == 2:  # as NumPy does
+        return maths.apply(first.function, name, *(x.cast(F32) for x in operands)).cast(dtype)
     return maths.apply(first.function, name, *operands)

@@ -19,6 +19,11 @@ _OURS = {"multiply", "maximum", "minimum"}  # in scalar.cuh for floats too, as a
 def c_type(dtype: DType) -> str:
     if dtype.kind in "iu":
         return f"{'signed' if dtype.kind == 'i' else 'unsigned'} {_INTEGERS[dtype.itemsize]}"
+    if dtype == np.float16:
+        raise TypeError(
+            "jitgrad has no float16 on CUDA. Cast such arrays to float32, and likewise 8-bit integers and "
+            "booleans before a function like np.sqrt, which gives float16 for them"
+        )
     return {"bool": "bool", "float32": "float", "float64": "double"}[dtype.name]
 
 
