@@ -12,7 +12,6 @@ import numpy as np
 from scipy.optimize import minimize
 from sklearn.datasets import load_digits
 from sklearn.model_selection import train_test_split
-from threadpoolctl import threadpool_limits
 
 import jitgrad
 
@@ -75,6 +74,4 @@ def main():
 
 
 if __name__ == "__main__":
-    # NumPy and SciPy each bring their own BLAS, and on a problem this small their threads only fight.
-    with threadpool_limits(1, "blas"):
-        main()
+    main()

@@ -1,13 +1,15 @@
-"""Factoring and solving with one square matrix, on the host and on the GPU.
+"""Factoring and solving with stacks of square matrices, by the libraries of NumPy's or CuPy's side.
 
-`factors` is Fortran-ordered. It holds the Cholesky factor if `pivots[0]` is `CHOLESKY`, and otherwise
-the LU factors, with `pivots` as SciPy gives them.
+Each matrix of `factors` is stored transposed, which is how LAPACK wants it. It holds the Cholesky factor if
+its `pivots` are `CHOLESKY`, and otherwise the LU factors, with `pivots` as SciPy gives them.
 """
 
 from __future__ import annotations
 
 import functools
+import math
 import warnings
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -16,7 +18,9 @@ CHOLESKY = -1
 
 # Rounding can leave a singular matrix a tiny positive pivot. Below this share of its diagonal element,
 # LU decides whether the matrix is singular, as it does in NumPy.
-_SMALLEST_PIVOT = 1e-11
+SMALLEST_PIVOT = 1e-11
+
+_LARGEST_TOGETHER = 16
 
 
 @functools.cache
@@ -32,65 +36,112 @@ def _gpu_linalg() -> Any:
     return linalg
 
 
-def _cholesky(xp: Any, a: Any, factors: Any) -> bool:
-    if a.dtype.kind == "c" or not (a == a.T).all():
+def _go_together(a: Any) -> bool:
+    """Whether a Python loop over the rows of all the matrices is faster than one over the matrices."""
+    size = a.shape[-1]
+    return size <= _LARGEST_TOGETHER and math.prod(a.shape[:-2]) > size
+
+
+def _cholesky(a: Any, factors: Any) -> bool:
+    if a.dtype.kind == "c" or not np.array_equal(a, a.T):
         return False
-    if xp is np:
-        factors.T[...] = a
-        if _lapack("potrf", a.dtype)(factors, lower=True, overwrite_a=True)[1]:
-            return False
-    else:
-        import cupyx
-
-        try:
-            with cupyx.errstate(linalg="raise"):
-                factors[...] = xp.linalg.cholesky(a)
-        except np.linalg.LinAlgError:
-            return False
-    return bool((factors.diagonal() ** 2 > _SMALLEST_PIVOT * a.diagonal()).all())
+    factors[...] = a
+    if _lapack("potrf", a.dtype)(factors.T, lower=True, overwrite_a=True, clean=False)[1]:
+        return False
+    return bool((factors.diagonal() ** 2 > SMALLEST_PIVOT * a.diagonal()).all())
 
 
-def factor(xp: Any, a: Any, factors: Any, pivots: Any) -> tuple[Any, Any]:
-    """Fill `factors` and `pivots`, and give the determinant's sign and the logarithm of its size."""
-    if _cholesky(xp, a, factors):
-        pivots.fill(CHOLESKY)
-        return 1, 2 * xp.log(factors.diagonal()).sum()
-    if xp is np:
-        factors[...] = a
-        pivots[...] = _lapack("getrf", a.dtype)(factors, overwrite_a=True)[1]
-    else:
+def _factor_one(xp: Any, a: Any, factors: Any, pivots: Any) -> None:
+    if xp is not np:
         with warnings.catch_warnings(action="ignore", category=RuntimeWarning):  # of a singular matrix
-            factors[...], pivots[...] = _gpu_linalg().lu_factor(a, check_finite=False)
-    diagonal = factors.diagonal()
-    sizes = xp.abs(diagonal)
-    if (sizes == 0).any():
-        return 0, -np.inf
-    swaps = (pivots != xp.arange(len(a))).sum()
-    return (1 - 2 * (swaps % 2)) * (diagonal / sizes).prod(), xp.log(sizes).sum()
-
-
-def solve(xp: Any, factors: Any, pivots: Any, b: Any, transposed: bool) -> Any:
-    cholesky = pivots[0] == CHOLESKY
-    if xp is np:
-        if cholesky:
-            return _lapack("potrs", b.dtype)(factors, b, lower=True)[0]
-        return _lapack("getrs", b.dtype)(factors, pivots, b, trans=int(transposed))[0]
-    if cholesky:
-        halfway = _gpu_linalg().solve_triangular(factors, b, lower=True, check_finite=False)
-        return _gpu_linalg().solve_triangular(factors, halfway, trans="T", lower=True, check_finite=False)
-    return _gpu_linalg().lu_solve((factors, pivots), b, trans=int(transposed), check_finite=False)
-
-
-def invert(xp: Any, factors: Any, pivots: Any, inverse: Any) -> None:
-    """Fill the Fortran-ordered `inverse`, with infinities or NaN if the matrix is singular."""
-    size = len(factors)
-    if pivots[0] != CHOLESKY:
-        inverse[...] = solve(xp, factors, pivots, xp.eye(size, dtype=factors.dtype).T, False)
-    elif xp is np:
-        lower = _lapack("potri", factors.dtype)(factors, lower=True)[0]
-        np.add(lower, lower.T, out=inverse)
-        np.fill_diagonal(inverse, lower.diagonal())
+            factors.T[...], pivots[...] = _gpu_linalg().lu_factor(a, check_finite=False)
+    elif _cholesky(a, factors):
+        pivots.fill(CHOLESKY)
     else:
-        identity = xp.eye(size, dtype=factors.dtype).T
-        half = _gpu_linalg().solve_triangular(factors, identity, lower=True, check_finite=False)
-        xp.matmul(half.T, half, out=inverse.T)
+        factors.T[...] = a
+        pivots[...] = _lapack("getrf", a.dtype)(factors.T, overwrite_a=True)[1]
+
+
+def _swap_rows(xp: Any, stack: Any, row: int, others: Any) -> None:
+    each = xp.arange(len(stack))
+    stack[each, others], stack[:, row] = stack[:, row].copy(), stack[each, others]
+
+
+def _factor_together(xp: Any, lu: Any, pivots: Any) -> None:
+    for j in range(lu.shape[-1]):
+        pivots[:, j] = j + xp.abs(lu[:, j:, j]).argmax(axis=1)
+        _swap_rows(xp, lu, j, pivots[:, j])
+        lu[:, j + 1 :, j] /= xp.where(lu[:, j, j] == 0, 1, lu[:, j, j])[:, None]
+        lu[:, j + 1 :, j + 1 :] -= lu[:, j + 1 :, j, None] * lu[:, j, None, j + 1 :]
+
+
+def _flat(x: Any, axes: int) -> Any:
+    """With one batch axis. That is a view of any result, transposed or not."""
+    return x.reshape(-1, *x.shape[x.ndim - axes :])
+
+
+def factor(xp: Any, out: Sequence[Any], a: Any) -> None:
+    """Fills in the determinant's sign, the logarithm of its size, `factors` and `pivots`."""
+    sign, log_size, factors, pivots = out
+    with np.errstate(all="ignore"):
+        if _go_together(a):
+            factors[...] = a.swapaxes(-1, -2)
+            _factor_together(xp, _flat(factors, 2).swapaxes(1, 2), _flat(pivots, 1))
+        else:
+            for at in np.ndindex(a.shape[:-2]):
+                _factor_one(xp, a[at], factors[at], pivots[at])
+        diagonal, is_cholesky = factors.diagonal(0, -2, -1), pivots[..., 0] == CHOLESKY
+        sizes, swaps = xp.abs(diagonal), (pivots != xp.arange(a.shape[-1])).sum(axis=-1) * ~is_cholesky
+        singular = (sizes == 0).any(axis=-1)
+        sign[...] = xp.where(singular, 0, (1 - 2 * (swaps % 2)) * (diagonal / sizes).prod(axis=-1))
+        log_size[...] = xp.where(singular, -np.inf, (1 + is_cholesky) * xp.log(sizes).sum(axis=-1))
+
+
+def _solve_one(xp: Any, factors: Any, pivots: Any, b: Any, transposed: bool) -> Any:
+    if xp is not np:
+        return _gpu_linalg().lu_solve((factors.T, pivots), b, trans=int(transposed), check_finite=False)
+    if pivots[0] == CHOLESKY:
+        return _lapack("potrs", b.dtype)(factors.T, b, lower=True)[0]
+    # SciPy's wrapper changes the pivots while it runs, and other threads may be reading them.
+    return _lapack("getrs", b.dtype)(factors.T, pivots.copy(), b, trans=int(transposed))[0]
+
+
+def _solve_together(xp: Any, x: Any, factors: Any, pivots: Any, transposed: bool) -> None:
+    rows, triangles = range(x.shape[1]), factors if transposed else factors.swapaxes(1, 2)
+    for i in () if transposed else rows:
+        _swap_rows(xp, x, i, pivots[:, i])
+    for i in rows:
+        x[:, i] /= triangles[:, i, i, None] if transposed else 1
+        x[:, i + 1 :] -= triangles[:, i + 1 :, i, None] * x[:, i, None]
+    for i in reversed(rows):
+        x[:, i] /= 1 if transposed else triangles[:, i, i, None]
+        x[:, :i] -= triangles[:, :i, i, None] * x[:, i, None]
+    for i in reversed(rows) if transposed else ():
+        _swap_rows(xp, x, i, pivots[:, i])
+
+
+def solve(
+    xp: Any, out: Sequence[Any], a: Any, factors: Any, pivots: Any, b: Any, *, transposed: bool
+) -> None:
+    """A singular matrix gives infinities or NaN."""
+    (x,) = out
+    with np.errstate(all="ignore"):
+        if _go_together(a) and not (pivots[..., 0] == CHOLESKY).any():
+            x[...] = b
+            _solve_together(xp, _flat(x, 2), _flat(factors, 2), _flat(pivots, 1), transposed)
+        else:
+            for at in np.ndindex(a.shape[:-2]):
+                x[at] = _solve_one(xp, factors[at], pivots[at], b[at], transposed)
+
+
+def inverse_transpose(xp: Any, out: Sequence[Any], a: Any, factors: Any, pivots: Any) -> None:
+    """As in NumPy, it is `a @ inverse` that is nearest the identity."""
+    (inverse,) = out
+    if xp is not np or (pivots[..., 0] != CHOLESKY).any():
+        identity = xp.broadcast_to(xp.eye(a.shape[-1], dtype=a.dtype), a.shape)
+        solve(xp, [inverse.swapaxes(-1, -2)], a, factors, pivots, identity, transposed=False)
+        return
+    inverse[...] = factors
+    for matrix in _flat(inverse, 2):
+        _lapack("potri", a.dtype)(matrix.T, lower=True, overwrite_c=True)
+        np.copyto(matrix, matrix.T, where=np.tri(len(matrix), k=-1, dtype=bool))

@@ -45,7 +45,7 @@ def _evaluate(node: Node, a: Any, b: Any, a_live: Any, b_live: Any) -> Any:
 MASKED_MATMUL = Primitive(
     "masked_matmul", _evaluate, lambda node, a, b, a_live, b_live: masked_matmul(a, a_live, b, b_live)
 )
-_ROUTINE = Routine("masked_matmul", _run)
+MASKED_PRODUCT = Routine("masked_matmul", _run)
 
 
 def masked_matmul(a: Node, a_live: Node, b: Node, b_live: Node) -> Node:
@@ -75,4 +75,4 @@ def as_call(node: Node) -> Node:
     """A `MASKED_MATMUL` as a library call, which costs little more than BLAS on finite operands."""
     a, b, a_live, b_live = node.args
     operands = [select(a_live, a, 0), select(b_live, b, 0), a_live, b_live]
-    return call(_ROUTINE, operands, [(node.shape, node.dtype)])[0]
+    return call(MASKED_PRODUCT, operands, [(node.shape, node.dtype)])[0]

@@ -89,5 +89,5 @@ def test_a_matrix_is_factored_once():
 def test_cholesky_is_for_positive_definite_matrices(kind):
     a, _ = system(kind, (5, 5))
     pivots = np.empty(5, np.int32)
-    factorisation.factor(np, a, np.empty_like(a, order="F"), pivots)
+    factorisation.factor(np, [np.empty((), a.dtype), np.empty(()), np.empty_like(a), pivots], a)
     assert (pivots[0] == factorisation.CHOLESKY) == (kind == "positive")

@@ -7,11 +7,14 @@ import ctypes
 import functools
 import struct
 from collections.abc import Callable, Mapping, Sequence
+from itertools import filterfalse
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from jitgrad.backends.cpu.compiler import load_library
+from jitgrad.backends.cpu.dense import routines
+from jitgrad.backends.cpu.dense.stacks import Launch
 from jitgrad.backends.cpu.native import openblas, results, runner, steps, threads
 from jitgrad.backends.cpu.native.cpython import WRITEABLE
 from jitgrad.backends.cpu.native.records import CACHE_LINE, Block, Keeper, round_up
@@ -97,11 +100,14 @@ class _Tables:
         self.plan, self.kernels, self.keeper = plan, kernels, Keeper()
         self.library = load_library(source)
         arrays = (*plan.inputs, *plan.outputs, *filter(None, [plan.status]))
-        storages = [*(x.storage for x in arrays), *plan.constants, *plan.scratch]
+        self.flag, self.workspace = Storage(1), Storage(0)  # for whichever native library call is running
+        storages = [*(x.storage for x in arrays), *plan.constants, *plan.scratch, self.flag, self.workspace]
         self.slots = {storage: slot for slot, storage in enumerate(dict.fromkeys(storages))}
-        self.local_bytes = 0
+        self.local_bytes = self.widest_kernel = 0
         calls = (step for step in leaves(plan.steps) if isinstance(step, LibraryCall))
-        borrowed = openblas.threads() if openblas.is_kept_busy(calls) else None
+        borrowed = (
+            openblas.threads() if openblas.is_kept_busy(filterfalse(routines.is_native, calls)) else None
+        )
         self.borrowed = self.keeper.words(borrowed) if borrowed else 0
 
     def program(self) -> int:
@@ -136,15 +142,15 @@ class _Tables:
             constants[self.slots[storage]] = Block(dense, dense.ctypes.data)
         offsets = {self.slots[storage]: offset for storage, offset in plan.scratch.items()}
         end = round_up(plan.scratch_bytes)
-        if plan.status is not None:
-            offsets[self.slots[plan.status.storage]] = end
-            end += round_up(plan.status.storage.nbytes)
+        for storage in (self.flag, self.workspace, *([plan.status.storage] if plan.status else [])):
+            offsets[self.slots[storage]] = end
+            end += round_up(storage.nbytes)
         for output in plan.outputs:
-            if not output.shape:  # it becomes a scalar at the end, so it needs no array meanwhile
+            if not output.shape and output.storage not in plan.overwritten:
+                # It becomes a scalar at the end, so it needs no array meanwhile.
                 offsets[self.slots[output.storage]] = end
                 end += CACHE_LINE
-        widest = max((len(kernel.storages) for kernel in self.kernels.values()), default=0)
-        return _FrameRecipe(len(self.slots), constants, offsets, end, widest, self.local_bytes)
+        return _FrameRecipe(len(self.slots), constants, offsets, end, self.widest_kernel, self.local_bytes)
 
     def _input(self, array: Array) -> list[int]:
         has_elements = 0 not in array.shape
@@ -173,27 +179,62 @@ class _Tables:
             ndim=len(array.shape),
             shape=self.keeper.words(array.shape),
             memory_handler=self.keeper.object(results.recycling_handler()) if is_large else 0,
+            is_input=array.storage in self.plan.overwritten,
         )
 
     def _chain(self, sequence: Sequence[Step], then: int) -> int:
         """The address of the first of these steps, after the last of which comes the step `then`."""
         for step in reversed(sequence):
             if isinstance(step, Kernel):
-                then = self.keeper.words(self._kernel_step(self.kernels[step], then))
+                then = self._generated(self.kernels[step], then)
             elif isinstance(step, LibraryCall):
-                then = self.keeper.words(self._library_step(step, then))
+                then = self._call(step, then)
             else:
                 then = self._loop(step, then)
         return then
 
+    def _branch(self, flag: Storage, if_set: int, otherwise: int) -> int:
+        action, slot = runner.library().address("branch"), self.slots[flag]
+        return self.keeper.words(
+            steps.BRANCH_STEP.pack(action=action, next=otherwise, flag_slot=slot, if_set=if_set)
+        )
+
+    def _clear(self, flag: Array, then: int) -> int:
+        action, slot = runner.library().address("clear"), self.slots[flag.storage]
+        return self.keeper.words(
+            steps.CLEAR_STEP.pack(action=action, next=then, flag_slot=slot, flag_offset=flag.byte_offset)
+        )
+
     def _loop(self, loop: While, then: int) -> int:
-        action, flag = runner.library().address("branch"), self.slots[loop.flag.storage]
-        head = self.keeper.words(steps.BRANCH_STEP.pack(action=action, next=then, flag_slot=flag))
+        head = self._branch(loop.flag.storage, 0, then)
         link = head + 8 * list(steps.BRANCH_STEP.fields).index("if_set")
         ctypes.c_int64.from_address(link).value = self._chain(loop.body, then=head)
         return head
 
-    def _kernel_step(self, kernel: NativeKernel, then: int) -> list[int]:
+    def _call(self, call: LibraryCall, then: int) -> int:
+        in_python = self.keeper.words(self._library_step(call, then))
+        if not routines.is_native(call):
+            return in_python
+        spelling = routines.spell(call, self.flag, self.workspace)
+        self.workspace.nbytes = max(self.workspace.nbytes, spelling.workspace_bytes)
+        is_large = sum(x.nbytes for x in call.storages) >= _TINY_BYTES
+        for step in reversed(spelling.steps):
+            if isinstance(step, routines.GiveUp):
+                then = self._branch(step.flag.storage, in_python, then)
+            elif isinstance(step, routines.Clear):
+                then = self._clear(step.flag, then)
+            else:
+                then = self.keeper.words(self._kernel_step(step, then, is_long=is_large))
+        return then
+
+    def _generated(self, kernel: NativeKernel, then: int) -> int:
+        address = self.library.address(kernel.symbol)
+        launch = Launch(address, kernel.storages, kernel.parameters, kernel.chunks, kernel.local_bytes)
+        is_long = kernel.loops or sum(x.nbytes for x in kernel.storages) >= _TINY_BYTES
+        return self.keeper.words(self._kernel_step(launch, then, is_long=is_long, polls=kernel.polls))
+
+    def _kernel_step(self, kernel: Launch, then: int, *, is_long: bool, polls: bool = False) -> list[int]:
+        self.widest_kernel = max(self.widest_kernel, len(kernel.storages))
         pool = threads.pool() if kernel.chunks > 1 else threads.Pool(share=0, state=0, threads=1)
         local_stride = round_up(kernel.local_bytes)
         self.local_bytes = max(self.local_bytes, local_stride * pool.threads)
@@ -201,17 +242,15 @@ class _Tables:
         return steps.KERNEL_STEP.pack(
             action=runner.library().address("run_kernel"),
             next=then,
-            kernel=self.library.address(kernel.symbol),
+            kernel=kernel.address,
             slot_count=len(kernel.storages),
             slots=self.keeper.words(self.slots[storage] for storage in kernel.storages),
             parameters=self.keeper.data(interrupted + kernel.parameters) + len(interrupted),
-            polls=kernel.polls,
+            polls=polls,
             chunks=kernel.chunks,
             local_stride=local_stride,
             borrowed=self.borrowed,
-            releases_gil=kernel.chunks > 1
-            or kernel.loops
-            or sum(x.nbytes for x in kernel.storages) >= _TINY_BYTES,
+            releases_gil=kernel.chunks > 1 or is_long,
             share=pool.share if pool.threads > 1 else 0,
             pool=pool.state,
         )

@@ -47,6 +47,7 @@ KERNEL_STEP = Layout(
     pool=POINTER,
 )
 BRANCH_STEP = Layout(**STEP.fields, flag_slot=I64, if_set=POINTER)
+CLEAR_STEP = Layout(**STEP.fields, flag_slot=I64, flag_offset=I64)
 LIBRARY_STEP = Layout(
     **STEP.fields, routine=POINTER, result_count=I64, results=POINTER, operand_count=I64, operands=POINTER
 )
@@ -95,7 +96,7 @@ def _stop_if(f: Function, frame: Record, raised: Value) -> None:
 
 
 def _branch(f: Function, pointer: Value, frame: Record) -> None:
-    """The head of a loop."""
+    """The head of a loop, or the test of whether native kernels have given up."""
     step = BRANCH_STEP.at(pointer)
     frame["branches"] = frame["branches"] + 1
     with f.if_((frame["branches"] % BRANCHES_BETWEEN_POLLS).eq(0)):
@@ -103,6 +104,14 @@ def _branch(f: Function, pointer: Value, frame: Record) -> None:
         _stop_if(f, frame, cpython.call_bare(f, "PyErr_CheckSignals", I32).ne(0))
     flag = f.load(slot_of(frame, step["flag_slot"])["address"], BOOL)
     f.ret(f.select(flag, step["if_set"], step["next"]))
+
+
+def _clear(f: Function, pointer: Value, frame: Record) -> None:
+    step = CLEAR_STEP.at(pointer)
+    f.store(
+        f.offset(slot_of(frame, step["flag_slot"])["address"], step["flag_offset"]), f.constant(False, BOOL)
+    )
+    f.ret(step["next"])
 
 
 def define_interrupted(module: Module) -> None:
@@ -153,4 +162,5 @@ ACTIONS: dict[str, Callable[[Function, Value, Record], None]] = {
     "run_kernel": _run_kernel,
     "call_library": _call_library,
     "branch": _branch,
+    "clear": _clear,
 }

@@ -1,0 +1,135 @@
+"""The matrix product.
+
+A piece is a block of `c`. For each stretch of the inner axis it packs its columns of `b` into panels, which
+stay in the second-level cache, and then passes each `ROWS` rows of `a` over all the panels, with a tile of
+`c` in registers. The rows of `a` are read where they lie, unless it is transposed.
+"""
+
+from __future__ import annotations
+
+import math
+from typing import NamedTuple
+
+from jitgrad.backends.cpu.dense import tiles
+from jitgrad.backends.cpu.dense.stacks import Launch, Piece, compiled, lanes_before, launch, least
+from jitgrad.backends.cpu.dense.tiles import ROWS
+from jitgrad.backends.cpu.machine import host
+from jitgrad.backends.cpu.values import POINTER, Value
+from jitgrad.backends.matrices import count
+from jitgrad.ir.node import BOOL
+from jitgrad.schedule.memory import Array
+from jitgrad.schedule.target import ceil_div
+
+DEPTH = 256  # the longest stretch of the inner axis
+PACKED_ROWS = 8 * ROWS  # of a transposed `a`, at a time
+PIECE_ROW_BYTES = 1024
+FEWEST_PIECE_ROWS, MOST_PIECE_ROWS = 16 * ROWS, 64 * ROWS  # to pay for the packing, and to stay in cache
+PIECE_CYCLES = 40_000
+ENOUGH_PIECES = 16
+
+
+class _Numbers(NamedTuple):
+    """What the body is told, beside the matrices. The last four are the addresses of functions."""
+
+    piece_rows: Value
+    piece_columns: Value
+    row_pieces: Value
+    stretch: Value
+    scale: Value
+    adds: Value
+    tile: Value
+    narrow_tile: Value
+    pack_right: Value
+    pack_left: Value  # or null
+
+
+def _multiply_block(piece: Piece) -> None:
+    f, (c, a, b, found_nan), given = piece.f, piece.matrices, _Numbers(*piece.numbers)
+    dtype, machine = c.dtype, f.module.machine
+    lanes, panel = machine.vector_bytes // dtype.itemsize, tiles.panel_width(machine, dtype)
+    top = piece.number % given.row_pieces * given.piece_rows
+    left = piece.number // given.row_pieces * given.piece_columns
+    bottom, width = least(top + given.piece_rows, c.rows), least(given.piece_columns, c.columns - left)
+    panels, packed = piece.local, f.offset(piece.local, DEPTH * PIECE_ROW_BYTES)
+    packs, edge = given.pack_left.ne(0), f.alloca(dtype, ROWS * panel // lanes, lanes)
+
+    def multiply_tile(
+        rows: list[Value], height: Value, i: Value, j: Value, depth: Value, adds: Value
+    ) -> None:
+        """A tile that sticks out of `c` is made in `edge`, and moved from there."""
+        columns, corner = least(width - j, panel), c.at(i, left + j)
+        fits = height.eq(ROWS) & (columns & (lanes - 1)).eq(0)
+        tile = f.select(columns.eq(panel), given.tile, given.narrow_tile).cast(POINTER)
+        right = f.offset(panels, j * depth, dtype), tiles.panel_step(width, dtype), depth
+        target = f.select(fits, corner, edge), f.select(fits, c.down, panel), adds & fits
+        with f.if_(f.call(tile, BOOL, *rows, height, *right, *target), rare=True):
+            found_nan[0, 0] = True
+        with f.if_(~fits), f.range(0, height) as y, f.range(0, columns, lanes) as x:
+            place, mask = f.offset(corner, y * c.down + x, dtype), lanes_before(columns - x, lanes)
+            total = f.variable(f.load(f.offset(edge, y * panel + x, dtype), dtype, lanes))
+            with f.if_(adds):
+                total.set(total.get() + f.load(place, dtype, lanes, mask))
+            f.store(place, total.get(), mask)
+
+    with f.range(0, (b.rows + given.stretch - 1) // given.stretch) as turn:
+        k = turn * given.stretch
+        depth, scale = least(given.stretch, b.rows - k), given.scale.cast(dtype)
+        f.call_void(
+            given.pack_right.cast(POINTER), panels, b.at(k, left), b.down, b.across, depth, width, scale
+        )
+        with f.range(top, bottom, ROWS) as i:
+            within = (i - top) % PACKED_ROWS
+            with f.if_(packs & within.eq(0)):
+                height = least(bottom - i, PACKED_ROWS)
+                f.call_void(given.pack_left.cast(POINTER), packed, a.at(i, k), a.across, height, depth)
+            start = f.select(packs, f.offset(packed, within * depth, dtype), a.at(i, k))
+            rows = [start, a.down, f.select(packs, ROWS, a.across)]
+            with f.range(0, width, panel) as j:
+                multiply_tile(rows, least(bottom - i, ROWS), i, j, depth, (turn | given.adds).ne(0))
+
+
+def _even(total: int, most: int, multiple: int) -> int:
+    """The length of the fewest equal parts of `total` that are no longer than about `most`."""
+    return ceil_div(ceil_div(total, ceil_div(total, most)), multiple) * multiple
+
+
+def cycles(c: Array, depth: int) -> float:
+    """Roughly what one matrix of a product takes."""
+    lanes = host().vector_bytes // c.dtype.itemsize
+    return (c.shape[-2] + ROWS) * ceil_div(c.shape[-1], lanes) * (depth + 4) / 2 + 100
+
+
+def _piece_shape(c: Array, depth: int, panel: int) -> tuple[int, int]:
+    """Columns are divided first, since pieces of the same columns pack the same panels."""
+    height, width = c.shape[-2:]
+    wanted = math.ceil(min(cycles(c, depth) / PIECE_CYCLES, ENOUGH_PIECES / count(c)))
+    columns = _even(width, PIECE_ROW_BYTES // c.dtype.itemsize, panel)
+    rows = ceil_div(height, ceil_div(wanted, ceil_div(width, columns)))
+    rows = _even(height, min(max(rows, FEWEST_PIECE_ROWS), MOST_PIECE_ROWS), ROWS)
+    if 2 * ceil_div(height, rows) * ceil_div(width, columns) <= wanted:
+        columns = _even(width, max(columns // 2, panel), panel)
+    return rows, columns
+
+
+def product(c: Array, a: Array, b: Array, found_nan: Array, scale: int, adds: bool) -> Launch:
+    """`c = scale * a @ b`, or `c += ...`. The flag is set if a sum of terms is NaN, and may be otherwise."""
+    (height, depth), width, dtype, machine = a.shape[-2:], b.shape[-1], c.dtype, host()
+    panel, lanes = tiles.panel_width(machine, dtype), machine.vector_bytes // dtype.itemsize
+    rows, columns = _piece_shape(c, depth, panel)
+    dense = "rows" if b.strides[-1] == 1 or width == 1 else "columns" if b.strides[-2] == 1 else "neither"
+    down, across = a.strides[-2:]
+    packs = down == 1 and across > ROWS and (width > panel or across * dtype.itemsize > 1024)
+    functions = [
+        compiled(tiles.define_tile, machine, dtype, panel // lanes) if width >= panel else 0,
+        compiled(tiles.define_tile, machine, dtype, ceil_div(width % panel, lanes)) if width % panel else 0,
+        compiled(tiles.define_pack_right, machine, dtype, dense),
+        compiled(tiles.define_pack_left, machine, dtype) if packs else 0,
+    ]
+    return launch(
+        _multiply_block,
+        [c, a, b, found_nan],
+        cycles=cycles(c, depth),
+        pieces=ceil_div(height, rows) * ceil_div(width, columns),
+        numbers=[rows, columns, ceil_div(height, rows), _even(depth, DEPTH, 16), scale, adds, *functions],
+        local_bytes=DEPTH * (PIECE_ROW_BYTES + packs * PACKED_ROWS * dtype.itemsize),
+    )

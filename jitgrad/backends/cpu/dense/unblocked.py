@@ -1,0 +1,168 @@
+"""The bodies of the kernels that copy matrices, and that factor and solve with those that fit in cache."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from jitgrad.backends.cpu.builder import Function
+from jitgrad.backends.cpu.dense.stacks import Matrix, Piece, lanes_before, least
+from jitgrad.backends.cpu.values import I32, I64, Value
+from jitgrad.backends.matrices import Pattern
+from jitgrad.ir.factorisation import CHOLESKY, SMALLEST_PIVOT
+
+BAND = 16  # rows in a piece of a copy, which moves in squares so that a transposed source is read by lines
+
+
+def _lanes(f: Function, matrix: Matrix) -> int:
+    return f.module.machine.vector_bytes // matrix.dtype.itemsize
+
+
+@contextmanager
+def _elements(piece: Piece, matrix: Matrix) -> Iterator[tuple[Value, Value]]:
+    f, top = piece.f, piece.number * BAND
+    with (
+        f.range(0, matrix.columns, BAND) as left,
+        f.range(top, least(top + BAND, matrix.rows)) as i,
+        f.range(left, least(left + BAND, matrix.columns)) as j,
+    ):
+        yield i, j
+
+
+def copy(piece: Piece, pattern: Pattern) -> None:
+    f, (to, source) = piece.f, piece.matrices
+    with _elements(piece, to) as (i, j):
+        if pattern == "identity":
+            to[i, j] = i.eq(j).cast(to.dtype)
+        elif pattern == "mirrored":
+            to[i, j] = source[least(i, j), f.intrinsic("smax", i, j)]
+        else:
+            to[i, j] = f.select(i >= j, source[i, j], 0) if pattern == "lower" else source[i, j]
+
+
+def copy_if_symmetric(piece: Piece) -> None:
+    to, source, failed = piece.matrices
+    with _elements(piece, to) as (i, j):
+        to[i, j] = value = source[i, j]
+        with piece.f.if_(value.ne(source[j, i]), rare=True):
+            failed[0, 0] = True
+            piece.f.ret()
+
+
+def add_parts(piece: Piece) -> None:
+    f, (to, first), (parts, stride) = piece.f, piece.matrices, piece.numbers
+    with _elements(piece, to) as (i, j):
+        total = f.variable(first[i, j])
+        with f.range(1, parts) as part:
+            total.set(total.get() + f.load(f.offset(first.at(i, j), part * stride, to.dtype), to.dtype))
+        to[i, j] = total.get()
+
+
+def swap_rows(piece: Piece) -> None:
+    """Makes the exchanges that `pivots` lists, or undoes them."""
+    f, (x, pivots), (undoes,) = piece.f, piece.matrices, piece.numbers
+    with f.range(0, x.rows) as turn:
+        i = f.select(undoes.ne(0), x.rows - 1 - turn, turn)
+        other = pivots[0, i].cast(I64)
+        with f.if_(other.ne(i)), f.range(0, x.columns) as j:
+            x[i, j], x[other, j] = x[other, j], x[i, j]
+
+
+def _reduced_row(x: Matrix, lower: Matrix, i: Value, left: Value, lanes: int, mask: Value | None) -> Value:
+    """Some lanes of `x[i] - lower[i, :i] @ x[:i]`."""
+    f = i.function
+    row = f.variable(f.load(x.at(i, left), x.dtype, lanes, mask))
+    with f.range(0, i) as k:
+        row.set(f.fma(-lower[i, k], f.load(x.at(k, left), x.dtype, lanes, mask), row.get()))
+    return row.get()
+
+
+def substitute(piece: Piece, lanes: int) -> None:
+    """Solves with a lower triangle in place. A piece is `lanes` columns."""
+    f, (x, lower), (unit_diagonal,) = piece.f, piece.matrices, piece.numbers
+    left = piece.number * lanes
+    mask = lanes_before(x.columns - left, lanes)
+    with f.range(0, x.rows) as i:
+        row = f.variable(_reduced_row(x, lower, i, left, lanes, mask))
+        with f.if_(unit_diagonal.eq(0)):
+            row.set(row.get() / lower[i, i])
+        f.store(x.at(i, left), row.get(), mask)
+
+
+def cholesky(piece: Piece) -> None:
+    """Replaces an upper triangle with its factor."""
+    f, (upper, failed) = piece.f, piece.matrices
+    lower = Matrix(upper.start, upper.dtype, upper.columns, upper.rows, upper.across, upper.down)
+    lanes, root = 2 * _lanes(f, upper), f.variable(f.constant(0, upper.dtype))
+    with f.range(0, upper.rows) as i:
+        with f.range(i, upper.columns, lanes) as left:
+            mask = lanes_before(upper.columns - left, lanes)
+            row = _reduced_row(upper, lower, i, left, lanes, mask)
+            with f.if_(left.eq(i)):
+                root.set(f.intrinsic("sqrt", f.extract(row, 0)))
+                with f.if_(f.extract(row, 0) <= 0, rare=True):
+                    failed[0, 0] = True
+            f.store(upper.at(i, left), row / root.get(), mask)
+        upper[i, i] = root.get()
+
+
+def accept_cholesky(piece: Piece) -> None:
+    """Gives the other results of `factor`, or fails if a pivot is too small to trust."""
+    f, (upper, a, sign, log_size, pivots, failed) = piece.f, piece.matrices
+    total = f.variable(f.constant(0, a.dtype))
+    with f.range(0, a.rows) as i:
+        root = upper[i, i]
+        with f.if_(~(root * root > a[i, i] * SMALLEST_PIVOT)):
+            failed[0, 0] = True
+        total.set(total.get() + f.intrinsic("log", root))
+        pivots[0, i] = CHOLESKY
+    sign[0, 0], log_size[0, 0] = 1, total.get() * 2
+
+
+def require_cholesky(piece: Piece) -> None:
+    pivots, failed = piece.matrices
+    with piece.f.if_(pivots[0, 0].ne(CHOLESKY)):
+        failed[0, 0] = True
+
+
+def _largest_below(m: Matrix, j: Value) -> Value:
+    f = j.function
+    row, largest = f.variable(j), f.variable(abs(m[j, j]))
+    with f.range(j + 1, m.rows) as i:
+        size = abs(m[i, j])
+        row.set(f.select(size > largest.get(), i, row.get()))
+        largest.set(f.select(size > largest.get(), size, largest.get()))
+    return row.get()
+
+
+def lu(piece: Piece) -> None:
+    """All the results of `factor`. It works on a local copy, whose rows are whole vectors."""
+    f, (factors, a, sign, log_size, pivots) = piece.f, piece.matrices
+    lanes, size, dtype = _lanes(f, a), a.rows, a.dtype
+    m = Matrix(piece.local, dtype, size, size, (size + (lanes - 1)) & -lanes, f.constant(1, I64))
+    with f.range(0, size) as i:
+        f.store(m.at(i, m.down - lanes), f.constant(0, dtype, lanes))
+        with f.range(0, size) as j:
+            m[i, j] = a[i, j]
+    parity, total = f.variable(f.constant(1, dtype)), f.variable(f.constant(0, dtype))
+    with f.range(0, size) as j:
+        chosen = _largest_below(m, j)
+        pivots[0, j], pivot = chosen.cast(I32), m[chosen, j]
+        with f.if_(chosen.ne(j)), f.range(0, size, lanes) as left:
+            one, other = (f.load(m.at(i, left), dtype, lanes) for i in (j, chosen))
+            f.store(m.at(j, left), other)
+            f.store(m.at(chosen, left), one)
+        parity.set(f.select(chosen.ne(j) ^ (pivot < 0), -parity.get(), parity.get()))
+        parity.set(f.select(pivot.eq(0), 0, parity.get()))
+        total.set(total.get() + f.intrinsic("log", abs(pivot)))
+        with f.if_(pivot.ne(0)), f.range(j + 1, size) as i:
+            ratio = m[i, j] / pivot
+            with f.range(j & -lanes, size, lanes) as left:
+                row, column = f.load(m.at(i, left), dtype, lanes), f.vector(range(lanes), I64) + left
+                reduced = f.fma(-ratio, f.load(m.at(j, left), dtype, lanes), row)
+                f.store(m.at(i, left), f.select(column > j, reduced, f.select(column.eq(j), ratio, row)))
+    singular = parity.get().eq(0)
+    sign[0, 0] = f.select(singular, 0, parity.get())
+    log_size[0, 0] = f.select(singular, float("-inf"), total.get())
+    with f.range(0, size) as j, f.range(0, size) as i:
+        factors[j, i] = m[i, j]
