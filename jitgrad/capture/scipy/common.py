@@ -1,0 +1,52 @@
+"""What the SciPy families share."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from jitgrad.capture import Unsupported, asarray
+from jitgrad.capture.convert import tracers_in
+from jitgrad.capture.numpy.common import along, apply, fail_if
+from jitgrad.capture.trace import current_trace
+from jitgrad.ir.arithmetic import stop_gradient
+
+
+def doubles(*values: Any) -> list[Any]:
+    """Real arrays in double precision, which is what much of SciPy computes in."""
+    arrays = [asarray(x) for x in values]
+    if any(x.dtype.kind == "c" for x in arrays):
+        raise Unsupported("it is traced for real numbers only")
+    return [asarray(x, float) for x in arrays]
+
+
+def held(x: Any) -> Any:
+    """`x` without its gradient."""
+    return apply(stop_gradient, x)
+
+
+def carries_gradient(x: Any) -> bool:
+    return any(current_trace().carries_gradient(part.node) for part in tracers_in(x))
+
+
+def without_gradient(x: Any, role: str) -> Any:
+    """`x`, for an operand in which a function has no derivative rule: refused if it needs one."""
+    if carries_gradient(x):
+        raise Unsupported(f"it has no derivative in its {role}")
+    return held(x)
+
+
+def refuse_unless(condition: Any, what: str) -> None:
+    if not condition:
+        raise Unsupported(f"{what} is not supported")
+
+
+def require_finite(*arrays: Any) -> None:
+    for a in arrays:
+        if a.dtype.kind in "fc":
+            fail_if(~np.isfinite(a), ValueError, "array must not contain infs or NaNs")
+
+
+def sliced(a: Any, axis: int, start: int | None, stop: int | None, step: int | None = None) -> Any:
+    return a[along(a.ndim, axis, slice(start, stop, step))]

@@ -1,0 +1,179 @@
+"""Factorisations and eigenvalue problems."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+from scipy import linalg
+
+from jitgrad.capture import Tracer, as_node, asarray, implements
+from jitgrad.capture.numpy.common import apply, fail_if, filled
+from jitgrad.capture.scipy.common import refuse_unless
+from jitgrad.capture.scipy.linalg.operands import mirrored, operands, require_square, triangle
+from jitgrad.capture.scipy.linalg.solvers import substitute
+from jitgrad.ir import lu as packed_lu
+from jitgrad.ir import spectral
+
+
+@implements(linalg.cholesky)
+def cholesky(a: Any, lower: bool = False, overwrite_a: bool = False, check_finite: bool = True) -> Any:
+    a = np.atleast_2d(*operands(a, check_finite=check_finite))
+    require_square(a)
+    return np.linalg.cholesky(a, upper=not lower)
+
+
+@implements(linalg.cho_factor)
+def cho_factor(a: Any, lower: bool = False, overwrite_a: bool = False, check_finite: bool = True) -> Any:
+    factor = cholesky(a, lower, check_finite=check_finite)
+    inside = triangle(filled(factor.shape[-2:], True, bool), lower)
+    return np.where(inside, factor, asarray(a, factor.dtype)), lower  # LAPACK leaves the other triangle alone
+
+
+@implements(linalg.lu_factor)
+def lu_factor(a: Any, overwrite_a: bool = False, check_finite: bool = True) -> Any:
+    (a,) = operands(a, check_finite=check_finite)
+    refuse_unless(a.ndim == 2 and a.shape[0] == a.shape[1], "anything but one square matrix")
+    return tuple(map(Tracer, packed_lu.lu_factor(a.node)))
+
+
+@implements(linalg.lu)
+def lu(
+    a: Any,
+    permute_l: bool = False,
+    overwrite_a: bool = False,
+    check_finite: bool = True,
+    p_indices: bool = False,
+) -> Any:
+    packed, pivots = lu_factor(a, check_finite=check_finite)
+    lower, upper = apply(packed_lu.unit_diagonal, np.tril(packed)), np.triu(packed)
+    places = np.argsort(apply(packed_lu.row_order, pivots))
+    if permute_l:
+        return lower[places], upper
+    if p_indices:
+        return places.astype(np.int32), lower, upper
+    return (places[:, None] == np.arange(len(places))).astype(packed.real.dtype), lower, upper
+
+
+@implements(linalg.qr)
+def qr(
+    a: Any,
+    overwrite_a: bool = False,
+    lwork: Any = None,
+    mode: str = "full",
+    pivoting: bool = False,
+    check_finite: bool = True,
+) -> Any:
+    refuse_unless(not pivoting and mode != "raw", "pivoting or mode='raw'")
+    if mode not in ("full", "qr", "r", "economic"):
+        raise ValueError("Mode argument should be one of ['full', 'r', 'economic', 'raw']")
+    (a,) = operands(a, check_finite=check_finite)
+    q, r = np.linalg.qr(a, "reduced" if mode == "economic" else "complete")
+    return (r,) if mode == "r" else (q, r)
+
+
+@implements(linalg.svd)
+def svd(
+    a: Any,
+    full_matrices: bool = True,
+    compute_uv: bool = True,
+    overwrite_a: bool = False,
+    check_finite: bool = True,
+    lapack_driver: str = "gesdd",
+) -> Any:
+    refuse_unless(lapack_driver == "gesdd", f"lapack_driver={lapack_driver!r}")
+    (a,) = operands(a, check_finite=check_finite)
+    return tuple(np.linalg.svd(a, full_matrices)) if compute_uv else np.linalg.svdvals(a)
+
+
+@implements(linalg.svdvals)
+def svdvals(a: Any, overwrite_a: bool = False, check_finite: bool = True) -> Any:
+    return svd(a, compute_uv=False, check_finite=check_finite)
+
+
+def _generalised_eigh(a: Any, b: Any, lower: bool, kind: int) -> tuple[Any, Any]:
+    """With `b = factor @ factor.H`, the problem becomes an ordinary one in another basis."""
+    a, factor = mirrored(a, lower), np.linalg.cholesky(mirrored(b, lower))
+    adjoint = factor.mT.conj()
+    if kind == 1:
+        ordinary = substitute(factor, substitute(factor, a, lower=True).mT.conj(), lower=True)
+    else:
+        ordinary = adjoint @ a @ factor
+    w, v = np.linalg.eigh(ordinary, "L" if lower else "U")
+    return w, factor @ v if kind == 3 else substitute(adjoint, v, lower=False)
+
+
+def _subset(w: Any, by_index: Any, by_value: Any) -> Any:
+    if by_index is not None and by_value is not None:
+        raise ValueError("Either index or value subset can be requested.")
+    if by_value is not None:
+        refuse_unless(w.ndim == 1, "a subset by value of a stack")
+        return slice(*(int(np.sum(w <= bound)) for bound in by_value))
+    first, last = (0, w.shape[-1] - 1) if by_index is None else map(int, by_index)
+    if by_index is not None and not 0 <= first <= last < w.shape[-1]:
+        raise ValueError(f"Requested eigenvalue indices are not valid. Valid range is [0, {w.shape[-1] - 1}]")
+    return slice(first, last + 1)
+
+
+@implements(linalg.eigh)
+def eigh(
+    a: Any,
+    b: Any = None,
+    *,
+    lower: bool = True,
+    eigvals_only: bool = False,
+    overwrite_a: bool = False,
+    overwrite_b: bool = False,
+    type: int = 1,
+    check_finite: bool = True,
+    subset_by_index: Any = None,
+    subset_by_value: Any = None,
+    driver: str | None = None,
+) -> Any:
+    """The sign of each eigenvector is arbitrary, and may differ from that of SciPy's driver."""
+    if type not in (1, 2, 3):
+        raise ValueError('"type" keyword only accepts 1, 2, and 3.')
+    pair = operands(*(x for x in (a, b) if x is not None), check_finite=check_finite)
+    require_square(*pair)
+    if b is None:
+        w, v = np.linalg.eigh(pair[0], "L" if lower else "U")
+    else:
+        w, v = _generalised_eigh(pair[0], pair[1], lower, type)
+    kept = _subset(w, subset_by_index, subset_by_value)
+    return w[..., kept] if eigvals_only else (w[..., kept], v[..., kept])
+
+
+@implements(linalg.eigvalsh)
+def eigvalsh(a: Any, b: Any = None, **options: Any) -> Any:
+    return eigh(a, b, eigvals_only=True, **options)
+
+
+@implements(linalg.eigh_tridiagonal)
+def eigh_tridiagonal(
+    d: Any,
+    e: Any,
+    eigvals_only: bool = False,
+    select: str = "a",
+    select_range: Any = None,
+    check_finite: bool = True,
+) -> Any:
+    subsets = {"a": {}, "i": {"subset_by_index": select_range}, "v": {"subset_by_value": select_range}}
+    refuse_unless(select in subsets, f"select={select!r}")
+    a = np.diag(asarray(d)) + np.diag(asarray(e), -1)
+    return eigh(a, eigvals_only=eigvals_only, check_finite=check_finite, **subsets[select])
+
+
+@implements(linalg.eig)
+def eig(a: Any, *, right: bool = True, overwrite_a: bool = False, check_finite: bool = True) -> Any:
+    (a,) = operands(a, check_finite=check_finite)
+    require_square(a)
+    w, v, failed = map(Tracer, spectral.eig(as_node(a)))
+    fail_if(failed, np.linalg.LinAlgError, "eig algorithm did not converge")
+    if not right:
+        return w
+    return w, v.real if a.dtype.kind == "f" and np.all(w.imag == 0) else v
+
+
+@implements(linalg.eigvals)
+def eigvals(a: Any, *, overwrite_a: bool = False, check_finite: bool = True) -> Any:
+    return eig(a, right=False, check_finite=check_finite)

@@ -1,0 +1,64 @@
+"""Matrices of special structure."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+from scipy import linalg
+
+from jitgrad.capture import Tracer, as_node, asarray, implements
+from jitgrad.capture.numpy.common import counting, filled
+from jitgrad.capture.numpy.joins import picked
+from jitgrad.capture.scipy.common import refuse_unless
+
+
+def _vector(x: Any) -> Any:
+    x = np.atleast_1d(asarray(x))
+    refuse_unless(x.ndim == 1, "a stack of vectors")
+    return x
+
+
+def _laid_out(values: Any, places: Any) -> Any:
+    return Tracer(picked(as_node(values), as_node(places), 0))
+
+
+@implements(linalg.toeplitz)
+def toeplitz(c: Any, r: Any = None) -> Any:
+    c = _vector(c)
+    r = c.conj() if r is None else _vector(r)
+    return _laid_out(
+        np.concatenate([c[::-1], r[1:]]), counting(len(r)) - counting(len(c))[:, None] + len(c) - 1
+    )
+
+
+@implements(linalg.hankel)
+def hankel(c: Any, r: Any = None) -> Any:
+    c = _vector(c)
+    r = np.zeros_like(c) if r is None else _vector(r)
+    return _laid_out(np.concatenate([c, r[1:]]), counting(len(r)) + counting(len(c))[:, None])
+
+
+@implements(linalg.circulant)
+def circulant(c: Any) -> Any:
+    c = _vector(c)
+    return toeplitz(c, np.roll(c[::-1], 1))
+
+
+@implements(linalg.block_diag)
+def block_diag(*arrs: Any) -> Any:
+    blocks = [np.atleast_2d(asarray(x)) for x in arrs or ([],)]
+    corners = np.cumsum([(0, 0), *(x.shape[-2:] for x in blocks)], axis=0).tolist()
+    batch = np.broadcast_shapes(*(x.shape[:-2] for x in blocks))
+    whole = filled((*batch, *corners[-1]), 0, np.result_type(*(x.dtype for x in blocks)))
+    for block, (top, left), (bottom, right) in zip(blocks, corners, corners[1:], strict=False):
+        whole[..., top:bottom, left:right] = block
+    return whole
+
+
+@implements(linalg.khatri_rao)
+def khatri_rao(a: Any, b: Any) -> Any:
+    a, b = asarray(a), asarray(b)
+    if a.ndim != 2 or b.ndim != 2 or a.shape[1] != b.shape[1]:
+        raise ValueError("Both arrays should be 2-dimensional, with the same number of columns.")
+    return (a[:, None] * b).reshape(len(a) * len(b), a.shape[1])

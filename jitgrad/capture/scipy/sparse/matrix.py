@@ -1,0 +1,361 @@
+"""The traced sparse matrix, which stands in for every format and for both of SciPy's interfaces."""
+
+from __future__ import annotations
+
+import functools
+import math
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from jitgrad.capture import TraceError, asarray, concrete, dispatch, is_traced
+from jitgrad.capture.numpy.common import axis_of
+from jitgrad.capture.scipy.sparse import entries as lists
+from jitgrad.capture.scipy.sparse.entries import Cells, Entries
+
+FORMATS = ("csr", "csc", "coo", "dia", "lil", "dok")
+
+# A block of up to this many cells is read cell by cell, so that assembly in a loop takes linear time.
+_SMALL_BLOCK = 1024
+
+
+class DenseMatrix:
+    """Where SciPy gives an `np.matrix`. Its `*` and `**` are not an array's, so it offers few operators."""
+
+    __array_ufunc__ = None
+
+    def __init__(self, array: Any) -> None:
+        self.A, self.A1, self.shape, self.dtype = array, array.ravel(), array.shape, array.dtype
+
+    def __traced_array__(self) -> Any:
+        return self.A
+
+    def __getattr__(self, name: str) -> Any:
+        if name == "T":
+            return DenseMatrix(self.A.T)
+        if name in ("flatten", "ravel"):
+            return lambda: DenseMatrix(self.A1[None])
+        if name.startswith("_"):
+            raise AttributeError(name)
+        raise TraceError(f"`{name}` of an np.matrix cannot be traced. Convert it with np.asarray first")
+
+
+class Sparse:
+    """`is_array` tells a sparse array from a sparse matrix. One read from outside the trace is read-only."""
+
+    __array_ufunc__ = None
+    __array_priority__ = 2000.0
+    ndim = 2
+
+    def __init__(
+        self,
+        entries: Entries,
+        format: str,
+        is_array: bool,
+        *,
+        is_stored: bool = False,
+        is_outside: bool = False,
+    ) -> None:
+        if format not in (*FORMATS, "bsr"):
+            raise ValueError(f"Format {format} is unknown.")
+        self._entries: Entries | None = entries
+        self._cells: Cells | None = None
+        self._is_stored = is_stored  # whether the entries are in the order of SciPy's `data`
+        self._is_outside, self._is_array = is_outside, is_array
+        self._format, self._shape, self._dtype = format, entries.shape, entries.values.dtype
+
+    format = property(lambda self: self._format)
+    shape = property(lambda self: self._shape)
+    dtype = property(lambda self: self._dtype)
+
+    @property  # type: ignore[misc]
+    def __class__(self) -> Any:
+        """SciPy's class, for the user's `isinstance`."""
+        return getattr(sparse, f"{self._format}_{'array' if self._is_array else 'matrix'}")
+
+    @property
+    def entries(self) -> Entries:
+        if self._entries is None:
+            assert self._cells is not None
+            self._entries = self._cells.entries()
+        return self._entries
+
+    def _like(self, entries: Entries, format: str | None = None) -> Sparse:
+        return Sparse(entries.with_values(entries.values.copy()), format or self._format, self._is_array)
+
+    def _combined(self, entries: Entries) -> Sparse:
+        return self._like(entries, "csc" if self._format == "csc" else "csr")
+
+    def _dense(self, array: Any) -> Any:
+        return array if self._is_array else DenseMatrix(array)
+
+    def _replace(self, entries: Entries | None) -> None:
+        if self._is_outside:
+            raise TraceError(
+                "cannot trace a change to a sparse matrix from outside. Change a `.copy()` of it"
+            )
+        self._entries, self._cells = entries, self._cells if entries is None else None
+
+    def _stored(self) -> Entries:
+        """The entries as a compressed or coordinate matrix holds them."""
+        if self._format not in ("csr", "csc", "coo"):
+            raise TraceError(f"the arrays of a {self._format} matrix cannot be traced. Use `.tocsr()` first")
+        if not self._is_stored:
+            by_columns = self._format == "csc"
+            entries = self.entries.transposed.summed().transposed if by_columns else self.entries.summed()
+            self._entries, self._is_stored = entries, True
+        self._cells = None  # the caller may write to the values
+        return self.entries
+
+    @property
+    def data(self) -> Any:
+        return self._stored().values
+
+    @data.setter
+    def data(self, values: Any) -> None:
+        if values is not self.data:
+            self._replace(self._stored().with_values(asarray(values).reshape(self.data.shape)))
+            self._dtype = self.data.dtype
+
+    row = property(lambda self: self._stored().rows.astype(np.int32))
+    col = property(lambda self: self._stored().columns.astype(np.int32))
+    indices = property(lambda self: self.row if self._format == "csc" else self.col)
+    nnz = property(lambda self: len((self.entries if self._is_stored else self.entries.summed()).values))
+    T = property(lambda self: self.transpose())
+
+    def __plain_value__(self, user: str) -> Any:
+        rows, columns, values, shape = dispatch.plain_value(tuple(self.entries), user)
+        return self.__class__(sparse.coo_array((values, (rows, columns)), shape))
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("to") and name[2:] in FORMATS:
+            return functools.partial(self.asformat, name[2:])
+        if name.startswith("_") or not hasattr(self.__class__((1, 1)), name):
+            raise AttributeError(f"'{self.__class__.__name__}' object has no attribute '{name}'")
+        user = f"`{name}` of a sparse matrix: it has no traced version"
+        if name == "resize":
+            raise TraceError(f"cannot trace {user}")
+        if not callable(member := getattr(self.__plain_value__(user), name)):
+            return dispatch.lift(member)
+        return lambda *args, **options: dispatch.call_on_values(member, args, options, user)
+
+    def asformat(self, format: str | None, copy: bool = False) -> Sparse:
+        return self if format in (None, self._format) and not copy else self._like(self.entries, format)
+
+    def copy(self) -> Sparse:
+        entries = self.entries.with_values(self.entries.values.copy())
+        return Sparse(entries, self._format, self._is_array, is_stored=self._is_stored)
+
+    def astype(self, dtype: Any) -> Sparse:
+        entries = self.entries if np.can_cast(self.dtype, dtype) else self.entries.summed()
+        return self._like(entries.with_values(entries.values.astype(dtype)))
+
+    def transpose(self, axes: Any = None, copy: bool = False) -> Sparse:
+        if axes not in (None, (1, 0)):
+            raise ValueError("Sparse arrays/matrices do not support an 'axes' parameter")
+        return self._like(self.entries.transposed, {"csr": "csc", "csc": "csr"}.get(self._format))
+
+    def conjugate(self) -> Sparse:
+        return self._like(self.entries.with_values(self.entries.values.conj()))
+
+    conj = conjugate
+
+    def sum_duplicates(self) -> None:
+        """Entries at one position always count as their sum."""
+
+    # A stored zero may have a gradient, so it stays.
+    eliminate_zeros = sort_indices = sum_duplicates
+
+    def toarray(self) -> Any:
+        return self.entries.dense()
+
+    def todense(self) -> Any:
+        return self._dense(self.toarray())
+
+    def diagonal(self, k: int = 0) -> Any:
+        rows, columns, values, (height, width) = self.entries
+        length = max(min(height + min(k, 0), width - max(k, 0)), 0)
+        return lists.total(values, [np.where(columns - rows == k, np.minimum(rows, columns), -1)], (length,))
+
+    def trace(self, offset: int = 0) -> Any:
+        return self.diagonal(offset).sum()
+
+    def setdiag(self, values: Any, k: int = 0) -> None:
+        count = min(len(self.diagonal(k)), len(values) if np.ndim(asarray(values)) else math.inf)
+        steps = np.arange(count)
+        self[steps + max(-k, 0), steps + max(k, 0)] = values[:count] if asarray(values).ndim else values
+
+    def _sums(self, axis: Any, scale: Any) -> Any:
+        values = self.entries.values
+        values = values.astype(np.zeros(1, values.dtype).sum().dtype) * scale
+        if axis is None:
+            return values.sum()
+        kept = 1 - axis_of(axis, 2)
+        sums = lists.total(values, [self.entries[kept]], (self._shape[kept],))
+        return sums if self._is_array else DenseMatrix(np.expand_dims(sums, axis))
+
+    def sum(self, axis: Any = None) -> Any:
+        return self._sums(axis, 1)
+
+    def mean(self, axis: Any = None) -> Any:
+        return self._sums(axis, 1 / (math.prod(self._shape) if axis is None else self._shape[axis]))
+
+    def _scaled(self, operation: Any, other: Any) -> Sparse:
+        """Each entry combined with the element of a dense array that broadcasts to its position."""
+        rows, columns, values, shape = self.entries
+        if not np.ndim(other):
+            return self._like(self.entries.with_values(operation(values, other)))
+        factors = lists.take(np.broadcast_to(asarray(other), shape), rows, columns)
+        return self._like(self.entries.with_values(operation(values, factors)), "coo")
+
+    def _require_same_shape(self, other: Sparse) -> None:
+        if other.shape != self._shape:
+            raise ValueError(f"inconsistent shapes {self._shape} and {other.shape}")
+
+    def multiply(self, other: Any) -> Sparse:
+        if not is_sparse(other):
+            return self._scaled(np.multiply, _unwrapped(other))
+        self._require_same_shape(other)
+        return self._combined(lists.overlap(self.entries, as_sparse(other).entries))
+
+    def power(self, n: Any) -> Sparse:
+        if np.ndim(n) or n == 0:
+            raise NotImplementedError("the power must be a scalar other than zero")
+        entries = self.entries.summed()
+        return self._like(entries.with_values(entries.values**n))
+
+    def __abs__(self) -> Sparse:
+        entries = self.entries.summed()
+        return self._like(entries.with_values(abs(entries.values)))
+
+    def __neg__(self) -> Sparse:
+        return self._like(self.entries.with_values(-self.entries.values))
+
+    def __add__(self, other: Any) -> Any:
+        if is_sparse(other):
+            self._require_same_shape(other)
+            return self._combined(lists.joined([self.entries, as_sparse(other).entries], self._shape))
+        if np.ndim(other := _unwrapped(other)):
+            return self._dense(self.toarray() + np.broadcast_to(asarray(other), self._shape))
+        if is_traced(other) or other != 0:
+            raise NotImplementedError("adding a nonzero scalar to a sparse array is not supported")
+        return self.copy()
+
+    __radd__ = __add__
+
+    def __sub__(self, other: Any) -> Any:
+        return self + -(as_sparse(other) if is_sparse(other) else _unwrapped(other))
+
+    def __rsub__(self, other: Any) -> Any:
+        return -self + other
+
+    def __mul__(self, other: Any) -> Any:
+        return self.multiply(other) if self._is_array or _is_scalar(other) else self @ other
+
+    def __rmul__(self, other: Any) -> Any:
+        return self.multiply(other) if self._is_array or _is_scalar(other) else self.__rmatmul__(other)
+
+    def __truediv__(self, other: Any) -> Sparse:
+        if is_sparse(other):
+            raise TraceError("the quotient of two sparse matrices cannot be traced. Use `.toarray()` first")
+        return self._scaled(np.divide, _unwrapped(other))
+
+    def __imul__(self, other: Any) -> Any:
+        return self._become(self * other) if _is_scalar(other) else NotImplemented
+
+    def __itruediv__(self, other: Any) -> Any:
+        return self._become(self / other) if _is_scalar(other) else NotImplemented
+
+    def _become(self, other: Sparse) -> Sparse:
+        if self._is_outside and self._format in ("csr", "csc", "coo"):
+            self.data[...] = other.entries.values
+        else:
+            self._replace(other.astype(self._dtype).entries)
+        return self
+
+    def __pow__(self, n: Any) -> Any:
+        if self._is_array:
+            return self.power(n)
+        if (n := concrete(n)) < 1 or n != int(n):
+            raise TraceError("the power of a sparse matrix is traced for positive whole exponents only")
+        return functools.reduce(Sparse.__matmul__, [self] * (int(n) - 1), self.copy())
+
+    def __matmul__(self, other: Any) -> Any:
+        x = as_sparse(other) if is_sparse(other) else asarray(other)
+        if x.ndim not in (1, 2) or x.shape[0] != self._shape[1]:
+            raise ValueError(f"matmul: dimension mismatch between shapes {self._shape} and {x.shape}")
+        if is_sparse(other):
+            return self._combined(lists.product(self.entries, x.entries))
+        result = self.entries.times(x if x.ndim == 2 else x[:, None])
+        return DenseMatrix(result) if type(other) is DenseMatrix else result if x.ndim == 2 else result[:, 0]
+
+    def __rmatmul__(self, other: Any) -> Any:
+        if is_sparse(other):
+            return as_sparse(other) @ self
+        return (self.T @ (other.T if type(other) is DenseMatrix else asarray(other).T)).T
+
+    def dot(self, other: Any) -> Any:
+        return self * other if _is_scalar(other) else self @ other
+
+    def _grid(self, key: Any) -> tuple[Any, Any]:
+        """The row and the column of each cell that `key` selects."""
+        height, width = self._shape
+        rows, columns = np.broadcast_arrays(np.arange(height)[:, None], np.arange(width))
+        return rows[key], columns[key]
+
+    def _editable(self) -> Cells:
+        if self._cells is None:
+            self._cells = Cells(self.entries)
+        return self._cells
+
+    def __getitem__(self, key: Any) -> Any:
+        rows, columns = self._grid(key := concrete(key))
+        if not rows.ndim:
+            return self._editable().read(int(rows), int(columns))
+        is_paired = isinstance(key, tuple) and not any(isinstance(part, slice) for part in key)
+        if rows.ndim == 1 and (is_paired or self._is_array):
+            if self._is_array and not is_paired:
+                raise TraceError("a 1-d sparse array cannot be traced. Index with a list, as in `a[[i], :]`")
+            values = self._block(rows, columns)
+            return values if self._is_array else DenseMatrix(values[None])
+        if self._cells is not None and rows.ndim == 2 and 0 < rows.size <= _SMALL_BLOCK:
+            inner = np.indices(rows.shape).reshape(2, -1)
+            return self._like(Entries.of(inner[0], inner[1], self._block(rows, columns), rows.shape))
+        return self._like(lists.rearranged(lambda labels: labels[key], self.entries))
+
+    def _block(self, rows: Any, columns: Any) -> Any:
+        return asarray(list(map(self._editable().read, rows.ravel().tolist(), columns.ravel().tolist())))
+
+    def __setitem__(self, key: Any, values: Any) -> None:
+        rows, columns = map(np.asarray, self._grid(concrete(key)))
+        values = as_sparse(values).toarray() if is_sparse(values) else _unwrapped(values)
+        if np.ndim(values) > rows.ndim and np.size(values) == rows.size:
+            values = np.reshape(values, rows.shape)
+        cells = self._editable()
+        self._replace(None)
+        self._is_stored = False
+        cells.write(rows, columns, values)
+
+
+def is_sparse(value: Any) -> bool:
+    return type(value) is Sparse or sparse.issparse(value)
+
+
+def _unwrapped(value: Any) -> Any:
+    return asarray(value) if isinstance(value, DenseMatrix | list | tuple) else value
+
+
+def _is_scalar(value: Any) -> bool:
+    return not is_sparse(value) and np.ndim(_unwrapped(value)) == 0
+
+
+def as_sparse(value: Any) -> Sparse:
+    """A traced sparse matrix, from one of SciPy's that was made in this call or from a dense array."""
+    if type(value) is Sparse:
+        return value
+    if not sparse.issparse(value):
+        return Sparse(lists.nonzeros(np.atleast_2d(asarray(value))), "coo", is_array=False)
+    listed = value.tocoo()
+    entries = Entries.of(listed.row, listed.col, listed.data, value.shape)
+    return Sparse(entries, value.format, isinstance(value, sparse.sparray))

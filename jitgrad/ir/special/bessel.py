@@ -1,0 +1,181 @@
+"""Bessel functions of a real argument. Orders 0 and 1 are polynomials, and other orders library calls."""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections.abc import Callable
+
+import numpy as np
+
+from jitgrad.ir.arithmetic import absolute, add, cast, copysign, equal, select, sign, sqrt, stop_gradient
+from jitgrad.ir.elementwise import Elementwise, Rule
+from jitgrad.ir.leaves import constant
+from jitgrad.ir.matrices import per_row
+from jitgrad.ir.node import Node
+from jitgrad.ir.powers import power
+from jitgrad.ir.reductions import reduce
+from jitgrad.ir.special.common import by_formula, fitted, like_scipy
+from jitgrad.ir.special.library import library_function
+from jitgrad.ir.transcendental import arccosh, arcsinh, cos, exp, expm1, hypot, log, sin, sinh
+from jitgrad.ir.views import broadcast_to, uniform_value
+
+_ORDER_NODES = 192
+_MOST_RECURRENCES = 12
+
+
+def _series(name: str, order: int, x: Node) -> Node:
+    return fitted(f"{name}{order}", x * x) * power(x, order)
+
+
+def _far_i(order: int, x: Node) -> Node:
+    inverse = 1 / absolute(x)
+    scaled = fitted(f"i{order}_far", inverse) * sqrt(inverse)
+    return copysign(scaled, x) if order else scaled
+
+
+def _expand_i(order: int, x: Node) -> Node:
+    root = exp(0.5 * absolute(x))  # the whole exponential would overflow early
+    return select(absolute(x) < 8, _series("i", order, x), _far_i(order, x) * root * root)
+
+
+def _expand_scaled_i(order: int, x: Node) -> Node:
+    return select(absolute(x) < 8, _series("i", order, x) * exp(-absolute(x)), _far_i(order, x))
+
+
+def _expand_k(order: int, scaled: bool, x: Node) -> Node:
+    near = fitted(f"k{order}", x * x) * power(x, -order) - (-1) ** order * log(x) * _series("i", order, x)
+    root = sqrt(1 / x)
+    far = fitted(f"k{order}_far", root) * root
+    near, far = (near * exp(x), far) if scaled else (near, far * exp(-x))
+    return select(equal(x, 0), np.inf, select(x < 1, near, far))
+
+
+def _far_waves(order: int, x: Node) -> tuple[Node, Node]:
+    """J and Y for large positive `x`. The phase is turned after the sine, so that no digits are lost."""
+    inverse = 1 / x
+    p, q = fitted(f"p{order}", inverse * inverse), fitted(f"q{order}", inverse * inverse) * inverse
+    plus, minus = sin(x) + cos(x), sin(x) - cos(x)
+    along, across = (minus, -plus) if order else (plus, minus)
+    scale = sqrt(inverse * (1 / math.pi))
+    return scale * (p * along - q * across), scale * (p * across + q * along)
+
+
+def _expand_j(order: int, x: Node) -> Node:
+    far = _far_waves(order, absolute(x))[0]
+    return select(absolute(x) < 5, _series("j", order, x), far * sign(x) if order else far)
+
+
+def _expand_y(order: int, x: Node) -> Node:
+    singular = log(x) * _series("j", order, x)
+    near = _series("y", order, x) + 2 / math.pi * (singular - 1 / x if order else singular)
+    return select(equal(x, 0), -np.inf, select(x < 5, near, _far_waves(order, x)[1]))
+
+
+def _first_order_slope(name: str, zeroth: Elementwise, first: Elementwise, curvature: Rule) -> Elementwise:
+    """`zeroth(x) - first(x) / x`, as a primitive so that it is smooth through zero."""
+    return by_formula(
+        f"{name}_slope", [curvature], lambda x: zeroth(x) - select(equal(x, 0), 0.5, first(x) / x), first.cost
+    )
+
+
+def _fitted_pair(
+    letter: str, suffix: str, expand: Callable[..., Node], slopes: tuple[Rule, Rule]
+) -> tuple[Elementwise, Elementwise]:
+    zeroth, first = (
+        like_scipy(f"{letter}{order}{suffix}", [slope], functools.partial(expand, order), 100)
+        for order, slope in enumerate(slopes)
+    )
+    return zeroth, first
+
+
+i0, i1 = _fitted_pair("i", "", _expand_i, (lambda y, x: i1(x), lambda y, x: _i1_slope(x)))
+i0e, i1e = _fitted_pair(
+    "i", "e", _expand_scaled_i, (lambda y, x: i1e(x) - sign(x) * y, lambda y, x: _i1e_slope(x) - sign(x) * y)
+)
+j0, j1 = _fitted_pair("j", "", _expand_j, (lambda y, x: -j1(x), lambda y, x: _j1_slope(x)))
+y0, y1 = _fitted_pair("y", "", _expand_y, (lambda y, x: -y1(x), lambda y, x: y0(x) - y / x))
+k0, k1 = _fitted_pair(
+    "k", "", lambda order, x: _expand_k(order, False, x), (lambda y, x: -k1(x), lambda y, x: -(k0(x) + y / x))
+)
+k0e, k1e = _fitted_pair(
+    "k",
+    "e",
+    lambda order, x: _expand_k(order, True, x),
+    (lambda y, x: y - k1e(x), lambda y, x: y - k0e(x) - y / x),
+)
+
+_i1_slope: Elementwise = _first_order_slope("i1", i0, i1, lambda y, x: 0.25 * (3 * i1(x) + _iv(3, x)))
+_j1_slope: Elementwise = _first_order_slope("j1", j0, j1, lambda y, x: 0.25 * (_jv(3, x) - 3 * j1(x)))
+_i1e_slope: Elementwise = _first_order_slope(
+    "i1e", i0e, i1e, lambda y, x: 0.25 * (3 * i1e(x) + _ive(3, x)) - sign(x) * y
+)
+
+
+def _k_order_slope(order: Node, x: Node, scaled: bool) -> Node:
+    """The integral of `t * sinh(order * t) * exp(-x * cosh(t))`, by the trapezoidal rule."""
+    dtype, order, x = x.dtype, cast(order, np.float64), cast(x, np.float64)
+    end = arcsinh(absolute(order) / x) + arccosh(1 + 45 / hypot(order, x))
+    step = stop_gradient(end * (1 / _ORDER_NODES))
+    t = per_row(step) * constant(np.arange(1.0, _ORDER_NODES + 1))
+    half = sinh(0.5 * t)
+    direction = per_row(select(order < 0, constant(-1.0), 1))
+    growth = direction * per_row(order) * t
+    decay = per_row(x) * (2 * half * half + (0 if scaled else 1))
+    terms = -0.5 * direction * t * exp(growth - decay) * expm1(-2 * growth)
+    return cast(step * reduce(add, terms, [x.ndim]), dtype)
+
+
+# Only K has a slope in its order here. For the others, the caller must refuse an order that needs one.
+_jv: Rule = library_function(
+    "jv", [None, lambda y, v, x: 0.5 * (_jv(v - 1, x) - _jv(v + 1, x))], in_cupy=False
+)
+_yv: Rule = library_function(
+    "yv", [None, lambda y, v, x: 0.5 * (_yv(v - 1, x) - _yv(v + 1, x))], in_cupy=False
+)
+_iv: Rule = library_function(
+    "iv", [None, lambda y, v, x: 0.5 * (_iv(v - 1, x) + _iv(v + 1, x))], in_cupy=False
+)
+_ive: Rule = library_function(
+    "ive", [None, lambda y, v, x: 0.5 * (_ive(v - 1, x) + _ive(v + 1, x)) - sign(x) * y], in_cupy=False
+)
+_kv: Rule = library_function(
+    "kv",
+    [lambda y, v, x: _k_order_slope(v, x, False), lambda y, v, x: -0.5 * (_kv(v - 1, x) + _kv(v + 1, x))],
+    in_cupy=False,
+)
+_kve: Rule = library_function(
+    "kve",
+    [lambda y, v, x: _k_order_slope(v, x, True), lambda y, v, x: y - 0.5 * (_kve(v - 1, x) + _kve(v + 1, x))],
+    in_cupy=False,
+)
+
+
+def _of_any_order(general: Rule, *low_orders: Elementwise) -> Rule:
+    def build(order: Node, x: Node) -> Node:
+        n = uniform_value(order)
+        if n is None or n not in (0, 1):
+            return general(order, x)
+        return broadcast_to(low_orders[int(n)](x), np.broadcast_shapes(order.shape, x.shape))
+
+    return build
+
+
+def _k_of_any_order(order: Node, x: Node, *, scaled: bool) -> Node:
+    """Small whole and half orders climb from the lowest two, which is stable for K."""
+    n = uniform_value(order)
+    if n is None or not abs(n) <= _MOST_RECURRENCES or 2 * n % 1:
+        return (_kve if scaled else _kv)(order, x)
+    reached = float(n % 1)
+    if reached:
+        below = here = sqrt(0.5 * math.pi / x) * (1 if scaled else exp(-x))
+    else:
+        below, here = (k1e(x), k0e(x)) if scaled else (k1(x), k0(x))
+    while reached < abs(n):
+        below, here, reached = here, below + 2 * reached / x * here if reached else below, reached + 1
+    return broadcast_to(here, np.broadcast_shapes(order.shape, x.shape))
+
+
+jv, yv = _of_any_order(_jv, j0, j1), _of_any_order(_yv, y0, y1)
+iv, ive = _of_any_order(_iv, i0, i1), _of_any_order(_ive, i0e, i1e)
+kv, kve = functools.partial(_k_of_any_order, scaled=False), functools.partial(_k_of_any_order, scaled=True)

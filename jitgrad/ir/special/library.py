@@ -1,0 +1,50 @@
+"""Elementwise functions that need too many iterations to fuse, as calls to `scipy.special` or CuPy's."""
+
+from __future__ import annotations
+
+import functools
+import operator
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from jitgrad.ir.elementwise import Rule
+from jitgrad.ir.host import on_host
+from jitgrad.ir.leaves import constant
+from jitgrad.ir.library import Routine, Site, call
+from jitgrad.ir.node import Node
+from jitgrad.ir.special.common import from_scipy
+from jitgrad.ir.views import broadcast_to, full
+
+
+def library_function(name: str, partials: Sequence[Rule | None], *, in_cupy: bool) -> Callable[..., Node]:
+    """A builder that is called like an `Elementwise`, and whose `partials` mean the same."""
+
+    def run(xp: Any, out: Sequence[Any], *operands: Any) -> None:
+        if xp is np or not in_cupy:
+            out[0][...] = xp.asarray(from_scipy(name)(*map(on_host, operands)))
+        else:
+            from cupyx.scipy import special
+
+            out[0][...] = getattr(special, name)(*operands)
+
+    def tangents(site: Site, *moves: Node | None) -> list[Node | None]:
+        terms = [
+            partial(*site.results, *site.operands) * move
+            for partial, move in zip(partials, moves, strict=True)
+            if partial is not None and move is not None
+        ]
+        return [functools.reduce(operator.add, terms) if terms else None]
+
+    routine = Routine(name, run, tangents)
+
+    def build(*operands: Node | float) -> Node:
+        dtype = next(x.dtype for x in reversed(operands) if isinstance(x, Node))
+        nodes = [x if isinstance(x, Node) else constant(x, dtype) for x in operands]
+        shape = np.broadcast_shapes(*(x.shape for x in nodes))
+        if 0 in shape:
+            return full(shape, 0, dtype)
+        return call(routine, [broadcast_to(x, shape) for x in nodes], [(shape, dtype)])[0]
+
+    return build

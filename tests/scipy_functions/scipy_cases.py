@@ -1,0 +1,183 @@
+"""Lines of SciPy as users write them, over the arrays of the NumPy cases."""
+
+# A case is one line, however long.
+# ruff: noqa: E501
+
+import numpy as np
+from numpy_functions import snippets
+from numpy_functions.snippets import lines
+from scipy import fft, integrate, interpolate, linalg, ndimage, signal, sparse, spatial, special, stats
+from scipy.sparse import linalg as spla
+from scipy.spatial import distance
+
+SCOPE = {
+    **{module.__name__.rpartition(".")[2]: module for module in (fft, integrate, linalg, ndimage, signal, sparse, spatial, stats, distance)},
+    **{"sp": special, "ip": interpolate, "spla": spla},
+    "ROWS": np.array([0, 2, 1, 2, 2]),
+    "COLUMNS": np.array([3, 0, 1, 4, 0]),
+    "WALK": np.cumsum(np.random.default_rng(3).normal(size=(6, 7)), axis=0),
+}  # fmt: skip
+
+
+def function_of(case):
+    function, args = snippets.function_of(case)
+    function.__globals__.update(SCOPE)
+    return function, args
+
+
+def each(template, names):
+    return [template.replace("@@", name) for name in names.split()]
+
+
+SPECIAL = [
+    *each("sp.@@(3 * v), sp.@@(9 * w)", "gammaln gammasgn gamma rgamma digamma erf erfc erfcx ndtr log_ndtr expit log_expit softplus exprel expm1 cbrt exp2 cosm1 sinc j0 j1 i0e i1e dawsn"),
+    *each("sp.@@(p)", "erfinv erfcinv ndtri logit entr log1p exp10 i0 i1 erfi ellipk ellipe loggamma"),
+    *each("sp.@@(p), sp.@@(9 * p)", "y0 y1 k0 k1 k0e k1e exp1 expi"),
+    *each("sp.@@(p, 4 * p[::-1] + s), sp.@@(9 * p, s)", "beta betaln xlogy xlog1py rel_entr kl_div huber pseudo_huber boxcox boxcox1p inv_boxcox inv_boxcox1p gammainc gammaincc chdtr chdtrc poch binom kv kve owens_t stdtr"),
+    *each("sp.@@(5 * s + v, p)", "gammaincinv gammainccinv stdtrit"),
+    *each("sp.@@(3 + v, s, p)", "betainc betaincc betaincinv"),
+    *each("sp.@@(0, 4 * p), sp.@@(1, p), sp.@@(2.5, 4 * p), sp.@@(-3, p), sp.@@(i, p)", "jv yv iv ive kv kve"),
+    *each("sp.@@(i, 3 * p), sp.@@(3, p)", "kn yn pdtr pdtrc polygamma spherical_jn spherical_yn eval_legendre eval_sh_legendre eval_chebyt eval_chebyu eval_hermite eval_hermitenorm eval_laguerre"),
+    *lines("""
+        sp.eval_gegenbauer(4, s, v), sp.eval_genlaguerre(i, s, v), sp.eval_jacobi(i, s, p, v), sp.polygamma(2, 3 * v), sp.spherical_jn(i, v, True)
+        sp.wofz(z), sp.voigt_profile(v, p, s), sp.lambertw(p), sp.hyp1f1(0.5, 2, v), sp.hyp2f1(0.5, 1, 2.5, p), sp.multigammaln(3 + p, 3)
+        sp.comb(5 + v, i), sp.comb(j, 2), sp.comb(i, 2, repetition=True), sp.perm(6 + p, i), sp.factorial(j), sp.factorial(p), sp.boxcox(p, s - 0.7)
+        sp.logsumexp(m), sp.logsumexp(t, (0, 2), keepdims=True), sp.logsumexp(m, 1, b=p), sp.logsumexp(m, 0, n, return_sign=True), sp.logsumexp([s, 2]), sp.logsumexp(s)
+        sp.softmax(m), sp.softmax(m, axis=0), sp.log_softmax(t, -1), sp.logsumexp(np.where(mask, v, -np.inf)), sp.logsumexp(m * 900, axis=-1)
+    """),
+]  # fmt: skip
+
+# The shape parameters of each family.
+CONTINUOUS = {
+    **dict.fromkeys(["norm", "cauchy", "laplace", "logistic", "uniform", "expon", "rayleigh", "gumbel_l", "gumbel_r", "halfnorm", "halfcauchy"], ""),
+    **dict.fromkeys(["t", "gennorm", "weibull_min", "gompertz", "pareto", "lomax", "fisk", "lognorm", "invgamma", "invgauss", "gamma", "chi2", "exponnorm", "vonmises"], "3 * p,"),
+    **dict.fromkeys(["genpareto", "genextreme"], "np.r_[u / 3, s - 0.7, 0.4],"),
+    **{"triang": "p,", "skewnorm": "3 * w,", "beta": "3 * p, 1 + s,", "f": "5 * p, 4 * s,", "truncnorm": "w - 1, w + 2 * p,"},
+}  # fmt: skip
+DISCRETE = {"poisson": "4 * p", "bernoulli": "p", "binom": "3, p", "betabinom": "4, p, s", "nbinom": "3 * s, p", "geom": "p"}  # fmt: skip
+WITHOUT_CDF = ("vonmises", "betabinom")
+WITHOUT_PPF = ("vonmises", "gennorm", "triang", "invgauss", "f", "skewnorm", "exponnorm")
+
+
+def _methods(name, densities):
+    return [*densities, *(() if name in WITHOUT_CDF else ("cdf", "sf", "logcdf", "logsf"))]
+
+
+def _continuous(name, shapes):
+    calls = [f"d.{method}(m, {shapes} u[0] - 1, 2 * s)" for method in _methods(name, ("pdf", "logpdf"))]
+    if name not in WITHOUT_PPF:
+        calls += [
+            f"d.ppf(p[::-1], {shapes} s), d.isf([[0], [s], [2]], {shapes} scale=s), d.median({shapes} loc=s)"
+        ]
+    return f"d = stats.{name}; {', '.join(calls)}, d({shapes} scale=s).logpdf(x=v), d.freeze({shapes}).pdf(v)"
+
+
+def _discrete(name, shapes):
+    calls = [
+        f"d.{method}(i[:, None] - [[[0]], [[0.5]], [[1]]], {shapes})"
+        for method in _methods(name, ("pmf", "logpmf"))
+    ]
+    return f"d = stats.{name}; {', '.join(calls)}, d({shapes}, loc=1).pmf(k=i), d.freeze({shapes}).logpmf(1)"
+
+
+STATS = [
+    *(_continuous(*family) for family in CONTINUOUS.items()),
+    *(_discrete(*family) for family in DISCRETE.items()),
+    *lines("""
+        stats.truncnorm.logpdf(p, -v[0] ** 2 / s, (np.inf - v[0]) / s, v[0] ** 2 - 1, s), stats.t.logcdf(v, np.inf, s), stats.norm.cdf([-np.inf, np.inf], s, s), stats.gamma.pdf([0, 1], 3 * s, scale=s)
+        stats.norm.logpdf(v, 0, w), stats.gamma.logpdf(p, v), stats.binom.pmf(1, 3, v), stats.uniform.pdf(holes, -s, 2), stats.skewnorm.logcdf(-3 * p, 4 * s), stats.t.cdf(s - 0.7, 5 * p)
+        d = stats.multivariate_normal; d.logpdf(m, v, pd5), d.pdf(w, v, p), d.logpdf(v, s, 2), d(v, pd5, allow_singular=True).logpdf(t), d(mean=u, cov=s).entropy(), d(u).mean
+        d = stats.multivariate_t; d.logpdf(m, v, pd5, 4 * s), d(v, df=3).pdf(w)
+        d = stats.dirichlet; d.logpdf(sp.softmax(v), p), d(3 * p).pdf(sp.softmax(m, 1).T[:4])
+        d = stats.multinomial; d.logpmf(k, 4, sp.softmax(v)), d(6, sp.softmax(v)).pmf(k), stats.dirichlet_multinomial.logpmf(k, p, 4), stats.dirichlet_multinomial(p, 6).pmf(k)
+        stats.entropy(p), stats.entropy(m**2, p, base=2, axis=1), stats.zscore(m, 1, ddof=1), stats.gmean(p, weights=w**2), stats.skew(m, 1), stats.kurtosis(v)
+    """),
+]
+
+LINALG = lines("""
+    linalg.cholesky(pd5), linalg.cholesky(pd3, lower=True), linalg.cho_factor(pd5)[0], linalg.cho_solve(linalg.cho_factor(pd5), v), linalg.cho_solve(linalg.cho_factor(pd5, lower=True), m.T)
+    f = linalg.lu_factor(a5); f, linalg.lu_solve(f, v), linalg.lu_solve(f, m.T, trans=1), linalg.lu_solve(linalg.lu_factor(z3), u, 2)
+    linalg.lu(a5), linalg.lu(a3, permute_l=True), linalg.lu(a5, p_indices=True)
+    linalg.qr(m), linalg.qr(m.T, mode='economic'), linalg.qr(a5, mode='r'), linalg.svdvals(m), [abs(x) for x in linalg.svd(m, full_matrices=False)]
+    linalg.solve(a5, v), linalg.solve(a5, m.T, transposed=True), linalg.solve(pd5, v, assume_a='pos'), linalg.solve(a5, v, lower=True, assume_a='sym'), linalg.solve(a5, v, assume_a='tridiagonal'), linalg.solve(a3, u, assume_a='upper triangular')
+    linalg.solve_triangular(pd5, v), linalg.solve_triangular(pd5, m.T, 'T', lower=True), linalg.solve_triangular(z3, u, 2, unit_diagonal=True)
+    linalg.solve_banded((1, 1), m, v), linalg.solve_banded((2, 0), m, n.T), linalg.solve_banded((1, 3), a5, z), linalg.solve_toeplitz((v, w), p)
+    linalg.inv(a5), linalg.det(a5), linalg.pinv(m, return_rank=True), linalg.pinv(m, atol=1e-9), linalg.pinvh(a5), linalg.lstsq(m.T, v), linalg.lstsq(m.T, n.T), linalg.norm(m), linalg.norm(m, 1, axis=0)
+    W, V = linalg.eigh(a5); W, V**2, linalg.eigvalsh(a5, lower=False, subset_by_index=[1, 2]), linalg.eigh(a5, eigvals_only=True, subset_by_value=(0, 9))
+    W, V = linalg.eigh(a5, pd5); W, V**2, linalg.eigh(a5, pd5, type=2)[1] ** 2, linalg.eigh(a5, pd5, type=3)[1] ** 2, linalg.eigh_tridiagonal(v, w[1:], select='i', select_range=(0, 1))[1] ** 2
+    (linalg.eigvals(a5) ** 3).sum(), (abs(linalg.eig(a3)[1]) ** 4).sum()
+    linalg.expm(a3), linalg.expm(a4), linalg.expm(z3), linalg.expm(s * np.eye(2)), linalg.sqrtm(pd5), linalg.sqrtm(z3), linalg.logm(pd5), linalg.sqrtm(s * np.eye(3))
+    linalg.solve_sylvester(a3, a5, m), linalg.solve_continuous_lyapunov(a3, b3), linalg.solve_discrete_lyapunov(a3 / 4, b3), linalg.solve_discrete_lyapunov(a5 / 5, b5, 'bilinear')
+    linalg.solve_continuous_are(a3, b3[:, :2], np.diag(p[:3]), np.diag(p[3:])), linalg.solve_discrete_are(a3, b3[:, :2], m @ m.T, np.diag(p[3:]))
+    linalg.toeplitz(v), linalg.toeplitz(z, u), linalg.hankel(u), linalg.hankel(u, v), linalg.circulant(v), linalg.block_diag(m, s, u), linalg.khatri_rao(m, a5)
+""")
+
+_A = "A = sparse.@@((v, (ROWS, COLUMNS)), shape=(3, 5)); "
+SPARSE = [
+    *each(_A + "A @ w, u @ A, A.dot(a5), A.T @ u, A.toarray(), np.asarray(A.sum(0)), A.sum(), np.asarray(A.mean(axis=1)), A.diagonal(1), A.data, A.nnz, np.asarray(A.todense())", "csr_matrix csc_array coo_matrix coo_array csr_array csc_matrix"),
+    *each(_A + "[X.toarray() for X in (A + s * A, A.T @ A, A.multiply(A), A.multiply(w), A.power(3), abs(A), -A / s, A[1:, ::2], A[[2, 0], :], sparse.tril(A), sparse.triu(A, 1))], np.asarray(m - A), A[2, 0]", "csr_matrix csc_array"),
+    *each("K = sparse.@@((4, 4)); K[0, 0] = s; K[np.ix_([0, 2, 3], [0, 2, 3])] += a3; K[1, 1] += 2; K[0, 0] += s; K[3, :] = 0; K[3, 3] = 1; K.toarray(), spla.spsolve(K.tocsr(), v[:4])", "lil_matrix lil_array dok_matrix dok_array"),
+    *each("sparse.@@((m, [-1, 0, 2]), shape=(4, 5)) @ w", "dia_matrix dia_array"),
+    *lines("""
+        A = sparse.csr_matrix((v, COLUMNS, [0, 2, 2, 5])); A * w, (A * A.T).toarray(), sparse.csr_array(m).toarray(), sparse.issparse(A), isinstance(A, sparse.csr_matrix), A.indices
+        A = sparse.diags([v[1:], 4 + w, s], [-1, 0, 2]).tocsc(); spla.spsolve(A, p), spla.spsolve(A, m.T), spla.splu(A).solve(p, 'T'), spla.factorized(A)(w), (A**2).toarray()
+        [X.toarray() for X in (sparse.diags_array(v), s * sparse.eye(3, 4, 1), sparse.eye_array(2) * s, sparse.identity(2), sparse.spdiags(m, [0, 1, -2], 5, 4), sparse.kron(sparse.diags(u), a2), sparse.kronsum(sparse.diags(u), a2))]
+        D = sparse.diags(u); [X.toarray() for X in (sparse.bmat([[D, None], [D, sparse.csr_matrix(m)]]), sparse.block_array([[D], [D]]), sparse.hstack([D, D]), sparse.vstack([D, D]), sparse.block_diag([D, a2]))]
+        A = sparse.diags(v).tolil(); A.setdiag(u, 1); B = A.tocsr(); B.data *= w[0]; B *= s; B.toarray(), B.trace()
+    """),
+]  # fmt: skip
+
+DISTANCES = [
+    *each("distance.cdist(m**2, a5**2, '@@'), distance.pdist(m**2, '@@'), distance.@@(p, w**2)", "euclidean sqeuclidean cityblock chebyshev minkowski cosine correlation braycurtis canberra hamming jensenshannon"),
+    *lines("""
+        distance.cdist(m, m), distance.cdist(m, n, w=p), distance.pdist(a5, 'minkowski', p=3 * s), distance.squareform(distance.pdist(a5)), distance.squareform(distance.cdist(m, m)), spatial.distance_matrix(m, n)
+        distance.cdist(m, n, 'seuclidean'), distance.pdist(m.T, 'mahalanobis'), distance.cdist(m, n, 'mahalanobis', VI=pd5), distance.mahalanobis(v, w, pd5), distance.seuclidean(v, w, p), distance.correlation(v, w, p)
+    """),
+]  # fmt: skip
+
+SIGNAL = [
+    *each("[signal.@@(x, y, mode) for mode in ('full', 'same', 'valid') for x, y in ((long, v[:4]), (u, v), (a5, zm[:2, :3]))]", "convolve correlate fftconvolve oaconvolve"),
+    *each("[signal.@@(a5, m[:2, :3], mode, edge, s) for mode in ('full', 'same', 'valid') for edge in ('fill', 'wrap', 'symm')]", "convolve2d correlate2d"),
+    *lines("""
+        signal.convolve(np.tile(long, 3), np.tile(long2, 2), 'same', 'direct'), signal.convolve(long, v, method='fft'), signal.fftconvolve(m, n[:1, :3], 'same', axes=1), signal.convolve(i, j)
+        signal.lfilter(u, [2, s, p[0]], long), signal.lfilter([1], [1, -s], m, axis=0), signal.lfilter(v, 2, wide), signal.lfilter(u, [1, s], m, zi=n[:, :2]), signal.lfilter_zi(u, [1, s])
+        signal.filtfilt(u, [2, s], long), signal.filtfilt(u, [2, s], wide.T, 0, 'even', 4), signal.filtfilt([1, 1], [2, s], v, padtype=None)
+        S = signal.butter(4, 0.3, output='sos'); signal.sosfilt(S, long), signal.sosfilt(S, v, zi=a2), signal.sosfiltfilt(S, wide)
+        signal.savgol_filter(long, 7, 2), signal.savgol_filter(wide.T, 6, 3, 1, s, 0, 'mirror'), signal.detrend(m), signal.detrend(m, 0, 'constant'), signal.hilbert(v), signal.hilbert(m, 4, 0)
+    """),
+]  # fmt: skip
+
+NDIMAGE = [
+    *each("o = dict(mode='@@', cval=s); ndimage.correlate1d(m, v[:4], 0, origin=1, **o), ndimage.convolve1d(m, w[:4], **o), ndimage.convolve(a5, m[:2, :3], origin=(0, 1), **o), ndimage.correlate(t, a2, axes=(0, 2), **o)", "reflect constant nearest mirror wrap"),
+    *each("[ndimage.map_coordinates(WALK * s + long[:7], 2 + 4 * t, order=order, mode='@@', cval=s) for order in (0, 1, 2, 3)]", "constant grid-constant nearest reflect mirror wrap grid-wrap"),
+    *lines("""
+        ndimage.gaussian_filter(m, (s, 0.4), order=(0, 1)), ndimage.gaussian_filter1d(long, 16 * s, order=2), ndimage.gaussian_laplace(m, 0.5), ndimage.gaussian_gradient_magnitude(m, s, mode='nearest')
+        ndimage.uniform_filter(m, (2, 3)), ndimage.uniform_filter1d(v, 4, output=np.float64), ndimage.sobel(m), ndimage.prewitt(m, 0), ndimage.laplace(t, mode='wrap'), ndimage.center_of_mass(m**2)
+        ndimage.shift(a5, u[:2]), ndimage.shift(long, s, order=5), ndimage.zoom(m, 1.5), ndimage.zoom(m, (2, 0.6), order=1, mode='nearest', grid_mode=True), ndimage.spline_filter(m), ndimage.spline_filter1d(long, 2)
+        ndimage.rotate(m, 40 * s), ndimage.rotate(t, 200 * s, (1, 2), False, order=1), ndimage.rotate(m, 90, order=1), ndimage.affine_transform(a5, a2, u[:2], (3, 4), mode='mirror')
+    """),
+]  # fmt: skip
+
+INTERPOLATE = [
+    *each("ip.interp1d(grid[::-1], m, '@@', fill_value='extrapolate')(n), ip.interp1d(grid, m.T, '@@', 0, bounds_error=False, fill_value=(s, 2))(w)", "linear nearest nearest-up previous next slinear cubic"),
+    *each("f = ip.CubicSpline(grid, np.c_[m[:, :4], m[:, :1]], 1, @@); f(n), f(w, 1), f.derivative(2)(s), f.antiderivative()(w), f.integrate(-s, 3), f(w, extrapolate=False)", "'not-a-knot' 'natural' 'periodic' ((1,u),(2,u))"),
+    *each("g = (grid, np.arange(4.0, 0, -1)); ip.RegularGridInterpolator(g, a5[:, :4], '@@', False, s)((m, 2 + v)), ip.interpn(g[:1], m.T, w, '@@', False, None)", "linear nearest"),
+    *lines("""
+        ip.CubicSpline(grid[:2], v[:2])(w), ip.CubicSpline(grid[:3], u)(w), ip.CubicHermiteSpline(grid, v, w)(m), ip.PchipInterpolator(grid, m, axis=1)(w)
+        ip.make_interp_spline(grid, v)(m), ip.make_interp_spline(grid, m.T, k=1)(w), ip.make_interp_spline(grid, v, bc_type=([(1, s)], 'natural')).derivative()(w)
+        f = ip.BSpline(np.r_[-3, -3, -3, -3, s, 3, 3, 3, 3], v, 3); f(m), f(w, 2), f.derivative()(w)
+    """),
+]  # fmt: skip
+
+TRANSFORMS = [
+    *each("fft.@@(m, 6, 0, 'ortho', workers=2)", "fft ifft rfft irfft hfft ihfft"),
+    *each("fft.@@(t, (2, 4))", "fft2 ifft2 rfft2 irfft2 fftn ifftn rfftn irfftn"),
+    *each("[fft.@@(m, kind, norm=norm) for kind in (1, 2, 3, 4) for norm in (None, 'ortho', 'forward')], fft.@@(m, n=4, axis=0), fft.@@n(t, s=(2, 6))", "dct idct dst idst"),
+    *lines("""
+        fft.fftshift(m), fft.ifftshift(m, 1), fft.fftfreq(5, s), fft.rfftfreq(4, s)
+        integrate.trapezoid(m, grid), integrate.cumulative_trapezoid(m, dx=s, axis=0), integrate.cumulative_trapezoid(m, grid, initial=0)
+        integrate.simpson(m, x=grid), integrate.simpson(m[:, :4], grid[:4]), integrate.simpson(long, dx=s), integrate.simpson(t, axis=0)
+    """),
+]  # fmt: skip
+
+CASES = [*SPECIAL, *STATS, *LINALG, *SPARSE, *DISTANCES, *SIGNAL, *NDIMAGE, *INTERPOLATE, *TRANSFORMS]
