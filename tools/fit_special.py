@@ -70,7 +70,6 @@ def of_inverse(function):
 def bessel_fits(n):
     pole = mp.mpf(n)
     return {
-        f"i{n}": (0, 64, of_square(lambda x: mp.besseli(n, x) / x**n)),
         f"i{n}_far": (0, 1 / 8, of_inverse(lambda x: mp.besseli(n, x) * mp.exp(-x) * mp.sqrt(x))),
         f"k{n}": (
             0,

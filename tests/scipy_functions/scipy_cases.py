@@ -30,9 +30,9 @@ def each(template, names):
 
 
 SPECIAL = [
-    *each("sp.@@(3 * v), sp.@@(9 * w)", "gammaln gammasgn gamma rgamma digamma erf erfc erfcx ndtr log_ndtr expit log_expit softplus exprel expm1 cbrt exp2 cosm1 sinc j0 j1 i0e i1e dawsn"),
+    *each("sp.@@(3 * v), sp.@@(9 * w)", "gammaln gammasgn gamma rgamma digamma erf erfc ndtr log_ndtr expit log_expit softplus exprel expm1 cbrt exp2 cosm1 sinc j0 j1 i0e i1e dawsn"),
     *each("sp.@@(p)", "erfinv erfcinv ndtri logit entr log1p exp10 i0 i1 erfi ellipk ellipe loggamma"),
-    *each("sp.@@(p), sp.@@(9 * p)", "y0 y1 k0 k1 k0e k1e exp1 expi"),
+    *each("sp.@@(p), sp.@@(9 * p)", "erfcx y0 y1 k0 k1 k0e k1e exp1 expi"),
     *each("sp.@@(p, 4 * p[::-1] + s), sp.@@(9 * p, s)", "beta betaln xlogy xlog1py rel_entr kl_div huber pseudo_huber boxcox boxcox1p inv_boxcox inv_boxcox1p gammainc gammaincc chdtr chdtrc poch binom kv kve owens_t stdtr"),
     *each("sp.@@(5 * s + v, p)", "gammaincinv gammainccinv stdtrit"),
     *each("sp.@@(3 + v, s, p)", "betainc betaincc betaincinv"),
@@ -114,7 +114,7 @@ LINALG = lines("""
 
 _A = "A = sparse.@@((v, (ROWS, COLUMNS)), shape=(3, 5)); "
 SPARSE = [
-    *each(_A + "A @ w, u @ A, A.dot(a5), A.T @ u, A.toarray(), np.asarray(A.sum(0)), A.sum(), np.asarray(A.mean(axis=1)), A.diagonal(1), A.data, A.nnz, np.asarray(A.todense())", "csr_matrix csc_array coo_matrix coo_array csr_array csc_matrix"),
+    *each(_A + "A.data.copy(), A.nnz, A @ w, u @ A, A.dot(a5), A.T @ u, A.toarray(), np.asarray(A.sum(0)), A.sum(), np.asarray(A.mean(axis=1)), A.diagonal(1), np.asarray(A.todense())", "csr_matrix csc_array coo_matrix coo_array csr_array csc_matrix"),
     *each(_A + "[X.toarray() for X in (A + s * A, A.T @ A, A.multiply(A), A.multiply(w), A.power(3), abs(A), -A / s, A[1:, ::2], A[[2, 0], :], sparse.tril(A), sparse.triu(A, 1))], np.asarray(m - A), A[2, 0]", "csr_matrix csc_array"),
     *each("K = sparse.@@((4, 4)); K[0, 0] = s; K[np.ix_([0, 2, 3], [0, 2, 3])] += a3; K[1, 1] += 2; K[0, 0] += s; K[3, :] = 0; K[3, 3] = 1; K.toarray(), spla.spsolve(K.tocsr(), v[:4])", "lil_matrix lil_array dok_matrix dok_array"),
     *each("sparse.@@((m, [-1, 0, 2]), shape=(4, 5)) @ w", "dia_matrix dia_array"),

@@ -60,7 +60,7 @@ def test_formulas_are_within_a_few_roundings(device, dtype):
             close = np.where(np.isfinite(wanted), abs(got - wanted) <= slack, got == wanted)
             if (bad := ~(close | (np.isnan(got) & np.isnan(wanted)))).any():
                 wrong[function.name] = (bad.sum(), x[bad][:3], got[bad][:3], wanted[bad][:3])
-    assert not wrong
+    assert not wrong, str(wrong)
 
 
 def _precisely(function, *arrays):

@@ -15,7 +15,7 @@ from jitgrad.ir.matrices import per_row
 from jitgrad.ir.node import Node
 from jitgrad.ir.powers import power
 from jitgrad.ir.reductions import reduce
-from jitgrad.ir.special.common import by_formula, fitted, like_scipy
+from jitgrad.ir.special.common import by_formula, fitted, horner, like_scipy
 from jitgrad.ir.special.library import library_function
 from jitgrad.ir.transcendental import arccosh, arcsinh, cos, exp, expm1, hypot, log, sin, sinh
 from jitgrad.ir.views import broadcast_to, uniform_value
@@ -28,6 +28,13 @@ def _series(name: str, order: int, x: Node) -> Node:
     return fitted(f"{name}{order}", x * x) * power(x, order)
 
 
+def _near_i(order: int, x: Node) -> Node:
+    """Taylor's series, whose terms are all positive. A fit would be shorter, but would cancel near zero."""
+    count = 23 if x.dtype.itemsize == 8 else 15
+    series = [1 / (2 ** (2 * k + order) * math.factorial(k) * math.factorial(k + order)) for k in range(count)]
+    return horner(series[::-1], x * x) * power(x, order)
+
+
 def _far_i(order: int, x: Node) -> Node:
     inverse = 1 / absolute(x)
     scaled = fitted(f"i{order}_far", inverse) * sqrt(inverse)
@@ -36,15 +43,15 @@ def _far_i(order: int, x: Node) -> Node:
 
 def _expand_i(order: int, x: Node) -> Node:
     root = exp(0.5 * absolute(x))  # the whole exponential would overflow early
-    return select(absolute(x) < 8, _series("i", order, x), _far_i(order, x) * root * root)
+    return select(absolute(x) < 8, _near_i(order, x), _far_i(order, x) * root * root)
 
 
 def _expand_scaled_i(order: int, x: Node) -> Node:
-    return select(absolute(x) < 8, _series("i", order, x) * exp(-absolute(x)), _far_i(order, x))
+    return select(absolute(x) < 8, _near_i(order, x) * exp(-absolute(x)), _far_i(order, x))
 
 
 def _expand_k(order: int, scaled: bool, x: Node) -> Node:
-    near = fitted(f"k{order}", x * x) * power(x, -order) - (-1) ** order * log(x) * _series("i", order, x)
+    near = fitted(f"k{order}", x * x) * power(x, -order) - (-1) ** order * log(x) * _near_i(order, x)
     root = sqrt(1 / x)
     far = fitted(f"k{order}_far", root) * root
     near, far = (near * exp(x), far) if scaled else (near, far * exp(-x))

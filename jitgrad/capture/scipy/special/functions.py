@@ -150,11 +150,6 @@ def softplus(x: Any) -> Any:
     return np.logaddexp(0, asarray(x))
 
 
-@implements(special.sinc)
-def sinc(x: Any) -> Any:
-    return np.sinc(asarray(x))
-
-
 def by_order(order: Any, build: Callable[[int], Any]) -> Any:
     """`build(n)` for each element of `order`, which must hold whole numbers that are not negative."""
     orders = np.asarray(concrete(without_gradient(order, "order")))
