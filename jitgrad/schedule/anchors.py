@@ -12,7 +12,8 @@ from jitgrad.ir.reductions import REDUCE
 from jitgrad.ir.views import RESHAPE, UPDATE, VIEW, varying_axes
 
 CHEAP = 6  # a shared value that costs no more than this is recomputed by each reader
-CHEAP_SCALAR = 150  # a scalar is hoisted out of its readers' loops, so it may cost more
+CHEAP_SCALAR = 150  # a scalar is hoisted out of its readers' loops, so it may cost more,
+FEW_SCALARS = 300  # unless the program is mostly scalars, whose readers have no loops
 LONGEST_EXPRESSION = 600
 UNROLLED_TERMS = 8
 SELECTED_UPDATES = 4  # a longer chain of updates is written piece by piece, not chosen between
@@ -58,6 +59,7 @@ def choose_anchors(
 ) -> dict[Node, list[Node]]:
     """The nodes to keep beyond those `given`, each with the updates that write it piece by piece, if any."""
     extended = {node.args[0] for node in order if node.op is UPDATE and uses[node.args[0]] == 1} - required
+    cheap_scalar = CHEAP_SCALAR if sum(not node.shape for node in order) <= FEW_SCALARS else CHEAP
     anchors: dict[Node, list[Node]] = {}
     cost: dict[Node, int] = {}
     for node in order:
@@ -84,7 +86,7 @@ def choose_anchors(
                 anchors[node], cost[node] = chain, 1
                 continue
         if node.op not in (VIEW, RESHAPE) and node not in inlined:
-            keep |= price > (LONGEST_EXPRESSION if uses[node] < 2 else CHEAP if node.shape else CHEAP_SCALAR)
+            keep |= price > (LONGEST_EXPRESSION if uses[node] < 2 else CHEAP if node.shape else cheap_scalar)
         if keep:
             anchors[node] = []
         cost[node] = 1 if keep else price

@@ -102,7 +102,7 @@ class Elements:
             return (yield args[0], _in_base(node, point))
         if op in (REAL, IMAG):
             z = args[0]
-            while z not in self._kept:
+            while z.op in (VIEW, RESHAPE):
                 z, point = z.args[0], _in_base(z, point)
             return self._read(z, point, int(op is IMAG))
         if op is UPDATE:

@@ -15,6 +15,7 @@ from jitgrad.schedule.tasks import Task, TaskGraph
 from jitgrad.schedule.tree import Tree
 
 INLINING_ROUNDS = 4
+LONG_GRAPH = 2000  # nodes; beyond this, compile time matters more than the later rounds
 
 
 def fuse(residence: Residence, target: Target, exact: bool) -> tuple[TaskGraph, list[Tree | Task]]:
@@ -34,7 +35,7 @@ def fuse(residence: Residence, target: Target, exact: bool) -> tuple[TaskGraph, 
             order, anchors, residence.given, residence.homes, loose, overwrites.base, overwrites.waits
         )
         groups = make_groups(graph, required, barred, target)
-        if rounds <= INLINING_ROUNDS and (cheap := worth_recomputing(groups, required, target)):
+        if rounds <= (INLINING_ROUNDS if len(order) <= LONG_GRAPH else 1) and (cheap := worth_recomputing(groups, required, target)):
             inlined |= cheap
             continue
         stages = [_opaque(group) or make_tree(group, required, target) for group in groups]

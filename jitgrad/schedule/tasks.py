@@ -14,7 +14,7 @@ from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from jitgrad.ir.complex import imag, real
+from jitgrad.ir.complex import COMPLEX, imag, real
 from jitgrad.ir.elementwise import Elementwise
 from jitgrad.ir.graph import ordered
 from jitgrad.ir.indexing import PUT, SCATTER
@@ -131,8 +131,8 @@ def tasks_for(node: Node, updates: Sequence[Node], in_place: bool) -> list[Task]
         pieces = [Task(node, x.args[1], x.attrs, piece=True) for x in updates]
         return _order_overlaps(Task(node, updates[0].args[0], whole(node.shape), piece=True), pieces)
     if node.dtype.kind == "c":
-        whole_value = node.args[0] if node.op is COPY else node
-        parts = enumerate([real(whole_value), imag(whole_value)])
+        z = node.args[0] if node.op is COPY else node
+        parts = enumerate(z.args if z.op is COMPLEX else [real(z), imag(z)])
         return [Task(node, x, whole(node.shape), part=part, piece=True) for part, x in parts]
     if node.op is SCATTER:
         return [Task(node, node.args[0], combine=node.attrs, index_arrays=node.args[1:])]
