@@ -17,7 +17,8 @@ class Program:
     and returns `None`, having done nothing, if one is not exactly what it was compiled for: an aligned
     array of the device's own type. A 0-d input may also be a NumPy scalar of its dtype, or a Python
     `float`, `int`, `bool` or `complex` for float64, int64, bool and complex128. On the CPU, 0-d
-    outputs are NumPy scalars.
+    outputs are NumPy scalars. An output that the graph `writes` to an input may be that very input,
+    overwritten once every check has passed: it must be a writeable array that overlaps no other input.
     """
 
     run: Callable[..., tuple[Any, ...] | None]

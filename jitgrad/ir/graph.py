@@ -32,6 +32,7 @@ class Graph:
     inputs: tuple[Node, ...]
     outputs: tuple[Node, ...]
     checks: tuple[Check, ...] = ()
+    writes: tuple[int, ...] = ()  # the inputs that the first outputs replace, and so may overwrite
 
     @property
     def roots(self) -> tuple[Node, ...]:
@@ -40,7 +41,7 @@ class Graph:
     def with_roots(self, roots: Sequence[Node]) -> Graph:
         count = len(self.outputs)
         checks = map(Check, roots[count::2], roots[count + 1 :: 2])
-        return Graph(self.inputs, tuple(roots[:count]), tuple(checks))
+        return Graph(self.inputs, tuple(roots[:count]), tuple(checks), self.writes)
 
     def fingerprint(self) -> Hashable:
         """Equal for graphs that differ only in the identity of their binders."""
@@ -49,7 +50,7 @@ class Graph:
             (n.op, None if n.op is VARIABLE else n.attrs, n.shape, n.dtype, *map(number.get, n.args))
             for n in number
         )
-        return len(self.inputs), len(self.outputs), nodes, tuple(map(number.get, self.roots))
+        return len(self.inputs), len(self.outputs), nodes, tuple(map(number.get, self.roots)), self.writes
 
 
 def ordered(

@@ -8,7 +8,7 @@ from jitgrad.ir.graph import Graph
 from jitgrad.schedule.blocks import Blocks
 from jitgrad.schedule.in_place import schedule_program
 from jitgrad.schedule.kernels import into_steps, privatise
-from jitgrad.schedule.memory import Storage, allocate, pack, strided
+from jitgrad.schedule.memory import Storage, pack, strided
 from jitgrad.schedule.plan import Plan, leaves
 from jitgrad.schedule.target import Target
 

@@ -56,7 +56,8 @@ class _Frame:
         self.plan, self.stream, self.cuda, self.ndarray = plan, stream, cupy.cuda, cupy.ndarray
         self.cuda.runtime.setDevice(device)  # gives a new thread the context that the driver's calls need
         self.steps = Binder(source, kernels, stream).bind(plan.steps)
-        self.outputs = [(array.storage, array.shape, array.dtype) for array in plan.outputs]
+        positions = {array.storage: position for position, array in enumerate(plan.inputs)}
+        self.outputs = [(x.storage, x.shape, x.dtype, positions.get(x.storage)) for x in plan.outputs]
 
         self.constants = {
             storage: cupy.asarray(np.frombuffer(value.tobytes(), np.uint8))
@@ -118,7 +119,11 @@ class _Frame:
         return copy
 
     def run(
-        self, placed: Addresses, scalars: list[tuple[Array, Any]], misaligned: Sequence[Array]
+        self,
+        inputs: Sequence[Any],
+        placed: Addresses,
+        scalars: list[tuple[Array, Any]],
+        misaligned: Sequence[Array],
     ) -> tuple[Any, ...]:
         addresses, status = self.addresses, self.status
         addresses.update(placed)
@@ -129,9 +134,18 @@ class _Frame:
         if self.scratch is None:
             borrowed.append(self._place_scratch())
         outputs = []
-        for storage, shape, dtype in self.outputs:
-            output = self.ndarray(shape, dtype)
-            addresses[storage] = output.data.ptr
+        for storage, shape, dtype, position in self.outputs:
+            if position is None:
+                output = self.ndarray(shape, dtype)
+                addresses[storage] = output.data.ptr
+            elif placed.get(storage) == addresses[storage]:
+                output = inputs[position]
+            else:  # the input is a copy already, of a host scalar or a misaligned array
+                output, runtime = self.ndarray(shape, dtype), self.cuda.runtime
+                copied, addresses[storage] = addresses[storage], output.data.ptr
+                runtime.memcpyAsync(
+                    output.data.ptr, copied, storage.nbytes, runtime.memcpyDeviceToDevice, self.stream
+                )
             outputs.append(output)
         if status is not None:
             status[0], status[1] = -1, 0
@@ -198,8 +212,8 @@ def load(
                 device = data.device_id
         current = current_device()
         if device is None or device == current:
-            return frames.on(current, current_stream(current).ptr).run(placed, scalars, misaligned)
+            return frames.on(current, current_stream(current).ptr).run(inputs, placed, scalars, misaligned)
         with cuda.Device(device):
-            return frames.on(device, current_stream(device).ptr).run(placed, scalars, misaligned)
+            return frames.on(device, current_stream(device).ptr).run(inputs, placed, scalars, misaligned)
 
     return run

@@ -42,7 +42,7 @@ INPUT = Layout(
     bool_type=POINTER,
 )
 AXIS = Layout(length=I64, stride=I64, stride_matters=I64)
-OUTPUT = Layout(slot=I64, dtype=POINTER, ndim=I64, shape=POINTER, memory_handler=POINTER)
+OUTPUT = Layout(slot=I64, dtype=POINTER, ndim=I64, shape=POINTER, memory_handler=POINTER, is_input=I64)
 
 _METHOD = Layout(name=POINTER, function=POINTER, flags=I64, doc=POINTER)
 _METH_FASTCALL = 0x80
@@ -124,10 +124,14 @@ def _define_execute(module: Module) -> None:
         return f.offset(slot_of(frame, program["status_slot"])["address"], program["status_offset"])
 
     checked(results)
-    with OUTPUT.each(program["outputs"], program["output_count"]) as (i, output), f.if_(output["ndim"].ne(0)):
-        array, slot = _allocate(f, output, checked), slot_of(frame, output["slot"])
-        slot["address"], slot["owner"] = cpython.ndarray_fields(array)["data"], array
-        cpython.call_void("PyTuple_SetItem", results, i, array)
+    with OUTPUT.each(program["outputs"], program["output_count"]) as (i, output):
+        slot = slot_of(frame, output["slot"])
+        with f.if_(output["is_input"].ne(0)):
+            cpython.call_void("PyTuple_SetItem", results, i, cpython.new_reference(slot["owner"]))
+        with f.if_(output["is_input"].eq(0) & output["ndim"].ne(0)):
+            array = _allocate(f, output, checked)
+            slot["address"], slot["owner"] = cpython.ndarray_fields(array)["data"], array
+            cpython.call_void("PyTuple_SetItem", results, i, array)
 
     has_checks = program["check_failed"].ne(0)
     with f.if_(has_checks):
@@ -144,7 +148,10 @@ def _define_execute(module: Module) -> None:
         cpython.release(details)
         f.ret(False)
 
-    with OUTPUT.each(program["outputs"], program["output_count"]) as (i, output), f.if_(output["ndim"].eq(0)):
+    with (
+        OUTPUT.each(program["outputs"], program["output_count"]) as (i, output),
+        f.if_(output["is_input"].eq(0) & output["ndim"].eq(0)),
+    ):
         address = slot_of(frame, output["slot"])["address"]
         scalar = cpython.call("PyArray_Scalar", address, output["dtype"], f.constant(0, POINTER))
         cpython.call_void("PyTuple_SetItem", results, i, checked(scalar))
