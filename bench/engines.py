@@ -7,12 +7,15 @@ engine is timed on a transfer. Float32 products are true float32 in all of them.
 from __future__ import annotations
 
 import importlib.util
+import math
 from collections.abc import Callable
 from types import SimpleNamespace
 from typing import Any
 
 import numpy
 import optree
+
+RATE, BETAS, EPS = 1e-3, (0.9, 0.999), 1e-4  # a smaller epsilon would magnify the rounding of zero gradients
 
 
 class Engine:
@@ -32,6 +35,24 @@ class Engine:
     def value_and_grad(self, loss: Callable[..., Any]) -> Callable[..., Any]:
         """A function that returns once the value and the gradient are computed."""
         raise NotImplementedError
+
+    def adam_step(self, loss: Callable[..., Any]) -> Callable[..., Any]:
+        """A function that takes the next step from the parameters of its first call.
+
+        It returns the loss and the new parameters once they are computed.
+        """
+        raise NotImplementedError
+
+
+def _started_once(start: Callable[[Any], Callable[..., Any]]) -> Callable[..., Any]:
+    step = None
+
+    def function(parameters: Any, *data: Any) -> Any:
+        nonlocal step
+        step = step or start(parameters)
+        return step(*data)
+
+    return function
 
 
 def _then(function: Callable[..., Any], wait: Callable[[], object]) -> Callable[..., Any]:
@@ -63,6 +84,14 @@ class Jitgrad(Engine):
         function = self.jitgrad.value_and_grad(loss)
         return _then(function, self.arrays.cuda.runtime.deviceSynchronize) if self.on_gpu else function
 
+    def adam_step(self, loss: Callable[..., Any]) -> Callable[..., Any]:
+        def start(parameters: Any) -> Callable[..., Any]:
+            optimiser = self.jitgrad.optim.Adam(parameters, RATE, betas=BETAS, eps=EPS)
+            return lambda *data: (optimiser.step(loss, *data), parameters)
+
+        function = _started_once(start)
+        return _then(function, self.arrays.cuda.runtime.deviceSynchronize) if self.on_gpu else function
+
 
 class Jax(Engine):
     package = "jax"
@@ -91,6 +120,38 @@ class Jax(Engine):
             return results
 
         return blocking
+
+    def adam_step(self, loss: Callable[..., Any]) -> Callable[..., Any]:
+        jax, np, each = self.jax, self.np, self.jax.tree.map
+
+        def update(state: Any, *data: Any) -> Any:
+            parameters, mean, square, count = state
+            value, gradient = jax.value_and_grad(loss)(parameters, *data)
+            mean = each(lambda m, g: BETAS[0] * m + (1 - BETAS[0]) * g, mean, gradient)
+            square = each(lambda v, g: BETAS[1] * v + (1 - BETAS[1]) * g * g, square, gradient)
+            first, second = (-np.expm1((count + 1) * math.log(beta)) for beta in BETAS)
+            moved = each(
+                lambda x, m, v: x - RATE / first * m / (np.sqrt(v / second) + EPS), parameters, mean, square
+            )
+            return value, (moved, mean, square, count + 1)
+
+        def start(parameters: Any) -> Callable[..., Any]:
+            compiled = jax.jit(update, donate_argnums=0)
+            state = (
+                each(np.array, parameters),
+                each(np.zeros_like, parameters),
+                each(np.zeros_like, parameters),
+                np.zeros(()),
+            )
+
+            def step(*data: Any) -> Any:
+                nonlocal state
+                value, state = compiled(state, *data)
+                return value.block_until_ready(), state[0]
+
+            return step
+
+        return _started_once(start)
 
 
 class Torch(Engine):
@@ -124,6 +185,25 @@ class Torch(Engine):
 
     def value_and_grad(self, loss: Callable[..., Any]) -> Callable[..., Any]:
         function = self.differentiate(loss)
+        return _then(function, self.torch.cuda.synchronize) if self.on_gpu else function
+
+    def adam_step(self, loss: Callable[..., Any]) -> Callable[..., Any]:
+        differentiate = self.differentiate(loss)
+
+        def start(parameters: Any) -> Callable[..., Any]:
+            leaves = optree.tree_leaves(parameters)
+            optimiser = self.torch.optim.Adam(leaves, RATE, BETAS, EPS, fused=True)
+
+            def step(*data: Any) -> Any:
+                value, gradients = differentiate(parameters, *data)
+                for leaf, gradient in zip(leaves, optree.tree_leaves(gradients), strict=True):
+                    leaf.grad = gradient.contiguous()
+                optimiser.step()
+                return value, parameters
+
+            return step
+
+        function = _started_once(start)
         return _then(function, self.torch.cuda.synchronize) if self.on_gpu else function
 
 

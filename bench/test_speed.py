@@ -34,14 +34,16 @@ def test_speed(benchmark, engine, setting, workload, pytestconfig):
 
     # The first call is at another point, so that an engine which replayed its answer would be caught.
     parameters = place(problem.parameters, True, 0.9)
-    function = engine.value_and_grad(problem.loss)
+    function = getattr(engine, workload.task)(problem.loss)
     start = time.perf_counter()
     function(parameters, *data)
     benchmark.extra_info["first_call"] = first_call = time.perf_counter() - start
 
     parameters = place(problem.parameters, True)
     function(parameters, *data)
-    results = [engine.fetch(x).ravel() for x in optree.tree_leaves(benchmark(function, parameters, *data))]
+    # The answer is taken before the timed calls, whose number differs, since an optimiser moves on.
+    results = [engine.fetch(x).flatten() for x in optree.tree_leaves(function(parameters, *data))]
+    benchmark(function, parameters, *data)
     assert {x.dtype.name for x in results} == {setting.dtype}
     assert all(numpy.isfinite(x).all() for x in results)
     answer = [x[:: x.size // COMPARED + 1].astype(float) for x in results]

@@ -37,13 +37,15 @@ class Problem(NamedTuple):
 class Workload:
     """`build(np, rng, *size)` gives a `Problem` whose loss is written with the engine's own `np`.
 
-    If it `scans`, it also takes the engine's `scan`, by keyword.
+    If it `scans`, it also takes the engine's `scan`, by keyword. `task` names the method of an engine that
+    makes the function to time.
     """
 
     build: Callable[..., Problem]
     family: str
     sizes: dict[str, tuple[int, ...]]
     scans: bool
+    task: str = "value_and_grad"
 
     @property
     def name(self) -> str:
@@ -51,9 +53,9 @@ class Workload:
 
 
 def workload(
-    family: str, *, scans: bool = False, **sizes: tuple[int, ...]
+    family: str, *, scans: bool = False, task: str = "value_and_grad", **sizes: tuple[int, ...]
 ) -> Callable[[Callable[..., Problem]], Workload]:
-    return lambda build: Workload(build, family, sizes, scans)
+    return lambda build: Workload(build, family, sizes, scans, task)
 
 
 def select(suite: str, only: str = "") -> list[Workload]:

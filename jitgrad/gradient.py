@@ -46,7 +46,7 @@ def _differentiable(leaf: Any, position: int | str) -> Tracer:
     return leaf
 
 
-def _scalar(loss: Any, function: Callable[..., Any]) -> Node:
+def scalar_loss(loss: Any, function: Callable[..., Any]) -> Node:
     is_number = isinstance(loss, Tracer | np.ndarray | np.generic | int | float | complex) or hasattr(
         loss, "__traced_array__"
     )
@@ -130,7 +130,7 @@ class Gradient:
                 raise TypeError(
                     f"{_defined_at(function)}with has_aux=True the function must return (loss, aux)"
                 )
-            (loss,) = trace.resolve([_scalar(result[0] if self.has_aux else result, function)])
+            (loss,) = trace.resolve([scalar_loss(result[0] if self.has_aux else result, function)])
             found = pullback([loss], [full((), 1, loss.dtype)], binders)
         trace.stops += found.stops
         trace.primals.append(loss)

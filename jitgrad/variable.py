@@ -11,6 +11,7 @@ from numpy.lib.mixins import NDArrayOperatorsMixin
 from jitgrad.capture import Tracer, asarray
 from jitgrad.capture.access import get_attribute
 from jitgrad.capture.dispatch import map_nested
+from jitgrad.capture.dlpack import shared_array
 from jitgrad.capture.kinds import is_cupy_array
 from jitgrad.capture.trace import active_trace
 from jitgrad.ir.arithmetic import stop_gradient
@@ -27,6 +28,7 @@ class Variable(NDArrayOperatorsMixin):
     def __init__(self, value: Any, trainable: bool = True) -> None:
         if isinstance(value, Variable):
             value = value.value
+        value = shared_array(value)
         self.value = value if isinstance(value, Tracer) or is_cupy_array(value) else np.asarray(value)
         self.trainable = trainable
 

@@ -11,3 +11,12 @@ def test_digits_are_recognised():
         [sys.executable, "-X", "utf8", EXAMPLES / "digits.py"], encoding="utf-8"
     )
     assert float(re.search(r"held-out images: ([\d.]+)%", printed)[1]) > 95
+
+
+def test_adam_learns_the_digits_and_draws_them(tmp_path):
+    picture = tmp_path / "adam.png"
+    command = [sys.executable, "-X", "utf8", "-W", "error::UserWarning", EXAMPLES / "adam.py", picture]
+    printed = subprocess.check_output(command, encoding="utf-8")
+    assert float(re.findall(r"held-out accuracy ([\d.]+)%", printed)[-1]) > 96
+    assert picture.read_bytes().startswith(b"\x89PNG")
+    assert float(re.findall(r"loss ([\d.]+),", printed)[-1]) < 0.05

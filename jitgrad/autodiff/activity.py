@@ -71,15 +71,18 @@ class Activity:
             if node not in reached or node not in self._active:
                 continue
             found[node] = reached[node]
-            operands = [x for position, x in enumerate(node.args) if _passes(node, position)]
-            if node.op is LOOP:
-                region, body = node.attrs, node.attrs.body
-                inner = _region_activity(region, self._varied(node))
-                flowing = inner.flowing_around(region.split(body.inputs).carries, body.outputs, reached[node])
-                operands = [a for x, a in zip(body.inputs, node.args, strict=True) if x in flowing]
-            for x in operands:
+            for x in self.sources(node, reached[node]):
                 reached.setdefault(x, set()).update([node.attrs] if node.op is RESULT else ())
         return found
+
+    def sources(self, node: Node, results: set[int]) -> list[Node]:
+        """The operands whose derivative flows to `node`, or if it is a loop, to these of its results."""
+        if node.op is not LOOP:
+            return [x for position, x in enumerate(node.args) if _passes(node, position)]
+        region, body = node.attrs, node.attrs.body
+        inner = _region_activity(region, self._varied(node))
+        flowing = inner.flowing_around(region.split(body.inputs).carries, body.outputs, results)
+        return [a for x, a in zip(body.inputs, node.args, strict=True) if x in flowing]
 
     def flowing_around(
         self, carries: Sequence[Node], outputs: Sequence[Node], results: set[int]

@@ -63,13 +63,54 @@ class Compiled:
     def __get__(self, instance: Any, owner: type | None = None) -> Any:
         return self if instance is None else types.MethodType(self, instance)
 
+    @functools.cached_property
+    def _alias(self) -> Callable[..., Any]:
+        """Its function under a name that leads to it, since the decorator has taken the function's own."""
+        return _renamed(self.__wrapped__, f"{_name_of(self)}._alias")
+
     def __reduce__(self) -> Any:
-        try:
-            if pkgutil.resolve_name(f"{self.__module__}:{self.__qualname__}") is self:  # type: ignore[attr-defined]
-                return self.__qualname__
-        except (ImportError, AttributeError, ValueError):
-            pass  # not a decorated definition, so its function pickles on its own
-        return Compiled, (self.__wrapped__, self.transformation, self.dispatcher.device)
+        name, settings = _name_of(self), (self.transformation, self.dispatcher.device)
+        if name is not None and self.__module__ != "__main__":
+            return name
+        if name is not None and isinstance(self.__wrapped__, types.FunctionType):
+            # joblib's workers do not import the script. Its pickler sends them the function's code instead.
+            return _from_alias, (self._alias, *settings)
+        return Compiled, (self.__wrapped__, *settings)
 
     def __repr__(self) -> str:
         return f"<{self.transformation or 'jit'} of {self.__wrapped__!r}>"
+
+
+def _found(module: str, name: str) -> Any:
+    try:
+        return pkgutil.resolve_name(f"{module}:{name}")
+    except (ImportError, AttributeError, ValueError):
+        return None
+
+
+def _name_of(compiled: Any) -> str | None:
+    """The dotted name that leads to it in its module, if it is part of a decorated definition."""
+    name = getattr(compiled, "__qualname__", "")
+    found = _found(compiled.__module__, name)
+    while found is not None and found is not compiled:
+        found, name = getattr(found, "__wrapped__", None), f"{name}.__wrapped__"
+    return None if found is None else name
+
+
+def _renamed(function: Any, name: str) -> Callable[..., Any]:
+    copy = types.FunctionType(
+        function.__code__, function.__globals__, None, function.__defaults__, function.__closure__
+    )
+    for attribute in (*functools.WRAPPER_ASSIGNMENTS, "__kwdefaults__", "__dict__"):
+        setattr(copy, attribute, getattr(function, attribute))
+    copy.__qualname__ = name
+    return copy
+
+
+def _from_alias(alias: Any, transformation: Transformation | None, device: str | None) -> Compiled:
+    name = alias.__qualname__.removesuffix("._alias")
+    owner = _found(alias.__module__, name)
+    if isinstance(owner, Compiled) and owner._alias is alias:
+        return owner
+    alias.__qualname__ = name.replace(".__wrapped__", "")
+    return Compiled(alias, transformation, device)

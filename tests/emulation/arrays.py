@@ -55,6 +55,12 @@ class ndarray:
     def __cuda_array_interface__(self):
         return self._host.__array_interface__
 
+    def __dlpack__(self, *, stream=None, max_version=None, dl_device=None, copy=None):
+        return self[...]  # in place of a capsule, for `from_dlpack` alone
+
+    def __dlpack_device__(self):
+        return 2, self._device
+
     def get(self, stream=None, order="C"):
         return self._host.copy(order)
 

@@ -96,6 +96,7 @@ def install():
         asarray=arrays.asarray,
         asanyarray=arrays.asarray,
         asnumpy=arrays.asnumpy,
+        from_dlpack=lambda array: array.__dlpack__(),
         empty=arrays.empty,
         empty_like=arrays.empty_like,
     )

@@ -1,0 +1,56 @@
+"""The gradient of a loss in arrays that it may reach by any route: an argument, a closure, an attribute."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+from jitgrad.autodiff.presence import presence
+from jitgrad.autodiff.reverse import pullback
+from jitgrad.capture import Tracer
+from jitgrad.capture.calls import callee
+from jitgrad.capture.trace import current_trace
+from jitgrad.gradient import scalar_loss
+from jitgrad.ir.arithmetic import add, cast, maximum, minimum, sqrt
+from jitgrad.ir.node import Node
+from jitgrad.ir.reductions import reduce
+from jitgrad.ir.views import full
+
+
+class Slope(NamedTuple):
+    gradient: Node
+    is_present: Node  # a boolean scalar: false if there is no gradient, which differs from one of zero
+
+
+def slopes(
+    parameters: Sequence[Tracer], loss: Callable[..., Any], args: Sequence[Any], kwargs: dict[str, Any]
+) -> tuple[Node, list[Slope]]:
+    """The value of `loss(*args, **kwargs)`, and its slope in each parameter."""
+    trace, before = current_trace(), [x.node for x in parameters]
+    with trace.fresh_binders(before) as binders:
+        for x, binder in zip(parameters, binders, strict=True):
+            x.write(binder)
+        (value,) = trace.resolve([scalar_loss(callee(loss)(*args, **kwargs), loss)])
+        for x, binder, node in zip(parameters, binders, before, strict=True):
+            if x.node is binder:
+                x.write(node)
+        found = pullback([value], [full((), 1, value.dtype)], binders)
+        present = presence(value, binders, set(trace.resolve(list(trace.branch_tests))))
+    trace.stops += found.stops
+    trace.primals.append(value)
+    return value, [
+        Slope(full(x.shape, 0, x.dtype) if gradient is None else gradient, is_present)
+        for x, gradient, is_present in zip(binders, found.gradients, present, strict=True)
+    ]
+
+
+def clipped_to_value(gradient: Node, limit: float) -> Node:
+    return minimum(maximum(gradient, -limit), limit)
+
+
+def clipped_to_norm(gradients: Sequence[Node], limit: float) -> list[Node]:
+    """All scaled alike, so that their joint norm is at most `limit`."""
+    wide = [cast(x, float) for x in gradients]  # the squares of a float32 gradient that explodes overflow
+    norm = sqrt(sum((reduce(add, x * x) for x in wide), full((), 0, float)))
+    scale = minimum(limit / (norm + 1e-6), 1)
+    return [x * cast(scale, x.dtype) for x in gradients]

@@ -1,0 +1,63 @@
+"""Learning rates as functions of the number of steps taken so far."""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from jitgrad.capture.calls import callee
+from jitgrad.capture.trace import active_trace
+
+Schedule = Callable[[int], float]
+
+
+def rate_at(lr: float | Schedule, step: int) -> Any:
+    if not callable(lr):
+        return lr
+    return lr(step) if active_trace.get() is None else callee(lr)(step)
+
+
+def _positive(name: str, steps: int) -> int:
+    if not steps > 0:
+        raise ValueError(f"{name} must be a positive number of steps, not {steps!r}")
+    return steps
+
+
+def _exponential(lr: float, factor: float, every: int, step: int) -> Any:
+    return lr * factor ** (step / every)
+
+
+def _stepped(lr: float, factor: float, every: int, step: int) -> Any:
+    return lr * factor ** (step // every)
+
+
+def _cosine(lr: float, steps: int, final: float, step: int) -> Any:
+    return final + (lr - final) * (1 + np.cos(math.pi * np.minimum(step / steps, 1.0))) / 2
+
+
+def _warmup(lr: float | Schedule, steps: int, step: int) -> Any:
+    return np.minimum((step + 1) / steps, 1.0) * rate_at(lr, (step - steps) * (step > steps))
+
+
+def exponential_decay(lr: float, factor: float, every: int = 1) -> Schedule:
+    """Falls smoothly from `lr`, by `factor` over each `every` steps."""
+    return functools.partial(_exponential, lr, factor, _positive("every", every))
+
+
+def step_decay(lr: float, factor: float, every: int) -> Schedule:
+    """Starts at `lr`, and is multiplied by `factor` after each `every` steps."""
+    return functools.partial(_stepped, lr, factor, _positive("every", every))
+
+
+def cosine_decay(lr: float, steps: int, final: float = 0.0) -> Schedule:
+    """Falls from `lr` to `final` along half a cosine in `steps` steps, and stays there."""
+    return functools.partial(_cosine, lr, _positive("steps", steps), final)
+
+
+def warmup(lr: float | Schedule, steps: int) -> Schedule:
+    """Rises in a straight line for `steps` steps to `lr`. If that is a schedule, it starts there."""
+    return functools.partial(_warmup, lr, _positive("steps", steps))
