@@ -166,7 +166,7 @@ def check_factorisations(device, a, layout, columns=3):
         ((2, 1, 1), "rows", 1),
         ((3, 4, 9, 9), "batch last", 35),
         ((2, 64, 64), "columns", 2),
-        ((2, 101, 101), "scattered", 1),
+        ((2, 131, 131), "scattered", 1),
     ],
 )
 def test_factorisations(device, kind, shape, layout, columns):
@@ -178,7 +178,7 @@ def test_the_interpreter_factors_a_stack_at_once(kind):
     check_factorisations(None, matrices(kind, (3, 4, 5, 5)), None)
 
 
-@pytest.mark.parametrize("size", [6, 70])
+@pytest.mark.parametrize("size", [6, 130])
 def test_singular_and_missing_values(device, size):
     a = matrices("positive", (size, size))
     repeated, missing = a.copy(), a.copy()
@@ -192,7 +192,8 @@ def test_singular_and_missing_values(device, size):
     assert not singular and np.isnan(log_size)
 
 
-def test_an_ill_conditioned_inverse_is_as_accurate_as_lapacks(device):
+def test_an_ill_conditioned_inverse_is_as_accurate_as_lapacks(device, monkeypatch):
+    monkeypatch.setattr("jitgrad.backends.cuda.dense.BAND", 128)
     x = np.sort(rng.random(300))
     a = np.exp(-50 * np.subtract.outer(x, x) ** 2) + 1e-8 * np.eye(300)
     (ours,) = compiled(device, lambda a: [linalg.inverse(a)[0]], [a])
@@ -202,7 +203,7 @@ def test_an_ill_conditioned_inverse_is_as_accurate_as_lapacks(device):
 
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
-@pytest.mark.parametrize("size", [5, 33, 110])
+@pytest.mark.parametrize("size", [5, 33, 130])
 def test_triangles(device, dtype, size):
     a = (matrices("positive", (2, size, size)) + size * np.eye(size)).astype(dtype)
     b, lower = rng.normal(size=(2, size, 37)).astype(dtype), np.tri(size, dtype=bool)

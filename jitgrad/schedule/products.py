@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import math
-
 from jitgrad.ir import masked
 from jitgrad.ir.arithmetic import add
 from jitgrad.ir.library import Routine, call
@@ -11,7 +9,9 @@ from jitgrad.ir.node import Node
 from jitgrad.ir.reductions import MATMUL, product_terms, reduce
 from jitgrad.schedule.target import Target
 
-SKINNY = 4  # with a side this short, a product is bound by memory and gains more from fusion than from a call
+# A product is bound by memory, and gains more from fusion than from a call, if one side is this short,
+# or if its smallest matrix has no more elements than this.
+SKINNY, SMALL_MATRIX = 6, 192
 
 PRODUCT = Routine("matmul", lambda xp, out, a, b: xp.matmul(a, b, out=out[0]))
 
@@ -29,5 +29,5 @@ def lower_product(node: Node, target: Target) -> Node | None:
 
 
 def _fuses(product: Node, target: Target) -> bool:
-    sides = (*product.args[0].shape[-2:], product.shape[-1])
-    return min(sides) <= SKINNY or math.prod(sides) <= target.fused_product
+    short, middle, long = sorted((*product.args[0].shape[-2:], product.shape[-1]))
+    return short <= SKINNY or short * middle <= SMALL_MATRIX or short * middle * long <= target.fused_product

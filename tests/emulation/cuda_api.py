@@ -8,7 +8,7 @@ import weakref
 from types import SimpleNamespace
 from typing import ClassVar
 
-from . import toolchain
+from . import libraries, toolchain
 
 GARBAGE = 0xFB  # huge as a float, negative as an integer
 DEVICES = 2
@@ -49,6 +49,7 @@ current = _Current()
 class Device:
     attributes = ATTRIBUTES
     compute_capability = "90"
+    cublas_handle, cusolver_handle = libraries.CUBLAS_HANDLE, libraries.CUSOLVER_HANDLE
 
     def __init__(self, device=None):
         self.id = current.device if device is None else int(device)
@@ -230,6 +231,8 @@ NAMES = {
     "UnownedMemory": UnownedMemory,
     "alloc": alloc,
     "alloc_pinned_memory": alloc,
+    "cublas": libraries.cublas,
+    "cusolver": libraries.cusolver,
     "driver": driver,
     "get_current_stream": get_current_stream,
     "is_available": lambda: True,

@@ -2,68 +2,18 @@
 
 from __future__ import annotations
 
-import ctypes
-import struct
 import threading
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
-from operator import itemgetter
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, ClassVar
 
-from jitgrad.backends.cuda.compiler import function
-from jitgrad.backends.cuda.device import limits, require_cupy
-from jitgrad.schedule.memory import Array, Storage
+from jitgrad.backends.cuda import dense
+from jitgrad.backends.cuda.device import require_cupy
+from jitgrad.backends.cuda.kernel_step import Action, Addresses, DeviceKernel, launch_step
+from jitgrad.schedule.memory import Array
 from jitgrad.schedule.plan import Kernel, LibraryCall, Step, While
 
-Addresses = dict[Storage, int]
-Action = Callable[[Addresses], None]
-
-
-class DeviceKernel(NamedTuple):
-    """How to launch `extern "C" __global__ void symbol(Arguments a)`.
-
-    `Arguments` holds the addresses of `storages`, 8 bytes each, and then `parameters`. A
-    `persistent` kernel gets no more blocks than are resident at once, and between those two the address of
-    a zeroed word, for its barriers.
-    """
-
-    symbol: str
-    storages: tuple[Storage, ...]
-    parameters: bytes
-    blocks: int
-    threads: int
-    shared_bytes: int
-    persistent: bool = False
-
-
-def launch_step(source: str, kernel: DeviceKernel, stream: int) -> Action:
-    """A launch on the current GPU. It has one argument buffer, so it belongs to one thread."""
-    symbol, storages, parameters, blocks, threads, shared_bytes, persistent = kernel
-    if not blocks or not storages:
-        return lambda addresses: None
-    cupy = require_cupy()
-    driver = cupy.cuda.driver
-    compiled = function(source, symbol, shared_bytes > 0)
-    handle, launch, extra, arrivals = compiled.ptr, driver.launchKernel, [0], None
-    if persistent:
-        resident = driver.occupancyMaxActiveBlocksPerMultiprocessor(handle, threads, shared_bytes)
-        blocks, arrivals = min(blocks, resident * limits().multiprocessors), cupy.zeros(2, "uint32")
-        launch, extra = driver.launchCooperativeKernel, []
-        parameters = struct.pack("Q", arrivals.data.ptr) + parameters
-    # The driver takes a table of pointers to arguments, and has copied them by the time it returns.
-    # One buffer holds the struct and, behind it, that table.
-    size = 8 * len(storages) + len(parameters)
-    buffer = ctypes.create_string_buffer(bytes(8 * len(storages)) + parameters, size + 8)
-    struct.pack_into("Q", buffer, size, ctypes.addressof(buffer))
-    table = ctypes.addressof(buffer) + size
-    write = struct.Struct(f"{len(storages)}Q").pack_into
-    look_up = itemgetter(*storages) if len(storages) > 1 else lambda addresses: (addresses[storages[0]],)
-
-    def step(addresses: Addresses, keep_alive: Any = (compiled, arrivals)) -> None:
-        write(buffer, 0, *look_up(addresses))
-        launch(handle, blocks, 1, 1, threads, 1, 1, shared_bytes, stream, table, *extra)
-
-    return step
+__all__ = ["Addresses", "Binder", "DeviceKernel"]
 
 
 class _FullPrecision:
@@ -146,7 +96,7 @@ class Binder:
 
     def _bind(self, step: Step) -> Action:
         if isinstance(step, LibraryCall):
-            return library_step(step)
+            return dense.direct_step(step, self.stream) if dense.is_direct(step) else library_step(step)
         if isinstance(step, While):
             return _loop_step(step, self.bind(step.body))
         return launch_step(self.source, self.kernels[step], self.stream)

@@ -1,0 +1,230 @@
+"""Spells products and factorisations of real matrices as our own kernels and direct library calls.
+
+Only `factor` and its users wait for the GPU, and only for a matrix that is too large for one block: the host
+must learn whether Cholesky's method applies.
+"""
+
+from __future__ import annotations
+
+import ctypes
+import typing
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+import numpy as np
+
+from jitgrad.backends.cuda import libraries
+from jitgrad.backends.cuda.device import require_cupy
+from jitgrad.backends.cuda.kernel_step import Action, Addresses
+from jitgrad.backends.cuda.stacks import Launcher, fits_a_block
+from jitgrad.backends.matrices import Pattern, as_stack, batch_axes, count, invert_from_cholesky, transposed
+from jitgrad.ir import linalg, masked, triangular
+from jitgrad.ir.factorisation import CHOLESKY
+from jitgrad.ir.library import Routine
+from jitgrad.ir.node import DType, Shape
+from jitgrad.schedule.memory import Array, Storage, allocate, dense_strides, row_of
+from jitgrad.schedule.plan import LibraryCall
+from jitgrad.schedule.products import PRODUCT
+
+BAND = 512  # rows that the inverse takes at once
+_INT = np.dtype(np.int32)
+_INVERSE = 2  # the `Problem` of matrices.cuh, after the plain one and the transposed
+
+
+def _one_by_one(like: Array, *arrays: Array) -> Iterator[list[Array]]:
+    """Each matrix of `like`, and what goes with it."""
+    for at in np.ndindex(like.shape[:-2]):
+        items = [like, *arrays]
+        for index in at:
+            items = [row_of(x, index) for x in items]
+        yield items
+
+
+class _Spelling:
+    def __init__(self, dtype: DType, stream: int) -> None:
+        self.steps: list[Action] = []
+        self.arena = Storage(0)
+        self._kernels, self._stream, self._cuda = Launcher(dtype, stream), stream, require_cupy().cuda
+        self._taken = 0
+
+    def scratch(self, shape: Shape, dtype: DType) -> Array:
+        array = allocate(shape, dtype)
+        start, self._taken = self._taken, self._taken + -(-array.storage.nbytes // 256) * 256
+        self.arena.nbytes = max(self.arena.nbytes, self._taken)
+        return array._replace(storage=self.arena, offset=start // dtype.itemsize)
+
+    def _each_matrix(self, like: Array, *arrays: Array) -> Iterator[list[Array]]:
+        """As `_one_by_one`, with each turn reusing the scratch of the last."""
+        taken = self._taken
+        for items in _one_by_one(like, *arrays):
+            self._taken = taken
+            yield items
+
+    def _fill(self, x: Array, byte: int) -> None:
+        """Sets every byte of the first element."""
+        fill, storage, offset, stream = self._cuda.runtime.memsetAsync, x.storage, x.byte_offset, self._stream
+        self.steps.append(lambda addresses: fill(addresses[storage] + offset, byte, x.dtype.itemsize, stream))
+
+    @contextmanager
+    def _into(self, steps: list[Action]) -> Iterator[None]:
+        outer, self.steps = self.steps, steps
+        yield
+        self.steps = outer
+
+    def _branch(self, pivots: Array) -> tuple[list[Action], list[Action]]:
+        """Lists for the steps to run if the first pivot is `CHOLESKY`, and for those to run if not."""
+        runtime, stream, pinned = self._cuda.runtime, self._stream, self._cuda.alloc_pinned_memory(4)
+        cholesky: list[Action] = []
+        lu: list[Action] = []
+
+        def step(addresses: Addresses) -> None:
+            source = addresses[pivots.storage] + pivots.byte_offset
+            runtime.memcpyAsync(pinned.ptr, source, 4, runtime.memcpyDeviceToHost, stream)
+            runtime.streamSynchronize(stream)
+            for action in cholesky if ctypes.c_int32.from_address(pinned.ptr).value == CHOLESKY else lu:
+                action(addresses)
+
+        self.steps.append(step)
+        return cholesky, lu
+
+    def copy(self, to: Array, source: Array, pattern: Pattern = "whole") -> None:
+        option = typing.get_args(Pattern).index(pattern)
+        self.steps.append(self._kernels.each_element("copy", [to, source], option))
+
+    def _dense(self, x: Array) -> Array:
+        if x.strides == dense_strides(x.shape):
+            return x
+        dense = self.scratch(x.shape, x.dtype)
+        self.copy(dense, x)
+        return dense
+
+    def _readable(self, x: Array) -> Array:
+        axes = batch_axes([x])
+        is_regular = len(axes) <= 1 and all(stride >= 0 for _, stride in axes)
+        return x if is_regular and libraries.is_readable(x) else self._dense(x)
+
+    def multiply(self, c: Array, a: Array, b: Array, *, scale: int = 1, adds: bool = False) -> None:
+        self.steps.append(libraries.gemm(c, self._readable(a), self._readable(b), scale, adds))
+
+    def substitute(self, x: Array, triangle: Array, *, lower: bool) -> None:
+        for one, its_triangle in _one_by_one(x, self._readable(triangle)):
+            self.steps.append(libraries.trsm(one, its_triangle, lower))
+
+    def masked_product(self, c: Array, a: Array, b: Array, a_live: Array, b_live: Array) -> None:
+        self.multiply(c, a, b)
+        self.steps.append(self._kernels.each_element("repair_masked", [c, a, b, a_live, b_live]))
+
+    def solve_triangular(self, x: Array, a: Array, b: Array, *, lower: bool) -> None:
+        if fits_a_block(a):
+            self.steps.append(self._kernels.in_blocks("small_triangular", [x, b, a], a, lower, x.shape[-1]))
+        else:
+            self.copy(x, b)
+            self.substitute(x, a, lower=lower)
+
+    def _work(self, name: str, a: Array) -> Array:
+        return self.scratch((libraries.work_size(name, a),), a.dtype)
+
+    def _info(self) -> Array:
+        return self.scratch((1, 1), _INT)
+
+    def cholesky(self, lower: Array, failed: Array, a: Array) -> None:
+        self._fill(failed, 0)
+        if fits_a_block(a):
+            self.steps.append(self._kernels.in_blocks("small_cholesky", [lower, a, as_stack(failed, a)], a))
+            return
+        self.copy(lower, transposed(a), "mirrored")
+        for (upper,) in self._each_matrix(lower):
+            info = self._info()
+            self.steps.append(libraries.potrf(upper, self._work("potrf", upper), info))
+            self.steps.append(self._kernels.launch("report_failure", [as_stack(failed, upper), info]))
+        self.copy(lower, lower, "mirrored")
+        self.copy(lower, lower, "lower")
+
+    def factor(self, sign: Array, log_size: Array, factors: Array, pivots: Array, a: Array) -> None:
+        stacks = [factors, a, *(as_stack(x, a) for x in (sign, log_size, pivots))]
+        if fits_a_block(a):
+            self.steps.append(self._kernels.in_blocks("small_lu", stacks, a))
+        else:
+            for one in self._each_matrix(*stacks):
+                self._factor_large(one)
+
+    def _factor_large(self, stacks: list[Array]) -> None:
+        (factors, a, _, _, pivots), info = stacks, self._info()
+        self._fill(pivots, CHOLESKY & 0xFF)
+        self.steps.append(self._kernels.each_element("copy_and_compare", [factors, a, pivots]))
+        with self._into(self._branch(pivots)[0]):
+            self.steps.append(libraries.potrf(factors, self._work("potrf", factors), info))
+            self.steps.append(self._kernels.launch("accept_cholesky", [*stacks, info]))
+        with self._into(self._branch(pivots)[1]):
+            self.copy(factors, transposed(a))
+            self.steps.append(libraries.getrf(factors, pivots, self._work("getrf", factors), info))
+            self.steps.append(self._kernels.launch("accept_lu", stacks))
+
+    def _solve_small(self, x: Array, factors: Array, pivots: Array, b: Array, problem: int) -> None:
+        stacks = [x, b, factors, as_stack(pivots, x)]
+        self.steps.append(self._kernels.in_blocks("small_solve", stacks, factors, problem, x.shape[-1]))
+
+    def _solve_large(self, x: Array, factors: Array, pivots: Array, b: Array, *, transposes: bool) -> None:
+        cholesky, lu = self._branch(pivots)
+        with self._into(cholesky):
+            self.solve_triangular(x, transposed(factors), b, lower=True)
+            self.substitute(x, factors, lower=False)
+        with self._into(lu):
+            sides = self.scratch(x.shape[::-1], x.dtype)
+            self.copy(sides, transposed(b))
+            self.steps.append(libraries.getrs(sides, factors, pivots, self._info(), transposes))
+            self.copy(x, transposed(sides))
+
+    def solve(self, x: Array, a: Array, factors: Array, pivots: Array, b: Array, **options: bool) -> None:
+        if fits_a_block(a):
+            self._solve_small(x, factors, pivots, b, options["transposed"])
+        else:
+            for one in self._each_matrix(x, factors, pivots, b):
+                self._solve_large(*one, transposes=options["transposed"])
+
+    def inverse_transpose(self, inverse: Array, a: Array, factors: Array, pivots: Array) -> None:
+        if fits_a_block(a):
+            self._solve_small(transposed(inverse), factors, pivots, inverse, _INVERSE)
+            return
+        for one, its_factors, its_pivots in self._each_matrix(inverse, factors, pivots):
+            cholesky, lu = self._branch(its_pivots)
+            with self._into(cholesky):
+                invert_from_cholesky(self, one, its_factors, BAND)
+            with self._into(lu):
+                self.copy(one, one, "identity")
+                self.steps.append(libraries.getrs(one, its_factors, its_pivots, self._info(), False))
+
+
+_SPELLINGS: dict[Routine, Callable[..., None]] = {
+    PRODUCT: _Spelling.multiply,
+    masked.MASKED_PRODUCT: _Spelling.masked_product,
+    triangular.SOLVE_TRIANGULAR: _Spelling.solve_triangular,
+    triangular.CHOLESKY: _Spelling.cholesky,
+    linalg.FACTOR: _Spelling.factor,
+    linalg.SOLVE: _Spelling.solve,
+    linalg.INVERSE_TRANSPOSE: _Spelling.inverse_transpose,
+}
+
+
+def is_direct(call: LibraryCall) -> bool:
+    if call.invocation.routine not in _SPELLINGS:
+        return False
+    a = call.operands[0]
+    extents = count(a), *a.shape[-2:], call.operands[-1].shape[-1]
+    return a.dtype in (np.float32, np.float64) and min(extents) > 0 and max(extents) <= libraries.LARGEST_INT
+
+
+def direct_step(call: LibraryCall, stream: int) -> Action:
+    routine, options, _ = call.invocation
+    spelling = _Spelling(call.operands[0].dtype, stream)
+    _SPELLINGS[routine](spelling, *call.results, *call.operands, **dict(options))
+    steps, arena, alloc = spelling.steps, spelling.arena, require_cupy().cuda.alloc
+
+    def step(addresses: Addresses) -> None:
+        if arena.nbytes:  # it goes back to the pool on return, which reuses it only later on this stream
+            memory = alloc(arena.nbytes)
+            addresses[arena] = memory.ptr
+        for action in steps:
+            action(addresses)
+
+    return step

@@ -1,0 +1,63 @@
+"""The step that launches one kernel."""
+
+from __future__ import annotations
+
+import ctypes
+import struct
+from collections.abc import Callable
+from operator import itemgetter
+from typing import Any, NamedTuple
+
+from jitgrad.backends.cuda.compiler import function
+from jitgrad.backends.cuda.device import limits, require_cupy
+from jitgrad.schedule.memory import Storage
+
+Addresses = dict[Storage, int]
+Action = Callable[[Addresses], None]
+
+
+class DeviceKernel(NamedTuple):
+    """How to launch `extern "C" __global__ void symbol(Arguments a)`.
+
+    `Arguments` holds the addresses of `storages`, 8 bytes each, and then `parameters`. A
+    `persistent` kernel gets no more blocks than are resident at once, and between those two the address of
+    a zeroed word, for its barriers.
+    """
+
+    symbol: str
+    storages: tuple[Storage, ...]
+    parameters: bytes
+    blocks: int
+    threads: int
+    shared_bytes: int
+    persistent: bool = False
+
+
+def launch_step(source: str, kernel: DeviceKernel, stream: int) -> Action:
+    """A launch on the current GPU. It has one argument buffer, so it belongs to one thread."""
+    symbol, storages, parameters, blocks, threads, shared_bytes, persistent = kernel
+    if not blocks or not storages:
+        return lambda addresses: None
+    cupy = require_cupy()
+    driver = cupy.cuda.driver
+    compiled = function(source, symbol, shared_bytes > 0)
+    handle, launch, extra, arrivals = compiled.ptr, driver.launchKernel, [0], None
+    if persistent:
+        resident = driver.occupancyMaxActiveBlocksPerMultiprocessor(handle, threads, shared_bytes)
+        blocks, arrivals = min(blocks, resident * limits().multiprocessors), cupy.zeros(2, "uint32")
+        launch, extra = driver.launchCooperativeKernel, []
+        parameters = struct.pack("Q", arrivals.data.ptr) + parameters
+    # The driver takes a table of pointers to arguments, and has copied them by the time it returns.
+    # One buffer holds the struct and, behind it, that table.
+    size = 8 * len(storages) + len(parameters)
+    buffer = ctypes.create_string_buffer(bytes(8 * len(storages)) + parameters, size + 8)
+    struct.pack_into("Q", buffer, size, ctypes.addressof(buffer))
+    table = ctypes.addressof(buffer) + size
+    write = struct.Struct(f"{len(storages)}Q").pack_into
+    look_up = itemgetter(*storages) if len(storages) > 1 else lambda addresses: (addresses[storages[0]],)
+
+    def step(addresses: Addresses, keep_alive: Any = (compiled, arrivals)) -> None:
+        write(buffer, 0, *look_up(addresses))
+        launch(handle, blocks, 1, 1, threads, 1, 1, shared_bytes, stream, table, *extra)
+
+    return step

@@ -1,0 +1,85 @@
+"""Launches the kernels of kernels/matrices.cuh."""
+
+from __future__ import annotations
+
+import math
+import struct
+from collections.abc import Sequence
+
+from jitgrad.backends.cuda.device import limits
+from jitgrad.backends.cuda.emit_operations import c_type
+from jitgrad.backends.cuda.kernel_step import Action, DeviceKernel, launch_step
+from jitgrad.backends.matrices import batch_axes, count
+from jitgrad.ir.factorisation import SMALLEST_PIVOT
+from jitgrad.ir.node import DType
+from jitgrad.schedule.memory import Array
+from jitgrad.schedule.target import ceil_div
+
+WARP, BLOCK, MOST_BLOCKS = 32, 256, 1 << 20
+SQUARE = 64  # the side of what a block copies
+COLUMNS = 16  # of right-hand sides that a block solves for
+LARGEST_IN_A_WARP, LARGEST_IN_A_BLOCK = 12, 128
+
+_SOURCE = """\
+using T = {element};
+constexpr int THREADS = {threads}, STACKS = {stacks}, AXES = {axes};
+constexpr int COLUMNS = {columns}, SQUARE = {square};
+constexpr double SMALLEST_PIVOT = {smallest_pivot};
+#include "matrices.cuh"
+extern "C" __global__ void __launch_bounds__(THREADS) {name}(jg::Stacks a) {{ jg::{name}(a); }}
+"""
+
+
+def _shared_bytes(a: Array) -> int:
+    return a.shape[-1] * (a.shape[-1] + 1 + COLUMNS) * a.dtype.itemsize
+
+
+def fits_a_block(a: Array) -> bool:
+    return a.shape[-1] <= LARGEST_IN_A_BLOCK and _shared_bytes(a) + 1024 <= limits().shared_per_block
+
+
+class Launcher:
+    """Makes steps for one stream, on matrices of one dtype."""
+
+    def __init__(self, dtype: DType, stream: int) -> None:
+        self._element, self._stream = c_type(dtype), stream
+
+    def launch(
+        self,
+        name: str,
+        stacks: Sequence[Array],
+        option: int = 0,
+        blocks: int = 1,
+        threads: int = BLOCK,
+        shared_bytes: int = 0,
+    ) -> Action:
+        """`blocks` is for each matrix."""
+        axes = batch_axes(stacks) or [(1, *(0 for _ in stacks))]
+        source = _SOURCE.format(
+            element=self._element,
+            threads=threads,
+            stacks=len(stacks),
+            axes=len(axes),
+            columns=COLUMNS,
+            square=SQUARE,
+            smallest_pivot=SMALLEST_PIVOT,
+            name=name,
+        )
+        words = [count(stacks[0]), option]
+        for x in stacks:
+            words += [x.byte_offset, *x.shape[-2:], *x.strides[-2:]]
+        words += [word for axis in axes for word in axis]
+        storages, parameters = tuple(x.storage for x in stacks), struct.pack(f"{len(words)}q", *words)
+        blocks = min(blocks * count(stacks[0]), MOST_BLOCKS)
+        kernel = DeviceKernel(name, storages, parameters, blocks, threads, shared_bytes)
+        return launch_step(source, kernel, self._stream)
+
+    def each_element(self, name: str, stacks: Sequence[Array], option: int = 0) -> Action:
+        return self.launch(name, stacks, option, math.prod(ceil_div(x, SQUARE) for x in stacks[0].shape[-2:]))
+
+    def in_blocks(
+        self, name: str, stacks: Sequence[Array], a: Array, option: int = 0, columns: int = 1
+    ) -> Action:
+        """A kernel that holds `a` in shared memory, beside some of the `columns` of a right-hand side."""
+        threads = WARP if a.shape[-1] <= LARGEST_IN_A_WARP else BLOCK
+        return self.launch(name, stacks, option, ceil_div(columns, COLUMNS), threads, _shared_bytes(a))
