@@ -122,5 +122,5 @@ _EXPAND = Routine("expand_pointers", _run_expand)
 
 
 def expand_pointers(pointers: Node, count: int) -> Node:
-    """The row of each of the `count` entries of a compressed matrix, whose pointers rise from 0 to `count`."""
+    """The row of each entry of a compressed matrix, whose pointers must rise from 0 to `count`."""
     return call(_EXPAND, [pointers], [((count,), INDEX)])[0]

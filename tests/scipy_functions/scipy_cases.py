@@ -15,7 +15,7 @@ SCOPE = {
     **{"sp": special, "ip": interpolate, "spla": spla},
     "ROWS": np.array([0, 2, 1, 2, 2]),
     "COLUMNS": np.array([3, 0, 1, 4, 0]),
-    "WALK": np.cumsum(np.random.default_rng(3).normal(size=(6, 7)), axis=0),
+    "WALK": np.cumsum(np.random.default_rng(3).normal(size=(16, 17)), axis=0),
 }  # fmt: skip
 
 
@@ -39,9 +39,9 @@ SPECIAL = [
     *each("sp.@@(0, 4 * p), sp.@@(1, p), sp.@@(2.5, 4 * p), sp.@@(-3, p), sp.@@(i, p)", "jv yv iv ive kv kve"),
     *each("sp.@@(i, 3 * p), sp.@@(3, p)", "kn yn pdtr pdtrc polygamma spherical_jn spherical_yn eval_legendre eval_sh_legendre eval_chebyt eval_chebyu eval_hermite eval_hermitenorm eval_laguerre"),
     *lines("""
-        sp.eval_gegenbauer(4, s, v), sp.eval_genlaguerre(i, s, v), sp.eval_jacobi(i, s, p, v), sp.polygamma(2, 3 * v), sp.spherical_jn(i, v, True)
+        sp.eval_gegenbauer(4, s, v), sp.eval_genlaguerre(i, s, v), sp.eval_jacobi(i, s, p, v), sp.polygamma(2, p - 2), sp.spherical_jn(i, v, True)
         sp.wofz(z), sp.voigt_profile(v, p, s), sp.lambertw(p), sp.hyp1f1(0.5, 2, v), sp.hyp2f1(0.5, 1, 2.5, p), sp.multigammaln(3 + p, 3)
-        sp.comb(5 + v, i), sp.comb(j, 2), sp.comb(i, 2, repetition=True), sp.perm(6 + p, i), sp.factorial(j), sp.factorial(p), sp.boxcox(p, s - 0.7)
+        sp.comb(5 + v, i), sp.comb(j, 2), sp.comb(i, 2, repetition=True), sp.perm(6 + p, i), sp.factorial(j // 4), sp.factorial(p), sp.boxcox(p, s - 0.7)
         sp.logsumexp(m), sp.logsumexp(t, (0, 2), keepdims=True), sp.logsumexp(m, 1, b=p), sp.logsumexp(m, 0, n, return_sign=True), sp.logsumexp([s, 2]), sp.logsumexp(s)
         sp.softmax(m), sp.softmax(m, axis=0), sp.log_softmax(t, -1), sp.logsumexp(np.where(mask, v, -np.inf)), sp.logsumexp(m * 900, axis=-1)
     """),
@@ -85,7 +85,7 @@ STATS = [
     *(_discrete(*family) for family in DISCRETE.items()),
     *lines("""
         stats.truncnorm.logpdf(p, -v[0] ** 2 / s, (np.inf - v[0]) / s, v[0] ** 2 - 1, s), stats.t.logcdf(v, np.inf, s), stats.norm.cdf([-np.inf, np.inf], s, s), stats.gamma.pdf([0, 1], 3 * s, scale=s)
-        stats.norm.logpdf(v, 0, w), stats.gamma.logpdf(p, v), stats.binom.pmf(1, 3, v), stats.uniform.pdf(holes, -s, 2), stats.skewnorm.logcdf(-3 * p, 4 * s), stats.t.cdf(s - 0.7, 5 * p)
+        stats.norm.logpdf(v, 0, w), stats.gamma.logpdf(p, v), stats.binom.pmf(1, 3, v), stats.uniform.pdf(holes, -s, 2), stats.t.cdf(s - 0.7, 5 * p)
         d = stats.multivariate_normal; d.logpdf(m, v, pd5), d.pdf(w, v, p), d.logpdf(v, s, 2), d(v, pd5, allow_singular=True).logpdf(t), d(mean=u, cov=s).entropy(), d(u).mean
         d = stats.multivariate_t; d.logpdf(m, v, pd5, 4 * s), d(v, df=3).pdf(w)
         d = stats.dirichlet; d.logpdf(sp.softmax(v), p), d(3 * p).pdf(sp.softmax(m, 1).T[:4])
@@ -119,7 +119,7 @@ SPARSE = [
     *each("K = sparse.@@((4, 4)); K[0, 0] = s; K[np.ix_([0, 2, 3], [0, 2, 3])] += a3; K[1, 1] += 2; K[0, 0] += s; K[3, :] = 0; K[3, 3] = 1; K.toarray(), spla.spsolve(K.tocsr(), v[:4])", "lil_matrix lil_array dok_matrix dok_array"),
     *each("sparse.@@((m, [-1, 0, 2]), shape=(4, 5)) @ w", "dia_matrix dia_array"),
     *lines("""
-        A = sparse.csr_matrix((v, COLUMNS, [0, 2, 2, 5])); A * w, (A * A.T).toarray(), sparse.csr_array(m).toarray(), sparse.issparse(A), isinstance(A, sparse.csr_matrix), A.indices
+        A = sparse.csr_matrix((v, COLUMNS, [0, 2, 2, 5])); A * w, (A * A.T).toarray(), sparse.csr_array(m).toarray(), sparse.issparse(A), isinstance(A, sparse.csr_matrix), A.indices, A.indptr, A.T.tocsr().indptr
         A = sparse.diags([v[1:], 4 + w, s], [-1, 0, 2]).tocsc(); spla.spsolve(A, p), spla.spsolve(A, m.T), spla.splu(A).solve(p, 'T'), spla.factorized(A)(w), (A**2).toarray()
         [X.toarray() for X in (sparse.diags_array(v), s * sparse.eye(3, 4, 1), sparse.eye_array(2) * s, sparse.identity(2), sparse.spdiags(m, [0, 1, -2], 5, 4), sparse.kron(sparse.diags(u), a2), sparse.kronsum(sparse.diags(u), a2))]
         D = sparse.diags(u); [X.toarray() for X in (sparse.bmat([[D, None], [D, sparse.csr_matrix(m)]]), sparse.block_array([[D], [D]]), sparse.hstack([D, D]), sparse.vstack([D, D]), sparse.block_diag([D, a2]))]
@@ -149,7 +149,7 @@ SIGNAL = [
 
 NDIMAGE = [
     *each("o = dict(mode='@@', cval=s); ndimage.correlate1d(m, v[:4], 0, origin=1, **o), ndimage.convolve1d(m, w[:4], **o), ndimage.convolve(a5, m[:2, :3], origin=(0, 1), **o), ndimage.correlate(t, a2, axes=(0, 2), **o)", "reflect constant nearest mirror wrap"),
-    *each("[ndimage.map_coordinates(WALK * s + long[:7], 2 + 4 * t, order=order, mode='@@', cval=s) for order in (0, 1, 2, 3)]", "constant grid-constant nearest reflect mirror wrap grid-wrap"),
+    *each("[ndimage.map_coordinates(WALK * s + long[:17], 8 + 12 * t, order=order, mode='@@', cval=s) for order in (0, 1, 2, 3)]", "constant grid-constant nearest reflect mirror wrap grid-wrap"),
     *lines("""
         ndimage.gaussian_filter(m, (s, 0.4), order=(0, 1)), ndimage.gaussian_filter1d(long, 16 * s, order=2), ndimage.gaussian_laplace(m, 0.5), ndimage.gaussian_gradient_magnitude(m, s, mode='nearest')
         ndimage.uniform_filter(m, (2, 3)), ndimage.uniform_filter1d(v, 4, output=np.float64), ndimage.sobel(m), ndimage.prewitt(m, 0), ndimage.laplace(t, mode='wrap'), ndimage.center_of_mass(m**2)

@@ -29,11 +29,14 @@ WITH_OWN_RULES = [
         "lu_factor", "solve_banded", "expm", "solve_sylvester", "_are(", "splu", "lfilter", "skewnorm"
     ),
 ]
-# Between them these use every routine, and each way of indexing.
-COMPILED = containing(
-    *("sp.gammainc(", "sp.kv(", "sp.wofz", "lu_factor", "solve_banded", "expm", "splu", "[0, 2, 2, 5]"),
-    *("squareform", "lfilter", "ndimage.rotate", "CubicHermite", "multivariate_t"),
-)
+# Between them these use each routine, on either device.
+COMPILED = [
+    "sp.gammainc(p, s), sp.kv(s, p), sp.wofz(z), stats.t.logpdf(v, 3 * s, s)",
+    "linalg.lu_solve(linalg.lu_factor(a5), v), linalg.solve_banded((1, 1), m, v), linalg.expm(a3)",
+    "A = sparse.csr_array((v, COLUMNS, [0, 2, 2, 5])); A @ w, spla.spsolve(sparse.diags(p), w)",
+    "signal.lfilter(u, [2, s], long), distance.squareform(distance.pdist(a5))",
+    "ndimage.map_coordinates(a5, 2 + t, order=1), ip.interp1d(grid, v, fill_value='extrapolate')(w)",
+]
 
 
 @pytest.mark.parametrize("case", CASES)
@@ -77,4 +80,4 @@ def test_every_entry_has_a_case_with_scipys_dtypes_in_single_precision(monkeypat
         found, wanted = ([y.dtype.char for y in results(f, args)] for f in (jitgrad.jit(function), function))
         mismatched += [(case, found, wanted)] if found != wanted else []
     assert not sorted(map(name_of, unused))
-    assert not mismatched
+    assert not mismatched, "\n".join(map(str, mismatched))

@@ -47,6 +47,24 @@ FUNCTIONS = {
 }
 
 
+# SciPy's own values of these lose digits near a zero or a pole, or overflow an integer.
+_EXACT = {
+    "gammaln": lambda x: mpmath.loggamma(x).real,
+    "gammasgn": lambda x: mpmath.sign(mpmath.gamma(x)),
+    "digamma": lambda x: (
+        mpmath.digamma(1 - x) - mpmath.pi * mpmath.cospi(x) / mpmath.sinpi(x) if x < 0 else mpmath.digamma(x)
+    ),
+}
+
+
+def _reference(name, x):
+    values = getattr(special, name)(x)
+    if name in _EXACT:
+        ordinary = np.isfinite(x) & ((x > 0) | (x % 1 != 0))
+        values[ordinary] = _precisely(_EXACT[name], x[ordinary])
+    return values
+
+
 @pytest.mark.parametrize("dtype", [np.float64, np.float32])
 def test_formulas_are_within_a_few_roundings(device, dtype):
     with np.errstate(all="ignore"):
@@ -55,7 +73,7 @@ def test_formulas_are_within_a_few_roundings(device, dtype):
         wrong = {}
         for (function, (_, size)), x, got in zip(FUNCTIONS.items(), points, found, strict=True):
             x = x.astype(float)
-            wanted = getattr(special, function.name)(x).astype(dtype)
+            wanted = _reference(function.name, x).astype(dtype)
             slack = 16 * np.finfo(dtype).eps * size(x, wanted.astype(float)) + 100 * np.finfo(dtype).tiny
             close = np.where(np.isfinite(wanted), abs(got - wanted) <= slack, got == wanted)
             if (bad := ~(close | (np.isnan(got) & np.isnan(wanted)))).any():

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from jitgrad.capture import Unsupported, asarray
+from jitgrad.capture import Unsupported, asarray, dispatch
 from jitgrad.capture.convert import tracers_in
 from jitgrad.capture.numpy.common import along, apply, fail_if
 from jitgrad.capture.trace import current_trace
@@ -50,3 +50,12 @@ def require_finite(*arrays: Any) -> None:
 
 def sliced(a: Any, axis: int, start: int | None, stop: int | None, step: int | None = None) -> Any:
     return a[along(a.ndim, axis, slice(start, stop, step))]
+
+
+def untraced_member(stand_in: Any, name: str, what: str) -> Any:
+    """An attribute or method of SciPy's own object, which is an error if that would drop a gradient."""
+    user = f"`{name}` of {what}: it has no traced version"
+    member = getattr(stand_in.__plain_value__(user), name)
+    if callable(member):
+        return lambda *args, **options: dispatch.call_on_values(member, args, options, user)
+    return dispatch.lift(member)

@@ -51,6 +51,8 @@ def simpson(y: Any, x: Any = None, *, dx: Any = 1.0, axis: Any = -1) -> Any:
     count = y.shape[-1]
     if count == 2:
         return 0.5 * h[..., 0] * (y[..., 0] + y[..., 1])
+    if x is not None or count % 2 == 0:
+        h = h.astype(np.promote_types(h.dtype, float))
     stop = (count - 1) // 2 * 2
     first, second = h[..., 0:stop:2], h[..., 1:stop:2]
     span, skew = first + second, _ratio(first, second)

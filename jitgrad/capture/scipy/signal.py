@@ -121,7 +121,7 @@ def _moving_sum(weights: Any, x: Any, extra: int) -> Any:
 
 @implements(signal.lfilter)
 def lfilter(b: Any, a: Any, x: Any, axis: Any = -1, zi: Any = None) -> Any:
-    given = [asarray(array) for array in (x, zi) if array is not None]
+    given: list[Any] = [asarray(array) for array in (x, zi) if array is not None]
     b, a = _coefficients(b, a, *given)
     x = np.moveaxis(given[0], axis, -1).astype(b.dtype)
     length, order = x.shape[-1], max(len(a), len(b)) - 1
@@ -156,7 +156,7 @@ def _there_and_back(run: Any, x: Any, axis: Any, padtype: Any, padlen: int) -> A
     options = (
         {"mode": "edge"} if padtype == "constant" else {"mode": "reflect", "reflect_type": padtype or "odd"}
     )
-    x = np.pad(x, on_axis((edge, edge), x.ndim - 1, x.ndim), **options)  # type: ignore[call-overload]
+    x = np.pad(x, on_axis((edge, edge), x.ndim - 1, x.ndim), **options)
     y = run(run(x)[..., ::-1])[..., ::-1]
     return np.moveaxis(y[..., edge : y.shape[-1] - edge], -1, axis)
 

@@ -98,12 +98,15 @@ def jensenshannon(p: Any, q: Any) -> Any:
 
 
 _METRICS: dict[str, Callable[..., Any]] = {
-    metric.__name__: metric  # type: ignore[attr-defined, misc]
+    metric.__name__: metric
     for metric in (
         *(sqeuclidean, euclidean, cityblock, chebyshev, minkowski, cosine, correlation),
         *(seuclidean, mahalanobis, braycurtis, canberra, hamming, jensenshannon),
     )
 }
+
+# Between two vectors of float32, SciPy gives a float32 for these.
+_KEEP_SINGLE = (sqeuclidean, cityblock, chebyshev, cosine, correlation, jensenshannon)
 
 
 def _between_vectors(metric: Callable[..., Any]) -> Callable[..., Any]:
@@ -111,8 +114,9 @@ def _between_vectors(metric: Callable[..., Any]) -> Callable[..., Any]:
     def between(u: Any, v: Any, *args: Any, **options: Any) -> Any:
         points = doubles(u, v)
         refuse_unless(all(x.ndim == 1 for x in points), "an argument that is not a vector")
-        dtype = np.result_type(as_inexact(u).dtype, as_inexact(v).dtype)
-        return metric(*points, *args, **options).astype(float if args or options else dtype)
+        given = [as_inexact(x) for x in (u, v, *args, *options.values()) if x is not None]
+        keeps_single = metric is mahalanobis or (metric in _KEEP_SINGLE and len(given) == 2)
+        return metric(*points, *args, **options).astype(np.result_type(*given) if keeps_single else float)
 
     return between
 

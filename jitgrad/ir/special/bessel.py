@@ -31,7 +31,9 @@ def _series(name: str, order: int, x: Node) -> Node:
 def _near_i(order: int, x: Node) -> Node:
     """Taylor's series, whose terms are all positive. A fit would be shorter, but would cancel near zero."""
     count = 23 if x.dtype.itemsize == 8 else 15
-    series = [1 / (2 ** (2 * k + order) * math.factorial(k) * math.factorial(k + order)) for k in range(count)]
+    series = [
+        1 / (2 ** (2 * k + order) * math.factorial(k) * math.factorial(k + order)) for k in range(count)
+    ]
     return horner(series[::-1], x * x) * power(x, order)
 
 
@@ -95,6 +97,17 @@ def _fitted_pair(
     )
     return zeroth, first
 
+
+# The slopes refer to one another, so their types cannot be inferred.
+i1: Elementwise
+i1e: Elementwise
+j1: Elementwise
+y0: Elementwise
+y1: Elementwise
+k0: Elementwise
+k1: Elementwise
+k0e: Elementwise
+k1e: Elementwise
 
 i0, i1 = _fitted_pair("i", "", _expand_i, (lambda y, x: i1(x), lambda y, x: _i1_slope(x)))
 i0e, i1e = _fitted_pair(

@@ -6,11 +6,12 @@ import math
 from typing import Any
 
 import numpy as np
+from scipy import interpolate
 
-from jitgrad.capture import TraceError, Tracer, as_node, asarray
+from jitgrad.capture import TraceError, Tracer, as_node, asarray, plain_value
 from jitgrad.capture.numpy.common import fail_if, filled
 from jitgrad.capture.numpy.joins import picked
-from jitgrad.capture.scipy.common import doubles
+from jitgrad.capture.scipy.common import doubles, untraced_member
 from jitgrad.capture.scipy.linalg.solvers import solve_bands
 
 
@@ -31,7 +32,7 @@ def interval(knots: Any, x: Any, side: Any = "right") -> Any:
 
 def placed(values: Any, query_axes: int, axis: int) -> Any:
     """Results whose first axes are those of the query, with these moved to the interpolation axis."""
-    return asarray(np.moveaxis(asarray(values), range(query_axes), range(axis, axis + query_axes)))
+    return asarray(np.moveaxis(values, range(query_axes), range(axis, axis + query_axes)))
 
 
 class Interpolant:
@@ -40,7 +41,10 @@ class Interpolant:
     def __getattr__(self, name: str) -> Any:
         if name.startswith("_"):
             raise AttributeError(name)
-        raise TraceError(f"`{name}` of an interpolant cannot be traced. Use it outside the function")
+        return untraced_member(self, name, "an interpolant")
+
+    def __plain_value__(self, user: str) -> Any:
+        raise TraceError(f"cannot trace {user}. Use it outside the function")
 
 
 class Piecewise(Interpolant):
@@ -48,6 +52,11 @@ class Piecewise(Interpolant):
 
     def __init__(self, c: Any, x: Any, extrapolate: Any, axis: int) -> None:
         self.c, self.x, self.extrapolate, self.axis = asarray(c), asarray(x), extrapolate, axis
+
+    def __plain_value__(self, user: str) -> Any:
+        return interpolate.PPoly.construct_fast(
+            *plain_value((self.c, self.x), user), self.extrapolate, self.axis
+        )
 
     def _within_period(self, x: Any) -> tuple[Any, Any]:
         turns, rest = np.divmod(x - self.x[0], self.x[-1] - self.x[0])
@@ -125,7 +134,7 @@ def hermite(x: Any, y: Any, slopes: Any, extrapolate: Any, axis: int) -> Piecewi
 
 
 def _end_equation(condition: Any, h: Any, mean: Any, inward: int, others: Any) -> tuple[Any, Any, Any]:
-    """The factors of the outermost slope and of its neighbour, and the right side. `h[0]` is the outermost."""
+    """The factors of the end slope and of its neighbour, and the right side. `h` runs inward."""
     if isinstance(condition, str) and condition == "not-a-knot":
         if len(h) == 1:
             return 1.0, 0.0, mean[0]

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from scipy import interpolate
 
-from jitgrad.capture import asarray, concrete, implements, stands_in_for
+from jitgrad.capture import asarray, concrete, implements, plain_value, stands_in_for
 from jitgrad.capture.numpy.common import fail_if
 from jitgrad.capture.scipy.common import doubles, refuse_unless
 from jitgrad.capture.scipy.interpolate.piecewise import (
@@ -103,6 +103,10 @@ class BSpline(Interpolant):
 
     def __init__(self, t: Any, c: Any, k: int, extrapolate: Any, axis: int) -> None:
         self.t, self.c, self.k, self.extrapolate, self.axis = t, c, k, extrapolate, axis
+
+    def __plain_value__(self, user: str) -> Any:
+        t, c = plain_value((self.t, self.c), user)
+        return interpolate.BSpline.construct_fast(t, c, self.k, self.extrapolate, self.axis)
 
     def __call__(self, x: Any, nu: int = 0, extrapolate: Any = None) -> Any:
         """De Boor's algorithm, whose first `nu` rounds take differences instead of means."""

@@ -18,7 +18,7 @@ _LOOKUPS = ("linear", "nearest", "nearest-up", "previous", "next")
 
 
 class Table(Interpolant):
-    """`kind` is one of the lookups, or a spline. `fills` are the values beyond the ends, or `None` to go on."""
+    """`kind` is a lookup or a spline. `fills` are the values beyond the ends, or `None` to extrapolate."""
 
     def __init__(self, x: Any, values: Any, kind: Any, axis: int, raises: bool, fills: Any) -> None:
         self.x, self.y, self.axis = x, np.moveaxis(values, 0, axis), axis

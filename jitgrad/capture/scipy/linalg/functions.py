@@ -28,7 +28,7 @@ def _matrix_function(name: str) -> Callable[..., Any]:
         result, is_complex = map(Tracer, matrix_functions.matrix_function(name, as_node(a)))
         if name != "expm" and a.dtype.kind != "c" and is_complex:
             return function(a + 0j)
-        return result
+        return result.astype(float) if name == "logm" and a.dtype.kind == "f" else result
 
     return function
 

@@ -36,7 +36,7 @@ def _pieces(order: int) -> Any:
     """`[power, tap]`: the weight of each tap, as a polynomial in the offset from the first one's cell."""
     pieces, t = [Polynomial([1.0])], Polynomial([0.0, 1.0])
     for n in range(1, order + 1):
-        padded = [0, *pieces, 0]
+        padded: list[Any] = [0, *pieces, 0]
         pieces = [((t + n - k) * padded[k] + (k + 1 - t) * padded[k + 1]) / n for k in range(n + 1)]
     return np.array([np.pad(piece.coef, (0, order + 1 - len(piece.coef))) for piece in pieces]).T[::-1]
 

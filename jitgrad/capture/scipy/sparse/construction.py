@@ -37,7 +37,8 @@ def _from_compressed(format: str, values: Any, indices: Any, pointers: Any, shap
     major = Tracer(expand_pointers(as_node(safe), len(values)))
     if shape is None:
         shape = (len(pointers) - 1, int(asarray(indices).max()) + 1)[:: 1 if format == "csr" else -1]
-    return _from_coordinates(values, *((major, indices) if format == "csr" else (indices, major)), shape)
+    rows, columns = (major, indices) if format == "csr" else (indices, major)
+    return _from_coordinates(values, rows, columns, shape)
 
 
 def _diagonal(values: Any, offset: int, shape: Any) -> Entries:
@@ -107,7 +108,8 @@ def _reader(format: str, is_array: bool) -> Callable[..., Any]:
         elif format == "dia":
             entries = _from_bands(read("data"), read("offsets"), shape)
         elif format == "coo":
-            entries = _from_coordinates(read("data"), *read("coords"), shape)._replace(values=read("data"))
+            rows, columns = read("coords")
+            entries = _from_coordinates(read("data"), rows, columns, shape).with_values(read("data"))
         else:
             entries = _from_compressed(format, read("data"), read("indices"), read("indptr"), shape)
             entries = entries.with_values(read("data"))
@@ -177,8 +179,9 @@ def _any_is_array(*matrices: Any) -> bool:
 @implements(sparse.kron)
 def kron(A: Any, B: Any, format: Any = None) -> Sparse:
     a, b = as_sparse(A).entries, as_sparse(B).entries
-    rows, columns = ((a[k][:, None] * b.shape[k] + b[k]).ravel() for k in (0, 1))
-    entries = Entries.of(rows, columns, np.outer(a.values, b.values).ravel(), np.multiply(a.shape, b.shape))
+    (height, width), values = b.shape, np.outer(a.values, b.values).ravel()
+    rows, columns = a.rows[:, None] * height + b.rows, a.columns[:, None] * width + b.columns
+    entries = Entries.of(rows.ravel(), columns.ravel(), values, (a.shape[0] * height, a.shape[1] * width))
     return Sparse(entries, format or "coo", _any_is_array(A, B))
 
 

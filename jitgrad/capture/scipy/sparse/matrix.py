@@ -10,7 +10,8 @@ import numpy as np
 from scipy import sparse
 
 from jitgrad.capture import TraceError, asarray, concrete, dispatch, is_traced
-from jitgrad.capture.numpy.common import axis_of
+from jitgrad.capture.numpy.common import axis_of, counting
+from jitgrad.capture.scipy.common import untraced_member
 from jitgrad.capture.scipy.sparse import entries as lists
 from jitgrad.capture.scipy.sparse.entries import Cells, Entries
 
@@ -124,6 +125,13 @@ class Sparse:
     nnz = property(lambda self: len((self.entries if self._is_stored else self.entries.summed()).values))
     T = property(lambda self: self.transpose())
 
+    @property
+    def indptr(self) -> Any:
+        if self._format not in ("csr", "csc"):
+            raise AttributeError(f"a {self._format} matrix has no attribute 'indptr'")
+        major = ("csr", "csc").index(self._format)
+        return np.searchsorted(self._stored()[major], counting(self._shape[major] + 1)).astype(np.int32)
+
     def __plain_value__(self, user: str) -> Any:
         rows, columns, values, shape = dispatch.plain_value(tuple(self.entries), user)
         return self.__class__(sparse.coo_array((values, (rows, columns)), shape))
@@ -133,12 +141,9 @@ class Sparse:
             return functools.partial(self.asformat, name[2:])
         if name.startswith("_") or not hasattr(self.__class__((1, 1)), name):
             raise AttributeError(f"'{self.__class__.__name__}' object has no attribute '{name}'")
-        user = f"`{name}` of a sparse matrix: it has no traced version"
         if name == "resize":
-            raise TraceError(f"cannot trace {user}")
-        if not callable(member := getattr(self.__plain_value__(user), name)):
-            return dispatch.lift(member)
-        return lambda *args, **options: dispatch.call_on_values(member, args, options, user)
+            raise TraceError("cannot trace a sparse matrix's `resize`. Slice it or build a new one")
+        return untraced_member(self, name, "a sparse matrix")
 
     def asformat(self, format: str | None, copy: bool = False) -> Sparse:
         return self if format in (None, self._format) and not copy else self._like(self.entries, format)
@@ -259,7 +264,8 @@ class Sparse:
     def __truediv__(self, other: Any) -> Sparse:
         if is_sparse(other):
             raise TraceError("the quotient of two sparse matrices cannot be traced. Use `.toarray()` first")
-        return self._scaled(np.divide, _unwrapped(other))
+        widened = self.astype(np.promote_types(self._dtype, float)) if _is_scalar(other) else self
+        return widened._scaled(np.divide, _unwrapped(other))
 
     def __imul__(self, other: Any) -> Any:
         return self._become(self * other) if _is_scalar(other) else NotImplemented

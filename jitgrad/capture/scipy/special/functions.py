@@ -171,7 +171,7 @@ def polygamma(n: Any, x: Any) -> Any:
 @implements(special.multigammaln)
 def multigammaln(a: Any, d: Any) -> Any:
     a, d = asarray(a), concrete(d)
-    if not np.isscalar(d) or np.floor(d) != d:
+    if np.ndim(d) or d != int(d):
         raise ValueError("d should be a positive integer (dimension)")
     fail_if(a <= 0.5 * (d - 1), ValueError, f"condition a > 0.5 * (d-1) ({0.5 * (d - 1):f}) not met")
     terms = (special.gammaln(a - j / 2) for j in range(int(d)))

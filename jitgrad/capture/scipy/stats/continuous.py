@@ -231,7 +231,7 @@ class LogLogistic(ByHazard, name="fisk"):
 
 class GeneralisedPareto(ByHazard, name="genpareto"):
     @property
-    def high(self) -> Any:  # type: ignore[override]
+    def high(self) -> Any:
         return np.where(self.c < 0, -1 / self.c, np.inf)
 
     def is_valid(self) -> Any:
@@ -279,11 +279,11 @@ class Gumbel(Family, name="gumbel_r"):
 
 class GeneralisedExtreme(Gumbel, name="genextreme"):
     @property
-    def low(self) -> Any:  # type: ignore[override]
+    def low(self) -> Any:
         return np.where(self.c < 0, 1 / self.c, -np.inf)
 
     @property
-    def high(self) -> Any:  # type: ignore[override]
+    def high(self) -> Any:
         return np.where(self.c > 0, 1 / self.c, np.inf)
 
     def is_valid(self) -> Any:
@@ -474,11 +474,11 @@ def _log_normal_mass(low: Any, high: Any) -> Any:
 
 class TruncatedNormal(Family, name="truncnorm"):
     @property
-    def low(self) -> Any:  # type: ignore[override]
+    def low(self) -> Any:
         return self.a
 
     @property
-    def high(self) -> Any:  # type: ignore[override]
+    def high(self) -> Any:
         return self.b
 
     def is_valid(self) -> Any:

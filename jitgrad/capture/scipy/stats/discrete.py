@@ -62,7 +62,7 @@ class Bernoulli(Discrete, name="bernoulli"):
 
 class OfTrials(Discrete):
     @property
-    def high(self) -> Any:  # type: ignore[override]
+    def high(self) -> Any:
         return np.floor(self.n)
 
 

@@ -15,8 +15,10 @@ import numpy as np
 from scipy import stats
 
 from jitgrad.capture import implements
-from jitgrad.capture.scipy.common import doubles
+from jitgrad.capture.numpy.common import apply
+from jitgrad.capture.scipy.common import doubles, held
 from jitgrad.capture.scipy.special.functions import nan_unless
+from jitgrad.ir.surrogate import with_slopes_of
 
 
 def log1m_exp(x: Any) -> Any:
@@ -38,8 +40,8 @@ def _is_unbounded(end: Any) -> bool:
 class Family:
     """A distribution with its shape parameters, which become attributes under SciPy's names.
 
-    A subclass is registered under its `name`. It gives its log-density, and whichever of `cdf`, `sf`, `logcdf`
-    and `logsf` it has accurate formulas for: at least one. The others follow from those.
+    A subclass is registered under its `name`. It gives its log-density, and at least one of `cdf`, `sf`,
+    `logcdf` and `logsf`: those that it has accurate formulas for. The others follow from them.
     """
 
     low: Any = -np.inf
@@ -137,6 +139,9 @@ def _tail(method: str, before: float, after: float, is_discrete: bool) -> Callab
 def _quantile(method: str, at_low: int) -> Callable[..., Any]:
     def quantile(family: Family, q: Any, loc: Any, scale: Any) -> Any:
         z = _replaced(getattr(family, method)(q), (q == at_low, family.low), (q == 1 - at_low, family.high))
+        # The ends of the support are exact, but the quantile still moves with `q` there.
+        slope = (1 - 2 * at_low) * np.exp(-family.logpdf(z))
+        z = apply(with_slopes_of, z, np.where((q == 0) | (q == 1), z + q * held(slope), z))
         return np.where(np.isinf(z), z, loc + scale * z) * nan_unless((q >= 0) & (q <= 1))
 
     return quantile
@@ -172,7 +177,8 @@ def _register(cls: type[Family], original: Any, has_cdf: bool) -> None:
     )
     ends = {"cdf": (0, 1), "sf": (1, 0), "logcdf": (-np.inf, 0), "logsf": (0, -np.inf)} if has_cdf else {}
     methods |= {name: _tail(name, *values, is_discrete) for name, values in ends.items()}
-    methods |= {name: _quantile(name, end) for name, end in (("ppf", 0), ("isf", 1)) if hasattr(cls, name)}
+    if hasattr(cls, "ppf"):
+        methods |= {"ppf": _quantile("ppf", 0), "isf": _quantile("isf", 1)}
     for name, compute in methods.items():
         implements(getattr(original, name))(_method(cls, original, compute))
     if hasattr(cls, "ppf"):

@@ -11,6 +11,7 @@ from scipy import stats
 from jitgrad.capture import Unsupported, asarray, dispatch, implements, stands_in_for
 from jitgrad.capture.access import use
 from jitgrad.capture.registry import TRACED
+from jitgrad.capture.scipy.common import untraced_member
 from jitgrad.capture.trace import current_trace
 
 _OF_VECTORS = {
@@ -36,17 +37,13 @@ class Frozen:
         if name.startswith("_"):
             raise AttributeError(name)
         if name in self.kwds and name in _OF_VECTORS.get(type(self.dist).__name__.removesuffix("_gen"), ()):
-            return asarray(self.kwds[name])
+            return asarray(self.kwds[name], None if name == "n" else float)
         method = getattr(self.dist, name, None)
         if callable(method) and method in TRACED:
             return functools.partial(self._call_traced, method)
-        user = f"`{name}` of a frozen distribution: it has no traced version"
         if name in ("rvs", "random_state"):
             current_trace().forbid_replay("it draws from a SciPy distribution")
-        member = getattr(self.__plain_value__(user), name)
-        if callable(member):
-            return lambda *args, **options: dispatch.call_on_values(member, args, options, user)
-        return dispatch.lift(member)
+        return untraced_member(self, name, "a frozen distribution")
 
     def _call_traced(self, method: Any, *args: Any, **options: Any) -> Any:
         point = [options.pop(name) for name in ("x", "k", "q") if name in options]

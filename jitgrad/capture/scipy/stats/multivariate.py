@@ -12,8 +12,9 @@ from numpy.linalg import LinAlgError
 from scipy import special, stats
 
 from jitgrad.capture import asarray, implements
-from jitgrad.capture.numpy.common import apply, fail_if
+from jitgrad.capture.numpy.common import fail_if
 from jitgrad.capture.scipy.common import doubles, refuse_unless, require_finite
+from jitgrad.capture.scipy.linalg.solvers import substitute
 from jitgrad.capture.scipy.special.functions import nan_unless
 from jitgrad.ir import triangular
 
@@ -68,8 +69,12 @@ def _mahalanobis(x: Any, mean: Any, cov: Any) -> tuple[Any, Any, int]:
     (x,), (mean, cov) = doubles(x), _centre_and_spread(mean, cov)
     size, (factor, log_determinant) = len(mean), _factor(cov)
     deviations = (x[..., None] if size == 1 and x.ndim < 2 else x) - mean
-    whitening = apply(lambda a, b: triangular.solve_triangular(a, b, lower=True), factor, np.eye(size))
-    return np.squeeze(np.sum((deviations @ whitening.T) ** 2, axis=-1))[()], log_determinant, size
+    points = deviations.reshape(-1, size)
+    if len(points) > size:  # a product with the inverse factor fuses with what follows
+        whitened = points @ substitute(factor, asarray(np.eye(size)), lower=True).T
+    else:
+        whitened = substitute(factor, points.T, lower=True).T
+    return np.squeeze((whitened**2).sum(-1).reshape(deviations.shape[:-1]))[()], log_determinant, size
 
 
 @_with_density(stats.multivariate_normal, "pdf")
