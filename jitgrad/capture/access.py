@@ -13,6 +13,7 @@ import numpy as np
 
 from jitgrad.capture import calls, dispatch
 from jitgrad.capture.array import Tracer
+from jitgrad.capture.control.lists import pick
 from jitgrad.capture.convert import asarray, is_numeric, is_traced
 from jitgrad.capture.errors import TraceError
 from jitgrad.capture.kinds import (
@@ -236,6 +237,7 @@ def _set_array_attribute(array: Tracer, name: str, value: Any) -> None:
     if name in ("real", "imag", "flat"):
         getattr(array, name)[...] = value
     elif name == "shape" and id(array) not in current_outside().stand_ins:
+        current_outside().trace.flow.needs_python()
         other = array.reshaped(value)
         array.buffer, array.lenses, array.shape, array.steps = (
             other.buffer,
@@ -255,6 +257,8 @@ def _is_plain_key(key: Any) -> bool:
 
 def get_item(owner: Any, key: Any) -> Any:
     cls = type(owner)
+    if cls in (list, tuple) and type(key) is Tracer and not current_outside().trace.is_outer(key.node):
+        return pick(use(owner), key)
     if cls is Tracer or cls is tuple:
         return owner[key]
     if (method := user_method(owner, "__getitem__")) is not None:

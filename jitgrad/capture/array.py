@@ -15,11 +15,11 @@ from numpy.lib.stride_tricks import as_strided
 from numpy.typing import NDArray
 
 from jitgrad.capture import dispatch
-from jitgrad.capture.errors import TraceError
+from jitgrad.capture.errors import TraceError, user_source
 from jitgrad.capture.storage import Buffer, Lens, Reshaped, Windowed, contiguous_strides
 from jitgrad.capture.trace import active_trace, current_trace
-from jitgrad.ir.node import DType, Node, Shape
-from jitgrad.ir.views import Walk, compose, reshape, window_strides
+from jitgrad.ir.node import DType, Node, Shape, current_source
+from jitgrad.ir.views import Walk, reshape, window_strides
 
 
 class Kind(enum.Enum):
@@ -92,19 +92,21 @@ class Tracer:
     def through(self, lens: Lens, shape: Shape, steps: Sequence[int], dtype: DType | None = None) -> Tracer:
         """A view of the same memory."""
         other = object.__new__(Tracer)
-        other.buffer = self.buffer if self.kind is Kind.ARRAY else Buffer(self.buffer.node)
+        other.buffer = self.buffer if self.kind is Kind.ARRAY else Buffer(self.buffer.read(()))
         other.lenses = (*self.lenses, lens)
         if self.lenses and isinstance(last := self.lenses[-1], Windowed) and isinstance(lens, Windowed):
-            other.lenses = (*self.lenses[:-1], Windowed(compose(last.window, lens.window), shape))
+            other.lenses = (*self.lenses[:-1], last.then(lens))
         other.shape, other.steps, other.dtype = shape, tuple(steps), self.dtype if dtype is None else dtype
         other.kind, other.writeable = Kind.ARRAY, self.writeable
         return other
 
-    def windowed(self, window: Sequence[Walk], shape: Sequence[int]) -> Tracer:
+    def windowed(
+        self, window: Sequence[Walk], shape: Sequence[int], offsets: Sequence[tuple[int, Node]] = ()
+    ) -> Tracer:
         """The view that `window` shows. It is read-only if it broadcasts."""
         window, shape = tuple(window), tuple(shape)
         steps = window_strides(self.steps, window, len(shape))[1]
-        other = self.through(Windowed(window, shape), shape, steps)
+        other = self.through(Windowed(window, shape, tuple(offsets)), shape, steps)
         walked = {walk.axis for walk in window}
         other.writeable &= all(extent <= 1 or axis in walked for axis, extent in enumerate(shape))
         return other
@@ -213,7 +215,8 @@ class Tracer:
     def __bool__(self) -> bool:
         if self.size != 1:
             return bool(np.broadcast_to(False, self.shape))  # NumPy's own error
-        return bool(dispatch.concrete(self if self.dtype.kind == "b" else self != 0))
+        current_source.set(user_source())
+        return current_trace().truth(reshape((self if self.dtype.kind == "b" else self != 0).node, ()))
 
     def __index__(self) -> int:
         if self.shape or self.dtype.kind not in ("biu" if self.weak else "iu"):
@@ -271,7 +274,7 @@ class Tracer:
 
     def __repr__(self) -> str:
         trace = active_trace.get()
-        if trace is not None and trace is self.buffer.trace and trace.printing:
+        if trace is not None and trace is self.buffer.trace and (trace.printing or trace.flow.path):
             return repr(self._shown())
         return f"<traced {self.dtype}{list(self.shape)}>"
 

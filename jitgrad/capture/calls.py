@@ -20,6 +20,7 @@ import numpy as np
 from jitgrad.capture import access, dispatch, draws, functions, protocols, python
 from jitgrad.capture.array import Tracer
 from jitgrad.capture.columns import Column, is_frame, is_numeric_series, same_index
+from jitgrad.capture.control.ragged import Ragged
 from jitgrad.capture.convert import asarray, is_numeric, is_traced, tracers_in
 from jitgrad.capture.errors import is_own_file
 from jitgrad.capture.kinds import (
@@ -149,6 +150,7 @@ def _only_prints(function: Any) -> bool:
 def _printer(function: Callable[..., Any]) -> Callable[..., Any]:
     """Text made from here until the call returns is only shown, so it needs no guard."""
     trace = current_outside().trace
+    trace.flow.needs_python()
     trace.printing += 1
 
     def call(*args: Any, **kwargs: Any) -> Any:
@@ -202,6 +204,8 @@ def _call_library(function: Any, /, *args: Any, **kwargs: Any) -> Any:
         function, package, module = getattr(np, name), "numpy", "numpy"
     if package in STRUCTURAL_PACKAGES and is_pure(function, module, args, kwargs):
         return call_structural(function, args, kwargs)
+    if Ragged in map(type, args) and isinstance(function, np.ufunc | NumPyFunction):
+        return function(*args, **kwargs)
     if any(function is x for x in (np.asarray, np.array, np.dot, np.matmul)):
         args = tuple(callee(x.to_numpy)() if is_frame(x) else x for x in args)
     if (

@@ -152,7 +152,8 @@ def _with_plain_integers(args: Any, kwargs: Any) -> tuple[Any, Any]:
     def plain(x: Any) -> Any:
         if type(x) is tuple:
             return tuple(map(plain, x))
-        return concrete(x) if isinstance(x, array.Tracer) and x.weak and x.dtype.kind == "i" else x
+        is_integer = isinstance(x, array.Tracer) and x.weak and x.dtype.kind == "i"
+        return concrete(x) if is_integer and current_trace().is_outer(x.node) else x
 
     return plain(tuple(args)), {name: plain(x) for name, x in kwargs.items()}
 

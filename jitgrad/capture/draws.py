@@ -10,13 +10,14 @@ import numpy as np
 
 from jitgrad.capture import dispatch
 from jitgrad.capture.array import Kind, Tracer
+from jitgrad.capture.control import sampling
 from jitgrad.capture.convert import asarray, is_numeric, is_traced
 from jitgrad.capture.outside import current_outside
 from jitgrad.capture.script import Ref
 
-_GENERATORS = (np.random.Generator, np.random.RandomState, random.Random)
+GENERATORS = (np.random.Generator, np.random.RandomState, random.Random)
 _NUMPY_GLOBAL, _PYTHON_GLOBAL = np.random.normal.__self__, random.random.__self__  # type: ignore[attr-defined]
-_UNREPLAYABLE = (
+UNREPLAYABLE = (
     "spawn",
     "get_state",
     "set_state",
@@ -41,11 +42,12 @@ def set_state(generator: Any, state: Any) -> None:
         (generator.setstate if isinstance(generator, random.Random) else generator.set_state)(state)
 
 
+def is_generator(value: Any) -> bool:
+    return isinstance(value, GENERATORS) and not isinstance(value, random.SystemRandom)
+
+
 def is_draw(function: Any) -> bool:
-    owner = getattr(function, "__self__", None)
-    return function is np.random.seed or (
-        isinstance(owner, _GENERATORS) and not isinstance(owner, random.SystemRandom)
-    )
+    return function is np.random.seed or is_generator(getattr(function, "__self__", None))
 
 
 def as_input(value: Any) -> Any:
@@ -134,13 +136,15 @@ def draw(method: Any, /, *args: Any, **kwargs: Any) -> Any:
             return result
     is_global = generator is _NUMPY_GLOBAL or generator is _PYTHON_GLOBAL
     external = outside.root(generator) if is_global else outside.externals.get(id(generator))
+    if sampling.is_deferred(generator):
+        return sampling.draw_in_step(generator, method, args, kwargs)
     user = f"the draw {name}"
     if external is None:  # made in this call, from a seed
         return dispatch.call_on_values(method, args, kwargs, user)
     picks_objects = name in ("shuffle", "sample", "choices", "permuted") or (
         name == "choice" and not isinstance(args[0] if args else None, int)
     )
-    if name in _UNREPLAYABLE or picks_objects or "out" in kwargs:
+    if name in UNREPLAYABLE or picks_objects or "out" in kwargs:
         outside.trace.forbid_replay(f"it calls the generator's {name} in a way that cannot be repeated")
         return (
             method(*args, **kwargs)

@@ -100,12 +100,12 @@ class Ending:
             if x.tracer.kind is Kind.ARRAY and not x.is_drawn
         }
         self._is_result = False
-        written = [x for x in outside.inputs if x.is_written and not x.is_drawn]
+        self.writes = tuple(n for n, x in enumerate(outside.inputs) if x.is_written and not x.is_drawn)
+        written = [outside.inputs[n] for n in self.writes]
         overlap.guard_writes(outside, written)
         for target in written:
-            self.lines.append(
-                self._script.call(_overwrite, target.ref.name, self._output(target.tracer.node))
-            )
+            name, output = target.ref.name, self._output(target.tracer.node)
+            self.lines.append(f"if {output} is not {name}: {self._script.call(_overwrite, name, output)}")
         changed = [external for external in list(outside.externals.values()) if self._write_back(external)]
         self._guard_distinct(changed)
         self._is_result = True
@@ -136,7 +136,9 @@ class Ending:
             groups[type(external.value)].append(external.ref.name)
         written_types = {type(external.value) for external in changed}
         for cls, names in groups.items():
-            if len(names) > 1 and (is_user_class(cls) or (cls in CONTAINERS and cls in written_types)):
+            if len(names) > 1 and (
+                is_user_class(cls) or cls in written_types & {*CONTAINERS, types.CellType}
+            ):
                 self._script.require(f"len({{{', '.join(f'id({name})' for name in names)}}}) == {len(names)}")
 
     def _build(self, value: Any) -> str:
@@ -165,7 +167,9 @@ class Ending:
 
     def _build_kept_array(self, tracer: Tracer) -> str:
         """An array that the function keeps stays a view of whatever it was a view of."""
-        is_strided = all(isinstance(lens, Windowed | Reshaped) for lens in tracer.lenses)
+        is_strided = all(
+            type(x) is Reshaped or (type(x) is Windowed and not x.offsets) for x in tracer.lenses
+        )
         if tracer.kind is not Kind.ARRAY or not tracer.size or not is_strided:
             return self._build_array(tracer)
         base = self._build_once(tracer.buffer, lambda: self._build_array(Tracer(tracer.buffer.node)))

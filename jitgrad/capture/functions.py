@@ -9,6 +9,7 @@ from collections.abc import Callable
 from typing import Any
 
 from jitgrad.capture import sourceless
+from jitgrad.capture.control.syntax import with_blocks
 from jitgrad.capture.outside import current_outside
 from jitgrad.capture.rewriter import SCOPE, rewrite
 from jitgrad.capture.source import find_definition
@@ -18,7 +19,7 @@ from jitgrad.capture.source import find_definition
 def _rewritten_code(code: types.CodeType, file: str) -> types.CodeType | None:
     """`file` is part of the key, since equal code objects may come from different files."""
     definition = find_definition(code)
-    return None if definition is None else rewrite(definition, code)
+    return None if definition is None else rewrite(definition, code, with_blocks)
 
 
 def is_prepared(function: types.FunctionType) -> bool:
@@ -37,6 +38,8 @@ def prepare(function: types.FunctionType) -> Callable[..., Any]:
         outside.script.require(
             f"{external.ref.name}.__code__ is {outside.script.constant(function.__code__)}"
         )
+        for cell in function.__closure__ or () if not external.ref.is_argument else ():
+            outside.adopt(outside.script.root(cell), cell)  # an argument may share it in this call only
         defaults = function.__defaults__ and outside.read_attribute(external, "__defaults__")
         keywords = function.__kwdefaults__ and outside.use(outside.read_attribute(external, "__kwdefaults__"))
         from jitgrad.capture.scope import Scope  # the hooks call back here for each function that they meet

@@ -8,6 +8,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from jitgrad.capture.array import Kind, Tracer
+from jitgrad.capture.control.ragged import ragged_slice
+from jitgrad.capture.control.slices import moving_slice
 from jitgrad.capture.convert import as_node, wrap
 from jitgrad.capture.registry import implements
 from jitgrad.capture.trace import check, current_trace, is_constant
@@ -41,7 +43,8 @@ def checked_index(index: Node, extent: int, axis: int) -> Node:
         lambda found: _out_of_bounds(found, axis, extent),
         select(too_high, high, low),
     )
-    if is_constant(low) and current_trace().peek(low) >= 0:
+    trace = current_trace()
+    if trace.peek(low) >= 0 if is_constant(low) else trace.flow.known(low >= 0):
         return index
     return select(index < 0, index + extent, index)
 
@@ -116,6 +119,8 @@ def _select(x: Tracer, key: Any) -> _Selection:
     window: list[Walk] = []
     shape: list[int] = []
     picks: dict[int, Node] = {}
+    offsets: list[tuple[int, Node]] = []
+    is_basic = _is_scalar_key(key) and all(_is_one_index(x) for x in items if isinstance(x, Node))
 
     def keep(count: int) -> None:
         for _ in range(count):
@@ -128,6 +133,10 @@ def _select(x: Tracer, key: Any) -> _Selection:
             shape.append(1)
         elif item is ...:
             keep(x.ndim - used)
+        elif isinstance(item, slice) and (moving := moving_slice(item, x.shape[axis])) is not None:
+            offsets.append((axis, moving.start))
+            window.append(Walk(len(shape), 0, moving.step))
+            shape.append(moving.fixed_length())
         elif isinstance(item, slice):
             kept = range(*item.indices(x.shape[axis]))
             window.append(Walk(len(shape), kept.start if kept else 0, kept.step))
@@ -136,6 +145,9 @@ def _select(x: Tracer, key: Any) -> _Selection:
             if not -x.shape[axis] <= item < x.shape[axis]:
                 raise _out_of_bounds(item, axis, x.shape[axis])
             window.append(Walk(None, item % x.shape[axis]))
+        elif is_basic:
+            offsets.append((axis, checked_index(item, x.shape[axis], axis)))
+            window.append(Walk(None))
         elif item.dtype != BOOL:
             picks[len(shape)] = checked_index(item, x.shape[axis], axis)
             keep(1)
@@ -147,7 +159,7 @@ def _select(x: Tracer, key: Any) -> _Selection:
             picks[len(shape)] = reshape(item, (1,))
             shape.append(1)
     adjacent = not advanced or advanced[-1] - advanced[0] == len(advanced) - 1
-    return _Selection(x.windowed(window, shape), picks, adjacent, not ellipses and not shape)
+    return _Selection(x.windowed(window, shape, offsets), picks, adjacent, not ellipses and not shape)
 
 
 def _require_mask_shape(mask: Shape, shape: Shape, first: int) -> None:
@@ -194,35 +206,25 @@ def locate(x: Tracer, key: Any) -> tuple[Tracer, list[Node]]:
 
 
 @implements(np.ndarray.__getitem__)
-def get_item(x: Tracer, key: Any) -> Tracer:
+def get_item(x: Tracer, key: Any) -> Any:
     if x.weak:
         raise TypeError(f"'{x.type_name}' object is not subscriptable")
+    if (ragged := ragged_slice(x, key)) is not None:
+        return ragged
     selection = _select(x, key)
     view = selection.view
     if not selection.picks:
         return wrap(view.node) if selection.is_element else view
-    coordinates = _coordinates(selection)
-    shape = coordinates[0].shape
-    if shape and all(not pick.shape for pick in selection.picks.values()) and _is_scalar_key(key):
-        return view.through(Picked(coordinates), shape, wrap(coordinates[0]).steps)
-    return wrap(gather(view.node, coordinates))
+    return wrap(gather(view.node, _coordinates(selection)))
+
+
+def _is_one_index(index: Node) -> bool:
+    return not index.shape and index.dtype != BOOL
 
 
 def _is_scalar_key(key: Any) -> bool:
     items = key if isinstance(key, tuple) else (key,)
     return all(item.kind is not Kind.ARRAY for item in items if isinstance(item, Tracer))
-
-
-class Picked(NamedTuple):
-    """The lens of a view whose elements are found by index, such as `x[i]` for a traced integer."""
-
-    coordinates: list[Node]
-
-    def read(self, base: Node) -> Node:
-        return gather(base, self.coordinates)
-
-    def write(self, base: Node, values: Node) -> Node:
-        return put(base, self.coordinates, values)
 
 
 def put(base: Node, coordinates: list[Node], values: Node) -> Node:
@@ -251,6 +253,8 @@ def fit(values: Node, shape: Shape) -> Node:
 def set_item(x: Tracer, key: Any, values: Any) -> None:
     if x.kind is not Kind.ARRAY:
         raise TypeError(f"'{x.type_name}' object does not support item assignment")
+    if (ragged := ragged_slice(x, key)) is not None:
+        return ragged.assign(values)
     selection = _select(x, key)
     view, new = selection.view, as_node(values, x.dtype)
     if not selection.picks:

@@ -24,9 +24,20 @@ import numpy as np
 from jitgrad.capture import overlap
 from jitgrad.capture.array import Kind, Tracer
 from jitgrad.capture.columns import Column, is_numeric_series, same_index
+from jitgrad.capture.control.flow import Lessons
 from jitgrad.capture.convert import is_numeric
+from jitgrad.capture.dlpack import is_foreign_array, shared_array
 from jitgrad.capture.errors import TraceError
-from jitgrad.capture.kinds import ATOMS, CONTAINERS, MAPPINGS, MISSING, is_array, is_own_class, is_user_class
+from jitgrad.capture.kinds import (
+    ATOMS,
+    CONTAINERS,
+    MAPPINGS,
+    MISSING,
+    is_array,
+    is_own_class,
+    is_user_class,
+    is_user_function,
+)
 from jitgrad.capture.registry import load_families, stand_in_builder
 from jitgrad.capture.script import Ref, Script, same_value
 from jitgrad.capture.trace import Trace, current_trace
@@ -49,11 +60,12 @@ class History:
     numbers: dict[Hashable, Any] = field(default_factory=dict)
     varying: frozenset[Hashable] = frozenset()  # numbers that have changed, and so are now inputs
     overlapping: frozenset[Hashable] = frozenset()  # arrays that share memory with one that is written
+    lessons: Lessons = field(default_factory=Lessons)
 
     @property
     def state(self) -> Hashable:
         """Traces made in the same state number their decisions alike."""
-        return self.varying, self.overlapping
+        return self.varying, self.overlapping, self.lessons.state
 
 
 class Input(NamedTuple):
@@ -121,6 +133,7 @@ class Outside:
             described if is_drawn else value, described.shape, described.dtype.newbyteorder("=")
         )
         tracer = Tracer(binder, kind, [stride // described.itemsize for stride in described.strides])
+        tracer.buffer.serial = -1  # it was there before any loop that first meets it
         tracer.writeable = not isinstance(value, np.ndarray) or value.flags.writeable
         self.inputs.append(Input(ref, value, binder, tracer, is_drawn))
         return tracer
@@ -131,6 +144,7 @@ class Outside:
 
     def _register(self, ref: Ref, value: Any, seen: Any) -> External:
         external = self.externals[id(value)] = External(ref, value, seen)
+        self.trace.flow.watch(external)
         if seen is value:
             self.trace.unguarded.add(id(value))
         else:
@@ -152,6 +166,10 @@ class Outside:
             return known.seen
         if is_array(value):
             return self._register(ref, value, self._adopt_array(ref, value)).seen
+        if is_foreign_array(value):
+            array = shared_array(value)
+            seen = self.adopt(script.read(ref, "dlpack", script.call(shared_array, ref.name), array), array)
+            return self._register(ref, value, seen).seen
         if is_numeric_series(value):
             return self._register(ref, value, self._adopt_series(ref, value)).seen
         if isinstance(value, ATOMS) or value is MISSING:
@@ -268,11 +286,22 @@ class Outside:
             return external.seen
         if cls in CONTAINERS or (_is_plain_object(value) and not isinstance(value, type)):
             self.script.require_type(ref, value)
-        else:
+        elif ref.is_argument and is_user_function(value):
+            self._guard_definition(ref, value)
+        elif cls is not types.CellType:
             self.script.require_identity(ref, value)
         if is_user_class(cls) and isinstance(value, (np.ndarray, tuple, *CONTAINERS)):
             self.trace.forbid_replay(f"it reads a {cls.__name__}, whose items cannot be guarded")
         return self._register(ref, value, value).seen
+
+    def _guard_definition(self, ref: Ref, function: types.FunctionType) -> None:
+        """A lambda in a loop is a new object in each call, but it is the same function of other cells."""
+        self.script.require(f"{ref.name}.__code__ is {self.script.constant(function.__code__)}")
+        self.script.require(f"{ref.name}.__globals__ is {self.script.constant(function.__globals__)}")
+        if function.__closure__:
+            cells = list(function.__closure__)
+            for pair in zip(self.script.unpack(ref, f"{ref.name}.__closure__", cells), cells, strict=True):
+                self.adopt(*pair)
 
     def read(self, owner: External, step: Hashable, expression: str, fetch: Callable[[], Any]) -> Any:
         """Adopt the value of `expression`, which `fetch` gives, unless this step was taken before."""
@@ -312,6 +341,8 @@ class Outside:
         if type(value) not in CONTAINERS or (external := self.externals.get(id(value))) is None:
             return value
         if external.shadow is None:
+            if external.writes or external.appended:
+                self.trace.flow.needs_python()
             shadow = external.shadow = copy.copy(value)
             self.stand_ins[id(shadow)] = external
             if isinstance(value, set):
@@ -329,6 +360,7 @@ class Outside:
             if isinstance(shadow, list | collections.deque):
                 shadow.extend(external.appended)
             external.writes, external.appended = {}, []
+            self.trace.flow.watch(external)
         return external.shadow
 
     def has_pending_write(self, value: Any) -> bool:

@@ -2,22 +2,35 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
 from jitgrad.capture.array import Tracer
 from jitgrad.capture.errors import TraceError
-from jitgrad.capture.indexing import Picked
+from jitgrad.capture.indexing import put
 from jitgrad.capture.kinds import is_array, is_cupy_array
 from jitgrad.capture.script import Ref
 from jitgrad.capture.trace import Retrace
+from jitgrad.ir.indexing import gather
 from jitgrad.ir.leaves import constant
-from jitgrad.ir.node import INDEX
+from jitgrad.ir.node import INDEX, Node
 from jitgrad.ir.views import full, positions
 
 if TYPE_CHECKING:
     from jitgrad.capture.outside import Input, Outside
+
+
+class Picked(NamedTuple):
+    """The lens of a view whose elements are found by index."""
+
+    coordinates: list[Node]
+
+    def read(self, base: Node) -> Node:
+        return gather(base, self.coordinates)
+
+    def write(self, base: Node, values: Node) -> Node:
+        return put(base, self.coordinates, values)
 
 
 def _overlap(a: Any, b: Any) -> bool:
@@ -31,17 +44,45 @@ def _address(array: Any) -> int:
 
 
 def _span(array: Any) -> range:
+    start = _address(array)
+    if array.flags.c_contiguous:
+        return range(start, start + array.nbytes)
     reaches = [(extent - 1) * stride for extent, stride in zip(array.shape, array.strides, strict=True)]
     low, high = sum(r for r in reaches if r < 0), sum(r for r in reaches if r > 0)
-    return range(_address(array) + low, _address(array) + high + array.itemsize)
+    return range(start + low, start + high + array.itemsize)
 
 
 def _spans_meet(a: range, b: range) -> bool:
     return a.start < b.stop and b.start < a.stop
 
 
-def _stands_alone(written: Any, *others: Any) -> bool:
-    return not any(_overlap(written, other) for other in others)
+def _have_own_memory(written: tuple[Any, ...], others: tuple[Any, ...]) -> bool:
+    """The usual case, which needs no addresses: they are slow to get from NumPy."""
+    ndarray = np.ndarray
+    for array in written:
+        if type(array) is not ndarray or not ((flags := array.flags).owndata and flags.writeable):
+            return False
+    distinct = set(map(id, written))
+    for array in others:
+        owner = array if array.base is None else array.base
+        if type(owner) is not ndarray or not owner.flags.owndata or id(owner) in distinct:
+            return False
+    return len(distinct) == len(written)
+
+
+def are_free_to_write(count: int, *arrays: Any) -> bool:
+    """Whether the first `count` arrays are writeable, and share no memory with any other."""
+    if _have_own_memory(arrays[:count], arrays[count:]):
+        return True
+    if not all(array.flags.writeable for array in arrays[:count] if isinstance(array, np.ndarray)):
+        return False
+    reaching: list[tuple[int, int]] = []  # the end and number of each array that reaches this far
+    for start, stop, n in sorted((x.start, x.stop, n) for n, x in enumerate(map(_span, arrays))):
+        reaching = [(end, m) for end, m in reaching if end > start]
+        if reaching and any(min(m, n) < count and _overlap(arrays[m], arrays[n]) for _, m in reaching):
+            return False
+        reaching.append((stop, n))
+    return True
 
 
 def _owner(array: Any) -> Any:
@@ -73,7 +114,10 @@ def as_view(outside: Outside, ref: Ref, array: Any) -> Tracer | None:
 def guard_writes(outside: Outside, written: list[Input]) -> None:
     """Make sure, now and on each replay, that no written input shares memory with another input."""
     arrays = [x for x in outside.inputs if is_array(x.value) and not x.is_drawn]
-    for target in written:
+    binders = {x.binder for x in written}
+    ranked = [*written, *(x for x in arrays if x.binder not in binders)]
+    is_apart = are_free_to_write(len(written), *(x.value for x in ranked)) if written else True
+    for target in () if is_apart else written:
         others = [x for x in arrays if x is not target]
         if sharing := [x for x in others if _overlap(target.value, x.value)]:
             paths = {x.ref.path for x in (target, *sharing)}
@@ -81,7 +125,6 @@ def guard_writes(outside: Outside, written: list[Input]) -> None:
                 raise TraceError("the function writes to an array that overlaps another. Pass a copy of one")
             outside.history.overlapping |= paths
             raise Retrace([])
-        if others:
-            outside.script.require(
-                outside.script.call(_stands_alone, *(x.ref.name for x in (target, *others)))
-            )
+    if written:
+        names = (x.ref.name for x in ranked)
+        outside.script.require(outside.script.call(are_free_to_write, str(len(written)), *names))

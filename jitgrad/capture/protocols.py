@@ -89,10 +89,19 @@ def unary(name: str, value: Any) -> Any:
     return getattr(operator, f"__{name}__")(value)
 
 
+def _is_identical(a: Any, b: Any) -> bool:
+    for x, other in ((a, b), (b, a)) if a is not b else ():
+        if type(x) is Tracer and x.python_type is bool and type(other) is bool:
+            return bool(x) is other
+        if type(x) is type(other) is Tracer and (fault := (x.buffer.rivals or {}).get(other.buffer)):
+            fault()  # they are one array in some calls or steps
+    return a is b
+
+
 def compare(name: str, a: Any, b: Any) -> Any:
     if name in ("is", "is_not"):
         a, b = (bool(x) if isinstance(x, Tracer) and x.python_type is bool else x for x in (a, b))
-        return (a is b) == (name == "is")
+        return _is_identical(a, b) == (name == "is")
     if name not in ("in", "not_in"):
         return binary(name, a, b)
     if (method := access.user_method(b, "__contains__")) is not None:

@@ -18,11 +18,13 @@ import numpy as np
 
 from jitgrad.capture import access, calls, dispatch, protocols
 from jitgrad.capture.array import Kind, Tracer
+from jitgrad.capture.control.lists import Growing
+from jitgrad.capture.control.ragged import Ragged
 from jitgrad.capture.convert import as_node, asarray, is_traced, wrap
 from jitgrad.capture.ending import new_instance, state_of
 from jitgrad.capture.kinds import MISSING, is_user_class
 from jitgrad.capture.outside import current_outside
-from jitgrad.capture.trace import check
+from jitgrad.capture.trace import check, current_trace
 from jitgrad.ir.node import ELEMENTWISE
 
 _SPECIAL: dict[Any, Callable[..., Any]] = {}
@@ -89,7 +91,7 @@ def _to_integer(
     value = _converted(value, f"__{original.__name__}__")
     if not isinstance(value, Tracer) or rest or options:
         return original(value, *rest, **options)
-    if not abs(_number(value)) < 2.0**53:  # too large for a traced integer, or not a number
+    if current_trace().rarely(~(abs(_number(value)) < 2.0**53).node):  # too large to trace, or not a number
         return original(dispatch.concrete(value))
     return _number(rounding(value) if value.dtype.kind == "f" else value, np.int64)
 
@@ -114,7 +116,11 @@ def _bool(value: Any = False, /) -> bool:
 
 
 @_replaces(len)
-def _len(value: Any, /) -> int:
+def _len(value: Any, /) -> Any:
+    if type(value) is Growing:
+        return value.size()
+    if type(value) is Ragged:
+        return Tracer(value.length, Kind.PYTHON)
     if (method := access.user_method(value, "__len__")) is not None:
         return operator.index(method())
     outside = current_outside()
@@ -125,6 +131,10 @@ def _len(value: Any, /) -> int:
 
 @_replaces(isinstance)
 def _isinstance(value: Any, classes: Any, /) -> bool:
+    if type(value) is Growing:
+        return issubclass(list, classes)
+    if type(value) is Ragged:
+        return issubclass(np.ndarray, classes)
     if isinstance(value, Tracer):
         return issubclass(value.python_type, classes)
     external = current_outside().stand_ins.get(id(value))
@@ -133,6 +143,8 @@ def _isinstance(value: Any, classes: Any, /) -> bool:
 
 @_replaces(type)
 def _type(*args: Any, **options: Any) -> Any:
+    if len(args) == 1 and type(args[0]) is Growing:
+        return list
     return args[0].python_type if len(args) == 1 and isinstance(args[0], Tracer) else type(*args, **options)
 
 
@@ -166,6 +178,8 @@ _SPECIAL[vars] = lambda owner: _getattr(owner, "__dict__")
 
 @_replaces(sum)
 def _sum(values: Any, /, start: Any = 0) -> Any:
+    if type(values) is Ragged and values.ndim == 1 and values.dtype == np.float64:
+        return start + np.sum(values)
     if isinstance(values, Tracer) and values.ndim and len(values) and values.dtype.kind in "fc":
         return start + np.sum(values, axis=0)
     items = list(protocols.iterate(values))

@@ -65,7 +65,9 @@ def _attempt(body: Body, args: Sequence[Any], kwargs: dict[str, Any], outside: O
         if entry.binder in trace.pinned:
             outside.script.require_value(entry.ref, entry.value)
     checks = () if trace.unreplayable else tuple(decision.check for decision in trace.decisions)
-    graph = Graph(tuple(entry.binder for entry in outside.inputs), tuple(ending.outputs), checks)
+    graph = Graph(
+        tuple(entry.binder for entry in outside.inputs), tuple(ending.outputs), checks, ending.writes
+    )
     return Recording(trace, outside, ending, graph.with_roots(trace.resolve(graph.roots)), error)
 
 
@@ -74,7 +76,7 @@ def record(
 ) -> Recording:
     """Trace `body(args, kwargs)`, given the outcomes of its first decisions."""
     while True:
-        outside = Outside(Trace(known), history)
+        outside = Outside(Trace(known, history.lessons), history)
         token = active_outside.set(outside)
         try:
             with outside.trace.activated():

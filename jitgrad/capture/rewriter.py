@@ -10,7 +10,7 @@ import ast
 import copy
 import itertools
 import types
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from typing import Any, NamedTuple
 
@@ -39,7 +39,7 @@ class _Block(NamedTuple):
     first_parameter: str | None = None
 
 
-def _parameters(arguments: ast.arguments) -> list[ast.arg]:
+def parameters_of(arguments: ast.arguments) -> list[ast.arg]:
     rest = [x for x in (arguments.vararg, arguments.kwarg) if x is not None]
     return [*arguments.posonlyargs, *arguments.args, *arguments.kwonlyargs, *rest]
 
@@ -53,7 +53,7 @@ def _names_bound(statement: ast.AST) -> list[str]:
     return [statement.rest] if isinstance(statement, ast.MatchMapping) and statement.rest else []
 
 
-def _block(body: Iterable[ast.AST], parameters: Iterable[str] = (), is_class: bool = False) -> _Block:
+def block_of(body: Iterable[ast.AST], parameters: Iterable[str] = (), is_class: bool = False) -> _Block:
     parameters = list(parameters)
     bound = set(parameters)
     declared: set[str] = set()
@@ -124,10 +124,10 @@ class Rewriter(ast.NodeTransformer):
 
     def rewrite_body(self, node: Definition | ast.AsyncFunctionDef) -> None:
         body = node.body if isinstance(node.body, list) else [node.body]
-        parameters = _parameters(node.args)
+        parameters = parameters_of(node.args)
         for parameter in parameters:
             parameter.annotation = None
-        with self._inside(_block(body, (x.arg for x in parameters))):
+        with self._inside(block_of(body, (x.arg for x in parameters))):
             if isinstance(node, ast.Lambda):
                 node.body = self.visit(node.body)
             else:
@@ -156,14 +156,14 @@ class Rewriter(ast.NodeTransformer):
             [self.visit(x) for x in node.keywords],
         )
         enclosing, self._class_name = self._class_name, node.name
-        with self._inside(_block(node.body, is_class=True)):
+        with self._inside(block_of(node.body, is_class=True)):
             node.body = self._statements(node.body)
         self._class_name = enclosing
         return self._decorated(node)
 
     def _visit_comprehension(self, node: Any) -> Any:
         first = self._iterated(node.generators[0].iter)
-        with self._inside(_block(generator.target for generator in node.generators)):
+        with self._inside(block_of(generator.target for generator in node.generators)):
             for place, generator in enumerate(node.generators):
                 generator.iter = self._iterated(generator.iter) if place else first
                 generator.target = self.visit(generator.target)
@@ -378,11 +378,14 @@ def _copied(tree: ast.AST) -> ast.AST:
     return copies[id(tree)]
 
 
-def rewrite(definition: Definition, code: types.CodeType) -> types.CodeType:
+def rewrite(
+    definition: Definition, code: types.CodeType, second_pass: Callable[[Any], Any]
+) -> types.CodeType:
     """The code of the rewritten function. Its free variables are `SCOPE` and some of the original's."""
     node: Any = _copied(definition)
     node.args.defaults, node.args.kw_defaults = [], [None] * len(node.args.kwonlyargs)
     Rewriter(_enclosing_class(code.co_qualname)).rewrite_body(node)
+    node = second_pass(node)
     if isinstance(node, ast.FunctionDef):
         node.decorator_list, node.name = [], "rewritten"
         node.type_params = []  # type: ignore[attr-defined]

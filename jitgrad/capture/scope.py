@@ -9,6 +9,7 @@ from collections.abc import Callable
 from typing import Any
 
 from jitgrad.capture import access, calls, protocols
+from jitgrad.capture.control.hooks import Control
 from jitgrad.capture.kinds import MISSING
 from jitgrad.capture.outside import current_outside
 
@@ -32,6 +33,7 @@ class Target:
 
 
 class Scope:
+    control = Control
     attribute = staticmethod(access.get_attribute)
     item = staticmethod(access.get_item)
     use = staticmethod(access.use)

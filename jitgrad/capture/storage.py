@@ -6,12 +6,15 @@ reading looks through them, and writing folds the new values back into a new ver
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import weakref
+from collections.abc import Callable, Sequence
 from typing import NamedTuple, Protocol
 
 from jitgrad.capture.trace import active_trace
-from jitgrad.ir.node import Node, Shape
-from jitgrad.ir.views import Window, reshape, update, view
+from jitgrad.ir.addresses import window_indices
+from jitgrad.ir.indexing import gather, put
+from jitgrad.ir.node import Node, Shape, next_serial
+from jitgrad.ir.views import Window, compose, full, reshape, update, view
 
 
 class Lens(Protocol):
@@ -21,14 +24,33 @@ class Lens(Protocol):
 
 
 class Windowed(NamedTuple):
+    """A window, moved along some axes of the base by traced `offsets` that keep it in range."""
+
     window: Window
     shape: Shape
+    offsets: tuple[tuple[int, Node], ...] = ()
+
+    def _indices(self) -> list[Node]:
+        indices = window_indices(self.window, self.shape)
+        for axis, offset in self.offsets:
+            indices[axis] += offset
+        return indices
 
     def read(self, base: Node) -> Node:
-        return view(base, self.window, self.shape)
+        return gather(base, self._indices()) if self.offsets else view(base, self.window, self.shape)
 
     def write(self, base: Node, values: Node) -> Node:
-        return update(base, values, self.window)
+        return put(base, values, self._indices()) if self.offsets else update(base, values, self.window)
+
+    def then(self, other: Windowed) -> Windowed:
+        """The one lens that equals looking through this one, and at the result through `other`."""
+        moved = [
+            (axis, offset * walk.step)
+            for axis, walk in enumerate(self.window)
+            for place, offset in other.offsets
+            if walk.axis == place
+        ]
+        return Windowed(compose(self.window, other.window), other.shape, (*self.offsets, *moved))
 
 
 class Reshaped(NamedTuple):
@@ -42,24 +64,52 @@ class Reshaped(NamedTuple):
 
 
 class Buffer:
-    __slots__ = ("node", "trace")
+    """After a merged branch or a rolled loop, it may or may not be the same memory as its `rivals`.
+
+    A write to it then spoils them, and using a spoilt buffer calls the fault that it was marked with.
+    """
+
+    __slots__ = ("__weakref__", "node", "rivals", "serial", "spoilt", "trace")
 
     def __init__(self, node: Node) -> None:
-        self.node, self.trace = node, active_trace.get()
+        self.node, self.trace, self.serial = node, active_trace.get(), next_serial()
+        self.rivals: weakref.WeakKeyDictionary[Buffer, Callable[[], None]] | None = None
+        self.spoilt: Callable[[], None] | None = None
+
+    def family(self) -> set[Buffer]:
+        return {self, *(self.rivals or ())}
+
+    def entangle(self, other: Buffer, fault: Callable[[], None]) -> None:
+        for one, rival in ((self, other), (other, self)):
+            one.rivals = one.rivals or weakref.WeakKeyDictionary()
+            one.rivals[rival] = fault
+
+    def replace(self, node: Node) -> None:
+        for snapshot in self.trace.flow.snapshots if self.trace else ():
+            snapshot.note(self)
+        self.node = node
+
+    def spoil(self, fault: Callable[[], None]) -> None:
+        self.replace(full(self.node.shape, 0, self.node.dtype))
+        self.spoilt = fault
 
     def read(self, lenses: Sequence[Lens]) -> Node:
+        if self.spoilt:
+            self.spoilt()
         node = self.node
         for lens in lenses:
             node = lens.read(node)
         return node
 
     def write(self, lenses: Sequence[Lens], values: Node) -> None:
-        bases = [self.node]
+        bases = [self.read(())]
         for lens in lenses[:-1]:
             bases.append(lens.read(bases[-1]))
         for lens, base in zip(reversed(lenses), reversed(bases), strict=False):
             values = lens.write(base, values)
-        self.node = values
+        self.replace(values)
+        for rival, fault in list((self.rivals or {}).items()):
+            rival.spoil(fault)
 
 
 def contiguous_strides(shape: Shape) -> tuple[int, ...]:

@@ -10,11 +10,12 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from jitgrad.capture.control.flow import Flow, Lessons
 from jitgrad.capture.errors import TraceError, user_source
+from jitgrad.capture.evaluation import compute
 from jitgrad.capture.registry import load_families
 from jitgrad.ir.arithmetic import bitcast, cast, not_equal, stop_gradient
 from jitgrad.ir.graph import Check, ordered, rewrite
-from jitgrad.ir.interpreter import evaluate
 from jitgrad.ir.leaves import CONSTANT, VARIABLE, constant, constant_array, variable
 from jitgrad.ir.node import ELEMENTWISE, INDEX, Node, Source, at_source
 from jitgrad.ir.reductions import any_of
@@ -71,7 +72,8 @@ def _differs(x: Node, value: NDArray[Any]) -> Node:
 class Trace:
     """The state of one run. `known` gives the outcomes of its first decisions, found by compiled code."""
 
-    def __init__(self, known: Sequence[Outcome] = ()) -> None:
+    def __init__(self, known: Sequence[Outcome] = (), lessons: Lessons | None = None) -> None:
+        self.flow = Flow(lessons or Lessons())
         self.inputs: dict[Node, Any] = {}  # each binder of the graph, and its value in this call
         self.decisions: list[Decision] = []
         self.pinned: set[Node] = set()  # scalar inputs whose very value was asked for
@@ -81,6 +83,7 @@ class Trace:
         self.has_text_of_gradient = False
         self.printing = 0  # how many calls like `print` are having their arguments evaluated
         self.stops: list[Any] = []  # what ended each backward walk
+        self.branch_tests: set[Node] = set()  # the conditions of selects that stand for branches
         self.primals: list[Node] = []  # the values that were differentiated
         self._known = known
         self._settled = 0  # the checks before this one are known to pass
@@ -146,8 +149,21 @@ class Trace:
             self._varies[part] = part.op is VARIABLE or any(self._varies[x] for x in part.args)
         return not self._varies[node]
 
+    def is_outer(self, node: Node) -> bool:
+        """Whether `node` is the same in all the steps of the loops that are being rolled."""
+        pending = [node] if self.flow.loops else []
+        while pending:
+            for binder in ordered([pending.pop()], self._values):
+                if binder.op is VARIABLE and binder not in self.inputs:
+                    if (meaning := self._open.get(binder) or self._closed.get(binder)) is None:
+                        return False
+                    pending.append(meaning)
+        return True
+
     def peek(self, node: Node) -> NDArray[Any]:
         """The value of `node` in this call, with no guard."""
+        if not self.is_outer(node):
+            self.flow.refuse()
         pending = [node]
         while pending:
             waiting = []
@@ -165,7 +181,7 @@ class Trace:
             if waiting:
                 pending += waiting
             else:
-                evaluate([pending.pop()], self._values)
+                compute(pending.pop(), self._values)
         return self._values[node]
 
     def concrete(self, node: Node) -> NDArray[Any]:
@@ -179,7 +195,7 @@ class Trace:
         return self._concrete[node]
 
     def _decide(self, node: Node) -> NDArray[Any]:
-        if self.unreplayable or self.is_constant(node):
+        if self.unreplayable or self.is_constant(node) or not self.is_outer(node):
             return self.peek(node)
         if isinstance(self.inputs.get(node), int | float | complex | np.generic):
             self.pinned.add(node)
@@ -200,10 +216,36 @@ class Trace:
         self._settled = len(self.decisions)
         return value
 
+    def truth(self, test: Node) -> bool:
+        """The value of a boolean scalar: on the running path if there is one, and else under a guard."""
+        if self.flow.path is not None and not self.is_constant(test):
+            return self.flow.fork(test)
+        earlier = len(self.decisions)
+        value = bool(self.concrete(test))
+        self.flow.guards += range(earlier, len(self.decisions))
+        return value
+
+    def rarely(self, test: Node) -> bool:
+        """`truth` for a test that is seldom true: a step or a branch in which it is, is left to Python."""
+        if self.flow.path is None or self.is_constant(test):
+            return bool(self.concrete(test))
+        self.flow.fail_if(test)
+        return False
+
+    def expect_zero(self, node: Node) -> int:
+        """The value of an int64 scalar, under a guard: 0, until the program finds otherwise."""
+        if self.unreplayable:
+            return int(self.peek(node))
+        value = self._next_known() or 0
+        self.decisions.append(Decision(Check(not_equal(node, value), node), value, user_source(), True))
+        return value
+
     def check(self, failed: Node, error: Callable[[int], Exception], detail: Node) -> None:
         """Raise `error(detail)` here, in the calls where `failed` is true."""
         if failed in self._checked:
             return
+        if self.flow.path is not None and not self.is_constant(failed):
+            return self.flow.fail_if(failed)
         if self.unreplayable or self.is_constant(failed):
             if self.peek(failed):
                 raise error(int(self.peek(detail)))
@@ -235,8 +277,13 @@ class Trace:
 
     def forbid_replay(self, reason: str) -> None:
         """From here on the run is the call itself: it decides at once, and is never repeated."""
+        self.flow.needs_python()
         if self.unreplayable is None:
             self.settle()
+            for give_up in self.flow.debts:
+                give_up()
+            if self.flow.debts:
+                raise Retrace([])
             self.unreplayable = (user_source(), reason)
 
 

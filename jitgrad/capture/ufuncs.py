@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from jitgrad.capture import array, convert, dispatch
+from jitgrad.capture.control.integers import growing_operation
 from jitgrad.capture.errors import Unsupported
 from jitgrad.capture.registry import TRACED
 from jitgrad.capture.trace import check, current_trace
@@ -193,7 +194,7 @@ def _python_power_type(base: Node, exponent: Node) -> DType:
     """Unlike NumPy, Python refuses a negative power of zero, and gives complex roots of negative numbers."""
     if not is_all(is_negative := exponent < 0, False):
         check(is_negative & equal(base, 0), lambda _: ZeroDivisionError("zero to a negative power"))
-    is_complex = current_trace().concrete((floor(exponent) < exponent) & (base < 0))
+    is_complex = current_trace().rarely((floor(exponent) < exponent) & (base < 0))
     return np.dtype(complex if is_complex else float)
 
 
@@ -201,7 +202,10 @@ def python_arithmetic(function: Callable[..., Any], operands: Sequence[Any]) -> 
     """An operator on Python numbers, whose result is again a Python number."""
     dtype = convert.result_type(*operands)
     if dtype.kind in "bi" and function in (operator.mul, operator.pow, operator.lshift):
-        return function(*dispatch.concrete(operands))  # Python's integers do not overflow
+        trace, nodes = current_trace(), [convert.as_node(x, INDEX) for x in operands]
+        if all(map(trace.is_outer, nodes)):
+            return function(*dispatch.concrete(operands))  # Python's integers do not overflow
+        return array.Tracer(growing_operation(trace.flow, function, *nodes), array.Kind.PYTHON)
     if dtype == BOOL and function not in (operator.and_, operator.or_, operator.xor):
         dtype = INDEX
     if function in (operator.truediv, operator.floordiv, operator.mod, divmod):

@@ -35,7 +35,7 @@ class Results(NamedTuple):
     steps: Node
 
 
-class _Older:
+class Older:
     """The nodes that were made before a serial number."""
 
     def __init__(self, serial: int) -> None:
@@ -50,10 +50,18 @@ class Loop:
 
     Make it, compute a step from `position`, `carry(...)`, `slice(...)` and any outer nodes, fill in `next`
     and `rows`, and `close` it. What is the same in each step is computed outside. A loop of one step is a
-    branch or a checkpoint, and keeps inside all the nodes that were made after it.
+    branch or a checkpoint, and keeps inside all the nodes that were made after it, or after `since`.
     """
 
-    def __init__(self, count: Node | int, length: int, *, reverse: bool = False, exits: bool = False) -> None:
+    def __init__(
+        self,
+        count: Node | int,
+        length: int,
+        *,
+        reverse: bool = False,
+        exits: bool = False,
+        since: int | None = None,
+    ) -> None:
         self.count = count if isinstance(count, Node) else constant(count, INDEX)
         self.length, self.reverse, self.exits = length, reverse, exits
         self.position = variable((), INDEX)
@@ -62,7 +70,7 @@ class Loop:
         self.rows: list[Node] = []
         self.slices: dict[Node, Node] = {}
         self.invariants: dict[Node, Node] = {}
-        self._begun = next_serial()
+        self._begun = next_serial() if since is None else since
 
     @staticmethod
     def of(node: Node, operands: Sequence[Node] | None = None) -> Loop:
@@ -211,7 +219,7 @@ class Loop:
         if changed:
             oldest = min(x.serial for x in changed)
             outer = {
-                x: x for node in ordered(self.outputs, _Older(oldest)) for x in node.args if x.serial < oldest
+                x: x for node in ordered(self.outputs, Older(oldest)) for x in node.args if x.serial < oldest
             }
             self.replace({**outer, **{x: x for x in self.outputs if x.serial < oldest}, **changed})
 
@@ -222,7 +230,7 @@ class Loop:
     def _hoist(self) -> None:
         """Make an invariant of each largest expression that need not be inside."""
         varying = [self.position, *self.starts, *self.slices]
-        older = _Older(min(x.serial for x in (*varying, *self.invariants)))
+        older = Older(min(self._begun, *(x.serial for x in (*varying, *self.invariants))))
         order = ordered(self.outputs, older)
         if self.length == 1:
             varying += [*self.invariants, *(x for x in order if x.serial > self._begun and x.args)]

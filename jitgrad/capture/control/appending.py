@@ -1,0 +1,115 @@
+"""A list that a loop's body appends to: its new items are the loop's rows, and its last few are carried."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+from jitgrad.capture.array import Kind, Tracer
+from jitgrad.capture.control.carries import Carried, Memory
+from jitgrad.capture.control.faults import Fault
+from jitgrad.capture.control.flow import Flow, Inert
+from jitgrad.capture.control.lists import Growing, Private, Run, item_at, length_of
+from jitgrad.capture.control.rows import stack_of
+from jitgrad.capture.control.snapshot import Snapshot, assign
+from jitgrad.capture.control.values import Mismatch, Ownership, Structure, common_form, memory_of
+from jitgrad.capture.storage import Buffer
+from jitgrad.ir.leaves import constant
+from jitgrad.ir.loop_builder import Loop, Results
+from jitgrad.ir.node import INDEX, Node
+from jitgrad.ir.views import reshape
+
+
+class Appended(Inert):
+    def __init__(self, items: list[Any], per_step: int, snapshot: Snapshot) -> None:
+        self.items, self._per_step = items, per_step
+        self.tail: list[Carried] = []  # the last item first
+        self.lag = 0  # how far back the body has wanted to read
+        self.memory = Memory()  # of all the items that earlier steps appended
+        self._places = [
+            (snapshot.holders[key], name)
+            for key, state in snapshot.before.items()
+            for name, value in state.items()
+            if value is items
+        ]
+        if any(x is items for parts in snapshot.fixed.values() for x in parts):
+            raise Mismatch  # a tuple or a bound method holds it, where it cannot be replaced
+
+    def _want(self, lag: int) -> None:
+        self.lag = max(self.lag, lag)
+
+    def lengthen_tail(self) -> bool:
+        """Make the items readable that the last run missed, if there were any."""
+        try:
+            added = [item_at(self.items, -1 - n) for n in range(len(self.tail), self.lag)]
+        except IndexError:
+            raise Mismatch from None
+        self.tail += [Carried(item, optional=False) for item in added]
+        return bool(added)
+
+    def enter(self, loop: Loop, flow: Flow, fault: Fault) -> None:
+        tail = [x.start if x.structure is None else x.enter(loop, flow, fault) for x in self.tail]
+        self._position = loop.position
+        self.earlier = Buffer(constant(0, INDEX))
+        self._growing = Growing(tail[::-1], self._length, self._want)
+        for holder, name in self._places:
+            assign(holder, name, self._growing)
+
+    def _length(self) -> Node:
+        return self._position * self._per_step + length_of(self.items)
+
+    def is_own(self, holder: Any) -> bool:
+        return holder is self._growing.new
+
+    def widen(self, ownership: Ownership, is_old: Callable[[Any], bool]) -> bool:
+        new = self._growing.new
+        if not new:
+            raise Mismatch
+        is_miscounted, self._per_step = len(new) != self._per_step, len(new)
+        self._structure = Structure.of(new[0], is_old)
+        self._columns = list(zip(*(ownership.claim(self._structure, x) for x in new), strict=True))
+        self._forms = [common_form(column) for column in self._columns]
+        ends = [*self._growing.tail, *new][::-1]
+        widened = [
+            x.widen(end, Ownership(lambda _: False), is_old) for x, end in zip(self.tail, ends, strict=False)
+        ]
+        return is_miscounted or any(widened)
+
+    @property
+    def buffers(self) -> list[Buffer]:
+        """The memory of the items, those of earlier steps first."""
+        found = (memory_of(x) for column in self._columns for x in column)
+        return [self.earlier, *filter(None, found)]
+
+    @property
+    def is_weak(self) -> bool:
+        return all(form.kind is Kind.PYTHON for form in self._forms)
+
+    def leave(self, loop: Loop, since: int) -> None:
+        buffers = self.buffers
+        if any(buffer.spoilt for buffer in buffers):
+            raise Mismatch
+        self._first_row = len(loop.rows)
+        loop.rows += [
+            stack_of(column, form.dtype) for column, form in zip(self._columns, self._forms, strict=True)
+        ]
+        # Items that may be one array are as many copies, so a write to any of them must not go unnoticed.
+        self._may_repeat = any(
+            x.serial < since or not x.family().isdisjoint(buffers[:n]) for n, x in enumerate(buffers) if n
+        )
+
+    def finish(self, loop: Loop, results: Results, fault: Fault) -> list[Buffer]:
+        """Extend the list, and give the memory of its new items."""
+        stacks = []
+        for row, form in zip(loop.rows[self._first_row :], self._forms, strict=False):
+            stacks.append(Tracer(reshape(results.stacks[row], (loop.length * self._per_step, *form.shape))))
+        buffers = [x.buffer for x, form in zip(stacks, self._forms, strict=True) if form.kind is Kind.ARRAY]
+        for buffer in buffers if self._may_repeat else ():
+            for other in buffers:
+                buffer.entangle(other, fault)
+        self._run = Run(self._structure, self._forms, stacks, results.steps * self._per_step)
+        return buffers
+
+    def extend(self, has_run: bool) -> None:
+        is_private = all(type(holder) is Private and not holder.is_shared for holder, _ in self._places)
+        self.items.extend([self._run] if is_private and has_run else self._run)

@@ -1,0 +1,149 @@
+"""What the code that `syntax` writes calls."""
+
+from __future__ import annotations
+
+import builtins
+import functools
+import types
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from jitgrad.capture import access, calls, protocols
+from jitgrad.capture.array import Kind, Tracer
+from jitgrad.capture.control import lists
+from jitgrad.capture.control.branches import Block, Exit, Signal, branch
+from jitgrad.capture.control.faults import Unknown
+from jitgrad.capture.control.lists import Private
+from jitgrad.capture.control.loops import run_for, run_while
+from jitgrad.capture.control.sequences import describing
+from jitgrad.capture.convert import is_traced
+from jitgrad.capture.trace import current_trace
+
+_LONG_LIST = 16
+# Given a list of like items as their first argument, these do what they do to the array of those items.
+_TAKE_AN_ARRAY = (np.array, np.asarray, np.sum, np.mean, np.max, np.min, np.std, np.var, np.prod, np.cumsum)
+
+
+def _site(function: Any) -> types.CodeType:
+    return function.__code__
+
+
+def _abnormal(signal: Signal) -> Signal | None:
+    return None if signal.exit is Exit.NORMAL else signal
+
+
+def _on_array(function: Any, array: Tracer, kind: Kind, args: Any, kwargs: Any) -> Any:
+    """`function(items, ...)` from the array of the items, or `None` if it needs the items themselves."""
+    if any(function is x for x in _TAKE_AN_ARRAY):
+        return calls.callee(function)(array, *args, **kwargs)
+    if function is np.stack and kwargs.keys() <= {"axis"} and len(args) + len(kwargs) <= 1:
+        return np.moveaxis(array, 0, *args or [kwargs.get("axis", 0)])
+    if args or kwargs:
+        return None
+    if function is builtins.sum and array.dtype.kind in "fc":
+        return Tracer(np.sum(array, axis=0).node, kind)
+    if function is np.vstack or (function is np.concatenate and array.ndim > 1):
+        rows = array if function is np.concatenate or array.ndim > 2 else array.reshape(len(array), 1, -1)
+        return rows.reshape(-1, *rows.shape[2:])
+    return None
+
+
+class Total:
+    """The running value of `sum(... for ...)`."""
+
+    def __init__(self) -> None:
+        self.value: Any = 0
+
+    def append(self, term: Any) -> None:
+        self.value = protocols.binary("add", self.value, term)
+
+
+class Control:
+    BREAK, CONTINUE = Signal(Exit.BREAK), Signal(Exit.CONTINUE)
+    private = Private
+    describing = staticmethod(describing)
+
+    @staticmethod
+    def returned(value: Any = None) -> Signal:
+        return Signal(Exit.RETURN, value)
+
+    @staticmethod
+    def seen(value: Any) -> Any:
+        """What a local variable holds."""
+        if type(value) is Unknown:
+            value.fault()
+        return value.shared() if type(value) is Private else value
+
+    @staticmethod
+    def branch(block: Block) -> Signal | None:
+        return _abnormal(branch(block, _site(block)))
+
+    @staticmethod
+    def choice(expression: Callable[[], Any]) -> Any:
+        """The value of an expression that may branch."""
+        return branch(lambda: Signal(Exit.RETURN, expression()), _site(expression)).value
+
+    @staticmethod
+    def run_for(iterable: Any, body: Callable[[Any], Any], otherwise: Block | None = None) -> Signal | None:
+        whole = functools.partial(run_for, iterable, body, otherwise, _site(body))
+        return _abnormal(branch(whole, (_site(body), "entry")) if current_trace().flow.path else whole())
+
+    @staticmethod
+    def run_while(test: Callable[[], bool], body: Block, otherwise: Block | None = None) -> Signal | None:
+        return _abnormal(run_while(test, body, otherwise, _site(body)))
+
+    # Comprehensions. `body(sink, item)` appends to the sink what one item gives.
+
+    @staticmethod
+    def each(sink: Any, iterable: Any, body: Callable[[Any, Any], Any]) -> Any:
+        def step(item: Any) -> None:
+            body(sink, item)
+
+        whole = functools.partial(run_for, iterable, step, None, _site(body))
+        branch(whole, (_site(body), "entry")) if current_trace().flow.path else whole()
+        return sink
+
+    @staticmethod
+    def sums(function: Any) -> bool:
+        return function is builtins.sum
+
+    total = Total
+
+    # A list, which may be `Private`, in the uses that need not expand it.
+
+    @staticmethod
+    def appender(owner: Any) -> Any:
+        if type(owner) is Private:
+            return owner.items.append
+        return calls.callee(access.get_attribute(Control.seen(owner), "append"))
+
+    @staticmethod
+    def item(owner: Any, key: Any) -> Any:
+        if type(owner) is Private and type(owner.items) is list and type(key) is int:
+            return lists.item_at(owner.items, key) if owner.has_runs else owner.items[key]
+        return access.get_item(Control.seen(owner), key)
+
+    @staticmethod
+    def consumer(function: Any) -> Callable[..., Any]:
+        """What to call in place of `function`, if its first argument may be a list that a loop has filled."""
+        plain = calls.callee(function)
+
+        def call(first: Any, /, *args: Any, **kwargs: Any) -> Any:
+            items = first.items if type(first) is Private else first
+            if type(items) is list and function is builtins.len and type(first) is Private:
+                return lists.length_of(items) if first.has_runs else len(items)
+            is_known = any(function is x for x in (*_TAKE_AN_ARRAY, np.stack, np.vstack, np.concatenate, sum))
+            is_filled = type(items) is list and (
+                lists.Run in map(type, items) or (len(items) > _LONG_LIST and is_known and is_traced(items))
+            )
+            if is_known and is_filled and (found := lists.as_array(items)) is not None:
+                are_sequences = isinstance(lists.item_at(items, 0), list | tuple)
+                if not (are_sequences and function is builtins.sum):
+                    result = _on_array(function, *found, args, kwargs)
+                    if result is not None:
+                        return result
+            return plain(Control.seen(first), *args, **kwargs)
+
+        return call

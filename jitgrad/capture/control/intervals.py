@@ -1,0 +1,94 @@
+"""Bounds on integers that are computed from step numbers. They size inner loops and remove index checks."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping
+
+from jitgrad.ir.addresses import linear
+from jitgrad.ir.leaves import CONSTANT, IOTA, constant_array
+from jitgrad.ir.node import BOOL, INDEX, Node
+
+Interval = tuple[float, float]
+
+UNBOUNDED: Interval = (-math.inf, math.inf)
+_DEEPEST = 8
+
+
+def product(a: Interval, b: Interval) -> Interval:
+    corners = [x * y if x and y else 0 for x in a for y in b]
+    return min(corners), max(corners)
+
+
+def _of_operation(name: str, a: Interval, b: Interval) -> Interval:
+    if name == "add":
+        return a[0] + b[0], a[1] + b[1]
+    if name == "subtract":
+        return a[0] - b[1], a[1] - b[0]
+    if name == "multiply":
+        return product(a, b)
+    if name in ("minimum", "maximum", "select"):
+        return (max if name == "maximum" else min)(a[0], b[0]), (min if name == "minimum" else max)(
+            a[1], b[1]
+        )
+    if name == "remainder" and b[0] > 0:
+        return 0, b[1] - 1
+    if name == "floor_divide" and b[0] == b[1] > 0 and math.isfinite(a[1] - a[0]):
+        return a[0] // b[0], a[1] // b[0]
+    return UNBOUNDED
+
+
+def bounds(node: Node, known: Mapping[Node, Interval], depth: int = _DEEPEST) -> Interval:
+    """The least and the greatest value that an element of `node` can have, given those of some nodes."""
+    if node in known:
+        return known[node]
+    if node.dtype == BOOL:
+        return 0, 1
+    if node.dtype != INDEX or not depth or not node.size:
+        return UNBOUNDED
+    if node.op is CONSTANT:
+        return int(constant_array(node).min()), int(constant_array(node).max())
+    if node.op is IOTA:
+        return 0, node.size - 1
+    name = node.op.name
+    if name in ("view", "reshape", "cast") or (name == "reduce" and node.attrs[0].name.endswith("imum")):
+        return bounds(node.args[0], known, depth - 1)
+    if name == "negative":
+        return product((-1, -1), bounds(node.args[0], known, depth - 1))
+    if name not in (
+        "add",
+        "subtract",
+        "multiply",
+        "minimum",
+        "maximum",
+        "select",
+        "remainder",
+        "floor_divide",
+    ):
+        return UNBOUNDED
+    low, high = _of_operation(name, *(bounds(x, known, depth - 1) for x in node.args[-2:]))
+    if name in ("add", "subtract") and depth == _DEEPEST and (form := linear(node)) is not None:
+        terms = [product((n, n), bounds(x, known, depth - 1)) for x, n in form.terms.items()]
+        low = max(low, form.offset + sum(term[0] for term in terms))
+        high = min(high, form.offset + sum(term[1] for term in terms))
+    return (low, high) if -(2**63) < low and high < 2**63 else UNBOUNDED  # beyond that it wraps around
+
+
+def decided(test: Node, known: Mapping[Node, Interval], depth: int = _DEEPEST) -> bool | None:
+    """The value of a boolean scalar, if the bounds settle it."""
+    name = test.op.name
+    if test.op is CONSTANT:
+        return bool(constant_array(test))
+    if depth and name in ("invert", "bitwise_or", "bitwise_and"):
+        parts = [decided(x, known, depth - 1) for x in test.args]
+        if name == "invert":
+            return None if parts[0] is None else not parts[0]
+        absorbing = name == "bitwise_or"
+        return absorbing if absorbing in parts else None if None in parts else not absorbing
+    if name not in ("less", "less_equal", "equal", "not_equal") or test.args[0].dtype != INDEX:
+        return None
+    low, high = bounds(test.args[0] - test.args[1], known)
+    if math.isinf(low) and math.isinf(high):
+        return None
+    outcomes = {bool(test.op.reference(x, 0)) for x in (low, high, min(max(0, low), high))}  # type: ignore[attr-defined]
+    return outcomes.pop() if len(outcomes) == 1 else None

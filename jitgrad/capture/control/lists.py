@@ -1,0 +1,194 @@
+"""Lists that a rolled loop appends to."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, NoReturn
+
+import numpy as np
+
+from jitgrad.capture.array import Kind, Tracer
+from jitgrad.capture.control.flow import Inert
+from jitgrad.capture.control.rows import row_of, stack_of
+from jitgrad.capture.control.values import NUMBER, Form, Mismatch, Structure, common_form, is_number, node_of
+from jitgrad.capture.convert import as_node
+from jitgrad.capture.trace import current_trace
+from jitgrad.ir.addresses import linear
+from jitgrad.ir.indexing import gather
+from jitgrad.ir.leaves import CONSTANT
+from jitgrad.ir.node import INDEX, Node
+from jitgrad.ir.views import concatenate, reshape, slice_axis
+
+_LONGEST_LAG = 16
+
+
+class Run(Inert):
+    """The `count` items that a loop appended: for each number in an item, a stack of at least as many."""
+
+    def __init__(self, structure: Structure, forms: list[Form], stacks: list[Tracer], count: Node) -> None:
+        self.structure, self.forms, self.stacks, self._count = structure, forms, stacks, count
+
+    def __len__(self) -> int:
+        return int(current_trace().concrete(self._count))
+
+    def __getitem__(self, index: int) -> Any:
+        pairs = zip(self.stacks, self.forms, strict=True)
+        return self.structure.holding([row_of(stack, index, form.kind) for stack, form in pairs])
+
+    def __iter__(self) -> Iterator[Any]:
+        return map(self.__getitem__, range(len(self)))
+
+    def last(self) -> Any:
+        """The last item, if it is a scalar that can be had without knowing how many there are."""
+        if self._count.op is CONSTANT or self.structure is not NUMBER or self.forms[0].kind is Kind.ARRAY:
+            return self[len(self) - 1]
+        return Tracer(gather(self.stacks[0].node, [self._count - 1]), self.forms[0].kind)
+
+    def nodes(self) -> list[Node]:
+        return [slice_axis(stack.node, 0, range(len(self))) for stack in self.stacks]
+
+
+class Private:
+    """A list as its one variable holds it. Until it gets into other hands, it may hold `Run`s unexpanded."""
+
+    def __init__(self, items: Any) -> None:
+        self.items, self.is_shared = items, False
+
+    @property
+    def has_runs(self) -> bool:
+        return type(self.items) is list and not self.is_shared and Run in map(type, self.items)
+
+    def shared(self) -> Any:
+        if self.has_runs:
+            self.items[:] = [x for item in self.items for x in (item if type(item) is Run else [item])]
+        self.is_shared = self.is_shared or type(self.items) is list
+        return self.items
+
+
+def length_of(items: Sequence[Any]) -> int:
+    return sum(len(x) if type(x) is Run else 1 for x in items)
+
+
+def item_at(items: Sequence[Any], index: int) -> Any:
+    """`items[index]`, as if its runs were expanded."""
+    remaining = index if index >= 0 else -1 - index
+    for item in items if index >= 0 else reversed(items):
+        if type(item) is not Run:
+            if not remaining:
+                return item
+            remaining -= 1
+        elif index < 0 and not remaining:
+            return item.last()
+        elif remaining < len(item):
+            return item[remaining if index >= 0 else len(item) - 1 - remaining]
+        else:
+            remaining -= len(item)
+    raise IndexError("list index out of range")
+
+
+def as_stacks(items: Sequence[Any], structure: Structure) -> tuple[list[Form], list[Node]]:
+    """For each number in the items, which may include runs, its form and all its values."""
+    groups: list[Any] = []
+    for item in items:
+        if type(item) is Run:
+            groups.append(item)
+        elif groups and type(groups[-1]) is list:
+            groups[-1].append(structure.leaves(item))
+        else:
+            groups.append([structure.leaves(item)])
+    rows = [row for x in groups for row in (x if type(x) is list else [structure.leaves(x[0])])]
+    forms = [common_form(column) for column in zip(*rows, strict=True)]
+    stacks = []
+    for place, form in enumerate(forms):
+        pieces = [
+            stack_of([row[place] for row in x], form.dtype)
+            if type(x) is list
+            else node_of(Tracer(x.nodes()[place]), form)
+            for x in groups
+        ]
+        stacks.append(concatenate(pieces, 0))
+    return forms, stacks
+
+
+def as_array(items: Sequence[Any]) -> tuple[Tracer, Kind] | None:
+    """`np.array(items)` and the kind of its numbers, if the items are all alike and hold only sequences."""
+    if not items:
+        return None
+    try:
+        structure = Structure.of(item_at(items, 0), lambda x: type(x) is not list)
+        shape = _nested_shape(structure)
+        forms, stacks = as_stacks(items, structure)
+    except Mismatch:
+        return None
+    if len({form.shape for form in forms}) != 1:
+        return None
+    dtype, count = np.result_type(*(form.dtype for form in forms)), stacks[0].shape[0]
+    columns = [reshape(as_node(x, dtype), (count, 1, *forms[0].shape)) for x in stacks]
+    array = reshape(concatenate(columns, 1), (count, *shape, *forms[0].shape))
+    return Tracer(array), forms[0].kind if structure is NUMBER else Kind.ARRAY
+
+
+def _nested_shape(structure: Structure) -> tuple[int, ...]:
+    if structure is NUMBER or structure.packed:
+        return ()
+    shapes = {_nested_shape(part) for _, part in structure.fields}
+    if len(shapes) != 1:
+        raise Mismatch
+    return (len(structure.fields), *shapes.pop())
+
+
+def pick(items: Sequence[Any], index: Tracer) -> Any:
+    """`items[index]` for an index that changes from step to step, if the items are scalars of one form."""
+    flow = current_trace().flow
+    try:
+        structure = Structure.of(item_at(items, 0), lambda x: True)
+        forms, stacks = as_stacks(items, structure)
+    except (Mismatch, IndexError):
+        flow.refuse()
+    picked = [Tracer(Tracer(x)[index].node, form.kind) for x, form in zip(stacks, forms, strict=True)]
+    if any(leaf.kind is Kind.ARRAY for leaf in picked):
+        flow.refuse()
+    return structure.holding(picked)
+
+
+class Growing:
+    """Stands for a list in the body of a loop that appends to it. Only its end can be read."""
+
+    __slots__ = ("_length", "_want", "new", "tail")
+
+    def __init__(self, tail: Sequence[Any], length: Callable[[], Node], want: Callable[[int], None]) -> None:
+        self.tail, self._length, self._want = tuple(tail), length, want
+        self.new: list[Any] = []
+
+    def append(self, item: Any) -> None:
+        self.new.append(item)
+
+    def size(self) -> Tracer:
+        return Tracer(self._length() + len(self.new), Kind.PYTHON)
+
+    def __getitem__(self, index: Any) -> Any:
+        if type(index) is not int or index >= 0:
+            if not is_number(index) or (node := as_node(index)).dtype != INDEX:
+                self._refuse()
+            gap = linear(node - self.size().node)
+            if gap is None or gap.terms or gap.offset >= 0:
+                self._refuse()
+            index = gap.offset
+        known = [*self.tail, *self.new]
+        if -index > len(known):
+            if (lag := -index - len(self.new)) <= _LONGEST_LAG:
+                self._want(lag)
+            self._refuse()
+        return known[index]
+
+    def _refuse(self, *args: Any, **kwargs: Any) -> NoReturn:
+        current_trace().flow.refuse()
+
+    def __getattr__(self, name: str) -> Any:
+        if hasattr(list, name) and not name.startswith("__"):
+            self._refuse()
+        raise AttributeError(name)
+
+    __len__ = __iter__ = __bool__ = __contains__ = __setitem__ = __delitem__ = __array__ = _refuse
+    __eq__ = __ne__ = __lt__ = __le__ = __gt__ = __ge__ = __repr__ = __reduce_ex__ = _refuse  # type: ignore[assignment]
+    __add__ = __radd__ = __iadd__ = __mul__ = __rmul__ = __imul__ = __reversed__ = _refuse

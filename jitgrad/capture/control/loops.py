@@ -1,0 +1,228 @@
+"""Runs a `for` or a `while`: rolled, after its first steps if those differ, or else step by step."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any
+
+from jitgrad.capture import protocols
+from jitgrad.capture.array import Tracer
+from jitgrad.capture.control.branches import NORMAL, Block, Exit, Signal, branch, capacity_of, merged
+from jitgrad.capture.control.faults import Fault
+from jitgrad.capture.control.flow import UNROLLED, Site
+from jitgrad.capture.control.intervals import bounds
+from jitgrad.capture.control.rolling import Attempt, Extent, Stumble, Verdict
+from jitgrad.capture.control.sequences import Steps, steps_of
+from jitgrad.capture.control.snapshot import Opaque
+from jitgrad.capture.trace import Retrace, current_trace
+from jitgrad.ir.leaves import CONSTANT, constant
+from jitgrad.ir.node import INDEX, Node
+
+SHORT = 8  # steps, which are simply unrolled
+_MOST_COPIES = 64  # of the body of short loops within one another
+_LONGEST_PLAIN = 2000  # a loop that needs no traced value is run by Python up to this length
+_LONGEST_BOUND = 2**31
+_FAILURES_TOLERATED = 2
+
+_RAN_OUT = Signal(Exit.FINISHED, True)  # the value says whether the loop's `else` runs
+
+
+def _ending(signal: Signal) -> Signal | None:
+    """How a loop ends after a step that ended with `signal`, if it does."""
+    if signal.exit in (Exit.BREAK, Exit.FINISHED):
+        return Signal(Exit.FINISHED, signal.exit is Exit.FINISHED)
+    return signal if signal.exit is Exit.RETURN else None
+
+
+def _in_python(signals: Iterable[Signal | None]) -> Signal | None:
+    for signal in signals:
+        if (ending := _ending(signal or NORMAL)) is not None:
+            return ending
+    return None
+
+
+def _roll(
+    site: Site, step: Callable[[Node], Signal], extent: Callable[[], Extent], sources: Sequence[Any],
+    declines: Sequence[Verdict],
+) -> Signal | Verdict:  # fmt: skip
+    """Roll the remaining steps."""
+    try:
+        result: Signal | Verdict | Stumble = Verdict.OUTGROWN
+        while result is Verdict.OUTGROWN:
+            result = Attempt(site, step, extent(), sources).roll(declines=declines)
+    except Opaque:
+        return Verdict.UNFIT
+    if not isinstance(result, Stumble):
+        return result
+    trace, fault = current_trace(), Fault(site)
+    if trace.unreplayable:
+        return Verdict.UNFIT
+    # Python takes the step that goes wrong, from the state that the earlier ones leave, and raises its error.
+    trace.flow.debts.append(fault.give_up)
+    earlier = Extent(constant(result.step, INDEX), result.step)
+    if not result.step or type(Attempt(site, step, earlier, sources).roll(is_checked=False)) is Signal:
+        step(earlier.steps)
+        trace.settle()
+    fault.give_up(trace.flow.lessons.caution[site] + result.step + 1)
+    raise Retrace([])
+
+
+def _first_steps(site: Site) -> range:
+    """The numbers of steps for Python to take before each attempt to roll the rest."""
+    flow = current_trace().flow
+    is_hopeless = flow.failures[site, len(flow.loops)] >= _FAILURES_TOLERATED
+    return range(UNROLLED if is_hopeless else flow.lessons.caution[site], UNROLLED)
+
+
+def _gave_up(site: Site) -> None:
+    flow = current_trace().flow
+    flow.failures[site, len(flow.loops)] += 1
+
+
+class _For:
+    def __init__(self, steps: Steps, body: Callable[[Any], Signal | None], site: Site, short: int) -> None:
+        self._steps, self._body, self._site, self._short = steps, body, site, short
+        self._trace, self._done = current_trace(), 0
+        self._is_pinned = False
+
+    def _count(self) -> Node:
+        """The number of steps: a constant, unless it changes between calls or between outer steps."""
+        count = self._steps.count()
+        if count.op is not CONSTANT and self._trace.is_outer(count):
+            self._is_pinned = (
+                self._is_pinned or self._trace.flow.path is not None or not Tracer(count > SHORT + UNROLLED)
+            )
+        return constant(self._trace.concrete(count)) if self._is_pinned else count
+
+    def _extent(self) -> Extent:
+        flow, left = self._trace.flow, self._count() - self._done
+        low, high = bounds(left, flow.ranges)
+        may_be_empty = low < 1 and flow.path is not None
+        if high < _LONGEST_BOUND or left.op is CONSTANT:
+            return Extent(left, max(int(high), 0), may_be_empty=may_be_empty)
+        if flow.path is None and (needed := int(self._trace.peek(left))) > capacity_of(self._site):
+            flow.lessons.capacity[self._site] = 1 << (needed - 1).bit_length()
+            if not self._trace.unreplayable:
+                raise Retrace([])
+        return Extent(left, capacity_of(self._site), is_capacity=True, may_be_empty=may_be_empty)
+
+    def _step(self) -> Callable[[Node], Signal]:
+        body, steps, done = self._body, self._steps, self._done
+        return lambda position: body(steps.at(position + done)) or NORMAL
+
+    def _roll(self) -> Signal | Verdict:
+        count = self._count()
+        if count.op is CONSTANT:
+            declines = [Verdict.PLAIN] if int(self._trace.concrete(count)) <= _LONGEST_PLAIN else []
+        else:
+            declines = [] if self._trace.flow.path else [Verdict.NEEDS_COUNT]
+        result = _roll(self._site, self._step(), self._extent, self._steps.sources, declines)
+        if result is Verdict.NEEDS_COUNT:
+            self._is_pinned = True
+            return self._roll()
+        return result
+
+    def run(self) -> Signal:
+        flow, count = self._trace.flow, self._count()
+        length = int(self._trace.concrete(count)) if count.op is CONSTANT else None
+        if (
+            length is not None
+            and length <= self._short
+            and (length < 2 or length * flow.copies <= _MOST_COPIES)
+        ):
+            copies, flow.copies = flow.copies, flow.copies * max(length, 1)
+            try:
+                return self._unrolled()
+            finally:
+                flow.copies = copies
+        for first in _first_steps(self._site):
+            while True:
+                must_know = self._done < first or self._count().op is CONSTANT
+                if must_know and not Tracer(self._count() > self._done):
+                    return _RAN_OUT
+                if self._done == first:
+                    break
+                self._done += 1
+                if ending := _in_python([self._body(self._steps.at(constant(self._done - 1, INDEX)))]):
+                    return ending
+            result = self._roll()
+            if isinstance(result, Signal):
+                return result
+            if result is Verdict.PLAIN:
+                break
+        _gave_up(self._site)
+        return self._unrolled()
+
+    def _unrolled(self) -> Signal:
+        count = self._steps.count()
+        if self._trace.flow.loops and not self._steps.sources:  # its bounds may move with an outer step
+            steps = range(self._done, int(self._trace.concrete(count)))
+            items: Iterable[Any] = (self._steps.at(constant(step, INDEX)) for step in steps)
+        else:
+            items = itertools.islice(self._steps, self._done, None)
+        return _in_python(self._body(item) for item in items) or _RAN_OUT
+
+
+def _concluded(ending: Signal, otherwise: Block | None) -> Signal:
+    if ending.exit is Exit.RETURN:
+        return ending
+    return (otherwise() if otherwise is not None and ending.value else None) or NORMAL
+
+
+def run_for(
+    iterable: Any,
+    body: Callable[[Any], Signal | None],
+    otherwise: Block | None,
+    site: Site,
+    short: int = SHORT,
+) -> Signal:
+    if (steps := steps_of(iterable)) is None:
+        return _concluded(_in_python(map(body, protocols.iterate(iterable))) or _RAN_OUT, otherwise)
+    return _concluded(_For(steps, body, site, short).run(), otherwise)
+
+
+def _repeat(step: Callable[[Node], Signal], site: Site) -> Signal:
+    """Take steps until one ends the loop. There is at least one."""
+
+    def extent() -> Extent:
+        return Extent(constant(capacity_of(site) + 1, INDEX), capacity_of(site), is_capacity=True)
+
+    def in_python(count: int | None) -> Signal | None:
+        return _in_python(map(step, itertools.islice(itertools.repeat(constant(0, INDEX)), count)))
+
+    done = 0
+    for first in _first_steps(site):
+        if ending := in_python(first - done):
+            return ending
+        done, result = first, _roll(site, step, extent, (), [Verdict.PLAIN])
+        if result is Verdict.PLAIN:
+            result = in_python(_LONGEST_PLAIN) or _roll(site, step, extent, (), ())
+        if isinstance(result, Signal):
+            return result
+    _gave_up(site)
+    return in_python(None) or _RAN_OUT
+
+
+def run_while(
+    test: Callable[[], bool], body: Block, otherwise: Block | None, site: Site, merges: bool = False
+) -> Signal:
+    """The test comes at the end of each step, so that a step has no branch around it."""
+
+    def tested() -> Signal:
+        return Signal(Exit.RETURN, test())
+
+    def holds() -> bool:
+        is_inside = current_trace().flow.path is not None
+        return bool(merged(tested, (site, "test")).value) if is_inside else test()
+
+    def step(position: Node) -> Signal:
+        signal = body() or NORMAL
+        if signal.exit in (Exit.BREAK, Exit.RETURN):
+            return signal
+        return NORMAL if holds() else Signal(Exit.FINISHED)
+
+    def whole() -> Signal:
+        return _concluded(_repeat(step, site) if holds() else _RAN_OUT, otherwise)
+
+    return (merged if merges else branch)(whole, (site, "entry"))

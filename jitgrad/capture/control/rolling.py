@@ -1,0 +1,340 @@
+"""One attempt to trace a loop's body once for all its steps."""
+
+from __future__ import annotations
+
+import enum
+import operator
+import types
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+from jitgrad.capture.array import Kind, Tracer
+from jitgrad.capture.control.appending import Appended
+from jitgrad.capture.control.branches import (
+    NORMAL,
+    Exit,
+    Merger,
+    Outcome,
+    Signal,
+    choose,
+    enlarge,
+    event_of,
+    explore,
+)
+from jitgrad.capture.control.carries import Carried, Leaf, Memory, holdings
+from jitgrad.capture.control.faults import Fault
+from jitgrad.capture.control.flow import NEEDS_PYTHON, NO_EVENT, Inert, Path, Site
+from jitgrad.capture.control.sampling import Pending, draw_for_steps
+from jitgrad.capture.control.snapshot import Snapshot, State, assign, read
+from jitgrad.capture.control.values import Mismatch, Ownership
+from jitgrad.capture.storage import Buffer
+from jitgrad.capture.trace import current_trace
+from jitgrad.ir.arithmetic import equal, is_all, maximum, not_equal, select
+from jitgrad.ir.leaves import constant, iota
+from jitgrad.ir.loop_builder import Loop, Results
+from jitgrad.ir.node import BOOL, INDEX, Node
+from jitgrad.ir.reductions import reduce
+
+_MOST_RUNS = 12
+_EVENTS = 1 << 16  # a loop reports its first event as `(length - step) * _EVENTS + event`
+
+
+class Extent(NamedTuple):
+    """How many steps a loop takes at most. If `length` is a mere capacity, exceeding it is an event."""
+
+    steps: Node
+    length: int
+    is_capacity: bool = False
+    may_be_empty: bool = False
+
+
+class Verdict(enum.Enum):
+    UNFIT = enum.auto()  # the body cannot be rolled from the present state
+    PLAIN = enum.auto()  # it computes with Python's own numbers only
+    OUTGROWN = enum.auto()  # a capacity was too small, and has been raised
+    NEEDS_COUNT = enum.auto()  # it would be better for knowing its number of steps
+
+
+class Stumble(NamedTuple):
+    """In this call, the step with this number raises an error or needs Python."""
+
+    step: int
+
+
+class Attempt(Inert):
+    """`step(position)` runs the body. `roll` takes on the effects of all the steps, or changes nothing."""
+
+    def __init__(
+        self, site: Site, step: Callable[[Node], Signal], extent: Extent, sources: Sequence[Any]
+    ) -> None:
+        self._site, self._step, self._extent, self._sources = site, step, extent, sources
+        self._trace = current_trace()
+        self._flow, self._fault = self._trace.flow, Fault(site)
+        self.snapshot = Snapshot([step, *sources])
+        self.draws: dict[Any, Pending] = {}
+        self._carried: dict[tuple[int, Any], Carried] = {}
+        self._written: dict[Buffer, None] = {}
+        self._spoilt: dict[Buffer, None] = {}
+        self._appended: list[Appended] = []
+        self._returned = Carried(None, optional=True)
+        self._is_abandoned = False
+
+    @property
+    def _leaves(self) -> list[Leaf]:
+        tails = (x for appended in self._appended for x in appended.tail)
+        return [leaf for x in (*self._carried.values(), *tails, self._returned) for leaf in x.leaves]
+
+    def _abandon(self) -> None:
+        self._is_abandoned = True
+
+    def roll(
+        self, *, declines: Sequence[Verdict] = (), is_checked: bool = True
+    ) -> Signal | Verdict | Stumble:
+        self._fault.abandon = self._abandon
+        self._flow.loops.append(self)
+        try:
+            with self.snapshot:
+                if all(self._run() for _ in range(_MOST_RUNS)):
+                    return Verdict.UNFIT
+            self._flow.loops.pop()
+            return self._close(declines, is_checked)
+        except Mismatch:
+            return Verdict.UNFIT
+        finally:
+            self._fault.abandon = None
+            if self in self._flow.loops:
+                self._flow.loops.remove(self)
+
+    # Finding the carries
+
+    def _run(self) -> bool:
+        """Run the body once, on the carries known so far, and say whether it must run again."""
+        flow = self._flow
+        steps = select(flow.is_reached(), self._extent.steps, 0)
+        loop = self._loop = Loop(steps, self._extent.length, exits=True)
+        self._going = loop.carry(constant(True, BOOL))
+        flow.ranges[loop.position] = (0, loop.length - 1)
+        try:
+            self._enter(loop)
+            with Snapshot([self._step, *self._sources, *self._given]) as inner:
+                outcomes = explore(lambda: self._step(loop.position), inner, is_step=True)
+                lengthened = [appended.lengthen_tail() for appended in self._appended]
+                self._outcomes = [x for x in outcomes if x.signal is not None]
+                if any(lengthened):
+                    return True
+                if self._is_abandoned or not self._outcomes:
+                    raise Mismatch
+                self._event = event_of(outcomes)
+                result = self._merge(inner)
+                self._last_draw, flow.last_draw[0] = flow.last_draw[0], None
+                if self._widen(inner, result):
+                    return True
+                self._leave(loop, inner)
+                return False
+        finally:
+            self.snapshot.undo()
+
+    def _enter(self, loop: Loop) -> None:
+        flow, fault = self._flow, self._fault
+        given = {place: x.enter(loop, flow, fault) for place, x in self._carried.items()}
+        self._returned.enter(loop, flow, fault)
+        for appended in self._appended:
+            appended.enter(loop, flow, fault)
+        for (key, name), value in given.items():
+            assign(self.snapshot.holders[key], name, value)
+        self._given = [x.containers for x in self._carried.values()]
+        self._binders = {buffer: loop.carry(buffer.node) for buffer in self._written}
+        for buffer, binder in self._binders.items():
+            buffer.replace(binder)
+        for buffer in self._spoilt:
+            buffer.spoil(fault)
+        arrays = holdings([x for x in self._leaves if x.start is not None], operator.attrgetter("given"))
+        earlier = {x.memory: x.earlier for x in self._appended}
+        Memory.realise({memory: buffer for memory, (buffer,) in arrays.items()} | earlier, fault)
+        flow.last_draw[0] = None
+
+    def _merge(self, inner: Snapshot) -> list[Any]:
+        """Take on the merged effects of the paths, and give what they return, if any does."""
+        merger = Merger(inner, self._outcomes, self._fault)
+        signals = [x.signal or NORMAL for x in self._outcomes]
+        returned = [x.value for x in signals if x.exit is Exit.RETURN]
+        if returned:
+            value = merger.join([x.value if x.exit is Exit.RETURN else returned[0] for x in signals])
+        merger.apply()
+        return [value()] if returned else []
+
+    def _widen(self, inner: Snapshot, returned: list[Any]) -> bool:
+        extent = self._size()
+        changes, is_old = inner.changes(), inner.__contains__
+        ownership = Ownership(is_old)
+        tails = [x for appended in self._appended for x in appended.tail]
+        protected = [
+            *self._sources,
+            *(x for carried in (*self._carried.values(), *tails) for x in carried.containers),
+        ]
+        if any(id(x) in changes for x in protected):
+            raise Mismatch
+        known = list(self._appended)
+        for key, state in changes.items():
+            if not any(x.is_own(inner.holders[key]) for x in known):
+                self._discover(inner.holders[key], inner.before[key], state)
+        widened = [x.widen(ownership, is_old) for x in known]
+        widened += [self._returned.widen(x, ownership, is_old) for x in returned]
+        if returned and self._returned.structure is None:
+            raise Mismatch
+        cells_last = sorted(self._carried.items(), key=lambda item: self._is_variable(item[0][0]))
+        for (key, name), carried in cells_last:
+            if name not in (state := read(self.snapshot.holders[key])):
+                raise Mismatch
+            widened.append(carried.widen(state[name], ownership, is_old))
+        Memory.relate(self._ends(known), self.snapshot.serial)
+        if any(widened) or self._size() != extent:
+            self.snapshot.undo()
+            Memory.relate(holdings(self._leaves, operator.attrgetter("start")), self.snapshot.serial)
+            return True
+        return False
+
+    def _ends(self, appended: Sequence[Appended]) -> dict[Memory, list[Buffer]]:
+        return holdings(self._leaves, operator.attrgetter("end")) | {x.memory: x.buffers for x in appended}
+
+    def _size(self) -> int:
+        memories = [*(x.memory for x in self._leaves), *(x.memory for x in self._appended)]
+        records = (self._carried, self._written, self._spoilt, self._appended)
+        return sum(map(len, records)) + sum(x.extent for x in memories)
+
+    def _is_variable(self, key: int) -> bool:
+        return type(self.snapshot.holders[key]) is types.CellType
+
+    def _discover(self, holder: Any, before: State, after: State) -> None:
+        key = id(holder)
+        if type(holder) is Buffer:
+            if holder.serial < self.snapshot.serial:
+                (self._spoilt if holder.spoilt else self._written)[holder] = None
+            return
+        changed = [name for name in before if after.get(name, before) is not before[name]]
+        if key not in self.snapshot.holders:
+            raise Mismatch
+        if type(holder) is list and len(after) > len(before) and not changed:
+            self._appended.append(Appended(holder, len(after) - len(before), self.snapshot))
+            return
+        if list(after) != list(before):
+            raise Mismatch
+        for name in changed:
+            start = self.snapshot.before[key][name]
+            self._carried.setdefault((key, name), Carried(start, optional=self._is_variable(key)))
+
+    def _leave(self, loop: Loop, inner: Snapshot) -> None:
+        """Complete the loop from the state that its last run has left."""
+        events = Path(None, {}, is_step=True)
+        events.report(self._event)
+        for leaf in self._leaves:
+            if (overflows := leaf.leave(loop, self._flow)) is not None:
+                events.fail_if(overflows)
+        self._event = events.event
+        for buffer, binder in self._binders.items():
+            loop.next[binder] = binder if buffer.spoilt else buffer.node
+        for appended in self._appended:
+            appended.leave(loop, inner.serial)
+        exits = [_exit_of(outcome) for outcome in self._outcomes]
+        nodes = [[constant(x is Exit.NORMAL, BOOL), constant(x, INDEX)] for x in exits]
+        self._exits, self._exit = set(exits), loop.carry(constant(Exit.NORMAL, INDEX))
+        loop.next[self._going], loop.next[self._exit] = choose(self._outcomes, nodes)
+        loop.rows.append(self._event)
+        loop.outputs = self._trace.resolve(loop.outputs)
+        if not self._extent.may_be_empty:  # the arrays that it began with are no longer in the carries
+            for memory in self._ends(self._appended):
+                memory.outer, memory.peers, memory.is_spoilt = set(), set(), False
+            Memory.relate(self._ends(self._appended), self.snapshot.serial)
+
+    # Closing
+
+    def _close(self, declines: Sequence[Verdict], is_checked: bool) -> Signal | Verdict | Stumble:
+        loop, extent, trace, path = self._loop, self._extent, self._trace, self._flow.path
+        needs_count = self._appended or self._last_draw or not is_all(self._event, NO_EVENT)
+        if Verdict.NEEDS_COUNT in declines and needs_count:
+            return Verdict.NEEDS_COUNT
+        if self._last_draw is not None:
+            if self._exits != {Exit.NORMAL} or not is_all(extent.steps, extent.length):
+                return Verdict.UNFIT
+            loop.slices |= draw_for_steps(self._last_draw, extent.length)
+        results = loop.close()
+        if Verdict.PLAIN in declines and self._is_plain(results):
+            return Verdict.PLAIN
+        if trace.unreplayable and path is None and self._leaves_doubts():
+            return Verdict.UNFIT
+        report = self._report(results)
+        if path is not None:
+            path.report(report & (_EVENTS - 1))
+        elif is_checked and not is_all(report, 0):
+            remaining, event = divmod(trace.expect_zero(report), _EVENTS)
+            if event > NEEDS_PYTHON:
+                enlarge(event)
+                return Verdict.OUTGROWN
+            if event and self._last_draw is not None:
+                self._fault.abandon = None
+                self._fault()  # its draws cannot be taken back
+            if event:
+                return Stumble(loop.length - remaining)
+        return self._finish(results)
+
+    def _report(self, results: Results) -> Node:
+        loop, extent = self._loop, self._extent
+        events = results.stacks[loop.rows[-1]]
+        dated = select(not_equal(events, NO_EVENT), (loop.length - iota(loop.length)) * _EVENTS + events, 0)
+        report = reduce(maximum, dated)
+        if extent.is_capacity:
+            is_outgrown = results.finals[self._going] & (extent.steps > loop.length)
+            report = maximum(
+                report, select(is_outgrown, constant(self._flow.capacity_event(self._site), INDEX), 0)
+            )
+        return report
+
+    def _is_plain(self, results: Results) -> bool:
+        is_weak = all(x.form.kind is Kind.PYTHON for x in self._leaves) and all(
+            x.is_weak for x in self._appended
+        )
+        nodes = (*results.finals.values(), *results.stacks.values())
+        return (
+            is_weak and not self._written and not self._last_draw and all(map(self._trace.is_constant, nodes))
+        )
+
+    def _leaves_doubts(self) -> bool:
+        memories = self._ends(self._appended)
+        is_unknown = any(x.structure is None for x in self._carried.values())
+        return is_unknown or bool(self._spoilt) or any(memory.extent for memory in memories)
+
+    def _finish(self, results: Results) -> Signal:
+        loop, fault, has_run = self._loop, self._fault, not self._extent.may_be_empty
+        finals = {leaf: leaf.final(loop, results, has_run) for leaf in self._leaves}
+        values = {
+            place: x.final([finals[leaf] for leaf in x.leaves], has_run, fault)
+            for place, x in self._carried.items()
+        }
+        arrays = {memory: buffer for memory, (buffer,) in holdings(self._leaves, finals.get).items()}
+        Memory.realise(arrays, fault)
+        for appended in self._appended:
+            for buffer in appended.finish(loop, results, fault):
+                Memory.realise(arrays | {appended.memory: buffer}, fault)
+                arrays[appended.memory] = buffer
+        for (key, name), value in values.items():
+            assign(self.snapshot.holders[key], name, value)
+        for buffer, binder in self._binders.items():
+            buffer.replace(results.finals[binder])
+        for buffer in self._spoilt:
+            buffer.spoil(fault)
+        for appended in self._appended:
+            appended.extend(has_run)
+        if self._flow.path is None and self._leaves_doubts():
+            self._flow.debts.append(fault.give_up)
+        self._fault.abandon = None
+        exit_code = results.finals[self._exit]
+        if Exit.RETURN in self._exits and Tracer(equal(exit_code, int(Exit.RETURN)), Kind.PYTHON):
+            return Signal(
+                Exit.RETURN, self._returned.final([finals[x] for x in self._returned.leaves], True, fault)
+            )
+        return Signal(Exit.FINISHED, Tracer(not_equal(exit_code, int(Exit.BREAK)), Kind.PYTHON))
+
+
+def _exit_of(outcome: Outcome) -> Exit:
+    assert outcome.signal is not None
+    return Exit.NORMAL if outcome.signal.exit is Exit.CONTINUE else outcome.signal.exit

@@ -1,0 +1,184 @@
+"""What a `for` loop runs over, as a number of steps and the item of any one step."""
+
+from __future__ import annotations
+
+import builtins
+import functools
+import operator
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+from jitgrad.capture import calls, protocols
+from jitgrad.capture.array import Kind, Tracer
+from jitgrad.capture.control.flow import Inert
+from jitgrad.capture.control.intervals import bounds
+from jitgrad.capture.control.lists import pick
+from jitgrad.capture.control.values import Form, form_of, is_number
+from jitgrad.capture.convert import as_node
+from jitgrad.capture.trace import current_trace
+from jitgrad.ir.addresses import linear
+from jitgrad.ir.arithmetic import maximum, minimum
+from jitgrad.ir.division import floor_divide
+from jitgrad.ir.leaves import constant
+from jitgrad.ir.node import INDEX, Node
+
+_INTEGER = Form(Kind.PYTHON, (), INDEX)
+
+
+class Steps(Inert):
+    """Nothing is cached, since a list may change while a loop runs over it."""
+
+    sources: Sequence[Any] = ()  # the lists that it reads
+
+    def count(self) -> Node:
+        raise NotImplementedError
+
+    def at(self, step: Node) -> Any:
+        """The item of a step that is known to be taken."""
+        raise NotImplementedError
+
+    def __iter__(self) -> Iterator[Any]:
+        """Python's own iterator over the items."""
+        raise NotImplementedError
+
+
+class _Range(Steps):
+    def __init__(self, *args: Any) -> None:
+        self._args = args
+        self._start, self._stop = (as_node(x, INDEX) for x in (args[:2] if len(args) > 1 else (0, *args)))
+        self._step = operator.index(args[2]) if len(args) > 2 else 1
+        range(0, 0, self._step)  # Python's error for a step of zero
+
+    def count(self) -> Node:
+        span = self._stop - self._start if self._step > 0 else self._start - self._stop
+        if (form := linear(span)) is not None and not form.terms:
+            span = constant(form.offset, INDEX)
+        size = abs(self._step)
+        return maximum(span if size == 1 else floor_divide(span + (size - 1), size), 0)
+
+    def at(self, step: Node) -> Any:
+        node, ranges = self._start + step * self._step, current_trace().flow.ranges
+        if not self._is_static and step.op.name != "constant":
+            first, last = bounds(self._start, ranges), bounds(self._stop, ranges)
+            low, high = (first[0], last[1] - 1) if self._step > 0 else (last[0] + 1, first[1])
+            own = bounds(node, ranges)
+            ranges[node] = max(low, own[0]), min(high, own[1])
+        return _INTEGER.value(node)
+
+    @property
+    def _is_static(self) -> bool:
+        return Tracer not in map(type, self._args)
+
+    def __iter__(self) -> Iterator[Any]:
+        return iter(range(*self._args))
+
+
+class _Items(Steps):
+    def __init__(self, items: Tracer | Sequence[Any]) -> None:
+        self._items, self.sources = items, [items] if type(items) is list else []
+
+    def count(self) -> Node:
+        return constant(len(self._items), INDEX)
+
+    def at(self, step: Node) -> Any:
+        index = _INTEGER.value(step)
+        is_direct = type(index) is int or isinstance(self._items, Tracer)
+        return self._items[index] if is_direct else pick(self._items, index)  # type: ignore[arg-type]
+
+    def __iter__(self) -> Iterator[Any]:
+        return iter(self._items)
+
+    def __reversed__(self) -> Iterator[Any]:
+        return reversed(self._items)
+
+
+class _Zip(Steps):
+    def __init__(self, parts: Sequence[Steps], strict: bool) -> None:
+        self._strict = strict
+        self._parts, self.sources = parts, [x for part in parts for x in part.sources]
+
+    def count(self) -> Node:
+        return functools.reduce(minimum, (part.count() for part in self._parts))
+
+    def at(self, step: Node) -> Any:
+        return tuple(part.at(step) for part in self._parts)
+
+    def __iter__(self) -> Iterator[Any]:
+        return zip(*self._parts, strict=self._strict)
+
+
+class _Enumerate(Steps):
+    def __init__(self, inner: Steps, start: int) -> None:
+        self._inner, self._start, self.sources = inner, start, inner.sources
+
+    def count(self) -> Node:
+        return self._inner.count()
+
+    def at(self, step: Node) -> Any:
+        return _INTEGER.value(step + self._start), self._inner.at(step)
+
+    def __iter__(self) -> Iterator[Any]:
+        return enumerate(self._inner, self._start)
+
+
+class _Reversed(Steps):
+    def __init__(self, inner: Steps) -> None:
+        self._inner, self._count, self.sources = inner, inner.count(), inner.sources
+
+    def count(self) -> Node:
+        return self._count
+
+    def at(self, step: Node) -> Any:
+        return self._inner.at(self._count - 1 - step)
+
+    def __iter__(self) -> Iterator[Any]:
+        inner = self._inner
+        return reversed(range(*inner._args) if isinstance(inner, _Range) else inner)  # type: ignore[call-overload]
+
+
+def _is_integer(value: Any) -> bool:
+    return is_number(value) and not (form := form_of(value)).shape and form.dtype.kind == "i"
+
+
+def steps_of(value: Any) -> Steps | None:
+    if isinstance(value, Steps):
+        return value
+    if type(value) is range and _is_integer(value.start) and _is_integer(value.stop):
+        return _Range(value.start, value.stop, value.step)
+    if type(value) in (list, tuple) or (type(value) is Tracer and value.shape):
+        return _Items(protocols.iterate(value))
+    return None
+
+
+def _described(function: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Steps | None:
+    if function is builtins.range:
+        return _Range(*args) if 1 <= len(args) <= 3 and not kwargs and all(map(_is_integer, args)) else None
+    if function is builtins.enumerate and args and (inner := steps_of(args[0])) is not None:
+        starts = [*args[1:], *kwargs.values()] or [0]
+        is_plain = len(starts) == 1 and type(starts[0]) is int and kwargs.keys() <= {"start"}
+        return _Enumerate(inner, starts[0]) if is_plain else None
+    parts = [steps for x in args if (steps := steps_of(x)) is not None]
+    if not args or len(parts) < len(args):
+        return None
+    if function is builtins.zip and kwargs.keys() <= {"strict"}:
+        strict = bool(kwargs.get("strict"))
+        return None if strict and len({part.count() for part in parts}) > 1 else _Zip(parts, strict)
+    if function is builtins.reversed and len(parts) == 1 and not kwargs:
+        return _Reversed(parts[0]) if isinstance(parts[0], _Range | _Items) else None
+    return None
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, _Range):
+        return range(*value._args)
+    return iter(value) if isinstance(value, Steps) else value
+
+
+def describing(function: Any) -> Callable[..., Any]:
+    """What to call in the head of a `for`, in place of something named `range`, `zip` or the like."""
+
+    def call(*args: Any, **kwargs: Any) -> Any:
+        steps = _described(function, args, kwargs)
+        return calls.callee(function)(*map(_plain, args), **kwargs) if steps is None else steps
+
+    return call

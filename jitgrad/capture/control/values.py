@@ -1,0 +1,204 @@
+"""Python values as a fixed structure around numbers and arrays, which can be chosen between or carried."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from jitgrad.capture import ending
+from jitgrad.capture.array import Kind, Tracer
+from jitgrad.capture.control.flow import Inert
+from jitgrad.capture.control.rows import row_of, stack_of
+from jitgrad.capture.convert import as_node, is_numeric
+from jitgrad.capture.kinds import is_own_class, is_user_class
+from jitgrad.capture.storage import Buffer
+from jitgrad.ir.arithmetic import cast
+from jitgrad.ir.leaves import CONSTANT, constant_array
+from jitgrad.ir.node import BOOL, DType, Node, Shape
+from jitgrad.ir.views import full
+
+LARGEST_INTEGER = 2**53  # of Python's, in a trace
+_LONG_LIST = 16
+
+
+class Mismatch(Exception):
+    """Values that should be of one kind are not."""
+
+
+class Form(NamedTuple):
+    kind: Kind
+    shape: Shape
+    dtype: DType
+
+    @property
+    def is_python_integer(self) -> bool:
+        return self.kind is Kind.PYTHON and self.dtype.kind == "i"
+
+    def value(self, node: Node) -> Any:
+        """`node` as a value of this form. A number that is known is given plainly."""
+        tracer = Tracer(node, self.kind)
+        is_known = node.op is CONSTANT and self.kind is not Kind.ARRAY
+        return tracer.as_value(constant_array(node)) if is_known else tracer
+
+
+def is_number(value: Any) -> bool:
+    """Whether it is a number or a traced array."""
+    if type(value) is int:
+        return abs(value) <= LARGEST_INTEGER
+    return type(value) in (Tracer, bool, float, complex) or (
+        issubclass(type(value), np.generic) and is_numeric(value.dtype)
+    )
+
+
+def form_of(value: Any) -> Form:
+    if isinstance(value, Tracer):
+        return Form(value.kind, value.shape, value.dtype)
+    return Form(Kind.SCALAR if isinstance(value, np.generic) else Kind.PYTHON, (), np.asarray(value).dtype)
+
+
+def memory_of(value: Any) -> Buffer | None:
+    return value.buffer if isinstance(value, Tracer) and value.kind is Kind.ARRAY else None
+
+
+def node_of(value: Any, form: Form) -> Node:
+    """An array that may no longer be read gives zeros, and whatever is made of it is marked in turn."""
+    if (buffer := memory_of(value)) is not None and buffer.spoilt:
+        return full(form.shape, 0, form.dtype)
+    return cast(as_node(value), form.dtype)
+
+
+def _fits(value: Any, form: Form) -> bool:
+    """Whether `value` behaves as the same number does in `form`."""
+    own = form_of(value)
+    if own == form:
+        return True
+    if own.kind is not Kind.PYTHON or form.kind is Kind.ARRAY or (own.dtype == BOOL) != (form.dtype == BOOL):
+        return False
+    if not np.can_cast(own.dtype, form.dtype, "same_kind"):
+        return False
+    with np.errstate(all="ignore"):
+        return np.can_cast(own.dtype, form.dtype) or (
+            not isinstance(value, Tracer) and np.array(value).astype(form.dtype).item() == value
+        )
+
+
+def common_form(values: Sequence[Any]) -> Form:
+    """The form that all of `values` have. A Python number adapts to the others, if that loses nothing."""
+    for form in dict.fromkeys(map(form_of, values)):
+        if all(_fits(x, form) for x in values):
+            return form
+    raise Mismatch
+
+
+def lay_out_like(value: Any, models: Sequence[Any]) -> Any:
+    if memory_of(value) is not None:
+        value.steps, value.writeable = models[0].steps, all(x.writeable for x in models)
+    return value
+
+
+def _fields(value: Any) -> dict[Any, Any] | None:
+    """The parts of a container that can be built again from them."""
+    cls = type(value)
+    if cls in (tuple, list) or (issubclass(cls, tuple) and hasattr(cls, "_make")):
+        return dict(enumerate(value))
+    if cls is dict:
+        return value
+    if issubclass(cls, Inert | type) or not (is_user_class(cls) or is_own_class(cls)):
+        return None
+    return (
+        ending.state_of(value) if cls.__new__ is object.__new__ or cls.__name__ == "SimpleNamespace" else None
+    )
+
+
+def _form_of_items(value: Any) -> Form | None:
+    """The one form of the items, if `value` is a long list of scalars that are not Python's integers."""
+    if type(value) is not list or len(value) <= _LONG_LIST or not all(map(is_number, value)):
+        return None
+    form, *others = set(map(form_of, value))
+    return None if others or form.kind is Kind.ARRAY or form.is_python_integer else form
+
+
+class Structure(NamedTuple):
+    """A container of class `cls`; without one, a number if `fixed` is empty, and else that very object.
+
+    A long list of like scalars is `packed`: it counts as one array, of scalars of that kind.
+    """
+
+    cls: type | None = None
+    fields: tuple[tuple[Any, Structure], ...] = ()
+    fixed: tuple[Any, ...] = ()
+    packed: Kind | None = None
+
+    @staticmethod
+    def of(value: Any, is_old: Callable[[Any], bool]) -> Structure:
+        """Mutable containers that are old stay as they are, since other code may hold them."""
+        if is_number(value):
+            return NUMBER
+        if (is_old(value) and not isinstance(value, tuple)) or (fields := _fields(value)) is None:
+            return Structure(fixed=(value,))
+        if (form := _form_of_items(value)) is not None:
+            return Structure(list, packed=form.kind)
+        try:
+            return Structure(type(value), tuple((key, Structure.of(x, is_old)) for key, x in fields.items()))
+        except RecursionError:
+            raise Mismatch from None
+
+    def leaves(self, value: Any, containers: list[Any] | None = None) -> list[Any]:
+        """The numbers in `value`, which must have this structure. Its mutable parts go into `containers`."""
+        if self.fixed:
+            if value is not self.fixed[0] and not (type(value) is str and value == self.fixed[0]):
+                raise Mismatch
+            return []
+        if self.cls is None:
+            if not is_number(value):
+                raise Mismatch
+            return [value]
+        fields = _fields(value) if type(value) is self.cls else None
+        if fields is None or (not self.packed and list(fields) != [key for key, _ in self.fields]):
+            raise Mismatch
+        if containers is not None and not isinstance(value, tuple):
+            containers.append(value)
+        if self.packed:
+            if (form := _form_of_items(value)) is None or form.kind is not self.packed:
+                raise Mismatch
+            return [Tracer(stack_of(value, form.dtype))]
+        return [leaf for key, part in self.fields for leaf in part.leaves(fields[key], containers)]
+
+    def build(self, next_leaf: Callable[[], Any]) -> Any:
+        if self.cls is None:
+            return self.fixed[0] if self.fixed else next_leaf()
+        if self.packed:
+            stack = Tracer(next_leaf().node)
+            return [row_of(stack, index, self.packed) for index in range(len(stack))]
+        fields = {key: part.build(next_leaf) for key, part in self.fields}
+        if issubclass(self.cls, tuple):
+            return tuple.__new__(self.cls, fields.values())
+        if self.cls in (list, dict):
+            return fields if self.cls is dict else list(fields.values())
+        return ending.new_instance(self.cls, fields)
+
+    def holding(self, leaves: Sequence[Any]) -> Any:
+        return self.build(iter(leaves).__next__)
+
+
+NUMBER = Structure()
+
+
+class Ownership:
+    """Makes sure that no new mutable container is built twice, which would part two names for one object."""
+
+    def __init__(self, is_old: Callable[[Any], bool]) -> None:
+        self._is_old = is_old
+        self._claimed: dict[int, Any] = {}
+
+    def claim(self, structure: Structure, value: Any) -> list[Any]:
+        """The leaves of `value`."""
+        containers: list[Any] = []
+        leaves = structure.leaves(value, containers)
+        found = {id(x): x for x in containers}
+        if len(found) < len(containers) or found.keys() & self._claimed or any(map(self._is_old, containers)):
+            raise Mismatch
+        self._claimed |= found
+        return leaves

@@ -1,0 +1,40 @@
+"""Values that are needed while tracing. NumPy computes them, but for long loops, which are compiled."""
+
+from __future__ import annotations
+
+import functools
+import importlib
+from typing import Any
+
+import numpy as np
+
+from jitgrad.ir.graph import Graph, ordered
+from jitgrad.ir.interpreter import evaluate
+from jitgrad.ir.leaves import variable
+from jitgrad.ir.library import result
+from jitgrad.ir.loops import LOOP, Region, loop_node
+from jitgrad.ir.node import DType, Node, Shape
+
+_WORTH_COMPILING = 5000  # nodes to evaluate
+
+
+def _work(region: Region) -> int:
+    return region.length * sum(_work(x.attrs) if x.op is LOOP else 1 for x in ordered(region.body.outputs))
+
+
+@functools.lru_cache(maxsize=32)
+def _compiled(region: Region, operands: tuple[tuple[Shape, DType], ...]) -> Any:
+    binders = tuple(variable(*operand) for operand in operands)
+    loop = loop_node(region, binders)
+    graph = Graph(binders, tuple(result(loop, index) for index in range(len(region.results))))
+    strides = [np.empty(x.shape, np.uint8).strides for x in binders]
+    return importlib.import_module("jitgrad.backends.cpu").compile_graph(graph, strides).run
+
+
+def compute(root: Node, values: dict[Node, Any]) -> None:
+    """Add to `values` that of `root`, and of all that it needs."""
+    for node in ordered([root], values):
+        if node.op is LOOP and _work(node.attrs) > _WORTH_COMPILING:
+            run = _compiled(node.attrs, tuple((x.shape, x.dtype) for x in node.args))
+            values[node] = run(*(np.array(x, order="C") for x in evaluate(node.args, values)))
+    evaluate([root], values)
