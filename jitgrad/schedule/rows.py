@@ -9,10 +9,10 @@ from __future__ import annotations
 
 import heapq
 import itertools
-from collections import defaultdict
-from collections.abc import Container, Iterator
+from collections import Counter, defaultdict
+from collections.abc import Container, Hashable, Iterator
 
-from jitgrad.ir.node import Node
+from jitgrad.ir.node import Node, Shape
 from jitgrad.schedule.grouping import group_tasks
 from jitgrad.schedule.lanes import Group, choose_lanes, traffic
 from jitgrad.schedule.target import Target
@@ -30,12 +30,13 @@ def make_groups(
 ) -> list[Group]:
     """Groups in running order. A library call is a group of its own. `barred` nodes go through memory."""
     labeller = _Labeller(graph, required, barred, target)
-    family: dict[Task, int] = {}
-    work: list[int] = []
+    family: dict[Task, Hashable] = {}
+    work: Counter[Hashable] = Counter()
     row_axes: dict[Task, Axes] = {}
-    for labels in labeller.families():
-        family.update(dict.fromkeys(labels, len(work)))
-        work.append(sum(task.work for task in labels))
+    for number, labels in enumerate(labeller.families()):
+        name = _flat_shape(labels) or number
+        family.update(dict.fromkeys(labels, name))
+        work[name] += sum(task.work for task in labels)
         row_axes.update(labels)
 
     def load(task: Task) -> float:
@@ -46,6 +47,13 @@ def make_groups(
         graph.tasks, family, lambda p, c: labeller.fusable(p, c, row_axes), work.__getitem__, load
     )
     return [Group({task: row_axes[task] for task in tasks}) for tasks in groups]
+
+
+def _flat_shape(labels: dict[Task, Axes]) -> Shape | None:
+    """The rows of a family that has no inner loops. Unrelated ones that agree on this may as well be one."""
+    shapes = {tuple(task.domain[axis] for axis in axes) for task, axes in labels.items()}
+    flat = all(len(axes) == len(task.axes) and not task.index_arrays for task, axes in labels.items())
+    return shapes.pop() if flat and len(shapes) == 1 else None
 
 
 class _Labeller:
