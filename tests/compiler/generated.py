@@ -165,6 +165,14 @@ class Generator:
             if x.size // x.shape[axis] * count <= MOST_ELEMENTS:
                 return gather(x, self.indices(x.shape, axis, count)[1])
 
+    def move_pick(self, x):
+        """Reads a costly value that is shared, so that it comes from a local, at shifted or computed places."""
+        shared = transcendental.exp(transcendental.tanh(x))
+        picked = self.random.choice([self.move_gather, self.move_roll, self.move_slice])(shared)
+        if picked is not None and picked.ndim and picked.shape[0] == x.shape[0]:
+            rows = reduce(add, shared, range(1, x.ndim))
+            return picked / views.spread(rows, [0], picked.shape)
+
     def move_scatter(self, x):
         if x.ndim:
             axis = self.random.randrange(x.ndim)
