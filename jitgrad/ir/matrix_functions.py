@@ -79,13 +79,15 @@ def _function_tangents(site: Site, da: Node) -> list[Node | None]:
     ]
 
 
-_FUNCTION = Routine("matrix_function", _run_function, _function_tangents)
+_FUNCTION = Routine("matrix_function", _run_function, _function_tangents, batching="stacked")
 _DERIVATIVE = Routine(
     "matrix_function_derivative",
     _run_derivative,
     _derivative_tangents,
     transpose=lambda site, g: _derivative(site.options["name"], swap_last(site.operands[0]), g),
     reach=_reach,
+    feeds=_reach,
+    batching="stacked",
 )
 
 
@@ -110,6 +112,8 @@ _SYLVESTER = Routine(
     _sylvester_tangents,
     transpose=lambda site, g: solve_sylvester(swap_last(site.operands[0]), swap_last(site.operands[1]), g),
     reach=_reach,
+    feeds=_reach,
+    batching="stacked",
 )
 
 

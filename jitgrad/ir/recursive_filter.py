@@ -39,6 +39,7 @@ _FILTER = Routine(
     _tangents,
     transpose=lambda site, g: flip(recursive_filter(site.operands[0], flip(g, -1)), -1),
     reach=lambda site, live: flip(cumulate(add, flip(cast(live, INDEX), -1), -1), -1) > 0,
+    feeds=lambda site, live: cumulate(add, cast(live, INDEX), -1) > 0,
 )
 
 

@@ -55,12 +55,27 @@ def _banded_transpose(site: Site, g: Node) -> Node:
     return solve_banded(transposed_bands(bands, above), bands.shape[0] - 1 - above, g)[0]
 
 
-_BANDED = Routine("solve_banded", _run_banded, _banded_tangents, _banded_transpose, _reach)
+_BANDED = Routine("solve_banded", _run_banded, _banded_tangents, _banded_transpose, _reach, feeds=_reach)
 
 
 def solve_banded(bands: Node, above: int, b: Node) -> tuple[Node, ...]:
     """`(x, singular)` for a matrix in LAPACK's band form, with so many bands above its diagonal."""
     return call(_BANDED, [bands, b], [(b.shape, b.dtype), FAILED], above=above)
+
+
+@host_routine
+def _run_definiteness(bands: Any, *, lower: bool) -> list[Any]:
+    from scipy.linalg import get_lapack_funcs
+
+    return [get_lapack_funcs("pbtrf", (bands,))(bands, lower=lower)[1] != 0]
+
+
+_DEFINITENESS = Routine("banded_definiteness", _run_definiteness)
+
+
+def is_indefinite(bands: Node, *, lower: bool) -> Node:
+    """Whether the symmetric matrix with these bands in one triangle fails to be positive definite."""
+    return call(_DEFINITENESS, [bands], [FAILED], lower=lower)[0]
 
 
 def sparse_product(rows: Node, columns: Node, values: Node, x: Node, height: int) -> Node:
@@ -101,7 +116,7 @@ def _sparse_transpose(site: Site, g: Node) -> Node:
     return solve_sparse(rows, columns, values, g, not site.options["transposed"])[0]
 
 
-_SPARSE = Routine("solve_sparse", _run_sparse, _sparse_tangents, _sparse_transpose, _reach)
+_SPARSE = Routine("solve_sparse", _run_sparse, _sparse_tangents, _sparse_transpose, _reach, feeds=_reach)
 
 
 def solve_sparse(

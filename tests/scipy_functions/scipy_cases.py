@@ -55,6 +55,24 @@ CONTINUOUS = {
     **{"triang": "p,", "skewnorm": "3 * w,", "beta": "3 * p, 1 + s,", "f": "5 * p, 4 * s,", "truncnorm": "w - 1, w + 2 * p,"},
 }  # fmt: skip
 DISCRETE = {"poisson": "4 * p", "bernoulli": "p", "binom": "3, p", "betabinom": "4, p, s", "nbinom": "3 * s, p", "geom": "p"}  # fmt: skip
+WITH_MOMENTS = (
+    "norm",
+    "t",
+    "laplace",
+    "logistic",
+    "uniform",
+    "expon",
+    "weibull_min",
+    "rayleigh",
+    "gumbel_r",
+    "lognorm",
+    "invgamma",
+    "gamma",
+    "chi2",
+    "beta",
+    "halfnorm",
+    "truncnorm",
+)
 WITHOUT_CDF = ("vonmises", "betabinom")
 WITHOUT_PPF = ("vonmises", "gennorm", "triang", "invgauss", "f", "skewnorm", "exponnorm")
 
@@ -67,7 +85,7 @@ def _continuous(name, shapes):
     calls = [f"d.{method}(m, {shapes} u[0] - 1, 2 * s)" for method in _methods(name, ("pdf", "logpdf"))]
     if name not in WITHOUT_PPF:
         calls += [
-            f"d.ppf(p[::-1], {shapes} s), d.isf([[0], [s], [2]], {shapes} scale=s), d.median({shapes} loc=s)"
+            f"d.ppf(p[::-1], {shapes} s), d.isf([[0], [s], [2]], {shapes} scale=s), d.median({shapes} loc=s), d.interval(s, {shapes})"
         ]
     return f"d = stats.{name}; {', '.join(calls)}, d({shapes} scale=s).logpdf(x=v), d.freeze({shapes}).pdf(v)"
 
@@ -83,6 +101,12 @@ def _discrete(name, shapes):
 STATS = [
     *(_continuous(*family) for family in CONTINUOUS.items()),
     *(_discrete(*family) for family in DISCRETE.items()),
+    *(f"d = stats.{name}({CONTINUOUS[name]} s, p); d.mean(), d.var(), d.std()" for name in WITH_MOMENTS),
+    *(
+        f"d = stats.{name}({DISCRETE[name]}); d.mean(), d.var(), d.std()"
+        for name in DISCRETE
+        if name != "betabinom"
+    ),
     *lines("""
         stats.truncnorm.logpdf(p, -v[0] ** 2 / s, (np.inf - v[0]) / s, v[0] ** 2 - 1, s), stats.t.logcdf(v, np.inf, s), stats.norm.cdf([-np.inf, np.inf], s, s), stats.gamma.pdf([0, 1], 3 * s, scale=s)
         stats.norm.logpdf(v, 0, w), stats.gamma.logpdf(p, v), stats.binom.pmf(1, 3, v), stats.uniform.pdf(holes, -s, 2), stats.t.cdf(s - 0.7, 5 * p)
@@ -102,6 +126,7 @@ LINALG = lines("""
     linalg.solve(a5, v), linalg.solve(a5, m.T, transposed=True), linalg.solve(pd5, v, assume_a='pos'), linalg.solve(a5, v, lower=True, assume_a='sym'), linalg.solve(a5, v, assume_a='tridiagonal'), linalg.solve(a3, u, assume_a='upper triangular')
     linalg.solve_triangular(pd5, v), linalg.solve_triangular(pd5, m.T, 'T', lower=True), linalg.solve_triangular(z3, u, 2, unit_diagonal=True)
     linalg.solve_banded((1, 1), m, v), linalg.solve_banded((2, 0), m, n.T), linalg.solve_banded((1, 3), a5, z), linalg.solve_toeplitz((v, w), p)
+    linalg.solveh_banded([v, w, 9 + p], m.T), linalg.solveh_banded([9 + p, v], w, lower=True)
     linalg.inv(a5), linalg.det(a5), linalg.pinv(m, return_rank=True), linalg.pinv(m, atol=1e-9), linalg.pinvh(a5), linalg.lstsq(m.T, v), linalg.lstsq(m.T, n.T), linalg.norm(m), linalg.norm(m, 1, axis=0)
     W, V = linalg.eigh(a5); W, V**2, linalg.eigvalsh(a5, lower=False, subset_by_index=[1, 2]), linalg.eigh(a5, eigvals_only=True, subset_by_value=(0, 9))
     W, V = linalg.eigh(a5, pd5); W, V**2, linalg.eigh(a5, pd5, type=2)[1] ** 2, linalg.eigh(a5, pd5, type=3)[1] ** 2, linalg.eigh_tridiagonal(v, w[1:], select='i', select_range=(0, 1))[1] ** 2
@@ -159,13 +184,16 @@ NDIMAGE = [
 ]  # fmt: skip
 
 INTERPOLATE = [
-    *each("ip.interp1d(grid[::-1], m, '@@', fill_value='extrapolate')(n), ip.interp1d(grid, m.T, '@@', 0, bounds_error=False, fill_value=(s, 2))(w)", "linear nearest nearest-up previous next slinear cubic"),
+    *each("ip.interp1d(grid[::-1], m, '@@', fill_value='extrapolate')(n), ip.interp1d(grid, m.T, '@@', 0, bounds_error=False, fill_value=(s, 2))(w)", "linear nearest nearest-up previous next slinear quadratic cubic"),
     *each("f = ip.CubicSpline(grid, np.c_[m[:, :4], m[:, :1]], 1, @@); f(n), f(w, 1), f.derivative(2)(s), f.antiderivative()(w), f.integrate(-s, 3), f(w, extrapolate=False)", "'not-a-knot' 'natural' 'periodic' ((1,u),(2,u))"),
     *each("g = (grid, np.arange(4.0, 0, -1)); ip.RegularGridInterpolator(g, a5[:, :4], '@@', False, s)((m, 2 + v)), ip.interpn(g[:1], m.T, w, '@@', False, None)", "linear nearest"),
     *lines("""
         ip.CubicSpline(grid[:2], v[:2])(w), ip.CubicSpline(grid[:3], u)(w), ip.CubicHermiteSpline(grid, v, w)(m), ip.PchipInterpolator(grid, m, axis=1)(w)
         ip.make_interp_spline(grid, v)(m), ip.make_interp_spline(grid, m.T, k=1)(w), ip.make_interp_spline(grid, v, bc_type=([(1, s)], 'natural')).derivative()(w)
-        f = ip.BSpline(np.r_[-3, -3, -3, -3, s, 3, 3, 3, 3], v, 3); f(m), f(w, 2), f.derivative()(w)
+        f = ip.BSpline(np.r_[-3, -3, -3, -3, s, 3, 3, 3, 3], v, 3); f(m), f(w, 2), f.derivative()(w), f.antiderivative()(w), f.integrate(-s, 4, False)
+        ip.splev(w, ip.splrep(grid, v)), ip.splrep(grid, v, k=2)[:2], [ip.splev(3 * w, ip.splrep(grid, v), nu, ext) for nu in (0, 1) for ext in (1, 3)]
+        f = ip.InterpolatedUnivariateSpline(grid, v, ext='const'); f(3 * w), f.derivative()(w), f.integral(-s, 9), ip.UnivariateSpline(grid, v, k=4, s=0)(w)
+        X, Y = np.arange(17.0), np.sin(np.arange(17.0)); ip.UnivariateSpline(X, Y)(p), ip.Akima1DInterpolator(X, Y)(p), ip.make_smoothing_spline(X, Y, lam=1.0)(p)
     """),
 ]  # fmt: skip
 

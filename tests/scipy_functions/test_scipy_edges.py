@@ -103,18 +103,19 @@ def test_objects_from_outside_are_never_stale(interpreted):
     prior, joint = stats.gamma(centre, scale=2.0), stats.multivariate_normal([0.0, 1.0], [[2, 1], [1, 3]])
     cubic, table = interpolate.CubicSpline(knots, heights), interpolate.interp1d(knots, heights)
     curve = interpolate.interp1d(knots, heights, "quadratic")
+    smooth = interpolate.UnivariateSpline(knots, heights, s=1)
     grid = interpolate.RegularGridInterpolator((knots, knots[::-1]), np.outer(heights, heights))
 
     def loss(x):
         densities = prior.logpdf(x).sum() + joint.logpdf(x) + prior.mean().sum() + cubic.solve(3.5)[0]
-        return densities + np.sum(cubic(x) + table(x) * curve(x) + grid(x))
+        return densities + np.sum(cubic(x) + table(x) * curve(x) + grid(x) + smooth(x))
 
     x, compiled = np.array([0.7, 2.2]), jitgrad.value_and_grad(loss)
     for _ in range(2):
         value, slope = compiled(x)
         assert_allclose(value, loss(x))
         assert_allclose(slope, [(loss(x + h) - loss(x - h)) / 2e-6 for h in 1e-6 * np.eye(2)], rtol=1e-6)
-        for array in (centre, joint.mean, cubic.c, table.y, grid.values):
+        for array in (centre, joint.mean, cubic.c, table.y, grid.values, smooth.get_coeffs()):
             array += 1
 
 

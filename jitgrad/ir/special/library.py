@@ -37,7 +37,7 @@ def library_function(name: str, partials: Sequence[Rule | None], *, in_cupy: boo
         ]
         return [functools.reduce(operator.add, terms) if terms else None]
 
-    routine = Routine(name, run, tangents)
+    routine = Routine(name, run, tangents, batching="stacked")
 
     def build(*operands: Node | float) -> Node:
         dtype = next(x.dtype for x in reversed(operands) if isinstance(x, Node))

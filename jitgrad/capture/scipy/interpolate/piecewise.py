@@ -3,12 +3,22 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 from scipy import interpolate
 
-from jitgrad.capture import TraceError, Tracer, as_node, asarray, plain_value
+from jitgrad.capture import (
+    TraceError,
+    Tracer,
+    as_node,
+    asarray,
+    dispatch,
+    implements,
+    plain_value,
+    stands_in_for,
+)
 from jitgrad.capture.numpy.common import fail_if, filled
 from jitgrad.capture.numpy.joins import picked
 from jitgrad.capture.scipy.common import doubles, untraced_member
@@ -45,6 +55,19 @@ class Interpolant:
 
     def __plain_value__(self, user: str) -> Any:
         raise TraceError(f"cannot trace {user}. Use it outside the function")
+
+
+def interpolant_of(cls: type) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
+    """Like `stands_in_for`, and also for calls of an object that SciPy itself made during the trace."""
+
+    def register(build: Callable[..., Any]) -> Callable[..., Any]:
+        @implements(cls.__call__)
+        def evaluate(original: Any, *args: Any, **options: Any) -> Any:
+            return build(original, lambda name: dispatch.lift(getattr(original, name)))(*args, **options)
+
+        return stands_in_for(cls)(build)
+
+    return register
 
 
 class Piecewise(Interpolant):

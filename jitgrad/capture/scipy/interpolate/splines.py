@@ -8,13 +8,22 @@ from typing import Any
 import numpy as np
 from scipy import interpolate
 
-from jitgrad.capture import asarray, concrete, implements, plain_value, stands_in_for
-from jitgrad.capture.numpy.common import fail_if
+from jitgrad.capture import (
+    TraceError,
+    Tracer,
+    as_node,
+    asarray,
+    concrete,
+    implements,
+    plain_value,
+)
+from jitgrad.capture.numpy.common import counting, fail_if
 from jitgrad.capture.scipy.common import doubles, refuse_unless
 from jitgrad.capture.scipy.interpolate.piecewise import (
     Interpolant,
     Piecewise,
     hermite,
+    interpolant_of,
     knots_and_values,
     periodic_slopes,
     placed,
@@ -23,6 +32,7 @@ from jitgrad.capture.scipy.interpolate.piecewise import (
     spline_slopes,
     trailing,
 )
+from jitgrad.ir.sparse import solve_sparse
 
 
 @implements(interpolate.CubicSpline)
@@ -68,18 +78,34 @@ def pchip(x: Any, y: Any, axis: int = 0, extrapolate: Any = None) -> Piecewise:
     return hermite(x, y, slopes, extrapolate, axis)
 
 
+def _collocated(x: Any, y: Any, axis: int, k: int) -> BSpline:
+    """The B-spline through the points, whose knots leave out those nearest to the ends."""
+    refuse_unless(k > 0, "degree 0")
+    if len(x) <= k:
+        raise ValueError(f"a spline of degree {k} needs at least {k + 1} points")
+    candidates, skipped = x if k % 2 else (x[1:] + x[:-1]) / 2, (k + 1) // 2
+    t = np.concatenate([x[:1].repeat(k + 1), candidates[skipped:-skipped], x[-1:].repeat(k + 1)])
+    if k == 1:
+        return BSpline(t, y, k, True, axis)
+    # Only k + 1 neighbouring basis functions reach a point, so summing every (k + 1)th keeps them apart.
+    residues = counting(k + 1)
+    combs = (counting(len(x))[:, None] % (k + 1) == residues).astype(y.dtype)
+    first = np.minimum(np.searchsorted(t, x, "right"), len(x))[:, None] - k - 1
+    rows, columns = np.broadcast_arrays(counting(len(x))[:, None], first + (residues - first) % (k + 1))
+    basis, sides = BSpline(t, combs, k, True, 0)(x), as_node(y.reshape(len(x), -1))
+    c = solve_sparse(as_node(rows.ravel()), as_node(columns.ravel()), as_node(basis.ravel()), sides)[0]
+    return BSpline(t, Tracer(c).reshaped(y.shape), k, True, axis)
+
+
 @implements(interpolate.make_interp_spline)
 def make_interp_spline(x: Any, y: Any, k: int = 3, *, bc_type: Any = None, axis: int = 0) -> Any:
-    refuse_unless(k == 3 or (k == 1 and bc_type is None), "a degree other than 1 or 3")
-    if k == 1:
-        x, y, axis = knots_and_values(x, y, axis)
-        return BSpline(np.concatenate([x[:1], x, x[-1:]]), y, 1, True, axis)
-    if bc_type in (None, "not-a-knot") and len(x) < 4:
-        raise ValueError("a cubic spline without end conditions needs at least 4 points")
-    if not isinstance(bc_type, str | None):
+    if bc_type in (None, "not-a-knot"):
+        return _collocated(*knots_and_values(x, y, axis), k)
+    refuse_unless(k == 3, "a bc_type for a degree other than 3")
+    if not isinstance(bc_type, str):
         refuse_unless(all(isinstance(end, str) or len(end or ()) == 1 for end in bc_type), "this bc_type")
         bc_type = [end if isinstance(end, str) else end[0] for end in bc_type]
-    return Curve(cubic_spline(x, y, axis, bc_type or "not-a-knot"))
+    return Curve(cubic_spline(x, y, axis, bc_type))
 
 
 class Curve(Interpolant):
@@ -138,6 +164,26 @@ class BSpline(Interpolant):
         )
         return BSpline(t[1:-1], c, k - 1, self.extrapolate, self.axis).derivative(nu - 1)
 
+    def antiderivative(self, nu: int = 1) -> BSpline:
+        if nu <= 0:
+            return self.derivative(-nu)
+        t, k = self.t, self.k
+        areas = self.c[: len(t) - k - 1] * trailing((t[k + 1 :] - t[: -k - 1]) / (k + 1), self.c.ndim - 1)
+        c, extrapolate = np.cumulative_sum(areas, axis=0, include_initial=True), self.extrapolate
+        higher = BSpline(np.pad(t, 1, "edge"), c, k + 1, extrapolate != "periodic" and extrapolate, self.axis)
+        return higher.antiderivative(nu - 1)
+
+    def integrate(self, a: Any, b: Any, extrapolate: Any = None) -> Any:
+        extrapolate, primitive = (
+            self.extrapolate if extrapolate is None else extrapolate,
+            self.antiderivative(),
+        )
+        if extrapolate == "periodic":
+            raise TraceError("a periodic B-spline's integral cannot be traced. Use `antiderivative`")
+        low, high = (-np.inf, np.inf) if extrapolate else (self.t[self.k], self.t[-self.k - 1])
+        a, b = (np.where(x < low, low, np.where(x > high, high, x)) for x in doubles(a, b))
+        return asarray(primitive(b, 0, True) - primitive(a, 0, True))
+
 
 @implements(interpolate.BSpline)
 def b_spline(t: Any, c: Any, k: int, extrapolate: Any = True, axis: int = 0) -> BSpline:
@@ -149,12 +195,12 @@ def b_spline(t: Any, c: Any, k: int, extrapolate: Any = True, axis: int = 0) -> 
     return BSpline(t, np.moveaxis(c, axis, 0), k, extrapolate, axis)
 
 
-@stands_in_for(interpolate.BSpline)
+@interpolant_of(interpolate.BSpline)
 def _read_b_spline(original: Any, read: Callable[[str], Any]) -> BSpline:
     return BSpline(read("t"), read("c"), concrete(read("k")), read("extrapolate"), concrete(read("axis")))
 
 
-@stands_in_for(interpolate.PPoly)
+@interpolant_of(interpolate.PPoly)
 def _read_piecewise(original: Any, read: Callable[[str], Any]) -> Piecewise:
     x = read("x")
     fail_if(x[0] > x[-1], ValueError, "a PPoly with descending breakpoints cannot be traced")

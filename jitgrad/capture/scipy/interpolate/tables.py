@@ -73,8 +73,8 @@ def interp1d(
     assume_sorted: bool = False,
 ) -> Table:
     x, y = as_inexact(x), as_inexact(y)
-    axis, kind = axis_of(axis, y.ndim), {"slinear": 1, "cubic": 3}.get(kind, kind)
-    refuse_unless(kind in (*_LOOKUPS, 1, 3), f"kind={kind!r}")
+    axis, kind = axis_of(axis, y.ndim), {"slinear": 1, "quadratic": 2, "cubic": 3}.get(kind, kind)
+    refuse_unless(kind in (*_LOOKUPS, 1, 2, 3, 4, 5), f"kind={kind!r}")
     if x.ndim != 1 or len(x) != y.shape[axis]:
         raise ValueError("x and y arrays must be equal in length along interpolation axis.")
     extrapolates = isinstance(fill_value, str)

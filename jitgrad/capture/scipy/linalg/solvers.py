@@ -164,6 +164,25 @@ def solve_banded(
     return solve_bands(ab, int(above), b)
 
 
+@implements(linalg.solveh_banded)
+def solveh_banded(
+    ab: Any,
+    b: Any,
+    overwrite_ab: bool = False,
+    overwrite_b: bool = False,
+    lower: bool = False,
+    check_finite: bool = True,
+) -> Any:
+    ab, b = operands(ab, b, check_finite=check_finite)
+    refuse_unless(ab.ndim == 2 and ab.dtype.kind == "f", "a stack of systems, or a complex one")
+    width = len(ab) - 1
+    mirror = Tracer(sparse.transposed_bands(ab.node, 0 if lower else width))
+    fail_if(
+        sparse.is_indefinite(ab.node, lower=bool(lower)), LinAlgError, "the matrix is not positive definite"
+    )
+    return solve_bands(np.concatenate([mirror[:-1], ab] if lower else [ab, mirror[1:]]), width, b)
+
+
 @implements(linalg.solve_toeplitz)
 def solve_toeplitz(c_or_cr: Any, b: Any, check_finite: bool = True) -> Any:
     sides = c_or_cr if isinstance(c_or_cr, tuple) else (c_or_cr,)

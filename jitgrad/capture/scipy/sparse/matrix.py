@@ -316,18 +316,24 @@ class Sparse:
         return self._cells
 
     def __getitem__(self, key: Any) -> Any:
-        rows, columns = self._grid(key := concrete(key))
-        if not rows.ndim:
-            return self._editable().read(int(rows), int(columns))
-        is_paired = isinstance(key, tuple) and not any(isinstance(part, slice) for part in key)
-        if rows.ndim == 1 and (is_paired or self._is_array):
-            if self._is_array and not is_paired:
-                raise TraceError("a 1-d sparse array cannot be traced. Index with a list, as in `a[[i], :]`")
-            values = self._block(rows, columns)
+        key = concrete(key)
+        parts = key if isinstance(key, tuple) else (key, slice(None))
+        if len(parts) != 2:
+            raise IndexError("invalid number of indices")
+        picks = list(map(_picked, self._shape, parts))
+        is_paired = not any(isinstance(part, slice) for part in parts)
+        shapes = [x.shape for x in picks]
+        shape = np.broadcast_shapes(*shapes) if is_paired else shapes[0] + shapes[1]
+        if not shape:
+            return self._editable().read(int(picks[0]), int(picks[1]))
+        if len(shape) == 1 and is_paired:
+            values = self._block(*self._grid(key))
             return values if self._is_array else DenseMatrix(values[None])
-        if self._cells is not None and rows.ndim == 2 and 0 < rows.size <= _SMALL_BLOCK:
-            inner = np.indices(rows.shape).reshape(2, -1)
-            return self._like(Entries.of(inner[0], inner[1], self._block(rows, columns), rows.shape))
+        if len(shape) == 1 and self._is_array:
+            raise TraceError("a 1-d sparse array cannot be traced. Index with a list, as in `a[[i], :]`")
+        if self._cells is not None and len(shape) == 2 and 0 < math.prod(shape) <= _SMALL_BLOCK:
+            rows, columns = np.indices(shape).reshape(2, -1)
+            return self._like(Entries.of(rows, columns, self._block(*self._grid(key)), shape))
         return self._like(lists.rearranged(lambda labels: labels[key], self.entries))
 
     def _block(self, rows: Any, columns: Any) -> Any:
@@ -346,6 +352,13 @@ class Sparse:
 
 def is_sparse(value: Any) -> bool:
     return type(value) is Sparse or sparse.issparse(value)
+
+
+def _picked(extent: int, key: Any) -> Any:
+    """The positions that a key selects along one axis."""
+    if isinstance(key, int | np.integer):
+        return np.int64(range(extent)[key])
+    return np.arange(extent)[key]
 
 
 def _unwrapped(value: Any) -> Any:

@@ -15,7 +15,7 @@ import numpy as np
 from scipy import stats
 
 from jitgrad.capture import implements
-from jitgrad.capture.numpy.common import apply
+from jitgrad.capture.numpy.common import apply, fail_if
 from jitgrad.capture.scipy.common import doubles, held
 from jitgrad.capture.scipy.special.functions import nan_unless
 from jitgrad.ir.surrogate import with_slopes_of
@@ -44,11 +44,13 @@ class Family:
     `logcdf` and `logsf`: those that it has accurate formulas for. The others follow from them.
     """
 
+    name: str
     low: Any = -np.inf
     high: Any = np.inf
 
     def __init_subclass__(cls, name: str | None = None, has_cdf: bool = True) -> None:
         if name is not None:
+            cls.name = name
             _register(cls, getattr(stats, name), has_cdf)
 
     def __init__(self, **shapes: Any) -> None:
@@ -147,7 +149,8 @@ def _quantile(method: str, at_low: int) -> Callable[..., Any]:
     return quantile
 
 
-def _method(cls: type[Family], original: Any, compute: Callable[..., Any]) -> Callable[..., Any]:
+def traced_method(cls: type[Family], original: Any, compute: Callable[..., Any]) -> Callable[..., Any]:
+    """A method with SciPy's arguments, from `compute(family, point, loc, scale)`."""
     names = original.shapes.replace(" ", "").split(",") if original.shapes else []
     is_discrete = isinstance(original, stats.rv_discrete)
     accepted = [*names, "loc"] if is_discrete else [*names, "loc", "scale"]
@@ -180,7 +183,14 @@ def _register(cls: type[Family], original: Any, has_cdf: bool) -> None:
     if hasattr(cls, "ppf"):
         methods |= {"ppf": _quantile("ppf", 0), "isf": _quantile("isf", 1)}
     for name, compute in methods.items():
-        implements(getattr(original, name))(_method(cls, original, compute))
+        implements(getattr(original, name))(traced_method(cls, original, compute))
     if hasattr(cls, "ppf"):
-        ppf = _method(cls, original, methods["ppf"])
-        implements(original.median)(lambda *args, **options: ppf(0.5, *args, **options))
+        ppf = traced_method(cls, original, methods["ppf"])
+        implements(original.median)(functools.partial(ppf, 0.5))
+        implements(original.interval)(functools.partial(_interval, ppf))
+
+
+def _interval(ppf: Callable[..., Any], confidence: Any, *args: Any, **options: Any) -> tuple[Any, Any]:
+    (mass,) = doubles(confidence)
+    fail_if((mass < 0) | (mass > 1), ValueError, "confidence must be between 0 and 1 inclusive")
+    return ppf((1 - mass) / 2, *args, **options), ppf((1 + mass) / 2, *args, **options)

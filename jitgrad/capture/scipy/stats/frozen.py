@@ -46,7 +46,7 @@ class Frozen:
         return untraced_member(self, name, "a frozen distribution")
 
     def _call_traced(self, method: Any, *args: Any, **options: Any) -> Any:
-        point = [options.pop(name) for name in ("x", "k", "q") if name in options]
+        point = [options.pop(name) for name in ("x", "k", "q", "confidence") if name in options]
         kwds = {name: x for name, x in self.kwds.items() if name != "allow_singular" or x}
         return dispatch.call(method, *args, *point, *self.args, **kwds, **options)
 
