@@ -166,7 +166,7 @@ class Generator:
                 return gather(x, self.indices(x.shape, axis, count)[1])
 
     def move_pick(self, x):
-        """Reads a costly value that is shared, so that it comes from a local, at shifted or computed places."""
+        """Reads a shared, costly value, which comes from a local, at shifted or computed places."""
         shared = transcendental.exp(transcendental.tanh(x))
         picked = self.random.choice([self.move_gather, self.move_roll, self.move_slice])(shared)
         if picked is not None and picked.ndim and picked.shape[0] == x.shape[0]:

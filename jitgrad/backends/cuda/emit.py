@@ -31,6 +31,7 @@ from jitgrad.schedule.indices import (
     QUOTIENT,
     REMAINDER,
 )
+from jitgrad.schedule.memory import Storage
 from jitgrad.schedule.nest import (
     FOLD,
     LOAD,
@@ -74,7 +75,7 @@ class CudaEmitter(Emitter[Lanes]):
         super().__init__(nest)
         self.lines: list[str] = []
         self.shared_bytes = 0
-        self.dtypes: dict[Any, DType] = {}  # by storage
+        self._dtypes: dict[Storage, DType] = {}
         self._vector, self._threads = nest.mapping.vector, nest.mapping.threads
         self._team = self.lanes // self._vector
         self._serial, self._depth = itertools.count(), 1
@@ -95,6 +96,16 @@ class CudaEmitter(Emitter[Lanes]):
         self._line(f"const int lane = {thread} % {self._team}, team = {thread} / {self._team};")
         self.values[nest.worker] = ("(Index)block",)
         self.run(nest.statements)
+
+    def pointer_type(self, storage: Storage) -> str:
+        return f"{'' if storage in self.nest.writes else 'const '}{c_type(self._dtypes[storage])}*"
+
+    def definition(self) -> str:
+        """The function's parameters and body."""
+        pointers = [f"{self.pointer_type(s)} s{number}" for number, s in enumerate(self.storages)]
+        numbers = [f"{c_type(dtype)} p{slot}" for (dtype, _), slot in self.parameters.items()]
+        head = ", ".join(["int block", "int blocks", *pointers, *numbers])
+        return "\n".join([f"({head}) {{", *self.lines, "}\n"])
 
     # Text
 
@@ -187,7 +198,7 @@ class CudaEmitter(Emitter[Lanes]):
         others = [term for term in terms if term is not self._lane_counter]
         if any(terms[term] % self._vector or len(self.value(term)) > 1 for term in others):
             return None
-        self.dtypes[place.attrs] = place.dtype
+        self._dtypes[place.attrs] = place.dtype
         start = self.value(indices.as_node(indices.affine(0, terms.items())))[0]
         return _Stretch(f"(s{self.storages.index(place.attrs)} + {start})", offset, stride)
 
@@ -234,7 +245,7 @@ class CudaEmitter(Emitter[Lanes]):
     def _places(self, place: Node) -> Lanes:
         offsets = self.value(place.args[0])
         if place.op is LOAD:
-            self.dtypes[place.attrs] = place.dtype
+            self._dtypes[place.attrs] = place.dtype
             return tuple(f"s{self.storages.index(place.attrs)}[{offset}]" for offset in offsets)
         name, layout = self._locals[place.attrs], place.attrs.layout
         if layout in (Layout.UNIFORM, Layout.TO_FOLD):
@@ -275,7 +286,7 @@ class CudaEmitter(Emitter[Lanes]):
     def merge(self, statement: Merge) -> None:
         memory, combine = statement.memory, combiner(statement.combine)
         if memory.home:
-            self.dtypes[memory.home.storage] = memory.dtype
+            self._dtypes[memory.home.storage] = memory.dtype
             between_workers, stride = map(self._number, memory.home.strides)
             (start,) = self.value(indices.as_node(memory.home.offset))
             out = f"s{self.storages.index(memory.home.storage)} + block * {between_workers} + {start}"
