@@ -472,6 +472,26 @@ def appends(p, x):
 
 
 @rolled
+def reads_a_filled_list_in_later_loops(p, x):
+    states, total = [p], 0.0
+    for value in x:
+        states.append(np.tanh(states[-1] + value))
+    for state in reversed(states):
+        total = total * p[0] + state[1]
+    for t in range(1, len(states)):
+        total += states[t] @ states[t - 1]
+    return total, sum(state[0] ** 2 for state in states)
+
+
+@rolled
+def state_is_a_long_list(p, x):
+    cells = [value * p[0] for value in x]
+    for _ in x:
+        cells = [0.5 * cells[i] + p[1] * cells[i - 1] for i in range(len(cells))]
+    return np.array(cells)
+
+
+@rolled
 def appends_in_nested_loops(p, x):
     terms = []
     for a in x:
@@ -855,6 +875,18 @@ def list_of_arrays(p, x):
         layer += 1
         state = np.tanh(state * layer)
     return state, layers[2]
+
+
+@unrolled
+def writes_the_items_of_a_filled_list(p, x):
+    states, total = [], 0.0
+    for value in x:
+        states.append(p * value)
+    for t in range(len(states)):
+        one, other = states[t], states[t // 2]
+        one += 1
+        total += other[0]
+    return total, np.array(states)
 
 
 @unrolled

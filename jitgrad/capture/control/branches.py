@@ -11,7 +11,7 @@ from jitgrad.capture.array import Kind, Tracer
 from jitgrad.capture.control import arms
 from jitgrad.capture.control.faults import Fault, Unknown
 from jitgrad.capture.control.flow import MOST_PATHS, NEEDS_PYTHON, NO_EVENT, Path, Refused, Site
-from jitgrad.capture.control.lists import Private
+from jitgrad.capture.control.lists import unwrapped
 from jitgrad.capture.control.snapshot import Opaque, Snapshot, State
 from jitgrad.capture.control.values import (
     Form,
@@ -197,14 +197,6 @@ class Merger:
             for other, options in arrays[:place]:
                 if any(x in family for x, family in zip(options, families[place], strict=True)):
                     buffer.entangle(other, self._fault)
-
-
-def unwrapped(value: Any) -> Any:
-    if type(value) is not Private:
-        return value
-    if value.has_runs:
-        raise Mismatch
-    return value.items
 
 
 def capacity_of(site: Site) -> int:

@@ -10,10 +10,10 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from jitgrad.capture.array import Kind, Tracer
-from jitgrad.capture.control.branches import unwrapped
 from jitgrad.capture.control.faults import Fault, Unknown
 from jitgrad.capture.control.flow import Flow, Inert
 from jitgrad.capture.control.intervals import bounds
+from jitgrad.capture.control.lists import unwrapped
 from jitgrad.capture.control.values import (
     LARGEST_INTEGER,
     Form,

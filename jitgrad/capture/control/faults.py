@@ -37,7 +37,7 @@ class Fault(Inert):
 
 
 class Unknown(Inert):
-    """What a variable holds when it has no single value. Rewritten code checks each variable that it reads."""
+    """What a variable holds when it has no single value. Rewritten code checks each one that it reads."""
 
     def __init__(self, fault: Fault) -> None:
         self.fault = fault

@@ -20,6 +20,7 @@ Site = Hashable  # names a loop or a branch in the user's code
 NO_EVENT, NEEDS_PYTHON = 0, 1
 # A site's caution is the number of first steps that Python takes. At this level it takes them all.
 UNROLLED = 3
+SHORT = 8  # steps, which are simply unrolled
 MOST_PATHS = 32  # through one block
 
 

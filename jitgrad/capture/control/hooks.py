@@ -114,6 +114,11 @@ class Control:
     # A list, which may be `Private`, in the uses that need not expand it.
 
     @staticmethod
+    def listed(value: Any) -> Any:
+        """`seen`, for something that a loop runs over."""
+        return value if type(value) is Private and value.has_runs else Control.seen(value)
+
+    @staticmethod
     def appender(owner: Any) -> Any:
         if type(owner) is Private:
             return owner.items.append
@@ -123,6 +128,9 @@ class Control:
     def item(owner: Any, key: Any) -> Any:
         if type(owner) is Private and type(owner.items) is list and type(key) is int:
             return lists.item_at(owner.items, key) if owner.has_runs else owner.items[key]
+        is_moving = type(key) is Tracer and not current_trace().is_outer(key.node)
+        if type(owner) is Private and type(owner.items) is list and is_moving:
+            return lists.pick(owner.items, key)
         return access.get_item(Control.seen(owner), key)
 
     @staticmethod

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import bisect
 import math
 from collections.abc import Mapping
 
@@ -12,6 +13,7 @@ from jitgrad.ir.node import BOOL, INDEX, Node
 Interval = tuple[float, float]
 
 UNBOUNDED: Interval = (-math.inf, math.inf)
+LONGEST = 2**50  # steps, which would take weeks
 _DEEPEST = 8
 
 
@@ -71,7 +73,13 @@ def bounds(node: Node, known: Mapping[Node, Interval], depth: int = _DEEPEST) ->
         terms = [product((n, n), bounds(x, known, depth - 1)) for x, n in form.terms.items()]
         low = max(low, form.offset + sum(term[0] for term in terms))
         high = min(high, form.offset + sum(term[1] for term in terms))
-    return (low, high) if -(2**63) < low and high < 2**63 else UNBOUNDED  # beyond that it wraps around
+    return (low, high) if max(-low, high) < 2**63 else UNBOUNDED  # beyond that it wraps around
+
+
+def steps_until_false(test: Node, position: Node) -> int | None:
+    """How many steps a loop takes that goes on while `test` holds, if that depends on `position` alone."""
+    last = bisect.bisect_left(range(LONGEST), True, key=lambda n: not decided(test, {position: (0, n)}))
+    return last + 1 if decided(test, {position: (last, last)}) is False else None
 
 
 def decided(test: Node, known: Mapping[Node, Interval], depth: int = _DEEPEST) -> bool | None:

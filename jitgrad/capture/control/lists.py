@@ -20,6 +20,8 @@ from jitgrad.ir.node import INDEX, Node
 from jitgrad.ir.views import concatenate, reshape, slice_axis
 
 _LONGEST_LAG = 16
+_MOST_ARRAYS = 8
+_LONGEST_PACKED = 5000
 
 
 class Run(Inert):
@@ -37,6 +39,11 @@ class Run(Inert):
 
     def __iter__(self) -> Iterator[Any]:
         return map(self.__getitem__, range(len(self)))
+
+    @property
+    def is_packable(self) -> bool:
+        is_short = self._count.op is CONSTANT and len(self) <= _LONGEST_PACKED
+        return is_short and self.structure is NUMBER and self.forms[0].kind is not Kind.ARRAY
 
     def last(self) -> Any:
         """The last item, if it is a scalar that can be had without knowing how many there are."""
@@ -60,9 +67,24 @@ class Private:
 
     def shared(self) -> Any:
         if self.has_runs:
-            self.items[:] = [x for item in self.items for x in (item if type(item) is Run else [item])]
+            self.items[:] = _expanded(self.items)
         self.is_shared = self.is_shared or type(self.items) is list
         return self.items
+
+
+def _expanded(items: Sequence[Any]) -> list[Any]:
+    return [x for item in items for x in (item if type(item) is Run else [item])]
+
+
+def unwrapped(value: Any) -> Any:
+    """What a variable holds, for merging or carrying. The runs in a list must be short ones of scalars."""
+    if type(value) is not Private:
+        return value
+    if not value.has_runs:
+        return value.items
+    if not all(x.is_packable for x in value.items if type(x) is Run):
+        raise Mismatch
+    return _expanded(value.items)
 
 
 def length_of(items: Sequence[Any]) -> int:
@@ -138,16 +160,22 @@ def _nested_shape(structure: Structure) -> tuple[int, ...]:
 
 
 def pick(items: Sequence[Any], index: Tracer) -> Any:
-    """`items[index]` for an index that changes from step to step, if the items are scalars of one form."""
+    """`items[index]` for an index that changes from step to step, if the items, or runs, are all alike."""
     flow = current_trace().flow
     try:
-        structure = Structure.of(item_at(items, 0), lambda x: True)
+        structure = Structure.of(item_at(items, 0), lambda _: True)
         forms, stacks = as_stacks(items, structure)
     except (Mismatch, IndexError):
         flow.refuse()
     picked = [Tracer(Tracer(x)[index].node, form.kind) for x, form in zip(stacks, forms, strict=True)]
-    if any(leaf.kind is Kind.ARRAY for leaf in picked):
-        flow.refuse()
+    if arrays := [x for x in picked if x.kind is Kind.ARRAY]:
+        leaves = (x for item in items for x in (item.stacks if type(item) is Run else structure.leaves(item)))
+        originals = {x.buffer for x in leaves if isinstance(x, Tracer)}
+        if len(originals) > _MOST_ARRAYS:
+            flow.refuse()  # such as the layers of a network, which it would cost a copy to stack
+        for array in arrays:
+            for buffer in set().union(*(x.family() for x in originals)):
+                array.buffer.entangle(buffer, flow.loops[-1].fault)
     return structure.holding(picked)
 
 

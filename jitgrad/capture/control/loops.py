@@ -10,8 +10,8 @@ from jitgrad.capture import protocols
 from jitgrad.capture.array import Tracer
 from jitgrad.capture.control.branches import NORMAL, Block, Exit, Signal, branch, capacity_of, merged
 from jitgrad.capture.control.faults import Fault
-from jitgrad.capture.control.flow import UNROLLED, Site
-from jitgrad.capture.control.intervals import bounds
+from jitgrad.capture.control.flow import SHORT, UNROLLED, Site
+from jitgrad.capture.control.intervals import LONGEST, bounds
 from jitgrad.capture.control.rolling import Attempt, Extent, Stumble, Verdict
 from jitgrad.capture.control.sequences import Steps, steps_of
 from jitgrad.capture.control.snapshot import Opaque
@@ -19,7 +19,6 @@ from jitgrad.capture.trace import Retrace, current_trace
 from jitgrad.ir.leaves import CONSTANT, constant
 from jitgrad.ir.node import INDEX, Node
 
-SHORT = 8  # steps, which are simply unrolled
 _MOST_COPIES = 64  # of the body of short loops within one another
 _LONGEST_PLAIN = 2000  # a loop that needs no traced value is run by Python up to this length
 _LONGEST_BOUND = 2**31
@@ -186,7 +185,7 @@ def _repeat(step: Callable[[Node], Signal], site: Site) -> Signal:
     """Take steps until one ends the loop. There is at least one."""
 
     def extent() -> Extent:
-        return Extent(constant(capacity_of(site) + 1, INDEX), capacity_of(site), is_capacity=True)
+        return Extent(constant(LONGEST, INDEX), capacity_of(site), is_capacity=True)
 
     def in_python(count: int | None) -> Signal | None:
         return _in_python(map(step, itertools.islice(itertools.repeat(constant(0, INDEX)), count)))

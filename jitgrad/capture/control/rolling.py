@@ -16,6 +16,7 @@ from jitgrad.capture.control.branches import (
     Merger,
     Outcome,
     Signal,
+    capacity_of,
     choose,
     enlarge,
     event_of,
@@ -23,7 +24,8 @@ from jitgrad.capture.control.branches import (
 )
 from jitgrad.capture.control.carries import Carried, Leaf, Memory, holdings
 from jitgrad.capture.control.faults import Fault
-from jitgrad.capture.control.flow import NEEDS_PYTHON, NO_EVENT, Inert, Path, Site
+from jitgrad.capture.control.flow import NEEDS_PYTHON, NO_EVENT, SHORT, Inert, Path, Site
+from jitgrad.capture.control.intervals import LONGEST, steps_until_false
 from jitgrad.capture.control.sampling import Pending, draw_for_steps
 from jitgrad.capture.control.snapshot import Snapshot, State, assign, read
 from jitgrad.capture.control.values import Mismatch, Ownership
@@ -36,7 +38,7 @@ from jitgrad.ir.node import BOOL, INDEX, Node
 from jitgrad.ir.reductions import reduce
 
 _MOST_RUNS = 12
-_EVENTS = 1 << 16  # a loop reports its first event as `(length - step) * _EVENTS + event`
+_EVENTS = 1 << 12  # a loop reports its first event as `(length - step) * _EVENTS + event`
 
 
 class Extent(NamedTuple):
@@ -69,7 +71,7 @@ class Attempt(Inert):
     ) -> None:
         self._site, self._step, self._extent, self._sources = site, step, extent, sources
         self._trace = current_trace()
-        self._flow, self._fault = self._trace.flow, Fault(site)
+        self._flow, self.fault = self._trace.flow, Fault(site)
         self.snapshot = Snapshot([step, *sources])
         self.draws: dict[Any, Pending] = {}
         self._carried: dict[tuple[int, Any], Carried] = {}
@@ -77,7 +79,12 @@ class Attempt(Inert):
         self._spoilt: dict[Buffer, None] = {}
         self._appended: list[Appended] = []
         self._returned = Carried(None, optional=True)
-        self._is_abandoned = False
+        self._is_abandoned = self._is_counted = False
+
+    @property
+    def loop(self) -> Loop:
+        """The loop whose step is being traced."""
+        return self._loop
 
     @property
     def _leaves(self) -> list[Leaf]:
@@ -90,7 +97,7 @@ class Attempt(Inert):
     def roll(
         self, *, declines: Sequence[Verdict] = (), is_checked: bool = True
     ) -> Signal | Verdict | Stumble:
-        self._fault.abandon = self._abandon
+        self.fault.abandon = self._abandon
         self._flow.loops.append(self)
         try:
             with self.snapshot:
@@ -101,7 +108,7 @@ class Attempt(Inert):
         except Mismatch:
             return Verdict.UNFIT
         finally:
-            self._fault.abandon = None
+            self.fault.abandon = None
             if self in self._flow.loops:
                 self._flow.loops.remove(self)
 
@@ -110,10 +117,11 @@ class Attempt(Inert):
     def _run(self) -> bool:
         """Run the body once, on the carries known so far, and say whether it must run again."""
         flow = self._flow
-        steps = select(flow.is_reached(), self._extent.steps, 0)
-        loop = self._loop = Loop(steps, self._extent.length, exits=True)
+        loop = self._loop = Loop(
+            select(flow.is_reached(), self._extent.steps, 0), self._extent.length, exits=True
+        )
         self._going = loop.carry(constant(True, BOOL))
-        flow.ranges[loop.position] = (0, loop.length - 1)
+        flow.ranges[loop.position] = (0, LONGEST if self._extent.is_capacity else loop.length - 1)
         try:
             self._enter(loop)
             with Snapshot([self._step, *self._sources, *self._given]) as inner:
@@ -135,7 +143,7 @@ class Attempt(Inert):
             self.snapshot.undo()
 
     def _enter(self, loop: Loop) -> None:
-        flow, fault = self._flow, self._fault
+        flow, fault = self._flow, self.fault
         given = {place: x.enter(loop, flow, fault) for place, x in self._carried.items()}
         self._returned.enter(loop, flow, fault)
         for appended in self._appended:
@@ -155,7 +163,7 @@ class Attempt(Inert):
 
     def _merge(self, inner: Snapshot) -> list[Any]:
         """Take on the merged effects of the paths, and give what they return, if any does."""
-        merger = Merger(inner, self._outcomes, self._fault)
+        merger = Merger(inner, self._outcomes, self.fault)
         signals = [x.signal or NORMAL for x in self._outcomes]
         returned = [x.value for x in signals if x.exit is Exit.RETURN]
         if returned:
@@ -248,13 +256,31 @@ class Attempt(Inert):
 
     # Closing
 
+    def _fit_length(self) -> None:
+        """A loop that may end early needs only so much room, and one that ends on a counter has a length."""
+        loop, extent = self._loop, self._extent
+        if is_all(going := loop.next[self._going], True):
+            return
+        steps = steps_until_false(going, loop.position) if is_all(extent.steps, LONGEST) else None
+        if steps is not None:
+            self._extent, self._is_counted = Extent(constant(steps, INDEX), steps), True
+            loop.count = select(self._flow.is_reached(), self._extent.steps, 0)
+            loop.next[self._going] = constant(True, BOOL)
+        elif extent.length > 2 * capacity_of(self._site):
+            self._extent = extent._replace(length=capacity_of(self._site), is_capacity=True)
+        loop.length = self._extent.length
+
     def _close(self, declines: Sequence[Verdict], is_checked: bool) -> Signal | Verdict | Stumble:
+        self._fit_length()
         loop, extent, trace, path = self._loop, self._extent, self._trace, self._flow.path
+        may_exit = not is_all(loop.next[self._going], True) or extent.is_capacity
+        if Verdict.PLAIN in declines and self._is_counted and loop.length <= SHORT:
+            return Verdict.PLAIN
         needs_count = self._appended or self._last_draw or not is_all(self._event, NO_EVENT)
         if Verdict.NEEDS_COUNT in declines and needs_count:
             return Verdict.NEEDS_COUNT
         if self._last_draw is not None:
-            if self._exits != {Exit.NORMAL} or not is_all(extent.steps, extent.length):
+            if may_exit or not is_all(extent.steps, extent.length):
                 return Verdict.UNFIT
             loop.slices |= draw_for_steps(self._last_draw, extent.length)
         results = loop.close()
@@ -271,8 +297,8 @@ class Attempt(Inert):
                 enlarge(event)
                 return Verdict.OUTGROWN
             if event and self._last_draw is not None:
-                self._fault.abandon = None
-                self._fault()  # its draws cannot be taken back
+                self.fault.abandon = None
+                self.fault()  # its draws cannot be taken back
             if event:
                 return Stumble(loop.length - remaining)
         return self._finish(results)
@@ -304,7 +330,7 @@ class Attempt(Inert):
         return is_unknown or bool(self._spoilt) or any(memory.extent for memory in memories)
 
     def _finish(self, results: Results) -> Signal:
-        loop, fault, has_run = self._loop, self._fault, not self._extent.may_be_empty
+        loop, fault, has_run = self._loop, self.fault, not self._extent.may_be_empty
         finals = {leaf: leaf.final(loop, results, has_run) for leaf in self._leaves}
         values = {
             place: x.final([finals[leaf] for leaf in x.leaves], has_run, fault)
@@ -326,7 +352,7 @@ class Attempt(Inert):
             appended.extend(has_run)
         if self._flow.path is None and self._leaves_doubts():
             self._flow.debts.append(fault.give_up)
-        self._fault.abandon = None
+        self.fault.abandon = None
         exit_code = results.finals[self._exit]
         if Exit.RETURN in self._exits and Tracer(equal(exit_code, int(Exit.RETURN)), Kind.PYTHON):
             return Signal(

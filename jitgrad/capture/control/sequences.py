@@ -12,7 +12,7 @@ from jitgrad.capture import calls, protocols
 from jitgrad.capture.array import Kind, Tracer
 from jitgrad.capture.control.flow import Inert
 from jitgrad.capture.control.intervals import bounds
-from jitgrad.capture.control.lists import pick
+from jitgrad.capture.control.lists import Private, item_at, length_of, pick
 from jitgrad.capture.control.values import Form, form_of, is_number
 from jitgrad.capture.convert import as_node
 from jitgrad.capture.trace import current_trace
@@ -74,22 +74,31 @@ class _Range(Steps):
 
 
 class _Items(Steps):
-    def __init__(self, items: Tracer | Sequence[Any]) -> None:
-        self._items, self.sources = items, [items] if type(items) is list else []
+    def __init__(self, items: Any) -> None:
+        self._items = items
+        self.sources = [self._contents] if type(self._contents) is list else []
+
+    @property
+    def _contents(self) -> Any:
+        return self._items.items if type(self._items) is Private else self._items
 
     def count(self) -> Node:
-        return constant(len(self._items), INDEX)
+        return constant(length_of(self._contents) if self.sources else len(self._items), INDEX)
 
     def at(self, step: Node) -> Any:
-        index = _INTEGER.value(step)
-        is_direct = type(index) is int or isinstance(self._items, Tracer)
-        return self._items[index] if is_direct else pick(self._items, index)  # type: ignore[arg-type]
+        index, items = _INTEGER.value(step), self._contents
+        if isinstance(items, Tracer):
+            return items[index]
+        return item_at(items, index) if type(index) is int else pick(items, index)
+
+    def _whole(self) -> Any:
+        return self._items.shared() if type(self._items) is Private else self._items
 
     def __iter__(self) -> Iterator[Any]:
-        return iter(self._items)
+        return iter(self._whole())
 
     def __reversed__(self) -> Iterator[Any]:
-        return reversed(self._items)
+        return reversed(self._whole())
 
 
 class _Zip(Steps):
@@ -147,7 +156,7 @@ def steps_of(value: Any) -> Steps | None:
         return _Range(value.start, value.stop, value.step)
     if type(value) in (list, tuple) or (type(value) is Tracer and value.shape):
         return _Items(protocols.iterate(value))
-    return None
+    return _Items(value) if type(value) is Private else None
 
 
 def _described(function: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Steps | None:
@@ -171,7 +180,7 @@ def _described(function: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> St
 def _plain(value: Any) -> Any:
     if isinstance(value, _Range):
         return range(*value._args)
-    return iter(value) if isinstance(value, Steps) else value
+    return iter(value) if isinstance(value, Steps) else value.shared() if type(value) is Private else value
 
 
 def describing(function: Any) -> Callable[..., Any]:

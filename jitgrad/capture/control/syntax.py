@@ -228,13 +228,12 @@ class _Blocks(ast.NodeTransformer):
     def _sequence(self, node: Any) -> ast.expr:
         """What a loop runs over, with `range` and its kin left to be described."""
         node = node.args[0] if _hook_name(node) == "iterate" else node
+        if _is_variable(node):
+            return _control("listed", node, node)
         if _global_called(node) not in _SEQUENCES:
             return self.visit(node)
-        is_range = _global_called(node) == "range"
         node.func = _control("describing", node, *node.func.args)
-        node.args = [
-            self._sequence(x) if _global_called(x) and not is_range else self.visit(x) for x in node.args
-        ]
+        node.args = [self._sequence(x) for x in node.args]
         node.keywords = [self.visit(x) for x in node.keywords]
         return node
 
