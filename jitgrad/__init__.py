@@ -4,6 +4,8 @@ from jitgrad import losses, optim, random
 from jitgrad.blocking import eye_like, stop_gradient
 from jitgrad.capture import TraceError
 from jitgrad.control import checkpoint, cond, scan, while_loop
+from jitgrad.derivatives.api import hessian, hvp, jacobian, jvp, vjp, vmap
+from jitgrad.derivatives.custom import custom_jvp, custom_vjp
 from jitgrad.explanation import explain
 from jitgrad.pytorch import to_torch
 from jitgrad.runtime.dispatcher import PerformanceWarning
@@ -16,10 +18,16 @@ __all__ = [
     "Variable",
     "checkpoint",
     "cond",
+    "custom_jvp",
+    "custom_vjp",
     "explain",
     "eye_like",
     "grad",
+    "hessian",
+    "hvp",
+    "jacobian",
     "jit",
+    "jvp",
     "losses",
     "optim",
     "random",
@@ -27,5 +35,7 @@ __all__ = [
     "stop_gradient",
     "to_torch",
     "value_and_grad",
+    "vjp",
+    "vmap",
     "while_loop",
 ]

@@ -3,24 +3,20 @@
 from __future__ import annotations
 
 import functools
-import operator
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from jitgrad.derivatives.varying import positions_of
 from jitgrad.gradient import Gradient
 from jitgrad.runtime.compiled import Compiled, Transformation
 
 Function = Callable[..., Any]
 
 
-def _transform(function: Function | None, transformation: Transformation | None, device: str | None) -> Any:
+def transform(function: Function | None, transformation: Transformation | None, device: str | None) -> Any:
     if function is None:
         return functools.partial(Compiled, transformation=transformation, device=device)
     return Compiled(function, transformation, device)
-
-
-def _positions(argnums: int | Sequence[int]) -> int | tuple[int, ...]:
-    return tuple(map(operator.index, argnums)) if isinstance(argnums, Sequence) else operator.index(argnums)
 
 
 def jit(f: Function | None = None, *, device: str | None = None) -> Any:
@@ -28,7 +24,7 @@ def jit(f: Function | None = None, *, device: str | None = None) -> Any:
 
     With `device="cuda"` it runs on the GPU, but takes and returns NumPy arrays.
     """
-    return _transform(f, None, device)
+    return transform(f, None, device)
 
 
 def grad(
@@ -43,7 +39,7 @@ def grad(
     The gradient has the structure of argument `argnums`, or is a tuple if `argnums` is a sequence.
     With `has_aux`, `f` returns `(loss, aux)` and the result is `(gradient, aux)`.
     """
-    return _transform(f, Gradient(_positions(argnums), has_aux, with_value=False), device)
+    return transform(f, Gradient(positions_of(argnums), has_aux, with_value=False), device)
 
 
 def value_and_grad(
@@ -54,4 +50,4 @@ def value_and_grad(
     device: str | None = None,
 ) -> Any:
     """Like `grad`, but the result is `(loss, gradient)`, or `((loss, aux), gradient)` with `has_aux`."""
-    return _transform(f, Gradient(_positions(argnums), has_aux, with_value=True), device)
+    return transform(f, Gradient(positions_of(argnums), has_aux, with_value=True), device)

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from jitgrad.autodiff.windows import Span, spans
 from jitgrad.ir.arithmetic import cast
+from jitgrad.ir.custom import only_serves_rules
 from jitgrad.ir.elementwise import Elementwise
 from jitgrad.ir.graph import ordered
 from jitgrad.ir.library import CALL, RESULT
@@ -31,7 +32,9 @@ def _passes(node: Node, position: int) -> bool:
     """Whether a derivative flows between `node` and this operand."""
     if isinstance(node.op, Elementwise) and node.op.partials[position] is None:
         return False
-    return _is_continuous(node) and _is_continuous(node.args[position])
+    return (
+        _is_continuous(node) and _is_continuous(node.args[position]) and not only_serves_rules(node, position)
+    )
 
 
 class Activity:
@@ -180,7 +183,7 @@ def _is_plumbing(node: Node, position: int) -> bool:
     """Whether this operand's gradient takes another route, as that of a factorisation's pivots does."""
     x = node.args[position]
     if node.op is CALL:
-        return x.op is RESULT and not _is_continuous(x)
+        return only_serves_rules(node, position) or (x.op is RESULT and not _is_continuous(x))
     return node.op is with_slopes_of and position == 0
 
 

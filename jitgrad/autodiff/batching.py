@@ -201,6 +201,8 @@ def _custom(node: Node, args: Sequence[Node], size: int) -> Sequence[Node]:
         args,
         tangents=routine.tangents and tangents,
         cotangents=routine.cotangents and cotangents,
+        varied=routine.varied,
+        is_linear=routine.is_linear,
     )
 
 

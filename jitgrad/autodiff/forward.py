@@ -12,6 +12,7 @@ from jitgrad.autodiff.rules import along, contracted, read_at
 from jitgrad.autodiff.shares import Picks, scattered
 from jitgrad.autodiff.slopes import Slope, elementwise_slopes, logistic_slopes, reduction_slope, scatter_slope
 from jitgrad.ir.arithmetic import add, is_all
+from jitgrad.ir.custom import is_custom
 from jitgrad.ir.degeneracy import at_nearby_spectra
 from jitgrad.ir.elementwise import Elementwise
 from jitgrad.ir.indexing import GATHER, PUT, SCATTER
@@ -19,7 +20,7 @@ from jitgrad.ir.leaves import VARIABLE, variable
 from jitgrad.ir.library import CALL, RESULT, Site, call, site_of
 from jitgrad.ir.loop_builder import Loop
 from jitgrad.ir.masked import MASKED_MATMUL
-from jitgrad.ir.node import BOOL, DType, Node, Primitive, at_source
+from jitgrad.ir.node import BOOL, DType, Node, Primitive, at_source, derived
 from jitgrad.ir.reductions import MATMUL, REDUCE, any_of
 from jitgrad.ir.views import RESHAPE, UPDATE, VIEW, broadcast_to, full, reshape, view
 
@@ -58,7 +59,7 @@ class _Walk:
         for node, results in reversed(self.activity.flowing_to(outputs).items()):
             if node.op in (VARIABLE, VIEW) or not any(x in self._listed or self.of(x) for x in node.args):
                 continue
-            with at_source(node.source):
+            with at_source(derived(node.source)):
                 if node.op.several_results:
                     self._listed[node] = _call(node, self) if node.op is CALL else _loop(node, results, self)
                 elif node.op is RESULT:
@@ -153,6 +154,9 @@ def _call(node: Node, walk: _Walk) -> list[Tangent | None]:
     if moving:
         if routine.tangents is None:
             raise NoDerivative(routine.name + (" in forward mode" if routine.cotangents else ""), node.source)
+        if is_custom(node) and not routine.is_linear:
+            given = (moving[i].dense() if i in moving else None for i in range(len(node.args)))
+            return [y and Tangent.of(y) for y in routine.tangents(site, *given)]
         # The rule is linear in these binders, so its own tangent is its value, with the masks followed.
         binders = {position: variable(t.shape, t.dtype) for position, t in moving.items()}
         stated = routine.tangents(site, *map(binders.get, range(len(node.args))))

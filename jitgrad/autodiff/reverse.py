@@ -22,7 +22,7 @@ from jitgrad.ir.graph import ordered
 from jitgrad.ir.leaves import VARIABLE, variable
 from jitgrad.ir.library import CALL, RESULT, Routine, Site, site_of
 from jitgrad.ir.loops import LOOP
-from jitgrad.ir.node import BOOL, Node, Source, at_source
+from jitgrad.ir.node import BOOL, Node, Source, at_source, derived
 from jitgrad.ir.reductions import any_of
 from jitgrad.ir.views import broadcast_to, full
 
@@ -93,7 +93,7 @@ def _walk(seeds: Iterable[tuple[Node, Cotangent]], activity: Activity) -> dict[N
     for node in reversed(activity.order):
         if node.op is VARIABLE or (node not in received and node not in of_results):
             continue
-        with at_source(node.source):
+        with at_source(derived(node.source)):
             shares: Iterable[tuple[Node, Share]] = ()
             if node.op is CALL:
                 shares = _call(node, of_results.pop(node), activity)

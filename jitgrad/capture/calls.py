@@ -47,7 +47,7 @@ def callee(function: Any) -> Callable[..., Any]:
     """What to call in place of `function`."""
     cls = type(function)
     if cls is types.FunctionType and is_user_function(function):
-        return functions.prepare(function)
+        return _hostable(function, functions.prepare(function))
     if cls is types.FunctionType and {"dispatch", "registry"} <= vars(function).keys():
         return functools.partial(_dispatch_on_type, function)
     if (inner := _see_through(function)) is not None:
@@ -73,7 +73,16 @@ def callee(function: Any) -> Callable[..., Any]:
         return _printer(function)
     if draws.is_draw(function):
         return functools.partial(draws.draw, function)
-    return functools.partial(_call_library, function) if callable(function) else function
+    return _hostable(function, functools.partial(_call_library, function)) if callable(function) else function
+
+
+def _hostable(function: Any, traced: Callable[..., Any]) -> Callable[..., Any]:
+    """In a custom rule, what cannot be traced is called from the program."""
+    if not current_outside().trace.rules:
+        return traced
+    from jitgrad.capture.hosting import traced_or_hosted  # it takes snapshots, which need this module
+
+    return functools.partial(traced_or_hosted, function, traced)
 
 
 def _see_through(function: Any) -> Any:

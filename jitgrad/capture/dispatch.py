@@ -13,7 +13,7 @@ import numpy as np
 from jitgrad.capture import array, convert, ufuncs
 from jitgrad.capture.errors import TraceError, Unsupported, user_source
 from jitgrad.capture.registry import TRACED, traced_version
-from jitgrad.capture.trace import current_trace
+from jitgrad.capture.trace import Untraceable, current_trace
 from jitgrad.ir.node import current_source
 
 _WAY_OUT = (
@@ -61,7 +61,10 @@ def concrete(value: Any) -> Any:
 
 def plain_value(value: Any, user: str) -> Any:
     """Like `concrete`, but an error if that would drop a gradient. `user` names what needs the value."""
-    if any(current_trace().carries_gradient(x.node) for x in convert.tracers_in(value)):
+    trace, tracers = current_trace(), list(convert.tracers_in(value))
+    if trace.rules and not all(x.python_type in (int, bool) or trace.is_constant(x.node) for x in tracers):
+        raise Untraceable
+    if any(trace.carries_gradient(x.node) for x in tracers):
         refuse(user)
     return concrete(value)
 

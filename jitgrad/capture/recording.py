@@ -12,6 +12,7 @@ from jitgrad.capture.errors import name_user_line
 from jitgrad.capture.outside import History, Outside, active_outside
 from jitgrad.capture.script import Ref
 from jitgrad.capture.trace import Outcome, Retrace, Trace
+from jitgrad.ir.custom import inline_custom
 from jitgrad.ir.graph import Graph
 
 Body = Callable[[Sequence[Any], dict[str, Any]], Any]
@@ -68,7 +69,9 @@ def _attempt(body: Body, args: Sequence[Any], kwargs: dict[str, Any], outside: O
     graph = Graph(
         tuple(entry.binder for entry in outside.inputs), tuple(ending.outputs), checks, ending.writes
     )
-    return Recording(trace, outside, ending, graph.with_roots(trace.resolve(graph.roots)), error)
+    return Recording(
+        trace, outside, ending, graph.with_roots(inline_custom(trace.resolve(graph.roots))), error
+    )
 
 
 def record(

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import warnings
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
@@ -10,7 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from jitgrad.capture.control.flow import Flow, Lessons
+from jitgrad.capture.control.flow import Flow, Lessons, Path
 from jitgrad.capture.errors import TraceError, user_source
 from jitgrad.capture.evaluation import compute
 from jitgrad.capture.registry import load_families
@@ -41,6 +42,20 @@ class Retrace(BaseException):
 
     def __init__(self, outcomes: list[Outcome]) -> None:
         self.outcomes = outcomes
+
+
+class Untraceable(BaseException):
+    """Code in a custom rule needs plain values. The call around it can be made from the program instead."""
+
+    def __init__(self) -> None:
+        self.source = user_source()
+
+
+class RunningRule(NamedTuple):
+    """A function with a custom rule that is being traced, and the path on which it was called."""
+
+    key: Any  # tells the function apart, if its rule is in use
+    path: Path | None
 
 
 def current_trace() -> Trace:
@@ -85,6 +100,14 @@ class Trace:
         self.stops: list[Any] = []  # what ended each backward walk
         self.branch_tests: set[Node] = set()  # the conditions of selects that stand for branches
         self.primals: list[Node] = []  # the values that were differentiated
+        self.levels = 0  # how many derivatives are being taken
+        self.rules: list[RunningRule] = []
+        self.unknown: frozenset[Node] = (
+            frozenset()
+        )  # the directions given to those rules, which have no value
+        self.finishers: set[Callable[[Sequence[Node]], None]] = set()  # these get the outputs of the call
+        self.depth = 0  # how many transformations are running, and so the highest order of a derivative
+        self.warning_filters = list(warnings.filters)
         self._known = known
         self._settled = 0  # the checks before this one are known to pass
         self._values: dict[Node, Any] = {}
@@ -110,18 +133,31 @@ class Trace:
         return binder
 
     @contextmanager
-    def fresh_binders(self, nodes: Sequence[Node]) -> Iterator[list[Node]]:
+    def fresh_binders(self, nodes: Sequence[Node], is_level: bool = True) -> Iterator[list[Node]]:
         """Binders that stand for `nodes` in a nested transformation. Afterwards, `resolve` removes them."""
         binders = [variable(node.shape, node.dtype) for node in nodes]
         self._open.update(zip(binders, nodes, strict=True))
+        self.levels += is_level
+        self.depth += 1
         try:
             yield binders
         finally:
+            self.depth -= 1
+            self.levels -= is_level
             self._closed.update({binder: self._open.pop(binder) for binder in binders})
 
     def resolve(self, nodes: Sequence[Node]) -> list[Node]:
         """`nodes` without the binders of transformations that have ended."""
         return rewrite(nodes, self._closed.get) if self._closed else list(nodes)
+
+    def expose(self, nodes: Sequence[Node]) -> list[Node]:
+        """`nodes` without the binders of any transformation."""
+        return rewrite(nodes, (self._closed | self._open).get)
+
+    def demand(self, node: Node) -> None:
+        """Make sure that `node` will have a value in the program, as a guard or a check needs."""
+        if self.unknown and not self.unknown.isdisjoint(ordered(self.expose([node]))):
+            raise Untraceable
 
     def carries_gradient(self, node: Node) -> bool:
         """Whether a running transformation could send a gradient through `node`."""
@@ -162,6 +198,7 @@ class Trace:
 
     def peek(self, node: Node) -> NDArray[Any]:
         """The value of `node` in this call, with no guard."""
+        self.demand(node)
         if not self.is_outer(node):
             self.flow.refuse()
         pending = [node]
@@ -195,6 +232,7 @@ class Trace:
         return self._concrete[node]
 
     def _decide(self, node: Node) -> NDArray[Any]:
+        self.demand(node)
         if self.unreplayable or self.is_constant(node) or not self.is_outer(node):
             return self.peek(node)
         if isinstance(self.inputs.get(node), int | float | complex | np.generic):
@@ -234,6 +272,7 @@ class Trace:
 
     def expect_zero(self, node: Node) -> int:
         """The value of an int64 scalar, under a guard: 0, until the program finds otherwise."""
+        self.demand(node)
         if self.unreplayable:
             return int(self.peek(node))
         value = self._next_known() or 0
@@ -246,6 +285,7 @@ class Trace:
             return
         if self.flow.path is not None and not self.is_constant(failed):
             return self.flow.fail_if(failed)
+        self.demand(failed)
         if self.unreplayable or self.is_constant(failed):
             if self.peek(failed):
                 raise error(int(self.peek(detail)))
@@ -277,6 +317,8 @@ class Trace:
 
     def forbid_replay(self, reason: str) -> None:
         """From here on the run is the call itself: it decides at once, and is never repeated."""
+        if self.rules:
+            raise Untraceable
         self.flow.needs_python()
         if self.unreplayable is None:
             self.settle()

@@ -19,9 +19,15 @@ Rule = Callable[..., Sequence[Node | None]]
 
 @dataclass(frozen=True, eq=False)
 class Custom(Routine):
-    """A routine whose value is that of `primal`, which differentiation never looks into."""
+    """A routine whose value is that of `primal`, which differentiation never looks into.
+
+    Only the first `varied` operands have a derivative; the others are there for the rules to use. Unless
+    `tangents` `is_linear` in form, forward mode applies it as it stands, and masks do not pass through it.
+    """
 
     primal: Graph = field(kw_only=True)
+    varied: int = field(kw_only=True)
+    is_linear: bool = field(kw_only=True)
 
 
 def custom_call(
@@ -31,6 +37,8 @@ def custom_call(
     *,
     tangents: Rule | None = None,
     cotangents: Rule | None = None,
+    varied: int | None = None,
+    is_linear: bool = True,
 ) -> tuple[Node, ...]:
     """The outputs of `primal`, a closed graph without checks, on `operands`.
 
@@ -43,12 +51,19 @@ def custom_call(
         for target, value in zip(out, values, strict=True):
             target[...] = value
 
-    routine = Custom(name, run, tangents, cotangents=cotangents, primal=primal)
+    varied = len(operands) if varied is None else varied
+    routine = Custom(
+        name, run, tangents, cotangents=cotangents, primal=primal, varied=varied, is_linear=is_linear
+    )
     return call(routine, operands, [(y.shape, y.dtype) for y in primal.outputs])
 
 
 def is_custom(node: Node) -> bool:
     return node.op is CALL and isinstance(node.attrs.routine, Custom)
+
+
+def only_serves_rules(node: Node, position: int) -> bool:
+    return is_custom(node) and position >= node.attrs.routine.varied
 
 
 def _holds_custom(roots: Sequence[Node]) -> bool:

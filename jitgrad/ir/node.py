@@ -33,6 +33,14 @@ class Source(NamedTuple):
         return f"{self.file}:{self.line}"
 
 
+class Derived(Source):
+    """The source of a node that differentiation made for that line."""
+
+
+def derived(source: Source | None) -> Source | None:
+    return source and Derived(*source)
+
+
 current_source: ContextVar[Source | None] = ContextVar("current_source", default=None)
 
 

@@ -66,10 +66,10 @@ class Compiled:
     @functools.cached_property
     def _alias(self) -> Callable[..., Any]:
         """Its function under a name that leads to it, since the decorator has taken the function's own."""
-        return _renamed(self.__wrapped__, f"{_name_of(self)}._alias")
+        return _renamed(self.__wrapped__, f"{name_of(self)}._alias")
 
     def __reduce__(self) -> Any:
-        name, settings = _name_of(self), (self.transformation, self.dispatcher.device)
+        name, settings = name_of(self), (self.transformation, self.dispatcher.device)
         if name is not None and self.__module__ != "__main__":
             return name
         if name is not None and isinstance(self.__wrapped__, types.FunctionType):
@@ -88,7 +88,7 @@ def _found(module: str, name: str) -> Any:
         return None
 
 
-def _name_of(compiled: Any) -> str | None:
+def name_of(compiled: Any) -> str | None:
     """The dotted name that leads to it in its module, if it is part of a decorated definition."""
     name = getattr(compiled, "__qualname__", "")
     found = _found(compiled.__module__, name)

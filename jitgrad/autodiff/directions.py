@@ -1,0 +1,107 @@
+"""Whole Jacobians: one pass along a direction that is not yet chosen, batched over all the choices."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+
+from jitgrad.autodiff.batching import batch
+from jitgrad.autodiff.forward import pushforward
+from jitgrad.autodiff.reverse import Stop, pullback
+from jitgrad.ir.arithmetic import equal, minimum, quotient
+from jitgrad.ir.elementwise import Elementwise
+from jitgrad.ir.graph import dependents, ordered
+from jitgrad.ir.indexing import GATHER
+from jitgrad.ir.leaves import iota, variable
+from jitgrad.ir.loop_builder import Loop, Older
+from jitgrad.ir.loops import LOOP
+from jitgrad.ir.masked import MASKED_MATMUL
+from jitgrad.ir.node import BOOL, INDEX, Node, Shape
+from jitgrad.ir.reductions import MATMUL
+from jitgrad.ir.views import VIEW, base_of, full, keep_axes, positions, reshape, slice_axis
+
+CHUNK_BYTES = 1 << 28  # the most that the directions taken at once may hold in memory
+
+# `blocks[i][j]` is the derivative of output `i` in input `j`, with the axes of both, or `None`.
+Blocks = list[list[Node | None]]
+
+
+def forward_blocks(outputs: Sequence[Node], inputs: Sequence[Node]) -> Blocks:
+    """A Jacobian by one tangent for each element of `inputs`, which are real binders."""
+
+    def column(x: Node) -> list[Node | None]:
+        ones = full(x.shape, 1, x.dtype)
+        stacks = _for_each_element(x.shape, lambda live: pushforward(outputs, [x], [ones], [live]))
+        return [s and keep_axes(s, [*range(x.ndim, s.ndim), *range(x.ndim)]) for s in stacks]
+
+    columns = [column(x) if x.size else [None] * len(outputs) for x in inputs]
+    return [[found[index] for found in columns] for index in range(len(outputs))]
+
+
+def reverse_blocks(outputs: Sequence[Node], inputs: Sequence[Node]) -> tuple[Blocks, list[Stop]]:
+    """A Jacobian by one cotangent for each element of `outputs`, which are real, and where walks ended."""
+    stops: list[Stop] = []
+
+    def row(y: Node) -> list[Node | None]:
+        def derive(live: Node) -> list[Node | None]:
+            found = pullback([y], [full(y.shape, 1, y.dtype)], inputs, [live])
+            stops.extend(found.stops)
+            return found.gradients
+
+        return _for_each_element(y.shape, derive)
+
+    return [row(y) if y.size else [None] * len(inputs) for y in outputs], stops
+
+
+def _for_each_element(shape: Shape, derive: Callable[[Node], list[Node | None]]) -> list[Node | None]:
+    """What `derive` gives for each mask of this shape that holds one element, on new first axes."""
+    coordinates = {axis: variable((), INDEX) for axis, extent in enumerate(shape) if extent > 1}
+    live = full(shape, True, BOOL)
+    for axis, coordinate in coordinates.items():
+        live = live & equal(positions(shape, axis), coordinate)
+    derived = derive(live)
+    roots = [x for x in derived if x is not None]
+    if coordinates and roots:
+        roots = _over_grid(roots, {x: shape[axis] for axis, x in coordinates.items()})
+    stacks = iter(roots)
+    return [x and reshape(next(stacks), (*shape, *x.shape)) for x in derived]
+
+
+def _over_grid(roots: Sequence[Node], extents: dict[Node, int]) -> list[Node]:
+    """`roots` for all values of these binders, in C order."""
+    count = math.prod(extents.values())
+    at_once = max(1, CHUNK_BYTES // max(1, _bytes_held(roots, list(extents))))
+    if at_once < count:
+        return _in_chunks(roots, extents, math.ceil(count / at_once))
+    for coordinate, extent in reversed(extents.items()):
+        roots = batch(roots, {coordinate: iota(extent)}, extent)
+    return list(roots)
+
+
+def _in_chunks(roots: Sequence[Node], extents: dict[Node, int], chunks: int) -> list[Node]:
+    count, loop = math.prod(extents.values()), Loop(chunks, chunks)
+    size = math.ceil(count / chunks)
+    rest, coordinates = minimum(loop.position * size + iota(size), count - 1), {}
+    for coordinate, extent in reversed(extents.items()):
+        above = quotient(rest, extent)
+        rest, coordinates[coordinate] = above, rest - above * extent
+    loop.rows += batch(roots, coordinates, size)
+    stacks = zip(loop.listed(), roots, strict=False)
+    return [slice_axis(reshape(s, (chunks * size, *x.shape)), 0, range(count)) for s, x in stacks]
+
+
+def _bytes_held(roots: Sequence[Node], binders: Sequence[Node]) -> int:
+    """Roughly what one more direction adds to memory. Elementwise work fuses, and so adds nothing."""
+    order = ordered(roots, Older(min(x.serial for x in binders)))
+    moving, held, inside = dependents(order, binders), set(), 0
+    for node in filter(moving.__contains__, order):
+        if node.op is LOOP:
+            body = node.attrs.body
+            inside += _bytes_held(body.outputs, body.inputs)
+        if node.op is not VIEW and not isinstance(node.op, Elementwise):
+            held |= {node, *(map(base_of, node.args) if _needs_arrays(node) else ())}
+    return inside + sum(x.size * x.dtype.itemsize for x in (held & moving) - set(map(base_of, roots)))
+
+
+def _needs_arrays(node: Node) -> bool:
+    return node.op.several_results or node.op in (MATMUL, MASKED_MATMUL, GATHER)

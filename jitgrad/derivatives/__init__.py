@@ -1,0 +1,1 @@
+"""The derivatives beyond `grad`, `vmap`, and custom rules, as they run inside a trace."""

@@ -1,0 +1,88 @@
+"""Jacobians and Hessians."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from jitgrad.autodiff.directions import Blocks, forward_blocks, reverse_blocks
+from jitgrad.autodiff.reverse import NoDerivative
+from jitgrad.capture import Kind, Tracer
+from jitgrad.capture.trace import current_trace
+from jitgrad.derivatives.varying import (
+    Argnums,
+    Function,
+    Run,
+    defined_at,
+    is_continuous,
+    run_varying,
+    transformed,
+)
+from jitgrad.ir.arithmetic import cast
+from jitgrad.ir.node import Node
+from jitgrad.ir.views import full
+from jitgrad.trees import with_leaves
+
+
+def _forward(run: Run) -> Blocks:
+    return forward_blocks(run.nodes, run.binders)
+
+
+def _reverse(run: Run) -> Blocks:
+    blocks, stops = reverse_blocks(run.nodes, run.binders)
+    current_trace().stops += stops
+    return blocks
+
+
+def _blocks(run: Run, function: Function) -> Blocks:
+    """By the mode that takes fewer directions, or else by the one that the rules allow."""
+    sides = {_forward: run.inputs, _reverse: list(filter(is_continuous, run.outputs))}
+    modes = [mode for mode, seeds in sides.items() if all(x.dtype.kind == "f" for x in seeds)]
+    if not modes:
+        raise TypeError(
+            f"{defined_at(function)}a Jacobian needs real arguments or real results, but both are complex. "
+            "Pass or return the real and imaginary parts"
+        )
+    best, *others = sorted(modes, key=lambda mode: sum(x.size for x in sides[mode]))
+    try:
+        return best(run)
+    except NoDerivative:
+        if not others:
+            raise
+    return others[0](run)
+
+
+def _block(y: Tracer, x: Tracer, node: Node | None) -> Tracer:
+    shape, dtype = (*y.shape, *x.shape), np.result_type(x.dtype, y.dtype) if is_continuous(y) else x.dtype
+    node = full(shape, 0, dtype) if node is None else cast(node, dtype)
+    return Tracer(node, Kind.ARRAY if shape or x.kind is Kind.ARRAY else Kind.SCALAR)
+
+
+@dataclass(frozen=True)
+class Jacobian:
+    argnums: Argnums
+    has_aux: bool
+
+    def __str__(self) -> str:
+        return "jacobian"
+
+    def __call__(self, function: Function, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+        run = run_varying(function, args, kwargs, self.argnums, self.has_aux)
+        rows = [
+            with_leaves(run.arguments, [_block(y, x, node) for x, node in zip(run.inputs, row, strict=True)])
+            for y, row in zip(run.outputs, _blocks(run, function), strict=True)
+        ]
+        current_trace().primals += run.nodes
+        jacobian = with_leaves(run.result, rows)
+        return (jacobian, run.aux) if self.has_aux else jacobian
+
+
+class Hessian(Jacobian):
+    def __str__(self) -> str:
+        return "hessian"
+
+    def __call__(self, function: Function, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+        return super().__call__(transformed(function, Jacobian(self.argnums, self.has_aux)), args, kwargs)
