@@ -101,7 +101,10 @@ def _discrete(name, shapes):
 STATS = [
     *(_continuous(*family) for family in CONTINUOUS.items()),
     *(_discrete(*family) for family in DISCRETE.items()),
-    *(f"d = stats.{name}({CONTINUOUS[name]} s, p); d.mean(), d.var(), d.std()" for name in WITH_MOMENTS),
+    *(
+        f"p = p.astype(float); d = stats.{name}({CONTINUOUS[name]} s, p); d.mean(), d.var(), d.std()"
+        for name in WITH_MOMENTS
+    ),
     *(
         f"d = stats.{name}({DISCRETE[name]}); d.mean(), d.var(), d.std()"
         for name in DISCRETE

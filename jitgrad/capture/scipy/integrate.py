@@ -1,4 +1,4 @@
-"""`scipy.integrate`'s rules for sampled functions."""
+"""`scipy.integrate`'s rules for sampled functions, and its solvers."""
 
 from __future__ import annotations
 
@@ -9,6 +9,11 @@ from scipy import integrate
 
 from jitgrad.capture import asarray, implements
 from jitgrad.capture.numpy.common import as_inexact
+from jitgrad.capture.solvers import integrate_functions, integrate_odes
+from jitgrad.capture.solvers.outcomes import register
+
+register(integrate, integrate_functions, "quad", "quad_vec", "dblquad", "fixed_quad")
+register(integrate, integrate_odes, "solve_ivp", "odeint")
 
 
 def _samples(y: Any, x: Any, dx: Any, axis: Any) -> tuple[Any, Any]:

@@ -141,10 +141,11 @@ class BSpline(Interpolant):
         if extrapolate == "periodic":
             x = t[k] + (x - t[k]) % (t[last] - t[k])
         span = np.clip(np.searchsorted(t, x, "right") - 1, k, last - 1)
-        values = [rows_at(self.c, span - k + j) for j in range(k + 1)]
+        values = [rows_at(self.c, span + (j - k)) for j in range(k + 1)]
+        knots = {offset: rows_at(t, span + offset) for offset in range(1 - k, k + 1)}
         for level in range(1, k + 1):
             for j in range(k, level - 1, -1):
-                start, stop = rows_at(t, span - k + j), rows_at(t, span + j + 1 - level)
+                start, stop = knots[j - k], knots[j + 1 - level]
                 share = trailing((k + 1 - level if level <= nu else x - start) / (stop - start), extra)
                 values[j] = (0 if level <= nu else values[j - 1]) + share * (values[j] - values[j - 1])
         value = values[k] if nu <= k else np.zeros_like(values[k])
