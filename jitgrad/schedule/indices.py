@@ -31,7 +31,8 @@ AFFINE = scalar_primitive("affine", commutative=True)
 QUOTIENT = scalar_primitive("index_quotient")
 REMAINDER = scalar_primitive("index_remainder")
 CLAMP = scalar_primitive("clamp")  # the operand if it is in range, and otherwise some index that is
-INDEX_PRIMITIVES = frozenset({COUNTER, AFFINE, QUOTIENT, REMAINDER, CLAMP})
+STEP = scalar_primitive("step")  # a loop's own count, read from memory, and so known to be in range
+INDEX_PRIMITIVES = frozenset({COUNTER, STEP, AFFINE, QUOTIENT, REMAINDER, CLAMP})
 
 NONNEGATIVE = scalar_primitive("nonnegative")
 AS_VALUE = scalar_primitive("as_value")  # an index as int64 data; a back end may keep indices narrower
@@ -51,6 +52,10 @@ def bounds(index: Index) -> tuple[int, int]:
 
 def counter(name: Hashable, stop: int, start: int = 0) -> Node:
     return intern(COUNTER, (), Ranged(start, stop - 1, name), (), INDEX)
+
+
+def step_number(loaded: Node, stop: int) -> Index:
+    return intern(STEP, (loaded,), Ranged(0, stop - 1, None), (), INDEX) if stop > 1 else 0
 
 
 def terms_of(index: Index) -> tuple[int, dict[Node, int]]:

@@ -140,7 +140,7 @@ def _access_cost(group: Group, task: Task, along: int | None, access: Access) ->
         strides = [access.strides.get(axis, 0) for axis in row_axes]
         stride = strides[-1] if strides else 0
         for outer, inner, extent in zip(strides, strides[1:], group.row_shape[1:], strict=False):
-            if inner is None or outer != inner * extent:
+            if inner is None or outer != inner * extent or task.has_edges:
                 return 2 * GATHER_COST  # it divides the row number, too
     else:
         stride = access.strides.get(along, 0)

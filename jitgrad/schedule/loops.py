@@ -10,7 +10,7 @@ from jitgrad.ir.graph import ordered
 from jitgrad.ir.node import Node
 from jitgrad.ir.views import uniform_value
 from jitgrad.schedule import indices
-from jitgrad.schedule.indices import CLAMP, COUNTER, INDEX_PRIMITIVES, NONNEGATIVE, Index
+from jitgrad.schedule.indices import CLAMP, COUNTER, INDEX_PRIMITIVES, NONNEGATIVE, STEP, Index
 from jitgrad.schedule.memory import Storage
 from jitgrad.schedule.nest import LOAD, Body, Interleave, Loop, Statement, Store, expressions
 from jitgrad.schedule.target import STATIC_EXTENT, Mapping, Target
@@ -57,7 +57,9 @@ def _interleaved(body: Body) -> Body:
     for statement in body.statements:
         if isinstance(statement, Store) and statement.place.op is LOAD and uniform_value(statement.guard):
             offset, terms = indices.terms_of(indices.as_index(statement.place.args[0]))
-            if 1 < terms.get(body.counter, 0) <= STATIC_EXTENT and all(term.op is COUNTER for term in terms):
+            if 1 < terms.get(body.counter, 0) <= STATIC_EXTENT and all(
+                term.op in (COUNTER, STEP) for term in terms
+            ):
                 key = terms[body.counter], statement.place.attrs, frozenset(terms.items())
                 sets[key][offset] = statement
                 continue

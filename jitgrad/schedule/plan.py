@@ -81,6 +81,13 @@ class Kernel:
     def loops(self) -> bool:
         return any(isinstance(item, Repeat) for item in self.items)
 
+    @property
+    def needs_barriers(self) -> bool:
+        """Whether its workers have to wait for each other."""
+        return self.workers > 1 and any(
+            isinstance(item, Repeat) and not item.independent for item in self.items
+        )
+
     def describe(self) -> str:
         return "\n".join(_outline(self.items, ""))
 

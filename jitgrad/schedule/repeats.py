@@ -83,7 +83,7 @@ class RepeatBuilder:
         ]
 
     def _counter(self, cell: Array, stop: int) -> Index:
-        return indices.checked(nest.load(cell, ()), max(stop, 1))[0]
+        return indices.step_number(nest.load(cell, ()), stop)
 
     def _at_position(self, stack: Array) -> Array:
         return row_of(stack, self._counter(self._position, self._region.length))

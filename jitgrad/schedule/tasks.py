@@ -25,7 +25,7 @@ from jitgrad.ir.reductions import REDUCE
 from jitgrad.ir.views import Walk, Window, disjoint, whole
 from jitgrad.schedule import indices
 from jitgrad.schedule.elements import COPY, FMA, Elements, Point, through
-from jitgrad.schedule.indices import COUNTER, Index, scalar_primitive
+from jitgrad.schedule.indices import COUNTER, NONNEGATIVE, Index, scalar_primitive
 from jitgrad.schedule.memory import Array, dense_strides, part_dtype
 
 _READ = scalar_primitive("read")
@@ -65,6 +65,7 @@ class Task:
     costs: Counter[frozenset[int]] = field(
         default_factory=Counter
     )  # by the axes that the operations depend on
+    has_edges: bool = False  # whether it does something else near the ends of an axis
     after: set[Task] = field(default_factory=set)  # producers that must have finished all their rows
     producers: dict[Task, list[Access]] = field(default_factory=dict)
     consumers: list[Task] = field(default_factory=list)
@@ -215,6 +216,7 @@ class TaskGraph:
         for node in ordered([value, valid, *map(indices.as_node, place)]):
             if node.op is _READ:
                 task.reads.append(self._access(task, node.attrs[0], tuple(map(indices.as_index, node.args))))
+            task.has_edges |= node.op is NONNEGATIVE
             own = [node.attrs.detail] if node.op is COUNTER else []
             depends[node] = frozenset(own).union(*map(depends.__getitem__, node.args))
             task.costs[depends[node]] += (

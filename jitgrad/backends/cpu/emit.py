@@ -29,7 +29,7 @@ from jitgrad.ir.leaves import CONSTANT, constant_array
 from jitgrad.ir.node import BOOL, DType, Node
 from jitgrad.ir.reductions import identity
 from jitgrad.schedule import indices
-from jitgrad.schedule.indices import AFFINE, AS_VALUE, CLAMP, COUNTER, NONNEGATIVE, QUOTIENT, REMAINDER
+from jitgrad.schedule.indices import AFFINE, AS_VALUE, CLAMP, COUNTER, NONNEGATIVE, QUOTIENT, REMAINDER, STEP
 from jitgrad.schedule.memory import Storage
 from jitgrad.schedule.nest import FOLD, LOAD, LOCAL, Body, Declare, Layout, Local, Loop, Merge, Nest, Store
 from jitgrad.schedule.target import STATIC_EXTENT, ceil_div, power_of_two_above
@@ -98,7 +98,7 @@ class CpuEmitter(Emitter[Offset]):
             return quotient if op is QUOTIENT else args[0] - quotient * self._number(node.attrs.detail)
         if op is NONNEGATIVE:
             return args[0] >= 0
-        if op is AS_VALUE:
+        if op in (AS_VALUE, STEP):
             return args[0]
         if op is FOLD:
             return self._fold(node.attrs, args[0])

@@ -30,6 +30,7 @@ from jitgrad.schedule.indices import (
     NONNEGATIVE,
     QUOTIENT,
     REMAINDER,
+    STEP,
 )
 from jitgrad.schedule.memory import Storage
 from jitgrad.schedule.nest import (
@@ -51,9 +52,7 @@ from jitgrad.schedule.target import STATIC_EXTENT, ceil_div, power_of_two_above
 
 Lanes = tuple[str, ...]
 
-REGISTER_VALUES = (
-    64  # a longer local is in memory anyway, so its length is rounded up to keep the code the same
-)
+REGISTER_VALUES = 64  # a longer local is in memory anyway
 UNROLLED_STEPS = 4
 
 
@@ -68,11 +67,13 @@ class _Stretch(NamedTuple):
 class CudaEmitter(Emitter[Lanes]):
     """Writes `lines` for worker `block` of `blocks`. Storage `i` is `s{i}`, and parameter `i` is `p{i}`.
 
-    Straight-line code may run `in_every_thread`, on private storages.
+    Straight-line code may run `in_every_thread`, on private storages. With `all_workers`, there
+    are as many blocks as the nest asks for.
     """
 
-    def __init__(self, nest: Nest, in_every_thread: bool) -> None:
+    def __init__(self, nest: Nest, in_every_thread: bool, all_workers: bool) -> None:
         super().__init__(nest)
+        self._all_workers = all_workers
         self.lines: list[str] = []
         self.shared_bytes = 0
         self._dtypes: dict[Storage, DType] = {}
@@ -168,7 +169,7 @@ class CudaEmitter(Emitter[Lanes]):
         if op in (QUOTIENT, REMAINDER):
             form = f"{{}} {'/' if op is QUOTIENT else '%'} {self._number(node.attrs.detail)}"
             return self._each(kind, form.format, *operands)
-        if op in (NONNEGATIVE, AS_VALUE):
+        if op in (NONNEGATIVE, AS_VALUE, STEP):
             return self._each(kind, ("{} >= 0" if op is NONNEGATIVE else "{}").format, *operands)
         if op is FOLD:
             return self._each(kind, f"jg::fold<{self._team}>({{}}, {combiner(node.attrs)})".format, *operands)
@@ -254,7 +255,7 @@ class CudaEmitter(Emitter[Lanes]):
         return tuple(f"{name}[{offset}][{first}{lane}]" for lane, offset in enumerate(self._spread(offsets)))
 
     def _shape(self, memory: Local) -> list[int]:
-        size = memory.size if memory.size <= REGISTER_VALUES else power_of_two_above(memory.size)
+        size = _rounded(memory.size)
         if memory.layout in (Layout.UNIFORM, Layout.TO_FOLD):
             return [size]
         return [size, ceil_div(memory.length, self.lanes) * self._vector]
@@ -374,12 +375,14 @@ class CudaEmitter(Emitter[Lanes]):
             self._rows(statement, stop, index)
         elif statement.lanes:
             steps = ceil_div(statement.stop, self.lanes)
-            nodes = ordered(
-                [*expressions([statement]), *(s.place for s in walk([statement]) if isinstance(s, Store))]
-            )
+            nodes = _nodes_in(statement)
             in_registers = any(node.op is LOCAL and node.attrs.layout is Layout.ALONG_LANES for node in nodes)
             static = in_registers or steps <= UNROLLED_STEPS
-            self._line("#pragma unroll" if static else f"#pragma unroll {2 if len(nodes) < 100 else 1}")
+            self._line(
+                "#pragma unroll"
+                if static
+                else f"#pragma unroll {(2 if self._vector > 1 else 4) if len(nodes) < 100 else 1}"
+            )
             with self._block(
                 f"for (Index {index} = 0; {index} < {steps if static else self._number(steps)}; {index}++)"
             ):
@@ -387,14 +390,34 @@ class CudaEmitter(Emitter[Lanes]):
                 first = self._let("Index", f"{index} * {self.lanes} + lane * {self._vector}")
                 self._lane_bodies(statement, first, self.lanes, f"{index} < {steps - 1}" if static else "")
         else:
-            with self._block(f"for (Index {index} = 0; {index} < {stop}; {index}++)"):
-                self._run(statement.bodies[0], (index,))
+            self._serial_loop(statement, stop, index)
+
+    def _serial_loop(self, loop: Loop, stop: str, index: str) -> None:
+        """Locals stay in registers only if the loops that index them are unrolled."""
+        body = loop.bodies[0]
+        indexing = (
+            node for node in _nodes_in(loop) if node.op is LOCAL and node.attrs.layout is not Layout.TABLE
+        )
+        if STATIC_EXTENT < loop.stop <= REGISTER_VALUES and any(
+            body.counter in ordered(x.args) for x in indexing
+        ):
+            steps = _rounded(loop.stop)
+            self._line("#pragma unroll")
+            head = f"for (Index {index} = 0; {index} < {steps}; {index}++)"
+            head += f" if ({index} < {steps - 7} || {index} < {stop})"
+        else:
+            head = f"for (Index {index} = 0; {index} < {stop}; {index}++)"
+        with self._block(head):
+            self._run(body, (index,))
 
     def _rows(self, loop: Loop, stop: str, base: str) -> None:
         span = self._threads * self._vector if loop.lanes else self._threads // self._team
-        with self._block(
-            f"for (Index {base} = (Index)block * {span}; {base} < {stop}; {base} += blocks * {span})"
-        ):
+        head = f"for (Index {base} = (Index)block * {span}; {base} < {stop}; {base} += blocks * {span})"
+        if self._all_workers and self.nest.mapping.workers == ceil_div(loop.stop, span):
+            head = (
+                f"if (const Index {base} = (Index)block * {span}; true)"  # one turn, so values can outlive it
+            )
+        with self._block(head):
             self._row_live = ""
             if loop.lanes:
                 self._lane_bodies(loop, self._let("Index", f"{base} + team * {self._vector}"), span, "")
@@ -442,3 +465,14 @@ class CudaEmitter(Emitter[Lanes]):
     def _run(self, body: Body, index: Lanes) -> None:
         self.values[body.counter] = index
         self.run(body.statements)
+
+
+def _nodes_in(loop: Loop) -> list[Node]:
+    return ordered([*expressions([loop]), *(s.place for s in walk([loop]) if isinstance(s, Store))])
+
+
+def _rounded(length: int) -> int:
+    """A length to write into the code, which many lengths share."""
+    if length <= STATIC_EXTENT:
+        return length
+    return ceil_div(length, 8) * 8 if length <= REGISTER_VALUES else power_of_two_above(length)

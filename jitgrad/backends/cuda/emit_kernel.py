@@ -14,8 +14,9 @@ from jitgrad.backends.cuda.kernel_step import DeviceKernel
 from jitgrad.schedule.memory import Storage
 from jitgrad.schedule.nest import Nest
 from jitgrad.schedule.plan import Item, Kernel, Repeat
+from jitgrad.schedule.target import power_of_two_below
 
-SHORT_STEP = 60  # lines; such a step is unrolled, so that its loads need not wait for the step before
+UNROLLED_LINES = 1500  # short steps are unrolled up to this, so that loads need not wait for earlier steps
 
 
 class KernelWriter:
@@ -28,7 +29,7 @@ class KernelWriter:
         nests = kernel.nests
         independent = any(isinstance(item, Repeat) and item.independent for item in kernel.items)
         teams = any(nest.mapping.lanes > nest.mapping.vector for nest in nests)
-        self._persistent = kernel.loops and kernel.workers > 1 and not independent
+        self._persistent = kernel.needs_barriers
         self._threads = nests[0].mapping.threads if any(nest.has_rows for nest in nests) else 1
         # Whether a thread reads no writes but its own: then it needs no barrier, and can trust its cache.
         self._alone = len(nests) == 1 or self._threads == 1 or (independent and not teams)
@@ -77,11 +78,12 @@ class KernelWriter:
         self._run(repeat.entering, indent)
         self._barrier(indent)
         if repeat.exact:
-            sizes = [len(self._emitters[x].lines) if isinstance(x, Nest) else SHORT_STEP for x in repeat.body]
-            steps = self._parameter("long long", repeat.steps.to_bytes(8, "little"))
-            self._lines.append(
-                f"{indent}#pragma unroll {8 if self._alone and max(sizes) < SHORT_STEP else 1}"
+            lines = sum(
+                len(self._emitters[x].lines) if isinstance(x, Nest) else UNROLLED_LINES for x in repeat.body
             )
+            copies = min(power_of_two_below(UNROLLED_LINES / lines), 32) if self._alone else 1
+            steps = self._parameter("long long", repeat.steps.to_bytes(8, "little"))
+            self._lines.append(f"{indent}#pragma unroll {copies}")
             self._lines.append(f"{indent}for (long long step = 0; step < {steps}; step++) {{")
         else:
             self._lines.append(f"{indent}while (*(const bool*){self._pointers[flag]}) {{")

@@ -21,7 +21,7 @@ class Emitted(NamedTuple):
 
 def emit_module(plan: Plan) -> Emitted:
     emitters = {
-        nest: CudaEmitter(nest, in_every_thread=kernel.private.issuperset(nest.writes))
+        nest: CudaEmitter(nest, kernel.private.issuperset(nest.writes), all_workers=not kernel.needs_barriers)
         for kernel in plan.kernels
         for nest in kernel.nests
     }

@@ -13,9 +13,9 @@ from jitgrad.backends.cuda.segments import SEGMENTED
 from jitgrad.schedule.target import Demand, Mapping, Target, ceil_div, power_of_two_above, power_of_two_below
 
 WARP, BLOCK, LARGEST_BLOCK = 32, 256, 1024
-SMALL_WORK = 300_000  # such a nest takes one block, and shares its launch with the next
+SMALL_WORK = 100_000  # such a nest takes one block, and shares its launch with the next
 LOCAL_BYTES = 192  # of a thread's registers, what locals may take
-LANES_PER_THREAD = 16  # over all the steps of a lane loop
+LANES_PER_THREAD = 8  # over all the steps of a lane loop
 LIGHT_ROW = 300  # a thread takes several rows only if each is no more work than this
 BUSY_THREADS = 1024  # on a multiprocessor, to hide the latency of memory
 BLOCKS_PER_MULTIPROCESSOR = (24, 12, 8, 4, 2, 1)  # whole numbers of waves, for most occupancies
@@ -53,7 +53,10 @@ class CudaTarget(Target):
     def _most_blocks(self, demand: Demand) -> int:
         """As many as leave the partial results a small part of the work."""
         for count in BLOCKS_PER_MULTIPROCESSOR:
-            if count * self.multiprocessors * demand.partial_bytes * 1500 <= demand.work:
+            if (
+                count * self.multiprocessors * demand.partial_bytes * (1500 if count > 8 else 300)
+                <= demand.work
+            ):
                 break
         return count * self.multiprocessors
 
@@ -67,7 +70,7 @@ def _team(demand: Demand, width: int, widest: int, busy: int) -> tuple[int, int]
     team = power_of_two_above(width / each)
     if not demand.lane_bytes:
         team = min(team, WARP)
-    vector = min(widest, each) if width % widest == 0 or width > 8 * widest * team else 1
+    vector = min(widest, each) if width % widest == 0 else 1  # or rows would not be aligned
     while demand.rows * team < busy and team * vector < width:
         team *= 2
     return max(team, 2), vector
