@@ -72,6 +72,14 @@ template <class S> JG_DEVICE void copy_and_compare(const S& s) {
   });
 }
 
+// cuSOLVER's LU can turn a NaN into a number, so whatever would make one is noted beforehand.
+template <class S> JG_DEVICE void copy_and_screen(const S& s) {
+  each_element(s, [&](Long item, Long i, Long j) {
+    T x = s.template get<0>(item)(i, j) = s.template get<1>(item)(i, j);
+    if (i == j ? x != x : !isfinite(x)) s.template get<2, int>(item)(0, 0) = 1;
+  });
+}
+
 // The operands are zero where they are not live, so only a NaN in their product can be wrong.
 template <class S> JG_DEVICE void repair_masked(const S& s) {
   each_element(s, [&](Long item, Long i, Long j) {
@@ -107,7 +115,11 @@ JG_DEVICE void determinant(const S& s, Long item, Factors factors, Matrix<int> p
 }
 
 template <class S> JG_DEVICE void accept_lu(const S& s) {
-  determinant(s, 0, s.template get<0>(0), s.template get<4, int>(0), 1);
+  auto factors = s.template get<0>(0);
+  auto pivots = s.template get<4, int>(0);
+  if (s.template get<5, int>(0)(0, 0))
+    for (int i = threadIdx.x; i < factors.rows; i += THREADS) factors(i, i) = sqrt(T(-1)), pivots(0, i) = i + 1;
+  determinant(s, 0, factors, pivots, 1);
 }
 
 // The first pivot stays CHOLESKY only if cuSOLVER succeeded and the whole diagonal is large enough to trust.

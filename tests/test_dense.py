@@ -15,10 +15,10 @@ from graphs import graph_of, run
 import jitgrad
 from jitgrad.backends.cpu.machine import host
 from jitgrad.ir import linalg, masked, triangular
-from jitgrad.ir.library import call
+from jitgrad.ir.library import call, site_of
 from jitgrad.ir.matrices import FAILED
 from jitgrad.ir.reductions import swap_last
-from jitgrad.ir.views import broadcast_to
+from jitgrad.ir.views import broadcast_to, concatenate, slice_axis
 from jitgrad.schedule.products import PRODUCT
 
 rng = np.random.default_rng(0)
@@ -82,7 +82,7 @@ def test_products_of_any_shape_and_layout(device, dtype):
 @pytest.mark.parametrize(("cpu", "features"), [("haswell", "+avx2,+fma"), ("x86-64", "")])
 def test_narrower_vectors(monkeypatch, cpu, features):
     machine = host()._replace(cpu=cpu, features=features)
-    for module in ("stacks", "products", "routines"):
+    for module in ("stacks", "products", "spelling"):
         monkeypatch.setattr(f"jitgrad.backends.cpu.dense.{module}.host", lambda: machine)
     check_products("cpu", np.float64)
     check_factorisations("cpu", matrices("general", (2, 13, 13)), "rows")
@@ -163,8 +163,7 @@ def check_factorisations(device, a, layout, columns=3):
 @pytest.mark.parametrize(
     ("shape", "layout", "columns"),
     [
-        ((2, 1, 1), "rows", 1),
-        ((3, 4, 9, 9), "batch last", 35),
+        ((3, 4, 5, 5), "batch last", 35),
         ((2, 64, 64), "columns", 2),
         ((2, 131, 131), "scattered", 1),
     ],
@@ -173,23 +172,43 @@ def test_factorisations(device, kind, shape, layout, columns):
     check_factorisations(device, matrices(kind, shape), layout, columns)
 
 
+def test_a_stack_may_mix_the_factors_of_separate_calls(device):
+    a, b = matrices("mixed", (2, 130, 130)), rng.normal(size=(2, 130, 2))
+
+    def function(a, b):
+        calls = [site_of(linalg.slogdet(slice_axis(a, 0, range(i, i + 1)))[1].args[0]) for i in (0, 1)]
+        factors = [concatenate([site.results[k] for site in calls], 0) for k in (2, 3)]
+        return call(linalg.SOLVE, [a, *factors, b], [(b.shape, b.dtype)], transposed=False)
+
+    np.testing.assert_allclose(compiled(device, function, [a, b])[0], np.linalg.solve(a, b), atol=1e-9)
+
+
+def test_every_small_size():
+    for size in (*range(1, 35), 65, 96, 97):
+        for kind in ("general", "positive"):
+            check_factorisations("cpu", matrices(kind, (size, size)), "rows", size % 19 + 1)
+
+
 @pytest.mark.parametrize("kind", ["general", "positive"])
 def test_the_interpreter_factors_a_stack_at_once(kind):
     check_factorisations(None, matrices(kind, (3, 4, 5, 5)), None)
 
 
-@pytest.mark.parametrize("size", [6, 130])
+@pytest.mark.parametrize("size", [20, 130])
 def test_singular_and_missing_values(device, size):
     a = matrices("positive", (size, size))
-    repeated, missing = a.copy(), a.copy()
-    repeated[2], repeated[:, 2], missing[1, 1] = 0, 0, np.nan
+    flat, missing = a.copy(), a.copy()
+    flat[2], flat[:, 2], missing[1, 1] = 0, 0, np.nan
 
     def function(a):
-        return [linalg.inverse(a)[1], *linalg.slogdet(a)]
+        inverse, singular = linalg.inverse(a)
+        return [singular, *linalg.slogdet(a), inverse, *triangular.cholesky(a)]
 
-    assert compiled(device, function, [repeated]) == [True, 0, -np.inf]
-    singular, _, log_size = compiled(device, function, [missing])
+    assert compiled(device, function, [flat])[:3] == [True, 0, -np.inf]
+    singular, _, log_size, inverse, lower, failed = compiled(device, function, [missing])
     assert not singular and np.isnan(log_size)
+    assert np.isnan(inverse[np.isnan(np.linalg.inv(missing))]).all()
+    assert failed or np.isnan(lower[-1, -1])
 
 
 def test_an_ill_conditioned_inverse_is_as_accurate_as_lapacks(device, monkeypatch):
@@ -202,8 +221,7 @@ def test_an_ill_conditioned_inverse_is_as_accurate_as_lapacks(device, monkeypatc
     assert residuals[0] < 10 * residuals[1]
 
 
-@pytest.mark.parametrize("dtype", [np.float32, np.float64])
-@pytest.mark.parametrize("size", [5, 33, 130])
+@pytest.mark.parametrize(("dtype", "size"), [(np.float64, 13), (np.float32, 70), (np.float64, 130)])
 def test_triangles(device, dtype, size):
     a = (matrices("positive", (2, size, size)) + size * np.eye(size)).astype(dtype)
     b, lower = rng.normal(size=(2, size, 37)).astype(dtype), np.tri(size, dtype=bool)
@@ -229,7 +247,7 @@ def likelihood(a, y):
     covariance = a @ a.T + np.eye(len(a))
     covariance = (covariance + covariance.T) / 2
     factor = np.linalg.cholesky(covariance)
-    return y @ np.linalg.solve(covariance, y) + np.linalg.slogdet(covariance)[1] + np.sum(factor)
+    return y @ np.linalg.solve(covariance, y) + np.linalg.slogdet(covariance + y)[1] + np.sum(factor)
 
 
 @pytest.mark.parametrize("size", [8, 80])
@@ -243,6 +261,25 @@ def test_the_cpu_never_returns_to_python(size):
     finally:
         sys.setprofile(None)
     assert entered and not [name for name in entered if "ir" in name.split(os.sep) or "products" in name]
+
+
+def kalman_filter(transition, observations):
+    identity = np.eye(len(transition))
+    mean, covariance, total = np.zeros(len(transition)), identity, 0.0
+    for observed in observations:
+        mean, covariance = transition @ mean, transition @ covariance @ transition.T + identity
+        error, gain = observed - mean, np.linalg.solve(covariance + identity, covariance).T
+        total += error @ np.linalg.inv(covariance + identity) @ error + np.linalg.slogdet(covariance)[1]
+        mean, covariance = mean + gain @ error, covariance - gain @ covariance
+    return total
+
+
+def test_factorisations_inside_a_loop(put):
+    transition, direction = 0.3 * rng.normal(size=(2, 7, 7))
+    observations, step = rng.normal(size=(40, 7)), 1e-5
+    slope = (jitgrad.grad(kalman_filter)(put(transition), put(observations)) * put(direction)).sum()
+    ahead, behind = (kalman_filter(transition + h * direction, observations) for h in (step, -step))
+    assert float(slope) == pytest.approx((ahead - behind) / (2 * step), rel=1e-6)
 
 
 def test_the_same_bits_with_any_number_of_threads():

@@ -54,7 +54,8 @@ def _cholesky(a: Any, factors: Any) -> bool:
 def _factor_one(xp: Any, a: Any, factors: Any, pivots: Any) -> None:
     if xp is not np:
         with warnings.catch_warnings(action="ignore", category=RuntimeWarning):  # of a singular matrix
-            factors.T[...], pivots[...] = _gpu_linalg().lu_factor(a, check_finite=False)
+            lu, pivots[...] = _gpu_linalg().lu_factor(a, check_finite=False)
+        factors.T[...] = xp.where(xp.isnan(a).any(), np.nan, lu)  # cuSOLVER can turn a NaN into a number
     elif _cholesky(a, factors):
         pivots.fill(CHOLESKY)
     else:

@@ -60,8 +60,11 @@ def potrf(dtype, uplo, n, a, lda, work, lwork, info):
 
 
 def getrf(dtype, m, n, a, lda, work, ipiv, info):
+    """The real one, too, can give finite factors for a matrix with a NaN."""
     matrix, _vector(dtype, work, WORK)[:] = _matrix(dtype, a, m, n, lda), np.nan
-    matrix[...], pivots, _vector(np.int32, info)[0] = _lapack("getrf", dtype)(matrix)
+    matrix[...], pivots, _vector(np.int32, info)[0] = _lapack("getrf", dtype)(
+        np.where(np.isnan(matrix), 0, matrix)
+    )
     _vector(np.int32, ipiv, n)[:] = pivots + 1
 
 

@@ -14,6 +14,7 @@ import numpy as np
 
 from jitgrad.backends.cpu.compiler import load_library
 from jitgrad.backends.cpu.dense import routines
+from jitgrad.backends.cpu.dense.spelling import Branch, Clear, NativeStep
 from jitgrad.backends.cpu.dense.stacks import Launch
 from jitgrad.backends.cpu.native import openblas, results, runner, steps, threads
 from jitgrad.backends.cpu.native.cpython import WRITEABLE
@@ -212,19 +213,26 @@ class _Tables:
         return head
 
     def _call(self, call: LibraryCall, then: int) -> int:
-        in_python = self.keeper.words(self._library_step(call, then))
         if not routines.is_native(call):
-            return in_python
+            return self.keeper.words(self._library_step(call, then))
         spelling = routines.spell(call, self.flag, self.workspace)
         self.workspace.nbytes = max(self.workspace.nbytes, spelling.workspace_bytes)
-        is_large = sum(x.nbytes for x in call.storages) >= _TINY_BYTES
-        for step in reversed(spelling.steps):
-            if isinstance(step, routines.GiveUp):
-                then = self._branch(step.flag.storage, in_python, then)
-            elif isinstance(step, routines.Clear):
+        return self._native_chain(spelling.steps, call, then)
+
+    def _native_chain(self, sequence: Sequence[NativeStep], call: LibraryCall, then: int) -> int:
+        is_long = sum(x.nbytes for x in call.storages) >= _TINY_BYTES
+        for step in reversed(sequence):
+            if isinstance(step, Launch):
+                then = self.keeper.words(self._kernel_step(step, then, is_long=is_long))
+            elif isinstance(step, Clear):
                 then = self._clear(step.flag, then)
+            elif isinstance(step, Branch):
+                if_set, if_clear = (
+                    self._native_chain(arm, call, then) for arm in (step.if_set, step.if_clear)
+                )
+                then = self._branch(step.flag.storage, if_set, if_clear)
             else:
-                then = self.keeper.words(self._kernel_step(step, then, is_long=is_large))
+                then = self.keeper.words(self._library_step(call, then))
         return then
 
     def _generated(self, kernel: NativeKernel, then: int) -> int:

@@ -156,9 +156,13 @@ class _Spelling:
             self.steps.append(libraries.potrf(factors, self._work("potrf", factors), info))
             self.steps.append(self._kernels.launch("accept_cholesky", [*stacks, info]))
         with self._into(self._branch(pivots)[1]):
-            self.copy(factors, transposed(a))
+            spoiled = self._info()
+            self._fill(spoiled, 0)
+            self.steps.append(
+                self._kernels.each_element("copy_and_screen", [factors, transposed(a), spoiled])
+            )
             self.steps.append(libraries.getrf(factors, pivots, self._work("getrf", factors), info))
-            self.steps.append(self._kernels.launch("accept_lu", stacks))
+            self.steps.append(self._kernels.launch("accept_lu", [*stacks, spoiled]))
 
     def _solve_small(self, x: Array, factors: Array, pivots: Array, b: Array, problem: int) -> None:
         stacks = [x, b, factors, as_stack(pivots, x)]

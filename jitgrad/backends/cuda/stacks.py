@@ -15,10 +15,10 @@ from jitgrad.ir.node import DType
 from jitgrad.schedule.memory import Array
 from jitgrad.schedule.target import ceil_div
 
-WARP, BLOCK, MOST_BLOCKS = 32, 256, 1 << 20
+WARP, BLOCK, LARGEST_BLOCK, MOST_BLOCKS = 32, 256, 1024, 1 << 20
 SQUARE = 64  # the side of what a block copies
 COLUMNS = 16  # of right-hand sides that a block solves for
-LARGEST_IN_A_WARP, LARGEST_IN_A_BLOCK = 12, 128
+LARGEST_IN_A_BLOCK = 128
 
 _SOURCE = """\
 using T = {element};
@@ -81,5 +81,6 @@ class Launcher:
         self, name: str, stacks: Sequence[Array], a: Array, option: int = 0, columns: int = 1
     ) -> Action:
         """A kernel that holds `a` in shared memory, beside some of the `columns` of a right-hand side."""
-        threads = WARP if a.shape[-1] <= LARGEST_IN_A_WARP else BLOCK
+        size, is_crowded = a.shape[-1], count(a) > 8 * limits().multiprocessors
+        threads = WARP if size <= (24 if is_crowded else 6) else BLOCK if size <= 64 else LARGEST_BLOCK
         return self.launch(name, stacks, option, ceil_div(columns, COLUMNS), threads, _shared_bytes(a))

@@ -49,6 +49,12 @@ def copy_if_symmetric(piece: Piece) -> None:
             piece.f.ret()
 
 
+def transpose(piece: Piece) -> None:
+    (x,) = piece.matrices
+    with _elements(piece, x) as (i, j), piece.f.if_(j < i):
+        x[i, j], x[j, i] = x[j, i], x[i, j]
+
+
 def add_parts(piece: Piece) -> None:
     f, (to, first), (parts, stride) = piece.f, piece.matrices, piece.numbers
     with _elements(piece, to) as (i, j):
@@ -119,50 +125,59 @@ def accept_cholesky(piece: Piece) -> None:
     sign[0, 0], log_size[0, 0] = 1, total.get() * 2
 
 
-def require_cholesky(piece: Piece) -> None:
-    pivots, failed = piece.matrices
-    with piece.f.if_(pivots[0, 0].ne(CHOLESKY)):
-        failed[0, 0] = True
+def find_method(piece: Piece) -> None:
+    """Sets the flag if Cholesky's method gave these pivots, or else if it did not."""
+    (pivots, found), (is_cholesky,) = piece.matrices, piece.numbers
+    with piece.f.if_(pivots[0, 0].eq(CHOLESKY).cast(I64).eq(is_cholesky)):
+        found[0, 0] = True
 
 
-def _largest_below(m: Matrix, j: Value) -> Value:
-    f = j.function
-    row, largest = f.variable(j), f.variable(abs(m[j, j]))
-    with f.range(j + 1, m.rows) as i:
+def _largest_from(m: Matrix, i: Value, start: Value) -> Value:
+    f = i.function
+    chosen, largest = f.variable(start), f.variable(abs(m[i, start]))
+    with f.range(start + 1, m.columns) as j:
         size = abs(m[i, j])
-        row.set(f.select(size > largest.get(), i, row.get()))
+        chosen.set(f.select(size > largest.get(), j, chosen.get()))
         largest.set(f.select(size > largest.get(), size, largest.get()))
-    return row.get()
+    return chosen.get()
 
 
 def lu(piece: Piece) -> None:
-    """All the results of `factor`. It works on a local copy, whose rows are whole vectors."""
-    f, (factors, a, sign, log_size, pivots) = piece.f, piece.matrices
-    lanes, size, dtype = _lanes(f, a), a.rows, a.dtype
-    m = Matrix(piece.local, dtype, size, size, (size + (lanes - 1)) & -lanes, f.constant(1, I64))
-    with f.range(0, size) as i:
-        f.store(m.at(i, m.down - lanes), f.constant(0, dtype, lanes))
-        with f.range(0, size) as j:
-            m[i, j] = a[i, j]
-    parity, total = f.variable(f.constant(1, dtype)), f.variable(f.constant(0, dtype))
-    with f.range(0, size) as j:
-        chosen = _largest_below(m, j)
-        pivots[0, j], pivot = chosen.cast(I32), m[chosen, j]
-        with f.if_(chosen.ne(j)), f.range(0, size, lanes) as left:
-            one, other = (f.load(m.at(i, left), dtype, lanes) for i in (j, chosen))
-            f.store(m.at(j, left), other)
-            f.store(m.at(chosen, left), one)
-        parity.set(f.select(chosen.ne(j) ^ (pivot < 0), -parity.get(), parity.get()))
-        parity.set(f.select(pivot.eq(0), 0, parity.get()))
+    """Factors the band of transposed `factors` that starts at row `top`, and exchanges within it alone."""
+    f, (band, pivots), (top,) = piece.f, piece.matrices, piece.numbers
+    lanes, dtype = 2 * _lanes(f, band), band.dtype
+    with f.range(0, band.rows) as k:
+        diagonal = top + k
+        chosen = _largest_from(band, k, diagonal)
+        pivots[0, diagonal], pivot = chosen.cast(I32), band[k, chosen]
+        with f.if_(chosen.ne(diagonal)), f.range(0, band.rows) as i:
+            band[i, diagonal], band[i, chosen] = band[i, chosen], band[i, diagonal]
+        with f.if_(pivot.ne(0)), f.range(diagonal + 1, band.columns, lanes) as left:
+            mask = lanes_before(band.columns - left, lanes)
+            ratios = f.load(band.at(k, left), dtype, lanes, mask) / pivot
+            f.store(band.at(k, left), ratios, mask)
+            with f.range(k + 1, band.rows) as i:
+                row = f.load(band.at(i, left), dtype, lanes, mask)
+                f.store(band.at(i, left), f.fma(-band[i, diagonal], ratios, row), mask)
+
+
+def swap_columns(piece: Piece) -> None:
+    """Makes the exchanges that one band of `lu` chose, in some other rows."""
+    f, (x, pivots), (start, stop) = piece.f, piece.matrices, piece.numbers
+    top = piece.number * BAND
+    with f.range(top, least(top + BAND, x.rows)) as i, f.range(start, stop) as j:
+        other = pivots[0, j].cast(I64)
+        x[i, j], x[i, other] = x[i, other], x[i, j]
+
+
+def determinant(piece: Piece) -> None:
+    f, (factors, sign, log_size, pivots) = piece.f, piece.matrices
+    parity, total = (f.variable(f.constant(x, factors.dtype)) for x in (1, 0))
+    with f.range(0, factors.rows) as i:
+        pivot = factors[i, i]
+        turned = f.select(pivots[0, i].cast(I64).ne(i) ^ (pivot < 0), -parity.get(), parity.get())
+        parity.set(f.select(pivot.eq(0), 0, turned))
         total.set(total.get() + f.intrinsic("log", abs(pivot)))
-        with f.if_(pivot.ne(0)), f.range(j + 1, size) as i:
-            ratio = m[i, j] / pivot
-            with f.range(j & -lanes, size, lanes) as left:
-                row, column = f.load(m.at(i, left), dtype, lanes), f.vector(range(lanes), I64) + left
-                reduced = f.fma(-ratio, f.load(m.at(j, left), dtype, lanes), row)
-                f.store(m.at(i, left), f.select(column > j, reduced, f.select(column.eq(j), ratio, row)))
     singular = parity.get().eq(0)
     sign[0, 0] = f.select(singular, 0, parity.get())
     log_size[0, 0] = f.select(singular, float("-inf"), total.get())
-    with f.range(0, size) as j, f.range(0, size) as i:
-        factors[j, i] = m[i, j]

@@ -1,8 +1,9 @@
 """Lets kernels run on the threads of NumPy's OpenBLAS.
 
 After a product, those threads spin for about 0.1 s without yielding, and leave no core to ours. So a program
-with large products hands its kernels to them. That changes no setting of OpenBLAS, and no result. The
-wheels of NumPy 2.5 no longer export the entry point; there, kernels between products lose the other cores.
+that leaves products to OpenBLAS (complex or enormous ones) hands its kernels to them. That changes no setting
+of OpenBLAS, and no result. The wheels of NumPy 2.5 no longer export the entry point; there, kernels between
+such products lose the other cores.
 """
 
 from __future__ import annotations

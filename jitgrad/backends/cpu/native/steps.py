@@ -96,7 +96,7 @@ def _stop_if(f: Function, frame: Record, raised: Value) -> None:
 
 
 def _branch(f: Function, pointer: Value, frame: Record) -> None:
-    """The head of a loop, or the test of whether native kernels have given up."""
+    """The head of a loop, or a choice between the native steps of a library call."""
     step = BRANCH_STEP.at(pointer)
     frame["branches"] = frame["branches"] + 1
     with f.if_((frame["branches"] % BRANCHES_BETWEEN_POLLS).eq(0)):

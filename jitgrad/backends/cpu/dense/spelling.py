@@ -1,0 +1,99 @@
+"""Collects the native steps of one library call."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import NamedTuple
+
+from jitgrad.backends.cpu.dense import products, unblocked
+from jitgrad.backends.cpu.dense.stacks import Launch, launch
+from jitgrad.backends.cpu.machine import host
+from jitgrad.backends.matrices import Pattern, as_stack, block
+from jitgrad.ir.node import BOOL, DType, Shape
+from jitgrad.schedule.memory import Array, Storage, dense_strides
+from jitgrad.schedule.target import ceil_div
+
+
+class Clear(NamedTuple):
+    flag: Array
+
+
+class Branch(NamedTuple):
+    flag: Array
+    if_set: list[NativeStep]
+    if_clear: list[NativeStep]
+
+
+class InPython:
+    """Lets the routine's own `run` do the whole call."""
+
+
+NativeStep = Launch | Clear | Branch | InPython
+
+
+class Spelling:
+    """An `Algebra` whose steps may use `flag`, and the first `workspace_bytes` of `workspace`."""
+
+    def __init__(self, flag: Storage, workspace: Storage) -> None:
+        self.steps: list[NativeStep] = []
+        self.flag, self.workspace_bytes, self._workspace = Array(flag, BOOL, (), ()), 0, workspace
+
+    def scratch(self, shape: Shape, dtype: DType) -> Array:
+        self.workspace_bytes = max(self.workspace_bytes, math.prod(shape) * dtype.itemsize)
+        return Array(self._workspace, dtype, shape, dense_strides(shape))
+
+    def clear(self, flag: Array) -> None:
+        self.steps.append(Clear(flag))
+
+    def branch(self) -> Branch:
+        """A test of the flag, whose arms are filled in with `into`."""
+        branch = Branch(self.flag, [], [])
+        self.steps.append(branch)
+        return branch
+
+    @contextmanager
+    def into(self, arm: list[NativeStep]) -> Iterator[None]:
+        outer, self.steps = self.steps, arm
+        yield
+        self.steps = outer
+
+    def each_matrix(
+        self, body: Callable[..., None], stacks: Sequence[Array], cycles: float, numbers: Sequence[int] = ()
+    ) -> None:
+        self.steps.append(launch(body, stacks, cycles=cycles + 50, numbers=numbers))
+
+    def each_row(
+        self, body: Callable[..., None], stacks: Sequence[Array], *variant: str, numbers: Sequence[int] = ()
+    ) -> None:
+        rows, columns = stacks[0].shape[-2:]
+        pieces, cycles = ceil_div(rows, unblocked.BAND), 2 * rows * columns + 50
+        self.steps.append(launch(body, stacks, *variant, cycles=cycles, pieces=pieces, numbers=numbers))
+
+    def copy(self, to: Array, source: Array, pattern: Pattern = "whole") -> None:
+        self.each_row(unblocked.copy, [to, source], pattern)
+
+    def multiply(self, c: Array, a: Array, b: Array, *, scale: int = 1, adds: bool = False) -> None:
+        """It sets the flag if it meets a NaN."""
+        self.steps.append(products.product(c, a, b, as_stack(self.flag, c), scale, adds))
+
+    def substitute(self, x: Array, triangle: Array, *, lower: bool, unit_diagonal: bool = False) -> None:
+        size, columns = x.shape[-2:]
+        if not lower:
+            backward = range(size)[::-1]
+            x, triangle = block(x, backward), block(triangle, backward, backward)
+        vector = host().vector_bytes // x.dtype.itemsize
+        lanes = 1 if columns == 1 else vector if columns <= 2 * vector else 4 * vector
+        pieces = ceil_div(columns, lanes)
+        cycles = 2 * pieces * size * (size + 10)
+        self.steps.append(
+            launch(
+                unblocked.substitute,
+                [x, triangle],
+                lanes,
+                cycles=cycles,
+                pieces=pieces,
+                numbers=[unit_diagonal],
+            )
+        )
