@@ -7,11 +7,13 @@ from __future__ import annotations
 
 import atexit
 import functools
+import os
 import sys
+import time
 import traceback
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 
@@ -36,10 +38,12 @@ rank: int = MPI.COMM_WORLD.rank
 size: int = MPI.COMM_WORLD.size
 
 
-def _end_job(reason: str) -> None:
+def _end_job(reason: str) -> NoReturn:
     print(f"jitgrad: {reason}, so the job ends", file=sys.stderr, flush=True)
     sys.stdout.flush()
+    time.sleep(1)  # an abort drops what the launcher has not passed on yet
     MPI.COMM_WORLD.Abort(1)
+    os._exit(1)  # `Abort` can return before the launcher has stopped this rank
 
 
 class _Ring:

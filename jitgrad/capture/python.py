@@ -25,6 +25,7 @@ from jitgrad.capture.ending import new_instance, state_of
 from jitgrad.capture.kinds import MISSING, is_user_class
 from jitgrad.capture.outside import current_outside
 from jitgrad.capture.trace import check, current_trace
+from jitgrad.ir.arithmetic import select
 from jitgrad.ir.node import ELEMENTWISE
 
 _SPECIAL: dict[Any, Callable[..., Any]] = {}
@@ -197,7 +198,12 @@ def _extreme(original: Callable[..., Any], pick: np.ufunc, /, *args: Any, **opti
     )
     if "key" in options or not are_numbers or not is_traced(items):
         return original(items, **{name: calls.as_callback(x) for name, x in options.items()})
-    best = functools.reduce(lambda a, b: np.where(b != b, a, pick(a, b)), items)
+
+    def better(a: Any, b: Any) -> Tracer:  # `np.where` would fix the value of a Python integer
+        picked = as_node(pick(a, b))
+        return Tracer(select(as_node(b != b), as_node(a, picked.dtype), picked), Kind.SCALAR)
+
+    best = functools.reduce(better, items)
     is_weak = all(x.weak if isinstance(x, Tracer) else type(x) in (int, float, bool) for x in items)
     return Tracer(as_node(best), Kind.PYTHON if is_weak else Kind.SCALAR)
 

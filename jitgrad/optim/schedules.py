@@ -7,18 +7,19 @@ import math
 from collections.abc import Callable
 from typing import Any
 
-import numpy as np
-
 from jitgrad.capture.calls import callee
 from jitgrad.capture.trace import active_trace
 
 Schedule = Callable[[int], float]
 
 
+def _call(function: Callable[..., Any], *args: Any) -> Any:
+    """In a step that is part of a compiled function, the number of steps is traced."""
+    return function(*args) if active_trace.get() is None else callee(function)(*args)
+
+
 def rate_at(lr: float | Schedule, step: int) -> Any:
-    if not callable(lr):
-        return lr
-    return lr(step) if active_trace.get() is None else callee(lr)(step)
+    return _call(lr, step) if callable(lr) else lr
 
 
 def _positive(name: str, steps: int) -> int:
@@ -36,11 +37,11 @@ def _stepped(lr: float, factor: float, every: int, step: int) -> Any:
 
 
 def _cosine(lr: float, steps: int, final: float, step: int) -> Any:
-    return final + (lr - final) * (1 + np.cos(math.pi * np.minimum(step / steps, 1.0))) / 2
+    return final + (lr - final) * (1 + _call(math.cos, math.pi * _call(min, step / steps, 1.0))) / 2
 
 
 def _warmup(lr: float | Schedule, steps: int, step: int) -> Any:
-    return np.minimum((step + 1) / steps, 1.0) * rate_at(lr, (step - steps) * (step > steps))
+    return _call(min, (step + 1) / steps, 1.0) * rate_at(lr, _call(max, step - steps, 0))
 
 
 def exponential_decay(lr: float, factor: float, every: int = 1) -> Schedule:

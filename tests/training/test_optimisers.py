@@ -278,7 +278,7 @@ def test_clipping_survives_a_float32_gradient_whose_square_overflows():
     np.testing.assert_allclose(w, [-3, -4], rtol=1e-6)
 
 
-def test_steps_inside_a_compiled_function():
+def test_steps_inside_a_compiled_function(traces):
     inner, outer = (optim.Adam([x.copy() for x in START], SCHEDULE) for _ in range(2))
 
     @jitgrad.jit
@@ -288,7 +288,7 @@ def test_steps_inside_a_compiled_function():
     for batches in BATCHES[:12].reshape(6, 2, 6, 5):
         assert_all_close(epoch(batches), [outer.step(model, x) for x in batches])
     assert_all_close(inner.params, outer.params)
-    assert inner.steps == 12
+    assert (inner.steps, len(traces)) == (12, 3)  # the count of steps is an input from its first change on
 
 
 def frozen_array():
