@@ -12,6 +12,8 @@ from jitgrad.capture import Unsupported, asarray, dispatch, implements, stands_i
 from jitgrad.capture.access import use
 from jitgrad.capture.registry import TRACED
 from jitgrad.capture.scipy.common import untraced_member
+from jitgrad.capture.scipy.stats import continuous, discrete, lifetimes
+from jitgrad.capture.scipy.stats.family import Family
 from jitgrad.capture.trace import current_trace
 
 _OF_VECTORS = {
@@ -63,11 +65,11 @@ def _freezer(dist: Any, names: tuple[str, ...] = ()) -> Callable[..., Frozen]:
     return freeze
 
 
-for _dist in list(vars(stats).values()):
-    if isinstance(_dist, stats.rv_continuous | stats.rv_discrete) and (
-        getattr(_dist, "pdf" if isinstance(_dist, stats.rv_continuous) else "pmf") in TRACED
-    ):
-        implements(_dist, _dist.freeze)(_freezer(_dist))
+for _module in (continuous, discrete, lifetimes):
+    for _family in vars(_module).values():
+        if isinstance(_family, type) and issubclass(_family, Family) and "name" in vars(_family):
+            _dist = getattr(stats, _family.name)
+            implements(_dist, _dist.freeze)(_freezer(_dist))
 for _name, _names in _OF_VECTORS.items():
     implements(getattr(stats, _name))(_freezer(getattr(stats, _name), _names))
 

@@ -11,7 +11,7 @@ from scipy import stats
 from scipy.special import gamma
 
 from jitgrad.capture import implements
-from jitgrad.capture.scipy.stats import continuous, discrete
+from jitgrad.capture.scipy.stats import continuous, discrete, lifetimes
 from jitgrad.capture.scipy.stats.family import Family, traced_method
 
 
@@ -38,10 +38,10 @@ _MOMENTS: dict[type[Family], Callable[[Any], tuple[Any, Any]]] = {
     continuous.Laplace: lambda d: (0, 2),
     continuous.Logistic: lambda d: (0, np.pi**2 / 3),
     continuous.Uniform: lambda d: (0.5, 1 / 12),
-    continuous.Exponential: lambda d: (1, 1),
-    continuous.Weibull: lambda d: (gamma(1 + 1 / d.c), gamma(1 + 2 / d.c) - gamma(1 + 1 / d.c) ** 2),
-    continuous.Rayleigh: lambda d: (np.sqrt(np.pi / 2), 2 - np.pi / 2),
-    continuous.Gumbel: lambda d: (np.euler_gamma, np.pi**2 / 6),
+    lifetimes.Exponential: lambda d: (1, 1),
+    lifetimes.Weibull: lambda d: (gamma(1 + 1 / d.c), gamma(1 + 2 / d.c) - gamma(1 + 1 / d.c) ** 2),
+    lifetimes.Rayleigh: lambda d: (np.sqrt(np.pi / 2), 2 - np.pi / 2),
+    lifetimes.Gumbel: lambda d: (np.euler_gamma, np.pi**2 / 6),
     continuous.LogNormal: lambda d: (np.exp(d.s**2 / 2), np.exp(d.s**2) * np.expm1(d.s**2)),
     continuous.InverseGamma: _inverse_gamma,
     continuous.Gamma: lambda d: (d.a, d.a),
