@@ -68,9 +68,10 @@ def main() -> int:
     if path is None and not options.only and not options.engines and any(row.lead for row in comparisons):
         path = ROOT / "docs" / f"{options.suite}-{options.size}.png"
     if path:
-        inputs = "small" if setting.scale == "small" else "large"
+        inputs = "small " if setting.scale == "small" else "" if options.suite == "sweep" else "large "
         title = f"{options.suite.capitalize()} on the {'GPU' if setting.on_gpu else 'CPU'}"
-        chart.draw(comparisons, f"{title}, {inputs} {setting.dtype} inputs", path)
+        draw = chart.draw_sweep if options.suite == "sweep" else chart.draw
+        draw(comparisons, f"{title}, {inputs}{setting.dtype} inputs", path)
         print(f"Drew {path}")
     return int(any(row.fault for row in comparisons))
 

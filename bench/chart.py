@@ -1,4 +1,4 @@
-"""The README's chart of leads."""
+"""The charts of leads, and of time against size."""
 
 from __future__ import annotations
 
@@ -7,7 +7,7 @@ from pathlib import Path
 
 from matplotlib.figure import Figure
 
-from bench.results import Comparison, summary
+from bench.results import Comparison, Measurement, summary
 
 AHEAD, BEHIND, MUTED = "#2a6fb0", "#c8552d", "#666666"
 
@@ -39,3 +39,25 @@ def draw(comparisons: list[Comparison], title: str, path: Path) -> None:
     axes.tick_params(which="both", length=0)
     axes.spines[:].set_visible(False)
     figure.savefig(path, dpi=130)
+
+
+def draw_sweep(comparisons: list[Comparison], title: str, path: Path) -> None:
+    """Time against size, for workloads that are named for their family and their number of elements."""
+    families = list(dict.fromkeys(row.workload.family for row in comparisons))
+    figure = Figure(figsize=(10, 0.6 + 2.8 * math.ceil(len(families) / 3)), layout="constrained")
+    figure.suptitle(title, x=0.01, ha="left", fontsize=11)
+    panels = figure.subplots(math.ceil(len(families) / 3), 3, squeeze=False).ravel()
+    for family, axes in zip(families, panels, strict=False):
+        rows = [row for row in comparisons if row.workload.family == family]
+        for number, engine in enumerate(rows[0].outcomes):
+            timed = [row for row in rows if isinstance(row.outcomes[engine], Measurement)]
+            sizes = [float(row.workload.name.rpartition("_")[2]) for row in timed]
+            seconds = [row.outcomes[engine].seconds for row in timed]
+            axes.loglog(
+                sizes, seconds, ".-", color=f"C{number}", label=engine, lw=2.2 if engine == "jitgrad" else 1
+            )
+        axes.set_title(family, fontsize=10)
+        axes.set(xlabel="elements", ylabel="seconds")
+        axes.grid(color="#e4e4e4")
+    panels[0].legend(frameon=False)
+    figure.savefig(path, dpi=110)
