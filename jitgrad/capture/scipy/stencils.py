@@ -13,8 +13,8 @@ from numpy.lib.stride_tricks import sliding_window_view
 from jitgrad.capture import asarray
 from jitgrad.ir.arithmetic import is_all
 
-# Up to this many taps, each is a shifted view, whose adjoint needs no scatter.
-MOST_SHIFTS = 81
+# Up to this many taps, each is a shifted view, whose adjoint needs no scatter. More compile slowly.
+MOST_SHIFTS = 49
 
 _PADDING = {
     "reflect": "symmetric",
