@@ -93,8 +93,8 @@ def _is_identical(a: Any, b: Any) -> bool:
     for x, other in ((a, b), (b, a)) if a is not b else ():
         if type(x) is Tracer and x.python_type is bool and type(other) is bool:
             return bool(x) is other
-        if type(x) is type(other) is Tracer and (fault := (x.buffer.rivals or {}).get(other.buffer)):
-            fault()  # they are one array in some calls or steps
+        if type(x) is type(other) is Tracer and other.buffer in (x.buffer.rivals or ()):
+            x.buffer.rivals[other.buffer]()  # they are one array in some calls or steps
     return a is b
 
 

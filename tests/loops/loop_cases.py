@@ -2,6 +2,7 @@
 
 import collections
 import dataclasses
+import itertools
 import math
 from typing import NamedTuple
 
@@ -97,6 +98,27 @@ def series(p, x):
     for k in range(1, len(x)):
         total += (-1) ** k * p[0] ** k / (2 * k + 1) + math.sin(k * p[1]) / k**2 + (k % 3) * (k // 2) * 0.01
     return total
+
+
+@rolled
+def over_a_grid(p, x):
+    grid, total = np.outer(x, x), 0.0
+    for i, j in np.ndindex(grid.shape):
+        total = total * p[0] + grid[i, j]
+    for i, j in itertools.product(range(1, len(x), 2), range(3)):
+        total = total * p[j] + x[i]
+    for i in np.arange(1, len(x)):
+        for j in range(i):
+            total = total * p[1] + x[j] * x[i - 1]
+    return total
+
+
+@rolled
+def list_starts_with_a_python_number(p, x):
+    terms = [0.5]
+    for value in x.astype(np.float32):
+        terms.append(value * 2)
+    return np.array(terms), sum(terms), np.vstack(terms), p
 
 
 # Nesting
@@ -732,6 +754,32 @@ def closures_see_the_last_value(p, x):
         late.append(lambda: x[t] * p[0])  # noqa: B023
         bound.append(lambda t=t: x[t] * p[1])
     return [f() for f in late + bound + [lambda: k for k in range(12)]]  # noqa: B023
+
+
+@unrolled
+def appends_closures_and_lists(p, x):
+    scaled, terms, nested, state, states = [], [], [], [p[0]], []
+    for value in x:
+        scaled.append(lambda y, value=value: y * value)
+        p = p * 0.99
+    for value in x:
+        terms.append(value)
+        nested.append(terms)
+    for value in x:
+        states.append(state)
+        state = [state[0] + value]
+    return [f(p[0]) for f in scaled], nested[3], states
+
+
+@unrolled
+def catches_an_error_that_only_tracing_raises(p, x):
+    total = 0.0
+    for t in range(len(x)):
+        try:
+            total += int.bit_length(t) * p[0]
+        except TypeError:
+            total = -1.0
+    return total
 
 
 @unrolled

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import functools
+import types
 from collections.abc import Callable
 from typing import Any
 
@@ -10,9 +12,11 @@ from jitgrad.capture.control.carries import Carried, Memory
 from jitgrad.capture.control.faults import Fault
 from jitgrad.capture.control.flow import Flow, Inert
 from jitgrad.capture.control.lists import Growing, Private, Run, item_at, length_of
-from jitgrad.capture.control.rows import stack_of
+from jitgrad.capture.control.rows import spans, stack_of
 from jitgrad.capture.control.snapshot import Snapshot, assign
 from jitgrad.capture.control.values import Mismatch, Ownership, Structure, common_form, memory_of
+from jitgrad.capture.kinds import ATOMS
+from jitgrad.capture.outside import current_outside
 from jitgrad.capture.storage import Buffer
 from jitgrad.ir.leaves import constant
 from jitgrad.ir.loop_builder import Loop, Results
@@ -22,7 +26,7 @@ from jitgrad.ir.views import reshape
 
 class Appended(Inert):
     def __init__(self, items: list[Any], per_step: int, snapshot: Snapshot) -> None:
-        self.items, self._per_step = items, per_step
+        self.items, self._per_step, self._snapshot = items, per_step, snapshot
         self.tail: list[Carried] = []  # the last item first
         self.lag = 0  # how far back the body has wanted to read
         self.memory = Memory()  # of all the items that earlier steps appended
@@ -32,7 +36,11 @@ class Appended(Inert):
             for name, value in state.items()
             if value is items
         ]
-        if any(x is items for parts in snapshot.fixed.values() for x in parts):
+        reads = (x for external in current_outside().externals.values() for x in external.reads.values())
+        adopted = Snapshot(
+            x for x in reads if isinstance(x, tuple | functools.partial | types.BuiltinMethodType)
+        )
+        if any(x is items for parts in (*snapshot.fixed.values(), *adopted.fixed.values()) for x in parts):
             raise Mismatch  # a tuple or a bound method holds it, where it cannot be replaced
 
     def _want(self, lag: int) -> None:
@@ -67,6 +75,10 @@ class Appended(Inert):
             raise Mismatch
         is_miscounted, self._per_step = len(new) != self._per_step, len(new)
         self._structure = Structure.of(new[0], is_old)
+        if not all(
+            issubclass(type(x), (type, *ATOMS)) or x in self._snapshot for x in self._structure.fixed_parts()
+        ):
+            raise Mismatch  # each step would append an object of its own, such as a closure
         self._columns = list(zip(*(ownership.claim(self._structure, x) for x in new), strict=True))
         self._forms = [common_form(column) for column in self._columns]
         ends = [*self._growing.tail, *new][::-1]
@@ -91,7 +103,8 @@ class Appended(Inert):
             raise Mismatch
         self._first_row = len(loop.rows)
         loop.rows += [
-            stack_of(column, form.dtype) for column, form in zip(self._columns, self._forms, strict=True)
+            stack_of(spans(column), form.dtype)
+            for column, form in zip(self._columns, self._forms, strict=True)
         ]
         # Items that may be one array are as many copies, so a write to any of them must not go unnoticed.
         self._may_repeat = any(
@@ -111,5 +124,8 @@ class Appended(Inert):
         return buffers
 
     def extend(self, has_run: bool) -> None:
-        is_private = all(type(holder) is Private and not holder.is_shared for holder, _ in self._places)
-        self.items.extend([self._run] if is_private and has_run else self._run)
+        owner = self._places[0][0]
+        if type(owner) is Private and not owner.is_shared and has_run:
+            owner.add_run(self._run)
+        else:
+            self.items.extend(self._run)

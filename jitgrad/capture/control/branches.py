@@ -66,7 +66,8 @@ class Outcome(NamedTuple):
 def explore(block: Block, snapshot: Snapshot, is_step: bool = False) -> list[Outcome]:
     """All the ways through `block`, or none if there are too many. Their effects are undone."""
     flow = current_trace().flow
-    parent, outcomes = flow.path, []
+    parent = flow.path
+    outcomes: list[Outcome] = []
     if parent is None:
         flow.runs = 0
     elif sum(1 for _ in parent.lineage()) > _DEEPEST:

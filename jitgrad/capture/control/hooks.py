@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import builtins
 import functools
+import sys
 import types
 from collections.abc import Callable
 from typing import Any
@@ -11,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from jitgrad.capture import access, calls, protocols
-from jitgrad.capture.array import Kind, Tracer
+from jitgrad.capture.array import Tracer
 from jitgrad.capture.control import lists
 from jitgrad.capture.control.branches import Block, Exit, Signal, branch
 from jitgrad.capture.control.faults import Unknown
@@ -24,6 +25,7 @@ from jitgrad.capture.trace import current_trace
 _LONG_LIST = 16
 # Given a list of like items as their first argument, these do what they do to the array of those items.
 _TAKE_AN_ARRAY = (np.array, np.asarray, np.sum, np.mean, np.max, np.min, np.std, np.var, np.prod, np.cumsum)
+_JOIN = (np.stack, np.vstack, np.concatenate)
 
 
 def _site(function: Any) -> types.CodeType:
@@ -34,20 +36,27 @@ def _abnormal(signal: Signal) -> Signal | None:
     return None if signal.exit is Exit.NORMAL else signal
 
 
-def _on_array(function: Any, array: Tracer, kind: Kind, args: Any, kwargs: Any) -> Any:
-    """`function(items, ...)` from the array of the items, or `None` if it needs the items themselves."""
+def _for(iterable: Any, body: Callable[[Any], Any], otherwise: Block | None, site: types.CodeType) -> Signal:
+    """Inside another loop, whether this one takes a first step, and how it ends, are branches."""
+    whole = functools.partial(run_for, iterable, body, otherwise, site)
+    return branch(whole, (site, "entry")) if current_trace().flow.path else whole()
+
+
+def _on_whole_list(function: Any, items: list[Any], args: Any, kwargs: Any) -> Any:
+    """`function(items, ...)` without a look at each item, or `None` if it needs that."""
+    if function is builtins.sum:
+        return None if args or kwargs else lists.total(items)
+    array: Any = None
+    if not any(function is x for x in (*_TAKE_AN_ARRAY, *_JOIN)) or (array := lists.as_array(items)) is None:
+        return None
     if any(function is x for x in _TAKE_AN_ARRAY):
         return calls.callee(function)(array, *args, **kwargs)
     if function is np.stack and kwargs.keys() <= {"axis"} and len(args) + len(kwargs) <= 1:
         return np.moveaxis(array, 0, *args or [kwargs.get("axis", 0)])
-    if args or kwargs:
+    if args or kwargs or not array.size or (function is np.concatenate and array.ndim == 1):
         return None
-    if function is builtins.sum and array.dtype.kind in "fc":
-        return Tracer(np.sum(array, axis=0).node, kind)
-    if function is np.vstack or (function is np.concatenate and array.ndim > 1):
-        rows = array if function is np.concatenate or array.ndim > 2 else array.reshape(len(array), 1, -1)
-        return rows.reshape(-1, *rows.shape[2:])
-    return None
+    rows = array if function is np.concatenate or array.ndim > 2 else array.reshape(len(array), 1, -1)
+    return rows.reshape(-1, *rows.shape[2:])
 
 
 class Total:
@@ -77,6 +86,12 @@ class Control:
         return value.shared() if type(value) is Private else value
 
     @staticmethod
+    def caught() -> None:
+        """Begins an `except` clause. Some errors may come only of a value being traced, not plain."""
+        if isinstance(sys.exception(), TypeError | AttributeError | ValueError):
+            current_trace().flow.needs_python()
+
+    @staticmethod
     def branch(block: Block) -> Signal | None:
         return _abnormal(branch(block, _site(block)))
 
@@ -87,8 +102,7 @@ class Control:
 
     @staticmethod
     def run_for(iterable: Any, body: Callable[[Any], Any], otherwise: Block | None = None) -> Signal | None:
-        whole = functools.partial(run_for, iterable, body, otherwise, _site(body))
-        return _abnormal(branch(whole, (_site(body), "entry")) if current_trace().flow.path else whole())
+        return _abnormal(_for(iterable, body, otherwise, _site(body)))
 
     @staticmethod
     def run_while(test: Callable[[], bool], body: Block, otherwise: Block | None = None) -> Signal | None:
@@ -101,8 +115,7 @@ class Control:
         def step(item: Any) -> None:
             body(sink, item)
 
-        whole = functools.partial(run_for, iterable, step, None, _site(body))
-        branch(whole, (_site(body), "entry")) if current_trace().flow.path else whole()
+        _for(iterable, step, None, _site(body))
         return sink
 
     @staticmethod
@@ -140,18 +153,17 @@ class Control:
 
         def call(first: Any, /, *args: Any, **kwargs: Any) -> Any:
             items = first.items if type(first) is Private else first
-            if type(items) is list and function is builtins.len and type(first) is Private:
-                return lists.length_of(items) if first.has_runs else len(items)
-            is_known = any(function is x for x in (*_TAKE_AN_ARRAY, np.stack, np.vstack, np.concatenate, sum))
-            is_filled = type(items) is list and (
-                lists.Run in map(type, items) or (len(items) > _LONG_LIST and is_known and is_traced(items))
-            )
-            if is_known and is_filled and (found := lists.as_array(items)) is not None:
-                are_sequences = isinstance(lists.item_at(items, 0), list | tuple)
-                if not (are_sequences and function is builtins.sum):
-                    result = _on_array(function, *found, args, kwargs)
-                    if result is not None:
-                        return result
-            return plain(Control.seen(first), *args, **kwargs)
+            has_runs = type(first) is Private and first.has_runs
+            if (
+                function is builtins.len
+                and type(items) is list
+                and items is not first
+                and not (args or kwargs)
+            ):
+                return lists.length_of(items) if has_runs else len(items)
+            is_long = type(items) is list and len(items) > _LONG_LIST and function is not builtins.len
+            is_filled = has_runs or (is_long and is_traced(items))
+            result = _on_whole_list(function, items, args, kwargs) if is_filled else None
+            return plain(Control.seen(first), *args, **kwargs) if result is None else result
 
         return call

@@ -55,6 +55,9 @@ def bounds(node: Node, known: Mapping[Node, Interval], depth: int = _DEEPEST) ->
     name = node.op.name
     if name in ("view", "reshape", "cast") or (name == "reduce" and node.attrs[0].name.endswith("imum")):
         return bounds(node.args[0], known, depth - 1)
+    if name == "gather":  # out of range, it reads zero
+        low, high = bounds(node.args[0], known, depth - 1)
+        return min(low, 0), max(high, 0)
     if name == "negative":
         return product((-1, -1), bounds(node.args[0], known, depth - 1))
     if name not in (

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NoReturn
 
@@ -9,15 +10,23 @@ import numpy as np
 
 from jitgrad.capture.array import Kind, Tracer
 from jitgrad.capture.control.flow import Inert
-from jitgrad.capture.control.rows import row_of, stack_of
-from jitgrad.capture.control.values import NUMBER, Form, Mismatch, Structure, common_form, is_number, node_of
+from jitgrad.capture.control.rows import Span, row_of, spans, stack_of
+from jitgrad.capture.control.values import (
+    NUMBER,
+    Form,
+    Mismatch,
+    Structure,
+    common_form,
+    form_of,
+    is_number,
+)
 from jitgrad.capture.convert import as_node
 from jitgrad.capture.trace import current_trace
 from jitgrad.ir.addresses import linear
 from jitgrad.ir.indexing import gather
 from jitgrad.ir.leaves import CONSTANT
 from jitgrad.ir.node import INDEX, Node
-from jitgrad.ir.views import concatenate, reshape, slice_axis
+from jitgrad.ir.views import concatenate, reshape
 
 _LONGEST_LAG = 16
 _MOST_ARRAYS = 8
@@ -34,6 +43,8 @@ class Run(Inert):
         return int(current_trace().concrete(self._count))
 
     def __getitem__(self, index: int) -> Any:
+        if self.structure is NUMBER:
+            return row_of(self.stacks[0], index, self.forms[0].kind)
         pairs = zip(self.stacks, self.forms, strict=True)
         return self.structure.holding([row_of(stack, index, form.kind) for stack, form in pairs])
 
@@ -51,8 +62,11 @@ class Run(Inert):
             return self[len(self) - 1]
         return Tracer(gather(self.stacks[0].node, [self._count - 1]), self.forms[0].kind)
 
-    def nodes(self) -> list[Node]:
-        return [slice_axis(stack.node, 0, range(len(self))) for stack in self.stacks]
+    def spans(self, structure: Structure) -> list[list[Span]]:
+        if structure != self.structure:
+            raise Mismatch
+        pairs = zip(self.stacks, self.forms, strict=True)
+        return [[Span(row_of(stack, 0, form.kind), 0, len(self))] for stack, form in pairs]
 
 
 class Private:
@@ -60,10 +74,15 @@ class Private:
 
     def __init__(self, items: Any) -> None:
         self.items, self.is_shared = items, False
+        self._had_runs = False
+
+    def add_run(self, run: Run) -> None:
+        self.items.append(run)
+        self._had_runs = True
 
     @property
     def has_runs(self) -> bool:
-        return type(self.items) is list and not self.is_shared and Run in map(type, self.items)
+        return self._had_runs and type(self.items) is list and Run in map(type, self.items)
 
     def shared(self) -> Any:
         if self.has_runs:
@@ -108,38 +127,45 @@ def item_at(items: Sequence[Any], index: int) -> Any:
     raise IndexError("list index out of range")
 
 
-def as_stacks(items: Sequence[Any], structure: Structure) -> tuple[list[Form], list[Node]]:
+def as_stacks(
+    items: Sequence[Any], structure: Structure, unify: Callable[[Sequence[Any]], Form] = common_form
+) -> tuple[list[Form], list[Node]]:
     """For each number in the items, which may include runs, its form and all its values."""
-    groups: list[Any] = []
-    for item in items:
-        if type(item) is Run:
-            groups.append(item)
-        elif groups and type(groups[-1]) is list:
-            groups[-1].append(structure.leaves(item))
+    columns: list[list[Span]] = [[] for _ in structure.leaves(item_at(items, 0))]
+    for is_run, group in itertools.groupby(items, lambda item: type(item) is Run):
+        if is_run:
+            parts = [run.spans(structure) for run in group]
         else:
-            groups.append([structure.leaves(item)])
-    rows = [row for x in groups for row in (x if type(x) is list else [structure.leaves(x[0])])]
-    forms = [common_form(column) for column in zip(*rows, strict=True)]
-    stacks = []
-    for place, form in enumerate(forms):
-        pieces = [
-            stack_of([row[place] for row in x], form.dtype)
-            if type(x) is list
-            else node_of(Tracer(x.nodes()[place]), form)
-            for x in groups
-        ]
-        stacks.append(concatenate(pieces, 0))
-    return forms, stacks
+            parts = [list(map(spans, zip(*map(structure.leaves, group), strict=True)))]
+        for part in parts:
+            for column, more in zip(columns, part, strict=True):
+                column += more
+    forms = [unify([span.first for span in column]) for column in columns]
+    return forms, [stack_of(column, form.dtype) for column, form in zip(columns, forms, strict=True)]
 
 
-def as_array(items: Sequence[Any]) -> tuple[Tracer, Kind] | None:
-    """`np.array(items)` and the kind of its numbers, if the items are all alike and hold only sequences."""
-    if not items:
+def _as_in_an_array(values: Sequence[Any]) -> Form:
+    forms = set(map(form_of, values))
+    if len({form.shape for form in forms}) > 1:
+        raise Mismatch
+    return Form(Kind.ARRAY, form_of(values[0]).shape, np.result_type(*(form.dtype for form in forms)))
+
+
+def total(items: Sequence[Any]) -> Tracer | None:
+    """`sum(items)`, if they are all numbers or arrays of one inexact form."""
+    try:
+        (form,), (stack,) = as_stacks(items, NUMBER)
+    except Mismatch:
         return None
+    return Tracer(np.sum(Tracer(stack), axis=0).node, form.kind) if form.dtype.kind in "fc" else None  # type: ignore[call-overload]
+
+
+def as_array(items: Sequence[Any]) -> Tracer | None:
+    """`np.array(items)`, if the items are all alike and hold only sequences."""
     try:
         structure = Structure.of(item_at(items, 0), lambda x: type(x) is not list)
         shape = _nested_shape(structure)
-        forms, stacks = as_stacks(items, structure)
+        forms, stacks = as_stacks(items, structure, _as_in_an_array)
     except Mismatch:
         return None
     if len({form.shape for form in forms}) != 1:
@@ -147,7 +173,7 @@ def as_array(items: Sequence[Any]) -> tuple[Tracer, Kind] | None:
     dtype, count = np.result_type(*(form.dtype for form in forms)), stacks[0].shape[0]
     columns = [reshape(as_node(x, dtype), (count, 1, *forms[0].shape)) for x in stacks]
     array = reshape(concatenate(columns, 1), (count, *shape, *forms[0].shape))
-    return Tracer(array), forms[0].kind if structure is NUMBER else Kind.ARRAY
+    return Tracer(array)
 
 
 def _nested_shape(structure: Structure) -> tuple[int, ...]:
@@ -218,5 +244,5 @@ class Growing:
         raise AttributeError(name)
 
     __len__ = __iter__ = __bool__ = __contains__ = __setitem__ = __delitem__ = __array__ = _refuse
-    __eq__ = __ne__ = __lt__ = __le__ = __gt__ = __ge__ = __repr__ = __reduce_ex__ = _refuse  # type: ignore[assignment]
+    __eq__ = __ne__ = __lt__ = __le__ = __gt__ = __ge__ = __repr__ = __reduce_ex__ = _refuse
     __add__ = __radd__ = __iadd__ = __mul__ = __rmul__ = __imul__ = __reversed__ = _refuse

@@ -149,7 +149,7 @@ class _For:
             if isinstance(result, Signal):
                 return result
             if result is Verdict.PLAIN:
-                break
+                return self._unrolled()
         _gave_up(self._site)
         return self._unrolled()
 

@@ -207,8 +207,8 @@ class Attempt(Inert):
 
     def _size(self) -> int:
         memories = [*(x.memory for x in self._leaves), *(x.memory for x in self._appended)]
-        records = (self._carried, self._written, self._spoilt, self._appended)
-        return sum(map(len, records)) + sum(x.extent for x in memories)
+        records = len(self._carried) + len(self._written) + len(self._spoilt) + len(self._appended)
+        return records + sum(x.extent for x in memories)
 
     def _is_variable(self, key: int) -> bool:
         return type(self.snapshot.holders[key]) is types.CellType

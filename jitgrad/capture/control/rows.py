@@ -2,52 +2,66 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from jitgrad.capture.array import Kind, Tracer
 from jitgrad.capture.convert import as_node
-from jitgrad.capture.storage import Buffer, Windowed
 from jitgrad.ir.leaves import constant
 from jitgrad.ir.node import DType, Node
-from jitgrad.ir.views import Walk, concatenate, reshape, slice_axis
+from jitgrad.ir.views import Walk, concatenate, reshape, slice_axis, update, view
 
 
-def row_of(stack: Tracer, index: int, kind: Kind) -> Tracer:
-    """A view, even if it is a scalar, so that `stack_of` can tell where it came from."""
-    shape = stack.shape[1:]
-    row = stack.through(
-        Windowed((Walk(None, index), *map(Walk, range(len(shape)))), shape), shape, stack.steps[1:]
-    )
+class Row(NamedTuple):
+    """The lens of one row."""
+
+    number: int
+
+    def read(self, base: Node) -> Node:
+        return view(base, [Walk(None, self.number), *map(Walk, range(base.ndim - 1))], base.shape[1:])
+
+    def write(self, base: Node, values: Node) -> Node:
+        return update(base, values, [Walk(None, self.number), *map(Walk, range(values.ndim))])
+
+
+def row_of(stack: Tracer, number: int, kind: Kind) -> Tracer:
+    """A view, even if it is a scalar, so that `spans` can tell where it came from."""
+    row = stack.through(Row(number), stack.shape[1:], stack.steps[1:])
     row.kind = kind
     return row
 
 
-def _place_in_stack(value: Any) -> tuple[Buffer, int] | None:
-    """The memory of which `value` is a whole row, and which row."""
-    if type(value) is not Tracer or len(value.lenses) != 1 or type(lens := value.lenses[0]) is not Windowed:
-        return None
-    first, *rest = lens.window or [Walk(0)]
-    is_row = first.axis is None and not lens.offsets and value.shape == value.buffer.node.shape[1:]
-    return (value.buffer, first.start) if is_row and rest == [*map(Walk, range(value.ndim))] else None
+@dataclass(slots=True)
+class Span:
+    """A value and, if it is a row of a stack, the rows after it up to `stop`."""
+
+    first: Any
+    start: int | None = None
+    stop: int | None = None
+
+    def node(self, dtype: DType) -> Node:
+        if self.start is None or self.stop is None:
+            return reshape(as_node(self.first, dtype), (1, *np.shape(self.first)))
+        return as_node(slice_axis(self.first.buffer.read(()), 0, range(self.start, self.stop)), dtype)
 
 
-def stack_of(values: Sequence[Any], dtype: DType) -> Node:
-    """Numbers or arrays of one shape, along a new axis. Rows that follow one another are taken at once."""
-    if Tracer not in map(type, values):
-        return constant(values, dtype)
-    spans: list[list[Any]] = []  # a value, or a buffer with its first row and the one after its last
+def spans(values: Iterable[Any]) -> list[Span]:
+    found = [Span(None)]
     for value in values:
-        if (place := _place_in_stack(value)) is None or value.dtype != dtype:
-            spans.append([value])
-        elif spans and len(spans[-1]) == 3 and (spans[-1][0], spans[-1][2]) == place:
-            spans[-1][2] += 1
+        if type(value) is not Tracer or len(value.lenses) != 1 or type(row := value.lenses[0]) is not Row:
+            found.append(Span(value))
+        elif (last := found[-1]).stop == row.number and last.first.buffer is value.buffer:
+            last.stop = row.number + 1
         else:
-            spans.append([*place, place[1] + 1])
-    pieces = [
-        slice_axis(x.read(()), 0, range(*rows)) if rows else reshape(as_node(x, dtype), (1, *np.shape(x)))
-        for x, *rows in spans
-    ]
-    return concatenate(pieces, 0)
+            found.append(Span(value, row.number, row.number + 1))
+    return found[1:]
+
+
+def stack_of(parts: Sequence[Span], dtype: DType) -> Node:
+    """Numbers or arrays of one shape, along a new axis."""
+    if not any(type(part.first) is Tracer for part in parts):
+        return constant([part.first for part in parts], dtype)
+    return concatenate([part.node(dtype) for part in parts], 0)

@@ -4,9 +4,13 @@ from __future__ import annotations
 
 import builtins
 import functools
+import itertools
+import math
 import operator
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
+
+import numpy as np
 
 from jitgrad.capture import calls, protocols
 from jitgrad.capture.array import Kind, Tracer
@@ -18,7 +22,7 @@ from jitgrad.capture.convert import as_node
 from jitgrad.capture.trace import current_trace
 from jitgrad.ir.addresses import linear
 from jitgrad.ir.arithmetic import maximum, minimum
-from jitgrad.ir.division import floor_divide
+from jitgrad.ir.division import floor_divide, remainder
 from jitgrad.ir.leaves import constant
 from jitgrad.ir.node import INDEX, Node
 
@@ -70,7 +74,13 @@ class _Range(Steps):
         return Tracer not in map(type, self._args)
 
     def __iter__(self) -> Iterator[Any]:
-        return iter(range(*self._args))
+        return iter(self.plain())
+
+    def __reversed__(self) -> Iterator[Any]:
+        return reversed(self.plain())
+
+    def plain(self) -> range:
+        return range(*self._args)
 
 
 class _Items(Steps):
@@ -131,7 +141,7 @@ class _Enumerate(Steps):
 
 
 class _Reversed(Steps):
-    def __init__(self, inner: Steps) -> None:
+    def __init__(self, inner: _Range | _Items) -> None:
         self._inner, self._count, self.sources = inner, inner.count(), inner.sources
 
     def count(self) -> Node:
@@ -141,8 +151,25 @@ class _Reversed(Steps):
         return self._inner.at(self._count - 1 - step)
 
     def __iter__(self) -> Iterator[Any]:
-        inner = self._inner
-        return reversed(range(*inner._args) if isinstance(inner, _Range) else inner)  # type: ignore[call-overload]
+        return reversed(self._inner)
+
+
+class _Product(Steps):
+    def __init__(self, ranges: Sequence[range]) -> None:
+        self._ranges = ranges
+
+    def count(self) -> Node:
+        return constant(math.prod(map(len, self._ranges)), INDEX)
+
+    def at(self, step: Node) -> Any:
+        items = []
+        for axis in reversed(self._ranges):
+            items.append(_INTEGER.value(remainder(step, len(axis)) * axis.step + axis.start))
+            step = floor_divide(step, len(axis))
+        return tuple(items[::-1])
+
+    def __iter__(self) -> Iterator[Any]:
+        return itertools.product(*self._ranges)
 
 
 def _is_integer(value: Any) -> bool:
@@ -166,12 +193,18 @@ def _described(function: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> St
         starts = [*args[1:], *kwargs.values()] or [0]
         is_plain = len(starts) == 1 and type(starts[0]) is int and kwargs.keys() <= {"start"}
         return _Enumerate(inner, starts[0]) if is_plain else None
+    if function is np.ndindex and not kwargs:
+        shape = args[0] if len(args) == 1 and type(args[0]) is tuple else args
+        return _Product([*map(range, shape)]) if all(type(n) is int and n >= 0 for n in shape) else None
     parts = [steps for x in args if (steps := steps_of(x)) is not None]
     if not args or len(parts) < len(args):
         return None
     if function is builtins.zip and kwargs.keys() <= {"strict"}:
         strict = bool(kwargs.get("strict"))
         return None if strict and len({part.count() for part in parts}) > 1 else _Zip(parts, strict)
+    if function is itertools.product and kwargs.keys() <= {"repeat"} and kwargs.get("repeat", 1) > 0:
+        ranges = [x.plain() for x in parts if isinstance(x, _Range)]
+        return _Product(ranges * kwargs.get("repeat", 1)) if len(ranges) == len(parts) else None
     if function is builtins.reversed and len(parts) == 1 and not kwargs:
         return _Reversed(parts[0]) if isinstance(parts[0], _Range | _Items) else None
     return None
@@ -179,7 +212,7 @@ def _described(function: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> St
 
 def _plain(value: Any) -> Any:
     if isinstance(value, _Range):
-        return range(*value._args)
+        return value.plain()
     return iter(value) if isinstance(value, Steps) else value.shared() if type(value) is Private else value
 
 

@@ -18,7 +18,7 @@ _PREFIX = "_jitgrad_"
 _FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.Lambda)
 _TIED_TO_FRAME = (ast.Yield, ast.YieldFrom, ast.Await, ast.NamedExpr)
 _READS_ITS_FRAME = frozenset(["locals", "vars", "eval", "exec", "dir"])
-_SEQUENCES = frozenset(["range", "zip", "enumerate", "reversed"])
+_SEQUENCES = frozenset(["range", "zip", "enumerate", "reversed", "product", "ndindex"])
 _CONSUMERS = frozenset(
     "array asarray stack vstack concatenate sum mean max min std var prod cumsum len".split()  # noqa: SIM905
 )
@@ -69,11 +69,11 @@ def _hook_name(node: ast.AST) -> str | None:
     return function.attr if is_hook else None  # type: ignore[union-attr]
 
 
-def _global_called(node: Any) -> str | None:
-    """The name of the global or builtin that `node` calls."""
+def _name_called(node: Any) -> str | None:
+    """The name of the global, builtin or attribute that `node` calls."""
     if isinstance(node, ast.Call) and _hook_name(node.func) == "callee":
         (function,) = node.func.args  # type: ignore[attr-defined]
-        return function.args[0].value if _hook_name(function) == "load" else None
+        return function.args[-1].value if _hook_name(function) in ("load", "attribute") else None
     return None
 
 
@@ -230,20 +230,35 @@ class _Blocks(ast.NodeTransformer):
         node = node.args[0] if _hook_name(node) == "iterate" else node
         if _is_variable(node):
             return _control("listed", node, node)
-        if _global_called(node) not in _SEQUENCES:
+        if _name_called(node) not in _SEQUENCES:
             return self.visit(node)
-        node.func = _control("describing", node, *node.func.args)
+        node.func = _control("describing", node, self.visit(node.func.args[0]))
         node.args = [self._sequence(x) for x in node.args]
         node.keywords = [self.visit(x) for x in node.keywords]
         return node
 
-    def visit_Assign(self, node: ast.Assign) -> ast.stmt:
-        if self._is_plain or len(node.targets) > 1 or not _is_variable(node.targets[0]):
-            return self.generic_visit(node)  # type: ignore[return-value]
-        is_display = isinstance(node.value, ast.List)
-        node.value = self._maybe_private(node.value)
-        if is_display:
-            node.value = _control("private", node, node.value)
+    def visit_Assign(self, node: ast.Assign) -> ast.AST:
+        if self._is_plain or len(node.targets) > 1:
+            return self.generic_visit(node)
+        node.value, node.targets = self._assigned(node.targets[0], node.value), [self.visit(node.targets[0])]
+        return node
+
+    def _assigned(self, target: ast.expr, value: Any) -> ast.expr:
+        """A new list that goes straight into a variable is private to it."""
+        if _is_variable(target):
+            is_display = isinstance(value, ast.List)
+            return _control("private", value, self.visit(value)) if is_display else self._maybe_private(value)
+        items = value.args[0] if _hook_name(value) == "iterate" else value
+        if isinstance(target, ast.Tuple) and isinstance(items, ast.Tuple):
+            is_spread = any(isinstance(x, ast.Starred) for x in (*target.elts, *items.elts))
+            if not is_spread and len(target.elts) == len(items.elts):
+                items.elts = list(map(self._assigned, target.elts, items.elts))
+                return items
+        return self.visit(value)
+
+    def visit_ExceptHandler(self, node: ast.ExceptHandler) -> ast.ExceptHandler:
+        self.generic_visit(node)
+        node.body.insert(0, ast.Expr(_control("caught", node)))
         return node
 
     def visit_match_case(self, node: ast.match_case) -> ast.match_case:
@@ -274,7 +289,7 @@ class _Blocks(ast.NodeTransformer):
 
     def _can_roll(self, node: ast.ListComp | ast.GeneratorExp) -> bool:
         """Each item gets variables of its own, which only code that runs later could notice."""
-        summed = {id(x.args[0]) for x in ast.walk(node) if _global_called(x) == "sum" and x.args}  # type: ignore[attr-defined]
+        summed = {id(x.args[0]) for x in ast.walk(node) if _name_called(x) == "sum" and x.args}  # type: ignore[attr-defined]
         is_lazy = any(
             isinstance(x, ast.GeneratorExp | ast.Lambda) and hasattr(x, "lineno") and id(x) not in summed
             for x in ast.walk(node)
@@ -323,14 +338,12 @@ class _Blocks(ast.NodeTransformer):
             return _control("appender", node, first.args[0])
         if _hook_name(node.func) != "callee" or first is None:
             return self.generic_visit(node)
-        is_sum = _global_called(node) == "sum" and len(node.args) == 1 and not node.keywords
+        is_sum = _name_called(node) == "sum" and len(node.args) == 1 and not node.keywords
         if is_sum and isinstance(first, ast.GeneratorExp) and self._can_roll(first):
             return self._summed(node)
-        function = node.func.args[0]
-        name = function.args[-1].value if _hook_name(function) in ("load", "attribute") else None
-        if name not in _CONSUMERS or isinstance(first, ast.Starred):
+        if _name_called(node) not in _CONSUMERS or isinstance(first, ast.Starred):
             return self.generic_visit(node)
-        node.func = _control("consumer", node.func, self.visit(function))
+        node.func = _control("consumer", node.func, self.visit(node.func.args[0]))
         node.args = [
             first if _is_variable(first) else self._maybe_private(first),
             *map(self.visit, node.args[1:]),

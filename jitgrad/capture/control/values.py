@@ -10,7 +10,7 @@ import numpy as np
 from jitgrad.capture import ending
 from jitgrad.capture.array import Kind, Tracer
 from jitgrad.capture.control.flow import Inert
-from jitgrad.capture.control.rows import row_of, stack_of
+from jitgrad.capture.control.rows import row_of, spans, stack_of
 from jitgrad.capture.convert import as_node, is_numeric
 from jitgrad.capture.kinds import is_own_class, is_user_class
 from jitgrad.capture.storage import Buffer
@@ -163,7 +163,7 @@ class Structure(NamedTuple):
         if self.packed:
             if (form := _form_of_items(value)) is None or form.kind is not self.packed:
                 raise Mismatch
-            return [Tracer(stack_of(value, form.dtype))]
+            return [Tracer(stack_of(spans(value), form.dtype))]
         return [leaf for key, part in self.fields for leaf in part.leaves(fields[key], containers)]
 
     def build(self, next_leaf: Callable[[], Any]) -> Any:
@@ -178,6 +178,9 @@ class Structure(NamedTuple):
         if self.cls in (list, dict):
             return fields if self.cls is dict else list(fields.values())
         return ending.new_instance(self.cls, fields)
+
+    def fixed_parts(self) -> list[Any]:
+        return [*self.fixed, *(x for _, part in self.fields for x in part.fixed_parts())]
 
     def holding(self, leaves: Sequence[Any]) -> Any:
         return self.build(iter(leaves).__next__)
