@@ -16,6 +16,7 @@ from numpy.typing import NDArray
 
 from jitgrad.capture import dispatch
 from jitgrad.capture.errors import TraceError, user_source
+from jitgrad.capture.memos import is_finely_rounded
 from jitgrad.capture.storage import Buffer, Lens, Reshaped, Windowed, contiguous_strides
 from jitgrad.capture.trace import active_trace, current_trace
 from jitgrad.ir.node import DType, Node, Shape, current_source
@@ -238,6 +239,8 @@ class Tracer:
     def __hash__(self) -> int:
         if self.kind is Kind.ARRAY:
             raise TypeError("unhashable type: 'numpy.ndarray'")
+        if is_finely_rounded(trace := current_trace(), self.node):
+            trace.refuse_key()
         return hash(dispatch.plain_value(self, "a dictionary key or set member"))
 
     def __floor__(self) -> int:
@@ -263,20 +266,26 @@ class Tracer:
             if self.dtype.kind not in "fc":
                 return dispatch.concrete(self)
             trace.forbid_replay("it turns a traced value into text")
-            trace.has_text_of_gradient |= trace.carries_gradient(self.node)
         return self.as_value(trace.peek(self.node))
 
+    def _noted(self, text: str) -> str:
+        trace = current_trace()
+        if not trace.printing and trace.carries_gradient(self.buffer.node):
+            trace.texts_of_gradient.add(text)
+        return text
+
     def __format__(self, spec: str) -> str:
-        return format(self._shown(), spec)
+        return self._noted(format(self._shown(), spec))
 
     def __str__(self) -> str:
-        return str(self._shown()) if self.buffer.trace is active_trace.get() else repr(self)
+        return self._noted(str(self._shown())) if self.buffer.trace is active_trace.get() else repr(self)
 
     def __repr__(self) -> str:
         trace = active_trace.get()
-        if trace is not None and trace is self.buffer.trace and (trace.printing or trace.flow.path):
-            return repr(self._shown())
-        return f"<traced {self.dtype}{list(self.shape)}>"
+        text = f"<traced {self.dtype}{list(self.shape)}>"
+        if trace is None or trace is not self.buffer.trace:
+            return text
+        return self._noted(repr(self._shown()) if trace.printing or trace.flow.path else text)
 
     __add__, __radd__, __iadd__ = _binary(operator.add)
     __sub__, __rsub__, __isub__ = _binary(operator.sub)

@@ -382,10 +382,13 @@ class Outside:
         return False
 
     def pin(self, value: Any) -> None:
-        """Guard the identity of an object, for code that depends on more than its attributes."""
+        """Guard the identity of an object, for code that depends on more than its attributes, as a key's."""
         if isinstance(value, tuple):
             for item in value:
                 self.pin(item)
+        elif isinstance(value, str):
+            if any(len(text) > 2 and text in value for text in self.trace.texts_of_gradient):
+                self.trace.refuse_key()
         elif (external := self.externals.get(id(value))) is not None:
             self.script.require_identity(external.ref, value)
 

@@ -74,7 +74,7 @@ def _converted(value: Any, method_name: str) -> Any:
 @_replaces(float)
 def _float(value: Any = 0.0, /) -> Any:
     value = _converted(value, "__float__")
-    if isinstance(value, str) and current_outside().trace.has_text_of_gradient:
+    if isinstance(value, str) and current_outside().trace.texts_of_gradient:
         dispatch.refuse("text")
     return _number(value) if isinstance(value, Tracer) else float(value)
 

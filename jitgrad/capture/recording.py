@@ -2,18 +2,23 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from jitgrad.capture import draws
+from jitgrad.capture.control.flow import Lessons
 from jitgrad.capture.ending import Ending
 from jitgrad.capture.errors import name_user_line
+from jitgrad.capture.lookups import find_lookups
+from jitgrad.capture.memos import Inconclusive
 from jitgrad.capture.outside import History, Outside, active_outside
 from jitgrad.capture.script import Ref
 from jitgrad.capture.trace import Outcome, Retrace, Trace
 from jitgrad.ir.custom import inline_custom
 from jitgrad.ir.graph import Graph
+from jitgrad.ir.node import Source
 
 Body = Callable[[Sequence[Any], dict[str, Any]], Any]
 
@@ -55,6 +60,8 @@ def _attempt(body: Body, args: Sequence[Any], kwargs: dict[str, Any], outside: O
     trace, result, error = outside.trace, None, None
     try:
         result = body(*_adopt_arguments(outside, args, kwargs))
+        for finish in trace.finishers:
+            finish(result)
     except Exception as raised:
         trace.settle()  # an earlier bad index comes first
         name_user_line(raised)
@@ -78,14 +85,42 @@ def record(
     body: Body, args: Sequence[Any], kwargs: dict[str, Any], history: History, known: Sequence[Outcome] = ()
 ) -> Recording:
     """Trace `body(args, kwargs)`, given the outcomes of its first decisions."""
+    attempt = functools.partial(_attempt, body, args, kwargs)
+    recording = _until_settled(attempt, history, known, {})
+
+    def trial(forced: dict[Source | None, bool]) -> Outside:
+        lessons = Lessons(lookups=history.lessons.lookups)
+        try:
+            tried = _until_settled(attempt, History(lessons=lessons), (), forced)
+        except Exception as error:  # on a path that this call does not take
+            raise Inconclusive from error
+        tried.undo_draws()
+        return tried.outside
+
+    if not find_lookups(recording.outside, trial):
+        return recording
+    recording.undo_draws()
+    return record(body, args, kwargs, history)
+
+
+def _until_settled(
+    attempt: Callable[[Outside], Recording],
+    history: History,
+    known: Sequence[Outcome],
+    forced: dict[Source | None, bool],
+) -> Recording:
     while True:
         outside = Outside(Trace(known, history.lessons), history)
+        outside.trace.memos.forced = forced
         token = active_outside.set(outside)
         try:
             with outside.trace.activated():
-                return _attempt(body, args, kwargs, outside)
+                return attempt(outside)
         except Retrace as again:
             _undo_draws(outside)
             known = again.outcomes
+        except (Inconclusive, Exception):
+            _undo_draws(outside)
+            raise
         finally:
             active_outside.reset(token)

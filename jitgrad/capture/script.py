@@ -33,6 +33,7 @@ class Script:
         self.lines: list[str] = []
         self.constants: dict[str, Any] = {}
         self.values: dict[str, Any] = {}  # what each variable holds in the traced call
+        self.paths: set[Hashable] = set()  # of the values that the call has looked at
         self._names: dict[int, str] = {}
         self._required: set[str] = set()
 
@@ -53,6 +54,7 @@ class Script:
         """Name `expression`, which is one `step` from `parent` and is `value` now."""
         name = self.variable(value)
         self.lines.append(f"{name} = {expression}")
+        self.paths.add((parent.path, step))
         return Ref(name, (parent.path, step), parent.is_argument)
 
     def read_attribute(self, parent: Ref, name: str, value: Any) -> Ref:
@@ -64,6 +66,7 @@ class Script:
         """Name each item of `expression`, which fails unless there are as many as now."""
         names = [self.variable(value) for value in values]
         self.lines.append(f"[{', '.join(names)}] = {expression}")
+        self.paths.add(parent.path)
         return [Ref(name, (parent.path, place), parent.is_argument) for place, name in enumerate(names)]
 
     def call(self, function: Any, *arguments: str) -> str:

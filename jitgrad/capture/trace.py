@@ -6,7 +6,7 @@ import warnings
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
 from numpy.typing import NDArray
@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 from jitgrad.capture.control.flow import Flow, Lessons, Path
 from jitgrad.capture.errors import TraceError, user_source
 from jitgrad.capture.evaluation import compute
+from jitgrad.capture.memos import ADVICE, Inconclusive, Memos
 from jitgrad.capture.registry import load_families
 from jitgrad.ir.arithmetic import bitcast, cast, not_equal, stop_gradient
 from jitgrad.ir.graph import Check, ordered, rewrite
@@ -89,13 +90,14 @@ class Trace:
 
     def __init__(self, known: Sequence[Outcome] = (), lessons: Lessons | None = None) -> None:
         self.flow = Flow(lessons or Lessons())
+        self.memos = Memos(self.flow.lessons.lookups)
         self.inputs: dict[Node, Any] = {}  # each binder of the graph, and its value in this call
         self.decisions: list[Decision] = []
         self.pinned: set[Node] = set()  # scalar inputs whose very value was asked for
         self.unreplayable: tuple[Source | None, str] | None = None
         self.unguarded: set[int] = set()  # ids of objects from outside, whose contents have no guard
         self.refusal: TraceError | None = None  # kept in case the user's `except` swallows it
-        self.has_text_of_gradient = False
+        self.texts_of_gradient: set[str] = set()  # what values that carry one were turned into
         self.printing = 0  # how many calls like `print` are having their arguments evaluated
         self.stops: list[Any] = []  # what ended each backward walk
         self.branch_tests: set[Node] = set()  # the conditions of selects that stand for branches
@@ -105,9 +107,8 @@ class Trace:
         self.unknown: frozenset[Node] = (
             frozenset()
         )  # the directions given to those rules, which have no value
-        self.finishers: set[Callable[[Sequence[Node]], None]] = set()  # these get the outputs of the call
-        self.depth = 0  # how many transformations are running, and so the highest order of a derivative
-        self.warning_filters = list(warnings.filters)
+        self.finishers: set[Callable[[Any], None]] = set()  # these get the result of the whole call
+        self.warning_filters = warnings.filters  # another list, within `warnings.catch_warnings`
         self._known = known
         self._settled = 0  # the checks before this one are known to pass
         self._values: dict[Node, Any] = {}
@@ -138,11 +139,9 @@ class Trace:
         binders = [variable(node.shape, node.dtype) for node in nodes]
         self._open.update(zip(binders, nodes, strict=True))
         self.levels += is_level
-        self.depth += 1
         try:
             yield binders
         finally:
-            self.depth -= 1
             self.levels -= is_level
             self._closed.update({binder: self._open.pop(binder) for binder in binders})
 
@@ -179,6 +178,10 @@ class Trace:
             pending += [x for x, rule in zip(node.args, partials, strict=True) if rule is not None]
         return False
 
+    def was_differentiated(self, node: Node) -> bool:
+        """Whether `node` was computed from the binders of a transformation that has ended."""
+        return not self._closed.keys().isdisjoint(ordered([node]))
+
     def is_constant(self, node: Node) -> bool:
         """Whether `node` depends on no binder."""
         for part in ordered([node], self._varies):
@@ -187,7 +190,11 @@ class Trace:
 
     def is_outer(self, node: Node) -> bool:
         """Whether `node` is the same in all the steps of the loops that are being rolled."""
-        pending = [node] if self.flow.loops else []
+        return not self.flow.loops or self.is_known(node)
+
+    def is_known(self, node: Node) -> bool:
+        """Whether `node` depends on no loop's binder, so that it has one value in this call."""
+        pending = [node]
         while pending:
             for binder in ordered([pending.pop()], self._values):
                 if binder.op is VARIABLE and binder not in self.inputs:
@@ -256,6 +263,8 @@ class Trace:
 
     def truth(self, test: Node) -> bool:
         """The value of a boolean scalar: on the running path if there is one, and else under a guard."""
+        if self._open:
+            test = self.memos.revise(self, test)
         if self.flow.path is not None and not self.is_constant(test):
             return self.flow.fork(test)
         earlier = len(self.decisions)
@@ -315,11 +324,18 @@ class Trace:
                 raise Retrace(outcomes_after(self.decisions, index, int(self.peek(detail))))
         self._settled = len(self.decisions)
 
+    def refuse_key(self) -> NoReturn:
+        """Fail the whole call, whatever the function then catches, because it looks its argument up."""
+        self.refusal = TraceError(ADVICE)
+        raise self.refusal
+
     def forbid_replay(self, reason: str) -> None:
         """From here on the run is the call itself: it decides at once, and is never repeated."""
         if self.rules:
             raise Untraceable
         self.flow.needs_python()
+        if self.memos.forced:
+            raise Inconclusive
         if self.unreplayable is None:
             self.settle()
             for give_up in self.flow.debts:

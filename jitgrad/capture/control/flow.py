@@ -41,11 +41,11 @@ class Lessons:
     deciding: set[Site] = field(default_factory=set)  # branches outside loops that have needed a guard
     merged: frozenset[Site] = frozenset()  # those of them that no longer get one
     flips: int = 0  # how often such a guard has failed
-    lookups: dict[Any, bool] = field(default_factory=dict)  # whether each tried line looks in a cache
+    lookups: set[Any] = field(default_factory=set)  # the lines whose branches look in a cache
 
     @property
     def state(self) -> Hashable:
-        return self.caution.total(), sum(self.capacity.values()), self.merged, sum(self.lookups.values())
+        return self.caution.total(), sum(self.capacity.values()), self.merged, len(self.lookups)
 
 
 class Path:
