@@ -6,6 +6,7 @@ import itertools
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Sequence
 
+from jitgrad.ir.elementwise import Elementwise
 from jitgrad.ir.graph import ordered
 from jitgrad.ir.node import Node
 from jitgrad.ir.views import uniform_value
@@ -18,11 +19,13 @@ from jitgrad.schedule.target import STATIC_EXTENT, Mapping, Target
 Build = Callable[[Index], list[Statement]]
 
 UNROLLED_STEPS, UNROLLED_COST = 8, 500
+HOT_COST = 2500  # a nest that is worth several workers is worth this much code in one loop
 
 
 class Loops:
     def __init__(self, mapping: Mapping, target: Target) -> None:
         self._mapping, self._target = mapping, target
+        self._hot_cost = HOT_COST if mapping.workers > 1 else 0
         self._names = itertools.count()
 
     def counter(self, stop: int, start: int = 0) -> Node:
@@ -30,23 +33,26 @@ class Loops:
 
     def inner(self, extent: int, lanes: bool, cost: int, build: Build) -> list[Statement]:
         """`build(i)` for each `i`, where one step costs `cost`."""
-        if not lanes and extent <= UNROLLED_STEPS and extent * cost <= UNROLLED_COST:
+        if not lanes and extent <= UNROLLED_STEPS and extent * cost <= max(UNROLLED_COST, self._hot_cost):
             return [statement for index in range(extent) for statement in build(index)]
-        return [self.loop(extent, lanes, cost, build)]
+        return [self.loop(extent, lanes, build)]
 
-    def loop(self, extent: int, lanes: bool, cost: int, build: Build) -> Loop:
+    def loop(self, extent: int, lanes: bool, build: Build) -> Loop:
         counter = self.counter(extent)
         whole = Body(counter, build(counter if extent > 1 else 0))
         if not lanes:
             return Loop(extent, 1, False, whole, None)
         step, whole = self._mapping.lanes, _interleaved(whole)
-        start, stop = _interior(counter, whole.statements)
+        nodes = ordered(expressions(whole.statements))
+        start, stop = _interior(counter, nodes)
         if stop - start < extent and stop - start >= max(extent / 2, 3 * step):
             inside = self.counter(stop, start)
             return Loop(extent, step, True, _interleaved(Body(inside, build(inside))), whole)
         if extent % step == 0:
             return Loop(extent, step, True, whole, None)
-        worth_a_copy = extent > 2 * step and self._mapping.vector > 1 and cost <= self._target.unmasked_cost
+        cost = sum(node.op.cost if isinstance(node.op, Elementwise) else node.op is LOAD for node in nodes)
+        affordable = cost <= max(self._target.unmasked_cost, self._hot_cost)
+        worth_a_copy = affordable and extent > 2 * step and self._mapping.vector > 1
         return Loop(extent, step, True, whole if worth_a_copy else None, whole)
 
 
@@ -71,11 +77,11 @@ def _interleaved(body: Body) -> Body:
     return Body(body.counter, statements)
 
 
-def _interior(counter: Node, statements: Sequence[Statement]) -> tuple[int, int]:
+def _interior(counter: Node, nodes: Sequence[Node]) -> tuple[int, int]:
     """The longest stretch of a counter's range on which no comparison or clamp of it changes its mind."""
     extent = counter.attrs.high + 1
     cuts = {0, extent}
-    for node in ordered(expressions(statements)):
+    for node in nodes:
         if node.op in (NONNEGATIVE, CLAMP) and node.args[0].op in INDEX_PRIMITIVES:
             offset, terms = indices.terms_of(indices.unclamped(node.args[0]))
             if terms.keys() == {counter}:

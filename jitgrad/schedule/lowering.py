@@ -139,14 +139,12 @@ class Lowering:
         if tile == 1:
             (level,) = levels
             assert isinstance(level, Level)
-            return self._loops.loop(rows, level.lanes, _cost(level), self._body(level))._replace(
-                over_rows=True
-            )
+            return self._loops.loop(rows, level.lanes, self._body(level))._replace(over_rows=True)
         first = self._loops.counter(rows)
         statements = self._declare_results(list(self._tree.path))
         for level in levels:
             assert isinstance(level, Level)
-            loop = self._loops.loop(rows, level.lanes, _cost(level), self._body(level, first))
+            loop = self._loops.loop(rows, level.lanes, self._body(level, first))
             statements.append(loop._replace(start=first, tile=tile))
         return Loop(rows, tile, False, Body(first, statements), None, over_rows=True)
 

@@ -66,6 +66,8 @@ def worth_recomputing(groups: Sequence[Group], required: Container[Node], target
                     pair_sized and max(visits.values()) <= RECOMPUTED_TERMS * task.node.size
                 ):
                     inlined.update(member.node for member in cone)
+                    for reader in readers:
+                        loaded[reader].update(sources)
     return inlined
 
 

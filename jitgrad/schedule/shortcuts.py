@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Sequence
+from typing import NamedTuple
 
-from jitgrad.ir.arithmetic import add, divide, sqrt, subtract
+from jitgrad.ir.arithmetic import add, divide, multiply, negative, sqrt, subtract
 from jitgrad.ir.elementwise import Elementwise
 from jitgrad.ir.graph import ordered, rewrite
 from jitgrad.ir.indexing import SCATTER, scatter
 from jitgrad.ir.node import Node, at_source
-from jitgrad.ir.views import broadcast_to, concatenate, reshape
+from jitgrad.ir.views import broadcast_to, concatenate, reshape, uniform_value
 from jitgrad.schedule.anchors import SELECTED_UPDATES
 from jitgrad.schedule.elements import contractible
 
@@ -33,25 +35,46 @@ def share_reciprocal_roots(roots: Sequence[Node]) -> list[Node]:
     return [new[root] for root in roots]
 
 
+class _Scattered(NamedTuple):
+    """`scale * table + rest`, where `table` is a scatter that adds."""
+
+    table: Node
+    scale: float
+    rest: tuple[Node, ...] = ()
+
+
 def share_tables(roots: Sequence[Node]) -> list[Node]:
     """A sum of scatters as one scatter, so that `x[i] - x[j]` needs one table and not two."""
 
     def merged(node: Node) -> Node | None:
-        if node.op not in (add, subtract) or any(
-            x.op is not SCATTER or x.attrs is not add for x in node.args
-        ):
+        if node.op not in (add, subtract) or node.dtype.kind != "f":
             return None
-        first, second = (list(x.args) for x in node.args)
-        shape = second[0].shape
-        if first[0].shape == shape:
-            first = [reshape(x, (1, *shape)) for x in first]
-        if first[0].shape[1:] != shape or first[0].shape[0] >= SELECTED_UPDATES:
+        first, second = _scattered(node.args[0]), _scattered(node.args[1])
+        if first is None or second is None or second.rest or abs(first.scale) != abs(second.scale):
             return None
-        second[0] = -second[0] if node.op is subtract else second[0]
-        values, *indices = map(_stacked, first, second)
-        return scatter(add, values, indices, node.shape)
+        stacks, (values, *indices) = first.table.args, second.table.args
+        if stacks[0].shape == values.shape:
+            stacks = tuple(reshape(x, (1, *x.shape)) for x in stacks)
+        if stacks[0].shape[1:] != values.shape or stacks[0].shape[0] >= SELECTED_UPDATES:
+            return None
+        same_sign = (first.scale == second.scale) == (node.op is add)
+        values, *indices = map(_stacked, stacks, [values if same_sign else -values, *indices])
+        return functools.reduce(add, first.rest, scatter(add, values, indices, node.shape) * first.scale)
 
     return rewrite(roots, merged)
+
+
+def _scattered(node: Node, within_sum: bool = False) -> _Scattered | None:
+    if node.op is SCATTER and node.attrs is add:
+        return _Scattered(node, 1.0)
+    if node.op is negative and node.args[0].op is SCATTER and node.args[0].attrs is add:
+        return _Scattered(node.args[0], -1.0)
+    for x, other in (node.args, node.args[::-1]) if node.op in (add, multiply) else ():
+        if node.op is add and not within_sum and (found := _scattered(x, within_sum=True)):
+            return found._replace(rest=(other,))
+        if node.op is multiply and x.op is SCATTER and x.attrs is add and (scale := uniform_value(other)):
+            return _Scattered(x, float(scale))
+    return None
 
 
 def _stacked(stack: Node, x: Node) -> Node:

@@ -48,6 +48,7 @@ class Mapping(NamedTuple):
 @dataclass(frozen=True)
 class Target(ABC):
     cache_bytes: int  # arrays up to this size are cheap to read again
+    byte_cost: float  # of a larger one
     nest_cost: float  # of starting one more nest
     row_bytes: int  # the most that a row may keep in locals that are laid along the lanes
     private_bytes: int  # and in locals that each lane has in full
@@ -68,7 +69,7 @@ class Target(ABC):
 
     def memory_cost(self, nbytes: float) -> float:
         """The time to read or write an array once."""
-        return nbytes * (0.5 if nbytes <= self.cache_bytes else 4.0)
+        return nbytes * (0.5 if nbytes <= self.cache_bytes else self.byte_cost)
 
 
 def ceil_div(a: int, b: int) -> int:

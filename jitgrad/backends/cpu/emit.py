@@ -262,11 +262,11 @@ class CpuEmitter(Emitter[Offset]):
                 inside = index + (statement.step - 1) <= self._number(high)
                 with f.if_else(inside & (index >= self._number(low)) if low else inside) as (then, otherwise):
                     with then:
-                        self._step(statement, fast, index)
+                        self._step(statement, fast, index, masked=False)
                     with otherwise:
-                        self._step(statement, general, index)
+                        self._step(statement, general, index, masked=True)
             else:
-                self._step(statement, statement.bodies[0], index)
+                self._step(statement, statement.bodies[0], index, masked=not fast)
 
     @contextmanager
     def _counting(self, loop: Loop) -> Iterator[Value]:
@@ -288,13 +288,13 @@ class CpuEmitter(Emitter[Offset]):
         with f.range(start, stop, loop.step) as index:
             yield index
 
-    def _step(self, loop: Loop, body: Body, index: Value) -> None:
+    def _step(self, loop: Loop, body: Body, index: Value, masked: bool) -> None:
         f, outer = self.function, (self._active, self._in_lanes)
         with self.scope():
             self.values[body.counter] = index
             if loop.lanes and self.lanes > 1:
                 self.values[body.counter], self._in_lanes = Ramp(index, 1, self.lanes), True
-                if body is loop.general and loop.stop % self.lanes:
+                if masked and loop.stop % self.lanes:
                     left = f.intrinsic("smin", self._number(loop.stop) - index, self.lanes).cast(I32)
                     self._active = f.vector(range(self.lanes), I32) < left
             self.run(body.statements)

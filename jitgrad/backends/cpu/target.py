@@ -35,7 +35,7 @@ class CpuTarget(Target):
         if demand.repeats > 1:  # a step waits for the one before it, so a worker needs several to overlap
             workers = min(workers, max(2, demand.rows // (8 * lanes)))
         if demand.partial_bytes:
-            break_even = demand.work / self.memory_cost(demand.partial_bytes)
+            break_even = demand.work * workers / self.memory_cost(demand.partial_bytes * workers)
             affordable = max(break_even / 8, min(break_even, self.cores))
             workers = min(workers, power_of_two_below(min(affordable, PARTIAL_BYTES / demand.partial_bytes)))
         efficiency = min(1, workers / min(wanted, self.cores))
@@ -46,6 +46,7 @@ class CpuTarget(Target):
 def cpu_target(machine: Machine) -> CpuTarget:
     return CpuTarget(
         cache_bytes=1 << 20,
+        byte_cost=4,
         nest_cost=500,
         row_bytes=1 << 20,
         private_bytes=64 << 10,

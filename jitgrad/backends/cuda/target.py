@@ -16,7 +16,7 @@ WARP, BLOCK, LARGEST_BLOCK = 32, 256, 1024
 SMALL_WORK = 100_000  # such a nest takes one block, and shares its launch with the next
 LOCAL_BYTES = 192  # of a thread's registers, what locals may take
 LANES_PER_THREAD = 8  # over all the steps of a lane loop
-LIGHT_ROW = 300  # a thread takes several rows only if each is no more work than this
+LIGHT_ROW = 700  # a thread takes several rows only if each is no more work than this
 BUSY_THREADS = 1024  # on a multiprocessor, to hide the latency of memory
 BLOCKS_PER_MULTIPROCESSOR = (24, 12, 8, 4, 2, 1)  # whole numbers of waves, for most occupancies
 
@@ -79,6 +79,7 @@ def _team(demand: Demand, width: int, widest: int, busy: int) -> tuple[int, int]
 def cuda_target(limits: Limits) -> CudaTarget:
     return CudaTarget(
         cache_bytes=limits.l2_cache // 4,
+        byte_cost=10,
         nest_cost=50_000_000,
         row_bytes=128 << 10,
         private_bytes=1 << 10,
