@@ -549,6 +549,15 @@ def comprehensions(p, x):
 
 
 @rolled
+def slices_and_extremes_of_a_list(p, x):
+    levels = [1.0]
+    for value in x:
+        levels.append(p[0] * levels[-1] + value)
+    later = levels[1:]
+    return np.array(later) - x, np.mean(levels[:-1:2]), max(abs(a - p[1]) for a in later), min(-a for a in x)
+
+
+@rolled
 def seeded_draws(p, x):
     rng, level = np.random.default_rng(3), 0.0
     for _ in range(len(x)):
@@ -799,6 +808,30 @@ def consumes_an_iterator(p, x):
     for _ in range(len(x) - 1):
         total = total * p[0] + next(values)
     return total, next(values)
+
+
+@unrolled
+def exhausts_an_iterator(p, x):
+    values, total = iter(x), 0.0
+    try:
+        for _ in range(2 * len(x)):
+            total = total * p[0] + next(values)
+    except StopIteration:
+        return -total
+    return total
+
+
+@unrolled
+def recursion(p, x):
+    def power(n):
+        if n == 0:
+            return 1.0
+        return power(n - 1) * p[0] + 0.1
+
+    def halved(value):
+        return value if abs(value) < 0.3 else halved(value / 2)
+
+    return power(500), sum(halved(value * p[1]) for value in x)
 
 
 @unrolled

@@ -91,11 +91,10 @@ def test_very_short_scans(steps, interpreted):
 
 
 def test_compiled(device):
-    assert_runs_as_python(nested, P, X, compiled=jit(nested, device=device))
-    assert_same(
-        grad(lambda p: nested(p, X)[0], device=device)(P).round(6),
-        np.array([(nested(P + h, X)[0] - nested(P - h, X)[0]) / 2e-7 for h in 1e-7 * np.eye(2)]).round(6),
-    )
+    slopes, ys = grad(nested, has_aux=True, device=device)(P, X)
+    assert_same(ys, nested(P, X)[1])
+    differences = [(nested(P + h, X)[0] - nested(P - h, X)[0]) / 2e-6 for h in 1e-6 * np.eye(2)]
+    np.testing.assert_allclose(slopes, differences, rtol=1e-6)
 
 
 def test_second_derivative_of_a_while_loop():
@@ -169,3 +168,10 @@ def test_checkpoint_changes_only_the_graph(interpreted):
     assert_runs_as_python(f, P, X)
     assert_slope(f, P, X)
     assert any(node.op is LOOP for node in ordered(graph_of(grad(f), P, X).roots))
+
+
+def test_scan_is_rolled_in_a_function_without_source(interpreted):
+    names = {"np": np, "scan": scan}
+    exec("def f(p, x): return scan(lambda h, v: (np.tanh(p[0] * h + v) if v > 0 else h, h), p[1], x)", names)
+    compiled = assert_runs_as_python(names["f"], P, X)
+    assert size_of(graph_of(compiled, P, np.tile(X, 9)).roots) < 40

@@ -59,14 +59,21 @@ def _on_whole_list(function: Any, items: list[Any], args: Any, kwargs: Any) -> A
     return rows.reshape(-1, *rows.shape[2:])
 
 
-class Total:
-    """The running value of `sum(... for ...)`."""
+class Fold:
+    """The running value of `sum`, `max` or `min` over a generator expression."""
 
-    def __init__(self) -> None:
-        self.value: Any = 0
+    def __init__(self, function: Any) -> None:
+        self.function = function
+        self.best: tuple[Any, ...] = (0,) if function is builtins.sum else ()
 
     def append(self, term: Any) -> None:
-        self.value = protocols.binary("add", self.value, term)
+        if self.function is builtins.sum:
+            self.best = (protocols.binary("add", *self.best, term),)
+        else:
+            self.best = (calls.callee(self.function)([*self.best, term]),)
+
+    def result(self) -> Any:
+        return self.best[0] if self.best else self.function(())
 
 
 class Control:
@@ -119,10 +126,10 @@ class Control:
         return sink
 
     @staticmethod
-    def sums(function: Any) -> bool:
-        return function is builtins.sum
+    def folds(function: Any) -> bool:
+        return any(function is x for x in (builtins.sum, builtins.max, builtins.min))
 
-    total = Total
+    fold = Fold
 
     # A list, which may be `Private`, in the uses that need not expand it.
 
@@ -145,6 +152,13 @@ class Control:
         if type(owner) is Private and type(owner.items) is list and is_moving:
             return lists.pick(owner.items, key)
         return access.get_item(Control.seen(owner), key)
+
+    @staticmethod
+    def part(owner: Any, key: Any) -> Any:
+        """`owner[key]`, in a place that can take a `Private` list."""
+        if type(owner) is Private and type(key) is slice and owner.has_runs:
+            return lists.sliced(owner, key)
+        return access.use(Control.item(owner, key))
 
     @staticmethod
     def consumer(function: Any) -> Callable[..., Any]:

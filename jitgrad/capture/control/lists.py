@@ -24,7 +24,7 @@ from jitgrad.capture.convert import as_node
 from jitgrad.capture.trace import current_trace
 from jitgrad.ir.addresses import linear
 from jitgrad.ir.indexing import gather
-from jitgrad.ir.leaves import CONSTANT
+from jitgrad.ir.leaves import CONSTANT, constant
 from jitgrad.ir.node import INDEX, Node
 from jitgrad.ir.views import concatenate, reshape
 
@@ -183,6 +183,27 @@ def _nested_shape(structure: Structure) -> tuple[int, ...]:
     if len(shapes) != 1:
         raise Mismatch
     return (len(structure.fields), *shapes.pop())
+
+
+def sliced(owner: Private, key: slice) -> Any:
+    """`owner[key]`. A slice of scalars is another private list, with one run."""
+    try:
+        (form,), (stack,) = as_stacks(owner.items, NUMBER, _one_form)
+    except Mismatch:
+        return owner.shared()[key]
+    rows: Tracer = Tracer(stack)[key]
+    if form.kind is Kind.ARRAY or not len(rows):
+        return owner.shared()[key]
+    part = Private([])
+    part.add_run(Run(NUMBER, [form], [Tracer(rows.node)], constant(len(rows), INDEX)))
+    return part
+
+
+def _one_form(values: Sequence[Any]) -> Form:
+    """A Python number adapts only to its own dtype, since a list of both would give an array of the wider."""
+    if len({form_of(x).dtype for x in values}) > 1:
+        raise Mismatch
+    return common_form(values)
 
 
 def pick(items: Sequence[Any], index: Tracer) -> Any:

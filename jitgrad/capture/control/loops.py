@@ -34,9 +34,9 @@ def _ending(signal: Signal) -> Signal | None:
     return signal if signal.exit is Exit.RETURN else None
 
 
-def _in_python(signals: Iterable[Signal | None]) -> Signal | None:
-    for signal in signals:
-        if (ending := _ending(signal or NORMAL)) is not None:
+def _in_python(body: Callable[[Any], Signal | None], items: Iterable[Any]) -> Signal | None:
+    for item in items:
+        if (ending := _ending(body(item) or NORMAL)) is not None:
             return ending
     return None
 
@@ -143,7 +143,7 @@ class _For:
                 if self._done == first:
                     break
                 self._done += 1
-                if ending := _in_python([self._body(self._steps.at(constant(self._done - 1, INDEX)))]):
+                if ending := _in_python(self._body, [self._steps.at(constant(self._done - 1, INDEX))]):
                     return ending
             result = self._roll()
             if isinstance(result, Signal):
@@ -160,7 +160,7 @@ class _For:
             items: Iterable[Any] = (self._steps.at(constant(step, INDEX)) for step in steps)
         else:
             items = itertools.islice(self._steps, self._done, None)
-        return _in_python(self._body(item) for item in items) or _RAN_OUT
+        return _in_python(self._body, items) or _RAN_OUT
 
 
 def _concluded(ending: Signal, otherwise: Block | None) -> Signal:
@@ -177,7 +177,7 @@ def run_for(
     short: int = SHORT,
 ) -> Signal:
     if (steps := steps_of(iterable)) is None:
-        return _concluded(_in_python(map(body, protocols.iterate(iterable))) or _RAN_OUT, otherwise)
+        return _concluded(_in_python(body, protocols.iterate(iterable)) or _RAN_OUT, otherwise)
     return _concluded(_For(steps, body, site, short).run(), otherwise)
 
 
@@ -188,7 +188,7 @@ def _repeat(step: Callable[[Node], Signal], site: Site) -> Signal:
         return Extent(constant(LONGEST, INDEX), capacity_of(site), is_capacity=True)
 
     def in_python(count: int | None) -> Signal | None:
-        return _in_python(map(step, itertools.islice(itertools.repeat(constant(0, INDEX)), count)))
+        return _in_python(step, itertools.islice(itertools.repeat(constant(0, INDEX)), count))
 
     done = 0
     for first in _first_steps(site):

@@ -22,6 +22,10 @@ _SEQUENCES = frozenset(["range", "zip", "enumerate", "reversed", "product", "ndi
 _CONSUMERS = frozenset(
     "array asarray stack vstack concatenate sum mean max min std var prod cumsum len".split()  # noqa: SIM905
 )
+_SOLVERS = frozenset(
+    "quad quad_vec dblquad fixed_quad solve_ivp odeint brentq bisect newton root_scalar fsolve root "  # noqa: SIM905
+    "fixed_point minimize_scalar".split()
+)
 _DEEPEST = 150  # of a tree that this pass can recurse through
 
 
@@ -77,6 +81,18 @@ def _name_called(node: Any) -> str | None:
     return None
 
 
+def _is_fold(node: Any) -> bool:
+    """Whether it is like `sum(... for ...)`."""
+    if _name_called(node) not in ("sum", "max", "min") or _hook_name(node.func.args[0]) != "load":
+        return False
+    return len(node.args) == 1 and isinstance(node.args[0], ast.GeneratorExp) and not node.keywords
+
+
+def _is_solve(node: Any) -> bool:
+    """Whether it is like `quad(lambda x: ...)`, which is done with the lambda when it returns."""
+    return _name_called(node) in _SOLVERS and bool(node.args) and isinstance(node.args[0], ast.Lambda)
+
+
 def _is_variable(node: ast.AST) -> bool:
     return isinstance(node, ast.Name) and not node.id.startswith(_PREFIX)
 
@@ -109,6 +125,7 @@ class _Blocks(ast.NodeTransformer):
         body = node.body if isinstance(node.body, list) else [node.body]
         is_async = isinstance(node, ast.AsyncFunctionDef)
         self._is_plain = not is_function or is_async or _has(body, (ast.Yield, ast.YieldFrom))
+        self._is_plain |= _is_recursive(node)  # blocks would use up the stack several times as fast
         self._in_block, self._shared = False, set()
         if isinstance(node, ast.Lambda):
             node.body = self.visit(node.body)
@@ -281,15 +298,20 @@ class _Blocks(ast.NodeTransformer):
 
     visit_IfExp = visit_BoolOp = _visit_choice
 
-    def _maybe_private(self, node: ast.expr) -> ast.expr:
+    def _maybe_private(self, node: Any) -> ast.expr:
         """`node`, in a place that can take a `Private` list."""
+        if _hook_name(node) == "use" and _hook_name(item := node.args[0]) == "item":
+            owner, key = item.args
+            if _is_variable(owner) and isinstance(key, ast.Slice):
+                return _control("part", node, owner, self.visit(key))
         if isinstance(node, ast.ListComp) and self._can_roll(node):
             return self._each(_control("private", node, ast.List([], ast.Load())), node, node.generators)
         return self.visit(node)
 
     def _can_roll(self, node: ast.ListComp | ast.GeneratorExp) -> bool:
         """Each item gets variables of its own, which only code that runs later could notice."""
-        summed = {id(x.args[0]) for x in ast.walk(node) if _name_called(x) == "sum" and x.args}  # type: ignore[attr-defined]
+        summed = {id(x.args[0]) for x in ast.walk(node) if _is_fold(x)}  # type: ignore[attr-defined]
+        summed |= {id(x.args[0]) for x in ast.walk(node) if _is_solve(x)}  # type: ignore[attr-defined]
         is_lazy = any(
             isinstance(x, ast.GeneratorExp | ast.Lambda) and hasattr(x, "lineno") and id(x) not in summed
             for x in ast.walk(node)
@@ -315,16 +337,16 @@ class _Blocks(ast.NodeTransformer):
             return self.generic_visit(node)
         return _control("seen", node, self._maybe_private(node))
 
-    def _summed(self, node: Any) -> ast.expr:
+    def _folded(self, node: Any) -> ast.expr:
+        """The call as a loop, or as it was if the name turns out not to be the builtin's."""
         (terms,), function = node.args, node.func.args[0]
         original = copy.deepcopy(node)
         saved, self._is_plain = self._is_plain, True
         self.generic_visit(original)
         self._is_plain = saved
-        total = ast.Attribute(
-            self._each(_control("total", node), terms, terms.generators), "value", ast.Load()
-        )
-        return _located(ast.IfExp(_control("sums", node, function), total, original), node)
+        fold = self._each(_control("fold", node, function), terms, terms.generators)
+        result = ast.Call(ast.Attribute(fold, "result", ast.Load()), [], [])
+        return _located(ast.IfExp(_control("folds", node, function), result, original), node)
 
     def visit_Call(self, node: Any) -> ast.AST:
         hook = _hook_name(node)
@@ -338,9 +360,8 @@ class _Blocks(ast.NodeTransformer):
             return _control("appender", node, first.args[0])
         if _hook_name(node.func) != "callee" or first is None:
             return self.generic_visit(node)
-        is_sum = _name_called(node) == "sum" and len(node.args) == 1 and not node.keywords
-        if is_sum and isinstance(first, ast.GeneratorExp) and self._can_roll(first):
-            return self._summed(node)
+        if _is_fold(node) and self._can_roll(first):
+            return self._folded(node)
         if _name_called(node) not in _CONSUMERS or isinstance(first, ast.Starred):
             return self.generic_visit(node)
         node.func = _control("consumer", node.func, self.visit(node.func.args[0]))
@@ -350,6 +371,15 @@ class _Blocks(ast.NodeTransformer):
         ]
         node.keywords = [self.visit(x) for x in node.keywords]
         return node
+
+
+def _is_recursive(node: Any) -> bool:
+    """Whether a function without loops calls itself by name."""
+    if not isinstance(node, ast.FunctionDef) or _has(node.body, (ast.For, ast.While)):
+        return False
+    called = [x.args[0] for x in ast.walk(node) if _hook_name(x) == "callee"]  # type: ignore[attr-defined]
+    names = (x.args[0].value if _hook_name(x) == "load" else getattr(x, "id", None) for x in called)
+    return node.name in names
 
 
 def _loop_exits(node: ast.For | ast.While) -> bool:
