@@ -11,6 +11,8 @@ import numpy as np
 
 from jitgrad.capture import asarray, implements
 from jitgrad.capture.calls import as_callback
+from jitgrad.capture.control.loops import run_for
+from jitgrad.capture.errors import user_source
 from jitgrad.capture.numpy.common import axis_of
 from jitgrad.capture.numpy.creation import indices
 from jitgrad.ir.node import BOOL, Shape
@@ -91,13 +93,25 @@ def call_vectorized(vectorized: Any, /, *args: Any, **kwargs: Any) -> Any:
             raise ValueError("cannot call `vectorize` on size 0 inputs unless `otypes` is set")
         empty = tuple(asarray(np.empty(shape, dtype)) for dtype in otypes)
         return empty if len(empty) > 1 else empty[0]
-    mapped = {key: np.broadcast_to(x, shape + x.shape[x.ndim - ranks[key] :]) for key, x in mapped.items()}
-    function, results = as_callback(vectorized.pyfunc), []
-    for at in np.ndindex(shape):
-        values = given | {key: x[at] for key, x in mapped.items()}
-        positional = [values.pop(place) for place in range(len(args))]
-        results.append(function(*positional, **values))
-    if not isinstance(results[0], tuple):
-        return _assembled(results, shape, otypes and otypes[0])
-    columns = zip(*results, strict=True)
-    return tuple(_assembled(column, shape, otypes and otypes[k]) for k, column in enumerate(columns))
+    count, function, positions = math.prod(shape), as_callback(vectorized.pyfunc), range(len(args))
+    cores = {key: x.shape[x.ndim - ranks[key] :] for key, x in mapped.items()}
+    rows = {
+        key: np.broadcast_to(x, shape + cores[key]).reshape(count, *cores[key]) for key, x in mapped.items()
+    }
+
+    def results_at(index: Any) -> Any:
+        values = given | {key: x[index] for key, x in rows.items()}
+        return function(*[values.pop(place) for place in positions], **values)
+
+    is_tuple = isinstance(first := results_at(0), tuple)
+    starts = [asarray(x, otypes and otypes[k]) for k, x in enumerate(first if is_tuple else [first])]
+    columns = [np.broadcast_to(x, (count, *x.shape)).copy() for x in starts]
+
+    def fill(index: Any) -> None:
+        results = results_at(index)
+        for column, x in zip(columns, results if is_tuple else [results], strict=True):
+            column[index] = x
+
+    run_for(range(1, count), fill, None, ("vectorize", user_source()), short=2)
+    arrays = tuple(x.reshape((*shape, *x.shape[1:])) for x in columns)
+    return arrays if is_tuple else arrays[0]
