@@ -6,6 +6,7 @@ engine is timed on a transfer. Float32 products are true float32 in all of them.
 
 from __future__ import annotations
 
+import functools
 import importlib.util
 import math
 from collections.abc import Callable
@@ -15,6 +16,7 @@ from typing import Any
 import numpy
 import optree
 
+DERIVATIVES = ("jacobian", "hessian", "hvp", "per_example")  # `hvp` multiplies by the parameters themselves
 RATE, BETAS, EPS = 1e-3, (0.9, 0.999), 1e-4  # a smaller epsilon would magnify the rounding of zero gradients
 
 
@@ -42,6 +44,18 @@ class Engine:
         It returns the loss and the new parameters once they are computed.
         """
         raise NotImplementedError
+
+    def derivative(self, task: str, loss: Callable[..., Any]) -> Callable[..., Any]:
+        """One of `DERIVATIVES`, as a function that returns once it is computed."""
+        raise NotImplementedError
+
+
+def _per_example(library: Any, loss: Callable[..., Any]) -> Callable[..., Any]:
+    return library.vmap(library.grad(loss), (None, *[0] * (loss.__code__.co_argcount - 1)))
+
+
+def _along_itself(product: Callable[..., Any], parameters: Any, *data: Any) -> Any:
+    return product(parameters, parameters, *data)
 
 
 def _started_once(start: Callable[[Any], Callable[..., Any]]) -> Callable[..., Any]:
@@ -90,6 +104,14 @@ class Jitgrad(Engine):
             return lambda *data: (optimiser.step(loss, *data), parameters)
 
         function = _started_once(start)
+        return _then(function, self.arrays.cuda.runtime.deviceSynchronize) if self.on_gpu else function
+
+    def derivative(self, task: str, loss: Callable[..., Any]) -> Callable[..., Any]:
+        function = (
+            _per_example(self.jitgrad, loss) if task == "per_example" else getattr(self.jitgrad, task)(loss)
+        )
+        if task == "hvp":
+            function = functools.partial(_along_itself, function)
         return _then(function, self.arrays.cuda.runtime.deviceSynchronize) if self.on_gpu else function
 
 
@@ -152,6 +174,30 @@ class Jax(Engine):
             return step
 
         return _started_once(start)
+
+    def derivative(self, task: str, loss: Callable[..., Any]) -> Callable[..., Any]:
+        jax = self.jax
+
+        def jacobian(x: Any, *data: Any) -> Any:
+            is_tall = jax.eval_shape(loss, x, *data).size >= x.size
+            return (jax.jacfwd if is_tall else jax.jacrev)(loss)(x, *data)
+
+        def hvp(x: Any, v: Any, *data: Any) -> Any:
+            return jax.jvp(lambda x: jax.grad(loss)(x, *data), (x,), (v,))[1]
+
+        choices = {"jacobian": jacobian, "hessian": jax.hessian(loss), "hvp": hvp}
+        function = jax.jit(_per_example(jax, loss) if task == "per_example" else choices[task])
+        if task == "hvp":
+            function = functools.partial(_along_itself, function)
+
+        def blocking(*arguments: Any) -> Any:
+            results = function(*arguments)
+            if self.on_gpu:
+                return jax.block_until_ready(results)
+            jax.tree_util.tree_leaves(results)[0].block_until_ready()
+            return results
+
+        return blocking
 
 
 class Torch(Engine):

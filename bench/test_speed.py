@@ -7,6 +7,7 @@ import numpy
 import optree
 import pytest
 
+from bench.engines import DERIVATIVES, Engine
 from bench.results import Measurement
 
 COMPARED = 100_000  # entries of each result
@@ -28,13 +29,20 @@ def test_speed(benchmark, engine, setting, workload, pytestconfig):
     if workload.scans and engine.scan is None:
         record("missing")
         pytest.skip("this engine has no scan")
+    is_derivative = workload.task in DERIVATIVES
+    if is_derivative and type(engine).derivative is Engine.derivative:
+        record("missing")
+        pytest.skip("this engine is not timed on other derivatives")
     extras = {"scan": engine.scan} if workload.scans else {}
     problem = workload.build(engine.np, numpy.random.default_rng(0), *workload.sizes[setting.scale], **extras)
     data = place(problem.data, False)
 
     # The first call is at another point, so that an engine which replayed its answer would be caught.
     parameters = place(problem.parameters, True, 0.9)
-    function = getattr(engine, workload.task)(problem.loss)
+    if is_derivative:
+        function = engine.derivative(workload.task, problem.loss)
+    else:
+        function = getattr(engine, workload.task)(problem.loss)
     start = time.perf_counter()
     function(parameters, *data)
     benchmark.extra_info["first_call"] = first_call = time.perf_counter() - start

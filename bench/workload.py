@@ -20,6 +20,7 @@ class Setting(NamedTuple):
 SETTINGS = {
     "small": Setting("small", False, "float64", 1e-9),
     "cpu": Setting("cpu", False, "float64", 1e-9),
+    "cpu-float32": Setting("cpu", False, "float32", 1e-4),
     "cuda": Setting("cuda", True, "float32", 1e-4),
     "cuda-small": Setting("small", True, "float32", 1e-4),
 }
@@ -46,10 +47,11 @@ class Workload:
     sizes: dict[str, tuple[int, ...]]
     scans: bool
     task: str = "value_and_grad"
+    prefix: str = ""  # tells apart the tasks that share a problem
 
     @property
     def name(self) -> str:
-        return self.build.__name__
+        return self.prefix + self.build.__name__
 
 
 def workload(

@@ -4,6 +4,8 @@ from jitgrad import losses, optim, random
 from jitgrad.blocking import eye_like, stop_gradient
 from jitgrad.capture import TraceError
 from jitgrad.control import checkpoint, cond, scan, while_loop
+from jitgrad.debugging.differences import check_grads
+from jitgrad.debugging.nans import debug_nans
 from jitgrad.derivatives.api import hessian, hvp, jacobian, jvp, vjp, vmap
 from jitgrad.derivatives.custom import custom_jvp, custom_vjp
 from jitgrad.explanation import explain
@@ -16,10 +18,12 @@ __all__ = [
     "PerformanceWarning",
     "TraceError",
     "Variable",
+    "check_grads",
     "checkpoint",
     "cond",
     "custom_jvp",
     "custom_vjp",
+    "debug_nans",
     "explain",
     "eye_like",
     "grad",

@@ -23,7 +23,7 @@ from jitgrad.capture.outside import current_outside
 from jitgrad.capture.trace import active_trace, current_trace
 from jitgrad.ir.leaves import constant
 from jitgrad.ir.node import next_serial
-from jitgrad.trees import leaves_of, map_leaves, with_leaves
+from jitgrad.trees import leaves_of, map_leaves, outline, with_leaves
 
 Function = Callable[..., Any]
 
@@ -50,10 +50,6 @@ def _array(x: Any) -> Any:
     return x if is_array(x) else np.asarray(x)
 
 
-def _outline(tree: Any) -> str:
-    return repr(map_leaves(lambda _: ..., tree)).replace("Ellipsis", "*")
-
-
 def _described(x: Any) -> str:
     return f"{_array(x).dtype}{list(np.shape(x))}"
 
@@ -74,10 +70,10 @@ def _next_leaf(old: Any, new: Any, name: str) -> Any:
 
 
 def _next_carry(old: Any, new: Any, name: str) -> Any:
-    if _outline(old) != _outline(new):
+    if outline(old) != outline(new):
         raise TraceError(
-            f"the carry of {name} must keep its structure, but a step turned {_outline(old)} into "
-            f"{_outline(new)}"
+            f"the carry of {name} must keep its structure, but a step turned {outline(old)} into "
+            f"{outline(new)}"
         )
     pairs = zip(leaves_of(old), leaves_of(new), strict=True)
     return with_leaves(new, [y if isinstance(y, str) else _next_leaf(x, y, name) for x, y in pairs])
@@ -112,7 +108,7 @@ def _stacked(rows: list[Any]) -> Any:
         return structure.holding([Tracer(x) for x in as_stacks(rows, structure)[1]])
     except Mismatch:
         raise TraceError(
-            "the steps of scan must all give outputs of one structure, shape and dtype"
+            "the steps of scan or vmap must all give outputs of one structure, shape and dtype"
         ) from None
 
 

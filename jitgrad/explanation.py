@@ -2,15 +2,20 @@
 
 from __future__ import annotations
 
+import os
 import textwrap
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 from jitgrad.autodiff.reverse import Stop
 from jitgrad.backends.program import Program
 from jitgrad.capture.recording import record
-from jitgrad.ir.graph import Graph
+from jitgrad.debugging import page
+from jitgrad.ir.custom import inline_custom
+from jitgrad.ir.graph import Graph, ordered
+from jitgrad.ir.leaves import VARIABLE
 from jitgrad.ir.printer import render
 from jitgrad.runtime import programs
 from jitgrad.runtime.compiled import Compiled
@@ -33,8 +38,9 @@ def _describe(steps: Sequence[Any]) -> str:
 
 @dataclass(frozen=True, repr=False)
 class Explanation:
-    """Print it for an overview. `code` has the generated source of each kernel."""
+    """Print it for an overview, or see it as a picture: in a notebook, or by `save`."""
 
+    title: str
     ir: str  # the function as it was traced
     adjoint_ir: str | None  # the whole program, if it takes a gradient
     stops: list[Stop]  # what ended each backward walk, and on which line
@@ -54,6 +60,13 @@ class Explanation:
     def scratch_bytes(self) -> int:
         return self.program.plan.scratch_bytes
 
+    def _repr_html_(self) -> str:
+        return page.fragment(self)
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write the picture as one HTML file, which needs nothing else."""
+        Path(path).write_text(page.document(self), encoding="utf-8")
+
     def __repr__(self) -> str:
         sections = {
             "IR": self.ir,
@@ -71,12 +84,18 @@ class Explanation:
         )
 
 
+def _title(function: Any) -> str:
+    if isinstance(function, Compiled):
+        return f"{function.transformation or 'jit'}({_title(function.__wrapped__)})"
+    return getattr(function, "__name__", type(function).__name__)
+
+
 def explain(fn: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Explanation:
     """Compile `fn(*args, **kwargs)` without running it, and say what came of it."""
     if isinstance(getattr(fn, "__func__", None), Compiled):
         fn, args = fn.__func__, (fn.__self__, *args)  # type: ignore[attr-defined]
     compiled = fn if isinstance(fn, Compiled) else Compiled(fn, None, None)
-    recording = record(compiled.traced, args, kwargs, compiled.dispatcher.history)
+    recording = record(compiled.traced, args, kwargs, compiled.dispatcher.history.copy())
     recording.undo_draws()
     if recording.error is not None:
         raise recording.error
@@ -84,7 +103,10 @@ def explain(fn: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Explanation
     placement = Placement(inputs, compiled.dispatcher.device)
     strides, device = strides_of(placement.move(inputs)), placement.device
     program = programs.find_program(programs.program_key(graph, strides, device), graph, strides, device)
-    forward = Graph(graph.inputs, tuple(trace.resolve(trace.primals[:1]))) if trace.primals else graph
+    primals = inline_custom(trace.resolve(trace.primals[:1]))
+    in_steps = [x for x in ordered(primals) if x.op is VARIABLE and x not in trace.inputs]
+    forward = Graph((*graph.inputs, *in_steps), tuple(primals)) if primals else graph
     slow_path = trace.unreplayable and "{}: {}".format(*trace.unreplayable)
     adjoint = render(graph) if trace.primals else None
-    return Explanation(render(forward), adjoint, list(dict.fromkeys(trace.stops)), device, program, slow_path)
+    stops = list(dict.fromkeys(trace.stops))
+    return Explanation(_title(compiled), render(forward), adjoint, stops, device, program, slow_path)

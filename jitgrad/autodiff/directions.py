@@ -5,22 +5,37 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Sequence
 
+import numpy as np
+
 from jitgrad.autodiff.batching import batch
 from jitgrad.autodiff.forward import pushforward
 from jitgrad.autodiff.reverse import Stop, pullback
+from jitgrad.autodiff.single_terms import read_single_terms
+from jitgrad.ir.addresses import simplify_access
 from jitgrad.ir.arithmetic import equal, minimum, quotient
 from jitgrad.ir.elementwise import Elementwise
-from jitgrad.ir.graph import dependents, ordered
+from jitgrad.ir.graph import dependents, ordered, rewrite
 from jitgrad.ir.indexing import GATHER
-from jitgrad.ir.leaves import iota, variable
+from jitgrad.ir.leaves import constant, iota, variable
 from jitgrad.ir.loop_builder import Loop, Older
 from jitgrad.ir.loops import LOOP
 from jitgrad.ir.masked import MASKED_MATMUL
 from jitgrad.ir.node import BOOL, INDEX, Node, Shape
 from jitgrad.ir.reductions import MATMUL
-from jitgrad.ir.views import VIEW, base_of, full, keep_axes, positions, reshape, slice_axis
+from jitgrad.ir.views import (
+    VIEW,
+    base_of,
+    concatenate,
+    full,
+    keep_axes,
+    positions,
+    reshape,
+    slice_axis,
+    varying_axes,
+)
 
 CHUNK_BYTES = 1 << 28  # the most that the directions taken at once may hold in memory
+_FEW_SCALARS, _MOST_NODES = 12, 2000  # up to which each direction gets code of its own
 
 # `blocks[i][j]` is the derivative of output `i` in input `j`, with the axes of both, or `None`.
 Blocks = list[list[Node | None]]
@@ -31,7 +46,13 @@ def forward_blocks(outputs: Sequence[Node], inputs: Sequence[Node]) -> Blocks:
 
     def column(x: Node) -> list[Node | None]:
         ones = full(x.shape, 1, x.dtype)
-        stacks = _for_each_element(x.shape, lambda live: pushforward(outputs, [x], [ones], [live]))
+
+        def derive(live: Node) -> list[Node | None]:
+            return pushforward(outputs, [x], [ones], [live])
+
+        if _is_a_few_scalars(x, outputs):
+            return _one_by_one(x.shape, derive)
+        stacks = _for_each_element(x.shape, derive)
         return [s and keep_axes(s, [*range(x.ndim, s.ndim), *range(x.ndim)]) for s in stacks]
 
     columns = [column(x) if x.size else [None] * len(outputs) for x in inputs]
@@ -50,7 +71,33 @@ def reverse_blocks(outputs: Sequence[Node], inputs: Sequence[Node]) -> tuple[Blo
 
         return _for_each_element(y.shape, derive)
 
-    return [row(y) if y.size else [None] * len(inputs) for y in outputs], stops
+    return [row(y) if y.size and y.dtype.kind == "f" else [None] * len(inputs) for y in outputs], stops
+
+
+def _is_a_few_scalars(x: Node, outputs: Sequence[Node]) -> bool:
+    """Whether `x` is a short list of parameters, each used on its own in a function of modest length."""
+    order = ordered(outputs, Older(x.serial))
+    for user in (node for node in order if x in node.args):
+        if user.op is LOOP:
+            body = user.attrs.body
+            inner = (binder for binder, operand in zip(body.inputs, user.args, strict=True) if operand is x)
+            if not all(y.shape == x.shape and _is_a_few_scalars(y, body.outputs) for y in inner):
+                return False
+        elif user.op is not VIEW or varying_axes(user):
+            return False
+    return 1 < x.size <= _FEW_SCALARS and x.size * len(order) <= _MOST_NODES
+
+
+def _one_by_one(shape: Shape, derive: Callable[[Node], list[Node | None]]) -> list[Node | None]:
+    """The same on new last axes, from constant masks. Each direction keeps only the work that it reaches."""
+    masks = np.eye(math.prod(shape), dtype=bool).reshape(-1, *shape)
+    stacks: list[Node | None] = []
+    for columns in zip(*(derive(constant(mask)) for mask in masks), strict=True):
+        if (y := next(filter(None, columns), None)) is not None:
+            filled = [reshape(x or full(y.shape, 0, y.dtype), (*y.shape, 1)) for x in columns]
+            y = reshape(concatenate(filled, y.ndim), (*y.shape, *shape))
+        stacks.append(y)
+    return stacks
 
 
 def _for_each_element(shape: Shape, derive: Callable[[Node], list[Node | None]]) -> list[Node | None]:
@@ -62,6 +109,7 @@ def _for_each_element(shape: Shape, derive: Callable[[Node], list[Node | None]])
     derived = derive(live)
     roots = [x for x in derived if x is not None]
     if coordinates and roots:
+        roots = read_single_terms(roots, set(coordinates.values()))
         roots = _over_grid(roots, {x: shape[axis] for axis, x in coordinates.items()})
     stacks = iter(roots)
     return [x and reshape(next(stacks), (*shape, *x.shape)) for x in derived]
@@ -75,7 +123,7 @@ def _over_grid(roots: Sequence[Node], extents: dict[Node, int]) -> list[Node]:
         return _in_chunks(roots, extents, math.ceil(count / at_once))
     for coordinate, extent in reversed(extents.items()):
         roots = batch(roots, {coordinate: iota(extent)}, extent)
-    return list(roots)
+    return rewrite(roots, simplify_access)
 
 
 def _in_chunks(roots: Sequence[Node], extents: dict[Node, int], chunks: int) -> list[Node]:

@@ -20,7 +20,7 @@ from jitgrad.ir.leaves import VARIABLE, variable
 from jitgrad.ir.library import CALL, RESULT, Site, call, site_of
 from jitgrad.ir.loop_builder import Loop
 from jitgrad.ir.masked import MASKED_MATMUL
-from jitgrad.ir.node import BOOL, DType, Node, Primitive, at_source, derived
+from jitgrad.ir.node import BOOL, DType, Node, Primitive, at_source, current_source, derived
 from jitgrad.ir.reductions import MATMUL, REDUCE, any_of
 from jitgrad.ir.views import RESHAPE, UPDATE, VIEW, broadcast_to, full, reshape, view
 
@@ -44,7 +44,8 @@ def pushforward(
             raise ValueError(f"{tangent} cannot be the tangent of {x}")
     seeds = dict(zip(inputs, map(Tangent.of, tangents, live or [None] * len(inputs)), strict=True))
     found = _Walk(seeds, Activity(outputs, inputs)).tangents(outputs)
-    settled = iter(at_nearby_spectra([t.dense() for t in found if t is not None]))
+    with at_source(derived(current_source.get())):
+        settled = iter(at_nearby_spectra([t.dense() for t in found if t is not None]))
     return [t and next(settled) for t in found]
 
 

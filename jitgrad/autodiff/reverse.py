@@ -22,7 +22,7 @@ from jitgrad.ir.graph import ordered
 from jitgrad.ir.leaves import VARIABLE, variable
 from jitgrad.ir.library import CALL, RESULT, Routine, Site, site_of
 from jitgrad.ir.loops import LOOP
-from jitgrad.ir.node import BOOL, Node, Source, at_source, derived
+from jitgrad.ir.node import BOOL, Node, Source, at_source, current_source, derived
 from jitgrad.ir.reductions import any_of
 from jitgrad.ir.views import broadcast_to, full
 
@@ -68,7 +68,8 @@ def pullback(
             raise ValueError(f"{cotangent} cannot be the cotangent of {output}")
     activity = Activity(outputs, inputs)
     seeds = zip(outputs, map(Cotangent.of, cotangents, live or [None] * len(outputs)), strict=True)
-    found = {x: g.dense() for x, g in _gradients(seeds, activity).items()}
+    with at_source(derived(current_source.get())):
+        found = {x: g.dense() for x, g in _gradients(seeds, activity).items()}
     if any(node.op is LOOP for node in activity.order) and uses_gaps_in_a_loop(ordered(found.values())):
         found = dict(zip(found, at_nearby_spectra(list(found.values())), strict=True))
     return Pullback([found.get(x) for x in inputs], activity.stops())
@@ -78,7 +79,7 @@ def _gradients(seeds: Iterable[tuple[Node, Cotangent]], activity: Activity) -> d
     """The cotangents of those inputs that have one."""
     found = {}
     for x, shares in _walk([seed for seed in seeds if activity.is_active(seed[0])], activity).items():
-        with at_source(x.source):
+        with at_source(derived(x.source)):
             if (g := sum_shares(shares, x, activity)) is not None:
                 found[x] = g
     return found

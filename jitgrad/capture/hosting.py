@@ -10,6 +10,7 @@ import contextlib
 import contextvars
 import copy
 import functools
+import gc
 import inspect
 import types
 from collections.abc import Callable, Iterator, Sequence
@@ -25,7 +26,7 @@ from jitgrad.capture.array import Kind, Tracer
 from jitgrad.capture.control.snapshot import Opaque, Snapshot
 from jitgrad.capture.convert import is_numeric
 from jitgrad.capture.errors import TraceError, name_user_line, user_source
-from jitgrad.capture.kinds import ATOMS
+from jitgrad.capture.kinds import ATOMS, is_user_function
 from jitgrad.capture.outside import current_outside
 from jitgrad.capture.trace import Untraceable, current_trace
 from jitgrad.ir.graph import substitute
@@ -109,6 +110,20 @@ def _is_fixed(value: Any) -> bool:
     return isinstance(value, (type, types.ModuleType, *ATOMS)) or type(value) in (np.ufunc, type(np.sum))
 
 
+def _misses_a_write(function: Any, seen: set[Any]) -> bool:
+    """Whether `function` or a helper names something whose change by this call is still held back."""
+    outside, function = current_outside(), getattr(function, "__func__", function)
+    if not is_user_function(function) or function in seen:
+        return False
+    seen.add(function)
+    names, cells = function.__code__.co_names, function.__closure__ or ()
+    scope = outside.externals.get(id(function.__globals__))
+    if scope is not None and any(key in names for _, key in scope.writes):
+        return True
+    values = [*cells, *gc.get_referents(*cells), *map(function.__globals__.get, names)]
+    return any(outside.has_pending_write(x) or _misses_a_write(x, seen) for x in values)
+
+
 def _examples(nodes: Sequence[Node]) -> list[Any]:
     """Values like those that the function will get: a loop's first ones, and ones for a cotangent."""
     trace = current_trace()
@@ -136,6 +151,11 @@ def _hosted(function: Function, args: Any, kwargs: Any, failure: Untraceable) ->
         return leaf
 
     job = _Job(blank(function), trees.map_leaves(blank, (tuple(args), kwargs)))
+    if _misses_a_write(function, set()):
+        raise TraceError(
+            f"{dispatch.name_of(function)} cannot be traced, and so would not see what this call has written "
+            "to a variable that it reads. Pass it that value as an argument"
+        )
     try:
         with np.errstate(all="ignore"):
             example, has_written = job.run(_examples(traced))

@@ -16,7 +16,7 @@ import operator
 import types
 from collections.abc import Callable, Hashable
 from contextvars import ContextVar
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -66,6 +66,10 @@ class History:
     def state(self) -> Hashable:
         """Traces made in the same state number their decisions alike."""
         return self.varying, self.overlapping, self.lessons.state
+
+    def copy(self) -> History:
+        lessons = Lessons(**{name: copy.copy(value) for name, value in vars(self.lessons).items()})
+        return replace(self, numbers=dict(self.numbers), lessons=lessons)
 
 
 class Input(NamedTuple):
@@ -372,8 +376,8 @@ class Outside:
             if external is None or id(external) in seen:
                 continue
             seen.add(id(external))
-            if isinstance(value, Tracer) and any(
-                x.tracer.buffer is value.buffer and x.is_written for x in self.inputs
+            if isinstance(external.seen, Tracer) and any(
+                x.tracer.buffer is external.seen.buffer and x.is_written for x in self.inputs
             ):
                 return True
             if external.writes or external.appended or external.is_refilled:

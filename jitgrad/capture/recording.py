@@ -114,8 +114,7 @@ def _until_settled(
         outside.trace.memos.forced = forced
         token = active_outside.set(outside)
         try:
-            with outside.trace.activated():
-                return attempt(outside)
+            return outside.trace.run(functools.partial(attempt, outside))
         except Retrace as again:
             _undo_draws(outside)
             known = again.outcomes

@@ -6,7 +6,7 @@ import warnings
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
-from typing import Any, NamedTuple, NoReturn
+from typing import Any, NamedTuple, NoReturn, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -19,8 +19,12 @@ from jitgrad.capture.registry import load_families
 from jitgrad.ir.arithmetic import bitcast, cast, not_equal, stop_gradient
 from jitgrad.ir.graph import Check, ordered, rewrite
 from jitgrad.ir.leaves import CONSTANT, VARIABLE, constant, constant_array, variable
-from jitgrad.ir.node import ELEMENTWISE, INDEX, Node, Source, at_source
+from jitgrad.ir.node import ELEMENTWISE, INDEX, Node, Source, at_source, node_counter
 from jitgrad.ir.reductions import any_of
+
+T = TypeVar("T")
+
+MOST_NODES = 1_000_000  # that one trace may make, those of derivatives included
 
 active_trace: ContextVar[Trace | None] = ContextVar("active_trace", default=None)
 
@@ -110,6 +114,7 @@ class Trace:
         self.finishers: set[Callable[[Any], None]] = set()  # these get the result of the whole call
         self.warning_filters = warnings.filters  # another list, within `warnings.catch_warnings`
         self._known = known
+        self._node_count = 0
         self._settled = 0  # the checks before this one are known to pass
         self._values: dict[Node, Any] = {}
         self._concrete: dict[Node, NDArray[Any]] = {}
@@ -118,15 +123,30 @@ class Trace:
         self._open: dict[Node, Node] = {}  # binders of running transformations, and what they stand for
         self._closed: dict[Node, Node] = {}
 
-    @contextmanager
-    def activated(self) -> Iterator[None]:
+    def run(self, action: Callable[[], T]) -> T:
+        """`action()` in this trace. A `with` block could be left open by a Ctrl-C at its edge."""
         load_families()
-        token = active_trace.set(self)
+        outer, counter = active_trace.get(), node_counter.get()
         try:
+            active_trace.set(self)
+            node_counter.set(self._count_node)
             with at_source(None):
-                yield
+                return action()
         finally:
-            active_trace.reset(token)
+            try:
+                active_trace.set(outer)
+            finally:
+                node_counter.set(counter)
+
+    def _count_node(self) -> None:
+        self._node_count += 1
+        if self._node_count > MOST_NODES:
+            self.refusal = self.refusal or TraceError(
+                f"this function is too large to compile: tracing it takes over {MOST_NODES:,} operations. "
+                "If a loop here was unrolled, write it with array operations, or with `jitgrad.scan` or "
+                "`jitgrad.while_loop`. Otherwise transform its parts separately"
+            )
+            raise self.refusal
 
     def new_input(self, value: Any, shape: Sequence[int], dtype: Any) -> Node:
         binder = variable(shape, dtype)

@@ -17,6 +17,7 @@ from numpy.lib.array_utils import normalize_axis_index
 
 from jitgrad.autodiff.batching import batch
 from jitgrad.capture import Tracer, asarray, wrap
+from jitgrad.capture.access import get_attribute
 from jitgrad.control import scan
 from jitgrad.derivatives.varying import Function, as_tracer, defined_at
 from jitgrad.ir.graph import ordered, substitute
@@ -115,7 +116,7 @@ def _with_rows(tree: Any, rows: dict[int, Any]) -> Any:
 
 
 def _row(leaf: Any, row: Tracer) -> Any:
-    return Variable(row) if isinstance(leaf, Variable) else row
+    return Variable(row, get_attribute(leaf, "trainable")) if isinstance(leaf, Variable) else row
 
 
 def _number(leaf: Any, function: Function) -> Tracer:

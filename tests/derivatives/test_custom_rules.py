@@ -275,3 +275,42 @@ def test_a_faulty_rule_gets_a_clear_error(rules, message):
 
 def test_it_pickles(interpreted):
     assert pickle.loads(pickle.dumps(grad(sine_reverse)))(0.0) == 3
+
+
+def test_foreign_code_that_would_miss_a_write_is_refused():
+    shift = np.zeros(3)
+    shifted = custom_vjp(lambda x: through_pointers(x) + shift[0] * len(shift.tobytes()))
+
+    def f(x):
+        shift[0] = x[0]
+        return shifted(x)
+
+    with pytest.raises(jitgrad.TraceError, match="would not see what this call has written"):
+        jit(f)(X)
+
+
+@pytest.mark.parametrize("has_fixed_length", [True, False])
+def test_a_backward_rule_may_iterate_on_its_cotangent(has_fixed_length):
+    @custom_vjp
+    def fixed_point(a):
+        x = np.zeros(3)
+        for _ in range(60):
+            x = a + np.sin(x) / 2
+        return x
+
+    def backward(x, g):
+        u = g
+        if has_fixed_length:
+            for _ in range(60):
+                u = g + u * np.cos(x) / 2
+        else:
+            while np.max(np.abs(g + u * np.cos(x) / 2 - u)) > 1e-14:
+                u = g + u * np.cos(x) / 2
+        return (u,)
+
+    fixed_point.defvjp(lambda a: (fixed_point(a),) * 2, backward)
+    slope = 1 / (1 - np.cos(fixed_point(X)) / 2)
+    assert_allclose(jacobian(fixed_point)(X), np.diag(slope))
+    assert_allclose(vmap(grad(lambda a: np.sum(fixed_point(a))))(np.stack([X, X])), [slope] * 2)
+    if has_fixed_length:
+        assert_allclose(jvp(fixed_point, (X,), (X,))[1], slope * X)

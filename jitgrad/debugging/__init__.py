@@ -1,0 +1,1 @@
+"""Tools for finding out why a derivative is wrong, NaN or slow."""
