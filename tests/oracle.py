@@ -16,26 +16,29 @@ def _inexact(x):
 
 def _traced(function, args, weights, known=()):
     trace = Trace(known)
+
+    def run():
+        binders = [trace.new_input(x, np.shape(x), np.asarray(x).dtype) for x in args]
+        kinds = [
+            Kind.ARRAY
+            if isinstance(x, np.ndarray)
+            else Kind.SCALAR
+            if isinstance(x, np.generic)
+            else Kind.PYTHON
+            for x in args
+        ]
+        outputs = [as_node(x) for x in optree.tree_leaves(function(*map(Tracer, binders, kinds)))]
+        trace.settle()
+        if weights is None:
+            return [trace.peek(x) for x in outputs]
+        pairs = [(x, as_node(w, x.dtype)) for x, w in zip(outputs, weights, strict=True) if w is not None]
+        found = pullback([x for x, _ in pairs], [w for _, w in pairs], binders).gradients
+        return [
+            np.zeros(x.shape) if g is None else trace.peek(g) for x, g in zip(binders, found, strict=True)
+        ]
+
     try:
-        with trace.activated():
-            binders = [trace.new_input(x, np.shape(x), np.asarray(x).dtype) for x in args]
-            kinds = [
-                Kind.ARRAY
-                if isinstance(x, np.ndarray)
-                else Kind.SCALAR
-                if isinstance(x, np.generic)
-                else Kind.PYTHON
-                for x in args
-            ]
-            outputs = [as_node(x) for x in optree.tree_leaves(function(*map(Tracer, binders, kinds)))]
-            trace.settle()
-            if weights is None:
-                return [trace.peek(x) for x in outputs]
-            pairs = [(x, as_node(w, x.dtype)) for x, w in zip(outputs, weights, strict=True) if w is not None]
-            found = pullback([x for x, _ in pairs], [w for _, w in pairs], binders).gradients
-            return [
-                np.zeros(x.shape) if g is None else trace.peek(g) for x, g in zip(binders, found, strict=True)
-            ]
+        return trace.run(run)
     except Retrace as again:
         return _traced(function, args, weights, again.outcomes)
 

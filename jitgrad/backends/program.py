@@ -24,3 +24,5 @@ class Program:
     run: Callable[..., tuple[Any, ...] | None]
     plan: Plan
     code: dict[Kernel, str]
+    kept_bytes: int = 0  # of scratch that stays allocated between calls, until `release`
+    release: Callable[[], None] = lambda: None

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-import importlib
 from typing import Any
 
 import numpy as np
 
 from jitgrad.capture.kinds import is_cupy_array
+from jitgrad.ir.threads import imported
 
 _CUDA_MEMORY = (2, 13)  # DLPack's device types for a GPU's own memory and for managed memory
 
@@ -28,5 +28,5 @@ def shared_array(value: Any) -> Any:
     if hasattr(value, "is_neg") and value.is_neg():  # PyTorch would export it with the wrong sign
         raise TypeError("this tensor is a lazily negated view. Pass tensor.resolve_neg()")
     if value.__dlpack_device__()[0] in _CUDA_MEMORY:
-        return importlib.import_module("jitgrad.backends.cuda.device").require_cupy().from_dlpack(value)
+        return imported("jitgrad.backends.cuda.device").require_cupy().from_dlpack(value)
     return np.from_dlpack(value)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import importlib
 from typing import Any
 
 import numpy as np
@@ -14,6 +13,7 @@ from jitgrad.ir.leaves import variable
 from jitgrad.ir.library import result
 from jitgrad.ir.loops import LOOP, Region, loop_node
 from jitgrad.ir.node import DType, Node, Shape
+from jitgrad.ir.threads import imported
 
 _WORTH_COMPILING = 5000  # nodes to evaluate
 
@@ -28,7 +28,7 @@ def _compiled(region: Region, operands: tuple[tuple[Shape, DType], ...]) -> Any:
     loop = loop_node(region, binders)
     graph = Graph(binders, tuple(result(loop, index) for index in range(len(region.results))))
     strides = [np.empty(x.shape, np.uint8).strides for x in binders]
-    return importlib.import_module("jitgrad.backends.cpu").compile_graph(graph, strides).run
+    return imported("jitgrad.backends.cpu").compile_graph(graph, strides).run
 
 
 def compute(root: Node, values: dict[Node, Any]) -> None:

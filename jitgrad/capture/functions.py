@@ -13,9 +13,11 @@ from jitgrad.capture.control.syntax import with_blocks
 from jitgrad.capture.outside import current_outside
 from jitgrad.capture.rewriter import SCOPE, rewrite
 from jitgrad.capture.source import find_definition
+from jitgrad.ir.threads import exclusive, imported
 
 
 @functools.lru_cache(maxsize=4096)
+@exclusive  # Python's parser fails if two threads build trees at once
 def _rewritten_code(code: types.CodeType, file: str) -> types.CodeType | None:
     """`file` is part of the key, since equal code objects may come from different files."""
     definition = find_definition(code)
@@ -42,9 +44,7 @@ def prepare(function: types.FunctionType) -> Callable[..., Any]:
             outside.adopt(outside.script.root(cell), cell)  # an argument may share it in this call only
         defaults = function.__defaults__ and outside.read_attribute(external, "__defaults__")
         keywords = function.__kwdefaults__ and outside.use(outside.read_attribute(external, "__kwdefaults__"))
-        from jitgrad.capture.scope import Scope  # the hooks call back here for each function that they meet
-
-        hooks = Scope(function)
+        hooks = imported("jitgrad.capture.scope").Scope(function)  # they call back here for each function
         linecache.lazycache(function.__code__.co_filename, function.__globals__)
         code = _rewritten_code(function.__code__, function.__code__.co_filename)
         if code is None:

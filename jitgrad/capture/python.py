@@ -6,7 +6,6 @@ import cmath
 import copy
 import dataclasses
 import functools
-import importlib
 import math
 import operator
 import statistics
@@ -27,6 +26,7 @@ from jitgrad.capture.outside import current_outside
 from jitgrad.capture.trace import check, current_trace
 from jitgrad.ir.arithmetic import select
 from jitgrad.ir.node import ELEMENTWISE
+from jitgrad.ir.threads import imported
 
 _SPECIAL: dict[Any, Callable[..., Any]] = {}
 
@@ -275,7 +275,7 @@ def _replace(instance: Any, /, **changes: Any) -> Any:
 
 
 def _special_function(name: str) -> Callable[..., Any]:
-    return lambda x: calls.callee(getattr(importlib.import_module("scipy.special"), name))(x)
+    return lambda x: calls.callee(getattr(imported("scipy.special"), name))(x)
 
 
 def _logarithm(x: Any, base: Any = None) -> Any:

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import functools
-import importlib
 import pkgutil
 import sys
 from collections.abc import Callable, Hashable
 from pathlib import Path
 from typing import Any, TypeVar
+
+from jitgrad.ir.threads import imported
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -60,12 +61,7 @@ def load_families() -> None:
     wanted = [f"numpy.{name}" for name in _families("numpy")]
     wanted += [f"scipy.{name}" for name in _families("scipy") if f"scipy.{name}" in sys.modules]
     for name in wanted:
-        _load(name)
-
-
-@functools.cache
-def _load(family: str) -> None:
-    importlib.import_module(f"{__package__}.{family}")
+        imported(f"{__package__}.{name}")
 
 
 def traced_version(function: Any) -> Callable[..., Any] | None:

@@ -8,9 +8,10 @@ import functools
 import linecache
 import sys
 import types
-import warnings
 from collections.abc import Iterator
 from typing import Any
+
+from jitgrad.ir.threads import ignoring_warnings
 
 Definition = ast.FunctionDef | ast.Lambda
 
@@ -35,7 +36,7 @@ def _codes(code: types.CodeType) -> Iterator[types.CodeType]:
 def _parse(text: str) -> tuple[list[Definition], list[types.CodeType]]:
     """The definitions in a module's text, and the code objects that they compile to."""
     try:
-        with warnings.catch_warnings(action="ignore"):
+        with ignoring_warnings():
             tree = ast.parse(text)
             module = compile(text, "", "exec", ast.PyCF_ALLOW_TOP_LEVEL_AWAIT, dont_inherit=True)
     except (SyntaxError, ValueError):

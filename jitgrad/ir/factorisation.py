@@ -8,11 +8,12 @@ from __future__ import annotations
 
 import functools
 import math
-import warnings
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+
+from jitgrad.ir.threads import ignoring_warnings, imported
 
 CHOLESKY = -1
 
@@ -25,9 +26,7 @@ _LARGEST_TOGETHER = 16
 
 @functools.cache
 def _lapack(name: str, dtype: np.dtype[Any]) -> Any:
-    from scipy.linalg import get_lapack_funcs
-
-    return get_lapack_funcs(name, dtype=dtype)
+    return imported("scipy.linalg").get_lapack_funcs(name, dtype=dtype)
 
 
 def _gpu_linalg() -> Any:
@@ -53,7 +52,7 @@ def _cholesky(a: Any, factors: Any) -> bool:
 
 def _factor_one(xp: Any, a: Any, factors: Any, pivots: Any) -> None:
     if xp is not np:
-        with warnings.catch_warnings(action="ignore", category=RuntimeWarning):  # of a singular matrix
+        with ignoring_warnings():  # of a singular matrix
             lu, pivots[...] = _gpu_linalg().lu_factor(a, check_finite=False)
         factors.T[...] = xp.where(xp.isnan(a).any(), np.nan, lu)  # cuSOLVER can turn a NaN into a number
     elif _cholesky(a, factors):

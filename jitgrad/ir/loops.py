@@ -6,7 +6,6 @@ checkpoint is a loop of one step, since a loop's adjoint recomputes its body.
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 from typing import Any, Generic, NamedTuple, TypeVar
@@ -16,6 +15,7 @@ import numpy as np
 from jitgrad.ir.graph import Graph
 from jitgrad.ir.interpreter import evaluate
 from jitgrad.ir.node import BOOL, INDEX, DType, Node, Primitive, Shape, intern
+from jitgrad.ir.threads import cached_property
 
 T = TypeVar("T")
 
@@ -59,18 +59,18 @@ class Region:
             operands[first_invariant:],
         )
 
-    @functools.cached_property
+    @cached_property
     def results(self) -> tuple[tuple[Shape, DType], ...]:
         carried, rows = self.body.outputs[: self.carries], self.body.outputs[self.carries :]
         stacked = (((self.length, *row.shape), row.dtype) for row in rows)
         return (*((x.shape, x.dtype) for x in carried), *stacked, ((), INDEX))
 
-    @functools.cached_property
+    @cached_property
     def findings(self) -> dict[Hashable, Any]:
         """What analyses have learnt about the body, so that nested loops are not analysed over and over."""
         return {}
 
-    @functools.cached_property
+    @cached_property
     def _key(self) -> tuple[int, Hashable]:
         key = self.body.fingerprint(), self.carries, self.slices, self.length, self.reverse, self.exits
         return hash(key), key

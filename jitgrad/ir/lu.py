@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import warnings
 from collections.abc import Sequence
 from typing import Any
 
@@ -15,16 +14,17 @@ from jitgrad.ir.library import Routine, Site, call
 from jitgrad.ir.matrices import on_diagonal, per_row, triangle
 from jitgrad.ir.node import INDEX, Node
 from jitgrad.ir.reductions import matmul, swap_last
+from jitgrad.ir.threads import ignoring_warnings, imported
 from jitgrad.ir.triangular import solve_triangular
 from jitgrad.ir.views import positions
 
 
 def _run_factor(xp: Any, out: Sequence[Any], a: Any) -> None:
     if xp is np:
-        from scipy import linalg
+        linalg = imported("scipy.linalg")
     else:
         from cupyx.scipy import linalg
-    with warnings.catch_warnings(action="ignore"):  # of a singular matrix
+    with ignoring_warnings():  # of a singular matrix
         out[0][...], out[1][...] = linalg.lu_factor(a, check_finite=False)
 
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import warnings
 from collections.abc import Callable
 from typing import Any
 
@@ -16,19 +15,19 @@ from jitgrad.ir.linalg import inverse, solve
 from jitgrad.ir.matrices import FAILED, columns, on_diagonal, rows
 from jitgrad.ir.node import Node
 from jitgrad.ir.reductions import matmul, swap_last
+from jitgrad.ir.threads import ignoring_warnings, imported
 from jitgrad.ir.views import concatenate, full
 
 
 def _on_each(name: str, *stacks: Any) -> Any:
     """A function of `scipy.linalg` on each matrix. Where one is not finite, the result is NaN."""
-    from scipy import linalg
-
+    linalg = imported("scipy.linalg")
     function, batch = getattr(linalg, name), stacks[0].shape[:-2]
     finite = np.all([np.isfinite(x).all(axis=(-2, -1)) for x in stacks], axis=0)
     if name == "expm" and finite.all():
         return function(*stacks)
     spoilt = np.full(stacks[-1].shape[-2:], np.nan)
-    with warnings.catch_warnings(action="ignore"):
+    with ignoring_warnings():
         found = [function(*(x[at] for x in stacks)) if finite[at] else spoilt for at in np.ndindex(batch)]
     return np.reshape(found, stacks[-1].shape)
 
@@ -135,8 +134,7 @@ def _chain(*factors: Node) -> Node:
 
 @host_routine
 def _run_riccati(a: Any, b: Any, q: Any, r: Any, *, discrete: bool) -> list[Any]:
-    from scipy import linalg
-
+    linalg = imported("scipy.linalg")
     try:
         return [(linalg.solve_discrete_are if discrete else linalg.solve_continuous_are)(a, b, q, r), False]
     except ValueError:  # LinAlgError is one

@@ -10,12 +10,13 @@ from __future__ import annotations
 import itertools
 import math
 import weakref
-from collections.abc import Callable, Hashable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Hashable, Sequence
 from contextvars import ContextVar
 from typing import Any, NamedTuple
 
 import numpy as np
+
+from jitgrad.ir.threads import interning
 
 Shape = tuple[int, ...]
 DType = np.dtype[Any]
@@ -44,14 +45,17 @@ def derived(source: Source | None) -> Source | None:
 current_source: ContextVar[Source | None] = ContextVar("current_source", default=None)
 
 
-@contextmanager
-def at_source(source: Source | None) -> Iterator[None]:
-    """Attribute the nodes made in this block to `source`."""
-    token = current_source.set(source)
-    try:
-        yield
-    finally:
-        current_source.reset(token)
+class at_source:
+    """Attributes the nodes made in this block to `source`."""
+
+    def __init__(self, source: Source | None) -> None:
+        self._source = source
+
+    def __enter__(self) -> None:
+        self._token = current_source.set(self._source)
+
+    def __exit__(self, *error: object) -> None:
+        current_source.reset(self._token)
 
 
 class Primitive:
@@ -124,6 +128,8 @@ class Node:
 
 _interned: weakref.WeakValueDictionary[Hashable, Node] = weakref.WeakValueDictionary()
 next_serial = itertools.count().__next__
+# Hears of each new node, and raises if there are too many.
+node_counter: ContextVar[Callable[[], None] | None] = ContextVar("node_counter", default=None)
 
 
 def intern(op: Primitive, args: Sequence[Node], attrs: Hashable, shape: Shape, dtype: DType) -> Node:
@@ -132,8 +138,11 @@ def intern(op: Primitive, args: Sequence[Node], attrs: Hashable, shape: Shape, d
     key = (op, operands, attrs, shape, dtype)
     node = _interned.get(key)
     if node is None:
+        if (count := node_counter.get()) is not None:
+            count()
         node = Node()
         node.op, node.args, node.attrs, node.shape, node.dtype = op, tuple(args), attrs, shape, dtype
         node.source, node.serial = current_source.get(), next_serial()
-        _interned[key] = node
+        with interning:  # another thread may have made it meanwhile
+            node = _interned.setdefault(key, node)
     return node

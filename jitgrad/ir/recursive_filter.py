@@ -11,12 +11,13 @@ from jitgrad.ir.arithmetic import add, cast
 from jitgrad.ir.cumulative import cumulate, flip
 from jitgrad.ir.library import Routine, Site, call
 from jitgrad.ir.node import INDEX, Node
+from jitgrad.ir.threads import imported
 from jitgrad.ir.views import Walk, full, slab, slice_axis, update, view
 
 
 def _run(xp: Any, out: Sequence[Any], feedback: Any, x: Any) -> None:
     if xp is np:
-        from scipy import signal
+        signal = imported("scipy.signal")
     else:
         from cupyx.scipy import signal
     one = xp.ones(1, x.dtype)

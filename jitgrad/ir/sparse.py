@@ -14,6 +14,7 @@ from jitgrad.ir.library import Routine, Site, call, reach_along
 from jitgrad.ir.matrices import FAILED, per_row
 from jitgrad.ir.node import INDEX, Node
 from jitgrad.ir.reductions import reduce
+from jitgrad.ir.threads import imported
 from jitgrad.ir.views import positions, spread
 
 
@@ -23,8 +24,7 @@ def _reach(site: Site, live: Node) -> Node:
 
 @host_routine
 def _run_banded(bands: Any, b: Any, *, above: int) -> list[Any]:
-    from scipy import linalg
-
+    linalg = imported("scipy.linalg")
     try:
         return [linalg.solve_banded((len(bands) - 1 - above, above), bands, b, check_finite=False), False]
     except np.linalg.LinAlgError:
@@ -65,9 +65,7 @@ def solve_banded(bands: Node, above: int, b: Node) -> tuple[Node, ...]:
 
 @host_routine
 def _run_definiteness(bands: Any, *, lower: bool) -> list[Any]:
-    from scipy.linalg import get_lapack_funcs
-
-    return [get_lapack_funcs("pbtrf", (bands,))(bands, lower=lower)[1] != 0]
+    return [imported("scipy.linalg").get_lapack_funcs("pbtrf", (bands,))(bands, lower=lower)[1] != 0]
 
 
 _DEFINITENESS = Routine("banded_definiteness", _run_definiteness)
@@ -89,10 +87,9 @@ def sparse_product(rows: Node, columns: Node, values: Node, x: Node, height: int
 # A gradient solves with the same matrix twice in a row, so the last factors are kept, by their contents.
 @functools.lru_cache(maxsize=1)
 def _sparse_factors(rows: bytes, columns: bytes, values: bytes, dtype: np.dtype[Any], size: int) -> Any:
-    from scipy.sparse import csc_array, linalg
-
     places = np.frombuffer(rows, INDEX), np.frombuffer(columns, INDEX)
-    return linalg.splu(csc_array((np.frombuffer(values, dtype), places), shape=(size, size)))
+    matrix = imported("scipy.sparse").csc_array((np.frombuffer(values, dtype), places), shape=(size, size))
+    return imported("scipy.sparse.linalg").splu(matrix)
 
 
 @host_routine

@@ -14,20 +14,17 @@ from jitgrad.ir.arithmetic import absolute, add, maximum, select, sqrt
 from jitgrad.ir.edges import divide_or_zero, gap
 from jitgrad.ir.elementwise import Elementwise
 from jitgrad.ir.node import Node
+from jitgrad.ir.threads import imported
 
 LN2, LN10 = math.log(2), math.log(10)
 
 
 def _erf(x: Any) -> Any:
-    from scipy.special import erf
-
-    return erf(x)
+    return imported("scipy.special").erf(x)
 
 
 def _erfc(x: Any) -> Any:
-    from scipy.special import erfc
-
-    return erfc(x)
+    return imported("scipy.special").erfc(x)
 
 
 def _erf_slope(x: Node) -> Node:

@@ -25,15 +25,14 @@ from jitgrad.ir.matrices import (
 )
 from jitgrad.ir.node import Node
 from jitgrad.ir.reductions import matmul, swap_last
+from jitgrad.ir.threads import imported
 from jitgrad.ir.views import concatenate, full
 
 
 def _solve_one(xp: Any, a: Any, b: Any, lower: bool) -> Any:
     if xp is np:
-        from scipy.linalg import get_blas_funcs
-
         # Solving the transposed system from the right spares BLAS a copy of C-ordered operands.
-        return get_blas_funcs("trsm", (a,))(1, a.T, b.T, side=1, lower=not lower).T
+        return imported("scipy.linalg").get_blas_funcs("trsm", (a,))(1, a.T, b.T, side=1, lower=not lower).T
     from cupyx.scipy.linalg import solve_triangular as solve_on_device
 
     return solve_on_device(a, b, lower=lower)

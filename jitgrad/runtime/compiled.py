@@ -12,6 +12,7 @@ from jitgrad.capture.calls import callee
 from jitgrad.capture.outside import current_outside
 from jitgrad.capture.script import Miss
 from jitgrad.capture.trace import active_trace
+from jitgrad.ir.threads import cached_property
 from jitgrad.runtime.dispatcher import Dispatcher
 from jitgrad.runtime.placement import DEVICES
 
@@ -63,7 +64,7 @@ class Compiled:
     def __get__(self, instance: Any, owner: type | None = None) -> Any:
         return self if instance is None else types.MethodType(self, instance)
 
-    @functools.cached_property
+    @cached_property
     def _alias(self) -> Callable[..., Any]:
         """Its function under a name that leads to it, since the decorator has taken the function's own."""
         return _renamed(self.__wrapped__, f"{name_of(self)}._alias")

@@ -7,6 +7,7 @@ import warnings
 from collections.abc import Hashable, Sequence
 from typing import Any
 
+from jitgrad.backends.program import Program
 from jitgrad.capture.outside import History
 from jitgrad.capture.recording import Body, Recording, record
 from jitgrad.capture.script import Miss
@@ -15,9 +16,11 @@ from jitgrad.ir.graph import CheckFailed
 from jitgrad.ir.node import Source
 from jitgrad.runtime import programs
 from jitgrad.runtime.placement import Placement, strides_of
-from jitgrad.runtime.variant import Replay, Variant, finish
+from jitgrad.runtime.variant import Replay, Variant, argument_shapes, finish
 
-_VARIANTS_KEPT = 64
+_VARIANTS_KEPT = 256
+_SCRATCH_KEPT = 256 << 20  # bytes, for a function's variants other than the last two
+_SLOW_PROGRAMS_KEPT = 16
 # After this many traces for one set of argument shapes, only a graph that comes twice is compiled.
 _TRACES_BEFORE_INTERPRETING = 16
 
@@ -31,7 +34,7 @@ def _nothing_yet(args: Sequence[Any], kwargs: dict[str, Any]) -> Miss:
 
 
 class Dispatcher:
-    """Threads need no lock: its list is replaced, never edited, and any variant is safe to try."""
+    """Threads need no lock: its lists and history are replaced, never edited, and any variant is safe."""
 
     def __init__(self, device: str | None) -> None:
         self.device = device
@@ -40,15 +43,17 @@ class Dispatcher:
         self._variants: list[Variant] = []
         self._traces: collections.Counter[Hashable] = collections.Counter()
         self._interpreted: collections.deque[int] = collections.deque(maxlen=_VARIANTS_KEPT)
-        self._has_warned = False
+        self._slow_programs: list[Program] = []  # of traces that cannot be replayed
+        self._has_large_scratch = self._has_warned = False
 
     def answer(
         self, body: Body, args: Sequence[Any], kwargs: dict[str, Any], tried: Replay, miss: Miss
     ) -> Any:
         known: list[Outcome] = []
-        fault = miss.source
+        fault, history = miss.source, self.history
+        state = history.state
         for variant in sorted(self._variants, key=lambda variant: variant.replay is not tried):
-            is_comparable = variant.history_state == self.history.state
+            is_comparable = variant.history_state == state
             if is_comparable and variant.outcomes[: len(known)] != known:
                 continue
             result = miss if variant.replay is tried else variant.replay(args, kwargs)
@@ -58,18 +63,31 @@ class Dispatcher:
             if is_comparable and result.outcomes is not None and len(result.outcomes) >= len(known):
                 known, fault = result.outcomes, result.source
         while True:
-            recording = record(body, args, kwargs, self.history, known)
+            earlier, history = history, history.copy()
+            recording = record(body, args, kwargs, history, known)
+            # Of traces that overlap in time, only the first to end is learnt from, or counted.
+            if is_first := self.history is earlier:
+                self.history = history
             try:
-                return self._complete(recording, fault)
+                return self._complete(recording, fault, is_first)
             except Retrace as again:
                 recording.undo_draws()
                 known = again.outcomes
 
     def _prefer(self, variant: Variant) -> None:
         others = [other for other in self._variants if other is not variant]
-        self._variants, self.replay = [variant, *others[: _VARIANTS_KEPT - 1]], variant.replay
+        if len(others) == _VARIANTS_KEPT:
+            self._traces[others.pop().shapes] -= 1  # to trace it again will be no fault of the function's
+        self._variants, self.replay = [variant, *others], variant.replay
+        if self._has_large_scratch:
+            _limit_scratch([x.program for x in (variant, *others)])
 
-    def _complete(self, recording: Recording, fault: Source | None) -> Any:
+    def _keep_slow(self, program: Program) -> None:
+        kept = [program, *(other for other in self._slow_programs if other is not program)]
+        self._slow_programs = kept[:_SLOW_PROGRAMS_KEPT]
+        _limit_scratch(kept)
+
+    def _complete(self, recording: Recording, fault: Source | None, is_first: bool) -> Any:
         trace, graph, inputs = recording.trace, recording.graph, recording.outside.inputs
         if recording.error is not None:
             _interpret(recording, Placement(inputs, None))
@@ -81,11 +99,16 @@ class Dispatcher:
         if trace.unreplayable:
             source, reason = trace.unreplayable
             self._warn(source, f"is traced again on every call, because {reason}")
-        if not self._is_worth_compiling(recording, key, fault):
+        if not self._is_worth_compiling(recording, key, fault, is_first):
             return _interpret(recording, placement)
         program = programs.find_program(key, graph, strides, placement.device)
-        if not trace.unreplayable:
-            self._prefer(Variant(recording, placement, program))
+        self._has_large_scratch |= program.kept_bytes * _VARIANTS_KEPT > _SCRATCH_KEPT
+        if trace.unreplayable:
+            self._keep_slow(program)
+        else:
+            self._prefer(
+                Variant(recording, placement, program, recording.outside.history.state if is_first else None)
+            )
         try:
             outputs = program.run(*values)
         except CheckFailed as failure:
@@ -95,15 +118,16 @@ class Dispatcher:
         assert outputs is not None, "a program refused the inputs that it was compiled for"
         return finish(recording, placement, placement.fetch(outputs) if placement.fetch else outputs)
 
-    def _is_worth_compiling(self, recording: Recording, key: Hashable, fault: Source | None) -> bool:
+    def _is_worth_compiling(
+        self, recording: Recording, key: Hashable, fault: Source | None, is_first: bool
+    ) -> bool:
         is_compiled = programs.is_compiled(key)
         if is_compiled and recording.trace.unreplayable:
             return True
-        inputs = recording.outside.inputs
-        shapes = hash(tuple((x.binder.shape, x.binder.dtype) for x in inputs if x.ref.is_argument))
+        shapes = argument_shapes(recording)
         if len(self._traces) > 16 * _VARIANTS_KEPT:
             self._traces.clear()
-        self._traces[shapes] += 1
+        self._traces[shapes] += is_first
         if self._traces[shapes] <= _TRACES_BEFORE_INTERPRETING:
             return True
         self._warn(fault, "keeps being traced again, because a value that it depends on here keeps changing")
@@ -117,6 +141,14 @@ class Dispatcher:
             self._has_warned = True
             message = f"this function {problem}. Its results are right, but slow to come"
             warnings.warn_explicit(message, PerformanceWarning, *(source or ("<unknown>", 0)))
+
+
+def _limit_scratch(recent_first: Sequence[Program]) -> None:
+    total = 0
+    for program in list({id(program): program for program in recent_first}.values())[2:]:
+        total += program.kept_bytes
+        if total > _SCRATCH_KEPT:
+            program.release()
 
 
 def _interpret(recording: Recording, placement: Placement) -> Any:

@@ -10,13 +10,14 @@ import numpy as np
 
 from jitgrad.capture.kinds import is_cupy_array
 from jitgrad.capture.outside import Input
+from jitgrad.ir.threads import imported
 from jitgrad.runtime.programs import Strides
 
 DEVICES = ("cpu", "cuda")
 
 
 def _cupy() -> Any:
-    return importlib.import_module("jitgrad.backends.cuda.device").require_cupy()
+    return imported("jitgrad.backends.cuda.device").require_cupy()
 
 
 def _is_ready(array: Any) -> bool:

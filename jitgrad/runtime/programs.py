@@ -1,22 +1,27 @@
-"""Compiled programs, kept by the fingerprint of their graph."""
+"""Compiled programs, found by the fingerprint of their graph. The functions that use one keep it alive."""
 
 from __future__ import annotations
 
 import collections
-import importlib
+import weakref
 from collections.abc import Hashable
 
 from jitgrad.backends.program import Program
-from jitgrad.ir.graph import Graph
+from jitgrad.ir.graph import Graph, ordered
+from jitgrad.ir.leaves import CONSTANT
+from jitgrad.ir.threads import imported
 
 Strides = tuple[tuple[int, ...], ...]
 
-_CAPACITY = 256
-_programs: collections.OrderedDict[Hashable, Program] = collections.OrderedDict()
+_programs: weakref.WeakValueDictionary[Hashable, Program] = weakref.WeakValueDictionary()
+# Light programs outlive their functions for a while, so that `grad(f)(x)` in a loop is scheduled once.
+_recent: collections.deque[Program] = collections.deque(maxlen=64)
+_LIGHT_BYTES = 1 << 20
+_BYTES_PER_NODE = 1 << 10
 
 
 def compile_graph(graph: Graph, strides: Strides, device: str) -> Program:
-    return importlib.import_module(f"jitgrad.backends.{device}").compile_graph(graph, strides)
+    return imported(f"jitgrad.backends.{device}").compile_graph(graph, strides)
 
 
 def program_key(graph: Graph, strides: Strides, device: str) -> Hashable:
@@ -28,9 +33,11 @@ def is_compiled(key: Hashable) -> bool:
 
 
 def find_program(key: Hashable, graph: Graph, strides: Strides, device: str) -> Program:
-    """Each step is atomic, so threads need no lock: at worst two of them compile the same graph."""
-    program = _programs.pop(key, None) or compile_graph(graph, strides, device)
-    _programs[key] = program
-    while len(_programs) > _CAPACITY:
-        _programs.popitem(last=False)
+    """Threads need no lock: at worst two of them schedule the same graph."""
+    program = _programs.get(key)
+    if program is None:
+        program = _programs[key] = compile_graph(graph, strides, device)
+        weight = sum(len(x.attrs) if x.op is CONSTANT else _BYTES_PER_NODE for x in ordered(graph.roots))
+        if weight + program.kept_bytes <= _LIGHT_BYTES:
+            _recent.append(program)
     return program

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
 from jitgrad.backends.program import Program
@@ -24,6 +24,12 @@ def finish(recording: Recording, placement: Placement, outputs: Sequence[Any]) -
     return names["result"]
 
 
+def argument_shapes(recording: Recording) -> int:
+    return hash(
+        tuple((x.binder.shape, x.binder.dtype) for x in recording.outside.inputs if x.ref.is_argument)
+    )
+
+
 def _indented(lines: Sequence[str]) -> list[str]:
     return [f"    {line}" for line in lines]
 
@@ -31,10 +37,13 @@ def _indented(lines: Sequence[str]) -> list[str]:
 class Variant:
     """`replay(args, kwargs)` gives the function's result, or a `Miss` having changed nothing."""
 
-    def __init__(self, recording: Recording, placement: Placement, program: Program) -> None:
+    def __init__(
+        self, recording: Recording, placement: Placement, program: Program, history_state: Hashable
+    ) -> None:
         decisions = recording.trace.decisions
         self.outcomes: list[Outcome] = [decision.outcome for decision in decisions]
-        self.history_state = recording.outside.history.state
+        self.program, self.history_state = program, history_state
+        self.shapes = argument_shapes(recording)
 
         def miss(failure: CheckFailed) -> Miss:
             return Miss(

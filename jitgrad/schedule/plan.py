@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import Any
@@ -10,6 +9,7 @@ from typing import Any
 from numpy.typing import NDArray
 
 from jitgrad.ir.library import Invocation
+from jitgrad.ir.threads import cached_property
 from jitgrad.schedule.memory import Array, Storage
 from jitgrad.schedule.nest import Nest
 
@@ -135,7 +135,7 @@ class Plan:
     scratch_bytes: int
     steps: list[Step]
 
-    @functools.cached_property
+    @cached_property
     def overwritten(self) -> set[Storage]:
         return {x.storage for x in self.inputs} & {x.storage for x in self.outputs}
 

@@ -7,7 +7,6 @@ calls by those reads.
 
 from __future__ import annotations
 
-import functools
 import math
 from collections import Counter
 from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
@@ -22,6 +21,7 @@ from jitgrad.ir.leaves import constant
 from jitgrad.ir.library import RESULT
 from jitgrad.ir.node import Node, Shape, intern
 from jitgrad.ir.reductions import REDUCE
+from jitgrad.ir.threads import cached_property
 from jitgrad.ir.views import Walk, Window, disjoint, whole
 from jitgrad.schedule import indices
 from jitgrad.schedule.elements import COPY, FMA, Elements, Point, through
@@ -78,12 +78,12 @@ class Task:
         self.kept = {walk.axis for walk in self.window} & set(self.axes) if self.combine else set(self.axes)
         self.nbytes = self.node.size * self.node.dtype.itemsize
 
-    @functools.cached_property
+    @cached_property
     def cost(self) -> int:
         """Of one point."""
         return sum(self.costs.values())
 
-    @functools.cached_property
+    @cached_property
     def work(self) -> int:
         return self.work_within(())
 

@@ -17,4 +17,7 @@ def compile_graph(graph: Graph, strides: Sequence[tuple[int, ...]]) -> Program:
     """Compile `graph` for inputs with these strides, in elements."""
     plan = schedule(graph, strides, cpu_target(host()))
     source, kernels, code = emit_module(plan, host())
-    return Program(load(plan, source, kernels), plan, code)
+    idle_frames: list[object] = []
+    return Program(
+        load(plan, source, kernels, idle_frames), plan, code, plan.scratch_bytes, idle_frames.clear
+    )

@@ -1,4 +1,4 @@
-"""From LLVM IR to machine code in this process, under Numba's compiler lock."""
+"""From LLVM IR to machine code in this process."""
 
 from __future__ import annotations
 
@@ -6,9 +6,9 @@ import functools
 import hashlib
 import itertools
 import os
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import llvmlite
 import llvmlite.binding as llvm
@@ -18,8 +18,7 @@ from numba.core.compiler_lock import global_compiler_lock
 from jitgrad.backends.cpu import float16
 from jitgrad.backends.cpu.machine import Machine, host
 from jitgrad.backends.disk_cache import cached
-
-T = TypeVar("T")
+from jitgrad.ir.threads import exclusive, hold_across_fork, once
 
 
 class Effort(NamedTuple):
@@ -50,18 +49,7 @@ PLUMBING = Effort((), level=0)
 # The large code model, a JIT's default, spends an instruction on the address of each constant.
 _CODE_MODEL = {"codemodel": "jitdefault"} if os.name == "nt" else {"reloc": "pic", "codemodel": "small"}
 
-if hasattr(os, "register_at_fork"):
-    # A child forked during a compile would inherit a lock that nobody releases.
-    os.register_at_fork(
-        before=global_compiler_lock.acquire,
-        after_in_parent=global_compiler_lock.release,
-        after_in_child=global_compiler_lock.release,
-    )
-
-
-def once(build: Callable[[], T]) -> Callable[[], T]:
-    """Make `build` run at most once in a process, however many threads call it."""
-    return global_compiler_lock(functools.cache(build))
+hold_across_fork(global_compiler_lock)  # the user's own Numba code shares LLVM with ours
 
 
 @functools.cache
@@ -91,9 +79,10 @@ def _optimised(source: str, machine: Machine, effort: Effort) -> Iterator[tuple[
         yield module, target
 
 
+@exclusive
 def assembly(source: str, machine: Machine | None = None) -> str:
     """The instructions that a module of kernels compiles to, for any processor."""
-    with global_compiler_lock, _optimised(source, machine or host(), KERNEL) as (module, target):
+    with _optimised(source, machine or host(), KERNEL) as (module, target):
         return str(target.emit_assembly(module))
 
 
@@ -119,19 +108,16 @@ class Library:
             builder.import_symbol(symbol, address)
         self._name = f"module{next(self._numbers)}"  # ORC refuses a name twice, even after a failure
         self._loaded = builder.link(_linker(), self._name)
-        self._found: dict[str, Any] = {}
+        self._look_up = once(functools.partial(_linker().lookup, self._name))
 
     def address(self, symbol: str) -> int:
-        if symbol not in self._found:
-            with global_compiler_lock:
-                if symbol not in self._found:
-                    self._found[symbol] = _linker().lookup(self._name, symbol)
-        return int(self._found[symbol][symbol])
+        return int(self._look_up(symbol)[symbol])
 
 
 _libraries: dict[str, Library] = {}
 
 
+@exclusive
 def load_library(
     source: str, machine: Machine | None = None, effort: Effort = KERNEL, imports: Mapping[str, int] = {}
 ) -> Library:
@@ -141,8 +127,7 @@ def load_library(
         source += "\n" + float16.conversions()
     key = repr((llvmlite.__version__, llvm.llvm_version_info, machine, effort, _CODE_MODEL)) + source
     name = hashlib.sha256(key.encode()).hexdigest()
-    with global_compiler_lock:
-        if name not in _libraries:
-            code = cached(name, lambda: _object_code(source, machine, effort))
-            _libraries[name] = Library(code, imports)
-        return _libraries[name]
+    if name not in _libraries:
+        code = cached(name, lambda: _object_code(source, machine, effort))
+        _libraries[name] = Library(code, imports)
+    return _libraries[name]

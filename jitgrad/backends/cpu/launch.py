@@ -46,11 +46,14 @@ class NativeKernel(NamedTuple):
 
 
 def load(
-    plan: Plan, source: str, kernels: Mapping[Kernel, NativeKernel]
+    plan: Plan, source: str, kernels: Mapping[Kernel, NativeKernel], idle_frames: list[Any] | None = None
 ) -> Callable[..., tuple[Any, ...] | None]:
-    """The `run` of a `Program`, given one LLVM module that defines all its kernels."""
+    """The `run` of a `Program`, given one LLVM module that defines all its kernels.
+
+    Between calls its scratch waits in `idle_frames`, which may be cleared at any time.
+    """
     tables = _Tables(plan, source, kernels)
-    return runner.builtin(tables.program(), tables.keeper)
+    return runner.builtin(tables.program([] if idle_frames is None else idle_frames), tables.keeper)
 
 
 @functools.cache
@@ -111,10 +114,9 @@ class _Tables:
         )
         self.borrowed = self.keeper.words(borrowed) if borrowed else 0
 
-    def program(self) -> int:
+    def program(self, idle_frames: list[Any]) -> int:
         plan, keeper = self.plan, self.keeper
         first_step = self._chain(plan.steps, then=0)
-        idle_frames: list[Any] = []
         checks = {}
         if (status := plan.status) is not None:
             checks = {

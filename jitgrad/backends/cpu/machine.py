@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-import functools
 from typing import NamedTuple
 
 import llvmlite.binding as llvm
 from numba.core import codegen, config
+
+from jitgrad.ir.threads import once
 
 
 class Machine(NamedTuple):
@@ -28,7 +29,7 @@ class Machine(NamedTuple):
         return self.has("fma") or not self.triple.startswith(("x86", "i686"))
 
 
-@functools.cache
+@once
 def host() -> Machine:
     """This processor as Numba sees it, so `NUMBA_CPU_NAME` and `NUMBA_CPU_FEATURES` apply."""
     cpu = llvm.get_host_cpu_name() if config.CPU_NAME is None else config.CPU_NAME

@@ -13,6 +13,7 @@ from jitgrad.ir.interpreter import evaluate
 from jitgrad.ir.leaves import variable
 from jitgrad.ir.node import Node
 from jitgrad.ir.special.coefficients import FITS
+from jitgrad.ir.threads import imported
 from jitgrad.ir.views import full
 
 
@@ -37,8 +38,7 @@ def is_infinite(x: Node) -> Node:
 
 def from_scipy(name: str) -> Callable[..., Any]:
     def reference(*arrays: Any) -> Any:
-        from scipy import special
-
+        special = imported("scipy.special")
         return getattr(special, name)(*arrays)
 
     return reference

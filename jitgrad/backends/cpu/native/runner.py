@@ -10,12 +10,13 @@ from collections.abc import Callable
 from typing import Any
 
 from jitgrad.backends.cpu.builder import Function, Module
-from jitgrad.backends.cpu.compiler import Library, once
+from jitgrad.backends.cpu.compiler import Library
 from jitgrad.backends.cpu.native import cpython
 from jitgrad.backends.cpu.native.records import Keeper, Layout, Record, immortal, word_at
 from jitgrad.backends.cpu.native.steps import ACTIONS, FRAME, STEP, define_interrupted, hold_gil, slot_of
 from jitgrad.backends.cpu.values import I32, I64, POINTER, U8, Value
 from jitgrad.ir.node import BOOL
+from jitgrad.ir.threads import once
 
 PROGRAM = Layout(
     input_count=I64,

@@ -14,11 +14,11 @@ import os
 from typing import NamedTuple
 
 from jitgrad.backends.cpu.builder import Function, Module, Variable
-from jitgrad.backends.cpu.compiler import once
 from jitgrad.backends.cpu.native import cpython, openblas
 from jitgrad.backends.cpu.native.records import CACHE_LINE, WORD, Keeper, Layout, Record, immortal
 from jitgrad.backends.cpu.values import I32, I64, POINTER, Value
 from jitgrad.ir.node import DType
+from jitgrad.ir.threads import once
 
 # Thread number `t` has the private memory at `local + t * local_stride`. The caller is number 0.
 JOB = Layout(
