@@ -47,6 +47,10 @@ INTEGRALS = {
         lambda p: quad(lambda x: bell(x, p[0]) * np.cos(p[1] * x), -np.inf, np.inf)[0],
         lambda p: np.sqrt(np.pi / p[0]) * np.exp(-(p[1] ** 2) / 4 / p[0]),
     ),
+    "overflowing tail": (
+        lambda p: quad(lambda x: p[1] * x**3 / np.expm1(p[0] * x), 0, np.inf)[0],
+        lambda p: p[1] * (np.pi / p[0]) ** 4 / 15,
+    ),
     "singular start": (
         lambda p: quad(lambda x: x ** (p[0] - 2) * np.exp(-x), 0, p[1])[0],
         lambda p: lower_gamma(p[0] - 1, p[1]),
@@ -108,6 +112,7 @@ INTEGRALS = {
 }
 
 
+@pytest.mark.filterwarnings("ignore:overflow")
 @pytest.mark.parametrize("name", INTEGRALS)
 def test_integral_and_gradient(name, interpreted):
     function, exact = INTEGRALS[name]

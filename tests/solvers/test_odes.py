@@ -87,6 +87,10 @@ PROBLEMS = {
         lambda p: last(lambda t, y: np.where(y < p[0], p[1], y), (0, 1), [0.0]),
         lambda p: p[0] * np.exp(1 - p[0] / p[1]),
     ),
+    "piecewise control": (
+        lambda p: last(lambda t, y: p[min(int(t), 1)] - y, (0, 2), [0.0]),
+        lambda p: (p[0] / np.e + p[1]) * (1 - 1 / np.e),
+    ),
     "dense output": (
         lambda p: solve_ivp(lambda t, y: -p[0] * y, (0, 3), [1], dense_output=True, **TIGHT).sol(p)[0].sum(),
         lambda p: np.exp(-p[0] * p).sum(),

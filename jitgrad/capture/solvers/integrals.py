@@ -12,8 +12,8 @@ from jitgrad.autodiff.reverse import pullback
 from jitgrad.capture.solvers import kronrod
 from jitgrad.capture.solvers.callbacks import repeat
 from jitgrad.capture.solvers.formulas import Formula, binders_like, slopes
-from jitgrad.capture.solvers.vectors import finite_part, joined
-from jitgrad.ir.arithmetic import absolute, cast, maximum, minimum, select
+from jitgrad.capture.solvers.vectors import finite_part, joined, leading
+from jitgrad.ir.arithmetic import absolute, cast, maximum, minimum, not_equal, select
 from jitgrad.ir.complex import imag, make_complex, real
 from jitgrad.ir.custom import custom_call
 from jitgrad.ir.graph import Graph, ordered
@@ -47,6 +47,8 @@ def from_reals(vector: Node, models: Sequence[Node]) -> list[Node]:
 class Integral:
     """Of `graph`, a function of a segment's number, a place in the unit interval, and operands.
 
+    Its second output says where the first is zero by overflow, and a derivative of NaN there stands for zero.
+
     Each operand is in one of `groups`: 0 if it has no derivative, and else by the rule that added it. Each
     group's cotangents are a separate integral, so that those of a rule's directions do not depend on them.
     """
@@ -71,9 +73,10 @@ class Integral:
         known = zip(
             (*self.graph.inputs[2:], *added), (*site.operands[3:], *added.values()), groups, strict=True
         )
-        used = set(ordered([output]))
+        outputs = (output, self.graph.outputs[1])
+        used = set(ordered(outputs))
         kept = [entry for entry in known if entry[0] in used]
-        graph = Graph((*self.graph.inputs[:2], *(binder for binder, _, _ in kept)), (output,))
+        graph = Graph((*self.graph.inputs[:2], *(binder for binder, _, _ in kept)), outputs)
         integrand, (floor, relative) = Formula(graph, tuple(x for _, x, _ in kept)), site.operands[1:3]
 
         def tolerance(total: Node, weight: Node) -> Node:
@@ -82,7 +85,8 @@ class Integral:
             return maximum(maximum(relative * absolute(total), minimum(floor, _SCALED * weight)), noise)
 
         def sample(segments: Node, u: Node) -> Node:
-            return integrand.held().mapped(segments, u)[0]
+            values, has_run_out = integrand.held().mapped(segments, u)
+            return select(leading(has_run_out, values.shape) & not_equal(values, values), 0, values)
 
         end = kronrod.integrate(sample, self.segments, self.capacity, tolerance, repeat)
         allowed = maximum(maximum(tolerance(end.total, end.weight), _TOLERATED * end.weight), floor)
@@ -104,7 +108,7 @@ class Integral:
         shares: dict[Node, Node] = {}
         for group in sorted(set(self.groups) - {0}):
             chosen = [x for x, own in zip(binders, self.groups, strict=True) if own == group]
-            found = zip(chosen, pullback(self.graph.outputs, [weights], chosen).gradients, strict=True)
+            found = zip(chosen, pullback(self.graph.outputs[:1], [weights], chosen).gradients, strict=True)
             if gradients := {x: g for x, g in found if g is not None}:
                 total = self._derived(as_reals(list(gradients.values())), site, {weights: cotangent})
                 shares.update(zip(gradients, from_reals(total, list(gradients)), strict=True))

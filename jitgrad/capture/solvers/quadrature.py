@@ -14,13 +14,17 @@ from jitgrad.capture.solvers.integrals import Integral
 from jitgrad.capture.solvers.outcomes import status_of
 from jitgrad.capture.solvers.segments import Segments, sharing_causes
 from jitgrad.capture.solvers.switches import gaps_of
-from jitgrad.capture.solvers.vectors import ZERO, first_code, is_finite, joined, leading
+from jitgrad.capture.solvers.vectors import FALSE, ZERO, all_of, first_code, is_finite, joined, leading
 from jitgrad.ir.arithmetic import equal, select
+from jitgrad.ir.closures import applied
 from jitgrad.ir.edges import multiply_or_zero
+from jitgrad.ir.graph import Graph, dependents, ordered
 from jitgrad.ir.node import Node
+from jitgrad.ir.reductions import any_of
 from jitgrad.ir.surrogate import with_slopes_of
 
 _LEAST_ROOM = 128  # intervals, for a derivative, which is often rougher than its function
+_POWERS = ("exp", "expm1", "exp2", "cosh", "sinh", "power", "small_power")
 _ONE_WAY, _BOTH_WAYS, _NO_WAY = 1, 2, 3  # in which a range is unbounded
 
 
@@ -28,12 +32,26 @@ def _weighted(values: Node, width: Node, is_used: Node) -> Node:
     return select(leading(is_used, values.shape), multiply_or_zero(leading(width, values.shape), values), 0)
 
 
+def _has_run_out(value: Node, x: Node) -> Node:
+    """Whether `value` is zero while a power of `x` has left the range of floats, as in a far tail."""
+    found, order = FALSE, ordered([value])
+    varying = dependents(order, [x])
+    for node in order:
+        if node in varying and node.op.name in _POWERS and node.dtype.kind == "f":
+            found |= any_of(~is_finite(node) | equal(node, 0) if node.op.name == "exp" else ~is_finite(node))
+    return found & all_of(equal(value, 0))
+
+
 def _mapped(formula: Formula, segments: Segments) -> Formula:
-    """The integrand, as a function of a segment and a place in the unit interval."""
+    """The integrand, and whether it has run out, from a segment and a place in the unit interval."""
+    ran_out = Graph(formula.graph.inputs, (_has_run_out(formula.graph.outputs[0], *formula.arguments),))
 
     def integrand(segment: Node, u: Node) -> list[Node]:
         x, width = segments.place(segment, u)
-        return [_weighted(formula(x), width, segments.is_used(segment))]
+        return [
+            _weighted(formula(x), width, segments.is_used(segment)),
+            applied(ran_out, [x, *formula.operands])[0],
+        ]
 
     return Formula.of(integrand, ZERO, real(0.0))
 
