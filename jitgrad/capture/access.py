@@ -13,6 +13,7 @@ import numpy as np
 
 from jitgrad.capture import calls, dispatch
 from jitgrad.capture.array import Tracer
+from jitgrad.capture.control import tables
 from jitgrad.capture.control.lists import pick
 from jitgrad.capture.convert import asarray, is_numeric, is_traced
 from jitgrad.capture.errors import TraceError
@@ -259,6 +260,8 @@ def get_item(owner: Any, key: Any) -> Any:
     cls = type(owner)
     if cls in (list, tuple) and type(key) is Tracer and not current_outside().trace.is_outer(key.node):
         return pick(use(owner), key)
+    if cls is dict and tables.is_lookup(key, owner) and tables.is_lookup(key, use(owner)):
+        return tables.value_at(use(owner), key)
     if cls is Tracer or cls is tuple:
         return owner[key]
     if (method := user_method(owner, "__getitem__")) is not None:

@@ -17,9 +17,10 @@ from typing import Any
 
 import numpy as np
 
-from jitgrad.capture import access, dispatch, draws, functions, protocols, python
+from jitgrad.capture import access, dispatch, draws, frames, functions, protocols, python
 from jitgrad.capture.array import Tracer
 from jitgrad.capture.columns import Column, is_frame, is_numeric_series, same_index
+from jitgrad.capture.control import tables
 from jitgrad.capture.control.ragged import Ragged
 from jitgrad.capture.convert import asarray, is_numeric, is_traced, tracers_in
 from jitgrad.capture.errors import is_own_file
@@ -291,6 +292,10 @@ def _call_foreign(function: Any, module: str, args: Any, kwargs: Any) -> Any:
     ):
         expression = f"{external.ref.name}.to_numpy(*{constant(args)}, **{constant(kwargs)})"
         return outside.read(external, expression, expression, lambda: function(*args, **kwargs))
+    operands = (owner, *args, *kwargs.values())
+    is_guardable = module.startswith("pandas") and frames.is_pure_call(function, operands, kwargs)
+    if is_guardable and all(frames.guard_contents(x) or not hides_state(x, deep=True) for x in operands):
+        return dispatch.call_on_values(function, args, kwargs, user, frames.as_constant)
     outside.trace.forbid_replay(f"it calls {name}, whose result may change between calls")
     return dispatch.call_on_values(function, args, kwargs, user, _as_input)
 
@@ -305,6 +310,8 @@ def _as_input(value: Any) -> Any:
 def call_structural(function: Any, args: Any, kwargs: Any) -> Any:
     """Run a function that takes tracers as they are, such as `zip` or a method of a list."""
     outside, owner, module = current_outside(), getattr(function, "__self__", None), module_of(function)
+    if type(owner) is dict and function.__name__ == "get" and args and tables.is_lookup(args[0], owner):
+        return tables.get(owner, *args, **kwargs)
     is_mapping = any(function is x for x in _MAPPING)
     iterates = is_mapping or module == "itertools" or any(function is x for x in _ITERATING)
     only_stores = type(owner) in CONTAINERS or (isinstance(function, type) and not iterates)

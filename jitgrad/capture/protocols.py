@@ -12,9 +12,10 @@ from typing import Any
 
 import numpy as np
 
-from jitgrad.capture import access, calls, dispatch
+from jitgrad.capture import access, calls, dispatch, frames
 from jitgrad.capture.array import Tracer
 from jitgrad.capture.columns import is_frame
+from jitgrad.capture.control import tables
 from jitgrad.capture.convert import is_traced
 from jitgrad.capture.errors import TraceError
 from jitgrad.capture.kinds import ATOMS, CONTAINERS, is_own_class, is_user_class
@@ -32,6 +33,7 @@ def _note_hidden_read(value: Any) -> None:
         and not inspect.isroutine(value)
         and not isinstance(value, type | np.ufunc)
         and not is_own_class(type(value))
+        and not frames.guard_contents(value)
     ):
         outside.trace.forbid_replay(f"it uses a {type(value).__name__} in a way that cannot be guarded")
 
@@ -93,7 +95,7 @@ def _is_identical(a: Any, b: Any) -> bool:
     for x, other in ((a, b), (b, a)) if a is not b else ():
         if type(x) is Tracer and x.python_type is bool and type(other) is bool:
             return bool(x) is other
-        if type(x) is type(other) is Tracer and other.buffer in (x.buffer.rivals or ()):
+        if type(x) is type(other) is Tracer and x.buffer.rivals and other.buffer in x.buffer.rivals:
             x.buffer.rivals[other.buffer]()  # they are one array in some calls or steps
     return a is b
 
@@ -106,6 +108,8 @@ def compare(name: str, a: Any, b: Any) -> Any:
         return binary(name, a, b)
     if (method := access.user_method(b, "__contains__")) is not None:
         return truth(method(a)) == (name == "in")
+    if type(a) is Tracer and current_outside().trace.flow.loops and tables.is_lookup(a, access.use(b)):
+        return tables.contains(access.use(b), a) == (name == "in")
     current_outside().pin(a)
     return (a in iterate(b)) == (name == "in")
 

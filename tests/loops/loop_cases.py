@@ -114,6 +114,30 @@ def over_a_grid(p, x):
 
 
 @rolled
+def over_combinations(p, x):
+    total = 0.0
+    for a, b in itertools.combinations(x.reshape(-1, 2)[:: len(x) // 20] * p[0], 2):
+        total += np.linalg.norm(a - b)
+    for i, j in itertools.permutations(range(len(x) // 4), r=2):
+        total = total * p[1] + x[i] * j
+    for a, b in itertools.product(x, [0.5, 1.5]):
+        x[-1] += 0.1
+        total = total * p[2] + a * b
+    return total
+
+
+@rolled
+def looks_up_the_step(p, x):
+    doses, extra, level = {0: 1.0, 7: 2.5, 12: 0.5}, {3: p[1], 9: p[2]}, 0.0
+    for t in range(len(x)):
+        if t in doses:
+            level += doses[t]
+        if t not in (4, 5) and t not in {15}:
+            level = level * p[0] + extra.get(t, 0.0)
+    return level
+
+
+@rolled
 def list_starts_with_a_python_number(p, x):
     terms = [0.5]
     for value in x.astype(np.float32):
@@ -808,6 +832,29 @@ def consumes_an_iterator(p, x):
     for _ in range(len(x) - 1):
         total = total * p[0] + next(values)
     return total, next(values)
+
+
+@unrolled
+def looks_up_a_missing_key(p, x):
+    weights, total = dict.fromkeys(range(14), 0.5), 0.0
+    try:
+        for t in range(len(x)):
+            total += weights[t] * p[0]
+    except KeyError as error:
+        return total, error.args
+    return total
+
+
+@unrolled
+def changes_the_objects_that_it_runs_over(p, x):
+    bodies, same = tuple(Body(value, p[0]) for value in x), [Body(0.0, p[1])] * len(x)
+    for body in bodies:
+        body.push(1.0)
+    for body in same:
+        body.push(1.0)
+    for body in tuple(same):
+        body.push(2.0)
+    return [body.position for body in bodies], same[3].position
 
 
 @unrolled

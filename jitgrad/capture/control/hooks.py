@@ -46,13 +46,14 @@ def _on_whole_list(function: Any, items: list[Any], args: Any, kwargs: Any) -> A
     """`function(items, ...)` without a look at each item, or `None` if it needs that."""
     if function is builtins.sum:
         return None if args or kwargs else lists.total(items)
-    array: Any = None
-    if not any(function is x for x in (*_TAKE_AN_ARRAY, *_JOIN)) or (array := lists.as_array(items)) is None:
+    is_known = any(function is x for x in (*_TAKE_AN_ARRAY, *_JOIN))
+    array: Any = lists.as_array(items) if is_known else None
+    if array is None:
         return None
     if any(function is x for x in _TAKE_AN_ARRAY):
         return calls.callee(function)(array, *args, **kwargs)
     if function is np.stack and kwargs.keys() <= {"axis"} and len(args) + len(kwargs) <= 1:
-        return np.moveaxis(array, 0, *args or [kwargs.get("axis", 0)])
+        return calls.callee(np.moveaxis)(array, 0, *args or [kwargs.get("axis", 0)])
     if args or kwargs or not array.size or (function is np.concatenate and array.ndim == 1):
         return None
     rows = array if function is np.concatenate or array.ndim > 2 else array.reshape(len(array), 1, -1)
@@ -68,7 +69,7 @@ class Fold:
 
     def append(self, term: Any) -> None:
         if self.function is builtins.sum:
-            self.best = (protocols.binary("add", *self.best, term),)
+            self.best = (protocols.binary("add", self.best[0], term),)
         else:
             self.best = (calls.callee(self.function)([*self.best, term]),)
 

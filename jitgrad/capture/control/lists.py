@@ -157,7 +157,7 @@ def total(items: Sequence[Any]) -> Tracer | None:
         (form,), (stack,) = as_stacks(items, NUMBER)
     except Mismatch:
         return None
-    return Tracer(np.sum(Tracer(stack), axis=0).node, form.kind) if form.dtype.kind in "fc" else None  # type: ignore[call-overload]
+    return Tracer(np.sum(Tracer(stack), axis=0).node, form.kind) if form.dtype.kind in "fc" else None
 
 
 def as_array(items: Sequence[Any]) -> Tracer | None:

@@ -27,12 +27,19 @@ from jitgrad.ir.leaves import constant
 from jitgrad.ir.node import INDEX, Node
 
 _INTEGER = Form(Kind.PYTHON, (), INDEX)
+_ITERTOOLS = (
+    itertools.product,
+    itertools.combinations,
+    itertools.combinations_with_replacement,
+    itertools.permutations,
+)
+_MOST_CHOICES = 2**21
 
 
 class Steps(Inert):
     """Nothing is cached, since a list may change while a loop runs over it."""
 
-    sources: Sequence[Any] = ()  # the lists that it reads
+    sources: Sequence[Any] = ()  # the lists and tuples that it reads
 
     def count(self) -> Node:
         raise NotImplementedError
@@ -79,6 +86,9 @@ class _Range(Steps):
     def __reversed__(self) -> Iterator[Any]:
         return reversed(self.plain())
 
+    def frozen(self) -> Steps:
+        return self
+
     def plain(self) -> range:
         return range(*self._args)
 
@@ -86,7 +96,7 @@ class _Range(Steps):
 class _Items(Steps):
     def __init__(self, items: Any) -> None:
         self._items = items
-        self.sources = [self._contents] if type(self._contents) is list else []
+        self.sources = [self._contents] if type(self._contents) in (list, tuple) else []
 
     @property
     def _contents(self) -> Any:
@@ -100,6 +110,13 @@ class _Items(Steps):
         if isinstance(items, Tracer):
             return items[index]
         return item_at(items, index) if type(index) is int else pick(items, index)
+
+    def frozen(self) -> Steps:
+        """The items as they are now, which is how `itertools` takes them. The rows of an array are views."""
+        items = self._whole()
+        if isinstance(items, Tracer):
+            return self if items.ndim > 1 else _Items(Tracer(items.node))
+        return _Items(tuple(items))
 
     def _whole(self) -> Any:
         return self._items.shared() if type(self._items) is Private else self._items
@@ -155,21 +172,57 @@ class _Reversed(Steps):
 
 
 class _Product(Steps):
-    def __init__(self, ranges: Sequence[range]) -> None:
-        self._ranges = ranges
+    def __init__(self, pools: Sequence[Steps]) -> None:
+        self._pools, self.sources = pools, [x for pool in pools for x in pool.sources]
 
     def count(self) -> Node:
-        return constant(math.prod(map(len, self._ranges)), INDEX)
+        return constant(math.prod(map(_size, self._pools)), INDEX)
 
     def at(self, step: Node) -> Any:
         items = []
-        for axis in reversed(self._ranges):
-            items.append(_INTEGER.value(remainder(step, len(axis)) * axis.step + axis.start))
-            step = floor_divide(step, len(axis))
+        for pool in reversed(self._pools):
+            items.append(pool.at(remainder(step, _size(pool))))
+            step = floor_divide(step, _size(pool))
         return tuple(items[::-1])
 
     def __iter__(self) -> Iterator[Any]:
-        return itertools.product(*self._ranges)
+        return itertools.product(*self._pools)
+
+
+class _Choices(Steps):
+    """Combinations or permutations: each row of `table` says which items of the pool a step gets."""
+
+    def __init__(self, pool: Steps, table: list[tuple[int, ...]]) -> None:
+        self._pool, self._table, self.sources = pool, table, pool.sources
+        self._columns = [constant(column, INDEX) for column in zip(*table, strict=True)]
+
+    def count(self) -> Node:
+        return constant(len(self._table), INDEX)
+
+    def at(self, step: Node) -> Any:
+        row = _INTEGER.value(step)
+        return tuple(self._pool.at(Tracer(column)[row].node) for column in self._columns)
+
+    def __iter__(self) -> Iterator[Any]:
+        items = list(self._pool)
+        return (tuple(items[index] for index in row) for row in self._table)
+
+
+def _size(steps: Steps) -> int:
+    return int(current_trace().concrete(steps.count()))
+
+
+def _from_itertools(function: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Steps | None:
+    chooses = function is not itertools.product
+    parts = [steps_of(x) for x in (args[:1] if chooses else args)]
+    pools = [x.frozen() for x in parts if isinstance(x, _Range | _Items)]
+    if not pools or len(pools) < len(parts) or not all(current_trace().is_outer(x.count()) for x in pools):
+        return None
+    if not chooses:
+        is_plain = kwargs.keys() <= {"repeat"} and kwargs.get("repeat", 1) > 0
+        return _Product(pools * kwargs.get("repeat", 1)) if is_plain else None
+    table = list(itertools.islice(function(range(_size(pools[0])), *args[1:], **kwargs), _MOST_CHOICES))
+    return _Choices(pools[0], table) if len(table) < _MOST_CHOICES else None
 
 
 def _is_integer(value: Any) -> bool:
@@ -193,18 +246,17 @@ def _described(function: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> St
         starts = [*args[1:], *kwargs.values()] or [0]
         is_plain = len(starts) == 1 and type(starts[0]) is int and kwargs.keys() <= {"start"}
         return _Enumerate(inner, starts[0]) if is_plain else None
+    if any(function is x for x in _ITERTOOLS):
+        return _from_itertools(function, args, kwargs)
     if function is np.ndindex and not kwargs:
         shape = args[0] if len(args) == 1 and type(args[0]) is tuple else args
-        return _Product([*map(range, shape)]) if all(type(n) is int and n >= 0 for n in shape) else None
+        return _Product([*map(_Range, shape)]) if all(type(n) is int and n >= 0 for n in shape) else None
     parts = [steps for x in args if (steps := steps_of(x)) is not None]
     if not args or len(parts) < len(args):
         return None
     if function is builtins.zip and kwargs.keys() <= {"strict"}:
         strict = bool(kwargs.get("strict"))
         return None if strict and len({part.count() for part in parts}) > 1 else _Zip(parts, strict)
-    if function is itertools.product and kwargs.keys() <= {"repeat"} and kwargs.get("repeat", 1) > 0:
-        ranges = [x.plain() for x in parts if isinstance(x, _Range)]
-        return _Product(ranges * kwargs.get("repeat", 1)) if len(ranges) == len(parts) else None
     if function is builtins.reversed and len(parts) == 1 and not kwargs:
         return _Reversed(parts[0]) if isinstance(parts[0], _Range | _Items) else None
     return None

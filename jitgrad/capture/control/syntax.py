@@ -18,7 +18,19 @@ _PREFIX = "_jitgrad_"
 _FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.Lambda)
 _TIED_TO_FRAME = (ast.Yield, ast.YieldFrom, ast.Await, ast.NamedExpr)
 _READS_ITS_FRAME = frozenset(["locals", "vars", "eval", "exec", "dir"])
-_SEQUENCES = frozenset(["range", "zip", "enumerate", "reversed", "product", "ndindex"])
+_SEQUENCES = frozenset(
+    [
+        "range",
+        "zip",
+        "enumerate",
+        "reversed",
+        "ndindex",
+        "product",
+        "combinations",
+        "combinations_with_replacement",
+        "permutations",
+    ]
+)
 _CONSUMERS = frozenset(
     "array asarray stack vstack concatenate sum mean max min std var prod cumsum len".split()  # noqa: SIM905
 )
