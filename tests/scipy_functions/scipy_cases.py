@@ -13,6 +13,10 @@ from scipy.spatial import distance
 SCOPE = {
     **{module.__name__.rpartition(".")[2]: module for module in (fft, integrate, linalg, ndimage, signal, sparse, spatial, stats, distance)},
     **{"sp": special, "ip": interpolate, "spla": spla},
+    "R": spatial.transform.Rotation,
+    "TURN": spatial.transform.Rotation.from_rotvec([0.3, -1, 2]),
+    "TREE": spatial.KDTree(np.random.default_rng(4).normal(size=(30, 3))),
+    "TIMES": np.linspace(0, 3, 20),
     "ROWS": np.array([0, 2, 1, 2, 2]),
     "COLUMNS": np.array([3, 0, 1, 4, 0]),
     "WALK": np.cumsum(np.random.default_rng(3).normal(size=(16, 17)), axis=0),
@@ -211,4 +215,37 @@ TRANSFORMS = [
     """),
 ]  # fmt: skip
 
-CASES = [*SPECIAL, *STATS, *LINALG, *SPARSE, *DISTANCES, *SIGNAL, *NDIMAGE, *INTERPOLATE, *TRANSFORMS]
+SYSTEMS = lines("""
+    signal.freqz(v, [2, s], 16), signal.freqz(long, worN=64, fs=3), signal.freqz(long, u, 9, True), signal.freqz(u, 1, p), signal.freqz(long, worN=40, include_nyquist=True)
+    signal.freqs(u, v, p), signal.sosfreqz([[*u, 1, s, 0.2]] * 2, 8), signal.freqz_sos([*u, 1, s, 0.2], p, fs=4)
+    G = signal.TransferFunction([0, s, 1], p[:4]); G.num, G.den, signal.step(G, T=TIMES), G.impulse(T=TIMES), G.bode(p), signal.tf2ss(u, p[:3])
+    S = (-pd3[0], u[:, None], m[:1, :3], s); signal.lsim(signal.StateSpace(*S), long[:20], TIMES + 1, u), signal.freqresp(signal.lti(*S), p), signal.cont2discrete(S, s)
+    signal.lsim((u, p[:3]), long[:20], TIMES, interp=False), signal.impulse((s, p[:3]), T=TIMES), signal.bode((u, p), 3 * p)
+    spla.expm_multiply(sparse.diags(3 * v) + 1j * sparse.csr_array(a5), w), spla.expm_multiply(a5, m.T)
+    signal.lfilter(np.tile(long2, 2), 1, np.tile(long, 12)), np.convolve(np.tile(long, 9), long2), np.correlate(long2 * 1j, np.tile(long, 9), 'same')
+""")
+
+GEOMETRY = [
+    *each("r = R.from_euler('@@', m.T); r.as_quat(), r.as_euler('@@'), R.from_rotvec(u).as_euler('@@', True)", "xyz ZYX zxz XZX yxz XYX"),
+    *lines("""
+        r = R.from_rotvec(3 * m.T); r.as_matrix(), r.as_rotvec(), r.apply(u), r.apply(n.T, inverse=True), r.magnitude(), r[1].as_quat(True, scalar_first=True), len(r)
+        r = R.from_quat(v[:4], scalar_first=True); (r * TURN.inv() * R.identity()).as_quat(), r.apply(m.T), R.from_euler('z', s, degrees=True).as_matrix()
+        R.from_rotvec(u - u.round(1) * 0.999).as_rotvec(), R.from_rotvec(u * 1e-4).as_rotvec(True), R.from_matrix(R.from_rotvec(3 * m.T).as_matrix()).as_quat()
+        spatial.KDTree(big[0].T[:, :3]).query(m.T, 3), spatial.cKDTree(m.T).query(n.T, p=1, distance_upper_bound=2), TREE.query(m.T), spatial.cKDTree.query(TREE, n.T, 2)
+        tree = spatial.KDTree(wide.T); wide.T[tree.query_pairs(s, output_type='ndarray')], sorted(tree.query_pairs(0.3)), tree.query_ball_point(u[:2], s)
+    """),
+]  # fmt: skip
+
+CASES = [
+    *SYSTEMS,
+    *GEOMETRY,
+    *SPECIAL,
+    *STATS,
+    *LINALG,
+    *SPARSE,
+    *DISTANCES,
+    *SIGNAL,
+    *NDIMAGE,
+    *INTERPOLATE,
+    *TRANSFORMS,
+]

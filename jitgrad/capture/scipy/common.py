@@ -21,6 +21,12 @@ def doubles(*values: Any) -> list[Any]:
     return [asarray(x, float) for x in arrays]
 
 
+def only_doubles(*values: Any) -> list[Any]:
+    """`doubles`, for functions whose precision in SciPy follows no rule once an operand is narrower."""
+    refuse_unless(all(asarray(x).dtype.char not in "ef" for x in values), "single precision")
+    return doubles(*values)
+
+
 def held(x: Any) -> Any:
     """`x` without its gradient."""
     return apply(stop_gradient, x)

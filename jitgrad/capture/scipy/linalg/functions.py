@@ -33,7 +33,8 @@ def _matrix_function(name: str) -> Callable[..., Any]:
     return function
 
 
-for _name in ("expm", "logm", "sqrtm"):
+expm = implements(linalg.expm)(_matrix_function("expm"))
+for _name in ("logm", "sqrtm"):
     implements(getattr(linalg, _name))(_matrix_function(_name))
 
 

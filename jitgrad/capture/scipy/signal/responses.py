@@ -1,0 +1,77 @@
+"""The frequency responses of filters."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+import numpy as np
+from scipy import signal
+
+from jitgrad.capture import Tracer, asarray, concrete, implements
+from jitgrad.capture.numpy.common import counting
+from jitgrad.capture.scipy.common import only_doubles, refuse_unless
+
+
+def _is_count(worN: Any) -> bool:
+    return worN is None or (not asarray(worN).ndim and asarray(worN).dtype.kind in "iu")
+
+
+def _vector(coefficients: Any) -> Any:
+    vector: Any = np.atleast_1d(asarray(coefficients))
+    refuse_unless(vector.ndim == 1, "a stack of filters")
+    only_doubles(vector.real)
+    return vector
+
+
+def _grid(worN: Any, whole: bool, fs: Any, include_nyquist: bool = False) -> Any:
+    """Frequencies, in the units of `fs`."""
+    if not _is_count(worN):
+        return np.atleast_1d(*only_doubles(worN))
+    count = 512 if worN is None else int(concrete(worN))
+    if count < 0:
+        raise ValueError(f"worN must be nonnegative, got {count}")
+    return counting(count) * ((fs if whole else fs / 2) / max(count - (include_nyquist and not whole), 1))
+
+
+def _powers_times(angles: Any, coefficients: Any) -> Any:
+    """The sum of `coefficients[k] * exp(-1j * k * angles)`."""
+    return (np.exp(-1j * (angles[..., None] * counting(len(coefficients)))) * coefficients).sum(-1)
+
+
+@implements(signal.freqz)
+def freqz(
+    b: Any,
+    a: Any = 1,
+    worN: Any = 512,
+    whole: bool = False,
+    *,
+    fs: Any = 2 * math.pi,
+    include_nyquist: bool = False,
+) -> tuple[Tracer, Tracer]:
+    w, sides = _grid(worN, whole, fs, include_nyquist), [_vector(b), _vector(a)]
+    period = len(w) if whole else 2 * (len(w) - include_nyquist)
+    is_even = _is_count(worN) and len(w) > 1
+
+    def response(side: Any) -> Any:
+        if is_even and 8 < len(side) <= period:
+            return np.fft.fft(side, period)[: len(w)]
+        return _powers_times(2 * math.pi / fs * w, side)
+
+    return w, response(sides[0]) / response(sides[1])
+
+
+@implements(signal.sosfreqz, getattr(signal, "freqz_sos", signal.sosfreqz))
+def freqz_sos(sos: Any, worN: Any = 512, whole: bool = False, fs: Any = 2 * math.pi) -> tuple[Any, Any]:
+    sos = np.atleast_2d(asarray(sos))
+    if sos.ndim != 2 or sos.shape[1] != 6 or not len(sos):
+        raise ValueError("sos array must be shape (n_sections, 6)")
+    pairs = [freqz(section[:3], section[3:], worN, whole, fs=fs) for section in sos]
+    return pairs[0][0], math.prod(h for _, h in pairs)
+
+
+@implements(signal.freqs)
+def freqs(b: Any, a: Any, worN: Any = 200) -> tuple[Any, Any]:
+    refuse_unless(not _is_count(worN), "a grid of frequencies that SciPy chooses")
+    w: Any = np.atleast_1d(*only_doubles(worN))
+    return w, np.polyval(_vector(b), 1j * w) / np.polyval(_vector(a), 1j * w)
