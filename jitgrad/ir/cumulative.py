@@ -11,13 +11,16 @@ from jitgrad.ir.arithmetic import add, cast, equal, multiply, select, stop_gradi
 from jitgrad.ir.elementwise import Elementwise
 from jitgrad.ir.leaves import constant
 from jitgrad.ir.library import Routine, Site, call
+from jitgrad.ir.loop_builder import Loop
 from jitgrad.ir.node import INDEX, Node
 from jitgrad.ir.reductions import identity, reduce
 from jitgrad.ir.surrogate import with_slopes_of
-from jitgrad.ir.views import keep_axes, positions, slab, slice_axis, spread, update
+from jitgrad.ir.views import full, keep_axes, positions, slab, slice_axis, spread, update
 
 # Up to this length, folding every prefix on its own costs less than leaving the kernel.
 _INLINE_LENGTH = 12
+# Up to this length, one element after another beats the parallel forms, even on a GPU.
+_SERIAL_LENGTH = 1 << 13
 
 
 def flip(x: Node, axis: int) -> Node:
@@ -67,8 +70,29 @@ def _run_sum_in_runs(xp: Any, out: Sequence[Any], keys: Any, x: Any) -> None:
             y[later] += xp.where(keys[earlier] == keys[later], y[earlier], 0)
 
 
+def _swapped(x: Node, first: int, second: int) -> Node:
+    return keep_axes(x, [{first: second, second: first}.get(a, a) for a in range(x.ndim)])
+
+
+def _serial_fold(step: Callable[..., Node], start: complex, axis: int, *arrays: Node) -> Node:
+    """The running values of `step(total, *elements)` along `axis`, from a loop."""
+    stacks = [_swapped(x, 0, axis) for x in arrays]
+    length, *shape = stacks[0].shape
+    loop = Loop(length, length)
+    total = loop.carry(full(shape, start, arrays[0].dtype))
+    loop.next[total] = after = step(total, *map(loop.slice, stacks))
+    loop.rows.append(after)
+    return _swapped(loop.close().stacks[after], 0, axis)
+
+
 def _sum_in_runs(keys: Node, x: Node) -> Node:
     """The running sum along the last axis, begun afresh wherever the monotonic `keys` change."""
+    last, length = x.ndim - 1, x.shape[-1]
+    if length <= _SERIAL_LENGTH:
+        earlier = update(keys, slice_axis(keys, last, range(length - 1)), slab(x.ndim, last, 1))
+        return _serial_fold(
+            lambda total, y, same: select(same, total, 0) + y, 0, last, x, equal(keys, earlier)
+        )
     return call(SUM_IN_RUNS, [keys, x], [(x.shape, x.dtype)])[0]
 
 
@@ -121,9 +145,10 @@ def cumulate(combine: Elementwise, x: Node, axis: int) -> Node:
         return reduce(combine, select(taken, terms, constant(identity(combine, x.dtype))), [x.ndim])
     if combine is add:
         return call(CUMSUM, [x], [(x.shape, x.dtype)], axis=axis - x.ndim)[0]
+    if combine is multiply and length <= _SERIAL_LENGTH:
+        return _serial_fold(multiply, 1, axis, x)
     if combine is multiply:
         # The library multiplies in NumPy's order, and the scan's slopes never divide by a zero factor.
         (product,) = call(CUMPROD, [x], [(x.shape, x.dtype)], axis=axis - x.ndim)
         return with_slopes_of(product, prefix_scan(combine, x, axis))
-    swapped = [{axis: x.ndim - 1, x.ndim - 1: axis}.get(a, a) for a in range(x.ndim)]
-    return keep_axes(_running_extreme(combine, keep_axes(x, swapped)), swapped)
+    return _swapped(_running_extreme(combine, _swapped(x, axis, x.ndim - 1)), axis, x.ndim - 1)

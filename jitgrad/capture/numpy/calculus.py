@@ -10,11 +10,23 @@ from typing import Any
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
-from jitgrad.capture import asarray, implements
-from jitgrad.capture.numpy.common import MISSING, along, as_inexact, axes_of, axis_of, fail_if, filled
+from jitgrad.capture import Tracer, as_node, asarray, implements
+from jitgrad.capture.numpy.common import (
+    MISSING,
+    along,
+    as_inexact,
+    axes_of,
+    axis_of,
+    counting,
+    fail_if,
+    filled,
+)
+from jitgrad.capture.trace import current_trace
+from jitgrad.ir.indexing import gather
 
 # Up to this many taps, a convolution is a sum of shifted slices, whose adjoint needs no scatter.
 _MOST_TAPS = 32
+_BLOCK = 64
 
 
 @implements(np.diff)
@@ -141,13 +153,34 @@ def interp(x: Any, xp: Any, fp: Any, left: Any = None, right: Any = None, period
     return np.where(x < xp[0], fp[0] if left is None else left, inside)[()]
 
 
-def _sliding_products(signal: Any, taps: Any, before: int, after: int) -> Any:
+def _blocked_products(signal: Any, taps: Any) -> Any:
+    """The products with all windows, a block of them at a time, as one product with a banded matrix."""
+    count = len(signal) - len(taps) + 1
+    along_row = counting(len(taps) + _BLOCK - 1)
+    places = _BLOCK * counting(-(-count // _BLOCK))[:, None] + along_row
+    rows, band = (  # a gather gives zero past the ends
+        Tracer(gather(x.node, [index.node]))
+        for x, index in ((signal, places), (taps, along_row[:, None] - counting(_BLOCK)))
+    )
+    return np.matmul(rows, band).ravel()[:count]
+
+
+def _suits_blocks(signal: Any, taps: Any) -> bool:
+    """The zeros of the band must not meet an infinity or a NaN."""
+    if len(signal) < len(taps) + 8 * _BLOCK or np.result_type(signal, taps).kind not in "fc":
+        return False
+    return not current_trace().rarely(as_node(~(np.isfinite(signal).all() & np.isfinite(taps).all())))
+
+
+def sliding_products(signal: Any, taps: Any, before: int, after: int) -> Any:
     """The product of `taps` with each window of `signal`, overhanging its ends by so many places."""
     padded = np.pad(signal, (before, after))
     present = np.pad(filled(signal.shape, True, bool), (before, after))
     count = len(padded) - len(taps) + 1
     # The padding is masked, not multiplied, so that an infinite tap spoils only what it does in NumPy.
     if len(taps) > _MOST_TAPS:
+        if _suits_blocks(padded, taps):
+            return _blocked_products(padded, taps)
         terms = sliding_window_view(padded, len(taps)) * taps
         return terms.sum(
             1, terms.dtype, where=sliding_window_view(present, len(taps)) if before or after else True
@@ -175,12 +208,12 @@ def _overhang(taps: int, mode: str) -> tuple[int, int]:
 @implements(np.convolve)
 def convolve(a: Any, v: Any, mode: str = "full") -> Any:
     signal, taps = sorted(_operands(a, v, mode), key=len, reverse=True)
-    return _sliding_products(signal, taps[::-1], *_overhang(len(taps), mode))
+    return sliding_products(signal, taps[::-1], *_overhang(len(taps), mode))
 
 
 @implements(np.correlate)
 def correlate(a: Any, v: Any, mode: str = "valid") -> Any:
     a, v = _operands(a, v, mode)
     if len(a) < len(v):
-        return _sliding_products(v.conj(), a, *_overhang(len(a), mode))[::-1].copy()
-    return _sliding_products(a, v.conj(), *_overhang(len(v), mode))
+        return sliding_products(v.conj(), a, *_overhang(len(a), mode))[::-1].copy()
+    return sliding_products(a, v.conj(), *_overhang(len(v), mode))

@@ -11,6 +11,7 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
 from jitgrad.capture import asarray
+from jitgrad.capture.numpy.calculus import sliding_products
 from jitgrad.ir.arithmetic import is_all
 
 # Up to this many taps, each is a shifted view, whose adjoint needs no scatter. More compile slowly.
@@ -39,6 +40,8 @@ def slide(x: Any, kernel: Any) -> Any:
     """The sum of `kernel` times each window of `x` that lies wholly inside it."""
     kernel = asarray(kernel)
     if kernel.size > MOST_SHIFTS:
+        if x.ndim == 1:
+            return sliding_products(x, kernel, 0, 0)
         terms = sliding_window_view(x, kernel.shape) * kernel
         return terms.sum(tuple(range(x.ndim, terms.ndim)), terms.dtype)
     counts = [n - k + 1 for n, k in zip(x.shape, kernel.shape, strict=True)]
