@@ -15,7 +15,6 @@ from jitgrad.capture import dispatch
 from jitgrad.capture.array import Kind, Tracer
 from jitgrad.capture.convert import asarray, is_numeric
 from jitgrad.capture.errors import TraceError
-from jitgrad.capture.trace import current_trace
 
 _REDUCTIONS: dict[str, Any] = {
     "sum": np.nansum, "prod": np.nanprod, "mean": np.nanmean, "min": np.nanmin, "max": np.nanmax,
@@ -119,7 +118,6 @@ class Column(NDArrayOperatorsMixin):
             return getattr(self.values, name)
         if name in _REDUCTIONS:
             return functools.partial(self._reduce, name)
-        current_trace().forbid_replay(f"it uses pandas' {name}")
         return getattr(self.__plain_value__(f"pandas' {name}: take .to_numpy() first"), name)
 
     def _reduce(self, name: str, axis: Any = None, skipna: bool = True, **options: Any) -> Any:

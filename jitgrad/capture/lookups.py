@@ -76,7 +76,7 @@ def _refuse_hits(trace: Trace, matched: dict[Source | None, list[Comparison]]) -
 
 
 def find_lookups(outside: Outside, trial: Trial) -> bool:
-    """Try the suspects of a finished trace, and say whether any is a lookup, so that it must be made again."""
+    """Try the suspects of a finished trace. If any is a lookup, the trace must be made again."""
     trace, memos = outside.trace, outside.trace.memos
     if not memos.suspects:
         return False

@@ -15,7 +15,7 @@ from jitgrad.capture.errors import user_source
 from jitgrad.ir.arithmetic import absolute, equal, less_equal, multiply, not_equal, rint, select, subtract
 from jitgrad.ir.graph import substitute
 from jitgrad.ir.leaves import CONSTANT, constant, constant_array
-from jitgrad.ir.node import Node, Source
+from jitgrad.ir.node import Node, Primitive, Source
 from jitgrad.ir.reductions import any_of
 from jitgrad.ir.views import base_of, full
 
@@ -47,7 +47,11 @@ class Comparison(NamedTuple):
 
     def result(self, is_match: bool) -> Node:
         """What `node` holds if the two are the same, or are far apart."""
-        outcomes = {equal: (False, True), not_equal: (True, False), subtract: (float("inf"), 0.0)}
+        outcomes: dict[Primitive, tuple[float, float]] = {
+            equal: (False, True),
+            not_equal: (True, False),
+            subtract: (float("inf"), 0.0),
+        }
         return full(self.node.shape, outcomes[self.node.op][is_match], self.node.dtype)
 
 
