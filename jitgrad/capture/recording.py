@@ -60,14 +60,14 @@ def _attempt(body: Body, args: Sequence[Any], kwargs: dict[str, Any], outside: O
     trace, result, error = outside.trace, None, None
     try:
         result = body(*_adopt_arguments(outside, args, kwargs))
-        for finish in trace.finishers:
-            finish(result)
     except Exception as raised:
         trace.settle()  # an earlier bad index comes first
         name_user_line(raised)
         error = raised
     if trace.refusal is not None:
         raise trace.refusal
+    for finish in trace.finishers if error is None else ():
+        finish(result)  # if this raises, the call makes none of its writes
     ending = Ending(outside, result)
     for entry in outside.inputs:
         if entry.binder in trace.pinned:

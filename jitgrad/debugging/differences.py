@@ -3,14 +3,13 @@
 from __future__ import annotations
 
 import functools
-import sys
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from jitgrad.capture.kinds import is_cupy_array
+from jitgrad.capture.kinds import beside, is_cupy_array
 from jitgrad.derivatives.api import jvp, vjp
 from jitgrad.ir.host import on_host
 from jitgrad.trees import leaves_of, map_leaves, with_leaves
@@ -28,7 +27,7 @@ def _placed_like(leaf: Any, values: Any) -> Any:
         return Variable(_placed_like(leaf.value, values), leaf.trainable)
     values = np.array(values, _host(leaf).dtype)
     if is_cupy_array(leaf):
-        return sys.modules["cupy"].asarray(values)
+        return beside(leaf, values)
     return values if isinstance(leaf, np.ndarray) else type(leaf)(values)
 
 

@@ -195,7 +195,8 @@ def first_origin(roots: Sequence[Node], inputs: Mapping[Node, Any]) -> Origin | 
         given = [
             search.origin(x, search.first_user[x], search.suspects[x]) for x in inputs if x in search.suspects
         ]
-        return next(iter(given + sorted(search.found[::-1], key=lambda x: x.is_derivative)), None)
+        made = min(reversed(search.found), key=lambda x: x.is_derivative, default=None)
+        return next(iter(given), made)
 
     origin = earliest(np.isnan)
     return earliest(lambda x: ~np.isfinite(x)) if origin and origin.is_derivative else origin

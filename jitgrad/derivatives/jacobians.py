@@ -22,9 +22,12 @@ from jitgrad.derivatives.varying import (
     transformed,
 )
 from jitgrad.ir.arithmetic import cast
+from jitgrad.ir.graph import ordered
 from jitgrad.ir.node import Node
 from jitgrad.ir.views import full
 from jitgrad.trees import with_leaves
+
+_LARGE = 128  # columns
 
 
 def _forward(run: Run) -> Blocks:
@@ -37,6 +40,13 @@ def _reverse(run: Run) -> Blocks:
     return blocks
 
 
+def _is_bound_by_its_writes(run: Run) -> bool:
+    """Whether the Jacobian is large and cheap. It is then best made row by row, as it lies in memory."""
+    size = sum(x.size for x in run.inputs)
+    work = ordered(run.nodes, set(run.binders))
+    return size >= _LARGE and all(x.size <= size and not x.op.several_results for x in work)
+
+
 def _blocks(run: Run, function: Function) -> Blocks:
     """By the mode that takes fewer directions, or else by the one that the rules allow."""
     sides = {_forward: run.inputs, _reverse: list(filter(is_continuous, run.outputs))}
@@ -46,7 +56,10 @@ def _blocks(run: Run, function: Function) -> Blocks:
             f"{defined_at(function)}a Jacobian needs real arguments or real results, but both are complex. "
             "Pass or return the real and imaginary parts"
         )
-    best, *others = sorted(modes, key=lambda mode: sum(x.size for x in sides[mode]))
+    tie_goes_to = _reverse if _is_bound_by_its_writes(run) else _forward
+    best, *others = sorted(
+        modes, key=lambda mode: (sum(x.size for x in sides[mode]), mode is not tie_goes_to)
+    )
     try:
         return best(run)
     except NoDerivative:

@@ -14,7 +14,7 @@ from jitgrad.ir.leaves import CONSTANT, IOTA, VARIABLE, constant, variable
 from jitgrad.ir.library import result
 from jitgrad.ir.loop_lags import roll_lagged_array
 from jitgrad.ir.loops import Region, loop_node
-from jitgrad.ir.node import INDEX, Node, next_serial
+from jitgrad.ir.node import BOOL, INDEX, Node, next_serial
 from jitgrad.ir.views import (
     VIEW,
     base_of,
@@ -251,6 +251,10 @@ class Loop:
     def _simplified(self, node: Node) -> Node | None:
         if node.op is GATHER and self._is_bound(node.args[0]) and (row := self._as_slice(node)) is not None:
             return row
+        if node.op is VIEW and not varying_axes(node):
+            table = self.invariants.get(node.args[0])
+            if table is not None and table.op is CONSTANT and table.dtype == BOOL:  # a direction's mask
+                return view(table, node.attrs, node.shape)
         return simplify_access(node) or decided(node, self.position, self.length)
 
     def _as_slice(self, node: Node) -> Node | None:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import math
 from collections.abc import Mapping, Sequence
 
 from jitgrad.autodiff.batching import batch
@@ -130,8 +129,10 @@ def _is_movable(loop: Loop, node: Node) -> bool:
 
 def _fits(loop: Loop, nodes: Sequence[Node]) -> bool:
     """Whether these nodes of a body may be computed for all steps at once. Most fuse, and take no memory."""
-    stored = [(x.shape, x.dtype) for x in nodes if x.op in (PUT, SCATTER, MATMUL, MASKED_MATMUL, RESULT)]
-    added = loop.length * sum(math.prod(shape) * dtype.itemsize for shape, dtype in stored)
+    stored = {x for x in nodes if x.op in (PUT, SCATTER, MATMUL, MASKED_MATMUL, RESULT)}
+    given = (base_of(a) for x in nodes if x.op in (MATMUL, MASKED_MATMUL, CALL) for a in x.args[:2])
+    stored |= {x for x in given if x.args}
+    added = loop.length * sum(x.size * x.dtype.itemsize for x in stored)
     return added <= ADDED_BYTES and all(_is_movable(loop, node) for node in nodes)
 
 

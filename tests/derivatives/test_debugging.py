@@ -105,6 +105,14 @@ def test_masked_nans_are_no_fault_and_warm_calls_are_checked(device):
     assert_allclose(watched(np.array([1.0, -4.0])), [0.5, 0])
 
 
+def test_a_step_that_makes_a_nan_changes_nothing(interpreted):
+    weights = X.copy()
+    with pytest.raises(FloatingPointError) as error:
+        jitgrad.optim.SGD([weights], 0.1).step(debug_nans(lambda p: backward(p[0])))
+    assert "# here" in blamed_line(error)
+    assert_allclose(weights, X)
+
+
 def test_right_derivatives_pass_the_check(interpreted):
     def f(model, scale):
         model["w"] *= 2

@@ -181,6 +181,17 @@ def test_directions_that_do_not_fit_go_in_chunks(monkeypatch, f):
     assert_allclose(jacobian(f)(A[:5]), by_differences(f, A[:5]), atol=1e-7)
 
 
+def test_a_large_banded_hessian():
+    x = np.linspace(-1, 1, 203)
+    assert_allclose(hessian(rosenbrock)(x), optimize.rosen_hess(x), atol=1e-10)
+
+
+def test_a_large_hessian_keeps_within_its_memory():
+    data = np.zeros((20_000, 30))
+    curvature = hessian(lambda w: np.sum(np.tanh(data @ w) ** 2))
+    assert jitgrad.explain(curvature, np.zeros((30, 20))).scratch_bytes < 1.1 * directions.CHUNK_BYTES
+
+
 def test_a_pullback_uses_the_values_of_its_forward_pass(interpreted):
     x, scale, rng = X.copy(), np.ones(4), np.random.default_rng(1)
 
