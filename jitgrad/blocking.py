@@ -3,14 +3,13 @@
 from __future__ import annotations
 
 import copy
-import sys
 from typing import Any
 
 import numpy as np
 
 from jitgrad.capture import Tracer, as_node
 from jitgrad.capture.errors import user_source
-from jitgrad.capture.kinds import is_array, is_cupy_array
+from jitgrad.capture.kinds import beside, is_array, is_cupy_array
 from jitgrad.capture.trace import active_trace
 from jitgrad.ir import arithmetic
 from jitgrad.ir.node import at_source
@@ -51,4 +50,4 @@ def eye_like(x: Any) -> Any:
         rows, columns = (positions(model.shape, model.ndim - back) for back in (2, 1))
         return Tracer(arithmetic.cast(arithmetic.equal(rows, columns), model.dtype))
     identity = np.broadcast_to(np.eye(*model.shape[-2:], dtype=model.dtype), model.shape).copy()
-    return sys.modules["cupy"].asarray(identity) if is_cupy_array(x) else identity
+    return beside(x, identity) if is_cupy_array(x) else identity

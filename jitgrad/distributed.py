@@ -19,7 +19,7 @@ import numpy as np
 
 from jitgrad import transforms
 from jitgrad.capture import TraceError, as_node, wrap
-from jitgrad.capture.kinds import is_cupy_array
+from jitgrad.capture.kinds import beside, is_cupy_array
 from jitgrad.capture.trace import active_trace
 from jitgrad.ir.arithmetic import cast
 from jitgrad.ir.host import on_host
@@ -30,7 +30,7 @@ from jitgrad.trees import leaves_of, with_leaves
 try:
     from mpi4py import MPI
 except ModuleNotFoundError as error:
-    raise ModuleNotFoundError('jitgrad.distributed needs mpi4py: pip install "jitgrad[mpi]"') from error
+    raise ModuleNotFoundError("jitgrad.distributed needs mpi4py: install the `mpi` extra") from error
 
 __all__ = ["DataParallel", "rank", "shard", "size", "value_and_grad"]
 
@@ -97,7 +97,7 @@ def _like(model: Any, values: Any) -> Any:
     values = values.reshape(model.shape)
     values = np.array(values if model.dtype.kind == "c" else values.real, model.dtype)
     if is_cupy_array(model):
-        return sys.modules["cupy"].asarray(values)
+        return beside(model, values)
     return values if isinstance(model, np.ndarray) else values[()]
 
 

@@ -15,7 +15,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from jitgrad.capture import as_node, check, concrete, wrap
-from jitgrad.capture.kinds import is_cupy_array
+from jitgrad.capture.kinds import beside, is_cupy_array
 from jitgrad.capture.trace import active_trace
 from jitgrad.ir import generators
 from jitgrad.ir.arithmetic import cast, select
@@ -106,13 +106,7 @@ def _bernoulli(key: Node, p: Node, shape: Shape) -> Node:
 def _like(generator: Callable[..., Node], key: Any, x: Any) -> Any:
     x = _array(x)
     drawn = _draw(generator, [_key(key)], x.shape, _float_dtype(float if x.dtype.kind in "biu" else x.dtype))
-    return _to_gpu(drawn) if is_cupy_array(x) else drawn
-
-
-def _to_gpu(x: Any) -> Any:
-    import cupy
-
-    return cupy.asarray(x)
+    return beside(x, drawn) if is_cupy_array(x) else drawn
 
 
 def _array(x: Any) -> Any:
@@ -163,7 +157,7 @@ def _draw(generator: Callable[..., Node], operands: Sequence[Any], *options: Has
     (drawn,) = interpret(
         _graph(generator, types, options), [x.get() if is_cupy_array(x) else x for x in operands]
     )
-    return _to_gpu(drawn) if any(map(is_cupy_array, operands)) else drawn
+    return next((beside(x, drawn) for x in operands if is_cupy_array(x)), drawn)
 
 
 @functools.lru_cache(maxsize=64)

@@ -13,13 +13,18 @@ from jitgrad.capture.control.slices import moving_slice
 from jitgrad.capture.convert import as_node, wrap
 from jitgrad.capture.registry import implements
 from jitgrad.capture.trace import check, current_trace, is_constant
-from jitgrad.ir.arithmetic import add, cast, maximum, minimum, select
+from jitgrad.ir import indexing
+from jitgrad.ir.arithmetic import add, bitwise_or, cast, equal, maximum, minimum, select
 from jitgrad.ir.indexing import gather, scatter
 from jitgrad.ir.leaves import CONSTANT, constant, constant_array, iota
 from jitgrad.ir.library import Routine, call
 from jitgrad.ir.node import BOOL, INDEX, Node, Shape
 from jitgrad.ir.reductions import reduce
+from jitgrad.ir.sorting import argsort
 from jitgrad.ir.views import Walk, broadcast_to, positions, reshape, spread
+
+# A write to few elements of a large array avoids a table of the array's size.
+_SMALL_TABLE, _SPARSE, _COMPARED_IN_PAIRS = 1 << 14, 64, 256
 
 _INVALID = (
     "only integers, slices (`:`), ellipsis (`...`), numpy.newaxis (`None`) and integer or boolean arrays "
@@ -227,10 +232,31 @@ def _is_scalar_key(key: Any) -> bool:
     return all(item.kind is not Kind.ARRAY for item in items if isinstance(item, Tracer))
 
 
+def _put_few(base: Node, coordinates: list[Node], values: Node) -> Node:
+    """`put` at a cost that does not grow with `base`. Writes that would be overwritten go out of range."""
+    count = values.size
+    first, *others = flat = [reshape(broadcast_to(x, values.shape), (count,)) for x in coordinates]
+    keys, order = first, iota(count)
+    for index, extent in zip(others, base.shape[1:], strict=True):
+        keys = keys * extent + index
+    if count <= _COMPARED_IN_PAIRS:
+        later = spread(order, [0], (count, count)) < spread(order, [1], (count, count))
+        same = equal(spread(keys, [0], later.shape), spread(keys, [1], later.shape))
+        is_overwritten = reduce(bitwise_or, later & same, [1])
+    else:
+        order = argsort(keys)
+        keys, (first, *others) = gather(keys, [order]), (gather(x, [order]) for x in flat)
+        is_overwritten = equal(keys + 1, gather(keys + 1, [iota(count) + 1]))  # zero past the end
+    values = gather(reshape(values, (count,)), [order])
+    return indexing.put(base, values, [select(is_overwritten, -1, first), *others])
+
+
 def put(base: Node, coordinates: list[Node], values: Node) -> Node:
     """`base` with `values` at `coordinates`, which are in range. The last write to a place wins."""
     if values.size == 0:
         return base
+    if base.size > max(_SMALL_TABLE, _SPARSE * values.size) and coordinates:
+        return _put_few(base, coordinates, values)
     order = reshape(iota(values.size), values.shape)
     winner = scatter(maximum, order, coordinates, base.shape)
     written = winner >= 0

@@ -58,6 +58,12 @@ def is_cupy_array(value: Any) -> bool:
     return cupy is not None and isinstance(value, cupy.ndarray)
 
 
+def beside(model: Any, values: Any) -> Any:
+    """`values` as a CuPy array on the GPU of `model`, which need not be the current one."""
+    with model.device:
+        return sys.modules["cupy"].asarray(values)
+
+
 def is_array(value: Any) -> bool:
     return type(value) in (np.ndarray, np.memmap) or is_cupy_array(value)
 

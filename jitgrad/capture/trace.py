@@ -19,7 +19,7 @@ from jitgrad.capture.registry import load_families
 from jitgrad.ir.arithmetic import bitcast, cast, not_equal, stop_gradient
 from jitgrad.ir.graph import Check, ordered, rewrite
 from jitgrad.ir.leaves import CONSTANT, VARIABLE, constant, constant_array, variable
-from jitgrad.ir.node import ELEMENTWISE, INDEX, Node, Source, at_source, node_counter
+from jitgrad.ir.node import ELEMENTWISE, INDEX, Node, Source, at_source, current_source, node_counter
 from jitgrad.ir.reductions import any_of
 
 T = TypeVar("T")
@@ -146,6 +146,7 @@ class Trace:
                 "If a loop here was unrolled, write it with array operations, or with `jitgrad.scan` or "
                 "`jitgrad.while_loop`. Otherwise transform its parts separately"
             )
+            self.refusal.source = current_source.get() or self.refusal.source  # in a derivative too
             raise self.refusal
 
     def new_input(self, value: Any, shape: Sequence[int], dtype: Any) -> Node:

@@ -23,7 +23,7 @@ def _run_factor(xp: Any, out: Sequence[Any], a: Any) -> None:
     if xp is np:
         linalg = imported("scipy.linalg")
     else:
-        from cupyx.scipy import linalg
+        from cupyx.scipy import linalg  # type: ignore[no-redef]
     with ignoring_warnings():  # of a singular matrix
         out[0][...], out[1][...] = linalg.lu_factor(a, check_finite=False)
 

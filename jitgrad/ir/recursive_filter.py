@@ -19,7 +19,7 @@ def _run(xp: Any, out: Sequence[Any], feedback: Any, x: Any) -> None:
     if xp is np:
         signal = imported("scipy.signal")
     else:
-        from cupyx.scipy import signal
+        from cupyx.scipy import signal  # type: ignore[no-redef]
     one = xp.ones(1, x.dtype)
     out[0][...] = signal.lfilter(one, xp.concatenate([one, feedback]), x)
 

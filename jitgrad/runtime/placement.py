@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-import importlib
+import sys
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
-from jitgrad.capture.kinds import is_cupy_array
+from jitgrad.capture.kinds import beside, is_cupy_array
 from jitgrad.capture.outside import Input
 from jitgrad.ir.threads import imported
 from jitgrad.runtime.programs import Strides
@@ -31,9 +31,13 @@ def _make_ready(array: Any) -> Any:
     return array if _is_ready(array) else np.array(array, array.dtype.newbyteorder("="), order="C")
 
 
-def _upload(array: Any) -> Any:
+def _upload(array: Any, model: Any = None) -> Any:
+    """`array` on the GPU of `model`, or else on the current one."""
     array = _make_ready(array)
-    return importlib.import_module("cupy").asarray(np.ascontiguousarray(array)) if array.ndim else array[()]
+    if not array.ndim:
+        return array[()]
+    array = np.ascontiguousarray(array)
+    return sys.modules["cupy"].asarray(array) if model is None else beside(model, array)
 
 
 def _download(outputs: Sequence[Any]) -> tuple[Any, ...]:
@@ -48,18 +52,19 @@ class Placement:
     """`movers` hold, for each input, what must be done to it before the program gets it, if anything."""
 
     def __init__(self, inputs: Sequence[Input], requested: str | None) -> None:
-        has_cupy = any(is_cupy_array(x.value) for x in inputs)
+        models = [x for x in inputs if is_cupy_array(x.value)]
+        self.model = models[:1]  # the input, if any, to whose GPU the NumPy arrays follow
+        has_cupy = bool(models)
         if has_cupy and requested == "cpu":
             raise ValueError('device="cpu" was given CuPy arrays. Leave `device` out, or pass NumPy arrays')
         self.device = "cuda" if has_cupy or requested == "cuda" else "cpu"
         if self.device == "cuda":
             _cupy()
-        self.returns_cupy = has_cupy
         self.movers = [self._mover(x.value) for x in inputs]
         self.fetch = _download if self.device == "cuda" and not has_cupy else None
         self.as_array: Callable[[Any], Any] = _unchanged if has_cupy else np.asarray
 
-    def _mover(self, value: Any) -> Callable[[Any], Any] | None:
+    def _mover(self, value: Any) -> Callable[..., Any] | None:
         if not isinstance(value, np.ndarray):
             return None
         if self.device == "cuda":
@@ -67,12 +72,15 @@ class Placement:
         return None if _is_ready(value) else _make_ready
 
     def move(self, inputs: Sequence[Input]) -> list[Any]:
-        return [mover(x.value) if mover else x.value for mover, x in zip(self.movers, inputs, strict=True)]
+        model = [x.value for x in self.model]
+        return [
+            mover(x.value, *model) if mover else x.value for mover, x in zip(self.movers, inputs, strict=True)
+        ]
 
     def from_host(self, outputs: Sequence[Any]) -> tuple[Any, ...]:
         """The interpreter's values as the caller's own arrays."""
         copies = [np.array(output, order="C") for output in outputs]
-        return tuple(_cupy().asarray(x) if self.returns_cupy else x[()] for x in copies)
+        return tuple(beside(self.model[0].value, x) if self.model else x[()] for x in copies)
 
 
 def strides_of(values: Sequence[Any]) -> Strides:

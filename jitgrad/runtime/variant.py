@@ -62,11 +62,14 @@ class Variant:
     @staticmethod
     def _lines(recording: Recording, placement: Placement) -> list[str]:
         outside, script = recording.outside, recording.outside.script
-        inputs = []
+        inputs, model = [], [entry.ref.name for entry in placement.model]
+        if any(placement.movers):
+            for entry in placement.model:
+                script.require_type(entry.ref, entry.value)
         for entry, mover in zip(outside.inputs, placement.movers, strict=True):
             if mover is not None and not entry.is_drawn:
                 script.require_type(entry.ref, entry.value)
-            inputs.append(entry.ref.name if mover is None else script.call(mover, entry.ref.name))
+            inputs.append(entry.ref.name if mover is None else script.call(mover, entry.ref.name, *model))
         generators = [ref.name for ref, _, _ in outside.generators.values()]
         save = [f"state_{name} = {script.call(get_state, name)}" for name in generators]
         restore = [script.call(set_state, name, f"state_{name}") for name in generators]

@@ -13,7 +13,15 @@ from jitgrad.backends.cpu.builder import Function, Module
 from jitgrad.backends.cpu.compiler import Library
 from jitgrad.backends.cpu.native import cpython
 from jitgrad.backends.cpu.native.records import Keeper, Layout, Record, immortal, word_at
-from jitgrad.backends.cpu.native.steps import ACTIONS, FRAME, STEP, define_interrupted, hold_gil, slot_of
+from jitgrad.backends.cpu.native.steps import (
+    ACTIONS,
+    FRAME,
+    SLOT,
+    STEP,
+    define_interrupted,
+    hold_gil,
+    slot_of,
+)
 from jitgrad.backends.cpu.values import I32, I64, POINTER, U8, Value
 from jitgrad.ir.node import BOOL
 from jitgrad.ir.threads import once
@@ -55,10 +63,10 @@ def _record_of(handle: Value, layout: Layout) -> Record:
 
 
 def _define_bind(module: Module) -> None:
-    """`bind(input, frame, argument)` points the input's slot at the argument, and tells whether it fits."""
+    """`bind(input, slot, argument)` points the slot at the argument, and tells whether it fits."""
     f = module.function("bind", [POINTER] * 3, BOOL, internal=True)
-    expected, frame, argument = INPUT.at(f.args[0]), FRAME.at(f.args[1]), f.args[2]
-    slot, kind = slot_of(frame, expected["slot"]), cpython.type_of(argument)
+    expected, slot, argument = INPUT.at(f.args[0]), SLOT.at(f.args[1]), f.args[2]
+    kind = cpython.type_of(argument)
     slot["owner"] = argument
 
     def require(condition: Value) -> None:
@@ -167,6 +175,12 @@ def _define_run(module: Module) -> None:
         f.ret(cpython.new_reference(none))
 
     any_idle = cpython.call("PyList_Size", program["idle_frames"], result=I64) > 0
+    trial = f.alloca(I64, len(SLOT.fields))
+    # Scratch is allocated only for inputs that fit.
+    with f.if_(~any_idle), INPUT.each(program["inputs"], count) as (i, expected):
+        fits = f.call("bind", BOOL, expected.pointer, trial, word_at(args, i, POINTER))
+        with f.if_(~fits):
+            f.ret(cpython.new_reference(none))
     handle = cpython.call(
         "PyObject_CallNoArgs", f.select(any_idle, program["pop_frame"], program["new_frame"])
     )
@@ -180,7 +194,8 @@ def _define_run(module: Module) -> None:
         f.ret(result)
 
     with INPUT.each(program["inputs"], count) as (i, expected):
-        fits = f.call("bind", BOOL, expected.pointer, frame.pointer, word_at(args, i, POINTER))
+        slot = slot_of(frame, expected["slot"])
+        fits = f.call("bind", BOOL, expected.pointer, slot.pointer, word_at(args, i, POINTER))
         with f.if_(~fits):
             finish(cpython.new_reference(none))
     results = cpython.call("PyTuple_New", program["output_count"])
