@@ -204,7 +204,7 @@ def test_foreign_code_is_called_from_the_program(device, put, foreign):
 
 
 @pytest.mark.parametrize("foreign", [foreign_reverse, foreign_forward])
-def test_foreign_code_in_loops_and_batches(foreign):
+def test_foreign_code_in_loops_and_batches(device, foreign):
     def iterated(x):
         for _ in range(20):
             x = foreign(x) / 9
@@ -214,7 +214,7 @@ def test_foreign_code_in_loops_and_batches(foreign):
     x, slope = xs, 1
     for _ in range(20):
         x, slope = np.exp(x) / 9, slope * np.exp(x) / 9
-    assert_allclose(vmap(grad(iterated))(xs), slope)
+    assert_allclose(vmap(grad(iterated), device=device)(xs), slope)
     assert_allclose(jit(foreign)(X), np.exp(X))
 
 
