@@ -83,6 +83,12 @@ VALUES = [
 ]
 
 
+def power_depends_on_numpys_version(a, b):
+    """NumPy 2.2 gives `array ** 2` its own dtype, even where the 2 is a NumPy scalar."""
+    takes_shortcut = isinstance(a, np.ndarray) and (a**b).dtype != np.power(a, b).dtype
+    return takes_shortcut or any(np.asarray(x).dtype == bool for x in (a, b))
+
+
 @pytest.mark.parametrize(
     "name", ["add", "sub", "mul", "truediv", "floordiv", "mod", "pow", "and_", "lt", "eq"]
 )
@@ -93,7 +99,7 @@ def test_operators_promote_as_numpy_does(name):
             function(a, b)
         except TypeError:
             continue
-        if name != "pow" or not any(np.asarray(x).dtype == bool for x in (a, b)):  # NumPy's versions differ
+        if name != "pow" or not power_depends_on_numpys_version(a, b):
             assert_matches_numpy(function, a, b, gradient=False)
             assert_matches_numpy(lambda x, b=b: function(x, b), a, gradient=False)
 

@@ -75,6 +75,10 @@ def test_lists_of_traced_values_serve_as_arrays(call):
     assert_slopes_match_differences(as_loss(function, args), args)
 
 
+def test_the_rank_of_an_empty_matrix():
+    assert jitgrad.jit(np.linalg.matrix_rank)(np.ones((0, 3))) == 0  # older versions of NumPy fail here
+
+
 def test_every_entry_has_a_case(monkeypatch):
     load_families()
     unused = {key for key, f in TRACED.items() if ".capture.numpy." in getattr(f, "func", f).__module__}

@@ -5,16 +5,17 @@ import runpy
 from pathlib import Path
 
 import numpy as np
-import pytest
 
 from jitgrad.capture.registry import TRACED
 
 GENERATOR = runpy.run_path(str(Path(__file__).parents[2] / "docs" / "update_functions.py"))
 
 
-@pytest.mark.skipif(not hasattr(np, "matvec"), reason="the table lists the functions of NumPy 2.2 and later")
 def test_table_is_current():
-    assert GENERATOR["PAGE"].read_text() == GENERATOR["page"](), "run python docs/update_functions.py"
+    written = GENERATOR["PAGE"].read_text()
+    if not hasattr(np, "row_stack"):  # from NumPy 2.5
+        written = written.replace(" `row_stack`", "")
+    assert written == GENERATOR["page"](), "run python docs/update_functions.py"
 
 
 def test_table_names_every_registered_function():

@@ -109,14 +109,19 @@ def eigvalsh(a: Any, UPLO: str = "L") -> Any:
     return eigh(a, UPLO).eigenvalues
 
 
-@implements(np.linalg.eig)
-def eig(a: Any) -> Any:
+def eigenpairs(a: Any, sample: Any) -> Any:
+    """Real ones where they can be, if `sample` is: from 2.5 on, some of NumPy's functions stay complex."""
     a = matrices(a, square=True)
     fail_if(~np.isfinite(a), LinAlgError, "Array must not contain infs or NaNs")
     w, v, failed = map(Tracer, spectral.eig(a.node))
     fail_if(failed, LinAlgError, "Eigenvalues did not converge")
-    is_real = a.dtype.kind == "f" and np.all(w.imag == 0)
+    is_real = a.dtype.kind == sample.dtype.kind == "f" and np.all(w.imag == 0)
     return EigResult._make((w.real, v.real) if is_real else (w, v))
+
+
+@implements(np.linalg.eig)
+def eig(a: Any) -> Any:
+    return eigenpairs(a, np.linalg.eigvals(np.eye(2)))
 
 
 @implements(np.linalg.eigvals)

@@ -1,4 +1,4 @@
-"""The `np.poly*` functions, whose coefficients start with the highest power. Leading zeros are kept."""
+"""The `np.poly*` functions, whose coefficients start with the highest power."""
 
 from __future__ import annotations
 
@@ -9,11 +9,18 @@ import numpy as np
 
 from jitgrad.capture import asarray, implements, stands_in_for
 from jitgrad.capture.numpy.common import as_inexact, counting, filled, inexact
-from jitgrad.capture.numpy.series import POWERS, scaled_least_squares, trimmed
+from jitgrad.capture.numpy.linalg import eigenpairs
+from jitgrad.capture.numpy.series import POWERS, scaled_least_squares, shortened, trimmed
+
+_NEGLIGIBLE = 1e-8  # in the remainder of `polydiv`, as in NumPy
 
 
 def _vector(p: Any) -> Any:
     return np.atleast_1d(asarray(p))
+
+
+def _shortened(p: Any) -> Any:
+    return shortened(_vector(p)[::-1])[::-1]
 
 
 def _like(result: Any, *operands: Any) -> Any:
@@ -49,12 +56,13 @@ def polysub(a1: Any, a2: Any) -> Any:
 
 @implements(np.polymul)
 def polymul(a1: Any, a2: Any) -> Any:
-    return _like(np.convolve(_vector(a1), _vector(a2)), a1, a2)
+    return _like(np.convolve(_shortened(a1), _shortened(a2)), a1, a2)
 
 
 @implements(np.polydiv)
 def polydiv(u: Any, v: Any) -> Any:
-    return tuple(_like(c[::-1], u, v) for c in POWERS.div(_vector(u)[::-1], _vector(v)[::-1]))
+    quotient, rest = POWERS.div(_vector(u)[::-1], _vector(v)[::-1])
+    return _like(quotient[::-1], u, v), _like(shortened(rest, _NEGLIGIBLE)[::-1], u, v)
 
 
 @implements(np.polyder)
@@ -99,7 +107,8 @@ def roots(p: Any) -> Any:
     p = trimmed(p[::-1])[::-1]
     if len(p) < 2:
         return filled((0,), 0, float)
-    return np.linalg.eigvals(np.vstack([-p[1:] / p[0], np.eye(len(p) - 2, len(p) - 1, dtype=p.dtype)]))
+    companion = np.vstack([-p[1:] / p[0], np.eye(len(p) - 2, len(p) - 1, dtype=p.dtype)])
+    return eigenpairs(companion, np.roots([1, 0, -1])).eigenvalues
 
 
 @implements(np.vander)
@@ -149,6 +158,7 @@ class Poly1d:
             raise ValueError("Polynomial must be 1d only.")
         if not self.coeffs.size:
             self.coeffs = filled((1,), 0, self.coeffs.dtype)
+        self.coeffs = _shortened(self.coeffs)
 
     def __traced_array__(self) -> Any:
         return self.coeffs

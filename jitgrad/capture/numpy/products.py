@@ -130,9 +130,8 @@ def vecdot(a: Any, b: Any, *, axis: Any = -1, keepdims: bool = False) -> Any:
     return np.expand_dims(result, axis) if keepdims else result
 
 
-if hasattr(np, "matvec"):  # from NumPy 2.2
-    implements(np.matvec)(lambda a, b: _stacked_product("matvec", a, "mk", b, "k", "m"))
-    implements(np.vecmat)(lambda a, b: _stacked_product("vecmat", a.conj(), "k", b, "kn", "n"))
+implements(np.matvec)(lambda a, b: _stacked_product("matvec", a, "mk", b, "k", "m"))
+implements(np.vecmat)(lambda a, b: _stacked_product("vecmat", a.conj(), "k", b, "kn", "n"))
 
 
 @implements(np.tensordot)

@@ -1,8 +1,7 @@
 """`np.polynomial`: the power, Chebyshev, Legendre, Laguerre and Hermite series.
 
 A family is its three-term recurrence. Operations that are linear in the coefficients take their matrix
-from NumPy. Unlike NumPy, no result loses trailing coefficients that happen to be zero, since their
-gradients need not be.
+from NumPy.
 """
 
 from __future__ import annotations
@@ -19,6 +18,8 @@ from numpy.polynomial import chebyshev, hermite, hermite_e, laguerre, legendre, 
 
 from jitgrad.capture import asarray, concrete, implements, plain_value
 from jitgrad.capture.numpy.common import as_inexact, fail_if, filled
+from jitgrad.capture.numpy.linalg import eigenpairs
+from jitgrad.capture.trace import current_trace
 
 
 def coefficients(c: Any) -> Any:
@@ -34,6 +35,21 @@ def trimmed(c: Any) -> Any:
         plain_value(c[-1], "a highest coefficient that is zero, which changes the polynomial's degree")
         c = c[:-1]
     return c
+
+
+def shortened(c: Any, tolerance: float = 0) -> Any:
+    """`c` without its highest coefficients that are zero, but for one with a gradient, which need not be."""
+    trace = current_trace()
+    while (
+        len(c) > 1 and not trace.carries_gradient(c[-1].node) and trace.rarely((abs(c[-1]) <= tolerance).node)
+    ):
+        c = c[:-1]
+    return c
+
+
+def _shortening(function: Callable[..., Any], /, *args: Any, **options: Any) -> Any:
+    found = function(*args, **options)
+    return tuple(map(shortened, found)) if isinstance(found, tuple) else shortened(found)
 
 
 def _double(c: Any) -> Any:
@@ -88,6 +104,11 @@ class Family:
 
     def plain(self, name: str) -> Any:
         return getattr(self.module, self.prefix + name)
+
+    def traced(self, name: str) -> Any:
+        """A method as its users get it. Among themselves, the methods rely on lengths that are fixed."""
+        is_arithmetic = name in ("add", "sub", "mul", "mulx", "div", "pow", "line")
+        return functools.partial(_shortening, getattr(self, name)) if is_arithmetic else getattr(self, name)
 
     def clenshaw(self, c: Sequence[Any], times_x: Callable[[Any], Any]) -> Any:
         total, previous = c[-1], None
@@ -223,7 +244,8 @@ class Family:
             return c[:0]
         # Multiplying by `x`, modulo the series, has the roots as its eigenvalues.
         shift = _linear(self.plain("mulx"), asarray(np.eye(len(c) - 1), c.dtype))
-        return np.sort(np.linalg.eigvals(shift[:-1] - np.outer(c[:-1] / c[-1], shift[-1])))
+        companion = shift[:-1] - np.outer(c[:-1] / c[-1], shift[-1])
+        return np.sort(eigenpairs(companion, self.plain("roots")([0, 0, 1])).eigenvalues)
 
 
 FAMILIES = [
@@ -238,14 +260,14 @@ POWERS = FAMILIES[0]
 
 
 def _converted(function: Callable[[Any], Any], c: Any) -> Any:
-    c = coefficients(c)
+    c = shortened(coefficients(c))
     return _linear(function, asarray(c, function(np.ones(len(c), c.dtype)).dtype))
 
 
 for _family in FAMILIES:
     for _name in vars(Family):
         if hasattr(_family.module, _family.prefix + _name):
-            implements(_family.plain(_name))(getattr(_family, _name))
+            implements(_family.plain(_name))(_family.traced(_name))
     for _name in (f"{_family.prefix}2poly", f"poly2{_family.prefix}") if _family is not POWERS else ():
         _conversion = getattr(_family.module, _name)
         implements(_conversion)(functools.partial(_converted, _conversion))
