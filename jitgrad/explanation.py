@@ -30,7 +30,9 @@ def _describe(steps: Sequence[Any]) -> str:
             reason = f"\nnot fused with the next step: {step.reason}" if step.reason else ""
             described.append(f"{number}. kernel\n{textwrap.indent(step.describe() + reason, '   ')}")
         elif isinstance(step, LibraryCall):
-            described.append(f"{number}. library call: {step.invocation.routine.name}")
+            described.append(
+                f"{number}. library call: {step.invocation.routine.name}, at {step.source or 'no line'}"
+            )
         else:
             described.append(f"{number}. loop\n{textwrap.indent(_describe(step.body), '   ')}")
     return "\n".join(described)

@@ -121,9 +121,9 @@ class _Page:
 
     def _listing(self) -> Iterator[str]:
         kernels, stops = defaultdict(set), defaultdict(list)
-        for kernel in self._plan.kernels:
-            for source in (source for nest in kernel.nests for source in nest.sources):
-                kernels[source].add(self._numbers[kernel])
+        for step, number in self._numbers.items():
+            for source in step.sources:
+                kernels[source].add(number)
         for stop in self._explanation.stops:
             stops[stop.source].append(_text("div", f"gradient stopped by {stop.what}", "stop"))
         placed = sorted(source for source in {*kernels, *stops} if source is not None)

@@ -71,8 +71,7 @@ class Blocks:
         fixed = {
             x: allocate(x.shape, x.dtype) for x in (*operands, *results) if not isinstance(x.offset, int)
         }
-        call = LibraryCall(
-            node.attrs, *(tuple(fixed.get(x, x) for x in arrays) for arrays in (operands, results))
-        )
+        given, filled = (tuple(fixed.get(x, x) for x in arrays) for arrays in (operands, results))
+        call = LibraryCall(node.attrs, given, filled, node.source)
         before = self.copy([(x, fixed[x]) for x in dict.fromkeys(operands) if x in fixed])
         return [*before, call, *self.copy([(fixed[x], x) for x in results if x in fixed])]

@@ -9,6 +9,7 @@ from typing import Any
 from numpy.typing import NDArray
 
 from jitgrad.ir.library import Invocation
+from jitgrad.ir.node import Source
 from jitgrad.ir.threads import cached_property
 from jitgrad.schedule.memory import Array, Storage
 from jitgrad.schedule.nest import Nest
@@ -19,6 +20,11 @@ class LibraryCall:
     invocation: Invocation
     operands: tuple[Array, ...]
     results: tuple[Array, ...]
+    source: Source | None = None
+
+    @property
+    def sources(self) -> list[Source]:
+        return [self.source] if self.source else []
 
     @property
     def storages(self) -> list[Storage]:
@@ -72,6 +78,10 @@ class Kernel:
     @property
     def nests(self) -> list[Nest]:
         return [item for item in flattened(self.items) if isinstance(item, Nest)]
+
+    @property
+    def sources(self) -> list[Source]:
+        return [source for nest in self.nests for source in nest.sources]
 
     @property
     def workers(self) -> int:
