@@ -13,7 +13,7 @@ from jitgrad.capture.solvers.formulas import Formula
 from jitgrad.capture.solvers.integrals import Integral
 from jitgrad.capture.solvers.outcomes import status_of
 from jitgrad.capture.solvers.segments import Segments, sharing_causes
-from jitgrad.capture.solvers.switches import gaps_of
+from jitgrad.capture.solvers.switches import switches_of
 from jitgrad.capture.solvers.vectors import FALSE, ZERO, all_of, first_code, is_finite, joined, leading
 from jitgrad.ir.arithmetic import equal, select
 from jitgrad.ir.closures import applied
@@ -79,8 +79,8 @@ def _with_derivatives(
     inputs = zip(formula.graph.inputs, (segments.edges, *formula.operands), strict=True)
     if not (moving := [binder for binder, x in inputs if moves(x)]):
         return mesh.total
-    if (gaps := gaps_of(formula, moving, with_kinks=True)) is not None:
-        found.append(crossings(gaps, segments, mesh))
+    if (switches := switches_of(formula, moving, with_kinks=True)) is not None:
+        found.append(crossings(switches.gaps, segments, mesh))
     if (indices := table_indices(formula, moving)) is not None:
         found.append(knots(indices, segments))
     segments = cut(*found)

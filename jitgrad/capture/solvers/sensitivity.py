@@ -12,23 +12,18 @@ from dataclasses import replace
 
 from jitgrad.capture.solvers.callbacks import State, moves, repeat
 from jitgrad.capture.solvers.formulas import Formula, slopes
-from jitgrad.capture.solvers.methods import RK45, Method
+from jitgrad.capture.solvers.jumps import crossed_in, lag_of, past_further_jumps, shifted
+from jitgrad.capture.solvers.methods import Method
+from jitgrad.capture.solvers.outcomes import Room
 from jitgrad.capture.solvers.stepping import Control, Piecewise, march, starts_and_widths
-from jitgrad.capture.solvers.switches import changes_sign, gaps_of
-from jitgrad.capture.solvers.vectors import (
-    finite_part,
-    first_true,
-    held,
-    irregular,
-    picked,
-    stacked,
-)
+from jitgrad.capture.solvers.switches import Switches, switches_of
+from jitgrad.capture.solvers.vectors import ZERO, count_of, finite_part, held, irregular, stacked
 from jitgrad.capture.trace import current_trace
 from jitgrad.ir.arithmetic import absolute, cast, equal, maximum, select
 from jitgrad.ir.leaves import iota
 from jitgrad.ir.loop_builder import Loop
 from jitgrad.ir.node import INDEX, Node
-from jitgrad.ir.views import full
+from jitgrad.ir.views import full, slice_axis
 
 _HIGHEST_CONTROLLED = 3  # order of derivative; each one doubles the work
 _FINEST = 1e-11  # of the time so far: a derivative that needs shorter steps than this is singular there
@@ -57,7 +52,13 @@ def _with_slopes(function: Map, directions: Sequence[Node | None]) -> Map:
 
 
 def _find_steps(
-    field: Formula, method: Method, control: Control, t0: Node, y0: Node, size: Node, gaps: Formula | None
+    field: Formula,
+    method: Method,
+    control: Control,
+    t0: Node,
+    y0: Node,
+    size: Node,
+    switches: Switches | None,
 ) -> State:
     order = min(current_trace().levels, _HIGHEST_CONTROLLED)
     operands, y = field.held().operands, held(y0)
@@ -99,36 +100,18 @@ def _find_steps(
             else:
                 error = method.error(scaled)
             after, worst = [*after, new, rate], maximum(worst, error)
-        rows = {}
-        if gaps is not None:
-            rows["crossed"] = first_true(changes_sign(gaps.held()(s.t, before[0]), gaps.held()(t, after[0])))
-        return worst, dict(zip(names, after, strict=True)), rows
+        changed, rows = dict(zip(names, after, strict=True)), {}
+        if switches is not None:
+            crossed, further = crossed_in(switches, (s.t, before[0]), (t, after[0]))
+            rows = {"crossed": crossed, "left": before[0], "reached": after[0]}
+            changed["most_further"] = maximum(s.most_further, count_of(further))
+        return worst, changed, rows
 
     parts = dict(zip(names, [*starts[:2], *map(finite_part, starts[2:])], strict=True))
-    tables = {} if gaps is None else {"crossed": full((control.capacity,), 0, INDEX)}
-    return march(attempt, method.error_order, control, size, repeat, **parts, **tables)
-
-
-def _shifted(field: Formula, t: Node, y: Node, lag: Node) -> Node:
-    """The state after a time whose value is zero, and which only has derivatives."""
-    if current_trace().levels == 1:
-        return y + lag * field(t, y)
-    return RK45.step(field, field, t, y, field(t, y), lag).y
-
-
-def _lag(field: Formula, gaps: Formula, crossed: Node, t: Node, y: Node, h: Node) -> Node:
-    """How much later a step must begin, as the parameters move, to meet its switch at the same point."""
-
-    def gap(formula: Formula, t: Node, y: Node) -> Node:
-        return picked(formula(t, y), crossed)
-
-    at, along = [held(t), held(y)], [full((), 1, float), field.held()(held(t), held(y))]
-    (distance,), (speed,) = slopes(lambda t, y: [gap(gaps.held(), t, y)], at, along)
-    is_met, lag = absolute(distance) < 4 * absolute(speed * h), full((), 0, float)
-    for iteration in range(current_trace().levels):
-        moved = gap(gaps, t + lag, _shifted(field, t, y, lag) if iteration else y)
-        lag = lag - select(is_met, (moved - held(moved)) / speed, 0)
-    return lag
+    if switches is not None:
+        blank, crossed = full((control.capacity, *y.shape), 0, float), full((control.capacity,), 0, INDEX)
+        parts |= {"crossed": crossed, "left": blank, "reached": blank, "most_further": ZERO}
+    return march(attempt, method.error_order, control, size, repeat, **parts)
 
 
 def differentiable_curve(
@@ -139,19 +122,26 @@ def differentiable_curve(
     is_empty = equal(control.end, control.start)  # it still has a slope in time
     control = replace(control, end=select(is_empty, control.start + nudge, control.end))
     inputs = zip(field.graph.inputs[2:], field.operands, strict=True)
-    gaps = gaps_of(field, [field.arguments[1], *(binder for binder, x in inputs if moves(x))])
-    found = _find_steps(field, method, control, t0, y0, select(is_empty, nudge, size), gaps)
+    switches = switches_of(field, [field.arguments[1], *(binder for binder, x in inputs if moves(x))])
+    found = _find_steps(field, method, control, t0, y0, select(is_empty, nudge, size), switches)
 
     times = select(equal(iota(found.times.size), 0), t0, found.times) if moves(t0) else found.times
     origins, widths = starts_and_widths(times)
     loop = Loop(found.count, control.capacity)
     state, t, h = loop.carry(y0), loop.slice(origins), loop.slice(widths)
     y = state
-    if gaps is not None:
-        lag = _lag(field, gaps, loop.slice(found.crossed), t, y, h)
-        t, y = t + lag, _shifted(field, t, y, lag)
+    if switches is not None:
+        lag, _ = lag_of(field, switches.gaps, loop.slice(found.crossed), t, y, h)
+        t, y = t + lag, shifted(field, t, y, lag)
+        # Most trajectories never meet two jumps in one step, and are compiled without room for that.
+        room = Room("jumps")
+        room.grow_if(found.most_further >= room.size)
+        if room.has_grown:
+            ends = (slice_axis(found.times, 0, range(k, control.capacity + k)) for k in (0, 1))
+            start, end = zip(map(loop.slice, ends), map(loop.slice, (found.left, found.reached)), strict=True)
+            y = past_further_jumps(switches, start, end, t, y, room.size - 1)
     step = method.step(field, field, t, y, field(t, y), h)
-    loop.next[state] = step.y if gaps is None else _shifted(field, t + h, step.y, -lag)
+    loop.next[state] = step.y if switches is None else shifted(field, t + h, step.y, -lag)
     loop.rows += [stacked(step.terms), t]
     _, terms, origins, _ = loop.listed()
     return Piecewise(method, control.direction, found.count, found.times, origins, widths, terms), found

@@ -6,39 +6,159 @@ formula's own operations knows of. The solvers find these places as the zeros of
 
 from __future__ import annotations
 
+import itertools
 import math
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
 
 from jitgrad.capture.solvers.formulas import Formula
 from jitgrad.capture.solvers.vectors import joined
-from jitgrad.ir.graph import Graph, dependents, ordered
+from jitgrad.ir.arithmetic import cast, equal, maximum, minimum, select, stop_gradient
+from jitgrad.ir.graph import Graph, ordered, substitute
+from jitgrad.ir.leaves import variable
+from jitgrad.ir.library import RESULT
+from jitgrad.ir.loop_builder import Loop
+from jitgrad.ir.loops import LOOP
 from jitgrad.ir.node import ELEMENTWISE, Node
+from jitgrad.ir.reductions import REDUCE, reduce
+from jitgrad.ir.transcendental import cos, sin
+from jitgrad.ir.views import base_of, full, reshape, slice_axis, spread
 
 
-def _gap(node: Node, with_kinks: bool) -> Node | None:
-    """What changes sign when `node` jumps."""
-    name, operands = node.op.name, node.args
-    if not operands or operands[-1].dtype.kind != "f":
+class _Switch(NamedTuple):
+    """An operation that jumps as its `level` goes by. It sees that level plus the binder `bias`."""
+
+    level: Node
+    gap: Node  # changes sign at each jump
+    bias: Node
+    moves: bool
+
+
+class Switches(NamedTuple):
+    """The switches of a formula, as vectors. The first `moving` of them depend on the parameters."""
+
+    gaps: Formula
+    levels: Formula
+    biased: Formula  # the formula itself, with one more argument: what to add to each level
+    moving: int
+
+
+def _lead(x: Node, extreme: Node) -> Node | None:
+    """How far each element is ahead of all its rivals, if `extreme` is their maximum or minimum."""
+    fold = base_of(extreme)
+    if fold.op is not REDUCE or fold.args[0] is not x or fold.attrs[0] not in (maximum, minimum):
         return None
+    combine, axes = fold.attrs
+    sign, wins = 1 if combine is maximum else -1, equal(x, extreme)
+    second = reduce(combine, select(wins, -sign * math.inf, x), axes)
+    kept = [axis for axis in range(x.ndim) if axis not in axes]
+    return sign * (x - select(wins, spread(second, kept, x.shape), extreme))
+
+
+def _switch(node: Node, bias: Node, with_kinks: bool) -> tuple[Node, Node, Node] | None:
+    """The level and the gap of `node`, if it jumps, and its value under `bias`."""
+    name, first, last = node.op.name, node.args[0], node.args[-1]
     if name in ("less", "less_equal") or (with_kinks and name in ("maximum", "minimum")):
-        return operands[0] - operands[1]
+        return first - last, first - last, node.op.rebuild(node, first + bias, last)
     if name in ("sign", "copysign") or (with_kinks and name == "absolute"):
-        return operands[-1]
-    if name in ("floor", "ceil", "trunc") or (name == "cast" and node.dtype.kind in "iu"):
-        return ELEMENTWISE["sin"](math.pi * operands[0])
+        return last, last, node.op.rebuild(node, *node.args[:-1], last + bias)
+    if name in ("floor", "ceil", "trunc", "rint") or (name == "cast" and node.dtype.kind in "iu"):
+        return first, (cos if name == "rint" else sin)(math.pi * first), node.op.rebuild(node, first + bias)
     if name in ("remainder", "fmod", "floor_divide"):
-        return ELEMENTWISE["sin"](math.pi * (operands[0] / operands[1]))
-    return ELEMENTWISE["cos"](math.pi * operands[0]) if name == "rint" else None
+        return first / last, sin(math.pi * (first / last)), node.op.rebuild(node, first + bias * last, last)
+    if name == "equal" and (lead := _lead(first, last) or _lead(last, first)):  # as in `argmax`
+        return lead, lead, lead + bias >= 0
+    return None
 
 
-def gaps_of(formula: Formula, moving: list[Node], *, with_kinks: bool = False) -> Formula | None:
-    """The vector of those gaps that depend on the arguments, and on some of the graph's `moving` inputs."""
-    order = ordered(formula.graph.outputs)
-    chosen = dependents(order, formula.arguments) & dependents(order, moving)
-    gaps = dict.fromkeys(gap for x in order if x in chosen and (gap := _gap(x, with_kinks)) is not None)
-    if not gaps:
+def _following(order: Sequence[Node], sources: Iterable[Node]) -> set[Node]:
+    """The nodes that depend on `sources`, other than through a `stop_gradient`."""
+    found = set(sources)
+    for node in order:
+        if node.op is not stop_gradient and not found.isdisjoint(node.args):
+            found.add(node)
+    return found
+
+
+def _with_biases(
+    outputs: Sequence[Node], varying: Iterable[Node], moving: Iterable[Node], with_kinks: bool
+) -> tuple[list[Node], list[_Switch]]:
+    """`outputs` with a bias at each switch that depends on the binders `varying`, and those switches."""
+    order = ordered(outputs)
+    varies, moves = _following(order, varying), _following(order, moving)
+    new: dict[Node, Node] = {}
+    results: dict[Node, list[Node]] = {}
+    switches: list[_Switch] = []
+    for node in order:
+        args = tuple(new[x] for x in node.args)
+        if node.op is RESULT and node.args[0] in results:
+            new[node] = results[node.args[0]][node.attrs]
+            continue
+        new[node] = rebuilt = node if args == node.args else node.op.rebuild(node, *args)
+        if node not in varies or not args:
+            continue
+        if node.op is LOOP:
+            results[node], inner = _in_loop(node, new, varies, moves, with_kinks)
+            switches += inner
+        elif node.op.name in ELEMENTWISE and args[-1].dtype.kind == "f":
+            bias = variable(node.shape, args[-1].dtype)
+            if rebuilt.op is node.op and (found := _switch(rebuilt, bias, with_kinks)):
+                level, gap, new[node] = found
+                switches.append(_Switch(level, gap, bias, node in moves))
+    return [new[y] for y in outputs], switches
+
+
+def _in_loop(
+    node: Node, new: dict[Node, Node], varies: set[Node], moves: set[Node], with_kinks: bool
+) -> tuple[list[Node], list[_Switch]]:
+    """The results of a loop with biases, and the switches of all its steps."""
+    loop = Loop.of(node, [new[x] for x in node.args])
+
+    def binders(chosen: set[Node]) -> list[Node]:
+        bases = {base_of(new[x]) for x in node.args if x in chosen}
+        found = [x for x, operand in loop.operands.items() if base_of(operand) in bases]
+        return [*found, *loop.starts] if found else []
+
+    count = len(loop.outputs)
+    loop.outputs, inner = _with_biases(loop.outputs, binders(varies), binders(moves), with_kinks)
+    loop.rows += [x for switch in inner for x in (switch.level, switch.gap)]
+    biases = [variable((loop.length, *switch.bias.shape), switch.bias.dtype) for switch in inner]
+    loop.replace({switch.bias: loop.slice(bias) for switch, bias in zip(inner, biases, strict=True)})
+    *listed, steps = loop.listed()
+    stacks = zip(listed[count::2], listed[count + 1 :: 2], biases, inner, strict=True)
+    return [*listed[:count], steps], [
+        _Switch(level, loop.where_run(gap, steps, math.nan), bias, switch.moves)
+        for level, gap, bias, switch in stacks
+    ]
+
+
+def switches_of(formula: Formula, moving: list[Node], *, with_kinks: bool = False) -> Switches | None:
+    """Those that depend on the arguments, if any also depends on some of the graph's `moving` inputs."""
+    inputs, arguments = formula.graph.inputs, formula.arguments
+    outputs, found = _with_biases(formula.graph.outputs, arguments, moving, with_kinks)
+    if not any(switch.moves for switch in found):
         return None
-    vector = joined([ELEMENTWISE["cast"](gap, float) for gap in gaps])
-    return Formula(Graph(formula.graph.inputs, (vector,)), formula.operands)
+    found.sort(key=lambda switch: not switch.moves)
+    binders = [switch.bias for switch in found]
+
+    def unbiased(parts: Iterable[Node]) -> Formula:
+        vector = joined([cast(x, float) for x in parts])
+        (vector,) = substitute([vector], {x: full(x.shape, 0, x.dtype) for x in binders})
+        return Formula(Graph(inputs, (vector,)), formula.operands)
+
+    edges = [0, *itertools.accumulate(x.size for x in binders)]
+    bias = variable((edges[-1],), float)
+    pieces = {
+        x: cast(reshape(slice_axis(bias, 0, range(*ends)), x.shape), x.dtype)
+        for x, ends in zip(binders, itertools.pairwise(edges), strict=True)
+    }
+    biased = Graph((*arguments, bias, *inputs[len(arguments) :]), tuple(substitute(outputs, pieces)))
+    return Switches(
+        unbiased(switch.gap for switch in found),
+        unbiased(switch.level for switch in found),
+        Formula(biased, formula.operands),
+        sum(switch.bias.size for switch in found if switch.moves),
+    )
 
 
 def changes_sign(before: Node, after: Node) -> Node:
