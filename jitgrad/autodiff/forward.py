@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Iterator, Mapping, Sequence
 
 from jitgrad.autodiff.activity import Activity, body_activity
 from jitgrad.autodiff.cotangent import Cotangent, exact, total
 from jitgrad.autodiff.loop_masks import Carried, brought_in, emit, mask_axes, nothing, widened
+from jitgrad.autodiff.opaque import applied_with_masks
 from jitgrad.autodiff.reverse import NoDerivative
 from jitgrad.autodiff.rules import along, contracted, read_at
 from jitgrad.autodiff.shares import Picks, scattered
@@ -156,8 +158,8 @@ def _call(node: Node, walk: _Walk) -> list[Tangent | None]:
         if routine.tangents is None:
             raise NoDerivative(routine.name + (" in forward mode" if routine.cotangents else ""), node.source)
         if is_custom(node) and not routine.is_linear:
-            given = (moving[i].dense() if i in moving else None for i in range(len(node.args)))
-            return [y and Tangent.of(y) for y in routine.tangents(site, *given)]
+            given = [moving.get(position) for position in range(len(node.args))]
+            return applied_with_masks(functools.partial(routine.tangents, site), given)
         # The rule is linear in these binders, so its own tangent is its value, with the masks followed.
         binders = {position: variable(t.shape, t.dtype) for position, t in moving.items()}
         stated = routine.tangents(site, *map(binders.get, range(len(node.args))))

@@ -6,7 +6,6 @@ A complex cotangent is `df/dx - i df/dy` for `z = x + iy`, so no rule conjugates
 from __future__ import annotations
 
 import functools
-import operator
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
@@ -14,6 +13,7 @@ from typing import NamedTuple
 from jitgrad.autodiff.activity import Activity, Stop
 from jitgrad.autodiff.cotangent import Cotangent
 from jitgrad.autodiff.loop_adjoint import loop_shares
+from jitgrad.autodiff.opaque import applied_with_masks
 from jitgrad.autodiff.rules import Shares, rule_for
 from jitgrad.autodiff.shares import Share, sum_shares
 from jitgrad.ir.arithmetic import is_all
@@ -115,12 +115,9 @@ def _call(node: Node, cotangents: dict[int, Cotangent], activity: Activity) -> S
     routine, site = node.attrs.routine, site_of(node)
     varied = [position for position, x in enumerate(node.args) if activity.is_active(x)]
     if routine.cotangents is not None:
-        given = [cotangents[i].dense() if i in cotangents else None for i in range(len(site.results))]
-        live = functools.reduce(operator.or_, (any_of(g.live) for g in cotangents.values()))
-        stated = routine.cotangents(site, *given)
-        for position in varied:
-            if (share := stated[position]) is not None:
-                yield node.args[position], Cotangent.of(share, broadcast_to(live, share.shape))
+        given = [cotangents.get(index) for index in range(len(site.results))]
+        stated = applied_with_masks(functools.partial(routine.cotangents, site), given)
+        yield from ((node.args[position], share) for position in varied if (share := stated[position]))
         return
     if routine.transpose is not None and varied[-1] == len(node.args) - 1:
         varied.pop()

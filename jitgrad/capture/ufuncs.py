@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import errno
 import functools
 import operator
+import os
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -14,7 +16,7 @@ from jitgrad.capture.control.integers import growing_operation
 from jitgrad.capture.errors import Unsupported
 from jitgrad.capture.registry import TRACED
 from jitgrad.capture.trace import check, current_trace
-from jitgrad.ir.arithmetic import cast, equal, floor, is_all, select
+from jitgrad.ir.arithmetic import absolute, cast, equal, floor, is_all, select
 from jitgrad.ir.node import BOOL, ELEMENTWISE, INDEX, DType, Node
 from jitgrad.ir.views import broadcast_to
 
@@ -198,6 +200,12 @@ def _python_power_type(base: Node, exponent: Node) -> DType:
     return np.dtype(complex if is_complex else float)
 
 
+def _check_overflow(base: Node, exponent: Node, power: Node) -> None:
+    is_ordinary = (absolute(base) < np.inf) & (absolute(exponent) < np.inf)
+    overflowed = is_ordinary & equal(absolute(power), np.inf)
+    check(overflowed, lambda _: OverflowError(errno.ERANGE, os.strerror(errno.ERANGE)))
+
+
 def python_arithmetic(function: Callable[..., Any], operands: Sequence[Any]) -> Any:
     """An operator on Python numbers, whose result is again a Python number."""
     dtype = convert.result_type(*operands)
@@ -212,5 +220,8 @@ def python_arithmetic(function: Callable[..., Any], operands: Sequence[Any]) -> 
         check(equal(convert.as_node(operands[1], dtype), 0), lambda _: ZeroDivisionError("division by zero"))
     if function is operator.pow and dtype.kind == "f":
         dtype = _python_power_type(*(convert.as_node(x, dtype) for x in operands))
-    results = dispatch.call(OPERATORS[function], *(convert.asarray(x, dtype) for x in operands))
+    arrays = [convert.asarray(x, dtype) for x in operands]
+    results = dispatch.call(OPERATORS[function], *arrays)
+    if function is operator.pow and dtype.kind == "f":
+        _check_overflow(*(x.node for x in (*arrays, results)))
     return dispatch.map_nested(lambda x: array.Tracer(x.node, array.Kind.PYTHON), results)

@@ -22,7 +22,7 @@ class Custom(Routine):
     """A routine whose value is that of `primal`, which differentiation never looks into.
 
     Only the first `varied` operands have a derivative; the others are there for the rules to use. Unless
-    `tangents` `is_linear` in form, forward mode applies it as it stands, and masks do not pass through it.
+    `tangents` `is_linear` in form, forward mode applies it as it stands.
     """
 
     primal: Graph = field(kw_only=True)

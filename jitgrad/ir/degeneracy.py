@@ -26,6 +26,8 @@ from jitgrad.ir.reductions import reduce
 
 # How many rounding errors of the largest value may lie between two that count as equal.
 _NOISE = 16
+# Two that agree to this fraction of their size do too: the quotient of their differences is mostly rounding.
+_CLOSE = 1e-10
 
 _moved = Elementwise("moved_apart", np.add, [add.partials[0], None], expand=add)
 
@@ -47,7 +49,8 @@ def _differences(spectrum: Node) -> Node:
 
 
 def _repeats(spectrum: Node) -> Node:
-    return absolute(_differences(spectrum)) <= per_row(_noise(spectrum))
+    sizes = maximum(per_row(absolute(spectrum)), per_column(absolute(spectrum)))
+    return absolute(_differences(spectrum)) <= maximum(per_row(_noise(spectrum)), _CLOSE * sizes)
 
 
 def _apart(spectrum: Node) -> Node:

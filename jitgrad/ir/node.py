@@ -38,6 +38,10 @@ class Derived(Source):
     """The source of a node that differentiation made for that line."""
 
 
+class Branching(Source):
+    """The source of a `select` that stands for a branch. Unlike the node, it outlasts substitution."""
+
+
 def derived(source: Source | None) -> Source | None:
     return source and Derived(*source)
 

@@ -10,7 +10,7 @@ from jitgrad.ir.graph import ordered
 from jitgrad.ir.indexing import PUT
 from jitgrad.ir.loop_builder import Loop, Older
 from jitgrad.ir.loops import LOOP
-from jitgrad.ir.node import BOOL, INDEX, Node
+from jitgrad.ir.node import BOOL, INDEX, Branching, Node, at_source, current_source
 from jitgrad.ir.views import RESHAPE, UPDATE, VIEW, full
 
 _COSTLY = 20_000  # elements computed
@@ -61,4 +61,5 @@ def either(test: Node, first: Sequence[Node], second: Sequence[Node], *, since: 
     """`first` if `test` holds, and else `second`. Nodes newer than `since` were made in the arms."""
     current_trace().branch_tests.add(test)
     pairs = zip(_only_if(test, first, second, since), _only_if(~test, second, first, since), strict=True)
-    return [_select(test, a, b) for a, b in pairs]
+    with at_source((source := current_source.get()) and Branching(*source)):
+        return [_select(test, a, b) for a, b in pairs]

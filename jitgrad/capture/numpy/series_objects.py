@@ -11,7 +11,7 @@ from numpy.polynomial import Chebyshev, Hermite, HermiteE, Laguerre, Legendre, P
 from numpy.polynomial._polybase import ABCPolyBase
 
 from jitgrad.capture import Unsupported, asarray, implements, is_traced, stands_in_for
-from jitgrad.capture.numpy.series import FAMILIES, coefficients, mapdomain
+from jitgrad.capture.numpy.series import FAMILIES, coefficients, mapdomain, shortened
 
 _FAMILY_OF = {
     kind: next(family for family in FAMILIES if family.module.__name__ == kind.__module__)
@@ -22,7 +22,7 @@ _FAMILY_OF = {
 def _arithmetic(name: str, swapped: bool = False) -> Callable[[Series, Any], Series]:
     def method(self: Series, other: Any) -> Series:
         operands = self.coef, self._coefficients_of(other)
-        return self._with(getattr(self._family, name)(*(operands[::-1] if swapped else operands)))
+        return self._with(self._family.traced(name)(*(operands[::-1] if swapped else operands)))
 
     return method
 
@@ -75,10 +75,12 @@ class Series:
         return self._with(-self.coef)
 
     def __truediv__(self, other: Any) -> Series:
-        return NotImplemented if asarray(other).ndim else self._with(self.coef / coefficients(other))
+        return (
+            NotImplemented if asarray(other).ndim else self._with(shortened(self.coef / coefficients(other)))
+        )
 
     def __divmod__(self, other: Any) -> tuple[Series, ...]:
-        return tuple(map(self._with, self._family.div(self.coef, self._coefficients_of(other))))
+        return tuple(map(self._with, self._family.traced("div")(self.coef, self._coefficients_of(other))))
 
     def __floordiv__(self, other: Any) -> Series:
         return self.__divmod__(other)[0]
@@ -87,7 +89,7 @@ class Series:
         return self.__divmod__(other)[1]
 
     def __pow__(self, power: Any) -> Series:
-        return self._with(self._family.pow(self.coef, power, self._kind.maxpower))
+        return self._with(self._family.traced("pow")(self.coef, power, self._kind.maxpower))
 
     __add__ = __radd__ = _arithmetic("add")
     __mul__ = __rmul__ = _arithmetic("mul")
