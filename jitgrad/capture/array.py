@@ -178,6 +178,8 @@ class Tracer:
         return dispatch.call(ufunc if method == "__call__" else getattr(ufunc, method), *inputs, **options)
 
     def __array_function__(self, function: Any, types: Any, args: Any, kwargs: Any) -> Any:
+        if any(hasattr(cls, "__keeps_class__") for cls in types):
+            return NotImplemented
         return dispatch.call(function, *args, **kwargs)
 
     def __cupy_override_elementwise_kernel__(self, kernel: Any, *args: Any, **kwargs: Any) -> Any:

@@ -254,6 +254,12 @@ def _wants_traced_version(function: Any, package: str, args: Any, kwargs: Any) -
     )
 
 
+def _keeps_class(value: Any) -> bool:
+    if type(value) in (list, tuple):
+        return any(map(_keeps_class, value))
+    return hasattr(type(value), "__keeps_class__")
+
+
 def _call_traced(function: Any, args: Any, kwargs: Any) -> Any:
     outside, owner = current_outside(), getattr(function, "__self__", function)
     if any(hides_state(x, deep=True) for x in (*args, *kwargs.values())):
@@ -270,7 +276,7 @@ def _call_traced(function: Any, args: Any, kwargs: Any) -> Any:
     elif hides_state(owner, deep=False) and not type(owner).__module__.startswith("scipy.stats"):
         outside.guard_state(owner)
     follows_protocol = isinstance(function, np.ufunc | NumPyFunction)
-    if follows_protocol and any(map(dispatch.handles_numpy_itself, args)):
+    if follows_protocol and (any(map(dispatch.handles_numpy_itself, args)) or _keeps_class(args)):
         return function(*args, **kwargs)
     result = dispatch.call(function, *args, **kwargs)
     return dispatch.lift(result) if type(result) is np.ndarray else result

@@ -11,10 +11,11 @@ from typing import Any
 import numpy as np
 from numpy.lib.mixins import NDArrayOperatorsMixin
 
-from jitgrad.capture import dispatch
+from jitgrad.capture import dispatch, groups
 from jitgrad.capture.array import Kind, Tracer
 from jitgrad.capture.convert import asarray, is_numeric
 from jitgrad.capture.errors import TraceError
+from jitgrad.capture.trace import current_trace
 
 _REDUCTIONS: dict[str, Any] = {
     "sum": np.nansum, "prod": np.nanprod, "mean": np.nanmean, "min": np.nanmin, "max": np.nanmax,
@@ -118,6 +119,8 @@ class Column(NDArrayOperatorsMixin):
             return getattr(self.values, name)
         if name in _REDUCTIONS:
             return functools.partial(self._reduce, name)
+        if name == "groupby" and current_trace().carries_gradient(self.values.node):
+            return lambda by, **options: groups.group(self, by, options)
         return getattr(self.__plain_value__(f"pandas' {name}: take .to_numpy() first"), name)
 
     def _reduce(self, name: str, axis: Any = None, skipna: bool = True, **options: Any) -> Any:

@@ -1,4 +1,4 @@
-"""pandas' own methods on plain data. They run once, in the trace, under a guard on the data that they read."""
+"""pandas' own methods on plain data. They run once, in the trace, under a guard on what they read."""
 
 from __future__ import annotations
 
@@ -12,14 +12,14 @@ from jitgrad.capture.outside import current_outside
 
 # These give a new object that depends on nothing but their operands, unless they are told `inplace`.
 _PURE = """
-    DataFrame Series Index Categorical concat merge crosstab cut qcut get_dummies factorize unique isna notna
-    to_numeric __getitem__ get xs loc iloc head tail take filter copy astype assign drop drop_duplicates dropna
-    fillna ffill bfill interpolate rename reindex reset_index set_index sort_index sort_values select_dtypes
-    groupby get_group ngroup cumcount rolling expanding ewm pivot pivot_table melt stack unstack join agg
-    aggregate transform map replace where mask isin between eq ne clip abs round shift diff pct_change rank
-    cumsum cumprod cummax cummin sum prod mean median std var sem min max idxmin idxmax quantile count size
-    first last nunique value_counts any all cov corr dot add sub mul div iterrows itertuples items keys
-    to_numpy to_list tolist to_dict to_frame to_records
+    DataFrame Series Index Categorical concat merge crosstab cut qcut get_dummies factorize unique isna
+    notna to_numeric __getitem__ get xs loc iloc head tail take filter copy astype assign drop
+    drop_duplicates dropna fillna ffill bfill interpolate rename reindex reset_index set_index sort_index
+    sort_values select_dtypes groupby get_group ngroup cumcount rolling expanding ewm pivot pivot_table melt
+    stack unstack join agg aggregate transform map replace where mask isin between eq ne clip abs round
+    shift diff pct_change rank cumsum cumprod cummax cummin sum prod mean median std var sem min max idxmin
+    idxmax quantile count size first last nunique value_counts any all cov corr dot add sub mul div iterrows
+    itertuples items keys to_numpy to_list tolist to_dict to_frame to_records
 """
 _PURE_NAMES = frozenset(_PURE.split())
 

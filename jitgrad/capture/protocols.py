@@ -14,7 +14,7 @@ import numpy as np
 
 from jitgrad.capture import access, calls, dispatch, frames
 from jitgrad.capture.array import Tracer
-from jitgrad.capture.columns import is_frame
+from jitgrad.capture.columns import Column, is_frame
 from jitgrad.capture.control import tables
 from jitgrad.capture.convert import is_traced
 from jitgrad.capture.errors import TraceError
@@ -54,6 +54,9 @@ def binary(name: str, a: Any, b: Any) -> Any:
         return function(a, b)
     if name == "matmul" and is_frame(a) and isinstance(b, Tracer):
         return calls.callee(a.dot)(b)
+    if name != "matmul" and (is_frame(a) or is_frame(b)):  # pandas aligns a series with a frame's columns
+        user = "arithmetic on a data frame: take .to_numpy() first"
+        a, b = (x.__plain_value__(user) if type(x) is Column else x for x in (a, b))
     attempts = [(a, f"__{name}__", b), (b, f"__{_REFLECTED.get(name, 'r' + name)}__", a)]
     if type(a) is not type(b) and isinstance(b, type(a)):
         attempts.reverse()

@@ -16,6 +16,10 @@ USES = {
     "rows": lambda df, a: sum(a * row["t"] for _, row in df.iterrows()),
     "mask": lambda df, a: np.sum(a * df[df.site == "bb"].t) + np.sum(a * df.loc[df.t > 1, "y"]),
     "column": lambda df, a: np.sum(a * df.t.rolling(2).mean()) + a * df.t.iloc[0],
+    "scaled": lambda df, a: (
+        a * ((df[["t", "y"]] - df[["y", "t"]].mean()) / df[["t", "y"]].std()).values[0, 0]
+    ),
+    "loop": lambda df, a: sum(a * t for t in df.t),
     "dummies": lambda df, a: a * pd.get_dummies(df["site"]).to_numpy(float)[:, 0] @ df.t.values,
 }
 
@@ -36,6 +40,19 @@ def test_replayed_until_the_data_changes(use, recwarn):
     for row, column, value in (0, "t", 8.0), (0, "site", "bb"), (1, "y", -1.0):
         df.loc[row, column] = value
         assert gradient(1.0) == pytest.approx(function(df, 1.0))
+
+
+@pytest.mark.parametrize("name", ["sum", "mean", "var", "std", "min", "max"])
+def test_groups_of_a_traced_column(name):
+    df = pd.DataFrame({"site": [*"abaab", None, *"bc"], "t": [1, 2, np.nan, 4, 3, 6, 9, 7]})
+
+    def f(a):
+        groups = np.sin(a * df.t).groupby(df.site)
+        return (getattr(groups, name)() * groups.count()).sum() + (groups.transform(name) * df.t).sum()
+
+    value, slope = jitgrad.value_and_grad(f)(0.3)
+    assert value == pytest.approx(f(0.3))
+    assert slope == pytest.approx((f(0.3 + 1e-6) - f(0.3 - 1e-6)) / 2e-6)
 
 
 def test_random_samples_and_callbacks_run_on_each_call():

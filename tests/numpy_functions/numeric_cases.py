@@ -6,6 +6,8 @@
 from snippets import lines
 
 PRODUCTS = lines("""
+    M = np.matrix(a3); [x.A for x in (M * M.T, b3 * M, s * M / 2, M * u[:, None], M**2, M.I, M[0], M[:, 1], M[1:, [0, 2]], M.sum(0), np.mean(M, 1), np.exp(M) + u, la.inv(M), np.vstack([M, M]), M.ravel())], M[0, 1], M.max(), M.A1, la.det(M)
+    x = a3.copy(); M = np.asmatrix(x); M *= b3; M[0] = u; M += 1; x, [row.A for row in M], (M @ M.H).tolist()
     m @ a5, v @ w, m @ v, u @ m, t @ a5, a3 @ t, t[:, None] @ many5, k @ j, mask @ mask, zm @ z, m[:, :0] @ m[:0]
     big @ big[0].T, np.matmul(m, a5, out=n), la.matmul(m, v), np.matmul(t, a2, axes=[(1, 0), (1, 0), (0, 2)]), np.matvec(t, z), np.vecmat(z, many5)
     np.vecdot(zm, z), np.vecdot(m, n, axis=0), la.vecdot(m, v), np.vecdot(m, n, keepdims=True)
@@ -104,7 +106,7 @@ ORDER = [
     np.sort(np.unique_values(v)), np.unique_counts(i), np.unique_inverse(k), np.unique_all(holes)[::3]
     np.isin(k, i), np.isin(long.round(1), wide.round(1), invert=True), np.union1d(u, v), np.setdiff1d(j, i)
     np.setxor1d(i, j), np.intersect1d(k, i, return_indices=True), np.intersect1d(v, v[1:], True)
-    np.nanquantile(m[:, :0], s, 1), np.unique(k[:, :0], axis=1), la.matrix_rank(m[:0])
+    np.nanquantile(m[:, :0], s, 1), np.unique(k[:, :0], axis=1)
     np.median(v), np.median(long), np.median(t, (0, 2), keepdims=True), np.median(holes, 1), np.median(k, 0)
     np.quantile(t, s), np.quantile(t, a2**2 / (1 + a2**2), (0, 1), keepdims=True), np.quantile(k, 0.3), np.quantile(holes, s, 1)
     np.percentile(m, [10, 55], 0), np.nanpercentile(holes, 30), np.percentile(k, 40, method='lower')

@@ -215,7 +215,23 @@ TRANSFORMS = [
     """),
 ]  # fmt: skip
 
+BORROWED = {
+    **dict.fromkeys(["arcsine", "halflogistic", "hypsecant", "levy", "maxwell", "moyal", "semicircular", "wald"], ""),
+    **dict.fromkeys(["foldcauchy", "foldnorm", "nakagami", "skewcauchy", "rice", "wrapcauchy"], "p,"),
+    **dict.fromkeys(["johnsonsb", "johnsonsu", "loguniform"], "p, 1 + s,"),
+    "norminvgauss": "1 + p, s,",
+}  # fmt: skip
+WITHOUT_CDF += ("rice", "wrapcauchy", "norminvgauss", "betanbinom", "logser", "yulesimon")
+WITHOUT_PPF += tuple(BORROWED)
+OTHER_FAMILIES = [
+    *(_continuous(*family) for family in BORROWED.items()),
+    *(_discrete(*family) for family in {"planck": "p", "yulesimon": "3 * p", "logser": "p", "betanbinom": "3, 2 + p, s"}.items()),
+]  # fmt: skip
+
 SYSTEMS = lines("""
+    signal.welch(long, 2, nperseg=16), signal.welch(wide.T, window=p, noverlap=1, nfft=7, detrend='linear', scaling='spectrum', axis=0), signal.periodogram(long, s)
+    [solve(sparse.csr_array(pd5), v, rtol=1e-14) for solve in (spla.cg, spla.bicgstab)], spla.gmres(pd5, v, w, rtol=1e-13)
+    A = sparse.csr_matrix(a3); (A.todense() * A.sum(1)).A, (A.todense() * A).A, (A * A.todense()).A
     signal.freqz(v, [2, s], 16), signal.freqz(long, worN=64, fs=3), signal.freqz(long, u, 9, True), signal.freqz(u, 1, p), signal.freqz(long, worN=40, include_nyquist=True)
     signal.freqs(u, v, p), signal.sosfreqz([[*u, 1, s, 0.2]] * 2, 8), signal.freqz_sos([*u, 1, s, 0.2], p, fs=4)
     G = signal.TransferFunction([0, s, 1], p[:4]); G.num, G.den, signal.step(G, T=TIMES), G.impulse(T=TIMES), G.bode(p), signal.tf2ss(u, p[:3])
@@ -237,6 +253,7 @@ GEOMETRY = [
 ]  # fmt: skip
 
 CASES = [
+    *OTHER_FAMILIES,
     *SYSTEMS,
     *GEOMETRY,
     *SPECIAL,

@@ -1,5 +1,5 @@
 """`scipy.signal`."""
 
-from jitgrad.capture.scipy.signal import filters, responses, systems
+from jitgrad.capture.scipy.signal import filters, responses, spectra, systems
 
-__all__ = ["filters", "responses", "systems"]
+__all__ = ["filters", "responses", "spectra", "systems"]

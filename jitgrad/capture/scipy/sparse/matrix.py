@@ -11,6 +11,7 @@ from scipy import sparse
 
 from jitgrad.capture import TraceError, asarray, concrete, dispatch, is_traced
 from jitgrad.capture.numpy.common import axis_of, counting
+from jitgrad.capture.numpy.matrix import Matrix
 from jitgrad.capture.scipy.common import untraced_member
 from jitgrad.capture.scipy.sparse import entries as lists
 from jitgrad.capture.scipy.sparse.entries import Cells, Entries
@@ -19,27 +20,6 @@ FORMATS = ("csr", "csc", "coo", "dia", "lil", "dok")
 
 # A block of up to this many cells is read cell by cell, so that assembly in a loop takes linear time.
 _SMALL_BLOCK = 1024
-
-
-class DenseMatrix:
-    """Where SciPy gives an `np.matrix`. Its `*` and `**` are not an array's, so it offers few operators."""
-
-    __array_ufunc__ = None
-
-    def __init__(self, array: Any) -> None:
-        self.A, self.A1, self.shape, self.dtype = array, array.ravel(), array.shape, array.dtype
-
-    def __traced_array__(self) -> Any:
-        return self.A
-
-    def __getattr__(self, name: str) -> Any:
-        if name == "T":
-            return DenseMatrix(self.A.T)
-        if name in ("flatten", "ravel"):
-            return lambda: DenseMatrix(self.A1[None])
-        if name.startswith("_"):
-            raise AttributeError(name)
-        raise TraceError(f"`{name}` of an np.matrix cannot be traced. Convert it with np.asarray first")
 
 
 class Sparse:
@@ -89,7 +69,7 @@ class Sparse:
         return self._like(entries, "csc" if self._format == "csc" else "csr")
 
     def _dense(self, array: Any) -> Any:
-        return array if self._is_array else DenseMatrix(array)
+        return array if self._is_array else Matrix(array)
 
     def _replace(self, entries: Entries | None) -> None:
         if self._is_outside:
@@ -198,7 +178,7 @@ class Sparse:
             return values.sum()
         kept = 1 - axis_of(axis, 2)
         sums = lists.total(values, [self.entries[kept]], (self._shape[kept],))
-        return sums if self._is_array else DenseMatrix(np.expand_dims(sums, axis))
+        return sums if self._is_array else Matrix(np.expand_dims(sums, axis))
 
     def sum(self, axis: Any = None) -> Any:
         return self._sums(axis, 1)
@@ -294,12 +274,12 @@ class Sparse:
         if is_sparse(other):
             return self._combined(lists.product(self.entries, x.entries))
         result = self.entries.times(x if x.ndim == 2 else x[:, None])
-        return DenseMatrix(result) if type(other) is DenseMatrix else result if x.ndim == 2 else result[:, 0]
+        return Matrix(result) if type(other) is Matrix else result if x.ndim == 2 else result[:, 0]
 
     def __rmatmul__(self, other: Any) -> Any:
         if is_sparse(other):
             return as_sparse(other) @ self
-        return (self.T @ (other.T if type(other) is DenseMatrix else asarray(other).T)).T
+        return (self.T @ (other.T if type(other) is Matrix else asarray(other).T)).T
 
     def dot(self, other: Any) -> Any:
         return self * other if _is_scalar(other) else self @ other
@@ -328,7 +308,7 @@ class Sparse:
             return self._editable().read(int(picks[0]), int(picks[1]))
         if len(shape) == 1 and is_paired:
             values = self._block(*self._grid(key))
-            return values if self._is_array else DenseMatrix(values[None])
+            return values if self._is_array else Matrix(values[None])
         if len(shape) == 1 and self._is_array:
             raise TraceError("a 1-d sparse array cannot be traced. Index with a list, as in `a[[i], :]`")
         if self._cells is not None and len(shape) == 2 and 0 < math.prod(shape) <= _SMALL_BLOCK:
@@ -362,7 +342,7 @@ def _picked(extent: int, key: Any) -> Any:
 
 
 def _unwrapped(value: Any) -> Any:
-    return asarray(value) if isinstance(value, DenseMatrix | list | tuple) else value
+    return asarray(value) if isinstance(value, Matrix | list | tuple) else value
 
 
 def _is_scalar(value: Any) -> bool:

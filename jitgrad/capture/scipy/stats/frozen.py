@@ -12,7 +12,7 @@ from jitgrad.capture import Unsupported, asarray, dispatch, implements, stands_i
 from jitgrad.capture.access import use
 from jitgrad.capture.registry import TRACED
 from jitgrad.capture.scipy.common import untraced_member
-from jitgrad.capture.scipy.stats import continuous, discrete, lifetimes
+from jitgrad.capture.scipy.stats import borrowed, continuous, discrete, lifetimes
 from jitgrad.capture.scipy.stats.family import Family
 from jitgrad.capture.trace import current_trace
 
@@ -65,8 +65,8 @@ def _freezer(dist: Any, names: tuple[str, ...] = ()) -> Callable[..., Frozen]:
     return freeze
 
 
-for _module in (continuous, discrete, lifetimes):
-    for _family in vars(_module).values():
+for _members in (*(vars(x).values() for x in (continuous, discrete, lifetimes)), borrowed.FAMILIES):
+    for _family in _members:
         if isinstance(_family, type) and issubclass(_family, Family) and "name" in vars(_family):
             _dist = getattr(stats, _family.name)
             implements(_dist, _dist.freeze)(_freezer(_dist))
