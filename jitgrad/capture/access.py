@@ -14,7 +14,7 @@ import numpy as np
 from jitgrad.capture import calls, dispatch
 from jitgrad.capture.array import Tracer
 from jitgrad.capture.control import tables
-from jitgrad.capture.control.lists import pick
+from jitgrad.capture.control.lists import assign, pick
 from jitgrad.capture.convert import asarray, is_numeric, is_traced
 from jitgrad.capture.errors import TraceError
 from jitgrad.capture.kinds import (
@@ -297,6 +297,8 @@ def set_item(owner: Any, key: Any, value: Any) -> None:
         if not rest and outside.read_key(external, key) is MISSING:
             raise KeyError(key)
         external.writes[operator.setitem, key] = value
+    elif cls is list and rest and type(key) is Tracer and not outside.trace.is_outer(key.node):
+        assign(use(owner), key, value)
     elif (method := user_method(owner, name)) is not None:
         method(key, *rest)
     elif cls is np.ndarray and external is None:

@@ -1025,3 +1025,22 @@ def identity_of_arrays(p, x):
         count += a is b
         a = a + value
     return count, a
+
+
+@rolled
+def writes_a_short_list_by_step(p, x):
+    season = [p[0], p[1], p[2]]
+    for t, value in enumerate(x):
+        season[t % 3 - 1] = 0.5 * season[t % 3] + p[0] * value
+    return season
+
+
+@rolled
+def runs_over_many_small_arrays(p, x):
+    total = 0.0
+    for point in POINTS:
+        total += np.sin(point @ p)
+    return total * x[0]
+
+
+POINTS = [np.full(3, 0.1 * k) for k in range(40)]

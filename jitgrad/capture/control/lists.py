@@ -19,17 +19,20 @@ from jitgrad.capture.control.values import (
     common_form,
     form_of,
     is_number,
+    node_of,
 )
 from jitgrad.capture.convert import as_node
 from jitgrad.capture.trace import current_trace
 from jitgrad.ir.addresses import linear
+from jitgrad.ir.arithmetic import equal, select
 from jitgrad.ir.indexing import gather
 from jitgrad.ir.leaves import CONSTANT, constant
 from jitgrad.ir.node import INDEX, Node
 from jitgrad.ir.views import concatenate, reshape
 
 _LONGEST_LAG = 16
-_MOST_ARRAYS = 8
+_MOST_ARRAYS, _SMALL_ARRAY = 8, 64
+_LONGEST_ASSIGNED = 64
 _LONGEST_PACKED = 5000
 
 
@@ -218,12 +221,30 @@ def pick(items: Sequence[Any], index: Tracer) -> Any:
     if arrays := [x for x in picked if x.kind is Kind.ARRAY]:
         leaves = (x for item in items for x in (item.stacks if type(item) is Run else structure.leaves(item)))
         originals = {x.buffer for x in leaves if isinstance(x, Tracer)}
-        if len(originals) > _MOST_ARRAYS:
+        if len(originals) > _MOST_ARRAYS and any(x.size > _SMALL_ARRAY for x in arrays):
             flow.refuse()  # such as the layers of a network, which it would cost a copy to stack
         for array in arrays:
             for buffer in set().union(*(x.family() for x in originals)):
                 array.buffer.entangle(buffer, flow.loops[-1].fault)
     return structure.holding(picked)
+
+
+def assign(items: list[Any], index: Tracer, value: Any) -> None:
+    """`items[index] = value` for such an index, in a short list of like scalars: each may be the one."""
+    flow, numbers = current_trace().flow, [*items, value]
+    if len(items) > _LONGEST_ASSIGNED or not all(map(is_number, numbers)) or index.dtype.kind != "i":
+        flow.refuse()
+    try:
+        form = common_form(numbers)
+    except Mismatch:
+        flow.refuse()
+    if form.kind is Kind.ARRAY or index.shape:
+        flow.refuse()
+    place, count = as_node(index, INDEX), len(items)
+    flow.fail_if((place >= count) | (place < -count))
+    place = select(place < 0, place + count, place)
+    for k, item in enumerate(items):
+        items[k] = form.value(select(equal(place, k), node_of(value, form), node_of(item, form)))
 
 
 class Growing:

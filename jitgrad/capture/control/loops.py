@@ -23,6 +23,7 @@ _MOST_COPIES = 64  # of the body of short loops within one another
 _LONGEST_PLAIN = 2000  # a loop that needs no traced value is run by Python up to this length
 _LONGEST_BOUND = 2**31
 _FAILURES_TOLERATED = 2
+_LATE_STARTS = (16, 64, 256)  # for a long loop whose state settles late, as a dict that gains its keys
 
 _RAN_OUT = Signal(Exit.FINISHED, True)  # the value says whether the loop's `else` runs
 
@@ -135,7 +136,10 @@ class _For:
                 return self._unrolled()
             finally:
                 flow.copies = copies
-        for first in _first_steps(self._site):
+        firsts = list(_first_steps(self._site))
+        if firsts and length is not None and flow.path is None:
+            firsts += [late for late in _LATE_STARTS if 4 * late <= length]
+        for first in firsts:
             while True:
                 must_know = self._done < first or self._count().op is CONSTANT
                 if must_know and not Tracer(self._count() > self._done):

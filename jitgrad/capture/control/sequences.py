@@ -14,11 +14,12 @@ import numpy as np
 
 from jitgrad.capture import calls, protocols
 from jitgrad.capture.array import Kind, Tracer
+from jitgrad.capture.columns import Column
 from jitgrad.capture.control.flow import Inert
 from jitgrad.capture.control.intervals import bounds
 from jitgrad.capture.control.lists import Private, item_at, length_of, pick
 from jitgrad.capture.control.values import Form, form_of, is_number
-from jitgrad.capture.convert import as_node
+from jitgrad.capture.convert import as_node, asarray, is_numeric
 from jitgrad.capture.trace import current_trace
 from jitgrad.ir.addresses import linear
 from jitgrad.ir.arithmetic import maximum, minimum
@@ -128,6 +129,16 @@ class _Items(Steps):
         return reversed(self._whole())
 
 
+class _Numbers(_Items):
+    """The items of a pandas column, which are Python's numbers."""
+
+    def at(self, step: Node) -> Any:
+        return super().at(step).item()
+
+    def _whole(self) -> Any:
+        return self._items.tolist()
+
+
 class _Zip(Steps):
     def __init__(self, parts: Sequence[Steps], strict: bool) -> None:
         self._strict = strict
@@ -234,6 +245,12 @@ def steps_of(value: Any) -> Steps | None:
         return value
     if type(value) is range and _is_integer(value.start) and _is_integer(value.stop):
         return _Range(value.start, value.stop, value.step)
+    if type(value) is np.ndarray and value.ndim and is_numeric(value.dtype) and not value.flags.writeable:
+        rows = asarray(value)  # a library's own array, such as the values of a frame
+        rows.writeable = False
+        return _Items(rows)
+    if type(value) is Column:
+        return _Numbers(value.values)
     if type(value) in (list, tuple) or (type(value) is Tracer and value.shape):
         return _Items(protocols.iterate(value))
     return _Items(value) if type(value) is Private else None
