@@ -35,7 +35,7 @@ def _scipy_namespaces() -> list[str]:
         package = importlib.import_module(name)
         inner = (x for x in ("linalg", "distance") if hasattr(package, "__path__"))
         names += [name, *filter(importlib.util.find_spec, (f"{name}.{x}" for x in inner))]
-    return names
+    return [*names, "scipy.spatial.transform.Rotation"]
 
 
 def _traced(value: Any) -> Any:

@@ -27,7 +27,7 @@ class Groups:
         self._slots = asarray(grouped.ngroup().fillna(len(self._labels)).to_numpy(int))
 
     def _folded(self, combine: np.ufunc, start: float, terms: Any) -> Any:
-        totals = asarray(np.full(len(self._labels) + 1, start, terms.dtype))
+        totals: Any = asarray(np.full(len(self._labels) + 1, start, terms.dtype))
         combine.at(totals, self._slots, np.where(np.isnan(self._column.values), start, terms))
         return totals
 
@@ -55,7 +55,9 @@ class Groups:
     def transform(self, name: str) -> Column:
         spread = self._summary(name)[self._slots]
         is_grouped = self._slots < len(self._labels)
-        return self._column.holding(spread if is_grouped.all() else np.where(is_grouped, spread, np.nan))
+        return self._column.holding(
+            spread if is_grouped.all() else asarray(np.where(is_grouped, spread, np.nan))
+        )
 
     def __getattr__(self, name: str) -> Any:
         if name.startswith("_"):

@@ -8,12 +8,12 @@ from typing import Any
 import numpy as np
 from scipy import signal
 
-from jitgrad.capture import Unsupported, asarray, dispatch, implements
+from jitgrad.capture import Tracer, Unsupported, asarray, dispatch, implements
 from jitgrad.capture.numpy.common import fail_if, filled
 from jitgrad.capture.scipy.common import carries_gradient, only_doubles, refuse_unless, untraced_member
 from jitgrad.capture.scipy.linalg import functions
 from jitgrad.capture.scipy.signal.responses import freqs
-from jitgrad.control import scan
+from jitgrad.ir.loop_builder import Loop
 
 _FORMS = {signal.TransferFunction: ("num", "den"), signal.StateSpace: ("A", "B", "C", "D")}
 
@@ -89,8 +89,13 @@ def tf2ss(num: Any, den: Any) -> tuple[Any, ...]:
     return A, asarray(np.eye(order, 1)), (num[1:] - num[0] * den[1:])[None], num[None, :1]
 
 
-def _advance(transition: Any, state: Any, drive: Any) -> tuple[Any, Any]:
-    return transition @ state + drive, state
+def _states(transition: Any, start: Any, drive: Any) -> Any:
+    """The state before each step of `state = transition @ state + drive[k]`."""
+    loop = Loop(len(drive), len(drive))
+    state = loop.carry(start.node)
+    loop.next[state] = (transition @ Tracer(state) + Tracer(loop.slice(drive.node))).node
+    loop.rows.append(state)
+    return Tracer(loop.close().stacks[state])
 
 
 @implements(signal.lsim)
@@ -113,7 +118,7 @@ def lsim(system: Any, U: Any, T: Any, X0: Any = None, interp: bool = True) -> tu
     drive = u @ moved[:, n : n + p].T
     if interp:
         drive = drive + np.diff(u, axis=0, append=u[-1:]) @ moved[:, n + p :].T
-    _, states = scan(functools.partial(_advance, moved[:, :n]), start, drive)
+    states = _states(moved[:, :n], start, drive)
     return t, np.squeeze(states @ C.T + u @ D.T), np.squeeze(states)
 
 

@@ -8,9 +8,10 @@ import numpy as np
 from scipy.sparse import linalg
 
 from jitgrad.capture import asarray, implements
+from jitgrad.capture.control.loops import run_for, run_while
+from jitgrad.capture.errors import user_source
 from jitgrad.capture.scipy.common import held
 from jitgrad.capture.scipy.sparse.matrix import as_sparse, is_sparse
-from jitgrad.control import scan, while_loop
 
 # Taylor's series of the exponential, to so many terms, is exact to rounding up to this norm.
 _TERMS, _REACH = 24, 2.0
@@ -26,13 +27,19 @@ def expm_multiply(A: Any, B: Any) -> Any:
     norm = held(asarray(abs(matrix).sum(0)).max())
     pieces = np.where(np.isfinite(norm), np.maximum(np.ceil(norm / _REACH), 1), 1)[()]
 
-    def add_term(sums: tuple[Any, Any], order: Any) -> tuple[Any, None]:
-        term = (matrix @ sums[1]) / (order * pieces).astype(norm.dtype)
-        return (sums[0] + term, term), None
+    total = term = b.astype(np.result_type(matrix.dtype, b.dtype, np.float32))
+    done = 0
 
-    def advance(state: tuple[Any, Any]) -> tuple[Any, Any]:
-        done, vector = state
-        return done + 1, scan(add_term, (vector, vector), np.arange(1.0, _TERMS + 1))[0][0]
+    def add_term(order: Any) -> None:
+        nonlocal total, term
+        term = (matrix @ term) / (order * pieces).astype(norm.dtype)
+        total = total + term
 
-    start = b.astype(np.result_type(matrix.dtype, b.dtype, np.float32))
-    return while_loop(lambda state: state[0] < pieces, advance, (0, start))[1]
+    def advance() -> None:
+        nonlocal term, done
+        run_for(range(1, _TERMS + 1), add_term, None, (site, "terms"))
+        term, done = total, done + 1
+
+    site = (user_source(), "expm_multiply")
+    run_while(lambda: bool(done < pieces), advance, None, site, merges=True)
+    return total
