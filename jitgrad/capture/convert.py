@@ -69,6 +69,16 @@ def _note_unguarded(value: Any) -> None:
         )
 
 
+def _packed_node(value: Any) -> Node | None:
+    """The array that a list entered the program as, if it still holds just those items."""
+    if isinstance(value, array.Tracer):
+        return value.node
+    trace = active_trace.get()
+    if trace is None or not trace.stacks or not isinstance(value, list | tuple):
+        return None
+    return trace.stacks.get(tuple(map(_packed_node, value)))
+
+
 def as_node(value: Any, dtype: DTypeLike | None = None) -> Node:
     """The node of anything array-like, nested sequences of tracers included, cast to `dtype` if given."""
     if hasattr(type(value), "__traced_array__"):
@@ -77,6 +87,8 @@ def as_node(value: Any, dtype: DTypeLike | None = None) -> Node:
         node = value.node
     elif isinstance(value, Node):
         node = value
+    elif (whole := _packed_node(value)) is not None:
+        node = whole
     elif isinstance(value, list | tuple) and is_traced(value):
         rows = [as_node(item, dtype) for item in value]
         if any(row.shape != rows[0].shape for row in rows):

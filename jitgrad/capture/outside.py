@@ -38,6 +38,7 @@ from jitgrad.capture.kinds import (
     is_user_class,
     is_user_function,
 )
+from jitgrad.capture.packing import first_number, packed, unpacked
 from jitgrad.capture.registry import load_families, stand_in_builder
 from jitgrad.capture.script import Ref, Script, same_value
 from jitgrad.capture.trace import Trace, current_trace
@@ -130,6 +131,7 @@ class Outside:
         self.proxies: dict[int, Any] = {}  # one for each object, so that `is` holds in code without source
         self.draws: list[str] = []  # lines that come after every guard
         self.generators: dict[int, tuple[Ref, Any, Any]] = {}  # each with its state before the call
+        self._packed_rows: dict[str, list[Any]] = {}  # the items of each, by its name in the script
 
     def new_input(self, ref: Ref, value: Any, kind: Kind, is_drawn: bool = False) -> Tracer:
         described = value if kind is Kind.ARRAY else np.asarray(value)
@@ -259,12 +261,32 @@ class Outside:
         """The adopted items of a container, or the values of a mapping."""
         script, is_mapping = self.script, isinstance(container, dict)
         items = list(container.values() if is_mapping else container)
+        if seen := self._packed_rows.get(ref.name) or self._pack(ref, container):
+            return self._adopt_packed(ref, items, seen)
         if len(items) > _LONG_CONTAINER and not ref.is_argument and all(isinstance(x, ATOMS) for x in items):
             script.require(script.call(_same_atoms, ref.name, script.constant(contents(container))))
             return items
         if is_mapping:
             script.require(f"[*{ref.name}] == {script.constant(list(container))}")
         refs = script.unpack(ref, f"{ref.name}.values()" if is_mapping else ref.name, items)
+        return [self.use(self.adopt(*pair)) for pair in zip(refs, items, strict=True)]
+
+    def _pack(self, ref: Ref, container: Any) -> list[Any] | None:
+        """Tracers for the numbers of a long argument, nested as they are, if one input can hold them all."""
+        if not ref.is_argument or (first := first_number(container)) is None:
+            return None
+        if (values := packed(container, *first)) is None or values.size <= _LONG_CONTAINER:
+            return None
+        script = self.script
+        ref = script.read(ref, packed, script.call(packed, ref.name, *map(script.constant, first)), values)
+        script.require(f"{ref.name} is not None")
+        return unpacked(self.new_input(ref, values, Kind.ARRAY), first[0])
+
+    def _adopt_packed(self, ref: Ref, items: list[Any], seen: list[Any]) -> list[Any]:
+        if isinstance(seen[0], Tracer):
+            return seen
+        refs = self.script.unpack(ref, ref.name, items)
+        self._packed_rows.update(zip((row.name for row in refs), seen, strict=True))
         return [self.use(self.adopt(*pair)) for pair in zip(refs, items, strict=True)]
 
     def _adopt_bound(self, ref: Ref, value: Any) -> Any:

@@ -24,7 +24,7 @@ from jitgrad.ir.reductions import any_of
 
 T = TypeVar("T")
 
-MOST_NODES = 1_000_000  # that one trace may make, those of derivatives included
+MOST_NODES = 400_000  # that one trace may make, those of derivatives included
 
 active_trace: ContextVar[Trace | None] = ContextVar("active_trace", default=None)
 
@@ -97,6 +97,7 @@ class Trace:
         self.memos = Memos(self.flow.lessons.lookups)
         self.inputs: dict[Node, Any] = {}  # each binder of the graph, and its value in this call
         self.decisions: list[Decision] = []
+        self.stacks: dict[tuple[Node | None, ...], Node] = {}  # packed lists, by their items
         self.pinned: set[Node] = set()  # scalar inputs whose very value was asked for
         self.unreplayable: tuple[Source | None, str] | None = None
         self.unguarded: set[int] = set()  # ids of objects from outside, whose contents have no guard
