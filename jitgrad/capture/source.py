@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import ast
+import bisect
 import dis
 import functools
 import linecache
 import sys
 import types
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 from jitgrad.ir.threads import ignoring_warnings
@@ -17,12 +18,30 @@ Definition = ast.FunctionDef | ast.Lambda
 
 # Instructions that depend on how the surrounding module was compiled, not on the function's own text.
 _INCIDENTAL = {"PUSH_NULL", "NOP", "EXTENDED_ARG", "PRECALL", "RESUME"}
+_MOST_MARGINS = 16  # unindented lines in one typed statement, such as decorators and closing brackets
 
 
-def _text(code: types.CodeType) -> str:
+def _texts(code: types.CodeType) -> Iterable[str]:
+    """The texts that `code` may have been compiled from."""
     if code.co_filename == "<string>" and sys.argv[:1] == ["-c"] and len(sys.orig_argv) > len(sys.argv):
-        return sys.orig_argv[-len(sys.argv)]
-    return "".join(linecache.getlines(code.co_filename))
+        return [sys.orig_argv[-len(sys.argv)]]
+    if code.co_filename in ("<stdin>", "<console>") and "readline" in sys.modules:
+        return _typed_statements(code, sys.modules["readline"])
+    return ["".join(linecache.getlines(code.co_filename))]
+
+
+def _typed_statements(code: types.CodeType, readline: Any) -> Iterator[str]:
+    """Likely statements, newest first, from the history of a prompt that keeps no source text itself."""
+    count = readline.get_current_history_length()
+    lines = [readline.get_history_item(number + 1) or "" for number in range(count)]
+    margins = [number for number, line in enumerate(lines) if not line[:1].isspace()]
+    marks = ("lambda",) if code.co_name == "<lambda>" else ("@", code.co_name)
+    for start in reversed(margins):
+        first = start + code.co_firstlineno - 1
+        if first < count and any(mark in lines[first] for mark in marks):
+            ends = [end for end in (*margins, count) if end > first][:_MOST_MARGINS]
+            texts = ("\n".join(lines[start:end]) + "\n" for end in ends)
+            yield next((text for text in texts if _parse(text)[0]), "")
 
 
 def _codes(code: types.CodeType) -> Iterator[types.CodeType]:
@@ -45,14 +64,21 @@ def _parse(text: str) -> tuple[list[Definition], list[types.CodeType]]:
 
 
 def _meaning(code: types.CodeType) -> list[Any]:
-    steps: list[Any] = [code.co_varnames, code.co_freevars]
-    for step in dis.get_instructions(code):
-        if isinstance(step.argval, types.CodeType):
-            steps.append(_meaning(step.argval))
-        elif step.opname not in _INCIDENTAL:
-            operand = None if step.opcode in dis.hasjrel else repr(step.argval)
-            steps.append((step.opname.replace("LOAD_METHOD", "LOAD_ATTR"), operand))
-    return steps
+    bytecode: Any = dis.Bytecode(code)
+    steps = [step for step in bytecode if step.opname not in _INCIDENTAL]
+    position = functools.partial(bisect.bisect_left, [step.offset for step in steps])
+
+    def operand(step: dis.Instruction) -> Any:
+        if step.opcode in dis.hasjrel:
+            return position(step.argval)
+        value = code.co_consts[step.arg or 0] if step.opcode in dis.hasconst else step.argval
+        return _meaning(value) if isinstance(value, types.CodeType) else repr(value)
+
+    return [
+        (code.co_varnames, code.co_freevars, code.co_argcount, code.co_kwonlyargcount),
+        [(position(x.start), position(x.end), position(x.target)) for x in bytecode.exception_entries],
+        [(step.opname.replace("LOAD_METHOD", "LOAD_ATTR"), operand(step)) for step in steps],
+    ]
 
 
 def _first_line(node: Definition) -> int:
@@ -70,7 +96,11 @@ def _holds(node: ast.Lambda, code: types.CodeType) -> bool:
 
 def find_definition(code: types.CodeType) -> Definition | None:
     """The tree that `code` was compiled from, or `None` if its text is gone or has been edited since."""
-    definitions, compiled = _parse(_text(code))
+    return next(filter(None, (_definition_in(text, code) for text in _texts(code))), None)
+
+
+def _definition_in(text: str, code: types.CodeType) -> Definition | None:
+    definitions, compiled = _parse(text)
     twins = [x for x in compiled if (x.co_name, x.co_firstlineno) == (code.co_name, code.co_firstlineno)]
     # pytest rewrites `assert`, which leaves names that no source text can hold.
     has_rewritten_asserts = any(

@@ -185,4 +185,4 @@ def rebound(function: types.FunctionType, scope: Scope, defaults: Any, keywords:
                 if (value := getattr(cell, "cell_contents", MISSING)) is not before[name]:
                     scope.store(name, reveal(value))
 
-    return call
+    return functools.update_wrapper(call, function, updated=())
