@@ -23,7 +23,9 @@ def scalar_loss(loss: Any, function: Callable[..., Any]) -> Node:
     node = as_node(loss) if is_number else None
     if node is not None and not node.shape and node.dtype.kind != "c":
         return node
-    if node is None:
+    if loss is None:
+        problem = "None. Is a `return` missing?"
+    elif node is None:
         problem = f"a {type(loss).__name__}. To return more than the loss, use has_aux=True and return a pair"
     elif node.shape:
         problem = f"an array of shape {node.shape}. Reduce it, with np.sum for example"

@@ -67,7 +67,8 @@ def pullback(
         if (output.shape, output.dtype) != (cotangent.shape, cotangent.dtype):
             raise ValueError(f"{cotangent} cannot be the cotangent of {output}")
     activity = Activity(outputs, inputs)
-    seeds = zip(outputs, map(Cotangent.of, cotangents, live or [None] * len(outputs)), strict=True)
+    given = zip(outputs, cotangents, live or [None] * len(outputs), strict=True)
+    seeds = [(y, Cotangent.of(cotangent, mask)) for y, cotangent, mask in given if activity.is_active(y)]
     with at_source(derived(current_source.get())):
         found = {x: g.dense() for x, g in _gradients(seeds, activity).items()}
     if any(node.op is LOOP for node in activity.order) and uses_gaps_in_a_loop(ordered(found.values())):

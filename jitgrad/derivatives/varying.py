@@ -24,7 +24,15 @@ Argnums = int | tuple[int, ...]
 
 
 def positions_of(argnums: int | Sequence[int]) -> Argnums:
-    return tuple(map(operator.index, argnums)) if isinstance(argnums, Sequence) else operator.index(argnums)
+    try:
+        if isinstance(argnums, Sequence):
+            return tuple(map(operator.index, argnums))
+        return operator.index(argnums)
+    except TypeError:
+        raise TypeError(
+            f"argnums is a position or a sequence of positions, not this {type(argnums).__name__}. "
+            "The arguments go to the new function, as in grad(f)(x)"
+        ) from None
 
 
 def defined_at(function: Any) -> str:

@@ -26,6 +26,8 @@ def slopes(
     parameters: Sequence[Tracer], loss: Callable[..., Any], args: Sequence[Any], kwargs: dict[str, Any]
 ) -> tuple[Node, list[Slope]]:
     """The value of `loss(*args, **kwargs)`, and its slope in each parameter."""
+    if not callable(loss):
+        raise TypeError("a step takes the loss function, not its value or gradient, as in step(loss, x, y)")
     trace, before = current_trace(), [x.node for x in parameters]
     with trace.fresh_binders(before) as binders:
         for x, binder in zip(parameters, binders, strict=True):

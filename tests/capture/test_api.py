@@ -206,7 +206,7 @@ def test_threads_trace_and_call_at_once():
         (lambda: grad(cube)(3), TypeError, "floats"),
         (lambda: grad(lambda x: x)(X), TypeError, r"test_api.py.*shape \(3,\)"),
         (lambda: grad(lambda x: (x, x))(1.0), TypeError, "has_aux"),
-        (lambda: grad(lambda x: None)(1.0), TypeError, "NoneType"),
+        (lambda: grad(lambda x: None)(1.0), TypeError, "returned None"),
         (lambda: grad(lambda x: 1j * x)(1.0), TypeError, "complex"),
         (lambda: grad(cube, has_aux=True)(1.0), TypeError, r"\(loss, aux\)"),
         (lambda: grad(cube, argnums=2)(1.0), TypeError, "argument 2"),
