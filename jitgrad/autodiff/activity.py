@@ -116,10 +116,14 @@ class Activity:
 
     def waits_for_a_pass(self, scalar: Node, over: Node) -> bool:
         """Whether `scalar` is only known after a pass over about as many elements as `over` has rows."""
+        return self.largest_fold(scalar) >= max(over.shape, default=1)
+
+    def largest_fold(self, scalar: Node) -> int:
+        """The size of the largest array that is reduced on the way to `scalar`."""
         for node in ordered([scalar], self._largest_fold):
             folded = [x.size for x in node.args if node.op is not VIEW and x.size > node.size]
             self._largest_fold[node] = max([0, *folded, *(self._largest_fold[x] for x in node.args)])
-        return self._largest_fold[scalar] >= max(over.shape, default=1)
+        return self._largest_fold[scalar]
 
     def hides_nothing(self, node: Node) -> bool:
         """Whether an `UPDATE` is known to overwrite no active element, as when an array is filled."""

@@ -17,7 +17,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from jitgrad.ir.arithmetic import add, bitwise_and, cast, divide, invert, is_all, select
+from jitgrad.ir.arithmetic import add, bitwise_and, cast, divide, invert, is_all, over, select
 from jitgrad.ir.node import BOOL, DType, Node, Shape
 from jitgrad.ir.reductions import any_of, reduce
 from jitgrad.ir.views import broadcast_to, full, keep_axes, uniform_value, varying_axes
@@ -89,7 +89,22 @@ class Cotangent(NamedTuple):
         """With each factor seen through a view, which keeps broadcast ones broadcast."""
         zeroed = None if self.zeroed is None else look(self.zeroed)
         bare = Cotangent(self.dtype, look(self.live), self.coefficient, zeroed=zeroed)
-        return functools.reduce(Cotangent.times, (*self.scalars, *map(look, self.arrays)), bare)
+        g = functools.reduce(Cotangent.times, self.scalars, bare)
+        for x in self.arrays:
+            g = g.times(look(x)) if varying_axes(x) else g._in_order(look(x))
+        return g
+
+    def with_in_order(self, scalars: Sequence[Node]) -> Cotangent:
+        """With these of its scalars multiplied in before any later factor, and never taken out of a sum."""
+        if not scalars:
+            return self
+        factor = broadcast_to(functools.reduce(_times, scalars), self.shape)
+        return self.without(scalars)._in_order(factor)
+
+    def _in_order(self, factor: Node) -> Cotangent:
+        if not self.shape or uniform_value(factor) is not None:
+            return self.times(factor)
+        return self._replace(arrays=(*_shortened(self.arrays), factor))
 
     def cast(self, dtype: DType) -> Cotangent:
         if dtype == self.dtype:
@@ -119,7 +134,8 @@ class Cotangent(NamedTuple):
     def _cancelling(self, total: Node) -> Cotangent:
         """Times `total`. A shift inside `log(sum(exp(x - shift)))` then gets an exact slope, of -1."""
         for factor in (*self.scalars, *self.arrays):
-            if factor.op is divide and factor.args[1] is total and is_all(factor.args[0], 1):
+            is_reciprocal = factor.op is over or (factor.op is divide and is_all(factor.args[0], 1))
+            if is_reciprocal and factor.args[-1] is total:
                 return self.without([factor])
         return self.times(total)
 
@@ -209,8 +225,12 @@ def _is_moderate(number: float, dtype: DType) -> bool:
     return 1 / _largest_moderate(dtype) < abs(number) < _largest_moderate(dtype)
 
 
+def _times(a: Node, b: Node) -> Node:
+    return a / b.args[0] if b.op is over else a * b
+
+
 def _shortened(factors: tuple[Node, ...]) -> tuple[Node, ...]:
-    return factors if len(factors) < _MOST_FACTORS else (functools.reduce(operator.mul, factors),)
+    return factors if len(factors) < _MOST_FACTORS else (functools.reduce(_times, factors),)
 
 
 def _product(
@@ -220,5 +240,5 @@ def _product(
     if coefficient != 1:
         scalars = [*scalars, full((), coefficient, dtype)]
     if scalars:
-        arrays = [*arrays, broadcast_to(functools.reduce(operator.mul, scalars), shape)]
-    return functools.reduce(operator.mul, arrays) if arrays else full(shape, 1, dtype)
+        arrays = [*arrays, broadcast_to(functools.reduce(_times, scalars), shape)]
+    return functools.reduce(_times, arrays) if arrays else full(shape, 1, dtype)

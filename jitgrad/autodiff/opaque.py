@@ -27,7 +27,7 @@ def applied_with_masks(
 ) -> list[Cotangent | None]:
     """What `rule`, which takes and gives nodes or `None`, makes of masked directions."""
     if all(g is None or is_all(g.live, True) for g in directions):
-        return [y and Cotangent.of(y) for y in rule(*(g and g.dense() for g in directions))]
+        return [None if y is None else Cotangent.of(y) for y in rule(*(g and g.dense() for g in directions))]
     binders = [g and variable(g.shape, g.dtype) for g in directions]
     given = {x: g for x, g in zip(binders, directions, strict=True) if x and g}
     values, masks = {x: g.dense() for x, g in given.items()}, {x: g.live for x, g in given.items()}
@@ -46,7 +46,7 @@ def applied_with_masks(
         found = exact(values[y], masks[y]) if y in masks else Cotangent.of(values.get(y, y))
         return found.masked(broadcast_to(is_used, y.shape))
 
-    return [y and masked(y) for y in outputs]
+    return [None if y is None else masked(y) for y in outputs]
 
 
 def _step(node: Node, values: Mapping[Node, Node], masks: Mapping[Node, Node]) -> tuple[Node, Node | None]:

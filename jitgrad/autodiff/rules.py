@@ -5,6 +5,8 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Iterator, Sequence
 
+import numpy as np
+
 from jitgrad.autodiff.activity import Activity
 from jitgrad.autodiff.cotangent import Cotangent, exact
 from jitgrad.autodiff.shares import Picks, Share, picks_of, scattered
@@ -44,6 +46,8 @@ Rule = Callable[[Node, Cotangent, Activity], Shares]
 
 # Up to this many elements picked along an axis, comparing positions is cheaper than a scatter.
 _FEW_PICKS = 4
+# A scalar that comes from a reduction of no more elements than this is known before any pass over data.
+_SHORT_FOLD = 16
 
 
 def _factors(x: Node, activity: Activity, depth: int = 3) -> list[Node]:
@@ -56,11 +60,21 @@ def _factors(x: Node, activity: Activity, depth: int = 3) -> list[Node]:
     return sign + [factor for a in operands for factor in _factors(a, activity, depth - 1)]
 
 
+def _early_first(g: Cotangent, activity: Activity) -> Cotangent:
+    """In a narrow dtype, a scalar such as a loss's scale may be what keeps the other factors in range.
+
+    So it is postponed only if it would otherwise hold up the pass.
+    """
+    if not g.scalars or g.live.size <= 1 or np.finfo(g.dtype).bits >= 64:
+        return g
+    return g.with_in_order([x for x in g.scalars if activity.largest_fold(x) <= _SHORT_FOLD])
+
+
 def along(slope: Slope, g: Cotangent, activity: Activity, dtype: DType | None = None) -> Cotangent:
     """`g` times a slope, in the operand's dtype unless another is given."""
-    g = g.cast(slope.value.dtype)
+    g = _early_first(g.cast(slope.value.dtype), activity)
     for factor in _factors(slope.value, activity):
-        g = g.times(factor)
+        g = _early_first(g.times(factor), activity)
     return (g if slope.live is None else g.masked(slope.live)).cast(
         slope.operand.dtype if dtype is None else dtype
     )

@@ -100,6 +100,11 @@ def _simplify_sign(x: Node) -> Node | None:
     return ELEMENTWISE["divide_or_zero"](x, cast(absolute(x), x.dtype)) if x.dtype.kind == "c" else None
 
 
+def _per(b: Node) -> Node:
+    """A scalar's reciprocal stays plain, which keeps the division out of a recurrence's critical path."""
+    return over(b) if b.shape else 1 / b
+
+
 def _truncated_quotient(a: Any, b: Any) -> Any:
     return (a - np.fmod(a, b)) // b
 
@@ -133,9 +138,18 @@ multiply = Elementwise(
 divide = Elementwise(
     "divide",
     np.divide,
-    [lambda y, a, b: 1 / b, lambda y, a, b: -(y * (1 / b))],
+    [lambda y, a, b: _per(b), lambda y, a, b: -(_per(b) * y)],
     simplify=_simplify_divide,
     cost=8,
+)
+# `1 / x` in a slope. Other factors are divided by `x` instead, since the reciprocal of a subnormal overflows.
+over: Elementwise = Elementwise(
+    "over",
+    lambda x: 1 / x,
+    [lambda y, x: -(y * y)],
+    simplify=lambda x: None if x.dtype.kind == "f" else 1 / x,
+    expand=lambda x: 1 / x,
+    cost=divide.cost,
 )
 negative: Elementwise = Elementwise(
     "negative", np.negative, [_minus_one], simplify=lambda x: x.args[0] if x.op is negative else None

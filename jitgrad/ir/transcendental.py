@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from jitgrad.ir.arithmetic import absolute, add, maximum, select, sqrt
+from jitgrad.ir.arithmetic import absolute, add, maximum, over, select, sqrt
 from jitgrad.ir.edges import divide_or_zero, gap
 from jitgrad.ir.elementwise import Elementwise
 from jitgrad.ir.node import Node
@@ -58,9 +58,9 @@ def _expand_sech_squared(x: Node) -> Node:
 exp: Elementwise = Elementwise("exp", np.exp, [lambda y, x: y], cost=15)
 exp2 = Elementwise("exp2", np.exp2, [lambda y, x: LN2 * y], cost=15)
 expm1 = Elementwise("expm1", np.expm1, [lambda y, x: exp(x)], cost=20)
-log = Elementwise("log", np.log, [lambda y, x: 1 / x], cost=25)
-log2 = Elementwise("log2", np.log2, [lambda y, x: (1 / LN2) * (1 / x)], cost=25)
-log10 = Elementwise("log10", np.log10, [lambda y, x: (1 / LN10) * (1 / x)], cost=25)
+log = Elementwise("log", np.log, [lambda y, x: over(x)], cost=25)
+log2 = Elementwise("log2", np.log2, [lambda y, x: (1 / LN2) * over(x)], cost=25)
+log10 = Elementwise("log10", np.log10, [lambda y, x: (1 / LN10) * over(x)], cost=25)
 log1p = Elementwise("log1p", np.log1p, [lambda y, x: 1 / (1 + x)], cost=30)
 
 sin: Elementwise = Elementwise("sin", np.sin, [lambda y, x: cos(x)], cost=25)

@@ -5,7 +5,7 @@ import pytest
 from graphs import expanded, gradients, total
 
 from jitgrad.autodiff.reverse import NoDerivative, Stop, pullback
-from jitgrad.ir.arithmetic import add, cast, divide, floor, maximum, select, sqrt, stop_gradient
+from jitgrad.ir.arithmetic import add, cast, divide, floor, maximum, over, select, sqrt, stop_gradient
 from jitgrad.ir.generators import categorical
 from jitgrad.ir.graph import ordered
 from jitgrad.ir.indexing import SCATTER, gather
@@ -131,7 +131,7 @@ def test_slopes_share_the_costly_parts_of_their_function():
     a, b = variable((9,), float), variable((9,), float)
     y = logaddexp(a, b)
     assert len(nodes_of(exp, *expanded([y, *gradients(y, a, b)]))) == 1
-    assert len(nodes_of(divide, a / b, *gradients(a / b, a, b))) == 2
+    assert sum(len(nodes_of(op, a / b, *gradients(a / b, a, b))) for op in (divide, over)) == 2
 
 
 def test_both_sides_of_a_branch_leave_no_mask_behind():

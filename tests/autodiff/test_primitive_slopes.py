@@ -29,6 +29,7 @@ FUNCTIONS = {
     "multiply_or_zero": (lambda a, b: a * b, ANY, OTHER),
     "divide": (lambda a, b: a / b, ANY, OTHER),
     "divide_or_zero": (lambda a, b: a / b, ANY, OTHER),
+    "over": (lambda x: 1 / x, ANY),
     "negative": (lambda x: -x, ANY),
     "absolute": (abs, ANY),
     "copysign": (lambda a, b: abs(a) * mp.sign(b), ANY, OTHER),

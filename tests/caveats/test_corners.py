@@ -149,9 +149,30 @@ def test_a_highest_coefficient_of_zero_keeps_its_gradient(interpreted):
     assert found.tolist() == [12, 6, 3]
 
 
+@pytest.mark.parametrize(
+    ("loss", "scale", "w", "x", "expected"),
+    [
+        (lambda w, x, s: s * np.sum(np.exp(w * x)), 1e-30, 0.08, 1e3, 1e-30 * np.exp(80) * 1e3),
+        (lambda w, x, s: s * np.sum((w * x) ** 2), 1e30, 1e10, 1e-29, 2e-18),
+        (lambda w, x, s: np.sum(np.exp(w * x * s)), 1e-30, 50, 1e30, np.exp(50)),
+        (lambda w, x, s: s * np.sum(s * x * w * x), 1e-30, 1, 1e30, 1),
+    ],
+)
+def test_an_extreme_scale_keeps_its_place_in_the_chain(device, loss, scale, w, x, expected):
+    found = jitgrad.grad(loss, device=device)(np.float32(w), np.full(40, x, np.float32), scale)
+    np.testing.assert_allclose(found, 40 * expected, rtol=1e-4)
+
+
+@pytest.mark.parametrize(("dtype", "tiny"), [(np.float32, 1e-40), (np.float64, 1e-310)])
+def test_slopes_divide_by_a_subnormal(dtype, tiny):
+    p = np.array([tiny, 0.5], dtype)
+    found = jitgrad.grad(lambda p, q: np.sum(p * np.log(p) + p * np.log(p / q)), (0, 1))(p, p)
+    np.testing.assert_allclose(found, [np.log(p) + 2, [-1, -1]], rtol=1e-5)
+
+
 def test_a_power_of_python_floats_overflows_as_in_python():
     power = jitgrad.jit(lambda x, y: x**y)
     assert (power(2.0, 3.0), power(np.inf, 2.0), power(2.0, np.inf)) == (8, np.inf, np.inf)
-    with pytest.raises(OverflowError, match="out of range|too large"):
+    with pytest.raises(OverflowError, match=r"out of range|too large"):
         power(1e200, 2.0)
     assert power(np.float64(1e200), 2.0) == np.inf
