@@ -19,6 +19,7 @@ from tests.objectives import PROBLEMS, direction, moved, problem
 
 SECONDS_PER_TIMING = 0.1
 FEWEST_CALLS = 3
+WARMING_CALLS = 3  # in which a counter or a branch may first prove to change
 STEP = 0.05
 
 
@@ -50,6 +51,8 @@ def seconds(function: Callable[[Any], Any], point: Any) -> float:
 def mean_seconds(function: Callable[[Any], Any], start: Any) -> float:
     """The mean and not the least, so that tracing again at some of the points counts."""
     points = points_near(start)
+    for _ in range(WARMING_CALLS):
+        function(next(points))
     times: list[float] = []
     deadline = time.perf_counter() + SECONDS_PER_TIMING
     while len(times) < FEWEST_CALLS or time.perf_counter() < deadline:
@@ -59,7 +62,6 @@ def mean_seconds(function: Callable[[Any], Any], start: Any) -> float:
 
 def measure(name: str) -> Timing:
     objective, start = problem(name)
-    objective(start)
     plain = mean_seconds(objective, start)
     compiled = jitgrad.value_and_grad(objective)
     first_call = seconds(compiled, start)

@@ -1044,3 +1044,11 @@ def runs_over_many_small_arrays(p, x):
 
 
 POINTS = [np.full(3, 0.1 * k) for k in range(40)]
+
+
+@rolled
+def counts_around_the_step(p, x):
+    total = 0.0
+    for t in range(len(x)):
+        total += x[t] * np.sin(np.arange(t - 1, t + 2) @ p)
+    return total

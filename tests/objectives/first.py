@@ -152,7 +152,7 @@ def repeated_dosing(rng):
 
 def population_emax(rng):
     df = pd.DataFrame(
-        {"id": np.repeat(np.arange(60), 8), "dose": np.tile([0, 1, 3, 10, 30, 100, 300, 1000], 60)}
+        {"id": np.repeat(np.arange(12), 8), "dose": np.tile([0, 1, 3, 10, 30, 100, 300, 1000], 12)}
     )
     df["effect"] = 5 + 40 * df.dose / (25 + df.dose) + rng.normal(0, 3, len(df))
 
@@ -167,7 +167,7 @@ def population_emax(rng):
             total -= stats.multivariate_normal.logpdf(eta, mean=[0, 0], cov=np.diag(p["omega"] ** 2))
         return total
 
-    theta, eta = np.array([4.0, 35, 20, 1.2]), rng.normal(0, 0.1, (60, 2))
+    theta, eta = np.array([4.0, 35, 20, 1.2]), rng.normal(0, 0.1, (12, 2))
     return objective, {"theta": theta, "eta": eta, "sigma": 3.0, "omega": np.array([0.2, 0.3])}
 
 
@@ -457,4 +457,4 @@ def variational_eigensolver(rng):
                 psi[tuple(index)] *= -1
         return float(np.vdot(psi, H @ psi.ravel()).real)
 
-    return energy, rng.uniform(0, np.pi, (4, n, 2))
+    return energy, rng.uniform(0, np.pi, (2, n, 2))

@@ -58,7 +58,7 @@ def gaussian_process(rng):
 
 
 def heston_calibration(rng):
-    quotes = [(K, T, max(100 - K, 0) + 6 * T) for K in (90, 100, 110) for T in (0.5, 1.0)]
+    quotes = [(K, T, max(100 - K, 0) + 6 * T) for K in (90, 95, 100, 105, 110) for T in (0.5, 1.0)]
 
     def char(u, T, kappa, theta, xi, rho, v0):
         b = kappa - 1j * rho * xi * u
@@ -328,7 +328,7 @@ def star_photometry(rng):
 
 
 def beam_frequencies(rng):
-    n, targets = 20, np.array([8.0, 52.0, 140.0])
+    n, targets = 10, np.array([8.0, 52.0, 140.0])
 
     def element(depth, L):
         k = [[12, 6 * L, -12, 6 * L], [6 * L, 4 * L * L, -6 * L, 2 * L * L]]

@@ -65,8 +65,8 @@ def piecewise(x: Any, condlist: Any, funclist: Any, *args: Any, **kw: Any) -> An
     for condition, piece in zip(conditions, funclist, strict=True):
         if not callable(piece):
             result[condition] = piece
-        elif (chosen := x[condition]).size:  # a piece may look at all of its elements, and only at those
-            result[condition] = as_callback(piece)(chosen, *args, **kw)
+        elif condition.any():  # a piece may look at all of its elements, and only at those
+            result[condition] = as_callback(piece)(x[condition], *args, **kw)
     return result
 
 

@@ -13,6 +13,8 @@ from jitgrad.capture import as_node, asarray, concrete, fit, implements, is_trac
 from jitgrad.capture.dispatch import lift
 from jitgrad.capture.numpy.common import counting, laid_out, require_host, shape_of
 from jitgrad.capture.numpy.joins import diagonal_offsets
+from jitgrad.ir.addresses import linear
+from jitgrad.ir.node import INDEX
 
 
 @implements(np.full)
@@ -124,7 +126,9 @@ def arange(
     if not is_traced(start, stop, step) and (natural.kind != "i" or dtype.kind == "b" or step == 0):
         return lift(np.arange(start, stop, step, dtype=dtype))
     if natural.kind == "i":
-        length = len(range(*map(operator.index, (start, stop, step))))
+        span = linear(as_node(stop, INDEX) - as_node(start, INDEX))  # often fixed while both ends move
+        ends = (start, stop) if span is None or span.terms else (0, span.offset)
+        length = len(range(*map(operator.index, (*ends, step))))
     else:
         length = max(int(np.ceil((asarray(stop) - start) / step)), 0)
     first = asarray(start, dtype)
