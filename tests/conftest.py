@@ -4,10 +4,7 @@ import tempfile
 import emulation
 import numpy as np
 import pytest
-
-from jitgrad.backends.program import Program
-from jitgrad.ir.interpreter import interpret
-from jitgrad.runtime import programs
+from interpreting import interpret_programs
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -32,25 +29,7 @@ def put(device):
     return np.array if device == "cpu" else lambda data: emulation.enable().asarray(np.array(data))
 
 
-def _interpreting_program(graph, strides, device):
-    def accepts(x, binder, steps):
-        if not isinstance(x, np.ndarray if binder.shape else np.ndarray | np.generic | float | int | complex):
-            return False
-        x = np.asarray(x)
-        return (x.shape, x.dtype, x.strides) == (
-            binder.shape,
-            binder.dtype,
-            tuple(s * x.itemsize for s in steps),
-        )
-
-    def run(*inputs):
-        return interpret(graph, inputs) if all(map(accepts, inputs, graph.inputs, strides)) else None
-
-    return Program(run, None, {})
-
-
 @pytest.fixture
 def interpreted(monkeypatch):
     """Transformed functions take their usual path on the CPU, but their programs are interpreted."""
-    monkeypatch.setattr(programs, "compile_graph", _interpreting_program)
-    monkeypatch.setattr(programs, "_programs", type(programs._programs)())
+    interpret_programs(monkeypatch)

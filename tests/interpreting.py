@@ -1,0 +1,29 @@
+"""Puts the interpreter in the place of the back ends."""
+
+import numpy as np
+
+from jitgrad.backends.program import Program
+from jitgrad.ir.interpreter import interpret
+from jitgrad.runtime import programs
+
+
+def _interpreting_program(graph, strides, device):
+    def accepts(x, binder, steps):
+        if not isinstance(x, np.ndarray if binder.shape else np.ndarray | np.generic | float | int | complex):
+            return False
+        x = np.asarray(x)
+        return (x.shape, x.dtype, x.strides) == (
+            binder.shape,
+            binder.dtype,
+            tuple(s * x.itemsize for s in steps),
+        )
+
+    def run(*inputs):
+        return interpret(graph, inputs) if all(map(accepts, inputs, graph.inputs, strides)) else None
+
+    return Program(run, None, {})
+
+
+def interpret_programs(monkeypatch):
+    monkeypatch.setattr(programs, "compile_graph", _interpreting_program)
+    monkeypatch.setattr(programs, "_programs", type(programs._programs)())

@@ -1,0 +1,241 @@
+"""Runs one program in NumPy, on dual numbers and through jitgrad, and says where they differ."""
+
+import collections
+import linecache
+import math
+import traceback
+import warnings
+from typing import NamedTuple
+
+import emulation
+import numpy as np
+import pytest
+from compiler.running import pretend_inputs_are_large
+from dual_modules import MODULES
+from duals import DIRECTIONS, RECORD, Dual, Undecided, distance, lifted, plain, rounding
+from guard_pages import use_guard_pages
+from interpreting import interpret_programs
+
+import jitgrad
+from jitgrad.runtime import programs
+
+NUMPY_ERRORS = (IndexError, ValueError, ZeroDivisionError, OverflowError)
+
+
+class Fault(NamedTuple):
+    engine: str
+    mode: str
+    problem: str
+
+
+class Wrong(Exception):
+    pass
+
+
+def load(source, modules):
+    """The functions of `source`, with their text where jitgrad's rewriter looks for it."""
+    name = f"<generated {hash(source):x}>"
+    linecache.cache[name] = len(source), None, source.splitlines(keepends=True), name
+    namespace = {"__name__": "generated", **modules}
+    exec(compile(source, name, "exec"), namespace)
+    return namespace
+
+
+class Call:
+    """One set of data, and what the program must give for it."""
+
+    def __init__(self, program, number, hostile):
+        self.program, self.number, self.error = program, number, None
+        rngs = [np.random.default_rng([program.seed, number, int(x.name[1:])]) for x in program.arguments]
+        self.values = [x.values(rng, hostile) for x, rng in zip(program.arguments, rngs, strict=True)]
+        self.directions = self._directions(np.random.default_rng([program.seed, number]))
+
+    def _directions(self, rng):
+        """Along all elements, along a few of each argument, and along one argument. The rest are masked."""
+        directions, favourite = {}, rng.choice(self.program.varied)
+        for x in self.program.arguments:
+            if x.name in self.program.varied:
+                size = math.prod(x.shape)
+                along = (
+                    rng.choice([-1, 1], (size, DIRECTIONS)) * rng.integers(32, 96, (size, DIRECTIONS)) / 64
+                )
+                along[:-1, 1] *= rng.random(size)[1:] * size < 2
+                along[:, 2] *= x.name == favourite
+                directions[x.name] = along.reshape(*x.shape, DIRECTIONS)
+        return directions
+
+    def arguments(self):
+        return [x.laid_out(values) for x, values in zip(self.program.arguments, self.values, strict=True)]
+
+    def _dual(self, argument, values):
+        if not argument.is_float:
+            return argument.laid_out(values)
+        records = np.zeros(argument.shape, RECORD)
+        records["value"], along = values, self.directions.get(argument.name, 0)
+        records["tangent"], records["mass"], records["live"] = along, np.abs(along), np.abs(along)
+        laid_out = argument.laid_out(records) if argument.shape else records
+        return Dual(laid_out, argument.dtype, argument.layout == "python")
+
+    def consult(self, function, dual_function):
+        """Raises `Undecided` if there is no one right answer."""
+        duals = [self._dual(*pair) for pair in zip(self.program.arguments, self.values, strict=True)]
+        try:
+            arguments = self.arguments()
+            self.wanted = _flat(function(*arguments), arguments)
+        except NUMPY_ERRORS as error:
+            self.error = type(error)
+        try:
+            self.duals = _flat(dual_function(*duals), duals)
+        except NUMPY_ERRORS:
+            if self.error is None:
+                raise
+        if self.error is None:
+            try:
+                self.check_values([plain(x) for x in self.duals], dtypes=False)
+            except Wrong as error:  # whether a reshape is a view can hang on the layout of a temporary
+                raise Undecided from error
+
+    def check_values(self, found, dtypes=True):
+        names = ["the loss", *self.program.outputs, *(f"{x.name} afterwards" for x in self.program.arguments)]
+        for name, got, wanted, dual in zip(names, found, self.wanted, self.duals, strict=True):
+            if got is None:
+                continue
+            got, wanted = np.asarray(got), np.asarray(wanted)
+            if got.shape != wanted.shape or (dtypes and got.dtype != wanted.dtype):
+                raise Wrong(f"{name} is {got.dtype}{got.shape}, not {wanted.dtype}{wanted.shape}")
+            if wanted.dtype.kind == "f":
+                bound = 2 * lifted(dual).error
+                is_wrong = distance(got.astype(float), wanted.astype(float)) > bound
+            else:
+                bound, is_wrong = np.zeros(got.shape), got != wanted
+            if is_wrong.any():
+                at = tuple(map(int, np.argwhere(is_wrong)[0]))
+                raise Wrong(
+                    f"{name} is {got[at]}, not {wanted[at]} ± {bound[at]:.2g}, at {at} of {got.shape}"
+                )
+
+    def check_slope(self, got, direction, tally):
+        loss = lifted(self.duals[0]).records
+        wanted, error, mass = (loss[name][direction] for name in ("tangent", "tangent_error", "mass"))
+        arguments = self.program.arguments
+        unit = max(rounding(x.dtype) for x in arguments if x.is_float)
+        bound = 2 * error + unit * mass * (4 + math.sqrt(max(math.prod(x.shape) for x in arguments))) + 1e-30
+        if np.isfinite(wanted) and np.isfinite(bound):
+            tally["slopes"] += 1
+            if not abs(got - wanted) <= bound:
+                raise Wrong(f"the slope along direction {direction} is {got}, not {wanted} ± {bound:.2g}")
+
+
+def _flat(result, arguments):
+    return [result[0], *result[1], *arguments]
+
+
+def _check_jit(function, call, tally):
+    arguments = call.arguments()
+    call.check_values(_flat(function(*arguments), arguments))
+
+
+def _check_grad(function, call, tally):
+    arguments = call.arguments()
+    result, gradients = function(*arguments)
+    call.check_values(_flat(result, arguments))
+    varied = [x for x in call.program.arguments if x.name in call.directions]
+    slopes = np.zeros(DIRECTIONS)
+    for x, gradient in zip(varied, map(np.asarray, gradients), strict=True):
+        if (gradient.shape, gradient.dtype) != (x.shape, x.dtype):
+            raise Wrong(f"the gradient in {x.name} is {gradient.dtype}{gradient.shape}")
+        along = call.directions[x.name]
+        slopes += np.where(along != 0, gradient[..., None] * along, 0).reshape(-1, DIRECTIONS).sum(0)
+    for direction, slope in enumerate(slopes):
+        call.check_slope(slope, direction, tally)
+
+
+def _check_jvp(function, call, tally):
+    """Along the first direction of `_check_grad`, so that the two modes are held to each other too."""
+    varied = [x for x in call.program.arguments if x.name in call.directions]
+    tangents = tuple(x.laid_out(call.directions[x.name][..., 0].astype(x.dtype)) for x in varied)
+    loss, slope = function(tangents, *call.arguments())
+    call.check_values([loss] + [None] * (len(call.wanted) - 1))
+    call.check_slope(slope, 0, tally)
+
+
+def _transformed(program, mode, device):
+    namespace = load(program.source, {"np": np, "math": math, "jitgrad": jitgrad})
+    if mode == "grad":
+        places = tuple(k for k, x in enumerate(program.arguments) if x.name in program.varied)
+        return jitgrad.value_and_grad(namespace["program"], places, has_aux=True, device=device), _check_grad
+    if mode == "jvp":
+        return jitgrad.jit(namespace["forward"], device=device), _check_jvp
+    return jitgrad.jit(namespace["program"], device=device), _check_jit
+
+
+def _problem(program, calls, engine, mode, tally):
+    function, check = _transformed(program, mode, "cuda" if engine == "cuda" else "cpu")
+    for call in calls:
+        try:
+            if call.error is None:
+                check(function, call, tally)
+            else:
+                _check_error(function, call, mode)
+        except Wrong as error:
+            return f"call {call.number}: {error}"
+        except Exception as error:
+            place = "".join(traceback.format_tb(error.__traceback__)[-3:])
+            return f"call {call.number}: {type(error).__name__}: {error}\n{place}"
+        tally["errors" if call.error else "calls"] += 1
+    return None
+
+
+def _check_error(function, call, mode):
+    arguments = call.arguments()
+    if mode == "jvp":
+        pairs = zip(call.program.arguments, call.arguments(), strict=True)
+        arguments.insert(0, tuple(value for x, value in pairs if x.name in call.directions))
+    try:
+        function(*arguments)
+    except call.error:
+        return
+    raise Wrong(f"NumPy raises {call.error.__name__}, and jitgrad does not")
+
+
+def decided_calls(program, tally):
+    """A first call, a cached one with other data, and one with hostile indices if it takes any."""
+    function = load(program.source, {"np": np, "math": math, "jitgrad": jitgrad})["program"]
+    dual_function, calls = load(program.source, MODULES)["program"], []
+    takes_indices = any(isinstance(x.content, int) for x in program.arguments)
+    for number in range(2 + takes_indices):
+        call = Call(program, number, hostile=number == 2)
+        try:
+            call.consult(function, dual_function)
+            calls.append(call)
+        except Undecided:
+            tally["undecided"] += 1
+    return calls
+
+
+def usual_runs(program, device):
+    """Each program is differentiated; its seed picks what else is done, since compiling is the main cost."""
+    other = ("jit", "jvp")[program.seed % 2]
+    engine = "guarded" if device == "cpu" and program.seed // 2 % 2 else device
+    return [("interpreter", ("grad", other)[program.seed // 4 % 2]), (engine, "grad"), (engine, other)]
+
+
+def find_fault(program, runs, tally=None):
+    """The first fault in these runs, each an engine and a mode. `tally` counts what was compared."""
+    tally = collections.Counter() if tally is None else tally
+    with np.errstate(all="ignore"), warnings.catch_warnings(action="ignore"):
+        calls = decided_calls(program, tally)
+        for engine, mode in runs:
+            with pytest.MonkeyPatch.context() as patch:
+                patch.setattr(programs, "_programs", type(programs._programs)())
+                if program.seed % 3:
+                    pretend_inputs_are_large(patch)
+                if engine == "interpreter":
+                    interpret_programs(patch)
+                elif engine == "guarded":
+                    use_guard_pages(patch)
+                elif engine == "cuda":
+                    emulation.enable()
+                if problem := _problem(program, calls, engine, mode, tally):
+                    return Fault(engine, mode, problem)
+    return None

@@ -1,0 +1,100 @@
+"""Hypothesis draws a program's outline, and its details follow from that."""
+
+import math
+import random
+import warnings
+from typing import NamedTuple
+
+import hypothesis
+import numpy as np
+from expressions import MOST_ELEMENTS
+from hypothesis import strategies as st
+from statements import MOVES, Statements
+
+EXTENTS = [3, 2, 5, 1, 4, 7, 8, 9, 13, 15, 16, 17, 31, 32, 33, 0, 63, 64, 65, 127, 130, 257, 1031, 4099]
+PRECISIONS = [("float64",), ("float64",), ("float32",), ("float64", "float32")]
+CONTENTS = [("normal",), ("normal", "halves"), ("halves",), ("normal", "normal", "special")]
+
+
+class Recipe(NamedTuple):
+    extents: list
+    axes: int
+    dtypes: tuple
+    contents: tuple
+    moves: list
+
+
+RECIPES = st.builds(
+    Recipe,
+    extents=st.lists(st.sampled_from(EXTENTS), min_size=3, max_size=4),
+    axes=st.sampled_from([2, 1, 2, 3]),
+    dtypes=st.sampled_from(PRECISIONS),
+    contents=st.sampled_from(CONTENTS),
+    moves=st.lists(st.sampled_from([*MOVES, "loop", "reduce", "elementwise"]), min_size=3, max_size=10),
+)
+
+
+class Program(NamedTuple):
+    """Its function gives a loss, the sum of `terms`, and `outputs`. The gradient is in the `varied`."""
+
+    seed: int  # for its data, and for how it is run
+    arguments: list
+    varied: list
+    lines: list
+    terms: list
+    outputs: list
+
+    @property
+    def source(self):
+        names, varied = ", ".join(x.name for x in self.arguments), ", ".join(self.varied)
+        body = [*self.lines, f"return {' + '.join(self.terms)}, [{', '.join(self.outputs)}]"]
+        forward = [
+            f"def forward(tangents, {names}):",
+            f"    return jitgrad.jvp(lambda {varied}: program({names})[0], ({varied},), tangents)",
+        ]
+        return "\n".join([f"def program({names}):", *(f"    {x}" for x in body), "", *forward, ""])
+
+
+def draw_recipes(seed, count):
+    recipes = []
+
+    @hypothesis.seed(seed)
+    @hypothesis.settings(
+        max_examples=count,
+        database=None,
+        deadline=None,
+        phases=[hypothesis.Phase.generate],
+        suppress_health_check=list(hypothesis.HealthCheck),
+    )
+    @hypothesis.given(RECIPES)
+    def collect(recipe):
+        recipes.append(recipe)
+
+    collect()
+    return recipes
+
+
+def write_program(recipe, seed):
+    writer = Statements(random.Random(seed), recipe.extents, recipe.dtypes, recipe.contents)
+    shape = recipe.extents[: recipe.axes]
+    while math.prod(max(n, 1) for n in shape) > MOST_ELEMENTS:
+        shape.remove(min(shape))
+    with np.errstate(all="ignore"), warnings.catch_warnings(action="ignore"):
+        writer.let(writer.floats(shape, 1) if writer.argument(shape) and writer.chance(0.5) else "a0 * 1")
+        for move in recipe.moves:
+            writer.attempt(move)
+        text = "\n".join(writer.lines)
+        floats = [x for x in writer.variables("f") if x in writer.scope]
+        unused = [x for x in floats if f"{text} ".count(x) == 1]
+        terms = [_term(writer, x) for x in dict.fromkeys([floats[-1], *unused[-3:], writer.pick()[0]])]
+        outputs = [x for x in writer.scope if writer.chance(0.2 if x in floats else 0.7)]
+    varied = [x.name for x in writer.arguments if x.is_float and (x.name == "a0" or writer.chance(0.7))]
+    return Program(seed, writer.arguments, varied, writer.lines, terms, outputs)
+
+
+def _term(writer, x):
+    if "special" in writer.contents and writer.chance(0.7):
+        return f"np.sum(np.where(np.isfinite({x}), np.sin({x}), 0))"
+    return writer.one(
+        *[f"np.sum(np.sin({x}))"] * 3, f"np.sum({x})", f"np.sum({x} ** 2)", f"np.sqrt(1 + np.sum({x} * {x}))"
+    )

@@ -1,0 +1,100 @@
+"""Searches generated programs for wrong values, gradients and errors, and for accesses out of bounds.
+
+Prints the source of each failure, cut down, and then one summary line.
+"""
+
+import argparse
+import collections
+import faulthandler
+import multiprocessing
+import os
+import sys
+import tempfile
+import time
+import traceback
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+sys.path.append(str(Path(__file__).parents[1]))
+
+from judge import Fault, find_fault, usual_runs
+from recipes import draw_recipes, write_program
+from reduction import reduced
+
+PATIENCE = 300  # seconds, after which a program counts as hung
+
+
+def report(program, fault):
+    arguments = "".join(f"# {x}\n" for x in program.arguments)
+    return f"{fault.mode} on {fault.engine}, {fault.problem}\n{arguments}{program.source}"
+
+
+def serve(pipe, options):
+    """Judges the programs that it is sent. It is a process of its own, since a fault may be a crash."""
+    faulthandler.enable()
+    while True:
+        program, tally = pipe.recv(), collections.Counter(programs=1)
+        faulthandler.dump_traceback_later(PATIENCE + options.reduce, exit=True)
+        try:
+            fault = find_fault(program, usual_runs(program, options.device), tally)
+            text = fault and report(*reduced(program, fault, options.reduce))
+        except Exception:
+            text = report(program, Fault("the oracle", "consulting", traceback.format_exc()))
+        faulthandler.cancel_dump_traceback_later()
+        pipe.send((tally, text))
+
+
+def supervise(programs, options):
+    """Feeds one process from the iterator that all supervisors share, and replaces it if it dies."""
+    context, total, process = multiprocessing.get_context("spawn"), collections.Counter(), None
+    while time.monotonic() < options.deadline and (item := next(programs, None)):
+        number, recipe = item
+        program = write_program(recipe, options.seed * 1_000_000 + number)
+        if process is None:
+            pipe, other_end = context.Pipe()
+            process = context.Process(target=serve, args=(other_end, options), daemon=True)
+            process.start()
+            other_end.close()
+        try:
+            pipe.send(program)
+            tally, text = pipe.recv()
+        except (EOFError, ConnectionError):
+            process.join()
+            crash = Fault(options.device, "some run", f"the process ended with status {process.exitcode}")
+            tally, text, process = collections.Counter(programs=1), report(program, crash), None
+        total += tally
+        if text:
+            total["failures"] += 1
+            print(f"--seed {options.seed} --count {options.count} --only {number}: {text}", flush=True)
+    if process is not None:
+        process.terminate()
+    return total
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--count", type=int, default=100, help="the number of programs")
+    parser.add_argument("--device", choices=["cpu", "cuda"], default="cpu")
+    parser.add_argument("--jobs", type=int, default=1, help="the number of processes")
+    parser.add_argument("--seconds", type=float, default=float("inf"), help="start no program after this")
+    parser.add_argument("--reduce", type=float, default=10, help="seconds to spend cutting a failure down")
+    parser.add_argument("--only", type=int, nargs="+", help="run just the programs with these numbers")
+    options, start = parser.parse_args(), time.monotonic()
+    options.deadline = start + options.seconds
+    numbered = list(enumerate(draw_recipes(options.seed, options.count)))
+    programs = iter([numbered[k] for k in options.only] if options.only else numbered)
+    with tempfile.TemporaryDirectory() as cache, ThreadPoolExecutor(options.jobs) as pool:
+        os.environ.setdefault("JITGRAD_CACHE_DIR", cache)
+        totals = pool.map(lambda _: supervise(programs, options), range(options.jobs))
+        total = sum(totals, collections.Counter())
+    print(
+        f"seed {options.seed}, {options.device}: {total['programs']} programs, {total['failures']} failures; "
+        f"compared {total['calls']} results, {total['slopes']} slopes and {total['errors']} errors; "
+        f"{total['undecided']} calls hung on rounding; {time.monotonic() - start:.0f} s"
+    )
+    return bool(total["failures"])
+
+
+if __name__ == "__main__":
+    sys.exit(main())
