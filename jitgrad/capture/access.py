@@ -22,6 +22,7 @@ from jitgrad.capture.kinds import (
     CONTAINERS,
     MISSING,
     class_member,
+    class_module,
     is_library_module,
     is_own_class,
     is_user_class,
@@ -278,7 +279,7 @@ def get_item(owner: Any, key: Any) -> Any:
         picks_one = (
             cls is list and type(key) is int and -len(owner) <= key < len(owner) and not external.appended
         )
-        if picks_one or (cls not in CONTAINERS and cls.__module__.startswith(("pandas", "numpy"))):
+        if picks_one or (cls not in CONTAINERS and class_module(cls).startswith(("pandas", "numpy"))):
             expression = f"{external.ref.name}[{outside.script.constant(key)}]"
             return outside.read(external, (repr(key),), expression, lambda: owner[key])
     if cls is np.ndarray and is_numeric(owner.dtype) and is_traced(key):

@@ -16,6 +16,7 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
+import optree
 
 from jitgrad.capture import access, dispatch, draws, frames, functions, protocols, python
 from jitgrad.capture.array import Tracer
@@ -27,6 +28,7 @@ from jitgrad.capture.errors import is_own_file
 from jitgrad.capture.kinds import (
     CONTAINERS,
     class_member,
+    class_module,
     is_array,
     is_own_class,
     is_user_class,
@@ -69,12 +71,31 @@ def callee(function: Any) -> Callable[..., Any]:
         return special
     if any(function is x for x in _READS_ITS_CALLER):
         current_outside().trace.forbid_replay(f"it calls {function.__name__}")
-        return function
+        return _evaluate if function is eval else function
     if _only_prints(function):
         return _printer(function)
     if draws.is_draw(function):
         return functools.partial(draws.draw, function)
     return _hostable(function, functools.partial(_call_library, function)) if callable(function) else function
+
+
+def _evaluate(source: Any, names: Any = None, variables: Any = None, /) -> Any:
+    """`eval`, in the frame of the user's code that calls this."""
+    if names is None:
+        caller = sys._getframe(1)
+        names, variables = caller.f_globals, dict(caller.f_locals) if variables is None else variables
+    return _unless_parsed(eval(source, names, variables), [source])
+
+
+def _unless_parsed(result: Any, operands: Any) -> Any:
+    """`result`, unless it holds floats that may have been read from the text of a value with a gradient."""
+    if texts := current_outside().trace.texts_of_gradient:
+        given = [x for x in optree.tree_leaves(operands) if isinstance(x, str)]
+        dtypes = (getattr(x, "dtype", type(x)) for x in optree.tree_leaves(result))
+        has_floats = any(x in (float, complex) or getattr(x, "kind", "") in ("f", "c") for x in dtypes)
+        if has_floats and any(text in x for x in given for text in texts):
+            dispatch.refuse("text")
+    return result
 
 
 def _hostable(function: Any, traced: Callable[..., Any]) -> Callable[..., Any]:
@@ -90,7 +111,7 @@ def _see_through(function: Any) -> Any:
     """The function under a decorator that does not change its values: `np.errstate`, or Numba's `jit`."""
     if type(function) is types.FunctionType and function.__code__ is _UNDER_ERRSTATE:
         return vars(function)["__wrapped__"]
-    return getattr(function, "py_func", None) if type(function).__module__.startswith("numba.") else None
+    return getattr(function, "py_func", None) if class_module(type(function)).startswith("numba.") else None
 
 
 def _is_users_method(function: Any) -> bool:
@@ -231,8 +252,8 @@ def _call_library(function: Any, /, *args: Any, **kwargs: Any) -> Any:
     if package == "scipy":
         load_families()
     if is_numerical and _wants_traced_version(function, package, args, kwargs):
-        return _call_traced(function, args, kwargs)
-    return _call_foreign(function, module, args, kwargs)
+        return _unless_parsed(_call_traced(function, args, kwargs), args)
+    return _unless_parsed(_call_foreign(function, module, args, kwargs), args)
 
 
 def _frame_product(frame: Any, vector: Tracer) -> Column:
@@ -273,7 +294,7 @@ def _call_traced(function: Any, args: Any, kwargs: Any) -> Any:
     if isinstance(function, np.vectorize):
         function = copy.copy(function)
         function.pyfunc = as_callback(function.pyfunc)
-    elif hides_state(owner, deep=False) and not type(owner).__module__.startswith("scipy.stats"):
+    elif hides_state(owner, deep=False) and not class_module(type(owner)).startswith("scipy.stats"):
         outside.guard_state(owner)
     follows_protocol = isinstance(function, np.ufunc | NumPyFunction)
     if follows_protocol and (any(map(dispatch.handles_numpy_itself, args)) or _keeps_class(args)):

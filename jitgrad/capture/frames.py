@@ -8,6 +8,7 @@ from typing import Any
 
 from jitgrad.capture.columns import as_column, is_frame
 from jitgrad.capture.dispatch import lift
+from jitgrad.capture.kinds import class_module
 from jitgrad.capture.outside import current_outside
 
 # These give a new object that depends on nothing but their operands, unless they are told `inplace`.
@@ -40,7 +41,7 @@ def guard_contents(value: Any) -> bool:
     """
     outside = current_outside()
     external = outside.externals.get(id(value))
-    is_indexer = type(value).__module__ == "pandas.core.indexing"
+    is_indexer = class_module(type(value)) == "pandas.core.indexing"
     if external is None or not _is_table(table := value.obj if is_indexer else value):
         return False
     history, path = outside.history, (external.ref.path, "contents")
@@ -65,7 +66,9 @@ def is_pure_call(function: Any, operands: Iterable[Any], kwargs: dict[str, Any])
 def _holds_function(value: Any) -> bool:
     if isinstance(value, list | tuple | dict):
         return any(map(_holds_function, value.values() if isinstance(value, dict) else value))
-    return callable(value) and not isinstance(value, type) and not type(value).__module__.startswith("pandas")
+    return (
+        callable(value) and not isinstance(value, type) and not class_module(type(value)).startswith("pandas")
+    )
 
 
 def as_constant(value: Any) -> Any:

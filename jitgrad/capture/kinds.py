@@ -25,6 +25,11 @@ MAPPINGS = (dict, collections.OrderedDict, collections.defaultdict, collections.
 CONTAINERS = frozenset((list, set, collections.deque, *MAPPINGS))
 
 
+def class_module(cls: type) -> str:
+    """The module that defines a class. Cython's function type has a descriptor in place of the name."""
+    return cls.__module__ if isinstance(cls.__module__, str) else "cython"
+
+
 @functools.cache
 def _module_file(name: str) -> str:
     module = sys.modules.get(name)
@@ -42,11 +47,11 @@ def is_user_class(cls: type) -> bool:
     if cls is types.SimpleNamespace:
         return True
     is_immutable_type = cls.__flags__ & (1 << 8)
-    return not is_immutable_type and not is_library_module(cls.__module__)
+    return not is_immutable_type and not is_library_module(class_module(cls))
 
 
 def is_own_class(cls: type) -> bool:
-    return is_own_file(_module_file(cls.__module__))
+    return is_own_file(_module_file(class_module(cls)))
 
 
 def is_user_function(value: Any) -> bool:

@@ -33,6 +33,7 @@ from jitgrad.capture.kinds import (
     CONTAINERS,
     MAPPINGS,
     MISSING,
+    class_module,
     is_array,
     is_own_class,
     is_user_class,
@@ -302,7 +303,7 @@ class Outside:
 
     def _adopt_object(self, ref: Ref, value: Any) -> Any:
         cls = type(value)
-        if isinstance(value, types.ModuleType) or cls.__module__.startswith(("scipy", "pandas")):
+        if isinstance(value, types.ModuleType) or class_module(cls).startswith(("scipy", "pandas")):
             load_families()
         if (build := stand_in_builder(cls)) is not None:
             self.script.require_type(ref, value)
@@ -407,6 +408,22 @@ class Outside:
             pending += [*external.reads.values(), *external.snapshot]
         return False
 
+    def keep_distinct(self, a: Any, b: Any) -> None:
+        """Guard that two objects from outside are not one, for code that has asked."""
+        first, second = (self.stand_ins.get(id(x)) or self.externals.get(id(x)) for x in (a, b))
+        if first and second and first is not second:
+            self.script.require(f"{first.ref.name} is not {second.ref.name}")
+
+    def inputs_share_memory(self, a: Tracer, b: Tracer, test: Callable[[Any, Any], bool]) -> bool:
+        """Whether two tracers are views of inputs of which `test` holds, under a guard."""
+        behind = {id(x.tracer.buffer): x for x in self.inputs if is_array(x.value) and not x.is_drawn}
+        first, second = behind.get(id(a.buffer)), behind.get(id(b.buffer))
+        if first is None or second is None:
+            return False
+        found = bool(test(first.value, second.value))
+        self.script.require(f"{self.script.call(test, first.ref.name, second.ref.name)} == {found}")
+        return found
+
     def pin(self, value: Any) -> None:
         """Guard the identity of an object, for code that depends on more than its attributes, as a key's."""
         if isinstance(value, tuple):
@@ -425,5 +442,5 @@ def _is_plain_object(value: Any) -> bool:
     return (
         is_user_class(cls)
         or (is_own_class(cls) and not callable(value))
-        or cls.__module__.startswith("pandas")
+        or class_module(cls).startswith("pandas")
     )

@@ -15,6 +15,7 @@ from jitgrad.capture.errors import TraceError
 from jitgrad.capture.kinds import (
     ATOMS,
     CONTAINERS,
+    class_module,
     is_own_class,
     is_user_class,
 )
@@ -52,7 +53,7 @@ def module_of(function: Any) -> str:
         bases = (base for base in cls.__mro__ if not is_user_class(base))
         return next(bases).__module__
     defined_in = getattr(function, "__objclass__", function)
-    return getattr(defined_in, "__module__", None) or type(function).__module__
+    return getattr(defined_in, "__module__", None) or class_module(type(function))
 
 
 def is_pure(function: Any, module: str, args: Any, kwargs: Any) -> bool:

@@ -147,6 +147,9 @@ def intern(op: Primitive, args: Sequence[Node], attrs: Hashable, shape: Shape, d
         node = Node()
         node.op, node.args, node.attrs, node.shape, node.dtype = op, tuple(args), attrs, shape, dtype
         node.source, node.serial = current_source.get(), next_serial()
-        with interning:  # another thread may have made it meanwhile
-            node = _interned.setdefault(key, node)
+        try:  # not `with`, which a Ctrl-C at its start leaves open in Python 3.14
+            interning.acquire()
+            node = _interned.setdefault(key, node)  # another thread may have made it meanwhile
+        finally:
+            interning.release()
     return node

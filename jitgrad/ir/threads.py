@@ -50,18 +50,19 @@ def exclusive(function: Callable[P, T]) -> Callable[P, T]:
 
     @functools.wraps(function)
     def alone(*args: P.args, **kwargs: P.kwargs) -> T:
-        with _exclusion:
-            handler = signal.getsignal(signal.SIGINT)
-            if threading.current_thread() is not threading.main_thread() or not callable(handler):
+        handler = signal.getsignal(signal.SIGINT)
+        if threading.current_thread() is not threading.main_thread() or not callable(handler):
+            with _exclusion:
                 return function(*args, **kwargs)
-            interrupts: list[Any] = []
+        interrupts: list[Any] = []
+        try:
             signal.signal(signal.SIGINT, lambda *interrupt: interrupts.append(interrupt))
-            try:
+            with _exclusion:
                 return function(*args, **kwargs)
-            finally:
-                signal.signal(signal.SIGINT, handler)
-                if interrupts:
-                    handler(*interrupts[0])
+        finally:
+            signal.signal(signal.SIGINT, handler)
+            if interrupts:
+                handler(*interrupts[0])
 
     return alone
 

@@ -71,7 +71,7 @@ def test_small_powers_are_products(exponent):
         assert power not in [node.op for node in ordered(roots)]
         return roots
 
-    assert_same(run(product, SPECIAL)[0], np.power(SPECIAL, exponent), rtol=2e-15)
+    assert_same(run(product, SPECIAL)[0], SPECIAL**exponent, rtol=2e-15)
 
 
 @pytest.mark.parametrize(

@@ -179,7 +179,7 @@ def unrolled(x, steps):
 
 def too_large_a_graph():
     check(smooth, smooth_slope)
-    cap_memory(2 << 30)
+    cap_memory(1 << 30)
     try:
         jitgrad.grad(unrolled)(1.0, 10**9)
     except jitgrad.TraceError as error:

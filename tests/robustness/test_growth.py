@@ -119,8 +119,9 @@ def test_lengths_that_keep_coming_back_stay_compiled_and_take_bounded_memory(mon
     assert len(gradient.dispatcher._variants) == 3
 
 
-def test_a_deep_graph_needs_no_recursion():
-    steps, x, slope = 2 * sys.getrecursionlimit(), 1.0, 1.0
+@pytest.mark.parametrize("steps", [2000, pytest.param(20_000, marks=pytest.mark.slow)])
+def test_a_deep_graph_needs_no_recursion(steps):
+    x, slope = 1.0, 1.0
     for step in range(steps):
         x, slope = np.sin(x) + step, slope * np.cos(x)
     assert_allclose(jitgrad.value_and_grad(scenarios.unrolled)(1.0, steps), (x, slope), atol=1e-9)
@@ -139,5 +140,5 @@ def test_too_large_a_graph_is_refused_at_the_users_line(steps, monkeypatch):
 
 @pytest.mark.slow
 @pytest.mark.skipif(sys.platform != "linux", reason="needs a limit on address space")
-def test_the_real_limit_is_reached_within_two_gigabytes():
+def test_the_real_limit_is_reached_within_a_gigabyte():
     assert line_of_unrolled() in output_of(scenarios.run("too_large_a_graph"))

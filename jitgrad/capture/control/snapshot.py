@@ -19,7 +19,7 @@ from jitgrad.capture.array import Tracer
 from jitgrad.capture.control.flow import Inert
 from jitgrad.capture.control.lists import Private
 from jitgrad.capture.ending import state_of
-from jitgrad.capture.kinds import ATOMS, MAPPINGS, is_own_class, is_user_class
+from jitgrad.capture.kinds import ATOMS, MAPPINGS, class_module, is_own_class, is_user_class
 from jitgrad.capture.outside import External, current_outside
 from jitgrad.capture.rewriter import SCOPE
 from jitgrad.capture.sourceless import Proxy
@@ -124,7 +124,7 @@ def _parts(value: Any) -> Iterable[Any] | None:
         return gc.get_referents(value)
     if callable(value) and (not is_user_class(cls)) and hasattr(value, "__wrapped__"):
         return [value.__wrapped__]
-    if cls.__name__ == "cython_function_or_method" or cls.__module__.startswith(_FROZEN_PACKAGES):
+    if cls.__name__ == "cython_function_or_method" or class_module(cls).startswith(_FROZEN_PACKAGES):
         return ()
     return () if cls is np.ndarray and not value.flags.writeable else None
 

@@ -17,6 +17,7 @@ from jitgrad.capture.registry import implements
 from jitgrad.capture.trace import check, current_trace
 from jitgrad.ir.arithmetic import cast, equal, not_equal
 from jitgrad.ir.node import INDEX, Node, Source
+from jitgrad.ir.threads import exclusive
 
 
 def status_of(status: Node) -> int:
@@ -127,14 +128,20 @@ _WARNER = _Warner()
 _SHOWN: dict[str, dict[Any, Any]] = {}
 
 
+@exclusive  # two threads in `catch_warnings` would restore each other's filters
+def _is_shown(complaint: Complaint, source: Source) -> bool:
+    with warnings.catch_warnings(record=True) as caught:  # a filter may make it an error, to be raised here
+        warnings.warn_explicit(complaint.text, complaint.category, *source)
+    return bool(caught)
+
+
 def warn(complaint: Complaint) -> None:
     """Warn in this call, and in each that replays it."""
     trace, warning = current_trace(), (complaint, user_source() or Source("<unknown>", 0))
-    with warnings.catch_warnings(record=True) as caught:  # a filter may make it an error, to be raised here
-        warnings.warn_explicit(complaint.text, complaint.category, *warning[1])
+    is_shown = _is_shown(*warning)
     if warnings.filters is trace.warning_filters:
         current_outside().root(_WARNER).appended.append(warning)
-    elif caught:  # under the function's own filters, which are in force only while it really runs
+    elif is_shown:  # under the function's own filters, which are in force only while it really runs
         trace.forbid_replay("it records or filters warnings")
         _WARNER.append(warning)
 
