@@ -22,7 +22,7 @@ from jitgrad.capture import TraceError, as_node, wrap
 from jitgrad.capture.kinds import beside, is_cupy_array
 from jitgrad.capture.trace import active_trace
 from jitgrad.ir.arithmetic import cast
-from jitgrad.ir.host import on_host
+from jitgrad.ir.routines.host import on_host
 from jitgrad.optim.gradients import Slope
 from jitgrad.optim.optimiser import Optimiser, TracedOptimiser, parameter_arrays
 from jitgrad.trees import leaves_of, with_leaves

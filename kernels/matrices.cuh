@@ -1,5 +1,5 @@
 // Kernels on stacks of matrices: copies around the calls to cuBLAS and cuSOLVER, and factorisations and
-// solves of matrices that fit in one block's shared memory. ir/factorisation.py describes the factors.
+// solves of matrices that fit in one block's shared memory. ir/routines/factorisation.py describes the factors.
 //
 // The includer defines T, THREADS, STACKS, AXES, COLUMNS, SQUARE and SMALLEST_PIVOT.
 #pragma once

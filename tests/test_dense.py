@@ -14,10 +14,11 @@ from graphs import graph_of, run
 
 import jitgrad
 from jitgrad.backends.cpu.machine import host
-from jitgrad.ir import linalg, masked, triangular
+from jitgrad.ir import masked
 from jitgrad.ir.library import call, site_of
-from jitgrad.ir.matrices import FAILED
 from jitgrad.ir.reductions import swap_last
+from jitgrad.ir.routines import linalg, triangular
+from jitgrad.ir.routines.matrices import FAILED
 from jitgrad.ir.views import broadcast_to, concatenate, slice_axis
 from jitgrad.schedule.products import PRODUCT
 

@@ -11,7 +11,7 @@ from jitgrad.ir.custom import only_serves_rules
 from jitgrad.ir.elementwise import Elementwise
 from jitgrad.ir.graph import ordered
 from jitgrad.ir.library import CALL, RESULT
-from jitgrad.ir.loops import LOOP, Region
+from jitgrad.ir.loops.region import LOOP, Region
 from jitgrad.ir.node import Node, Source
 from jitgrad.ir.surrogate import with_slopes_of
 from jitgrad.ir.views import UPDATE, VIEW

@@ -14,12 +14,12 @@ from jitgrad.ir.graph import Graph, dependents, ordered
 from jitgrad.ir.indexing import GATHER, PUT, SCATTER, gather, put, scatter
 from jitgrad.ir.leaves import variable
 from jitgrad.ir.library import RESULT, Site, call
-from jitgrad.ir.loop_builder import Loop
-from jitgrad.ir.loops import LOOP
+from jitgrad.ir.loops.builder import Loop
+from jitgrad.ir.loops.region import LOOP
 from jitgrad.ir.masked import MASKED_MATMUL
-from jitgrad.ir.matrices import FAILED
 from jitgrad.ir.node import BOOL, INDEX, Node, Primitive, at_source
 from jitgrad.ir.reductions import MATMUL, REDUCE, any_of, reduce, swap_last
+from jitgrad.ir.routines.matrices import FAILED
 from jitgrad.ir.views import (
     RESHAPE,
     UPDATE,

@@ -14,11 +14,11 @@ from jitgrad.autodiff.single_terms import read_single_terms
 from jitgrad.ir.addresses import simplify_access
 from jitgrad.ir.arithmetic import equal, minimum, quotient
 from jitgrad.ir.elementwise import Elementwise
-from jitgrad.ir.graph import dependents, ordered, rewrite
+from jitgrad.ir.graph import Older, dependents, ordered, rewrite
 from jitgrad.ir.indexing import GATHER
 from jitgrad.ir.leaves import constant, iota, variable
-from jitgrad.ir.loop_builder import Loop, Older
-from jitgrad.ir.loops import LOOP
+from jitgrad.ir.loops.builder import Loop
+from jitgrad.ir.loops.region import LOOP
 from jitgrad.ir.masked import MASKED_MATMUL
 from jitgrad.ir.node import BOOL, INDEX, Node, Shape
 from jitgrad.ir.reductions import MATMUL

@@ -15,15 +15,15 @@ from jitgrad.autodiff.shares import Picks, scattered
 from jitgrad.autodiff.slopes import Slope, elementwise_slopes, logistic_slopes, reduction_slope, scatter_slope
 from jitgrad.ir.arithmetic import add, is_all
 from jitgrad.ir.custom import is_custom
-from jitgrad.ir.degeneracy import at_nearby_spectra
 from jitgrad.ir.elementwise import Elementwise
 from jitgrad.ir.indexing import GATHER, PUT, SCATTER
 from jitgrad.ir.leaves import VARIABLE, variable
 from jitgrad.ir.library import CALL, RESULT, Site, call, site_of
-from jitgrad.ir.loop_builder import Loop
+from jitgrad.ir.loops.builder import Loop
 from jitgrad.ir.masked import MASKED_MATMUL
 from jitgrad.ir.node import BOOL, DType, Node, Primitive, at_source, current_source, derived
 from jitgrad.ir.reductions import MATMUL, REDUCE, any_of
+from jitgrad.ir.routines.degeneracy import at_nearby_spectra
 from jitgrad.ir.views import RESHAPE, UPDATE, VIEW, broadcast_to, full, reshape, view
 
 Tangent = Cotangent  # the same masked product, moving the other way

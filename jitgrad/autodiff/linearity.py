@@ -10,7 +10,7 @@ from jitgrad.ir.complex import COMPLEX, IMAG, REAL
 from jitgrad.ir.graph import ordered
 from jitgrad.ir.indexing import GATHER, PUT, SCATTER
 from jitgrad.ir.library import CALL, RESULT
-from jitgrad.ir.loops import LOOP
+from jitgrad.ir.loops.region import LOOP
 from jitgrad.ir.masked import MASKED_MATMUL
 from jitgrad.ir.node import Node
 from jitgrad.ir.reductions import MATMUL, REDUCE

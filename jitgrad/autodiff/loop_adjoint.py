@@ -14,9 +14,9 @@ from jitgrad.autodiff.windows import Piece, behind_view
 from jitgrad.ir.graph import ordered
 from jitgrad.ir.leaves import IOTA
 from jitgrad.ir.library import result
-from jitgrad.ir.loop_blocks import SHORTEST_SPLIT, in_blocks
-from jitgrad.ir.loop_builder import Loop, Results
-from jitgrad.ir.loops import is_sparse
+from jitgrad.ir.loops.blocks import SHORTEST_SPLIT, in_blocks
+from jitgrad.ir.loops.builder import Loop, Results
+from jitgrad.ir.loops.region import is_sparse
 from jitgrad.ir.node import Node
 from jitgrad.ir.views import VIEW, Window, base_of, broadcast_to, full, keep_axes
 

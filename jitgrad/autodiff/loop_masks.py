@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from jitgrad.autodiff.cotangent import Cotangent, exact
 from jitgrad.ir.arithmetic import is_all
-from jitgrad.ir.loop_builder import Loop, Results
+from jitgrad.ir.loops.builder import Loop, Results
 from jitgrad.ir.node import BOOL, Node
 from jitgrad.ir.views import full, keep_axes, spread, varying_axes
 

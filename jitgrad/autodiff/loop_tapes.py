@@ -8,8 +8,8 @@ from jitgrad.ir.graph import dependents, ordered
 from jitgrad.ir.indexing import PUT
 from jitgrad.ir.leaves import VARIABLE
 from jitgrad.ir.library import RESULT
-from jitgrad.ir.loop_builder import Loop
-from jitgrad.ir.loops import LOOP, is_sparse
+from jitgrad.ir.loops.builder import Loop
+from jitgrad.ir.loops.region import LOOP, is_sparse
 from jitgrad.ir.node import Node
 from jitgrad.ir.views import UPDATE
 

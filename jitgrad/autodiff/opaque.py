@@ -13,9 +13,8 @@ from collections.abc import Callable, Mapping, Sequence
 from jitgrad.autodiff.cotangent import Cotangent, exact
 from jitgrad.ir.arithmetic import add, divide, is_all, multiply, not_equal, select
 from jitgrad.ir.elementwise import Elementwise
-from jitgrad.ir.graph import dependents, ordered
+from jitgrad.ir.graph import Older, dependents, ordered
 from jitgrad.ir.leaves import variable
-from jitgrad.ir.loop_builder import Older
 from jitgrad.ir.masked import any_term, masked_matmul
 from jitgrad.ir.node import BOOL, Node, at_source
 from jitgrad.ir.reductions import MATMUL, REDUCE, any_of

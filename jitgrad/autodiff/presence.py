@@ -12,8 +12,8 @@ from jitgrad.ir.graph import ordered, substitute
 from jitgrad.ir.indexing import PUT
 from jitgrad.ir.leaves import constant
 from jitgrad.ir.library import RESULT
-from jitgrad.ir.loop_builder import Loop
-from jitgrad.ir.loops import LOOP
+from jitgrad.ir.loops.builder import Loop
+from jitgrad.ir.loops.region import LOOP
 from jitgrad.ir.node import INDEX, Branching, Node
 from jitgrad.ir.reductions import any_of
 from jitgrad.ir.views import base_of, keep_axes, reshape, varying_axes

@@ -17,13 +17,13 @@ from jitgrad.autodiff.opaque import applied_with_masks
 from jitgrad.autodiff.rules import Shares, rule_for
 from jitgrad.autodiff.shares import Share, sum_shares
 from jitgrad.ir.arithmetic import is_all
-from jitgrad.ir.degeneracy import at_nearby_spectra, uses_gaps_in_a_loop
 from jitgrad.ir.graph import ordered
 from jitgrad.ir.leaves import VARIABLE, variable
 from jitgrad.ir.library import CALL, RESULT, Routine, Site, site_of
-from jitgrad.ir.loops import LOOP
+from jitgrad.ir.loops.region import LOOP
 from jitgrad.ir.node import BOOL, Node, Source, at_source, current_source, derived
 from jitgrad.ir.reductions import any_of
+from jitgrad.ir.routines.degeneracy import at_nearby_spectra, uses_gaps_in_a_loop
 from jitgrad.ir.views import broadcast_to, full
 
 __all__ = ["NoDerivative", "Pullback", "Stop", "pullback"]

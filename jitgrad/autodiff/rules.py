@@ -22,7 +22,7 @@ from jitgrad.ir.addresses import in_range
 from jitgrad.ir.arithmetic import add, equal, is_all, multiply, negative
 from jitgrad.ir.elementwise import Elementwise
 from jitgrad.ir.indexing import GATHER, PUT, SCATTER, carried_axis, gather, put
-from jitgrad.ir.loops import is_sparse
+from jitgrad.ir.loops.region import is_sparse
 from jitgrad.ir.masked import MASKED_MATMUL, any_term, masked_matmul
 from jitgrad.ir.node import BOOL, DType, Node, Primitive
 from jitgrad.ir.reductions import MATMUL, REDUCE, matmul, swap_last

@@ -17,8 +17,8 @@ from jitgrad.ir.arithmetic import add, bitwise_or, is_all
 from jitgrad.ir.elementwise import Elementwise
 from jitgrad.ir.indexing import gather, put, scatter
 from jitgrad.ir.leaves import IOTA
-from jitgrad.ir.loop_builder import Loop
-from jitgrad.ir.loops import is_sparse
+from jitgrad.ir.loops.builder import Loop
+from jitgrad.ir.loops.region import is_sparse
 from jitgrad.ir.node import INDEX, Node, Shape
 from jitgrad.ir.views import VIEW, base_of, full, keep_axes, update, varying_axes, view
 

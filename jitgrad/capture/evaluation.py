@@ -11,7 +11,7 @@ from jitgrad.ir.graph import Graph, ordered
 from jitgrad.ir.interpreter import evaluate
 from jitgrad.ir.leaves import variable
 from jitgrad.ir.library import result
-from jitgrad.ir.loops import LOOP, Region, loop_node
+from jitgrad.ir.loops.region import LOOP, Region, loop_node
 from jitgrad.ir.node import DType, Node, Shape
 from jitgrad.ir.threads import imported
 

@@ -30,10 +30,10 @@ from jitgrad.capture.kinds import ATOMS, is_user_function
 from jitgrad.capture.outside import current_outside
 from jitgrad.capture.trace import Untraceable, current_trace
 from jitgrad.ir.graph import substitute
-from jitgrad.ir.host import host_routine
 from jitgrad.ir.leaves import constant
 from jitgrad.ir.library import Routine, call
 from jitgrad.ir.node import INDEX, Node, at_source
+from jitgrad.ir.routines.host import host_routine
 from jitgrad.ir.views import full
 
 Function = Callable[..., Any]

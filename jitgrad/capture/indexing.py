@@ -20,7 +20,7 @@ from jitgrad.ir.leaves import CONSTANT, constant, constant_array, iota
 from jitgrad.ir.library import Routine, call
 from jitgrad.ir.node import BOOL, INDEX, Node, Shape
 from jitgrad.ir.reductions import reduce
-from jitgrad.ir.sorting import argsort
+from jitgrad.ir.routines.sorting import argsort
 from jitgrad.ir.views import Walk, broadcast_to, positions, reshape, spread
 
 # A write to few elements of a large array avoids a table of the array's size.

@@ -11,7 +11,7 @@ import numpy as np
 
 from jitgrad.capture.kinds import beside, is_cupy_array
 from jitgrad.derivatives.api import jvp, vjp
-from jitgrad.ir.host import on_host
+from jitgrad.ir.routines.host import on_host
 from jitgrad.trees import leaves_of, map_leaves, with_leaves
 from jitgrad.variable import Variable
 

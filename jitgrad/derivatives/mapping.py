@@ -20,11 +20,11 @@ from jitgrad.capture import Tracer, asarray, wrap
 from jitgrad.capture.access import get_attribute
 from jitgrad.control import scan
 from jitgrad.derivatives.varying import Function, as_tracer, defined_at
-from jitgrad.ir.graph import ordered, substitute
+from jitgrad.ir.graph import Older, ordered, substitute
 from jitgrad.ir.leaves import iota
 from jitgrad.ir.library import result
-from jitgrad.ir.loop_builder import Loop, Older
-from jitgrad.ir.loops import LOOP
+from jitgrad.ir.loops.builder import Loop
+from jitgrad.ir.loops.region import LOOP
 from jitgrad.ir.node import Node, next_serial
 from jitgrad.ir.views import base_of, keep_axes, varying_axes
 from jitgrad.trees import leaves_of, paired_parts, with_leaves

@@ -10,7 +10,7 @@ from typing import NamedTuple
 from jitgrad.ir.arithmetic import add, equal, less, less_equal, multiply, negative, select, subtract
 from jitgrad.ir.indexing import GATHER, PUT, SCATTER, carried_axis, gather, put
 from jitgrad.ir.leaves import IOTA
-from jitgrad.ir.loops import is_sparse
+from jitgrad.ir.loops.region import is_sparse
 from jitgrad.ir.node import BOOL, INDEX, Node, Shape
 from jitgrad.ir.reductions import identity
 from jitgrad.ir.views import (

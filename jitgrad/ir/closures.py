@@ -5,9 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
-from jitgrad.ir.graph import Graph, dependents, ordered, substitute
+from jitgrad.ir.graph import Graph, Older, dependents, ordered, substitute
 from jitgrad.ir.leaves import CONSTANT, IOTA, variable
-from jitgrad.ir.loop_builder import Older
 from jitgrad.ir.node import Node
 from jitgrad.ir.views import VIEW
 

@@ -15,7 +15,7 @@ from jitgrad.ir.graph import Graph, ordered
 from jitgrad.ir.indexing import GATHER, PUT, SCATTER, gather, scatter
 from jitgrad.ir.leaves import variable
 from jitgrad.ir.library import CALL, RESULT, result
-from jitgrad.ir.loops import LOOP, Region, loop_node
+from jitgrad.ir.loops.region import LOOP, Region, loop_node
 from jitgrad.ir.masked import MASKED_MATMUL
 from jitgrad.ir.node import Node, at_source
 from jitgrad.ir.reductions import MATMUL, REDUCE, reduce

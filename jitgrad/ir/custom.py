@@ -9,9 +9,9 @@ from typing import Any
 from jitgrad.ir.graph import Graph, ordered, rewrite, substitute
 from jitgrad.ir.interpreter import evaluate
 from jitgrad.ir.library import CALL, RESULT, Routine, call
-from jitgrad.ir.loop_builder import Loop
-from jitgrad.ir.loop_passes import map_loops
-from jitgrad.ir.loops import LOOP
+from jitgrad.ir.loops.builder import Loop
+from jitgrad.ir.loops.passes import map_loops
+from jitgrad.ir.loops.region import LOOP
 from jitgrad.ir.node import Node
 
 Rule = Callable[..., Sequence[Node | None]]

@@ -11,11 +11,11 @@ import math
 import numpy as np
 
 from jitgrad.ir.arithmetic import add, cast, maximum, minimum, select, sqrt, stop_gradient
-from jitgrad.ir.cumulative import cumulate
 from jitgrad.ir.edges import gap
 from jitgrad.ir.indexing import gather
 from jitgrad.ir.node import INDEX, DType, Node, Shape
 from jitgrad.ir.reductions import reduce
+from jitgrad.ir.routines.cumulative import cumulate
 from jitgrad.ir.transcendental import cos, exp, log
 from jitgrad.ir.views import Walk, concatenate, full, positions, spread, view
 

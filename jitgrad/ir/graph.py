@@ -53,6 +53,16 @@ class Graph:
         return len(self.inputs), len(self.outputs), nodes, tuple(map(number.get, self.roots)), self.writes
 
 
+class Older:
+    """The nodes that were made before a serial number."""
+
+    def __init__(self, serial: int) -> None:
+        self.serial = serial
+
+    def __contains__(self, node: object) -> bool:
+        return isinstance(node, Node) and node.serial < self.serial
+
+
 def ordered(
     roots: Iterable[Node], known: Container[Node] = (), before: Mapping[Node, Sequence[Node]] | None = None
 ) -> list[Node]:

@@ -12,7 +12,7 @@ from jitgrad.ir.graph import Graph, ordered
 from jitgrad.ir.indexing import SCATTER
 from jitgrad.ir.leaves import CONSTANT, constant_array
 from jitgrad.ir.library import CALL, RESULT
-from jitgrad.ir.loops import LOOP, Region
+from jitgrad.ir.loops.region import LOOP, Region
 from jitgrad.ir.node import Node
 from jitgrad.ir.reductions import REDUCE
 from jitgrad.ir.views import UPDATE, VIEW, Walk, uniform_value

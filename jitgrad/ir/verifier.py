@@ -10,7 +10,7 @@ from jitgrad.ir.graph import Graph, ordered
 from jitgrad.ir.indexing import GATHER, PUT, SCATTER
 from jitgrad.ir.leaves import CONSTANT, IOTA, VARIABLE
 from jitgrad.ir.library import CALL, RESULT
-from jitgrad.ir.loops import LOOP, Region
+from jitgrad.ir.loops.region import LOOP, Region
 from jitgrad.ir.masked import MASKED_MATMUL
 from jitgrad.ir.node import BOOL, INDEX, Node, Primitive, Shape
 from jitgrad.ir.reductions import MATMUL, REDUCE

@@ -17,8 +17,8 @@ from jitgrad.capture.overlap import are_free_to_write
 from jitgrad.capture.trace import active_trace
 from jitgrad.ir.arithmetic import cast, is_all, select
 from jitgrad.ir.completion import completed
-from jitgrad.ir.host import on_host
 from jitgrad.ir.node import DType, Node
+from jitgrad.ir.routines.host import on_host
 from jitgrad.optim.gradients import Slope, clipped_to_norm, clipped_to_value, slopes
 from jitgrad.optim.schedules import Schedule, rate_at
 from jitgrad.transforms import jit

@@ -14,7 +14,7 @@ from jitgrad.ir.graph import ordered
 from jitgrad.ir.indexing import PUT
 from jitgrad.ir.leaves import VARIABLE
 from jitgrad.ir.library import RESULT
-from jitgrad.ir.loops import LOOP, Region
+from jitgrad.ir.loops.region import LOOP, Region
 from jitgrad.ir.node import Node
 from jitgrad.ir.views import RESHAPE, UPDATE, VIEW
 from jitgrad.schedule.tasks import is_tiny

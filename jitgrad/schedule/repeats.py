@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING
 from jitgrad.ir.arithmetic import minimum
 from jitgrad.ir.leaves import constant
 from jitgrad.ir.library import result
-from jitgrad.ir.loops import Region
+from jitgrad.ir.loops.region import Region
 from jitgrad.ir.node import BOOL, INDEX, Node
 from jitgrad.ir.views import full, uniform_value
 from jitgrad.schedule import indices, nest

@@ -11,9 +11,9 @@ from jitgrad.ir.graph import ordered
 from jitgrad.ir.indexing import SCATTER, gather
 from jitgrad.ir.leaves import constant, variable
 from jitgrad.ir.library import Routine, call
-from jitgrad.ir.linalg import solve
 from jitgrad.ir.node import BOOL, Source, at_source
 from jitgrad.ir.reductions import REDUCE, reduce
+from jitgrad.ir.routines.linalg import solve
 from jitgrad.ir.transcendental import cos, exp, log, logaddexp, sin
 from jitgrad.ir.views import UPDATE, Walk, concatenate, positions, slice_axis, spread, view
 

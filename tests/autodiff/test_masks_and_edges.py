@@ -8,10 +8,10 @@ from jitgrad.ir.arithmetic import add, cast, maximum, minimum, multiply, select,
 from jitgrad.ir.edges import norm_root
 from jitgrad.ir.indexing import gather, scatter
 from jitgrad.ir.leaves import constant
-from jitgrad.ir.linalg import slogdet, solve
 from jitgrad.ir.masked import as_call, as_terms, masked_matmul
 from jitgrad.ir.powers import norm_power, power
 from jitgrad.ir.reductions import matmul, reduce
+from jitgrad.ir.routines.linalg import slogdet, solve
 from jitgrad.ir.transcendental import cos, exp, hypot, log, logaddexp
 from jitgrad.ir.views import full, positions, reshape, slab, slice_axis, spread, update
 

@@ -9,9 +9,9 @@ from jitgrad import ir
 from jitgrad.ir.arithmetic import add, cast, maximum, minimum, multiply, select
 from jitgrad.ir.indexing import gather, scatter
 from jitgrad.ir.leaves import constant
-from jitgrad.ir.linalg import inverse, slogdet, solve
 from jitgrad.ir.node import ELEMENTWISE
 from jitgrad.ir.reductions import matmul, reduce, swap_last
+from jitgrad.ir.routines.linalg import inverse, slogdet, solve
 from jitgrad.ir.views import Walk, positions, reshape, slab, slice_axis, spread, update, view
 
 ANY = [-30, -2.5, -1e-5, 0.3, 1.7, 20]

@@ -11,7 +11,7 @@ from jitgrad.ir.arithmetic import add, cast, maximum, minimum, select
 from jitgrad.ir.graph import Graph
 from jitgrad.ir.indexing import gather, put, scatter
 from jitgrad.ir.leaves import variable
-from jitgrad.ir.loop_builder import Loop
+from jitgrad.ir.loops.builder import Loop
 from jitgrad.ir.reductions import matmul, reduce
 from jitgrad.ir.views import Walk
 

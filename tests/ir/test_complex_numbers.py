@@ -11,10 +11,10 @@ from jitgrad.ir.graph import ordered
 from jitgrad.ir.indexing import gather, scatter
 from jitgrad.ir.leaves import CONSTANT, VARIABLE, constant
 from jitgrad.ir.library import CALL, RESULT
-from jitgrad.ir.linalg import solve
 from jitgrad.ir.node import ELEMENTWISE
 from jitgrad.ir.powers import power
 from jitgrad.ir.reductions import matmul, reduce, swap_last
+from jitgrad.ir.routines.linalg import solve
 from jitgrad.ir.transcendental import erf, exp
 from jitgrad.ir.views import concatenate, reshape, spread
 

@@ -2,11 +2,11 @@ import numpy as np
 import pytest
 from graphs import assert_slopes_match_differences, gradients, graph_of, run, run_on, total
 
-from jitgrad.ir import factorisation
 from jitgrad.ir.arithmetic import cast
 from jitgrad.ir.graph import ordered
 from jitgrad.ir.library import CALL
-from jitgrad.ir.linalg import inverse, slogdet, solve
+from jitgrad.ir.routines import factorisation
+from jitgrad.ir.routines.linalg import inverse, slogdet, solve
 
 KINDS = ["general", "positive", "indefinite", "complex"]
 SHAPES = [(1, 1), (5, 5), (2, 3, 4, 4), (2, 50, 50)]

@@ -8,7 +8,7 @@ import optree
 import jitgrad
 from jitgrad.capture.recording import record
 from jitgrad.ir.graph import ordered
-from jitgrad.ir.loops import LOOP
+from jitgrad.ir.loops.region import LOOP
 
 
 def graph_of(compiled, *args):

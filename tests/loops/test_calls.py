@@ -15,7 +15,7 @@ from rolled import assert_runs_as_python, assert_same, graph_of, size_of
 from jitgrad import PerformanceWarning, grad, jit, scan, value_and_grad, while_loop
 from jitgrad.capture import evaluation
 from jitgrad.capture.control import rolling
-from jitgrad.ir import loops
+from jitgrad.ir.loops import region
 
 X = np.random.default_rng(0).normal(size=40)
 
@@ -298,7 +298,7 @@ def test_a_million_steps_are_traced_a_few_times_and_never_interpreted(monkeypatc
 
     runs, run = [], rolling.Attempt._run
     monkeypatch.setattr(rolling.Attempt, "_run", lambda self: runs.append(self) or run(self))
-    monkeypatch.setattr(loops.LOOP, "evaluate", None)
+    monkeypatch.setattr(region.LOOP, "evaluate", None)
     assert grad(f)(1.0, np.ones(10**6)) == pytest.approx(10**6 + 2 / (10**6 + 1), rel=1e-13)
     assert len(runs) <= 8
     assert evaluation._compiled.cache_info().currsize

@@ -8,7 +8,7 @@ from rolled import assert_runs_as_python, assert_same, assert_slope, graph_of, s
 import jitgrad
 from jitgrad import checkpoint, cond, grad, jit, scan, while_loop
 from jitgrad.ir.graph import ordered
-from jitgrad.ir.loops import LOOP
+from jitgrad.ir.loops.region import LOOP
 
 P, X = np.array([0.7, 0.4]), np.random.default_rng(0).normal(size=12)
 

@@ -7,8 +7,8 @@ from snippets import ARRAYS, as_loss, assert_slopes_match_differences, function_
 
 import jitgrad
 from jitgrad import grad
-from jitgrad.ir import spectral
-from jitgrad.ir.matrices import attempt
+from jitgrad.ir.routines import spectral
+from jitgrad.ir.routines.matrices import attempt
 
 pytestmark = [pytest.mark.usefixtures("interpreted"), pytest.mark.filterwarnings("ignore::RuntimeWarning")]
 

@@ -7,7 +7,7 @@ import numpy as np
 from jitgrad.ir.arithmetic import absolute, add, cast, equal, maximum, quotient, select, sqrt, stop_gradient
 from jitgrad.ir.indexing import gather, put
 from jitgrad.ir.leaves import constant, iota
-from jitgrad.ir.loop_builder import Loop
+from jitgrad.ir.loops.builder import Loop
 from jitgrad.ir.node import INDEX
 from jitgrad.ir.reductions import matmul, reduce
 from jitgrad.ir.transcendental import cos, sin, tanh

@@ -9,10 +9,8 @@ from regions.programs import rolled
 from jitgrad.autodiff.batching import batch
 from jitgrad.autodiff.forward import pushforward
 from jitgrad.autodiff.reverse import NoDerivative, pullback
-from jitgrad.ir import fourier, linalg, singular, spectral, triangular
 from jitgrad.ir.arithmetic import absolute, add, cast, maximum, minimum, multiply, select, sqrt, stop_gradient
 from jitgrad.ir.complex import make_complex, real
-from jitgrad.ir.cumulative import cumulate
 from jitgrad.ir.custom import custom_call
 from jitgrad.ir.graph import Graph, ordered
 from jitgrad.ir.indexing import put, scatter
@@ -22,7 +20,9 @@ from jitgrad.ir.library import Routine, call
 from jitgrad.ir.masked import masked_matmul
 from jitgrad.ir.node import BOOL
 from jitgrad.ir.reductions import MATMUL, matmul, reduce, swap_last
-from jitgrad.ir.sorting import sort
+from jitgrad.ir.routines import fourier, linalg, singular, spectral, triangular
+from jitgrad.ir.routines.cumulative import cumulate
+from jitgrad.ir.routines.sorting import sort
 from jitgrad.ir.transcendental import exp, sin
 from jitgrad.ir.verifier import verify
 from jitgrad.ir.views import full, positions, reshape

@@ -46,7 +46,7 @@ def along(y, xs, directions):
 @pytest.mark.parametrize("seed", SEEDS)
 def test_first_derivatives(seed, monkeypatch):
     if seed % 3 == 1:  # as if the loops were too long to spread out, or their rows too large to store
-        monkeypatch.setattr(f"jitgrad.schedule.fission_steps.{['_SPECULATED', 'ADDED_BYTES'][seed % 2]}", 0)
+        monkeypatch.setattr(f"jitgrad.schedule.fission.steps.{['_SPECULATED', 'ADDED_BYTES'][seed % 2]}", 0)
     arrays, directions, function = arguments(seed), arguments(seed + 1), program(seed, rolled)
     value, *slopes = reference(with_gradients(program(seed, unrolled)), arrays)
     assert_gives([value, *slopes], with_gradients(function), arrays)
@@ -106,7 +106,7 @@ def test_batches(seed):
 def test_loops_that_checkpoint_themselves(seed, monkeypatch):
     expected = reference(with_gradients(program(seed, unrolled)), arguments(seed))
     monkeypatch.setattr("jitgrad.autodiff.loop_tapes.TAPE_BUDGET", 0)
-    for module in ("autodiff.loop_adjoint", "ir.loop_passes"):
+    for module in ("autodiff.loop_adjoint", "ir.loops.passes"):
         monkeypatch.setattr(f"jitgrad.{module}.SHORTEST_SPLIT", 5)
     assert_gives(expected, with_gradients(program(seed, rolled)), arguments(seed))
 

@@ -11,9 +11,9 @@ from jitgrad.ir.indexing import GATHER, PUT, gather, put
 from jitgrad.ir.interpreter import interpret
 from jitgrad.ir.leaves import constant, iota
 from jitgrad.ir.library import RESULT
-from jitgrad.ir.loop_builder import Loop
-from jitgrad.ir.loop_passes import simplify_loops
-from jitgrad.ir.loops import LOOP
+from jitgrad.ir.loops.builder import Loop
+from jitgrad.ir.loops.passes import simplify_loops
+from jitgrad.ir.loops.region import LOOP
 from jitgrad.ir.node import BOOL, INDEX
 from jitgrad.ir.reductions import REDUCE, any_of
 from jitgrad.ir.transcendental import exp, log, sin

@@ -14,11 +14,11 @@ from jitgrad.ir.indexing import gather, put
 from jitgrad.ir.interpreter import interpret
 from jitgrad.ir.leaves import constant, variable
 from jitgrad.ir.library import Routine, call
-from jitgrad.ir.loops import LOOP
+from jitgrad.ir.loops.region import LOOP
 from jitgrad.ir.node import INDEX
 from jitgrad.ir.printer import render
 from jitgrad.ir.reductions import matmul, swap_last
-from jitgrad.ir.spectral import eigh
+from jitgrad.ir.routines.spectral import eigh
 from jitgrad.ir.transcendental import exp, sin
 from jitgrad.ir.verifier import MalformedGraph, verify
 from jitgrad.ir.views import full

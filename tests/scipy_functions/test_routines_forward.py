@@ -6,9 +6,9 @@ from graphs import run
 
 from jitgrad.autodiff.batching import batch
 from jitgrad.autodiff.forward import pushforward
-from jitgrad.ir import lu, matrix_functions, sparse
 from jitgrad.ir.leaves import constant, variable
-from jitgrad.ir.recursive_filter import recursive_filter
+from jitgrad.ir.routines import lu, matrix_functions, sparse
+from jitgrad.ir.routines.recursive_filter import recursive_filter
 from jitgrad.ir.special import bessel, incomplete
 from jitgrad.ir.views import keep_axes, reshape
 

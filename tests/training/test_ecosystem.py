@@ -14,7 +14,7 @@ from scipy import optimize
 import jitgrad
 from jitgrad import Variable, grad, jit, losses, optim, value_and_grad
 from jitgrad.capture.dlpack import shared_array
-from jitgrad.ir.host import on_host
+from jitgrad.ir.routines.host import on_host
 
 
 def rosenbrock(x, stiffness: float = 100.0) -> float:

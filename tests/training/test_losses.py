@@ -4,7 +4,7 @@ from scipy import special
 
 import jitgrad
 from jitgrad import Variable, grad, losses
-from jitgrad.ir.host import on_host
+from jitgrad.ir.routines.host import on_host
 
 RNG = np.random.default_rng(0)
 SCORES, OTHERS = RNG.normal(0, 2, (2, 6, 5))

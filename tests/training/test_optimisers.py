@@ -9,7 +9,7 @@ from plain_optimisers import RULES, adam, clipped
 
 import jitgrad
 from jitgrad import Variable, optim, stop_gradient
-from jitgrad.ir.host import on_host
+from jitgrad.ir.routines.host import on_host
 from jitgrad.runtime import dispatcher
 
 pytestmark = pytest.mark.filterwarnings("error::jitgrad.PerformanceWarning")

@@ -18,10 +18,11 @@ from jitgrad.backends.cuda.device import require_cupy
 from jitgrad.backends.cuda.kernel_step import Action, Addresses
 from jitgrad.backends.cuda.stacks import Launcher, fits_a_block
 from jitgrad.backends.matrices import Pattern, as_stack, batch_axes, count, invert_from_cholesky, transposed
-from jitgrad.ir import linalg, masked, triangular
-from jitgrad.ir.factorisation import CHOLESKY
+from jitgrad.ir import masked
 from jitgrad.ir.library import Routine
 from jitgrad.ir.node import DType, Shape
+from jitgrad.ir.routines import linalg, triangular
+from jitgrad.ir.routines.factorisation import CHOLESKY
 from jitgrad.schedule.memory import Array, Storage, allocate, dense_strides, row_of
 from jitgrad.schedule.plan import LibraryCall
 from jitgrad.schedule.products import PRODUCT

@@ -10,8 +10,8 @@ from jitgrad.backends.cuda.device import limits
 from jitgrad.backends.cuda.emit_operations import c_type
 from jitgrad.backends.cuda.kernel_step import Action, DeviceKernel, launch_step
 from jitgrad.backends.matrices import batch_axes, count
-from jitgrad.ir.factorisation import SMALLEST_PIVOT
 from jitgrad.ir.node import DType
+from jitgrad.ir.routines.factorisation import SMALLEST_PIVOT
 from jitgrad.schedule.memory import Array
 from jitgrad.schedule.target import ceil_div
 

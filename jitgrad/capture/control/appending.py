@@ -19,7 +19,7 @@ from jitgrad.capture.kinds import ATOMS
 from jitgrad.capture.outside import current_outside
 from jitgrad.capture.storage import Buffer
 from jitgrad.ir.leaves import constant
-from jitgrad.ir.loop_builder import Loop, Results
+from jitgrad.ir.loops.builder import Loop, Results
 from jitgrad.ir.node import INDEX, Node
 from jitgrad.ir.views import reshape
 

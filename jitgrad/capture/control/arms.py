@@ -6,10 +6,10 @@ from collections.abc import Sequence
 
 from jitgrad.capture.trace import current_trace
 from jitgrad.ir.arithmetic import cast, is_all, select
-from jitgrad.ir.graph import ordered
+from jitgrad.ir.graph import Older, ordered
 from jitgrad.ir.indexing import PUT
-from jitgrad.ir.loop_builder import Loop, Older
-from jitgrad.ir.loops import LOOP
+from jitgrad.ir.loops.builder import Loop
+from jitgrad.ir.loops.region import LOOP
 from jitgrad.ir.node import BOOL, INDEX, Branching, Node, at_source, current_source
 from jitgrad.ir.views import RESHAPE, UPDATE, VIEW, full
 

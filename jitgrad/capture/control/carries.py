@@ -30,7 +30,7 @@ from jitgrad.capture.storage import Buffer
 from jitgrad.ir.addresses import linear
 from jitgrad.ir.arithmetic import absolute
 from jitgrad.ir.graph import substitute
-from jitgrad.ir.loop_builder import Loop, Results
+from jitgrad.ir.loops.builder import Loop, Results
 from jitgrad.ir.node import Node
 from jitgrad.ir.views import full
 

@@ -33,7 +33,7 @@ from jitgrad.capture.storage import Buffer
 from jitgrad.capture.trace import current_trace
 from jitgrad.ir.arithmetic import equal, is_all, maximum, not_equal, select
 from jitgrad.ir.leaves import constant, iota
-from jitgrad.ir.loop_builder import Loop, Results
+from jitgrad.ir.loops.builder import Loop, Results
 from jitgrad.ir.node import BOOL, INDEX, Node
 from jitgrad.ir.reductions import reduce
 

@@ -10,7 +10,7 @@ import numpy as np
 
 from jitgrad.capture import Tracer, as_node, asarray, concrete, implements
 from jitgrad.capture.numpy.common import along, axes_of, axis_of, counting, deliver, filled, require_host
-from jitgrad.ir import fourier
+from jitgrad.ir.routines import fourier
 
 # `(a, axes, lengths) ->` the unnormalised transform, where `lengths` are those of the signal.
 Transform = Callable[[Any, list[int], list[int]], Any]

@@ -14,10 +14,10 @@ from jitgrad.capture import Tracer, Unsupported, as_node, asarray, concrete, imp
 from jitgrad.capture.numpy.common import MISSING, as_inexact, axes_of, deliver, fail_if, filled
 from jitgrad.capture.numpy.creation import eye
 from jitgrad.capture.numpy.reductions import squared_modulus
-from jitgrad.ir import linalg, singular, small_matrices, spectral, triangular
 from jitgrad.ir.arithmetic import cast
-from jitgrad.ir.matrices import adjoint, hermitian_from
 from jitgrad.ir.node import Node
+from jitgrad.ir.routines import linalg, singular, small_matrices, spectral, triangular
+from jitgrad.ir.routines.matrices import adjoint, hermitian_from
 
 
 def matrices(a: Any, *, square: bool = False) -> Any:

@@ -19,8 +19,8 @@ from jitgrad.capture.numpy.common import (
     flat_or_axis,
     require_real,
 )
-from jitgrad.ir import sorting
 from jitgrad.ir.node import BOOL, Node
+from jitgrad.ir.routines import sorting
 
 # Up to this many candidates, comparing with each costs less than sorting them.
 _FEW_CANDIDATES = 32

@@ -15,9 +15,9 @@ from jitgrad.capture.numpy.joins import rearranged
 from jitgrad.capture.numpy.reductions import combiner, fold, fold_dtype, reduction_axes, require_initial
 from jitgrad.capture.numpy.selection import writable
 from jitgrad.ir.arithmetic import bitwise_or, maximum, minimum
-from jitgrad.ir.cumulative import cumulate, prefix_scan
 from jitgrad.ir.indexing import scatter
 from jitgrad.ir.node import BOOL
+from jitgrad.ir.routines.cumulative import cumulate, prefix_scan
 from jitgrad.ir.views import full, positions, spread
 
 _ASSOCIATIVE = {

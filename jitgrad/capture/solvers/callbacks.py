@@ -17,7 +17,7 @@ from jitgrad.capture.trace import current_trace
 from jitgrad.ir.arithmetic import cast, equal, is_all, not_equal, select, stop_gradient
 from jitgrad.ir.graph import ordered
 from jitgrad.ir.leaves import VARIABLE
-from jitgrad.ir.loop_builder import Loop
+from jitgrad.ir.loops.builder import Loop
 from jitgrad.ir.node import Node
 from jitgrad.ir.reductions import any_of
 from jitgrad.ir.views import reshape

@@ -13,8 +13,8 @@ from jitgrad.ir.closures import applied, close_over
 from jitgrad.ir.custom import is_custom
 from jitgrad.ir.graph import Graph, dependents, ordered, substitute
 from jitgrad.ir.leaves import variable
-from jitgrad.ir.loop_builder import Loop
-from jitgrad.ir.loops import LOOP
+from jitgrad.ir.loops.builder import Loop
+from jitgrad.ir.loops.region import LOOP
 from jitgrad.ir.node import BOOL, Node
 from jitgrad.ir.reductions import swap_last
 from jitgrad.ir.views import full, reshape

@@ -16,7 +16,7 @@ from jitgrad.capture.solvers.vectors import count_of, first_true, held, picked
 from jitgrad.capture.trace import current_trace
 from jitgrad.ir.arithmetic import absolute, equal, select
 from jitgrad.ir.leaves import iota
-from jitgrad.ir.loop_builder import Loop
+from jitgrad.ir.loops.builder import Loop
 from jitgrad.ir.node import Node
 from jitgrad.ir.views import full
 

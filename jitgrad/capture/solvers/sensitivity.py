@@ -21,7 +21,7 @@ from jitgrad.capture.solvers.vectors import ZERO, count_of, finite_part, held, i
 from jitgrad.capture.trace import current_trace
 from jitgrad.ir.arithmetic import absolute, cast, equal, maximum, select
 from jitgrad.ir.leaves import iota
-from jitgrad.ir.loop_builder import Loop
+from jitgrad.ir.loops.builder import Loop
 from jitgrad.ir.node import INDEX, Node
 from jitgrad.ir.views import full, slice_axis
 

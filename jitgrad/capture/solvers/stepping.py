@@ -27,7 +27,7 @@ from jitgrad.ir.leaves import iota
 from jitgrad.ir.node import INDEX, Node
 from jitgrad.ir.powers import power
 from jitgrad.ir.reductions import reduce
-from jitgrad.ir.sorting import searchsorted
+from jitgrad.ir.routines.sorting import searchsorted
 from jitgrad.ir.transcendental import hypot, nextafter
 from jitgrad.ir.views import full, reshape, slice_axis
 

@@ -17,8 +17,8 @@ from jitgrad.ir.arithmetic import cast, equal, maximum, minimum, select, stop_gr
 from jitgrad.ir.graph import Graph, ordered, substitute
 from jitgrad.ir.leaves import variable
 from jitgrad.ir.library import RESULT
-from jitgrad.ir.loop_builder import Loop
-from jitgrad.ir.loops import LOOP
+from jitgrad.ir.loops.builder import Loop
+from jitgrad.ir.loops.region import LOOP
 from jitgrad.ir.node import ELEMENTWISE, Node
 from jitgrad.ir.reductions import REDUCE, reduce
 from jitgrad.ir.transcendental import cos, sin

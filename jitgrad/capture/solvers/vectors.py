@@ -8,12 +8,12 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from jitgrad.ir import linalg, small_matrices
 from jitgrad.ir.arithmetic import absolute, add, cast, equal, minimum, select, sqrt, stop_gradient
 from jitgrad.ir.indexing import gather, put
 from jitgrad.ir.leaves import constant, iota
 from jitgrad.ir.node import INDEX, DType, Node
 from jitgrad.ir.reductions import any_of, reduce
+from jitgrad.ir.routines import linalg, small_matrices
 from jitgrad.ir.views import broadcast_to, concatenate, positions, reshape, slice_axis, spread
 
 EPS = float(np.finfo(float).eps)

@@ -11,10 +11,10 @@ import numpy as np
 from jitgrad.ir.arithmetic import absolute, add, cast, copysign, equal, select, sign, sqrt, stop_gradient
 from jitgrad.ir.elementwise import Elementwise, Rule
 from jitgrad.ir.leaves import constant
-from jitgrad.ir.matrices import per_row
 from jitgrad.ir.node import Node
 from jitgrad.ir.powers import power
 from jitgrad.ir.reductions import reduce
+from jitgrad.ir.routines.matrices import per_row
 from jitgrad.ir.special.common import by_formula, fitted, horner, like_scipy
 from jitgrad.ir.special.library import library_function
 from jitgrad.ir.transcendental import arccosh, arcsinh, cos, exp, expm1, hypot, log, sin, sinh

@@ -14,9 +14,9 @@ import numpy as np
 
 from jitgrad.ir.arithmetic import add, cast, minimum, select, sqrt, stop_gradient
 from jitgrad.ir.leaves import constant
-from jitgrad.ir.matrices import per_row
 from jitgrad.ir.node import Node
 from jitgrad.ir.reductions import reduce
+from jitgrad.ir.routines.matrices import per_row
 from jitgrad.ir.special.common import is_infinite
 from jitgrad.ir.special.gamma import betaln, digamma, gammaln
 from jitgrad.ir.special.library import library_function

@@ -10,10 +10,10 @@ from typing import Any
 import numpy as np
 
 from jitgrad.ir.elementwise import Rule
-from jitgrad.ir.host import on_host
 from jitgrad.ir.leaves import constant
 from jitgrad.ir.library import Routine, Site, call
 from jitgrad.ir.node import Node
+from jitgrad.ir.routines.host import on_host
 from jitgrad.ir.special.common import from_scipy
 from jitgrad.ir.views import broadcast_to, full
 

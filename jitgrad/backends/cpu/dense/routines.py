@@ -9,8 +9,9 @@ from jitgrad.backends.cpu.dense import blocked, products, unblocked
 from jitgrad.backends.cpu.dense.spelling import InPython, Spelling
 from jitgrad.backends.cpu.values import F32, F64
 from jitgrad.backends.matrices import block, count, transposed
-from jitgrad.ir import linalg, masked, triangular
+from jitgrad.ir import masked
 from jitgrad.ir.library import Routine
+from jitgrad.ir.routines import linalg, triangular
 from jitgrad.schedule.memory import Array, Storage
 from jitgrad.schedule.plan import LibraryCall
 from jitgrad.schedule.products import PRODUCT

@@ -9,7 +9,7 @@ from jitgrad.backends.cpu.builder import Function
 from jitgrad.backends.cpu.dense.stacks import Matrix, Piece, lanes_before, least
 from jitgrad.backends.cpu.values import I32, I64, Value
 from jitgrad.backends.matrices import Pattern
-from jitgrad.ir.factorisation import CHOLESKY, SMALLEST_PIVOT
+from jitgrad.ir.routines.factorisation import CHOLESKY, SMALLEST_PIVOT
 
 BAND = 16  # rows in a piece of a copy, which moves in squares so that a transposed source is read by lines
 

@@ -32,7 +32,7 @@ from jitgrad.capture.scipy.interpolate.piecewise import (
     spline_slopes,
     trailing,
 )
-from jitgrad.ir.sparse import solve_sparse
+from jitgrad.ir.routines.sparse import solve_sparse
 
 
 @implements(interpolate.CubicSpline)

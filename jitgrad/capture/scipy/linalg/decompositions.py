@@ -12,8 +12,8 @@ from jitgrad.capture.numpy.common import apply, fail_if, filled
 from jitgrad.capture.scipy.common import refuse_unless
 from jitgrad.capture.scipy.linalg.operands import mirrored, operands, require_square, triangle
 from jitgrad.capture.scipy.linalg.solvers import substitute
-from jitgrad.ir import lu as packed_lu
-from jitgrad.ir import spectral
+from jitgrad.ir.routines import lu as packed_lu
+from jitgrad.ir.routines import spectral
 
 
 @implements(linalg.cholesky)

@@ -12,7 +12,7 @@ from jitgrad.capture import Tracer, as_node, asarray, implements
 from jitgrad.capture.numpy.common import apply, as_inexact, fail_if
 from jitgrad.capture.scipy.common import doubles, refuse_unless, require_finite
 from jitgrad.capture.scipy.linalg.operands import operands, require_square
-from jitgrad.ir import matrix_functions
+from jitgrad.ir.routines import matrix_functions
 
 # Up to this order, a discrete Lyapunov equation is solved as one linear system, as SciPy solves it.
 _LARGEST_DIRECT = 9

@@ -9,7 +9,7 @@ import numpy as np
 from jitgrad.capture import asarray
 from jitgrad.capture.numpy.common import apply
 from jitgrad.capture.scipy.common import require_finite
-from jitgrad.ir.matrices import hermitian_from
+from jitgrad.ir.routines.matrices import hermitian_from
 
 
 def operands(*values: Any, check_finite: bool) -> list[Any]:

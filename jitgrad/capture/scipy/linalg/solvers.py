@@ -13,7 +13,7 @@ from jitgrad.capture.numpy.common import apply, fail_if
 from jitgrad.capture.scipy.common import refuse_unless, require_finite
 from jitgrad.capture.scipy.linalg.operands import mirrored, operands, require_square, triangle
 from jitgrad.capture.scipy.linalg.structured import toeplitz
-from jitgrad.ir import lu, sparse, triangular
+from jitgrad.ir.routines import lu, sparse, triangular
 
 _TRANSPOSITIONS = {0: 0, "N": 0, 1: 1, "T": 1, 2: 2, "C": 2}
 

@@ -12,7 +12,7 @@ from jitgrad.capture import asarray, implements
 from jitgrad.capture.numpy.common import apply, as_inexact, axes_of, axis_of, blank, counting, fail_if
 from jitgrad.capture.scipy.common import refuse_unless, sliced
 from jitgrad.capture.scipy.stencils import MOST_SHIFTS, along_axis, extended, on_axis, slide
-from jitgrad.ir.recursive_filter import recursive_filter
+from jitgrad.ir.routines.recursive_filter import recursive_filter
 
 _BOUNDARIES = {"fill": "constant", "pad": "constant", "wrap": "wrap", "circular": "wrap"}
 _BOUNDARIES |= {"symm": "reflect", "symmetric": "reflect"}

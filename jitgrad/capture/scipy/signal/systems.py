@@ -13,7 +13,7 @@ from jitgrad.capture.numpy.common import fail_if, filled
 from jitgrad.capture.scipy.common import carries_gradient, only_doubles, refuse_unless, untraced_member
 from jitgrad.capture.scipy.linalg import functions
 from jitgrad.capture.scipy.signal.responses import freqs
-from jitgrad.ir.loop_builder import Loop
+from jitgrad.ir.loops.builder import Loop
 
 _FORMS = {signal.TransferFunction: ("num", "den"), signal.StateSpace: ("A", "B", "C", "D")}
 

@@ -15,7 +15,7 @@ from jitgrad.capture.scipy.common import refuse_unless
 from jitgrad.capture.scipy.sparse.entries import Entries, joined, rearranged
 from jitgrad.capture.scipy.sparse.matrix import FORMATS, Sparse, as_sparse, is_sparse
 from jitgrad.capture.trace import current_trace
-from jitgrad.ir.sparse import expand_pointers
+from jitgrad.ir.routines.sparse import expand_pointers
 
 
 def _from_coordinates(values: Any, rows: Any, columns: Any, shape: Any) -> Entries:

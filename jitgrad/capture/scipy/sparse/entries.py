@@ -18,7 +18,7 @@ from jitgrad.capture.numpy.common import apply
 from jitgrad.capture.scipy.common import carries_gradient
 from jitgrad.ir.arithmetic import add, bitwise_or
 from jitgrad.ir.indexing import gather, scatter
-from jitgrad.ir.sparse import sparse_product
+from jitgrad.ir.routines.sparse import sparse_product
 
 
 class Entries(NamedTuple):

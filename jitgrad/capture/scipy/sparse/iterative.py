@@ -14,9 +14,9 @@ from jitgrad.capture.numpy.common import apply
 from jitgrad.capture.scipy.common import held, only_doubles, refuse_unless
 from jitgrad.capture.scipy.sparse.matrix import as_sparse, is_sparse
 from jitgrad.capture.scipy.sparse.solvers import Factored
-from jitgrad.ir.host import host_routine
 from jitgrad.ir.library import Routine, call
 from jitgrad.ir.node import INDEX
+from jitgrad.ir.routines.host import host_routine
 from jitgrad.ir.surrogate import with_slopes_of
 
 

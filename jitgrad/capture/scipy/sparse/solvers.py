@@ -11,7 +11,7 @@ from jitgrad.capture import Tracer, as_node, asarray, implements
 from jitgrad.capture.numpy.common import fail_if
 from jitgrad.capture.scipy.common import refuse_unless
 from jitgrad.capture.scipy.sparse.matrix import as_sparse, is_sparse
-from jitgrad.ir.sparse import solve_sparse
+from jitgrad.ir.routines.sparse import solve_sparse
 
 
 class Factored:

@@ -13,9 +13,9 @@ from jitgrad.capture import Tracer, asarray, concrete, dispatch, implements
 from jitgrad.capture.numpy.common import fail_if
 from jitgrad.capture.scipy.common import doubles, held, refuse_unless, untraced_member
 from jitgrad.capture.scipy.spatial.distances import euclidean, minkowski
-from jitgrad.ir.host import host_routine
 from jitgrad.ir.library import Routine, call
 from jitgrad.ir.node import INDEX
+from jitgrad.ir.routines.host import host_routine
 
 _CHOICES = ("query_ball_point", "query_ball_tree", "count_neighbors")  # their results are integers
 

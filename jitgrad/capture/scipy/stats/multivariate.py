@@ -16,7 +16,7 @@ from jitgrad.capture.numpy.common import fail_if
 from jitgrad.capture.scipy.common import doubles, refuse_unless, require_finite
 from jitgrad.capture.scipy.linalg.solvers import substitute
 from jitgrad.capture.scipy.special.functions import nan_unless
-from jitgrad.ir import triangular
+from jitgrad.ir.routines import triangular
 
 # SciPy calls a covariance singular if an eigenvalue is below this share of the largest.
 _SINGULAR = 1e6 * np.finfo(float).eps

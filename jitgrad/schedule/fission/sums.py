@@ -26,8 +26,8 @@ from jitgrad.ir.graph import dependents, ordered
 from jitgrad.ir.indexing import GATHER, PUT
 from jitgrad.ir.leaves import constant
 from jitgrad.ir.library import RESULT
-from jitgrad.ir.loop_builder import Loop
-from jitgrad.ir.loops import LOOP
+from jitgrad.ir.loops.builder import Loop
+from jitgrad.ir.loops.region import LOOP
 from jitgrad.ir.node import BOOL, Node
 from jitgrad.ir.reductions import REDUCE, identity, reduce
 from jitgrad.ir.views import spread

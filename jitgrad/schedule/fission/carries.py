@@ -8,10 +8,10 @@ from jitgrad.ir.addresses import row_at
 from jitgrad.ir.arithmetic import add, cast, equal, select, subtract
 from jitgrad.ir.graph import dependents, ordered, substitute
 from jitgrad.ir.leaves import constant
-from jitgrad.ir.loop_builder import Loop
+from jitgrad.ir.loops.builder import Loop
 from jitgrad.ir.node import INDEX, Node
 from jitgrad.ir.views import uniform_scalar
-from jitgrad.schedule.fission_sums import NARROW, accumulators
+from jitgrad.schedule.fission.sums import NARROW, accumulators
 
 # Gives a carry's last value from the number of steps taken.
 Final = Callable[[Node], Node]

@@ -19,10 +19,10 @@ from jitgrad.ir.arithmetic import absolute, add, cast, equal, maximum, select, s
 from jitgrad.ir.elementwise import Elementwise
 from jitgrad.ir.graph import ordered
 from jitgrad.ir.library import RESULT, Routine, call
-from jitgrad.ir.loops import LOOP, loop_node
-from jitgrad.ir.matrices import above_diagonal, on_diagonal, per_column, per_row
+from jitgrad.ir.loops.region import LOOP, loop_node
 from jitgrad.ir.node import BOOL, Node, at_source
 from jitgrad.ir.reductions import reduce
+from jitgrad.ir.routines.matrices import above_diagonal, on_diagonal, per_column, per_row
 
 # How many rounding errors of the largest value may lie between two that count as equal.
 _NOISE = 16

@@ -8,14 +8,14 @@ from typing import Any
 import numpy as np
 
 from jitgrad.ir.arithmetic import select
-from jitgrad.ir.host import host_routine
 from jitgrad.ir.indexing import gather
 from jitgrad.ir.library import Routine, Site, call
-from jitgrad.ir.matrices import on_diagonal, per_row, triangle
 from jitgrad.ir.node import INDEX, Node
 from jitgrad.ir.reductions import matmul, swap_last
+from jitgrad.ir.routines.host import host_routine
+from jitgrad.ir.routines.matrices import on_diagonal, per_row, triangle
+from jitgrad.ir.routines.triangular import solve_triangular
 from jitgrad.ir.threads import ignoring_warnings, imported
-from jitgrad.ir.triangular import solve_triangular
 from jitgrad.ir.views import positions
 
 

@@ -7,7 +7,7 @@ import math
 from jitgrad.ir.addresses import row_at
 from jitgrad.ir.arithmetic import quotient
 from jitgrad.ir.graph import substitute
-from jitgrad.ir.loop_builder import Loop
+from jitgrad.ir.loops.builder import Loop
 from jitgrad.ir.node import INDEX, Node
 from jitgrad.ir.views import full, reshape, slice_axis
 

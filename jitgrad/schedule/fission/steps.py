@@ -12,13 +12,13 @@ from jitgrad.ir.graph import dependents, ordered
 from jitgrad.ir.indexing import GATHER, PUT, SCATTER, scatter
 from jitgrad.ir.leaves import constant, iota
 from jitgrad.ir.library import CALL, RESULT
-from jitgrad.ir.loop_builder import Loop, Results
-from jitgrad.ir.loops import LOOP
+from jitgrad.ir.loops.builder import Loop, Results
+from jitgrad.ir.loops.region import LOOP
 from jitgrad.ir.masked import MASKED_MATMUL
 from jitgrad.ir.node import Node
 from jitgrad.ir.reductions import MATMUL, identity, reduce
 from jitgrad.ir.views import VIEW, base_of
-from jitgrad.schedule.fission_sums import NARROW, Running, Term, accumulators, unfolded
+from jitgrad.schedule.fission.sums import NARROW, Running, Term, accumulators, unfolded
 
 ADDED_BYTES = 1 << 28  # the most memory that each part of splitting one loop may add
 _SPECULATED = 128  # the most steps to compute for a loop that may end at any of them

@@ -15,15 +15,15 @@ from jitgrad.ir.custom import inline_custom
 from jitgrad.ir.graph import ordered, rewrite
 from jitgrad.ir.indexing import GATHER, PUT
 from jitgrad.ir.leaves import constant
-from jitgrad.ir.loop_builder import Loop
-from jitgrad.ir.loop_passes import has_loops, map_loops, prune_loops, simplify_loops
-from jitgrad.ir.loops import LOOP
+from jitgrad.ir.loops.builder import Loop
+from jitgrad.ir.loops.passes import has_loops, map_loops, prune_loops, simplify_loops
+from jitgrad.ir.loops.region import LOOP
 from jitgrad.ir.node import INDEX, Node
 from jitgrad.ir.reductions import reduce
 from jitgrad.ir.views import UPDATE, VIEW, broadcast_to, concatenate, slice_axis, uniform_scalar
-from jitgrad.schedule.fission_carries import without_false_recurrences
-from jitgrad.schedule.fission_steps import split_steps
-from jitgrad.schedule.fission_sums import NARROW, Running, summed_rows
+from jitgrad.schedule.fission.carries import without_false_recurrences
+from jitgrad.schedule.fission.steps import split_steps
+from jitgrad.schedule.fission.sums import NARROW, Running, summed_rows
 
 _CHEAP_BRANCH = 200  # in additions: about the price of a few functions such as `exp`
 _LARGEST_PEELED = 40  # nodes of a body

@@ -8,11 +8,13 @@ from typing import Any
 
 import numpy as np
 
-from jitgrad.ir import small_matrices
 from jitgrad.ir.arithmetic import select
 from jitgrad.ir.complex import conjugate
 from jitgrad.ir.library import Routine, Site, call, feeds_along, reach_along
-from jitgrad.ir.matrices import (
+from jitgrad.ir.node import Node
+from jitgrad.ir.reductions import matmul, swap_last
+from jitgrad.ir.routines import small_matrices
+from jitgrad.ir.routines.matrices import (
     FAILED,
     above_diagonal,
     adjoint,
@@ -23,8 +25,6 @@ from jitgrad.ir.matrices import (
     rows,
     triangle,
 )
-from jitgrad.ir.node import Node
-from jitgrad.ir.reductions import matmul, swap_last
 from jitgrad.ir.threads import imported
 from jitgrad.ir.views import concatenate, full
 

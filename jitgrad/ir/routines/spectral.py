@@ -9,10 +9,12 @@ import numpy as np
 
 from jitgrad.ir.arithmetic import absolute, add, cast, equal, maximum, select
 from jitgrad.ir.complex import conjugate, imag, real
-from jitgrad.ir.degeneracy import Decomposition, inverse_gaps, settled
 from jitgrad.ir.library import Site, call
-from jitgrad.ir.linalg import solve
-from jitgrad.ir.matrices import (
+from jitgrad.ir.node import Node
+from jitgrad.ir.reductions import matmul, reduce
+from jitgrad.ir.routines.degeneracy import Decomposition, inverse_gaps, settled
+from jitgrad.ir.routines.linalg import solve
+from jitgrad.ir.routines.matrices import (
     FAILED,
     adjoint,
     attempt,
@@ -24,9 +26,7 @@ from jitgrad.ir.matrices import (
     per_row,
     rows,
 )
-from jitgrad.ir.node import Node
-from jitgrad.ir.reductions import matmul, reduce
-from jitgrad.ir.triangular import complete_tangent
+from jitgrad.ir.routines.triangular import complete_tangent
 from jitgrad.ir.views import positions
 
 

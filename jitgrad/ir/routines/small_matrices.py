@@ -9,9 +9,9 @@ from collections.abc import Sequence
 from jitgrad.ir.arithmetic import absolute, cast, equal, select, sign, sqrt
 from jitgrad.ir.complex import conjugate, real
 from jitgrad.ir.edges import divide_or_zero
-from jitgrad.ir.matrices import columns, rows
 from jitgrad.ir.node import Node
 from jitgrad.ir.reductions import any_of
+from jitgrad.ir.routines.matrices import columns, rows
 from jitgrad.ir.surrogate import with_slopes_of
 from jitgrad.ir.transcendental import log
 from jitgrad.ir.views import concatenate, full, reshape

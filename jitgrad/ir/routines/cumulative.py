@@ -11,7 +11,7 @@ from jitgrad.ir.arithmetic import add, cast, equal, multiply, select, stop_gradi
 from jitgrad.ir.elementwise import Elementwise
 from jitgrad.ir.leaves import constant
 from jitgrad.ir.library import Routine, Site, call
-from jitgrad.ir.loop_builder import Loop
+from jitgrad.ir.loops.builder import Loop
 from jitgrad.ir.node import INDEX, Node
 from jitgrad.ir.reductions import identity, reduce
 from jitgrad.ir.surrogate import with_slopes_of

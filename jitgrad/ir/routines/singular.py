@@ -7,12 +7,14 @@ from typing import Any
 
 import numpy as np
 
-from jitgrad.ir import small_matrices
 from jitgrad.ir.arithmetic import add, cast, multiply, not_equal, select
 from jitgrad.ir.complex import conjugate
 from jitgrad.ir.library import Routine, Site, call
-from jitgrad.ir.linalg import slogdet
-from jitgrad.ir.matrices import (
+from jitgrad.ir.node import INDEX, Node
+from jitgrad.ir.reductions import matmul, reduce, swap_last
+from jitgrad.ir.routines import small_matrices
+from jitgrad.ir.routines.linalg import slogdet
+from jitgrad.ir.routines.matrices import (
     FAILED,
     adjoint,
     attempt,
@@ -21,9 +23,7 @@ from jitgrad.ir.matrices import (
     per_column,
     per_row,
 )
-from jitgrad.ir.node import INDEX, Node
-from jitgrad.ir.reductions import matmul, reduce, swap_last
-from jitgrad.ir.spectral import svd
+from jitgrad.ir.routines.spectral import svd
 from jitgrad.ir.views import full, positions, spread
 
 

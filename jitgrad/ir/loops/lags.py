@@ -11,7 +11,7 @@ from jitgrad.ir.node import Node, at_source
 from jitgrad.ir.views import Walk, Window, broadcast_to, keep_axes, update, view
 
 if TYPE_CHECKING:
-    from jitgrad.ir.loop_builder import Loop
+    from jitgrad.ir.loops.builder import Loop
 
 _LONGEST_LAG = 16
 _SHORT_ROW = 8  # a row is worth carrying if it is at most this many times what a step writes of it

@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 
 from jitgrad.ir.arithmetic import add, cast
-from jitgrad.ir.cumulative import cumulate, flip
 from jitgrad.ir.library import Routine, Site, call
 from jitgrad.ir.node import INDEX, Node
+from jitgrad.ir.routines.cumulative import cumulate, flip
 from jitgrad.ir.threads import imported
 from jitgrad.ir.views import Walk, full, slab, slice_axis, update, view
 

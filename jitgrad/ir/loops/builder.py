@@ -8,12 +8,12 @@ from typing import NamedTuple
 
 from jitgrad.ir.addresses import decided, fixed_walk, row_at, simplify_access, stays_within, stride_of
 from jitgrad.ir.arithmetic import cast, is_all, maximum, minimum, select
-from jitgrad.ir.graph import Graph, dependents, ordered, rewrite, substitute
+from jitgrad.ir.graph import Graph, Older, dependents, ordered, rewrite, substitute
 from jitgrad.ir.indexing import GATHER
 from jitgrad.ir.leaves import CONSTANT, IOTA, VARIABLE, constant, variable
 from jitgrad.ir.library import result
-from jitgrad.ir.loop_lags import roll_lagged_array
-from jitgrad.ir.loops import Region, loop_node
+from jitgrad.ir.loops.lags import roll_lagged_array
+from jitgrad.ir.loops.region import Region, loop_node
 from jitgrad.ir.node import BOOL, INDEX, Node, next_serial
 from jitgrad.ir.views import (
     VIEW,
@@ -33,16 +33,6 @@ class Results(NamedTuple):
     finals: dict[Node, Node]  # for each carry, its last value
     stacks: dict[Node, Node]  # for each of the rows, its values by position
     steps: Node
-
-
-class Older:
-    """The nodes that were made before a serial number."""
-
-    def __init__(self, serial: int) -> None:
-        self.serial = serial
-
-    def __contains__(self, node: object) -> bool:
-        return isinstance(node, Node) and node.serial < self.serial
 
 
 class Loop:

@@ -6,12 +6,12 @@ from collections.abc import Sequence
 from typing import Any
 
 from jitgrad.ir.arithmetic import add, cast, equal, maximum, minimum, not_equal, select
-from jitgrad.ir.cumulative import cumulate
 from jitgrad.ir.indexing import gather, scatter
 from jitgrad.ir.leaves import constant
 from jitgrad.ir.library import Routine, call
 from jitgrad.ir.node import BOOL, INDEX, Node
 from jitgrad.ir.reductions import identity, reduce
+from jitgrad.ir.routines.cumulative import cumulate
 from jitgrad.ir.surrogate import with_slopes_of
 from jitgrad.ir.views import concatenate, full, positions, slice_axis, spread
 

@@ -8,12 +8,12 @@ from __future__ import annotations
 
 import numpy as np
 
-from jitgrad.ir import factorisation
 from jitgrad.ir.arithmetic import add, cast, equal
 from jitgrad.ir.complex import imag, real
 from jitgrad.ir.library import Routine, Site, call, feeds_along, reach_along
 from jitgrad.ir.node import BOOL, Node
 from jitgrad.ir.reductions import any_of, matmul, reduce, swap_last
+from jitgrad.ir.routines import factorisation
 from jitgrad.ir.views import full
 
 

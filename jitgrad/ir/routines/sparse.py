@@ -8,12 +8,12 @@ from typing import Any
 import numpy as np
 
 from jitgrad.ir.arithmetic import add, select
-from jitgrad.ir.host import host_routine
 from jitgrad.ir.indexing import gather, scatter
 from jitgrad.ir.library import Routine, Site, call, reach_along
-from jitgrad.ir.matrices import FAILED, per_row
 from jitgrad.ir.node import INDEX, Node
 from jitgrad.ir.reductions import reduce
+from jitgrad.ir.routines.host import host_routine
+from jitgrad.ir.routines.matrices import FAILED, per_row
 from jitgrad.ir.threads import imported
 from jitgrad.ir.views import positions, spread
 

@@ -9,12 +9,12 @@ from typing import Any
 import numpy as np
 
 from jitgrad.ir.arithmetic import cast
-from jitgrad.ir.host import host_routine
 from jitgrad.ir.library import Routine, Site, call, reach_along
-from jitgrad.ir.linalg import inverse, solve
-from jitgrad.ir.matrices import FAILED, columns, on_diagonal, rows
 from jitgrad.ir.node import Node
 from jitgrad.ir.reductions import matmul, swap_last
+from jitgrad.ir.routines.host import host_routine
+from jitgrad.ir.routines.linalg import inverse, solve
+from jitgrad.ir.routines.matrices import FAILED, columns, on_diagonal, rows
 from jitgrad.ir.threads import ignoring_warnings, imported
 from jitgrad.ir.views import concatenate, full
 

@@ -10,9 +10,9 @@ from typing import NamedTuple
 
 from jitgrad.ir.graph import ordered, substitute
 from jitgrad.ir.library import RESULT
-from jitgrad.ir.loop_blocks import SHORTEST_SPLIT, block_count, in_blocks
-from jitgrad.ir.loop_builder import Loop
-from jitgrad.ir.loops import LOOP, Region
+from jitgrad.ir.loops.blocks import SHORTEST_SPLIT, block_count, in_blocks
+from jitgrad.ir.loops.builder import Loop
+from jitgrad.ir.loops.region import LOOP, Region
 from jitgrad.ir.node import Node, at_source
 
 _MOST_TRIED = 4  # partners for a loop to merge with, which keeps the pass from being quadratic
