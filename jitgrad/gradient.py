@@ -13,7 +13,7 @@ from jitgrad.capture import Kind, Tracer, as_node
 from jitgrad.capture.trace import current_trace
 from jitgrad.derivatives.varying import Argnums, defined_at, run_varying
 from jitgrad.ir.node import Node
-from jitgrad.ir.views import full
+from jitgrad.ir.views import full, reshape
 
 
 def scalar_loss(loss: Any, function: Callable[..., Any]) -> Node:
@@ -21,13 +21,13 @@ def scalar_loss(loss: Any, function: Callable[..., Any]) -> Node:
         loss, "__traced_array__"
     )
     node = as_node(loss) if is_number else None
-    if node is not None and not node.shape and node.dtype.kind != "c":
-        return node
+    if node is not None and node.size == 1 and node.dtype.kind != "c":
+        return reshape(node, ())  # SciPy's optimisers take an array of one element too
     if loss is None:
         problem = "None. Is a `return` missing?"
     elif node is None:
         problem = f"a {type(loss).__name__}. To return more than the loss, use has_aux=True and return a pair"
-    elif node.shape:
+    elif node.size != 1:
         problem = f"an array of shape {node.shape}. Reduce it, with np.sum for example"
     else:
         problem = "a complex number. Take its real part or its absolute value"

@@ -117,7 +117,8 @@ def _differentiable(leaf: Any, place: int | str) -> Tracer:
         found = getattr(leaf if tracer is None else tracer, "dtype", type(leaf).__name__)
         raise TypeError(
             f"cannot differentiate with respect to argument {place}: it holds {found}, and a gradient "
-            "needs floats. Convert it, as in `x.astype(float)` or `3.0`, or pass it as another argument"
+            "needs floats. Convert it, as in `x.astype(float)` or `3.0`, or pass it as another argument. "
+            "`argnums` chooses which arguments to differentiate"
         )
     return tracer
 

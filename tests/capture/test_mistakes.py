@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from scipy.optimize import minimize
 
 from jitgrad import grad, optim, value_and_grad
 
@@ -20,11 +21,16 @@ def test_a_loss_may_be_an_integer_on_some_path(interpreted):
     assert optim.SGD(X.copy()).step(penalty) == 0
 
 
+def test_a_loss_may_be_an_array_of_one_element(interpreted):
+    assert minimize(value_and_grad(lambda x: (x - 2) ** 2), 0.0, jac=True).x == pytest.approx([2])
+
+
 @pytest.mark.parametrize(
     "mistake, advice",
     [
         (lambda: grad(lambda x: None)(X), "Is a `return` missing"),
         (lambda: grad(penalty, X), r"as in grad\(f\)\(x\)"),
+        (lambda: grad(lambda name, x: x)("a", 1.0), "`argnums` chooses"),
         (lambda: optim.SGD(X.copy()).step(2 * X), "takes the loss function"),
     ],
 )
