@@ -1,0 +1,56 @@
+import collections
+import functools
+import re
+import signal
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from judge import find_fault, usual_runs
+from recipes import draw_recipes, write_program
+
+from jitgrad.ir.transcendental import cos, sin
+from jitgrad.schedule import memory, scheduler
+
+COUNT = 16
+
+
+@functools.cache
+def programs():
+    return [write_program(recipe, seed) for seed, recipe in enumerate(draw_recipes(0, COUNT))]
+
+
+def test_generated_programs_match_numpy_and_dual_numbers(device):
+    tally, chosen = collections.Counter(), programs() if device == "cpu" else programs()[1:2]
+    for program in chosen:
+        assert find_fault(program, usual_runs(program, device), tally) is None, program.source
+    assert min(tally["calls"], tally["slopes"]) > 3 * len(chosen)
+
+
+def test_a_fault_in_a_derivative_rule_is_caught(monkeypatch):
+    monkeypatch.setattr(sin, "partials", (lambda y, x: cos(x) * (1 + 1e-8),))
+    faults = filter(None, (find_fault(x, [("interpreter", "grad")]) for x in programs()))
+    assert "the slope" in next(faults).problem
+
+
+def test_a_fault_in_the_scheduler_is_caught(monkeypatch):
+    def pack_in_one_place(lifetimes):
+        offsets, size = memory.pack(lifetimes)
+        return dict.fromkeys(offsets, 0), size
+
+    monkeypatch.setattr(scheduler, "pack", pack_in_one_place)
+    # A loop whose counter is overwritten might never end.
+    straight = (x for x in programs() if not re.search(r"\b(for|while|if|def)\b", " ".join(x.lines)))
+    faults = filter(None, (find_fault(x, [("cpu", "grad")]) for x in straight))
+    assert ", not " in next(faults).problem
+
+
+@pytest.mark.parametrize(("at_end", "offset"), [(True, 24), (False, -1)])
+def test_a_guard_page_stops_a_read_one_byte_outside(at_end, offset):
+    code = (
+        "import ctypes, guard_pages, resource; resource.setrlimit(resource.RLIMIT_CORE, (0, 0));"
+        f"block = guard_pages.fenced(24, {at_end}); ctypes.string_at(block.ctypes.data + {offset}, 1)"
+    )
+    ended = subprocess.run([sys.executable, "-c", code], cwd=Path(__file__).parent)
+    assert -ended.returncode in (signal.SIGSEGV, signal.SIGBUS)
