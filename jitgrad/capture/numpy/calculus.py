@@ -20,6 +20,8 @@ from jitgrad.capture.numpy.common import (
     counting,
     fail_if,
     filled,
+    trailing,
+    with_extent,
 )
 from jitgrad.capture.trace import current_trace
 from jitgrad.ir.indexing import gather
@@ -39,7 +41,7 @@ def diff(a: Any, n: Any = 1, axis: Any = -1, prepend: Any = MISSING, append: Any
     if not a.ndim:
         raise ValueError("diff requires input that is at least one dimensional")
     axis = axis_of(axis, a.ndim)
-    edge = (*a.shape[:axis], 1, *a.shape[axis + 1 :])
+    edge = with_extent(a.shape, axis, 1)
     pieces = [asarray(x) for x in (prepend, a, append) if x is not MISSING]
     a = np.concatenate([x if x.ndim else np.broadcast_to(x, edge) for x in pieces], axis)
     for _ in range(n):
@@ -65,7 +67,7 @@ def _even_slopes(f: Any, step: Any, edge_order: int) -> list[Any]:
 
 def _uneven_slopes(f: Any, x: Any, edge_order: int) -> list[Any]:
     """The slopes of the parabolas through neighbouring points, from divided differences."""
-    steps = np.diff(as_inexact(x))[(..., *[None] * (f.ndim - 1))]
+    steps = trailing(np.diff(as_inexact(x)), f.ndim - 1)
     secants = (f[1:] - f[:-1]) / steps
     bends = (secants[1:] - secants[:-1]) / (steps[1:] + steps[:-1])
     first, inner, last = secants[:1], secants[:-1] + bends * steps[:-1], secants[-1:]
@@ -89,9 +91,8 @@ def gradient(f: Any, *varargs: Any, axis: Any = None, edge_order: Any = 1) -> An
             raise ValueError("Shape of array too small to calculate a numerical gradient")
         if asarray(spacing).shape not in ((), (f.shape[axis],)):
             raise ValueError("distances must be scalars, or match the length of the corresponding dimension")
-        slopes = (_uneven_slopes if asarray(spacing).ndim else _even_slopes)(
-            np.moveaxis(f, axis, 0), spacing, edge_order
-        )
+        find_slopes = _uneven_slopes if asarray(spacing).ndim else _even_slopes
+        slopes = find_slopes(np.moveaxis(f, axis, 0), spacing, edge_order)
         results.append(np.concatenate([np.moveaxis(x, 0, axis) for x in slopes], axis).astype(f.dtype))
     return results[0] if len(results) == 1 else tuple(results)
 
@@ -101,11 +102,7 @@ def trapezoid(y: Any, x: Any = None, dx: Any = 1.0, axis: Any = -1) -> Any:
     y = asarray(y)
     axis = axis_of(axis, y.ndim)
     if x is not None:
-        dx = (
-            diff(x)[(..., *[None] * (y.ndim - axis - 1))]
-            if asarray(x).ndim == 1
-            else diff(x, axis=axis - y.ndim)
-        )
+        dx = trailing(diff(x), y.ndim - axis - 1) if asarray(x).ndim == 1 else diff(x, axis=axis - y.ndim)
     return (dx * (y[along(y.ndim, axis, slice(1, None))] + y[along(y.ndim, axis, slice(-1))]) / 2.0).sum(axis)
 
 
@@ -140,7 +137,8 @@ def interp(x: Any, xp: Any, fp: Any, left: Any = None, right: Any = None, period
         raise ValueError("array of sample points is empty")
     if period is not None:
         fail_if(asarray(period) == 0, ValueError, "period must be a non-zero value")
-        x, (xp, fp), left, right = x % abs(period), _periodic(xp, fp, abs(period)), None, None
+        x, left, right = x % abs(period), None, None
+        xp, fp = _periodic(xp, fp, abs(period))
     inside = fp[0]
     if len(xp) > 1:
         knot = np.maximum(np.searchsorted(xp, x, "right") - 1, 0)
@@ -182,9 +180,8 @@ def sliding_products(signal: Any, taps: Any, before: int, after: int) -> Any:
         if _suits_blocks(padded, taps):
             return _blocked_products(padded, taps)
         terms = sliding_window_view(padded, len(taps)) * taps
-        return terms.sum(
-            1, terms.dtype, where=sliding_window_view(present, len(taps)) if before or after else True
-        )
+        is_counted = sliding_window_view(present, len(taps)) if before or after else True
+        return terms.sum(1, terms.dtype, where=is_counted)
     zero = np.result_type(signal, taps).type(0)
     shifted = (
         np.where(present[k : k + count], padded[k : k + count] * tap, zero) for k, tap in enumerate(taps)

@@ -42,6 +42,15 @@ def along(ndim: int, axis: int, key: Any) -> tuple[Any, ...]:
     return (*[slice(None)] * axis_of(axis, ndim), key)
 
 
+def trailing(x: Any, count: int) -> Any:
+    """`x` with so many more axes of length one."""
+    return asarray(x)[(..., *[None] * count)]
+
+
+def with_extent(shape: Shape, axis: int, extent: int) -> Shape:
+    return (*shape[:axis], extent, *shape[axis + 1 :])
+
+
 def shape_of(shape: Any) -> Shape:
     return np.broadcast_to(False, concrete(shape)).shape
 

@@ -12,7 +12,7 @@ import numpy as np
 from jitgrad.capture import as_node, asarray, concrete, fit, implements, is_traced, result_type
 from jitgrad.capture.dispatch import lift
 from jitgrad.capture.numpy.common import counting, laid_out, require_host, shape_of
-from jitgrad.capture.numpy.joins import diagonal_offsets
+from jitgrad.capture.numpy.diagonals import diagonal_offsets
 from jitgrad.ir.addresses import linear
 from jitgrad.ir.node import INDEX
 

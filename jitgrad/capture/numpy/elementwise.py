@@ -11,7 +11,7 @@ import numpy as np
 from jitgrad.capture import Tracer, as_node, asarray, implements, result_type
 from jitgrad.capture.numpy.common import MISSING, apply, as_inexact, deliver, fail_if, filled
 from jitgrad.ir.arithmetic import bitcast, quotient, select, stop_gradient
-from jitgrad.ir.complex import conjugate, imag, make_complex, real
+from jitgrad.ir.complex import make_complex
 from jitgrad.ir.node import BOOL
 
 
@@ -254,77 +254,6 @@ def bitwise_count(x: Any) -> Any:
         alternate = (2**64 - 1) // (2**width + 1)
         bits = (bits & alternate) + ((bits >> width) & alternate)
     return bits
-
-
-@implements(np.conjugate)
-def conjugate_ufunc(x: Any) -> Any:
-    return apply(conjugate, x) if x.dtype.kind == "c" else x
-
-
-@implements(np.ndarray.conj, np.ndarray.conjugate)
-def conjugate_method(x: Any) -> Any:
-    return conjugate_ufunc(x)
-
-
-class _Part:
-    """The lens of `z.real` or `z.imag`, which are views."""
-
-    def __init__(self, imaginary: bool) -> None:
-        self.imaginary = imaginary
-
-    def read(self, base: Any) -> Any:
-        return imag(base) if self.imaginary else real(base)
-
-    def write(self, base: Any, values: Any) -> Any:
-        return make_complex(real(base), values) if self.imaginary else make_complex(values, imag(base))
-
-
-def _part(z: Any, imaginary: bool) -> Any:
-    z = z if isinstance(z, Tracer) else asarray(z)
-    if z.dtype.kind == "c":
-        part = z.through(_Part(imaginary), z.shape, [2 * step for step in z.steps], np.finfo(z.dtype).dtype)
-    elif imaginary:
-        part = filled(z.shape, 0, z.dtype)
-        part.writeable = False
-    else:
-        return z
-    part.kind = z.kind
-    return part
-
-
-@implements(np.real, np.ndarray.real)
-def real_part(val: Any) -> Any:
-    return _part(val, imaginary=False)
-
-
-@implements(np.imag, np.ndarray.imag)
-def imaginary_part(val: Any) -> Any:
-    return _part(val, imaginary=True)
-
-
-@implements(np.angle)
-def angle(z: Any, deg: bool = False) -> Any:
-    z = asarray(z)
-    turned = np.arctan2(z.imag if z.dtype.kind == "c" else 0, z.real)
-    return degrees(turned) if deg else turned
-
-
-@implements(np.iscomplex)
-def iscomplex(x: Any) -> Any:
-    return imaginary_part(x) != 0
-
-
-@implements(np.isreal)
-def isreal(x: Any) -> Any:
-    return imaginary_part(x) == 0
-
-
-@implements(np.real_if_close)
-def real_if_close(a: Any, tol: Any = 100) -> Any:
-    a = asarray(a)
-    if a.dtype.kind != "c":
-        return a
-    return a.real if np.all(abs(a.imag) < (tol * np.finfo(a.dtype).eps if tol > 1 else tol)) else a
 
 
 @implements(np.nan_to_num)

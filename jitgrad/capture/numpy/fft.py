@@ -9,7 +9,16 @@ from typing import Any
 import numpy as np
 
 from jitgrad.capture import Tracer, as_node, asarray, concrete, implements
-from jitgrad.capture.numpy.common import along, axes_of, axis_of, counting, deliver, filled, require_host
+from jitgrad.capture.numpy.common import (
+    along,
+    axes_of,
+    axis_of,
+    counting,
+    deliver,
+    filled,
+    require_host,
+    with_extent,
+)
 from jitgrad.ir.routines import fourier
 
 # `(a, axes, lengths) ->` the unnormalised transform, where `lengths` are those of the signal.
@@ -20,7 +29,7 @@ def _resized(a: Any, axis: int, length: int) -> Any:
     """`a`, cut or padded with zeros."""
     if length <= a.shape[axis]:
         return a[along(a.ndim, axis, slice(length))]
-    padded = filled((*a.shape[:axis], length, *a.shape[axis + 1 :]), 0, a.dtype)
+    padded = filled(with_extent(a.shape, axis, length), 0, a.dtype)
     padded[along(a.ndim, axis, slice(a.shape[axis]))] = a
     return padded
 
@@ -35,9 +44,8 @@ def _between_complex(a: Any, axes: list[int], lengths: list[int], inverse: bool 
         axes, lengths = axes[:1], lengths[:1]
     for axis, length in zip(axes, lengths, strict=True):
         a = _resized(a, axis, length)
-    return (
-        Tracer(fourier.fft(as_node(_complex(a)), axes, inverse=inverse)) if axes and a.size else _complex(a)
-    )
+    a = _complex(a)
+    return Tracer(fourier.fft(a.node, axes, inverse=inverse)) if axes and a.size else a
 
 
 def _backward(a: Any, axes: list[int], lengths: list[int]) -> Any:
@@ -68,16 +76,17 @@ def _transformed(transform: Transform, inverse: bool, a: Any, s: Any, axes: Any,
     a, (s, axes) = asarray(a), concrete((s, axes))
     if norm not in (None, "backward", "ortho", "forward"):
         raise ValueError(f'Invalid norm value {norm}; should be "backward", "ortho" or "forward".')
-    axes = [
-        axis_of(x, a.ndim) for x in (range(-(a.ndim if s is None else len(s)), 0) if axes is None else axes)
-    ]
+    if axes is None:
+        axes = range(-(a.ndim if s is None else len(s)), 0)
+    axes = [axis_of(x, a.ndim) for x in axes]
     if s is not None and len(s) != len(axes):
         raise ValueError("Shape and axes have different lengths.")
     lengths = [a.shape[axis] for axis in axes]
     if transform in (_to_real, _from_hermitian):
         lengths[-1] = 2 * (lengths[-1] - 1)
     for k, given in enumerate(() if s is None else s):
-        lengths[k] = lengths[k] if given is None else a.shape[axes[k]] if given == -1 else int(given)
+        if given is not None:
+            lengths[k] = a.shape[axes[k]] if given == -1 else int(given)
     if any(length < 1 for length in lengths):
         raise ValueError(f"Invalid number of FFT data points ({min(lengths)}) specified.")
     result, count = transform(a, axes, lengths), math.prod(lengths)

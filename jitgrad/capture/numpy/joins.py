@@ -1,4 +1,4 @@
-"""Functions that copy elements into a new arrangement: joins, rolls, repeats and triangles."""
+"""Functions that copy elements into a new arrangement: joins, rolls and repeats."""
 
 from __future__ import annotations
 
@@ -18,7 +18,16 @@ from jitgrad.capture import (
     is_traced,
     result_type,
 )
-from jitgrad.capture.numpy.common import along, axis_of, blank, counting, deliver, filled, flat_or_axis
+from jitgrad.capture.numpy.common import (
+    along,
+    axis_of,
+    blank,
+    counting,
+    deliver,
+    filled,
+    flat_or_axis,
+    with_extent,
+)
 from jitgrad.ir import views
 from jitgrad.ir.indexing import gather
 from jitgrad.ir.node import Node
@@ -176,6 +185,11 @@ def picked(x: Node, index: Node, axis: int) -> Node:
     return gather(x, indices)
 
 
+def rows_at(table: Any, index: Any) -> Any:
+    """`table[index]`, for indices that are in range."""
+    return Tracer(picked(as_node(table), as_node(index), 0))
+
+
 def rearranged(a: Any, sources: NDArray[Any], axis: int) -> Any:
     """`take` for a plain vector of indices in range, as a few slices where it has a few even runs."""
     x, steps, start = as_node(a), np.diff(sources), 0
@@ -185,7 +199,7 @@ def rearranged(a: Any, sources: NDArray[Any], axis: int) -> Any:
         count = 1 + int(np.argmax(np.append(steps[start:] != step, True)))
         walk = views.Walk(axis if step else None, int(sources[start]), step or 1)
         window = [walk if a == axis else views.Walk(a) for a in range(x.ndim)]
-        pieces.append(views.view(x, window, (*x.shape[:axis], count, *x.shape[axis + 1 :])))
+        pieces.append(views.view(x, window, with_extent(x.shape, axis, count)))
         start += count
     if pieces and start == len(sources):
         return Tracer(views.concatenate(pieces, axis))
@@ -260,11 +274,10 @@ def insert(arr: Any, obj: Any, values: Any, axis: Any = None) -> Any:
         if not isinstance(obj, slice) and np.ndim(obj) == 0:
             values = np.moveaxis(values, 0, axis)
         count = values.shape[axis]
-    new = filled((*arr.shape[:axis], count, *arr.shape[axis + 1 :]), 0, arr.dtype)
+    new = filled(with_extent(arr.shape, axis, count), 0, arr.dtype)
     new[...] = values
-    return rearranged(
-        concatenate([arr, new], axis), np.insert(np.arange(length), obj, length + np.arange(count)), axis
-    )
+    sources = np.insert(np.arange(length), obj, length + np.arange(count))
+    return rearranged(concatenate([arr, new], axis), sources, axis)
 
 
 @implements(np.trim_zeros)
@@ -275,48 +288,13 @@ def trim_zeros(filt: Any, trim: str = "fb", axis: Any = None) -> Any:
     nonzero = a != 0
     for trimmed in range(a.ndim) if axis is None else np.atleast_1d(axis) % a.ndim:
         used = np.flatnonzero(concrete(nonzero.any(tuple(k for k in range(a.ndim) if k != trimmed))))
-        start = used[0] if used.size and "f" in trim.lower() else 0
-        stop = 0 if not used.size else used[-1] + 1 if "b" in trim.lower() else None
+        start, stop = 0, None if used.size else 0
+        if used.size and "f" in trim.lower():
+            start = used[0]
+        if used.size and "b" in trim.lower():
+            stop = used[-1] + 1
         a = a[along(a.ndim, trimmed, slice(start, stop))]
     return a
-
-
-def diagonal_offsets(height: int, width: int) -> Any:
-    """The `k` of the diagonal on which each element of a matrix lies."""
-    return counting(width) - counting(height)[:, None]
-
-
-def _last_offsets(m: Any) -> Any:
-    return diagonal_offsets(*(m.shape[-2:] if m.ndim > 1 else m.shape * 2))
-
-
-@implements(np.tril)
-def tril(m: Any, k: Any = 0) -> Any:
-    m = asarray(m)
-    return np.where(_last_offsets(m) <= k, m, m.dtype.type(0))
-
-
-@implements(np.triu)
-def triu(m: Any, k: Any = 0) -> Any:
-    m = asarray(m)
-    return np.where(_last_offsets(m) >= k, m, m.dtype.type(0))
-
-
-@implements(np.diag)
-def diag(v: Any, k: Any = 0) -> Any:
-    v, k = asarray(v), operator.index(k)
-    if v.ndim == 2:
-        return v.diagonal(k)
-    if v.ndim != 1:
-        raise ValueError("Input must be 1- or 2-d.")
-    padded = concatenate([v, filled((abs(k),), 0, v.dtype)])
-    on_diagonal = diagonal_offsets(padded.size, padded.size) == k
-    return np.where(on_diagonal, padded[:, None] if k >= 0 else padded, v.dtype.type(0))
-
-
-@implements(np.diagflat)
-def diagflat(v: Any, k: Any = 0) -> Any:
-    return diag(np.ravel(asarray(v)), k)
 
 
 @implements(np.meshgrid)

@@ -169,8 +169,10 @@ def pinv(a: Any, rcond: Any = None, hermitian: bool = False, *, rtol: Any = MISS
     if rcond is not None and rtol is not MISSING:
         raise ValueError("`rtol` and `rcond` can't be both set.")
     a = matrices(a)
-    if rcond is None:
-        rcond = 1e-15 if rtol is MISSING else _rounding(a) if rtol is None else rtol
+    if rcond is None and rtol is MISSING:
+        rcond = 1e-15
+    elif rcond is None:
+        rcond = _rounding(a) if rtol is None else rtol
     if hermitian:
         a = Tracer(hermitian_from(a.node, lower=True))
     return _pseudo_inverse(a, rcond)[0]

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from jitgrad.capture import Unsupported, asarray, concrete, implements
-from jitgrad.capture.numpy.common import along, filled
+from jitgrad.capture.numpy.common import along, filled, with_extent
 from jitgrad.capture.numpy.joins import rearranged
 
 _STATISTICS: dict[str, Callable[..., Any]] = {
@@ -38,7 +38,7 @@ def _widths(pad_width: Any, ndim: int) -> list[list[int]]:
 
 def _between(a: Any, axis: int, widths: list[int], sides: list[Any]) -> Any:
     before, after = (
-        np.broadcast_to(side, (*a.shape[:axis], width, *a.shape[axis + 1 :]))
+        np.broadcast_to(side, with_extent(a.shape, axis, width))
         for side, width in zip(sides, widths, strict=True)
     )
     return np.concatenate([before, a, after], axis, dtype=a.dtype, casting="unsafe")

@@ -32,12 +32,10 @@ def _like(result: Any, *operands: Any) -> Any:
 def polyval(p: Any, x: Any) -> Any:
     if isinstance(x, Poly1d | np.poly1d):
         x, total = Poly1d(x), Poly1d(filled((1,), False, bool))
-        for k, coefficient in enumerate(asarray(p)):
-            total = (total * x if k else total) + coefficient
-        return total
-    x, p = asarray(x), asarray(p)
-    total = np.zeros_like(x)
-    for k, coefficient in enumerate(p):
+    else:
+        x = asarray(x)
+        total = np.zeros_like(x)
+    for k, coefficient in enumerate(asarray(p)):
         total = (total * x if k else total) + coefficient
     return total
 
@@ -117,11 +115,8 @@ def vander(x: Any, N: Any = None, increasing: bool = False) -> Any:
     if x.ndim != 1:
         raise ValueError("x must be a one-dimensional array or sequence.")
     factors = np.broadcast_to(x[:, None], (len(x), len(x) if N is None else operator.index(N)))
-    powers = (
-        np.where(counting(factors.shape[1]) == 0, 1, factors)
-        .astype(np.promote_types(x.dtype, int))
-        .cumprod(1)
-    )
+    factors = np.where(counting(factors.shape[1]) == 0, 1, factors)
+    powers = factors.astype(np.promote_types(x.dtype, int)).cumprod(1)
     return powers if increasing else powers[:, ::-1]
 
 

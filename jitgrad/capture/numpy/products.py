@@ -80,9 +80,8 @@ def contract(
         node = cast(as_node(operand, dtype), working)
         long = {x: n for x, n in zip(labels, node.shape, strict=True) if n != 1}
         extents = dict.fromkeys(labels, 1) | extents | long
-        terms.append(
-            _Term(view(node, _window(node.shape, labels, list(long)), list(long.values())), list(long))
-        )
+        squeezed = view(node, _window(node.shape, labels, list(long)), list(long.values()))
+        terms.append(_Term(squeezed, list(long)))
     for group in path or [range(len(terms))]:
         combined, *others = (terms[k] for k in sorted(group))
         terms = [term for k, term in enumerate(terms) if k not in group]
@@ -124,9 +123,8 @@ def matmul(a: Any, b: Any, *, axes: Any = None) -> Any:
 
 @implements(np.vecdot)
 def vecdot(a: Any, b: Any, *, axis: Any = -1, keepdims: bool = False) -> Any:
-    result = _stacked_product(
-        "vecdot", np.moveaxis(a, axis, -1).conj(), "k", np.moveaxis(b, axis, -1), "k", ""
-    )
+    a, b = np.moveaxis(a, axis, -1), np.moveaxis(b, axis, -1)
+    result = _stacked_product("vecdot", a.conj(), "k", b, "k", "")
     return np.expand_dims(result, axis) if keepdims else result
 
 

@@ -17,6 +17,7 @@ from jitgrad.capture.numpy.common import (
     flat_or_axis,
     inexact,
     require_real,
+    trailing,
     with_kept_axes,
 )
 from jitgrad.ir.arithmetic import add, bitwise_and, bitwise_or, cast, maximum, minimum, multiply, select
@@ -274,7 +275,7 @@ def aligned_weights(weights: Any, a: Any, axis: Any) -> Any:
     axes = axes_of(axis, a.ndim)
     if weights.shape != tuple(a.shape[axis] for axis in axes):
         raise ValueError("Shape of weights must be consistent with shape of a along specified axis.")
-    padded = weights[(..., *[None] * (a.ndim - len(axes)))]
+    padded = trailing(weights, a.ndim - len(axes))
     return np.broadcast_to(np.moveaxis(padded, range(len(axes)), axes), a.shape)
 
 

@@ -20,13 +20,9 @@ from jitgrad.capture import (
     wrap,
 )
 from jitgrad.capture import put as put_at
-from jitgrad.capture.numpy.common import (
-    deliver,
-    fail_if,
-    flat_or_axis,
-    shape_of,
-)
-from jitgrad.capture.numpy.joins import diagonal_offsets, picked
+from jitgrad.capture.numpy.common import deliver, fail_if, flat_or_axis, shape_of, with_extent
+from jitgrad.capture.numpy.diagonals import diagonal_offsets
+from jitgrad.capture.numpy.joins import picked
 from jitgrad.ir.indexing import gather
 from jitgrad.ir.node import BOOL, INDEX, Node
 from jitgrad.ir.views import broadcast_to, positions
@@ -67,7 +63,7 @@ def _coordinates_along(arr: Any, indices: Any, axis: int) -> list[Node]:
         raise IndexError("`indices` must be an integer array")
     if indices.ndim != arr.ndim:
         raise ValueError("`indices` and `arr` must have the same number of dimensions")
-    others = (*arr.shape[:axis], 1, *arr.shape[axis + 1 :])
+    others = with_extent(arr.shape, axis, 1)
     try:
         shape = np.broadcast_shapes(others, indices.shape)
     except ValueError:
@@ -123,9 +119,8 @@ def place(arr: Any, mask: Any, vals: Any) -> None:
 @implements(np.copyto)
 def copyto(dst: Any, src: Any, casting: Any = "same_kind", where: Any = True) -> None:
     new = writable(dst).copy()
-    new[...] = asarray(src, result_type(src, dst) if np.isscalar(src) else None).astype(
-        dst.dtype, casting=casting
-    )
+    values = asarray(src, result_type(src, dst) if np.isscalar(src) else None)
+    new[...] = values.astype(dst.dtype, casting=casting)
     dst[...] = np.where(where, new, dst)
 
 
@@ -231,9 +226,8 @@ def ravel_multi_index(multi_index: Any, dims: Any, mode: Any = "raise", order: s
     dims, flat = shape_of(dims), 0
     if len(multi_index) != len(dims):
         raise ValueError(f"parameter multi_index must be a sequence of length {len(dims)}")
-    axes = zip(
-        map(_integers, multi_index), dims, [mode] * len(dims) if isinstance(mode, str) else mode, strict=True
-    )
+    modes = [mode] * len(dims) if isinstance(mode, str) else mode
+    axes = zip(map(_integers, multi_index), dims, modes, strict=True)
     for index, extent, how in reversed(_fastest_first(axes, order)):
         if how == "raise":
             fail_if((index < 0) | (index >= extent), ValueError, "invalid entry in coordinates array")
@@ -246,5 +240,6 @@ def cross_index(*args: Any) -> tuple[Any, ...]:
     vectors = [asarray(x) for x in args]
     if any(x.ndim != 1 for x in vectors):
         raise ValueError("Cross index must be 1 dimensional")
-    vectors = [flatnonzero(x) if x.dtype == BOOL else x if x.size else _integers(x) for x in vectors]
+    vectors = [flatnonzero(x) if x.dtype == BOOL else x for x in vectors]
+    vectors = [x if x.size else _integers(x) for x in vectors]
     return np.meshgrid(*vectors, indexing="ij", sparse=True, copy=False)

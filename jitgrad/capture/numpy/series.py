@@ -17,7 +17,7 @@ import numpy as np
 from numpy.polynomial import chebyshev, hermite, hermite_e, laguerre, legendre, polynomial, polyutils
 
 from jitgrad.capture import asarray, concrete, implements, plain_value
-from jitgrad.capture.numpy.common import as_inexact, fail_if, filled
+from jitgrad.capture.numpy.common import as_inexact, fail_if, filled, trailing
 from jitgrad.capture.numpy.linalg import eigenpairs
 from jitgrad.capture.trace import current_trace
 
@@ -40,9 +40,9 @@ def trimmed(c: Any) -> Any:
 def shortened(c: Any, tolerance: float = 0) -> Any:
     """`c` without its highest coefficients that are zero, but for one with a gradient, which need not be."""
     trace = current_trace()
-    while (
-        len(c) > 1 and not trace.carries_gradient(c[-1].node) and trace.rarely((abs(c[-1]) <= tolerance).node)
-    ):
+    while len(c) > 1 and not trace.carries_gradient(c[-1].node):
+        if not trace.rarely((abs(c[-1]) <= tolerance).node):
+            break
         c = c[:-1]
     return c
 
@@ -116,12 +116,14 @@ class Family:
             (a, b, _), (_, _, back) = self.recurrence(k), self.recurrence(k + 1)
             step = c[k] + a * times_x(total)
             step = step + b * total if b else step
-            total, previous = step - back * previous if back and previous is not None else step, total
+            if back and previous is not None:
+                step = step - back * previous
+            total, previous = step, total
         return total
 
     def val(self, x: Any, c: Any, tensor: bool = True) -> Any:
         x, c = asarray(x) if asarray(x).ndim else x, np.atleast_1d(as_inexact(c))
-        c = c[(..., *[None] * asarray(x).ndim)] if tensor else c
+        c = trailing(c, asarray(x).ndim) if tensor else c
         total = self.clenshaw(list(c), lambda value: value * x)
         return np.broadcast_arrays(total, x)[0].astype(np.result_type(c, x))[()]
 
@@ -278,7 +280,7 @@ def polyvalfromroots(x: Any, r: Any, tensor: bool = True) -> Any:
     x, r = asarray(x), np.atleast_1d(as_inexact(r))
     if not tensor and x.ndim >= r.ndim:
         raise ValueError("x.ndim must be < r.ndim when tensor == False")
-    return (x - (r[(..., *[None] * x.ndim)] if tensor else r)).prod(0)
+    return (x - (trailing(r, x.ndim) if tensor else r)).prod(0)
 
 
 @implements(polyutils.mapdomain)

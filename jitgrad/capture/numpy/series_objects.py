@@ -75,9 +75,9 @@ class Series:
         return self._with(-self.coef)
 
     def __truediv__(self, other: Any) -> Series:
-        return (
-            NotImplemented if asarray(other).ndim else self._with(shortened(self.coef / coefficients(other)))
-        )
+        if asarray(other).ndim:
+            return NotImplemented
+        return self._with(shortened(self.coef / coefficients(other)))
 
     def __divmod__(self, other: Any) -> tuple[Series, ...]:
         return tuple(map(self._with, self._family.traced("div")(self.coef, self._coefficients_of(other))))
@@ -121,9 +121,8 @@ class Series:
 
     def integ(self, m: Any = 1, k: Any = (), lbnd: Any = None) -> Series:
         offset, scale = self.mapparms()
-        return self._with(
-            self._family.int(self.coef, m, k, 0 if lbnd is None else offset + scale * lbnd, 1 / scale)
-        )
+        start = 0 if lbnd is None else offset + scale * lbnd
+        return self._with(self._family.int(self.coef, m, k, start, 1 / scale))
 
     def roots(self) -> Any:
         return mapdomain(self._family.roots(self.coef), self.window, self.domain)

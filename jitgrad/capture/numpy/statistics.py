@@ -48,7 +48,9 @@ def _edges(sample: Any, bins: Any, span: Any, dtype: Any = None) -> Any:
         return edges
     if operator.index(bins) < 1:
         raise ValueError("`bins` must be positive, when an integer")
-    low, high = span if span is not None else (sample.min(), sample.max()) if sample.size else (0, 1)
+    if span is None:
+        span = (sample.min(), sample.max()) if sample.size else (0, 1)
+    low, high = span
     dtype = None if dtype is None else np.result_type(dtype, low, high, 1.0)
     low, high = asarray(low, np.result_type(low, high, 1.0)), asarray(high, np.result_type(low, high, 1.0))
     fail_if(low > high, ValueError, "max must be larger than min in range parameter.")
@@ -62,9 +64,8 @@ def _histogram(columns: Sequence[Any], edges: Sequence[Any], weights: Any, densi
     counts = _tally(places, weights, [len(e) - 1 for e in edges])
     if not density:
         return counts
-    return (
-        counts / functools.reduce(np.multiply.outer, [np.diff(e).astype(float) for e in edges]) / counts.sum()
-    )
+    volumes = functools.reduce(np.multiply.outer, [np.diff(e).astype(float) for e in edges])
+    return counts / volumes / counts.sum()
 
 
 @implements(np.histogram_bin_edges)

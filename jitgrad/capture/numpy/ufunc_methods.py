@@ -10,7 +10,15 @@ from typing import Any
 import numpy as np
 
 from jitgrad.capture import Tracer, as_node, asarray, concrete, implements, locate, result_type
-from jitgrad.capture.numpy.common import axis_of, deliver, filled, flat_or_axis, with_kept_axes
+from jitgrad.capture.numpy.common import (
+    axis_of,
+    deliver,
+    filled,
+    flat_or_axis,
+    trailing,
+    with_extent,
+    with_kept_axes,
+)
 from jitgrad.capture.numpy.joins import rearranged
 from jitgrad.capture.numpy.reductions import combiner, fold, fold_dtype, reduction_axes, require_initial
 from jitgrad.capture.numpy.selection import writable
@@ -118,7 +126,7 @@ def outer(ufunc: np.ufunc, a: Any, b: Any, /, **options: Any) -> Any:
     if ufunc.nin != 2:
         raise ValueError("outer product only supported for binary functions")
     a, b = asarray(a), asarray(b)
-    return ufunc(a[(..., *[None] * b.ndim)], b, **options)
+    return ufunc(trailing(a, b.ndim), b, **options)
 
 
 def _at_in_rounds(ufunc: np.ufunc, view: Any, places: list[Any], operands: list[Any]) -> None:
@@ -171,7 +179,7 @@ def _cumulative(ufunc: np.ufunc) -> Callable[..., Any]:
         x, axis = flat_or_axis(x, axis)
         result = accumulate(ufunc, x, axis, fold_dtype(ufunc, x, dtype, out))
         if include_initial:
-            start = filled((*x.shape[:axis], 1, *x.shape[axis + 1 :]), ufunc.identity, result.dtype)
+            start = filled(with_extent(x.shape, axis, 1), ufunc.identity, result.dtype)
             result = np.concatenate([start, result], axis)
         return deliver(result, out)
 

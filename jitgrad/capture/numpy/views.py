@@ -19,10 +19,6 @@ from jitgrad.ir.views import Walk, full, positions
 _FIRST_PARAMETERS = ("a", "m", "x", "array", "ary")
 
 
-def _address(array: NDArray[Any]) -> int:
-    return array.__array_interface__["data"][0]
-
-
 def _probes(shape: Shape) -> list[NDArray[Any]]:
     """For each axis, an array of this shape in which only that axis moves through memory."""
     steps = np.eye(len(shape), dtype=int).tolist()
@@ -30,7 +26,7 @@ def _probes(shape: Shape) -> list[NDArray[Any]]:
 
 
 def _walk(probe: NDArray[Any], seen: NDArray[Any]) -> Walk:
-    start = _address(seen) - _address(probe) if seen.size else 0
+    start = seen.ctypes.data - probe.ctypes.data if seen.size else 0
     moving = [axis for axis, step in enumerate(seen.strides) if step and seen.shape[axis] > 1]
     return Walk(moving[0], start, seen.strides[moving[0]]) if moving else Walk(None, start)
 
@@ -146,12 +142,10 @@ def sliding_windows(
     indices = []
     for probe in _probes(x.shape):
         steps = sliding_window_view(probe, window_shape, axis).strides
-        indices.append(
-            sum((positions(shape, a) for a, step in enumerate(steps) if step), full(shape, 0, INDEX))
-        )
-    windows = x.through(
-        _Gathered(indices), shape, sliding_window_view(x.layout(), window_shape, axis).strides
-    )
+        walked = (positions(shape, a) for a, step in enumerate(steps) if step)
+        indices.append(sum(walked, full(shape, 0, INDEX)))
+    layout = sliding_window_view(x.layout(), window_shape, axis)
+    windows = x.through(_Gathered(indices), shape, layout.strides)
     windows.writeable = False
     return windows
 

@@ -78,7 +78,9 @@ def _waves(x: Any, is_sine: bool, kind: int, norm: str) -> Any:
     count = x.shape[-1]
     whole = float(is_sine)
     a, b = {1: (whole, whole), 2: (0.5, whole), 3: (whole, 0.5), 4: (0.5, 0.5)}[kind]
-    period = count if kind != 1 else count + 1 if is_sine else count - 1
+    period = count
+    if kind == 1:
+        period += 1 if is_sine else -1
     if period < 1:
         raise ValueError("the transform needs more points")
     steps = counting(count)
@@ -87,13 +89,9 @@ def _waves(x: Any, is_sine: bool, kind: int, norm: str) -> Any:
         """Where a sample is its own mirror image, and so counts half."""
         return (steps + offset == 0) | (steps + offset == period)
 
-    root = math.sqrt(0.5)
-    weights = np.where(on_mirror(a), root if norm == "ortho" else 0.5, 1) * np.exp(
-        -1j * np.pi / period * b * steps
-    )
-    spectrum = np.fft.fft(x * weights, 2 * period)[..., :count] * np.exp(
-        -1j * np.pi / period * a * (steps + b)
-    )
+    root, turn = math.sqrt(0.5), -1j * np.pi / period
+    weights = np.where(on_mirror(a), root if norm == "ortho" else 0.5, 1) * np.exp(turn * b * steps)
+    spectrum = np.fft.fft(x * weights, 2 * period)[..., :count] * np.exp(turn * a * (steps + b))
     y = 2 * (-spectrum.imag if is_sine else spectrum.real)
     if norm == "ortho":
         y = y * np.where(on_mirror(b), root, 1) / math.sqrt(2 * period)

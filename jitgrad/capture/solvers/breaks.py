@@ -25,16 +25,7 @@ from jitgrad.capture.solvers.vectors import (
     rows_at,
     with_rows,
 )
-from jitgrad.ir.arithmetic import (
-    cast,
-    equal,
-    fmod,
-    maximum,
-    minimum,
-    not_equal,
-    quotient,
-    select,
-)
+from jitgrad.ir.arithmetic import cast, equal, fmod, maximum, minimum, not_equal, quotient, select
 from jitgrad.ir.graph import Graph, dependents, ordered
 from jitgrad.ir.indexing import GATHER
 from jitgrad.ir.leaves import iota
@@ -88,9 +79,9 @@ def table_indices(formula: Formula, moving: list[Node]) -> Formula | None:
     varying, moved = dependents(order, formula.arguments), dependents(order, moving)
     reads = [x for x in order if x.op is GATHER and x.dtype.kind in "fc" and x.args[0] in moved]
     indices = dict.fromkeys(base_of(index) for x in reads for index in x.args[1:] if index in varying)
-    return (
-        Formula(Graph(formula.graph.inputs, (joined(list(indices)),)), formula.operands) if indices else None
-    )
+    if not indices:
+        return None
+    return Formula(Graph(formula.graph.inputs, (joined(list(indices)),)), formula.operands)
 
 
 def knots(indices: Formula, segments: Segments) -> Node:

@@ -16,13 +16,7 @@ from jitgrad.capture.solvers.integrals import as_reals, from_reals
 from jitgrad.capture.solvers.outcomes import Room, reject, warn_by_status
 from jitgrad.capture.solvers.quadrature import integral_of
 from jitgrad.capture.solvers.results import number
-from jitgrad.capture.solvers.vectors import (
-    EPS,
-    held,
-    is_finite,
-    leading,
-    length,
-)
+from jitgrad.capture.solvers.vectors import EPS, held, is_finite, leading, length
 from jitgrad.ir.arithmetic import absolute, equal, maximum, select
 from jitgrad.ir.node import Node
 from jitgrad.ir.reductions import reduce

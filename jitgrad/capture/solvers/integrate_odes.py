@@ -188,7 +188,8 @@ def solve_ivp(
         warn(Complaint(UserWarning, f"The following arguments have no effect for a chosen solver: {listed}."))
     control, first_step = _control(t0, t1, given.size, is_complex, options), options.get("first_step")
     if first_step is not None:
-        reject((first_step := held(scalar(first_step))) <= 0, "`first_step` must be positive.")
+        first_step = held(scalar(first_step))
+        reject(first_step <= 0, "`first_step` must be positive.")
         reject(first_step > absolute(t1 - t0), "`first_step` exceeds bounds.")
     times = None if t_eval is None else _checked_times(t_eval, control)
     watched = _events(events, args, [t0, start], is_complex)

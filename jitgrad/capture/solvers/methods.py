@@ -77,7 +77,8 @@ class RungeKutta:
 
 class EighthOrder(RungeKutta):
     def step(self, f: Field, smooth: Field, t: Node, y: Node, rate: Node, h: Node) -> Step:
-        tableau, ((*_, end), rates) = self._tableau, self._stages(f, t, y, rate, h)
+        states, rates = self._stages(f, t, y, rate, h)
+        tableau, end = self._tableau, states[-1]
         errors, last = [h * combination(weights, rates) for weights in (tableau.E5, tableau.E3)], rates[-1]
         for weights, fraction in zip(tableau.A_EXTRA, tableau.C_EXTRA, strict=True):
             rates.append(f(t + float(fraction) * h, y + h * combination(weights, rates)))
@@ -121,10 +122,10 @@ class Rosenbrock:
 
     def step(self, f: Field, smooth: Field, t: Node, y: Node, rate: Node, h: Node) -> Step:
         # A slope is infinite where a square root starts from zero. The error control takes over there.
-        matrix = identity(y.size, y.dtype) / (self._GAMMA * h) - finite_part(
-            jacobian(lambda y: smooth(t, y), y)
-        )
-        drift, state, moves = h * finite_part(slope(lambda t: smooth(t, y), t)), y, list[Node]()
+        slopes = finite_part(jacobian(lambda y: smooth(t, y), y))
+        matrix = identity(y.size, y.dtype) / (self._GAMMA * h) - slopes
+        drift = h * finite_part(slope(lambda t: smooth(t, y), t))
+        state, moves = y, list[Node]()
         for stage, (fraction, weight) in enumerate(zip(self._FRACTIONS, self._DRIFTS, strict=True)):
             if stage:
                 state = y + combination(self._STATES[stage - 1], moves)

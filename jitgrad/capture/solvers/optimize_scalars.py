@@ -103,7 +103,8 @@ def _each(functions: Sequence[Any], args: Sequence[Any]) -> Functions:
 
 
 def _limits(tol: Any, maxiter: Any) -> tuple[Node, int]:
-    reject((tol := held(scalar(tol))) <= 0, "tol too small (<= 0)")
+    tol = held(scalar(tol))
+    reject(tol <= 0, "tol too small (<= 0)")
     if (most := operator.index(maxiter)) < 1:
         raise ValueError("maxiter must be greater than 0")
     return tol, most
@@ -122,7 +123,8 @@ def _from_a_point(
         stalled = Complaint(RuntimeWarning, "Derivative was zero.")
     else:
         if x1 is not None:
-            reject(equal(x1 := held(scalar(x1)), start), "x1 and x0 must be different")
+            x1 = held(scalar(x1))
+            reject(equal(x1, start), "x1 and x0 must be different")
         found = iterations.secant(f, scalar(start), x1, tol, rtol, most)
         stalled = Complaint(RuntimeWarning, "Tolerance reached: the function has one value at two points.")
     f.conclude()
@@ -204,7 +206,9 @@ def root_scalar(
 ) -> Any:
     if not method and bracket is None and x0 is None:
         raise ValueError("Unable to select a solver as neither bracket nor starting point provided.")
-    open_method = "halley" if fprime and fprime2 else "newton" if fprime or x1 is None else "secant"
+    open_method = "newton" if fprime or x1 is None else "secant"
+    if fprime and fprime2:
+        open_method = "halley"
     method = (method or (open_method if bracket is None else "brentq")).lower()
     order = {"newton": 1, "halley": 2}.get(method, 0)
     functions = _with_derivatives(f, (fprime, fprime2), as_arguments(args), order)
@@ -212,9 +216,8 @@ def root_scalar(
     limits = {name: x for name, x in given.items() if x is not None} | dict(options or {})
     is_known = method in ("brentq", "bisect", "secant", "newton", "halley")
     if not is_known or limits.keys() - given.keys():
-        Callback("root_scalar", lambda x: [scalar(functions(x)[0])], [real(0.0)]).refuse_if(
-            method=not is_known, options=True
-        )
+        callback = Callback("root_scalar", lambda x: [scalar(functions(x)[0])], [real(0.0)])
+        callback.refuse_if(method=not is_known, options=True)
     if method in ("brentq", "bisect"):
         if bracket is None:
             raise ValueError(f"Bracket needed for {method}")
@@ -320,8 +323,6 @@ def minimize_scalar(
         options[tolerance] = tol
         if method == "bounded":
             warn(Complaint(RuntimeWarning, "Method 'bounded' does not support relative tolerance in x."))
-    return (
-        _unbounded_minimum(f, bracket, **options)
-        if bounds is None
-        else _bounded_minimum(f, bounds, **options)
-    )
+    if bounds is None:
+        return _unbounded_minimum(f, bracket, **options)
+    return _bounded_minimum(f, bounds, **options)

@@ -136,8 +136,9 @@ def root(
         Callback("root", lambda x: [real(values(x))], [real(x0)]).refuse_if(method=True)
     f, start = _equations("root", values, x0)
     f.refuse_if(callback=callback is not None, options=options.keys() - _OPTIONS)
-    matrix = (lambda x: function(x)[1]) if is_joint else bound(jac, as_arguments(args)) if jac else None
-    return _solve(f, start, matrix, **options)[0]
+    if is_joint:
+        return _solve(f, start, lambda x: function(x)[1], **options)[0]
+    return _solve(f, start, bound(jac, as_arguments(args)) if jac else None, **options)[0]
 
 
 def fixed_point(

@@ -129,9 +129,9 @@ class Ragged(NDArrayOperatorsMixin, Inert):
         self.__traced_array__()[key] = values
 
     def __len__(self) -> int:
-        return (
-            int(concrete(number(self._count))) if self._axis == 0 else len(self._entries(constant(0, INDEX)))
-        )
+        if self._axis == 0:
+            return int(concrete(number(self._count)))
+        return len(self._entries(constant(0, INDEX)))
 
     def __iter__(self) -> Iterator[Any]:
         return map(self.__getitem__, range(len(self)))

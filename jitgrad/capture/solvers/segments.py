@@ -9,24 +9,8 @@ import numpy as np
 
 from jitgrad.capture.solvers.formulas import Formula
 from jitgrad.capture.solvers.implicit import is_root
-from jitgrad.capture.solvers.vectors import (
-    count_of,
-    held,
-    item,
-    joined,
-    leading,
-    picked,
-    rows_at,
-)
-from jitgrad.ir.arithmetic import (
-    absolute,
-    add,
-    cast,
-    equal,
-    minimum,
-    select,
-    stop_gradient,
-)
+from jitgrad.capture.solvers.vectors import count_of, held, item, joined, leading, picked, rows_at
+from jitgrad.ir.arithmetic import absolute, add, cast, equal, minimum, select, stop_gradient
 from jitgrad.ir.leaves import VARIABLE, iota
 from jitgrad.ir.library import RESULT
 from jitgrad.ir.node import INDEX, Node
@@ -92,9 +76,8 @@ def sharing_causes(integrand: Formula) -> Formula:
 
     def recomputes(node: Node) -> bool:
         maker = node.args[0] if node.op is RESULT else node
-        is_plain = maker.op not in (VARIABLE, stop_gradient) and (
-            not maker.op.several_results or is_root(maker)
-        )
+        is_opaque = maker.op.several_results and not is_root(maker)
+        is_plain = maker.op not in (VARIABLE, stop_gradient) and not is_opaque
         is_small = all(base_of(x).size <= _SMALL for x in (node, *maker.args))
         return is_plain and is_small and (node.op.several_results or next(taken) < _MOST_MOVED)
 

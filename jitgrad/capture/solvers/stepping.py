@@ -11,16 +11,7 @@ import numpy as np
 from jitgrad.capture.control.flow import Inert
 from jitgrad.capture.solvers.callbacks import State
 from jitgrad.capture.solvers.methods import Field, Method
-from jitgrad.capture.solvers.vectors import (
-    FALSE,
-    ZERO,
-    item,
-    joined,
-    leading,
-    rows_at,
-    stacked,
-    with_rows,
-)
+from jitgrad.capture.solvers.vectors import FALSE, ZERO, item, joined, leading, rows_at, stacked, with_rows
 from jitgrad.ir.arithmetic import absolute, add, cast, equal, maximum, minimum, select, sqrt
 from jitgrad.ir.edges import divide_or_zero
 from jitgrad.ir.leaves import iota
@@ -103,9 +94,8 @@ def march(
         error, changed, rows = attempt(s, t)
         accepted, ideal = error < 1, _SAFETY * power(error, -1 / (order + 1))
         growth = minimum(ideal, select(s.rejected, full((), 1, float), _MOST_FACTOR))
-        size = absolute(t - s.t) * select(
-            accepted, growth, select(ideal > _LEAST_FACTOR, ideal, _LEAST_FACTOR)
-        )
+        shrinkage = select(ideal > _LEAST_FACTOR, ideal, _LEAST_FACTOR)
+        size = absolute(t - s.t) * select(accepted, growth, shrinkage)
         after = {name: select(accepted, x, vars(s)[name]) for name, x in {"t": t, **changed}.items()}
         place, count = select(accepted, s.count, -2), s.count + cast(accepted, INDEX)
         after |= {name: with_rows(vars(s)[name], place, row) for name, row in rows.items()}

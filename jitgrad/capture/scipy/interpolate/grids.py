@@ -9,15 +9,10 @@ import numpy as np
 from scipy import interpolate
 
 from jitgrad.capture import TraceError, Tracer, as_node, asarray, implements, stands_in_for
-from jitgrad.capture.numpy.common import as_inexact, counting, fail_if
+from jitgrad.capture.numpy.common import as_inexact, counting, fail_if, trailing
+from jitgrad.capture.numpy.joins import rows_at
 from jitgrad.capture.scipy.common import doubles, refuse_unless
-from jitgrad.capture.scipy.interpolate.piecewise import (
-    Interpolant,
-    interval,
-    rows_at,
-    spline_slopes,
-    trailing,
-)
+from jitgrad.capture.scipy.interpolate.piecewise import Interpolant, interval, spline_slopes
 from jitgrad.ir.indexing import gather
 from jitgrad.ir.views import positions
 
@@ -40,9 +35,8 @@ def _taps(knots: Any, x: Any, method: str) -> tuple[Any, Any]:
     if method != "cubic":
         return index + tap, near
     of_slope = width * near * near * np.where(tap & 1, t - 1, t)
-    return index + (tap & 1) + (tap >> 1) * len(knots), np.where(
-        tap < 2, near * near * (3 - 2 * near), of_slope
-    )
+    weights = np.where(tap < 2, near * near * (3 - 2 * near), of_slope)
+    return index + (tap & 1) + (tap >> 1) * len(knots), weights
 
 
 def _blend(grid: Sequence[Any], table: Any, point: Sequence[Any], method: str) -> Any:

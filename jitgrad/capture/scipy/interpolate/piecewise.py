@@ -11,28 +11,16 @@ from scipy import interpolate
 
 from jitgrad.capture import (
     TraceError,
-    Tracer,
-    as_node,
     asarray,
     dispatch,
     implements,
     plain_value,
     stands_in_for,
 )
-from jitgrad.capture.numpy.common import fail_if, filled
-from jitgrad.capture.numpy.joins import picked
+from jitgrad.capture.numpy.common import fail_if, filled, trailing
+from jitgrad.capture.numpy.joins import rows_at
 from jitgrad.capture.scipy.common import doubles, untraced_member
 from jitgrad.capture.scipy.linalg.solvers import solve_bands
-
-
-def rows_at(table: Any, index: Any) -> Any:
-    """`table[index]`, for indices that are in range."""
-    return Tracer(picked(as_node(table), as_node(index), 0))
-
-
-def trailing(x: Any, count: int) -> Any:
-    """`x` with so many more axes of length one."""
-    return asarray(x)[(..., *[None] * count)]
 
 
 def interval(knots: Any, x: Any, side: Any = "right") -> Any:
@@ -77,9 +65,8 @@ class Piecewise(Interpolant):
         self.c, self.x, self.extrapolate, self.axis = asarray(c), asarray(x), extrapolate, axis
 
     def __plain_value__(self, user: str) -> Any:
-        return interpolate.PPoly.construct_fast(
-            *plain_value((self.c, self.x), user), self.extrapolate, self.axis
-        )
+        c, x = plain_value((self.c, self.x), user)
+        return interpolate.PPoly.construct_fast(c, x, self.extrapolate, self.axis)
 
     def _within_period(self, x: Any) -> tuple[Any, Any]:
         turns, rest = np.divmod(x - self.x[0], self.x[-1] - self.x[0])
@@ -113,21 +100,17 @@ class Piecewise(Interpolant):
             gained = (gained + coefficients) * widths
         starts = np.cumulative_sum(gained[:-1], axis=0, include_initial=True)  # type: ignore[index]
         extrapolate = False if self.extrapolate == "periodic" else self.extrapolate
-        return Piecewise(np.concatenate([c, starts[None]]), self.x, extrapolate, self.axis).antiderivative(
-            nu - 1
-        )
+        higher = Piecewise(np.concatenate([c, starts[None]]), self.x, extrapolate, self.axis)
+        return higher.antiderivative(nu - 1)
 
     def integrate(self, a: Any, b: Any, extrapolate: Any = None) -> Any:
-        extrapolate, primitive = (
-            self.extrapolate if extrapolate is None else extrapolate,
-            self.antiderivative(),
-        )
+        extrapolate = self.extrapolate if extrapolate is None else extrapolate
+        primitive = self.antiderivative()
         if extrapolate != "periodic":
             return asarray(primitive(b, extrapolate=extrapolate) - primitive(a, extrapolate=extrapolate))
         (turns_a, a), (turns_b, b) = map(self._within_period, doubles(a, b))
-        return asarray(
-            (turns_b - turns_a) * primitive(self.x[-1]) + primitive(b, 0, True) - primitive(a, 0, True)
-        )
+        whole_turns = (turns_b - turns_a) * primitive(self.x[-1])
+        return asarray(whole_turns + primitive(b, 0, True) - primitive(a, 0, True))
 
 
 def knots_and_values(x: Any, y: Any, axis: Any) -> tuple[Any, Any, int]:

@@ -8,16 +8,9 @@ from typing import Any
 import numpy as np
 from scipy import interpolate
 
-from jitgrad.capture import (
-    TraceError,
-    Tracer,
-    as_node,
-    asarray,
-    concrete,
-    implements,
-    plain_value,
-)
-from jitgrad.capture.numpy.common import counting, fail_if
+from jitgrad.capture import TraceError, Tracer, as_node, asarray, concrete, implements, plain_value
+from jitgrad.capture.numpy.common import counting, fail_if, trailing
+from jitgrad.capture.numpy.joins import rows_at
 from jitgrad.capture.scipy.common import doubles, refuse_unless
 from jitgrad.capture.scipy.interpolate.piecewise import (
     Interpolant,
@@ -27,10 +20,8 @@ from jitgrad.capture.scipy.interpolate.piecewise import (
     knots_and_values,
     periodic_slopes,
     placed,
-    rows_at,
     secants,
     spline_slopes,
-    trailing,
 )
 from jitgrad.ir.routines.sparse import solve_sparse
 
@@ -158,11 +149,8 @@ class BSpline(Interpolant):
         if not 0 < nu <= self.k:
             raise ValueError(f"Order of derivative (n = {nu}) must be in [0, {self.k}]")
         t, k = self.t, self.k
-        c = (
-            k
-            * np.diff(self.c[: len(t) - k - 1], axis=0)
-            / trailing(t[k + 1 : -1] - t[1 : -k - 1], self.c.ndim - 1)
-        )
+        spans = trailing(t[k + 1 : -1] - t[1 : -k - 1], self.c.ndim - 1)
+        c = k * np.diff(self.c[: len(t) - k - 1], axis=0) / spans
         return BSpline(t[1:-1], c, k - 1, self.extrapolate, self.axis).derivative(nu - 1)
 
     def antiderivative(self, nu: int = 1) -> BSpline:
@@ -175,10 +163,8 @@ class BSpline(Interpolant):
         return higher.antiderivative(nu - 1)
 
     def integrate(self, a: Any, b: Any, extrapolate: Any = None) -> Any:
-        extrapolate, primitive = (
-            self.extrapolate if extrapolate is None else extrapolate,
-            self.antiderivative(),
-        )
+        extrapolate = self.extrapolate if extrapolate is None else extrapolate
+        primitive = self.antiderivative()
         if extrapolate == "periodic":
             raise TraceError("a periodic B-spline's integral cannot be traced. Use `antiderivative`")
         low, high = (-np.inf, np.inf) if extrapolate else (self.t[self.k], self.t[-self.k - 1])

@@ -9,9 +9,10 @@ import numpy as np
 from scipy import interpolate
 
 from jitgrad.capture import asarray, concrete, implements, stands_in_for
-from jitgrad.capture.numpy.common import as_inexact, axis_of, fail_if
+from jitgrad.capture.numpy.common import as_inexact, axis_of, fail_if, trailing
+from jitgrad.capture.numpy.joins import rows_at
 from jitgrad.capture.scipy.common import refuse_unless
-from jitgrad.capture.scipy.interpolate.piecewise import Interpolant, interval, placed, rows_at, trailing
+from jitgrad.capture.scipy.interpolate.piecewise import Interpolant, interval, placed
 from jitgrad.capture.scipy.interpolate.splines import make_interp_spline
 
 _LOOKUPS = ("linear", "nearest", "nearest-up", "previous", "next")
@@ -34,9 +35,8 @@ class Table(Interpolant):
             share = trailing((at - start) / (rows_at(x, index + 1) - start), extra)
             return low + share * (rows_at(y, index + 1) - low)
         if kind.startswith("nearest"):
-            return rows_at(
-                y, np.searchsorted(x[1:] / 2 + x[:-1] / 2, at, "left" if kind == "nearest" else "right")
-            )
+            midpoints = x[1:] / 2 + x[:-1] / 2
+            return rows_at(y, np.searchsorted(midpoints, at, "left" if kind == "nearest" else "right"))
         index = np.searchsorted(x, at, "right") - 1 if kind == "previous" else np.searchsorted(x, at, "left")
         exists = trailing((index >= 0) & (index < len(x)), extra)
         return np.where(exists, rows_at(y, np.clip(index, 0, len(x) - 1)), np.nan)
@@ -87,14 +87,8 @@ def interp1d(
     elif copy:
         x, values = x.copy(), values.copy()
     raises = not extrapolates if bounds_error is None else bounds_error
-    return Table(
-        x,
-        values,
-        kind if kind in _LOOKUPS else make_interp_spline(x, values, kind),
-        axis,
-        raises,
-        _fills(fill_value),
-    )
+    curve = kind if kind in _LOOKUPS else make_interp_spline(x, values, kind)
+    return Table(x, values, curve, axis, raises, _fills(fill_value))
 
 
 @stands_in_for(interpolate.interp1d)

@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 from scipy import linalg
 
-from jitgrad.capture import Tracer, as_node, asarray, implements
+from jitgrad.capture import asarray, implements
 from jitgrad.capture.numpy.common import counting, filled
-from jitgrad.capture.numpy.joins import picked
+from jitgrad.capture.numpy.joins import rows_at
 from jitgrad.capture.scipy.common import refuse_unless
 
 
@@ -19,24 +19,19 @@ def _vector(x: Any) -> Any:
     return x
 
 
-def _laid_out(values: Any, places: Any) -> Any:
-    return Tracer(picked(as_node(values), as_node(places), 0))
-
-
 @implements(linalg.toeplitz)
 def toeplitz(c: Any, r: Any = None) -> Any:
     c = _vector(c)
     r = c.conj() if r is None else _vector(r)
-    return _laid_out(
-        np.concatenate([c[::-1], r[1:]]), counting(len(r)) - counting(len(c))[:, None] + len(c) - 1
-    )
+    places = counting(len(r)) - counting(len(c))[:, None] + len(c) - 1
+    return rows_at(np.concatenate([c[::-1], r[1:]]), places)
 
 
 @implements(linalg.hankel)
 def hankel(c: Any, r: Any = None) -> Any:
     c = _vector(c)
     r = np.zeros_like(c) if r is None else _vector(r)
-    return _laid_out(np.concatenate([c, r[1:]]), counting(len(r)) + counting(len(c))[:, None])
+    return rows_at(np.concatenate([c, r[1:]]), counting(len(r)) + counting(len(c))[:, None])
 
 
 @implements(linalg.circulant)

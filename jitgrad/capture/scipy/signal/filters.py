@@ -153,10 +153,11 @@ def _there_and_back(run: Any, x: Any, axis: Any, padtype: Any, padlen: int) -> A
     x, edge = np.moveaxis(as_inexact(x), axis, -1), 0 if padtype is None else padlen
     if x.shape[-1] <= edge:
         raise ValueError(f"The length of the input vector x must be greater than padlen, which is {edge}.")
-    options = (
-        {"mode": "edge"} if padtype == "constant" else {"mode": "reflect", "reflect_type": padtype or "odd"}
-    )
-    x = np.pad(x, on_axis((edge, edge), x.ndim - 1, x.ndim), **options)
+    widths = on_axis((edge, edge), x.ndim - 1, x.ndim)
+    if padtype == "constant":
+        x = np.pad(x, widths, "edge")
+    else:
+        x = np.pad(x, widths, "reflect", reflect_type=padtype or "odd")
     y = run(run(x)[..., ::-1])[..., ::-1]
     return np.moveaxis(y[..., edge : y.shape[-1] - edge], -1, axis)
 

@@ -26,7 +26,8 @@ class System:
         if len(parts) == 2:
             num, den = map(np.atleast_1d, only_doubles(*parts))
             refuse_unless(num.ndim == den.ndim == 1, "a transfer function with several outputs")
-            self.parts = (_trimmed(num) / (den := _trimmed(den))[0], den / den[0])
+            num, den = _trimmed(num), _trimmed(den)
+            self.parts = (num / den[0], den / den[0])
         else:
             A, B, C, D = map(np.atleast_2d, only_doubles(*parts))
             if A.shape != (len(B), C.shape[1]) or len(A) != A.shape[1] or D.shape != (len(C), B.shape[1]):
@@ -108,7 +109,8 @@ def lsim(system: Any, U: Any, T: Any, X0: Any = None, interp: bool = True) -> tu
     fail_if(~np.isclose(np.diff(t), step), ValueError, "Time steps are not equally spaced.")
     u = filled((len(t), p), 0, float) if U is None else only_doubles(U)[0]
     refuse_unless(u.ndim, "a scalar input")
-    if (u := u[:, None] if u.ndim == 1 else u).shape != (len(t), p):
+    u = u[:, None] if u.ndim == 1 else u
+    if u.shape != (len(t), p):
         raise ValueError(f"U must have a row for each time and a column for each input, not shape {u.shape}")
     start = filled((n,), 0, float) if X0 is None else functions.expm(A * t[0]) @ only_doubles(X0)[0]
     # The input and its rise over one step are further states, which makes the step exact.

@@ -168,7 +168,9 @@ def identity(n: Any, dtype: Any = float, format: Any = None) -> Sparse:
 
 @implements(sparse.spdiags)
 def spdiags(data: Any, diags: Any, m: Any = None, n: Any = None, format: Any = None) -> Sparse:
-    shape = (len(data[0]),) * 2 if m is None else m if n is None else (m, n)
+    if m is None:
+        m = n = len(data[0])
+    shape = m if n is None else (m, n)
     return Sparse(_from_bands(data, diags, concrete(shape)), format or "dia", is_array=False)
 
 

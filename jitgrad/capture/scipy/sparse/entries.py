@@ -50,9 +50,8 @@ class Entries(NamedTuple):
         dtype = np.result_type(self.values.dtype, x.dtype)
         number = np.dtype(int) if dtype.kind == "b" else dtype
         product = functools.partial(sparse_product, height=self.shape[0])
-        return apply(product, self.rows, self.columns, self.values.astype(number), x.astype(number)).astype(
-            dtype
-        )
+        result = apply(product, self.rows, self.columns, self.values.astype(number), x.astype(number))
+        return result.astype(dtype)
 
     def summed(self) -> Entries:
         """One entry for each position, row by row."""
@@ -93,7 +92,8 @@ def rearranged(arrange: Callable[..., Any], *parts: Entries) -> Entries:
     """The result of a SciPy operation that only moves and drops entries, found by running it on labels."""
     parts, labelled, start = tuple(part.summed() for part in parts), [], 1
     for rows, columns, values, shape in parts:
-        labels = np.arange(start, start := start + len(values))
+        labels = np.arange(start, start + len(values))
+        start += len(values)
         labelled.append(sparse.csr_matrix((labels, concrete((rows, columns))), shape))
     moved = sparse.coo_matrix(arrange(*labelled))
     moved.eliminate_zeros()

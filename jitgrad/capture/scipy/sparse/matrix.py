@@ -274,7 +274,9 @@ class Sparse:
         if is_sparse(other):
             return self._combined(lists.product(self.entries, x.entries))
         result = self.entries.times(x if x.ndim == 2 else x[:, None])
-        return Matrix(result) if type(other) is Matrix else result if x.ndim == 2 else result[:, 0]
+        if type(other) is Matrix:
+            return Matrix(result)
+        return result if x.ndim == 2 else result[:, 0]
 
     def __rmatmul__(self, other: Any) -> Any:
         if is_sparse(other):

@@ -56,11 +56,9 @@ class Tree:
     def __getattr__(self, name: str) -> Any:
         if name.startswith("_"):
             raise AttributeError(name)
-        return (
-            functools.partial(self._choose, name)
-            if name in _CHOICES
-            else untraced_member(self, name, "a tree")
-        )
+        if name in _CHOICES:
+            return functools.partial(self._choose, name)
+        return untraced_member(self, name, "a tree")
 
     def _choose(self, name: str, *args: Any, **options: Any) -> Any:
         plain = [x._built(concrete(x.data)) if isinstance(x, Tree) else concrete(x) for x in (self, *args)]
@@ -114,6 +112,5 @@ implements(cKDTree)(_builder(16))
 @implements(KDTree.query, cKDTree.query)
 def query(original: Any, x: Any, k: Any = 1, *, p: Any = 2, distance_upper_bound: Any = np.inf) -> Any:
     refuse_unless(original.boxsize is None, "a periodic tree")
-    return Tree(asarray(original.data), {}, original).query(
-        x, k, p=p, distance_upper_bound=distance_upper_bound
-    )
+    tree = Tree(asarray(original.data), {}, original)
+    return tree.query(x, k, p=p, distance_upper_bound=distance_upper_bound)

@@ -155,9 +155,11 @@ def traced_method(cls: type[Family], original: Any, compute: Callable[..., Any])
     is_discrete = isinstance(original, stats.rv_discrete)
     accepted = [*names, "loc"] if is_discrete else [*names, "loc", "scale"]
 
+    variable = "k" if is_discrete else "x"
+    point = "q" if compute.__name__ == "quantile" else variable
+    order = [point, *accepted]
+
     def method(*args: Any, **options: Any) -> Any:
-        point = "q" if compute.__name__ == "quantile" else "k" if is_discrete else "x"
-        order = [point, *accepted]
         given = dict(zip(order, args, strict=False))
         if len(args) > len(order) or not options.keys() <= set(order) - given.keys():
             raise TypeError(f"the methods of {original.name} take ({', '.join(order)}), each at most once")

@@ -80,9 +80,8 @@ def _read_univariate(original: Any, read: Callable[[str], Any]) -> Frozen:
     shared = getattr(stats, dist.name, None)  # freezing makes a private copy of the distribution
     if type(shared) is not type(dist):
         current_trace().forbid_replay(f"it reads a frozen {type(dist).__name__}, which cannot be guarded")
-    return Frozen(
-        shared if type(shared) is type(dist) else dist, read("args"), dict(use(read("kwds"))), original
-    )
+        shared = dist
+    return Frozen(shared, read("args"), dict(use(read("kwds"))), original)
 
 
 def _reader(name: str) -> Callable[..., Frozen]:

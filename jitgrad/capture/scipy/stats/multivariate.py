@@ -45,7 +45,8 @@ def _centre_and_spread(mean: Any, cov: Any) -> tuple[Any, Any]:
         return mean.reshape(1), cov.reshape(1, 1)
     if mean.ndim != 1:
         raise ValueError(f"Array 'mean' must be a vector of length {size}.")
-    cov = cov * np.eye(size) if cov.ndim == 0 else np.diag(cov) if cov.ndim == 1 else cov
+    if cov.ndim < 2:
+        cov = np.diag(cov) if cov.ndim else cov * np.eye(size)
     if cov.shape != (size, size):
         raise ValueError(f"Dimension mismatch: 'cov' is of shape {cov.shape}, but 'mean' has length {size}.")
     return mean, cov
@@ -154,8 +155,8 @@ def dirichlet_multinomial_logpmf(x: Any, alpha: Any, n: Any) -> Any:
     fail_if((x < 0) | (x != np.floor(x)), ValueError, "`x` must contain only non-negative integers.")
     fail_if((n < 0) | (n != np.floor(n)), ValueError, "`n` must be a non-negative integer.")
     fail_if(alpha <= 0, ValueError, "`alpha` must contain only positive values.")
-    (x, n, impossible), total, gammaln = _counts(x, n, alpha.shape[-1]), alpha.sum(-1), special.gammaln
+    x, n, impossible = _counts(x, n, alpha.shape[-1])
+    total, gammaln = alpha.sum(-1), special.gammaln
     each = gammaln(x + alpha) - gammaln(alpha) - gammaln(x + 1)
-    return np.where(impossible, -np.inf, gammaln(total) + gammaln(n + 1) - gammaln(n + total) + each.sum(-1))[
-        ()
-    ]
+    value = gammaln(total) + gammaln(n + 1) - gammaln(n + total) + each.sum(-1)
+    return np.where(impossible, -np.inf, value)[()]
