@@ -18,7 +18,7 @@ from jitgrad.capture import dispatch
 from jitgrad.capture.errors import TraceError, user_source
 from jitgrad.capture.memos import is_finely_rounded
 from jitgrad.capture.storage import Buffer, Lens, Reshaped, Windowed, contiguous_strides
-from jitgrad.capture.trace import active_trace, current_trace
+from jitgrad.capture.trace import ESCAPED, active_trace, current_trace
 from jitgrad.ir.node import DType, Node, Shape, current_source
 from jitgrad.ir.views import Walk, reshape, window_strides
 
@@ -29,6 +29,19 @@ class Kind(enum.Enum):
     ARRAY = enum.auto()
     SCALAR = enum.auto()
     PYTHON = enum.auto()
+
+    @staticmethod
+    def of(value: Any) -> Kind:
+        """The kind of a plain array or number."""
+        if isinstance(value, np.ndarray):
+            return Kind.ARRAY
+        return Kind.SCALAR if isinstance(value, np.generic) else Kind.PYTHON
+
+    def plain(self, array: NDArray[Any]) -> Any:
+        """`array` as a value of this kind."""
+        if self is Kind.ARRAY:
+            return array
+        return array.item() if self is Kind.PYTHON else array[()]
 
 
 PYTHON_TYPES = {"b": bool, "i": int, "u": int, "f": float, "c": complex}
@@ -72,10 +85,7 @@ class Tracer:
     def node(self) -> Node:
         """Its value now."""
         if self.buffer.trace is not active_trace.get():
-            raise TraceError(
-                "a traced array was used outside the call, or the thread, that made it. "
-                "Return the value from the function instead of keeping it"
-            )
+            raise TraceError(ESCAPED)
         return self.buffer.read(self.lenses)
 
     def write(self, values: Node) -> None:
@@ -155,12 +165,6 @@ class Tracer:
     @property
     def nbytes(self) -> int:
         return self.size * self.itemsize
-
-    def as_value(self, array: NDArray[Any]) -> Any:
-        """`array` as the kind of value that this stands for."""
-        if self.kind is Kind.ARRAY:
-            return array
-        return array.item() if self.weak else array[()]
 
     def __getattr__(self, name: str) -> Any:
         if name.startswith("_") or (not hasattr(self.python_type, name) and not hasattr(np.ndarray, name)):
@@ -268,7 +272,7 @@ class Tracer:
             if self.dtype.kind not in "fc":
                 return dispatch.concrete(self)
             trace.forbid_replay("it turns a traced value into text")
-        return self.as_value(trace.peek(self.node))
+        return self.kind.plain(trace.peek(self.node))
 
     def _noted(self, text: str) -> str:
         trace = current_trace()
@@ -283,11 +287,9 @@ class Tracer:
         return self._noted(str(self._shown())) if self.buffer.trace is active_trace.get() else repr(self)
 
     def __repr__(self) -> str:
-        trace = active_trace.get()
-        text = f"<traced {self.dtype}{list(self.shape)}>"
-        if trace is None or trace is not self.buffer.trace:
-            return text
-        return self._noted(repr(self._shown()) if trace.printing or trace.flow.path else text)
+        if self.buffer.trace is not active_trace.get():
+            return f"<traced {self.dtype}{list(self.shape)}>"
+        return self._noted(repr(self._shown()))
 
     __add__, __radd__, __iadd__ = _binary(operator.add)
     __sub__, __rsub__, __isub__ = _binary(operator.sub)

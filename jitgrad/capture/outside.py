@@ -31,6 +31,7 @@ from jitgrad.capture.errors import TraceError
 from jitgrad.capture.kinds import (
     ATOMS,
     CONTAINERS,
+    LARGEST_INTEGER,
     MAPPINGS,
     MISSING,
     class_module,
@@ -236,7 +237,7 @@ class Outside:
                 self.script.require_identity(ref, item)
 
     def _adopt_atom(self, ref: Ref, value: Any) -> Any:
-        is_python = type(value) in (float, complex) or (type(value) is int and abs(value) < 2**53)
+        is_python = type(value) in (float, complex) or (type(value) is int and abs(value) < LARGEST_INTEGER)
         if is_python or (isinstance(value, np.number) and is_numeric(value.dtype)):
             history = self.history
             if ref.path not in history.varying and not same_value(
@@ -246,7 +247,7 @@ class Outside:
             if ref.path in history.varying or (ref.is_argument and not isinstance(value, int | np.integer)):
                 self.script.require_type(ref, value)
                 if type(value) is int:
-                    self.script.require(f"{-(2**53)} < {ref.name} < {2**53}")
+                    self.script.require(f"{-LARGEST_INTEGER} < {ref.name} < {LARGEST_INTEGER}")
                 return self.new_input(ref, value, Kind.PYTHON if is_python else Kind.SCALAR)
         value = value.copy() if isinstance(value, np.void) else value  # a record is a view of its array
         self.script.require_value(ref, value)

@@ -100,6 +100,7 @@ def _is_identical(a: Any, b: Any) -> bool:
             return bool(x) is other
         if type(x) is type(other) is Tracer and x.buffer.rivals and other.buffer in x.buffer.rivals:
             x.buffer.rivals[other.buffer]()  # they are one array in some calls or steps
+    current_outside().keep_distinct(a, b)
     return a is b
 
 

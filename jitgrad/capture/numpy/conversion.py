@@ -14,6 +14,7 @@ from numpy.lib.stride_tricks import as_strided
 from jitgrad.capture import Kind, TraceError, Tracer, Unsupported, as_node, asarray, implements, wrap
 from jitgrad.capture.dispatch import map_nested
 from jitgrad.capture.numpy.common import apply, blank, fail_if, laid_out, require_host
+from jitgrad.capture.outside import current_outside
 from jitgrad.ir.complex import make_complex
 
 _SCALAR_TYPES = {np.dtype(code).type for code in "?bBhHiIlLqQefdFD"}
@@ -108,9 +109,9 @@ def astype_method(
     dtype = np.dtype(dtype)
     if not np.can_cast(a.dtype, dtype, casting):
         raise TypeError(f"Cannot cast array data from {a.dtype!r} to {dtype!r} by the rule {casting!r}")
-    return (
-        array(a, dtype, copy=copy or None, order=order) if a.kind is Kind.ARRAY else wrap(as_node(a, dtype))
-    )
+    if a.kind is not Kind.ARRAY:
+        return wrap(as_node(a, dtype))
+    return array(a, dtype, copy=copy or None, order=order)
 
 
 @implements(np.astype)
@@ -192,12 +193,16 @@ def flags(a: Any) -> Any:
 
 @implements(np.may_share_memory)
 def may_share_memory(a: Any, b: Any, /, max_work: Any = None) -> bool:
-    return asarray(a).buffer is asarray(b).buffer
+    a, b = asarray(a), asarray(b)
+    return a.buffer is b.buffer or current_outside().inputs_share_memory(a, b, np.may_share_memory)
 
 
 @implements(np.shares_memory)
 def shares_memory(a: Any, b: Any, /, max_work: Any = None) -> bool:
     a, b = asarray(a), asarray(b)
+    outside = current_outside()
+    if a.buffer is not b.buffer and id(a) in outside.stand_ins and id(b) in outside.stand_ins:
+        return outside.inputs_share_memory(a, b, np.shares_memory)
     if a is not b and may_share_memory(a, b):
         raise TraceError(
             "a trace cannot tell whether two views of one array overlap. Use np.may_share_memory"
@@ -217,7 +222,7 @@ def isfortran(a: Any) -> bool:
 
 
 def _hollow(value: Any) -> Any:
-    return value.as_value(blank(value)) if isinstance(value, Tracer) else value
+    return value.kind.plain(blank(value)) if isinstance(value, Tracer) else value
 
 
 def _ask_numpy(function: Callable[..., Any], /, *args: Any, **options: Any) -> Any:

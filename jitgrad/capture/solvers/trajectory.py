@@ -78,9 +78,10 @@ class Trajectory(Inert):
 
     def _search(self, y: Node, rate: Node, size: Node) -> State:
         field, method, control, events = self._field, self.method, self.control, self._events
+        smooth = field.formula.without_stops().held()  # with a wrong Jacobian, a stiff method loses its order
 
         def attempt(s: State, t: Node) -> tuple[Node, dict[str, Node], dict[str, Node]]:
-            step = method.step(field, field.formula.held(), s.t, s.y, s.rate, t - s.t)
+            step = method.step(field, smooth, s.t, s.y, s.rate, t - s.t)
             error = method.error([x / control.allowance(s.y, step.y) for x in step.errors])
             # The event functions must see only states that were accepted.
             changed, halted = events.after(s, select(error < 1, t, s.t), select(error < 1, step.y, s.y))
