@@ -7,15 +7,15 @@ from typing import Any
 
 import numpy as np
 
-from jitgrad.capture import Tracer, as_node
+from jitgrad.capture import Tracer
 from jitgrad.capture.errors import user_source
-from jitgrad.capture.kinds import beside, is_array, is_cupy_array
-from jitgrad.capture.trace import active_trace
+from jitgrad.capture.kinds import beside, is_array
+from jitgrad.capture.trace import is_tracing
 from jitgrad.ir import arithmetic
 from jitgrad.ir.node import at_source
 from jitgrad.ir.views import positions
 from jitgrad.trees import map_leaves
-from jitgrad.variable import Variable
+from jitgrad.variable import Variable, as_operand
 
 
 def _stopped(leaf: Any) -> Any:
@@ -39,15 +39,13 @@ def stop_gradient(x: Any) -> Any:
 
 def eye_like(x: Any) -> Any:
     """Identity matrices with the shape and dtype of `x`, on its last two axes. `x` gets no gradient."""
-    x = x.current() if isinstance(x, Variable) else x
-    is_traced = active_trace.get() is not None
-    model = as_node(x) if is_traced else x if is_cupy_array(x) else np.asarray(x)
+    model = as_operand(x)
     if model.ndim < 2:
         raise ValueError(
             f"eye_like needs a matrix or a stack of matrices, not an array of shape {model.shape}"
         )
-    if is_traced:
+    if is_tracing():
         rows, columns = (positions(model.shape, model.ndim - back) for back in (2, 1))
         return Tracer(arithmetic.cast(arithmetic.equal(rows, columns), model.dtype))
     identity = np.broadcast_to(np.eye(*model.shape[-2:], dtype=model.dtype), model.shape).copy()
-    return beside(x, identity) if is_cupy_array(x) else identity
+    return beside(model, identity)

@@ -17,10 +17,11 @@ from jitgrad.capture.control.lists import Private, as_stacks, item_at
 from jitgrad.capture.control.loops import run_for, run_while
 from jitgrad.capture.control.snapshot import Snapshot
 from jitgrad.capture.control.values import Mismatch, Structure
+from jitgrad.capture.convert import is_weak
 from jitgrad.capture.errors import TraceError, user_source
 from jitgrad.capture.kinds import is_array
 from jitgrad.capture.outside import current_outside
-from jitgrad.capture.trace import active_trace, current_trace
+from jitgrad.capture.trace import current_trace, is_tracing
 from jitgrad.ir.leaves import constant
 from jitgrad.ir.node import next_serial
 from jitgrad.trees import leaves_of, map_leaves, outline, with_leaves
@@ -28,24 +29,16 @@ from jitgrad.trees import leaves_of, map_leaves, outline, with_leaves
 Function = Callable[..., Any]
 
 
-def _is_tracing() -> bool:
-    return active_trace.get() is not None
-
-
 def _runnable(function: Function) -> Function:
-    return calls.callee(function) if _is_tracing() else function
+    return calls.callee(function) if is_tracing() else function
 
 
 def _site(name: str, *functions: Any) -> Any:
     return name, user_source(), *(getattr(x, "__code__", None) for x in functions)
 
 
-def _is_weak(x: Any) -> bool:
-    return x.weak if isinstance(x, Tracer) else type(x) in (bool, int, float, complex)
-
-
 def _array(x: Any) -> Any:
-    if _is_tracing():
+    if is_tracing():
         return x if isinstance(x, Tracer) else Tracer(as_node(x))
     return x if is_array(x) else np.asarray(x)
 
@@ -56,11 +49,11 @@ def _described(x: Any) -> str:
 
 def _next_leaf(old: Any, new: Any, name: str) -> Any:
     before, after = _array(old), _array(new)
-    if _is_weak(new) and not _is_weak(old) and np.can_cast(after.dtype, before.dtype, "same_kind"):
+    if is_weak(new) and not is_weak(old) and np.can_cast(after.dtype, before.dtype, "same_kind"):
         after = new = (
-            Tracer(as_node(new, before.dtype), Kind.SCALAR) if _is_tracing() else before.dtype.type(new)
+            Tracer(as_node(new, before.dtype), Kind.SCALAR) if is_tracing() else before.dtype.type(new)
         )
-    adapts = _is_weak(old) and (_is_weak(new) or np.can_cast(before.dtype, after.dtype, "same_kind"))
+    adapts = is_weak(old) and (is_weak(new) or np.can_cast(before.dtype, after.dtype, "same_kind"))
     if before.shape != after.shape or (before.dtype != after.dtype and not adapts):
         raise TraceError(
             f"the carry of {name} must keep its shape and dtype, but a step turned {_described(old)} into "
@@ -90,7 +83,7 @@ def _scan_length(arrays: list[Any], length: int | None) -> int:
 
 def _example(step: Callable[[], Any]) -> Any:
     """What `step` would give, for its shapes."""
-    if not _is_tracing():
+    if not is_tracing():
         with np.errstate(all="ignore"):
             return step()
     block = lambda: Signal(Exit.RETURN, step())  # noqa: E731
@@ -100,7 +93,7 @@ def _example(step: Callable[[], Any]) -> Any:
 
 
 def _stacked(rows: list[Any]) -> Any:
-    if not _is_tracing():
+    if not is_tracing():
         columns = zip(*map(leaves_of, rows), strict=True)
         return with_leaves(rows[0], [np.stack([_array(x) for x in column]) for column in columns])
     structure = Structure.of(item_at(rows, 0), lambda _: False)
@@ -146,7 +139,7 @@ def scan(f: Function, init: Any, xs: Any = None, length: int | None = None, reve
         carry, output = advanced([x[index] for x in arrays])
         outputs.items.append(output)
 
-    if _is_tracing():
+    if is_tracing():
         run_for(range(count), step, None, _site("scan", f), short=1)
     else:
         for index in range(count):
@@ -169,7 +162,7 @@ def while_loop(cond_fun: Function, body_fun: Function, init_val: Any) -> Any:
         nonlocal value
         value = _next_carry(Control.seen(value), body(Control.seen(value)), "while_loop")
 
-    if not _is_tracing():
+    if not is_tracing():
         while test(value):
             step()
         return value
@@ -180,7 +173,7 @@ def while_loop(cond_fun: Function, body_fun: Function, init_val: Any) -> Any:
 
 def cond(pred: Any, true_fun: Function, false_fun: Function, *operands: Any) -> Any:
     """`true_fun(*operands) if pred else false_fun(*operands)`, in one program for both outcomes."""
-    if not _is_tracing():
+    if not is_tracing():
         return (true_fun if pred else false_fun)(*operands)
     first, second = _runnable(true_fun), _runnable(false_fun)
 
@@ -192,11 +185,11 @@ def cond(pred: Any, true_fun: Function, false_fun: Function, *operands: Any) -> 
 
 def checkpoint(f: Function) -> Function:
     """`f`, but a gradient computes its intermediate values again instead of keeping them."""
-    is_local = _is_tracing()
+    is_local = is_tracing()
 
     @functools.wraps(f)
     def checkpointed(*args: Any, **kwargs: Any) -> Any:
-        if not _is_tracing():
+        if not is_tracing():
             return f(*args, **kwargs)
         since = next_serial()
         outside = current_outside()

@@ -20,7 +20,7 @@ import numpy as np
 from jitgrad import transforms
 from jitgrad.capture import TraceError, as_node, wrap
 from jitgrad.capture.kinds import beside, is_cupy_array
-from jitgrad.capture.trace import active_trace
+from jitgrad.capture.trace import is_tracing
 from jitgrad.ir.arithmetic import cast
 from jitgrad.ir.routines.host import on_host
 from jitgrad.optim.gradients import Slope
@@ -82,7 +82,7 @@ if size > 1:
 @contextmanager
 def _together() -> Iterator[None]:
     """An error here cannot be left to the caller, since the other ranks have gone on to the collective."""
-    if active_trace.get() is not None:
+    if is_tracing():
         raise TraceError("a distributed call cannot be part of a compiled function. Make it the outermost")
     try:
         yield

@@ -16,14 +16,15 @@ from numpy.typing import DTypeLike
 
 from jitgrad.capture import as_node, check, concrete, wrap
 from jitgrad.capture.kinds import beside, is_cupy_array
-from jitgrad.capture.trace import active_trace
+from jitgrad.capture.trace import is_tracing
 from jitgrad.ir import generators
 from jitgrad.ir.arithmetic import cast, select
 from jitgrad.ir.graph import Graph
 from jitgrad.ir.interpreter import interpret
 from jitgrad.ir.leaves import variable
 from jitgrad.ir.node import DType, Node, Shape
-from jitgrad.variable import Variable
+from jitgrad.ir.routines.host import on_host
+from jitgrad.variable import as_operand
 
 __all__ = ["bernoulli", "key", "multinomial", "normal", "normal_like", "split", "uniform", "uniform_like"]
 
@@ -32,7 +33,7 @@ ShapeLike = int | Sequence[int]
 
 def key(seed: Any) -> Any:
     """The key for an integer seed, which is taken modulo 2**64."""
-    seed = _array(np.uint64(int(seed) % 2**64) if type(seed) is int else seed)
+    seed = as_operand(np.uint64(int(seed) % 2**64) if type(seed) is int else seed)
     if seed.shape or seed.dtype.kind not in "iu":
         raise TypeError(f"a seed must be one integer, not {seed.dtype} of shape {seed.shape}")
     return _draw(generators.seeded, [seed])
@@ -61,7 +62,7 @@ def uniform(
 
 def bernoulli(key: Any, p: Any = 0.5, shape: ShapeLike | None = None) -> Any:
     """Booleans that are true with probability `p`, in the shape of `p` unless another is given."""
-    shape = _array(p).shape if shape is None else _shape(shape)
+    shape = as_operand(p).shape if shape is None else _shape(shape)
     return _draw(_bernoulli, [_key(key), _parameter("p", p, shape)], shape)
 
 
@@ -85,7 +86,7 @@ def multinomial(key: Any, logits: Any, num_samples: int) -> Any:
         raise ValueError(f"logits need a last axis with at least one class, not the shape {logits.shape}")
     drawn = _draw(generators.categorical, [_key(key), logits], *_shape([num_samples]))
     problem = "each row of logits needs a value above -inf, and no NaN"
-    if active_trace.get() is not None:
+    if is_tracing():
         check(as_node(drawn) < 0, lambda _: ValueError(problem))
     elif (drawn < 0).any():
         raise ValueError(problem)
@@ -104,21 +105,13 @@ def _bernoulli(key: Node, p: Node, shape: Shape) -> Node:
 
 
 def _like(generator: Callable[..., Node], key: Any, x: Any) -> Any:
-    x = _array(x)
+    x = as_operand(x)
     drawn = _draw(generator, [_key(key)], x.shape, _float_dtype(float if x.dtype.kind in "biu" else x.dtype))
-    return beside(x, drawn) if is_cupy_array(x) else drawn
-
-
-def _array(x: Any) -> Any:
-    """A node while tracing, and otherwise an array on the device where `x` is."""
-    if active_trace.get() is not None:
-        return as_node(x)
-    x = x.value if isinstance(x, Variable) else x
-    return x if is_cupy_array(x) else np.asarray(x)
+    return beside(x, drawn)
 
 
 def _key(key: Any) -> Any:
-    key = _array(key)
+    key = as_operand(key)
     if key.shape != (2,) or key.dtype.newbyteorder("=") != generators.WORD:
         raise TypeError(
             f"a key is an array of two uint32, not {key.dtype} of shape {key.shape}. "
@@ -142,7 +135,7 @@ def _float_dtype(dtype: DTypeLike) -> DType:
 
 
 def _parameter(name: str, value: Any, shape: Shape | None) -> Any:
-    value = _array(value)
+    value = as_operand(value)
     if value.dtype.kind not in "biuf":
         raise TypeError(f"{name} must be real numbers, not {value.dtype}")
     if shape is not None and np.broadcast_shapes(value.shape, shape) != shape:
@@ -151,12 +144,10 @@ def _parameter(name: str, value: Any, shape: Shape | None) -> Any:
 
 
 def _draw(generator: Callable[..., Node], operands: Sequence[Any], *options: Hashable) -> Any:
-    if active_trace.get() is not None:
+    if is_tracing():
         return wrap(generator(*operands, *options))
     types = tuple((x.shape, x.dtype.newbyteorder("=")) for x in operands)
-    (drawn,) = interpret(
-        _graph(generator, types, options), [x.get() if is_cupy_array(x) else x for x in operands]
-    )
+    (drawn,) = interpret(_graph(generator, types, options), [on_host(x) for x in operands])
     return next((beside(x, drawn) for x in operands if is_cupy_array(x)), drawn)
 
 

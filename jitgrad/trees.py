@@ -10,8 +10,8 @@ from typing import Any
 import optree
 
 from jitgrad.capture.access import get_attribute, use
-from jitgrad.capture.ending import new_instance, state_of
-from jitgrad.capture.trace import active_trace
+from jitgrad.capture.instances import new_instance, state_of
+from jitgrad.capture.trace import is_tracing
 
 
 def map_leaves(change: Callable[[Any], Any], tree: Any) -> Any:
@@ -21,7 +21,7 @@ def map_leaves(change: Callable[[Any], Any], tree: Any) -> Any:
         if not dataclasses.is_dataclass(leaf) or isinstance(leaf, type):
             return change(leaf)
         state = state_of(leaf)
-        if active_trace.get() is not None:
+        if is_tracing():
             state = {name: use(get_attribute(leaf, name)) for name in state}
         fields = {
             x.name: map_leaves(change, state[x.name]) for x in dataclasses.fields(leaf) if x.name in state

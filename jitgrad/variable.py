@@ -8,12 +8,12 @@ from typing import Any
 import numpy as np
 from numpy.lib.mixins import NDArrayOperatorsMixin
 
-from jitgrad.capture import Tracer, asarray
+from jitgrad.capture import Tracer, as_node, asarray
 from jitgrad.capture.access import get_attribute
 from jitgrad.capture.dispatch import map_nested
 from jitgrad.capture.dlpack import shared_array
 from jitgrad.capture.kinds import is_cupy_array
-from jitgrad.capture.trace import active_trace
+from jitgrad.capture.trace import is_tracing
 from jitgrad.ir.arithmetic import stop_gradient
 
 
@@ -34,7 +34,7 @@ class Variable(NDArrayOperatorsMixin):
 
     def current(self) -> Any:
         """Its value, as the running code should see it."""
-        if active_trace.get() is None:
+        if not is_tracing():
             return self.value
         value = asarray(get_attribute(self, "value"))
         return value if get_attribute(self, "trainable") else Tracer(stop_gradient(value.node))
@@ -60,7 +60,8 @@ class Variable(NDArrayOperatorsMixin):
         return self.current()[key]
 
     def __setitem__(self, key: Any, values: Any) -> None:
-        (self.value if active_trace.get() is None else get_attribute(self, "value"))[key] = values
+        array = get_attribute(self, "value") if is_tracing() else self.value
+        array[key] = values
 
     def __len__(self) -> int:
         return len(self.current())
@@ -76,6 +77,14 @@ class Variable(NDArrayOperatorsMixin):
 
     def __repr__(self) -> str:
         return f"Variable({self.value!r}, trainable={self.trainable})"
+
+
+def as_operand(x: Any) -> Any:
+    """Anything array-like as a node while tracing, and otherwise as an array on the device where it is."""
+    if is_tracing():
+        return as_node(x)
+    x = x.value if isinstance(x, Variable) else x
+    return x if is_cupy_array(x) else np.asarray(x)
 
 
 def _values(nested: Any) -> Any:

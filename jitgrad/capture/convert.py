@@ -15,11 +15,33 @@ from jitgrad.capture.trace import active_trace
 from jitgrad.ir.arithmetic import cast
 from jitgrad.ir.leaves import constant
 from jitgrad.ir.node import DType, Node
+from jitgrad.ir.routines.host import on_host
 from jitgrad.ir.views import concatenate, full, reshape
 
 
 def is_numeric(dtype: DType) -> bool:
     return dtype.kind in "biufc" and dtype.char not in "gG"
+
+
+def is_plain_numeric(value: Any) -> bool:
+    """Whether it is a number or a NumPy array that a tracer could stand for."""
+    is_number = isinstance(value, np.ndarray | np.generic | int | float | complex)
+    return is_number and is_numeric(np.asarray(value).dtype)
+
+
+def is_weak(value: Any) -> bool:
+    """Whether it is a Python number, traced or not."""
+    return value.weak if isinstance(value, array.Tracer) else type(value) in (bool, int, float, complex)
+
+
+def is_traced_array(value: Any) -> bool:
+    """Whether it is a tracer with memory that can be written to, as a scalar is not."""
+    return isinstance(value, array.Tracer) and value.kind is array.Kind.ARRAY
+
+
+def tracer_behind(value: Any) -> Any:
+    """The tracer that a wrapper such as a `Variable` holds, or else `value` itself."""
+    return value.__traced_array__() if hasattr(type(value), "__traced_array__") else value
 
 
 def tracers_in(value: Any) -> Iterator[array.Tracer]:
@@ -81,8 +103,7 @@ def _packed_node(value: Any) -> Node | None:
 
 def as_node(value: Any, dtype: DTypeLike | None = None) -> Node:
     """The node of anything array-like, nested sequences of tracers included, cast to `dtype` if given."""
-    if hasattr(type(value), "__traced_array__"):
-        value = value.__traced_array__()
+    value = tracer_behind(value)
     if isinstance(value, array.Tracer):
         node = value.node
     elif isinstance(value, Node):
@@ -104,9 +125,7 @@ def as_node(value: Any, dtype: DTypeLike | None = None) -> Node:
         )
     else:
         _note_unguarded(value)
-        node = _constant(
-            np.asarray(value.get() if hasattr(value, "__cuda_array_interface__") else value, dtype)
-        )
+        node = _constant(np.asarray(on_host(value), dtype))
     if dtype is not None and not is_numeric(np.dtype(dtype)):
         raise Unsupported(f"a traced value cannot be converted to {np.dtype(dtype)}. Keep it as a number")
     return node if dtype is None else cast(node, np.dtype(dtype).newbyteorder("="))
@@ -114,13 +133,8 @@ def as_node(value: Any, dtype: DTypeLike | None = None) -> Node:
 
 def asarray(value: Any, dtype: DTypeLike | None = None) -> array.Tracer:
     """`np.asarray`: the same tracer if it is an array of that dtype already, and otherwise a new array."""
-    if hasattr(type(value), "__traced_array__"):
-        value = value.__traced_array__()
-    if (
-        isinstance(value, array.Tracer)
-        and value.kind is array.Kind.ARRAY
-        and (dtype is None or value.dtype == dtype)
-    ):
+    value = tracer_behind(value)
+    if is_traced_array(value) and (dtype is None or value.dtype == dtype):
         return value
     return array.Tracer(as_node(value, dtype))
 
@@ -131,9 +145,9 @@ def promotion_type(value: Any) -> Any:
         return value.python_type if value.weak and value.dtype.kind != "b" else value.dtype
     if type(value) in (int, float, complex):
         return type(value)
-    return (
-        value.dtype.newbyteorder("=") if isinstance(value, np.ndarray | np.generic) else as_node(value).dtype
-    )
+    if isinstance(value, np.ndarray | np.generic):
+        return value.dtype.newbyteorder("=")
+    return as_node(value).dtype
 
 
 def result_type(*values: Any) -> DType:

@@ -54,7 +54,7 @@ def concrete(value: Any) -> Any:
         if not isinstance(x, array.Tracer):
             return x
         current_source.set(user_source())
-        return x.as_value(np.array(current_trace().concrete(x.node)))
+        return x.kind.plain(np.array(current_trace().concrete(x.node)))
 
     return map_nested(look, value)
 
@@ -195,8 +195,6 @@ def call_operator(function: Callable[..., Any], *operands: Any, in_place: bool =
     ufunc = ufuncs.OPERATORS[function]
     if in_place:
         return call(ufunc, *operands, out=operands[:1])
-    if all(
-        x.weak if isinstance(x, array.Tracer) else type(x) in (bool, int, float, complex) for x in operands
-    ):
+    if all(map(convert.is_weak, operands)):
         return ufuncs.python_arithmetic(function, operands)
     return call(ufunc, *operands)

@@ -11,7 +11,7 @@ import numpy as np
 from jitgrad.capture import dispatch
 from jitgrad.capture.array import Kind, Tracer
 from jitgrad.capture.control import sampling
-from jitgrad.capture.convert import asarray, is_numeric, is_traced
+from jitgrad.capture.convert import asarray, is_plain_numeric, is_traced
 from jitgrad.capture.outside import current_outside
 from jitgrad.capture.script import Ref
 
@@ -52,19 +52,10 @@ def is_draw(function: Any) -> bool:
 
 def as_input(value: Any) -> Any:
     """A number or array that is new in each call, as a tracer; the script knows it by its newest variable."""
-    if not isinstance(value, np.ndarray | np.generic | int | float) or not is_numeric(
-        np.asarray(value).dtype
-    ):
+    if not is_plain_numeric(value):
         return value
     outside = current_outside()
-    kind = (
-        Kind.ARRAY
-        if isinstance(value, np.ndarray)
-        else Kind.SCALAR
-        if isinstance(value, np.generic)
-        else Kind.PYTHON
-    )
-    return outside.new_input(Ref(outside.script.variable(value), None), value, kind, is_drawn=True)
+    return outside.new_input(Ref(outside.script.variable(value), None), value, Kind.of(value), is_drawn=True)
 
 
 def _shape(size: Any, *parameters: Any) -> Any:

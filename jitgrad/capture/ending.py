@@ -14,13 +14,13 @@ import numpy as np
 from jitgrad.capture import overlap
 from jitgrad.capture.array import Kind, Tracer
 from jitgrad.capture.convert import as_node, is_numeric
+from jitgrad.capture.instances import is_plain_instance, new_instance, set_plainly, state_of
 from jitgrad.capture.kinds import (
     ATOMS,
     CONTAINERS,
     MAPPINGS,
     MISSING,
     is_cupy_array,
-    is_own_class,
     is_user_class,
 )
 from jitgrad.capture.outside import External, Outside
@@ -42,14 +42,8 @@ def _overwrite(array: Any, values: Any) -> None:
     array[...] = values.get() if is_download else values
 
 
-def _set_attribute(owner: Any, name: str, value: Any) -> None:
-    """`setattr`, less the class's own `__setattr__`, which has run in the trace."""
-    is_plain = is_user_class(type(owner)) and not isinstance(owner, type | types.SimpleNamespace)
-    (object.__setattr__ if is_plain else setattr)(owner, name, value)
-
-
 def _delete_attribute(owner: Any, name: str) -> None:
-    _set_attribute(owner, name, None)  # the call may have made it before deleting it
+    set_plainly(owner, name, None)  # the call may have made it before deleting it
     (delattr if isinstance(owner, type) else object.__delattr__)(owner, name)
 
 
@@ -70,21 +64,6 @@ def _view_of(array: Any, lenses: tuple[Windowed | Reshaped, ...]) -> Any:
                 corner, lens.shape, window_strides(array.strides, lens.window, len(lens.shape))[1]
             )
     return array
-
-
-def state_of(instance: Any) -> dict[str, Any]:
-    """The attributes of a plain object, in its dict and its slots."""
-    state = object.__getstate__(instance)
-    parts = state if isinstance(state, tuple) else (state,)
-    return {name: value for part in parts if part for name, value in part.items()}
-
-
-def new_instance(cls: type, state: dict[str, Any]) -> Any:
-    """An object with these attributes, made without running its constructor."""
-    instance = types.SimpleNamespace() if cls is types.SimpleNamespace else object.__new__(cls)
-    for name, value in state.items():
-        _set_attribute(instance, name, value)
-    return instance
 
 
 class Ending:
@@ -121,7 +100,7 @@ class Ending:
             if value is MISSING:
                 statements.append(script.call(_DELETERS[setter], name, script.constant(key)))
             else:
-                setter = _set_attribute if setter is setattr else setter
+                setter = set_plainly if setter is setattr else setter
                 statements.append(script.call(setter, name, script.constant(key), self._build(value)))
         statements += [f"{name}.append({self._build(value)})" for value in external.appended]
         if external.is_refilled:
@@ -186,9 +165,7 @@ class Ending:
         if hasattr(cls, "__rebuild__"):
             build, parts = value.__rebuild__()
             return script.call(build, *map(self._build, parts))
-        if (is_user_class(cls) or is_own_class(cls)) and (
-            cls.__new__ is object.__new__ or cls is types.SimpleNamespace
-        ):
+        if is_plain_instance(value):
             return script.call(new_instance, script.constant(cls), self._build_container(state_of(value)))
         if not isinstance(value, type | np.ufunc | types.ModuleType):
             self._outside.trace.forbid_replay(

@@ -24,7 +24,7 @@ from jitgrad import trees
 from jitgrad.capture import dispatch, functions
 from jitgrad.capture.array import Kind, Tracer
 from jitgrad.capture.control.snapshot import Opaque, Snapshot
-from jitgrad.capture.convert import is_numeric
+from jitgrad.capture.convert import is_plain_numeric, tracer_behind
 from jitgrad.capture.errors import TraceError, name_user_line, user_source
 from jitgrad.capture.kinds import ATOMS, is_user_function
 from jitgrad.capture.outside import current_outside
@@ -37,16 +37,6 @@ from jitgrad.ir.routines.host import host_routine
 from jitgrad.ir.views import full
 
 Function = Callable[..., Any]
-
-
-def _kind_of(value: Any) -> Kind | None:
-    if not isinstance(value, np.ndarray | np.generic | int | float | complex):
-        return None
-    if not is_numeric(np.asarray(value).dtype):
-        return None
-    if isinstance(value, np.ndarray):
-        return Kind.ARRAY
-    return Kind.SCALAR if isinstance(value, np.generic) else Kind.PYTHON
 
 
 @dataclass(frozen=True, eq=False)
@@ -62,19 +52,15 @@ class _Job:
         remaining = iter(copies)
 
         def filled(leaf: Any) -> Any:
-            if not isinstance(leaf, Kind):
-                return leaf
-            value = next(remaining)
-            return value if leaf is Kind.ARRAY else value[()] if leaf is Kind.SCALAR else value.item()
+            return leaf.plain(next(remaining)) if isinstance(leaf, Kind) else leaf
 
         def untraced() -> Any:
             args, kwargs = trees.map_leaves(filled, self.arguments)
             return self.function(*args, **kwargs)
 
         result = contextvars.Context().run(untraced)
-        return result, not all(
-            np.array_equal(*pair, equal_nan=True) for pair in zip(arrays, copies, strict=True)
-        )
+        are_same = (np.array_equal(*pair, equal_nan=True) for pair in zip(arrays, copies, strict=True))
+        return result, not all(are_same)
 
 
 def _results(*arrays: Any, job: _Job, types: tuple[Any, ...]) -> list[Any]:
@@ -140,8 +126,7 @@ def _hosted(function: Function, args: Any, kwargs: Any, failure: Untraceable) ->
     outside, traced = current_outside(), []
 
     def blank(leaf: Any) -> Any:
-        if hasattr(type(leaf), "__traced_array__"):
-            leaf = leaf.__traced_array__()
+        leaf = tracer_behind(leaf)
         if isinstance(leaf, Tracer):
             traced.append(leaf.node)
             return leaf.kind
@@ -163,13 +148,12 @@ def _hosted(function: Function, args: Any, kwargs: Any, failure: Untraceable) ->
         name_user_line(error)
         raise
     leaves, structure = optree.tree_flatten(example)
-    kinds = [kind for kind in map(_kind_of, leaves) if kind is not None]
-    if has_written or not leaves or len(kinds) < len(leaves):
+    if has_written or not leaves or not all(map(is_plain_numeric, leaves)):
         raise failure
     types = tuple((x.shape, x.dtype.newbyteorder("=")) for x in map(np.asarray, leaves))
     with at_source(user_source()):
         results = call(_routine(dispatch.name_of(function)), traced, types, job=job, types=types)
-    return structure.unflatten(map(Tracer, results, kinds))
+    return structure.unflatten(map(Tracer, results, map(Kind.of, leaves)))
 
 
 @contextlib.contextmanager

@@ -21,6 +21,7 @@ ATOMS = (
     type(None), type(...), bool, int, float, complex, str, bytes, range, frozenset, enum.Enum, np.generic,
     np.dtype, fractions.Fraction, decimal.Decimal, datetime.date, datetime.timedelta, pathlib.PurePath,
 )  # fmt: skip
+LARGEST_INTEGER = 2**53  # of Python's that a trace takes: up to here, a float64 holds them exactly
 MAPPINGS = (dict, collections.OrderedDict, collections.defaultdict, collections.Counter)
 CONTAINERS = frozenset((list, set, collections.deque, *MAPPINGS))
 
@@ -64,7 +65,9 @@ def is_cupy_array(value: Any) -> bool:
 
 
 def beside(model: Any, values: Any) -> Any:
-    """`values` as a CuPy array on the GPU of `model`, which need not be the current one."""
+    """`values` on the device of `model`, which may be the host, or a GPU other than the current one."""
+    if not is_cupy_array(model):
+        return values
     with model.device:
         return sys.modules["cupy"].asarray(values)
 

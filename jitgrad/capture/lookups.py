@@ -11,8 +11,8 @@ from collections.abc import Callable, Hashable, Iterator
 from typing import Any
 
 from jitgrad.capture.convert import tracers_in
-from jitgrad.capture.ending import state_of
 from jitgrad.capture.errors import TraceError
+from jitgrad.capture.instances import state_of
 from jitgrad.capture.kinds import CONTAINERS, is_user_class
 from jitgrad.capture.memos import ADVICE, Comparison, Inconclusive
 from jitgrad.capture.outside import Outside, contents

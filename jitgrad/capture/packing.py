@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from jitgrad.capture.array import Kind, Tracer
 from jitgrad.capture.control.rows import Row, row_of
 from jitgrad.capture.convert import is_numeric
+from jitgrad.capture.kinds import LARGEST_INTEGER
 from jitgrad.capture.trace import current_trace
 from jitgrad.ir.node import Node
 from jitgrad.ir.views import Walk, view
@@ -39,9 +40,9 @@ def packed(nest: Sequence[Any], number: type, ndim: int) -> NDArray[Any] | None:
             return None
         shape.append(lengths.pop())
         items = list(itertools.chain.from_iterable(items))
-    if set(map(type, items)) != {number} or (
-        number is int and not -(2**53) < min(items) <= max(items) < 2**53
-    ):
+    if set(map(type, items)) != {number}:
+        return None
+    if number is int and not -LARGEST_INTEGER < min(items) <= max(items) < LARGEST_INTEGER:
         return None
     return np.array(items, number).reshape(shape)
 

@@ -1,32 +1,28 @@
-"""Python's builtins, `math` and `cmath`, on traced numbers."""
+"""Python's builtins, on traced numbers and on objects from outside the trace."""
 
 from __future__ import annotations
 
-import cmath
 import copy
 import dataclasses
 import functools
 import math
 import operator
-import statistics
 import types
 from collections.abc import Callable, Hashable
 from typing import Any
 
 import numpy as np
 
-from jitgrad.capture import access, calls, dispatch, protocols
+from jitgrad.capture import access, calls, dispatch, protocols, python_math
 from jitgrad.capture.array import Kind, Tracer
 from jitgrad.capture.control.lists import Growing
 from jitgrad.capture.control.ragged import Ragged
-from jitgrad.capture.convert import as_node, asarray, is_traced, wrap
-from jitgrad.capture.ending import new_instance, state_of
-from jitgrad.capture.kinds import MISSING, is_user_class
+from jitgrad.capture.convert import as_node, is_traced, is_weak
+from jitgrad.capture.instances import new_instance, state_of
+from jitgrad.capture.kinds import LARGEST_INTEGER, MISSING, is_user_class
 from jitgrad.capture.outside import current_outside
-from jitgrad.capture.trace import check, current_trace
+from jitgrad.capture.trace import current_trace
 from jitgrad.ir.arithmetic import select
-from jitgrad.ir.node import ELEMENTWISE
-from jitgrad.ir.threads import imported
 
 _SPECIAL: dict[Any, Callable[..., Any]] = {}
 
@@ -54,47 +50,32 @@ def _replaces(*originals: Any) -> Callable[[Any], Any]:
     return register
 
 
-def _number(value: Any, dtype: Any = np.float64) -> Tracer:
-    """`value` as a traced Python number."""
-    node = as_node(value)
-    if node.shape:
-        raise TypeError("only 0-dimensional arrays can be converted to Python scalars")
-    if node.dtype.kind == "c" and np.dtype(dtype).kind != "c":
-        raise TypeError("must be real number, not complex")
-    return Tracer(as_node(node, dtype), Kind.PYTHON)
-
-
-def _converted(value: Any, method_name: str) -> Any:
-    method = access.user_method(value, method_name)
-    if method is not None:
-        return method()
-    return value.__traced_array__() if hasattr(type(value), "__traced_array__") else value
-
-
 @_replaces(float)
 def _float(value: Any = 0.0, /) -> Any:
-    value = _converted(value, "__float__")
+    value = python_math.converted(value, "__float__")
     if isinstance(value, str) and current_outside().trace.texts_of_gradient:
         dispatch.refuse("text")
-    return _number(value) if isinstance(value, Tracer) else float(value)
+    return python_math.as_number(value) if isinstance(value, Tracer) else float(value)
 
 
 @_replaces(complex)
 def _complex(real: Any = 0.0, imag: Any = MISSING) -> Any:
     if not is_traced(real, imag):
         return complex(real) if imag is MISSING else complex(real, imag)
-    return _number(real if imag is MISSING else real + 1j * imag, np.complex128)
+    return python_math.as_number(real if imag is MISSING else real + 1j * imag, np.complex128)
 
 
 def _to_integer(
     original: Callable[..., Any], rounding: np.ufunc, value: Any, /, *rest: Any, **options: Any
 ) -> Any:
-    value = _converted(value, f"__{original.__name__}__")
+    value = python_math.converted(value, f"__{original.__name__}__")
     if not isinstance(value, Tracer) or rest or options:
         return original(value, *rest, **options)
-    if current_trace().rarely(~(abs(_number(value)) < 2.0**53).node):  # too large to trace, or not a number
+    if current_trace().rarely(
+        ~(abs(python_math.as_number(value)) < float(LARGEST_INTEGER)).node
+    ):  # too large, or not a number
         return original(dispatch.concrete(value))
-    return _number(rounding(value) if value.dtype.kind == "f" else value, np.int64)
+    return python_math.as_number(rounding(value) if value.dtype.kind == "f" else value, np.int64)
 
 
 for _original, _rounding in (
@@ -204,8 +185,7 @@ def _extreme(original: Callable[..., Any], pick: np.ufunc, /, *args: Any, **opti
         return Tracer(select(as_node(b != b), as_node(a, picked.dtype), picked), Kind.SCALAR)
 
     best = functools.reduce(better, items)
-    is_weak = all(x.weak if isinstance(x, Tracer) else type(x) in (int, float, bool) for x in items)
-    return Tracer(as_node(best), Kind.PYTHON if is_weak else Kind.SCALAR)
+    return Tracer(as_node(best), Kind.PYTHON if all(map(is_weak, items)) else Kind.SCALAR)
 
 
 _SPECIAL[max] = functools.partial(_extreme, max, np.maximum)
@@ -271,100 +251,4 @@ def _replace(instance: Any, /, **changes: Any) -> Any:
     return calls.callee(type(instance))(**kept, **changes)
 
 
-# math and cmath
-
-
-def _special_function(name: str) -> Callable[..., Any]:
-    return lambda x: calls.callee(getattr(imported("scipy.special"), name))(x)
-
-
-def _logarithm(x: Any, base: Any = None) -> Any:
-    return np.log(x) if base is None else np.log(x) / np.log(base)
-
-
-_SAME_IN_NUMPY = (
-    np.sin, np.cos, np.tan, np.sinh, np.cosh, np.tanh, np.exp, np.exp2, np.expm1, np.log2, np.log10, np.log1p,
-    np.sqrt, np.cbrt, np.fabs, np.fmod, np.copysign, np.degrees, np.radians,
-)  # fmt: skip
-_FUNCTIONS: dict[str, Callable[..., Any]] = {
-    **{ufunc.__name__: ufunc for ufunc in _SAME_IN_NUMPY},
-    **{
-        f"a{name}": getattr(np, f"arc{name}")
-        for name in ("sin", "cos", "tan", "sinh", "cosh", "tanh", "tan2")
-    },
-    "log": _logarithm,
-    "pow": np.power,
-    "hypot": lambda *sides: functools.reduce(np.hypot, sides, 0.0),
-    "remainder": lambda x, y: x - y * np.rint(x / y),
-    "erf": lambda x: wrap(ELEMENTWISE["erf"](x.node)),
-    "erfc": lambda x: wrap(ELEMENTWISE["erfc"](x.node)),
-    "gamma": _special_function("gamma"),
-    "lgamma": _special_function("gammaln"),
-}
-_ALWAYS_FINITE = {
-    "sin", "cos", "tan", "tanh", "atan", "atan2", "asinh", "cbrt", "fabs", "copysign", "degrees", "radians",
-    "hypot", "erf", "erfc",
-}  # fmt: skip
-_MAY_OVERFLOW = {"exp", "exp2", "expm1", "sinh", "cosh", "pow", "gamma", "lgamma"}
-
-
-def _math(module: types.ModuleType, name: str, /, *args: Any) -> Any:
-    args = tuple(_converted(x, "__float__") for x in args)
-    if not is_traced(args):
-        return getattr(module, name)(*args)
-    dtype = np.complex128 if module is cmath else np.float64
-    numbers = [_number(x, dtype) for x in args]
-    result = _number(_FUNCTIONS[name](*numbers), dtype)
-    if name not in _ALWAYS_FINITE:
-        ordinary = functools.reduce(operator.and_, map(np.isfinite, numbers))
-        overflowed = as_node(np.isinf(result) if name in _MAY_OVERFLOW else False)
-        check(as_node(ordinary & ~np.isfinite(result)), _math_error, overflowed)
-    return result
-
-
-def _math_error(overflowed: int) -> Exception:
-    return OverflowError("math range error") if overflowed else ValueError("math domain error")
-
-
-def _on_tracers(
-    original: Callable[..., Any], traced: Callable[..., Any], /, *args: Any, **options: Any
-) -> Any:
-    args = tuple(list(x) if isinstance(x, types.GeneratorType | map) else x for x in args)
-    return (traced if is_traced(args, options) else original)(*args, **options)
-
-
-def _is_close(a: Any, b: Any, *, rel_tol: float = 1e-9, abs_tol: float = 0.0) -> Any:
-    gap = np.abs(a - b)
-    near = gap <= np.maximum(rel_tol * np.maximum(np.abs(a), np.abs(b)), abs_tol)
-    return _number((a == b) | (near & np.isfinite(gap)), bool)
-
-
-_COMPOSED: dict[Any, Callable[..., Any]] = {
-    math.fsum: lambda values: _number(np.sum(wrap(as_node(values, np.float64)))),
-    math.prod: lambda values, start=1: functools.reduce(operator.mul, values, start),
-    math.dist: lambda p, q: _math(math, "hypot", *(a - b for a, b in zip(p, q, strict=True))),
-    math.isclose: _is_close,
-    math.isnan: lambda x: _number(np.isnan(x), bool),
-    math.isinf: lambda x: _number(np.isinf(x), bool),
-    math.isfinite: lambda x: _number(np.isfinite(x), bool),
-    math.ldexp: lambda x, i: _number(np.ldexp(_number(x), i)),
-    math.modf: lambda x: (_number(x - np.trunc(x)), _number(np.trunc(x))),
-    **dict.fromkeys((statistics.mean, statistics.fmean), lambda data: _number(np.mean(asarray(data)))),
-    statistics.median: lambda data: _number(np.median(asarray(data))),
-    statistics.stdev: lambda data: _number(np.std(asarray(data), ddof=1)),
-    statistics.variance: lambda data: _number(np.var(asarray(data), ddof=1)),
-    cmath.phase: lambda z: _number(np.angle(z)),
-    cmath.polar: lambda z: (_number(np.abs(z)), _number(np.angle(z))),
-    cmath.rect: lambda r, phi: _number(r * np.exp(1j * phi), np.complex128),
-}
-_SPECIAL.update(
-    {original: functools.partial(_on_tracers, original, traced) for original, traced in _COMPOSED.items()}
-)
-_SPECIAL.update(
-    {
-        getattr(module, name): functools.partial(_math, module, name)
-        for module in (math, cmath)
-        for name in _FUNCTIONS
-        if hasattr(module, name)
-    }
-)
+_SPECIAL.update(python_math.VERSIONS)

@@ -21,8 +21,13 @@ from jitgrad.ir.graph import Check, ordered, rewrite
 from jitgrad.ir.leaves import CONSTANT, VARIABLE, constant, constant_array, variable
 from jitgrad.ir.node import ELEMENTWISE, INDEX, Node, Source, at_source, current_source, node_counter
 from jitgrad.ir.reductions import any_of
+from jitgrad.ir.routines.host import on_host
 
 T = TypeVar("T")
+ESCAPED = (
+    "a traced array was used outside the call, or the thread, that made it. "
+    "Return the value from the function instead of keeping it"
+)
 
 MOST_NODES = 400_000  # that one trace may make, those of derivatives included
 
@@ -63,13 +68,14 @@ class RunningRule(NamedTuple):
     path: Path | None
 
 
+def is_tracing() -> bool:
+    return active_trace.get() is not None
+
+
 def current_trace() -> Trace:
     trace = active_trace.get()
     if trace is None:
-        raise TraceError(
-            "a traced array was used outside the call, or the thread, that made it. "
-            "Return the value from the function instead of keeping it"
-        )
+        raise TraceError(ESCAPED)
     return trace
 
 
@@ -235,9 +241,7 @@ class Trace:
             waiting = []
             for binder in ordered(pending[-1:], self._values):
                 if binder in self.inputs:
-                    value = self.inputs[binder]
-                    on_host = value.get() if hasattr(value, "__cuda_array_interface__") else value
-                    self._values[binder] = np.asarray(on_host, binder.dtype)
+                    self._values[binder] = np.asarray(on_host(self.inputs[binder]), binder.dtype)
                 elif binder.op is VARIABLE:
                     meaning = self._open.get(binder) or self._closed[binder]
                     if meaning in self._values:

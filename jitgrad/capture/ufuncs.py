@@ -129,9 +129,7 @@ def _apply(
         raise TypeError(f"{ufunc.__name__}() takes from {ufunc.nin} to {ufunc.nargs} positional arguments")
     given = extra or (out if isinstance(out, tuple) else (out,))
     targets = [*given, *[None] * (ufunc.nout - len(given))]
-    if any(
-        x is not None and not (isinstance(x, array.Tracer) and x.kind is array.Kind.ARRAY) for x in targets
-    ):
+    if not all(x is None or convert.is_traced_array(x) for x in targets):
         raise Unsupported("its output is not a traced array. Assign the result instead, as in `a = a + b`")
     if dtype is not None:
         signature = (None,) * ufunc.nin + (np.dtype(dtype),) * ufunc.nout

@@ -7,7 +7,7 @@ import types
 from collections.abc import Sequence
 from typing import Any
 
-from jitgrad.capture.trace import active_trace
+from jitgrad.capture.trace import is_tracing
 from jitgrad.derivatives.jacobians import Hessian, Jacobian
 from jitgrad.derivatives.mapping import Mapping
 from jitgrad.derivatives.products import HessianVector, JacobianVector, VectorJacobian
@@ -45,7 +45,7 @@ def _kept(key: _Identity, is_reverse: bool, has_aux: bool, device: str | None) -
 
 
 def _compiled(f: Any, is_reverse: bool, has_aux: bool, device: str | None) -> Compiled:
-    if active_trace.get() is None:
+    if not is_tracing():
         return _kept(_Identity(f), is_reverse, has_aux, device)
     return _product(f, is_reverse, has_aux, device)
 

@@ -21,7 +21,7 @@ from jitgrad.capture.calls import callee
 from jitgrad.capture.errors import user_source
 from jitgrad.capture.hosting import traced_or_hosted
 from jitgrad.capture.outside import current_outside
-from jitgrad.capture.trace import RunningRule, Untraceable, active_trace, current_trace
+from jitgrad.capture.trace import RunningRule, Untraceable, active_trace, current_trace, is_tracing
 from jitgrad.derivatives.varying import (
     Function,
     as_now,
@@ -78,7 +78,7 @@ class _Custom:
             raise TypeError(f"expected a function to give a rule to, not {type(function).__name__}")
         functools.update_wrapper(self, function, updated=())
         self.nondiff_argnums, self.rules = tuple(sorted(nondiff_argnums)), ()
-        self._is_local = active_trace.get() is not None
+        self._is_local = is_tracing()
 
     def __get__(self, instance: Any, owner: type | None = None) -> Any:
         return self if instance is None else types.MethodType(self, instance)

@@ -12,6 +12,7 @@ import numpy as np
 
 from jitgrad.capture import Kind, Tracer, as_node
 from jitgrad.capture.access import get_attribute
+from jitgrad.capture.convert import tracer_behind
 from jitgrad.capture.trace import current_trace
 from jitgrad.ir.arithmetic import cast, stop_gradient
 from jitgrad.ir.node import Node
@@ -54,16 +55,13 @@ def transformed(function: Function, transformation: Function) -> Function:
 
 def as_tracer(leaf: Any) -> Tracer | None:
     """A number or a numeric array as a tracer of the same kind, and anything else as `None`."""
-    if hasattr(type(leaf), "__traced_array__"):
-        leaf = leaf.__traced_array__()
+    leaf = tracer_behind(leaf)
     if isinstance(leaf, Tracer):
         return leaf
     is_number = isinstance(leaf, np.ndarray | np.generic | float | complex | int)
     if not is_number or np.asarray(leaf).dtype.kind not in "biufc":
         return None
-    if isinstance(leaf, np.ndarray):
-        return Tracer(as_node(leaf))
-    return Tracer(as_node(leaf), Kind.SCALAR if isinstance(leaf, np.generic) else Kind.PYTHON)
+    return Tracer(as_node(leaf), Kind.of(leaf))
 
 
 def as_now(tree: Any) -> Any:
@@ -123,6 +121,10 @@ def _differentiable(leaf: Any, place: int | str) -> Tracer:
     return tracer
 
 
+def _is_frozen(leaf: Any) -> bool:
+    return isinstance(leaf, Variable) and not get_attribute(leaf, "trainable")
+
+
 def _places(argnums: Argnums, function: Function, args: Sequence[Any], kwargs: dict[str, Any]) -> list[Any]:
     """Where each differentiated argument is: its position, or its name if it was given by name."""
     places: list[int | str] = []
@@ -180,9 +182,7 @@ def run_varying(
     arguments = with_leaves(chosen[0] if isinstance(argnums, int) else chosen, outer)
     with trace.fresh_binders([x.node for x in outer]) as binders:
         starts = [
-            stop_gradient(binder)
-            if isinstance(leaf, Variable) and not get_attribute(leaf, "trainable")
-            else binder
+            stop_gradient(binder) if _is_frozen(leaf) else binder
             for (leaf, _), binder in zip(leaves, binders, strict=True)
         ]
         inner = [x.holding(start) for x, start in zip(outer, starts, strict=True)]

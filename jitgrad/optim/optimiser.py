@@ -11,7 +11,7 @@ import numpy as np
 from jitgrad.capture import Kind, Tracer, as_node, check
 from jitgrad.capture.access import get_attribute, store_attribute, use
 from jitgrad.capture.dlpack import shared_array
-from jitgrad.capture.kinds import beside, is_array, is_cupy_array
+from jitgrad.capture.kinds import beside, is_array
 from jitgrad.capture.outside import current_outside
 from jitgrad.capture.overlap import are_free_to_write
 from jitgrad.capture.trace import active_trace
@@ -85,7 +85,7 @@ def parameter_arrays(params: Any) -> list[tuple[Any, bool]]:
 
 def _new_memory(array: Any, slot: str) -> Any:
     zeros = np.zeros((), np.int64) if slot == COUNT else np.zeros(array.shape, _working_dtype(array.dtype))
-    return beside(array, zeros) if is_cupy_array(array) else zeros
+    return beside(array, zeros)
 
 
 class Optimiser:
@@ -169,7 +169,7 @@ class Optimiser:
                 )
         for name, x in arrays.items():
             target = targets[name]
-            target[...] = beside(target, x) if is_cupy_array(target) else x
+            target[...] = beside(target, x)
         self.steps = int(steps)
 
 

@@ -8,14 +8,14 @@ from collections.abc import Callable
 from typing import Any
 
 from jitgrad.capture.calls import callee
-from jitgrad.capture.trace import active_trace
+from jitgrad.capture.trace import is_tracing
 
 Schedule = Callable[[int], float]
 
 
 def _call(function: Callable[..., Any], *args: Any) -> Any:
     """In a step that is part of a compiled function, the number of steps is traced."""
-    return function(*args) if active_trace.get() is None else callee(function)(*args)
+    return callee(function)(*args) if is_tracing() else function(*args)
 
 
 def rate_at(lr: float | Schedule, step: int) -> Any:

@@ -15,7 +15,6 @@ from jitgrad.capture.control.flow import Flow, Inert
 from jitgrad.capture.control.intervals import bounds
 from jitgrad.capture.control.lists import unwrapped
 from jitgrad.capture.control.values import (
-    LARGEST_INTEGER,
     Form,
     Mismatch,
     Ownership,
@@ -26,6 +25,7 @@ from jitgrad.capture.control.values import (
     memory_of,
     node_of,
 )
+from jitgrad.capture.kinds import LARGEST_INTEGER
 from jitgrad.capture.storage import Buffer
 from jitgrad.ir.addresses import linear
 from jitgrad.ir.arithmetic import absolute

@@ -11,11 +11,12 @@ import numpy as np
 
 from jitgrad.capture.control.flow import Flow
 from jitgrad.capture.control.intervals import bounds, product
+from jitgrad.capture.kinds import LARGEST_INTEGER
 from jitgrad.ir.arithmetic import absolute, cast, is_all, not_equal, select
 from jitgrad.ir.leaves import constant
 from jitgrad.ir.node import ELEMENTWISE, INDEX, Node
 
-_LIMIT = 2.0**53
+_LIMIT = float(LARGEST_INTEGER)
 
 
 def _times(flow: Flow, a: Node, b: Node) -> Node:

@@ -18,8 +18,8 @@ from jitgrad.capture import draws
 from jitgrad.capture.array import Tracer
 from jitgrad.capture.control.flow import Inert
 from jitgrad.capture.control.lists import Private
-from jitgrad.capture.ending import state_of
-from jitgrad.capture.kinds import ATOMS, MAPPINGS, class_module, is_own_class, is_user_class
+from jitgrad.capture.instances import is_plain_instance, state_of
+from jitgrad.capture.kinds import ATOMS, MAPPINGS, class_module, is_user_class
 from jitgrad.capture.outside import External, current_outside
 from jitgrad.capture.rewriter import SCOPE
 from jitgrad.capture.sourceless import Proxy
@@ -40,13 +40,6 @@ _FROZEN_PACKAGES = ("scipy.stats", "scipy.interpolate")
 
 class Opaque(Exception):
     """The code can reach an object, such as an iterator, whose state cannot be put back."""
-
-
-def is_plain_instance(value: Any) -> bool:
-    """Whether all the state of `value` is in its attributes."""
-    cls = type(value)
-    is_ours_or_users = is_user_class(cls) or is_own_class(cls)
-    return cls is types.SimpleNamespace or (is_ours_or_users and cls.__new__ is object.__new__)
 
 
 def read(holder: Any) -> State:

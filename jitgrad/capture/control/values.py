@@ -7,19 +7,18 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from jitgrad.capture import ending
 from jitgrad.capture.array import Kind, Tracer
 from jitgrad.capture.control.flow import Inert
 from jitgrad.capture.control.rows import row_of, spans, stack_of
-from jitgrad.capture.convert import as_node, is_numeric
-from jitgrad.capture.kinds import is_own_class, is_user_class
+from jitgrad.capture.convert import as_node, is_numeric, is_traced_array
+from jitgrad.capture.instances import is_plain_instance, new_instance, state_of
+from jitgrad.capture.kinds import LARGEST_INTEGER
 from jitgrad.capture.storage import Buffer
 from jitgrad.ir.arithmetic import cast
 from jitgrad.ir.leaves import CONSTANT, constant_array
 from jitgrad.ir.node import BOOL, DType, Node, Shape
 from jitgrad.ir.views import full
 
-LARGEST_INTEGER = 2**53  # of Python's, in a trace
 _LONG_LIST = 16
 
 
@@ -38,9 +37,8 @@ class Form(NamedTuple):
 
     def value(self, node: Node) -> Any:
         """`node` as a value of this form. A number that is known is given plainly."""
-        tracer = Tracer(node, self.kind)
         is_known = node.op is CONSTANT and self.kind is not Kind.ARRAY
-        return tracer.as_value(constant_array(node)) if is_known else tracer
+        return self.kind.plain(constant_array(node)) if is_known else Tracer(node, self.kind)
 
 
 def is_number(value: Any) -> bool:
@@ -55,11 +53,11 @@ def is_number(value: Any) -> bool:
 def form_of(value: Any) -> Form:
     if isinstance(value, Tracer):
         return Form(value.kind, value.shape, value.dtype)
-    return Form(Kind.SCALAR if isinstance(value, np.generic) else Kind.PYTHON, (), np.asarray(value).dtype)
+    return Form(Kind.of(value), (), np.asarray(value).dtype)
 
 
 def memory_of(value: Any) -> Buffer | None:
-    return value.buffer if isinstance(value, Tracer) and value.kind is Kind.ARRAY else None
+    return value.buffer if is_traced_array(value) else None
 
 
 def node_of(value: Any, form: Form) -> Node:
@@ -105,11 +103,7 @@ def _fields(value: Any) -> dict[Any, Any] | None:
         return dict(enumerate(value))
     if cls is dict:
         return value
-    if issubclass(cls, Inert | type) or not (is_user_class(cls) or is_own_class(cls)):
-        return None
-    return (
-        ending.state_of(value) if cls.__new__ is object.__new__ or cls.__name__ == "SimpleNamespace" else None
-    )
+    return state_of(value) if is_plain_instance(value) and not issubclass(cls, Inert | type) else None
 
 
 def _form_of_items(value: Any) -> Form | None:
@@ -177,7 +171,7 @@ class Structure(NamedTuple):
             return tuple.__new__(self.cls, fields.values())
         if self.cls in (list, dict):
             return fields if self.cls is dict else list(fields.values())
-        return ending.new_instance(self.cls, fields)
+        return new_instance(self.cls, fields)
 
     def fixed_parts(self) -> list[Any]:
         return [*self.fixed, *(x for _, part in self.fields for x in part.fixed_parts())]

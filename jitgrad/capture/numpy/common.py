@@ -11,6 +11,7 @@ from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 from numpy.typing import NDArray
 
 from jitgrad.capture import Kind, Tracer, Unsupported, as_node, asarray, check, concrete, wrap
+from jitgrad.capture.convert import is_traced_array
 from jitgrad.ir.arithmetic import cast
 from jitgrad.ir.leaves import iota
 from jitgrad.ir.node import DType, Node, Shape
@@ -104,7 +105,7 @@ def deliver(result: Any, out: Any) -> Any:
         (out,) = out
     if out is None:
         return result
-    if not (isinstance(out, Tracer) and out.kind is Kind.ARRAY):
+    if not is_traced_array(out):
         raise Unsupported("its output is not a traced array. Assign the result instead")
     if out.shape != result.shape:
         raise ValueError(f"output array has shape {out.shape}, but the result has shape {result.shape}")

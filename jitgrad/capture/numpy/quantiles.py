@@ -114,7 +114,7 @@ def _quantile(original: Callable[..., Any], whole: int, skip_nan: bool) -> Calla
     ) -> Any:
         a, q = asarray(a), q if isinstance(q, Tracer | int | float) else asarray(q)
         # NumPy checks the method and the dtypes, and chooses the result's, on a sample of one.
-        level = q.as_value(np.zeros(q.shape, q.dtype)) if isinstance(q, Tracer) else type(q)()
+        level = q.kind.plain(np.zeros(q.shape, q.dtype)) if isinstance(q, Tracer) else type(q)()
         model = original(np.zeros(1, a.dtype), level, method=method, weights=None if weights is None else [1])
         levels, axes = asarray(q, float).ravel() / whole, axes_of(axis, a.ndim)
         fail_if(~((levels >= 0) & (levels <= 1)), ValueError, f"Quantiles must be in the range [0, {whole}]")

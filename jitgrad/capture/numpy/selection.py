@@ -8,7 +8,6 @@ from typing import Any
 import numpy as np
 
 from jitgrad.capture import (
-    Kind,
     Tracer,
     Unsupported,
     as_node,
@@ -20,6 +19,7 @@ from jitgrad.capture import (
     wrap,
 )
 from jitgrad.capture import put as put_at
+from jitgrad.capture.convert import is_traced_array
 from jitgrad.capture.numpy.common import deliver, fail_if, flat_or_axis, shape_of, with_extent
 from jitgrad.capture.numpy.diagonals import diagonal_offsets
 from jitgrad.capture.numpy.joins import picked
@@ -46,7 +46,7 @@ def _in_range(indices: Any, extent: int, axis: int, mode: str) -> Node:
 
 
 def writable(a: Any) -> Any:
-    if not (isinstance(a, Tracer) and a.kind is Kind.ARRAY):
+    if not is_traced_array(a):
         raise Unsupported("the array that it writes to is not traced. Create that array in the function")
     return a
 
