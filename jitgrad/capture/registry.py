@@ -58,6 +58,7 @@ def _families(library: str) -> list[str]:
 
 def load_families() -> None:
     """Import the NumPy families, and `capture.scipy.NAME` for each `scipy.NAME` that the user imported."""
+    imported("numpy.ma")  # NumPy would import it later by itself, which a fork or Ctrl-C could break
     wanted = [f"numpy.{name}" for name in _families("numpy")]
     wanted += [f"scipy.{name}" for name in _families("scipy") if f"scipy.{name}" in sys.modules]
     for name in wanted:

@@ -57,7 +57,8 @@ def simpson(y: Any, x: Any = None, *, dx: Any = 1.0, axis: Any = -1) -> Any:
     if count == 2:
         return 0.5 * h[..., 0] * (y[..., 0] + y[..., 1])
     if x is not None or count % 2 == 0:
-        h = h.astype(np.promote_types(h.dtype, float))
+        least = integrate.simpson(np.ones(4, np.float32)).dtype  # float64 before SciPy 1.18
+        h = h.astype(np.promote_types(h.dtype, least))
     stop = (count - 1) // 2 * 2
     first, second = h[..., 0:stop:2], h[..., 1:stop:2]
     span, skew = first + second, _ratio(first, second)
@@ -67,7 +68,6 @@ def simpson(y: Any, x: Any = None, *, dx: Any = 1.0, axis: Any = -1) -> Any:
         return total
     # The interval that is left over takes the parabola through the last three points.
     first, last = h[..., -2], h[..., -1]
-    rest = y[..., -1] * _ratio(2 * last + 3 * first, first + last) + y[..., -2] * _ratio(
-        last + 3 * first, first
-    )
+    rest = y[..., -1] * _ratio(2 * last + 3 * first, first + last)
+    rest = rest + y[..., -2] * _ratio(last + 3 * first, first)
     return total + last / 6 * (rest - y[..., -3] * _ratio(last * last, first * (first + last)))

@@ -26,8 +26,10 @@ def cholesky(a: Any, lower: bool = False, overwrite_a: bool = False, check_finit
 @implements(linalg.cho_factor)
 def cho_factor(a: Any, lower: bool = False, overwrite_a: bool = False, check_finite: bool = True) -> Any:
     factor = cholesky(a, lower, check_finite=check_finite)
+    if not linalg.cho_factor(np.eye(2) + 1)[0].all():  # SciPy 1.18 clears the other triangle
+        return factor, lower
     inside = triangle(filled(factor.shape[-2:], True, bool), lower)
-    return np.where(inside, factor, asarray(a, factor.dtype)), lower  # LAPACK leaves the other triangle alone
+    return np.where(inside, factor, asarray(a, factor.dtype)), lower
 
 
 @implements(linalg.lu_factor)

@@ -13,7 +13,7 @@ from scipy.spatial import distance
 
 from jitgrad.capture import Tracer, Unsupported, as_node, asarray, implements
 from jitgrad.capture.numpy.common import apply, as_inexact, counting, deliver, fail_if
-from jitgrad.capture.numpy.joins import picked
+from jitgrad.capture.numpy.joins import rows_at
 from jitgrad.capture.scipy.common import doubles, held, refuse_unless
 from jitgrad.ir.edges import norm_root
 from jitgrad.ir.indexing import gather
@@ -106,7 +106,9 @@ _METRICS: dict[str, Callable[..., Any]] = {
 }
 
 # Between two vectors of float32, SciPy gives a float32 for these.
-_KEEP_SINGLE = (sqeuclidean, cityblock, chebyshev, cosine, correlation, jensenshannon)
+_KEEP_SINGLE = {sqeuclidean, cityblock, chebyshev, cosine, correlation, jensenshannon}
+if np.result_type(distance.euclidean(*np.eye(2, dtype=np.float32))) == np.float32:  # from SciPy 1.18
+    _KEEP_SINGLE |= {euclidean, minkowski}
 
 
 def _between_vectors(metric: Callable[..., Any]) -> Callable[..., Any]:
@@ -161,7 +163,7 @@ def _pairs(count: int) -> tuple[Any, Any]:
 @implements(distance.pdist)
 def pdist(X: Any, metric: Any = "euclidean", *, out: Any = None, **options: Any) -> Any:
     (x,) = _points(X)
-    u, v = (Tracer(picked(x.node, as_node(index), 0)) for index in _pairs(len(x)))
+    u, v = (rows_at(x, index) for index in _pairs(len(x)))
     return deliver(_measure(metric, [x], options)(u, v), out)
 
 
