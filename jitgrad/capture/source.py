@@ -9,7 +9,7 @@ import functools
 import linecache
 import sys
 import types
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from typing import Any
 
 from jitgrad.ir.threads import ignoring_warnings
@@ -21,13 +21,15 @@ _INCIDENTAL = {"PUSH_NULL", "NOP", "EXTENDED_ARG", "PRECALL", "RESUME"}
 _MOST_MARGINS = 16  # unindented lines in one typed statement, such as decorators and closing brackets
 
 
-def _texts(code: types.CodeType) -> Iterable[str]:
+def _texts(code: types.CodeType) -> Iterator[str]:
     """The texts that `code` may have been compiled from."""
     if code.co_filename == "<string>" and sys.argv[:1] == ["-c"] and len(sys.orig_argv) > len(sys.argv):
-        return [sys.orig_argv[-len(sys.argv)]]
+        yield sys.orig_argv[-len(sys.argv)]
+    yield "".join(linecache.getlines(code.co_filename))
+    if hasattr(linecache, "_getlines_from_code"):  # where the newest prompts keep their text
+        yield "".join(linecache._getlines_from_code(code))
     if code.co_filename in ("<stdin>", "<console>") and "readline" in sys.modules:
-        return _typed_statements(code, sys.modules["readline"])
-    return ["".join(linecache.getlines(code.co_filename))]
+        yield from _typed_statements(code, sys.modules["readline"])
 
 
 def _typed_statements(code: types.CodeType, readline: Any) -> Iterator[str]:

@@ -1,6 +1,8 @@
 """Finding a function's source text, and never the text of another version of it."""
 
+import os
 import runpy
+import subprocess
 import sys
 import types
 
@@ -58,6 +60,23 @@ def test_a_loop_typed_at_the_prompt_is_rolled(type_in):
     type_in("x = 1")
     assert np.allclose([first(0.5), second(0.5)], [4, 8])
     assert all(len(explain(f, 0.5).ir.splitlines()) < 50 for f in (first, second))
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="needs a terminal")
+def test_the_real_prompt_has_source_text(tmp_path):
+    if sys.version_info < (3, 13):
+        pytest.importorskip("readline")
+    typed = (
+        "import jitgrad\n"
+        "def f(w):\n  for t in range(500):\n    w = w * w + 0.1\n  return w\n\n"
+        "exit(40 + (len(jitgrad.explain(f, 0.5).ir.splitlines()) < 50))\n"
+    )
+    keyboard, terminal = os.openpty()
+    with open(keyboard, "wb", buffering=0) as keys, open(terminal, "wb") as screen:
+        keys.write(typed.encode())
+        environment = os.environ | {"HOME": str(tmp_path), "PYTHON_BASIC_REPL": "1"}
+        status = subprocess.call([sys.executable], stdin=screen, stdout=screen, env=environment, timeout=60)
+    assert status == 41
 
 
 def test_an_error_names_the_line_of_a_function_without_source():
