@@ -50,9 +50,8 @@ def _described(x: Any) -> str:
 def _next_leaf(old: Any, new: Any, name: str) -> Any:
     before, after = _array(old), _array(new)
     if is_weak(new) and not is_weak(old) and np.can_cast(after.dtype, before.dtype, "same_kind"):
-        after = new = (
-            Tracer(as_node(new, before.dtype), Kind.SCALAR) if is_tracing() else before.dtype.type(new)
-        )
+        new = Tracer(as_node(new, before.dtype), Kind.SCALAR) if is_tracing() else before.dtype.type(new)
+        after = new
     adapts = is_weak(old) and (is_weak(new) or np.can_cast(before.dtype, after.dtype, "same_kind"))
     if before.shape != after.shape or (before.dtype != after.dtype and not adapts):
         raise TraceError(

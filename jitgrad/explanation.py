@@ -70,15 +70,13 @@ class Explanation:
         Path(path).write_text(page.document(self), encoding="utf-8")
 
     def __repr__(self) -> str:
+        stops = (f"{stop.source or 'unknown line'}: {stop.what}" for stop in self.stops)
+        steps = _describe(self.program.plan.steps)
         sections = {
             "IR": self.ir,
             "Adjoint IR": self.adjoint_ir,
-            "Gradients stopped": "\n".join(
-                f"{stop.source or 'unknown line'}: {stop.what}" for stop in self.stops
-            ),
-            f"Steps on {self.device}, with {self.scratch_bytes:,} bytes of scratch": _describe(
-                self.program.plan.steps
-            ),
+            "Gradients stopped": "\n".join(stops),
+            f"Steps on {self.device}, with {self.scratch_bytes:,} bytes of scratch": steps,
             "Traced on every call": self.slow_path,
         }
         return "\n\n".join(

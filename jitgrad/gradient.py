@@ -10,6 +10,7 @@ import numpy as np
 
 from jitgrad.autodiff.reverse import pullback
 from jitgrad.capture import Kind, Tracer, as_node
+from jitgrad.capture.convert import tracer_behind
 from jitgrad.capture.trace import current_trace
 from jitgrad.derivatives.varying import Argnums, defined_at, run_varying
 from jitgrad.ir.node import Node
@@ -17,9 +18,7 @@ from jitgrad.ir.views import full, reshape
 
 
 def scalar_loss(loss: Any, function: Callable[..., Any]) -> Node:
-    is_number = isinstance(loss, Tracer | np.ndarray | np.generic | int | float | complex) or hasattr(
-        loss, "__traced_array__"
-    )
+    is_number = isinstance(tracer_behind(loss), Tracer | np.ndarray | np.generic | int | float | complex)
     node = as_node(loss) if is_number else None
     if node is not None and node.size == 1 and node.dtype.kind != "c":
         return reshape(node, ())  # SciPy's optimisers take an array of one element too

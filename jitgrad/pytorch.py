@@ -156,12 +156,13 @@ class _TorchFunction:
 
         leaves, is_recorded = leaves_of((args, kwargs)), torch.is_grad_enabled()
         tensors = [x for x in leaves if isinstance(x, torch.Tensor)]
-        roles = "".join(
-            (_VARIED if is_recorded and x.requires_grad else _FIXED)
-            if isinstance(x, torch.Tensor)
-            else _OTHER
-            for x in leaves
-        )
+
+        def role_of(leaf: Any) -> str:
+            if not isinstance(leaf, torch.Tensor):
+                return _OTHER
+            return _VARIED if is_recorded and leaf.requires_grad else _FIXED
+
+        roles = "".join(map(role_of, leaves))
         arrays = [x if role == _OTHER else _array(x) for x, role in zip(leaves, roles, strict=True)]
         result, kept, backward = self._forward(roles, with_leaves((args, kwargs), arrays))
         return with_leaves(result, _operation().apply(_Call(leaves_of(result), kept, backward), *tensors))

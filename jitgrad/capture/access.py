@@ -119,11 +119,10 @@ def get_attribute(owner: Any, name: str) -> Any:
         return getattr(owner, name)
     if isinstance(owner, type) and (pending := _pending_class_attribute(owner, name)):
         return _found(pending[0], owner, name)
-    if (
-        cls is types.ModuleType
-        and (value := current_outside().read_key(_namespace(owner), name)) is not MISSING
-    ):
-        return value
+    if cls is types.ModuleType:
+        value = current_outside().read_key(_namespace(owner), name)
+        if value is not MISSING:
+            return value
     if cls in CONTAINERS:
         if name == "append" and external.shadow is None:
             return external.appended.append
@@ -193,9 +192,8 @@ def _bind(member: Any, owner: Any, name: str) -> Any:
         instance, cls = (None, owner) if isinstance(owner, type) else (owner, type(owner))
         return (calls.callee(getter) if is_user_function(getter) else getter)(member, instance, cls)
     outside = current_outside()
-    return outside.read_attribute(
-        outside.root(next(b for b in type(owner).__mro__ if vars(b).get(name) is member)), name
-    )
+    holder = next(base for base in type(owner).__mro__ if vars(base).get(name) is member)
+    return outside.read_attribute(outside.root(holder), name)
 
 
 def set_attribute(owner: Any, name: str, value: Any) -> None:
@@ -221,9 +219,8 @@ def store_attribute(owner: Any, name: str, value: Any) -> None:
     elif (method := user_method(member, "__set__" if rest else "__delete__")) is not None:
         method(owner, *rest)
     elif (external := _external(owner)) is not None:
-        if not isinstance(owner, type | types.ModuleType | types.FunctionType) and not (
-            is_user_class(type(owner)) or is_own_class(type(owner))
-        ):
+        is_definition = isinstance(owner, type | types.ModuleType | types.FunctionType)
+        if not (is_definition or is_user_class(type(owner)) or is_own_class(type(owner))):
             raise TraceError(f"cannot trace a change to a {type(owner).__name__}. Make it before the call")
         if (namespace := _namespace(owner)) is None:
             external.writes[setattr, name] = value
@@ -241,12 +238,8 @@ def _set_array_attribute(array: Tracer, name: str, value: Any) -> None:
     elif name == "shape" and id(array) not in current_outside().stand_ins:
         current_outside().trace.flow.needs_python()
         other = array.reshaped(value)
-        array.buffer, array.lenses, array.shape, array.steps = (
-            other.buffer,
-            other.lenses,
-            other.shape,
-            other.steps,
-        )
+        array.buffer, array.lenses = other.buffer, other.lenses
+        array.shape, array.steps = other.shape, other.steps
     else:
         raise TraceError(f"cannot trace an assignment to `.{name}` of this array. Make a new array instead")
 
@@ -276,9 +269,8 @@ def get_item(owner: Any, key: Any) -> Any:
             if (value := outside.read_key(external, key)) is MISSING:
                 raise KeyError(key)
             return value
-        picks_one = (
-            cls is list and type(key) is int and -len(owner) <= key < len(owner) and not external.appended
-        )
+        is_position = cls is list and type(key) is int and -len(owner) <= key < len(owner)
+        picks_one = is_position and not external.appended
         if picks_one or (cls not in CONTAINERS and class_module(cls).startswith(("pandas", "numpy"))):
             expression = f"{external.ref.name}[{outside.script.constant(key)}]"
             return outside.read(external, (repr(key),), expression, lambda: owner[key])
@@ -303,9 +295,8 @@ def set_item(owner: Any, key: Any, value: Any) -> None:
     elif (method := user_method(owner, name)) is not None:
         method(key, *rest)
     elif cls is np.ndarray and external is None:
-        getattr(owner, name)(
-            *dispatch.plain_value((key, *rest), "a write into an array that a library's object holds")
-        )
+        user = "a write into an array that a library's object holds"
+        getattr(owner, name)(*dispatch.plain_value((key, *rest), user))
     elif cls in CONTAINERS or is_own_class(cls) or not hasattr(cls, name):
         outside.pin(key)
         (operator.setitem if rest else operator.delitem)(use(owner), key, *rest)

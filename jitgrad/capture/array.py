@@ -261,9 +261,8 @@ class Tracer:
         if digits is None:
             return int(np.rint(self))
         if self.weak and not abs(abs(self) * 10.0**digits % 1 - 0.5) > 1e-3:
-            return round(
-                dispatch.concrete(self), digits
-            )  # near a tie, where Python is exact and NumPy is not
+            # Near a tie, Python is exact and NumPy is not.
+            return round(dispatch.concrete(self), digits)
         return Tracer(self.round(digits).node, self.kind)
 
     def _shown(self) -> Any:

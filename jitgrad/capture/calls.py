@@ -206,9 +206,8 @@ def as_callback(value: Any) -> Any:
 
 def _routed(function: Any) -> Any:
     def callback(*args: Any, **kwargs: Any) -> Any:
-        return callee(function)(
-            *map(_lift_array, args), **{name: _lift_array(x) for name, x in kwargs.items()}
-        )
+        named = {name: _lift_array(x) for name, x in kwargs.items()}
+        return callee(function)(*map(_lift_array, args), **named)
 
     return functools.update_wrapper(callback, function, updated=()) if callable(function) else function
 
@@ -239,12 +238,9 @@ def _call_library(function: Any, /, *args: Any, **kwargs: Any) -> Any:
         return function(*args, **kwargs)
     if any(function is x for x in (np.asarray, np.array, np.dot, np.matmul)):
         args = tuple(callee(x.to_numpy)() if is_frame(x) else x for x in args)
-    if (
-        is_frame(owner := getattr(function, "__self__", None))
-        and function.__name__ in ("dot", "__matmul__")
-        and isinstance(args[0], Tracer)
-        and args[0].ndim == 1
-    ):
+    owner = getattr(function, "__self__", None)
+    is_product = is_frame(owner) and function.__name__ in ("dot", "__matmul__")
+    if is_product and isinstance(args[0], Tracer) and args[0].ndim == 1:
         return _frame_product(owner, args[0])
     is_numerical = package in ("numpy", "scipy")
     prepare = _as_array_like if is_numerical else as_callback
@@ -270,9 +266,8 @@ def _wants_traced_version(function: Any, package: str, args: Any, kwargs: Any) -
     if traced_version(function) is None:
         return False
     calls_back = any(map(inspect.isfunction, args)) or isinstance(function, np.vectorize)
-    return (
-        package == "scipy" or calls_back or is_traced(args, kwargs) or any(function is x for x in _GENERATED)
-    )
+    is_generated = any(function is x for x in _GENERATED)
+    return package == "scipy" or calls_back or is_traced(args, kwargs) or is_generated
 
 
 def _keeps_class(value: Any) -> bool:
@@ -311,12 +306,8 @@ def _call_foreign(function: Any, module: str, args: Any, kwargs: Any) -> Any:
     if not hidden and is_pure(function, module, args, kwargs):
         return dispatch.call_on_values(function, args, kwargs, user)
     external, constant = outside.externals.get(id(owner)), outside.script.constant
-    if (
-        external
-        and module.startswith("pandas")
-        and name.endswith(".to_numpy")
-        and not is_traced(args, kwargs)
-    ):
+    gives_values = module.startswith("pandas") and name.endswith(".to_numpy")
+    if external and gives_values and not is_traced(args, kwargs):
         expression = f"{external.ref.name}.to_numpy(*{constant(args)}, **{constant(kwargs)})"
         return outside.read(external, expression, expression, lambda: function(*args, **kwargs))
     operands = (owner, *args, *kwargs.values())

@@ -26,10 +26,12 @@ _CALL_THE_METHOD = {getattr(np, name): name for name in _REDUCTIONS if name != "
 }  # fmt: skip
 
 
+def is_series(value: Any) -> bool:
+    return "pandas" in sys.modules and type(value) is sys.modules["pandas"].Series
+
+
 def is_numeric_series(value: Any) -> bool:
-    pandas = sys.modules.get("pandas")
-    is_series = pandas is not None and type(value) is pandas.Series
-    return is_series and isinstance(value.dtype, np.dtype) and is_numeric(value.dtype)
+    return is_series(value) and isinstance(value.dtype, np.dtype) and is_numeric(value.dtype)
 
 
 def is_frame(value: Any) -> bool:
@@ -125,9 +127,8 @@ class Column(NDArrayOperatorsMixin):
 
     def _reduce(self, name: str, axis: Any = None, skipna: bool = True, **options: Any) -> Any:
         defaults = {"ddof": 1} if name in ("std", "var") else {}
-        return (_REDUCTIONS[name] if skipna else getattr(np, name))(
-            self.values, axis=axis, **defaults | options
-        )
+        reduction = _REDUCTIONS[name] if skipna else getattr(np, name)
+        return reduction(self.values, axis=axis, **defaults | options)
 
     def _accumulate(self, function: Any) -> Column:
         return self.holding(np.where(np.isnan(self.values), self.values, function(self.values)))  # type: ignore[arg-type]
@@ -187,9 +188,8 @@ class Column(NDArrayOperatorsMixin):
             return key
         if getattr(key, "dtype", None) == np.dtype(bool):
             return _values(key)
-        return dispatch.lift(
-            np.asarray(_series(np.arange(len(self)), self.index, None)[dispatch.concrete(_values(key))])[()]
-        )
+        by_label = _series(np.arange(len(self)), self.index, None)
+        return dispatch.lift(np.asarray(by_label[dispatch.concrete(_values(key))])[()])
 
     def __getitem__(self, key: Any) -> Any:
         return self.iloc[self._positions(key)]

@@ -62,8 +62,13 @@ def _shape(size: Any, *parameters: Any) -> Any:
     return (np.broadcast_shapes(*map(np.shape, parameters)) or None) if size is None else size
 
 
+def _arithmetical(parameter: Any) -> Any:
+    return asarray(parameter) if isinstance(parameter, list | tuple) else parameter
+
+
 def _scaled(name: str, generator: Any, loc: Any = 0.0, scale: Any = 1.0, size: Any = None) -> Any:
     """A draw from a family with a location and a scale."""
+    loc, scale = _arithmetical(loc), _arithmetical(scale)
     if np.any(scale < 0):
         raise ValueError("scale < 0")
     return loc + scale * draw(getattr(generator, name), size=_shape(size, loc, scale))
@@ -80,6 +85,7 @@ def _lognormal(generator: Any, mean: Any = 0.0, sigma: Any = 1.0, size: Any = No
 
 
 def _uniform(generator: Any, low: Any = 0.0, high: Any = 1.0, size: Any = None) -> Any:
+    low, high = _arithmetical(low), _arithmetical(high)
     return low + (high - low) * draw(generator.random, _shape(size, low, high))
 
 
@@ -137,11 +143,9 @@ def draw(method: Any, /, *args: Any, **kwargs: Any) -> Any:
     )
     if name in UNREPLAYABLE or picks_objects or "out" in kwargs:
         outside.trace.forbid_replay(f"it calls the generator's {name} in a way that cannot be repeated")
-        return (
-            method(*args, **kwargs)
-            if is_python
-            else dispatch.call_on_values(method, args, kwargs, user, as_input)
-        )
+        if is_python:
+            return method(*args, **kwargs)
+        return dispatch.call_on_values(method, args, kwargs, user, as_input)
     unchanged = {id(x.tracer): x for x in outside.inputs if not x.is_written}
 
     def argument(value: Any) -> tuple[str, Any]:

@@ -60,9 +60,8 @@ def _view_of(array: Any, lenses: tuple[Windowed | Reshaped, ...]) -> Any:
             array = array.reshape(lens.shape)
         else:
             corner = array[(*(slice(walk.start, None) for walk in lens.window), ...)]
-            array = as_strided(
-                corner, lens.shape, window_strides(array.strides, lens.window, len(lens.shape))[1]
-            )
+            _, strides = window_strides(array.strides, lens.window, len(lens.shape))
+            array = as_strided(corner, lens.shape, strides)
     return array
 
 
@@ -115,10 +114,10 @@ class Ending:
             groups[type(external.value)].append(external.ref.name)
         written_types = {type(external.value) for external in changed}
         for cls, names in groups.items():
-            if len(names) > 1 and (
-                is_user_class(cls) or cls in written_types & {*CONTAINERS, types.CellType}
-            ):
-                self._script.require(f"len({{{', '.join(f'id({name})' for name in names)}}}) == {len(names)}")
+            is_at_risk = is_user_class(cls) or cls in written_types & {*CONTAINERS, types.CellType}
+            if len(names) > 1 and is_at_risk:
+                identities = ", ".join(f"id({name})" for name in names)
+                self._script.require(f"len({{{identities}}}) == {len(names)}")
 
     def _build(self, value: Any) -> str:
         """An expression for `value` in a later call."""
@@ -152,9 +151,9 @@ class Ending:
         if tracer.kind is not Kind.ARRAY or not tracer.size or not is_strided:
             return self._build_array(tracer)
         base = self._build_once(tracer.buffer, lambda: self._build_array(Tracer(tracer.buffer.node)))
-        return (
-            self._script.call(_view_of, base, self._script.constant(tracer.lenses)) if tracer.lenses else base
-        )
+        if not tracer.lenses:
+            return base
+        return self._script.call(_view_of, base, self._script.constant(tracer.lenses))
 
     def _build_new(self, value: Any) -> str:
         script, cls = self._script, type(value)
@@ -182,9 +181,8 @@ class Ending:
     def _build_container(self, value: Any) -> str:
         script, cls = self._script, type(value)
         if cls in MAPPINGS:
-            pairs = (
-                f"{{{', '.join(f'{self._build(key)}: {self._build(item)}' for key, item in value.items())}}}"
-            )
+            entries = (f"{self._build(key)}: {self._build(item)}" for key, item in value.items())
+            pairs = "{" + ", ".join(entries) + "}"
             if cls is collections.defaultdict:
                 return script.call(cls, script.constant(value.default_factory), pairs)
             return pairs if cls is dict else script.call(cls, pairs)

@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-import sys
 from collections.abc import Iterable
 from typing import Any
 
-from jitgrad.capture.columns import as_column, is_frame
+from jitgrad.capture.columns import as_column, is_frame, is_series
 from jitgrad.capture.dispatch import lift
 from jitgrad.capture.kinds import class_module
 from jitgrad.capture.outside import current_outside
@@ -26,7 +25,7 @@ _PURE_NAMES = frozenset(_PURE.split())
 
 
 def _is_table(value: Any) -> bool:
-    return is_frame(value) or ("pandas" in sys.modules and type(value) is sys.modules["pandas"].Series)
+    return is_frame(value) or is_series(value)
 
 
 def _same_table(table: Any, before: Any) -> bool:
@@ -42,7 +41,10 @@ def guard_contents(value: Any) -> bool:
     outside = current_outside()
     external = outside.externals.get(id(value))
     is_indexer = class_module(type(value)) == "pandas.core.indexing"
-    if external is None or not _is_table(table := value.obj if is_indexer else value):
+    if external is None:
+        return False
+    table = value.obj if is_indexer else value
+    if not _is_table(table):
         return False
     history, path = outside.history, (external.ref.path, "contents")
     if path not in history.numbers:

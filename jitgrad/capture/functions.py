@@ -40,8 +40,9 @@ def prepare(function: types.FunctionType) -> Callable[..., Any]:
         outside.script.require(
             f"{external.ref.name}.__code__ is {outside.script.constant(function.__code__)}"
         )
-        for cell in function.__closure__ or () if not external.ref.is_argument else ():
-            outside.adopt(outside.script.root(cell), cell)  # an argument may share it in this call only
+        if not external.ref.is_argument:
+            for cell in function.__closure__ or ():
+                outside.adopt(outside.script.root(cell), cell)  # an argument may share it in this call only
         defaults = function.__defaults__ and outside.read_attribute(external, "__defaults__")
         keywords = function.__kwdefaults__ and outside.use(outside.read_attribute(external, "__kwdefaults__"))
         hooks = imported("jitgrad.capture.scope").Scope(function)  # they call back here for each function

@@ -12,7 +12,7 @@ from jitgrad.capture.control.ragged import ragged_slice
 from jitgrad.capture.control.slices import moving_slice
 from jitgrad.capture.convert import as_node, wrap
 from jitgrad.capture.registry import implements
-from jitgrad.capture.trace import check, current_trace, is_constant
+from jitgrad.capture.trace import check, current_trace
 from jitgrad.ir import indexing
 from jitgrad.ir.arithmetic import add, bitwise_or, cast, equal, maximum, minimum, select
 from jitgrad.ir.indexing import gather, scatter
@@ -49,9 +49,8 @@ def checked_index(index: Node, extent: int, axis: int) -> Node:
         select(too_high, high, low),
     )
     trace = current_trace()
-    if trace.peek(low) >= 0 if is_constant(low) else trace.flow.known(low >= 0):
-        return index
-    return select(index < 0, index + extent, index)
+    is_never_negative = trace.peek(low) >= 0 if trace.is_constant(low) else trace.flow.known(low >= 0)
+    return index if is_never_negative else select(index < 0, index + extent, index)
 
 
 def _find_true(xp: Any, out: Any, mask: Any) -> None:
@@ -67,7 +66,7 @@ _FIND_TRUE = Routine("flatnonzero", _find_true)
 def true_positions(mask: Node) -> list[Node]:
     """`np.nonzero` of a boolean node. Only their number is guarded, so other masks reuse the program."""
     trace = current_trace()
-    if is_constant(mask):
+    if trace.is_constant(mask):
         return [constant(index, INDEX) for index in np.nonzero(trace.peek(mask))]
     count = int(trace.concrete(reduce(add, cast(mask, INDEX))))
     (flat,) = call(_FIND_TRUE, [mask], [((count,), INDEX)]) if count else (iota(0),)
@@ -205,9 +204,9 @@ def locate(x: Tracer, key: Any) -> tuple[Tracer, list[Node]]:
     """A view of `x`, and the checked indices with which `gather` on that view gives `x[key]`."""
     selection = _select(x, key)
     view = selection.view
-    return view, _coordinates(selection) if selection.picks else [
-        positions(view.shape, a) for a in range(view.ndim)
-    ]
+    if selection.picks:
+        return view, _coordinates(selection)
+    return view, [positions(view.shape, axis) for axis in range(view.ndim)]
 
 
 @implements(np.ndarray.__getitem__)

@@ -186,9 +186,8 @@ class Outside:
             return self._adopt_tuple(ref, value)
         if isinstance(value, types.MethodType | functools.partial):
             return self._adopt_bound(ref, value)
-        if isinstance(value, types.BuiltinMethodType) and not isinstance(
-            value.__self__, types.ModuleType | None
-        ):
+        is_builtin = isinstance(value, types.BuiltinMethodType)
+        if is_builtin and not isinstance(value.__self__, types.ModuleType | None):
             script.require(f"{ref.name}.__name__ == {script.constant(value.__name__)}")
             return getattr(self.use(self._adopt_attribute(ref, value, "__self__")), value.__name__)
         return self._adopt_object(ref, value)
@@ -240,10 +239,10 @@ class Outside:
         is_python = type(value) in (float, complex) or (type(value) is int and abs(value) < LARGEST_INTEGER)
         if is_python or (isinstance(value, np.number) and is_numeric(value.dtype)):
             history = self.history
-            if ref.path not in history.varying and not same_value(
-                history.numbers.setdefault(ref.path, value), value
-            ):
-                history.varying |= {ref.path}
+            if ref.path not in history.varying:
+                first = history.numbers.setdefault(ref.path, value)
+                if not same_value(first, value):
+                    history.varying |= {ref.path}
             if ref.path in history.varying or (ref.is_argument and not isinstance(value, int | np.integer)):
                 self.script.require_type(ref, value)
                 if type(value) is int:

@@ -113,10 +113,12 @@ def as_view(outside: Outside, ref: Ref, array: Any) -> Tracer | None:
 
 def guard_writes(outside: Outside, written: list[Input]) -> None:
     """Make sure, now and on each replay, that no written input shares memory with another input."""
+    if not written:
+        return
     arrays = [x for x in outside.inputs if is_array(x.value) and not x.is_drawn]
     binders = {x.binder for x in written}
     ranked = [*written, *(x for x in arrays if x.binder not in binders)]
-    is_apart = are_free_to_write(len(written), *(x.value for x in ranked)) if written else True
+    is_apart = are_free_to_write(len(written), *(x.value for x in ranked))
     for target in () if is_apart else written:
         others = [x for x in arrays if x is not target]
         if sharing := [x for x in others if _overlap(target.value, x.value)]:
@@ -125,6 +127,5 @@ def guard_writes(outside: Outside, written: list[Input]) -> None:
                 raise TraceError("the function writes to an array that overlaps another. Pass a copy of one")
             outside.history.overlapping |= paths
             raise Retrace([])
-    if written:
-        names = (x.ref.name for x in ranked)
-        outside.script.require(outside.script.call(are_free_to_write, str(len(written)), *names))
+    names = (x.ref.name for x in ranked)
+    outside.script.require(outside.script.call(are_free_to_write, str(len(written)), *names))

@@ -69,13 +69,13 @@ def binary(name: str, a: Any, b: Any) -> Any:
     for operand in (a, b):
         if _is_library_object(operand):
             _note_hidden_read(operand)
-    return dispatch.lift(result) if type(result := function(a, b)) is np.ndarray else result
+    result = function(a, b)
+    return dispatch.lift(result) if type(result) is np.ndarray else result
 
 
 def in_place(name: str, a: Any, b: Any) -> Any:
-    if (method := access.user_method(a, f"__i{name}__")) is not None and (
-        result := method(b)
-    ) is not NotImplemented:
+    method = access.user_method(a, f"__i{name}__")
+    if method is not None and (result := method(b)) is not NotImplemented:
         return result
     if not hasattr(type(a), f"__i{name}__") or is_user_class(type(b)):
         return binary(name, a, b)

@@ -21,6 +21,7 @@ from jitgrad.capture.convert import as_node, is_traced, is_weak
 from jitgrad.capture.instances import new_instance, state_of
 from jitgrad.capture.kinds import LARGEST_INTEGER, MISSING, is_user_class
 from jitgrad.capture.outside import current_outside
+from jitgrad.capture.purity import hides_state
 from jitgrad.capture.trace import current_trace
 from jitgrad.ir.arithmetic import select
 
@@ -31,9 +32,8 @@ def special_version(function: Any) -> Callable[..., Any] | None:
     if isinstance(function, types.MethodWrapperType) and function.__objclass__ is object:
         unbound = _SPECIAL.get(vars(object)[function.__name__])
         return unbound and functools.partial(unbound, function.__self__)
-    is_plain = isinstance(function, type | types.FunctionType | types.WrapperDescriptorType) or isinstance(
-        getattr(function, "__self__", None), types.ModuleType
-    )
+    is_of_module = isinstance(getattr(function, "__self__", None), types.ModuleType)
+    is_plain = is_of_module or isinstance(function, type | types.FunctionType | types.WrapperDescriptorType)
     return _SPECIAL.get(function) if is_plain and isinstance(function, Hashable) else None
 
 
@@ -231,11 +231,9 @@ def _deepcopy(value: Any, memo: dict[int, Any] | None = None) -> Any:
             object.__setattr__(duplicate, name, _deepcopy(item, memo))
         return duplicate
     if type(value) not in (list, tuple, dict):
-        return (
-            calls.call_structural(copy.deepcopy, (value,), {})
-            if calls.hides_state(value, deep=True)
-            else copy.deepcopy(value, memo)
-        )
+        if hides_state(value, deep=True):
+            return calls.call_structural(copy.deepcopy, (value,), {})
+        return copy.deepcopy(value, memo)
     for item in value.values() if type(value) is dict else value:
         _deepcopy(item, memo)  # into the memo, where the library finds it
     return copy.deepcopy(value, memo)

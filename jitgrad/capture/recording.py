@@ -73,12 +73,10 @@ def _attempt(body: Body, args: Sequence[Any], kwargs: dict[str, Any], outside: O
         if entry.binder in trace.pinned:
             outside.script.require_value(entry.ref, entry.value)
     checks = () if trace.unreplayable else tuple(decision.check for decision in trace.decisions)
-    graph = Graph(
-        tuple(entry.binder for entry in outside.inputs), tuple(ending.outputs), checks, ending.writes
-    )
-    return Recording(
-        trace, outside, ending, graph.with_roots(inline_custom(trace.resolve(graph.roots))), error
-    )
+    binders = tuple(entry.binder for entry in outside.inputs)
+    graph = Graph(binders, tuple(ending.outputs), checks, ending.writes)
+    graph = graph.with_roots(inline_custom(trace.resolve(graph.roots)))
+    return Recording(trace, outside, ending, graph, error)
 
 
 def record(

@@ -88,7 +88,14 @@ def _thunk(body: ast.expr) -> ast.Lambda:
     return ast.Lambda(ast.arguments([], [], None, [], [], None, []), body)
 
 
-class Rewriter(ast.NodeTransformer):
+class Transformer(ast.NodeTransformer):
+    def _statements(self, body: list[ast.stmt]) -> list[ast.stmt]:
+        holder = ast.Module(body, [])
+        self.generic_visit(holder)
+        return holder.body
+
+
+class Rewriter(Transformer):
     def __init__(self, class_name: str | None) -> None:
         self._blocks: list[_Block] = []
         self._class_name = class_name
@@ -114,11 +121,6 @@ class Rewriter(ast.NodeTransformer):
     def _mangled(self, name: str) -> str:
         is_private = name.startswith("__") and not name.endswith("__") and self._class_name
         return f"_{(self._class_name or '').lstrip('_')}{name}" if is_private else name
-
-    def _statements(self, body: list[ast.stmt]) -> list[ast.stmt]:
-        holder = ast.Module(body, [])
-        self.generic_visit(holder)
-        return holder.body
 
     # Scopes
 

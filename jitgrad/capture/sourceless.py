@@ -38,11 +38,9 @@ class Proxy:
         target = reveal(self)
         if name == "dtype" and isinstance(target, type):
             return np.dtype(target)  # how NumPy reads the proxy of `float` as a dtype
-        return (
-            Proxy
-            if name == "__class__" and _is_asked_by_library()
-            else _hide(access.get_attribute(target, name))
-        )
+        if name == "__class__" and _is_asked_by_library():
+            return Proxy
+        return _hide(access.get_attribute(target, name))
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         if reveal(self) is super and not args:
@@ -162,9 +160,8 @@ def entered(function: types.FunctionType) -> Callable[..., Any]:
 
 def _imports(code: types.CodeType) -> bool:
     nested = (x for x in code.co_consts if isinstance(x, types.CodeType))
-    return any(step.opname == "IMPORT_NAME" for step in dis.get_instructions(code)) or any(
-        map(_imports, nested)
-    )
+    names = (step.opname for step in dis.get_instructions(code))
+    return "IMPORT_NAME" in names or any(map(_imports, nested))
 
 
 def rebound(function: types.FunctionType, scope: Scope, defaults: Any, keywords: Any) -> Callable[..., Any]:

@@ -115,9 +115,7 @@ class Trace:
         self.primals: list[Node] = []  # the values that were differentiated
         self.levels = 0  # how many derivatives are being taken
         self.rules: list[RunningRule] = []
-        self.unknown: frozenset[Node] = (
-            frozenset()
-        )  # the directions given to those rules, which have no value
+        self.unknown: frozenset[Node] = frozenset()  # the directions of those rules, which have no value
         self.finishers: set[Callable[[Any], None]] = set()  # these get the result of the whole call
         self.warning_filters = warnings.filters  # another list, within `warnings.catch_warnings`
         self._known = known
@@ -193,11 +191,8 @@ class Trace:
             node = pending.pop()
             if node in self._open:
                 return True
-            if (
-                node in seen
-                or node.op is stop_gradient
-                or (node.dtype.kind not in "fc" and not node.op.several_results)
-            ):
+            is_discrete = node.dtype.kind not in "fc" and not node.op.several_results
+            if node in seen or node.op is stop_gradient or is_discrete:
                 continue
             seen.add(node)
             if node in self._closed:
@@ -371,12 +366,7 @@ class Trace:
             self.unreplayable = (user_source(), reason)
 
 
-def is_constant(node: Node) -> bool:
-    return current_trace().is_constant(node)
-
-
 def check(failed: Node, error: Callable[[int], Exception], detail: Node | None = None) -> None:
     """Raise `error(detail)` at the user's line in every call, cached or not, if any of `failed` is true."""
-    current_trace().check(
-        any_of(failed), error, constant(0, INDEX) if detail is None else cast(detail, INDEX)
-    )
+    detail = constant(0, INDEX) if detail is None else cast(detail, INDEX)
+    current_trace().check(any_of(failed), error, detail)

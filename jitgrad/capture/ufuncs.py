@@ -135,14 +135,10 @@ def _apply(
         signature = (None,) * ufunc.nin + (np.dtype(dtype),) * ufunc.nout
     operands = tuple(convert.asarray(x) if isinstance(x, list | tuple | range) else x for x in operands)
     types = [convert.promotion_type(x) for x in operands]
-    if (
-        ufunc in _COMPARISONS
-        and any(t is int for t in types)
-        and all(np.dtype(t).kind in "iu" for t in types)
-    ):
-        types = [
-            t if t == np.uint64 else INDEX for t in types
-        ]  # a Python int may be out of the other's range
+    has_python_integer = any(t is int for t in types)
+    if ufunc in _COMPARISONS and has_python_integer and all(np.dtype(t).kind in "iu" for t in types):
+        # It may be out of the other operand's range.
+        types = [t if t == np.uint64 else INDEX for t in types]
     loop = _loop(ufunc, (*types, *(None if x is None else x.dtype for x in targets)), signature, casting)
     nodes = [_operand(x, t) for x, t in zip(operands, loop, strict=False)]
     if ufunc.signature is None:
@@ -166,10 +162,9 @@ def _result_steps(result: array.Tracer, operands: Sequence[Any], order: str) -> 
     models = [x for x in operands if isinstance(x, array.Tracer) and x.shape == result.shape]
     if order == "C" or (order != "F" and (not models or any(x.steps == result.steps for x in models))):
         return result.steps
-    axes = list(range(result.ndim))
-    fastest_first = (
-        axes if order == "F" else sorted(axes, key=lambda axis: (abs(models[0].steps[axis]) or np.inf, -axis))
-    )
+    fastest_first = list(range(result.ndim))
+    if order != "F":
+        fastest_first.sort(key=lambda axis: (abs(models[0].steps[axis]) or np.inf, -axis))
     steps, step = [0] * result.ndim, 1
     for axis in fastest_first:
         steps[axis], step = step, step * result.shape[axis]

@@ -62,9 +62,8 @@ class _Check:
     def _difference(self, f: Callable[..., Any], args: Any, direction: Any) -> Any:
         def at(step: float) -> Any:
             pairs = zip(leaves_of(args), leaves_of(direction), strict=True)
-            return _flat(
-                f(*with_leaves(args, [_placed_like(x, _host(x) + step * _host(v)) for x, v in pairs]))
-            )
+            moved = [_placed_like(x, _host(x) + step * _host(v)) for x, v in pairs]
+            return _flat(f(*with_leaves(args, moved)))
 
         return (at(self.eps) - at(-self.eps)) / (2 * self.eps)
 

@@ -79,10 +79,8 @@ def _product(
         return left.astype(np.float32) @ right.astype(np.float32) > 0
 
     spoilt = any_term(is_bad(a) & a_live, b_live) | any_term(a_live, is_bad(b) & b_live)
-    return [
-        any_term(suspects, b_live.mT) & a_live,
-        any_term(a_live.mT, suspects) & b_live,
-    ], suspects & ~spoilt
+    feeding = [any_term(suspects, b_live.mT) & a_live, any_term(a_live.mT, suspects) & b_live]
+    return feeding, suspects & ~spoilt
 
 
 _RULES: dict[Primitive, Rule] = {

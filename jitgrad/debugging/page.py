@@ -144,16 +144,15 @@ class _Page:
     def html(self) -> str:
         explanation, kernels = self._explanation, len(self._plan.kernels)
         counts = [_count(kernels, "kernel"), _count(len(self._numbers) - kernels, "library call")]
-        summary = (
-            f"{' and '.join(counts)} on {explanation.device}, {_count(explanation.scratch_bytes, 'byte')}"
-        )
+        scratch = _count(explanation.scratch_bytes, "byte")
+        summary = f"{' and '.join(counts)} on {explanation.device}, {scratch} of scratch"
+        slow = explanation.slow_path
         source = _text("h4", "Source, and the kernels that compute each line") + "".join(self._listing())
         steps = _text("h4", "Steps") + self._steps(self._plan.steps)
         parts = [
             _text("h3", explanation.title),
-            _text("div", f"{summary} of scratch"),
-            _text("div", f"Traced on every call. {explanation.slow_path}", "slow")
-            * bool(explanation.slow_path),
+            _text("div", summary),
+            _text("div", f"Traced on every call. {slow}", "slow") if slow else "",
             _tag("div", _tag("div", source) + _tag("div", steps), "panes"),
             _text("h4", "Graphs"),
             _folded("As traced", explanation.ir),

@@ -268,12 +268,8 @@ class CustomVJP(_Custom):
                 "argument its cotangent, or None"
             )
         stated = _stated(varying, leaves_of(varying), tuple(returned), bwd)
-        return (
-            result,
-            outputs,
-            directions,
-            _zeros_for([stated[n] for n in inputs], [x.node for x in inputs.values()]),
-        )
+        cotangents = _zeros_for([stated[n] for n in inputs], [x.node for x in inputs.values()])
+        return result, outputs, directions, cotangents
 
 
 class CustomJVP(_Custom):
@@ -322,9 +318,9 @@ def _sum_of_terms(function: Function, jvps: Sequence[Any], primals: Any, tangent
 
 
 def _decorator(cls: Callable[..., Any], fun: Function | None, nondiff_argnums: Sequence[int]) -> Any:
-    return (
-        functools.partial(cls, nondiff_argnums=nondiff_argnums) if fun is None else cls(fun, nondiff_argnums)
-    )
+    if fun is None:
+        return functools.partial(cls, nondiff_argnums=nondiff_argnums)
+    return cls(fun, nondiff_argnums)
 
 
 def custom_vjp(fun: Function | None = None, nondiff_argnums: Sequence[int] = ()) -> Any:

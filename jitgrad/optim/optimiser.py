@@ -216,9 +216,8 @@ class TracedOptimiser:
 
     def update(self, found: Sequence[Slope], rate: Any) -> None:
         method = self._method
-        moving = [
-            pair for pair in zip(self._trained, found, strict=True) if not is_all(pair[1].is_present, 0)
-        ]
+        pairs = zip(self._trained, found, strict=True)
+        moving = [(x, slope) for x, slope in pairs if not is_all(slope.is_present, 0)]
         gradients = [cast(completed(slope.gradient), _working_dtype(x.array.dtype)) for x, slope in moving]
         if method.clip_value is not None:
             gradients = [clipped_to_value(x, method.clip_value) for x in gradients]

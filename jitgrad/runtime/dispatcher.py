@@ -106,9 +106,8 @@ class Dispatcher:
         if trace.unreplayable:
             self._keep_slow(program)
         else:
-            self._prefer(
-                Variant(recording, placement, program, recording.outside.history.state if is_first else None)
-            )
+            state = recording.outside.history.state if is_first else None
+            self._prefer(Variant(recording, placement, program, state))
         try:
             outputs = program.run(*values)
         except CheckFailed as failure:
@@ -154,6 +153,5 @@ def _limit_scratch(recent_first: Sequence[Program]) -> None:
 def _interpret(recording: Recording, placement: Placement) -> Any:
     trace = recording.trace
     trace.settle()
-    return finish(
-        recording, placement, placement.from_host([trace.peek(x) for x in recording.ending.outputs])
-    )
+    outputs = [trace.peek(x) for x in recording.ending.outputs]
+    return finish(recording, placement, placement.from_host(outputs))

@@ -312,6 +312,7 @@ def test_cached_properties_and_caches_keep_no_tracer():
 DRAWS = {
     "normal": lambda rng, x: x + rng.normal(size=3),
     "traced parameters": lambda rng, x: rng.normal(x, x[0]) + rng.uniform(0, x) + rng.exponential(x[1]),
+    "listed parameters": lambda rng, x: rng.normal(x, [1, 2, 3]) + rng.uniform([0] * 3, list(x)),
     "scalar": lambda rng, x: x * rng.random(),
     "batch": lambda rng, x: x[rng.choice(3, 2, replace=False)],
     "choice": lambda rng, x: rng.choice(x, 5, p=[0.2, 0.3, 0.5]),

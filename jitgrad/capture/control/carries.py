@@ -83,11 +83,9 @@ class Leaf(Inert):
         return gap.offset if gap and not gap.terms and abs(gap.offset) <= _SMALL_STEP else None
 
     def _first(self) -> Node:
-        return (
-            full(self.form.shape, 0, self.form.dtype)
-            if self.start is None
-            else node_of(self.start, self.form)
-        )
+        if self.start is None:
+            return full(self.form.shape, 0, self.form.dtype)
+        return node_of(self.start, self.form)
 
     def enter(self, loop: Loop, flow: Flow) -> Any:
         self.first = self._first()
@@ -95,9 +93,8 @@ class Leaf(Inert):
         node = self.binder if self.stride is None else self.first + loop.position * self.stride
         if self.form.is_python_integer:
             flow.ranges[self.binder] = (-LARGEST_INTEGER, LARGEST_INTEGER)
-        self.given = lay_out_like(
-            self.form.value(node), [self.end, self.start if self.start is not None else self.end]
-        )
+        models = [self.end] if self.start is None else [self.end, self.start]
+        self.given = lay_out_like(self.form.value(node), models)
         return self.given
 
     def widen(self, end: Any) -> bool:
@@ -121,9 +118,8 @@ class Leaf(Inert):
         if not self.form.is_python_integer:
             return None
         low, high = bounds(self.last, flow.ranges)
-        return (
-            absolute(self.last) > LARGEST_INTEGER if max(-low, high) > LARGEST_INTEGER + _SMALL_STEP else None
-        )
+        may_overflow = max(-low, high) > LARGEST_INTEGER + _SMALL_STEP
+        return absolute(self.last) > LARGEST_INTEGER if may_overflow else None
 
     def final(self, loop: Loop, results: Results, has_run: bool) -> Any:
         if self.stride is not None:

@@ -169,12 +169,8 @@ class Control:
         def call(first: Any, /, *args: Any, **kwargs: Any) -> Any:
             items = first.items if type(first) is Private else first
             has_runs = type(first) is Private and first.has_runs
-            if (
-                function is builtins.len
-                and type(items) is list
-                and items is not first
-                and not (args or kwargs)
-            ):
+            is_private_list = type(items) is list and items is not first
+            if function is builtins.len and is_private_list and not (args or kwargs):
                 return lists.length_of(items) if has_runs else len(items)
             is_long = type(items) is list and len(items) > _LONG_LIST and function is not builtins.len
             is_filled = has_runs or (is_long and is_traced(items))

@@ -15,6 +15,7 @@ Interval = tuple[float, float]
 UNBOUNDED: Interval = (-math.inf, math.inf)
 LONGEST = 2**50  # steps, which would take weeks
 _DEEPEST = 8
+_OF_TWO = ("add", "subtract", "multiply", "minimum", "maximum", "select", "remainder", "floor_divide")
 
 
 def product(a: Interval, b: Interval) -> Interval:
@@ -30,9 +31,9 @@ def _of_operation(name: str, a: Interval, b: Interval) -> Interval:
     if name == "multiply":
         return product(a, b)
     if name in ("minimum", "maximum", "select"):
-        return (max if name == "maximum" else min)(a[0], b[0]), (min if name == "minimum" else max)(
-            a[1], b[1]
-        )
+        low = max(a[0], b[0]) if name == "maximum" else min(a[0], b[0])
+        high = min(a[1], b[1]) if name == "minimum" else max(a[1], b[1])
+        return low, high
     if name == "remainder" and b[0] > 0:
         return 0, b[1] - 1
     if name == "floor_divide" and b[0] == b[1] > 0 and math.isfinite(a[1] - a[0]):
@@ -60,16 +61,7 @@ def bounds(node: Node, known: Mapping[Node, Interval], depth: int = _DEEPEST) ->
         return min(low, 0), max(high, 0)
     if name == "negative":
         return product((-1, -1), bounds(node.args[0], known, depth - 1))
-    if name not in (
-        "add",
-        "subtract",
-        "multiply",
-        "minimum",
-        "maximum",
-        "select",
-        "remainder",
-        "floor_divide",
-    ):
+    if name not in _OF_TWO:
         return UNBOUNDED
     low, high = _of_operation(name, *(bounds(x, known, depth - 1) for x in node.args[-2:]))
     if name in ("add", "subtract") and depth == _DEEPEST and (form := linear(node)) is not None:
@@ -95,7 +87,9 @@ def decided(test: Node, known: Mapping[Node, Interval], depth: int = _DEEPEST) -
         if name == "invert":
             return None if parts[0] is None else not parts[0]
         absorbing = name == "bitwise_or"
-        return absorbing if absorbing in parts else None if None in parts else not absorbing
+        if absorbing in parts:
+            return absorbing
+        return None if None in parts else not absorbing
     if name not in ("less", "less_equal", "equal", "not_equal") or test.args[0].dtype != INDEX:
         return None
     low, high = bounds(test.args[0] - test.args[1], known)

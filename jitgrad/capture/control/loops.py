@@ -90,9 +90,8 @@ class _For:
         """The number of steps: a constant, unless it changes between calls or between outer steps."""
         count = self._steps.count()
         if count.op is not CONSTANT and self._trace.is_outer(count):
-            self._is_pinned = (
-                self._is_pinned or self._trace.flow.path is not None or not Tracer(count > SHORT + UNROLLED)
-            )
+            is_nested = self._trace.flow.path is not None
+            self._is_pinned = self._is_pinned or is_nested or not Tracer(count > SHORT + UNROLLED)
         return constant(self._trace.concrete(count)) if self._is_pinned else count
 
     def _extent(self) -> Extent:
@@ -123,14 +122,13 @@ class _For:
             return self._roll()
         return result
 
+    def _is_short(self, length: int) -> bool:
+        return length <= self._short and (length < 2 or length * self._trace.flow.copies <= _MOST_COPIES)
+
     def run(self) -> Signal:
         flow, count = self._trace.flow, self._count()
         length = int(self._trace.concrete(count)) if count.op is CONSTANT else None
-        if (
-            length is not None
-            and length <= self._short
-            and (length < 2 or length * flow.copies <= _MOST_COPIES)
-        ):
+        if length is not None and self._is_short(length):
             copies, flow.copies = flow.copies, flow.copies * max(length, 1)
             try:
                 return self._unrolled()

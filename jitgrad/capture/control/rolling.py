@@ -310,19 +310,16 @@ class Attempt(Inert):
         report = reduce(maximum, dated)
         if extent.is_capacity:
             is_outgrown = results.finals[self._going] & (extent.steps > loop.length)
-            report = maximum(
-                report, select(is_outgrown, constant(self._flow.capacity_event(self._site), INDEX), 0)
-            )
+            event = constant(self._flow.capacity_event(self._site), INDEX)
+            report = maximum(report, select(is_outgrown, event, 0))
         return report
 
     def _is_plain(self, results: Results) -> bool:
-        is_weak = all(x.form.kind is Kind.PYTHON for x in self._leaves) and all(
-            x.is_weak for x in self._appended
-        )
+        if self._written or self._last_draw or not all(x.is_weak for x in self._appended):
+            return False
+        is_weak = all(x.form.kind is Kind.PYTHON for x in self._leaves)
         nodes = (*results.finals.values(), *results.stacks.values())
-        return (
-            is_weak and not self._written and not self._last_draw and all(map(self._trace.is_constant, nodes))
-        )
+        return is_weak and all(map(self._trace.is_constant, nodes))
 
     def _leaves_doubts(self) -> bool:
         memories = self._ends(self._appended)
@@ -355,9 +352,8 @@ class Attempt(Inert):
         self.fault.abandon = None
         exit_code = results.finals[self._exit]
         if Exit.RETURN in self._exits and Tracer(equal(exit_code, int(Exit.RETURN)), Kind.PYTHON):
-            return Signal(
-                Exit.RETURN, self._returned.final([finals[x] for x in self._returned.leaves], True, fault)
-            )
+            leaves = [finals[x] for x in self._returned.leaves]
+            return Signal(Exit.RETURN, self._returned.final(leaves, True, fault))
         return Signal(Exit.FINISHED, Tracer(not_equal(exit_code, int(Exit.BREAK)), Kind.PYTHON))
 
 

@@ -49,11 +49,8 @@ class Draw(NamedTuple):
             return None
         parameters = self.args[: _IN_BULK[self.name]]
         options = tuple(option for option in self.options if option[0] != "size")
-        return (
-            None
-            if tuple in map(type, (*parameters, *dict(options).values()))
-            else (self.name, parameters, options)
-        )
+        has_arrays = tuple in map(type, (*parameters, *dict(options).values()))
+        return None if has_arrays else (self.name, parameters, options)
 
     def sample(self) -> list[Any]:
         return [getattr(self.generator, self.name)(*self.args, **dict(self.options))]

@@ -282,7 +282,9 @@ def _described(function: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> St
 def _plain(value: Any) -> Any:
     if isinstance(value, _Range):
         return value.plain()
-    return iter(value) if isinstance(value, Steps) else value.shared() if type(value) is Private else value
+    if isinstance(value, Steps):
+        return iter(value)
+    return value.shared() if type(value) is Private else value
 
 
 def describing(function: Any) -> Callable[..., Any]:

@@ -12,32 +12,24 @@ import itertools
 from collections.abc import Iterable, Iterator
 from typing import Any
 
-from jitgrad.capture.rewriter import SCOPE, block_of, parameters_of
+from jitgrad.capture.rewriter import SCOPE, Transformer, block_of, parameters_of
 
 _PREFIX = "_jitgrad_"
 _FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.Lambda)
 _TIED_TO_FRAME = (ast.Yield, ast.YieldFrom, ast.Await, ast.NamedExpr)
 _READS_ITS_FRAME = frozenset(["locals", "vars", "eval", "exec", "dir"])
-_SEQUENCES = frozenset(
-    [
-        "range",
-        "zip",
-        "enumerate",
-        "reversed",
-        "ndindex",
-        "product",
-        "combinations",
-        "combinations_with_replacement",
-        "permutations",
-    ]
-)
-_CONSUMERS = frozenset(
-    "array asarray stack vstack concatenate sum mean max min std var prod cumsum len".split()  # noqa: SIM905
-)
-_SOLVERS = frozenset(
-    "quad quad_vec dblquad fixed_quad solve_ivp odeint brentq bisect newton root_scalar fsolve root "  # noqa: SIM905
-    "fixed_point minimize_scalar".split()
-)
+_SEQUENCES = {
+    "range", "zip", "enumerate", "reversed", "ndindex", "product", "combinations",
+    "combinations_with_replacement", "permutations",
+}  # fmt: skip
+_CONSUMERS = {
+    "array", "asarray", "stack", "vstack", "concatenate", "sum", "mean", "max", "min", "std", "var", "prod",
+    "cumsum", "len",
+}  # fmt: skip
+_SOLVERS = {
+    "quad", "quad_vec", "dblquad", "fixed_quad", "solve_ivp", "odeint", "brentq", "bisect", "newton",
+    "root_scalar", "fsolve", "root", "fixed_point", "minimize_scalar",
+}  # fmt: skip
 _DEEPEST = 150  # of a tree that this pass can recurse through
 
 
@@ -109,17 +101,12 @@ def _is_variable(node: ast.AST) -> bool:
     return isinstance(node, ast.Name) and not node.id.startswith(_PREFIX)
 
 
-class _Blocks(ast.NodeTransformer):
+class _Blocks(Transformer):
     def __init__(self) -> None:
         self._numbers = itertools.count()
         self._is_plain = False  # in a generator or a class body, control flow stays as it is
         self._in_block = False
         self._shared: set[str] = set()  # the variables of the running function that its blocks assign
-
-    def _statements(self, body: list[ast.stmt]) -> list[ast.stmt]:
-        holder = ast.Module(body, [])
-        self.generic_visit(holder)
-        return holder.body
 
     def _name(self) -> str:
         return f"{_PREFIX}{next(self._numbers)}"
@@ -322,8 +309,7 @@ class _Blocks(ast.NodeTransformer):
 
     def _can_roll(self, node: ast.ListComp | ast.GeneratorExp) -> bool:
         """Each item gets variables of its own, which only code that runs later could notice."""
-        summed = {id(x.args[0]) for x in ast.walk(node) if _is_fold(x)}  # type: ignore[attr-defined]
-        summed |= {id(x.args[0]) for x in ast.walk(node) if _is_solve(x)}  # type: ignore[attr-defined]
+        summed = {id(x.args[0]) for x in ast.walk(node) if _is_fold(x) or _is_solve(x)}  # type: ignore[attr-defined]
         is_lazy = any(
             isinstance(x, ast.GeneratorExp | ast.Lambda) and hasattr(x, "lineno") and id(x) not in summed
             for x in ast.walk(node)
