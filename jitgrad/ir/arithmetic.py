@@ -51,14 +51,11 @@ def _simplify_multiply(a: Node, b: Node) -> Node | None:
 
 def _simplify_divide(a: Node, b: Node) -> Node | None:
     fill = uniform_value(b)
-    if (
-        fill is not None
-        and b.dtype.kind == "f"
-        and abs(np.frexp(fill)[0]) == 0.5
-        and 1e-30 < abs(fill) < 1e30
-    ):
-        return a * (1 / fill)  # exact for a power of two
-    return None
+    if fill is None or b.dtype.kind != "f" or abs(np.frexp(fill)[0]) != 0.5:
+        return None
+    # The reciprocal of a power of two is exact, unless it overflows, as that of a subnormal does.
+    is_moderate = 1e-30 < abs(float(fill)) < 1e30 and abs(fill) >= np.finfo(b.dtype).smallest_normal
+    return a * (1 / fill) if is_moderate else None
 
 
 def _simplify_logic(absorbing: bool) -> Any:

@@ -108,3 +108,13 @@ def test_float16_is_numpys_on_the_cpu_and_refused_on_cuda(device, put):
     else:
         with pytest.raises(TypeError, match="float16"):
             jitgrad.jit(wave)(put(a))
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("exponent", [-24, -20, -16, -14, 1, 15])
+def test_float16_is_divided_by_any_power_of_two(exponent):
+    def scaled(x):
+        return x / 2.0**exponent
+
+    x = np.array([0, 2.0**-24, -(2.0**-22), 2.0**-10], np.float16)
+    np.testing.assert_array_equal(jitgrad.jit(scaled)(x), scaled(x), strict=True)
