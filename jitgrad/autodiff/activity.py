@@ -10,11 +10,12 @@ from jitgrad.ir.arithmetic import cast
 from jitgrad.ir.custom import only_serves_rules
 from jitgrad.ir.elementwise import Elementwise
 from jitgrad.ir.graph import ordered
-from jitgrad.ir.library import CALL, RESULT
+from jitgrad.ir.leaves import VARIABLE
+from jitgrad.ir.library import CALL, RESULT, Site
 from jitgrad.ir.loops.region import LOOP, Region
 from jitgrad.ir.node import Node, Source
 from jitgrad.ir.surrogate import with_slopes_of
-from jitgrad.ir.views import UPDATE, VIEW
+from jitgrad.ir.views import UPDATE, VIEW, base_of
 
 
 class Stop(NamedTuple):
@@ -32,9 +33,9 @@ def _passes(node: Node, position: int) -> bool:
     """Whether a derivative flows between `node` and this operand."""
     if isinstance(node.op, Elementwise) and node.op.partials[position] is None:
         return False
-    return (
-        _is_continuous(node) and _is_continuous(node.args[position]) and not only_serves_rules(node, position)
-    )
+    if only_serves_rules(node, position):
+        return False
+    return _is_continuous(node) and _is_continuous(node.args[position])
 
 
 class Activity:
@@ -64,7 +65,7 @@ class Activity:
                     self._note_update(node)
 
     def is_active(self, node: Node) -> bool:
-        return (node.args[0] if node.op is VIEW else node) in self._active
+        return base_of(node) in self._active
 
     def flowing_to(self, outputs: Iterable[Node]) -> dict[Node, set[int]]:
         """The active nodes whose derivative reaches `outputs`, last first, with their results that do."""
@@ -165,6 +166,17 @@ class Activity:
                 elif x in dependent:
                     stops.append(Stop(_describe(node), node.source))
         return list(dict.fromkeys(reversed(stops)))
+
+
+def require_binders(inputs: Iterable[Node]) -> None:
+    if any(x.op is not VARIABLE for x in inputs):
+        raise ValueError("only binders can be differentiated against")
+
+
+def rule_activity(site: Site, tangents: Sequence[Node], binders: Iterable[Node]) -> Activity:
+    """The activity of what a routine's rule makes of `binders`, which does not look behind the call."""
+    known = {*site.operands, *site.results, *(x for operand in site.operands for x in operand.args)}
+    return Activity(tangents, binders, known)
 
 
 def body_activity(nexts: Mapping[Node, Node], rows: Sequence[Node], varied: Iterable[Node]) -> Activity:

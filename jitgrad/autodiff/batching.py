@@ -10,7 +10,7 @@ from jitgrad.ir.addresses import simplify_access
 from jitgrad.ir.arithmetic import add, cast, maximum, select
 from jitgrad.ir.custom import custom_call, is_custom
 from jitgrad.ir.elementwise import Elementwise
-from jitgrad.ir.graph import Graph, dependents, ordered
+from jitgrad.ir.graph import Graph, dependents, ordered, rebuilt
 from jitgrad.ir.indexing import GATHER, PUT, SCATTER, gather, put, scatter
 from jitgrad.ir.leaves import variable
 from jitgrad.ir.library import RESULT, Site, call
@@ -32,6 +32,7 @@ from jitgrad.ir.views import (
     keep_axes,
     positions,
     reshape,
+    swap_axes,
     update,
     view,
 )
@@ -57,7 +58,7 @@ def _batched(roots: Sequence[Node], given: Mapping[Node, Node], size: int) -> li
         args = tuple(new[x] for x in node.args)
         with at_source(node.source):
             if not any(_are_mapped(node.args, args)):
-                new[node] = node if args == node.args else node.op.rebuild(node, *args)
+                new[node] = rebuilt(node, args)
             elif node.op.several_results:
                 listed[node] = (_loop if node.op is LOOP else _call)(node, args, size)
             else:
@@ -206,10 +207,6 @@ def _custom(node: Node, args: Sequence[Node], size: int) -> Sequence[Node]:
     )
 
 
-def _swapped(x: Node) -> Node:
-    return keep_axes(x, [1, 0, *range(2, x.ndim)])
-
-
 def _loop(node: Node, args: Sequence[Node], size: int) -> list[Node]:
     # Binders stand for the operands that are mapped, so that opening the loop cannot look through them.
     triples = zip(node.args, args, _are_mapped(node.args, args), strict=True)
@@ -243,7 +240,7 @@ def _in_step(loop: Loop, mapped: Mapping[Node, Node], size: int, going: Node | N
         wide.starts, wide.exits = {}, True
         flag = wide.carry(any_of(stack(loop.starts[going])))
         wide.starts |= loop.starts
-    given = {x: wide.slice(_swapped(stack(a))) for x, a in loop.slices.items() if x in varying}
+    given = {x: wide.slice(swap_axes(stack(a), 0, 1)) for x, a in loop.slices.items() if x in varying}
     given |= {x: wide.invariant(stack(a)) for x, a in loop.invariants.items() if x in varying}
     for carry in filter(varying.__contains__, loop.starts):
         wide.drop(carry)
@@ -257,7 +254,7 @@ def _in_step(loop: Loop, mapped: Mapping[Node, Node], size: int, going: Node | N
     rows = zip(wide.rows, _are_mapped(loop.rows, wide.rows), strict=True)
     return [
         *map(finals.__getitem__, carries),
-        *(_swapped(stacks[x]) if m else stacks[x] for x, m in rows),
+        *(swap_axes(stacks[x], 0, 1) if is_mapped else stacks[x] for x, is_mapped in rows),
         steps,
     ]
 

@@ -20,7 +20,15 @@ import numpy as np
 from jitgrad.ir.arithmetic import add, bitwise_and, cast, divide, invert, is_all, over, select
 from jitgrad.ir.node import BOOL, DType, Node, Shape
 from jitgrad.ir.reductions import any_of, reduce
-from jitgrad.ir.views import broadcast_to, full, keep_axes, uniform_value, varying_axes
+from jitgrad.ir.views import (
+    broadcast_to,
+    count_long_axes,
+    full,
+    keep_axes,
+    reshape,
+    uniform_value,
+    varying_axes,
+)
 
 # Longer lists are multiplied out, which keeps the pass linear in the length of a chain.
 _MOST_FACTORS = 5
@@ -94,6 +102,11 @@ class Cotangent(NamedTuple):
             g = g.times(look(x)) if varying_axes(x) else g._in_order(look(x))
         return g
 
+    def reshaped(self, shape: Shape) -> Cotangent:
+        """Its arrays are multiplied out first, since a reshape does not keep a broadcast one."""
+        whole = self._replace(arrays=()).times(self.unscaled().product())
+        return whole.viewed(lambda x: reshape(x, shape))
+
     def with_in_order(self, scalars: Sequence[Node]) -> Cotangent:
         """With these of its scalars multiplied in before any later factor, and never taken out of a sum."""
         if not scalars:
@@ -155,7 +168,7 @@ def common_factors(cotangents: Sequence[Cotangent], *, arrays: bool) -> list[Nod
     """The broadcast factors that all of these have: only the scalars, or also the `arrays`."""
 
     def broadcast(g: Cotangent) -> Counter[Node]:
-        long_axes = sum(extent > 1 for extent in g.shape)
+        long_axes = count_long_axes(g.shape)
         narrow = [x for x in g.arrays if arrays and 0 < len(varying_axes(x)) < long_axes]
         return Counter((*g.scalars, *narrow) if long_axes else ())
 
@@ -176,9 +189,8 @@ def total(cotangents: Sequence[Cotangent]) -> Cotangent | None:
         by_mask[g.live] = _plus(by_mask[g.live], g) if g.live in by_mask else g
     rest = functools.reduce(_plus, by_mask.values())
     front = Cotangent(rest.dtype, rest.live, coefficient, zeroed=rest.zeroed)
-    return functools.reduce(Cotangent.times, (*common, *rest.scalars, *rest.arrays), front).scaled(
-        rest.coefficient
-    )
+    factors = (*common, *rest.scalars, *rest.arrays)
+    return functools.reduce(Cotangent.times, factors, front).scaled(rest.coefficient)
 
 
 def _collected(cotangents: Sequence[Cotangent]) -> list[Cotangent]:

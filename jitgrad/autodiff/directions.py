@@ -148,7 +148,7 @@ def _bytes_held(roots: Sequence[Node], binders: Sequence[Node]) -> int:
             inside += _bytes_held(body.outputs, body.inputs)
         if node.op is not VIEW and not isinstance(node.op, Elementwise):
             held |= {node, *(map(base_of, node.args) if _needs_arrays(node) else ())}
-    return inside + sum(x.size * x.dtype.itemsize for x in (held & moving) - set(map(base_of, roots)))
+    return inside + sum(x.nbytes for x in (held & moving) - set(map(base_of, roots)))
 
 
 def _needs_arrays(node: Node) -> bool:

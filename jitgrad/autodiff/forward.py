@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 from collections.abc import Callable, Iterator, Mapping, Sequence
 
-from jitgrad.autodiff.activity import Activity, body_activity
+from jitgrad.autodiff.activity import Activity, body_activity, require_binders, rule_activity
 from jitgrad.autodiff.cotangent import Cotangent, exact, total
 from jitgrad.autodiff.loop_masks import Carried, brought_in, emit, mask_axes, nothing, widened
 from jitgrad.autodiff.opaque import applied_with_masks
@@ -20,11 +20,11 @@ from jitgrad.ir.indexing import GATHER, PUT, SCATTER
 from jitgrad.ir.leaves import VARIABLE, variable
 from jitgrad.ir.library import CALL, RESULT, Site, call, site_of
 from jitgrad.ir.loops.builder import Loop
-from jitgrad.ir.masked import MASKED_MATMUL
+from jitgrad.ir.masked import MASKED_MATMUL, masks_of
 from jitgrad.ir.node import BOOL, DType, Node, Primitive, at_source, current_source, derived
 from jitgrad.ir.reductions import MATMUL, REDUCE, any_of
 from jitgrad.ir.routines.degeneracy import at_nearby_spectra
-from jitgrad.ir.views import RESHAPE, UPDATE, VIEW, broadcast_to, full, reshape, view
+from jitgrad.ir.views import RESHAPE, UPDATE, VIEW, broadcast_to, full, view
 
 Tangent = Cotangent  # the same masked product, moving the other way
 
@@ -39,8 +39,7 @@ def pushforward(
 
     An input's elements are held fixed, whatever their slopes, where its mask in `live` is false.
     """
-    if any(x.op is not VARIABLE for x in inputs):
-        raise ValueError("only binders can be differentiated against")
+    require_binders(inputs)
     for x, tangent in zip(inputs, tangents, strict=True):
         if (x.shape, x.dtype) != (tangent.shape, tangent.dtype):
             raise ValueError(f"{tangent} cannot be the tangent of {x}")
@@ -94,7 +93,7 @@ def _elementwise(node: Node, walk: _Walk) -> Iterator[Tangent]:
 
 def _reshape(node: Node, walk: _Walk) -> Iterator[Tangent]:
     if t := walk.of(node.args[0]):
-        yield t._replace(arrays=()).times(t.unscaled().product()).viewed(lambda x: reshape(x, node.shape))
+        yield t.reshaped(node.shape)
 
 
 def _write(node: Node, walk: _Walk) -> Iterator[Tangent]:
@@ -127,8 +126,7 @@ def _scatter(node: Node, walk: _Walk) -> Iterator[Tangent]:
 
 
 def _matmul(node: Node, walk: _Walk) -> Iterator[Tangent]:
-    a, b, *masks = node.args
-    a_live, b_live = masks or (full(a.shape, True, BOOL), full(b.shape, True, BOOL))
+    (a, b), (a_live, b_live) = node.args[:2], masks_of(node)
     if t := walk.of(a):
         yield contracted(t.product(), t.live & a_live, b, b_live)
     if t := walk.of(b):
@@ -164,8 +162,7 @@ def _call(node: Node, walk: _Walk) -> list[Tangent | None]:
         binders = {position: variable(t.shape, t.dtype) for position, t in moving.items()}
         stated = routine.tangents(site, *map(binders.get, range(len(node.args))))
         outputs = {index: y for index, y in enumerate(stated) if y is not None}
-        known = {*site.operands, *site.results, *(x for operand in node.args for x in operand.args)}
-        linear = Activity(list(outputs.values()), binders.values(), known)
+        linear = rule_activity(site, list(outputs.values()), binders.values())
         inner = _Walk({binders[position]: t for position, t in moving.items()}, linear)
         for index, t in zip(outputs, inner.tangents(linear.outputs), strict=True):
             terms[index] += [t] if t else []

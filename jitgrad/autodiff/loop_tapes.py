@@ -73,4 +73,4 @@ def _small_reads(
 
 
 def exceeds_budget(tapes: Sequence[Node], length: int) -> bool:
-    return length * sum(x.size * x.dtype.itemsize for x in tapes) > TAPE_BUDGET
+    return length * sum(x.nbytes for x in tapes) > TAPE_BUDGET

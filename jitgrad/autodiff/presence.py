@@ -8,7 +8,8 @@ from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
 from jitgrad.autodiff.activity import Activity, body_activity
 from jitgrad.ir.addresses import in_range
 from jitgrad.ir.arithmetic import equal, select
-from jitgrad.ir.graph import ordered, substitute
+from jitgrad.ir.closures import applied
+from jitgrad.ir.graph import ordered
 from jitgrad.ir.indexing import PUT
 from jitgrad.ir.leaves import constant
 from jitgrad.ir.library import RESULT
@@ -65,7 +66,7 @@ def _through_step(
 ) -> Iterator[tuple[Node, Node]]:
     (count, starts, sliced, invariants), body = loop.attrs.split(loop.args), loop.attrs.body
     given = (constant(0, INDEX), *starts, *(reshape(x, x.shape[1:]) for x in sliced), *invariants)
-    outputs, is_taken = substitute(body.outputs, dict(zip(body.inputs, given, strict=True))), count > 0
+    outputs, is_taken = applied(body, given), count > 0
     yield from ((starts[n], here & ~is_taken) for n, here in results.items() if n < len(starts))
     ends = [(outputs[n], here & is_taken) for n, here in results.items()]
     # Inlining may simplify an operand away, so the walk goes on to the inputs, not just to the operands.

@@ -10,7 +10,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
-from jitgrad.autodiff.activity import Activity, Stop
+from jitgrad.autodiff.activity import Activity, Stop, require_binders, rule_activity
 from jitgrad.autodiff.cotangent import Cotangent
 from jitgrad.autodiff.loop_adjoint import loop_shares
 from jitgrad.autodiff.opaque import applied_with_masks
@@ -61,8 +61,7 @@ def pullback(
 
     An output's elements are left out, whatever their slopes, where its mask in `live` is false.
     """
-    if any(x.op is not VARIABLE for x in inputs):
-        raise ValueError("only binders can be differentiated against")
+    require_binders(inputs)
     for output, cotangent in zip(outputs, cotangents, strict=True):
         if (output.shape, output.dtype) != (cotangent.shape, cotangent.dtype):
             raise ValueError(f"{cotangent} cannot be the cotangent of {output}")
@@ -134,8 +133,7 @@ def _call(node: Node, cotangents: dict[int, Cotangent], activity: Activity) -> S
     }
     tangents = routine.tangents(site, *map(binders.get, range(len(node.args))))
     seeds = [(tangent, g) for index, g in cotangents.items() if (tangent := tangents[index]) is not None]
-    known = {*site.operands, *site.results, *(x for operand in node.args for x in operand.args)}
-    linear = Activity([tangent for tangent, _ in seeds], binders.values(), known)
+    linear = rule_activity(site, [tangent for tangent, _ in seeds], binders.values())
     found = _gradients(seeds, linear)
     yield from ((node.args[position], found[x]) for position, x in binders.items() if x in found)
 

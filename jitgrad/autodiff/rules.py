@@ -23,7 +23,7 @@ from jitgrad.ir.arithmetic import add, equal, is_all, multiply, negative
 from jitgrad.ir.elementwise import Elementwise
 from jitgrad.ir.indexing import GATHER, PUT, SCATTER, carried_axis, gather, put
 from jitgrad.ir.loops.region import is_sparse
-from jitgrad.ir.masked import MASKED_MATMUL, any_term, masked_matmul
+from jitgrad.ir.masked import MASKED_MATMUL, any_term, masked_matmul, masks_of
 from jitgrad.ir.node import BOOL, DType, Node, Primitive
 from jitgrad.ir.reductions import MATMUL, REDUCE, matmul, swap_last
 from jitgrad.ir.views import (
@@ -33,8 +33,8 @@ from jitgrad.ir.views import (
     Walk,
     base_of,
     full,
+    operands_behind,
     positions,
-    reshape,
     spread,
     update,
     varying_axes,
@@ -52,10 +52,10 @@ _SHORT_FOLD = 16
 
 def _factors(x: Node, activity: Activity, depth: int = 3) -> list[Node]:
     """A slope as a product, leaving whole what the forward pass has computed anyway."""
-    base = x.args[0] if x.op is VIEW else x
+    base = base_of(x)
     if not depth or base.op not in (multiply, negative) or base in activity.nodes or base in activity.known:
         return [x]
-    operands = [view(a, x.attrs, x.shape) for a in base.args] if x.op is VIEW else base.args
+    operands = operands_behind(x)
     sign = [full((), -1, x.dtype)] if base.op is negative else []
     return sign + [factor for a in operands for factor in _factors(a, activity, depth - 1)]
 
@@ -75,9 +75,9 @@ def along(slope: Slope, g: Cotangent, activity: Activity, dtype: DType | None = 
     g = _early_first(g.cast(slope.value.dtype), activity)
     for factor in _factors(slope.value, activity):
         g = _early_first(g.times(factor), activity)
-    return (g if slope.live is None else g.masked(slope.live)).cast(
-        slope.operand.dtype if dtype is None else dtype
-    )
+    if slope.live is not None:
+        g = g.masked(slope.live)
+    return g.cast(slope.operand.dtype if dtype is None else dtype)
 
 
 def _elementwise(node: Node, g: Cotangent, activity: Activity) -> Shares:
@@ -110,8 +110,7 @@ def _update(node: Node, g: Cotangent, activity: Activity) -> Shares:
 
 def _reshape(node: Node, g: Cotangent, activity: Activity) -> Shares:
     (x,) = node.args
-    whole = g._replace(arrays=()).times(g.unscaled().product())
-    yield x, whole.viewed(lambda factor: reshape(factor, x.shape))
+    yield x, g.reshaped(x.shape)
 
 
 def _reduce(node: Node, g: Cotangent, activity: Activity) -> Shares:
@@ -199,8 +198,7 @@ def contracted(a: Node, a_live: Node, b: Node, b_live: Node) -> Cotangent:
 
 
 def _matmul(node: Node, g: Cotangent, activity: Activity) -> Shares:
-    a, b, *masks = node.args
-    a_live, b_live = masks or (full(a.shape, True, BOOL), full(b.shape, True, BOOL))
+    (a, b), (a_live, b_live) = node.args[:2], masks_of(node)
     # The coefficient is free in the kernel that makes the operand, but a whole pass after a library call.
     early, scale = _split_scale(g, activity)
     value = early.product()
@@ -212,7 +210,7 @@ def _matmul(node: Node, g: Cotangent, activity: Activity) -> Shares:
         yield b, share if is_all(b_live, True) else share.masked(b_live)
 
 
-RULES: dict[Primitive, Rule] = {
+_RULES: dict[Primitive, Rule] = {
     VIEW: _view,
     UPDATE: _update,
     RESHAPE: _reshape,
@@ -226,4 +224,4 @@ RULES: dict[Primitive, Rule] = {
 
 
 def rule_for(op: Primitive) -> Rule:
-    return _elementwise if isinstance(op, Elementwise) else RULES[op]
+    return _elementwise if isinstance(op, Elementwise) else _RULES[op]

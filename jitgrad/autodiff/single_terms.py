@@ -14,7 +14,15 @@ from jitgrad.ir.leaves import IOTA
 from jitgrad.ir.masked import MASKED_MATMUL
 from jitgrad.ir.node import BOOL, Node
 from jitgrad.ir.reductions import REDUCE, product_terms, reduce
-from jitgrad.ir.views import VIEW, base_of, broadcast_to, full, keep_axes, positions, varying_axes, view
+from jitgrad.ir.views import (
+    base_of,
+    broadcast_to,
+    full,
+    keep_axes,
+    operands_behind,
+    positions,
+    varying_axes,
+)
 
 
 class _Spike(NamedTuple):
@@ -34,23 +42,19 @@ class _Spike(NamedTuple):
         return broadcast_to(gather(keep_axes(x, varying), indices), shape)
 
 
-def _operands(x: Node) -> Sequence[Node]:
-    return [view(a, x.attrs, x.shape) for a in x.args[0].args] if x.op is VIEW else x.args
-
-
 def _conjuncts(mask: Node) -> list[Node]:
     pending, found = [mask], {}
     while pending:
         if (part := pending.pop()) not in found:
             found[part] = base_of(part).op is not bitwise_and
-            pending += [] if found[part] else _operands(part)
+            pending += [] if found[part] else operands_behind(part)
     return [part for part, is_last in found.items() if is_last]
 
 
 def _spike(mask: Node, axes: Iterable[int], coordinates: Container[Node]) -> _Spike | None:
     parts = _conjuncts(mask)
     for part in (x for x in parts if base_of(x).op is equal):
-        index, at = sorted(_operands(part), key=lambda x: base_of(x) in coordinates)
+        index, at = sorted(operands_behind(part), key=lambda x: base_of(x) in coordinates)
         if base_of(at) in coordinates and base_of(index).op is IOTA:
             axis = carried_axis(index, base_of(index).size)
             if axis is not None and axis in axes:

@@ -25,7 +25,16 @@ from jitgrad.ir.indexing import gather, scatter
 from jitgrad.ir.node import INDEX, Node
 from jitgrad.ir.reductions import reduce
 from jitgrad.ir.transcendental import exp
-from jitgrad.ir.views import VIEW, concatenate, full, keep_axes, reshape, slice_axis, spread, view
+from jitgrad.ir.views import (
+    base_of,
+    concatenate,
+    full,
+    keep_axes,
+    operands_behind,
+    reshape,
+    slice_axis,
+    spread,
+)
 
 
 class Slope(NamedTuple):
@@ -55,9 +64,7 @@ def elementwise_slopes(node: Node, wanted: Callable[[Node], bool]) -> Iterator[S
 
 def _operands_of(op: Elementwise, x: Node) -> tuple[Node, ...]:
     """The operands, in the shape of `x`, if `x` applies `op` or is a view of a node that does."""
-    if x.op is VIEW and x.args[0].op is op:
-        return tuple(view(operand, x.attrs, x.shape) for operand in x.args[0].args)
-    return x.args if x.op is op else ()
+    return operands_behind(x) if base_of(x).op is op else ()
 
 
 def logistic_slopes(node: Node, wanted: Callable[[Node], bool]) -> list[Slope] | None:

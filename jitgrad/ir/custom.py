@@ -6,7 +6,8 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from jitgrad.ir.graph import Graph, ordered, rewrite, substitute
+from jitgrad.ir.closures import applied
+from jitgrad.ir.graph import Graph, ordered, rewrite
 from jitgrad.ir.interpreter import evaluate
 from jitgrad.ir.library import CALL, RESULT, Routine, call
 from jitgrad.ir.loops.builder import Loop
@@ -80,8 +81,7 @@ def inline_custom(roots: Sequence[Node]) -> list[Node]:
         if node.op is not RESULT or not is_custom(site := node.args[0]):
             return None
         if site not in inlined:
-            primal = site.attrs.routine.primal
-            inlined[site] = substitute(primal.outputs, dict(zip(primal.inputs, site.args, strict=True)))
+            inlined[site] = applied(site.attrs.routine.primal, site.args)
         return inlined[site][node.attrs]
 
     def within(node: Node, loop: Loop) -> list[Node]:

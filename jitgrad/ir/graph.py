@@ -84,6 +84,14 @@ def ordered(
     return list(done)
 
 
+def rebuilt(node: Node, args: tuple[Node, ...]) -> Node:
+    """`node` on these operands, attributed to the same line."""
+    if args == node.args:
+        return node
+    with at_source(node.source):
+        return node.op.rebuild(node, *args)
+
+
 def rewrite(roots: Sequence[Node], rule: Callable[[Node], Node | None]) -> list[Node]:
     """Rebuild `roots` bottom-up, offering each node to `rule`, and again whatever `rule` makes of it."""
     new: dict[Node, Node] = {}
@@ -111,9 +119,7 @@ def substitute(roots: Sequence[Node], replaced: Mapping[Node, Node]) -> list[Nod
     """`roots` with some nodes, usually binders, replaced all at once."""
     new = dict(replaced)
     for node in ordered(roots, replaced):
-        args = tuple(new[x] for x in node.args)
-        with at_source(node.source):
-            new[node] = node if args == node.args else node.op.rebuild(node, *args)
+        new[node] = rebuilt(node, tuple(new[x] for x in node.args))
     return [new[root] for root in roots]
 
 

@@ -8,9 +8,9 @@ import numpy as np
 
 from jitgrad.ir.arithmetic import add, cast, is_all, select
 from jitgrad.ir.library import Routine, call
-from jitgrad.ir.node import Node, Primitive, intern
+from jitgrad.ir.node import BOOL, Node, Primitive, intern
 from jitgrad.ir.reductions import any_of, matmul, product_terms, reduce
-from jitgrad.ir.views import varying_axes
+from jitgrad.ir.views import full, varying_axes
 
 # The most terms that the exact path holds in memory at once.
 _BLOCK = 1 << 22
@@ -53,6 +53,11 @@ def masked_matmul(a: Node, a_live: Node, b: Node, b_live: Node) -> Node:
     if a.size == 0 or b.size == 0 or (is_all(a_live, True) and is_all(b_live, True)):
         return matmul(a, b)
     return intern(MASKED_MATMUL, (a, b, a_live, b_live), None, (*a.shape[:-1], b.shape[-1]), a.dtype)
+
+
+def masks_of(product: Node) -> tuple[Node, ...]:
+    """Where each factor of a `MATMUL` or a `MASKED_MATMUL` is live."""
+    return product.args[2:] or tuple(full(x.shape, True, BOOL) for x in product.args)
 
 
 def any_term(a_live: Node, b_live: Node) -> Node:

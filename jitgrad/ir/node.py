@@ -111,6 +111,10 @@ class Node:
     def size(self) -> int:
         return math.prod(self.shape)
 
+    @property
+    def nbytes(self) -> int:
+        return math.prod(self.shape) * self.dtype.itemsize
+
     def __repr__(self) -> str:
         return f"<{self.op.name} {self.dtype}{list(self.shape)}>"
 

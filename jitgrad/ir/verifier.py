@@ -109,7 +109,7 @@ def _loop(node: Node, *operands: Node) -> bool:
 
 
 _RULES: dict[Primitive, Callable[..., bool]] = {
-    CONSTANT: lambda node: len(node.attrs) == node.size * node.dtype.itemsize,
+    CONSTANT: lambda node: len(node.attrs) == node.nbytes,
     IOTA: lambda node: node.ndim == 1 and node.dtype == INDEX,
     VIEW: lambda node, x: node.dtype == x.dtype and _inside(node.attrs, node.shape, x),
     UPDATE: _update,

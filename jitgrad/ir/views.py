@@ -155,9 +155,8 @@ def _within(read: Window, shape: Shape, written: Window, written_shape: Shape) -
         if any(position not in there for position in (*wanted[:2], wanted[-1])):
             return None
         if theirs.axis is not None:
-            walk = Walk(
-                ours.axis, there.index(ours.start), 1 if ours.axis is None else ours.step // theirs.step
-            )
+            step = 1 if ours.axis is None else ours.step // theirs.step
+            walk = Walk(ours.axis, there.index(ours.start), step)
             if inner.setdefault(theirs.axis, walk) != walk:
                 return None
     return tuple(inner.get(axis, Walk(None)) for axis in range(len(written_shape)))
@@ -199,6 +198,15 @@ def base_of(x: Node) -> Node:
     return x.args[0] if x.op is VIEW else x
 
 
+def operands_behind(x: Node) -> tuple[Node, ...]:
+    """The operands of the elementwise node that `x` is, or is a view of, each in the shape of `x`."""
+    return tuple(view(a, x.attrs, x.shape) for a in x.args[0].args) if x.op is VIEW else x.args
+
+
+def count_long_axes(shape: Shape) -> int:
+    return sum(extent > 1 for extent in shape)
+
+
 def varying_axes(x: Node) -> set[int]:
     """The axes along which `x` is not a mere broadcast."""
     return {walk.axis for walk in (x.attrs if x.op is VIEW else whole(x.shape)) if walk.axis is not None}
@@ -206,7 +214,7 @@ def varying_axes(x: Node) -> set[int]:
 
 def uniform_scalar(x: Node) -> Node | None:
     """The scalar constant that fills `x`, if there is one."""
-    base = x.args[0] if x.op is VIEW else x
+    base = base_of(x)
     return base if base.op is CONSTANT and not base.shape else None
 
 
@@ -220,6 +228,10 @@ def keep_axes(x: Node, axes: Sequence[int]) -> Node:
     """`x` on these axes, in this order, at position 0 of all others. A permutation transposes."""
     window = [Walk(axes.index(axis) if axis in axes else None) for axis in range(x.ndim)]
     return view(x, window, [x.shape[axis] for axis in axes])
+
+
+def swap_axes(x: Node, first: int, second: int) -> Node:
+    return keep_axes(x, [{first: second, second: first}.get(axis, axis) for axis in range(x.ndim)])
 
 
 def spread(x: Node, axes: Sequence[int], shape: Sequence[int]) -> Node:

@@ -9,7 +9,7 @@ from jitgrad.ir.elementwise import Elementwise
 from jitgrad.ir.indexing import GATHER, SCATTER
 from jitgrad.ir.node import Node
 from jitgrad.ir.reductions import REDUCE
-from jitgrad.ir.views import RESHAPE, UPDATE, VIEW, varying_axes
+from jitgrad.ir.views import RESHAPE, UPDATE, VIEW, count_long_axes, varying_axes
 
 CHEAP = 6  # a shared value that costs no more than this is recomputed by each reader
 CHEAP_SCALAR = 150  # a scalar is hoisted out of its readers' loops, so it may cost more,
@@ -28,18 +28,13 @@ def count_uses(order: Sequence[Node]) -> Counter[Node]:
     uses: Counter[Node] = Counter()
     for node in reversed(order):
         if node.op in (VIEW, RESHAPE):
-            uses[node.args[0]] += max(uses[node], 1) + (
-                node.size > 1 and len(varying_axes(node)) < _long_axes(node)
-            )
+            is_broadcast = node.size > 1 and len(varying_axes(node)) < count_long_axes(node.shape)
+            uses[node.args[0]] += max(uses[node], 1) + is_broadcast
             continue
         uses.update(set(node.args))
         if node.op is GATHER and node.size > node.args[0].size:
             uses[node.args[0]] += 1
     return uses
-
-
-def _long_axes(node: Node) -> int:
-    return sum(extent > 1 for extent in node.shape)
 
 
 def update_chain(node: Node, uses: Counter[Node], required: Container[Node]) -> list[Node]:

@@ -119,7 +119,7 @@ def _jump_cost(group: Group, task: Task, along: int | None, access: Access, targ
     in_each_row = along is None and not access.strides.keys().isdisjoint(group.row_axes[task])
     if not in_each_row or math.prod(task.domain[axis] for axis in far) <= FOLLOWED_STREAMS:
         return 0
-    return 2 * target.memory_cost(access.node.size * access.node.dtype.itemsize) / access.node.size
+    return 2 * target.memory_cost(access.node.nbytes) / access.node.size
 
 
 def _lane_axis(group: Group, task: Task, width: int | None, accesses: list[Access]) -> int | None:

@@ -35,11 +35,7 @@ def lower(roots: Sequence[Node], target: Target) -> list[Node]:
     def others(node: Node) -> Node | None:
         if isinstance(node.op, Elementwise) and node.op.expand:
             return node.op.expand(*node.args)
-        if (
-            node.op is SCATTER
-            and target.large_scatter
-            and node.size * node.dtype.itemsize > target.table_bytes / 2
-        ):
+        if node.op is SCATTER and target.large_scatter and node.nbytes > target.table_bytes / 2:
             return _scatter_by_library(node, target.large_scatter)
         return None
 

@@ -60,7 +60,7 @@ def worth_recomputing(groups: Sequence[Group], required: Container[Node], target
                     repeating -= task.work
                 for node, unstored in sources.items():
                     passes = unstored + sum(node not in loaded[reader] for reader in readers)
-                    repeating += passes * target.memory_cost(node.size * node.dtype.itemsize)
+                    repeating += passes * target.memory_cost(node.nbytes)
                 pair_sized = huge and task.node.size > PAIR_RATIO * sum(node.size for node in sources)
                 if repeating < storing or (
                     pair_sized and max(visits.values()) <= RECOMPUTED_TERMS * task.node.size

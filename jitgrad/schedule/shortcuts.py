@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from jitgrad.ir.arithmetic import add, divide, multiply, negative, sqrt, subtract
 from jitgrad.ir.elementwise import Elementwise
-from jitgrad.ir.graph import ordered, rewrite
+from jitgrad.ir.graph import ordered, rebuilt, rewrite
 from jitgrad.ir.indexing import SCATTER, scatter
 from jitgrad.ir.node import Node, at_source
 from jitgrad.ir.views import broadcast_to, concatenate, reshape, uniform_value
@@ -27,11 +27,11 @@ def share_reciprocal_roots(roots: Sequence[Node]) -> list[Node]:
     loose, new = contractible(order), dict[Node, Node]()
     for node in order:
         args = tuple(new[x] for x in node.args)
-        with at_source(node.source):
-            if node.op is divide and args[1].op is sqrt and node in loose:
+        if node.op is divide and args[1].op is sqrt and node in loose:
+            with at_source(node.source):
                 new[node] = args[0] * rsqrt(args[1].args[0])
-            else:
-                new[node] = node if args == node.args else node.op.rebuild(node, *args)
+        else:
+            new[node] = rebuilt(node, args)
     return [new[root] for root in roots]
 
 

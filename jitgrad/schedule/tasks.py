@@ -76,7 +76,7 @@ class Task:
         self.axes = [axis for axis, extent in enumerate(self.domain) if extent > 1]
         self.scatters = bool(self.index_arrays and self.combine)
         self.kept = {walk.axis for walk in self.window} & set(self.axes) if self.combine else set(self.axes)
-        self.nbytes = self.node.size * self.node.dtype.itemsize
+        self.nbytes = self.node.nbytes
 
     @cached_property
     def cost(self) -> int:

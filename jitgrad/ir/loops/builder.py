@@ -19,6 +19,7 @@ from jitgrad.ir.views import (
     VIEW,
     base_of,
     broadcast_to,
+    count_long_axes,
     full,
     keep_axes,
     positions,
@@ -214,8 +215,7 @@ class Loop:
             self.replace({**outer, **{x: x for x in self.outputs if x.serial < oldest}, **changed})
 
     def _is_plain_slice(self, array: Node) -> bool:
-        long_axes = sum(extent > 1 for extent in array.shape)
-        return array.shape[0] == self.length > 1 and len(varying_axes(array)) == long_axes
+        return array.shape[0] == self.length > 1 and len(varying_axes(array)) == count_long_axes(array.shape)
 
     def _hoist(self) -> None:
         """Make an invariant of each largest expression that need not be inside."""

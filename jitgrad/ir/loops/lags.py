@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import TYPE_CHECKING, NamedTuple
 
 from jitgrad.ir.addresses import row_at, stays_within, stride_of
-from jitgrad.ir.graph import ordered
+from jitgrad.ir.graph import ordered, rebuilt
 from jitgrad.ir.indexing import GATHER, PUT, gather, put
 from jitgrad.ir.node import Node, at_source
 from jitgrad.ir.views import Walk, Window, broadcast_to, keep_axes, update, view
@@ -82,10 +82,10 @@ def _roll(loop: Loop, carry: Node, writes: list[Node], axis: int, lags: dict[Nod
     new = {carry: loop.slice(view(start, window, (loop.length, *shape)))}
     for node in ordered(loop.outputs, new):
         args = tuple(new[x] for x in node.args)
+        if node not in lags:
+            new[node] = rebuilt(node, args)
+            continue
         with at_source(node.source):
-            if node not in lags:
-                new[node] = node if args == node.args else node.op.rebuild(node, *args)
-                continue
             indices = list(args[-carry.ndim :])
             rest = indices[:axis] + indices[axis + 1 :]
             if node.op is PUT:

@@ -8,7 +8,7 @@ from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from typing import NamedTuple
 
-from jitgrad.ir.graph import ordered, substitute
+from jitgrad.ir.graph import ordered, rebuilt, substitute
 from jitgrad.ir.library import RESULT
 from jitgrad.ir.loops.blocks import SHORTEST_SPLIT, block_count, in_blocks
 from jitgrad.ir.loops.builder import Loop
@@ -35,11 +35,8 @@ def _carry_over(nodes: Iterable[Node], new: dict[Node, Node], listed: dict[Node,
             found = listed[node.args[0]][node.attrs]
             assert found is not None
             new[node] = found
-        elif (args := tuple(new[x] for x in node.args)) == node.args:
-            new[node] = node
         else:
-            with at_source(node.source):
-                new[node] = node.op.rebuild(node, *args)
+            new[node] = rebuilt(node, tuple(new[x] for x in node.args))
 
 
 def map_loops(

@@ -15,7 +15,7 @@ from jitgrad.ir.loops.builder import Loop
 from jitgrad.ir.node import INDEX, Node
 from jitgrad.ir.reductions import identity, reduce
 from jitgrad.ir.surrogate import with_slopes_of
-from jitgrad.ir.views import full, keep_axes, positions, slab, slice_axis, spread, update
+from jitgrad.ir.views import full, positions, slab, slice_axis, spread, swap_axes, update
 
 # Up to this length, folding every prefix on its own costs less than leaving the kernel.
 _INLINE_LENGTH = 12
@@ -70,19 +70,15 @@ def _run_sum_in_runs(xp: Any, out: Sequence[Any], keys: Any, x: Any) -> None:
             y[later] += xp.where(keys[earlier] == keys[later], y[earlier], 0)
 
 
-def _swapped(x: Node, first: int, second: int) -> Node:
-    return keep_axes(x, [{first: second, second: first}.get(a, a) for a in range(x.ndim)])
-
-
 def _serial_fold(step: Callable[..., Node], start: complex, axis: int, *arrays: Node) -> Node:
     """The running values of `step(total, *elements)` along `axis`, from a loop."""
-    stacks = [_swapped(x, 0, axis) for x in arrays]
+    stacks = [swap_axes(x, 0, axis) for x in arrays]
     length, *shape = stacks[0].shape
     loop = Loop(length, length)
     total = loop.carry(full(shape, start, arrays[0].dtype))
     loop.next[total] = after = step(total, *map(loop.slice, stacks))
     loop.rows.append(after)
-    return _swapped(loop.close().stacks[after], 0, axis)
+    return swap_axes(loop.close().stacks[after], 0, axis)
 
 
 def _sum_in_runs(keys: Node, x: Node) -> Node:
@@ -151,4 +147,4 @@ def cumulate(combine: Elementwise, x: Node, axis: int) -> Node:
         # The library multiplies in NumPy's order, and the scan's slopes never divide by a zero factor.
         (product,) = call(CUMPROD, [x], [(x.shape, x.dtype)], axis=axis - x.ndim)
         return with_slopes_of(product, prefix_scan(combine, x, axis))
-    return _swapped(_running_extreme(combine, _swapped(x, axis, x.ndim - 1)), axis, x.ndim - 1)
+    return swap_axes(_running_extreme(combine, swap_axes(x, axis, x.ndim - 1)), axis, x.ndim - 1)

@@ -13,6 +13,7 @@ from typing import Any
 
 import numpy as np
 
+from jitgrad.ir.routines.host import scipy_module
 from jitgrad.ir.threads import ignoring_warnings, imported
 
 CHOLESKY = -1
@@ -27,12 +28,6 @@ _LARGEST_TOGETHER = 16
 @functools.cache
 def _lapack(name: str, dtype: np.dtype[Any]) -> Any:
     return imported("scipy.linalg").get_lapack_funcs(name, dtype=dtype)
-
-
-def _gpu_linalg() -> Any:
-    from cupyx.scipy import linalg
-
-    return linalg
 
 
 def _go_together(a: Any) -> bool:
@@ -53,7 +48,7 @@ def _cholesky(a: Any, factors: Any) -> bool:
 def _factor_one(xp: Any, a: Any, factors: Any, pivots: Any) -> None:
     if xp is not np:
         with ignoring_warnings():  # of a singular matrix
-            lu, pivots[...] = _gpu_linalg().lu_factor(a, check_finite=False)
+            lu, pivots[...] = scipy_module(xp, "linalg").lu_factor(a, check_finite=False)
         factors.T[...] = xp.where(xp.isnan(a).any(), np.nan, lu)  # cuSOLVER can turn a NaN into a number
     elif _cholesky(a, factors):
         pivots.fill(CHOLESKY)
@@ -99,7 +94,8 @@ def factor(xp: Any, out: Sequence[Any], a: Any) -> None:
 
 def _solve_one(xp: Any, factors: Any, pivots: Any, b: Any, transposed: bool) -> Any:
     if xp is not np:
-        return _gpu_linalg().lu_solve((factors.T, pivots), b, trans=int(transposed), check_finite=False)
+        linalg = scipy_module(xp, "linalg")
+        return linalg.lu_solve((factors.T, pivots), b, trans=int(transposed), check_finite=False)
     if pivots[0] == CHOLESKY:
         return _lapack("potrs", b.dtype)(factors.T, b, lower=True)[0]
     # SciPy's wrapper changes the pivots while it runs, and other threads may be reading them.

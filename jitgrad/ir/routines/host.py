@@ -1,4 +1,4 @@
-"""For routines that only SciPy has: on a GPU, their operands visit the host."""
+"""SciPy for routines: CuPy's twin of it on a GPU, and where that has none, a visit to the host."""
 
 from __future__ import annotations
 
@@ -7,6 +7,13 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
+
+from jitgrad.ir.threads import imported
+
+
+def scipy_module(xp: Any, name: str) -> Any:
+    """`scipy.<name>` for NumPy's arrays, and `cupyx.scipy.<name>` for CuPy's."""
+    return imported(f"scipy.{name}" if xp is np else f"cupyx.scipy.{name}")
 
 
 def on_host(array: Any) -> Any:

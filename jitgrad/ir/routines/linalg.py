@@ -10,10 +10,11 @@ import numpy as np
 
 from jitgrad.ir.arithmetic import add, cast, equal
 from jitgrad.ir.complex import imag, real
-from jitgrad.ir.library import Routine, Site, call, feeds_along, reach_along
+from jitgrad.ir.library import Routine, Site, call
 from jitgrad.ir.node import BOOL, Node
 from jitgrad.ir.reductions import any_of, matmul, reduce, swap_last
 from jitgrad.ir.routines import factorisation
+from jitgrad.ir.routines.matrices import within_columns
 from jitgrad.ir.views import full
 
 
@@ -27,9 +28,8 @@ def _slogdet_tangents(site: Site, da: Node) -> list[Node | None]:
 # These take the matrix itself as an operand, so its tangent speaks for those of the factors.
 def _solve_tangents(site: Site, da: Node, *_: Node | None) -> list[Node]:
     transposed = site.options["transposed"]
-    return [
-        -_solve(site.operands[0], matmul(swap_last(da) if transposed else da, site.results[0]), transposed)
-    ]
+    moved = matmul(swap_last(da) if transposed else da, site.results[0])
+    return [-_solve(site.operands[0], moved, transposed)]
 
 
 def _invert_tangents(site: Site, da: Node, *_: Node | None) -> list[Node]:
@@ -41,22 +41,14 @@ def _solve_transpose(site: Site, g: Node) -> Node:
     return _solve(site.operands[0], g, not site.options["transposed"])
 
 
-def _solve_reach(site: Site, live: Node) -> Node:
-    return reach_along(site, live, [-2])
-
-
-def _solve_feeds(site: Site, live: Node) -> Node:
-    return feeds_along(site, live, [-2])
-
-
 FACTOR = Routine("factor", factorisation.factor, _slogdet_tangents, batching="stacked")
 SOLVE = Routine(
     "solve",
     factorisation.solve,
     _solve_tangents,
     _solve_transpose,
-    _solve_reach,
-    feeds=_solve_feeds,
+    reach=within_columns,
+    feeds=within_columns,
     batching="columns",
 )
 INVERSE_TRANSPOSE = Routine(

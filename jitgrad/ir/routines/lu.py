@@ -12,18 +12,15 @@ from jitgrad.ir.indexing import gather
 from jitgrad.ir.library import Routine, Site, call
 from jitgrad.ir.node import INDEX, Node
 from jitgrad.ir.reductions import matmul, swap_last
-from jitgrad.ir.routines.host import host_routine
+from jitgrad.ir.routines.host import host_routine, scipy_module
 from jitgrad.ir.routines.matrices import on_diagonal, per_row, triangle
 from jitgrad.ir.routines.triangular import solve_triangular
-from jitgrad.ir.threads import ignoring_warnings, imported
+from jitgrad.ir.threads import ignoring_warnings
 from jitgrad.ir.views import positions
 
 
 def _run_factor(xp: Any, out: Sequence[Any], a: Any) -> None:
-    if xp is np:
-        linalg = imported("scipy.linalg")
-    else:
-        from cupyx.scipy import linalg  # type: ignore[no-redef]
+    linalg = scipy_module(xp, "linalg")
     with ignoring_warnings():  # of a singular matrix
         out[0][...], out[1][...] = linalg.lu_factor(a, check_finite=False)
 

@@ -10,6 +10,7 @@ import numpy as np
 
 from jitgrad.ir.arithmetic import cast, equal, select
 from jitgrad.ir.complex import conjugate, real
+from jitgrad.ir.library import Site, reach_along
 from jitgrad.ir.node import BOOL, Node
 from jitgrad.ir.reductions import swap_last
 from jitgrad.ir.views import Walk, positions, slice_axis, spread, view
@@ -66,6 +67,11 @@ def rows(a: Node, start: int, stop: int) -> Node:
 
 def columns(a: Node, start: int, stop: int) -> Node:
     return slice_axis(a, a.ndim - 1, range(start, stop))
+
+
+def within_columns(site: Site, live: Node) -> Node:
+    """The `reach` and the `feeds` of a solve, whose result has the shape of its right-hand side."""
+    return reach_along(site, live, [-2])
 
 
 def _raising(xp: Any) -> contextlib.AbstractContextManager[Any]:

@@ -5,21 +5,16 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-import numpy as np
-
 from jitgrad.ir.arithmetic import add, cast
 from jitgrad.ir.library import Routine, Site, call
 from jitgrad.ir.node import INDEX, Node
 from jitgrad.ir.routines.cumulative import cumulate, flip
-from jitgrad.ir.threads import imported
+from jitgrad.ir.routines.host import scipy_module
 from jitgrad.ir.views import Walk, full, slab, slice_axis, update, view
 
 
 def _run(xp: Any, out: Sequence[Any], feedback: Any, x: Any) -> None:
-    if xp is np:
-        signal = imported("scipy.signal")
-    else:
-        from cupyx.scipy import signal  # type: ignore[no-redef]
+    signal = scipy_module(xp, "signal")
     one = xp.ones(1, x.dtype)
     out[0][...] = signal.lfilter(one, xp.concatenate([one, feedback]), x)
 

@@ -9,17 +9,13 @@ import numpy as np
 
 from jitgrad.ir.arithmetic import add, select
 from jitgrad.ir.indexing import gather, scatter
-from jitgrad.ir.library import Routine, Site, call, reach_along
+from jitgrad.ir.library import Routine, Site, call
 from jitgrad.ir.node import INDEX, Node
 from jitgrad.ir.reductions import reduce
 from jitgrad.ir.routines.host import host_routine
-from jitgrad.ir.routines.matrices import FAILED, per_row
+from jitgrad.ir.routines.matrices import FAILED, per_row, within_columns
 from jitgrad.ir.threads import imported
 from jitgrad.ir.views import positions, spread
-
-
-def _reach(site: Site, live: Node) -> Node:
-    return reach_along(site, live, [-2])
 
 
 @host_routine
@@ -55,7 +51,9 @@ def _banded_transpose(site: Site, g: Node) -> Node:
     return solve_banded(transposed_bands(bands, above), bands.shape[0] - 1 - above, g)[0]
 
 
-_BANDED = Routine("solve_banded", _run_banded, _banded_tangents, _banded_transpose, _reach, feeds=_reach)
+_BANDED = Routine(
+    "solve_banded", _run_banded, _banded_tangents, _banded_transpose, within_columns, feeds=within_columns
+)
 
 
 def solve_banded(bands: Node, above: int, b: Node) -> tuple[Node, ...]:
@@ -113,7 +111,9 @@ def _sparse_transpose(site: Site, g: Node) -> Node:
     return solve_sparse(rows, columns, values, g, not site.options["transposed"])[0]
 
 
-_SPARSE = Routine("solve_sparse", _run_sparse, _sparse_tangents, _sparse_transpose, _reach, feeds=_reach)
+_SPARSE = Routine(
+    "solve_sparse", _run_sparse, _sparse_tangents, _sparse_transpose, within_columns, feeds=within_columns
+)
 
 
 def solve_sparse(

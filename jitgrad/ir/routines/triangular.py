@@ -10,10 +10,11 @@ import numpy as np
 
 from jitgrad.ir.arithmetic import select
 from jitgrad.ir.complex import conjugate
-from jitgrad.ir.library import Routine, Site, call, feeds_along, reach_along
+from jitgrad.ir.library import Routine, Site, call
 from jitgrad.ir.node import Node
 from jitgrad.ir.reductions import matmul, swap_last
 from jitgrad.ir.routines import small_matrices
+from jitgrad.ir.routines.host import scipy_module
 from jitgrad.ir.routines.matrices import (
     FAILED,
     above_diagonal,
@@ -24,18 +25,17 @@ from jitgrad.ir.routines.matrices import (
     on_diagonal,
     rows,
     triangle,
+    within_columns,
 )
-from jitgrad.ir.threads import imported
 from jitgrad.ir.views import concatenate, full
 
 
 def _solve_one(xp: Any, a: Any, b: Any, lower: bool) -> Any:
-    if xp is np:
-        # Solving the transposed system from the right spares BLAS a copy of C-ordered operands.
-        return imported("scipy.linalg").get_blas_funcs("trsm", (a,))(1, a.T, b.T, side=1, lower=not lower).T
-    from cupyx.scipy.linalg import solve_triangular as solve_on_device
-
-    return solve_on_device(a, b, lower=lower)
+    linalg = scipy_module(xp, "linalg")
+    if xp is not np:
+        return linalg.solve_triangular(a, b, lower=lower)
+    # Solving the transposed system from the right spares BLAS a copy of C-ordered operands.
+    return linalg.get_blas_funcs("trsm", (a,))(1, a.T, b.T, side=1, lower=not lower).T
 
 
 def _run_solve(xp: Any, out: Sequence[Any], a: Any, b: Any, *, lower: bool) -> None:
@@ -63,8 +63,8 @@ SOLVE_TRIANGULAR = Routine(
     transpose=lambda site, g: solve_triangular(
         swap_last(site.operands[0]), g, lower=not site.options["lower"]
     ),
-    reach=lambda site, live: reach_along(site, live, [-2]),
-    feeds=lambda site, live: feeds_along(site, live, [-2]),
+    reach=within_columns,
+    feeds=within_columns,
     batching="columns",
 )
 

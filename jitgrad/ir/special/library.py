@@ -13,7 +13,7 @@ from jitgrad.ir.elementwise import Rule
 from jitgrad.ir.leaves import constant
 from jitgrad.ir.library import Routine, Site, call
 from jitgrad.ir.node import Node
-from jitgrad.ir.routines.host import on_host
+from jitgrad.ir.routines.host import on_host, scipy_module
 from jitgrad.ir.special.common import from_scipy
 from jitgrad.ir.views import broadcast_to, full
 
@@ -25,9 +25,7 @@ def library_function(name: str, partials: Sequence[Rule | None], *, in_cupy: boo
         if xp is np or not in_cupy:
             out[0][...] = xp.asarray(from_scipy(name)(*map(on_host, operands)))
         else:
-            from cupyx.scipy import special
-
-            out[0][...] = getattr(special, name)(*operands)
+            out[0][...] = getattr(scipy_module(xp, "special"), name)(*operands)
 
     def tangents(site: Site, *moves: Node | None) -> list[Node | None]:
         terms = [

@@ -93,7 +93,7 @@ def _folds_wide_arrays(terms: Sequence[Term]) -> bool:
     if any(term.indices for term in terms):
         return False
     parts = [part for term in terms for part in unfolded(term.combine, term.values)]
-    return any(axes for _, axes in parts) and sum(x.size * x.dtype.itemsize for x, _ in parts) <= ADDED_BYTES
+    return any(axes for _, axes in parts) and sum(x.nbytes for x, _ in parts) <= ADDED_BYTES
 
 
 def _may_spread(loop: Loop, is_ragged: bool) -> bool:
@@ -132,7 +132,7 @@ def _fits(loop: Loop, nodes: Sequence[Node]) -> bool:
     stored = {x for x in nodes if x.op in (PUT, SCATTER, MATMUL, MASKED_MATMUL, RESULT)}
     given = (base_of(a) for x in nodes if x.op in (MATMUL, MASKED_MATMUL, CALL) for a in x.args[:2])
     stored |= {x for x in given if x.args}
-    added = loop.length * sum(x.size * x.dtype.itemsize for x in stored)
+    added = loop.length * sum(x.nbytes for x in stored)
     return added <= ADDED_BYTES and all(_is_movable(loop, node) for node in nodes)
 
 
