@@ -106,7 +106,7 @@ def test_batches(seed):
 def test_loops_that_checkpoint_themselves(seed, monkeypatch):
     expected = reference(with_gradients(program(seed, unrolled)), arguments(seed))
     monkeypatch.setattr("jitgrad.autodiff.loop_tapes.TAPE_BUDGET", 0)
-    for module in ("autodiff.loop_adjoint", "ir.loops.passes"):
+    for module in ("autodiff.loop_adjoint", "ir.loops.merging"):
         monkeypatch.setattr(f"jitgrad.{module}.SHORTEST_SPLIT", 5)
     assert_gives(expected, with_gradients(program(seed, rolled)), arguments(seed))
 

@@ -12,7 +12,7 @@ from jitgrad.ir.interpreter import interpret
 from jitgrad.ir.leaves import constant, iota
 from jitgrad.ir.library import RESULT
 from jitgrad.ir.loops.builder import Loop
-from jitgrad.ir.loops.passes import simplify_loops
+from jitgrad.ir.loops.merging import simplify_loops
 from jitgrad.ir.loops.region import LOOP
 from jitgrad.ir.node import BOOL, INDEX
 from jitgrad.ir.reductions import REDUCE, any_of

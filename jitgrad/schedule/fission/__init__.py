@@ -16,7 +16,9 @@ from jitgrad.ir.graph import ordered, rewrite
 from jitgrad.ir.indexing import GATHER, PUT
 from jitgrad.ir.leaves import constant
 from jitgrad.ir.loops.builder import Loop
-from jitgrad.ir.loops.passes import has_loops, map_loops, prune_loops, simplify_loops
+from jitgrad.ir.loops.merging import simplify_loops
+from jitgrad.ir.loops.passes import has_loops, map_loops
+from jitgrad.ir.loops.pruning import prune_loops
 from jitgrad.ir.loops.region import LOOP
 from jitgrad.ir.node import INDEX, Node
 from jitgrad.ir.reductions import reduce
