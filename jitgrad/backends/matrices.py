@@ -58,6 +58,11 @@ def batch_axes(stacks: Sequence[Array]) -> list[tuple[int, ...]]:
     return axes
 
 
+def layout_words(stacks: Sequence[Array]) -> list[int]:
+    """How a kernel is told of each stack's matrices: the byte offset, rows, columns, and both strides."""
+    return [word for x in stacks for word in (x.byte_offset, *x.shape[-2:], *x.strides[-2:])]
+
+
 def bands(size: int, width: int) -> list[range]:
     return [range(start, min(start + width, size)) for start in range(0, size, width)]
 

@@ -12,6 +12,7 @@ import numpy as np
 
 from jitgrad.ir.node import DType, Shape
 from jitgrad.schedule.indices import Index, affine, shifted
+from jitgrad.schedule.target import round_up
 
 ALIGNMENT = 256
 
@@ -42,6 +43,10 @@ class Array(NamedTuple):
         """For an array that stays where it is."""
         assert isinstance(self.offset, int)
         return self.offset * self.dtype.itemsize
+
+    @property
+    def byte_strides(self) -> tuple[int, ...]:
+        return tuple(stride * self.dtype.itemsize for stride in self.strides)
 
 
 def dense_strides(shape: Shape, order: Sequence[int] | None = None) -> tuple[int, ...]:
@@ -96,7 +101,7 @@ def pack(lifetimes: Mapping[Storage, tuple[int, int]]) -> tuple[dict[Storage, in
     size = 0
     for storage, (first, last) in sorted(lifetimes.items(), key=lambda item: item[1][0]):
         live = [block for block in live if block[2] >= first]
-        needed, start = -(-storage.nbytes // ALIGNMENT) * ALIGNMENT, 0
+        needed, start = round_up(storage.nbytes, ALIGNMENT), 0
         for taken, end, _ in live:
             if taken - start >= needed:
                 break

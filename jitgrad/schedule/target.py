@@ -5,6 +5,7 @@ Work and time are counted in additions of one element.
 
 from __future__ import annotations
 
+import math
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -76,9 +77,13 @@ def ceil_div(a: int, b: int) -> int:
     return -(-a // b)
 
 
+def round_up(n: int, multiple: int) -> int:
+    return ceil_div(n, multiple) * multiple
+
+
 def power_of_two_above(n: float) -> int:
     """The least power of two that is at least `n`."""
-    return 1 << max(int(-(-n // 1)) - 1, 0).bit_length()
+    return 1 << max(math.ceil(n) - 1, 0).bit_length()
 
 
 def power_of_two_below(n: float) -> int:

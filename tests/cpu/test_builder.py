@@ -90,16 +90,16 @@ def test_float16_conversions_round_as_numpy_does(machine):
         check(np.concatenate([exact, ties, np.nextafter(ties, 0), np.nextafter(ties, 2 * ties)]), np.float16)
 
 
-def test_sums_and_products_fuse_only_when_flagged():
-    def instructions(flags):
+def test_sums_and_products_fuse_only_when_asked():
+    def instructions(formula):
         module = Module(Machine("x86_64-unknown-linux-gnu", "skylake-avx512", "+avx512f,+fma"))
         f = module.function("body", [POINTER])
-        f.flags, x = flags, f.load(f.args[0], F64, 8)
-        f.store(f.args[0], x * x + x)
+        f.store(f.args[0], formula(f.load(f.args[0], F64, 8)))
         return compiler.assembly(str(module), module.machine)
 
-    assert "vfmadd" in instructions("contract ") and "vfmadd" not in instructions("")
-    assert "zmm" in instructions("") and "ymm" not in instructions("")  # although this CPU prefers 256 bits
+    fused, plain = instructions(lambda x: x.function.fma(x, x, x)), instructions(lambda x: x * x + x)
+    assert "vfmadd" in fused and "vfmadd" not in plain
+    assert "zmm" in plain and "ymm" not in plain  # although this CPU prefers 256 bits
 
 
 def test_stack_arrays_at_computed_constant_indices_become_registers():

@@ -9,7 +9,8 @@ import pytest
 
 from jitgrad.backends.cuda import compiler
 from jitgrad.backends.cuda.device import limits, require_cupy
-from jitgrad.backends.cuda.launch import DeviceKernel, load
+from jitgrad.backends.cuda.kernel_step import DeviceKernel
+from jitgrad.backends.cuda.launch import load
 from jitgrad.ir.graph import CheckFailed
 from jitgrad.ir.library import Invocation, Routine
 from jitgrad.schedule.memory import Array, Storage, allocate

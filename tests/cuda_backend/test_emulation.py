@@ -6,7 +6,7 @@ import emulation
 import numpy as np
 import pytest
 
-from jitgrad.backends.cuda.steps import DeviceKernel, launch_step
+from jitgrad.backends.cuda.kernel_step import DeviceKernel, launch_step
 
 emulated_only = pytest.mark.skipif(emulation.has_gpu(), reason="a real GPU would hang or lose its context")
 

@@ -100,7 +100,6 @@ class Function:
     ) -> None:
         self.module, self.name, self.result = module, name, result
         self.args = [Value(self, f"%a{i}", *_dtype_and_lanes(kind)) for i, kind in enumerate(parameters)]
-        self.flags = ""  # set to "contract " to let sums and products from then on fuse
         self.notes: dict[Hashable, Any] = {}  # for the builder's users to keep state per function
         self._known: dict[Hashable, Value] = {}  # results of `shared` that are visible from here
         self._linkage, self._attributes = "internal " if internal else "", attributes

@@ -32,7 +32,7 @@ from jitgrad.schedule import indices
 from jitgrad.schedule.indices import AFFINE, AS_VALUE, CLAMP, COUNTER, NONNEGATIVE, QUOTIENT, REMAINDER, STEP
 from jitgrad.schedule.memory import Storage
 from jitgrad.schedule.nest import FOLD, LOAD, LOCAL, Body, Declare, Layout, Local, Loop, Merge, Nest, Store
-from jitgrad.schedule.target import STATIC_EXTENT, ceil_div, power_of_two_above
+from jitgrad.schedule.target import STATIC_EXTENT, ceil_div, power_of_two_above, round_up
 
 STREAMED_BYTES = 16 << 20
 STACK_VALUES = 64  # a local of up to this many values is on the stack, from where it can move to registers
@@ -69,11 +69,9 @@ class CpuEmitter(Emitter[Offset]):
 
     def _number(self, number: Any, dtype: DType = I64) -> Value:
         slot = self.parameter(number, dtype)
-        return (
-            self.function.constant(number, dtype)
-            if slot is None
-            else Value(self.function, f"%p{slot}", dtype)
-        )
+        if slot is None:
+            return self.function.constant(number, dtype)
+        return Value(self.function, f"%p{slot}", dtype)
 
     def _plain(self, node: Node) -> Value:
         return as_vector(self.value(node))
@@ -149,23 +147,20 @@ class CpuEmitter(Emitter[Offset]):
             first = as_vector(offset) * self.lanes
             if first.lanes > 1:  # an index from the data, which differs from lane to lane
                 return address, first + self.function.vector(range(self.lanes), I64), None
-            if first.lanes > 1:  # each lane reads another entry of its own
-                return address, first + self.function.vector(range(self.lanes), I64), self._active
             return address, Ramp(first, 1, self.lanes) if self.lanes > 1 else first, None
         if memory.layout is not Layout.ALONG_LANES:
             return address, offset, self._active
         row, along = (indices.as_index(x) for x in place.args)
         flat = self.value(indices.as_node(indices.affine(0, [(row, self._padded(memory)), (along, 1)])))
-        within_padding = (
-            place.args[1].op is COUNTER and isinstance(flat, Ramp) and not isinstance(offset, Ramp)
-        )
+        walks_one_row = isinstance(flat, Ramp) and not isinstance(offset, Ramp)
+        within_padding = place.args[1].op is COUNTER and walks_one_row
         return address, flat, None if within_padding else self._active
 
     def _padded(self, memory: Local) -> int:
         """How many elements each of a local's `size` entries has."""
         if memory.layout in (Layout.UNIFORM, Layout.TABLE):
             return 1
-        return ceil_div(memory.length, self.lanes) * self.lanes
+        return round_up(memory.length, self.lanes)
 
     def declare(self, statement: Declare) -> None:
         f, memory = self.function, statement.memory
@@ -173,16 +168,15 @@ class CpuEmitter(Emitter[Offset]):
         lanes = min(self._padded(memory), self.lanes)
         on_stack = not memory.home and memory.size <= STACK_VALUES and memory.length <= STATIC_EXTENT
         if memory.home:
-            start = self._chunk * self._number(memory.home.strides[0]) + self._plain(
-                indices.as_node(memory.home.offset)
-            )
+            start = self._chunk * self._number(memory.home.strides[0])
+            start += self._plain(indices.as_node(memory.home.offset))
             address = f.offset(self._addresses[memory.home.storage], start, memory.dtype)
         elif on_stack:
             count = power_of_two_above(count) if memory.size > STATIC_EXTENT else count
             address = f.alloca(U8 if memory.dtype == BOOL else memory.dtype, count // lanes, lanes)
         else:
             address = f.offset(self._arena, self._number(self.local_bytes))
-            self.local_bytes += ceil_div(count * memory.dtype.itemsize, 64) * 64
+            self.local_bytes += round_up(count * memory.dtype.itemsize, 64)
         self._locals[memory] = address
         if statement.fill is None:
             return

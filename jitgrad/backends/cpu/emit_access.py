@@ -33,7 +33,9 @@ def as_vector(index: Offset) -> Value:
 
 
 def both(a: Value | None, b: Value | None) -> Value | None:
-    return b if a is None else a if b is None else a & b
+    if a is None:
+        return b
+    return a if b is None else a & b
 
 
 def read(memory: Value, dtype: DType, offset: Offset, active: Value | None) -> Value:
@@ -84,18 +86,15 @@ def write_interleaved(memory: Value, offset: Ramp, columns: Sequence[Value]) -> 
     while len(joined) > 1:
         joined += joined[: len(joined) % 2]
         joined = [f.shuffle(a, range(2 * a.lanes), b) for a, b in zip(joined[::2], joined[1::2], strict=True)]
-    rows = f.shuffle(
-        joined[0], [column * lanes + lane for lane in range(lanes) for column in range(len(columns))]
-    )
+    picks = [column * lanes + lane for lane in range(lanes) for column in range(len(columns))]
+    rows = f.shuffle(joined[0], picks)
     f.store(f.offset(memory, offset.first, rows.dtype), rows)
 
 
 def write_past_cache(memory: Value, offset: Ramp, value: Value) -> None:
     """A contiguous, aligned store that does not first read the memory that it replaces."""
     f = memory.function
-    address, alignment = (
-        f.offset(memory, offset.first, value.dtype),
-        min(offset.lanes * value.dtype.itemsize, 64),
-    )
+    address = f.offset(memory, offset.first, value.dtype)
+    alignment = min(offset.lanes * value.dtype.itemsize, 64)
     stored = f.splat(value, offset.lanes).typed
     f.emit(f"store {stored}, {address.typed}, align {alignment}, !nontemporal !{{i32 1}}")

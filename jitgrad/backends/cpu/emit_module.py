@@ -13,6 +13,7 @@ from jitgrad.backends.cpu.values import I64, POINTER, U8, Value
 from jitgrad.ir.node import BOOL
 from jitgrad.schedule.nest import Nest
 from jitgrad.schedule.plan import Item, Kernel, Plan, Repeat
+from jitgrad.schedule.target import ceil_div
 
 WORK_BETWEEN_POLLS = 1 << 29  # a loop of unknown length looks for Ctrl-C this often: at most 0.2 s
 
@@ -28,9 +29,8 @@ def emit_module(plan: Plan, machine: Machine) -> Emitted:
     symbols: dict[str, str] = {}
     writers = {kernel: _KernelWriter(kernel, module, symbols) for kernel in plan.kernels}
     kernels = {kernel: writer.native for kernel, writer in writers.items()}
-    return Emitted(
-        str(module), kernels, {kernel: "\n".join(writer.texts) for kernel, writer in writers.items()}
-    )
+    code = {kernel: "\n".join(writer.texts) for kernel, writer in writers.items()}
+    return Emitted(str(module), kernels, code)
 
 
 class _KernelWriter:
@@ -45,7 +45,7 @@ class _KernelWriter:
             s: f.load(f.offset(f.args[0], i, POINTER), POINTER) for i, s in enumerate(kernel.shared)
         }
         self._addresses |= {
-            s: f.alloca(I64, -(-s.nbytes // 8)) for s in kernel.storages if s in kernel.private
+            s: f.alloca(I64, ceil_div(s.nbytes, 8)) for s in kernel.storages if s in kernel.private
         }
         self._credit = f.variable(f.constant(WORK_BETWEEN_POLLS, I64))
         self._run(kernel.items)
@@ -62,9 +62,8 @@ class _KernelWriter:
     def _name(self, placeholder: str) -> str:
         """Give a finished function its symbol, or drop it for an earlier one with the same text."""
         function = self._module.functions.pop(placeholder)
-        function.name = self._symbols.setdefault(
-            str(function), f"{placeholder.removeprefix('unnamed_')}{len(self._symbols)}"
-        )
+        fresh = f"{placeholder.removeprefix('unnamed_')}{len(self._symbols)}"
+        function.name = self._symbols.setdefault(str(function), fresh)
         self._module.functions.setdefault(function.name, function)
         self.texts.append(str(function))
         return function.name
@@ -83,9 +82,8 @@ class _KernelWriter:
 
     def _call(self, nest: Nest) -> None:
         # Inlining is what lets private storages become registers.
-        inline = len(self._kernel.nests) == 1 or not self._kernel.private.isdisjoint(
-            [*nest.reads, *nest.writes]
-        )
+        touches_private = not self._kernel.private.isdisjoint([*nest.reads, *nest.writes])
+        inline = len(self._kernel.nests) == 1 or touches_private
         emitter = CpuEmitter(nest, self._module, "unnamed_nest", "alwaysinline" if inline else "noinline")
         parameters = self._next_parameters(emitter.parameter_bytes())
         pointers = map(self._addresses.__getitem__, emitter.storages)

@@ -18,15 +18,15 @@ from jitgrad.backends.cpu.dense.spelling import Branch, Clear, NativeStep
 from jitgrad.backends.cpu.dense.stacks import Launch
 from jitgrad.backends.cpu.native import openblas, results, runner, steps, threads
 from jitgrad.backends.cpu.native.cpython import WRITEABLE
-from jitgrad.backends.cpu.native.records import CACHE_LINE, Block, Keeper, round_up
+from jitgrad.backends.cpu.native.records import CACHE_LINE, WORD, Block, Keeper
 from jitgrad.ir.graph import CheckFailed
 from jitgrad.ir.node import DType
-from jitgrad.schedule.memory import Array, Storage
+from jitgrad.schedule.memory import ALIGNMENT, Array, Storage
 from jitgrad.schedule.plan import Kernel, LibraryCall, Plan, Step, While, leaves
+from jitgrad.schedule.target import round_up
 
 # A kernel of one chunk on less memory than this keeps the GIL: taking it back from a busy thread takes 5 ms.
 _TINY_BYTES = 64 << 10
-_ARENA_ALIGNMENT = 256
 
 
 class NativeKernel(NamedTuple):
@@ -81,7 +81,7 @@ class _FrameRecipe(NamedTuple):
 
     def __call__(self) -> tuple[int, Keeper]:
         keeper = Keeper()
-        arena = keeper.block(self.arena_bytes, _ARENA_ALIGNMENT)
+        arena = keeper.block(self.arena_bytes, ALIGNMENT)
         slots = [steps.SLOT.pack()] * self.slot_count
         for slot, block in self.constants.items():
             slots[slot] = steps.SLOT.pack(address=block.address, owner=id(block.owner))
@@ -109,9 +109,8 @@ class _Tables:
         self.slots = {storage: slot for slot, storage in enumerate(dict.fromkeys(storages))}
         self.local_bytes = self.widest_kernel = 0
         calls = (step for step in leaves(plan.steps) if isinstance(step, LibraryCall))
-        borrowed = (
-            openblas.threads() if openblas.is_kept_busy(filterfalse(routines.is_native, calls)) else None
-        )
+        is_busy = openblas.is_kept_busy(filterfalse(routines.is_native, calls))
+        borrowed = openblas.threads() if is_busy else None
         self.borrowed = self.keeper.words(borrowed) if borrowed else 0
 
     def program(self, idle_frames: list[Any]) -> int:
@@ -144,10 +143,10 @@ class _Tables:
             dense = np.require(values, requirements=["C", "ALIGNED"])
             constants[self.slots[storage]] = Block(dense, dense.ctypes.data)
         offsets = {self.slots[storage]: offset for storage, offset in plan.scratch.items()}
-        end = round_up(plan.scratch_bytes)
+        end = round_up(plan.scratch_bytes, CACHE_LINE)
         for storage in (self.flag, self.workspace, *([plan.status.storage] if plan.status else [])):
             offsets[self.slots[storage]] = end
-            end += round_up(storage.nbytes)
+            end += round_up(storage.nbytes, CACHE_LINE)
         for output in plan.outputs:
             if not output.shape and output.storage not in plan.overwritten:
                 # It becomes a scalar at the end, so it needs no array meanwhile.
@@ -158,12 +157,8 @@ class _Tables:
     def _input(self, array: Array) -> list[int]:
         has_elements = 0 not in array.shape
         axes = (
-            runner.AXIS.pack(
-                length=length,
-                stride=stride * array.dtype.itemsize,
-                stride_matters=has_elements and length > 1,
-            )
-            for length, stride in zip(array.shape, array.strides, strict=True)
+            runner.AXIS.pack(length=length, stride=stride, stride_matters=has_elements and length > 1)
+            for length, stride in zip(array.shape, array.byte_strides, strict=True)
         )
         return runner.INPUT.pack(
             slot=self.slots[array.storage],
@@ -210,7 +205,7 @@ class _Tables:
 
     def _loop(self, loop: While, then: int) -> int:
         head = self._branch(loop.flag.storage, 0, then)
-        link = head + 8 * list(steps.BRANCH_STEP.fields).index("if_set")
+        link = head + WORD * steps.BRANCH_STEP.positions["if_set"]
         ctypes.c_int64.from_address(link).value = self._chain(loop.body, then=head)
         return head
 
@@ -229,9 +224,8 @@ class _Tables:
             elif isinstance(step, Clear):
                 then = self._clear(step.flag, then)
             elif isinstance(step, Branch):
-                if_set, if_clear = (
-                    self._native_chain(arm, call, then) for arm in (step.if_set, step.if_clear)
-                )
+                if_set = self._native_chain(step.if_set, call, then)
+                if_clear = self._native_chain(step.if_clear, call, then)
                 then = self._branch(step.flag.storage, if_set, if_clear)
             else:
                 then = self.keeper.words(self._library_step(call, then))
@@ -246,7 +240,7 @@ class _Tables:
     def _kernel_step(self, kernel: Launch, then: int, *, is_long: bool, polls: bool = False) -> list[int]:
         self.widest_kernel = max(self.widest_kernel, len(kernel.storages))
         pool = threads.pool() if kernel.chunks > 1 else threads.Pool(share=0, state=0, threads=1)
-        local_stride = round_up(kernel.local_bytes)
+        local_stride = round_up(kernel.local_bytes, CACHE_LINE)
         self.local_bytes = max(self.local_bytes, local_stride * pool.threads)
         interrupted = struct.pack("q", runner.library().address("interrupted"))
         return steps.KERNEL_STEP.pack(
@@ -278,13 +272,12 @@ class _Tables:
         )
 
     def _view(self, array: Array, flags: int) -> list[int]:
-        itemsize = array.dtype.itemsize
         return steps.VIEW.pack(
             slot=self.slots[array.storage],
             offset=array.byte_offset,
             dtype=self.keeper.object(array.dtype),
             ndim=len(array.shape),
             shape=self.keeper.words(array.shape),
-            strides=self.keeper.words(stride * itemsize for stride in array.strides),
+            strides=self.keeper.words(array.byte_strides),
             flags=flags,
         )

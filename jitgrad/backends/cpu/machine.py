@@ -7,6 +7,7 @@ from typing import NamedTuple
 import llvmlite.binding as llvm
 from numba.core import codegen, config
 
+from jitgrad.ir.node import DType
 from jitgrad.ir.threads import once
 
 
@@ -24,9 +25,17 @@ class Machine(NamedTuple):
     def vector_bytes(self) -> int:
         return 64 if self.has("avx512f") else 32 if self.has("avx2") else 16
 
+    def lanes(self, dtype: DType) -> int:
+        """How many elements one vector holds."""
+        return self.vector_bytes // dtype.itemsize
+
+    @property
+    def is_x86(self) -> bool:
+        return self.triple.startswith(("x86", "i686"))
+
     @property
     def has_fma(self) -> bool:
-        return self.has("fma") or not self.triple.startswith(("x86", "i686"))
+        return self.has("fma") or not self.is_x86
 
 
 @once

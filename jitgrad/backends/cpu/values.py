@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 
 POINTER: DType = np.dtype(object)
 F32, F64 = np.dtype(np.float32), np.dtype(np.float64)
-I8, I32, I64 = np.dtype(np.int8), np.dtype(np.int32), np.dtype(np.int64)
+I32, I64 = np.dtype(np.int32), np.dtype(np.int64)
 U8, U32, U64 = np.dtype(np.uint8), np.dtype(np.uint32), np.dtype(np.uint64)
 
 _NAMES: dict[DType, str] = {
@@ -64,10 +64,7 @@ def _operator(
         name = spellings[a.dtype.kind]
         if not name:
             raise TypeError(f"{real or signed} does not apply to {a.dtype}")
-        flags = self.function.flags if name in ("fadd", "fsub", "fmul") else ""
-        return self.function.value(
-            f"{name} {flags}{a.typed}, {b.text}", BOOL if compares else a.dtype, a.lanes
-        )
+        return self.function.value(f"{name} {a.typed}, {b.text}", BOOL if compares else a.dtype, a.lanes)
 
     return apply
 
@@ -143,8 +140,10 @@ class Value:
         wider, signed = old.kind == "b" or new.itemsize > old.itemsize, old.kind == "i"
         if "O" in (old.kind, new.kind):
             name = "ptrtoint" if old.kind == "O" else "inttoptr"
+        elif old.kind == new.kind == "f":
+            name = "fpext" if wider else "fptrunc"
         elif new.kind == "f":
-            name = ("fpext" if wider else "fptrunc") if old.kind == "f" else "sitofp" if signed else "uitofp"
+            name = "sitofp" if signed else "uitofp"
         elif old.kind == "f":
             unfrozen = self._convert("fptosi" if new.kind == "i" else "fptoui", new, self.lanes)
             return self.function.value(f"freeze {unfrozen.typed}", new, self.lanes)

@@ -23,9 +23,10 @@ from jitgrad.ir.library import Routine
 from jitgrad.ir.node import DType, Shape
 from jitgrad.ir.routines import linalg, triangular
 from jitgrad.ir.routines.factorisation import CHOLESKY
-from jitgrad.schedule.memory import Array, Storage, allocate, dense_strides, row_of
+from jitgrad.schedule.memory import ALIGNMENT, Array, Storage, allocate, dense_strides, row_of
 from jitgrad.schedule.plan import LibraryCall
 from jitgrad.schedule.products import PRODUCT
+from jitgrad.schedule.target import round_up
 
 BAND = 512  # rows that the inverse takes at once
 _INT = np.dtype(np.int32)
@@ -50,7 +51,7 @@ class _Spelling:
 
     def scratch(self, shape: Shape, dtype: DType) -> Array:
         array = allocate(shape, dtype)
-        start, self._taken = self._taken, self._taken + -(-array.storage.nbytes // 256) * 256
+        start, self._taken = self._taken, self._taken + round_up(array.storage.nbytes, ALIGNMENT)
         self.arena.nbytes = max(self.arena.nbytes, self._taken)
         return array._replace(storage=self.arena, offset=start // dtype.itemsize)
 

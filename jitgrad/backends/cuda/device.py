@@ -9,9 +9,6 @@ class Limits(NamedTuple):
     """The resources of one GPU. Sizes are in bytes."""
 
     multiprocessors: int
-    threads_per_multiprocessor: int
-    registers_per_multiprocessor: int
-    shared_per_multiprocessor: int
     shared_per_block: int  # static and dynamic together
     l2_cache: int
 
@@ -40,9 +37,6 @@ def limits(device: int | None = None) -> Limits:
     attributes = require_cupy().cuda.Device(device).attributes
     return Limits(
         attributes["MultiProcessorCount"],
-        attributes["MaxThreadsPerMultiProcessor"],
-        attributes["MaxRegistersPerMultiprocessor"],
-        attributes["MaxSharedMemoryPerMultiprocessor"],
         attributes["MaxSharedMemoryPerBlockOptin"],
         attributes["L2CacheSize"],
     )

@@ -29,9 +29,10 @@ def c_type(dtype: DType) -> str:
 
 def literal(number: Any, dtype: DType) -> str:
     if dtype.kind != "f":
-        return f"({c_type(dtype)}){int(number)}{'' if abs(int(number)) < 2**31 else 'll'}".replace(
-            str(-(2**63)) + "ll", "(1ull << 63)"
-        )
+        digits = f"{int(number)}{'' if abs(int(number)) < 2**31 else 'll'}"
+        if int(number) == -(2**63):  # C reads a sign and then a number, which would be too large
+            digits = "(1ull << 63)"
+        return f"({c_type(dtype)}){digits}"
     if np.isfinite(number):
         return f"({float(number)!r}{'f' if dtype.itemsize == 4 else ''})"
     return f"jg::bitcast<{c_type(dtype)}>({dtype.type(number).view(f'u{dtype.itemsize}')}u)"

@@ -14,7 +14,7 @@ from jitgrad.ir.node import Node
 from jitgrad.ir.reductions import identity
 from jitgrad.schedule import indices
 from jitgrad.schedule.nest import LOAD, Declare, Layout, Local, Merge, Nest, Store
-from jitgrad.schedule.target import STATIC_EXTENT, ceil_div, power_of_two_above
+from jitgrad.schedule.target import STATIC_EXTENT, ceil_div, power_of_two_above, round_up
 
 REGISTER_VALUES = 64  # a longer local is in memory anyway
 
@@ -23,7 +23,7 @@ def rounded(length: int) -> int:
     """A length to write into the code, which many lengths share."""
     if length <= STATIC_EXTENT:
         return length
-    return ceil_div(length, 8) * 8 if length <= REGISTER_VALUES else power_of_two_above(length)
+    return round_up(length, 8) if length <= REGISTER_VALUES else power_of_two_above(length)
 
 
 class StoreEmitter(ValueEmitter):
@@ -55,7 +55,7 @@ class StoreEmitter(ValueEmitter):
             start, size = self._number(self.shared_bytes), self._number(memory.size)
             self._line(f"const jg::Table<{kind}> {name}(shared + {start}, {size}, {fill});")
             copies = self._threads // WARP
-            self.shared_bytes += ceil_div(copies * memory.size * memory.dtype.itemsize, 16) * 16
+            self.shared_bytes += round_up(copies * memory.size * memory.dtype.itemsize, 16)
             return
         self._line(f"{kind} {name}{''.join(f'[{extent}]' for extent in self._shape(memory))};")
         if fill:

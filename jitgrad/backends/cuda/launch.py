@@ -16,12 +16,11 @@ from typing import Any
 import numpy as np
 
 from jitgrad.backends.cuda.device import require_cupy
-from jitgrad.backends.cuda.steps import Addresses, Binder, DeviceKernel
+from jitgrad.backends.cuda.kernel_step import Addresses, DeviceKernel
+from jitgrad.backends.cuda.steps import Binder
 from jitgrad.ir.graph import CheckFailed
 from jitgrad.schedule.memory import Array
 from jitgrad.schedule.plan import Kernel, Plan
-
-__all__ = ["DeviceKernel", "load"]
 
 ALIGNMENT = 16  # of every storage, since kernels load this many bytes at once
 KEPT_SCRATCH_BYTES = 1 << 18  # up to here, asking the pool on each call would be a visible part of the call
@@ -33,8 +32,8 @@ _PYTHON_SCALARS = {np.dtype(kind): kind for kind in (bool, int, float, complex)}
 def _same_layout(x: Any, array: Array) -> bool:
     """Whether the strides agree wherever they matter."""
     return 0 in array.shape or all(
-        extent == 1 or found == stride * array.dtype.itemsize
-        for extent, found, stride in zip(array.shape, x.strides, array.strides, strict=True)
+        extent == 1 or found == stride
+        for extent, found, stride in zip(array.shape, x.strides, array.byte_strides, strict=True)
     )
 
 
@@ -172,16 +171,7 @@ def load(
     cupy = require_cupy()
     ndarray, cuda = cupy.ndarray, cupy.cuda
     current_device, current_stream = cuda.runtime.getDevice, cuda.get_current_stream
-    expected = [
-        (
-            array,
-            array.storage,
-            array.dtype,
-            array.shape,
-            tuple(s * array.dtype.itemsize for s in array.strides),
-        )
-        for array in plan.inputs
-    ]
+    expected = [(x, x.storage, x.dtype, x.shape, x.byte_strides) for x in plan.inputs]
     frames = _Frames(plan, source, kernels)
 
     def run(*inputs: Any) -> tuple[Any, ...] | None:

@@ -9,13 +9,14 @@ from collections.abc import Sequence
 from jitgrad.backends.cuda.device import limits
 from jitgrad.backends.cuda.emit_operations import c_type
 from jitgrad.backends.cuda.kernel_step import Action, DeviceKernel, launch_step
-from jitgrad.backends.matrices import batch_axes, count
+from jitgrad.backends.cuda.target import BLOCK, LARGEST_BLOCK, WARP
+from jitgrad.backends.matrices import batch_axes, count, layout_words
 from jitgrad.ir.node import DType
 from jitgrad.ir.routines.factorisation import SMALLEST_PIVOT
 from jitgrad.schedule.memory import Array
 from jitgrad.schedule.target import ceil_div
 
-WARP, BLOCK, LARGEST_BLOCK, MOST_BLOCKS = 32, 256, 1024, 1 << 20
+MOST_BLOCKS = 1 << 20
 SQUARE = 64  # the side of what a block copies
 COLUMNS = 16  # of right-hand sides that a block solves for
 LARGEST_IN_A_BLOCK = 128
@@ -66,8 +67,7 @@ class Launcher:
             name=name,
         )
         words = [count(stacks[0]), option]
-        for x in stacks:
-            words += [x.byte_offset, *x.shape[-2:], *x.strides[-2:]]
+        words += layout_words(stacks)
         words += [word for axis in axes for word in axis]
         storages, parameters = tuple(x.storage for x in stacks), struct.pack(f"{len(words)}q", *words)
         blocks = min(blocks * count(stacks[0]), MOST_BLOCKS)
@@ -82,5 +82,7 @@ class Launcher:
     ) -> Action:
         """A kernel that holds `a` in shared memory, beside some of the `columns` of a right-hand side."""
         size, is_crowded = a.shape[-1], count(a) > 8 * limits().multiprocessors
-        threads = WARP if size <= (24 if is_crowded else 6) else BLOCK if size <= 64 else LARGEST_BLOCK
+        threads = BLOCK if size <= 64 else LARGEST_BLOCK
+        if size <= (24 if is_crowded else 6):
+            threads = WARP
         return self.launch(name, stacks, option, ceil_div(columns, COLUMNS), threads, _shared_bytes(a))

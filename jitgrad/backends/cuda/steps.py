@@ -13,8 +13,6 @@ from jitgrad.backends.cuda.kernel_step import Action, Addresses, DeviceKernel, l
 from jitgrad.schedule.memory import Array
 from jitgrad.schedule.plan import Kernel, LibraryCall, Step, While
 
-__all__ = ["Addresses", "Binder", "DeviceKernel"]
-
 
 class _FullPrecision:
     """Suspends CuPy's process-wide TF32 setting for as long as any thread is inside."""
@@ -43,8 +41,8 @@ class _FullPrecision:
 
 
 def _viewer(cupy: Any, array: Array) -> Callable[[Addresses], Any]:
-    storage, dtype, shape, strides, _ = array
-    byte_strides, start = tuple(stride * dtype.itemsize for stride in strides), array.byte_offset
+    storage, dtype, shape = array.storage, array.dtype, array.shape
+    byte_strides, start = array.byte_strides, array.byte_offset
     device = cupy.cuda.runtime.getDevice()
 
     def view(addresses: Addresses) -> Any:
@@ -76,7 +74,8 @@ def _loop_step(loop: While, body: list[Action]) -> Action:
     flag = _viewer(require_cupy(), loop.flag)
 
     def step(addresses: Addresses) -> None:
-        for _ in iter(lambda: bool(flag(addresses)), False) if loop.count is None else range(loop.count):
+        turns = iter(lambda: bool(flag(addresses)), False) if loop.count is None else range(loop.count)
+        for _ in turns:
             for action in body:
                 action(addresses)
 

@@ -45,18 +45,15 @@ class CudaTarget(Target):
         workers = 1 if small else min(ceil_div(demand.rows, rows_at_once), self._most_blocks(demand))
         running = min(ceil_div(demand.rows * threads, rows_at_once), workers * threads)
         held = demand.private_bytes + demand.lane_bytes / team
-        efficiency = (
-            min(1, 2 * running / (self.multiprocessors * BUSY_THREADS)) / max(1, held / LOCAL_BYTES) ** 2
-        )
+        occupancy = min(1, 2 * running / (self.multiprocessors * BUSY_THREADS))
+        efficiency = occupancy / max(1, held / LOCAL_BYTES) ** 2
         return Mapping(team * vector, vector, 1, workers, threads, efficiency)
 
     def _most_blocks(self, demand: Demand) -> int:
         """As many as leave the partial results a small part of the work."""
         for count in BLOCKS_PER_MULTIPROCESSOR:
-            if (
-                count * self.multiprocessors * demand.partial_bytes * (1500 if count > 8 else 300)
-                <= demand.work
-            ):
+            partial_bytes = count * self.multiprocessors * demand.partial_bytes
+            if partial_bytes * (1500 if count > 8 else 300) <= demand.work:
                 break
         return count * self.multiprocessors
 

@@ -18,7 +18,7 @@ from jitgrad.backends.cpu.values import POINTER, Value
 from jitgrad.backends.matrices import count
 from jitgrad.ir.node import BOOL
 from jitgrad.schedule.memory import Array
-from jitgrad.schedule.target import ceil_div
+from jitgrad.schedule.target import ceil_div, round_up
 
 DEPTH = 256  # the longest stretch of the inner axis
 PACKED_ROWS = 8 * ROWS  # of a transposed `a`, at a time
@@ -46,7 +46,7 @@ class _Numbers(NamedTuple):
 def _multiply_block(piece: Piece) -> None:
     f, (c, a, b, found_nan), given = piece.f, piece.matrices, _Numbers(*piece.numbers)
     dtype, machine = c.dtype, f.module.machine
-    lanes, panel = machine.vector_bytes // dtype.itemsize, tiles.panel_width(machine, dtype)
+    lanes, panel = machine.lanes(dtype), tiles.panel_width(machine, dtype)
     top = piece.number % given.row_pieces * given.piece_rows
     left = piece.number // given.row_pieces * given.piece_columns
     bottom, width = least(top + given.piece_rows, c.rows), least(given.piece_columns, c.columns - left)
@@ -90,12 +90,12 @@ def _multiply_block(piece: Piece) -> None:
 
 def _even(total: int, most: int, multiple: int) -> int:
     """The length of the fewest equal parts of `total` that are no longer than about `most`."""
-    return ceil_div(ceil_div(total, ceil_div(total, most)), multiple) * multiple
+    return round_up(ceil_div(total, ceil_div(total, most)), multiple)
 
 
 def cycles(c: Array, depth: int) -> float:
     """Roughly what one matrix of a product takes."""
-    lanes = host().vector_bytes // c.dtype.itemsize
+    lanes = host().lanes(c.dtype)
     return (c.shape[-2] + ROWS) * ceil_div(c.shape[-1], lanes) * (depth + 4) / 2 + 100
 
 
@@ -111,18 +111,24 @@ def _piece_shape(c: Array, depth: int, panel: int) -> tuple[int, int]:
     return rows, columns
 
 
+def _dense_side(b: Array) -> str:
+    if b.strides[-1] == 1 or b.shape[-1] == 1:
+        return "rows"
+    return "columns" if b.strides[-2] == 1 else "neither"
+
+
 def product(c: Array, a: Array, b: Array, found_nan: Array, scale: int, adds: bool) -> Launch:
     """`c = scale * a @ b`, or `c += ...`. The flag is set if a sum of terms is NaN, and may be otherwise."""
     (height, depth), width, dtype, machine = a.shape[-2:], b.shape[-1], c.dtype, host()
-    panel, lanes = tiles.panel_width(machine, dtype), machine.vector_bytes // dtype.itemsize
+    panel, lanes = tiles.panel_width(machine, dtype), machine.lanes(dtype)
     rows, columns = _piece_shape(c, depth, panel)
-    dense = "rows" if b.strides[-1] == 1 or width == 1 else "columns" if b.strides[-2] == 1 else "neither"
+
     down, across = a.strides[-2:]
     packs = down == 1 and across > ROWS and (width > panel or across * dtype.itemsize > 1024)
     functions = [
         compiled(tiles.define_tile, machine, dtype, panel // lanes) if width >= panel else 0,
         compiled(tiles.define_tile, machine, dtype, ceil_div(width % panel, lanes)) if width % panel else 0,
-        compiled(tiles.define_pack_right, machine, dtype, dense),
+        compiled(tiles.define_pack_right, machine, dtype, _dense_side(b)),
         compiled(tiles.define_pack_left, machine, dtype) if packs else 0,
     ]
     return launch(

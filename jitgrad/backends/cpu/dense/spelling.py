@@ -83,7 +83,7 @@ class Spelling:
         if not lower:
             backward = range(size)[::-1]
             x, triangle = block(x, backward), block(triangle, backward, backward)
-        vector = host().vector_bytes // x.dtype.itemsize
+        vector = host().lanes(x.dtype)
         lanes = 1 if columns == 1 else vector if columns <= 2 * vector else 4 * vector
         pieces = ceil_div(columns, lanes)
         cycles = 2 * pieces * size * (size + 10)

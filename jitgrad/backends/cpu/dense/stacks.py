@@ -17,7 +17,7 @@ from jitgrad.backends.cpu.compiler import load_library
 from jitgrad.backends.cpu.machine import Machine, host
 from jitgrad.backends.cpu.native.records import WORD, Layout, word_at
 from jitgrad.backends.cpu.values import I64, POINTER, Value
-from jitgrad.backends.matrices import batch_axes, count
+from jitgrad.backends.matrices import batch_axes, count, layout_words
 from jitgrad.ir.node import DType
 from jitgrad.schedule.memory import Array, Storage
 from jitgrad.schedule.target import ceil_div
@@ -139,8 +139,7 @@ def launch(
     per_chunk = max(int(CHUNK_CYCLES * pieces / max(cycles, 1)), ceil_div(tasks, MOST_CHUNKS), 1)
     address = compiled(_define_body, host(), body, tuple(x.dtype for x in stacks), len(numbers), *variant)
     words = [address, tasks, per_chunk, pieces, len(stacks), len(axes), len(numbers), *numbers]
-    for x in stacks:
-        words += [x.byte_offset, *x.shape[-2:], *x.strides[-2:]]
+    words += layout_words(stacks)
     for extent, *strides in axes:
         words += [extent, *(stride * x.dtype.itemsize for stride, x in zip(strides, stacks, strict=True))]
     return Launch(

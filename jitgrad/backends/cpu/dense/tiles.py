@@ -19,14 +19,14 @@ ROWS = 6
 
 def panel_width(machine: Machine, dtype: DType) -> int:
     """As many vectors as the registers hold for a tile: x86 has 16 before AVX-512, and the others 32."""
-    vectors = 2 if machine.triple.startswith(("x86", "i686")) and not machine.has("avx512f") else 4
-    return vectors * machine.vector_bytes // dtype.itemsize
+    vectors = 2 if machine.is_x86 and not machine.has("avx512f") else 4
+    return vectors * machine.lanes(dtype)
 
 
 def panel_step(width: Value, dtype: DType) -> Value:
     """The distance between the rows of a panel, when `width` columns are packed."""
     machine = width.function.module.machine
-    lanes = machine.vector_bytes // dtype.itemsize
+    lanes = machine.lanes(dtype)
     return least((width + (lanes - 1)) & -lanes, panel_width(machine, dtype))
 
 
@@ -34,7 +34,7 @@ def define_tile(module: Module, dtype: DType, vectors: int) -> None:
     """Writes or adds a whole tile, repeating the last row of `a` if need be, and tells if it has a NaN."""
     f = module.function("tile", [POINTER, I64, I64, I64, POINTER, I64, I64, POINTER, I64, BOOL], BOOL)
     a, a_down, a_across, height, b, b_down, depth, c, c_down, adds = f.args
-    lanes = module.machine.vector_bytes // dtype.itemsize
+    lanes = module.machine.lanes(dtype)
     rows = [f.offset(a, least(height - 1, i) * a_down, dtype) for i in range(ROWS)]
     sums = {(i, j): f.variable(f.constant(0, dtype, lanes)) for i in range(ROWS) for j in range(vectors)}
     with f.range(0, depth) as k:
@@ -65,7 +65,7 @@ def define_pack_right(module: Module, dtype: DType, dense: str) -> None:
     """Copies `scale * b`, whose "rows", "columns" or "neither" are dense, to panels of whole vectors."""
     f = module.function("pack_right", [POINTER, POINTER, I64, I64, I64, I64, dtype])
     panels, b, down, across, depth, width, scale = f.args
-    lanes, panel = module.machine.vector_bytes // dtype.itemsize, panel_width(module.machine, dtype)
+    lanes, panel = module.machine.lanes(dtype), panel_width(module.machine, dtype)
     step = panel_step(width, dtype)
 
     def put(k: Value, j: Value, values: Value) -> None:
@@ -105,6 +105,5 @@ def define_pack_left(module: Module, dtype: DType) -> None:
         with f.range(0, whole, ROWS) as i:
             f.store(f.offset(place, i * depth, dtype), f.load(f.offset(column, i, dtype), dtype, ROWS))
         with f.range(whole, height) as i:
-            f.store(
-                f.offset(place, whole * (depth - 1) + i, dtype), f.load(f.offset(column, i, dtype), dtype)
-            )
+            last_rows = f.offset(place, whole * (depth - 1) + i, dtype)
+            f.store(last_rows, f.load(f.offset(column, i, dtype), dtype))

@@ -5,17 +5,12 @@ from __future__ import annotations
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from jitgrad.backends.cpu.builder import Function
 from jitgrad.backends.cpu.dense.stacks import Matrix, Piece, lanes_before, least
 from jitgrad.backends.cpu.values import I32, I64, Value
 from jitgrad.backends.matrices import Pattern
 from jitgrad.ir.routines.factorisation import CHOLESKY, SMALLEST_PIVOT
 
 BAND = 16  # rows in a piece of a copy, which moves in squares so that a transposed source is read by lines
-
-
-def _lanes(f: Function, matrix: Matrix) -> int:
-    return f.module.machine.vector_bytes // matrix.dtype.itemsize
 
 
 @contextmanager
@@ -99,7 +94,7 @@ def cholesky(piece: Piece) -> None:
     """Replaces an upper triangle with its factor."""
     f, (upper, failed) = piece.f, piece.matrices
     lower = Matrix(upper.start, upper.dtype, upper.columns, upper.rows, upper.across, upper.down)
-    lanes, root = 2 * _lanes(f, upper), f.variable(f.constant(0, upper.dtype))
+    lanes, root = 2 * f.module.machine.lanes(upper.dtype), f.variable(f.constant(0, upper.dtype))
     with f.range(0, upper.rows) as i:
         with f.range(i, upper.columns, lanes) as left:
             mask = lanes_before(upper.columns - left, lanes)
@@ -145,7 +140,7 @@ def _largest_from(m: Matrix, i: Value, start: Value) -> Value:
 def lu(piece: Piece) -> None:
     """Factors the band of transposed `factors` that starts at row `top`, and exchanges within it alone."""
     f, (band, pivots), (top,) = piece.f, piece.matrices, piece.numbers
-    lanes, dtype = 2 * _lanes(f, band), band.dtype
+    lanes, dtype = 2 * f.module.machine.lanes(band.dtype), band.dtype
     with f.range(0, band.rows) as k:
         diagonal = top + k
         chosen = _largest_from(band, k, diagonal)

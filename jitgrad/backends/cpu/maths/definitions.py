@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 
 from jitgrad.backends.cpu.builder import Function
 from jitgrad.backends.cpu.values import Value, mangled
+from jitgrad.schedule.target import ceil_div
 
 Definition = Callable[..., Value | list[Value]]  # a list holds two results
 
@@ -33,7 +34,7 @@ def _define(name: str, definition: Definition, args: Sequence[Value], attributes
 
 def _inlining(caller: Function, callee: Function) -> str:
     x = callee.args[0]
-    registers = -(-x.lanes * x.dtype.itemsize // caller.module.machine.vector_bytes)
+    registers = ceil_div(x.lanes, caller.module.machine.lanes(x.dtype))
     spent = caller.notes.get("inlined", 0) + callee.instruction_count * registers
     if spent > INLINING_BUDGET:
         return "noinline"

@@ -12,13 +12,10 @@ import numpy as np
 
 from jitgrad.backends.cpu.values import I64, Value
 from jitgrad.ir.node import DType
+from jitgrad.schedule.target import round_up
 
 WORD = 8
 CACHE_LINE = 64
-
-
-def round_up(nbytes: int, multiple: int = CACHE_LINE) -> int:
-    return -(-nbytes // multiple) * multiple
 
 
 class Layout:
@@ -38,9 +35,9 @@ class Layout:
 
     def at(self, pointer: Value, index: Value | None = None) -> Record:
         """The structure at `pointer`, or number `index` of those that start there."""
-        return Record(
-            self, pointer if index is None else pointer.function.offset(pointer, index * self.nbytes)
-        )
+        if index is not None:
+            pointer = pointer.function.offset(pointer, index * self.nbytes)
+        return Record(self, pointer)
 
     @contextmanager
     def each(self, pointer: Value, count: Value) -> Iterator[tuple[Value, Record]]:
