@@ -69,8 +69,9 @@ def _linear_in(positions: Sequence[int], operands: Sequence[_Degree]) -> _Degree
 def _single(node: Node, operands: Sequence[_Degree]) -> _Degree:
     if node.op in (multiply, MATMUL, MASKED_MATMUL):
         return _linear_in([int(operands[0] is _FIXED or operands[1] is _LINEAR)], operands)
-    combine = node.attrs[0] if node.op is REDUCE else node.attrs if node.op is SCATTER else add
-    if node.op in _JOINTLY and combine is add and node.dtype.kind in "fc":
+    if (node.op is REDUCE and node.attrs[0] is not add) or (node.op is SCATTER and node.attrs is not add):
+        return _nonlinear(operands)
+    if node.op in _JOINTLY and node.dtype.kind in "fc":
         return _linear_in(_JOINTLY[node.op], operands)
     return _nonlinear(operands)
 

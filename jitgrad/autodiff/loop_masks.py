@@ -21,13 +21,14 @@ def mask_axes(g: Cotangent) -> MaskAxes:
 
 def widened(forms: dict[Node, MaskAxes], after_a_step: dict[Node, Cotangent | None]) -> dict[Node, MaskAxes]:
     """Forms that also fit what a step makes of the carried derivatives. A carry without one has no form."""
-    wider = {}
+    wider: dict[Node, MaskAxes] = {}
     for carry, g in after_a_step.items():
         if g is not None or carry in forms:
-            both = forms.get(carry, ()), mask_axes(g) if g else ()
-            wider[carry] = (
-                None if both == (None, None) else tuple(sorted({*(both[0] or ()), *(both[1] or ())}))
-            )
+            before, after = forms.get(carry, ()), mask_axes(g) if g else ()
+            if before is None and after is None:
+                wider[carry] = None
+            else:
+                wider[carry] = tuple(sorted({*(before or ()), *(after or ())}))
     return wider
 
 

@@ -50,7 +50,10 @@ def choose_tapes(forward: Loop, outputs: Sequence[Node], changing: Collection[No
         is_carried = source in forward.starts and forward.length > 1
         if is_carried or source in changing:
             reads = _small_reads(source, order, backward, outputs) if source.shape else None
-            tapes.update([source] * is_carried if reads is None else reads)
+            if reads is not None:
+                tapes.update(reads)
+            elif is_carried:
+                tapes.add(source)
     used = (*outputs, *(x for node in ordered(outputs, tapes) for x in node.args))
     return [x for x in dict.fromkeys(used) if x in tapes]
 

@@ -64,9 +64,8 @@ def sum_shares(shares: Sequence[Share], node: Node, activity: Activity) -> Cotan
     g = total([g for g in terms if not is_all(g.live, False)])
     if not in_place:
         return g
-    value, live = (
-        (g.dense(), g.live) if g else (full(node.shape, 0, node.dtype), full(node.shape, False, bool))
-    )
+    value = g.dense() if g else full(node.shape, 0, node.dtype)
+    live = g.live if g else full(node.shape, False, bool)
     for part in in_place:
         value = _combined(add, value, part.cotangent.dense(), part)
         live = live if is_all(live, True) else _combined(bitwise_or, live, part.cotangent.live, part)

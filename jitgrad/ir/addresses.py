@@ -160,9 +160,8 @@ def simplify_access(node: Node) -> Node | None:
     elif node.op is SCATTER:
         values, *indices = node.args
         window = _fixed_window(indices, node.shape)
-        if window is not None and all(
-            n == 1 or any(w.axis == a for w in window) for a, n in enumerate(values.shape)
-        ):
+        followed = {walk.axis for walk in window or ()}
+        if window is not None and all(n == 1 or axis in followed for axis, n in enumerate(values.shape)):
             return update(full(node.shape, identity(node.attrs, node.dtype), node.dtype), values, window)
     elif node.op is select and node.shape and not varying_axes(node.args[0]):
         return _conditional_writes(keep_axes(node.args[0], []), *node.args[1:])

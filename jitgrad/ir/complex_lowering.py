@@ -110,9 +110,8 @@ def _lower(node: Node, args: Sequence[Lowered]) -> Lowered:
     if op in (MATMUL, MASKED_MATMUL):
         return bilinear(lambda a, b: op.rebuild(node, a, b, *plain), *parts)
     if op in (VIEW, UPDATE, RESHAPE, GATHER, PUT):
-        return Parts(
-            *(op.rebuild(node, *side, *plain) for side in ([z.re for z in parts], [z.im for z in parts]))
-        )
+        re = op.rebuild(node, *(z.re for z in parts), *plain)
+        return Parts(re, op.rebuild(node, *(z.im for z in parts), *plain))
     if op in (REDUCE, SCATTER):
         return _folded(node, parts[0], plain)
     place = f"{node.source}: " if node.source else ""
@@ -124,11 +123,9 @@ def _lower(node: Node, args: Sequence[Lowered]) -> Lowered:
 def _converted(node: Node, x: Lowered) -> Lowered:
     if node.dtype.kind == "c":
         part = np.finfo(node.dtype).dtype
-        return (
-            x.each(lambda y: cast(y, part))
-            if isinstance(x, Parts)
-            else Parts(cast(x, part), full(x.shape, 0, part))
-        )
+        if isinstance(x, Parts):
+            return x.each(lambda y: cast(y, part))
+        return Parts(cast(x, part), full(x.shape, 0, part))
     if isinstance(x, Node):
         return cast(x, node.dtype)
     return not_equal(x.re, 0) | not_equal(x.im, 0) if node.dtype.kind == "b" else cast(x.re, node.dtype)
@@ -150,6 +147,5 @@ def _folded(node: Node, z: Parts, indices: Sequence[Node]) -> Parts:
         rival = spread(first, [axis for axis in range(z.re.ndim) if axis not in node.attrs[1]], z.re.shape)
     else:
         rival = gather(first, indices)
-    return Parts(
-        first, fold(combine, select(equal(z.re, rival), z.im, -np.inf if combine is maximum else np.inf))
-    )
+    beaten = -np.inf if combine is maximum else np.inf
+    return Parts(first, fold(combine, select(equal(z.re, rival), z.im, beaten)))

@@ -40,12 +40,8 @@ class Elementwise(Primitive):
         cost: int = 1,
     ) -> None:
         super().__init__(name, self._evaluate, lambda node, *args: self.apply(args, node.dtype))
-        self.reference, self.partials, self.simplify, self.expand = (
-            reference,
-            tuple(partials),
-            simplify,
-            expand,
-        )
+        self.reference, self.partials = reference, tuple(partials)
+        self.simplify, self.expand = simplify, expand
         self.result, self.commutative, self.cost = result, commutative, cost
         ELEMENTWISE[name] = self
 

@@ -82,10 +82,8 @@ def normal(key: Node, shape: Shape, dtype: DType) -> Node:
         tail, turn = 1 - uniform(key, shape, dtype), uniform(key, shape, dtype, _ANGLES)
     else:
         high, low = _words(key, shape, _DRAWS)
-        tail, turn = (
-            (_leading_bits(high, 31, SINGLE) + 0.5) * 2.0**-31,
-            _leading_bits(low, 24, SINGLE) * 2.0**-24,
-        )
+        tail = (_leading_bits(high, 31, SINGLE) + 0.5) * 2.0**-31
+        turn = _leading_bits(low, 24, SINGLE) * 2.0**-24
     return cast(sqrt(-2 * log(tail)) * cos(2 * math.pi * turn), dtype)
 
 

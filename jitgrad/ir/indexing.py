@@ -16,7 +16,7 @@ from jitgrad.ir.elementwise import Elementwise
 from jitgrad.ir.leaves import IOTA
 from jitgrad.ir.node import Node, Primitive, Shape, intern
 from jitgrad.ir.reductions import identity, reduce
-from jitgrad.ir.views import VIEW, Walk, broadcast_to, full, keep_axes, spread, varying_axes
+from jitgrad.ir.views import VIEW, Walk, base_of, broadcast_to, full, keep_axes, spread, varying_axes
 
 
 def _in_range(indices: Sequence[Any], shape: Shape) -> Any:
@@ -90,14 +90,9 @@ def scatter(combine: Elementwise, values: Node, indices: Sequence[Node], shape: 
 
 def carried_axis(index: Node, extent: int) -> int | None:
     """The axis whose `positions` this index is, if they cover an indexed axis of this extent."""
-    base, (walk, *_) = (
-        (index.args[0], index.attrs or [Walk(None)]) if index.op is VIEW else (index, [Walk(0)])
-    )
-    if (
-        base.op is IOTA
-        and walk.axis is not None
-        and walk == Walk(walk.axis)
-        and index.shape[walk.axis] == extent
-    ):
-        return walk.axis
-    return None
+    if base_of(index).op is not IOTA:
+        return None
+    (walk,) = index.attrs if index.op is VIEW else (Walk(0),)
+    if walk.axis is None or walk != Walk(walk.axis) or index.shape[walk.axis] != extent:
+        return None
+    return walk.axis

@@ -69,9 +69,8 @@ def choose_anchors(
             price += 8
         elif node.op is REDUCE:
             price = (price + 1) * folded_terms(node)
-            keep |= (
-                folded_terms(node) > UNROLLED_TERMS or price > LONGEST_EXPRESSION
-            ) and node not in inlined
+            is_long = folded_terms(node) > UNROLLED_TERMS or price > LONGEST_EXPRESSION
+            keep |= is_long and node not in inlined
         elif node.op is UPDATE:
             price += 2
             if node in extended:
@@ -81,7 +80,8 @@ def choose_anchors(
                 anchors[node], cost[node] = chain, 1
                 continue
         if node.op not in (VIEW, RESHAPE) and node not in inlined:
-            keep |= price > (LONGEST_EXPRESSION if uses[node] < 2 else CHEAP if node.shape else cheap_scalar)
+            cheap = CHEAP if node.shape else cheap_scalar
+            keep |= price > (LONGEST_EXPRESSION if uses[node] < 2 else cheap)
         if keep:
             anchors[node] = []
         cost[node] = 1 if keep else price

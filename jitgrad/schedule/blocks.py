@@ -43,11 +43,10 @@ class Blocks:
         for stage in stages:
             if isinstance(stage, Task):
                 node = stage.node
-                items += (
-                    self._call(node, residence)
-                    if node.op is CALL
-                    else RepeatBuilder(node, residence, self).items
-                )
+                if node.op is CALL:
+                    items += self._call(node, residence)
+                else:
+                    items += RepeatBuilder(node, residence, self).items
                 previous = None
                 continue
             for task in stage.group.row_axes:

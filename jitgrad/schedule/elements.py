@@ -122,13 +122,12 @@ class Elements:
             total = None
             for inner in itertools.product(*(range(args[0].shape[axis]) for axis in axes)):
                 kept, folded = iter(point), iter(inner)
-                term = yield (
-                    args[0],
-                    tuple(next(folded if axis in axes else kept) for axis in range(args[0].ndim)),
-                )
-                total = (
-                    term if total is None else self._combine(node, combine, [total, term], [None, args[0]])
-                )
+                at = tuple(next(folded if axis in axes else kept) for axis in range(args[0].ndim))
+                term = yield args[0], at
+                if total is None:
+                    total = term
+                else:
+                    total = self._combine(node, combine, [total, term], [None, args[0]])
             assert total is not None
             return total
         assert isinstance(op, Elementwise), op
@@ -143,17 +142,16 @@ class Elements:
         if op in (add, subtract) and node.dtype.kind == "f":
             for side in (1, 0):
                 product, other, array = operands[side], operands[1 - side], arrays[side]
-                if (
-                    product.op is not multiply
-                    or array is None
-                    or array.op is not multiply
-                    or array in self._kept
-                ):
+                if product.op is not multiply or array is None:
+                    continue
+                if array.op is not multiply or array in self._kept:
                     continue
                 a, b = product.args
                 # A sum of squares cannot cancel, so it may always be contracted.
                 if node in self._loose or (node.op is REDUCE and array.args[0] is array.args[1]):
-                    return fma(a, b, other) if op is add else fma(-a, b, other) if side else fma(a, b, -other)
+                    if op is add:
+                        return fma(a, b, other)
+                    return fma(-a, b, other) if side else fma(a, b, -other)
         if op is power:  # simplified for one element's exponent, it would round differently from the rest
             return intern(op, operands, None, (), node.dtype)
         return op.apply(operands, node.dtype)

@@ -27,6 +27,7 @@ def fuse(residence: Residence, target: Target, exact: bool) -> tuple[TaskGraph, 
     uses, loose = count_uses(order), set() if exact else contractible(order)
     inlined: set[Node] = set()
     barred: set[Node] = set()
+    inlining_rounds = INLINING_ROUNDS if len(order) <= LONG_GRAPH else 1
     rounds = 0
     while True:
         rounds += 1
@@ -35,7 +36,7 @@ def fuse(residence: Residence, target: Target, exact: bool) -> tuple[TaskGraph, 
             order, anchors, residence.given, residence.homes, loose, overwrites.base, overwrites.waits
         )
         groups = make_groups(graph, required, barred, target)
-        if rounds <= (INLINING_ROUNDS if len(order) <= LONG_GRAPH else 1) and (cheap := worth_recomputing(groups, required, target)):
+        if rounds <= inlining_rounds and (cheap := worth_recomputing(groups, required, target)):
             inlined |= cheap
             continue
         stages = [_opaque(group) or make_tree(group, required, target) for group in groups]

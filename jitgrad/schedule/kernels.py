@@ -34,8 +34,10 @@ def into_steps(items: Sequence[Item], target: Target) -> list[Step]:
 
 def _unpacked(items: Sequence[Item], target: Target) -> Iterator[Item]:
     for item in items:
-        driven = isinstance(item, Repeat) and not _fits_a_kernel(item, target)
-        yield from [*item.entering, item, *item.leaving] if isinstance(item, Repeat) and driven else [item]
+        if isinstance(item, Repeat) and not _fits_a_kernel(item, target):
+            yield from [*item.entering, item, *item.leaving]
+        else:
+            yield item
 
 
 def _fits_a_kernel(loop: Repeat, target: Target) -> bool:
@@ -48,9 +50,9 @@ def _fits_a_kernel(loop: Repeat, target: Target) -> bool:
 
 def _can_join(first: Kernel, second: Kernel) -> bool:
     nests = [*first.nests, *second.nests]
-    return len({(nest.mapping.workers, nest.mapping.threads) for nest in nests}) == first.workers == 1 and (
-        len(nests) <= SHARED_NESTS and not (first.loops or second.loops)
-    )
+    if first.loops or second.loops or len(nests) > SHARED_NESTS:
+        return False
+    return first.workers == 1 and len({(nest.mapping.workers, nest.mapping.threads) for nest in nests}) == 1
 
 
 def _reason(item: Item) -> str:
@@ -64,19 +66,21 @@ def privatise(steps: Sequence[Step], scratch: Container[Storage], target: Target
     users = Counter(storage for step in leaves(steps) for storage in step.storages)
     for kernel in leaves(steps):
         if isinstance(kernel, Kernel) and kernel.loops:
-            nests = kernel.nests
-            private = {
-                s for nest in nests for s in nest.writes if s.is_small and s in scratch and users[s] == 1
-            }
-            one_thread = not any(nest.has_rows for nest in nests) or (
-                kernel.workers == 1 and not target.private_lanes
-            )
-            # Otherwise every thread must itself run each nest that writes its copies, and so no other.
-            while not one_thread and (
-                shared := {
-                    s for n in nests if n.has_rows or not private.issuperset(n.writes) for s in n.writes
-                }
-                & private
-            ):
-                private -= shared
-            kernel.private = private
+            written = {storage for nest in kernel.nests for storage in nest.writes}
+            own = {s for s in written if s.is_small and s in scratch and users[s] == 1}
+            kernel.private = own if _has_one_thread(kernel, target) else _written_by_each(own, kernel.nests)
+
+
+def _has_one_thread(kernel: Kernel, target: Target) -> bool:
+    has_rows = any(nest.has_rows for nest in kernel.nests)
+    return not has_rows or (kernel.workers == 1 and not target.private_lanes)
+
+
+def _written_by_each(storages: set[Storage], nests: Sequence[Nest]) -> set[Storage]:
+    """Those that every thread can write for itself, by running nests that have no rows and write no other."""
+    while True:
+        common = (nest for nest in nests if nest.has_rows or not storages.issuperset(nest.writes))
+        shared = storages.intersection(storage for nest in common for storage in nest.writes)
+        if not shared:
+            return storages
+        storages = storages - shared

@@ -126,9 +126,9 @@ def _lane_axis(group: Group, task: Task, width: int | None, accesses: list[Acces
     if width is None:
         return None
     inner = group.inner_axes(task)[::-1]
-    fitting = [a for a in inner if task.domain[a] == width] or [
-        a for a in inner if task.domain[a] > STATIC_EXTENT
-    ]
+    fitting = [a for a in inner if task.domain[a] == width]
+    if not fitting:
+        fitting = [a for a in inner if task.domain[a] > STATIC_EXTENT]
     return min(
         fitting, key=lambda a: sum(x.points * _access_cost(group, task, a, x) for x in accesses), default=None
     )
@@ -146,9 +146,9 @@ def _access_cost(group: Group, task: Task, along: int | None, access: Access) ->
         stride = access.strides.get(along, 0)
         if stride is not None and repackable(group, task, access):
             return 0
-    return (
-        0 if stride in (0, 1) else 1 + abs(stride) if stride and abs(stride) <= NEAR_STRIDE else GATHER_COST
-    )
+    if stride in (0, 1):
+        return 0
+    return 1 + abs(stride) if stride and abs(stride) <= NEAR_STRIDE else GATHER_COST
 
 
 def repackable(group: Group, task: Task, access: Access) -> bool:

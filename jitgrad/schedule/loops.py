@@ -63,9 +63,8 @@ def _interleaved(body: Body) -> Body:
     for statement in body.statements:
         if isinstance(statement, Store) and statement.place.op is LOAD and uniform_value(statement.guard):
             offset, terms = indices.terms_of(indices.as_index(statement.place.args[0]))
-            if 1 < terms.get(body.counter, 0) <= STATIC_EXTENT and all(
-                term.op in (COUNTER, STEP) for term in terms
-            ):
+            is_regular = all(term.op in (COUNTER, STEP) for term in terms)
+            if is_regular and 1 < terms.get(body.counter, 0) <= STATIC_EXTENT:
                 key = terms[body.counter], statement.place.attrs, frozenset(terms.items())
                 sets[key][offset] = statement
                 continue

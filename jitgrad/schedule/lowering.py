@@ -197,9 +197,8 @@ class Lowering:
             entry = nest.local(self._tables[task], indices.flatten(place, dense_strides(task.node.shape)))
             return [Store(entry, value, task.combine, valid & self._has_this_row(task))]
         if task.index_arrays:
-            return [
-                Store(nest.load(self._homes[task.node], place), value, None, valid & self._has_this_row(task))
-            ]
+            entry = nest.load(self._homes[task.node], place)
+            return [Store(entry, value, None, valid & self._has_this_row(task))]
         if task.combine:
             return [Store(self._totals[task].at(position), value, task.combine, self._has_this_row(task))]
         return self._deliver(task, position, value)
@@ -257,9 +256,8 @@ class Lowering:
         layout, mapping = self._tree.totals[task].layout, self._mapping
         sharers = mapping.lanes if layout is Layout.TO_FOLD else 1
         sharers *= mapping.workers * mapping.teams if self._group.accumulates(task) else 1
-        limit = (
-            FLOAT32_COLUMN_TERMS if task.node.size > 16 and self._group.accumulates(task) else FLOAT32_TERMS
-        )
+        is_column_sum = task.node.size > 16 and self._group.accumulates(task)
+        limit = FLOAT32_COLUMN_TERMS if is_column_sum else FLOAT32_TERMS
         long_sum = task.combine is add and task.points / task.node.size / sharers > limit
         return np.dtype(np.float64) if long_sum and task.node.dtype == np.float32 else task.node.dtype
 

@@ -54,9 +54,8 @@ class Overwrites:
         self._roots = set(roots)
         self._position = {node: position for position, node in enumerate(order)}
         self._users: dict[Node, list[Node]] = defaultdict(list)
-        self._late_waits: list[
-            tuple[int, int]
-        ] = []  # the positions of a step, and of a later one that it awaits
+        # The positions of a step, and of a later one that it awaits.
+        self._late_waits: list[tuple[int, int]] = []
         for node in order:
             for operand in node.args:
                 self._users[operand].append(node)
@@ -68,11 +67,8 @@ class Overwrites:
             in_memory = base in owned or base in self.base or base.op in (PUT, RESULT)
             # A plain update of a value that is not in memory anyway is better fused, as a select.
             computed = bool(base.args) and base.op not in (VIEW, RESHAPE) and node.op is not UPDATE
-            if (
-                (in_memory or computed)
-                and (base.op is not VARIABLE or base in owned)
-                and self._claim(node, base)
-            ):
+            is_ours = base.op is not VARIABLE or base in owned
+            if (in_memory or computed) and is_ours and self._claim(node, base):
                 taken.add(base)
 
     def origin(self, node: Node) -> Node:

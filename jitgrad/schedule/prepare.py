@@ -39,9 +39,8 @@ def lower(roots: Sequence[Node], target: Target) -> list[Node]:
             return _scatter_by_library(node, target.large_scatter)
         return None
 
-    return share_tables(
-        rewrite(lower_complex(rewrite(roots, lambda node: lower_product(node, target))), others)
-    )
+    without_products = rewrite(roots, lambda node: lower_product(node, target))
+    return share_tables(rewrite(lower_complex(without_products), others))
 
 
 def _status(checks: Sequence[Check]) -> Node:
@@ -57,9 +56,8 @@ def _scatter_by_library(node: Node, routine: Routine) -> Node:
     carried: dict[int, int] = {}  # axis of the table -> axis of the values, for those that keys ignore
     for axis, index in enumerate(indices):
         along = carried_axis(index, node.shape[axis])
-        if along is not None and not any(
-            along in varying_axes(x) for x in indices[:axis] + indices[axis + 1 :]
-        ):
+        others = indices[:axis] + indices[axis + 1 :]
+        if along is not None and not any(along in varying_axes(x) for x in others):
             carried[axis] = along
     keyed = [axis for axis in range(node.ndim) if axis not in carried]
     entries = [axis for axis in range(values.ndim) if axis not in carried.values()]

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Container, Sequence
+from collections.abc import Callable, Container, Mapping, Sequence
+from typing import NamedTuple
 
 from jitgrad.ir.node import Node
 from jitgrad.ir.reductions import REDUCE
@@ -13,10 +14,16 @@ from jitgrad.schedule.tasks import Task
 
 LONGEST_RECOMPUTED = 2000  # in the cost of one element
 RECOMPUTED_TERMS = 64  # a sum this short can be unrolled, and so repeated with the same bits
-PAIR_BYTES, PAIR_RATIO = (
-    32 << 20,
-    16,
-)  # an array this large, and this much larger than its sources, is never stored
+# An array this large, and this much larger than its sources, is never stored.
+PAIR_BYTES, PAIR_RATIO = 32 << 20, 16
+
+
+class _Cone(NamedTuple):
+    """A task, and the producers that would be computed again with it."""
+
+    tasks: list[Task]
+    sources: dict[Node, bool]  # what they read from outside, and whether that is not in memory yet
+    cost: float  # of one element
 
 
 def worth_recomputing(groups: Sequence[Group], required: Container[Node], target: Target) -> set[Node]:
@@ -30,45 +37,58 @@ def worth_recomputing(groups: Sequence[Group], required: Container[Node], target
 
     for group in groups:
         for task in group.row_axes:
-            huge = task.nbytes > PAIR_BYTES
-            outside = [consumer for consumer in task.consumers if home[consumer] is not group]
-            if not outside or task.node in required or not _repeatable(task, huge):
+            if task.node in required or all(home[consumer] is group for consumer in task.consumers):
                 continue
-            cone, sources, cost = [task], dict[Node, bool](), 0.0
-            for member in cone:
-                cost += member.work / task.node.size
-                for producer in member.producers:
-                    if producer not in cone and _repeatable(producer, huge) and not stays(producer):
-                        cone.append(producer)
-                for access in member.reads:
-                    unstored = any(p.node is access.node and not stays(p) for p in member.producers)
-                    sources[access.node] = unstored
-                if cost > LONGEST_RECOMPUTED:
-                    break
-            else:
-                for member in cone:
-                    sources.pop(member.node, None)
-                readers = {home[consumer] for consumer in outside}
-                visits = {
-                    (home[c], position, a.axes): c.points
-                    for c in outside
-                    for position, a in enumerate(c.producers[task])
-                }
-                storing = target.memory_cost(task.nbytes) * (1 + len(readers))
-                repeating = cost * sum(visits.values())
-                if len(outside) == len(task.consumers):
-                    repeating -= task.work
-                for node, unstored in sources.items():
-                    passes = unstored + sum(node not in loaded[reader] for reader in readers)
-                    repeating += passes * target.memory_cost(node.nbytes)
-                pair_sized = huge and task.node.size > PAIR_RATIO * sum(node.size for node in sources)
-                if repeating < storing or (
-                    pair_sized and max(visits.values()) <= RECOMPUTED_TERMS * task.node.size
-                ):
-                    inlined.update(member.node for member in cone)
-                    for reader in readers:
-                        loaded[reader].update(sources)
+            cone = _cone(task, stays)
+            if cone is not None and _pays(cone, home, loaded, target):
+                inlined.update(member.node for member in cone.tasks)
+                for reader in {home[consumer] for consumer in task.consumers} - {group}:
+                    loaded[reader].update(cone.sources)
     return inlined
+
+
+def _cone(task: Task, stays: Callable[[Task], bool]) -> _Cone | None:
+    """What repeating `task` takes, or `None` if that is not possible or far too much."""
+    huge = task.nbytes > PAIR_BYTES
+    if not _repeatable(task, huge):
+        return None
+    tasks, cost = [task], 0.0
+    sources: dict[Node, bool] = {}
+    for member in tasks:
+        cost += member.work / task.node.size
+        if cost > LONGEST_RECOMPUTED:
+            return None
+        for producer in member.producers:
+            if producer not in tasks and _repeatable(producer, huge) and not stays(producer):
+                tasks.append(producer)
+        for access in member.reads:
+            sources[access.node] = any(p.node is access.node and not stays(p) for p in member.producers)
+    for member in tasks:
+        sources.pop(member.node, None)
+    return _Cone(tasks, sources, cost)
+
+
+def _pays(cone: _Cone, home: Mapping[Task, Group], loaded: Mapping[Group, set[Node]], target: Target) -> bool:
+    """Whether each other group that reads the cone's first task had better compute it."""
+    task = cone.tasks[0]
+    outside = [consumer for consumer in task.consumers if home[consumer] is not home[task]]
+    readers = {home[consumer] for consumer in outside}
+    visits = {
+        (home[consumer], position, access.axes): consumer.points
+        for consumer in outside
+        for position, access in enumerate(consumer.producers[task])
+    }
+    storing = target.memory_cost(task.nbytes) * (1 + len(readers))
+    repeating = cone.cost * sum(visits.values())
+    if len(outside) == len(task.consumers):
+        repeating -= task.work
+    for node, unstored in cone.sources.items():
+        passes = unstored + sum(node not in loaded[reader] for reader in readers)
+        repeating += passes * target.memory_cost(node.nbytes)
+    if repeating < storing:
+        return True
+    pair_sized = task.nbytes > PAIR_BYTES and task.node.size > PAIR_RATIO * sum(x.size for x in cone.sources)
+    return pair_sized and max(visits.values()) <= RECOMPUTED_TERMS * task.node.size
 
 
 def _repeatable(task: Task, at_any_price: bool) -> bool:

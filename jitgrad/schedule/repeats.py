@@ -37,12 +37,8 @@ class RepeatBuilder:
 
     def __init__(self, node: Node, residence: Residence, outer: Blocks) -> None:
         region: Region = node.attrs
-        self._node, self._region, self._residence, self._blocks = (
-            node,
-            region,
-            residence,
-            outer.for_loop_body(),
-        )
+        self._node, self._region, self._residence = node, region, residence
+        self._blocks = outer.for_loop_body()
         self._binders = region.split(region.body.inputs)
         self._operands = region.split([residence.operand(x) for x in node.args])
         self._results = [result(node, index) for index in range(len(region.results))]
@@ -146,10 +142,8 @@ class RepeatBuilder:
         return None
 
     def _repeat(self, owned: dict[Node, int]) -> Repeat:
-        blocks, outputs = (
-            self._blocks,
-            [(self._outputs[number], to) for number, to in sorted(self._sent.items())],
-        )
+        blocks = self._blocks
+        outputs = [(self._outputs[number], to) for number, to in sorted(self._sent.items())]
         step = blocks.schedule(self._inputs, outputs, owned)
         ending = [*blocks.copy(self._advancing), self._control(nest.load(self._step, ()) + 1)]
         lasting = {array.storage for number, array in self._sent.items() if number >= self._region.carries}

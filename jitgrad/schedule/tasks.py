@@ -37,9 +37,8 @@ class Access(NamedTuple):
     """How a task walks one array."""
 
     node: Node
-    axes: tuple[
-        int | None, ...
-    ]  # for each axis of the array, the task's axis that walks it, give or take a shift
+    # For each axis of the array, the task's axis that walks it, give or take a shift.
+    axes: tuple[int | None, ...]
     exact: tuple[bool, ...]  # and whether that axis covers it exactly
     strides: dict[int, int | None]  # per axis of the task that it depends on; None if it is irregular
     points: int
@@ -62,9 +61,7 @@ class Task:
     piece: bool = False  # other tasks write the same array
     reads: list[Access] = field(default_factory=list)
     write: Access = field(init=False)
-    costs: Counter[frozenset[int]] = field(
-        default_factory=Counter
-    )  # by the axes that the operations depend on
+    costs: Counter[frozenset[int]] = field(default_factory=Counter)  # by the axes that operations depend on
     has_edges: bool = False  # whether it does something else near the ends of an axis
     after: set[Task] = field(default_factory=set)  # producers that must have finished all their rows
     producers: dict[Task, list[Access]] = field(default_factory=dict)
@@ -238,9 +235,8 @@ class TaskGraph:
             isinstance(index, Node) and index.op is COUNTER and index.attrs.high == extent - 1
             for index, extent in zip(point, node.shape, strict=True)
         )
-        return Access(
-            node, tuple(map(_walking_axis, inner)), exact, strides, math.prod(task.domain[a] for a in strides)
-        )
+        points = math.prod(task.domain[axis] for axis in strides)
+        return Access(node, tuple(map(_walking_axis, inner)), exact, strides, points)
 
 
 def _symbolic_read(node: Node, point: Point, part: int | None) -> Node:
@@ -252,8 +248,11 @@ def _axes_in(term: Node) -> Iterator[int]:
 
 
 def _walking_axis(index: Index) -> int | None:
-    (term, coefficient), *others = indices.terms_of(index)[1].items() or [(None, 0)]
-    return term.attrs.detail if term and term.op is COUNTER and coefficient == 1 and not others else None
+    terms = indices.terms_of(index)[1]
+    if list(terms.values()) != [1]:
+        return None
+    (term,) = terms
+    return term.attrs.detail if term.op is COUNTER else None
 
 
 def aligned(producer: Task, axis: int, consumer: Task, its_axis: int) -> bool:

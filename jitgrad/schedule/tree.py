@@ -64,7 +64,9 @@ class Tree:
             extent, kept = task.domain[axis], axis in task.kept
             if axis == self.lanes.axis[task]:
                 return 1 if kept and extent > LONGEST_ACCUMULATOR and not self.group.accumulates(task) else 3
-            return 4 if extent <= STATIC_EXTENT else 0 if kept else 2
+            if extent <= STATIC_EXTENT:
+                return 4
+            return 0 if kept else 2
 
         return sorted(self.group.inner_axes(task), key=rank)
 

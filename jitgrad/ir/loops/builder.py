@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import copy
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
 
 from jitgrad.ir.addresses import decided, fixed_walk, row_at, simplify_access, stays_within, stride_of
@@ -148,11 +148,9 @@ class Loop:
 
     def where_run(self, stack: Node, steps: Node, otherwise: Node | complex = 0) -> Node:
         """`stack` at the positions where a step ran."""
-        return (
-            stack
-            if is_all(steps, self.length)
-            else select(positions(stack.shape, 0) < steps, stack, otherwise)
-        )
+        if is_all(steps, self.length):
+            return stack
+        return select(positions(stack.shape, 0) < steps, stack, otherwise)
 
     def step(self, position: Node, carries: Mapping[Node, Node], nodes: Sequence[Node]) -> list[Node]:
         """What these nodes of the body hold at one position, in outer nodes."""
@@ -166,11 +164,8 @@ class Loop:
 
     def close(self) -> Results:
         """The results, as outer nodes. This object is left as it is."""
-        if (
-            not self.length
-            or is_all(self.most_steps, 0)
-            or (self.exits and is_all(next(iter(self.starts.values())), False))
-        ):
+        exits_at_once = self.exits and is_all(next(iter(self.starts.values())), False)
+        if not self.length or is_all(self.most_steps, 0) or exits_at_once:
             stacks = {row: full((self.length, *row.shape), 0, row.dtype) for row in self.rows}
             return Results(dict(self.starts), stacks, constant(0, INDEX))
         loop = self.copy()
@@ -198,11 +193,8 @@ class Loop:
     def _rebind(self) -> None:
         """Give operands their simplest form again, since substitution may have changed them."""
         slices, invariants = self.slices, self.invariants
-        self.slices = {x: a for a, x in {a: x for x, a in slices.items() if self._is_plain_slice(a)}.items()}
-        self.invariants = {
-            x: a
-            for a, x in {a: x for x, a in invariants.items() if a.op is not VIEW and not _is_free(a)}.items()
-        }
+        self.slices = _one_binder_each(slices, self._is_plain_slice)
+        self.invariants = _one_binder_each(invariants, lambda a: a.op is not VIEW and not _is_free(a))
         changed = {x: self.slice(a) for x, a in slices.items() if x not in self.slices}
         changed |= {x: self.invariant(a) for x, a in invariants.items() if x not in self.invariants}
         if self.length == 1:
@@ -278,9 +270,8 @@ class Loop:
         stacked = [x for x in dict.fromkeys(cores.values()) if not self._is_bound(x) and x not in self.slices]
         outputs = (*(self.next[carry] for carry in self.starts), *stacked)
         used = {x for x in ordered(outputs) if x.op is VARIABLE}
-        slices, invariants = (
-            {x: a for x, a in d.items() if x in used} for d in (self.slices, self.invariants)
-        )
+        slices = {x: a for x, a in self.slices.items() if x in used}
+        invariants = {x: a for x, a in self.invariants.items() if x in used}
         body = Graph((self.position, *self.starts, *slices, *invariants), outputs)
         region = Region(body, len(self.starts), len(slices), self.length, self.reverse, self.exits)
         node = loop_node(region, [self.count, *self.starts.values(), *slices.values(), *invariants.values()])
@@ -289,10 +280,10 @@ class Loop:
         finals = {}
         for index, (carry, start) in enumerate(self.starts.items()):
             after = self.next[carry]
-            is_known = self._is_bound(after) and (steps.op is CONSTANT or not varying_axes(after))
-            finals[carry] = (
-                select(steps > 0, self._outside(after), start) if is_known else result(node, index)
-            )
+            if self._is_bound(after) and (steps.op is CONSTANT or not varying_axes(after)):
+                finals[carry] = select(steps > 0, self._outside(after), start)
+            else:
+                finals[carry] = result(node, index)
         made = {core: result(node, index) for index, core in enumerate(stacked, len(self.starts))}
         stacks = {}
         for row in self.rows:
@@ -309,6 +300,12 @@ class Loop:
 
 def _is_free(node: Node) -> bool:
     return node.op is IOTA or (node.op is CONSTANT and (not node.shape or not node.size))
+
+
+def _one_binder_each(operands: Mapping[Node, Node], keep: Callable[[Node], bool]) -> dict[Node, Node]:
+    """The operands to `keep`, each with only the last of its binders."""
+    binders = {operand: binder for binder, operand in operands.items() if keep(operand)}
+    return {binder: operand for operand, binder in binders.items()}
 
 
 def _bound(operands: dict[Node, Node], operand: Node, shape: Sequence[int]) -> Node:

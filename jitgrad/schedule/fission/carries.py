@@ -22,7 +22,8 @@ def without_false_recurrences(whole: Loop, finish: Callable[[Loop], list[Node]])
     loop = whole.copy()
     formulas: dict[Node, Final] = {}
     while found := _counter(loop) or _echo(loop):
-        carry, inside, formulas[found[0]] = found
+        carry, inside, final = found
+        formulas[carry] = final
         loop.drop(carry)
         loop.replace({carry: inside})
     listed = finish(loop)
@@ -35,7 +36,7 @@ def _counter(loop: Loop) -> tuple[Node, Node, Final] | None:
     for carry, after in loop.next.items():
         if carry.dtype.kind not in "iu" or after.op not in (add, subtract) or carry not in after.args:
             continue
-        stride = after.args[after.args[0] is carry]
+        stride = after.args[1] if after.args[0] is carry else after.args[0]
         is_fixed = {loop.position, *loop.starts, *loop.slices}.isdisjoint(ordered([stride]))
         if is_fixed and (after.op is add or after.args[0] is carry):
             return _counted(loop, carry, stride if after.op is add else -stride)
@@ -59,14 +60,11 @@ def _echo(loop: Loop) -> tuple[Node, Node, Final] | None:
         if loop.exits and carry is next(iter(loop.starts)):
             continue
         is_read, after = carry in order, loop.next[carry]
+        settles = uniform_scalar(after) is not None
         # In a recurrence, a carry that settles on a number is cheaper peeled off than tested for.
-        if is_read and recurs and uniform_scalar(after) is not None:
+        if is_read and recurs and settles:
             continue
-        if (
-            not is_read
-            or uniform_scalar(after) is not None
-            or all(x.size <= NARROW for x in ordered([after]) if x.args)
-        ):
+        if not is_read or settles or all(x.size <= NARROW for x in ordered([after]) if x.args):
             return _echoed(loop, carry)
     return None
 

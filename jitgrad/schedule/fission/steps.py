@@ -50,7 +50,10 @@ def split_steps(whole: Loop, is_ragged: bool) -> list[Node]:
         loop.drop(carry)
 
     wanted = [*whole.rows, *(x for listed in terms.values() for term in listed for x in _parts(term))]
-    loop.rows = [] if vanishes else _passed_on(loop, wanted) if spreads else wanted
+    if vanishes:
+        loop.rows = []
+    else:
+        loop.rows = _passed_on(loop, wanted) if spreads else wanted
     finals, stacks, steps = _with_prelude(loop) if spreads else loop.close()
     later = [x for x in wanted if x not in stacks]
     after = dict(zip(later, _over_steps(whole, later, stacks), strict=True))
@@ -60,11 +63,10 @@ def split_steps(whole: Loop, is_ragged: bool) -> list[Node]:
         for term in terms.get(carry, ()):
             values, *indices = (stacks.get(x) or after[x] for x in _parts(term))
             values = loop.where_run(values, steps, constant(identity(term.combine, carry.dtype)))
-            total = (
-                scatter(term.combine, values, indices, carry.shape)
-                if indices
-                else reduce(term.combine, values, [0])
-            )
+            if indices:
+                total = scatter(term.combine, values, indices, carry.shape)
+            else:
+                total = reduce(term.combine, values, [0])
             finals[carry] = start = _onto(start, term.combine, total)
     rows = [stacks.get(row) or loop.where_run(after[row], steps) for row in whole.rows]
     return [*(finals[carry] for carry in whole.starts), *rows, steps]
@@ -119,9 +121,7 @@ def _may_pass(loop: Loop, nodes: Sequence[Node]) -> bool:
 def _is_movable(loop: Loop, node: Node) -> bool:
     if node.op is CALL:  # a step that is never reached has made-up values, on which a library might fail
         return loop.is_full and node.attrs.routine.batching is not None
-    if (
-        node.op is LOOP
-    ):  # or a loop might not end; and a branch that is still one is too costly to take always
+    if node.op is LOOP:  # on such values it might not end; and a branch is too costly to take always
         is_plain = node.attrs.length > 1 and not node.attrs.exits
         return is_plain and all(_is_movable(loop, x) for x in ordered(node.attrs.body.outputs))
     return node.op not in (PUT, SCATTER) or node.size <= NARROW
@@ -170,13 +170,8 @@ def _with_prelude(loop: Loop) -> Results:
     for node in reversed(order):
         if node not in inside:
             continue
-        if (
-            node in costly
-            and node not in late
-            and node.size <= NARROW
-            and not node.op.several_results
-            and node.op is not VIEW
-        ):
+        is_small_array = node.size <= NARROW and not node.op.several_results and node.op is not VIEW
+        if node in costly and node not in late and is_small_array:
             early.append(node)
         else:
             inside.update(node.args)

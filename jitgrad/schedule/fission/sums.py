@@ -90,11 +90,8 @@ def _terms(node: Node, terms: dict[Node, list[Term] | None]) -> list[Term] | Non
         if step is None or before is None or any(index in terms for index in indices):
             return None
         old, term = step
-        return (
-            [*before, term._replace(indices=tuple(indices))]
-            if old.op is GATHER and old.args == (base, *indices)
-            else None
-        )
+        reads_its_place = old.op is GATHER and old.args == (base, *indices)
+        return [*before, term._replace(indices=tuple(indices))] if reads_its_place else None
     step = _combination(node, terms)
     before = step and terms[step[0]]
     return None if step is None or before is None else [*before, step[1]]
