@@ -5,10 +5,10 @@ from jitgrad.blocking import eye_like, stop_gradient
 from jitgrad.capture import TraceError
 from jitgrad.control import checkpoint, cond, scan, while_loop
 from jitgrad.debugging.differences import check_grads
+from jitgrad.debugging.explanation import explain
 from jitgrad.debugging.nans import debug_nans
 from jitgrad.derivatives.api import hessian, hvp, jacobian, jvp, vjp, vmap
 from jitgrad.derivatives.custom import custom_jvp, custom_vjp
-from jitgrad.explanation import explain
 from jitgrad.pytorch import to_torch
 from jitgrad.runtime.dispatcher import PerformanceWarning
 from jitgrad.transforms import grad, jit, value_and_grad

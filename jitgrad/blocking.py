@@ -11,10 +11,10 @@ from jitgrad.capture import Tracer
 from jitgrad.capture.errors import user_source
 from jitgrad.capture.kinds import beside, is_array
 from jitgrad.capture.trace import is_tracing
+from jitgrad.capture.trees import map_leaves
 from jitgrad.ir import arithmetic
 from jitgrad.ir.node import at_source
 from jitgrad.ir.views import positions
-from jitgrad.trees import map_leaves
 from jitgrad.variable import Variable, as_operand
 
 

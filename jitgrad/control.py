@@ -22,9 +22,9 @@ from jitgrad.capture.errors import TraceError, user_source
 from jitgrad.capture.kinds import is_array
 from jitgrad.capture.outside import current_outside
 from jitgrad.capture.trace import current_trace, is_tracing
+from jitgrad.capture.trees import leaves_of, map_leaves, outline, with_leaves
 from jitgrad.ir.leaves import constant
 from jitgrad.ir.node import next_serial
-from jitgrad.trees import leaves_of, map_leaves, outline, with_leaves
 
 Function = Callable[..., Any]
 

@@ -18,6 +18,7 @@ from jitgrad.capture import Kind, Tracer, as_node, wrap
 from jitgrad.capture.dlpack import shared_array
 from jitgrad.capture.kinds import is_array
 from jitgrad.capture.trace import current_trace
+from jitgrad.capture.trees import leaves_of, with_leaves
 from jitgrad.ir.arithmetic import is_all
 from jitgrad.ir.complex import conjugate
 from jitgrad.ir.graph import Graph, ordered, substitute
@@ -26,7 +27,6 @@ from jitgrad.ir.node import BOOL, Node
 from jitgrad.ir.views import broadcast_to, full
 from jitgrad.runtime.compiled import Compiled
 from jitgrad.transforms import jit
-from jitgrad.trees import leaves_of, with_leaves
 
 # What each leaf of the arguments is. As one string, they cost a call one guard.
 _OTHER, _FIXED, _VARIED = "-", "t", "g"

@@ -6,8 +6,8 @@ import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from jitgrad.derivatives.gradient import Gradient
 from jitgrad.derivatives.varying import positions_of
-from jitgrad.gradient import Gradient
 from jitgrad.runtime.compiled import Compiled, Transformation
 
 Function = Callable[..., Any]

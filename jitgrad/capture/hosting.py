@@ -20,8 +20,7 @@ from typing import Any
 import numpy as np
 import optree
 
-from jitgrad import trees
-from jitgrad.capture import dispatch, functions
+from jitgrad.capture import dispatch, functions, trees
 from jitgrad.capture.array import Kind, Tracer
 from jitgrad.capture.control.snapshot import Opaque, Snapshot
 from jitgrad.capture.convert import is_plain_numeric, tracer_behind

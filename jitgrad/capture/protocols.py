@@ -96,8 +96,6 @@ def unary(name: str, value: Any) -> Any:
 
 def _is_identical(a: Any, b: Any) -> bool:
     for x, other in ((a, b), (b, a)) if a is not b else ():
-        if type(x) is Tracer and x.python_type is bool and type(other) is bool:
-            return bool(x) is other
         if type(x) is type(other) is Tracer and x.buffer.rivals and other.buffer in x.buffer.rivals:
             x.buffer.rivals[other.buffer]()  # they are one array in some calls or steps
     current_outside().keep_distinct(a, b)

@@ -12,6 +12,7 @@ from typing import Any
 from jitgrad.capture import Tracer, check
 from jitgrad.capture.outside import current_outside
 from jitgrad.capture.trace import current_trace
+from jitgrad.capture.trees import leaves_of
 from jitgrad.debugging.origins import Origin, first_origin
 from jitgrad.ir.arithmetic import not_equal
 from jitgrad.ir.custom import inline_custom
@@ -23,7 +24,6 @@ from jitgrad.ir.node import Node
 from jitgrad.ir.reductions import REDUCE, any_of
 from jitgrad.runtime.compiled import Compiled
 from jitgrad.transforms import transform
-from jitgrad.trees import leaves_of
 
 
 def _operation(origin: Origin) -> str:

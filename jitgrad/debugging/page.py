@@ -16,7 +16,7 @@ from jitgrad.schedule.nest import Nest
 from jitgrad.schedule.plan import Kernel, LibraryCall, Repeat, Step, While, leaves
 
 if TYPE_CHECKING:
-    from jitgrad.explanation import Explanation
+    from jitgrad.debugging.explanation import Explanation
 
 _CONTEXT = 2  # lines shown around each that matters
 

@@ -1,1 +1,1 @@
-"""The derivatives beyond `grad`, `vmap`, and custom rules, as they run inside a trace."""
+"""Gradients and other derivatives, `vmap`, and custom rules, as they run inside a trace."""

@@ -22,6 +22,7 @@ from jitgrad.capture.errors import user_source
 from jitgrad.capture.hosting import traced_or_hosted
 from jitgrad.capture.outside import current_outside
 from jitgrad.capture.trace import RunningRule, Untraceable, active_trace, current_trace, is_tracing
+from jitgrad.capture.trees import leaves_of, with_leaves
 from jitgrad.derivatives.varying import (
     Function,
     as_now,
@@ -41,7 +42,6 @@ from jitgrad.ir.library import Routine, Site, call
 from jitgrad.ir.node import Node, at_source
 from jitgrad.ir.views import full
 from jitgrad.runtime.compiled import name_of
-from jitgrad.trees import leaves_of, with_leaves
 
 Stated = Sequence[Node | None]
 

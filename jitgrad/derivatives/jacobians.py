@@ -12,6 +12,7 @@ from jitgrad.autodiff.directions import Blocks, forward_blocks, reverse_blocks
 from jitgrad.autodiff.reverse import NoDerivative
 from jitgrad.capture import Kind, Tracer
 from jitgrad.capture.trace import current_trace
+from jitgrad.capture.trees import with_leaves
 from jitgrad.derivatives.varying import (
     Argnums,
     Function,
@@ -25,7 +26,6 @@ from jitgrad.ir.arithmetic import cast
 from jitgrad.ir.graph import ordered
 from jitgrad.ir.node import Node
 from jitgrad.ir.views import full
-from jitgrad.trees import with_leaves
 
 _LARGE = 128  # columns
 

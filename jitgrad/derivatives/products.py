@@ -12,6 +12,8 @@ from jitgrad.autodiff.reverse import NoDerivative, pullback
 from jitgrad.capture import Tracer, as_node, wrap
 from jitgrad.capture.control.flow import Inert
 from jitgrad.capture.trace import current_trace
+from jitgrad.capture.trees import with_leaves
+from jitgrad.derivatives.gradient import Gradient
 from jitgrad.derivatives.varying import (
     Argnums,
     Function,
@@ -23,7 +25,6 @@ from jitgrad.derivatives.varying import (
     run_varying,
     transformed,
 )
-from jitgrad.gradient import Gradient
 from jitgrad.ir.closures import applied, close_over
 from jitgrad.ir.elementwise import Elementwise
 from jitgrad.ir.graph import Graph
@@ -31,7 +32,6 @@ from jitgrad.ir.leaves import variable
 from jitgrad.ir.node import Node
 from jitgrad.ir.views import RESHAPE, full
 from jitgrad.runtime.compiled import Compiled
-from jitgrad.trees import with_leaves
 
 
 def _given(seeds: Sequence[Node], directions: Sequence[Node | None]) -> tuple[list[Node], list[Node]]:

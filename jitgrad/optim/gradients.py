@@ -10,7 +10,7 @@ from jitgrad.autodiff.reverse import pullback
 from jitgrad.capture import Tracer
 from jitgrad.capture.calls import callee
 from jitgrad.capture.trace import current_trace
-from jitgrad.gradient import scalar_loss
+from jitgrad.derivatives.gradient import scalar_loss
 from jitgrad.ir.arithmetic import add, cast, maximum, minimum, sqrt
 from jitgrad.ir.node import Node
 from jitgrad.ir.reductions import reduce

@@ -15,6 +15,7 @@ from jitgrad.capture.kinds import beside, is_array
 from jitgrad.capture.outside import current_outside
 from jitgrad.capture.overlap import are_free_to_write
 from jitgrad.capture.trace import active_trace
+from jitgrad.capture.trees import leaves_of
 from jitgrad.ir.arithmetic import cast, is_all, select
 from jitgrad.ir.completion import completed
 from jitgrad.ir.node import DType, Node
@@ -22,7 +23,6 @@ from jitgrad.ir.routines.host import on_host
 from jitgrad.optim.gradients import Slope, clipped_to_norm, clipped_to_value, slopes
 from jitgrad.optim.schedules import Schedule, rate_at
 from jitgrad.transforms import jit
-from jitgrad.trees import leaves_of
 from jitgrad.variable import Variable
 
 COUNT = "count"  # the one slot that is a number, where the others are arrays like the parameter
