@@ -56,21 +56,21 @@ def main() -> int:
 
     setting = SETTINGS[options.size]
     measured = {engine: measure(engine, options) for engine in engines}
-    comparisons = [
-        Comparison(
-            w, {engine: measured[engine].get(w.name, "failed") for engine in engines}, setting.tolerance
-        )
-        for w in workloads
-    ]
+    comparisons = []
+    for workload in workloads:
+        outcomes = {engine: measured[engine].get(workload.name, "failed") for engine in engines}
+        comparisons.append(Comparison(workload, outcomes, setting.tolerance))
     print(f"\n{table(comparisons)}\n\n{summary(comparisons)}")
 
     path = options.chart
     if path is None and not options.only and not options.engines and any(row.lead for row in comparisons):
         path = ROOT / "docs" / f"{options.suite}-{options.size}.png"
     if path:
-        inputs = "small " if setting.scale == "small" else "" if options.suite == "sweep" else "large "
+        is_sweep = options.suite == "sweep"
+        scale = "small " if setting.scale == "small" else "large "
+        inputs = "" if is_sweep else scale
         title = f"{options.suite.capitalize()} on the {'GPU' if setting.on_gpu else 'CPU'}"
-        draw = chart.draw_sweep if options.suite == "sweep" else chart.draw
+        draw = chart.draw_sweep if is_sweep else chart.draw
         draw(comparisons, f"{title}, {inputs}{setting.dtype} inputs", path)
         print(f"Drew {path}")
     return int(any(row.fault for row in comparisons))

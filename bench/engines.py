@@ -85,34 +85,35 @@ class Jitgrad(Engine):
         import jitgrad
 
         super().__init__(on_gpu)
-        self.jitgrad, self.np, self.scan = jitgrad, numpy, getattr(jitgrad, "scan", None)
+        self.jitgrad, self.np, self.scan = jitgrad, numpy, jitgrad.scan
         self.arrays = importlib.import_module("cupy" if on_gpu else "numpy")
 
     def place(self, x: Any, is_parameter: bool) -> Any:
         return self.arrays.asarray(x)
 
+    def _blocking(self, function: Callable[..., Any]) -> Callable[..., Any]:
+        return _then(function, self.arrays.cuda.runtime.deviceSynchronize) if self.on_gpu else function
+
     def fetch(self, x: Any) -> Any:
         return x.get() if self.on_gpu else numpy.asarray(x)
 
     def value_and_grad(self, loss: Callable[..., Any]) -> Callable[..., Any]:
-        function = self.jitgrad.value_and_grad(loss)
-        return _then(function, self.arrays.cuda.runtime.deviceSynchronize) if self.on_gpu else function
+        return self._blocking(self.jitgrad.value_and_grad(loss))
 
     def adam_step(self, loss: Callable[..., Any]) -> Callable[..., Any]:
         def start(parameters: Any) -> Callable[..., Any]:
             optimiser = self.jitgrad.optim.Adam(parameters, RATE, betas=BETAS, eps=EPS)
             return lambda *data: (optimiser.step(loss, *data), parameters)
 
-        function = _started_once(start)
-        return _then(function, self.arrays.cuda.runtime.deviceSynchronize) if self.on_gpu else function
+        return self._blocking(_started_once(start))
 
     def derivative(self, task: str, loss: Callable[..., Any]) -> Callable[..., Any]:
-        function = (
-            _per_example(self.jitgrad, loss) if task == "per_example" else getattr(self.jitgrad, task)(loss)
-        )
+        if task == "per_example":
+            return self._blocking(_per_example(self.jitgrad, loss))
+        function = getattr(self.jitgrad, task)(loss)
         if task == "hvp":
             function = functools.partial(_along_itself, function)
-        return _then(function, self.arrays.cuda.runtime.deviceSynchronize) if self.on_gpu else function
+        return self._blocking(function)
 
 
 class Jax(Engine):
@@ -222,6 +223,9 @@ class Torch(Engine):
     def fetch(self, x: Any) -> Any:
         return x.detach().cpu().numpy()
 
+    def _blocking(self, function: Callable[..., Any]) -> Callable[..., Any]:
+        return _then(function, self.torch.cuda.synchronize) if self.on_gpu else function
+
     def differentiate(self, loss: Callable[..., Any]) -> Callable[..., Any]:
         def function(parameters: Any, *data: Any) -> Any:
             value = loss(parameters, *data)
@@ -230,8 +234,7 @@ class Torch(Engine):
         return function
 
     def value_and_grad(self, loss: Callable[..., Any]) -> Callable[..., Any]:
-        function = self.differentiate(loss)
-        return _then(function, self.torch.cuda.synchronize) if self.on_gpu else function
+        return self._blocking(self.differentiate(loss))
 
     def adam_step(self, loss: Callable[..., Any]) -> Callable[..., Any]:
         differentiate = self.differentiate(loss)
@@ -249,8 +252,7 @@ class Torch(Engine):
 
             return step
 
-        function = _started_once(start)
-        return _then(function, self.torch.cuda.synchronize) if self.on_gpu else function
+        return self._blocking(_started_once(start))
 
 
 class CompiledTorch(Torch):

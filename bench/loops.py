@@ -19,11 +19,11 @@ import optree
 
 import jitgrad
 from bench.engines import Jitgrad
-from bench.workload import SETTINGS, Setting, Workload, select
+from bench.workload import SETTINGS, Array, Setting, Tree, Workload, select
 
 
-def ode_fit(theta, counted):
-    def slopes(prey, predators):
+def ode_fit(theta: Array, counted: Array) -> Array:
+    def slopes(prey: Array, predators: Array) -> Tree:
         return (
             theta[0] * prey - theta[1] * prey * predators,
             theta[2] * prey * predators - theta[3] * predators,
@@ -41,7 +41,7 @@ def ode_fit(theta, counted):
     return np.mean(errors)
 
 
-def garch(theta, returns):
+def garch(theta: Array, returns: Array) -> Array:
     variance = np.empty_like(returns)
     variance[0] = theta[3]
     for t in range(1, len(returns)):
@@ -49,7 +49,7 @@ def garch(theta, returns):
     return 0.5 * np.mean(np.log(variance) + returns**2 / variance)
 
 
-def diffusion(diffusivity, initial, observed, intervals):
+def diffusion(diffusivity: Array, initial: Array, observed: Array, intervals: Array) -> Array:
     field = initial.copy()
     for dt in intervals:
         vertical = np.roll(field, 1, 0) + np.roll(field, -1, 0)

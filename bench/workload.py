@@ -7,6 +7,12 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
+# Each engine has its own NumPy namespace, array type and `scan`.
+Namespace = Any
+Array = Any
+Tree = Any  # an array, or a container of them
+Scan = Callable[..., Any]
+
 
 class Setting(NamedTuple):
     """Where and at which of its sizes a workload runs."""

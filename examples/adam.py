@@ -16,32 +16,33 @@ import jitgrad
 from jitgrad import losses, optim
 
 WIDTHS, EPOCHS, BATCH, SHOWN = (64, 64, 32, 10), 40, 32, 8
+Layers = list[dict[str, np.ndarray]]
 
 
-def new_layers(rng):
+def new_layers(rng: np.random.Generator) -> Layers:
     return [
         {"w": rng.normal(0, np.sqrt(2 / before), (before, after)), "b": np.zeros(after)}
         for before, after in itertools.pairwise(WIDTHS)
     ]
 
 
-def scores(layers, images):
+def scores(layers: Layers, images: np.ndarray) -> np.ndarray:
     h = images
     for layer in layers[:-1]:
         h = np.maximum(h @ layer["w"] + layer["b"], 0)
     return h @ layers[-1]["w"] + layers[-1]["b"]
 
 
-def loss(layers, images, labels):
+def loss(layers: Layers, images: np.ndarray, labels: np.ndarray) -> float:
     return losses.softmax_cross_entropy(scores(layers, images), labels)
 
 
 @jitgrad.jit
-def evaluate(layers, images, labels):
+def evaluate(layers: Layers, images: np.ndarray, labels: np.ndarray) -> tuple[float, float]:
     return loss(layers, images, labels), np.mean(scores(layers, images).argmax(axis=1) == labels)
 
 
-def plot(history, layers, images, labels, path):
+def plot(history: np.ndarray, layers: Layers, images: np.ndarray, labels: np.ndarray, path: str) -> None:
     """`history[epoch, set]` is a loss and an accuracy."""
     figure = Figure(figsize=(9, 5.4), layout="constrained")
     curves, gallery = figure.subfigures(2, height_ratios=(2.3, 1))
@@ -66,7 +67,7 @@ def plot(history, layers, images, labels, path):
     figure.savefig(path, dpi=110)
 
 
-def main():
+def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("picture", nargs="?", default="adam.png", help="where to save the plot")
     path = parser.parse_args().picture

@@ -7,9 +7,10 @@ import itertools
 import statistics
 import time
 import timeit
+from collections.abc import Callable
 
 import numpy as np
-from scipy.optimize import minimize
+from scipy.optimize import OptimizeResult, minimize
 from sklearn.datasets import load_digits
 from sklearn.model_selection import train_test_split
 
@@ -20,25 +21,25 @@ FIRST_LAYER = (PIXELS + 1) * HIDDEN
 PARAMETERS = FIRST_LAYER + (HIDDEN + 1) * CLASSES
 
 
-def scores(theta, images):
+def scores(theta: np.ndarray, images: np.ndarray) -> np.ndarray:
     # The last row of each layer is its bias.
     first = theta[:FIRST_LAYER].reshape(PIXELS + 1, HIDDEN)
     second = theta[FIRST_LAYER:].reshape(HIDDEN + 1, CLASSES)
     return np.tanh(images @ first[:-1] + first[-1]) @ second[:-1] + second[-1]
 
 
-def loss(theta, images, labels):
+def loss(theta: np.ndarray, images: np.ndarray, labels: np.ndarray) -> float:
     z = scores(theta, images)
     z = z - z.max(axis=1, keepdims=True)
     correct = np.take_along_axis(z, labels[:, None], axis=1)[:, 0]
     return np.mean(np.log(np.exp(z).sum(axis=1)) - correct) + 1e-4 * np.sum(theta**2)
 
 
-def microseconds(function, *arguments):
+def microseconds(function: Callable[..., object], *arguments: np.ndarray) -> float:
     return 1e6 * statistics.median(timeit.repeat(lambda: function(*arguments), number=1, repeat=300))
 
 
-def main():
+def main() -> None:
     images, labels = load_digits(return_X_y=True)
     images, test_images, labels, test_labels = train_test_split(images / 16, labels, random_state=0)
     theta = np.random.default_rng(0).normal(0, 0.1, PARAMETERS)
@@ -51,7 +52,7 @@ def main():
 
     iterations = itertools.count(1)
 
-    def report(intermediate_result):
+    def report(intermediate_result: OptimizeResult) -> None:
         if (iteration := next(iterations)) % 25 == 0:
             print(f"  iteration {iteration:3}: loss {intermediate_result.fun:.5f}")
 

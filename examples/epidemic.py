@@ -20,13 +20,13 @@ NAMES = ["contact rate", "contact rate in lockdown", "infected at first"]
 TRUTH = np.array([0.32, 0.11, 4.0])
 
 
-def slopes(state, contact):
+def slopes(state: np.ndarray, contact: float) -> np.ndarray:
     susceptible, infected = state
     infections = contact * susceptible * infected / POPULATION
     return np.array([-infections, infections - RECOVERY * infected])
 
 
-def infected_by_day(parameters):
+def infected_by_day(parameters: np.ndarray) -> np.ndarray:
     """The SIR equations, by the classical Runge-Kutta method."""
     before, during, seed = parameters
     state, dt, infected = np.array([POPULATION - seed, seed]), 1 / STEPS_PER_DAY, []
@@ -41,11 +41,11 @@ def infected_by_day(parameters):
     return np.array(infected)[::STEPS_PER_DAY]
 
 
-def loss(log_parameters, counts):
+def loss(log_parameters: np.ndarray, counts: np.ndarray) -> float:
     return np.mean((np.log(infected_by_day(np.exp(log_parameters))) - np.log(counts)) ** 2)
 
 
-def plot(counts, start, fitted, path):
+def plot(counts: np.ndarray, start: np.ndarray, fitted: np.ndarray, path: str) -> None:
     figure = Figure(figsize=(7, 4), layout="constrained")
     axes = figure.subplots()
     axes.plot(counts, ".", color="0.45", label="counts")
@@ -59,7 +59,7 @@ def plot(counts, start, fitted, path):
     figure.savefig(path, dpi=110)
 
 
-def main(path="epidemic.png"):
+def main(path: str = "epidemic.png") -> None:
     counts = infected_by_day(TRUTH) * np.random.default_rng(0).lognormal(0, 0.15, DAYS)
     start, objective = np.log([0.22, 0.12, 10.0]), jitgrad.value_and_grad(loss)
     fit = minimize(objective, start, args=(counts,), jac=True, method="BFGS")

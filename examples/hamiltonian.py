@@ -9,6 +9,7 @@ import time
 
 import matplotlib.pyplot as plt
 import numpy as np
+from matplotlib.figure import Figure
 from scipy import optimize, stats
 from sklearn.datasets import load_breast_cancer
 
@@ -18,14 +19,16 @@ FEATURES = ["mean radius", "mean texture", "mean smoothness", "mean concavity"]
 DRAWS, LEAPS, STEP, PRIOR_SCALE = 5000, 20, 0.25, 2.5
 
 
-def energy(weights, features, malignant):
+def energy(weights: np.ndarray, features: np.ndarray, malignant: np.ndarray) -> float:
     """The negative log posterior, but for a constant."""
     margin = features @ weights
     return np.sum(np.logaddexp(0, margin) - malignant * margin) + 0.5 * np.sum((weights / PRIOR_SCALE) ** 2)
 
 
 @jitgrad.jit
-def transition(weights, root, rng, *data):
+def transition(
+    weights: np.ndarray, root: np.ndarray, rng: np.random.Generator, *data: np.ndarray
+) -> tuple[np.ndarray, bool]:
     """The next state, and whether it is new. `root @ root.T` is the inverse of the mass matrix."""
     slope, step = jitgrad.grad(energy), STEP * rng.uniform(0.5, 1.5)
     position, momentum = weights, rng.standard_normal(len(weights))
@@ -38,7 +41,7 @@ def transition(weights, root, rng, *data):
     return np.where(is_accepted, position, weights), is_accepted
 
 
-def plot(names, draws, mode, covariance):
+def plot(names: list[str], draws: np.ndarray, mode: np.ndarray, covariance: np.ndarray) -> Figure:
     figure, (above, below) = plt.subplots(2, len(names), figsize=(11, 4.5), layout="constrained")
     for index, name in enumerate(names):
         above[index].plot(draws[:, index], linewidth=0.3)
@@ -52,7 +55,7 @@ def plot(names, draws, mode, covariance):
     return figure
 
 
-def main():
+def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("picture", nargs="?", default="hamiltonian.png")
     picture = parser.parse_args().picture

@@ -8,6 +8,7 @@ import argparse
 
 import matplotlib.pyplot as plt
 import numpy as np
+from matplotlib.figure import Figure
 from scipy import optimize, stats
 from sklearn.datasets import load_diabetes
 
@@ -16,16 +17,16 @@ import jitgrad
 FREEDOM = 5
 
 
-def surprise(theta, features, outcome):
+def surprise(theta: np.ndarray, features: np.ndarray, outcome: np.ndarray) -> np.ndarray:
     """Of one patient or many. `theta` is the slopes, the intercept and the log of the scale."""
     return -stats.t.logpdf(outcome, FREEDOM, features @ theta[:-2] + theta[-2], np.exp(theta[-1]))
 
 
-def loss(theta, features, outcomes):
+def loss(theta: np.ndarray, features: np.ndarray, outcomes: np.ndarray) -> float:
     return np.sum(surprise(theta, features, outcomes))
 
 
-def plot(names, estimates, errors, robust_errors):
+def plot(names: list[str], estimates: np.ndarray, errors: np.ndarray, robust_errors: np.ndarray) -> Figure:
     figure, axes = plt.subplots(figsize=(7, 4.5), layout="constrained")
     rows = np.arange(len(names))
     for shift, spread, label in ((-0.13, errors, "from the Hessian"), (0.13, robust_errors, "sandwich")):
@@ -38,19 +39,18 @@ def plot(names, estimates, errors, robust_errors):
     return figure
 
 
-def main():
+def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("picture", nargs="?", default="likelihood.png")
     picture = parser.parse_args().picture
 
     diabetes = load_diabetes()
     data = stats.zscore(diabetes.data), diabetes.target
-    start = np.r_[
-        np.zeros(len(diabetes.feature_names)), diabetes.target.mean(), np.log(diabetes.target.std())
-    ]
+    slopes = np.zeros(len(diabetes.feature_names))
+    start = np.r_[slopes, diabetes.target.mean(), np.log(diabetes.target.std())]
     print(f"Fitting {len(start)} parameters to {len(diabetes.target)} patients")
 
-    def report(intermediate_result):
+    def report(intermediate_result: optimize.OptimizeResult) -> None:
         print(f"  log-likelihood {-intermediate_result.fun:.4f}")
 
     hessian = jitgrad.hessian(loss)

@@ -4,10 +4,11 @@ import dataclasses
 import math
 
 import numpy
+from numpy.random import Generator
 
 from bench.suites import gradients
 from bench.suites.gradients import around_one, log_sum_exp
-from bench.workload import Problem, Workload, workload
+from bench.workload import Array, Namespace, Problem, Scan, Tree, Workload, workload
 
 
 def _taking(task: str, source: Workload, **sizes: tuple[int, ...]) -> Workload:
@@ -15,10 +16,10 @@ def _taking(task: str, source: Workload, **sizes: tuple[int, ...]) -> Workload:
 
 
 @workload("jacobian", task="jacobian", small=(50,), cpu=(500_000,), cuda=(8_000_000,))
-def jacobian_peaks(np, rng, samples):
+def jacobian_peaks(np: Namespace, rng: Generator, samples: int) -> Problem:
     """The residuals of two peaks on a decay: many rows and few columns."""
 
-    def residuals(b, x, y):
+    def residuals(b: Array, x: Array, y: Array) -> Array:
         peaks = b[2] * np.exp(-((x - b[3]) ** 2) / b[4] ** 2) + b[5] * np.exp(-((x - b[6]) ** 2) / b[7] ** 2)
         return b[0] * np.exp(-b[1] * x) + peaks - y
 
@@ -26,20 +27,20 @@ def jacobian_peaks(np, rng, samples):
 
 
 @workload("jacobian", task="jacobian", small=(10,), cpu=(2000,), cuda=(8000,))
-def jacobian_equations(np, rng, unknowns):
+def jacobian_equations(np: Namespace, rng: Generator, unknowns: int) -> Problem:
     """A discretised boundary value problem, as a root finder would see it."""
 
-    def equations(u):
+    def equations(u: Array) -> Array:
         return np.roll(u, 1) - 2 * u + np.roll(u, -1) + np.exp(u) / unknowns**2
 
     return Problem(equations, rng.standard_normal(unknowns))
 
 
 @workload("jacobian", task="jacobian", small=(8, 8, 3), cpu=(784, 512, 10), cuda=(4096, 4096, 100))
-def jacobian_network(np, rng, inputs, width, classes):
+def jacobian_network(np: Namespace, rng: Generator, inputs: int, width: int, classes: int) -> Problem:
     """A classifier's log-probabilities in its input: few rows and many columns."""
 
-    def outputs(x, first, second, third):
+    def outputs(x: Array, first: Array, second: Array, third: Array) -> Array:
         scores = np.tanh(np.tanh(x @ first) @ second) @ third
         return scores - log_sum_exp(np, scores)
 
@@ -49,11 +50,11 @@ def jacobian_network(np, rng, inputs, width, classes):
 
 
 @workload("jacobian", task="jacobian", scans=True, small=(30,), cpu=(20_000,), cuda=(2000,))
-def jacobian_trajectory(np, rng, steps, *, scan):
+def jacobian_trajectory(np: Namespace, rng: Generator, steps: int, *, scan: Scan) -> Problem:
     """The path of a predator-prey system in its rates and its start."""
 
-    def path(theta, intervals):
-        def advance(state, dt):
+    def path(theta: Array, intervals: Array) -> Array:
+        def advance(state: Tree, dt: Array) -> Tree:
             prey, predators = state
             prey = prey + dt * prey * (theta[0] - theta[1] * predators)
             return (prey, predators + dt * predators * (theta[2] * prey - theta[3])), prey
@@ -75,8 +76,8 @@ hvp_mlp = _taking("hvp", gradients.mlp)
 
 
 @workload("per_example", task="per_example", small=(32, 4), cpu=(200_000, 32), cuda=(4_000_000, 64))
-def per_example_logistic(np, rng, rows, columns):
-    def loss(weights, features, outcome):
+def per_example_logistic(np: Namespace, rng: Generator, rows: int, columns: int) -> Problem:
+    def loss(weights: Array, features: Array, outcome: Array) -> Array:
         margin = features @ weights
         return np.logaddexp(0.0, margin) - outcome * margin
 
@@ -87,8 +88,10 @@ def per_example_logistic(np, rng, rows, columns):
 @workload(
     "per_example", task="per_example", small=(8, 6, 5, 3), cpu=(256, 128, 128, 10), cuda=(1024, 512, 512, 10)
 )
-def per_example_network(np, rng, batch, inputs, width, classes):
-    def loss(layers, x, label):
+def per_example_network(
+    np: Namespace, rng: Generator, batch: int, inputs: int, width: int, classes: int
+) -> Problem:
+    def loss(layers: Tree, x: Array, label: Array) -> Array:
         scores = np.tanh(x @ layers[0] + layers[1]) @ layers[2]
         return log_sum_exp(np, scores) - scores[label]
 

@@ -3,31 +3,32 @@
 import math
 
 import numpy
+from numpy.random import Generator
 
-from bench.workload import Problem, workload
+from bench.workload import Array, Namespace, Problem, Scan, Tree, workload
 
 
-def log_sum_exp(np, scores):
+def log_sum_exp(np: Namespace, scores: Array) -> Array:
     peak = np.max(scores, axis=-1, keepdims=True)
     return peak[..., 0] + np.log(np.sum(np.exp(scores - peak), axis=-1))
 
 
-def softmax_loss(np, scores, labels):
+def softmax_loss(np: Namespace, scores: Array, labels: Array) -> Array:
     correct = np.take_along_axis(scores, labels[:, None], axis=1)[:, 0]
     return np.mean(log_sum_exp(np, scores) - correct)
 
 
-def squared_distances(np, points):
+def squared_distances(np: Namespace, points: Array) -> Array:
     return np.sum((points[:, None, :] - points[None, :, :]) ** 2, axis=2)
 
 
-def around_one(rng, *shape):
+def around_one(rng: Generator, *shape: int) -> Array:
     return rng.uniform(0.5, 1.5, shape)
 
 
 @workload("stream", small=(10,), cpu=(4_000_000,), cuda=(64_000_000,))
-def rosenbrock(np, rng, length):
-    def loss(x):
+def rosenbrock(np: Namespace, rng: Generator, length: int) -> Problem:
+    def loss(x: Array) -> Array:
         head, tail = x[:-1], x[1:]
         return np.sum(100.0 * (tail - head**2) ** 2 + (1.0 - head) ** 2)
 
@@ -35,10 +36,10 @@ def rosenbrock(np, rng, length):
 
 
 @workload("stream", small=(100,), cpu=(2_000_000,), cuda=(32_000_000,))
-def curve_fit(np, rng, samples):
+def curve_fit(np: Namespace, rng: Generator, samples: int) -> Problem:
     """A damped oscillation on a saturating drift, under the Huber loss."""
 
-    def loss(theta, times, measured):
+    def loss(theta: Array, times: Array, measured: Array) -> Array:
         oscillation = theta[0] * np.exp(-theta[1] * times) * np.cos(theta[2] * times + theta[3])
         drift = theta[4] * np.tanh(theta[5] * times)
         miss = np.abs(oscillation + drift - measured)
@@ -48,8 +49,8 @@ def curve_fit(np, rng, samples):
 
 
 @workload("rows", small=(100, 4), cpu=(500_000, 32), cuda=(8_000_000, 64))
-def logistic(np, rng, rows, columns):
-    def loss(model, features, outcomes):
+def logistic(np: Namespace, rng: Generator, rows: int, columns: int) -> Problem:
+    def loss(model: Tree, features: Array, outcomes: Array) -> Array:
         margin = features @ model["weights"] + model["bias"]
         surprise = np.logaddexp(np.zeros_like(margin), margin) - outcomes * margin
         return np.mean(surprise) + 1e-3 * np.sum(model["weights"] ** 2)
@@ -61,18 +62,18 @@ def logistic(np, rng, rows, columns):
 
 
 @workload("rows", small=(8, 10), cpu=(2048, 4096), cuda=(8192, 32_000))
-def cross_entropy(np, rng, rows, classes):
-    def loss(scores, labels):
+def cross_entropy(np: Namespace, rng: Generator, rows: int, classes: int) -> Problem:
+    def loss(scores: Array, labels: Array) -> Array:
         return softmax_loss(np, scores, labels)
 
     return Problem(loss, rng.standard_normal((rows, classes)), (rng.integers(classes, size=rows),))
 
 
 @workload("rows", small=(8, 16), cpu=(4096, 1024), cuda=(65_536, 2048))
-def layer_norm(np, rng, rows, width):
+def layer_norm(np: Namespace, rng: Generator, rows: int, width: int) -> Problem:
     """Layer normalisation, then GELU, then squared error."""
 
-    def loss(layer, wanted):
+    def loss(layer: Tree, wanted: Array) -> Array:
         deviation = layer["input"] - np.mean(layer["input"], axis=1, keepdims=True)
         variance = np.mean(deviation**2, axis=1, keepdims=True)
         hidden = deviation / np.sqrt(variance + 1e-5) * layer["scale"] + layer["shift"]
@@ -88,10 +89,10 @@ def layer_norm(np, rng, rows, width):
 
 
 @workload("pairs", small=(50, 3, 2), cpu=(50_000, 16, 8), cuda=(2_000_000, 32, 8))
-def mixture(np, rng, count, components, dimensions):
+def mixture(np: Namespace, rng: Generator, count: int, components: int, dimensions: int) -> Problem:
     """The negative log-likelihood of a mixture of diagonal Gaussians."""
 
-    def loss(model, points):
+    def loss(model: Tree, points: Array) -> Array:
         standardised = (points[:, None, :] - model["centres"]) * np.exp(-model["log_scales"])
         log_heights = model["log_weights"] - np.sum(model["log_scales"], axis=1)
         log_densities = log_heights - 0.5 * np.sum(standardised**2, axis=2)
@@ -106,8 +107,8 @@ def mixture(np, rng, count, components, dimensions):
 
 
 @workload("pairs", small=(13,), cpu=(2048,), cuda=(16_384,))
-def n_body(np, rng, bodies):
-    def loss(positions, masses):
+def n_body(np: Namespace, rng: Generator, bodies: int) -> Problem:
+    def loss(positions: Array, masses: Array) -> Array:
         softened = np.sqrt(squared_distances(np, positions) + 0.01)
         return -0.5 * np.sum(masses[:, None] * masses[None, :] / softened)
 
@@ -115,10 +116,10 @@ def n_body(np, rng, bodies):
 
 
 @workload("gather", small=(100, 8), cpu=(2_000_000, 1000), cuda=(32_000_000, 1000))
-def multilevel(np, rng, rows, groups):
+def multilevel(np: Namespace, rng: Generator, rows: int, groups: int) -> Problem:
     """A line for each group, with Student-t noise and a Gaussian prior."""
 
-    def loss(model, group, x, y):
+    def loss(model: Tree, group: Array, x: Array, y: Array) -> Array:
         intercepts, slopes, log_noise = model["intercepts"], model["slopes"], model["log_noise"]
         residual = (y - intercepts[group] - slopes[group] * x) * np.exp(-log_noise)
         misfit = np.sum(2.5 * np.log1p(residual**2 / 4.0) + log_noise)
@@ -131,10 +132,10 @@ def multilevel(np, rng, rows, groups):
 
 
 @workload("gather", small=(20, 50), cpu=(100_000, 600_000), cuda=(2_000_000, 12_000_000))
-def springs(np, rng, nodes, edges):
+def springs(np: Namespace, rng: Generator, nodes: int, edges: int) -> Problem:
     """The elastic energy of a mesh whose edges join nodes with nearby numbers."""
 
-    def loss(positions, tails, heads, rest_lengths):
+    def loss(positions: Array, tails: Array, heads: Array, rest_lengths: Array) -> Array:
         spans = positions[tails] - positions[heads]
         return 0.5 * np.sum((np.sqrt(np.sum(spans**2, axis=1)) - rest_lengths) ** 2)
 
@@ -144,18 +145,18 @@ def springs(np, rng, nodes, edges):
 
 
 @workload("loops", scans=True, small=(1, 50), cpu=(512, 500), cuda=(16_384, 500))
-def ode_fit(np, rng, systems, steps, *, scan):
+def ode_fit(np: Namespace, rng: Generator, systems: int, steps: int, *, scan: Scan) -> Problem:
     """Many predator-prey systems, integrated by the classical Runge-Kutta method."""
     dt = 0.01
 
-    def loss(theta, counted):
-        def slopes(prey, predators):
+    def loss(theta: Array, counted: Array) -> Array:
+        def slopes(prey: Array, predators: Array) -> Tree:
             return (
                 theta[0] * prey - theta[1] * prey * predators,
                 theta[2] * prey * predators - theta[3] * predators,
             )
 
-        def advance(state, count):
+        def advance(state: Tree, count: Array) -> Tree:
             stages = [slopes(*state)]
             for reach in (dt / 2, dt / 2, dt):
                 stages.append(slopes(*(state[k] + reach * stages[-1][k] for k in range(2))))
@@ -172,9 +173,9 @@ def ode_fit(np, rng, systems, steps, *, scan):
 
 
 @workload("loops", scans=True, small=(100,), cpu=(200_000,), cuda=(5_000,))
-def garch(np, rng, days, *, scan):
-    def loss(theta, returns):
-        def next_day(variance, change):
+def garch(np: Namespace, rng: Generator, days: int, *, scan: Scan) -> Problem:
+    def loss(theta: Array, returns: Array) -> Array:
+        def next_day(variance: Array, change: Array) -> Tree:
             surprise = np.log(variance) + change**2 / variance
             return theta[0] + theta[1] * change**2 + theta[2] * variance, surprise
 
@@ -185,11 +186,11 @@ def garch(np, rng, days, *, scan):
 
 
 @workload("loops", scans=True, small=(8, 5), cpu=(256, 50), cuda=(2048, 50))
-def diffusion(np, rng, side, steps, *, scan):
+def diffusion(np: Namespace, rng: Generator, side: int, steps: int, *, scan: Scan) -> Problem:
     """Recovers the diffusivity of a reaction-diffusion equation on a periodic grid."""
 
-    def loss(diffusivity, initial, observed, intervals):
-        def advance(field, dt):
+    def loss(diffusivity: Array, initial: Array, observed: Array, intervals: Array) -> Array:
+        def advance(field: Array, dt: Array) -> Tree:
             vertical = np.roll(field, 1, 0) + np.roll(field, -1, 0)
             laplacian = vertical + np.roll(field, 1, 1) + np.roll(field, -1, 1) - 4.0 * field
             return field + dt * (diffusivity * laplacian + field * (1.0 - field)), dt
@@ -202,8 +203,8 @@ def diffusion(np, rng, side, steps, *, scan):
 
 
 @workload("dense", small=(16, 8, 8), cpu=(512, 784, 256), cuda=(8192, 1024, 2048))
-def mlp(np, rng, batch, inputs, hidden):
-    def loss(layers, activations, labels):
+def mlp(np: Namespace, rng: Generator, batch: int, inputs: int, hidden: int) -> Problem:
+    def loss(layers: Tree, activations: Array, labels: Array) -> Array:
         *inner, (last_weights, last_bias) = layers
         for weights, bias in inner:
             activations = np.tanh(activations @ weights + bias)
@@ -217,8 +218,8 @@ def mlp(np, rng, batch, inputs, hidden):
 
 
 @workload("dense", small=(1, 8, 4), cpu=(8, 256, 32), cuda=(64, 1024, 64))
-def attention(np, rng, heads, tokens, depth):
-    def loss(inputs, visible, wanted):
+def attention(np: Namespace, rng: Generator, heads: int, tokens: int, depth: int) -> Problem:
+    def loss(inputs: Tree, visible: Array, wanted: Array) -> Array:
         queries, keys, values = inputs
         scores = np.where(visible, queries @ np.swapaxes(keys, 1, 2) / math.sqrt(depth), -1e30)
         shares = np.exp(scores - log_sum_exp(np, scores)[..., None])
@@ -229,10 +230,10 @@ def attention(np, rng, heads, tokens, depth):
 
 
 @workload("dense", small=(12, 2), cpu=(800, 4), cuda=(4096, 4))
-def gaussian_process(np, rng, count, dimensions):
+def gaussian_process(np: Namespace, rng: Generator, count: int, dimensions: int) -> Problem:
     """The negative log marginal likelihood under a squared-exponential kernel."""
 
-    def loss(kernel, points, targets, identity):
+    def loss(kernel: Tree, points: Array, targets: Array, identity: Array) -> Array:
         distances = squared_distances(np, points * np.exp(-kernel["log_lengths"]))
         covariance = np.exp(kernel["log_signal"] - 0.5 * distances) + np.exp(kernel["log_noise"]) * identity
         _, log_determinant = np.linalg.slogdet(covariance)

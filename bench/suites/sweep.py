@@ -2,6 +2,7 @@
 
 import functools
 import math
+from collections.abc import Callable
 
 from bench.suites import gradients
 from bench.workload import Workload
@@ -17,7 +18,7 @@ _FAMILIES = [
 ]
 
 
-def _at(base, size, power):
+def _at(base: Workload, size: Callable[[int], tuple[int, ...]], power: int) -> Workload:
     build = functools.partial(base.build)
     build.__name__ = f"{base.name}_1e{power}"
     return Workload(build, base.name, dict.fromkeys(("cpu", "cuda"), size(10**power)), base.scans)
