@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+import scipy
 import scipy_cases
 from numpy_functions.snippets import (
     as_loss,
@@ -17,6 +18,9 @@ from jitgrad.capture.dispatch import name_of
 from jitgrad.capture.registry import TRACED, load_families
 
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning", "ignore:::scipy")
+
+if scipy.__version__.startswith("1.15."):  # it factors only one matrix at a time
+    CASES = [case.replace("linalg.cholesky(pd3,", "linalg.cholesky(pd3[0],") for case in CASES]
 
 
 def containing(*words):
