@@ -11,7 +11,7 @@ import functools
 
 from jitgrad.capture.solvers.formulas import Formula, slopes
 from jitgrad.capture.solvers.methods import RK45, Field
-from jitgrad.capture.solvers.switches import Switches, changes_sign
+from jitgrad.capture.solvers.switches import Switches
 from jitgrad.capture.solvers.vectors import count_of, first_true, held, picked
 from jitgrad.capture.trace import current_trace
 from jitgrad.ir.arithmetic import absolute, equal, select
@@ -45,8 +45,8 @@ def lag_of(field: Field, gaps: Formula, crossed: Node, t: Node, y: Node, h: Node
 
 def crossed_in(switches: Switches, start: tuple[Node, Node], end: tuple[Node, Node]) -> tuple[Node, Node]:
     """The first moving switch that is thrown between two times and states, and a mask of the others."""
-    gaps = switches.gaps.held()
-    thrown = changes_sign(gaps(*start), gaps(*end))
+    sides = switches.sides.held()
+    thrown = absolute(sides(*end) - sides(*start)) > 0
     first = first_true(thrown & (iota(thrown.size) < switches.moving))
     return first, thrown & (iota(thrown.size) > first)
 

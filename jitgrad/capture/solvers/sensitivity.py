@@ -27,6 +27,7 @@ from jitgrad.ir.views import full, slice_axis
 
 _HIGHEST_CONTROLLED = 3  # order of derivative; each one doubles the work
 _FINEST = 1e-11  # of the time so far: a derivative that needs shorter steps than this is singular there
+_ACROSS_A_JUMP = 1e-3  # of the longest step so far: the most that one with a moving jump may take
 
 # From states and operands to lists of the same length for each state.
 Map = Callable[[Sequence[Node], Sequence[Node]], list[Node]]
@@ -105,12 +106,16 @@ def _find_steps(
             crossed, further = crossed_in(switches, (s.t, before[0]), (t, after[0]))
             rows = {"crossed": crossed, "left": before[0], "reached": after[0]}
             changed["most_further"] = maximum(s.most_further, count_of(further))
+            # The error estimate is poor across a jump, and the jump's share is only right to first order.
+            changed["longest"] = maximum(s.longest, absolute(t - s.t))
+            is_coarse = (crossed < switches.moving) & (absolute(t - s.t) > _ACROSS_A_JUMP * s.longest)
+            worst = maximum(worst, select(is_coarse & ~is_fine, full((), 1 / _ACROSS_A_JUMP, float), 0))
         return worst, changed, rows
 
     parts = dict(zip(names, [*starts[:2], *map(finite_part, starts[2:])], strict=True))
     if switches is not None:
         blank, crossed = full((control.capacity, *y.shape), 0, float), full((control.capacity,), 0, INDEX)
-        parts |= {"crossed": crossed, "left": blank, "reached": blank, "most_further": ZERO}
+        parts |= {"crossed": crossed, "left": blank, "reached": blank, "most_further": ZERO, "longest": size}
     return march(attempt, method.error_order, control, size, repeat, **parts)
 
 

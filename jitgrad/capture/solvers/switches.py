@@ -13,14 +13,15 @@ from typing import NamedTuple
 
 from jitgrad.capture.solvers.formulas import Formula
 from jitgrad.capture.solvers.vectors import joined
-from jitgrad.ir.arithmetic import cast, equal, maximum, minimum, select, stop_gradient
-from jitgrad.ir.graph import Graph, ordered, substitute
+from jitgrad.ir.arithmetic import cast, copysign, equal, maximum, minimum, rint, select, stop_gradient
+from jitgrad.ir.graph import Graph, ordered, rewrite, substitute
 from jitgrad.ir.leaves import variable
-from jitgrad.ir.library import RESULT
+from jitgrad.ir.library import CALL, RESULT
 from jitgrad.ir.loops.builder import Loop
 from jitgrad.ir.loops.region import LOOP
 from jitgrad.ir.node import ELEMENTWISE, Node
 from jitgrad.ir.reductions import REDUCE, reduce
+from jitgrad.ir.routines.sorting import ARGSORT, argsort_by_comparison
 from jitgrad.ir.transcendental import cos, sin
 from jitgrad.ir.views import base_of, full, reshape, slice_axis, spread
 
@@ -30,6 +31,7 @@ class _Switch(NamedTuple):
 
     level: Node
     gap: Node  # changes sign at each jump
+    side: Node  # which piece is in force; at the very jump, rounding may leave the gap in doubt
     bias: Node
     moves: bool
 
@@ -39,6 +41,7 @@ class Switches(NamedTuple):
 
     gaps: Formula
     levels: Formula
+    sides: Formula
     biased: Formula  # the formula itself, with one more argument: what to add to each level
     moving: int
 
@@ -71,6 +74,21 @@ def _switch(node: Node, bias: Node, with_kinks: bool) -> tuple[Node, Node, Node]
     return None
 
 
+def _side(node: Node) -> Node:
+    name, first, last = node.op.name, node.args[0], node.args[-1]
+    if name in ("remainder", "fmod"):
+        return rint((first - node) / last)
+    return cast(copysign(1, last) if name == "copysign" else node, float)
+
+
+def _order_by_comparison(node: Node) -> Node | None:
+    """The order that `argsort` gives jumps. That within `sort`, which need not be stable, does not show."""
+    if node.op is RESULT and (site := node.args[0]).op is CALL and site.attrs.routine is ARGSORT:
+        is_shown = dict(site.attrs.options)["stable"] and site.args[0].dtype.kind == "f"
+        return argsort_by_comparison(site.args[0]) if is_shown else None
+    return None
+
+
 def _following(order: Sequence[Node], sources: Iterable[Node]) -> set[Node]:
     """The nodes that depend on `sources`, other than through a `stop_gradient`."""
     found = set(sources)
@@ -84,6 +102,7 @@ def _with_biases(
     outputs: Sequence[Node], varying: Iterable[Node], moving: Iterable[Node], with_kinks: bool
 ) -> tuple[list[Node], list[_Switch]]:
     """`outputs` with a bias at each switch that depends on the binders `varying`, and those switches."""
+    outputs = rewrite(outputs, _order_by_comparison)
     order = ordered(outputs)
     varies, moves = _following(order, varying), _following(order, moving)
     new: dict[Node, Node] = {}
@@ -104,7 +123,7 @@ def _with_biases(
             bias = variable(node.shape, args[-1].dtype)
             if rebuilt.op is node.op and (found := _switch(rebuilt, bias, with_kinks)):
                 level, gap, new[node] = found
-                switches.append(_Switch(level, gap, bias, node in moves))
+                switches.append(_Switch(level, gap, _side(rebuilt), bias, node in moves))
     return [new[y] for y in outputs], switches
 
 
@@ -121,14 +140,14 @@ def _in_loop(
 
     count = len(loop.outputs)
     loop.outputs, inner = _with_biases(loop.outputs, binders(varies), binders(moves), with_kinks)
-    loop.rows += [x for switch in inner for x in (switch.level, switch.gap)]
+    loop.rows += [x for switch in inner for x in (switch.level, switch.gap, switch.side)]
     biases = [variable((loop.length, *switch.bias.shape), switch.bias.dtype) for switch in inner]
     loop.replace({switch.bias: loop.slice(bias) for switch, bias in zip(inner, biases, strict=True)})
     *listed, steps = loop.listed()
-    stacks = zip(listed[count::2], listed[count + 1 :: 2], biases, inner, strict=True)
+    stacks = zip(*(listed[count + part :: 3] for part in range(3)), biases, inner, strict=True)
     return [*listed[:count], steps], [
-        _Switch(level, loop.where_run(gap, steps, math.nan), bias, switch.moves)
-        for level, gap, bias, switch in stacks
+        _Switch(level, loop.where_run(gap, steps, math.nan), side, bias, switch.moves)
+        for level, gap, side, bias, switch in stacks
     ]
 
 
@@ -156,6 +175,7 @@ def switches_of(formula: Formula, moving: list[Node], *, with_kinks: bool = Fals
     return Switches(
         unbiased(switch.gap for switch in found),
         unbiased(switch.level for switch in found),
+        unbiased(select(equal(x.gap, x.gap), x.side, math.nan) for x in found),
         Formula(biased, formula.operands),
         sum(switch.bias.size for switch in found if switch.moves),
     )

@@ -56,6 +56,10 @@ def argsort(x: Node, *, stable: bool = True) -> Node:
         return positions(x.shape, x.ndim - 1)
     if not _is_short(x):
         return call(ARGSORT, [x], [(x.shape, INDEX)], stable=stable)[0]
+    return argsort_by_comparison(x)
+
+
+def argsort_by_comparison(x: Node) -> Node:
     place = positions(x.shape, x.ndim - 1)
     earlier = _across(place) < _down(place)
     rank = _count_last(select(earlier, ~precedes(_down(x), _across(x)), precedes(_across(x), _down(x))))
