@@ -127,6 +127,8 @@ class Column(NDArrayOperatorsMixin):
 
     def _reduce(self, name: str, axis: Any = None, skipna: bool = True, **options: Any) -> Any:
         defaults = {"ddof": 1} if name in ("std", "var") else {}
+        if name == "any" and skipna:
+            return np.any(self.notna().values & (self.values != 0), axis=axis, **options)
         reduction = _REDUCTIONS[name] if skipna else getattr(np, name)
         return reduction(self.values, axis=axis, **defaults | options)
 
@@ -155,8 +157,14 @@ class Column(NDArrayOperatorsMixin):
         return abs(self)
 
     def clip(self, lower: Any = None, upper: Any = None) -> Column:
-        raised: Any = self if lower is None else np.maximum(self, lower)
-        return raised if upper is None else np.minimum(raised, upper)
+        return self._bounded(np.maximum, lower)._bounded(np.minimum, upper)
+
+    def _bounded(self, pick: np.ufunc, bound: Any) -> Column:
+        """A bound that is missing bounds nothing."""
+        if bound is None:
+            return self
+        picked, limit = pick(self, bound), asarray(as_column(bound))
+        return picked.holding(asarray(np.where(np.isnan(limit), self.values, picked.values)))
 
     def isna(self) -> Column:
         return self.holding(self.values != self.values)
@@ -204,6 +212,9 @@ class Column(NDArrayOperatorsMixin):
 
     def __len__(self) -> int:
         return len(self.values)
+
+    def __contains__(self, label: Any) -> bool:
+        return dispatch.concrete(label) in self.index
 
     def __iter__(self) -> Iterator[Any]:
         return iter(self.tolist())

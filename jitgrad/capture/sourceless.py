@@ -24,7 +24,10 @@ from jitgrad.capture.outside import contents, current_outside
 if TYPE_CHECKING:
     from jitgrad.capture.scope import Scope
 
-_BINARY = ("add", "sub", "mul", "truediv", "floordiv", "mod", "pow", "matmul", "and", "or", "xor")
+_BINARY = (
+    "add", "sub", "mul", "truediv", "floordiv", "mod", "pow", "matmul",
+    "and", "or", "xor", "lshift", "rshift",
+)  # fmt: skip
 
 
 class Proxy:
@@ -74,6 +77,8 @@ def _define_operators() -> None:
     for name in ("neg", "pos", "invert"):
         _forward(name, lambda a, name=name: protocols.unary(name, a))
     _forward("setattr", lambda *args: access.set_attribute(*args))
+    _forward("delattr", lambda owner, name: access.set_attribute(owner, name, MISSING))
+    _forward("delitem", lambda owner, key: access.set_item(owner, key, MISSING))
     _forward("getitem", lambda *args: access.get_item(*args))
     _forward("setitem", lambda *args: access.set_item(*args))
     _forward("bool", lambda value: protocols.truth(value))
@@ -82,6 +87,8 @@ def _define_operators() -> None:
     _forward("exit", lambda manager, *error: protocols.context(manager).__exit__(*error))
     _forward("len", lambda value: calls.callee(len)(value))
     _forward("repr", repr)
+    _forward("str", str)
+    _forward("format", format)
 
 
 _define_operators()

@@ -170,6 +170,11 @@ class Poly1d:
     def __getitem__(self, power: Any) -> Any:
         return self.coeffs[len(self) - power] if 0 <= power <= len(self) else self.coeffs.dtype.type(0)
 
+    def __eq__(self, other: Any) -> Any:
+        if not isinstance(other, Poly1d | np.poly1d):
+            return NotImplemented
+        return bool(np.array_equal(self.coeffs, other.coeffs))
+
     def __neg__(self) -> Poly1d:
         return Poly1d(-self.coeffs)
 

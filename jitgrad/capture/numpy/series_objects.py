@@ -71,6 +71,11 @@ class Series:
     def __iter__(self) -> Any:
         return iter(self.coef)
 
+    def __eq__(self, other: Any) -> bool:
+        if getattr(other, "_kind", type(other)) is not self._kind or other.symbol != self.symbol:
+            return False
+        return all(np.array_equal(getattr(self, x), getattr(other, x)) for x in ("domain", "window", "coef"))
+
     def __neg__(self) -> Series:
         return self._with(-self.coef)
 

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import functools
 import math
+import operator
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -20,6 +22,21 @@ FORMATS = ("csr", "csc", "coo", "dia", "lil", "dok")
 
 # A block of up to this many cells is read cell by cell, so that assembly in a loop takes linear time.
 _SMALL_BLOCK = 1024
+
+
+def _comparison(compare: Callable[[Any, Any], Any]) -> Callable[..., Any]:
+    """A comparison has no gradient, and the pattern of its result depends on the values. SciPy makes it."""
+
+    def plain(x: Any) -> Any:
+        return x._in_scipy(concrete(tuple(x.entries))) if type(x) is Sparse else concrete(_unwrapped(x))
+
+    def method(self: Sparse, other: Any) -> Any:
+        result = compare(plain(self), plain(other))
+        if sparse.issparse(result):
+            return as_sparse(result)
+        return self._dense(asarray(np.asarray(result))) if isinstance(result, np.ndarray) else result
+
+    return method
 
 
 class Sparse:
@@ -113,7 +130,10 @@ class Sparse:
         return np.searchsorted(self._stored()[major], counting(self._shape[major] + 1)).astype(np.int32)
 
     def __plain_value__(self, user: str) -> Any:
-        rows, columns, values, shape = dispatch.plain_value(tuple(self.entries), user)
+        return self._in_scipy(dispatch.plain_value(tuple(self.entries), user))
+
+    def _in_scipy(self, plain_entries: tuple[Any, ...]) -> Any:
+        rows, columns, values, shape = plain_entries
         return self.__class__(sparse.coo_array((values, (rows, columns)), shape))
 
     def __getattr__(self, name: str) -> Any:
@@ -228,6 +248,14 @@ class Sparse:
         return self.copy()
 
     __radd__ = __add__
+    __eq__, __ne__ = _comparison(operator.eq), _comparison(operator.ne)
+    __lt__, __le__ = _comparison(operator.lt), _comparison(operator.le)
+    __gt__, __ge__ = _comparison(operator.gt), _comparison(operator.ge)
+
+    def __bool__(self) -> bool:
+        if self._shape != (1, 1):
+            raise ValueError("The truth value of an array with more than one element is ambiguous.")
+        return bool(self.toarray())
 
     def __sub__(self, other: Any) -> Any:
         return self + -(as_sparse(other) if is_sparse(other) else _unwrapped(other))
