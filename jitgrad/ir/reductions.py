@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from jitgrad.ir.arithmetic import add, bitwise_and, bitwise_or, maximum, minimum, multiply
+from jitgrad.ir.arithmetic import add, bitwise_and, bitwise_or, cast, maximum, minimum, multiply
 from jitgrad.ir.elementwise import Elementwise
 from jitgrad.ir.leaves import CONSTANT, constant, constant_array
 from jitgrad.ir.node import DType, Node, Primitive, intern
@@ -51,8 +51,7 @@ def reduce(combine: Elementwise, x: Node, axes: Iterable[int] | None = None) -> 
         order = sorted(varying)
         core = reduce(combine, keep_axes(x, order), [order.index(axis) for axis in folded & varying])
         if combine is add:
-            repeats = math.prod(x.shape[axis] for axis in folded - varying)
-            core = core * constant(np.array(repeats).astype(x.dtype))
+            core = _repeated_sum(core, math.prod(x.shape[axis] for axis in folded - varying))
         return spread(core, [kept.index(axis) for axis in order if axis in kept], shape)
     if not folded:
         return x
@@ -61,6 +60,12 @@ def reduce(combine: Elementwise, x: Node, axes: Iterable[int] | None = None) -> 
         with np.errstate(all="ignore"):
             return constant(_fold(node, constant_array(x)))
     return node
+
+
+def _repeated_sum(x: Node, count: int) -> Node:
+    if x.dtype == np.float16 and count > 1:  # it may not hold the count, though it holds the sum
+        return cast(cast(x, np.float32) * count, x.dtype)
+    return x * constant(np.array(count).astype(x.dtype))
 
 
 def any_of(x: Node, axes: Iterable[int] | None = None) -> Node:

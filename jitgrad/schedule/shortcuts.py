@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -51,6 +52,8 @@ def share_tables(roots: Sequence[Node]) -> list[Node]:
             return None
         first, second = _scattered(node.args[0]), _scattered(node.args[1])
         if first is None or second is None or second.rest or abs(first.scale) != abs(second.scale):
+            return None
+        if math.isinf(first.scale):  # it does not distribute: each table's zeros and signs count
             return None
         stacks, (values, *indices) = first.table.args, second.table.args
         if stacks[0].shape == values.shape:

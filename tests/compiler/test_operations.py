@@ -118,3 +118,18 @@ def test_float16_is_divided_by_any_power_of_two(exponent):
 
     x = np.array([0, 2.0**-24, -(2.0**-22), 2.0**-10], np.float16)
     np.testing.assert_array_equal(jitgrad.jit(scaled)(x), scaled(x), strict=True)
+
+
+@pytest.mark.filterwarnings("error")
+def test_a_float16_gradient_may_sum_more_terms_than_float16_can_count():
+    x, y, small = np.float16(2**-10), np.zeros(2**17, np.float16), np.float16(2**-12)
+    assert jitgrad.grad(lambda x, y: (x + y).mean())(x, y) == 1
+    assert jitgrad.grad(lambda x, y: ((x + y) * 2.0**-12).sum())(x, y) == 32
+    assert jitgrad.grad(lambda x, y, scale: ((x + y) * scale).sum())(x, y, small) == 32
+
+
+def test_scatters_that_are_scaled_by_infinity_stay_apart():
+    def added(x):
+        return np.bincount([0, 1], x, 3) * np.inf + np.bincount([1, 0], x, 3) * np.inf
+
+    assert np.isnan(jitgrad.jit(added)(np.array([1.0, -2.0]))).all()
