@@ -179,7 +179,8 @@ def _custom(node: Node, args: Sequence[Node], size: int) -> Sequence[Node]:
         rows: dict[Node, Node] = {}
 
         def one(x: Node, mapped: bool) -> Node:
-            rows[binder := variable(x.shape[mapped:], x.dtype)] = x
+            binder = variable(x.shape[1:] if mapped else x.shape, x.dtype)
+            rows[binder] = x
             return binder
 
         alone = Site(tuple(map(one, site.operands, is_mapped)), tuple(one(y, True) for y in site.results), {})

@@ -19,7 +19,7 @@ from jitgrad.ir.indexing import gather, put, scatter
 from jitgrad.ir.leaves import IOTA
 from jitgrad.ir.loops.builder import Loop
 from jitgrad.ir.loops.region import is_sparse
-from jitgrad.ir.node import INDEX, Node, Shape
+from jitgrad.ir.node import BOOL, INDEX, Node, Shape
 from jitgrad.ir.views import VIEW, base_of, full, keep_axes, update, varying_axes, view
 
 
@@ -65,7 +65,7 @@ def sum_shares(shares: Sequence[Share], node: Node, activity: Activity) -> Cotan
     if not in_place:
         return g
     value = g.dense() if g else full(node.shape, 0, node.dtype)
-    live = g.live if g else full(node.shape, False, bool)
+    live = g.live if g else full(node.shape, False, BOOL)
     for part in in_place:
         value = _combined(add, value, part.cotangent.dense(), part)
         live = live if is_all(live, True) else _combined(bitwise_or, live, part.cotangent.live, part)

@@ -43,12 +43,17 @@ class _Spike(NamedTuple):
 
 
 def _conjuncts(mask: Node) -> list[Node]:
-    pending, found = [mask], {}
+    pending, seen, conjuncts = [mask], set(), []
     while pending:
-        if (part := pending.pop()) not in found:
-            found[part] = base_of(part).op is not bitwise_and
-            pending += [] if found[part] else operands_behind(part)
-    return [part for part, is_last in found.items() if is_last]
+        part = pending.pop()
+        if part in seen:
+            continue
+        seen.add(part)
+        if base_of(part).op is bitwise_and:
+            pending += operands_behind(part)
+        else:
+            conjuncts.append(part)
+    return conjuncts
 
 
 def _spike(mask: Node, axes: Iterable[int], coordinates: Container[Node]) -> _Spike | None:

@@ -92,8 +92,14 @@ def _split(rest: Graph, writes: Mapping[Node, Node]) -> _Commit:
     targets = {value: target for target, value in writes.items() if _can_wait(value, early)}
     waiting = {x for value in targets for x in _ends(value, early, targets) if _can_wait(x, early)}
     new: dict[Node, Node] = {}
+
+    def operand(x: Node) -> Node:
+        if x in waiting:
+            return new[x]
+        return x if x in writes else hand_over(x)
+
     for node in filter(waiting.__contains__, ordered(targets)):
-        args = [new[x] if x in waiting else x if x in writes else hand_over(x) for x in node.args]
+        args = [operand(x) for x in node.args]
         with at_source(node.source):
             new[node] = node.op.rebuild(node, *args)
             if node in targets:

@@ -34,7 +34,7 @@ def type_name(dtype: DType, lanes: int = 1) -> str:
 
 def mangled(dtype: DType, lanes: int = 1) -> str:
     """How a type is spelt in the name of an intrinsic, as in `v8f64`."""
-    name = f"f{8 * dtype.itemsize}" if dtype.kind == "f" else "p0" if dtype == POINTER else _NAMES[dtype]
+    name = {"f": f"f{8 * dtype.itemsize}", "O": "p0"}.get(dtype.kind, _NAMES[dtype])
     return name if lanes == 1 else f"v{lanes}{name}"
 
 

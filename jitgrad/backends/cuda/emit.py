@@ -62,7 +62,9 @@ class CudaEmitter(StoreEmitter):
             count, copies, surely_inside = str(steps), steps, f"{index} < {steps - 1}"
         else:
             count, surely_inside = self._number(steps), ""
-            copies = 1 if len(nodes) >= SHORT_BODY else 2 if self._vector > 1 else 4
+            copies = 2 if self._vector > 1 else 4
+            if len(nodes) >= SHORT_BODY:
+                copies = 1
         self._line(f"#pragma unroll {copies}")
         with self._block(f"for (Index {index} = 0; {index} < {count}; {index}++)"):
             self._lane_step = index

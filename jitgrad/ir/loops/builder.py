@@ -311,5 +311,6 @@ def _one_binder_each(operands: Mapping[Node, Node], keep: Callable[[Node], bool]
 def _bound(operands: dict[Node, Node], operand: Node, shape: Sequence[int]) -> Node:
     binder = next((x for x, given in operands.items() if given is operand), None)
     if binder is None:
-        operands[binder := variable(shape, operand.dtype)] = operand
+        binder = variable(shape, operand.dtype)
+        operands[binder] = operand
     return binder

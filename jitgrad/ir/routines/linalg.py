@@ -80,12 +80,14 @@ def _is_singular(a: Node) -> Node:
 
 def solve(a: Node, b: Node) -> tuple[Node, Node]:
     """`x` with `a @ x == b`, and whether any matrix is singular. `b` is `[..., n, k]`, batched as `a` is."""
-    return cast(_solve(_double(a), _double(b), False), b.dtype) if b.size else b, _is_singular(a)
+    x = cast(_solve(_double(a), _double(b), transposed=False), b.dtype) if b.size else b
+    return x, _is_singular(a)
 
 
 def inverse(a: Node) -> tuple[Node, Node]:
     """The inverse, and whether any matrix is singular."""
-    return cast(swap_last(_inverse_transpose(_double(a))), a.dtype) if a.size else a, _is_singular(a)
+    inverted = cast(swap_last(_inverse_transpose(_double(a))), a.dtype) if a.size else a
+    return inverted, _is_singular(a)
 
 
 def slogdet(a: Node) -> tuple[Node, Node]:

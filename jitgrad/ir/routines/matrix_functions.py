@@ -72,10 +72,9 @@ def _derivative_tangents(site: Site, da: Node, _: None) -> list[Node]:
 
 def _function_tangents(site: Site, da: Node) -> list[Node | None]:
     name, root = site.options["name"], site.results[0]
-    return [
-        solve_sylvester(root, root, da) if name == "sqrtm" else _derivative(name, site.operands[0], da),
-        None,
-    ]
+    if name == "sqrtm":
+        return [solve_sylvester(root, root, da), None]
+    return [_derivative(name, site.operands[0], da), None]
 
 
 _FUNCTION = Routine("matrix_function", _run_function, _function_tangents, batching="stacked")

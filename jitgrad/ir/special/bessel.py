@@ -192,7 +192,8 @@ def _k_of_any_order(order: Node, x: Node, *, scaled: bool) -> Node:
     else:
         below, here = (k1e(x), k0e(x)) if scaled else (k1(x), k0(x))
     while reached < abs(n):
-        below, here, reached = here, below + 2 * reached / x * here if reached else below, reached + 1
+        above = below + 2 * reached / x * here if reached else below
+        below, here, reached = here, above, reached + 1
     return broadcast_to(here, np.broadcast_shapes(order.shape, x.shape))
 
 

@@ -18,7 +18,9 @@ LARGEST_UNBLOCKED = 64  # such a matrix is one band, and is factored by LU witho
 def _width(a: Array) -> int:
     """Wider bands make fewer passes over a matrix that the cache does not hold, but leave more unblocked."""
     size = a.shape[-1]
-    return size if size <= LARGEST_UNBLOCKED else 48 if size <= 1500 else 96
+    if size <= LARGEST_UNBLOCKED:
+        return size
+    return 48 if size <= 1500 else 96
 
 
 def _bands(a: Array) -> list[range]:

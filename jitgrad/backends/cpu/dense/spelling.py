@@ -84,7 +84,9 @@ class Spelling:
             backward = range(size)[::-1]
             x, triangle = block(x, backward), block(triangle, backward, backward)
         vector = host().lanes(x.dtype)
-        lanes = 1 if columns == 1 else vector if columns <= 2 * vector else 4 * vector
+        lanes = vector if columns <= 2 * vector else 4 * vector
+        if columns == 1:
+            lanes = 1
         pieces = ceil_div(columns, lanes)
         cycles = 2 * pieces * size * (size + 10)
         self.steps.append(
