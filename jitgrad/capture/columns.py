@@ -13,10 +13,11 @@ from numpy.lib.mixins import NDArrayOperatorsMixin
 
 from jitgrad.capture import dispatch, groups
 from jitgrad.capture.array import Kind, Tracer
-from jitgrad.capture.convert import asarray, is_numeric
+from jitgrad.capture.convert import as_node, asarray, is_numeric
 from jitgrad.capture.errors import TraceError
-from jitgrad.capture.trace import current_trace
+from jitgrad.capture.trace import check, current_trace
 
+_MISALIGNED = "these pandas columns have different indexes. Align them first, or use .to_numpy()"
 _REDUCTIONS: dict[str, Any] = {
     "sum": np.nansum, "prod": np.nanprod, "mean": np.nanmean, "min": np.nanmin, "max": np.nanmax,
     "median": np.nanmedian, "std": np.nanstd, "var": np.nanvar, "any": np.any, "all": np.all,
@@ -78,6 +79,9 @@ class Column(NDArrayOperatorsMixin):
     def iloc(self) -> _ByPosition:
         return _ByPosition(self)
 
+    def __original_class__(self) -> type:
+        return sys.modules["pandas"].Series
+
     def __traced_array__(self) -> Tracer:
         return self.values
 
@@ -94,9 +98,7 @@ class Column(NDArrayOperatorsMixin):
         inputs = tuple(map(as_column, inputs))
         columns = [x for x in inputs if isinstance(x, Column)]
         if not all(map(columns[0]._is_aligned, columns[1:])):
-            raise TraceError(
-                "these pandas columns have different indexes. Align them first, or use .to_numpy()"
-            )
+            raise TraceError(_MISALIGNED)
         target = options.pop("out")[0] if isinstance(options.get("out", [None])[0], Column) else None
         result = getattr(ufunc, method)(*map(_values, inputs), **options)
         if method != "__call__" or ufunc.signature or "out" in options:
@@ -148,6 +150,9 @@ class Column(NDArrayOperatorsMixin):
         return self.values.tolist()
 
     def astype(self, dtype: Any) -> Column:
+        if self.dtype.kind == "f" and np.dtype(dtype).kind in "iu":
+            problem = "Cannot convert non-finite values (NA or inf) to integer"
+            check(as_node(~np.isfinite(self.values)), lambda _: ValueError(problem))
         return self.holding(self.values.astype(dtype))
 
     def copy(self) -> Column:
@@ -172,8 +177,15 @@ class Column(NDArrayOperatorsMixin):
     def notna(self) -> Column:
         return ~self.isna()
 
-    def fillna(self, value: float) -> Column:
-        return self.holding(asarray(np.where(self.isna().values, value, self.values)))
+    def fillna(self, value: Any) -> Column:
+        return self.holding(asarray(np.where(self.isna().values, self._row_for_row(value), self.values)))
+
+    def _row_for_row(self, value: Any) -> Any:
+        """The values of an operand, which pandas would match by their labels if it has any."""
+        value = as_column(value)
+        if isinstance(value, Column) and not self._is_aligned(value):
+            raise TraceError(_MISALIGNED)
+        return _values(value)
 
     def dropna(self) -> Column:
         return self[self.notna()]

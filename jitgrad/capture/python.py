@@ -111,23 +111,27 @@ def _len(value: Any, /) -> Any:
     return len(value)
 
 
+def _original_class(value: Any) -> type | None:
+    """The class that `value` would have outside a trace, if it is one of our stand-ins."""
+    if isinstance(value, Tracer):
+        return value.python_type
+    if type(value) in (Growing, Ragged):
+        return list if type(value) is Growing else np.ndarray
+    if (external := current_outside().stand_ins.get(id(value))) is not None:
+        return type(external.value)
+    return value.__original_class__() if hasattr(type(value), "__original_class__") else None
+
+
 @_replaces(isinstance)
 def _isinstance(value: Any, classes: Any, /) -> bool:
-    if type(value) is Growing:
-        return issubclass(list, classes)
-    if type(value) is Ragged:
-        return issubclass(np.ndarray, classes)
-    if isinstance(value, Tracer):
-        return issubclass(value.python_type, classes)
-    external = current_outside().stand_ins.get(id(value))
-    return isinstance(value if external is None else external.value, classes)
+    cls = _original_class(value)
+    return isinstance(value, classes) if cls is None else issubclass(cls, classes)
 
 
 @_replaces(type)
 def _type(*args: Any, **options: Any) -> Any:
-    if len(args) == 1 and type(args[0]) is Growing:
-        return list
-    return args[0].python_type if len(args) == 1 and isinstance(args[0], Tracer) else type(*args, **options)
+    cls = _original_class(args[0]) if len(args) == 1 else None
+    return type(*args, **options) if cls is None else cls
 
 
 @_replaces(getattr)

@@ -6,7 +6,8 @@ import numpy as np
 import pandas as pd
 import pytest
 from numpy.polynomial import Chebyshev, Polynomial
-from scipy import sparse
+from scipy import optimize, sparse
+from scipy.spatial.transform import Rotation
 
 import jitgrad
 
@@ -32,6 +33,16 @@ CASES = {
     "sparse entries": lambda x: [(banded(x) != 0).sum(), (banded(x) != banded(abs(x))).nnz],
     "sparse against dense": lambda x: np.asarray(banded(x, sparse.csr_matrix) == np.diag(x)),
     "the truth of a sparse cell": lambda x: bool(sparse.csr_array(x[None, 2:3])),
+    "filled from a column": lambda x: (LIMITS * x).fillna(ONES * x).to_numpy(),
+    "classes": lambda x: [
+        isinstance(ONES * x, pd.Series),
+        type(ONES) is pd.Series,
+        isinstance(np.poly1d(x), np.poly1d),
+        isinstance(Chebyshev(x), Chebyshev),
+        isinstance(Chebyshev(x), Polynomial),
+        isinstance(Rotation.from_rotvec(x[:3]), Rotation),
+        isinstance(optimize.root(lambda y: y - x, np.zeros(4)), optimize.OptimizeResult),
+    ],
     "a weighted mean": lambda x: statistics.fmean(x, [1, 2, 3, 4]),
 }
 
@@ -46,6 +57,17 @@ def test_as_the_original(name):
 def test_a_gradient_goes_past_a_sparse_comparison():
     gradient = jitgrad.grad(lambda x: banded(x).multiply(banded(x) > 0).sum())
     np.testing.assert_array_equal(gradient(POINTS[0]), [1, 2, 0, 2])
+
+
+def test_a_column_is_not_filled_by_position_from_other_labels():
+    backwards = pd.Series(np.arange(4.0), index=[3, 2, 1, 0])
+    with pytest.raises(jitgrad.TraceError, match="different indexes"):
+        jitgrad.jit(lambda x: (LIMITS * x).fillna(backwards).sum())(POINTS[0])
+
+
+def test_a_missing_value_is_no_integer():
+    with pytest.raises(ValueError, match="non-finite"):
+        jitgrad.jit(lambda x: (LIMITS * x).astype(int).sum())(POINTS[0])
 
 
 WITHOUT_SOURCE = """

@@ -30,6 +30,9 @@ class Matrix(np.lib.mixins.NDArrayOperatorsMixin):
             raise ValueError("matrix must be 2-dimensional")
         self.A, self.shape, self.dtype, self.ndim, self.size = array, array.shape, array.dtype, 2, array.size
 
+    def __original_class__(self) -> type:
+        return np.matrix
+
     def __traced_array__(self) -> Any:
         return self.A
 

@@ -155,6 +155,9 @@ class Poly1d:
             self.coeffs = filled((1,), 0, self.coeffs.dtype)
         self.coeffs = _shortened(self.coeffs)
 
+    def __original_class__(self) -> type:
+        return np.poly1d
+
     def __traced_array__(self) -> Any:
         return self.coeffs
 

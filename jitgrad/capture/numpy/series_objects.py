@@ -61,6 +61,9 @@ class Series:
         inner = offset + scale * arg
         return self._family.clenshaw([arg._with(c) for c in self.coef], lambda total: total * inner)
 
+    def __original_class__(self) -> type:
+        return self._kind
+
     def __array__(self, dtype: Any = None, copy: Any = None) -> Any:
         # Failing here also makes a plain series leave its arithmetic with this one to this class.
         raise TypeError("a traced series is not an array. Use its .coef")

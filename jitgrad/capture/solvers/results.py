@@ -60,6 +60,9 @@ class Record:
     def __iter__(self) -> Iterator[str]:
         return iter(self._fields)
 
+    def __original_class__(self) -> type:
+        return self._cls
+
     def keys(self) -> Any:
         return self._fields.keys()
 
@@ -87,6 +90,9 @@ class Ragged(NDArrayOperatorsMixin, Inert):
         self._entries, self._count, self._capacity = entries, count, capacity
         self._axis, self.ndim = axis, ndim
         self._whole: Tracer | None = None
+
+    def __original_class__(self) -> type:
+        return np.ndarray
 
     def __traced_array__(self) -> Tracer:
         if self._whole is None:

@@ -46,6 +46,9 @@ class Rotations:
     def __init__(self, quaternions: Any) -> None:
         self.quaternions = quaternions
 
+    def __original_class__(self) -> type:
+        return Rotation
+
     def __plain_value__(self, user: str) -> Rotation:
         return Rotation.from_quat(dispatch.plain_value(self.quaternions, user))
 
