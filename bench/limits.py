@@ -1,0 +1,69 @@
+"""Each workload's share of this CPU's memory and arithmetic limits.
+
+The memory share is the bytes of the arguments and results, over what the machine streams in the same time.
+The arithmetic share is the graph's operations, with `exp` and kin counted as the additions that they are
+worth, over what a large matrix product does in that time. A factorisation counts as n^3 / 3.
+"""
+
+from __future__ import annotations
+
+import statistics
+import timeit
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+import optree
+
+import jitgrad
+from bench.workload import select
+from jitgrad.capture.recording import record
+from jitgrad.ir.elementwise import Elementwise
+from jitgrad.ir.graph import ordered
+from jitgrad.ir.node import Node
+from jitgrad.schedule.fission import split_loops
+
+
+def seconds(function: Callable[..., Any], *arguments: Any) -> float:
+    function(*arguments)
+    return statistics.median(timeit.repeat(lambda: function(*arguments), number=1, repeat=21))
+
+
+def operations(roots: Sequence[Node]) -> float:
+    total = 0.0
+    for node in ordered(roots):
+        name = node.op.name
+        if isinstance(node.op, Elementwise):
+            total += node.size * node.op.cost
+        elif name in ("reduce", "scatter"):
+            total += node.args[0].size
+        elif name.endswith("matmul"):
+            total += 2 * node.size * node.args[0].shape[-1]
+        elif name == "loop":
+            total += node.attrs.length * operations(node.attrs.body.outputs)
+        elif name == "call":
+            total += max(x.size for x in node.args) ** 1.5 / 3 * (node.attrs.routine.name != "solve")
+    return total
+
+
+def main() -> None:
+    stream, square = np.ones(1 << 26), np.ones((2048, 2048))
+    bandwidth = stream.nbytes / seconds(jitgrad.jit(np.sum), stream)
+    arithmetic = 2 * len(square) ** 3 / seconds(jitgrad.jit(np.matmul), square, square)
+    print(f"Limits: {bandwidth / 1e9:.0f} GB/s, {arithmetic / 1e9:.0f} GFLOP/s\n")
+    print("| Workload | Memory | Arithmetic |\n|---|--:|--:|")
+    for workload in select("gradients"):
+        extras = {"scan": jitgrad.scan} if workload.scans else {}
+        loss, parameters, data = workload.build(
+            np, np.random.default_rng(0), *workload.sizes["cpu"], **extras
+        )
+        function = jitgrad.value_and_grad(loss)
+        time = seconds(function, parameters, *data)
+        moved = sum(x.nbytes for x in optree.tree_leaves((parameters, parameters, data)))
+        recording = record(function.traced, (parameters, *data), {}, function.dispatcher.history.copy())
+        done = operations(split_loops(recording.graph.roots))
+        print(f"| {workload.name} | {moved / time / bandwidth:.0%} | {done / time / arithmetic:.0%} |")
+
+
+if __name__ == "__main__":
+    main()
