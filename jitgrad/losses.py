@@ -10,12 +10,12 @@ from typing import Any
 import numpy as np
 
 from jitgrad.capture import as_node, check, result_type, wrap
-from jitgrad.capture.errors import user_source
+from jitgrad.capture.trace import follow_user_line
 from jitgrad.ir.arithmetic import absolute, add, cast, equal, maximum, select, stop_gradient
 from jitgrad.ir.edges import gap, multiply_or_zero
 from jitgrad.ir.elementwise import Elementwise
 from jitgrad.ir.indexing import gather
-from jitgrad.ir.node import INDEX, Node, current_source
+from jitgrad.ir.node import INDEX, Node
 from jitgrad.ir.reductions import reduce
 from jitgrad.ir.transcendental import exp, log, logaddexp
 from jitgrad.ir.views import positions, reshape
@@ -44,7 +44,7 @@ _x_log_x = Elementwise(
 
 def _floats(prediction: Any, target: Any) -> tuple[Node, Node]:
     """Both in one float dtype, which integer labels do not widen."""
-    current_source.set(user_source())
+    follow_user_line()
     kinds = [result_type(x).kind for x in (prediction, target)]
     if "c" in kinds:
         raise TypeError("a loss needs real numbers. Pass the real and imaginary parts, or absolute values")

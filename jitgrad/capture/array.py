@@ -15,11 +15,11 @@ from numpy.lib.stride_tricks import as_strided
 from numpy.typing import NDArray
 
 from jitgrad.capture import dispatch
-from jitgrad.capture.errors import TraceError, user_source
+from jitgrad.capture.errors import TraceError
 from jitgrad.capture.memos import is_finely_rounded
 from jitgrad.capture.storage import Buffer, Lens, Reshaped, Windowed, contiguous_strides
-from jitgrad.capture.trace import ESCAPED, active_trace, current_trace
-from jitgrad.ir.node import DType, Node, Shape, current_source
+from jitgrad.capture.trace import ESCAPED, active_trace, current_trace, follow_user_line
+from jitgrad.ir.node import DType, Node, Shape
 from jitgrad.ir.views import Walk, reshape, window_strides
 
 
@@ -222,7 +222,7 @@ class Tracer:
     def __bool__(self) -> bool:
         if self.size != 1:
             return bool(np.broadcast_to(False, self.shape))  # NumPy's own error
-        current_source.set(user_source())
+        follow_user_line()
         return current_trace().truth(reshape((self if self.dtype.kind == "b" else self != 0).node, ()))
 
     def __index__(self) -> int:

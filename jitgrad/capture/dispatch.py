@@ -11,10 +11,9 @@ from typing import Any, NoReturn
 import numpy as np
 
 from jitgrad.capture import array, convert, ufuncs
-from jitgrad.capture.errors import TraceError, Unsupported, user_source
+from jitgrad.capture.errors import TraceError, Unsupported
 from jitgrad.capture.registry import TRACED, traced_version
-from jitgrad.capture.trace import Untraceable, current_trace
-from jitgrad.ir.node import current_source
+from jitgrad.capture.trace import Untraceable, current_trace, follow_user_line
 
 _WAY_OUT = (
     "Write that step with supported NumPy or SciPy functions, or pass the value through "
@@ -53,7 +52,7 @@ def concrete(value: Any) -> Any:
     def look(x: Any) -> Any:
         if not isinstance(x, array.Tracer):
             return x
-        current_source.set(user_source())
+        follow_user_line()
         return x.kind.plain(np.array(current_trace().concrete(x.node)))
 
     return map_nested(look, value)
@@ -128,7 +127,7 @@ def _refusal(traced: Callable[..., Any], args: Any, kwargs: Any) -> str | None:
 
 
 def _call(original: Any, traced: Callable[..., Any] | None, plain: Any, args: Any, kwargs: Any) -> Any:
-    current_source.set(user_source())
+    follow_user_line()
     reason = "it has no traced version"
     if traced is not None:
         try:

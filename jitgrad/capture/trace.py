@@ -72,6 +72,12 @@ def is_tracing() -> bool:
     return active_trace.get() is not None
 
 
+def follow_user_line() -> None:
+    """Attribute the nodes that come next to the user's current line, until the trace ends."""
+    if is_tracing():
+        current_source.set(user_source())
+
+
 def current_trace() -> Trace:
     trace = active_trace.get()
     if trace is None:

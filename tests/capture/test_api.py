@@ -16,6 +16,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import jitgrad
 from jitgrad import Variable, explain, eye_like, grad, jit, stop_gradient, value_and_grad
+from jitgrad.ir.node import current_source
 
 X = np.array([1.0, 2.0, 3.0])
 Pair = collections.namedtuple("Pair", "first second")
@@ -232,6 +233,7 @@ def test_a_tracer_cannot_outlive_its_call():
         leaked = jit(lambda x: lambda: x + 1)(X)
     with pytest.raises(jitgrad.TraceError, match="outside the call"):
         leaked()
+    assert current_source.get() is None
 
 
 def test_explain():

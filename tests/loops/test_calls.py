@@ -307,7 +307,8 @@ def test_a_million_steps_are_traced_a_few_times_and_never_interpreted(monkeypatc
 def test_ctrl_c_stops_a_loop_that_never_ends(tmp_path):
     script = tmp_path / "endless.py"
     script.write_text(
-        "import jitgrad\n"
+        "import signal, jitgrad\n"
+        "signal.signal(signal.SIGINT, signal.default_int_handler)\n"  # a background job starts without it
         "@jitgrad.jit\n"
         "def f(x):\n"
         "    while x > 0:\n"
