@@ -24,5 +24,5 @@ def _at(base: Workload, size: Callable[[int], tuple[int, ...]], power: int) -> W
     return Workload(build, base.name, dict.fromkeys(("cpu", "cuda"), size(10**power)), base.scans)
 
 
-for _base, _size, _largest in _FAMILIES:
-    globals().update({w.name: w for w in (_at(_base, _size, power) for power in range(1, _largest + 1))})
+_WORKLOADS = [_at(base, size, power) for base, size, largest in _FAMILIES for power in range(1, largest + 1)]
+globals().update({workload.name: workload for workload in _WORKLOADS})
