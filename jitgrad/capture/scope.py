@@ -6,7 +6,7 @@ import functools
 import importlib
 import types
 from collections.abc import Callable
-from typing import Any
+from typing import Any, cast
 
 from jitgrad.capture import access, calls, protocols
 from jitgrad.capture.control.hooks import Control
@@ -52,7 +52,7 @@ class Scope:
     callee = staticmethod(calls.callee)
 
     def __init__(self, function: types.FunctionType) -> None:
-        self._globals, self._builtins = function.__globals__, function.__builtins__  # type: ignore[attr-defined]
+        self._globals, self._builtins = function.__globals__, cast(Any, function).__builtins__
         self.cells = dict(zip(function.__code__.co_freevars, function.__closure__ or (), strict=True))
 
     def load(self, name: str) -> Any:
