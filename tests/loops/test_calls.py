@@ -325,6 +325,10 @@ def test_ctrl_c_stops_a_loop_that_never_ends(tmp_path):
             assert process.stdout.readline() == "-1.0\n"
             time.sleep(1.5)
             process.send_signal(signal.SIGINT)
+            try:
+                process.wait(10)
+            except subprocess.TimeoutExpired:  # Python drops a Ctrl-C that lands in a finaliser
+                process.send_signal(signal.SIGINT)
             assert process.communicate(timeout=60)[0] == "-1.0\n"
         finally:
             process.kill()

@@ -21,13 +21,22 @@ def test_ctrl_c_during_imports_traces_and_compiles(tmp_path):
 @contextmanager
 def interrupted_soon():
     previous = signal.signal(signal.SIGINT, signal.default_int_handler)
-    timer = threading.Timer(0.1, signal.raise_signal, [signal.SIGINT])
+    stopped = threading.Event()
+
+    def press():
+        delay = 0.1
+        while not stopped.wait(delay):  # again if need be: Python drops a Ctrl-C that lands in a finaliser
+            signal.raise_signal(signal.SIGINT)
+            delay = 5
+
+    user = threading.Thread(target=press)
     try:
-        timer.start()
+        user.start()
         with pytest.raises(KeyboardInterrupt):
             yield
     finally:
-        timer.join()
+        stopped.set()
+        user.join()
         signal.signal(signal.SIGINT, previous)
 
 
