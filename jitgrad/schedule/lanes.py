@@ -41,6 +41,8 @@ class Group:
 
     def exports(self, task: Task, required: Container[Node]) -> bool:
         """Whether the task's result goes to memory."""
+        if self.accumulates(task):  # even with no reader left, its workers need somewhere to write
+            return True
         return task.node in required or task.piece or any(c not in self.row_axes for c in task.consumers)
 
     def imports(self, task: Task) -> Iterator[Access]:

@@ -135,3 +135,13 @@ def test_code_is_vectorised_for_other_processors(machine, instruction, monkeypat
     monkeypatch.setattr("jitgrad.runtime.programs._programs", type(jitgrad.runtime.programs._programs)())
     plan = explain(value_and_grad(softmax_loss), np.ones((301, 77)), np.zeros(301, int)).program.plan
     assert instruction in compiler.assembly(emit_module(plan, machine).source, machine)
+
+
+def test_a_scatter_whose_reads_fold_away(put):
+    def unchanged(x, places):
+        table = np.zeros(15)
+        table[places % 15] = table
+        return np.sum(table) + x.sum()
+
+    value, gradient = value_and_grad(unchanged)(put(np.ones(7)), put(np.arange(15)[::-1]))
+    assert (float(value), gradient.tolist()) == (7.0, [1.0] * 7)
