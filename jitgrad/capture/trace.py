@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import warnings
+from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
@@ -126,6 +127,7 @@ class Trace:
         self.warning_filters = warnings.filters  # another list, within `warnings.catch_warnings`
         self._known = known
         self._node_count = 0
+        self._nodes_by_line: Counter[Source | None] = Counter()
         self._settled = 0  # the checks before this one are known to pass
         self._values: dict[Node, Any] = {}
         self._concrete: dict[Node, NDArray[Any]] = {}
@@ -151,13 +153,15 @@ class Trace:
 
     def _count_node(self) -> None:
         self._node_count += 1
+        self._nodes_by_line[current_source.get()] += 1
         if self._node_count > MOST_NODES:
             self.refusal = self.refusal or TraceError(
                 f"this function is too large to compile: tracing it takes over {MOST_NODES:,} operations. "
                 "If a loop here was unrolled, write it with array operations, or with `jitgrad.scan` or "
                 "`jitgrad.while_loop`. Otherwise transform its parts separately"
             )
-            self.refusal.source = current_source.get() or self.refusal.source  # in a derivative too
+            lines = (line for line, _ in self._nodes_by_line.most_common() if line)
+            self.refusal.source = next(lines, self.refusal.source)  # the line most at fault, not the last
             raise self.refusal
 
     def new_input(self, value: Any, shape: Sequence[int], dtype: Any) -> Node:

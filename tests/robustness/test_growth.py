@@ -133,9 +133,10 @@ def line_of_unrolled():
 
 @pytest.mark.parametrize("steps", [10**9, 200], ids=["in the function", "in its derivative"])
 def test_too_large_a_graph_is_refused_at_the_users_line(steps, monkeypatch):
-    monkeypatch.setattr(trace, "MOST_NODES", 1000)
-    with pytest.raises(jitgrad.TraceError, match=line_of_unrolled()):
-        jitgrad.grad(scenarios.unrolled)(1.0, steps)
+    for limit in range(985, 1001):  # the last straw may be on any line
+        monkeypatch.setattr(trace, "MOST_NODES", limit)
+        with pytest.raises(jitgrad.TraceError, match=line_of_unrolled()):
+            jitgrad.grad(scenarios.unrolled)(1.0, steps)
 
 
 @pytest.mark.slow
