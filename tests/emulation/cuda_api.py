@@ -20,6 +20,7 @@ ATTRIBUTES = {
     "MaxSharedMemoryPerBlock": 49152,
     "MaxSharedMemoryPerBlockOptin": 232448,
     "L2CacheSize": 52428800,
+    "SingleToDoublePrecisionPerfRatio": 2,
 }
 
 _protect = ctypes.CDLL(None).mprotect

@@ -32,7 +32,7 @@ class CompileError(Exception):
 
 def fingerprint():
     """Changes with anything that shapes an emulated module, so that no cache returns a stale one."""
-    files = (HERE / name for name in ("cuda.h", "fibres.h", "toolchain.py"))
+    files = (HERE / name for name in ("cuda.h", "fibres.h", "ptx.h", "toolchain.py"))
     return hashlib.sha256(b"".join(path.read_bytes() for path in files)).hexdigest()[:16]
 
 
@@ -102,7 +102,8 @@ def build(source, headers, options):
     )
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
-        for file, text in {**headers, "module.cpp": f"{source}\n{entries}"}.items():
+        own = {"ptx.cuh": (HERE / "ptx.h").read_text(), "module.cpp": f"{source}\n{entries}"}
+        for file, text in (headers | own).items():
             (folder / file).write_text(DYNAMIC_SHARED.sub(r'extern\1 __asm__("emulated_shared");', text))
         library = folder / "module.so"
         _gxx(*MODULE_FLAGS, "-include", HERE / "cuda.h", folder / "module.cpp", "-o", library, "-lgcc")

@@ -16,6 +16,7 @@ import numpy as np
 from jitgrad.backends.cuda import libraries
 from jitgrad.backends.cuda.device import require_cupy
 from jitgrad.backends.cuda.kernel_step import Action, Addresses
+from jitgrad.backends.cuda.products import tensor_product
 from jitgrad.backends.cuda.stacks import Launcher, fits_a_block
 from jitgrad.backends.matrices import Pattern, as_stack, batch_axes, count, invert_from_cholesky, transposed
 from jitgrad.ir import masked
@@ -106,7 +107,9 @@ class _Spelling:
         return x if is_regular and libraries.is_readable(x) else self._dense(x)
 
     def multiply(self, c: Array, a: Array, b: Array, *, scale: int = 1, adds: bool = False) -> None:
-        self.steps.append(libraries.gemm(c, self._readable(a), self._readable(b), scale, adds))
+        a, b = self._readable(a), self._readable(b)
+        own = tensor_product(self._kernels, c, a, b) if scale == 1 and not adds else None
+        self.steps.append(own or libraries.gemm(c, a, b, scale, adds))
 
     def substitute(self, x: Array, triangle: Array, *, lower: bool) -> None:
         for one, its_triangle in _one_by_one(x, self._readable(triangle)):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from typing import Any, NamedTuple
 
 
@@ -11,6 +12,7 @@ class Limits(NamedTuple):
     multiprocessors: int
     shared_per_block: int  # static and dynamic together
     l2_cache: int
+    has_float64_tensor_cores: bool  # that are as fast as its float32 arithmetic
 
 
 def require_cupy() -> Any:
@@ -34,9 +36,16 @@ def require_cupy() -> Any:
 
 def limits(device: int | None = None) -> Limits:
     """The limits of GPU number `device`, by default the current one."""
-    attributes = require_cupy().cuda.Device(device).attributes
+    return _limits(require_cupy().cuda.Device(device).id)
+
+
+@functools.cache
+def _limits(device: int) -> Limits:
+    gpu = require_cupy().cuda.Device(device)
+    attributes = gpu.attributes
     return Limits(
         attributes["MultiProcessorCount"],
         attributes["MaxSharedMemoryPerBlockOptin"],
         attributes["L2CacheSize"],
+        gpu.compute_capability == "90" and attributes["SingleToDoublePrecisionPerfRatio"] <= 2,
     )

@@ -1,4 +1,4 @@
-"""Launches the kernels of kernels/matrices.cuh."""
+"""Launches the kernels of kernels/matrices.cuh and products.cuh."""
 
 from __future__ import annotations
 
@@ -26,8 +26,8 @@ using T = {element};
 constexpr int THREADS = {threads}, STACKS = {stacks}, AXES = {axes};
 constexpr int COLUMNS = {columns}, SQUARE = {square};
 constexpr double SMALLEST_PIVOT = {smallest_pivot};
-#include "matrices.cuh"
-extern "C" __global__ void __launch_bounds__(THREADS) {name}(jg::Stacks a) {{ jg::{name}(a); }}
+#include "products.cuh"
+extern "C" __global__ void __launch_bounds__(THREADS) {symbol}(jg::Stacks a) {{ jg::{name}(a); }}
 """
 
 
@@ -54,7 +54,8 @@ class Launcher:
         threads: int = BLOCK,
         shared_bytes: int = 0,
     ) -> Action:
-        """`blocks` is for each matrix."""
+        """`name` may have template arguments. `blocks` is for each matrix."""
+        symbol = name.partition("<")[0]
         axes = batch_axes(stacks) or [(1, *(0 for _ in stacks))]
         source = _SOURCE.format(
             element=self._element,
@@ -64,6 +65,7 @@ class Launcher:
             columns=COLUMNS,
             square=SQUARE,
             smallest_pivot=SMALLEST_PIVOT,
+            symbol=symbol,
             name=name,
         )
         words = [count(stacks[0]), option]
@@ -71,7 +73,7 @@ class Launcher:
         words += [word for axis in axes for word in axis]
         storages, parameters = tuple(x.storage for x in stacks), struct.pack(f"{len(words)}q", *words)
         blocks = min(blocks * count(stacks[0]), MOST_BLOCKS)
-        kernel = DeviceKernel(name, storages, parameters, blocks, threads, shared_bytes)
+        kernel = DeviceKernel(symbol, storages, parameters, blocks, threads, shared_bytes)
         return launch_step(source, kernel, self._stream)
 
     def each_element(self, name: str, stacks: Sequence[Array], option: int = 0) -> Action:
