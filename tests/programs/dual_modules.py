@@ -7,6 +7,7 @@ from types import SimpleNamespace
 
 import numpy as np
 from duals import (
+    DIRECTIONS,
     SLOPE_FIELDS,
     Dual,
     Undecided,
@@ -14,6 +15,7 @@ from duals import (
     extreme,
     lifted,
     plain,
+    rounding,
     smooth,
     stepped,
     summed,
@@ -149,6 +151,22 @@ def _argsort(x, axis, kind="stable"):
     return order
 
 
+def _sort(x, axis):
+    """Equal elements share their slopes."""
+    result = x.moved(lambda records: np.take_along_axis(records, _argsort(x, axis), axis))
+    rows = np.moveaxis(result.records, axis, -1)
+    starts = np.ones(rows.shape, bool)
+    starts[..., 1:] = rows["value"][..., 1:] != rows["value"][..., :-1]
+    ties = starts.cumsum().reshape(rows.shape) - 1
+    sizes = np.bincount(ties.ravel())[ties][..., None]
+    for name in SLOPE_FIELDS:
+        totals = np.zeros((rows.size, DIRECTIONS))
+        np.add.at(totals, ties, rows[name])
+        rows[name] = totals[ties] / sizes
+    rows["tangent_error"] += rounding(x.dtype) * (1 + sizes / 16) * rows["mass"]
+    return result
+
+
 def _position_of(function):
     def position(x, axis):
         found = function(x.plain(), axis, keepdims=True)
@@ -228,7 +246,7 @@ def _numpy():
         clip=lambda x, low, high: ufuncs["minimum"](ufuncs["maximum"](x, low), high),
         cumsum=_cumsum,
         argsort=_argsort,
-        sort=lambda x, axis: moving("take_along_axis")(x, _argsort(x, axis), axis),
+        sort=_sort,
         bincount=_bincount,
         dot=_matmul,
         outer=lambda a, b: a[:, None] * b,

@@ -183,6 +183,8 @@ def _problem(program, calls, engine, mode, tally):
             place = "".join(traceback.format_tb(error.__traceback__)[-3:])
             return f"call {call.number}: {type(error).__name__}: {error}\n{place}"
         tally["errors" if call.error else "calls"] += 1
+        tally[f"{engine}.{mode}"] += 1
+        tally["compiled"] += engine != "interpreter"
     return None
 
 
@@ -213,10 +215,12 @@ def decided_calls(program, tally):
     return calls
 
 
-def usual_runs(program, device):
-    """Each program is differentiated; its seed picks what else is done, since compiling is the main cost."""
+def usual_runs(program, device, extras=1):
+    """Each program is differentiated. One in `extras` also gets two runs that its seed picks."""
     other = ("jit", "jvp")[program.seed % 2]
     engine = "guarded" if device == "cpu" and program.seed // 2 % 2 else device
+    if program.seed // 8 % extras:
+        return [(engine, "grad")]
     return [("interpreter", ("grad", other)[program.seed // 4 % 2]), (engine, "grad"), (engine, other)]
 
 

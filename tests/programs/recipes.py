@@ -14,6 +14,9 @@ from statements import MOVES, Statements
 EXTENTS = [3, 2, 5, 1, 4, 7, 8, 9, 13, 15, 16, 17, 31, 32, 33, 0, 63, 64, 65, 127, 130, 257, 1031, 4099]
 PRECISIONS = [("float64",), ("float64",), ("float32",), ("float64", "float32")]
 CONTENTS = [("normal",), ("normal", "halves"), ("halves",), ("normal", "normal", "special")]
+OUTLINE = [*MOVES, "loop", "reduce", "elementwise"]
+# A program's cost grows faster than its length, and most faults need only a few lines.
+ROOMS = [3, 3, 4, 4, 4, 4, 5, 5, 5, 6, 6, 6, 7, 8, 8, 10, 12, 16, 24, 40]
 
 
 class Recipe(NamedTuple):
@@ -30,7 +33,7 @@ RECIPES = st.builds(
     axes=st.sampled_from([2, 1, 2, 3]),
     dtypes=st.sampled_from(PRECISIONS),
     contents=st.sampled_from(CONTENTS),
-    moves=st.lists(st.sampled_from([*MOVES, "loop", "reduce", "elementwise"]), min_size=3, max_size=10),
+    moves=st.lists(st.integers(0, len(OUTLINE) - 1), min_size=3, max_size=10),
 )
 
 
@@ -75,14 +78,15 @@ def draw_recipes(seed, count):
 
 
 def write_program(recipe, seed):
-    writer = Statements(random.Random(seed), recipe.extents, recipe.dtypes, recipe.contents)
+    details = random.Random(seed)
+    writer = Statements(details.choice(ROOMS), details, recipe.extents, recipe.dtypes, recipe.contents)
     shape = recipe.extents[: recipe.axes]
     while math.prod(max(n, 1) for n in shape) > MOST_ELEMENTS:
         shape.remove(min(shape))
     with np.errstate(all="ignore"), warnings.catch_warnings(action="ignore"):
         writer.let(writer.floats(shape, 1) if writer.argument(shape) and writer.chance(0.5) else "a0 * 1")
-        for move in recipe.moves:
-            writer.attempt(move)
+        for move in recipe.moves:  # turned by the seed, since Hypothesis favours the first choices
+            writer.attempt(OUTLINE[(move + seed // 8) % len(OUTLINE)])
         text = "\n".join(writer.lines)
         floats = [x for x in writer.variables("f") if x in writer.scope]
         unused = [x for x in floats if f"{text} ".count(x) == 1]

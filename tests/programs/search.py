@@ -6,6 +6,8 @@ Prints the source of each failure, cut down, and then one summary line.
 import argparse
 import collections
 import faulthandler
+import gc
+import hashlib
 import multiprocessing
 import os
 import sys
@@ -32,11 +34,12 @@ def report(program, fault):
 def serve(pipe, options):
     """Judges the programs that it is sent. It is a process of its own, since a fault may be a crash."""
     faulthandler.enable()
+    gc.freeze()
     while True:
-        program, tally = pipe.recv(), collections.Counter(programs=1)
+        program, tally = pipe.recv(), collections.Counter()
         faulthandler.dump_traceback_later(PATIENCE + options.reduce, exit=True)
         try:
-            fault = find_fault(program, usual_runs(program, options.device), tally)
+            fault = find_fault(program, usual_runs(program, options.device, options.extras), tally)
             text = fault and report(*reduced(program, fault, options.reduce))
         except Exception:
             text = report(program, Fault("the oracle", "consulting", traceback.format_exc()))
@@ -61,8 +64,13 @@ def supervise(programs, options):
         except (EOFError, ConnectionError):
             process.join()
             crash = Fault(options.device, "some run", f"the process ended with status {process.exitcode}")
-            tally, text, process = collections.Counter(programs=1), report(program, crash), None
-        total += tally
+            tally, text, process = collections.Counter(), report(program, crash), None
+        total += tally + collections.Counter(["programs", *(("with", key) for key in +tally)])
+        if options.record:
+            counts = " ".join(f"{key}={count}" for key, count in sorted(tally.items()))
+            digest = hashlib.sha256(program.source.encode()).hexdigest()[:16]
+            with options.record.open("a") as file:
+                print(program.seed, digest, counts, file=file)
         if text:
             total["failures"] += 1
             print(f"--seed {options.seed} --count {options.count} --only {number}: {text}", flush=True)
@@ -77,6 +85,8 @@ def main():
     parser.add_argument("--count", type=int, default=100, help="the number of programs")
     parser.add_argument("--device", choices=["cpu", "cuda"], default="cpu")
     parser.add_argument("--jobs", type=int, default=1, help="the number of processes")
+    parser.add_argument("--extras", type=int, default=1, help="one program in so many gets the other modes")
+    parser.add_argument("--record", type=Path, help="a file for each program's hash and what was compared")
     parser.add_argument("--seconds", type=float, default=float("inf"), help="start no program after this")
     parser.add_argument("--reduce", type=float, default=10, help="seconds to spend cutting a failure down")
     parser.add_argument("--only", type=int, nargs="+", help="run just the programs with these numbers")
@@ -90,6 +100,7 @@ def main():
         total = sum(totals, collections.Counter())
     print(
         f"seed {options.seed}, {options.device}: {total['programs']} programs, {total['failures']} failures; "
+        f"{total['with', 'compiled']} were compared as compiled code, {total['with', 'slopes']} with slopes; "
         f"compared {total['calls']} results, {total['slopes']} slopes and {total['errors']} errors; "
         f"{total['undecided']} calls hung on rounding; {time.monotonic() - start:.0f} s"
     )

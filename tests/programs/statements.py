@@ -9,18 +9,20 @@ from expressions import INTEGERS, MOST_ELEMENTS, Expressions, Unfit
 import jitgrad
 
 MOST_STEPS = 70  # of all the loops around a statement together, since the oracle takes them one by one
+MOST_WORK = 2 * MOST_ELEMENTS  # of a statement, over all those steps
 
 
 class Statements(Expressions):
-    def __init__(self, *args):
+    def __init__(self, room, *args):
         super().__init__(*args)
+        self.room = room  # no move starts after this many lines
         self.lines, self.depth, self.names = [], 0, 0
         self.steps = 1  # how often the current block runs
         self.local = None  # in a nested function, the variables that it may assign to
 
     def example(self, text):
         value = eval(text, self.namespace())
-        if np.size(value) > MOST_ELEMENTS:
+        if np.size(value) > min(MOST_ELEMENTS, MOST_WORK / self.steps):
             raise Unfit
         return value
 
@@ -65,7 +67,7 @@ class Statements(Expressions):
 
     def attempt(self, move):
         """Makes a move, or leaves no trace of it."""
-        for _ in range(4):
+        for _ in range(4 if len(self.lines) < self.room else 0):
             lines, scope, arguments = len(self.lines), dict(self.scope), len(self.arguments)
             try:
                 return getattr(self, f"move_{move}")()
@@ -216,7 +218,7 @@ class Statements(Expressions):
     def move_product(self):
         x, shape = self.pick(1)
         k, n = shape[-1], self.extent()
-        if math.prod(shape) * max(n, 1) * self.steps > 8 * MOST_ELEMENTS:
+        if math.prod(shape) * max(n, 1) * self.steps > 4 * MOST_WORK:
             raise Unfit
         other = self.floats(self.one((k,), (k, n), (k, n), (*shape[:-2], k, n)), 1, whole=True)
         self.let(f"({x} @ {other}) / {math.isqrt(k) + 1}")
