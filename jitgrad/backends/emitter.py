@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any, Generic, TypeVar
-
-import numpy as np
 
 from jitgrad.ir.arithmetic import add, multiply
 from jitgrad.ir.graph import ordered
@@ -79,8 +78,9 @@ class Emitter(ABC, Generic[V]):
                     self.loop(statement)
 
     def value(self, root: Node) -> V:
-        for node in ordered([root], self.values):
-            self.values[node] = self.compute(node, [self.values[x] for x in node.args])
+        if root not in self.values:
+            for node in ordered([root], self.values):
+                self.values[node] = self.compute(node, [self.values[x] for x in node.args])
         return self.values[root]
 
     @contextmanager
@@ -102,7 +102,7 @@ class Emitter(ABC, Generic[V]):
 
         Whatever may change with the length of the data is a parameter, so that the code does not.
         """
-        if not np.isfinite(number) or (abs(float(number)) <= STATIC_EXTENT and float(number) * 4 % 1 == 0):
+        if not math.isfinite(number) or (abs(float(number)) <= STATIC_EXTENT and float(number) * 4 % 1 == 0):
             return None
         key = dtype, dtype.type(number).tobytes()
         if len(self.parameters) < MOST_PARAMETERS:

@@ -50,25 +50,27 @@ class Elementwise(Primitive):
 
     def __call__(self, *operands: Node | complex) -> Node:
         """Apply it with broadcasting. A Python number takes the dtype of the operands that are nodes."""
-        dtype = next(x.dtype for x in reversed(operands) if isinstance(x, Node))
+        last = operands[-1]
+        dtype = (last if isinstance(last, Node) else [x for x in operands if isinstance(x, Node)][-1]).dtype
         args = [x if isinstance(x, Node) else constant(x, dtype) for x in operands]
         return self.apply(args, self.result(dtype) if self.result else dtype)
 
     def apply(self, args: Sequence[Node], dtype: DType) -> Node:
         shape = args[0].shape
-        if any(x.shape != shape for x in args):
-            shape = np.broadcast_shapes(*(x.shape for x in args))
-            args = [broadcast_to(x, shape) for x in args]
+        for operand in args:
+            if operand.shape != shape:
+                shape = np.broadcast_shapes(*(x.shape for x in args))
+                args = [broadcast_to(x, shape) for x in args]
+                break
         if 0 in shape:
             return full(shape, 0, dtype)
-        axes = sorted(set().union(*map(varying_axes, args))) if shape else []
-        if len(axes) < len(shape):
+        if shape and len(axes := sorted(set().union(*map(varying_axes, args)))) < len(shape):
             # Compute once what is the same along an axis, and broadcast the result.
             return spread(self.apply([keep_axes(x, axes) for x in args], dtype), axes, shape)
         if self.simplify and (simpler := self.simplify(*args)) is not None:
             return simpler
         node = intern(self, args, None, shape, dtype)
-        if all(x.op is CONSTANT for x in args):
+        if args[0].op is CONSTANT and all(x.op is CONSTANT for x in args):
             with np.errstate(all="ignore"):
                 return constant(self.evaluate(node, *map(constant_array, args)), dtype)
         return node

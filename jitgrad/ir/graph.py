@@ -71,16 +71,18 @@ def ordered(
     What lies behind `known` is left out.
     """
     done: dict[Node, None] = {}
-    stack = list(roots)[::-1]
-    while stack:
-        node = stack[-1]
-        needs = (*node.args, *before[node]) if before and node in before else node.args
-        if node in done or node in known:
-            stack.pop()
-        elif waiting := [x for x in needs if x not in done and x not in known]:
-            stack.extend(reversed(waiting))
+    path: list[Node] = []
+    needs = [iter(roots)]  # and then those of each node on the path
+    while needs:
+        for node in needs[-1]:
+            if node not in done and node not in known:
+                path.append(node)
+                needs.append(iter((*node.args, *before[node]) if before and node in before else node.args))
+                break
         else:
-            done[stack.pop()] = None
+            needs.pop()
+            if path:
+                done[path.pop()] = None
     return list(done)
 
 
@@ -102,7 +104,7 @@ def rewrite(roots: Sequence[Node], rule: Callable[[Node], Node | None]) -> list[
         if node in redirected:
             new[node] = new[redirected.pop(node)]
         elif node not in new:
-            args = tuple(new[x] for x in node.args)
+            args = tuple(map(new.__getitem__, node.args))
             with at_source(node.source):
                 other = node.op.rebuild(node, *args) if args != node.args else rule(node)
             if other is None or other is node:
@@ -119,7 +121,7 @@ def substitute(roots: Sequence[Node], replaced: Mapping[Node, Node]) -> list[Nod
     """`roots` with some nodes, usually binders, replaced all at once."""
     new = dict(replaced)
     for node in ordered(roots, replaced):
-        new[node] = rebuilt(node, tuple(new[x] for x in node.args))
+        new[node] = rebuilt(node, tuple(map(new.__getitem__, node.args)))
     return [new[root] for root in roots]
 
 

@@ -36,7 +36,8 @@ def variable(shape: Sequence[int], dtype: DTypeLike) -> Node:
 def constant(value: ArrayLike, dtype: DTypeLike | None = None) -> Node:
     """A copy of `value`, identified by its bytes."""
     array = np.asarray(value, dtype)
-    array = array.astype(array.dtype.newbyteorder("="), copy=False)
+    if not array.dtype.isnative:
+        array = array.astype(array.dtype.newbyteorder("="))
     return intern(CONSTANT, (), array.tobytes(), array.shape, array.dtype)
 
 

@@ -7,16 +7,18 @@ building one expression twice gives one object, and `is` means "the same computa
 
 from __future__ import annotations
 
+import functools
 import itertools
 import math
+import operator
 import weakref
+from _weakref import _remove_dead_weakref  # type: ignore[attr-defined]
 from collections.abc import Callable, Hashable, Sequence
 from contextvars import ContextVar
+from types import MethodType
 from typing import Any, NamedTuple
 
 import numpy as np
-
-from jitgrad.ir.threads import interning
 
 Shape = tuple[int, ...]
 DType = np.dtype[Any]
@@ -92,28 +94,26 @@ def _operator(name: str, swapped: bool = False) -> Callable[[Node, Any], Node]:
 class Node:
     """An array value. `==` is identity: compare elements with `equal`."""
 
-    __slots__ = ("__weakref__", "args", "attrs", "dtype", "op", "serial", "shape", "source")
+    __slots__ = ("__weakref__", "args", "attrs", "dtype", "memo", "op", "serial", "shape", "size", "source")
     __array_ufunc__ = None  # so that `numpy_scalar * node` reaches `__rmul__`
 
     op: Primitive
     args: tuple[Node, ...]
     attrs: Any
     shape: Shape
+    size: int
     dtype: DType
     source: Source | None
     serial: int  # nodes are numbered as they are made, so none depends on a later one
+    memo: Any  # for its primitive to keep what follows from the other fields
 
     @property
     def ndim(self) -> int:
         return len(self.shape)
 
     @property
-    def size(self) -> int:
-        return math.prod(self.shape)
-
-    @property
     def nbytes(self) -> int:
-        return math.prod(self.shape) * self.dtype.itemsize
+        return self.size * self.dtype.itemsize
 
     def __repr__(self) -> str:
         return f"<{self.op.name} {self.dtype}{list(self.shape)}>"
@@ -134,7 +134,16 @@ class Node:
         return ELEMENTWISE["invert"](self)
 
 
-_interned: weakref.WeakValueDictionary[Hashable, Node] = weakref.WeakValueDictionary()
+class _Entry(weakref.ref[Node]):
+    """Leaves the table when its node dies. No Python code runs then, since it would swallow a Ctrl-C."""
+
+    __slots__ = ("leave",)
+    leave: Callable[[], None]
+
+
+_interned: dict[Hashable, _Entry] = {}
+_remove_if_dead = functools.partial(_remove_dead_weakref, _interned)
+_on_death = operator.methodcaller("leave")
 next_serial = itertools.count().__next__
 # Hears of each new node, and raises if there are too many.
 node_counter: ContextVar[Callable[[], None] | None] = ContextVar("node_counter", default=None)
@@ -142,18 +151,23 @@ node_counter: ContextVar[Callable[[], None] | None] = ContextVar("node_counter",
 
 def intern(op: Primitive, args: Sequence[Node], attrs: Hashable, shape: Shape, dtype: DType) -> Node:
     """The node with these fields, unsimplified. Only a primitive's own builder calls this."""
-    operands = frozenset(map(id, args)) if op.commutative else tuple(map(id, args))
-    key = (op, operands, attrs, shape, dtype)
-    node = _interned.get(key)
-    if node is None:
-        if (count := node_counter.get()) is not None:
-            count()
-        node = Node()
-        node.op, node.args, node.attrs, node.shape, node.dtype = op, tuple(args), attrs, shape, dtype
-        node.source, node.serial = current_source.get(), next_serial()
-        try:  # not `with`, which a Ctrl-C at its start leaves open in Python 3.14
-            interning.acquire()
-            node = _interned.setdefault(key, node)  # another thread may have made it meanwhile
-        finally:
-            interning.release()
-    return node
+    # A loop's body is hashed in Python, and a frozenset remembers the result.
+    hashed = frozenset([attrs]) if op.several_results else attrs
+    key = (op, hashed, shape, dtype, *(sorted(map(id, args)) if op.commutative else map(id, args)))
+    if (entry := _interned.get(key)) is not None and (found := entry()) is not None:
+        return found
+    if (count := node_counter.get()) is not None:
+        count()
+    node = Node()
+    node.op, node.args, node.attrs, node.shape, node.dtype = op, tuple(args), attrs, shape, dtype
+    node.size, node.source, node.serial, node.memo = (
+        math.prod(shape),
+        current_source.get(),
+        next_serial(),
+        None,
+    )
+    entry = _Entry(node, _on_death)
+    entry.leave = MethodType(_remove_if_dead, key)
+    while (found := _interned.setdefault(key, entry)()) is None:  # another thread may have made it meanwhile
+        _remove_if_dead(key)
+    return found

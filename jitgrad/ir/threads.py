@@ -20,9 +20,8 @@ P = ParamSpec("P")
 T = TypeVar("T")
 
 _exclusion = threading.RLock()
-interning = threading.RLock()
 # A child must not inherit a lock that nobody releases. Each of these may be taken under an earlier one.
-_held_across_fork: list[Any] = [_exclusion, interning]
+_held_across_fork: list[Any] = [_exclusion]
 
 
 def hold_across_fork(lock: Any) -> None:

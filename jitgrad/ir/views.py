@@ -7,8 +7,8 @@ transposes, broadcasts, diagonals and single elements are all windows.
 
 from __future__ import annotations
 
+import functools
 import math
-import weakref
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -35,6 +35,7 @@ class Walk(NamedTuple):
 Window = tuple[Walk, ...]
 
 
+@functools.lru_cache(maxsize=1024)
 def whole(shape: Shape) -> Window:
     """The window that shows an array as it is."""
     return tuple(Walk(None if extent == 1 else axis) for axis, extent in enumerate(shape))
@@ -93,7 +94,7 @@ def view(x: Node, window: Sequence[Walk], shape: Sequence[int]) -> Node:
         if x.op is VIEW:
             x, window = x.args[0], _canonical(compose(x.attrs, window), shape)
         elif x.op is UPDATE and disjoint(window, shape, x.attrs, x.args[1].shape):
-            run = _runs[x]
+            run: _Run = x.memo
             x = run.base if _apart(run.bounds, _bounds(window, shape)) else x.args[0]
         elif x.op is UPDATE and (inner := _within(window, shape, x.attrs, x.args[1].shape)) is not None:
             x, window = x.args[1], inner
@@ -108,15 +109,14 @@ Bounds = tuple[tuple[int, int], ...]
 
 
 class _Run(NamedTuple):
-    """The last `length` updates of a chain, which write to `base` within `bounds`."""
+    """The last `length` updates of a chain, which write to `base` within `bounds`. It is an update's memo.
+
+    Runs double in length, as in a skip list, so a read passes a long chain of writes in logarithmic time.
+    """
 
     length: int
     base: Node
     bounds: Bounds
-
-
-# Runs double in length, as in a skip list, so a read passes a long chain of writes in logarithmic time.
-_runs: weakref.WeakKeyDictionary[Node, _Run] = weakref.WeakKeyDictionary()
 
 
 def _bounds(window: Window, shape: Shape) -> Bounds:
@@ -129,8 +129,8 @@ def _apart(a: Bounds, b: Bounds) -> bool:
 
 
 def _run_ending_with(base: Node, bounds: Bounds) -> _Run:
-    last = _runs.get(base)
-    before = _runs.get(last.base) if last else None
+    last = base.memo if base.op is UPDATE else None
+    before = last.base.memo if last and last.base.op is UPDATE else None
     if last is None or before is None or last.length != before.length:
         return _Run(1, base, bounds)
     axes = zip(bounds, last.bounds, before.bounds, strict=True)
@@ -175,7 +175,7 @@ def update(base: Node, values: Node, window: Sequence[Walk]) -> Node:
     if (fill := uniform_scalar(base)) is not None and fill is uniform_scalar(values):
         return base
     node = intern(UPDATE, (base, values), window, base.shape, base.dtype)
-    _runs[node] = _run_ending_with(base, _bounds(window, values.shape))
+    node.memo = _run_ending_with(base, _bounds(window, values.shape))
     return node
 
 
@@ -214,14 +214,18 @@ def varying_axes(x: Node) -> set[int]:
 
 def uniform_scalar(x: Node) -> Node | None:
     """The scalar constant that fills `x`, if there is one."""
-    base = base_of(x)
+    base = x.args[0] if x.op is VIEW else x
     return base if base.op is CONSTANT and not base.shape else None
 
 
 def uniform_value(x: Node) -> Any:
     """The NumPy scalar that fills `x`, or `None`."""
     scalar = uniform_scalar(x)
-    return None if scalar is None else constant_array(scalar)[()]
+    if scalar is None:
+        return None
+    if scalar.memo is None:
+        scalar.memo = constant_array(scalar)[()]
+    return scalar.memo
 
 
 def keep_axes(x: Node, axes: Sequence[int]) -> Node:

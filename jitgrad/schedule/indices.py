@@ -73,11 +73,15 @@ def affine(offset: int, scaled: Iterable[tuple[Index, int]]) -> Index:
     """`offset` plus each index times its coefficient."""
     terms: dict[Node, int] = {}
     for index, scale in scaled:
+        if isinstance(index, int):
+            offset += index * scale
+            continue
         shift, parts = terms_of(index)
         offset += shift * scale
         for term, coefficient in parts.items():
             terms[term] = terms.get(term, 0) + coefficient * scale
-    terms = {term: coefficient for term, coefficient in terms.items() if coefficient}
+    if 0 in terms.values():
+        terms = {term: coefficient for term, coefficient in terms.items() if coefficient}
     for term, coefficient in terms.items():
         if term.op is REMAINDER:  # d * (x // d) + x % d is x
             whole, divisor = term.args[0], term.attrs.detail
@@ -89,8 +93,10 @@ def affine(offset: int, scaled: Iterable[tuple[Index, int]]) -> Index:
         return offset
     if offset == 0 and list(terms.values()) == [1]:
         return next(iter(terms))
-    ends = [sorted((c * term.attrs.low, c * term.attrs.high)) for term, c in terms.items()]
-    low, high = (offset + sum(side) for side in zip(*ends, strict=True))
+    low = high = offset
+    for term, coefficient in terms.items():
+        ends = coefficient * term.attrs.low, coefficient * term.attrs.high
+        low, high = low + min(ends), high + max(ends)
     return intern(AFFINE, tuple(terms), Ranged(low, high, (offset, frozenset(terms.items()))), (), INDEX)
 
 
