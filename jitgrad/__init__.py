@@ -3,6 +3,7 @@
 from jitgrad import losses, optim, random
 from jitgrad.blocking import eye_like, stop_gradient
 from jitgrad.capture import TraceError
+from jitgrad.capture.registry import load_families
 from jitgrad.control import checkpoint, cond, scan, while_loop
 from jitgrad.debugging.differences import check_grads
 from jitgrad.debugging.explanation import explain
@@ -43,3 +44,5 @@ __all__ = [
     "vmap",
     "while_loop",
 ]
+
+load_families()  # as every trace does, so that the first need not

@@ -7,13 +7,13 @@ from typing import Any
 
 import numpy as np
 
+from jitgrad.backends.cpu import compile_graph
 from jitgrad.ir.graph import Graph, ordered
 from jitgrad.ir.interpreter import evaluate
 from jitgrad.ir.leaves import variable
 from jitgrad.ir.library import result
 from jitgrad.ir.loops.region import LOOP, Region, loop_node
 from jitgrad.ir.node import DType, Node, Shape
-from jitgrad.ir.threads import imported
 
 _WORTH_COMPILING = 5000  # nodes to evaluate
 
@@ -28,7 +28,7 @@ def _compiled(region: Region, operands: tuple[tuple[Shape, DType], ...]) -> Any:
     loop = loop_node(region, binders)
     graph = Graph(binders, tuple(result(loop, index) for index in range(len(region.results))))
     strides = [np.empty(x.shape, np.uint8).strides for x in binders]
-    return imported("jitgrad.backends.cpu").compile_graph(graph, strides).run
+    return compile_graph(graph, strides).run
 
 
 def compute(root: Node, values: dict[Node, Any]) -> None:
