@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from jitgrad.autodiff.presence import presence
-from jitgrad.autodiff.reverse import pullback
+from jitgrad.autodiff.reverse import masks_of_use, pullback
 from jitgrad.capture import Kind, Tracer, as_node, wrap
 from jitgrad.capture.dlpack import shared_array
 from jitgrad.capture.kinds import is_array
@@ -24,7 +24,7 @@ from jitgrad.ir.complex import conjugate
 from jitgrad.ir.graph import Graph, ordered, substitute
 from jitgrad.ir.leaves import VARIABLE, constant, variable
 from jitgrad.ir.node import BOOL, Node
-from jitgrad.ir.views import broadcast_to, full
+from jitgrad.ir.views import full
 from jitgrad.runtime.compiled import Compiled
 from jitgrad.transforms import jit
 
@@ -56,8 +56,9 @@ def _conjugated(x: Node) -> Node:
 def _gradients(
     outputs: list[Node], cotangents: list[Node], used: list[Node], inputs: list[Node]
 ) -> list[Node]:
-    live = [broadcast_to(x, y.shape) for x, y in zip(used, outputs, strict=True)] if len(used) > 1 else None
-    found = pullback(outputs, list(map(_conjugated, cotangents)), inputs, live).gradients
+    found = pullback(
+        outputs, list(map(_conjugated, cotangents)), inputs, masks_of_use(outputs, used)
+    ).gradients
     return [
         full(x.shape, 0, x.dtype) if g is None else _conjugated(g) for x, g in zip(inputs, found, strict=True)
     ]

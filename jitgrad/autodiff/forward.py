@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 
 from jitgrad.autodiff.activity import Activity, body_activity, require_binders, rule_activity
 from jitgrad.autodiff.cotangent import Cotangent, exact, total
+from jitgrad.autodiff.limits import with_limits
 from jitgrad.autodiff.loop_masks import Carried, brought_in, emit, mask_axes, nothing, widened
 from jitgrad.autodiff.opaque import applied_with_masks
 from jitgrad.autodiff.reverse import NoDerivative
@@ -23,7 +24,6 @@ from jitgrad.ir.loops.builder import Loop
 from jitgrad.ir.masked import MASKED_MATMUL, masks_of
 from jitgrad.ir.node import BOOL, DType, Node, Primitive, at_source, current_source, derived
 from jitgrad.ir.reductions import MATMUL, REDUCE, any_of
-from jitgrad.ir.routines.degeneracy import at_nearby_spectra
 from jitgrad.ir.views import RESHAPE, UPDATE, VIEW, broadcast_to, full, view
 
 Tangent = Cotangent  # the same masked product, moving the other way
@@ -46,7 +46,7 @@ def pushforward(
     seeds = dict(zip(inputs, map(Tangent.of, tangents, live or [None] * len(inputs)), strict=True))
     found = _Walk(seeds, Activity(outputs, inputs)).tangents(outputs)
     with at_source(derived(current_source.get())):
-        settled = iter(at_nearby_spectra([t.dense() for t in found if t is not None]))
+        settled = iter(with_limits([t.dense() for t in found if t is not None]))
     return [t and next(settled) for t in found]
 
 

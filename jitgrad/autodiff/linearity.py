@@ -14,6 +14,7 @@ from jitgrad.ir.loops.region import LOOP
 from jitgrad.ir.masked import MASKED_MATMUL
 from jitgrad.ir.node import Node
 from jitgrad.ir.reductions import MATMUL, REDUCE
+from jitgrad.ir.surrogate import with_slopes_of
 from jitgrad.ir.views import RESHAPE, UPDATE, VIEW
 
 
@@ -67,6 +68,8 @@ def _linear_in(positions: Sequence[int], operands: Sequence[_Degree]) -> _Degree
 
 
 def _single(node: Node, operands: Sequence[_Degree]) -> _Degree:
+    if node.op is with_slopes_of:
+        return operands[1]
     if node.op in (multiply, MATMUL, MASKED_MATMUL):
         return _linear_in([int(operands[0] is _FIXED or operands[1] is _LINEAR)], operands)
     if (node.op is REDUCE and node.attrs[0] is not add) or (node.op is SCATTER and node.attrs is not add):

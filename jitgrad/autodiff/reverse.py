@@ -12,21 +12,20 @@ from typing import NamedTuple
 
 from jitgrad.autodiff.activity import Activity, Stop, require_binders, rule_activity
 from jitgrad.autodiff.cotangent import Cotangent
+from jitgrad.autodiff.limits import with_limits
 from jitgrad.autodiff.loop_adjoint import loop_shares
 from jitgrad.autodiff.opaque import applied_with_masks
 from jitgrad.autodiff.rules import Shares, rule_for
 from jitgrad.autodiff.shares import Share, sum_shares
 from jitgrad.ir.arithmetic import is_all
-from jitgrad.ir.graph import ordered
 from jitgrad.ir.leaves import VARIABLE, variable
 from jitgrad.ir.library import CALL, RESULT, Routine, Site, site_of
 from jitgrad.ir.loops.region import LOOP
 from jitgrad.ir.node import BOOL, Node, Source, at_source, current_source, derived
 from jitgrad.ir.reductions import any_of
-from jitgrad.ir.routines.degeneracy import at_nearby_spectra, uses_gaps_in_a_loop
 from jitgrad.ir.views import broadcast_to, full
 
-__all__ = ["NoDerivative", "Pullback", "Stop", "pullback"]
+__all__ = ["NoDerivative", "Pullback", "Stop", "masks_of_use", "pullback"]
 
 
 class NoDerivative(NotImplementedError):
@@ -70,9 +69,14 @@ def pullback(
     seeds = [(y, Cotangent.of(cotangent, mask)) for y, cotangent, mask in given if activity.is_active(y)]
     with at_source(derived(current_source.get())):
         found = {x: g.dense() for x, g in _gradients(seeds, activity).items()}
-    if any(node.op is LOOP for node in activity.order) and uses_gaps_in_a_loop(ordered(found.values())):
-        found = dict(zip(found, at_nearby_spectra(list(found.values())), strict=True))
+        if any(node.op.several_results for node in activity.order):
+            found = dict(zip(found, with_limits(list(found.values()), cotangents), strict=True))
     return Pullback([found.get(x) for x in inputs], activity.stops())
+
+
+def masks_of_use(outputs: Sequence[Node], used: Sequence[Node]) -> list[Node] | None:
+    """`live` for `pullback`, from a boolean scalar for each output. One alone is taken to be used."""
+    return [broadcast_to(x, y.shape) for x, y in zip(used, outputs, strict=True)] if len(used) > 1 else None
 
 
 def _gradients(seeds: Iterable[tuple[Node, Cotangent]], activity: Activity) -> dict[Node, Cotangent]:

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from jitgrad.autodiff.forward import pushforward
-from jitgrad.autodiff.reverse import NoDerivative, pullback
+from jitgrad.autodiff.reverse import NoDerivative, masks_of_use, pullback
 from jitgrad.capture import Tracer, as_node, wrap
 from jitgrad.capture.control.flow import Inert
 from jitgrad.capture.trace import current_trace
@@ -28,8 +28,8 @@ from jitgrad.derivatives.varying import (
 from jitgrad.ir.closures import applied, close_over
 from jitgrad.ir.elementwise import Elementwise
 from jitgrad.ir.graph import Graph
-from jitgrad.ir.leaves import variable
-from jitgrad.ir.node import Node
+from jitgrad.ir.leaves import constant, variable
+from jitgrad.ir.node import BOOL, Node
 from jitgrad.ir.views import RESHAPE, full
 from jitgrad.runtime.compiled import Compiled
 
@@ -113,7 +113,8 @@ class _Backward(Inert):
         outputs = self.result.zeros()
         given = directions_for(self.result.containers, outputs, cotangent, "the cotangents")
         seeds = [like(y, x).node for y, x in zip(outputs, given, strict=True) if is_continuous(y)]
-        found = applied(self.graph, [*seeds, *map(as_node, saved)])
+        used = [constant(x is not None) for y, x in zip(outputs, given, strict=True) if is_continuous(y)]
+        found = applied(self.graph, [*seeds, *used, *map(as_node, saved)])
         return with_leaves(self.arguments.containers, list(map(like, self.arguments.zeros(), found)))
 
 
@@ -143,11 +144,11 @@ class VectorJacobian:
         trace = current_trace()
         run = run_varying(function, args, kwargs, tuple(range(len(args))), self.has_aux)
         outputs = list(filter(is_continuous, run.nodes))
-        seeds = [variable(y.shape, y.dtype) for y in outputs]
-        found = pullback(outputs, seeds, run.binders)
+        seeds, used = [variable(y.shape, y.dtype) for y in outputs], [variable((), BOOL) for _ in outputs]
+        found = pullback(outputs, seeds, run.binders, masks_of_use(outputs, used))
         trace.stops += found.stops
         gradients = trace.resolve([like(x, g).node for x, g in zip(run.inputs, found.gradients, strict=True)])
-        graph, saved = close_over(gradients, seeds, _is_cheap)
+        graph, saved = close_over(gradients, [*seeds, *used], _is_cheap)
         backward = _Backward(graph, _Model(run.arguments, run.inputs), _Model(run.result, run.outputs))
         pair = run.value, _Pullback(backward, tuple(map(wrap, saved)), self.device)
         return (*pair, run.aux) if self.has_aux else pair

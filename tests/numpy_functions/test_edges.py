@@ -112,7 +112,7 @@ def test_second_derivative_through_repeated_eigenvectors_is_nan_not_wrong():
     assert np.isnan(grad(lambda a: np.sum(WEIGHTS * gradient(a)))(np.eye(5))).any()
 
 
-def test_chained_decompositions_run_at_most_twice_each(monkeypatch):
+def test_chained_decompositions_run_once_each(monkeypatch):
     def loss(a):
         for _ in range(6):
             a = _of_symmetric(np.tanh, a)
@@ -122,7 +122,7 @@ def test_chained_decompositions_run_at_most_twice_each(monkeypatch):
     gradient(WEIGHTS)
     monkeypatch.setattr(spectral, "attempt", lambda *args: runs.append(attempt(*args)))
     gradient(WEIGHTS)
-    assert 6 <= len(runs) <= 12
+    assert len(runs) == 6
 
 
 @pytest.mark.parametrize(

@@ -12,8 +12,14 @@ from jitgrad.ir.complex import conjugate, imag, real
 from jitgrad.ir.library import Site, call
 from jitgrad.ir.node import Node
 from jitgrad.ir.reductions import matmul, reduce
-from jitgrad.ir.routines.degeneracy import Decomposition, inverse_gaps, settled
-from jitgrad.ir.routines.linalg import solve
+from jitgrad.ir.routines.degeneracy import (
+    Decomposition,
+    gaps_to_mirror,
+    gaps_to_zero,
+    inverse_gaps,
+    is_repeated,
+)
+from jitgrad.ir.routines.linalg import inverse, solve
 from jitgrad.ir.routines.matrices import (
     FAILED,
     adjoint,
@@ -27,7 +33,7 @@ from jitgrad.ir.routines.matrices import (
     rows,
 )
 from jitgrad.ir.routines.triangular import complete_tangent
-from jitgrad.ir.views import positions
+from jitgrad.ir.views import full, positions
 
 
 def _column_sums(a: Node) -> Node:
@@ -59,7 +65,7 @@ def _in_row(vectors: Node, row: int) -> Node:
 
 def _eigh_tangents(site: Site, da: Node) -> list[Node | None]:
     (w, v, _), lower = site.results, site.options["lower"]
-    mixing = matmul(adjoint(v), matmul(hermitian_from(settled(da), lower=lower), v))
+    mixing = matmul(adjoint(v), matmul(hermitian_from(da, lower=lower), v))
     dv = matmul(v, _rotation(w, mixing))
     if v.dtype.kind == "c":
         dv = dv + v * _phase_rate(v, dv, _in_row(v, 0 if lower else v.shape[-1] - 1))
@@ -78,9 +84,16 @@ def eigh(a: Node, *, lower: bool = True) -> tuple[Node, ...]:
     return call(EIGH, [a], [(a.shape[:-1], real(a).dtype), (a.shape, a.dtype), FAILED], lower=lower)
 
 
+def _is_defective(w: Node, v: Node) -> Node:
+    """Which values repeat without a vector for each. They move as a root of the change in the matrix."""
+    condition = reduce(maximum, absolute(inverse(v)[0]), [v.ndim - 1])
+    return is_repeated(w) & ~(condition < np.finfo(v.dtype).eps ** -0.5)
+
+
 def _eig_tangents(site: Site, da: Node) -> list[Node | None]:
     w, v, _ = site.results
-    mixing, _ = solve(v, matmul(cast(settled(da), v.dtype), v))
+    mixing, _ = solve(v, matmul(cast(da, v.dtype), v))
+    mixing = mixing * per_row(select(_is_defective(w, v), full((), np.nan, v.dtype), 1))
     dv = matmul(v, _rotation(w, mixing))
     dv = dv - v * cast(_column_sums(real(conjugate(v) * dv)), v.dtype)  # each keeps its unit length
     size = select(_is_real(v), absolute(v), 0)
@@ -105,13 +118,13 @@ def eig(a: Node) -> tuple[Node, ...]:
 
 
 def _svd_tangents(site: Site, da: Node) -> list[Node | None]:
-    (s, all_u, all_vh, _), da = site.results, settled(da)
+    s, all_u, all_vh, _ = site.results
     (height, width), rank = da.shape[-2:], s.shape[-1]
-    u, v, sizes = columns(all_u, 0, rank), adjoint(rows(all_vh, 0, rank)), cast(s, da.dtype)
+    u, v, sizes = columns(all_u, 0, rank), adjoint(rows(all_vh, 0, rank)), cast(gaps_to_zero(s), da.dtype)
     moved = matmul(da, v)
     mixing = matmul(adjoint(u), moved)
     together = _rotation(s, 0.5 * (mixing + adjoint(mixing)))
-    opposed = 0.5 * (mixing - adjoint(mixing)) / (per_row(sizes) + per_column(sizes))
+    opposed = 0.5 * (mixing - adjoint(mixing)) / cast(gaps_to_mirror(s), da.dtype)
     if da.dtype.kind != "c":
         opposed = select(on_diagonal(mixing.shape), 0, opposed)
     du, dv = matmul(u, together + opposed), matmul(v, together - opposed)
@@ -135,7 +148,7 @@ def _run_svd(xp: Any, out: Sequence[Any], a: Any, *, complete: bool) -> None:
     attempt(xp, out, decompose)
 
 
-SVD = Decomposition("svd", _run_svd, tangents=_svd_tangents, batching="stacked")
+SVD = Decomposition("svd", _run_svd, tangents=_svd_tangents, batching="stacked", is_mirrored=True)
 
 
 def svd(a: Node, *, complete: bool = False) -> tuple[Node, ...]:

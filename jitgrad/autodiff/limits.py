@@ -1,0 +1,116 @@
+"""Derivatives at repeated eigenvalues, as limits from spectra nearby.
+
+The plain derivative is NaN there (`ir/routines/degeneracy.py`). A branch that is taken only then evaluates it
+again with the repeated values moved apart, by about the square root of the machine epsilon, which is also its
+relative error. A derivative that grows as they close in again has no limit, and stays NaN.
+"""
+
+from __future__ import annotations
+
+import functools
+import operator
+from collections.abc import Sequence
+
+import numpy as np
+
+from jitgrad.ir.arithmetic import absolute, cast, equal, maximum, not_equal, select
+from jitgrad.ir.elementwise import Elementwise
+from jitgrad.ir.graph import dependents, ordered, substitute
+from jitgrad.ir.leaves import VARIABLE, iota
+from jitgrad.ir.loops.builder import Loop
+from jitgrad.ir.loops.passes import Listed, carry_over
+from jitgrad.ir.loops.region import LOOP
+from jitgrad.ir.node import BOOL, INDEX, Node, at_source
+from jitgrad.ir.reductions import any_of, reduce
+from jitgrad.ir.routines.degeneracy import closed_gap, is_spectrum, parting
+from jitgrad.ir.surrogate import with_slopes_of
+from jitgrad.ir.transcendental import sin
+from jitgrad.ir.views import full, keep_axes, reshape, slice_axis
+
+# Rounding errors come in steps of powers of two, so they cannot pass for a pole at a ratio like this.
+_WIDER = (1 + 5**0.5) / 2
+_POLE_ORDERS = (1, 2)
+
+
+def with_limits(derivatives: Sequence[Node], cotangents: Sequence[Node] = ()) -> list[Node]:
+    """`derivatives`, with their limits where a gap is closed.
+
+    `cotangents` that come from outside were not computed at the nearby spectra, and so may hide a pole along
+    with the term that it stands for. Poles are therefore sought with general ones in their place.
+    """
+    order = ordered(derivatives)
+    undefined = dependents(order, filter(_has_gaps, order))
+    plain = [x for x in dict.fromkeys(derivatives) if x in undefined]
+    if not plain:
+        return list(derivatives)
+    is_needed = functools.reduce(operator.or_, (any_of(not_equal(x, x)) for x in plain))
+    branch = Loop(cast(is_needed, INDEX), 1)
+    carries = [branch.carry(x) for x in plain]
+    binders = [x for x in ordered(cotangents) if x.op is VARIABLE and x.dtype.kind in "fc"]
+    for x, limit in zip(carries, _limits(plain, binders), strict=True):
+        branch.next[x] = select(equal(x, x), x, limit)
+    found = {x: with_slopes_of(value, x) for x, value in zip(plain, branch.listed(), strict=False)}
+    return [found.get(x, x) for x in derivatives]
+
+
+def _has_gaps(node: Node) -> bool:
+    return node.op is closed_gap or (
+        node.op is LOOP and any(map(_has_gaps, ordered(node.attrs.body.outputs)))
+    )
+
+
+def _limits(derivatives: Sequence[Node], cotangents: Sequence[Node]) -> list[Node]:
+    """The first step of a loop finds the limits, and its last two the poles."""
+    steps = 3 if cotangents else 2
+    loop = Loop(steps, steps)
+    width = select(equal(loop.position, steps - 1), full((), _WIDER, float), 1)
+    general = {x: select(equal(loop.position, 0), x, _patternless(x)) for x in cotangents}
+    loop.rows += substitute(_moved_apart(derivatives, width), general)
+    limits = []
+    for stack in loop.listed()[:-1]:
+        rows = [keep_axes(slice_axis(stack, 0, range(k, k + 1)), range(1, stack.ndim)) for k in range(steps)]
+        limits.append(select(_poles(*rows[-2:]), np.nan, rows[0]))
+    return limits
+
+
+def _patternless(like: Node) -> Node:
+    count = cast(iota(like.size), float) + 1
+    return reshape(cast(sin(count * count), like.dtype), like.shape)
+
+
+def _poles(near: Node, far: Node) -> Node:
+    """The elements that grow as a power of the gaps' inverse, if the array as a whole does."""
+
+    def largest(x: Node) -> Node:
+        return reduce(maximum, select(x < np.inf, x, 0))
+
+    size, tolerance = absolute(near), float(np.finfo(near.dtype).eps) ** 0.25
+    found = full(near.shape, False, BOOL)
+    for order in _POLE_ORDERS:
+        misfit = absolute(near - _WIDER**order * far)
+        found |= largest(misfit) < tolerance * largest(size)
+    return found & (size > 1.1 * absolute(far))
+
+
+def _moved_apart(roots: Sequence[Node], width: Node) -> list[Node]:
+    """`roots` with the closed gaps of every spectrum opened, by `width` times the usual amount."""
+    order = ordered(roots)
+    undefined = dependents(order, filter(_has_gaps, order))
+    new: dict[Node, Node] = {}
+    listed: dict[Node, Listed] = {}
+    for node in order:
+        with at_source(node.source):
+            if node.op is closed_gap:
+                new[node] = new[node.args[0]]
+            elif node.op is LOOP:
+                loop = Loop.of(node, [new[x] for x in node.args])
+                loop.outputs = _moved_apart(loop.outputs, loop.invariant(width))
+                listed[node] = loop.listed()
+            elif isinstance(node.op, Elementwise) and node.dtype == BOOL and node not in undefined:
+                new[node] = node  # a comparison keeps its outcome, so that no mask flips
+            else:
+                carry_over([node], new, listed)
+            if is_spectrum(node):
+                moves = parting(new[node], is_mirrored=node.args[0].attrs.routine.is_mirrored)
+                new[node] = new[node] + cast(width, node.dtype) * moves
+    return [new[root] for root in roots]
