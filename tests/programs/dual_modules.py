@@ -239,6 +239,7 @@ def _numpy():
         **{name: testing(getattr(np, name)) for name in ("isfinite", "isnan")},
         **{name: _position_of(getattr(np, name)) for name in ("argmax", "argmin")},
         arange=np.arange,
+        nonzero=np.nonzero,
         inf=np.inf,
         nan=np.nan,
         floor=lambda x: Dual.holding(stepped(np.floor, lifted(x))),

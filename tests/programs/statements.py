@@ -170,6 +170,32 @@ class Statements(Expressions):
             )
         )
 
+    def move_select(self):
+        """The length of a selection depends on the data, so only the results leave this move."""
+        x, shape = self.target()
+        mask = self.let(self.one(lambda: self.mask(shape, True), f"{x} > {self.one(0, 0.25, -9, 9)}"))
+        other, scalar = self.let(f"{self.bounded(shape, whole=True)} * 1"), self.floats((), 0)
+        key = self.one(mask, mask, lambda: self.let(f"np.nonzero({mask})" + "[0]" * (len(shape) == 1)))
+        y = self.let(self.one(f"{x}[{key}]", f"np.tanh({x}[{key}]) * {other}[{key}]"))
+        keeps_length = [f"{y} = np.sin({y}) * {scalar}", f"{y} *= 0.5", f"{y}[{y} > 0.25] = {scalar}"]
+        keeps_length += [f"{y} = {y} - np.mean({y})", f"{y} = {y}[::-1]", f"{y}[0] = 0.5"]
+        shortens = [f"{y} = {y}[{y} > -0.5]", f"{y} = {y}[1:]", f"{y} = {y}[1:] - {y}[:-1]"]
+        writes = self.chance(0.4)
+        for _ in range(self.one(0, 1, 1, 2)):
+            line, namespace = self.one(*keeps_length, *([] if writes else shortens)), self.namespace()
+            exec(line, namespace)
+            self.emit(line)
+            self.scope[y] = namespace[y]
+        if writes:
+            self.do(self.one(f"{x}[{key}] {self.one('=', '+=')} {y}", f"np.add.at({other}, {key}, {y})"))
+            self.let(f"{x} + {other}")
+        else:
+            fold = self.one("sum", "sum", "mean", "var", "max", "min")
+            self.let(self.one(*[f"np.{fold}({y})"] * 3, f"{y}[{self.one(0, -1)}]", f"np.sum({y}) * len({y})"))
+        del self.scope[y]
+        if key != mask:
+            del self.scope[key]
+
     def move_integers(self):
         x, shape = self.pick(1)
         axis, k = self.random.randrange(len(shape)), self.integers(shape, whole=True)
