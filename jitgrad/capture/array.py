@@ -14,7 +14,7 @@ import numpy as np
 from numpy.lib.stride_tricks import as_strided
 from numpy.typing import NDArray
 
-from jitgrad.capture import dispatch
+from jitgrad.capture import dispatch, mixed
 from jitgrad.capture.errors import TraceError
 from jitgrad.capture.memos import is_finely_rounded
 from jitgrad.capture.storage import Buffer, Lens, Reshaped, Windowed, contiguous_strides
@@ -66,10 +66,10 @@ class Tracer:
     """An array, a NumPy scalar or a Python number whose value is a node.
 
     `steps` are the strides, in elements, that NumPy's array would have. They decide only whether a
-    reshape is a view.
+    reshape is a view. `others` are the other types that a number may have: see `mixed`.
     """
 
-    __slots__ = ("buffer", "dtype", "kind", "lenses", "shape", "steps", "writeable")
+    __slots__ = ("buffer", "dtype", "kind", "lenses", "others", "shape", "steps", "writeable")
     __array_priority__ = 1000.0
     __pandas_priority__ = 5000
 
@@ -80,6 +80,7 @@ class Tracer:
         self.dtype: DType = node.dtype
         self.steps = contiguous_strides(node.shape) if steps is None else tuple(steps)
         self.kind, self.writeable = kind, True
+        self.others: mixed.Flags = {}
 
     @property
     def node(self) -> Node:
@@ -108,7 +109,7 @@ class Tracer:
         if self.lenses and isinstance(last := self.lenses[-1], Windowed) and isinstance(lens, Windowed):
             other.lenses = (*self.lenses[:-1], last.then(lens))
         other.shape, other.steps, other.dtype = shape, tuple(steps), self.dtype if dtype is None else dtype
-        other.kind, other.writeable = Kind.ARRAY, self.writeable
+        other.kind, other.writeable, other.others = Kind.ARRAY, self.writeable, {}
         return other
 
     def windowed(
@@ -211,7 +212,7 @@ class Tracer:
         return bool(np.any(self == value))
 
     def __copy__(self) -> Tracer:
-        return Tracer(self.node, self.kind)
+        return mixed.marked(Tracer(self.node, self.kind), self.others.items())
 
     def __deepcopy__(self, memo: Any) -> Tracer:
         return self.__copy__()
@@ -226,6 +227,8 @@ class Tracer:
         return current_trace().truth(reshape((self if self.dtype.kind == "b" else self != 0).node, ()))
 
     def __index__(self) -> int:
+        if self.others:
+            return mixed.settled(self).__index__()
         if self.shape or self.dtype.kind not in ("biu" if self.weak else "iu"):
             raise TypeError(f"'{self.type_name}' object cannot be interpreted as an integer")
         return int(dispatch.concrete(self))
@@ -268,6 +271,8 @@ class Tracer:
     def _shown(self) -> Any:
         trace = current_trace()
         if not trace.printing:
+            if self.others:
+                return mixed.settled(self)._shown()
             if self.dtype.kind not in "fc":
                 return dispatch.concrete(self)
             trace.forbid_replay("it turns a traced value into text")

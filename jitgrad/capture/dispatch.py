@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import inspect
 import operator
 from collections.abc import Callable
@@ -10,10 +11,11 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from jitgrad.capture import array, convert, ufuncs
+from jitgrad.capture import array, convert, mixed, ufuncs
 from jitgrad.capture.errors import TraceError, Unsupported
 from jitgrad.capture.registry import TRACED, traced_version
-from jitgrad.capture.trace import Untraceable, current_trace, follow_user_line
+from jitgrad.capture.trace import Untraceable, active_trace, current_trace, follow_user_line
+from jitgrad.ir.threads import imported
 
 _WAY_OUT = (
     "Write that step with supported NumPy or SciPy functions, or pass the value through "
@@ -53,6 +55,7 @@ def concrete(value: Any) -> Any:
         if not isinstance(x, array.Tracer):
             return x
         follow_user_line()
+        x = mixed.settled(x)
         return x.kind.plain(np.array(current_trace().concrete(x.node)))
 
     return map_nested(look, value)
@@ -126,10 +129,19 @@ def _refusal(traced: Callable[..., Any], args: Any, kwargs: Any) -> str | None:
     return None
 
 
+def _on_selections(original: Any, traced: Callable[..., Any], args: Any, kwargs: Any) -> Any:
+    trace = active_trace.get()
+    if trace is None or not (trace.has_selections or original is np.ndarray.__getitem__):
+        return NotImplemented
+    return imported("jitgrad.capture.selected.calls").answer(original, traced, args, kwargs)
+
+
 def _call(original: Any, traced: Callable[..., Any] | None, plain: Any, args: Any, kwargs: Any) -> Any:
     follow_user_line()
     reason = "it has no traced version"
     if traced is not None:
+        if (result := _on_selections(original, traced, args, kwargs)) is not NotImplemented:
+            return result
         try:
             return traced(*args, **kwargs)
         except Unsupported as error:
@@ -143,6 +155,9 @@ def _call(original: Any, traced: Callable[..., Any] | None, plain: Any, args: An
 
 def call(function: Any, /, *args: Any, **kwargs: Any) -> Any:
     """Call a library function, or a method of a library object, on arguments that may be traced."""
+    if isinstance(function, np.ufunc) and not kwargs and any(map(mixed.is_mixed, args)):
+        return mixed.operate(function, args, functools.partial(call, function))
+    args, kwargs = mixed.arguments(function, args, kwargs)
     if isinstance(function, np.ufunc):
         return _call(function, ufuncs.traced_ufunc(function), function, args, kwargs)
     return _call(function, traced_version(function), function, *_with_plain_integers(args, kwargs))
@@ -168,7 +183,7 @@ def call_member(member: Any, /, *args: Any, **kwargs: Any) -> Any:
         return found if isinstance(member, GetSetDescriptorType) else found(*rest, **options)
 
     if member not in (np.ndarray.__getitem__, np.ndarray.__setitem__):
-        rest, kwargs = _with_plain_integers(args[1:], kwargs)
+        rest, kwargs = _with_plain_integers(*mixed.arguments(member, args[1:], kwargs))
         args = (args[0], *rest)
     return _call(member, TRACED.get(member), plain, args, kwargs)
 
@@ -187,6 +202,10 @@ def call_operator(function: Callable[..., Any], *operands: Any, in_place: bool =
             shape = next(x.shape for x in operands if x is not None)
             return lift(np.full(shape, function is operator.ne)[()])
         return NotImplemented
+    if any(map(mixed.is_mixed, operands)):
+        return mixed.operate(
+            function, operands, functools.partial(call_operator, function, in_place=in_place)
+        )
     if function is operator.mul and any(isinstance(x, list | tuple) for x in operands):
         count = next(x for x in operands if isinstance(x, array.Tracer))
         if count.kind is not array.Kind.ARRAY and count.dtype.kind in "iu":

@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from jitgrad.capture import overlap
+from jitgrad.capture import mixed, overlap
 from jitgrad.capture.array import Kind, Tracer
 from jitgrad.capture.convert import as_node, is_numeric
 from jitgrad.capture.instances import is_plain_instance, new_instance, set_plainly, state_of
@@ -173,6 +173,7 @@ class Ending:
         return script.constant(value)
 
     def _build_array(self, tracer: Tracer) -> str:
+        tracer = mixed.settled(tracer)
         output = self._output(tracer.node)
         if tracer.weak:
             return f"{output}.item()"

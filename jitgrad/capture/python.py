@@ -13,7 +13,7 @@ from typing import Any
 
 import numpy as np
 
-from jitgrad.capture import access, calls, dispatch, protocols, python_math
+from jitgrad.capture import access, calls, dispatch, mixed, protocols, python_math
 from jitgrad.capture.array import Kind, Tracer
 from jitgrad.capture.control.lists import Growing
 from jitgrad.capture.control.ragged import Ragged
@@ -114,7 +114,7 @@ def _len(value: Any, /) -> Any:
 def _original_class(value: Any) -> type | None:
     """The class that `value` would have outside a trace, if it is one of our stand-ins."""
     if isinstance(value, Tracer):
-        return value.python_type
+        return mixed.settled(value).python_type
     if type(value) in (Growing, Ragged):
         return list if type(value) is Growing else np.ndarray
     if (external := current_outside().stand_ins.get(id(value))) is not None:
@@ -124,6 +124,8 @@ def _original_class(value: Any) -> type | None:
 
 @_replaces(isinstance)
 def _isinstance(value: Any, classes: Any, /) -> bool:
+    if mixed.is_mixed(value) and len({issubclass(x, classes) for x in mixed.types_of([value])}) == 1:
+        return issubclass(value.python_type, classes)
     cls = _original_class(value)
     return isinstance(value, classes) if cls is None else issubclass(cls, classes)
 
@@ -185,11 +187,13 @@ def _extreme(original: Callable[..., Any], pick: np.ufunc, /, *args: Any, **opti
         return original(items, **{name: calls.as_callback(x) for name, x in options.items()})
 
     def better(a: Any, b: Any) -> Tracer:  # `np.where` would fix the value of a Python integer
-        picked = as_node(pick(a, b))
-        return Tracer(select(as_node(b != b), as_node(a, picked.dtype), picked), Kind.SCALAR)
+        types, (x, y) = mixed.types_of([a, b]), map(mixed.unmarked, (a, b))
+        picked, is_later = as_node(pick(x, y)), as_node(y > x if original is max else y < x)
+        node = select(as_node(y != y), as_node(x, picked.dtype), picked)
+        flags = [(cls, select(is_later, mixed.has_type(b, cls), mixed.has_type(a, cls))) for cls in types]
+        return mixed.marked(Tracer(node, Kind.PYTHON if is_weak(a) and is_weak(b) else Kind.SCALAR), flags)
 
-    best = functools.reduce(better, items)
-    return Tracer(as_node(best), Kind.PYTHON if all(map(is_weak, items)) else Kind.SCALAR)
+    return functools.reduce(better, items)
 
 
 _SPECIAL[max] = functools.partial(_extreme, max, np.maximum)

@@ -7,6 +7,7 @@ import types
 from collections.abc import Callable
 from typing import Any
 
+from jitgrad.capture import mixed
 from jitgrad.capture.array import Kind, Tracer
 from jitgrad.capture.control.carries import Carried, Memory
 from jitgrad.capture.control.faults import Fault
@@ -81,6 +82,8 @@ class Appended(Inert):
             raise Mismatch  # each step would append an object of its own, such as a closure
         self._columns = list(zip(*(ownership.claim(self._structure, x) for x in new), strict=True))
         self._forms = [common_form(column) for column in self._columns]
+        if any(mixed.may_wrap(x) for column in self._columns for x in column):
+            raise Mismatch
         ends = [*self._growing.tail, *new][::-1]
         widened = [
             x.widen(end, Ownership(lambda _: False), is_old) for x, end in zip(self.tail, ends, strict=False)

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import enum
 import types
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple
 
+from jitgrad.capture import mixed
 from jitgrad.capture.array import Kind, Tracer
 from jitgrad.capture.control import arms
 from jitgrad.capture.control.faults import Fault, Unknown
@@ -184,11 +185,18 @@ class Merger:
             if choice.form.kind is Kind.ARRAY:
                 value.buffer.spoilt = self._fault if id(choice) in self._chosen else None
                 arrays.append((value.buffer, [x.buffer for x in choice.options]))
-            self._chosen[id(choice)] = value
+            self._chosen[id(choice)] = mixed.marked(value, self._types(choice))
         self._entangle(arrays)
         for state, name, value in self._places:
             state[name] = value()
         self._snapshot.apply(self._changes)
+
+    def _types(self, choice: _Choice) -> Iterable[tuple[type, Node]]:
+        """Each type that the options have, and whether the one that is taken has it."""
+        if len(types := mixed.types_of(choice.options)) == 1:
+            return ()
+        flags = [[mixed.has_type(x, cls) for cls in types] for x in choice.options]
+        return zip(types, choose(self._outcomes, flags), strict=True)
 
     def _entangle(self, arrays: list[tuple[Buffer, list[Buffer]]]) -> None:
         families = [[x.family() for x in options] for _, options in arrays]

@@ -9,6 +9,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from jitgrad.capture import mixed
 from jitgrad.capture.array import Kind, Tracer
 from jitgrad.capture.control.faults import Fault, Unknown
 from jitgrad.capture.control.flow import Flow, Inert
@@ -73,6 +74,7 @@ class Leaf(Inert):
         self.start, self.end = start, end
         self.form: Form = common_form([end] if start is None else [end, start])
         self.memory = Memory()
+        self._types = mixed.types_of([end] if start is None else [end, start])
         self.given: Any = start  # what the last run got
         self.stride = self._moved() if start is not None else None  # if it is a counter, what each step adds
 
@@ -94,12 +96,16 @@ class Leaf(Inert):
         if self.form.is_python_integer:
             flow.ranges[self.binder] = (-LARGEST_INTEGER, LARGEST_INTEGER)
         models = [self.end] if self.start is None else [self.end, self.start]
-        self.given = lay_out_like(self.form.value(node), models)
+        value = lay_out_like(self.form.value(node), models)
+        others = [cls for cls in self._types if cls not in mixed.types_of([value])]
+        self._flags = {cls: loop.carry(mixed.has_type(self.start, cls)) for cls in others}
+        self.given = mixed.marked(value, self._flags.items())
         return self.given
 
     def widen(self, end: Any) -> bool:
         """Take in what a run left here, and say whether that needs another run."""
-        before, self.end = (self.form, self.stride), end
+        before, self.end = (self.form, self.stride, self._types), end
+        self._types = list(dict.fromkeys([*self._types, *mixed.types_of([end])]))
         if self.start is None:
             self.form = form_of(end)
         else:
@@ -107,11 +113,12 @@ class Leaf(Inert):
             common_form([Tracer(full(self.form.shape, 0, self.form.dtype), self.form.kind), self.start])
         if self.stride is not None and self._moved() != self.stride:
             self.stride = None
-        return before != (self.form, self.stride)
+        return before != (self.form, self.stride, self._types)
 
     def leave(self, loop: Loop, flow: Flow) -> Node | None:
         """Set its next value, and give the condition under which that is too large to trace, if any."""
         self.last = node_of(self.end, self.form)
+        loop.next.update({flag: mixed.has_type(self.end, cls) for cls, flag in self._flags.items()})
         if self.stride is not None:
             return None
         loop.next[self.binder] = self.last
@@ -128,7 +135,11 @@ class Leaf(Inert):
             (node,) = substitute([self.last], {loop.position: results.steps - 1})
         else:
             node = results.finals[self.binder]
-        return lay_out_like(self.form.value(node), [self.given if self.start is not None else self.end])
+        value = lay_out_like(self.form.value(node), [self.given if self.start is not None else self.end])
+        possible = mixed.types_of([self.end]) if has_run else self._types
+        return mixed.marked(
+            value, ((cls, results.finals[x]) for cls, x in self._flags.items() if cls in possible)
+        )
 
 
 class Carried(Inert):
