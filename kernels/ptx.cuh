@@ -4,6 +4,8 @@
 
 namespace jg {
 
+JG_DEVICE void prefetch(const void* address) { asm volatile("prefetch.global.L1 [%0];" ::"l"(address)); }
+
 // Starts to copy 16 bytes to shared memory. If they are not wanted, it reads nothing and writes zeros.
 JG_DEVICE void start_copy(void* to, const void* source, bool wanted) {
   asm volatile("cp.async.cg.shared.global.L2::128B [%0], [%1], 16, %2;" ::"r"((unsigned)__cvta_generic_to_shared(to)),

@@ -154,3 +154,4 @@ class Nest:
     has_rows: bool = True  # if not, it is straight-line code for one thread
     keeps_to_its_row: bool = False  # whether, of the memory that it writes, each row touches only its own
     reason: str = ""  # why it is not part of the step before it
+    redirected: dict[Node, Node] = field(default_factory=dict)  # loads that read another place instead

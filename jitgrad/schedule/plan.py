@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 from numpy.typing import NDArray
 
@@ -31,6 +31,16 @@ class LibraryCall:
         return list(dict.fromkeys(array.storage for array in (*self.operands, *self.results)))
 
 
+class Carry(NamedTuple):
+    """The slots of one storage that a loop's carry moves through: two in turn, or those of its tape."""
+
+    first: Array
+    current: Array
+    following: Array
+    last: Array  # once the loop has ended
+    is_taped: bool
+
+
 @dataclass(eq=False)
 class Repeat:
     """Runs `entering`, then `body` for as long as the boolean `flag` is set, and then `leaving`."""
@@ -42,6 +52,9 @@ class Repeat:
     steps: int  # at most
     exact: bool  # whether it always takes that many
     independent: bool  # whether each worker can take all the steps of its rows without waiting for others
+    carries: list[Carry]  # those that are neither tiny nor updated in place
+    position: Storage  # holds the index of this step's slices
+    direction: int  # in which that moves
 
 
 Item = Nest | LibraryCall | Repeat

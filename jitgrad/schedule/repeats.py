@@ -20,7 +20,7 @@ from jitgrad.schedule.indices import Index
 from jitgrad.schedule.memory import Array, Storage, allocate, row_of
 from jitgrad.schedule.nest import Let, Nest, Statement, Store
 from jitgrad.schedule.overwrite import Overwrites, updated_in_part
-from jitgrad.schedule.plan import Item, Repeat
+from jitgrad.schedule.plan import Carry, Item, Repeat
 from jitgrad.schedule.prepare import lower
 from jitgrad.schedule.residence import Residence
 from jitgrad.schedule.target import Demand
@@ -54,6 +54,7 @@ class RepeatBuilder:
             zip(self._binders.slices, map(self._at_position, self._operands.slices), strict=True)
         )
         self._sent: dict[int, Array] = {}  # where each output of the body goes
+        self._carries: list[Carry] = []
         self._before: Copies = []
         self._entering: Copies = []
         self._advancing: Copies = []
@@ -116,14 +117,16 @@ class RepeatBuilder:
             return None
         tape, length = self._tape_of(binder), self._region.length
         slots = allocate((2 if tape is None else length + 1, *binder.shape), binder.dtype)
-        step, last = self._counter(self._step, length), self._counter(self._leaving[0][1], length + 1)
-        at = [step, indices.shifted(step, 1), last]
+        step, ends = self._counter(self._step, length), (self._step, self._leaving[0][1])
+        at = [0, step, indices.shifted(step, 1), *(self._counter(cell, length + 1) for cell in ends)]
         if tape is None:
             at = [indices.divide(index, 2)[1] for index in at]
         else:
             self._residence.homes[self._results[tape]] = slots._replace(shape=(length, *binder.shape))
-        self._inputs[binder], self._sent[number], final = (row_of(slots, index) for index in at)
-        self._before.append((start, row_of(slots, 0)))
+        first, current, following, last, final = (row_of(slots, index) for index in at)
+        self._inputs[binder], self._sent[number] = current, following
+        self._carries.append(Carry(first, current, following, last, tape is not None))
+        self._before.append((start, first))
         self._after += [(final, end)] if self._results[number] in self._residence.given else []
         return tape
 
@@ -153,7 +156,18 @@ class RepeatBuilder:
         entering = [*blocks.copy(self._entering), self._control(constant(0, INDEX))]
         longest = self._region.length if self._count is None else self._count
         body, leaving = [*step, *ending], blocks.copy(self._leaving)
-        return Repeat(entering, self._flag, body, leaving, longest, self._count is not None, independent)
+        return Repeat(
+            entering,
+            self._flag,
+            body,
+            leaving,
+            steps=longest,
+            exact=self._count is not None,
+            independent=independent,
+            carries=self._carries,
+            position=self._position.storage,
+            direction=-1 if self._region.reverse else 1,
+        )
 
     def _control(self, step: Node) -> Nest:
         """Moves on to this step, and sets the flag if there is one."""

@@ -4,6 +4,8 @@
 
 namespace jg {
 
+inline void prefetch(const void* address) { *(const volatile char*)address; }
+
 struct Copies {
   struct { void* to; const void* source; unsigned group; } queue[64];
   unsigned started, landed, groups;

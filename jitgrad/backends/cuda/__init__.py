@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+from jitgrad.backends.cuda.batched_loops import keep_rows_in_threads
 from jitgrad.backends.cuda.device import limits
 from jitgrad.backends.cuda.emit_module import emit_module
 from jitgrad.backends.cuda.launch import load
@@ -15,6 +16,9 @@ from jitgrad.schedule.scheduler import schedule
 
 def compile_graph(graph: Graph, strides: Sequence[tuple[int, ...]]) -> Program:
     """Compile `graph` for the current GPU and for inputs with these strides, in elements."""
-    plan = schedule(graph, strides, cuda_target(limits()))
+    target = cuda_target(limits())
+    plan = schedule(graph, strides, target)
+    for kernel in plan.kernels:
+        keep_rows_in_threads(kernel, target)
     source, kernels, code = emit_module(plan)
     return Program(load(plan, source, kernels), plan, code)

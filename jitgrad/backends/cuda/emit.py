@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from jitgrad.backends.cuda.emit_operations import c_type
 from jitgrad.backends.cuda.emit_stores import REGISTER_VALUES, StoreEmitter, rounded
-from jitgrad.backends.cuda.emit_values import Lanes
+from jitgrad.backends.cuda.emit_values import Lanes, Lookahead
 from jitgrad.ir.graph import ordered
 from jitgrad.ir.node import Node
 from jitgrad.schedule import indices
@@ -27,8 +27,10 @@ class CudaEmitter(StoreEmitter):
     blocks as the nest asks for.
     """
 
-    def __init__(self, nest: Nest, in_every_thread: bool, all_workers: bool) -> None:
-        super().__init__(nest)
+    def __init__(
+        self, nest: Nest, in_every_thread: bool, all_workers: bool, lookahead: Lookahead | None
+    ) -> None:
+        super().__init__(nest, lookahead)
         self._all_workers = all_workers
         self._convergent = any(isinstance(s, Declare) and s.memory.home for s in nest.statements)
         thread = "0" if in_every_thread and not nest.has_rows else "threadIdx.x"
@@ -86,7 +88,6 @@ class CudaEmitter(StoreEmitter):
         span = self._threads * self._vector if loop.lanes else self._threads // self._team
         head = f"for (Index {base} = (Index)block * {span}; {base} < {stop}; {base} += blocks * {span})"
         if self._all_workers and self.nest.mapping.workers == ceil_div(loop.stop, span):
-            # With one turn and no loop, a value that one step stores can reach the next in a register.
             head = f"if (const Index {base} = (Index)block * {span}; true)"
         with self._block(head):
             self._row_live = ""
@@ -135,7 +136,11 @@ class CudaEmitter(StoreEmitter):
 
     def _run(self, body: Body, index: Lanes) -> None:
         self.values[body.counter] = index
-        self.run(body.statements)
+        is_flat = not any(isinstance(statement, Loop) for statement in body.statements)
+        if self._lane_counter and is_flat and not self._all_workers:
+            self._run_with_stores_last(body.statements)
+        else:
+            self.run(body.statements)
 
 
 def _nodes_in(loop: Loop) -> list[Node]:

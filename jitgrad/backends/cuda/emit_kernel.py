@@ -17,6 +17,7 @@ from jitgrad.schedule.plan import Item, Kernel, Repeat
 from jitgrad.schedule.target import power_of_two_below
 
 UNROLLED_LINES = 1500  # short steps are unrolled up to this, so that loads need not wait for earlier steps
+MANY_WORKERS, RESIDENT_BLOCKS = 512, 4  # of a persistent kernel, and what one multiprocessor should then hold
 
 
 class KernelWriter:
@@ -30,7 +31,7 @@ class KernelWriter:
         independent = any(isinstance(item, Repeat) and item.independent for item in kernel.items)
         teams = any(nest.mapping.lanes > nest.mapping.vector for nest in nests)
         self._persistent = kernel.needs_barriers
-        self._threads = nests[0].mapping.threads if any(nest.has_rows for nest in nests) else 1
+        self._threads = next((nest.mapping.threads for nest in nests if nest.has_rows), 1)
         # Whether a thread reads no writes but its own: then it needs no barrier, and can trust its cache.
         self._alone = len(nests) == 1 or self._threads == 1 or (independent and not teams)
         self._changing = {storage for nest in nests for storage in nest.writes} - kernel.private
@@ -48,13 +49,16 @@ class KernelWriter:
     def text(self) -> str:
         given = [self._pointers[storage] for storage in self._kernel.shared]
         pointer = "char* __restrict__" if self._alone else "char*"
+        # Left alone, the compiler gives a persistent kernel the registers that its rare edges would like.
+        is_crowded = self._persistent and self._kernel.workers >= MANY_WORKERS
+        bounds = f"{self._threads}, {RESIDENT_BLOCKS}" if is_crowded else self._threads
         return "\n".join(
             [
                 f"struct @_arguments {{ {' '.join(self._fields)} }};",
                 f"JG_DEVICE void @_body(const @_arguments& a{''.join(f', {pointer} {s}' for s in given)}) {{",
                 *self._lines,
                 "}",
-                f'extern "C" __global__ void __launch_bounds__({self._threads}) @(const @_arguments a) {{',
+                f'extern "C" __global__ void __launch_bounds__({bounds}) @(const @_arguments a) {{',
                 f"  @_body(a{''.join(f', a.{s}' for s in given)});",
                 "}\n",
             ]
@@ -115,7 +119,7 @@ class KernelWriter:
         call = f"{self._names[nest]}({{}}, {', '.join(arguments)});"
         if emitter.shared_bytes:
             call += " __syncthreads();"  # before the tables' memory is used again
-        if self._kernel.private.issuperset(nest.writes):
+        if not nest.has_rows and self._kernel.private.issuperset(nest.writes):
             line = call.format("0, 1")
         elif not self._persistent:
             line = call.format("blockIdx.x, gridDim.x" if nest.has_rows else "0, 1")

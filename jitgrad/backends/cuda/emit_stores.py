@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 
 from jitgrad.backends.cuda.emit_operations import c_type, combiner, literal, operate
-from jitgrad.backends.cuda.emit_values import Lanes, ValueEmitter
+from jitgrad.backends.cuda.emit_values import Lanes, Lookahead, ValueEmitter
 from jitgrad.backends.cuda.target import WARP
 from jitgrad.backends.emitter import adds_product
 from jitgrad.ir.arithmetic import add
@@ -13,7 +13,7 @@ from jitgrad.ir.leaves import CONSTANT, constant_array
 from jitgrad.ir.node import Node
 from jitgrad.ir.reductions import identity
 from jitgrad.schedule import indices
-from jitgrad.schedule.nest import LOAD, Declare, Layout, Local, Merge, Nest, Store
+from jitgrad.schedule.nest import LOAD, Declare, Layout, Local, Merge, Nest, Statement, Store
 from jitgrad.schedule.target import STATIC_EXTENT, ceil_div, power_of_two_above, round_up
 
 REGISTER_VALUES = 64  # a longer local is in memory anyway
@@ -27,8 +27,9 @@ def rounded(length: int) -> int:
 
 
 class StoreEmitter(ValueEmitter):
-    def __init__(self, nest: Nest) -> None:
-        super().__init__(nest)
+    def __init__(self, nest: Nest, lookahead: Lookahead | None) -> None:
+        super().__init__(nest, lookahead)
+        self._held: list[str] | None = None  # stores to memory that are waiting for the loads after them
         self.shared_bytes = 0
         self._row_live: str | None = None  # None outside the loop over rows
 
@@ -81,8 +82,20 @@ class StoreEmitter(ValueEmitter):
         pairs = zip(self._spread(guards), self._spread(self._lane_live or ("",)), strict=True)
         return tuple(" && ".join(filter(None, [*common, *pair])) for pair in pairs)
 
-    def _assign(self, condition: str, target: str, text: str) -> None:
-        self._line(f"if ({condition}) {target} = {text};" if condition else f"{target} = {text};")
+    def _assign(self, condition: str, target: str, text: str, in_memory: bool = False) -> None:
+        line = f"if ({condition}) {target} = {text};" if condition else f"{target} = {text};"
+        if in_memory and self._held is not None:
+            self._held.append(line)
+        else:
+            self._line(line)
+
+    def _run_with_stores_last(self, statements: Sequence[Statement]) -> None:
+        """For code without loops. The compiler starts no load before an earlier store that may alias it."""
+        self._held = []
+        self.run(statements)
+        for line in self._held:
+            self._line(line)
+        self._held = None
 
     def store(self, statement: Store) -> None:
         place, value, combine, guard = statement
@@ -90,7 +103,7 @@ class StoreEmitter(ValueEmitter):
             if not self.interleave([statement]):
                 places, values = self._spread(self._places(place)), self._spread(self.value(value))
                 for parts in zip(self._conditions(guard, once=True), places, values, strict=True):
-                    self._assign(*parts)
+                    self._assign(*parts, in_memory=True)
         elif combine is None:
             for target, text in zip(self._places(place), self._spread(self.value(value)), strict=True):
                 self._assign("", target, text)
@@ -110,7 +123,7 @@ class StoreEmitter(ValueEmitter):
         for start in range(0, len(values), self._vector):
             target = f"*({pack}*)({stretch.base} + {self._number(stretch.offset + start)})"
             listed = ", ".join(values[start : start + self._vector])
-            self._assign(condition, target, f"{pack}{{{{{listed}}}}}")
+            self._assign(condition, target, f"{pack}{{{{{listed}}}}}", in_memory=True)
         return True
 
     def _scatter(self, statement: Store) -> None:

@@ -7,7 +7,7 @@ each. Storage `i` is `s{i}`, and parameter `i` is `p{i}`.
 from __future__ import annotations
 
 import itertools
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Container, Iterator
 from contextlib import contextmanager
 from typing import Any, NamedTuple
 
@@ -35,6 +35,8 @@ from jitgrad.schedule.target import STATIC_EXTENT
 
 Lanes = tuple[str, ...]
 
+SECTOR_BYTES = 32  # what the cache fetches at once
+
 
 class Stretch(NamedTuple):
     """A thread's lanes of an access: lane `i` is at `base + offset + i * stride`, and `base` is aligned."""
@@ -44,9 +46,18 @@ class Stretch(NamedTuple):
     stride: int
 
 
+class Lookahead(NamedTuple):
+    """For a nest in a loop: by how many steps to prefetch the slices that it reads at the loop's position."""
+
+    position: Storage
+    steps: int
+    written: Container[Storage]
+
+
 class ValueEmitter(Emitter[Lanes]):
-    def __init__(self, nest: Nest) -> None:
+    def __init__(self, nest: Nest, lookahead: Lookahead | None) -> None:
         super().__init__(nest)
+        self._lookahead = lookahead
         self.lines: list[str] = []
         self._dtypes: dict[Storage, DType] = {}
         self._vector, self._threads = nest.mapping.vector, nest.mapping.threads
@@ -61,7 +72,9 @@ class ValueEmitter(Emitter[Lanes]):
         reach = [abs(end) for node in nodes if node.op in INDEX_PRIMITIVES for end in indices.bounds(node)]
         reach += [s.stop for s in walk(nest.statements) if isinstance(s, Loop)]
         reach += [storage.nbytes // 4 for storage in self.storages]
-        self._index = np.dtype(np.int32) if max(reach, default=0) < 2**30 else INDEX
+        # The unrolled steps of a scalar loop share one address only if its counter is not narrowed.
+        is_narrow = max(reach, default=0) < 2**30 and (nest.has_rows or all(x.op is not STEP for x in nodes))
+        self._index = np.dtype(np.int32) if is_narrow else INDEX
         self._line(f"typedef {c_type(self._index)} Index;")
 
     # Text
@@ -108,6 +121,8 @@ class ValueEmitter(Emitter[Lanes]):
         if op is CONSTANT:
             return (self._number(constant_array(node)[()], node.dtype),)
         kind = "Index" if op in INDEX_PRIMITIVES else c_type(node.dtype)
+        if op is LOAD and self._lookahead:
+            self._prefetch(node, self._lookahead)
         if op is LOAD and (stretch := self._stretch(node)):
             return self._load_packs(node, stretch)
         if op in (LOAD, LOCAL):
@@ -176,7 +191,22 @@ class ValueEmitter(Emitter[Lanes]):
             lanes.append(f"{self.values[stretch.base, start][0]}.at[{offset - start}]")
         return tuple(lanes)
 
+    def _prefetch(self, place: Node, lookahead: Lookahead) -> None:
+        """Asks the cache for what a later step will read in this one's stead."""
+        offset, terms = indices.terms_of(indices.as_index(place.args[0]))
+        step = next((x for x in terms if x.op is STEP and x.args[0].attrs is lookahead.position), None)
+        key = "prefetch", place.attrs, frozenset(terms.items()), offset * place.dtype.itemsize // SECTOR_BYTES
+        if step is None or key in self.values or place.attrs in lookahead.written:
+            return
+        self.values[key] = ()
+        later = f"{self.value(step)[0]} + {lookahead.steps}"
+        exists = f"{later} >= 0" if lookahead.steps < 0 else f"{later} <= {self._number(step.attrs.high)}"
+        address = f"&{self._places(place)[0]} + {lookahead.steps}LL * {self._number(terms[step])}"
+        self._line(f"if ({exists}) jg::prefetch({address});")
+
     def _places(self, place: Node) -> Lanes:
+        if place in self.nest.redirected:
+            self._dtypes[place.attrs], place = place.dtype, self.nest.redirected[place]
         offsets = self.value(place.args[0])
         if place.op is LOAD:
             self._dtypes[place.attrs] = place.dtype

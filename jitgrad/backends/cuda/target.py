@@ -14,6 +14,7 @@ from jitgrad.schedule.target import Demand, Mapping, Target, ceil_div, power_of_
 
 WARP, BLOCK, LARGEST_BLOCK = 32, 256, 1024
 SMALL_WORK = 100_000  # such a nest takes one block, and shares its launch with the next
+SMALL_ROWS = 8192  # unless it has more rows than this: their loads would wait for each other
 LOCAL_BYTES = 192  # of a thread's registers, what locals may take
 LANES_PER_THREAD = 8  # over all the steps of a lane loop
 LIGHT_ROW = 700  # a thread takes several rows only if each is no more work than this
@@ -30,12 +31,12 @@ class CudaTarget(Target):
         return replace(self, largest_block=BLOCK, row_bytes=self.row_bytes * BLOCK // self.largest_block)
 
     def spread(self, demand: Demand) -> Mapping:
-        small, threads = demand.work * demand.repeats <= SMALL_WORK, BLOCK
+        small, threads = demand.work * demand.repeats <= SMALL_WORK and demand.rows <= SMALL_ROWS, BLOCK
         busy = threads if small else self.multiprocessors * BUSY_THREADS
         widest = min(16 // demand.itemsize, 4)
         if demand.width is None:
             light = demand.work <= LIGHT_ROW * demand.rows and demand.private_bytes * widest <= LOCAL_BYTES
-            team, vector = 1, widest if light and demand.rows >= busy * widest else 1
+            team, vector = 1, widest if light and demand.rows >= busy * widest and demand.repeats == 1 else 1
         else:
             team, vector = _team(demand, demand.width, widest, busy)
             team = min(team, threads if small or demand.table_bytes else self.largest_block)
@@ -48,6 +49,11 @@ class CudaTarget(Target):
         occupancy = min(1, 2 * running / (self.multiprocessors * BUSY_THREADS))
         efficiency = occupancy / max(1, held / LOCAL_BYTES) ** 2
         return Mapping(team * vector, vector, 1, workers, threads, efficiency)
+
+    def thread_for_each(self, rows: int) -> Mapping:
+        """In blocks that are small enough to reach all the multiprocessors."""
+        threads = min(max(power_of_two_above(rows / self.multiprocessors), WARP), BLOCK // 2)
+        return Mapping(1, 1, 1, ceil_div(rows, threads), threads, 1)
 
     def _most_blocks(self, demand: Demand) -> int:
         """As many as leave the partial results a small part of the work."""
