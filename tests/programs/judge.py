@@ -46,9 +46,13 @@ class Call:
 
     def __init__(self, program, number, hostile):
         self.program, self.number, self.error = program, number, None
-        rngs = [np.random.default_rng([program.seed, number, int(x.name[1:])]) for x in program.arguments]
-        self.values = [x.values(rng, hostile) for x, rng in zip(program.arguments, rngs, strict=True)]
+        self.values = [x.values(self._generator(x), hostile) for x in program.arguments]
         self.directions = self._directions(np.random.default_rng([program.seed, number]))
+
+    def _generator(self, argument):
+        """A new value of a lone integer compiles the program again, so only one program in five has that."""
+        stays = not (argument.shape or argument.is_float) and self.program.seed % 5
+        return np.random.default_rng([self.program.seed, 0 if stays else self.number, int(argument.name[1:])])
 
     def _directions(self, rng):
         """Along all elements, along a few of each argument, and along one argument. The rest are masked."""
