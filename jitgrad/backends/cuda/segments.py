@@ -11,6 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from jitgrad.backends.cuda.compiler import function
+from jitgrad.backends.cuda.emit_operations import c_type
 from jitgrad.ir.library import Routine
 from jitgrad.ir.node import ELEMENTWISE, DType
 from jitgrad.ir.reductions import identity
@@ -21,19 +22,6 @@ INT32_ELEMENTS = 2**30  # with a margin, since a loop's counter steps past its e
 THREADS = 256
 MAX_BLOCKS = 1 << 16
 
-_C_TYPES = {
-    "b1": "bool",
-    "i1": "signed char",
-    "u1": "unsigned char",
-    "i2": "short",
-    "u2": "unsigned short",
-    "i4": "int",
-    "u4": "unsigned",
-    "i8": "long long",
-    "u8": "unsigned long long",
-    "f4": "float",
-    "f8": "double",
-}
 _COMBINE = {
     "add": "a + b",
     "multiply": "a * b",
@@ -76,7 +64,7 @@ class _Scatter:
     def __init__(self, cupy: Any, keys: Any, out: Any, combine: str) -> None:
         self.cupy, self.n, (self.slots, self.width) = cupy, len(keys), out.shape
         self.index: DType = np.dtype("i4" if max(self.n, self.slots) * self.width < INT32_ELEMENTS else "i8")
-        key, value, index = (_C_TYPES[dtype.str[1:]] for dtype in (keys.dtype, out.dtype, self.index))
+        key, value, index = map(c_type, (keys.dtype, out.dtype, self.index))
         columns = self.width if self.width <= NARROW else 1
         self.threads_per_row = self.width // columns
         source = _SOURCE.format(

@@ -19,6 +19,7 @@ LOCAL_BYTES = 192  # of a thread's registers, what locals may take
 LANES_PER_THREAD = 8  # over all the steps of a lane loop
 LIGHT_ROW = 700  # a thread takes several rows only if each is no more work than this
 BUSY_THREADS = 1024  # on a multiprocessor, to hide the latency of memory
+WAVES, LONG_WALK = 3, 32  # teams also grow until the last wave matters little, while a row is this many steps
 BLOCKS_PER_MULTIPROCESSOR = (24, 12, 8, 4, 2, 1)  # whole numbers of waves, for most occupancies
 
 
@@ -75,6 +76,8 @@ def _team(demand: Demand, width: int, widest: int, busy: int) -> tuple[int, int]
         team = min(team, WARP)
     vector = min(widest, each) if width % widest == 0 else 1  # or rows would not be aligned
     while demand.rows * team < busy and team * vector < width:
+        team *= 2
+    while demand.rows * team < WAVES * busy and team < BLOCK and team * vector * LONG_WALK < width:
         team *= 2
     return max(team, 2), vector
 
