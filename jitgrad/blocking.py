@@ -10,6 +10,7 @@ import numpy as np
 from jitgrad.capture import Tracer
 from jitgrad.capture.errors import user_source
 from jitgrad.capture.kinds import beside, is_array
+from jitgrad.capture.selected.array import is_padded
 from jitgrad.capture.trace import is_tracing
 from jitgrad.capture.trees import map_leaves
 from jitgrad.ir import arithmetic
@@ -21,6 +22,8 @@ from jitgrad.variable import Variable, as_operand
 def _stopped(leaf: Any) -> Any:
     if isinstance(leaf, Variable):
         leaf = leaf.current()
+    if is_padded(leaf):
+        return leaf.like(_stopped(leaf.padded))
     if isinstance(leaf, Tracer):
         with at_source(user_source()):
             return Tracer(arithmetic.stop_gradient(leaf.node), leaf.kind)

@@ -124,7 +124,7 @@ def scan(f: Function, init: Any, xs: Any = None, length: int | None = None, reve
         result = f(Control.seen(carry), with_leaves(xs, row))
         if not isinstance(result, tuple | list) or len(result) != 2:
             raise TraceError("the step of scan must return a pair: the next carry, and an output or None")
-        output = map_leaves(lambda y: y.copy() if hasattr(y, "ndim") and y.ndim else y, result[1])
+        output = map_leaves(lambda y: y.copy() if getattr(y, "shape", ()) else y, result[1])
         return _next_carry(Control.seen(carry), result[0], "scan"), output
 
     if not count:

@@ -30,6 +30,7 @@ from jitgrad.capture.kinds import (
 )
 from jitgrad.capture.outside import External, current_outside
 from jitgrad.capture.registry import load_families
+from jitgrad.capture.selected.array import Selected, is_padded
 
 
 def use(value: Any) -> Any:
@@ -96,7 +97,11 @@ def _found(value: Any, owner: Any, name: str) -> Any:
 
 def get_attribute(owner: Any, name: str) -> Any:
     cls = type(owner)
-    if cls is Tracer:
+    if name == "__class__" and is_own_class(cls):
+        return calls.callee(type)(owner)
+    if name in ("shape", "size") and is_padded(owner):
+        return owner.sizes() if name == "shape" else owner.elements()
+    if cls is Tracer or cls is Selected:
         return getattr(owner, name)
     if cls is super:
         member = class_member(owner.__self_class__, name, after=owner.__thisclass__)
@@ -256,7 +261,7 @@ def get_item(owner: Any, key: Any) -> Any:
         return pick(use(owner), key)
     if cls is dict and tables.is_lookup(key, owner) and tables.is_lookup(key, use(owner)):
         return tables.value_at(use(owner), key)
-    if cls is Tracer or cls is tuple:
+    if cls in (Tracer, Selected, tuple):
         return owner[key]
     if (method := user_method(owner, "__getitem__")) is not None:
         return method(key)

@@ -37,6 +37,7 @@ from jitgrad.capture.kinds import (
 from jitgrad.capture.outside import current_outside
 from jitgrad.capture.purity import STRUCTURAL_PACKAGES, NumPyFunction, hides_state, is_pure, module_of
 from jitgrad.capture.registry import load_families, traced_version
+from jitgrad.ir.threads import imported
 
 _MAPPING = (map, filter, functools.reduce, itertools.starmap, itertools.takewhile, itertools.dropwhile)
 _ITERATING = (zip, enumerate, list, tuple, set, frozenset, sorted, map, filter, any, all, iter, next, dict)
@@ -66,7 +67,7 @@ def callee(function: Any) -> Callable[..., Any]:
     if isinstance(function, type) and is_user_class(function):
         return functools.partial(_instantiate, function)
     if _is_own(function):
-        return function
+        return functools.partial(_call_curve, function) if hasattr(cls, "__safe_point__") else function
     if (special := python.special_version(function)) is not None:
         return special
     if any(function is x for x in _READS_ITS_CALLER):
@@ -77,6 +78,10 @@ def callee(function: Any) -> Callable[..., Any]:
     if draws.is_draw(function):
         return functools.partial(draws.draw, function)
     return _hostable(function, functools.partial(_call_library, function)) if callable(function) else function
+
+
+def _call_curve(curve: Any, /, *args: Any, **kwargs: Any) -> Any:
+    return imported("jitgrad.capture.selected.calls").call_curve(curve, *args, **kwargs)
 
 
 def _evaluate(source: Any, names: Any = None, variables: Any = None, /) -> Any:

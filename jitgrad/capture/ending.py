@@ -24,7 +24,8 @@ from jitgrad.capture.kinds import (
     is_user_class,
 )
 from jitgrad.capture.outside import External, Outside
-from jitgrad.capture.storage import Reshaped, Windowed
+from jitgrad.capture.selected.array import is_padded
+from jitgrad.capture.storage import Packed, Reshaped, Windowed
 from jitgrad.ir.node import Node
 from jitgrad.ir.views import window_strides
 
@@ -145,15 +146,15 @@ class Ending:
 
     def _build_kept_array(self, tracer: Tracer) -> str:
         """An array that the function keeps stays a view of whatever it was a view of."""
-        is_strided = all(
-            type(x) is Reshaped or (type(x) is Windowed and not x.offsets) for x in tracer.lenses
-        )
+        if is_padded(tracer) and not tracer.padded.lenses:
+            return self._build_once(tracer.buffer, lambda: self._build_array(tracer))
+        packing = tuple(x for x in tracer.lenses[:1] if type(x) is Packed)
+        lenses = tracer.lenses[len(packing) :]
+        is_strided = all(type(x) is Reshaped or (type(x) is Windowed and not x.offsets) for x in lenses)
         if tracer.kind is not Kind.ARRAY or not tracer.size or not is_strided:
             return self._build_array(tracer)
-        base = self._build_once(tracer.buffer, lambda: self._build_array(Tracer(tracer.buffer.node)))
-        if not tracer.lenses:
-            return base
-        return self._script.call(_view_of, base, self._script.constant(tracer.lenses))
+        base = self._build_once(tracer.buffer, lambda: self._build_array(Tracer(tracer.buffer.read(packing))))
+        return self._script.call(_view_of, base, self._script.constant(lenses)) if lenses else base
 
     def _build_new(self, value: Any) -> str:
         script, cls = self._script, type(value)
@@ -174,6 +175,9 @@ class Ending:
 
     def _build_array(self, tracer: Tracer) -> str:
         tracer = mixed.settled(tracer)
+        if is_padded(tracer):
+            padded, mask = map(self._output, (tracer.padded.node, tracer.mask.flat))
+            return f"{padded}.compress({mask}, {tracer.axis})"
         output = self._output(tracer.node)
         if tracer.weak:
             return f"{output}.item()"

@@ -12,12 +12,12 @@ from jitgrad.capture.control.ragged import ragged_slice
 from jitgrad.capture.control.slices import moving_slice
 from jitgrad.capture.convert import as_node, wrap
 from jitgrad.capture.registry import implements
+from jitgrad.capture.selected.masks import Mask
 from jitgrad.capture.trace import check, current_trace
 from jitgrad.ir import indexing
-from jitgrad.ir.arithmetic import add, bitwise_or, cast, equal, maximum, minimum, select
+from jitgrad.ir.arithmetic import bitwise_or, cast, equal, maximum, minimum, select
 from jitgrad.ir.indexing import gather, scatter
 from jitgrad.ir.leaves import CONSTANT, constant, constant_array, iota
-from jitgrad.ir.library import Routine, call
 from jitgrad.ir.node import BOOL, INDEX, Node, Shape
 from jitgrad.ir.reductions import reduce
 from jitgrad.ir.routines.sorting import argsort
@@ -53,23 +53,13 @@ def checked_index(index: Node, extent: int, axis: int) -> Node:
     return index if is_never_negative else select(index < 0, index + extent, index)
 
 
-def _find_true(xp: Any, out: Any, mask: Any) -> None:
-    (places,) = out
-    found = xp.flatnonzero(mask)[: places.size]
-    places[: found.size] = found
-    places[found.size :] = 0
-
-
-_FIND_TRUE = Routine("flatnonzero", _find_true)
-
-
 def true_positions(mask: Node) -> list[Node]:
     """`np.nonzero` of a boolean node. Only their number is guarded, so other masks reuse the program."""
     trace = current_trace()
     if trace.is_constant(mask):
         return [constant(index, INDEX) for index in np.nonzero(trace.peek(mask))]
-    count = int(trace.concrete(reduce(add, cast(mask, INDEX))))
-    (flat,) = call(_FIND_TRUE, [mask], [((count,), INDEX)]) if count else (iota(0),)
+    rows = Mask.of(mask)
+    flat = rows.places(int(trace.concrete(rows.count)))
     if mask.ndim == 1:
         return [flat]
     return [gather(reshape(positions(mask.shape, axis), (mask.size,)), [flat]) for axis in range(mask.ndim)]
@@ -101,7 +91,7 @@ def _axes_used(item: Any) -> int:
     return int(item is not None and item is not ...)
 
 
-class _Selection(NamedTuple):
+class Key(NamedTuple):
     """A key, split into a view and the index arrays that then pick from it."""
 
     view: Tracer
@@ -109,8 +99,37 @@ class _Selection(NamedTuple):
     adjacent: bool  # whether the picked axes stay in place, rather than going first
     is_element: bool
 
+    @property
+    def start(self) -> int:
+        """Where the result has the axes of the index arrays."""
+        return min(self.picks) if self.adjacent else 0
 
-def _select(x: Tracer, key: Any) -> _Selection:
+    def coordinates(self) -> list[Node]:
+        """For each axis of the view, the position that each selected element has on it."""
+        picks: dict[int, Node] = {}
+        for axis, pick in self.picks.items():
+            picks.update(enumerate(true_positions(pick) if pick.dtype == BOOL else [pick], axis))
+        try:
+            picked = np.broadcast_shapes(*(pick.shape for pick in picks.values()))
+        except ValueError:
+            shapes = " ".join(str(pick.shape) for pick in picks.values())
+            raise IndexError(
+                f"shape mismatch: indexing arrays could not be broadcast together with shapes {shapes}"
+            ) from None
+        extents = self.view.shape
+        carried = [axis for axis in range(len(extents)) if axis not in picks]
+        start = self.start
+        shape = (*(extents[a] for a in carried[:start]), *picked, *(extents[a] for a in carried[start:]))
+        found = {
+            axis: spread(broadcast_to(pick, picked), range(start, start + len(picked)), shape)
+            for axis, pick in picks.items()
+        }
+        for place, axis in enumerate(carried):
+            found[axis] = positions(shape, place if place < start else place + len(picked))
+        return [found[axis] for axis in range(len(extents))]
+
+
+def parse_key(x: Tracer, key: Any) -> Key:
     items = [_parse(item) for item in (key if isinstance(key, tuple) else (key,))]
     used, ellipses = sum(map(_axes_used, items)), sum(item is ... for item in items)
     if ellipses > 1:
@@ -163,7 +182,7 @@ def _select(x: Tracer, key: Any) -> _Selection:
             picks[len(shape)] = reshape(item, (1,))
             shape.append(1)
     adjacent = not advanced or advanced[-1] - advanced[0] == len(advanced) - 1
-    return _Selection(x.windowed(window, shape, offsets), picks, adjacent, not ellipses and not shape)
+    return Key(x.windowed(window, shape, offsets), picks, adjacent, not ellipses and not shape)
 
 
 def _require_mask_shape(mask: Shape, shape: Shape, first: int) -> None:
@@ -175,37 +194,12 @@ def _require_mask_shape(mask: Shape, shape: Shape, first: int) -> None:
             )
 
 
-def _coordinates(selection: _Selection) -> list[Node]:
-    """For each axis of the view, the position that each selected element has on it."""
-    picks: dict[int, Node] = {}
-    for axis, pick in selection.picks.items():
-        picks.update(enumerate(true_positions(pick) if pick.dtype == BOOL else [pick], axis))
-    try:
-        picked = np.broadcast_shapes(*(pick.shape for pick in picks.values()))
-    except ValueError:
-        shapes = " ".join(str(pick.shape) for pick in picks.values())
-        raise IndexError(
-            f"shape mismatch: indexing arrays could not be broadcast together with shapes {shapes}"
-        ) from None
-    extents = selection.view.shape
-    carried = [axis for axis in range(len(extents)) if axis not in picks]
-    start = min(picks) if selection.adjacent else 0
-    shape = (*(extents[a] for a in carried[:start]), *picked, *(extents[a] for a in carried[start:]))
-    found = {
-        axis: spread(broadcast_to(pick, picked), range(start, start + len(picked)), shape)
-        for axis, pick in picks.items()
-    }
-    for place, axis in enumerate(carried):
-        found[axis] = positions(shape, place if place < start else place + len(picked))
-    return [found[axis] for axis in range(len(extents))]
-
-
 def locate(x: Tracer, key: Any) -> tuple[Tracer, list[Node]]:
     """A view of `x`, and the checked indices with which `gather` on that view gives `x[key]`."""
-    selection = _select(x, key)
-    view = selection.view
-    if selection.picks:
-        return view, _coordinates(selection)
+    parsed = parse_key(x, key)
+    view = parsed.view
+    if parsed.picks:
+        return view, parsed.coordinates()
     return view, [positions(view.shape, axis) for axis in range(view.ndim)]
 
 
@@ -215,11 +209,11 @@ def get_item(x: Tracer, key: Any) -> Any:
         raise TypeError(f"'{x.type_name}' object is not subscriptable")
     if (ragged := ragged_slice(x, key)) is not None:
         return ragged
-    selection = _select(x, key)
-    view = selection.view
-    if not selection.picks:
-        return wrap(view.node) if selection.is_element else view
-    return wrap(gather(view.node, _coordinates(selection)))
+    parsed = parse_key(x, key)
+    view = parsed.view
+    if not parsed.picks:
+        return wrap(view.node) if parsed.is_element else view
+    return wrap(gather(view.node, parsed.coordinates()))
 
 
 def _is_one_index(index: Node) -> bool:
@@ -280,19 +274,19 @@ def set_item(x: Tracer, key: Any, values: Any) -> None:
         raise TypeError(f"'{x.type_name}' object does not support item assignment")
     if (ragged := ragged_slice(x, key)) is not None:
         return ragged.assign(values)
-    selection = _select(x, key)
-    view, new = selection.view, as_node(values, x.dtype)
-    if not selection.picks:
-        if selection.is_element and new.size != 1:
+    parsed = parse_key(x, key)
+    view, new = parsed.view, as_node(values, x.dtype)
+    if not parsed.picks:
+        if parsed.is_element and new.size != 1:
             raise ValueError("setting an array element with a sequence.")
         view.write(fit(new, view.shape))
         return
-    (axis, mask), *others = selection.picks.items()
+    (axis, mask), *others = parsed.picks.items()
     trailing = view.shape[axis + mask.ndim :]
-    if not others and mask.dtype == BOOL and selection.adjacent and new.ndim <= len(trailing):
+    if not others and mask.dtype == BOOL and parsed.adjacent and new.ndim <= len(trailing):
         # Every selected place gets the same values, so their number does not matter.
         chosen = spread(mask, range(axis, axis + mask.ndim), view.shape)
         view.write(select(chosen, fit(new, trailing), view.node))
         return
-    coordinates = _coordinates(selection)
+    coordinates = parsed.coordinates()
     view.write(put(view.node, coordinates, fit(new, coordinates[0].shape)))

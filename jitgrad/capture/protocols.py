@@ -20,8 +20,11 @@ from jitgrad.capture.convert import is_traced
 from jitgrad.capture.errors import TraceError
 from jitgrad.capture.kinds import ATOMS, CONTAINERS, is_own_class, is_user_class
 from jitgrad.capture.outside import current_outside
+from jitgrad.capture.selected.array import Selected
 
-_SIMPLE = frozenset((Tracer, int, float, bool, complex, str, tuple, list, np.float64, np.int64, type(None)))
+_SIMPLE = frozenset(
+    (Tracer, Selected, int, float, bool, complex, str, tuple, list, np.float64, np.int64, type(None))
+)
 _REFLECTED = {"lt": "gt", "gt": "lt", "le": "ge", "ge": "le", "eq": "eq", "ne": "ne"}
 
 
@@ -96,7 +99,7 @@ def unary(name: str, value: Any) -> Any:
 
 def _is_identical(a: Any, b: Any) -> bool:
     for x, other in ((a, b), (b, a)) if a is not b else ():
-        if type(x) is type(other) is Tracer and x.buffer.rivals and other.buffer in x.buffer.rivals:
+        if isinstance(x, Tracer) and isinstance(other, Tracer) and other.buffer in (x.buffer.rivals or ()):
             x.buffer.rivals[other.buffer]()  # they are one array in some calls or steps
     current_outside().keep_distinct(a, b)
     return a is b

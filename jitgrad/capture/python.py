@@ -22,6 +22,7 @@ from jitgrad.capture.instances import new_instance, state_of
 from jitgrad.capture.kinds import LARGEST_INTEGER, MISSING, is_user_class
 from jitgrad.capture.outside import current_outside
 from jitgrad.capture.purity import hides_state
+from jitgrad.capture.selected.array import is_padded
 from jitgrad.capture.trace import current_trace
 from jitgrad.ir.arithmetic import select
 
@@ -101,6 +102,8 @@ def _bool(value: Any = False, /) -> bool:
 def _len(value: Any, /) -> Any:
     if type(value) is Growing:
         return value.size()
+    if is_padded(value):
+        return value.sizes()[0]
     if type(value) is Ragged:
         return Tracer(value.length, Kind.PYTHON)
     if (method := access.user_method(value, "__len__")) is not None:
@@ -166,7 +169,7 @@ _SPECIAL[vars] = lambda owner: _getattr(owner, "__dict__")
 
 @_replaces(sum)
 def _sum(values: Any, /, start: Any = 0) -> Any:
-    if type(values) is Ragged and values.ndim == 1 and values.dtype == np.float64:
+    if (type(values) is Ragged or is_padded(values)) and values.ndim == 1 and values.dtype == np.float64:
         return start + np.sum(values)
     if isinstance(values, Tracer) and values.ndim and len(values) and values.dtype.kind in "fc":
         return start + np.sum(values, axis=0)
@@ -178,6 +181,11 @@ def _sum(values: Any, /, start: Any = 0) -> Any:
 
 def _extreme(original: Callable[..., Any], pick: np.ufunc, /, *args: Any, **options: Any) -> Any:
     """`min` or `max`. Numbers are chosen between without a branch, and a tie shares the gradient."""
+    if len(args) == 1 and not options and is_padded(x := args[0]) and x.ndim == 1 and x.dtype.kind != "c":
+        if x.dtype.kind != "f":
+            return x.max() if original is max else x.min()
+        best = np.nanmax(x) if original is max else np.nanmin(x)
+        return np.where(np.isnan(x[0]), x[0], best)[()]  # nothing beats a NaN that comes first
     items = list(protocols.iterate(args[0])) if len(args) == 1 else list(args)
     are_numbers = all(
         not x.shape if isinstance(x, Tracer) else isinstance(x, int | float | np.floating | np.integer)

@@ -14,7 +14,7 @@ from jitgrad.capture.trace import active_trace
 from jitgrad.ir.addresses import window_indices
 from jitgrad.ir.indexing import gather, put
 from jitgrad.ir.node import Node, Shape, next_serial
-from jitgrad.ir.views import Window, compose, full, reshape, update, view
+from jitgrad.ir.views import Window, compose, full, reshape, update, view, whole
 
 
 class Lens(Protocol):
@@ -63,6 +63,33 @@ class Reshaped(NamedTuple):
         return reshape(values, base.shape)
 
 
+class Packed(NamedTuple):
+    """The rows at `places` along one axis, or what `seen` shows of them. A place may be out of range."""
+
+    axis: int
+    places: Node
+    seen: Windowed | None = None
+
+    def _indices(self, base: Node) -> list[Node]:
+        shape = (*base.shape[: self.axis], self.places.size, *base.shape[self.axis + 1 :])
+        indices = (self.seen or Windowed(whole(shape), shape))._indices()
+        indices[self.axis] = gather(self.places, [indices[self.axis]])
+        return indices
+
+    def read(self, base: Node) -> Node:
+        return gather(base, self._indices(base))
+
+    def write(self, base: Node, values: Node) -> Node:
+        return put(base, values, self._indices(base))
+
+
+def _joined(lenses: Sequence[Lens]) -> Sequence[Lens]:
+    """With a window on packed rows as one lens, so that one element costs one element."""
+    if len(lenses) > 1 and type(packed := lenses[-2]) is Packed and type(seen := lenses[-1]) is Windowed:
+        return (*lenses[:-2], packed._replace(seen=seen))
+    return lenses
+
+
 class Buffer:
     """After a merged branch or a rolled loop, it may or may not be the same memory as its `rivals`.
 
@@ -97,12 +124,12 @@ class Buffer:
         if self.spoilt:
             self.spoilt()
         node = self.node
-        for lens in lenses:
+        for lens in _joined(lenses):
             node = lens.read(node)
         return node
 
     def write(self, lenses: Sequence[Lens], values: Node) -> None:
-        bases = [self.read(())]
+        bases, lenses = [self.read(())], _joined(lenses)
         for lens in lenses[:-1]:
             bases.append(lens.read(bases[-1]))
         for lens, base in zip(reversed(lenses), reversed(bases), strict=False):

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import warnings
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import Any, NamedTuple, NoReturn, TypeVar
@@ -125,7 +125,9 @@ class Trace:
         self.unknown: frozenset[Node] = frozenset()  # the directions of those rules, which have no value
         self.finishers: set[Callable[[Any], None]] = set()  # these get the result of the whole call
         self.warning_filters = warnings.filters  # another list, within `warnings.catch_warnings`
+        self.has_selections = False
         self._known = known
+        self._rooms: dict[Hashable, int] = {}
         self._node_count = 0
         self._nodes_by_line: Counter[Source | None] = Counter()
         self._settled = 0  # the checks before this one are known to pass
@@ -268,6 +270,17 @@ class Trace:
         if node not in self._concrete:
             self._concrete[node] = self._decide(node)
         return self._concrete[node]
+
+    def has_decided(self, node: Node) -> bool:
+        return node in self._concrete
+
+    def room(self, key: Hashable, choose: Callable[[], int], overflows: Callable[[int], Node]) -> int:
+        """A size that serves for as long as nothing overflows it, under a guard."""
+        if key not in self._rooms:
+            room = self._rooms[key] = self._next_known() or choose()
+            self.demand(failed := overflows(room))
+            self.decisions.append(Decision(Check(failed, constant(0, INDEX)), room, user_source(), False))
+        return self._rooms[key]
 
     def _decide(self, node: Node) -> NDArray[Any]:
         self.demand(node)

@@ -13,7 +13,9 @@ import numpy as np
 
 from jitgrad.capture import array, convert, dispatch
 from jitgrad.capture.control.integers import growing_operation
+from jitgrad.capture.control.intervals import bounds
 from jitgrad.capture.errors import Unsupported
+from jitgrad.capture.kinds import LARGEST_INTEGER
 from jitgrad.capture.registry import TRACED
 from jitgrad.capture.trace import check, current_trace
 from jitgrad.ir.arithmetic import absolute, cast, equal, floor, is_all, select
@@ -204,6 +206,10 @@ def python_arithmetic(function: Callable[..., Any], operands: Sequence[Any]) -> 
     dtype = convert.result_type(*operands)
     if dtype.kind in "bi" and function in (operator.mul, operator.pow, operator.lshift):
         trace, nodes = current_trace(), [convert.as_node(x, INDEX) for x in operands]
+        if function is operator.mul and not all(map(trace.is_constant, nodes)):
+            low, high = bounds(product := nodes[0] * nodes[1], trace.flow.ranges)
+            if max(-low, high) <= LARGEST_INTEGER:
+                return array.Tracer(product, array.Kind.PYTHON)
         if all(map(trace.is_outer, nodes)):
             return function(*dispatch.concrete(operands))  # Python's integers do not overflow
         return array.Tracer(growing_operation(trace.flow, function, *nodes), array.Kind.PYTHON)

@@ -22,6 +22,7 @@ from jitgrad.capture.control.values import (
     node_of,
 )
 from jitgrad.capture.convert import as_node
+from jitgrad.capture.selected.array import is_padded
 from jitgrad.capture.trace import current_trace
 from jitgrad.ir.addresses import linear
 from jitgrad.ir.arithmetic import equal, select
@@ -212,6 +213,8 @@ def _one_form(values: Sequence[Any]) -> Form:
 def pick(items: Sequence[Any], index: Tracer) -> Any:
     """`items[index]` for an index that changes from step to step, if the items, or runs, are all alike."""
     flow = current_trace().flow
+    if len(set(map(is_padded, items))) > 1:
+        flow.refuse()  # to compare their shapes would count the selections
     try:
         structure = Structure.of(item_at(items, 0), lambda _: True)
         forms, stacks = as_stacks(items, structure)

@@ -22,6 +22,7 @@ from jitgrad.ir.node import INDEX, Node
 _MOST_COPIES = 64  # of the body of short loops within one another
 _LONGEST_PLAIN = 2000  # a loop that needs no traced value is run by Python up to this length
 _LONGEST_BOUND = 2**31
+_AMPLE = 1024  # steps, beyond which a mere bound is too much room to give
 _FAILURES_TOLERATED = 2
 _LATE_STARTS = (16, 64, 256)  # for a long loop whose state settles late, as a dict that gains its keys
 
@@ -90,15 +91,21 @@ class _For:
         """The number of steps: a constant, unless it changes between calls or between outer steps."""
         count = self._steps.count()
         if count.op is not CONSTANT and self._trace.is_outer(count):
-            is_nested = self._trace.flow.path is not None
-            self._is_pinned = self._is_pinned or is_nested or not Tracer(count > SHORT + UNROLLED)
+            flow = self._trace.flow
+            is_bounded = bounds(count, flow.ranges)[1] < _LONGEST_BOUND  # as a selection's, which is unsteady
+            if flow.path is not None:
+                self._is_pinned |= not is_bounded or self._trace.has_decided(count)
+            elif not self._is_pinned:
+                fewest = UNROLLED if is_bounded else SHORT + UNROLLED
+                self._is_pinned = self._trace.has_decided(count) or not Tracer(count > fewest)
         return constant(self._trace.concrete(count)) if self._is_pinned else count
 
     def _extent(self) -> Extent:
         flow, left = self._trace.flow, self._count() - self._done
         low, high = bounds(left, flow.ranges)
         may_be_empty = low < 1 and flow.path is not None
-        if high < _LONGEST_BOUND or left.op is CONSTANT:
+        is_likely_far_less = high > _AMPLE and flow.path is None
+        if left.op is CONSTANT or (high < _LONGEST_BOUND and not is_likely_far_less):
             return Extent(left, max(int(high), 0), may_be_empty=may_be_empty)
         if flow.path is None and (needed := int(self._trace.peek(left))) > capacity_of(self._site):
             flow.lessons.capacity[self._site] = 1 << (needed - 1).bit_length()

@@ -25,7 +25,7 @@ from jitgrad.capture.control.branches import (
 from jitgrad.capture.control.carries import Carried, Leaf, Memory, holdings
 from jitgrad.capture.control.faults import Fault
 from jitgrad.capture.control.flow import NEEDS_PYTHON, NO_EVENT, SHORT, Inert, Path, Site
-from jitgrad.capture.control.intervals import LONGEST, steps_until_false
+from jitgrad.capture.control.intervals import LONGEST, bounds, steps_until_false
 from jitgrad.capture.control.sampling import Pending, draw_for_steps
 from jitgrad.capture.control.snapshot import Snapshot, State, assign, read
 from jitgrad.capture.control.values import Mismatch, Ownership
@@ -276,7 +276,10 @@ class Attempt(Inert):
         may_exit = not is_all(loop.next[self._going], True) or extent.is_capacity
         if Verdict.PLAIN in declines and self._is_counted and loop.length <= SHORT:
             return Verdict.PLAIN
-        needs_count = self._appended or self._last_draw or not is_all(self._event, NO_EVENT)
+        has_checks = (
+            not is_all(self._event, NO_EVENT) and bounds(extent.steps, self._flow.ranges)[1] > LONGEST
+        )
+        needs_count = self._appended or self._last_draw or has_checks
         if Verdict.NEEDS_COUNT in declines and needs_count:
             return Verdict.NEEDS_COUNT
         if self._last_draw is not None:

@@ -6,8 +6,6 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-import numpy as np
-
 from jitgrad.capture.array import Kind, Tracer
 from jitgrad.capture.convert import as_node
 from jitgrad.ir.leaves import constant
@@ -44,7 +42,8 @@ class Span:
 
     def node(self, dtype: DType) -> Node:
         if self.start is None or self.stop is None:
-            return reshape(as_node(self.first, dtype), (1, *np.shape(self.first)))
+            node = as_node(self.first, dtype)
+            return reshape(node, (1, *node.shape))
         return as_node(slice_axis(self.first.buffer.read(()), 0, range(self.start, self.stop)), dtype)
 
 
@@ -62,6 +61,6 @@ def spans(values: Iterable[Any]) -> list[Span]:
 
 def stack_of(parts: Sequence[Span], dtype: DType) -> Node:
     """Numbers or arrays of one shape, along a new axis."""
-    if not any(type(part.first) is Tracer for part in parts):
+    if not any(isinstance(part.first, Tracer) for part in parts):
         return constant([part.first for part in parts], dtype)
     return concatenate([part.node(dtype) for part in parts], 0)

@@ -20,6 +20,7 @@ from jitgrad.capture.control.intervals import bounds
 from jitgrad.capture.control.lists import Private, item_at, length_of, pick
 from jitgrad.capture.control.values import Form, form_of, is_number
 from jitgrad.capture.convert import as_node, asarray, is_numeric
+from jitgrad.capture.selected.array import is_padded
 from jitgrad.capture.trace import current_trace
 from jitgrad.ir.addresses import linear
 from jitgrad.ir.arithmetic import maximum, minimum
@@ -104,6 +105,8 @@ class _Items(Steps):
         return self._items.items if type(self._items) is Private else self._items
 
     def count(self) -> Node:
+        if is_padded(self._items) and not self._items.axis:
+            return self._items.mask.count
         return constant(length_of(self._contents) if self.sources else len(self._items), INDEX)
 
     def at(self, step: Node) -> Any:
@@ -251,7 +254,7 @@ def steps_of(value: Any) -> Steps | None:
         return _Items(rows)
     if type(value) is Column:
         return _Numbers(value.values)
-    if type(value) in (list, tuple) or (type(value) is Tracer and value.shape):
+    if type(value) in (list, tuple) or (isinstance(value, Tracer) and value.ndim):
         return _Items(protocols.iterate(value))
     return _Items(value) if type(value) is Private else None
 

@@ -13,7 +13,10 @@ from jitgrad.capture.control.rows import row_of, spans, stack_of
 from jitgrad.capture.convert import as_node, is_numeric, is_traced_array
 from jitgrad.capture.instances import is_plain_instance, new_instance, state_of
 from jitgrad.capture.kinds import LARGEST_INTEGER
+from jitgrad.capture.selected.array import Selected, is_padded
+from jitgrad.capture.selected.masks import Mask
 from jitgrad.capture.storage import Buffer
+from jitgrad.capture.trace import current_trace
 from jitgrad.ir.arithmetic import cast
 from jitgrad.ir.leaves import CONSTANT, constant_array
 from jitgrad.ir.node import BOOL, DType, Node, Shape
@@ -45,6 +48,8 @@ def is_number(value: Any) -> bool:
     """Whether it is a number or a traced array."""
     if type(value) is int:
         return abs(value) <= LARGEST_INTEGER
+    if type(value) is Selected:
+        return current_trace().is_outer(value.mask.count)
     return type(value) in (Tracer, bool, float, complex) or (
         issubclass(type(value), np.generic) and is_numeric(value.dtype)
     )
@@ -110,6 +115,8 @@ def _form_of_items(value: Any) -> Form | None:
     """The one form of the items, if `value` is a long list of scalars that are not Python's integers."""
     if type(value) is not list or len(value) <= _LONG_LIST or not all(map(is_number, value)):
         return None
+    if Selected in map(type, value):
+        return None
     form, *others = set(map(form_of, value))
     return None if others or form.kind is Kind.ARRAY or form.is_python_integer else form
 
@@ -118,16 +125,20 @@ class Structure(NamedTuple):
     """A container of class `cls`; without one, a number if `fixed` is empty, and else that very object.
 
     A long list of like scalars is `packed`: it counts as one array, of scalars of that kind.
+    A selection along `axis` counts as two: its padded array and its mask.
     """
 
     cls: type | None = None
     fields: tuple[tuple[Any, Structure], ...] = ()
     fixed: tuple[Any, ...] = ()
     packed: Kind | None = None
+    axis: int = 0
 
     @staticmethod
     def of(value: Any, is_old: Callable[[Any], bool]) -> Structure:
         """Mutable containers that are old stay as they are, since other code may hold them."""
+        if is_padded(value):
+            return Structure(Selected, axis=value.axis)
         if is_number(value):
             return NUMBER
         if (is_old(value) and not isinstance(value, tuple)) or (fields := _fields(value)) is None:
@@ -149,6 +160,10 @@ class Structure(NamedTuple):
             if not is_number(value):
                 raise Mismatch
             return [value]
+        if self.cls is Selected:
+            if not is_padded(value) or value.axis != self.axis:
+                raise Mismatch
+            return [value.padded, Tracer(value.mask.node)]
         fields = _fields(value) if type(value) is self.cls else None
         if fields is None or (not self.packed and list(fields) != [key for key, _ in self.fields]):
             raise Mismatch
@@ -163,6 +178,8 @@ class Structure(NamedTuple):
     def build(self, next_leaf: Callable[[], Any]) -> Any:
         if self.cls is None:
             return self.fixed[0] if self.fixed else next_leaf()
+        if self.cls is Selected:
+            return Selected(next_leaf(), Mask.of(next_leaf().node), self.axis)
         if self.packed:
             stack = Tracer(next_leaf().node)
             return [row_of(stack, index, self.packed) for index in range(len(stack))]

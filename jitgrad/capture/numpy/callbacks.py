@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 import re
 from collections.abc import Callable, Sequence
@@ -11,6 +12,7 @@ import numpy as np
 
 from jitgrad.capture import asarray, implements
 from jitgrad.capture.calls import as_callback
+from jitgrad.capture.control.branches import branch
 from jitgrad.capture.control.loops import run_for
 from jitgrad.capture.errors import user_source
 from jitgrad.capture.numpy.common import axis_of
@@ -62,11 +64,16 @@ def piecewise(x: Any, condlist: Any, funclist: Any, *args: Any, **kw: Any) -> An
         count = len(conditions)
         raise ValueError(f"with {count} condition(s), either {count} or {count + 1} functions are expected")
     result = np.zeros_like(x)
-    for condition, piece in zip(conditions, funclist, strict=True):
-        if not callable(piece):
-            result[condition] = piece
-        elif condition.any():  # a piece may look at all of its elements, and only at those
+
+    def apply(condition: Any, piece: Any) -> None:
+        if condition.any():  # a piece may look at all of its elements, and only at those
             result[condition] = as_callback(piece)(x[condition], *args, **kw)
+
+    for number, (condition, piece) in enumerate(zip(conditions, funclist, strict=True)):
+        if callable(piece):
+            branch(functools.partial(apply, condition, piece), ("piecewise", user_source(), number))
+        else:
+            result[condition] = piece
     return result
 
 

@@ -23,6 +23,7 @@ from jitgrad.capture.convert import is_traced_array
 from jitgrad.capture.numpy.common import deliver, fail_if, flat_or_axis, shape_of, with_extent
 from jitgrad.capture.numpy.diagonals import diagonal_offsets
 from jitgrad.capture.numpy.joins import picked
+from jitgrad.capture.selected.indexing import is_open_mask, true_places
 from jitgrad.ir.indexing import gather
 from jitgrad.ir.node import BOOL, INDEX, Node
 from jitgrad.ir.views import broadcast_to, positions
@@ -148,7 +149,9 @@ def nonzero(a: Any) -> tuple[Any, ...]:
     mask = as_node(a, BOOL)
     if not mask.shape:
         raise ValueError("Calling nonzero on 0d arrays is not allowed. Use np.atleast_1d(scalar).nonzero().")
-    return tuple(map(Tracer, true_positions(mask)))
+    return tuple(
+        true_places(flags) if is_open_mask(flags := Tracer(mask)) else map(Tracer, true_positions(mask))
+    )
 
 
 @implements(np.flatnonzero)
@@ -166,7 +169,7 @@ def argwhere(a: Any) -> Any:
 def compress(condition: Any, a: Any, axis: Any = None, out: Any = None) -> Any:
     if asarray(condition).ndim != 1:
         raise ValueError("condition must be a 1-d array")
-    return take(a, flatnonzero(condition), axis, out)
+    return asarray(a).take(flatnonzero(condition), axis, out)
 
 
 @implements(np.ndarray.compress)
@@ -176,7 +179,7 @@ def compress_method(a: Any, condition: Any, axis: Any = None, out: Any = None) -
 
 @implements(np.extract)
 def extract(condition: Any, arr: Any) -> Any:
-    return take(arr, flatnonzero(condition))
+    return asarray(arr).take(flatnonzero(condition))
 
 
 @implements(np.select)

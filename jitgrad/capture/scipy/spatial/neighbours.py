@@ -13,8 +13,9 @@ from jitgrad.capture import Tracer, asarray, concrete, dispatch, implements
 from jitgrad.capture.numpy.common import fail_if
 from jitgrad.capture.scipy.common import doubles, held, refuse_unless, untraced_member
 from jitgrad.capture.scipy.spatial.distances import euclidean, minkowski
+from jitgrad.capture.selected.searches import padded_rows
 from jitgrad.ir.library import Routine, call
-from jitgrad.ir.node import INDEX
+from jitgrad.ir.node import INDEX, Node
 from jitgrad.ir.routines.host import host_routine
 
 _CHOICES = ("query_ball_point", "query_ball_tree", "count_neighbors")  # their results are integers
@@ -43,12 +44,16 @@ PAIRS = Routine("near_pairs", host_routine(_pairs))
 class Tree:
     """Stands in for a tree. `original` is SciPy's own, if it was built before the call."""
 
-    def __init__(self, data: Any, options: dict[str, Any], original: Any = None) -> None:
+    def __init__(self, data: Any, options: dict[str, Any], cls: type, original: Any = None) -> None:
         self.data, self._options, self._original = data, tuple(options.items()), original
+        self._class = cls
         self.n, self.m = data.shape
 
+    def __original_class__(self) -> type:
+        return self._class
+
     def _built(self, data: Any) -> Any:
-        return KDTree(data, **dict(self._options)) if self._original is None else self._original
+        return self._class(data, **dict(self._options)) if self._original is None else self._original
 
     def __plain_value__(self, user: str) -> Any:
         return self._built(dispatch.plain_value(self.data, user))
@@ -86,31 +91,31 @@ class Tree:
             raise ValueError("Invalid output type")
         operands, p = [held(self.data).node, held(asarray(r, float)).node], concrete(p)
 
-        def search(room: int) -> list[Any]:
+        def search(room: int) -> tuple[Node, ...]:
             shapes = [((room, 2), INDEX), ((), INDEX)]
-            return [*map(Tracer, call(PAIRS, operands, shapes, options=self._options, p=p, room=room))]
+            return call(PAIRS, operands, shapes, options=self._options, p=p, room=room)
 
-        pairs = search(int(search(0)[1]))[0]
+        pairs = padded_rows(search)
         return pairs if output_type == "ndarray" else set(map(tuple, concrete(pairs).tolist()))
 
 
-def _builder(default_leafsize: int) -> Callable[..., Tree]:
+def _builder(cls: type, default_leafsize: int) -> Callable[..., Tree]:
     def build(data: Any, leafsize: int = default_leafsize) -> Tree:
         (points,) = doubles(data)
         if points.ndim != 2:
             raise ValueError("data must be of shape (n, m), where there are n points of dimension m")
         fail_if(~np.isfinite(points), ValueError, "data must be finite, check for nan or inf values")
-        return Tree(points.copy(), {"leafsize": concrete(leafsize)})
+        return Tree(points.copy(), {"leafsize": concrete(leafsize)}, cls)
 
     return build
 
 
-implements(KDTree)(_builder(10))
-implements(cKDTree)(_builder(16))
+implements(KDTree)(_builder(KDTree, 10))
+implements(cKDTree)(_builder(cKDTree, 16))
 
 
 @implements(KDTree.query, cKDTree.query)
 def query(original: Any, x: Any, k: Any = 1, *, p: Any = 2, distance_upper_bound: Any = np.inf) -> Any:
     refuse_unless(original.boxsize is None, "a periodic tree")
-    tree = Tree(asarray(original.data), {}, original)
+    tree = Tree(asarray(original.data), {}, type(original), original)
     return tree.query(x, k, p=p, distance_upper_bound=distance_upper_bound)

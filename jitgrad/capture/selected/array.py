@@ -1,0 +1,180 @@
+"""The tracer of a selection."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, TypeGuard
+
+import numpy as np
+
+from jitgrad.capture.array import Kind, Tracer
+from jitgrad.capture.errors import Unsupported
+from jitgrad.capture.selected.masks import Mask, room_for
+from jitgrad.capture.storage import Packed
+from jitgrad.capture.trace import active_trace, current_trace, follow_user_line
+from jitgrad.ir.arithmetic import equal, not_equal, select
+from jitgrad.ir.leaves import constant
+from jitgrad.ir.node import Node, Shape
+from jitgrad.ir.reductions import any_of
+from jitgrad.ir.views import reshape, spread
+
+# An operation that does more than this for each row, and in all, is spared most of the padding.
+_COSTLY_ROW, _COSTLY = 32, 1 << 17
+
+
+def spliced(shape: Shape, axis: int, extents: Sequence[int]) -> Shape:
+    return (*shape[:axis], *extents, *shape[axis + 1 :])
+
+
+class Selected(Tracer):
+    """The rows of `padded`, along `axis`, that `mask` marks. The others may hold anything.
+
+    To read its `shape`, `steps` or `lenses` guards the number of rows, and makes it an ordinary view of the
+    same memory. So code that does not know this class gets NumPy's array. `remake` gives that view, if it
+    must be made from another selection.
+    """
+
+    __slots__ = ("_is_counted", "axis", "mask", "padded", "remake")
+
+    def __init__(self, padded: Tracer, mask: Mask, axis: int = 0) -> None:
+        self.padded, self.mask, self.axis = padded, mask, axis
+        self.buffer, self.dtype, self.writeable = padded.buffer, padded.dtype, padded.writeable
+        self.kind, self.others, self._is_counted = Kind.ARRAY, padded.others, False
+        self.remake: Callable[[], Tracer] | None = None
+        trace = current_trace()
+        trace.has_selections = True
+        trace.flow.ranges.setdefault(mask.count, (0, mask.room))
+
+    @staticmethod
+    def folding(unfolded: Tracer, mask: Mask, axis: int) -> Selected:
+        """From a new array that has all the axes of the mask, from `axis` on."""
+        if mask.node.ndim == 1:
+            return Selected(unfolded, mask, axis)
+        shape = (*unfolded.shape[:axis], mask.room, *unfolded.shape[axis + mask.node.ndim :])
+        return Selected(
+            Tracer(reshape(unfolded.node, shape), steps=unfolded.reshaped(shape).steps), mask, axis
+        )
+
+    def __getattr__(self, name: str) -> Any:
+        if name not in ("shape", "steps", "lenses", "owner"):
+            return super().__getattr__(name)
+        follow_user_line()
+        view = self._counted() if self.remake is None else self.remake()
+        self.shape, self.steps, self.lenses, self._is_counted = view.shape, view.steps, view.lenses, True
+        return getattr(self, name)
+
+    def _counted(self) -> Tracer:
+        return self._rows_at(self.mask.places(int(current_trace().concrete(self.mask.count))))
+
+    def _rows_at(self, places: Node) -> Tracer:
+        shape = spliced(self.padded.shape, self.axis, places.shape)
+        steps = np.empty_like(self.padded.layout(), shape=shape).strides
+        return self.padded.through(Packed(self.axis, places), shape, steps)
+
+    @property
+    def ndim(self) -> int:
+        return len(self.shape if self._is_counted else self.padded.shape)
+
+    def sizes(self) -> tuple[Any, ...]:
+        """Its shape, with a traced integer for the number of rows."""
+        count: Any = Tracer(self.mask.count, Kind.PYTHON)
+        return spliced(self.padded.shape, self.axis, [count])
+
+    def elements(self) -> Tracer:
+        """Its size, as a traced integer."""
+        return Tracer(self.mask.count * (self.padded.size // self.mask.room), Kind.PYTHON)
+
+    def __len__(self) -> int:
+        return len(self.padded) if is_padded(self) and self.axis else super().__len__()
+
+    def __iter__(self) -> Iterator[Any]:
+        return map(self.__getitem__, range(len(self)))
+
+    def __repr__(self) -> str:
+        return (
+            super().__repr__() if self.buffer.trace is active_trace.get() else f"<traced {self.dtype}[...]>"
+        )
+
+    def like(self, padded: Tracer, axis: int | None = None) -> Selected:
+        return (
+            self
+            if padded is self.padded
+            else Selected(padded, self.mask, self.axis if axis is None else axis)
+        )
+
+    def unfolded(self) -> Tracer:
+        """A view of `padded` with all the axes of the mask."""
+        if self.mask.node.ndim == 1:
+            return self.padded
+        return self.padded.reshaped(spliced(self.padded.shape, self.axis, self.mask.node.shape))
+
+    def is_real(self) -> Node:
+        """For each element of `unfolded()`, whether it is in a real row."""
+        mask = self.mask.node
+        shape = spliced(self.padded.shape, self.axis, mask.shape)
+        return spread(mask, range(self.axis, self.axis + mask.ndim), shape)
+
+    def filled(self, value: Any) -> Selected:
+        """A copy with `value` as its padding, from which no gradient comes back."""
+        fill = value if isinstance(value, Node) else constant(value, self.dtype)
+        node = select(self.is_real(), self.unfolded().node, fill)
+        return self.like(Tracer(reshape(node, self.padded.shape)))
+
+    def picking(self, places: Node, count: Node) -> Selected:
+        """A view of `count` rows of `padded`. Further `places` must be out of range."""
+        return Selected(self._rows_at(places), Mask.first(count, places.size), self.axis)
+
+    def packed(self, room: int) -> Selected:
+        """A view with the real rows first. They must fit."""
+        if self.mask.is_packed and self.mask.room == room:
+            return self
+        return self.picking(self.mask.places(room), self.mask.count)
+
+
+def is_padded(value: Any) -> TypeGuard[Selected]:
+    """Whether it is a selection whose number of rows is still open."""
+    return type(value) is Selected and not value._is_counted and not value.mask.is_counted
+
+
+def require(condition: Any) -> None:
+    if not condition:
+        raise Unsupported("it needs the length of a selection")
+
+
+def _holds(test: Node) -> bool:
+    """The truth of a test that is most likely true."""
+    trace = current_trace()
+    return bool(trace.concrete(test)) if trace.is_outer(test) else not trace.rarely(~test)
+
+
+def _are_one(a: Mask, b: Mask) -> bool:
+    if a.node is b.node:
+        return True
+    is_comparable = a.node.shape == b.node.shape and a.is_packed == b.is_packed
+    return is_comparable and _holds(~any_of(not_equal(a.node, b.node)))
+
+
+def aligned(selections: Sequence[Selected], work_per_row: int = 1) -> list[Selected]:
+    """Views of selections of one length, with one mask. Costly work gets little padding, under a guard."""
+    require(all(map(is_padded, selections)))
+    mask = min((x.mask for x in selections), key=lambda mask: (mask.room, not mask.is_packed))
+    others = [other for other in dict.fromkeys(x.mask for x in selections) if not _are_one(mask, other)]
+    require(all(x.count is mask.count or _holds(equal(x.count, mask.count)) for x in others))
+    is_costly = work_per_row > _COSTLY_ROW and work_per_row * mask.room > _COSTLY
+    room = _tight_room(mask) if is_costly else mask.room
+    if others or room < mask.room:
+        selections = [x.packed(room) for x in selections]
+        mask = Mask.first(mask.count, room)
+    return [x if x.mask == mask else Selected(x.padded, mask, x.axis) for x in selections]
+
+
+def _tight_room(mask: Mask) -> int:
+    trace = current_trace()
+    if trace.unreplayable or not trace.is_known(mask.count):
+        return mask.room
+
+    def choose() -> int:
+        room = room_for(int(trace.peek(mask.count)))
+        return room if 2 * room <= mask.room else mask.room
+
+    return min(trace.room(mask.count, choose, lambda room: mask.count > room), mask.room)

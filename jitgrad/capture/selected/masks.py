@@ -1,0 +1,68 @@
+"""Which rows of a padded array are real."""
+
+from __future__ import annotations
+
+from typing import Any, NamedTuple
+
+from jitgrad.capture.trace import current_trace
+from jitgrad.ir.arithmetic import add, cast, select
+from jitgrad.ir.leaves import iota
+from jitgrad.ir.library import Routine, call
+from jitgrad.ir.node import INDEX, Node
+from jitgrad.ir.reductions import reduce
+from jitgrad.ir.views import RESHAPE, reshape
+
+_SPARE = 1.25
+
+
+def _find_true(xp: Any, out: Any, mask: Any) -> None:
+    (places,) = out
+    found = xp.flatnonzero(mask)[: places.size]
+    places[: found.size] = found
+    places[found.size :] = -1
+
+
+_FIND_TRUE = Routine("flatnonzero", _find_true)
+
+
+class Mask(NamedTuple):
+    """`node` has an element for each row. It keeps the axes that it came with, so that its uses fuse."""
+
+    node: Node
+    count: Node
+    is_packed: bool = False  # whether the real rows come first
+
+    @staticmethod
+    def of(node: Node) -> Mask:
+        node = node.args[0] if node.op is RESHAPE else node
+        return Mask(node, reduce(add, cast(node, INDEX)))
+
+    @staticmethod
+    def first(count: Node, room: int) -> Mask:
+        return Mask(iota(room) < count, count, is_packed=True)
+
+    @property
+    def room(self) -> int:
+        return self.node.size
+
+    @property
+    def flat(self) -> Node:
+        return reshape(self.node, (self.room,))
+
+    @property
+    def is_counted(self) -> bool:
+        """Whether the trace holds for one count only, so that padding has no more to offer."""
+        return current_trace().has_decided(self.count)
+
+    def places(self, room: int) -> Node:
+        """The numbers of the first so many real rows, and -1 for those that are lacking."""
+        if self.is_packed or not room:
+            return select(iota(room) < self.count, iota(room), -1)
+        return call(_FIND_TRUE, [self.node], [((room,), INDEX)])[0]
+
+
+def room_for(count: int) -> int:
+    """A round number of rows that leaves some to spare."""
+    wanted = max(int(count * _SPARE), 32)
+    unit = 1 << (wanted.bit_length() - 3)
+    return -(-wanted // unit) * unit
