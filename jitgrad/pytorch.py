@@ -13,16 +13,17 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from jitgrad.autodiff.presence import presence
-from jitgrad.autodiff.reverse import masks_of_use, pullback
+from jitgrad.autodiff.reverse import Pullback, masks_of_use, pullback
 from jitgrad.capture import Kind, Tracer, as_node, wrap
 from jitgrad.capture.dlpack import shared_array
 from jitgrad.capture.kinds import is_array
 from jitgrad.capture.trace import current_trace
 from jitgrad.capture.trees import leaves_of, with_leaves
+from jitgrad.derivatives.gradient import loss_pullback
 from jitgrad.ir.arithmetic import is_all
 from jitgrad.ir.complex import conjugate
 from jitgrad.ir.graph import Graph, ordered, substitute
-from jitgrad.ir.leaves import VARIABLE, constant, variable
+from jitgrad.ir.leaves import VARIABLE, variable
 from jitgrad.ir.node import BOOL, Node
 from jitgrad.ir.views import full
 from jitgrad.runtime.compiled import Compiled
@@ -53,14 +54,10 @@ def _conjugated(x: Node) -> Node:
     return conjugate(x) if x.dtype.kind == "c" else x
 
 
-def _gradients(
-    outputs: list[Node], cotangents: list[Node], used: list[Node], inputs: list[Node]
-) -> list[Node]:
-    found = pullback(
-        outputs, list(map(_conjugated, cotangents)), inputs, masks_of_use(outputs, used)
-    ).gradients
+def _gradients(found: Pullback, inputs: list[Node]) -> list[Node]:
     return [
-        full(x.shape, 0, x.dtype) if g is None else _conjugated(g) for x, g in zip(inputs, found, strict=True)
+        full(x.shape, 0, x.dtype) if g is None else _conjugated(g)
+        for x, g in zip(inputs, found.gradients, strict=True)
     ]
 
 
@@ -85,11 +82,12 @@ def _forward(function: Callable[..., Any], args: Sequence[Any], kwargs: dict[str
     cotangents, used = [variable(y.shape, y.dtype) for y in outputs], [variable((), BOOL) for _ in outputs]
     if len(outputs) == 1 and not outputs[0].shape and outputs[0].dtype.kind == "f":
         # The gradient of one number is found in the pass that computes it, and only scaled later.
-        kept = _gradients(outputs, [constant(1, outputs[0].dtype)], used, inputs)
+        kept = _gradients(loss_pullback(outputs[0], inputs), inputs)
         binders = [variable(x.shape, x.dtype) for x in kept]
         gradients = [x * as_node(cotangents[0], x.dtype) for x in binders]
     else:
-        gradients, given = _gradients(outputs, cotangents, used, inputs), {*tensors, *cotangents, *used}
+        found = pullback(outputs, list(map(_conjugated, cotangents)), inputs, masks_of_use(outputs, used))
+        gradients, given = _gradients(found, inputs), {*tensors, *cotangents, *used}
         kept = binders = [x for x in ordered(gradients) if x.op is VARIABLE and x not in given]
     graph = Graph((*tensors, *binders, *cotangents, *used), tuple(gradients))
     arrays = [Tracer(y.node, Kind.ARRAY) if isinstance(y, Tracer) else y for y in leaves_of(result)]

@@ -2,8 +2,8 @@
 
 Holding the factors apart lets a sum leave out those that do not vary along its axes. So a factor
 that needs a finished reduction, such as the `1 / s` from `log(s)`, is applied after the pass over the
-data and does not force a second one. The mask is as lazy: elements that are not `live` may hold
-anything, and are only replaced by zero where they would meet live ones.
+data and does not force a second one; `scales.py` says when that is safe. The mask is as lazy: elements that
+are not `live` may hold anything, and are only replaced by zero where they would meet live ones.
 """
 
 from __future__ import annotations
@@ -17,14 +17,17 @@ from typing import NamedTuple
 
 import numpy as np
 
-from jitgrad.ir.arithmetic import add, bitwise_and, cast, divide, invert, is_all, over, select
+from jitgrad.ir.arithmetic import absolute, add, bitwise_and, cast, divide, invert, is_all, over, select, sqrt
+from jitgrad.ir.edges import norm_root
 from jitgrad.ir.node import BOOL, DType, Node, Shape
 from jitgrad.ir.reductions import any_of, reduce
 from jitgrad.ir.views import (
+    base_of,
     broadcast_to,
     count_long_axes,
     full,
     keep_axes,
+    operands_behind,
     reshape,
     uniform_value,
     varying_axes,
@@ -32,6 +35,17 @@ from jitgrad.ir.views import (
 
 # Longer lists are multiplied out, which keeps the pass linear in the length of a chain.
 _MOST_FACTORS = 5
+
+
+def working_dtype(dtype: DType) -> DType:
+    """That of a node's derivative. float16 has too little range for what a sum or a mean does to one."""
+    return np.dtype(np.float32) if dtype == np.float16 else dtype
+
+
+def working(x: Node) -> Node:
+    if (dtype := working_dtype(x.dtype)) == x.dtype:
+        return x
+    return over(cast(operands_behind(x)[0], dtype)) if base_of(x).op is over else cast(x, dtype)
 
 
 class Cotangent(NamedTuple):
@@ -46,7 +60,8 @@ class Cotangent(NamedTuple):
 
     @staticmethod
     def of(value: Node, live: Node | None = None) -> Cotangent:
-        return Cotangent(value.dtype, full(value.shape, True, BOOL) if live is None else live).times(value)
+        live = full(value.shape, True, BOOL) if live is None else live
+        return Cotangent(working_dtype(value.dtype), live).times(value)
 
     @property
     def shape(self) -> Shape:
@@ -57,6 +72,7 @@ class Cotangent(NamedTuple):
         fill = uniform_value(factor)
         if fill is not None and not fill.imag:
             return self.scaled(float(fill.real))
+        factor = working(factor)
         if varying_axes(factor):
             return self._replace(arrays=(*_shortened(self.arrays), factor))
         return self._replace(scalars=(*_shortened(self.scalars), keep_axes(factor, [])))
@@ -107,12 +123,15 @@ class Cotangent(NamedTuple):
         whole = self._replace(arrays=()).times(self.unscaled().product())
         return whole.viewed(lambda x: reshape(x, shape))
 
-    def with_in_order(self, scalars: Sequence[Node]) -> Cotangent:
-        """With these of its scalars multiplied in before any later factor, and never taken out of a sum."""
-        if not scalars:
+    def multiplied_in(self, scales: Sequence[Node]) -> Cotangent:
+        """With these of its factors joined to the widest of the others, so that no sum leaves them out."""
+        if not scales:
             return self
-        factor = broadcast_to(functools.reduce(_times, scalars), self.shape)
-        return self.without(scalars)._in_order(factor)
+        rest = self.without(scales)
+        widest = max(map(varying_axes, rest.arrays), key=len)
+        wide = [x for x in rest.arrays if not varying_axes(x) or varying_axes(x) == widest]
+        scalars, narrow = [x for x in scales if not x.shape], [x for x in scales if x.shape]
+        return rest.without(wide)._in_order(_product(1.0, scalars, [*narrow, *wide], self.shape, self.dtype))
 
     def _in_order(self, factor: Node) -> Cotangent:
         if not self.shape or uniform_value(factor) is not None:
@@ -120,7 +139,7 @@ class Cotangent(NamedTuple):
         return self._replace(arrays=(*_shortened(self.arrays), factor))
 
     def cast(self, dtype: DType) -> Cotangent:
-        if dtype == self.dtype:
+        if (dtype := working_dtype(dtype)) == self.dtype:
             return self
         converted = Cotangent.of(cast(self.product(), dtype), self.live)
         if self.zeroed is not None and self.dense() is self.product():
@@ -147,10 +166,12 @@ class Cotangent(NamedTuple):
     def _cancelling(self, total: Node) -> Cotangent:
         """Times `total`. A shift inside `log(sum(exp(x - shift)))` then gets an exact slope, of -1."""
         for factor in (*self.scalars, *self.arrays):
-            is_reciprocal = factor.op is over or (factor.op is divide and is_all(factor.args[0], 1))
-            if is_reciprocal and factor.args[-1] is total:
+            if divisor_of(factor) is total:
                 return self.without([factor])
-        return self.times(total)
+        g = self.times(total)
+        if not g.shape and g.scalars and g.scalars[0].op is over:  # a division needs something to divide
+            return g._replace(scalars=(g.scalars[-1], *g.scalars[:-1]))
+        return g
 
     def without(self, factors: Sequence[Node]) -> Cotangent:
         scalars, arrays = list(self.scalars), list(self.arrays)
@@ -161,7 +182,7 @@ class Cotangent(NamedTuple):
 
 def exact(value: Node, live: Node) -> Cotangent:
     """The cotangent whose `value` is already zero wherever it is not `live`."""
-    return Cotangent.of(value, live)._replace(zeroed=value)
+    return Cotangent.of(value, live)._replace(zeroed=working(value))
 
 
 def common_factors(cotangents: Sequence[Cotangent], *, arrays: bool) -> list[Node]:
@@ -237,8 +258,23 @@ def _is_moderate(number: float, dtype: DType) -> bool:
     return 1 / _largest_moderate(dtype) < abs(number) < _largest_moderate(dtype)
 
 
+def divisor_of(x: Node) -> Node | None:
+    """What `x` is the reciprocal of."""
+    return x.args[-1] if x.op is over or (x.op is divide and is_all(x.args[0], 1)) else None
+
+
 def _times(a: Node, b: Node) -> Node:
-    return a / b.args[0] if b.op is over else a * b
+    if base_of(b).op is not over:
+        return a * b
+    (divisor,) = operands_behind(b)
+    if varying_axes(a) <= varying_axes(divisor):
+        return a / divisor
+    # A divisor that many elements share is inverted once, after it has been scaled up if it is subnormal.
+    if base_of(divisor).op in (sqrt, norm_root):
+        return a * b
+    limits = np.finfo(a.dtype)
+    boost = select(absolute(divisor) < float(limits.tiny), full((), 1 / limits.eps, a.dtype), 1)
+    return a * (1 / (divisor * boost)) * boost
 
 
 def _shortened(factors: tuple[Node, ...]) -> tuple[Node, ...]:

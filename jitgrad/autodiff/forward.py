@@ -6,7 +6,7 @@ import functools
 from collections.abc import Callable, Iterator, Mapping, Sequence
 
 from jitgrad.autodiff.activity import Activity, body_activity, require_binders, rule_activity
-from jitgrad.autodiff.cotangent import Cotangent, exact, total
+from jitgrad.autodiff.cotangent import Cotangent, exact, total, working_dtype
 from jitgrad.autodiff.limits import with_limits
 from jitgrad.autodiff.loop_masks import Carried, brought_in, emit, mask_axes, nothing, widened
 from jitgrad.autodiff.opaque import applied_with_masks
@@ -14,7 +14,7 @@ from jitgrad.autodiff.reverse import NoDerivative
 from jitgrad.autodiff.rules import along, contracted, read_at
 from jitgrad.autodiff.shares import Picks, scattered
 from jitgrad.autodiff.slopes import Slope, elementwise_slopes, logistic_slopes, reduction_slope, scatter_slope
-from jitgrad.ir.arithmetic import add, is_all
+from jitgrad.ir.arithmetic import add, cast, is_all
 from jitgrad.ir.custom import is_custom
 from jitgrad.ir.elementwise import Elementwise
 from jitgrad.ir.indexing import GATHER, PUT, SCATTER
@@ -46,7 +46,9 @@ def pushforward(
     seeds = dict(zip(inputs, map(Tangent.of, tangents, live or [None] * len(inputs)), strict=True))
     found = _Walk(seeds, Activity(outputs, inputs)).tangents(outputs)
     with at_source(derived(current_source.get())):
-        settled = iter(with_limits([t.dense() for t in found if t is not None]))
+        settled = iter(
+            with_limits([cast(t.dense(), y.dtype) for y, t in zip(outputs, found, strict=True) if t])
+        )
     return [t and next(settled) for t in found]
 
 
@@ -150,16 +152,17 @@ def _call(node: Node, walk: _Walk) -> list[Tangent | None]:
     moving = {position: t for position, x in enumerate(node.args) if (t := walk.of(x))}
     terms: list[list[Tangent]] = [[] for _ in site.results]
     if routine.transpose is not None and (t := moving.pop(len(node.args) - 1, None)):
-        image = call(routine, [*node.args[:-1], t.dense()], node.attrs.results, **site.options)[0]
+        results = [(shape, working_dtype(dtype)) for shape, dtype in node.attrs.results]
+        image = call(routine, [*node.args[:-1], t.dense()], results, **site.options)[0]
         terms[0].append(Tangent.of(image, _reached(node, site, t.live)))
     if moving:
         if routine.tangents is None:
             raise NoDerivative(routine.name + (" in forward mode" if routine.cotangents else ""), node.source)
         if is_custom(node) and not routine.is_linear:
             given = [moving.get(position) for position in range(len(node.args))]
-            return applied_with_masks(functools.partial(routine.tangents, site), given)
+            return applied_with_masks(functools.partial(routine.tangents, site), given, node.args)
         # The rule is linear in these binders, so its own tangent is its value, with the masks followed.
-        binders = {position: variable(t.shape, t.dtype) for position, t in moving.items()}
+        binders = {position: variable(t.shape, node.args[position].dtype) for position, t in moving.items()}
         stated = routine.tangents(site, *map(binders.get, range(len(node.args))))
         outputs = {index: y for index, y in enumerate(stated) if y is not None}
         linear = rule_activity(site, list(outputs.values()), binders.values())

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import NamedTuple
 
-from jitgrad.autodiff.cotangent import Cotangent, exact
+from jitgrad.autodiff.cotangent import Cotangent, exact, working_dtype
 from jitgrad.ir.arithmetic import is_all
 from jitgrad.ir.loops.builder import Loop, Results
 from jitgrad.ir.node import BOOL, Node
@@ -33,7 +33,7 @@ def widened(forms: dict[Node, MaskAxes], after_a_step: dict[Node, Cotangent | No
 
 
 def nothing(like: Node) -> Cotangent:
-    return Cotangent(like.dtype, full(like.shape, False, BOOL))
+    return Cotangent(working_dtype(like.dtype), full(like.shape, False, BOOL))
 
 
 class Carried(NamedTuple):

@@ -11,7 +11,7 @@ import operator
 from collections.abc import Callable, Mapping, Sequence
 
 from jitgrad.autodiff.cotangent import Cotangent, exact
-from jitgrad.ir.arithmetic import add, divide, is_all, multiply, not_equal, select
+from jitgrad.ir.arithmetic import add, cast, divide, is_all, multiply, not_equal, select
 from jitgrad.ir.elementwise import Elementwise
 from jitgrad.ir.graph import Older, dependents, ordered
 from jitgrad.ir.leaves import variable
@@ -22,14 +22,16 @@ from jitgrad.ir.views import RESHAPE, VIEW, broadcast_to, full
 
 
 def applied_with_masks(
-    rule: Callable[..., Sequence[Node | None]], directions: Sequence[Cotangent | None]
+    rule: Callable[..., Sequence[Node | None]], directions: Sequence[Cotangent | None], models: Sequence[Node]
 ) -> list[Cotangent | None]:
-    """What `rule`, which takes and gives nodes or `None`, makes of masked directions."""
+    """What `rule`, which takes and gives nodes or `None`, makes of masked directions for `models`."""
+    dense = [g and cast(g.dense(), x.dtype) for g, x in zip(directions, models, strict=True)]
     if all(g is None or is_all(g.live, True) for g in directions):
-        return [None if y is None else Cotangent.of(y) for y in rule(*(g and g.dense() for g in directions))]
-    binders = [g and variable(g.shape, g.dtype) for g in directions]
+        return [None if y is None else Cotangent.of(y) for y in rule(*dense)]
+    binders = [x and variable(x.shape, x.dtype) for x in dense]
     given = {x: g for x, g in zip(binders, directions, strict=True) if x and g}
-    values, masks = {x: g.dense() for x, g in given.items()}, {x: g.live for x, g in given.items()}
+    values = {x: value for x, value in zip(binders, dense, strict=True) if x and value}
+    masks = {x: g.live for x, g in given.items()}
     is_used = functools.reduce(operator.or_, map(any_of, masks.values()))
     outputs = rule(*binders)
     order = ordered(filter(None, outputs), Older(min(x.serial for x in given)))

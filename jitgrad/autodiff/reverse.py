@@ -16,8 +16,9 @@ from jitgrad.autodiff.limits import with_limits
 from jitgrad.autodiff.loop_adjoint import loop_shares
 from jitgrad.autodiff.opaque import applied_with_masks
 from jitgrad.autodiff.rules import Shares, rule_for
+from jitgrad.autodiff.scales import any_extreme, before_a_factor
 from jitgrad.autodiff.shares import Share, sum_shares
-from jitgrad.ir.arithmetic import is_all
+from jitgrad.ir.arithmetic import cast, is_all
 from jitgrad.ir.leaves import VARIABLE, variable
 from jitgrad.ir.library import CALL, RESULT, Routine, Site, site_of
 from jitgrad.ir.loops.region import LOOP
@@ -48,6 +49,7 @@ class Pullback(NamedTuple):
 
     gradients: list[Node | None]
     stops: list[Stop]
+    is_unsafe: Node  # a boolean scalar: whether a scale that it postponed was extreme
 
 
 def pullback(
@@ -55,23 +57,28 @@ def pullback(
     cotangents: Sequence[Node],
     inputs: Sequence[Node],
     live: Sequence[Node | None] | None = None,
+    *,
+    postpones: bool = False,
 ) -> Pullback:
     """The gradients in `inputs`, which are binders, of the sum of `outputs` weighted by `cotangents`.
 
-    An output's elements are left out, whatever their slopes, where its mask in `live` is false.
+    An output's elements are left out, whatever their slopes, where its mask in `live` is false. If it
+    `postpones` scales to save a pass over the data, the gradients hold only while `is_unsafe` is false.
     """
     require_binders(inputs)
     for output, cotangent in zip(outputs, cotangents, strict=True):
         if (output.shape, output.dtype) != (cotangent.shape, cotangent.dtype):
             raise ValueError(f"{cotangent} cannot be the cotangent of {output}")
     activity = Activity(outputs, inputs)
+    activity.postponed = {} if postpones else None
     given = zip(outputs, cotangents, live or [None] * len(outputs), strict=True)
     seeds = [(y, Cotangent.of(cotangent, mask)) for y, cotangent, mask in given if activity.is_active(y)]
     with at_source(derived(current_source.get())):
-        found = {x: g.dense() for x, g in _gradients(seeds, activity).items()}
+        found = {x: cast(g.dense(), x.dtype) for x, g in _gradients(seeds, activity).items()}
         if any(node.op.several_results for node in activity.order):
             found = dict(zip(found, with_limits(list(found.values()), cotangents), strict=True))
-    return Pullback([found.get(x) for x in inputs], activity.stops())
+        is_unsafe = any_extreme(activity.postponed or ())
+    return Pullback([found.get(x) for x in inputs], activity.stops(), is_unsafe)
 
 
 def masks_of_use(outputs: Sequence[Node], used: Sequence[Node]) -> list[Node] | None:
@@ -120,13 +127,13 @@ def _call(node: Node, cotangents: dict[int, Cotangent], activity: Activity) -> S
     varied = [position for position, x in enumerate(node.args) if activity.is_active(x)]
     if routine.cotangents is not None:
         given = [cotangents.get(index) for index in range(len(site.results))]
-        stated = applied_with_masks(functools.partial(routine.cotangents, site), given)
+        stated = applied_with_masks(functools.partial(routine.cotangents, site), given, site.results)
         yield from ((node.args[position], share) for position in varied if (share := stated[position]))
         return
     if routine.transpose is not None and varied[-1] == len(node.args) - 1:
         varied.pop()
         if 0 in cotangents:
-            yield node.args[-1], _transposed(routine, site, cotangents[0])
+            yield node.args[-1], _transposed(routine, site, before_a_factor(cotangents[0], activity))
     if not varied:
         return
     if routine.tangents is None:
@@ -138,6 +145,7 @@ def _call(node: Node, cotangents: dict[int, Cotangent], activity: Activity) -> S
     tangents = routine.tangents(site, *map(binders.get, range(len(node.args))))
     seeds = [(tangent, g) for index, g in cotangents.items() if (tangent := tangents[index]) is not None]
     linear = rule_activity(site, [tangent for tangent, _ in seeds], binders.values())
+    linear.postponed = activity.postponed
     found = _gradients(seeds, linear)
     yield from ((node.args[position], found[x]) for position, x in binders.items() if x in found)
 

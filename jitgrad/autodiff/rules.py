@@ -5,10 +5,9 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Iterator, Sequence
 
-import numpy as np
-
 from jitgrad.autodiff.activity import Activity
-from jitgrad.autodiff.cotangent import Cotangent, exact
+from jitgrad.autodiff.cotangent import Cotangent, exact, working
+from jitgrad.autodiff.scales import before_a_factor
 from jitgrad.autodiff.shares import Picks, Share, picks_of, scattered
 from jitgrad.autodiff.slopes import (
     Slope,
@@ -36,6 +35,7 @@ from jitgrad.ir.views import (
     operands_behind,
     positions,
     spread,
+    uniform_value,
     update,
     varying_axes,
     view,
@@ -46,8 +46,6 @@ Rule = Callable[[Node, Cotangent, Activity], Shares]
 
 # Up to this many elements picked along an axis, comparing positions is cheaper than a scatter.
 _FEW_PICKS = 4
-# A scalar that comes from a reduction of no more elements than this is known before any pass over data.
-_SHORT_FOLD = 16
 
 
 def _factors(x: Node, activity: Activity, depth: int = 3) -> list[Node]:
@@ -60,21 +58,11 @@ def _factors(x: Node, activity: Activity, depth: int = 3) -> list[Node]:
     return sign + [factor for a in operands for factor in _factors(a, activity, depth - 1)]
 
 
-def _early_first(g: Cotangent, activity: Activity) -> Cotangent:
-    """In a narrow dtype, a scalar such as a loss's scale may be what keeps the other factors in range.
-
-    So it is postponed only if it would otherwise hold up the pass.
-    """
-    if not g.scalars or g.live.size <= 1 or np.finfo(g.dtype).bits >= 64:
-        return g
-    return g.with_in_order([x for x in g.scalars if activity.largest_fold(x) <= _SHORT_FOLD])
-
-
 def along(slope: Slope, g: Cotangent, activity: Activity, dtype: DType | None = None) -> Cotangent:
     """`g` times a slope, in the operand's dtype unless another is given."""
-    g = _early_first(g.cast(slope.value.dtype), activity)
-    for factor in _factors(slope.value, activity):
-        g = _early_first(g.times(factor), activity)
+    g = g.cast(slope.value.dtype)
+    for factor in sorted(_factors(slope.value, activity), key=lambda x: -len(varying_axes(x))):
+        g = (g if uniform_value(factor) is not None else before_a_factor(g, activity)).times(factor)
     if slope.live is not None:
         g = g.masked(slope.live)
     return g.cast(slope.operand.dtype if dtype is None else dtype)
@@ -191,7 +179,7 @@ def _cleared(g: Cotangent, values: Node, write: Callable[[Node, Node], Node]) ->
 
 def contracted(a: Node, a_live: Node, b: Node, b_live: Node) -> Cotangent:
     """`a @ b` over the live terms. A mask that is the same for all terms of a sum stays outside it."""
-    live = any_term(a_live, b_live)
+    a, b, live = working(a), working(b), any_term(a_live, b_live)
     if a.ndim - 1 in varying_axes(a_live) or b.ndim - 2 in varying_axes(b_live):
         return exact(masked_matmul(a, a_live, b, b_live), live)
     return Cotangent.of(matmul(a, b), live)
@@ -200,7 +188,7 @@ def contracted(a: Node, a_live: Node, b: Node, b_live: Node) -> Cotangent:
 def _matmul(node: Node, g: Cotangent, activity: Activity) -> Shares:
     (a, b), (a_live, b_live) = node.args[:2], masks_of(node)
     # The coefficient is free in the kernel that makes the operand, but a whole pass after a library call.
-    early, scale = _split_scale(g, activity)
+    early, scale = _split_scale(before_a_factor(g, activity), activity)
     value = early.product()
     if activity.is_active(a):
         share = contracted(value, g.live, swap_last(b), swap_last(b_live)).scaled_like(scale)

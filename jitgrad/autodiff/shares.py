@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from jitgrad.autodiff.activity import Activity
-from jitgrad.autodiff.cotangent import Cotangent, exact, total
+from jitgrad.autodiff.cotangent import Cotangent, exact, total, working_dtype
 from jitgrad.autodiff.windows import Piece, assembled
 from jitgrad.ir.addresses import dropped_unless, in_range
 from jitgrad.ir.arithmetic import add, bitwise_or, is_all
@@ -64,7 +64,7 @@ def sum_shares(shares: Sequence[Share], node: Node, activity: Activity) -> Cotan
     g = total([g for g in terms if not is_all(g.live, False)])
     if not in_place:
         return g
-    value = g.dense() if g else full(node.shape, 0, node.dtype)
+    value = g.dense() if g else full(node.shape, 0, working_dtype(node.dtype))
     live = g.live if g else full(node.shape, False, BOOL)
     for part in in_place:
         value = _combined(add, value, part.cotangent.dense(), part)

@@ -8,12 +8,13 @@ from typing import Any
 
 import numpy as np
 
-from jitgrad.autodiff.reverse import pullback
+from jitgrad.autodiff.reverse import Pullback, pullback
 from jitgrad.capture import Kind, Tracer, as_node
 from jitgrad.capture.convert import tracer_behind
 from jitgrad.capture.trace import current_trace
 from jitgrad.derivatives.varying import Argnums, defined_at, run_varying
-from jitgrad.ir.node import Node
+from jitgrad.ir.arithmetic import cast, is_all
+from jitgrad.ir.node import INDEX, Node
 from jitgrad.ir.views import full, reshape
 
 
@@ -35,6 +36,15 @@ def scalar_loss(loss: Any, function: Callable[..., Any]) -> Node:
     )
 
 
+def loss_pullback(loss: Node, binders: Sequence[Node]) -> Pullback:
+    """The gradients of a real scalar. A guard sends extreme scales to a program that takes them in order."""
+    trace, one = current_trace(), full((), 1, loss.dtype)
+    found = pullback([loss], [one], binders, postpones=trace.flow.path is None and not trace.rules)
+    if is_all(found.is_unsafe, False) or not trace.expect_zero(cast(found.is_unsafe, INDEX)):
+        return found
+    return pullback([loss], [one], binders)
+
+
 def _only_output(loss: Any, function: Callable[..., Any]) -> list[Tracer]:
     return [Tracer(scalar_loss(loss, function), Kind.SCALAR)]
 
@@ -52,7 +62,7 @@ class Gradient:
         trace = current_trace()
         run = run_varying(function, args, kwargs, self.argnums, self.has_aux, _only_output)
         (value,) = run.outputs
-        found = pullback([value.node], [full((), 1, value.dtype)], run.binders)
+        found = loss_pullback(value.node, run.binders)
         trace.stops += found.stops
         trace.primals.append(value.node)
         gradient = run.like_arguments(found.gradients)

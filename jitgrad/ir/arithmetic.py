@@ -97,11 +97,6 @@ def _simplify_sign(x: Node) -> Node | None:
     return ELEMENTWISE["divide_or_zero"](x, cast(absolute(x), x.dtype)) if x.dtype.kind == "c" else None
 
 
-def _per(b: Node) -> Node:
-    """A scalar's reciprocal stays plain, which keeps the division out of a recurrence's critical path."""
-    return over(b) if b.shape else 1 / b
-
-
 def _truncated_quotient(a: Any, b: Any) -> Any:
     return (a - np.fmod(a, b)) // b
 
@@ -135,7 +130,7 @@ multiply = Elementwise(
 divide = Elementwise(
     "divide",
     np.divide,
-    [lambda y, a, b: _per(b), lambda y, a, b: -(_per(b) * y)],
+    [lambda y, a, b: over(b), lambda y, a, b: -(over(b) * y)],
     simplify=_simplify_divide,
     cost=8,
 )

@@ -6,11 +6,10 @@ from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 from jitgrad.autodiff.presence import presence
-from jitgrad.autodiff.reverse import pullback
 from jitgrad.capture import Tracer
 from jitgrad.capture.calls import callee
 from jitgrad.capture.trace import current_trace
-from jitgrad.derivatives.gradient import scalar_loss
+from jitgrad.derivatives.gradient import loss_pullback, scalar_loss
 from jitgrad.ir.arithmetic import add, cast, maximum, minimum, sqrt
 from jitgrad.ir.node import Node
 from jitgrad.ir.reductions import reduce
@@ -36,7 +35,7 @@ def slopes(
         for x, binder, node in zip(parameters, binders, before, strict=True):
             if x.node is binder:
                 x.write(node)
-        found = pullback([value], [full((), 1, value.dtype)], binders)
+        found = loss_pullback(value, binders)
         present = presence(value, binders, set(trace.resolve(list(trace.branch_tests))))
     trace.stops += found.stops
     trace.primals.append(value)

@@ -1,0 +1,93 @@
+"""A gradient that plain reverse mode keeps in range is not lost to a scale that is applied late."""
+
+import numpy as np
+import pytest
+
+import jitgrad
+from jitgrad import grad, jvp, optim, vjp, vmap
+
+pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
+ONES = np.ones(40)
+
+
+def log_sum(w, x):
+    return np.log(np.sum(np.exp(w * x)))
+
+
+def in_a_loop(w, x):
+    return jitgrad.scan(lambda total, row: (total + log_sum(w, row) / 12, None), 0.0, x * np.ones((12, 1)))[0]
+
+
+def by_a_step(loss):
+    def gradient(w, x):
+        moved = np.zeros(())
+        optim.SGD(moved, lr=1.0).step(lambda moved, x: loss(w + moved, x), x)
+        return -moved
+
+    return gradient
+
+
+MODES = {
+    "grad": grad,
+    "step": by_a_step,
+    "vjp": lambda loss: lambda w, x: vjp(loss, w, x)[1](1.0)[0],
+    "vmap": lambda loss: lambda w, x: vmap(grad(loss))(np.full(9, w), np.tile(x, (9, 1)))[0],
+}
+# The loss, the parameter, the data and the gradient.
+CASES = {
+    "overflow": (log_sum, 7e-4, 1e6, 1e6),
+    "underflow": (log_sum, -7e102, 1e-100, 1e-100),
+    "loop": (in_a_loop, 7e-4, 1e6, 1e6),
+    "product": (lambda w, x: np.log(np.sum(np.exp(x[:, None] @ np.reshape(w, 1)))), 7e-4, 1e6, 1e6),
+    "rows": (lambda w, x: np.log(np.exp(np.tile(w, (3, 1)) * x).sum(1)).mean(), 7e-4, 1e6, 1e6),
+    "large root": (lambda w, x: np.sqrt(np.mean((w * x) ** 2)), 1e-20, 1e170, 1e170),
+    "small root": (lambda w, x: np.sqrt(np.mean((w * x) ** 2)), 1e50, 1e-200, 1e-200),
+    "early scale": (lambda w, x: np.sum(np.exp(w * x)) / x[0] ** 2, 7e-98, 1e100, 40 * np.exp(700) / 1e100),
+    "subnormal divisor": (lambda w, x: np.log(w / x[0]), 1e-300, 1e-310, 1e300),
+    "shared divisor": (lambda w, x: np.sum(np.log(w * (x > 0) / x[0])), 1e-300, 1e-310, 4e301),
+    "divided sum": (lambda w, x: np.sum(np.log((w + x) / x[0])), 1e-300, 1e-310, 4e301),
+}
+
+
+@pytest.mark.parametrize("mode", MODES)
+@pytest.mark.parametrize("case", CASES)
+def test_a_scale_keeps_the_other_factors_in_range(interpreted, case, mode):
+    loss, w, x, expected = CASES[case]
+    np.testing.assert_allclose(MODES[mode](loss)(np.float64(w), x * ONES), expected, rtol=1e-9)
+
+
+def test_ordinary_and_extreme_calls_take_turns(device):
+    gradient = grad(log_sum, device=device)
+    for w, x in [(0.1, 2.0), (0.08, 1e3), (0.2, 3.0), (-8e21, 1e-20)]:
+        np.testing.assert_allclose(gradient(np.float32(w), np.full(40, x, np.float32)), x, rtol=1e-5)
+
+
+def test_the_ordinary_case_is_one_pass():
+    assert len(jitgrad.explain(grad(log_sum), 0.1, np.ones(100_000)).kernels) == 2
+
+
+def halving_steps(x):
+    return jitgrad.scan(lambda total, _: (total + x.astype(float), None), 0.0, length=3000)[0] / 3000
+
+
+def written(x):
+    y = np.zeros(5000, x.dtype)
+    y[1:] = x * 2.0**-6
+    return np.max(np.cumsum(y[:16])) + np.sum(y[[1, 2, 2]]) + (y[1:] @ np.ones(4999, x.dtype))
+
+
+@pytest.mark.parametrize(
+    ("loss", "expected"),
+    [
+        (lambda x: (np.full(2**17, x) * 2.0**-12).sum(), 32),
+        (lambda x: np.mean(np.full(3 * 2**20, x)[::2] * np.float16(3)), 3),
+        (lambda x: np.mean(x * np.full(2**18, 100, np.float16)), 100),
+        (lambda x: np.log(x * 2.0**-10), 1024),
+        (halving_steps, 1),
+        (written, (15 + 3 + 4999) / 64),
+    ],
+)
+def test_half_precision_derivatives_are_rounded_once(interpreted, loss, expected):
+    x = np.float16(2**-10)
+    assert grad(loss)(x).dtype == np.float16
+    np.testing.assert_allclose([grad(loss)(x), jvp(loss, (x,), (np.float16(1),))[1]], expected, rtol=1e-3)
