@@ -1,6 +1,7 @@
 """Runs one program in NumPy, on dual numbers and through jitgrad, and says where they differ."""
 
 import collections
+import functools
 import linecache
 import math
 import traceback
@@ -17,9 +18,11 @@ from guard_pages import use_guard_pages
 from interpreting import interpret_programs
 
 import jitgrad
+from jitgrad.backends.cpu import compiler, launch
 from jitgrad.runtime import programs
 
 NUMPY_ERRORS = (IndexError, ValueError, ZeroDivisionError, OverflowError)
+LOAD_HASTILY = functools.partial(compiler.load_library, effort=compiler.KERNEL._replace(level=0))
 
 
 class Fault(NamedTuple):
@@ -238,6 +241,8 @@ def find_fault(program, runs, tally=None):
                 patch.setattr(programs, "_programs", type(programs._programs)())
                 if program.seed % 3:
                     pretend_inputs_are_large(patch)
+                if program.hasty:
+                    patch.setattr(launch, "load_library", LOAD_HASTILY)
                 if engine == "interpreter":
                     interpret_programs(patch)
                 elif engine == "guarded":

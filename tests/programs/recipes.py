@@ -46,6 +46,7 @@ class Program(NamedTuple):
     lines: list
     terms: list
     outputs: list
+    hasty: bool = False  # whether LLVM uses its quickest code generator, after the usual passes
 
     @property
     def source(self):
