@@ -1,4 +1,5 @@
-// A barrier across a grid whose blocks are all resident, as a cooperative launch guarantees.
+// A barrier across a grid whose blocks are all resident, as a cooperative launch guarantees, and the ways
+// for a loop to hear of Ctrl-C.
 #pragma once
 #include "scalar.cuh"
 
@@ -15,6 +16,23 @@ JG_DEVICE void grid_barrier(unsigned* arrivals) {
     __threadfence();
   }
   __syncthreads();
+}
+
+// Whether the host wants this kernel to end. Threads that meet at barriers must all get one answer.
+JG_DEVICE bool thread_must_stop(const volatile unsigned* wish) { return *wish; }
+
+JG_DEVICE bool block_must_stop(const volatile unsigned* wish) {
+  __shared__ unsigned answer;
+  if (threadIdx.x == 0) answer = *wish;
+  __syncthreads();
+  return answer;
+}
+
+JG_DEVICE bool grid_must_stop(const volatile unsigned* wish, unsigned* arrivals) {
+  volatile unsigned* answer = arrivals + 1;
+  if (blockIdx.x == 0 && threadIdx.x == 0) *answer = *wish;
+  grid_barrier(arrivals);
+  return *answer;
 }
 
 }  // namespace jg

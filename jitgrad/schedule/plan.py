@@ -101,6 +101,14 @@ class Kernel:
         return max(nest.mapping.workers for nest in self.nests)
 
     @property
+    def repeats(self) -> list[Repeat]:
+        """Its loops, nested ones too."""
+        found = [item for item in self.items if isinstance(item, Repeat)]
+        for repeat in found:  # which grows
+            found += [item for item in repeat.body if isinstance(item, Repeat)]
+        return found
+
+    @property
     def loops(self) -> bool:
         return any(isinstance(item, Repeat) for item in self.items)
 

@@ -1,5 +1,6 @@
 """CUDA without a GPU: the kernels' own source runs on the host, behind a stand-in for CuPy."""
 
+import contextlib
 import functools
 
 
@@ -23,3 +24,12 @@ def enable():
     import cupy
 
     return cupy
+
+
+def stalled():
+    """A context in which emulated kernels seem to take for ever, until the host waits for them."""
+    if has_gpu():
+        return contextlib.nullcontext()
+    from . import cuda_api
+
+    return cuda_api.stalled()

@@ -5,6 +5,7 @@ import itertools
 import mmap
 import threading
 import weakref
+from contextlib import contextmanager
 from types import SimpleNamespace
 from typing import ClassVar
 
@@ -41,7 +42,7 @@ class NVRTCError(RuntimeError):
 
 class _Current(threading.local):
     def __init__(self):
-        self.device, self.devices, self.streams = 0, [], []
+        self.device, self.devices, self.streams, self.queue = 0, [], [], None
 
 
 current = _Current()
@@ -145,7 +146,29 @@ class Module:
         return Function(self, name)
 
 
-def _launch(handle, blocks, grid_y, grid_z, threads, block_y, block_z, shared_bytes, stream, table, extra):
+def _launch(*arguments):
+    if current.queue is None:
+        _run(*arguments)
+    else:
+        current.queue.append(arguments)
+
+
+def _synchronise(stream):
+    while current.queue:
+        _run(*current.queue.pop(0))
+
+
+@contextmanager
+def stalled():
+    """Kernels start only when the host waits for them, and until then the stream is busy."""
+    current.queue = []
+    try:
+        yield
+    finally:
+        current.queue = None
+
+
+def _run(handle, blocks, grid_y, grid_z, threads, block_y, block_z, shared_bytes, stream, table, extra):
     function = Function.loaded[handle]
     needs = function.needs
     assert (grid_y, grid_z, block_y, block_z, extra) == (1, 1, 1, 1, 0), "only .x is emulated"
@@ -201,7 +224,8 @@ runtime = SimpleNamespace(
     setDevice=lambda device: setattr(current, "device", device),
     memcpyAsync=lambda target, source, size, kind, stream: ctypes.memmove(target, source, size),
     memsetAsync=lambda target, value, size, stream: ctypes.memset(target, value, size),
-    streamSynchronize=lambda stream: None,
+    streamSynchronize=_synchronise,
+    streamQuery=lambda stream: 600 if current.queue else 0,
     deviceSynchronize=lambda: None,
 )
 driver = SimpleNamespace(

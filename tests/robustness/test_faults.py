@@ -2,6 +2,7 @@ import signal
 import threading
 from contextlib import contextmanager
 
+import emulation
 import numpy as np
 import pytest
 import scenarios
@@ -9,6 +10,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scenarios import output_of
 
 import jitgrad
+from jitgrad.capture.control import branches
 
 HUGE = 2**31 + 37
 
@@ -56,6 +58,27 @@ def test_ctrl_c_ends_a_long_loop_and_its_writes_are_not_made(size):
         update(x, np.inf)
     update(x, 1.0)
     assert_allclose(x, np.sin(1) + 1)
+
+
+@pytest.mark.parametrize(
+    "device", [pytest.param("cuda", marks=[pytest.mark.gpu] * emulation.has_gpu())], indirect=True
+)
+@pytest.mark.parametrize(("size", "scope"), [(1, "thread"), (300, "block"), (9000, "grid")])
+def test_ctrl_c_ends_a_long_loop_on_the_gpu(put, size, scope, monkeypatch):
+    monkeypatch.setattr(branches, "_FIRST_CAPACITY", 2**32)  # as after a few retries, which end by themselves
+
+    @jitgrad.jit
+    def update(x, steps):
+        state = jitgrad.while_loop(lambda s: s[0] < steps, lambda s: (s[0] + 1, s[1][::-1] + 1), (0.0, x))
+        x[:] = state[1]
+
+    x = put(np.zeros(size))
+    update(x, 1.0)
+    assert f"{scope}_must_stop" in "".join(jitgrad.explain(update, x, 1.0).code)
+    with emulation.stalled(), interrupted_soon():
+        update(x, np.inf)
+    update(x, 1.0)
+    assert_array_equal(x.get(), 2)
 
 
 def test_ctrl_c_in_the_function_makes_no_writes():

@@ -13,11 +13,18 @@ from jitgrad.backends.cuda.emit_operations import c_type
 from jitgrad.backends.cuda.kernel_step import DeviceKernel
 from jitgrad.schedule.memory import Storage
 from jitgrad.schedule.nest import Nest
-from jitgrad.schedule.plan import Item, Kernel, Repeat
+from jitgrad.schedule.plan import Item, Kernel, Repeat, flattened
 from jitgrad.schedule.target import power_of_two_below
 
 UNROLLED_LINES = 1500  # short steps are unrolled up to this, so that loads need not wait for earlier steps
 MANY_WORKERS, RESIDENT_BLOCKS = 512, 4  # of a persistent kernel, and what one multiprocessor should then hold
+LONG_WORK, LEAST_STEP_WORK = 1e11, 1e6  # a `while` that may do this much listens for Ctrl-C
+STEPS_ALONE, STEPS_TOGETHER = 1 << 14, 1 << 8  # between those looks at the host's memory
+
+
+def _may_not_end(loop: Repeat) -> bool:
+    work = sum(nest.work for nest in flattened(loop.body) if isinstance(nest, Nest))
+    return not loop.exact and loop.steps * max(work, LEAST_STEP_WORK) > LONG_WORK
 
 
 class KernelWriter:
@@ -40,9 +47,12 @@ class KernelWriter:
         self._pointers = {storage: f"s{number}" for number, storage in enumerate(kernel.storages)}
         self._fields = [f"char* {self._pointers[storage]};" for storage in kernel.shared]
         self._fields += ["unsigned* arrivals;"] if self._persistent else []
+        self._polls = any(_may_not_end(loop) for loop in kernel.repeats)
+        self._fields += ["const unsigned* stop;"] if self._polls else []
         self._parameters = b""
         private = (storage for storage in kernel.storages if storage in kernel.private)
         self._lines = [f"  alignas(16) char {self._pointers[s]}[{s.nbytes}];" for s in private]
+        self._lines += ["  unsigned turns = 0;"] if self._polls else []
         self._run(kernel.items, "  ")
 
     @property
@@ -68,7 +78,7 @@ class KernelWriter:
         kernel = self._kernel
         shared_bytes = max(self._emitters[nest].shared_bytes for nest in kernel.nests)
         shape = kernel.workers, self._threads, shared_bytes
-        return DeviceKernel(symbol, kernel.shared, self._parameters, *shape, self._persistent)
+        return DeviceKernel(symbol, kernel.shared, self._parameters, *shape, self._persistent, self._polls)
 
     def _run(self, items: Sequence[Item], indent: str) -> None:
         for item in items:
@@ -94,9 +104,19 @@ class KernelWriter:
             self._access([flag], [], inside)
         self._run(repeat.body, inside)
         self._barrier(inside)
+        if _may_not_end(repeat):
+            self._poll(inside)
         self._lines.append(f"{indent}}}")
         self._access([flag], [], indent)
         self._run(repeat.leaving, indent)
+
+    def _poll(self, indent: str) -> None:
+        steps, question = STEPS_TOGETHER, "block_must_stop(a.stop)"
+        if self._alone:
+            steps, question = STEPS_ALONE, "thread_must_stop(a.stop)"
+        elif self._persistent:
+            question = "grid_must_stop(a.stop, a.arrivals)"
+        self._lines.append(f"{indent}if (++turns % {steps} == 0 && jg::{question}) return;")
 
     def _barrier(self, indent: str) -> None:
         if (self._read or self._written) and not self._alone:

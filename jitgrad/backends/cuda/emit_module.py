@@ -3,16 +3,14 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from jitgrad.backends.cuda.emit import CudaEmitter
 from jitgrad.backends.cuda.emit_kernel import KernelWriter
 from jitgrad.backends.cuda.emit_values import Lookahead
 from jitgrad.backends.cuda.kernel_step import DeviceKernel
-from jitgrad.schedule.memory import Storage
 from jitgrad.schedule.nest import Nest
-from jitgrad.schedule.plan import Item, Kernel, Plan, Repeat
+from jitgrad.schedule.plan import Kernel, Plan
 
 FEW_THREADS = 1 << 15  # too few to hide the latency of memory, so that their loops prefetch
 STEPS_AHEAD = 16
@@ -30,22 +28,15 @@ class Emitted(NamedTuple):
     code: dict[Kernel, str]
 
 
-def _lookaheads(items: Sequence[Item], written: set[Storage]) -> Iterator[tuple[Nest, Lookahead]]:
-    for repeat in items:
-        if isinstance(repeat, Repeat):
-            yield from _lookaheads(repeat.body, written)
-            for nest in repeat.body:
-                if isinstance(nest, Nest) and nest.has_rows and repeat.steps > STEPS_AHEAD:
-                    yield (
-                        nest,
-                        Lookahead(repeat.position, STEPS_AHEAD * repeat.direction, written),
-                    )
-
-
 def _emitters(kernel: Kernel) -> dict[Nest, CudaEmitter]:
     nests, written = kernel.nests, {storage for nest in kernel.nests for storage in nest.writes}
     is_sparse = all(nest.mapping.workers * nest.mapping.threads <= FEW_THREADS for nest in nests)
-    lookaheads = dict(_lookaheads(kernel.items, written)) if is_sparse else {}
+    lookaheads = {
+        nest: Lookahead(loop.position, STEPS_AHEAD * loop.direction, written)
+        for loop in kernel.repeats
+        for nest in loop.body
+        if is_sparse and loop.steps > STEPS_AHEAD and isinstance(nest, Nest) and nest.has_rows
+    }
     return {
         nest: CudaEmitter(
             nest, kernel.private.issuperset(nest.writes), not kernel.needs_barriers, lookaheads.get(nest)

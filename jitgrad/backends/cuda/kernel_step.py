@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ctypes
 import struct
+import time
 from collections.abc import Callable
 from operator import itemgetter
 from typing import Any, NamedTuple
@@ -15,13 +16,16 @@ from jitgrad.schedule.memory import Storage
 Addresses = dict[Storage, int]
 Action = Callable[[Addresses], None]
 
+NOT_READY = 600  # cudaErrorNotReady
+SPIN_SECONDS = 0.002
+
 
 class DeviceKernel(NamedTuple):
     """How to launch `extern "C" __global__ void symbol(Arguments a)`.
 
     `Arguments` holds the addresses of `storages`, 8 bytes each, and then `parameters`. A
     `persistent` kernel gets no more blocks than are resident at once, and between those two the address of
-    a zeroed word, for its barriers.
+    two zeroed words, for its barriers. One that `polls` then gets the address of a word that asks it to stop.
     """
 
     symbol: str
@@ -31,17 +35,21 @@ class DeviceKernel(NamedTuple):
     threads: int
     shared_bytes: int
     persistent: bool = False
+    polls: bool = False
 
 
 def launch_step(source: str, kernel: DeviceKernel, stream: int) -> Action:
     """A launch on the current GPU. It has one argument buffer, so it belongs to one thread."""
-    symbol, storages, parameters, blocks, threads, shared_bytes, persistent = kernel
+    symbol, storages, parameters, blocks, threads, shared_bytes, persistent, polls = kernel
     if not blocks or not storages:
         return lambda addresses: None
     cupy = require_cupy()
     driver = cupy.cuda.driver
     compiled = function(source, symbol, shared_bytes > 0)
     handle, launch, extra, arrivals = compiled.ptr, driver.launchKernel, [0], None
+    if polls:
+        stop = cupy.cuda.alloc_pinned_memory(4)
+        parameters = struct.pack("Q", stop.ptr) + parameters
     if persistent:
         resident = driver.occupancyMaxActiveBlocksPerMultiprocessor(handle, threads, shared_bytes)
         blocks, arrivals = min(blocks, resident * limits().multiprocessors), cupy.zeros(2, "uint32")
@@ -59,5 +67,24 @@ def launch_step(source: str, kernel: DeviceKernel, stream: int) -> Action:
     def step(addresses: Addresses, keep_alive: Any = (compiled, arrivals)) -> None:
         write(buffer, 0, *look_up(addresses))
         launch(handle, blocks, 1, 1, threads, 1, 1, shared_bytes, stream, table, *extra)
+
+    return _interruptible(step, stop, stream) if polls else step
+
+
+def _interruptible(launch: Action, stop: Any, stream: int) -> Action:
+    """Waits in Python, where Ctrl-C is heard, so that no later step runs on what a stopped kernel leaves."""
+    runtime = require_cupy().cuda.runtime
+
+    def step(addresses: Addresses) -> None:
+        wish = ctypes.c_uint32.from_address(stop.ptr)
+        wish.value, start = 0, time.perf_counter()
+        try:
+            launch(addresses)
+            while runtime.streamQuery(stream) == NOT_READY:
+                if (waited := time.perf_counter() - start) > SPIN_SECONDS:
+                    time.sleep(min(waited / 50, SPIN_SECONDS))
+        finally:
+            wish.value = 1
+            runtime.streamSynchronize(stream)
 
     return step
