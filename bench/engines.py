@@ -91,29 +91,29 @@ class Jitgrad(Engine):
     def place(self, x: Any, is_parameter: bool) -> Any:
         return self.arrays.asarray(x)
 
-    def _blocking(self, function: Callable[..., Any]) -> Callable[..., Any]:
+    def blocking(self, function: Callable[..., Any]) -> Callable[..., Any]:
         return _then(function, self.arrays.cuda.runtime.deviceSynchronize) if self.on_gpu else function
 
     def fetch(self, x: Any) -> Any:
         return x.get() if self.on_gpu else numpy.asarray(x)
 
     def value_and_grad(self, loss: Callable[..., Any]) -> Callable[..., Any]:
-        return self._blocking(self.jitgrad.value_and_grad(loss))
+        return self.blocking(self.jitgrad.value_and_grad(loss))
 
     def adam_step(self, loss: Callable[..., Any]) -> Callable[..., Any]:
         def start(parameters: Any) -> Callable[..., Any]:
             optimiser = self.jitgrad.optim.Adam(parameters, RATE, betas=BETAS, eps=EPS)
             return lambda *data: (optimiser.step(loss, *data), parameters)
 
-        return self._blocking(_started_once(start))
+        return self.blocking(_started_once(start))
 
     def derivative(self, task: str, loss: Callable[..., Any]) -> Callable[..., Any]:
         if task == "per_example":
-            return self._blocking(_per_example(self.jitgrad, loss))
+            return self.blocking(_per_example(self.jitgrad, loss))
         function = getattr(self.jitgrad, task)(loss)
         if task == "hvp":
             function = functools.partial(_along_itself, function)
-        return self._blocking(function)
+        return self.blocking(function)
 
 
 class Jax(Engine):
@@ -223,7 +223,7 @@ class Torch(Engine):
     def fetch(self, x: Any) -> Any:
         return x.detach().cpu().numpy()
 
-    def _blocking(self, function: Callable[..., Any]) -> Callable[..., Any]:
+    def blocking(self, function: Callable[..., Any]) -> Callable[..., Any]:
         return _then(function, self.torch.cuda.synchronize) if self.on_gpu else function
 
     def differentiate(self, loss: Callable[..., Any]) -> Callable[..., Any]:
@@ -234,7 +234,7 @@ class Torch(Engine):
         return function
 
     def value_and_grad(self, loss: Callable[..., Any]) -> Callable[..., Any]:
-        return self._blocking(self.differentiate(loss))
+        return self.blocking(self.differentiate(loss))
 
     def adam_step(self, loss: Callable[..., Any]) -> Callable[..., Any]:
         differentiate = self.differentiate(loss)
@@ -252,7 +252,7 @@ class Torch(Engine):
 
             return step
 
-        return self._blocking(_started_once(start))
+        return self.blocking(_started_once(start))
 
 
 class CompiledTorch(Torch):

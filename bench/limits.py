@@ -1,4 +1,4 @@
-"""Each workload's share of this CPU's memory and arithmetic limits.
+"""Each workload's share of the memory and arithmetic limits of this CPU or GPU.
 
 The memory share is the bytes of the arguments and results, over what the machine streams in the same time.
 The arithmetic share is the graph's operations, with `exp` and kin counted as the additions that they are
@@ -7,6 +7,7 @@ worth, over what a large matrix product does in that time. A factorisation count
 
 from __future__ import annotations
 
+import argparse
 import statistics
 import timeit
 from collections.abc import Callable, Sequence
@@ -16,7 +17,8 @@ import numpy as np
 import optree
 
 import jitgrad
-from bench.workload import select
+from bench.engines import Jitgrad
+from bench.workload import SETTINGS, select
 from jitgrad.capture.recording import record
 from jitgrad.ir.elementwise import Elementwise
 from jitgrad.ir.graph import ordered
@@ -47,20 +49,27 @@ def operations(roots: Sequence[Node]) -> float:
 
 
 def main() -> None:
-    stream, square = np.ones(1 << 26), np.ones((2048, 2048))
-    bandwidth = stream.nbytes / seconds(jitgrad.jit(np.sum), stream)
-    arithmetic = 2 * len(square) ** 3 / seconds(jitgrad.jit(np.matmul), square, square)
+    parser = argparse.ArgumentParser(prog="python -m bench.limits", description=__doc__)
+    parser.add_argument("size", choices=SETTINGS)
+    setting = SETTINGS[parser.parse_args().size]
+    engine = Jitgrad(setting.on_gpu)
+    side = 8192 if setting.on_gpu else 2048
+    stream, square = (engine.arrays.ones(shape, setting.dtype) for shape in [16 * side**2, (side, side)])
+    bandwidth = stream.nbytes / seconds(engine.blocking(jitgrad.jit(np.sum)), stream)
+    arithmetic = 2 * side**3 / seconds(engine.blocking(jitgrad.jit(np.matmul)), square, square)
+    del stream, square
     print(f"Limits: {bandwidth / 1e9:.0f} GB/s, {arithmetic / 1e9:.0f} GFLOP/s\n")
     print("| Workload | Memory | Arithmetic |\n|---|--:|--:|")
     for workload in select("gradients"):
         extras = {"scan": jitgrad.scan} if workload.scans else {}
         loss, parameters, data = workload.build(
-            np, np.random.default_rng(0), *workload.sizes["cpu"], **extras
+            np, np.random.default_rng(0), *workload.sizes[setting.scale], **extras
         )
+        arguments = optree.tree_map(setting.cast, (parameters, *data))
         function = jitgrad.value_and_grad(loss)
-        time = seconds(function, parameters, *data)
-        moved = sum(x.nbytes for x in optree.tree_leaves((parameters, parameters, data)))
-        recording = record(function.traced, (parameters, *data), {}, function.dispatcher.history.copy())
+        time = seconds(engine.blocking(function), *optree.tree_map(engine.arrays.asarray, arguments))
+        moved = sum(x.nbytes for x in optree.tree_leaves((arguments[0], arguments)))
+        recording = record(function.traced, arguments, {}, function.dispatcher.history.copy())
         done = operations(split_loops(recording.graph.roots))
         print(f"| {workload.name} | {moved / time / bandwidth:.0%} | {done / time / arithmetic:.0%} |")
 

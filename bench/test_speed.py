@@ -20,9 +20,8 @@ def test_speed(benchmark, engine, setting, workload, pytestconfig):
 
     def place(tree, is_parameter, factor=1.0):
         def leaf(x):
-            if x.dtype.kind == "f":
-                x = numpy.asarray(x if factor == 1 else factor * x, setting.dtype)
-            return engine.place(x, is_parameter)
+            moves = factor != 1 and x.dtype.kind == "f"
+            return engine.place(setting.cast(factor * x if moves else x), is_parameter)
 
         return optree.tree_map(leaf, tree)
 

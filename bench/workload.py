@@ -7,6 +7,8 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
+import numpy
+
 # Each engine has its own NumPy namespace, array type and `scan`.
 Namespace = Any
 Array = Any
@@ -21,6 +23,9 @@ class Setting(NamedTuple):
     on_gpu: bool
     dtype: str
     tolerance: float  # on the relative error of each result, by norm
+
+    def cast(self, x: Array) -> Array:
+        return numpy.asarray(x, self.dtype) if x.dtype.kind == "f" else x
 
 
 SETTINGS = {
