@@ -2,25 +2,25 @@
 
 from __future__ import annotations
 
+import functools
 import operator
 from typing import Any
 
 import numpy as np
 
-from jitgrad.capture import asarray, implements, stands_in_for
-from jitgrad.capture.numpy.common import as_inexact, counting, filled, inexact
+from jitgrad.capture import Unsupported, asarray, implements, stands_in_for
+from jitgrad.capture.numpy.common import apply, as_inexact, counting, filled, inexact
+from jitgrad.capture.numpy.degrees import FIRST, changed, cut, shortened, vanishes, whole
 from jitgrad.capture.numpy.linalg import eigenpairs
-from jitgrad.capture.numpy.series import POWERS, scaled_least_squares, shortened, trimmed
+from jitgrad.capture.numpy.series import POWERS, scaled_least_squares
+from jitgrad.ir.arithmetic import stop_gradient
 
 _NEGLIGIBLE = 1e-8  # in the remainder of `polydiv`, as in NumPy
 
 
 def _vector(p: Any) -> Any:
-    return np.atleast_1d(asarray(p))
-
-
-def _shortened(p: Any) -> Any:
-    return shortened(_vector(p)[::-1])[::-1]
+    p = asarray(p)
+    return p if p.ndim else p.reshaped((1,))
 
 
 def _like(result: Any, *operands: Any) -> Any:
@@ -35,32 +35,39 @@ def polyval(p: Any, x: Any) -> Any:
     else:
         x = asarray(x)
         total = np.zeros_like(x)
-    for k, coefficient in enumerate(asarray(p)):
+    for k, coefficient in enumerate(whole(asarray(p))):
         total = (total * x if k else total) + coefficient
     return total
 
 
 @implements(np.polyadd)
 def polyadd(a1: Any, a2: Any) -> Any:
-    p, q = _vector(a1), _vector(a2)
+    shown = _vector(a1), _vector(a2)
+    p, q = map(whole, shown)
     length = max(len(p), len(q))
-    return _like(np.pad(p, (length - len(p), 0)) + np.pad(q, (length - len(q), 0)), a1, a2)
+    total = np.pad(p, (length - len(p), 0)) + np.pad(q, (length - len(q), 0))
+    return _like(cut(total, max(map(len, shown)), FIRST), a1, a2)
 
 
 @implements(np.polysub)
 def polysub(a1: Any, a2: Any) -> Any:
-    return _like(polyadd(_vector(a1), -_vector(a2)), a1, a2)
+    return _like(polyadd(_vector(a1), changed(operator.neg, _vector(a2), FIRST)), a1, a2)
 
 
 @implements(np.polymul)
 def polymul(a1: Any, a2: Any) -> Any:
-    return _like(np.convolve(_shortened(a1), _shortened(a2)), a1, a2)
+    p, q = Poly1d(a1).coeffs, Poly1d(a2).coeffs
+    return _like(cut(np.convolve(whole(p), whole(q)), len(p) + len(q) - 1, FIRST), a1, a2)
 
 
 @implements(np.polydiv)
 def polydiv(u: Any, v: Any) -> Any:
-    quotient, rest = POWERS.div(_vector(u)[::-1], _vector(v)[::-1])
-    return _like(quotient[::-1], u, v), _like(shortened(rest, _NEGLIGIBLE)[::-1], u, v)
+    dividend, divisor = _vector(u), _vector(v)
+    if vanishes(divisor[0]):
+        raise Unsupported("the highest coefficient of its divisor is zero")
+    quotient, rest = (x[::-1] for x in POWERS.div(whole(dividend)[::-1], divisor[::-1]))
+    quotient = cut(quotient, max(len(dividend) - len(divisor) + 1, 1), FIRST)
+    return _like(quotient, u, v), _like(shortened(rest, FIRST, _NEGLIGIBLE), u, v)
 
 
 @implements(np.polyder)
@@ -69,8 +76,12 @@ def polyder(p: Any, m: Any = 1) -> Any:
         raise ValueError("Order of derivative must be positive (see polyint)")
     c = _vector(p)
     for _ in range(m):
-        c = c[:-1] * counting(len(c))[:0:-1]
+        c = changed(lambda c: c[:-1] * counting(len(c))[:0:-1], c, FIRST, least=0)
     return _like(c, p)
+
+
+def _integral(constant: Any, c: Any) -> Any:
+    return np.append(c / (len(c) - counting(len(c))), constant)
 
 
 @implements(np.polyint)
@@ -81,7 +92,7 @@ def polyint(p: Any, m: Any = 1, k: Any = None) -> Any:
     if 1 < len(constants) < m:
         raise ValueError("k must be a scalar or a rank-1 array of length 1 or >m.")
     for step in range(m):
-        c = np.append(c / (len(c) - counting(len(c))), constants[step % len(constants)])
+        c = changed(functools.partial(_integral, constants[step % len(constants)]), c, FIRST)
     return _like(c, p)
 
 
@@ -102,11 +113,19 @@ def roots(p: Any) -> Any:
     p = as_inexact(_vector(p))
     if p.ndim != 1:
         raise ValueError("Input must be a rank-1 array.")
-    p = trimmed(p[::-1])[::-1]
+    p = shortened(p, FIRST)
     if len(p) < 2:
         return filled((0,), 0, float)
     companion = np.vstack([-p[1:] / p[0], np.eye(len(p) - 2, len(p) - 1, dtype=p.dtype)])
-    return eigenpairs(companion, np.roots([1, 0, -1])).eigenvalues
+    found: Any = eigenpairs(companion, np.roots([1, 0, -1])).eigenvalues
+    if not vanishes(p[-1]):
+        return found
+    # NumPy divides a root at zero out and puts it last. The slopes are those of the nearest in `found`.
+    rest = roots(apply(stop_gradient, p[:-1]))
+    exact = np.append(rest, np.zeros(1, rest.dtype))
+    nearest = found[abs(exact[:, None] - found).argmin(1)]
+    nearest = nearest if exact.dtype.kind == "c" else nearest.real
+    return exact + (nearest - apply(stop_gradient, nearest))
 
 
 @implements(np.vander)
@@ -153,7 +172,7 @@ class Poly1d:
             raise ValueError("Polynomial must be 1d only.")
         if not self.coeffs.size:
             self.coeffs = filled((1,), 0, self.coeffs.dtype)
-        self.coeffs = _shortened(self.coeffs)
+        self.coeffs = shortened(self.coeffs, FIRST)
 
     def __original_class__(self) -> type:
         return np.poly1d
@@ -171,7 +190,17 @@ class Poly1d:
         return iter(self.coeffs)
 
     def __getitem__(self, power: Any) -> Any:
-        return self.coeffs[len(self) - power] if 0 <= power <= len(self) else self.coeffs.dtype.type(0)
+        c = whole(self.coeffs)
+        return c[-1 - power] if 0 <= power < len(c) else c.dtype.type(0)
+
+    def __setitem__(self, power: Any, value: Any) -> None:
+        if power < 0:
+            raise ValueError("Does not support negative powers.")
+        c, length = whole(self.coeffs), max(len(self.coeffs), power + 1)
+        if power >= len(c):
+            c = np.pad(c, (power + 1 - len(c), 0))
+        c[-1 - power] = value
+        self.coeffs = cut(c, length, FIRST)
 
     def __eq__(self, other: Any) -> Any:
         if not isinstance(other, Poly1d | np.poly1d):
@@ -179,16 +208,22 @@ class Poly1d:
         return bool(np.array_equal(self.coeffs, other.coeffs))
 
     def __neg__(self) -> Poly1d:
-        return Poly1d(-self.coeffs)
+        return Poly1d(-whole(self.coeffs))
+
+    def __pos__(self) -> Poly1d:
+        return self
 
     def __rsub__(self, other: Any) -> Any:
         return polysub(other, self)
 
     def __truediv__(self, other: Any) -> Any:
-        return Poly1d(self.coeffs / other) if not asarray(other).ndim else polydiv(self, other)
+        return Poly1d(whole(self.coeffs) / other) if not asarray(other).ndim else polydiv(self, other)
+
+    def __rtruediv__(self, other: Any) -> Any:
+        return Poly1d(other / self.coeffs) if not asarray(other).ndim else polydiv(other, self)
 
     def __pow__(self, power: Any) -> Poly1d:
-        return Poly1d(POWERS.pow(self.coeffs, power, None))
+        return Poly1d(POWERS.pow(whole(self.coeffs), power, None))
 
     __call__, deriv, integ = polyval, polyder, polyint
     __add__ = __radd__ = polyadd

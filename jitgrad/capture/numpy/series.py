@@ -16,10 +16,10 @@ from typing import Any
 import numpy as np
 from numpy.polynomial import chebyshev, hermite, hermite_e, laguerre, legendre, polynomial, polyutils
 
-from jitgrad.capture import asarray, concrete, implements, plain_value
+from jitgrad.capture import asarray, concrete, implements
 from jitgrad.capture.numpy.common import as_inexact, fail_if, filled, trailing
+from jitgrad.capture.numpy.degrees import LAST, changed, cut, shortened, whole
 from jitgrad.capture.numpy.linalg import eigenpairs
-from jitgrad.capture.trace import current_trace
 
 
 def coefficients(c: Any) -> Any:
@@ -29,27 +29,9 @@ def coefficients(c: Any) -> Any:
     return c
 
 
-def trimmed(c: Any) -> Any:
-    """`c` without its highest coefficients that are zero. The degree has no derivative in those."""
-    while len(c) > 1 and c[-1] == 0:
-        plain_value(c[-1], "a highest coefficient that is zero, which changes the polynomial's degree")
-        c = c[:-1]
-    return c
-
-
-def shortened(c: Any, tolerance: float = 0) -> Any:
-    """`c` without its highest coefficients that are zero, but for one with a gradient, which need not be."""
-    trace = current_trace()
-    while len(c) > 1 and not trace.carries_gradient(c[-1].node):
-        if not trace.rarely((abs(c[-1]) <= tolerance).node):
-            break
-        c = c[:-1]
-    return c
-
-
 def _shortening(function: Callable[..., Any], /, *args: Any, **options: Any) -> Any:
-    found = function(*args, **options)
-    return tuple(map(shortened, found)) if isinstance(found, tuple) else shortened(found)
+    found = function(*map(whole, args), **options)
+    return tuple(shortened(x, LAST) for x in found) if isinstance(found, tuple) else shortened(found, LAST)
 
 
 def _double(c: Any) -> Any:
@@ -122,7 +104,7 @@ class Family:
         return total
 
     def val(self, x: Any, c: Any, tensor: bool = True) -> Any:
-        x, c = asarray(x) if asarray(x).ndim else x, np.atleast_1d(as_inexact(c))
+        x, c = asarray(x) if asarray(x).ndim else x, np.atleast_1d(as_inexact(whole(c)))
         c = trailing(c, asarray(x).ndim) if tensor else c
         total = self.clenshaw(list(c), lambda value: value * x)
         return np.broadcast_arrays(total, x)[0].astype(np.result_type(c, x))[()]
@@ -197,7 +179,7 @@ class Family:
         return self.clenshaw([weight * padded for weight in short], lambda c: self.mulx(c)[:-1])
 
     def div(self, c1: Any, c2: Any) -> Any:
-        rest, divisor = coefficients(c1), trimmed(coefficients(c2))
+        rest, divisor = coefficients(c1), shortened(coefficients(c2), LAST)
         fail_if(divisor[-1] == 0, ZeroDivisionError, "polynomial division by zero")
         dtype = np.result_type(rest, divisor)
         if self.module not in (polynomial, chebyshev) and 1 < len(divisor) <= len(rest):
@@ -218,20 +200,29 @@ class Family:
         return functools.reduce(self.mul, [c] * int(pow), filled((1,), 1, c.dtype))
 
     def der(self, c: Any, m: Any = 1, scl: Any = 1, axis: Any = 0) -> Any:
+        if whole(c) is not c:
+            return changed(lambda c: self.der(c, m, scl, axis), c, LAST)
         c, m = np.moveaxis(np.atleast_1d(as_inexact(c)), axis, 0), _count(m, "The order of derivation")
         return np.moveaxis(_linear(lambda unit: self.plain("der")(unit, m), c) * scl**m, 0, axis)
 
     def int(self, c: Any, m: Any = 1, k: Any = (), lbnd: Any = 0, scl: Any = 1, axis: Any = 0) -> Any:
-        c, m = np.moveaxis(np.atleast_1d(as_inexact(c)), axis, 0), _count(m, "The order of integration")
+        length = len(c) if whole(c) is not c else None
+        c, m = (
+            np.moveaxis(np.atleast_1d(as_inexact(whole(c))), axis, 0),
+            _count(m, "The order of integration"),
+        )
         constants = list(k) if np.iterable(k) else [k]
         if len(constants) > m:
             raise ValueError("Too many integration constants")
         if asarray(lbnd).ndim or asarray(scl).ndim:
             raise ValueError("lbnd and scl must be scalars.")
+        length = length or len(c)
         for constant in constants + [0] * (m - len(constants)):
+            length += length > 1 or bool(np.any(c[0] * scl != 0))  # NumPy's integral of zero stays a constant
             c = _linear(self.plain("int"), c * scl)
             c[0] += constant - self.val(lbnd, c)
-        return np.moveaxis(c, 0, axis)
+        c = c if length == len(c) else cut(c, length, LAST)
+        return np.moveaxis(c, 0, axis) if c.ndim > 1 or axis not in (0, -1) else c
 
     def fromroots(self, roots: Any) -> Any:
         roots = _double(roots)
@@ -241,7 +232,7 @@ class Family:
         return c
 
     def roots(self, c: Any) -> Any:
-        c = trimmed(coefficients(c))
+        c = shortened(coefficients(c), LAST)
         if len(c) == 1:
             return c[:0]
         # Multiplying by `x`, modulo the series, has the roots as its eigenvalues.
@@ -262,8 +253,21 @@ POWERS = FAMILIES[0]
 
 
 def _converted(function: Callable[[Any], Any], c: Any) -> Any:
-    c = shortened(coefficients(c))
-    return _linear(function, asarray(c, function(np.ones(len(c), c.dtype)).dtype))
+    def convert(c: Any) -> Any:
+        return _linear(function, asarray(c, function(np.ones(len(c), c.dtype)).dtype))
+
+    return changed(convert, shortened(coefficients(whole(c)), LAST), LAST)
+
+
+@implements(polyutils.trimcoef)
+def trimcoef(c: Any, tol: Any = 0) -> Any:
+    if tol < 0:
+        raise ValueError("tol must be non-negative")
+    c = coefficients(whole(c))
+    if tol == 0:
+        return shortened(c.copy(), LAST)
+    large = np.flatnonzero(concrete(abs(c) > tol))
+    return c[: large[-1] + 1].copy() if large.size else np.zeros_like(c[:1])
 
 
 for _family in FAMILIES:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import operator
 from collections.abc import Callable
 from typing import Any
 
@@ -11,7 +12,8 @@ from numpy.polynomial import Chebyshev, Hermite, HermiteE, Laguerre, Legendre, P
 from numpy.polynomial._polybase import ABCPolyBase
 
 from jitgrad.capture import Unsupported, asarray, implements, is_traced, stands_in_for
-from jitgrad.capture.numpy.series import FAMILIES, coefficients, mapdomain, shortened
+from jitgrad.capture.numpy.degrees import LAST, changed, cut, shortened, whole
+from jitgrad.capture.numpy.series import FAMILIES, coefficients, mapdomain, trimcoef
 
 _FAMILY_OF = {
     kind: next(family for family in FAMILIES if family.module.__name__ == kind.__module__)
@@ -36,7 +38,7 @@ class Series:
         self, kind: Any, coef: Any, domain: Any = None, window: Any = None, symbol: str = "x"
     ) -> None:
         self._kind, self._family, self.symbol = kind, _FAMILY_OF[kind], symbol
-        self.coef = coefficients(coef).copy()
+        self.coef = changed(lambda c: coefficients(c).copy(), coef, LAST)
         self.domain = coefficients(kind.domain if domain is None else domain)
         self.window = coefficients(kind.window if window is None else window)
         if len(self.domain) != 2 or len(self.window) != 2:
@@ -59,7 +61,7 @@ class Series:
             return self._family.val(mapdomain(arg, self.domain, self.window), self.coef)
         offset, scale = self.mapparms()
         inner = offset + scale * arg
-        return self._family.clenshaw([arg._with(c) for c in self.coef], lambda total: total * inner)
+        return self._family.clenshaw([arg._with(c) for c in whole(self.coef)], lambda total: total * inner)
 
     def __original_class__(self) -> type:
         return self._kind
@@ -80,12 +82,15 @@ class Series:
         return all(np.array_equal(getattr(self, x), getattr(other, x)) for x in ("domain", "window", "coef"))
 
     def __neg__(self) -> Series:
-        return self._with(-self.coef)
+        return self._with(changed(operator.neg, self.coef, LAST))
+
+    def __pos__(self) -> Series:
+        return self
 
     def __truediv__(self, other: Any) -> Series:
         if asarray(other).ndim:
             return NotImplemented
-        return self._with(shortened(self.coef / coefficients(other)))
+        return self._with(shortened(whole(self.coef) / coefficients(other), LAST))
 
     def __divmod__(self, other: Any) -> tuple[Series, ...]:
         return tuple(map(self._with, self._family.traced("div")(self.coef, self._coefficients_of(other))))
@@ -112,7 +117,11 @@ class Series:
     def truncate(self, size: int) -> Series:
         if size < 1:
             raise ValueError("size must be a positive integer")
-        return self._with(self.coef[:size])
+        kept = whole(self.coef)[:size]
+        return self._with(cut(kept, min(size, len(self)), LAST))
+
+    def trim(self, tol: Any = 0) -> Series:
+        return self._with(trimcoef(self.coef, tol))
 
     def cutdeg(self, deg: int) -> Series:
         return self.truncate(deg + 1)

@@ -9,6 +9,7 @@ import numpy as np
 from scipy import signal
 
 from jitgrad.capture import Tracer, asarray, concrete, implements
+from jitgrad.capture.numpy import degrees
 from jitgrad.capture.numpy.common import counting
 from jitgrad.capture.scipy.common import only_doubles, refuse_unless
 
@@ -74,4 +75,4 @@ def freqz_sos(sos: Any, worN: Any = 512, whole: bool = False, fs: Any = 2 * math
 def freqs(b: Any, a: Any, worN: Any = 200) -> tuple[Any, Any]:
     refuse_unless(not _is_count(worN), "a grid of frequencies that SciPy chooses")
     w: Any = np.atleast_1d(*only_doubles(worN))
-    return w, np.polyval(_vector(b), 1j * w) / np.polyval(_vector(a), 1j * w)
+    return w, np.polyval(_vector(degrees.whole(b)), 1j * w) / np.polyval(_vector(degrees.whole(a)), 1j * w)

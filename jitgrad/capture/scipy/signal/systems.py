@@ -10,11 +10,13 @@ from scipy import signal
 
 from jitgrad.capture import Tracer, Unsupported, asarray, dispatch, implements
 from jitgrad.capture.numpy.common import fail_if, filled
-from jitgrad.capture.scipy.common import carries_gradient, only_doubles, refuse_unless, untraced_member
+from jitgrad.capture.numpy.degrees import FIRST, shortened, whole
+from jitgrad.capture.scipy.common import only_doubles, refuse_unless, untraced_member
 from jitgrad.capture.scipy.linalg import functions
 from jitgrad.capture.scipy.signal.responses import freqs
 from jitgrad.ir.loops.builder import Loop
 
+_NEGLIGIBLE = 1e-14  # at the head of a numerator, as in SciPy
 _FORMS = {signal.TransferFunction: ("num", "den"), signal.StateSpace: ("A", "B", "C", "D")}
 
 
@@ -24,15 +26,18 @@ class System:
     def __init__(self, *parts: Any) -> None:
         refuse_unless(len(parts) in (2, 4), "a system that is neither (num, den) nor (A, B, C, D)")
         if len(parts) == 2:
-            num, den = map(np.atleast_1d, only_doubles(*parts))
+            num, den = map(np.atleast_1d, only_doubles(*map(whole, parts)))
             refuse_unless(num.ndim == den.ndim == 1, "a transfer function with several outputs")
-            num, den = _trimmed(num), _trimmed(den)
-            self.parts = (num / den[0], den / den[0])
+            den = shortened(den, FIRST)
+            self.parts = (shortened(num / den[0], FIRST, _NEGLIGIBLE), den / den[0])
         else:
             A, B, C, D = map(np.atleast_2d, only_doubles(*parts))
             if A.shape != (len(B), C.shape[1]) or len(A) != A.shape[1] or D.shape != (len(C), B.shape[1]):
                 raise Unsupported("its matrices must have the shapes (n, n), (n, p), (q, n) and (q, p)")
             self.parts = (A, B, C, D)  # type: ignore[assignment]
+
+    def __original_class__(self) -> type:
+        return type(signal.lti(*[[1.0]] * len(self.parts)))
 
     def __plain_value__(self, user: str) -> Any:
         return signal.lti(*dispatch.plain_value(self.parts, user))
@@ -50,13 +55,6 @@ class System:
     @property
     def matrices(self) -> tuple[Any, ...]:
         return tf2ss(*self.parts) if len(self.parts) == 2 else self.parts
-
-
-def _trimmed(polynomial: Any) -> Any:
-    """Without its leading zeros. One that has a gradient stays."""
-    while len(polynomial) > 1 and not carries_gradient(polynomial[0]) and polynomial[0] == 0:
-        polynomial = polynomial[1:]
-    return polynomial
 
 
 def _system(system: Any) -> System:
@@ -85,6 +83,7 @@ def tf2ss(num: Any, den: Any) -> tuple[Any, ...]:
         raise ValueError("Improper transfer function. `num` is longer than `den`.")
     refuse_unless(order, "a transfer function without poles")
     fail_if(np.isnan(den[0]), ValueError, "the first coefficient of the denominator must not be zero")
+    num = whole(num) if len(whole(num)) <= len(den) else num
     num = np.pad(num, (len(den) - len(num), 0))
     A = np.concatenate([-den[None, 1:], np.eye(order - 1, order)])
     return A, asarray(np.eye(order, 1)), (num[1:] - num[0] * den[1:])[None], num[None, :1]
@@ -114,9 +113,9 @@ def lsim(system: Any, U: Any, T: Any, X0: Any = None, interp: bool = True) -> tu
         raise ValueError(f"U must have a row for each time and a column for each input, not shape {u.shape}")
     start = filled((n,), 0, float) if X0 is None else functions.expm(A * t[0]) @ only_doubles(X0)[0]
     # The input and its rise over one step are further states, which makes the step exact.
-    whole = filled((n + 2 * p, n + 2 * p), 0, float)
-    whole[:n, :n], whole[:n, n : n + p], whole[n : n + p, n + p :] = A * step, B * step, np.eye(p)
-    moved = functions.expm(whole)[:n]
+    joint = filled((n + 2 * p, n + 2 * p), 0, float)
+    joint[:n, :n], joint[:n, n : n + p], joint[n : n + p, n + p :] = A * step, B * step, np.eye(p)
+    moved = functions.expm(joint)[:n]
     drive = u @ moved[:, n : n + p].T
     if interp:
         drive = drive + np.diff(u, axis=0, append=u[-1:]) @ moved[:, n + p :].T
