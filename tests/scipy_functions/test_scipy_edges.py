@@ -90,12 +90,13 @@ def test_sparse_matrix_from_outside_is_never_stale(format, device):
 def test_sparse_matrix_from_outside_is_not_changed_silently(interpreted):
     matrix = sparse.csr_array(np.eye(2))
 
-    def overwrites(x):
-        matrix[0, 0] = x
+    def overwrites(x, column):
+        matrix[0, column] = x
         return matrix.sum()
 
+    assert (jitgrad.grad(overwrites)(2.0, 0), matrix[0, 0]) == (1, 2)
     with pytest.raises(TraceError, match="copy"):
-        jitgrad.grad(overwrites)(2.0)
+        jitgrad.grad(overwrites)(2.0, 1)
 
 
 def test_objects_from_outside_are_never_stale(interpreted):

@@ -13,7 +13,8 @@ from jitgrad.capture import Tracer, Unsupported, as_node, asarray, concrete, imp
 from jitgrad.capture.numpy.common import counting, fail_if, filled
 from jitgrad.capture.scipy.common import refuse_unless
 from jitgrad.capture.scipy.sparse.entries import Entries, joined, rearranged
-from jitgrad.capture.scipy.sparse.matrix import FORMATS, Sparse, as_sparse, is_sparse
+from jitgrad.capture.scipy.sparse.matrix import Sparse, as_sparse, is_sparse
+from jitgrad.capture.scipy.sparse.store import FORMATS
 from jitgrad.capture.trace import current_trace
 from jitgrad.ir.routines.sparse import expand_pointers
 
@@ -87,11 +88,22 @@ def _constructor(format: str, is_array: bool) -> Callable[..., Sparse]:
         if is_array and type(arg1) is not tuple and not is_sparse(arg1):
             refuse_unless(asarray(arg1).ndim == 2, "a sparse array that is not 2-d")
         shape = None if shape is None else tuple(map(int, shape))
+        is_alike = (
+            type(arg1) is Sparse and shape in (None, arg1.shape) and (dtype is None or dtype == arg1.dtype)
+        )
+        if is_alike and arg1.can_share_with(format):
+            return (arg1.copy() if copy else arg1).view(format, is_array)
         entries = _entries_from(format, arg1, shape)
         if shape not in (None, entries.shape):
             raise ValueError(f"inconsistent shapes: {shape} != {entries.shape}")
+        is_stored = (
+            type(arg1) is tuple and len(arg1) == (2 if format == "coo" else 3) and len(entries.values) > 0
+        )
+        if is_stored and not copy:
+            return Sparse(
+                entries.with_values(asarray(arg1[0], dtype)), format, is_array, is_stored=True
+            ).view(format, is_array)
         values = entries.values.astype(entries.values.dtype if dtype is None else dtype)
-        is_stored = type(arg1) is tuple and len(arg1) == (2 if format == "coo" else 3)
         return Sparse(entries.with_values(values), format, is_array, is_stored=is_stored)
 
     return construct
@@ -148,7 +160,7 @@ def _diags(
                 f"Diagonal length {len(vector)} at offset {k} does not agree with the array's size"
             )
         parts.append(_diagonal(np.broadcast_to(vector[:length], length).astype(dtype), k, (height, width)))
-    return Sparse(joined(parts, (height, width)), format or "dia", is_array)
+    return Sparse(joined(parts, (height, width)), "dia", is_array).asformat(format)
 
 
 def _eye(is_array: bool, m: Any, n: Any = None, k: Any = 0, dtype: Any = float, format: Any = None) -> Sparse:
@@ -171,7 +183,7 @@ def spdiags(data: Any, diags: Any, m: Any = None, n: Any = None, format: Any = N
     if m is None:
         m = n = len(data[0])
     shape = m if n is None else (m, n)
-    return Sparse(_from_bands(data, diags, concrete(shape)), format or "dia", is_array=False)
+    return Sparse(_from_bands(data, diags, concrete(shape)), "dia", is_array=False).asformat(format)
 
 
 def _any_is_array(*matrices: Any) -> bool:
@@ -183,7 +195,10 @@ def kron(A: Any, B: Any, format: Any = None) -> Sparse:
     a, b = as_sparse(A).entries, as_sparse(B).entries
     (height, width), values = b.shape, np.outer(a.values, b.values).ravel()
     rows, columns = a.rows[:, None] * height + b.rows, a.columns[:, None] * width + b.columns
-    entries = Entries.of(rows.ravel(), columns.ravel(), values, (a.shape[0] * height, a.shape[1] * width))
+    witness = None if a.witness is b.witness is None else np.outer(a.evidence, b.evidence).ravel()
+    entries = Entries.of(
+        rows.ravel(), columns.ravel(), values, (a.shape[0] * height, a.shape[1] * width), witness
+    )
     return Sparse(entries, format or "coo", _any_is_array(A, B))
 
 

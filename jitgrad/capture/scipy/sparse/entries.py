@@ -14,7 +14,7 @@ import numpy as np
 from scipy import sparse
 
 from jitgrad.capture import Tracer, as_node, asarray, concrete, is_traced
-from jitgrad.capture.numpy.common import apply
+from jitgrad.capture.numpy.common import apply, counting, filled
 from jitgrad.capture.scipy.common import carries_gradient
 from jitgrad.ir.arithmetic import add, bitwise_or
 from jitgrad.ir.indexing import gather, scatter
@@ -22,25 +22,56 @@ from jitgrad.ir.routines.sparse import sparse_product
 
 
 class Entries(NamedTuple):
-    """Traced vectors of positions, all in range, and of values. Values at the same position add up."""
+    """Traced vectors of positions, all in range, and of values. Values at the same position add up.
+
+    Where SciPy drops zeros, as after a sum, they stay here for their gradients. The `witness` then has the
+    values of that moment, and SciPy has an entry only where those add up to something.
+    """
 
     rows: Any
     columns: Any
     values: Any
     shape: tuple[int, int]
+    witness: Any = None
 
     @classmethod
-    def of(cls, rows: Any, columns: Any, values: Any, shape: Sequence[int]) -> Entries:
+    def of(cls, rows: Any, columns: Any, values: Any, shape: Sequence[int], witness: Any = None) -> Entries:
         vectors = as_node(rows, np.int64), as_node(columns, np.int64), as_node(values)
         rows, columns, values = map(Tracer, vectors)
-        return cls(rows, columns, values, (int(shape[0]), int(shape[1])))
+        return cls(rows, columns, values, (int(shape[0]), int(shape[1])), witness)
 
     @property
     def transposed(self) -> Entries:
-        return Entries(self.columns, self.rows, self.values, self.shape[::-1])
+        return self._replace(rows=self.columns, columns=self.rows, shape=self.shape[::-1])
 
     def with_values(self, values: Any) -> Entries:
         return self._replace(values=values)
+
+    def dropping_zeros(self) -> Entries:
+        return self._replace(witness=self.values.copy())
+
+    @property
+    def evidence(self) -> Any:
+        """The witness, or one that keeps every entry."""
+        return filled(self.values.shape, True, bool) if self.witness is None else self.witness
+
+    def moved(self, rows: Any, columns: Any, move: Callable[[Any], Any], shape: Sequence[int]) -> Entries:
+        """Entries at these positions, whose values `move` makes from the present ones."""
+        witness = None if self.witness is None else move(self.witness)
+        return Entries.of(rows, columns, move(self.values), shape, witness)
+
+    def mapped(self, values: Any) -> Entries:
+        """With values that are a function of its own. What SciPy has dropped cannot become infinite."""
+        if self.witness is not None and values.dtype.kind in "fc":
+            values = np.where((self.witness == 0) & ~np.isfinite(values), 0, values)
+        return self.with_values(values)
+
+    def broadcast(self, shape: Sequence[int]) -> Entries:
+        if self.shape[0] != shape[0]:
+            rows, columns = np.repeat(counting(shape[0]), len(self.rows)), np.tile(self.columns, shape[0])
+            tall = self.moved(rows, columns, lambda x: np.tile(x, shape[0]), (shape[0], self.shape[1]))
+            return tall.broadcast(shape)
+        return self if self.shape[1] == shape[1] else self.transposed.broadcast(shape[::-1]).transposed
 
     def dense(self) -> Any:
         return total(self.values, [self.rows, self.columns], self.shape)
@@ -60,8 +91,8 @@ class Entries(NamedTuple):
         if np.all(keys[1:] > keys[:-1]):
             return self
         keys, slots = np.unique(keys, return_inverse=True)
-        return Entries.of(
-            *np.divmod(keys, self.shape[1]), total(self.values, [slots], keys.shape), self.shape
+        return self.moved(
+            *np.divmod(keys, self.shape[1]), lambda x: total(x, [slots], keys.shape), self.shape
         )
 
 
@@ -78,27 +109,32 @@ def take(x: Any, *places: Any) -> Any:
 def joined(parts: Sequence[Entries], shape: Sequence[int]) -> Entries:
     """The sum of these matrices."""
     rows, columns, values = (np.concatenate([part[field] for part in parts]) for field in range(3))
-    return Entries.of(rows, columns, values, shape)
+    has_witness = any(part.witness is not None for part in parts)
+    return Entries.of(
+        rows, columns, values, shape, np.concatenate([x.evidence for x in parts]) if has_witness else None
+    )
 
 
 def nonzeros(dense: Any) -> Entries:
     """The entries of a dense matrix. A zero is kept if it has a gradient, which would otherwise be lost."""
-    kept = np.ones(dense.shape, bool) if carries_gradient(dense) else concrete(dense != 0)
-    rows, columns = np.nonzero(kept)
-    return Entries.of(rows, columns, take(dense, rows, columns), dense.shape)
+    keeps_zeros = carries_gradient(dense)
+    rows, columns = np.nonzero(np.ones(dense.shape, bool) if keeps_zeros else concrete(dense != 0))
+    entries = Entries.of(rows, columns, take(dense, rows, columns), dense.shape)
+    return entries.dropping_zeros() if keeps_zeros else entries
 
 
 def rearranged(arrange: Callable[..., Any], *parts: Entries) -> Entries:
     """The result of a SciPy operation that only moves and drops entries, found by running it on labels."""
     parts, labelled, start = tuple(part.summed() for part in parts), [], 1
-    for rows, columns, values, shape in parts:
+    for rows, columns, values, shape, _ in parts:
         labels = np.arange(start, start + len(values))
         start += len(values)
         labelled.append(sparse.csr_matrix((labels, concrete((rows, columns))), shape))
     moved = sparse.coo_matrix(arrange(*labelled))
     moved.eliminate_zeros()
-    values = np.concatenate([part.values for part in parts])
-    return Entries.of(moved.row, moved.col, take(values, moved.data - 1), moved.shape)
+    return joined(parts, moved.shape).moved(
+        moved.row, moved.col, lambda x: take(x, moved.data - 1), moved.shape
+    )
 
 
 def product(a: Entries, b: Entries) -> Entries:
@@ -124,9 +160,10 @@ class Cells:
     """A matrix that is being edited: each position points into one of the vectors written so far."""
 
     def __init__(self, entries: Entries) -> None:
-        rows, columns, values, self.shape = entries.summed()
+        rows, columns, values, self.shape, self._witness = entries.summed()
+        self.source = entries.values.node
         positions = zip(concrete(rows).tolist(), concrete(columns).tolist(), strict=True)
-        self.vectors, self.dtype = [values], values.dtype
+        self.vectors, self.dtype = [values.copy()], values.dtype
         self.places = {position: (0, at) for at, position in enumerate(positions)}
 
     def read(self, row: int, column: int) -> Any:
@@ -134,8 +171,8 @@ class Cells:
             return asarray(0, self.dtype)[()]
         return self.vectors[place[0]][place[1]]
 
-    def write(self, rows: Any, columns: Any, values: Any) -> None:
-        erases = not is_traced(values) and not np.any(values)
+    def write(self, rows: Any, columns: Any, values: Any, keeps_zeros: bool) -> None:
+        erases = not (keeps_zeros or is_traced(values) or np.any(values))
         self.vectors.append(np.broadcast_to(asarray(values, self.dtype), rows.shape).flatten())
         for at, position in enumerate(zip(rows.ravel().tolist(), columns.ravel().tolist(), strict=True)):
             if erases:
@@ -147,5 +184,10 @@ class Cells:
         table = np.array(sorted((*key, *place) for key, place in self.places.items()), int).reshape(-1, 4)
         used, vector = np.unique(np.append(table[:, 2], 0), return_inverse=True)
         starts = np.cumsum([0, *(len(self.vectors[k]) for k in used)])
-        values = take(np.concatenate([self.vectors[k] for k in used]), starts[vector[:-1]] + table[:, 3])
-        return Entries.of(table[:, 0], table[:, 1], values, self.shape)
+        picks = starts[vector[:-1]] + table[:, 3]
+        values, witness = take(np.concatenate([self.vectors[k] for k in used]), picks), None
+        if self._witness is not None:
+            witness = take(
+                np.pad(self._witness != 0, (0, starts[-1] - starts[1]), constant_values=True), picks
+            )
+        return Entries.of(table[:, 0], table[:, 1], values, self.shape, witness)

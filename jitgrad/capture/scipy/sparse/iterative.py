@@ -33,7 +33,7 @@ def _solve(
 ) -> tuple[Any, Any]:
     refuse_unless(is_sparse(A) or isinstance(A, Tracer | np.ndarray), "an operator that is not a matrix")
     matrix, options = as_sparse(A), concrete({"rtol": rtol, "atol": atol, "maxiter": maxiter})
-    rows, columns, values, _ = matrix.entries
+    rows, columns, values = matrix.entries[:3]
     values, b, start = only_doubles(values, b, np.zeros(matrix.shape[0]) if x0 is None else x0)
     refuse_unless(b.shape == start.shape == matrix.shape[:1] and options["atol"] >= 0, "such a b, x0 or atol")
     exact = Factored(matrix, raises=False).solve(b)

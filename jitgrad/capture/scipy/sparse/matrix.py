@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import inspect
 import math
 import operator
 from collections.abc import Callable
@@ -12,13 +13,14 @@ import numpy as np
 from scipy import sparse
 
 from jitgrad.capture import TraceError, asarray, concrete, dispatch, is_traced
-from jitgrad.capture.numpy.common import axis_of, counting
+from jitgrad.capture.numpy.common import axis_of
 from jitgrad.capture.numpy.matrix import Matrix
 from jitgrad.capture.scipy.common import untraced_member
 from jitgrad.capture.scipy.sparse import entries as lists
-from jitgrad.capture.scipy.sparse.entries import Cells, Entries
+from jitgrad.capture.scipy.sparse.entries import Entries
+from jitgrad.capture.scipy.sparse.store import FORMATS, WITH_DATA, Stored
 
-FORMATS = ("csr", "csc", "coo", "dia", "lil", "dok")
+_OF_THE_PATTERN = ("count_nonzero", "getnnz", "nonzero", "size")
 
 # A block of up to this many cells is read cell by cell, so that assembly in a loop takes linear time.
 _SMALL_BLOCK = 1024
@@ -28,7 +30,7 @@ def _comparison(compare: Callable[[Any, Any], Any]) -> Callable[..., Any]:
     """A comparison has no gradient, and the pattern of its result depends on the values. SciPy makes it."""
 
     def plain(x: Any) -> Any:
-        return x._in_scipy(concrete(tuple(x.entries))) if type(x) is Sparse else concrete(_unwrapped(x))
+        return x._in_scipy(concrete) if type(x) is Sparse else concrete(_unwrapped(x))
 
     def method(self: Sparse, other: Any) -> Any:
         result = compare(plain(self), plain(other))
@@ -39,138 +41,84 @@ def _comparison(compare: Callable[[Any, Any], Any]) -> Callable[..., Any]:
     return method
 
 
-class Sparse:
-    """`is_array` tells a sparse array from a sparse matrix. One read from outside the trace is read-only."""
-
+class Sparse(Stored):
     __array_ufunc__ = None
     __array_priority__ = 2000.0
     ndim = 2
-
-    def __init__(
-        self,
-        entries: Entries,
-        format: str,
-        is_array: bool,
-        *,
-        is_stored: bool = False,
-        is_outside: bool = False,
-    ) -> None:
-        if format not in (*FORMATS, "bsr"):
-            raise ValueError(f"Format {format} is unknown.")
-        self._entries: Entries | None = entries
-        self._cells: Cells | None = None
-        self._is_stored = is_stored  # whether the entries are in the order of SciPy's `data`
-        self._is_outside, self._is_array = is_outside, is_array
-        self._format, self._shape, self._dtype = format, entries.shape, entries.values.dtype
-
-    format = property(lambda self: self._format)
-    shape = property(lambda self: self._shape)
-    dtype = property(lambda self: self._dtype)
 
     @property  # type: ignore[misc]
     def __class__(self) -> Any:
         """SciPy's class, for the user's `isinstance`."""
         return getattr(sparse, f"{self._format}_{'array' if self._is_array else 'matrix'}")
 
-    @property
-    def entries(self) -> Entries:
-        if self._entries is None:
-            assert self._cells is not None
-            self._entries = self._cells.entries()
-        return self._entries
+    def __original_class__(self) -> type:
+        return self.__class__
 
     def _like(self, entries: Entries, format: str | None = None) -> Sparse:
         return Sparse(entries.with_values(entries.values.copy()), format or self._format, self._is_array)
 
     def _combined(self, entries: Entries) -> Sparse:
-        return self._like(entries, "csc" if self._format == "csc" else "csr")
+        return self._like(entries.dropping_zeros(), "csc" if self._format == "csc" else "csr")
 
     def _dense(self, array: Any) -> Any:
         return array if self._is_array else Matrix(array)
 
-    def _replace(self, entries: Entries | None) -> None:
-        if self._is_outside:
-            raise TraceError(
-                "cannot trace a change to a sparse matrix from outside. Change a `.copy()` of it"
-            )
-        self._entries, self._cells = entries, self._cells if entries is None else None
-
-    def _stored(self) -> Entries:
-        """The entries as a compressed or coordinate matrix holds them."""
-        if self._format not in ("csr", "csc", "coo"):
-            raise TraceError(f"the arrays of a {self._format} matrix cannot be traced. Use `.tocsr()` first")
-        if not self._is_stored:
-            by_columns = self._format == "csc"
-            entries = self.entries.transposed.summed().transposed if by_columns else self.entries.summed()
-            self._entries, self._is_stored = entries, True
-        self._cells = None  # the caller may write to the values
-        return self.entries
-
-    @property
-    def data(self) -> Any:
-        return self._stored().values
-
-    @data.setter
-    def data(self, values: Any) -> None:
-        if values is not self.data:
-            self._replace(self._stored().with_values(asarray(values).reshape(self.data.shape)))
-            self._dtype = self.data.dtype
-
-    row = property(lambda self: self._stored().rows.astype(np.int32))
-    col = property(lambda self: self._stored().columns.astype(np.int32))
-    indices = property(lambda self: self.row if self._format == "csc" else self.col)
-    nnz = property(lambda self: len((self.entries if self._is_stored else self.entries.summed()).values))
     T = property(lambda self: self.transpose())
 
-    @property
-    def indptr(self) -> Any:
-        if self._format not in ("csr", "csc"):
-            raise AttributeError(f"a {self._format} matrix has no attribute 'indptr'")
-        major = ("csr", "csc").index(self._format)
-        return np.searchsorted(self._stored()[major], counting(self._shape[major] + 1)).astype(np.int32)
-
     def __plain_value__(self, user: str) -> Any:
-        return self._in_scipy(dispatch.plain_value(tuple(self.entries), user))
+        return self._in_scipy(functools.partial(dispatch.plain_value, user=user))
 
-    def _in_scipy(self, plain_entries: tuple[Any, ...]) -> Any:
-        rows, columns, values, shape = plain_entries
-        return self.__class__(sparse.coo_array((values, (rows, columns)), shape))
+    def _in_scipy(self, look: Callable[[Any], Any]) -> Any:
+        """SciPy's own matrix, whose values `look` makes from the traced ones."""
+        rows, columns, values, shape, _ = self._upright(self._store.shown())
+        return self.__class__(sparse.coo_array((look(values), concrete((rows, columns))), shape))
 
     def __getattr__(self, name: str) -> Any:
         if name.startswith("to") and name[2:] in FORMATS:
-            return functools.partial(self.asformat, name[2:])
+            usual = inspect.signature(getattr(self.__class__, name)).parameters["copy"].default
+            return lambda copy=usual: self.asformat(name[2:], copy)
         if name.startswith("_") or not hasattr(self.__class__((1, 1)), name):
             raise AttributeError(f"'{self.__class__.__name__}' object has no attribute '{name}'")
         if name == "resize":
             raise TraceError("cannot trace a sparse matrix's `resize`. Slice it or build a new one")
+        if name in _OF_THE_PATTERN:
+            return untraced_member(self._pattern(), name, "a sparse matrix")
         return untraced_member(self, name, "a sparse matrix")
 
+    def _pattern(self) -> Sparse:
+        """Whether each stored entry is other than zero."""
+        self._store.ordered()
+        return self._holding(self.entries.values != 0)
+
     def asformat(self, format: str | None, copy: bool = False) -> Sparse:
-        return self if format in (None, self._format) and not copy else self._like(self.entries, format)
+        source = self.copy() if copy else self
+        if format in (None, self._format):
+            return source
+        if self.can_share_with(format):
+            return source.view(format, self._is_array)
+        return self._like(self.entries, format)
 
     def copy(self) -> Sparse:
-        entries = self.entries.with_values(self.entries.values.copy())
-        return Sparse(entries, self._format, self._is_array, is_stored=self._is_stored)
+        return self._holding(self.entries.values.copy())
 
     def astype(self, dtype: Any) -> Sparse:
+        if dtype == self._dtype:
+            return self.copy()
         entries = self.entries if np.can_cast(self.dtype, dtype) else self.entries.summed()
         return self._like(entries.with_values(entries.values.astype(dtype)))
 
     def transpose(self, axes: Any = None, copy: bool = False) -> Sparse:
         if axes not in (None, (1, 0)):
             raise ValueError("Sparse arrays/matrices do not support an 'axes' parameter")
-        return self._like(self.entries.transposed, {"csr": "csc", "csc": "csr"}.get(self._format))
+        if self._format not in WITH_DATA:
+            return self._like(self.entries.transposed)
+        format = {"csr": "csc", "csc": "csr"}.get(self._format, "coo")
+        return (self.copy() if copy else self).view(format, self._is_array, flips=True)
 
     def conjugate(self) -> Sparse:
-        return self._like(self.entries.with_values(self.entries.values.conj()))
+        return self._holding(np.conj(self.entries.values))
 
     conj = conjugate
-
-    def sum_duplicates(self) -> None:
-        """Entries at one position always count as their sum."""
-
-    # A stored zero may have a gradient, so it stays.
-    eliminate_zeros = sort_indices = sum_duplicates
 
     def toarray(self) -> Any:
         return self.entries.dense()
@@ -179,7 +127,7 @@ class Sparse:
         return self._dense(self.toarray())
 
     def diagonal(self, k: int = 0) -> Any:
-        rows, columns, values, (height, width) = self.entries
+        rows, columns, values, (height, width), _ = self.entries
         length = max(min(height + min(k, 0), width - max(k, 0)), 0)
         return lists.total(values, [np.where(columns - rows == k, np.minimum(rows, columns), -1)], (length,))
 
@@ -208,11 +156,21 @@ class Sparse:
 
     def _scaled(self, operation: Any, other: Any) -> Sparse:
         """Each entry combined with the element of a dense array that broadcasts to its position."""
-        rows, columns, values, shape = self.entries
         if not np.ndim(other):
-            return self._like(self.entries.with_values(operation(values, other)))
-        factors = lists.take(np.broadcast_to(asarray(other), shape), rows, columns)
-        return self._like(self.entries.with_values(operation(values, factors)), "coo")
+            return self._holding(self.entries.mapped(operation(self.entries.values, other)).values)
+        if np.ndim(other) > 2:
+            raise TraceError("a sparse matrix can be traced with operands of at most two axes")
+        if np.size(other) == 1:
+            return self._scaled(operation, asarray(other).reshape(())[()])
+        entries = self.entries.broadcast(self._joint_shape(np.shape(other)))
+        factors = lists.take(np.broadcast_to(asarray(other), entries.shape), entries.rows, entries.columns)
+        return self._like(entries.mapped(operation(entries.values, factors)), "coo")
+
+    def _joint_shape(self, shape: tuple[int, ...]) -> tuple[int, ...]:
+        try:
+            return np.broadcast_shapes(self._shape, shape)
+        except ValueError:
+            raise ValueError(f"inconsistent shapes {self._shape} and {shape}") from None
 
     def _require_same_shape(self, other: Sparse) -> None:
         if other.shape != self._shape:
@@ -221,21 +179,21 @@ class Sparse:
     def multiply(self, other: Any) -> Sparse:
         if not is_sparse(other):
             return self._scaled(np.multiply, _unwrapped(other))
-        self._require_same_shape(other)
-        return self._combined(lists.overlap(self.entries, as_sparse(other).entries))
+        shape = self._joint_shape(other.shape)
+        return self._combined(lists.overlap(*(x.entries.broadcast(shape) for x in (self, as_sparse(other)))))
 
     def power(self, n: Any) -> Sparse:
         if np.ndim(n) or n == 0:
             raise NotImplementedError("the power must be a scalar other than zero")
         entries = self.entries.summed()
-        return self._like(entries.with_values(entries.values**n))
+        return self._like(entries.mapped(_powers(entries, n)))
 
     def __abs__(self) -> Sparse:
         entries = self.entries.summed()
         return self._like(entries.with_values(abs(entries.values)))
 
     def __neg__(self) -> Sparse:
-        return self._like(self.entries.with_values(-self.entries.values))
+        return self._holding(-self.entries.values)
 
     def __add__(self, other: Any) -> Any:
         if is_sparse(other):
@@ -276,16 +234,15 @@ class Sparse:
         return widened._scaled(np.divide, _unwrapped(other))
 
     def __imul__(self, other: Any) -> Any:
-        return self._become(self * other) if _is_scalar(other) else NotImplemented
+        return self._scale_in_place(other) if _is_scalar(other) else NotImplemented
 
     def __itruediv__(self, other: Any) -> Any:
-        return self._become(self / other) if _is_scalar(other) else NotImplemented
+        return self._scale_in_place(1.0 / other) if _is_scalar(other) else NotImplemented
 
-    def _become(self, other: Sparse) -> Sparse:
-        if self._is_outside and self._format in ("csr", "csc", "coo"):
-            self.data[...] = other.entries.values
-        else:
-            self._replace(other.astype(self._dtype).entries)
+    def _scale_in_place(self, factor: Any) -> Sparse:
+        if self._format not in WITH_DATA:
+            self._replace(self.copy().entries)
+        np.multiply(self.entries.values, factor, out=self.entries.values)
         return self
 
     def __pow__(self, n: Any) -> Any:
@@ -309,7 +266,9 @@ class Sparse:
     def __rmatmul__(self, other: Any) -> Any:
         if is_sparse(other):
             return as_sparse(other) @ self
-        return (self.T @ (other.T if type(other) is Matrix else asarray(other).T)).T
+        return (
+            self._like(self.entries.transposed) @ (other.T if type(other) is Matrix else asarray(other).T)
+        ).T
 
     def dot(self, other: Any) -> Any:
         return self * other if _is_scalar(other) else self @ other
@@ -319,11 +278,6 @@ class Sparse:
         height, width = self._shape
         rows, columns = np.broadcast_arrays(np.arange(height)[:, None], np.arange(width))
         return rows[key], columns[key]
-
-    def _editable(self) -> Cells:
-        if self._cells is None:
-            self._cells = Cells(self.entries)
-        return self._cells
 
     def __getitem__(self, key: Any) -> Any:
         key = concrete(key)
@@ -354,10 +308,22 @@ class Sparse:
         values = as_sparse(values).toarray() if is_sparse(values) else _unwrapped(values)
         if np.ndim(values) > rows.ndim and np.size(values) == rows.size:
             values = np.reshape(values, rows.shape)
+        if (
+            self._kept
+            and (self._kept.is_shared or self._is_outside)
+            and self._overwrite(rows, columns, values)
+        ):
+            return
         cells = self._editable()
         self._replace(None)
-        self._is_stored = False
-        cells.write(rows, columns, values)
+        cells.write(rows, columns, values, keeps_zeros=self._format in WITH_DATA)
+
+
+def _powers(entries: Entries, n: Any) -> Any:
+    """A zero that SciPy has dropped keeps a slope only where the power has one."""
+    if entries.witness is None:
+        return entries.values**n
+    return np.where((entries.witness == 0) & (n < 1), 0, entries.values**n)
 
 
 def is_sparse(value: Any) -> bool:

@@ -22,10 +22,13 @@ class Factored:
         if self.shape[0] != self.shape[1]:
             raise ValueError(f"matrix must be square (has shape {self.shape})")
 
+    def __original_class__(self) -> type:
+        return linalg.SuperLU
+
     def solve(self, rhs: Any, trans: str = "N") -> Any:
         if trans not in ("N", "T", "H"):
             raise ValueError("trans must be N, T, or H")
-        (rows, columns, values, _), b = self._entries, asarray(rhs)
+        (rows, columns, values), b = self._entries[:3], asarray(rhs)
         if b.ndim not in (1, 2) or len(b) != self.shape[0]:
             raise ValueError(f"matrix - rhs dimension mismatch ({self.shape} - {b.shape})")
         dtype = np.result_type(values.dtype, b.dtype, np.float32)
