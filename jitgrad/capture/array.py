@@ -69,7 +69,7 @@ class Tracer:
     reshape is a view. `others` are the other types that a number may have: see `mixed`.
     """
 
-    __slots__ = ("buffer", "dtype", "kind", "lenses", "others", "shape", "steps", "writeable")
+    __slots__ = ("buffer", "dtype", "kind", "lenses", "others", "owner", "shape", "steps", "writeable")
     __array_priority__ = 1000.0
     __pandas_priority__ = 5000
 
@@ -81,6 +81,7 @@ class Tracer:
         self.steps = contiguous_strides(node.shape) if steps is None else tuple(steps)
         self.kind, self.writeable = kind, True
         self.others: mixed.Flags = {}
+        self.owner: Tracer | None = None  # the array that a view was taken of, as in `ndarray.base`
 
     @property
     def node(self) -> Node:
@@ -105,6 +106,7 @@ class Tracer:
         """A view of the same memory."""
         other = object.__new__(Tracer)
         other.buffer = self.buffer if self.kind is Kind.ARRAY else Buffer(self.buffer.read(()))
+        other.owner = self.owner if self.owner is not None or self.kind is not Kind.ARRAY else self
         other.lenses = (*self.lenses, lens)
         if self.lenses and isinstance(last := self.lenses[-1], Windowed) and isinstance(lens, Windowed):
             other.lenses = (*self.lenses[:-1], last.then(lens))

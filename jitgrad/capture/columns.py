@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-import operator
+import inspect
 import sys
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -11,20 +11,23 @@ from typing import Any
 import numpy as np
 from numpy.lib.mixins import NDArrayOperatorsMixin
 
-from jitgrad.capture import dispatch, groups
+from jitgrad.capture import calls, dispatch, groups
 from jitgrad.capture.array import Kind, Tracer
+from jitgrad.capture.column_methods import METHODS
 from jitgrad.capture.convert import as_node, asarray, is_numeric
 from jitgrad.capture.errors import TraceError
 from jitgrad.capture.trace import check, current_trace
+from jitgrad.capture.ufuncs import COMPARISONS
 
 _MISALIGNED = "these pandas columns have different indexes. Align them first, or use .to_numpy()"
-_REDUCTIONS: dict[str, Any] = {
-    "sum": np.nansum, "prod": np.nanprod, "mean": np.nanmean, "min": np.nanmin, "max": np.nanmax,
-    "median": np.nanmedian, "std": np.nanstd, "var": np.nanvar, "any": np.any, "all": np.all,
+_NAMESAKES = "sum prod mean min max std var any all cumsum cumprod clip round argmax argmin argsort repeat"
+_CALL_THE_METHOD = {getattr(np, name): name for name in (*_NAMESAKES.split(), "squeeze", "transpose")} | {
+    np.amin: "min", np.amax: "max", np.around: "round",
 }  # fmt: skip
-_CALL_THE_METHOD = {getattr(np, name): name for name in _REDUCTIONS if name != "median"} | {
-    np.amin: "min", np.amax: "max", np.cumsum: "cumsum", np.cumprod: "cumprod", np.clip: "clip",
-}  # fmt: skip
+_KEYWORDS = {"a_min": "lower", "a_max": "upper", "min": "lower", "max": "upper"}
+_DIVISIONS = (np.floor_divide, np.remainder)
+# These do not fill in the rows that one operand lacks with missing values.
+_NEED_EQUAL_LABELS = (*COMPARISONS, np.bitwise_and, np.bitwise_or, np.bitwise_xor, np.matmul)
 
 
 def is_series(value: Any) -> bool:
@@ -64,11 +67,11 @@ class Column(NDArrayOperatorsMixin):
     def holding(self, values: Tracer) -> Column:
         return Column(values, self._labels, self.name, self._rows)
 
-    def _is_aligned(self, other: Column) -> bool:
-        if self._rows is other._rows:
+    def is_aligned(self, other: Any) -> bool:
+        if not isinstance(other := as_column(other), Column) or self._rows is other._rows:
             return True
         if type(self._rows) is type(other._rows) is tuple and self._rows[1] is other._rows[1]:
-            return self._rows[0]._is_aligned(other._rows[0])
+            return self._rows[0].is_aligned(other._rows[0])
         return same_index(self.index, other.index)
 
     @property
@@ -78,6 +81,28 @@ class Column(NDArrayOperatorsMixin):
     @property
     def iloc(self) -> _ByPosition:
         return _ByPosition(self)
+
+    @property
+    def loc(self) -> _ByLabel:
+        return _ByLabel(self)
+
+    iat, at = iloc, loc
+
+    def places(self) -> Any:
+        """A series of the positions, on which pandas can work out where rows go."""
+        return _series(np.arange(len(self)), self.index, self.name)
+
+    def moved(self, places: Any) -> Any:
+        """The rows that pandas has picked from `places()`. Those that it has added are missing."""
+        if not is_series(places):
+            return self.values[int(places)]
+        values, is_new = self.values[places.fillna(0).to_numpy(int)], places.isna().to_numpy()
+        return Column.of(places, asarray(np.where(is_new, np.nan, values)) if is_new.any() else values)
+
+    def matched(self, value: Any) -> Any:
+        """The values of an operand, matched with these rows by their labels if it has any."""
+        value = as_column(value)
+        return _values(value if self.is_aligned(value) else value.moved(value.places().reindex(self.index)))
 
     def __original_class__(self) -> type:
         return sys.modules["pandas"].Series
@@ -97,21 +122,31 @@ class Column(NDArrayOperatorsMixin):
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **options: Any) -> Any:
         inputs = tuple(map(as_column, inputs))
         columns = [x for x in inputs if isinstance(x, Column)]
-        if not all(map(columns[0]._is_aligned, columns[1:])):
-            raise TraceError(_MISALIGNED)
         target = options.pop("out")[0] if isinstance(options.get("out", [None])[0], Column) else None
-        result = getattr(ufunc, method)(*map(_values, inputs), **options)
+        if not all(map(columns[0].is_aligned, columns[1:])):
+            if ufunc in _NEED_EQUAL_LABELS or method != "__call__" or "out" in options:
+                raise TraceError(_MISALIGNED)
+            left, right = columns[0].places().align(columns[1].places())
+            columns = [columns[0].moved(left), columns[1].moved(right)]
+            inputs = tuple(columns)
+        run = functools.partial(_as_pandas, ufunc) if method == "__call__" else getattr(ufunc, method)
+        result = run(*map(_values, inputs), **options)
         if method != "__call__" or ufunc.signature or "out" in options:
             return result
-        if target is not None:
-            target.assign(..., result)
-            return target
-        return dispatch.map_nested(columns[0].holding, result)
+        name = columns[0].name if all(x.name == columns[0].name for x in columns) else None
+        result = dispatch.map_nested(lambda x: Column(x, columns[0]._labels, name, columns[0]._rows), result)
+        if target is None:
+            return result
+        if (values := target.matched(result)).dtype != target.dtype and target.values.writeable:
+            target.values = values
+        target.assign(..., values)
+        return target
 
     def __array_function__(self, function: Any, types: Any, args: Any, kwargs: Any) -> Any:
         if function in _CALL_THE_METHOD and args and args[0] is self:
             defaults = {"ddof": 0} if function in (np.std, np.var) else {}
-            return getattr(self, _CALL_THE_METHOD[function])(*args[1:], **defaults | kwargs)
+            options = {_KEYWORDS.get(name, name): x for name, x in kwargs.items()}
+            return getattr(self, _CALL_THE_METHOD[function])(*args[1:], **defaults | options)
         return dispatch.call(
             function, *dispatch.map_nested(_values, args), **dispatch.map_nested(_values, kwargs)
         )
@@ -121,27 +156,29 @@ class Column(NDArrayOperatorsMixin):
             raise AttributeError(name)
         if name in ("shape", "size", "ndim", "dtype"):
             return getattr(self.values, name)
-        if name in _REDUCTIONS:
-            return functools.partial(self._reduce, name)
+        if name == "empty":
+            return not len(self)
         if name == "groupby" and current_trace().carries_gradient(self.values.node):
             return lambda by, **options: groups.group(self, by, options)
+        if name in METHODS or inspect.isfunction(getattr(self.__original_class__(), name, None)):
+            return functools.partial(self._call, name)
+        return self._in_pandas(name)
+
+    def _in_pandas(self, name: str) -> Any:
         return getattr(self.__plain_value__(f"pandas' {name}: take .to_numpy() first"), name)
 
-    def _reduce(self, name: str, axis: Any = None, skipna: bool = True, **options: Any) -> Any:
-        defaults = {"ddof": 1} if name in ("std", "var") else {}
-        if name == "any" and skipna:
-            return np.any(self.notna().values & (self.values != 0), axis=axis, **options)
-        reduction = _REDUCTIONS[name] if skipna else getattr(np, name)
-        return reduction(self.values, axis=axis, **defaults | options)
+    def _call(self, name: str, /, *args: Any, **options: Any) -> Any:
+        def in_pandas(series: Any, /, *args: Any, **options: Any) -> Any:
+            return calls.callee(getattr(series, name))(*args, **options)
 
-    def _accumulate(self, function: Any) -> Column:
-        return self.holding(np.where(np.isnan(self.values), self.values, function(self.values)))  # type: ignore[arg-type]
-
-    def cumsum(self) -> Column:
-        return self._accumulate(np.nancumsum)
-
-    def cumprod(self) -> Column:
-        return self._accumulate(np.nancumprod)
+        if options.get("inplace") or name in ("update", "pop"):
+            raise TraceError(
+                f"cannot trace `{name}` in place on a pandas column. Assign a new column instead"
+            )
+        if name not in METHODS:
+            return calls.callee(self._in_pandas(name))(*args, **options)
+        original = getattr(self.__original_class__(), name)
+        return dispatch.call_either(original, METHODS[name], in_pandas, (self, *args), options)
 
     def to_numpy(self, dtype: Any = None, copy: bool = False) -> Tracer:
         return asarray(self.values.copy() if copy else self.values, dtype)
@@ -149,78 +186,45 @@ class Column(NDArrayOperatorsMixin):
     def tolist(self) -> list[Any]:
         return self.values.tolist()
 
-    def astype(self, dtype: Any) -> Column:
-        if self.dtype.kind == "f" and np.dtype(dtype).kind in "iu":
-            problem = "Cannot convert non-finite values (NA or inf) to integer"
-            check(as_node(~np.isfinite(self.values)), lambda _: ValueError(problem))
-        return self.holding(self.values.astype(dtype))
+    to_list = tolist
 
     def copy(self) -> Column:
         return self.holding(self.values.copy())
 
-    def abs(self) -> Column:
-        return abs(self)
+    def __round__(self, decimals: Any = 0) -> Column:
+        return self.round(decimals)
 
-    def clip(self, lower: Any = None, upper: Any = None) -> Column:
-        return self._bounded(np.maximum, lower)._bounded(np.minimum, upper)
+    def __neg__(self) -> Any:
+        return np.invert(self) if self.dtype.kind == "b" else np.negative(self)
 
-    def _bounded(self, pick: np.ufunc, bound: Any) -> Column:
-        """A bound that is missing bounds nothing."""
-        if bound is None:
-            return self
-        picked, limit = pick(self, bound), asarray(as_column(bound))
-        return picked.holding(asarray(np.where(np.isnan(limit), self.values, picked.values)))
-
-    def isna(self) -> Column:
-        return self.holding(self.values != self.values)
-
-    def notna(self) -> Column:
-        return ~self.isna()
-
-    def fillna(self, value: Any) -> Column:
-        return self.holding(asarray(np.where(self.isna().values, self._row_for_row(value), self.values)))
-
-    def _row_for_row(self, value: Any) -> Any:
-        """The values of an operand, which pandas would match by their labels if it has any."""
-        value = as_column(value)
-        if isinstance(value, Column) and not self._is_aligned(value):
-            raise TraceError(_MISALIGNED)
-        return _values(value)
-
-    def dropna(self) -> Column:
-        return self[self.notna()]
-
-    def shift(self, periods: int = 1) -> Column:
-        source = np.arange(len(self)) - operator.index(periods)
-        inside = (source >= 0) & (source < len(self))
-        return self.holding(asarray(np.where(inside, np.roll(self.values, periods), np.nan)))
-
-    def diff(self, periods: int = 1) -> Column:
-        return self - self.shift(periods)
-
-    def dot(self, other: Any) -> Any:
-        return self @ other
-
-    def _positions(self, key: Any) -> Any:
-        if isinstance(key, Column) and key.dtype.kind == "b" and not self._is_aligned(key):
-            raise TraceError("this mask has another index than the column. Align them first")
-        if isinstance(key, slice) and not any(isinstance(x, str) for x in (key.start, key.stop)):
-            return key
+    def positions(self, key: Any) -> Any:
+        """The positions of the rows that `.loc[key]` picks."""
+        key = as_column(asarray(key) if type(key) is list and key and isinstance(key[0], Tracer) else key)
         if getattr(key, "dtype", None) == np.dtype(bool):
+            if not self.is_aligned(key):
+                raise TraceError("this mask has another index than the column. Align them first")
             return _values(key)
-        by_label = _series(np.arange(len(self)), self.index, None)
-        return dispatch.lift(np.asarray(by_label[dispatch.concrete(_values(key))])[()])
+        return dispatch.lift(np.asarray(self.places().loc[dispatch.concrete(_values(key))])[()])
 
     def __getitem__(self, key: Any) -> Any:
-        return self.iloc[self._positions(key)]
+        return self.iloc[key] if _is_by_position(key) else self.loc[key]
 
     def assign(self, positions: Any, values: Any) -> None:
         if not self.values.writeable:
             raise TraceError("cannot trace a write into a pandas column. Work on its .copy()")
-        self.values[positions] = _values(values)
+        values = _values(as_column(values))
+        if self.dtype.kind in "biu" and (given := asarray(values)).dtype != self.dtype:
+            problem = f"Invalid value for dtype '{self.dtype}'"
+            check(as_node(given.astype(self.dtype) != given), lambda _: TypeError(problem))
+        self.values[positions] = values
 
     def __setitem__(self, key: Any, values: Any) -> None:
-        self.assign(self._positions(key), values)
+        if _is_by_position(key):
+            self.assign(key, values)
+        elif (positions := self.positions(key)).dtype.kind == "b":
+            self.loc[positions] = values
+        else:
+            self.assign(positions, values)
 
     def __len__(self) -> int:
         return len(self.values)
@@ -249,6 +253,38 @@ class _ByPosition:
 
     def __setitem__(self, key: Any, values: Any) -> None:
         self._column.assign(_values(key), values)
+
+
+class _ByLabel:
+    def __init__(self, column: Column) -> None:
+        self._column = column
+
+    def __getitem__(self, key: Any) -> Any:
+        return self._column.iloc[self._column.positions(key)]
+
+    def __setitem__(self, key: Any, values: Any) -> None:
+        column, positions, values = self._column, self._column.positions(key), as_column(values)
+        if not isinstance(values, Column):
+            column.assign(positions, values)
+        elif positions.dtype.kind == "b" and len(values) == len(column) and column.is_aligned(values):
+            column.assign(..., np.where(positions, values.values, column.values))
+        else:
+            column.assign(positions, column.iloc[positions].matched(values))
+
+
+def _is_by_position(key: Any) -> bool:
+    return isinstance(key, slice) and not any(isinstance(x, str) for x in (key.start, key.stop))
+
+
+def _as_pandas(ufunc: np.ufunc, *operands: Any, **options: Any) -> Any:
+    """Where an integer is divided by zero, NumPy gives 0, and pandas what floats give."""
+    if ufunc is np.divmod and not options:
+        return tuple(_as_pandas(part, *operands) for part in _DIVISIONS)
+    result = ufunc(*operands, **options)
+    if ufunc not in _DIVISIONS or options or result.dtype.kind not in "iu":
+        return result
+    is_zero = asarray(operands[1]) == 0
+    return np.where(is_zero, ufunc(asarray(operands[0], float), 0), result) if is_zero.any() else result
 
 
 def as_column(value: Any) -> Any:

@@ -15,6 +15,7 @@ from jitgrad.capture import array, convert, mixed, ufuncs
 from jitgrad.capture.errors import TraceError, Unsupported
 from jitgrad.capture.registry import TRACED, traced_version
 from jitgrad.capture.trace import Untraceable, active_trace, current_trace, follow_user_line
+from jitgrad.ir.node import next_serial
 from jitgrad.ir.threads import imported
 
 _WAY_OUT = (
@@ -136,14 +137,22 @@ def _on_selections(original: Any, traced: Callable[..., Any], args: Any, kwargs:
     return imported("jitgrad.capture.selected.calls").answer(original, traced, args, kwargs)
 
 
-def _call(original: Any, traced: Callable[..., Any] | None, plain: Any, args: Any, kwargs: Any) -> Any:
+def _owning(since: int, result: Any) -> Any:
+    """A result in new memory is the user's own array, even if the traced version made it as a view."""
+    if type(result) is array.Tracer and result.buffer.serial > since:
+        result.owner = None
+    return result
+
+
+def call_either(original: Any, traced: Callable[..., Any] | None, plain: Any, args: Any, kwargs: Any) -> Any:
+    """Call `traced`, or else `plain` on values, if there is none or it refuses these arguments."""
     follow_user_line()
     reason = "it has no traced version"
     if traced is not None:
         if (result := _on_selections(original, traced, args, kwargs)) is not NotImplemented:
             return result
         try:
-            return traced(*args, **kwargs)
+            return _owning(next_serial(), traced(*args, **kwargs))
         except Unsupported as error:
             reason = error.args[0]
         except TypeError:
@@ -159,8 +168,8 @@ def call(function: Any, /, *args: Any, **kwargs: Any) -> Any:
         return mixed.operate(function, args, functools.partial(call, function))
     args, kwargs = mixed.arguments(function, args, kwargs)
     if isinstance(function, np.ufunc):
-        return _call(function, ufuncs.traced_ufunc(function), function, args, kwargs)
-    return _call(function, traced_version(function), function, *_with_plain_integers(args, kwargs))
+        return call_either(function, ufuncs.traced_ufunc(function), function, args, kwargs)
+    return call_either(function, traced_version(function), function, *_with_plain_integers(args, kwargs))
 
 
 def _with_plain_integers(args: Any, kwargs: Any) -> tuple[Any, Any]:
@@ -185,7 +194,7 @@ def call_member(member: Any, /, *args: Any, **kwargs: Any) -> Any:
     if member not in (np.ndarray.__getitem__, np.ndarray.__setitem__):
         rest, kwargs = _with_plain_integers(*mixed.arguments(member, args[1:], kwargs))
         args = (args[0], *rest)
-    return _call(member, TRACED.get(member), plain, args, kwargs)
+    return call_either(member, TRACED.get(member), plain, args, kwargs)
 
 
 def handles_numpy_itself(value: Any) -> bool:

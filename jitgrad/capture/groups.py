@@ -26,6 +26,9 @@ class Groups:
         # Rows whose key is missing go to one more slot, which is then dropped.
         self._slots = asarray(grouped.ngroup().fillna(len(self._labels)).to_numpy(int))
 
+    def __original_class__(self) -> type:
+        return sys.modules["pandas"].api.typing.SeriesGroupBy
+
     def _folded(self, combine: np.ufunc, start: float, terms: Any) -> Any:
         totals: Any = asarray(np.full(len(self._labels) + 1, start, terms.dtype))
         combine.at(totals, self._slots, np.where(np.isnan(self._column.values), start, terms))

@@ -153,7 +153,7 @@ def operate(function: Callable[..., Any], operands: Sequence[Any], run: Callable
 
 
 def _types_matter(function: Any, args: Any, tracers: Sequence[array.Tracer]) -> bool:
-    dtypes = {np.dtype(cls) for x in tracers for cls in (x.dtype, *x.others)}
+    dtypes = {x.dtype for x in tracers} | {np.dtype(cls) for x in tracers for cls in x.others}
     if current_trace().flow.loops:
         return any(map(may_wrap, tracers))
     if not dtypes.issubset(_WIDE):

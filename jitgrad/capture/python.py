@@ -90,7 +90,8 @@ for _original, _rounding in (
 
 @_replaces(round)
 def _round(number: Any, ndigits: int | None = None) -> Any:
-    return _to_integer(round, np.rint, number) if ndigits is None else round(number, ndigits)
+    is_whole = ndigits is None and not dispatch.handles_numpy_itself(number)
+    return _to_integer(round, np.rint, number) if is_whole else round(number, ndigits)
 
 
 @_replaces(bool)

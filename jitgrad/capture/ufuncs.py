@@ -48,7 +48,7 @@ OPERATORS: dict[Any, np.ufunc] = {
     operator.invert: np.invert,
     divmod: np.divmod,
 }
-_COMPARISONS = {np.less, np.less_equal, np.greater, np.greater_equal, np.equal, np.not_equal}
+COMPARISONS = {np.less, np.less_equal, np.greater, np.greater_equal, np.equal, np.not_equal}
 _ON_BOOLEANS = {
     "add": "bitwise_or",
     "maximum": "bitwise_or",
@@ -138,7 +138,7 @@ def _apply(
     operands = tuple(convert.asarray(x) if isinstance(x, list | tuple | range) else x for x in operands)
     types = [convert.promotion_type(x) for x in operands]
     has_python_integer = any(t is int for t in types)
-    if ufunc in _COMPARISONS and has_python_integer and all(np.dtype(t).kind in "iu" for t in types):
+    if ufunc in COMPARISONS and has_python_integer and all(np.dtype(t).kind in "iu" for t in types):
         # It may be out of the other operand's range.
         types = [t if t == np.uint64 else INDEX for t in types]
     loop = _loop(ufunc, (*types, *(None if x is None else x.dtype for x in targets)), signature, casting)

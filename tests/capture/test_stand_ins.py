@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from numpy.polynomial import Chebyshev, Polynomial
-from scipy import optimize, sparse
+from scipy import integrate, interpolate, optimize, signal, sparse, spatial, stats
 from scipy.spatial.transform import Rotation
 
 import jitgrad
@@ -14,6 +14,7 @@ import jitgrad
 pytestmark = pytest.mark.usefixtures("interpreted")
 
 POINTS = np.array([0.3, 1.2, -0.7, 2.0]), np.array([1.0, -2.0, 0.0, 4.0])
+SQUARE = np.eye(2).view(np.matrix)
 ONES = pd.Series(np.ones(4))
 LIMITS = pd.Series([0.5, np.nan, np.nan, 0.0])
 
@@ -34,6 +35,8 @@ CASES = {
     "sparse against dense": lambda x: np.asarray(banded(x, sparse.csr_matrix) == np.diag(x)),
     "the truth of a sparse cell": lambda x: bool(sparse.csr_array(x[None, 2:3])),
     "filled from a column": lambda x: (LIMITS * x).fillna(ONES * x).to_numpy(),
+    "filled by label": lambda x: (LIMITS * x).fillna(pd.Series(np.arange(4.0), [3, 2, 1, 0])).to_numpy(),
+    "an element of a matrix": lambda x: [1.2 in SQUARE + x[1], 5 in SQUARE + x[1]],
     "classes": lambda x: [
         isinstance(ONES * x, pd.Series),
         type(ONES) is pd.Series,
@@ -54,15 +57,61 @@ def test_as_the_original(name):
         np.testing.assert_allclose(compiled(x), CASES[name](x))
 
 
+KNOTS = np.arange(4.0)
+OBJECTS = [
+    lambda x: interpolate.CubicSpline(KNOTS, x),
+    lambda x: interpolate.CubicSpline(KNOTS, x).derivative(),
+    lambda x: interpolate.PchipInterpolator(KNOTS, x).antiderivative(),
+    lambda x: interpolate.CubicHermiteSpline(KNOTS, x, x),
+    lambda x: interpolate.make_interp_spline(KNOTS, x),
+    lambda x: interpolate.make_interp_spline(KNOTS, x, bc_type="natural"),
+    lambda x: interpolate.interp1d(KNOTS, x),
+    lambda x: interpolate.InterpolatedUnivariateSpline(KNOTS, x),
+    lambda x: interpolate.UnivariateSpline(KNOTS, x, s=0),
+    lambda x: interpolate.RegularGridInterpolator([KNOTS], x),
+    lambda x: stats.gamma(x[0], scale=2),
+    lambda x: stats.poisson(x[0]),
+    lambda x: stats.multivariate_normal(x),
+    lambda x: spatial.KDTree(x[:, None]),
+    lambda x: spatial.cKDTree(x[:, None]),
+    lambda x: signal.lti(x[:2], x),
+    lambda x: signal.StateSpace(*x),
+    lambda x: sparse.linalg.splu(banded(x, sparse.csc_array)),
+    lambda x: integrate.solve_ivp(lambda t, y: -y, (0, 0.1), x, dense_output=True).sol,
+    lambda x: (ONES * x).groupby([0, 0, 1, 1]),
+    lambda x: x.flat,
+    lambda x: x[0],
+    banded,
+]
+
+
+@pytest.mark.parametrize("build", OBJECTS)
+def test_an_object_made_in_the_trace_has_its_class(build):
+    cls = type(build(POINTS[0]))
+
+    def f(x):
+        made = build(x)
+        return x.sum(), (isinstance(made, cls), type(made), made.__class__)
+
+    assert jitgrad.grad(f, has_aux=True)(POINTS[0])[1] == (True, cls, cls)
+
+
+def test_a_view_knows_its_base():
+    def f(x):
+        y = 2 * x
+        view = y[1:].reshape(3, 1).T
+        view.base[0] = 7
+        facts = [view.base is y, y.base is None, np.sort(y).base is None, y[[0]].base is None, x.base is None]
+        return y, [*facts, x[1:].base is x, len(x[1:].base), y.flags.owndata, view.flags.owndata]
+
+    compiled = jitgrad.jit(f)
+    for x in (POINTS[0], np.arange(6.0)[:4], POINTS[1]):
+        np.testing.assert_equal(compiled(x), f(x))
+
+
 def test_a_gradient_goes_past_a_sparse_comparison():
     gradient = jitgrad.grad(lambda x: banded(x).multiply(banded(x) > 0).sum())
     np.testing.assert_array_equal(gradient(POINTS[0]), [1, 2, 0, 2])
-
-
-def test_a_column_is_not_filled_by_position_from_other_labels():
-    backwards = pd.Series(np.arange(4.0), index=[3, 2, 1, 0])
-    with pytest.raises(jitgrad.TraceError, match="different indexes"):
-        jitgrad.jit(lambda x: (LIMITS * x).fillna(backwards).sum())(POINTS[0])
 
 
 def test_a_missing_value_is_no_integer():

@@ -158,6 +158,9 @@ class _Flat:
     def __init__(self, base: Tracer) -> None:
         self.base = base
 
+    def __original_class__(self) -> type:
+        return np.flatiter
+
     def __traced_array__(self) -> Tracer:
         return self.base.flatten()
 
@@ -186,9 +189,24 @@ def strides(a: Any) -> tuple[int, ...]:
     return tuple(step * a.itemsize for step in a.steps)
 
 
+@implements(np.ndarray.base)
+def base(a: Any) -> Any:
+    outside, owner = current_outside(), a if a.owner is None else a.owner
+    external = outside.stand_ins.get(id(owner))
+    beneath = (
+        None if external is None or a.kind is not Kind.ARRAY else outside.read_attribute(external, "base")
+    )
+    return a.owner if beneath is None else beneath
+
+
 @implements(np.ndarray.flags)
 def flags(a: Any) -> Any:
-    return as_strided(np.empty(1, np.uint8), a.shape, a.steps, writeable=a.writeable).flags
+    model = np.empty_like(a.layout())
+    if base(a) is not None:
+        model = as_strided(np.empty(1, np.uint8), a.shape, a.steps)
+    if not a.writeable:
+        model.flags.writeable = False
+    return model.flags
 
 
 @implements(np.may_share_memory)

@@ -103,6 +103,9 @@ class Matrix(np.lib.mixins.NDArrayOperatorsMixin):
     def __iter__(self) -> Iterator[Any]:
         return map(self.__getitem__, range(len(self)))
 
+    def __contains__(self, value: Any) -> bool:
+        return _array(value) in self.A
+
     def __getitem__(self, key: Any) -> Any:
         part = self.A[_array(key)]
         second = key[1] if type(key) is tuple and len(key) > 1 else None

@@ -9,7 +9,7 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
-from scipy.integrate import ODEintWarning
+from scipy.integrate import ODEintWarning, OdeSolution
 from scipy.optimize import OptimizeResult
 
 from jitgrad.capture import Kind, TraceError, Tracer, Unsupported, access, as_node, concrete, fit, wrap
@@ -75,6 +75,9 @@ class _Interpolant(Inert):
         self.t_min, self.t_max = (
             wrap(select(path.control.direction * s > 0, path.times(code(0)), path.end)) for s in (1, -1)
         )
+
+    def __original_class__(self) -> type:
+        return OdeSolution
 
     def __call__(self, t: Any) -> Any:
         if (times := real(t)).ndim > 1:

@@ -18,6 +18,8 @@ _BEYOND = {"extrapolate": 0, "zeros": 1, "raise": 2, "const": 3}
 
 
 class Univariate(Interpolant):
+    original_class = interpolate.UnivariateSpline
+
     def __init__(self, spline: BSpline, ext: Any) -> None:
         self._spline, self.ext = spline, _BEYOND.get(ext, ext)
         self._ends = spline.t[spline.k], spline.t[-spline.k - 1]
@@ -64,7 +66,7 @@ def splrep(x: Any, y: Any, *, k: int = 3, s: Any = None) -> Any:
 
 @implements(interpolate.InterpolatedUnivariateSpline)
 def interpolating(x: Any, y: Any, *, k: int = 3, ext: Any = 0) -> Univariate:
-    return Univariate(make_interp_spline(x, y, k), ext)
+    return Univariate(make_interp_spline(x, y, k), ext).as_a(interpolate.InterpolatedUnivariateSpline)
 
 
 @implements(interpolate.UnivariateSpline)

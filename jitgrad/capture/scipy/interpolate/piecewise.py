@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 from scipy import interpolate
@@ -36,6 +36,16 @@ def placed(values: Any, query_axes: int, axis: int) -> Any:
 class Interpolant:
     """The base of the objects that stand in for SciPy's."""
 
+    original_class: type
+
+    def __original_class__(self) -> type:
+        return self.original_class
+
+    def as_a(self, cls: type) -> Self:
+        """Itself, standing for an instance of `cls`."""
+        self.original_class = cls
+        return self
+
     def __getattr__(self, name: str) -> Any:
         if name.startswith("_"):
             raise AttributeError(name)
@@ -53,13 +63,16 @@ def interpolant_of(cls: type) -> Callable[[Callable[..., Any]], Callable[..., An
         def evaluate(original: Any, *args: Any, **options: Any) -> Any:
             return build(original, lambda name: dispatch.lift(getattr(original, name)))(*args, **options)
 
-        return stands_in_for(cls)(build)
+        stands_in_for(cls)(lambda original, read: build(original, read).as_a(type(original)))
+        return build
 
     return register
 
 
 class Piecewise(Interpolant):
     """SciPy's `PPoly`: `c[m, i]` multiplies `(x - x[i]) ** (degree - m)` in interval `i`."""
+
+    original_class = interpolate.PPoly
 
     def __init__(self, c: Any, x: Any, extrapolate: Any, axis: int) -> None:
         self.c, self.x, self.extrapolate, self.axis = asarray(c), asarray(x), extrapolate, axis
@@ -89,7 +102,7 @@ class Piecewise(Interpolant):
             return self.antiderivative(-nu)
         factors = [float(math.perm(power, nu)) for power in range(len(self.c) - 1, nu - 1, -1)]
         c = self.c[:-nu] * trailing(factors, self.c.ndim - 1) if factors else np.zeros_like(self.c[:1])
-        return Piecewise(c, self.x, self.extrapolate, self.axis)
+        return Piecewise(c, self.x, self.extrapolate, self.axis).as_a(self.original_class)
 
     def antiderivative(self, nu: int = 1) -> Piecewise:
         if nu <= 0:
@@ -101,7 +114,7 @@ class Piecewise(Interpolant):
         starts = np.cumulative_sum(gained[:-1], axis=0, include_initial=True)  # type: ignore[index]
         extrapolate = False if self.extrapolate == "periodic" else self.extrapolate
         higher = Piecewise(np.concatenate([c, starts[None]]), self.x, extrapolate, self.axis)
-        return higher.antiderivative(nu - 1)
+        return higher.as_a(self.original_class).antiderivative(nu - 1)
 
     def integrate(self, a: Any, b: Any, extrapolate: Any = None) -> Any:
         extrapolate = self.extrapolate if extrapolate is None else extrapolate

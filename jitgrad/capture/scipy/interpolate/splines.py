@@ -36,9 +36,10 @@ def cubic_spline(
         fail_if(
             differs, ValueError, "The first and last `y` point must be identical when bc_type='periodic'."
         )
-        return hermite(x, y, periodic_slopes(x, y), "periodic" if extrapolate is None else extrapolate, axis)
-    left, right = (bc_type, bc_type) if isinstance(bc_type, str) else bc_type
-    return hermite(x, y, spline_slopes(x, y, left, right), extrapolate, axis)
+        slopes, extrapolate = periodic_slopes(x, y), "periodic" if extrapolate is None else extrapolate
+    else:
+        slopes = spline_slopes(x, y, *((bc_type, bc_type) if isinstance(bc_type, str) else bc_type))
+    return hermite(x, y, slopes, extrapolate, axis).as_a(interpolate.CubicSpline)
 
 
 @implements(interpolate.CubicHermiteSpline)
@@ -47,7 +48,7 @@ def hermite_spline(x: Any, y: Any, dydx: Any, axis: int = 0, extrapolate: Any = 
         raise ValueError("The shapes of `y` and `dydx` must be identical.")
     slopes = knots_and_values(x, dydx, axis)[1]
     x, y, axis = knots_and_values(x, y, axis)
-    return hermite(x, y, slopes, extrapolate, axis)
+    return hermite(x, y, slopes, extrapolate, axis).as_a(interpolate.CubicHermiteSpline)
 
 
 def _monotone_end(h: Any, mean: Any) -> Any:
@@ -61,12 +62,14 @@ def pchip(x: Any, y: Any, axis: int = 0, extrapolate: Any = None) -> Piecewise:
     x, y, axis = knots_and_values(x, doubles(y)[0], axis)
     h, mean = secants(x, y)
     if len(x) == 2:
-        return hermite(x, y, np.concatenate([mean, mean]), extrapolate, axis)
+        return hermite(x, y, np.concatenate([mean, mean]), extrapolate, axis).as_a(
+            interpolate.PchipInterpolator
+        )
     before, after = 2 * h[1:] + h[:-1], h[1:] + 2 * h[:-1]
     is_monotone = np.sign(mean[:-1]) * np.sign(mean[1:]) > 0
     inner = np.where(is_monotone, (before + after) / (before / mean[:-1] + after / mean[1:]), 0)
     slopes = np.concatenate([_monotone_end(h, mean)[None], inner, _monotone_end(h[::-1], mean[::-1])[None]])
-    return hermite(x, y, slopes, extrapolate, axis)
+    return hermite(x, y, slopes, extrapolate, axis).as_a(interpolate.PchipInterpolator)
 
 
 def _collocated(x: Any, y: Any, axis: int, k: int) -> BSpline:
@@ -102,6 +105,8 @@ def make_interp_spline(x: Any, y: Any, k: int = 3, *, bc_type: Any = None, axis:
 class Curve(Interpolant):
     """A spline that SciPy would hold in another basis, so that its coefficients are not shown."""
 
+    original_class = interpolate.BSpline
+
     def __init__(self, pieces: Piecewise) -> None:
         self._pieces, self.integrate = pieces, pieces.integrate
 
@@ -117,6 +122,8 @@ class Curve(Interpolant):
 
 class BSpline(Interpolant):
     """The coefficients `c` have the interpolation axis first."""
+
+    original_class = interpolate.BSpline
 
     def __init__(self, t: Any, c: Any, k: int, extrapolate: Any, axis: int) -> None:
         self.t, self.c, self.k, self.extrapolate, self.axis = t, c, k, extrapolate, axis

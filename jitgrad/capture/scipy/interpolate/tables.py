@@ -21,6 +21,8 @@ _LOOKUPS = ("linear", "nearest", "nearest-up", "previous", "next")
 class Table(Interpolant):
     """`kind` is a lookup or a spline. `fills` are the values beyond the ends, or `None` to extrapolate."""
 
+    original_class = interpolate.interp1d
+
     def __init__(self, x: Any, values: Any, kind: Any, axis: int, raises: bool, fills: Any) -> None:
         self.x, self.y, self.axis = x, np.moveaxis(values, 0, axis), axis
         self._values, self._kind, self._raises, self._fills = values, kind, raises, fills

@@ -23,6 +23,13 @@ _OF_VECTORS = {
     "multinomial": ("n", "p"),
     "dirichlet_multinomial": ("alpha", "n"),
 }
+_CLASSES = {
+    "multivariate_normal": type(stats.multivariate_normal()),
+    "multivariate_t": type(stats.multivariate_t()),
+    "dirichlet": type(stats.dirichlet([1, 1])),
+    "multinomial": type(stats.multinomial(1, [1])),
+    "dirichlet_multinomial": type(stats.dirichlet_multinomial([1, 1], 1)),
+}
 
 
 class Frozen:
@@ -30,6 +37,11 @@ class Frozen:
 
     def __init__(self, dist: Any, args: Any, kwds: dict[str, Any], original: Any = None) -> None:
         self.dist, self.args, self.kwds, self._original = dist, args, kwds, original
+
+    def __original_class__(self) -> type:
+        if isinstance(self.dist, stats.rv_continuous | stats.rv_discrete):
+            return type(self.dist(*[1] * self.dist.numargs))
+        return _CLASSES[type(self.dist).__name__.removesuffix("_gen")]
 
     def __plain_value__(self, user: str) -> Any:
         args, kwds = dispatch.plain_value((self.args, self.kwds), user)
@@ -91,11 +103,5 @@ def _reader(name: str) -> Callable[..., Frozen]:
     return read_parameters
 
 
-for _name, _example in {
-    "multivariate_normal": stats.multivariate_normal(),
-    "multivariate_t": stats.multivariate_t(),
-    "dirichlet": stats.dirichlet([1, 1]),
-    "multinomial": stats.multinomial(1, [1]),
-    "dirichlet_multinomial": stats.dirichlet_multinomial([1, 1], 1),
-}.items():
-    stands_in_for(type(_example))(_reader(_name))
+for _name, _class in _CLASSES.items():
+    stands_in_for(_class)(_reader(_name))
