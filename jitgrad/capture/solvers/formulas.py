@@ -9,7 +9,6 @@ from jitgrad.autodiff.batching import batch
 from jitgrad.autodiff.forward import pushforward
 from jitgrad.capture.control.flow import Inert
 from jitgrad.capture.solvers.vectors import held, identity
-from jitgrad.ir.arithmetic import stop_gradient
 from jitgrad.ir.closures import applied, close_over
 from jitgrad.ir.custom import is_custom
 from jitgrad.ir.graph import Graph, dependents, ordered, substitute
@@ -57,17 +56,6 @@ class Formula(Inert):
 
     def held(self) -> Formula:
         return self.on([held(x) for x in self.operands])
-
-    def without_stops(self) -> Formula:
-        """The function whose slopes are those of these values. Loops and calls keep their own rules."""
-        new = {x: x for x in ordered(self.graph.outputs) if x.op.several_results}
-        for node in ordered(self.graph.outputs, new):
-            args = [new[x] for x in node.args]
-            if node.op is stop_gradient:
-                new[node] = args[0]
-            else:
-                new[node] = node if tuple(args) == node.args else node.op.rebuild(node, *args)
-        return replace(self, graph=self.graph.with_roots([new[y] for y in self.graph.outputs]))
 
     def all(self, *arguments: Node) -> list[Node]:
         return applied(self.graph, [*arguments, *self.operands])

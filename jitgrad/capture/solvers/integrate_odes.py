@@ -17,7 +17,7 @@ from jitgrad.capture.control.flow import Inert
 from jitgrad.capture.errors import is_own_file
 from jitgrad.capture.solvers.callbacks import Callback, bound, real, scalar
 from jitgrad.capture.solvers.events import Event
-from jitgrad.capture.solvers.methods import METHODS, STIFF
+from jitgrad.capture.solvers.methods import METHODS, Implicit
 from jitgrad.capture.solvers.outcomes import Complaint, reject, status_of, warn, warn_if
 from jitgrad.capture.solvers.results import Record, Text, number, ragged
 from jitgrad.capture.solvers.stepping import Control, starts_and_widths
@@ -207,7 +207,7 @@ def solve_ivp(
     may_halt, failed = any(event.most for event in watched), bool(status_of(path.failed))
     t, y = along(*_samples(path, times, may_halt or failed))
     met = [along(functools.partial(rows_at, x.times), x.number, x.times.size) for x in path.occurrences]
-    attempts, is_stiff = path.search.attempts, path.method is STIFF
+    attempts, is_stiff = path.search.attempts, isinstance(path.method, Implicit)
     status = code(-1) if failed else first_code((path.search.halted if may_halt else FALSE, 1))
     return Record(
         OptimizeResult,

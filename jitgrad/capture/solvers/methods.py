@@ -93,11 +93,33 @@ class EighthOrder(RungeKutta):
         return _alternating(fraction, 7)
 
 
-class Rosenbrock:
+class Implicit:
+    """What the stiff methods share: a cubic interpolant, and the measure of its error."""
+
+    error_order = 3
+    _GAMMA = 0.25
+
+    def damping(self, slopes: Node, h: Node) -> Node:
+        """The matrix that takes an error in the state to the defect that leaves it."""
+        return identity(slopes.shape[0], slopes.dtype) / (self._GAMMA * h) - slopes
+
+    def defect(self, f: Field, t: Node, h: Node, terms: Sequence[Node], s: float) -> Node:
+        """A stiff component is right at the end of any step, so the interpolant is measured inside it."""
+        y, chord, bow, skew = terms
+        curve = y + s * (chord + (1 - s) * (bow + s * skew))
+        return f(t + s * h, curve) - (chord + (1 - 2 * s) * bow + s * (2 - 3 * s) * skew) * (1 / h)
+
+    def error(self, scaled: Sequence[Node]) -> Node:
+        return sqrt(functools.reduce(maximum, map(_mean_square, scaled)))
+
+    def basis(self, fraction: Node) -> list[Node]:
+        return _alternating(fraction, 3)
+
+
+class Rosenbrock(Implicit):
     """Hairer and Wanner's RODAS: of order four, stiffly accurate, and with no iteration."""
 
-    error_order, calls = 3, 8
-    _GAMMA = 0.25
+    calls = 8
     _FRACTIONS = (0.0, 0.386, 0.21, 0.63, 1.0, 1.0)
     _DRIFTS = (0.25, -0.1043, 0.1035, -0.0362, 0.0, 0.0)
     _LAST = (1.221224509226641, 6.019134481288629, 12.53708332932087, -0.6878860361058950)
@@ -123,7 +145,7 @@ class Rosenbrock:
     def step(self, f: Field, smooth: Field, t: Node, y: Node, rate: Node, h: Node) -> Step:
         # A slope is infinite where a square root starts from zero. The error control takes over there.
         slopes = finite_part(jacobian(lambda y: smooth(t, y), y))
-        matrix = identity(y.size, y.dtype) / (self._GAMMA * h) - slopes
+        matrix = self.damping(slopes, h)
         drift = h * finite_part(slope(lambda t: smooth(t, y), t))
         state, moves = y, list[Node]()
         for stage, (fraction, weight) in enumerate(zip(self._FRACTIONS, self._DRIFTS, strict=True)):
@@ -132,20 +154,9 @@ class Rosenbrock:
                 rate = f(t + fraction * h, state) + combination(self._COUPLINGS[stage - 1], moves) * (1 / h)
             moves.append(solved(matrix, rate + weight * drift if weight else rate))
         end = state + moves[-1]
-        chord, bow, skew = end - y, *(combination(row, moves) for row in self._INTERPOLANT)
-        # A stiff component is right at the end of any step, so the interpolant's defect is measured too.
-        errors = [moves[-1]]
-        for s in (0.25, 0.75):
-            curve = y + s * (chord + (1 - s) * (bow + s * skew))
-            tangent = (chord + (1 - 2 * s) * bow + s * (2 - 3 * s) * skew) * (1 / h)
-            errors.append(solved(matrix, f(t + s * h, curve) - tangent))
-        return Step(end, f(t + h, end), errors, [y, chord, bow, skew])
-
-    def error(self, scaled: Sequence[Node]) -> Node:
-        return sqrt(functools.reduce(maximum, map(_mean_square, scaled)))
-
-    def basis(self, fraction: Node) -> list[Node]:
-        return _alternating(fraction, 3)
+        terms = [y, end - y, *(combination(row, moves) for row in self._INTERPOLANT)]
+        errors = [solved(matrix, self.defect(f, t, h, terms, s)) for s in (0.25, 0.75)]
+        return Step(end, f(t + h, end), [moves[-1], *errors], terms)
 
 
 RK45, STIFF = RungeKutta(integrate.RK45), Rosenbrock()

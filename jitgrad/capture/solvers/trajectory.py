@@ -9,6 +9,7 @@ import numpy as np
 
 from jitgrad.capture.control.flow import Inert
 from jitgrad.capture.solvers.callbacks import Callback, State, moves
+from jitgrad.capture.solvers.collocation import COLLOCATION, has_own_slopes
 from jitgrad.capture.solvers.events import Event, Events, up_to
 from jitgrad.capture.solvers.methods import RK45, STIFF, Method
 from jitgrad.capture.solvers.outcomes import Room
@@ -44,6 +45,8 @@ class Trajectory(Inert):
         room = Room("steps", min(max(2**14 // y0.size, 32), 1024))
         self._may_switch = method is None and not stiffness.has_grown
         self.method = method or (RK45 if self._may_switch else STIFF)
+        if self.method is STIFF and has_own_slopes(field.formula.graph.outputs, field.formula.arguments):
+            self.method = COLLOCATION
         self.control = control = replace(control, capacity=room.size)
         self._field, self._t0, self._events = field, t0, watched
 
@@ -78,7 +81,7 @@ class Trajectory(Inert):
 
     def _search(self, y: Node, rate: Node, size: Node) -> State:
         field, method, control, events = self._field, self.method, self.control, self._events
-        smooth = field.formula.without_stops().held()  # with a wrong Jacobian, a stiff method loses its order
+        smooth = field.formula.held()
 
         def attempt(s: State, t: Node) -> tuple[Node, dict[str, Node], dict[str, Node]]:
             step = method.step(field, smooth, s.t, s.y, s.rate, t - s.t)
