@@ -61,6 +61,7 @@ class Selected(Tracer):
         follow_user_line()
         view = self._counted() if self.remake is None else self.remake()
         self.shape, self.steps, self.lenses, self._is_counted = view.shape, view.steps, view.lenses, True
+        self.owner = None if self.remake is None else view.owner
         return getattr(self, name)
 
     def _counted(self) -> Tracer:
@@ -141,17 +142,11 @@ def require(condition: Any) -> None:
         raise Unsupported("it needs the length of a selection")
 
 
-def _holds(test: Node) -> bool:
-    """The truth of a test that is most likely true."""
-    trace = current_trace()
-    return bool(trace.concrete(test)) if trace.is_outer(test) else not trace.rarely(~test)
-
-
 def _are_one(a: Mask, b: Mask) -> bool:
     if a.node is b.node:
         return True
     is_comparable = a.node.shape == b.node.shape and a.is_packed == b.is_packed
-    return is_comparable and _holds(~any_of(not_equal(a.node, b.node)))
+    return is_comparable and current_trace().likely(~any_of(not_equal(a.node, b.node)))
 
 
 def aligned(selections: Sequence[Selected], work_per_row: int = 1) -> list[Selected]:
@@ -159,7 +154,7 @@ def aligned(selections: Sequence[Selected], work_per_row: int = 1) -> list[Selec
     require(all(map(is_padded, selections)))
     mask = min((x.mask for x in selections), key=lambda mask: (mask.room, not mask.is_packed))
     others = [other for other in dict.fromkeys(x.mask for x in selections) if not _are_one(mask, other)]
-    require(all(x.count is mask.count or _holds(equal(x.count, mask.count)) for x in others))
+    require(all(x.count is mask.count or current_trace().likely(equal(x.count, mask.count)) for x in others))
     is_costly = work_per_row > _COSTLY_ROW and work_per_row * mask.room > _COSTLY
     room = _tight_room(mask) if is_costly else mask.room
     if others or room < mask.room:

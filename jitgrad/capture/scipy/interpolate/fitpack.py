@@ -26,6 +26,9 @@ class Univariate(Interpolant):
         if self.ext not in _BEYOND.values():
             raise ValueError(f"Unknown extrapolation mode {ext}.")
 
+    def __safe_point__(self) -> Any:
+        return self._ends[0] if self.ext == 2 else None
+
     def __call__(self, x: Any, nu: int = 0, ext: Any = None) -> Any:
         if ext is not None:
             return Univariate(self._spline, ext)(x, nu)

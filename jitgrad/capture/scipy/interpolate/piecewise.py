@@ -51,6 +51,10 @@ class Interpolant:
             raise AttributeError(name)
         return untraced_member(self, name, "an interpolant")
 
+    def __safe_point__(self) -> Any:
+        """Where to evaluate it for the padding of a selection, if that matters."""
+        return None
+
     def __plain_value__(self, user: str) -> Any:
         raise TraceError(f"cannot trace {user}. Use it outside the function")
 
