@@ -323,6 +323,10 @@ class Trace:
         self.flow.fail_if(test)
         return False
 
+    def likely(self, test: Node) -> bool:
+        """The value of a test under a guard. If it may change from step to step, it is taken to hold."""
+        return bool(self.concrete(test)) if self.is_outer(test) else not self.rarely(~test)
+
     def expect_zero(self, node: Node) -> int:
         """The value of an int64 scalar, under a guard: 0, until the program finds otherwise."""
         self.demand(node)
