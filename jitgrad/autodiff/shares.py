@@ -15,12 +15,11 @@ from jitgrad.autodiff.windows import Piece, assembled
 from jitgrad.ir.addresses import dropped_unless, in_range
 from jitgrad.ir.arithmetic import add, bitwise_or, is_all
 from jitgrad.ir.elementwise import Elementwise
-from jitgrad.ir.indexing import gather, put, scatter
-from jitgrad.ir.leaves import IOTA
-from jitgrad.ir.loops.builder import Loop
+from jitgrad.ir.indexing import scatter
+from jitgrad.ir.loops.in_turn import combined_at
 from jitgrad.ir.loops.region import is_sparse
 from jitgrad.ir.node import BOOL, INDEX, Node, Shape
-from jitgrad.ir.views import VIEW, base_of, full, keep_axes, update, varying_axes, view
+from jitgrad.ir.views import VIEW, full, update, view
 
 
 class Picks(NamedTuple):
@@ -75,18 +74,4 @@ def sum_shares(shares: Sequence[Share], node: Node, activity: Activity) -> Cotan
 def _combined(combine: Elementwise, array: Node, values: Node, place: Piece | Picks) -> Node:
     if isinstance(place, Piece):
         return update(array, combine(view(array, place.window, values.shape), values), place.window)
-    return _combined_at(combine, array, values, place.indices)
-
-
-def _combined_at(combine: Elementwise, array: Node, values: Node, indices: Sequence[Node]) -> Node:
-    """Unlike a plain `put`, this allows for indices that repeat: it takes those one after another."""
-    distinct = {axis for index in indices if base_of(index).op is IOTA for axis in varying_axes(index)}
-    axis = next((a for a, extent in enumerate(values.shape) if extent > 1 and a not in distinct), None)
-    if axis is None:
-        return put(array, combine(gather(array, indices), values), indices)
-    loop = Loop(values.shape[axis], values.shape[axis])
-    order = [axis, *(a for a in range(values.ndim) if a != axis)]
-    value, *index = (loop.slice(keep_axes(x, order)) for x in (values, *indices))
-    carry = loop.carry(array)
-    loop.next[carry] = _combined_at(combine, carry, value, index)
-    return loop.close().finals[carry]
+    return combined_at(combine, array, values, place.indices)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
@@ -23,16 +22,13 @@ from jitgrad.ir.arithmetic import (
 from jitgrad.ir.elementwise import Elementwise
 from jitgrad.ir.indexing import gather, scatter
 from jitgrad.ir.node import INDEX, Node
+from jitgrad.ir.pairwise import product_of_others
 from jitgrad.ir.reductions import reduce
 from jitgrad.ir.transcendental import exp
 from jitgrad.ir.views import (
     base_of,
-    concatenate,
     full,
-    keep_axes,
     operands_behind,
-    reshape,
-    slice_axis,
     spread,
 )
 
@@ -102,26 +98,10 @@ def reduction_slope(node: Node) -> Slope:
     (x,), (combine, axes) = node.args, node.attrs
     kept = [axis for axis in range(x.ndim) if axis not in axes]
     if combine is multiply:
-        order = [*kept, *axes]
-        moved = keep_axes(x, order)
-        rows = reshape(moved, (*node.shape, math.prod(x.shape[axis] for axis in axes)))
-        return Slope(x, spread(reshape(_product_of_others(rows), moved.shape), order, x.shape))
+        return Slope(x, product_of_others(x, axes))
     chosen = _attains(x, spread(node, kept, x.shape))
     ties = reduce(add, cast(chosen, x.dtype), axes)
     return Slope(x, spread(1 / ties, kept, x.shape), chosen)
-
-
-def _product_of_others(x: Node) -> Node:
-    """For each element, the product of the rest of its last axis. No division, so zeros do no harm."""
-    axis, length = x.ndim - 1, x.shape[-1]
-    if length == 1:
-        return full(x.shape, 1, x.dtype)
-    half = (length + 1) // 2
-    low = slice_axis(x, axis, range(half))
-    padding = full((*x.shape[:-1], length % 2), 1, x.dtype)
-    high = concatenate([slice_axis(x, axis, range(half, length)), padding], axis)
-    rest = _product_of_others(low * high)
-    return concatenate([rest * high, slice_axis(rest * low, axis, range(length - half))], axis)
 
 
 def scatter_slope(node: Node) -> Slope:

@@ -9,17 +9,18 @@ import numpy as np
 
 from jitgrad.ir.arithmetic import add, cast, equal, maximum, multiply, not_equal, select
 from jitgrad.ir.complex import COMPLEX, IMAG, REAL
-from jitgrad.ir.complex_functions import FORMULAS, Parts, bilinear, polar
+from jitgrad.ir.complex_functions import FORMULAS, Parts, bilinear
 from jitgrad.ir.elementwise import Elementwise
 from jitgrad.ir.graph import Graph, ordered
 from jitgrad.ir.indexing import GATHER, PUT, SCATTER, gather, scatter
 from jitgrad.ir.leaves import variable
 from jitgrad.ir.library import CALL, RESULT, result
+from jitgrad.ir.loops.in_turn import combined_at
 from jitgrad.ir.loops.region import LOOP, Region, loop_node
 from jitgrad.ir.masked import MASKED_MATMUL
 from jitgrad.ir.node import Node, at_source
+from jitgrad.ir.pairwise import product
 from jitgrad.ir.reductions import MATMUL, REDUCE, reduce
-from jitgrad.ir.transcendental import arctan2, hypot
 from jitgrad.ir.views import RESHAPE, UPDATE, VIEW, full, spread
 
 Lowered = Node | Parts
@@ -50,8 +51,7 @@ def _lower_all(roots: Sequence[Node], new: dict[Node, Lowered]) -> None:
             new[node] = node
             continue
         with at_source(node.source):
-            if isinstance(node.op, Elementwise) and node.op.expand and _lacks_formula(node, args):
-                expansion = node.op.expand(*node.args)
+            if (expansion := _expansion(node, args)) is not None:
                 _lower_all([expansion], new)
                 new[node] = new[expansion]
             else:
@@ -85,8 +85,15 @@ def _loop_result(node: Node, loop: Node) -> Lowered:
     return Parts(first, result(loop, index + 1)) if node.dtype.kind == "c" else first
 
 
-def _lacks_formula(node: Node, args: Sequence[Lowered]) -> bool:
-    return node.op not in FORMULAS and any(isinstance(x, Parts) for x in args)
+def _expansion(node: Node, args: Sequence[Lowered]) -> Node | None:
+    """An operation on complex numbers that has no formula in their parts, in terms of others that have."""
+    if node.op in FORMULAS or not any(isinstance(x, Parts) for x in args):
+        return None
+    if node.op is REDUCE and node.attrs[0] is multiply:
+        return product(node.args[0], node.attrs[1])
+    if node.op is SCATTER and node.attrs is multiply:
+        return combined_at(multiply, full(node.shape, 1, node.dtype), node.args[0], node.args[1:])
+    return node.op.expand(*node.args) if isinstance(node.op, Elementwise) and node.op.expand else None
 
 
 def _joined(x: Lowered) -> Node:
@@ -139,8 +146,6 @@ def _folded(node: Node, z: Parts, indices: Sequence[Node]) -> Parts:
 
     if combine is add:
         return z.each(lambda x: fold(add, x))
-    if combine is multiply:
-        return polar(fold(multiply, hypot(z.re, z.im)), fold(add, arctan2(z.im, z.re)))
     # NumPy orders by the real part, and then by the imaginary part.
     first = fold(combine, z.re)
     if node.op is REDUCE:

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from jitgrad.ir.arithmetic import bitwise_and, bitwise_or, cast, maximum, minimum, select
+from jitgrad.ir.arithmetic import bitwise_and, bitwise_or, cast, maximum, minimum, multiply, select
 from jitgrad.ir.complex_lowering import lower_complex
 from jitgrad.ir.elementwise import Elementwise
 from jitgrad.ir.graph import Check, Graph, rewrite
@@ -15,6 +15,8 @@ from jitgrad.ir.indexing import SCATTER, carried_axis
 from jitgrad.ir.leaves import constant
 from jitgrad.ir.library import Routine, call
 from jitgrad.ir.node import INDEX, Node
+from jitgrad.ir.pairwise import product
+from jitgrad.ir.reductions import REDUCE
 from jitgrad.ir.views import concatenate, keep_axes, reshape, varying_axes
 from jitgrad.schedule.fission import split_loops
 from jitgrad.schedule.memory import dense_strides
@@ -35,6 +37,8 @@ def lower(roots: Sequence[Node], target: Target) -> list[Node]:
     def others(node: Node) -> Node | None:
         if isinstance(node.op, Elementwise) and node.op.expand:
             return node.op.expand(*node.args)
+        if node.op is REDUCE and node.attrs[0] is multiply and node.dtype.kind == "f":
+            return product(node.args[0], node.attrs[1])  # a lane's own product could leave the range
         if node.op is SCATTER and target.large_scatter and node.nbytes > target.table_bytes / 2:
             return _scatter_by_library(node, target.large_scatter)
         return None

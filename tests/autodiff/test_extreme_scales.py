@@ -91,3 +91,9 @@ def test_half_precision_derivatives_are_rounded_once(interpreted, loss, expected
     x = np.float16(2**-10)
     assert grad(loss)(x).dtype == np.float16
     np.testing.assert_allclose([grad(loss)(x), jvp(loss, (x,), (np.float16(1),))[1]], expected, rtol=1e-3)
+
+
+def test_a_product_stays_in_range_if_its_running_values_do():
+    short, long = np.array([1e200, 1e-200] * 2 + [2]), np.tile([1e30, 1e-30], 40)
+    found = jitgrad.value_and_grad(lambda a, b: np.prod(a) * np.prod(b), (0, 1))(short, long)
+    np.testing.assert_allclose(np.hstack([found[0], *found[1]]), 2 / np.hstack([1, short, long]))

@@ -236,3 +236,13 @@ def test_a_power_of_python_floats_overflows_as_in_python():
     with pytest.raises(OverflowError, match=r"out of range|too large"):
         power(1e200, 2.0)
     assert power(np.float64(1e200), 2.0) == np.inf
+
+
+def test_complex_products_are_exact_where_they_can_be(device):
+    def products(z, places):
+        table = np.ones(3, complex)
+        np.multiply.at(table, places, z)
+        return np.hstack([np.prod(z[:2]), np.prod(z[:-1]), np.prod(z.reshape(3, 7), axis=1), table])
+
+    z, places = np.array([1j, 1j, *[1 + 1j, -2, 1j] * 6, 0]), np.arange(21) // 2 % 3
+    np.testing.assert_array_equal(jitgrad.jit(products, device=device)(z, places), products(z, places))
