@@ -99,8 +99,9 @@ def unary(name: str, value: Any) -> Any:
 
 def _is_identical(a: Any, b: Any) -> bool:
     for x, other in ((a, b), (b, a)) if a is not b else ():
-        if isinstance(x, Tracer) and isinstance(other, Tracer) and other.buffer in (x.buffer.rivals or ()):
-            x.buffer.rivals[other.buffer]()  # they are one array in some calls or steps
+        rivals = x.buffer.rivals if isinstance(x, Tracer) and isinstance(other, Tracer) else None
+        if rivals and other.buffer in rivals:
+            rivals[other.buffer]()  # they are one array in some calls or steps
     current_outside().keep_distinct(a, b)
     return a is b
 

@@ -15,7 +15,7 @@ import numpy as np
 
 from jitgrad.capture import access, calls, dispatch, mixed, protocols, python_math
 from jitgrad.capture.array import Kind, Tracer
-from jitgrad.capture.control.lists import Growing
+from jitgrad.capture.control.growing import Growing
 from jitgrad.capture.control.ragged import Ragged
 from jitgrad.capture.convert import as_node, is_traced, is_weak
 from jitgrad.capture.instances import new_instance, state_of

@@ -12,13 +12,17 @@ from jitgrad.capture.array import Kind, Tracer
 from jitgrad.capture.control.carries import Carried, Memory
 from jitgrad.capture.control.faults import Fault
 from jitgrad.capture.control.flow import Flow, Inert
-from jitgrad.capture.control.lists import Growing, Private, Run, item_at, length_of
+from jitgrad.capture.control.growing import Growing
+from jitgrad.capture.control.intervals import LONGEST
+from jitgrad.capture.control.lists import Maybe, Private, Run, count_of, flags_of, item_at
 from jitgrad.capture.control.rows import spans, stack_of
 from jitgrad.capture.control.snapshot import Snapshot, assign
 from jitgrad.capture.control.values import Mismatch, Ownership, Structure, common_form, memory_of
 from jitgrad.capture.kinds import ATOMS
 from jitgrad.capture.outside import current_outside
-from jitgrad.capture.storage import Buffer
+from jitgrad.capture.selected.masks import Mask
+from jitgrad.capture.storage import Buffer, Packed
+from jitgrad.capture.trace import current_trace
 from jitgrad.ir.leaves import constant
 from jitgrad.ir.loops.builder import Loop, Results
 from jitgrad.ir.node import INDEX, Node
@@ -29,6 +33,7 @@ class Appended(Inert):
     def __init__(self, items: list[Any], per_step: int, snapshot: Snapshot) -> None:
         self.items, self._per_step, self._snapshot = items, per_step, snapshot
         self.tail: list[Carried] = []  # the last item first
+        self._is_conditional = False  # whether some steps append fewer
         self.lag = 0  # how far back the body has wanted to read
         self.memory = Memory()  # of all the items that earlier steps appended
         self._places = [
@@ -58,23 +63,28 @@ class Appended(Inert):
 
     def enter(self, loop: Loop, flow: Flow, fault: Fault) -> None:
         tail = [x.start if x.structure is None else x.enter(loop, flow, fault) for x in self.tail]
-        self._position = loop.position
+        self._added = loop.position * self._per_step  # by the earlier steps
+        if self._is_conditional:
+            self._added = loop.carry(constant(0, INDEX))
+            flow.ranges[self._added] = (0, LONGEST)
         self.earlier = Buffer(constant(0, INDEX))
         self._growing = Growing(tail[::-1], self._length, self._want)
         for holder, name in self._places:
             assign(holder, name, self._growing)
 
     def _length(self) -> Node:
-        return self._position * self._per_step + length_of(self.items)
+        return self._added + count_of(self.items)
 
     def is_own(self, holder: Any) -> bool:
         return holder is self._growing.new
 
     def widen(self, ownership: Ownership, is_old: Callable[[Any], bool]) -> bool:
-        new = self._growing.new
+        new = [x.item if type(x) is Maybe else x for x in self._growing.new]
         if not new:
             raise Mismatch
-        is_miscounted, self._per_step = len(new) != self._per_step, len(new)
+        before = self._per_step, self._is_conditional
+        self._per_step = len(new)
+        self._is_conditional |= Maybe in map(type, self._growing.new)
         self._structure = Structure.of(new[0], is_old)
         if not all(
             issubclass(type(x), (type, *ATOMS)) or x in self._snapshot for x in self._structure.fixed_parts()
@@ -84,11 +94,11 @@ class Appended(Inert):
         self._forms = [common_form(column) for column in self._columns]
         if any(mixed.may_wrap(x) for column in self._columns for x in column):
             raise Mismatch
-        ends = [*self._growing.tail, *new][::-1]
+        ends = self._growing.last_items()[::-1] if self.tail else []
         widened = [
             x.widen(end, Ownership(lambda _: False), is_old) for x, end in zip(self.tail, ends, strict=False)
         ]
-        return is_miscounted or any(widened)
+        return before != (self._per_step, self._is_conditional) or any(widened)
 
     @property
     def buffers(self) -> list[Buffer]:
@@ -109,26 +119,39 @@ class Appended(Inert):
             stack_of(spans(column), form.dtype)
             for column, form in zip(self._columns, self._forms, strict=True)
         ]
+        if self._is_conditional:
+            loop.next[self._added] = self._added + count_of(self._growing.new)
+            loop.rows.append(flags_of(self._growing.new))
         # Items that may be one array are as many copies, so a write to any of them must not go unnoticed.
         self._may_repeat = any(
             x.serial < since or not x.family().isdisjoint(buffers[:n]) for n, x in enumerate(buffers) if n
         )
 
-    def finish(self, loop: Loop, results: Results, fault: Fault) -> list[Buffer]:
+    def finish(self, loop: Loop, results: Results, fault: Fault, has_run: bool) -> list[Buffer]:
         """Extend the list, and give the memory of its new items."""
-        stacks = []
-        for row, form in zip(loop.rows[self._first_row :], self._forms, strict=False):
-            stacks.append(Tracer(reshape(results.stacks[row], (loop.length * self._per_step, *form.shape))))
+        room, count = loop.length * self._per_step, results.steps * self._per_step
+        rows = loop.rows[self._first_row :]
+        nodes = [
+            reshape(results.stacks[x], (room, *form.shape))
+            for x, form in zip(rows, self._forms, strict=False)
+        ]
+        if self._is_conditional:
+            mask = Mask.of(loop.where_run(results.stacks[rows[len(nodes)]], results.steps, False))
+            nodes, count = [Packed(0, mask.places(room)).read(x) for x in nodes], mask.count
+        stacks = list(map(Tracer, nodes))
         buffers = [x.buffer for x, form in zip(stacks, self._forms, strict=True) if form.kind is Kind.ARRAY]
         for buffer in buffers if self._may_repeat else ():
             for other in buffers:
                 buffer.entangle(other, fault)
-        self._run = Run(self._structure, self._forms, stacks, results.steps * self._per_step)
+        least = int(has_run and not self._is_conditional)
+        self._run = Run(self._structure, self._forms, stacks, count, room, least)
         return buffers
 
-    def extend(self, has_run: bool) -> None:
-        owner = self._places[0][0]
-        if type(owner) is Private and not owner.is_shared and has_run:
-            owner.add_run(self._run)
+    def extend(self) -> None:
+        owner, run = self._places[0][0], self._run
+        if type(owner) is Private and not owner.is_shared and run.room:
+            owner.add_run(run)
+        elif type(owner) is Growing and run.is_open and not current_trace().is_outer(run.count):
+            self.items.extend(run.as_optional())
         else:
-            self.items.extend(self._run)
+            self.items.extend(run)

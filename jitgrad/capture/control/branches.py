@@ -12,6 +12,7 @@ from jitgrad.capture.array import Kind, Tracer
 from jitgrad.capture.control import arms
 from jitgrad.capture.control.faults import Fault, Unknown
 from jitgrad.capture.control.flow import MOST_PATHS, NEEDS_PYTHON, NO_EVENT, Path, Refused, Site
+from jitgrad.capture.control.growing import Growing, evened
 from jitgrad.capture.control.lists import unwrapped
 from jitgrad.capture.control.snapshot import Opaque, Snapshot, State
 from jitgrad.capture.control.values import (
@@ -20,6 +21,7 @@ from jitgrad.capture.control.values import (
     Ownership,
     Structure,
     common_form,
+    is_marker,
     lay_out_like,
     memory_of,
     node_of,
@@ -44,6 +46,7 @@ class Exit(enum.IntEnum):
     BREAK = 2
     FINISHED = 3  # the test of a `while` was false
     RETURN = 4
+    PAUSE = 5  # a rolled loop stopped before a step that gives its state another structure
 
 
 class Signal(NamedTuple):
@@ -138,6 +141,10 @@ class Merger:
 
     def _merge_holder(self, key: int, states: list[State]) -> None:
         holder = self._snapshot.holders[key]
+        if type(holder) is list and any(
+            type(x) is Growing and x.new is holder for x in self._snapshot.holders.values()
+        ):
+            states = evened(states, self._snapshot.__contains__)
         if any(list(state) != list(states[0]) for state in states):
             raise Mismatch
         merged = self._changes[key] = dict(states[0])
@@ -153,7 +160,10 @@ class Merger:
             try:
                 self._places.append((merged, name, self.join(values)))
             except Mismatch:
-                if type(holder) is not types.CellType:
+                may_pause = current_trace().flow.may_pause and is_marker(
+                    self._snapshot.before[key].get(name, 0)
+                )
+                if type(holder) is not types.CellType or may_pause:
                     raise
                 merged[name] = next((x for x in values if type(x) is Unknown), Unknown(self._fault))
 

@@ -18,7 +18,7 @@ from jitgrad.capture.control.branches import Block, Exit, Signal, branch
 from jitgrad.capture.control.faults import Unknown
 from jitgrad.capture.control.lists import Private
 from jitgrad.capture.control.loops import run_for, run_while
-from jitgrad.capture.control.sequences import describing
+from jitgrad.capture.control.sequences import INTEGER, describing
 from jitgrad.capture.convert import is_traced
 from jitgrad.capture.trace import current_trace
 
@@ -52,9 +52,15 @@ def _on_whole_list(function: Any, items: list[Any], args: Any, kwargs: Any) -> A
         return None
     if any(function is x for x in _TAKE_AN_ARRAY):
         return calls.callee(function)(array, *args, **kwargs)
+    if function is np.stack and not args and not kwargs:
+        return array
     if function is np.stack and kwargs.keys() <= {"axis"} and len(args) + len(kwargs) <= 1:
         return calls.callee(np.moveaxis)(array, 0, *args or [kwargs.get("axis", 0)])
-    if args or kwargs or not array.size or (function is np.concatenate and array.ndim == 1):
+    if args or kwargs or (function is np.concatenate and array.ndim == 1):
+        return None
+    if function is np.vstack and array.ndim == 2:
+        return array
+    if not array.size:
         return None
     rows = array if function is np.concatenate or array.ndim > 2 else array.reshape(len(array), 1, -1)
     return rows.reshape(-1, *rows.shape[2:])
@@ -137,7 +143,13 @@ class Control:
     @staticmethod
     def listed(value: Any) -> Any:
         """`seen`, for something that a loop runs over."""
-        return value if type(value) is Private and value.has_runs else Control.seen(value)
+        return value if type(value) is Private and value.gives_items else Control.seen(value)
+
+    @staticmethod
+    def truth(value: Any) -> bool:
+        if type(value) is not Private or type(value.items) is not list:
+            return protocols.truth(Control.seen(value))
+        return bool(INTEGER.value(lists.count_of(value.items)) > 0)
 
     @staticmethod
     def appender(owner: Any) -> Any:
@@ -147,6 +159,8 @@ class Control:
 
     @staticmethod
     def item(owner: Any, key: Any) -> Any:
+        if type(owner) is Private and owner.has_runs and not owner.gives_items:
+            owner.shared()
         if type(owner) is Private and type(owner.items) is list and type(key) is int:
             return lists.item_at(owner.items, key) if owner.has_runs else owner.items[key]
         is_moving = type(key) is Tracer and not current_trace().is_outer(key.node)
@@ -171,7 +185,7 @@ class Control:
             has_runs = type(first) is Private and first.has_runs
             is_private_list = type(items) is list and items is not first
             if function is builtins.len and is_private_list and not (args or kwargs):
-                return lists.length_of(items) if has_runs else len(items)
+                return INTEGER.value(lists.count_of(items)) if has_runs else len(items)
             is_long = type(items) is list and len(items) > _LONG_LIST and function is not builtins.len
             is_filled = has_runs or (is_long and is_traced(items))
             result = _on_whole_list(function, items, args, kwargs) if is_filled else None

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any, NoReturn
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -22,16 +22,14 @@ from jitgrad.capture.control.values import (
     node_of,
 )
 from jitgrad.capture.convert import as_node
-from jitgrad.capture.selected.array import is_padded
+from jitgrad.capture.selected.array import Selected, is_padded
+from jitgrad.capture.selected.masks import Mask
 from jitgrad.capture.trace import current_trace
-from jitgrad.ir.addresses import linear
-from jitgrad.ir.arithmetic import equal, select
-from jitgrad.ir.indexing import gather
-from jitgrad.ir.leaves import CONSTANT, constant
-from jitgrad.ir.node import INDEX, Node
-from jitgrad.ir.views import concatenate, reshape
+from jitgrad.ir.arithmetic import equal, maximum, minimum, select
+from jitgrad.ir.leaves import CONSTANT, constant, iota
+from jitgrad.ir.node import BOOL, INDEX, Node
+from jitgrad.ir.views import concatenate, full, reshape
 
-_LONGEST_LAG = 16
 _MOST_ARRAYS, _SMALL_ARRAY = 8, 64
 _LONGEST_ASSIGNED = 64
 _LONGEST_PACKED = 5000
@@ -40,11 +38,22 @@ _LONGEST_PACKED = 5000
 class Run(Inert):
     """The `count` items that a loop appended: for each number in an item, a stack of at least as many."""
 
-    def __init__(self, structure: Structure, forms: list[Form], stacks: list[Tracer], count: Node) -> None:
-        self.structure, self.forms, self.stacks, self._count = structure, forms, stacks, count
+    def __init__(
+        self,
+        structure: Structure,
+        forms: list[Form],
+        stacks: list[Tracer],
+        count: Node,
+        room: int,
+        least: int,
+    ) -> None:
+        self.structure, self.forms, self.stacks, self.count = structure, forms, stacks, count
+        self.room, self._least = room, least
+        if count.op is not CONSTANT:
+            current_trace().flow.ranges.setdefault(count, (0, room))
 
     def __len__(self) -> int:
-        return int(current_trace().concrete(self._count))
+        return int(current_trace().concrete(self.count))
 
     def __getitem__(self, index: int) -> Any:
         if self.structure is NUMBER:
@@ -56,21 +65,48 @@ class Run(Inert):
         return map(self.__getitem__, range(len(self)))
 
     @property
+    def is_open(self) -> bool:
+        """Whether the trace still holds for any number of items."""
+        return self.count.op is not CONSTANT and not current_trace().has_decided(self.count)
+
+    @property
     def is_packable(self) -> bool:
-        is_short = self._count.op is CONSTANT and len(self) <= _LONGEST_PACKED
+        is_short = self.count.op is CONSTANT and len(self) <= _LONGEST_PACKED
         return is_short and self.structure is NUMBER and self.forms[0].kind is not Kind.ARRAY
 
-    def last(self) -> Any:
-        """The last item, if it is a scalar that can be had without knowing how many there are."""
-        if self._count.op is CONSTANT or self.structure is not NUMBER or self.forms[0].kind is Kind.ARRAY:
-            return self[len(self) - 1]
-        return Tracer(gather(self.stacks[0].node, [self._count - 1]), self.forms[0].kind)
+    def has(self, count: int) -> bool:
+        if not self.is_open:
+            return len(self) >= count
+        return count <= self._least or current_trace().likely(self.count >= count)
 
-    def spans(self, structure: Structure) -> list[list[Span]]:
+    def at(self, index: Node) -> Any:
+        """An item that it is known to have."""
+        if index.op is CONSTANT:
+            return self[int(current_trace().concrete(index))]
+        place = Tracer(minimum(maximum(index, 0), self.room - 1), Kind.SCALAR)
+        rows = [(stack[place, ...], form.kind) for stack, form in zip(self.stacks, self.forms, strict=True)]
+        return self.structure.holding([x if kind is Kind.ARRAY else Tracer(x.node, kind) for x, kind in rows])
+
+    def spans(self, structure: Structure, length: int) -> list[list[Span]]:
         if structure != self.structure:
             raise Mismatch
         pairs = zip(self.stacks, self.forms, strict=True)
-        return [[Span(row_of(stack, 0, form.kind), 0, len(self))] for stack, form in pairs]
+        return [[Span(row_of(stack, 0, form.kind), 0, length)] * bool(length) for stack, form in pairs]
+
+    def as_optional(self) -> list[Maybe]:
+        kept = Tracer(iota(self.room) < self.count)
+        return [Maybe(row_of(kept, n, Kind.PYTHON), self[n]) for n in range(self.room)]
+
+
+class Maybe(NamedTuple):
+    """An item that a step of a rolled loop has appended, if `kept` is true."""
+
+    kept: Any
+    item: Any
+
+
+def flags_of(items: Sequence[Any]) -> Node:
+    return stack_of(spans(x.kept if type(x) is Maybe else True for x in items), BOOL)
 
 
 class Private:
@@ -87,6 +123,11 @@ class Private:
     @property
     def has_runs(self) -> bool:
         return self._had_runs and type(self.items) is list and Run in map(type, self.items)
+
+    @property
+    def gives_items(self) -> bool:
+        """Whether it has runs, whose items can be handed out. One that could be edited must be kept."""
+        return self.has_runs and not any(type(x) is Run and x.structure.is_mutable for x in self.items)
 
     def shared(self) -> Any:
         if self.has_runs:
@@ -114,6 +155,14 @@ def length_of(items: Sequence[Any]) -> int:
     return sum(len(x) if type(x) is Run else 1 for x in items)
 
 
+def count_of(items: Sequence[Any]) -> Node:
+    """`length_of`, with no guard."""
+    if Maybe in map(type, items):
+        return Mask.of(flags_of(items)).count
+    counts = [x.count for x in items if type(x) is Run]
+    return sum(counts, constant(len(items) - len(counts), INDEX))
+
+
 def item_at(items: Sequence[Any], index: int) -> Any:
     """`items[index]`, as if its runs were expanded."""
     remaining = index if index >= 0 else -1 - index
@@ -122,30 +171,75 @@ def item_at(items: Sequence[Any], index: int) -> Any:
             if not remaining:
                 return item
             remaining -= 1
-        elif index < 0 and not remaining:
-            return item.last()
-        elif remaining < len(item):
-            return item[remaining if index >= 0 else len(item) - 1 - remaining]
-        else:
+        elif not item.has(remaining + 1):
             remaining -= len(item)
+        elif index >= 0:
+            return item[remaining]
+        else:
+            return item.at(item.count - (remaining + 1)) if item.is_open else item[len(item) - 1 - remaining]
     raise IndexError("list index out of range")
 
 
+def _example(items: Sequence[Any]) -> Any:
+    """The first item, or one like it."""
+    return items[0][0] if type(items[0]) is Run else items[0]
+
+
 def as_stacks(
-    items: Sequence[Any], structure: Structure, unify: Callable[[Sequence[Any]], Form] = common_form
+    items: Sequence[Any],
+    structure: Structure,
+    unify: Callable[[Sequence[Any]], Form] = common_form,
+    rows_of: Callable[[Run], int] = len,
 ) -> tuple[list[Form], list[Node]]:
     """For each number in the items, which may include runs, its form and all its values."""
-    columns: list[list[Span]] = [[] for _ in structure.leaves(item_at(items, 0))]
+    columns: list[list[Span]] = [[] for _ in structure.leaves(_example(items))]
     for is_run, group in itertools.groupby(items, lambda item: type(item) is Run):
         if is_run:
-            parts = [run.spans(structure) for run in group]
+            parts = [run.spans(structure, rows_of(run)) for run in group]
         else:
             parts = [list(map(spans, zip(*map(structure.leaves, group), strict=True)))]
         for part in parts:
             for column, more in zip(columns, part, strict=True):
                 column += more
+    if not all(columns):
+        raise Mismatch
     forms = [unify([span.first for span in column]) for column in columns]
     return forms, [stack_of(column, form.dtype) for column, form in zip(columns, forms, strict=True)]
+
+
+def _padded_stacks(
+    items: Sequence[Any], structure: Structure, unify: Callable[[Sequence[Any]], Form]
+) -> tuple[list[Form], list[Node], Mask | None]:
+    """`as_stacks`, with padding in place of a guard on the length of a run."""
+    runs = [x for x in items if type(x) is Run and x.is_open]
+    if not runs:
+        return *as_stacks(items, structure, unify), None
+    found = as_stacks(items, structure, unify, lambda run: run.room if run in runs else len(run))
+    # Only items that are there decide the dtype and the shape.
+    is_uniform = all(x.forms == runs[0].forms for x in items if type(x) is Run)
+    if is_uniform and all(type(x) is Run for x in items):
+        is_decided = current_trace().likely(count_of(items) > 0)
+    else:
+        is_decided = all(run.has(1) for run in runs if not is_uniform or not _has_forms(items, run))
+    if not is_decided:
+        return *as_stacks(items, structure, unify), None
+    if len(items) == 1:
+        return *found, Mask.first(runs[0].count, runs[0].room)
+    flags = [
+        iota(x.room) < x.count if type(x) is Run and x in runs else full([length_of([x])], True, BOOL)
+        for x in items
+    ]
+    return *found, Mask(concatenate(flags, 0), count_of(items))
+
+
+def _has_forms(items: Sequence[Any], run: Run) -> bool:
+    """Whether any of the items outside runs is like those of `run`."""
+    plain = (run.structure.leaves(x) for x in items if type(x) is not Run)
+    return any([form_of(x) for x in leaves] == run.forms for leaves in plain)
+
+
+def _array_of(stack: Node, mask: Mask | None) -> Tracer:
+    return Tracer(stack) if mask is None else Selected(Tracer(stack), mask)
 
 
 def _as_in_an_array(values: Sequence[Any]) -> Form:
@@ -158,18 +252,18 @@ def _as_in_an_array(values: Sequence[Any]) -> Form:
 def total(items: Sequence[Any]) -> Tracer | None:
     """`sum(items)`, if they are all numbers or arrays of one inexact form."""
     try:
-        (form,), (stack,) = as_stacks(items, NUMBER)
+        (form,), (stack,), mask = _padded_stacks(items, NUMBER, common_form)
     except Mismatch:
         return None
-    return Tracer(np.sum(Tracer(stack), axis=0).node, form.kind) if form.dtype.kind in "fc" else None
+    return Tracer(np.sum(_array_of(stack, mask), axis=0).node, form.kind) if form.dtype.kind in "fc" else None
 
 
 def as_array(items: Sequence[Any]) -> Tracer | None:
     """`np.array(items)`, if the items are all alike and hold only sequences."""
     try:
-        structure = Structure.of(item_at(items, 0), lambda x: type(x) is not list)
+        structure = Structure.of(_example(items), lambda x: type(x) is not list)
         shape = _nested_shape(structure)
-        forms, stacks = as_stacks(items, structure, _as_in_an_array)
+        forms, stacks, mask = _padded_stacks(items, structure, _as_in_an_array)
     except Mismatch:
         return None
     if len({form.shape for form in forms}) != 1:
@@ -177,7 +271,7 @@ def as_array(items: Sequence[Any]) -> Tracer | None:
     dtype, count = np.result_type(*(form.dtype for form in forms)), stacks[0].shape[0]
     columns = [reshape(as_node(x, dtype), (count, 1, *forms[0].shape)) for x in stacks]
     array = reshape(concatenate(columns, 1), (count, *shape, *forms[0].shape))
-    return Tracer(array)
+    return _array_of(array, mask)
 
 
 def _nested_shape(structure: Structure) -> tuple[int, ...]:
@@ -192,14 +286,18 @@ def _nested_shape(structure: Structure) -> tuple[int, ...]:
 def sliced(owner: Private, key: slice) -> Any:
     """`owner[key]`. A slice of scalars is another private list, with one run."""
     try:
-        (form,), (stack,) = as_stacks(owner.items, NUMBER, _one_form)
+        (form,), (stack,), mask = _padded_stacks(owner.items, NUMBER, _one_form)
     except Mismatch:
         return owner.shared()[key]
-    rows: Tracer = Tracer(stack)[key]
+    rows = _array_of(stack, mask)[key]
+    if is_padded(rows):
+        rows, count = rows.packed(rows.mask.room).padded, rows.mask.count
+    else:
+        count = constant(len(rows), INDEX)
     if form.kind is Kind.ARRAY or not len(rows):
         return owner.shared()[key]
     part = Private([])
-    part.add_run(Run(NUMBER, [form], [Tracer(rows.node)], constant(len(rows), INDEX)))
+    part.add_run(Run(NUMBER, [form], [Tracer(rows.node)], count, len(rows), 0))
     return part
 
 
@@ -213,13 +311,17 @@ def _one_form(values: Sequence[Any]) -> Form:
 def pick(items: Sequence[Any], index: Tracer) -> Any:
     """`items[index]` for an index that changes from step to step, if the items, or runs, are all alike."""
     flow = current_trace().flow
-    if len(set(map(is_padded, items))) > 1:
+    if flow.loops and len(set(map(is_padded, items))) > 1:
         flow.refuse()  # to compare their shapes would count the selections
     try:
         structure = Structure.of(item_at(items, 0), lambda _: True)
         forms, stacks = as_stacks(items, structure)
     except (Mismatch, IndexError):
-        flow.refuse()
+        if flow.loops:
+            flow.refuse()
+        return item_at(items, int(index))
+    if not flow.loops and any(form.kind is Kind.ARRAY for form in forms):
+        return item_at(items, int(index))
     picked = [Tracer(Tracer(x)[index].node, form.kind) for x, form in zip(stacks, forms, strict=True)]
     if arrays := [x for x in picked if x.kind is Kind.ARRAY]:
         leaves = (x for item in items for x in (item.stacks if type(item) is Run else structure.leaves(item)))
@@ -248,46 +350,3 @@ def assign(items: list[Any], index: Tracer, value: Any) -> None:
     place = select(place < 0, place + count, place)
     for k, item in enumerate(items):
         items[k] = form.value(select(equal(place, k), node_of(value, form), node_of(item, form)))
-
-
-class Growing:
-    """Stands for a list in the body of a loop that appends to it. Only its end can be read."""
-
-    __slots__ = ("_length", "_want", "new", "tail")
-
-    def __init__(self, tail: Sequence[Any], length: Callable[[], Node], want: Callable[[int], None]) -> None:
-        self.tail, self._length, self._want = tuple(tail), length, want
-        self.new: list[Any] = []
-
-    def append(self, item: Any) -> None:
-        self.new.append(item)
-
-    def size(self) -> Tracer:
-        return Tracer(self._length() + len(self.new), Kind.PYTHON)
-
-    def __getitem__(self, index: Any) -> Any:
-        if type(index) is not int or index >= 0:
-            if not is_number(index) or (node := as_node(index)).dtype != INDEX:
-                self._refuse()
-            gap = linear(node - self.size().node)
-            if gap is None or gap.terms or gap.offset >= 0:
-                self._refuse()
-            index = gap.offset
-        known = [*self.tail, *self.new]
-        if -index > len(known):
-            if (lag := -index - len(self.new)) <= _LONGEST_LAG:
-                self._want(lag)
-            self._refuse()
-        return known[index]
-
-    def _refuse(self, *args: Any, **kwargs: Any) -> NoReturn:
-        current_trace().flow.refuse()
-
-    def __getattr__(self, name: str) -> Any:
-        if hasattr(list, name) and not name.startswith("__"):
-            self._refuse()
-        raise AttributeError(name)
-
-    __len__ = __iter__ = __bool__ = __contains__ = __setitem__ = __delitem__ = __array__ = _refuse
-    __eq__ = __ne__ = __lt__ = __le__ = __gt__ = __ge__ = __repr__ = __reduce_ex__ = _refuse
-    __add__ = __radd__ = __iadd__ = __mul__ = __rmul__ = __imul__ = __reversed__ = _refuse

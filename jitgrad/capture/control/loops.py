@@ -16,6 +16,7 @@ from jitgrad.capture.control.rolling import Attempt, Extent, Stumble, Verdict
 from jitgrad.capture.control.sequences import Steps, steps_of
 from jitgrad.capture.control.snapshot import Opaque
 from jitgrad.capture.trace import Retrace, current_trace
+from jitgrad.ir.arithmetic import is_all
 from jitgrad.ir.leaves import CONSTANT, constant
 from jitgrad.ir.node import INDEX, Node
 
@@ -24,6 +25,7 @@ _LONGEST_PLAIN = 2000  # a loop that needs no traced value is run by Python up t
 _LONGEST_BOUND = 2**31
 _AMPLE = 1024  # steps, beyond which a mere bound is too much room to give
 _FAILURES_TOLERATED = 2
+_MOST_PAUSES = 12
 _LATE_STARTS = (16, 64, 256)  # for a long loop whose state settles late, as a dict that gains its keys
 
 _RAN_OUT = Signal(Exit.FINISHED, True)  # the value says whether the loop's `else` runs
@@ -47,11 +49,44 @@ def _roll(
     site: Site, step: Callable[[Node], Signal], extent: Callable[[], Extent], sources: Sequence[Any],
     declines: Sequence[Verdict],
 ) -> Signal | Verdict:  # fmt: skip
-    """Roll the remaining steps."""
+    """Roll the remaining steps. It may pause if that is the only way, or if a value was lost before."""
+    trace = current_trace()
+    caution = trace.flow.lessons.caution
+    ways = [False]
+    if trace.flow.path is None and not trace.unreplayable and not caution[site, "pauses"]:
+        ways = [True, False] if caution[site] else [False, True]
+    results = (_roll_once(site, step, extent, sources, declines, may_pause) for may_pause in ways)
+    return next((result for result in results if result is not Verdict.UNFIT), Verdict.UNFIT)
+
+
+def _resumed(
+    result: Signal,
+    site: Site,
+    take_step: Callable[[Node], Signal | None],
+    roll: Callable[[], Signal | Verdict],
+) -> Signal:
+    """How a loop ends that may have paused. `take_step(n)` takes the step after the `n` that were rolled."""
+    outcome: Signal | Verdict = result
+    failures, fault = 0, Fault((site, "pauses"))
+    if result.exit is Exit.PAUSE:
+        current_trace().flow.debts.append(fault.give_up)
+    for _ in range(_MOST_PAUSES):
+        if isinstance(outcome, Signal) and outcome.exit is not Exit.PAUSE:
+            return outcome
+        if (failures := 0 if isinstance(outcome, Signal) else failures + 1) > _FAILURES_TOLERATED:
+            break
+        outcome = take_step(outcome.value if isinstance(outcome, Signal) else constant(0, INDEX)) or roll()
+    fault()
+
+
+def _roll_once(
+    site: Site, step: Callable[[Node], Signal], extent: Callable[[], Extent], sources: Sequence[Any],
+    declines: Sequence[Verdict], may_pause: bool,
+) -> Signal | Verdict:  # fmt: skip
     try:
         result: Signal | Verdict | Stumble = Verdict.OUTGROWN
         while result is Verdict.OUTGROWN:
-            result = Attempt(site, step, extent(), sources).roll(declines=declines)
+            result = Attempt(site, step, extent(), sources, may_pause).roll(declines=declines)
     except Opaque:
         return Verdict.UNFIT
     if not isinstance(result, Stumble):
@@ -62,7 +97,10 @@ def _roll(
     # Python takes the step that goes wrong, from the state that the earlier ones leave, and raises its error.
     trace.flow.debts.append(fault.give_up)
     earlier = Extent(constant(result.step, INDEX), result.step)
-    if not result.step or type(Attempt(site, step, earlier, sources).roll(is_checked=False)) is Signal:
+    if (
+        not result.step
+        or type(Attempt(site, step, earlier, sources, may_pause).roll(is_checked=False)) is Signal
+    ):
         step(earlier.steps)
         trace.settle()
     fault.give_up(trace.flow.lessons.caution[site] + result.step + 1)
@@ -86,6 +124,7 @@ class _For:
         self._steps, self._body, self._site, self._short = steps, body, site, short
         self._trace, self._done = current_trace(), 0
         self._is_pinned = False
+        self._skipped = constant(0, INDEX)  # the steps that were rolled before a pause, besides those `_done`
 
     def _count(self) -> Node:
         """The number of steps: a constant, unless it changes between calls or between outer steps."""
@@ -101,10 +140,11 @@ class _For:
         return constant(self._trace.concrete(count)) if self._is_pinned else count
 
     def _extent(self) -> Extent:
-        flow, left = self._trace.flow, self._count() - self._done
+        flow, count = self._trace.flow, self._count()
+        left = count - self._done if is_all(self._skipped, 0) else count - self._done - self._skipped
         low, high = bounds(left, flow.ranges)
         may_be_empty = low < 1 and flow.path is not None
-        is_likely_far_less = high > _AMPLE and flow.path is None
+        is_likely_far_less = high > _AMPLE and flow.path is None and count.op is not CONSTANT
         if left.op is CONSTANT or (high < _LONGEST_BOUND and not is_likely_far_less):
             return Extent(left, max(int(high), 0), may_be_empty=may_be_empty)
         if flow.path is None and (needed := int(self._trace.peek(left))) > capacity_of(self._site):
@@ -114,13 +154,30 @@ class _For:
         return Extent(left, capacity_of(self._site), is_capacity=True, may_be_empty=may_be_empty)
 
     def _step(self) -> Callable[[Node], Signal]:
-        body, steps, done = self._body, self._steps, self._done
-        return lambda position: body(steps.at(position + done)) or NORMAL
+        body, steps, done, skipped = self._body, self._steps, self._done, self._skipped
+        if is_all(skipped, 0):
+            return lambda position: body(steps.at(position + done)) or NORMAL
+        flow = self._trace.flow
+        numbers = (done, bounds(self._count(), flow.ranges)[1] - 1)
+
+        def step(position: Node) -> Signal:
+            flow.ranges[number := position + (skipped + done)] = numbers
+            return body(steps.at(number)) or NORMAL
+
+        return step
+
+    def _take_step(self, rolled: Node) -> Signal | None:
+        self._skipped = rolled if is_all(self._skipped, 0) else self._skipped + rolled
+        if ending := _ending(self._step()(constant(0, INDEX))):
+            return ending
+        self._done += 1
+        return None if self._trace.concrete(self._count() > self._skipped + self._done) else _RAN_OUT
 
     def _roll(self) -> Signal | Verdict:
         count = self._count()
         if count.op is CONSTANT:
-            declines = [Verdict.PLAIN] if int(self._trace.concrete(count)) <= _LONGEST_PLAIN else []
+            is_brief = int(self._trace.concrete(count)) <= _LONGEST_PLAIN and is_all(self._skipped, 0)
+            declines = [Verdict.PLAIN] if is_brief else []
         else:
             declines = [] if self._trace.flow.path else [Verdict.NEEDS_COUNT]
         result = _roll(self._site, self._step(), self._extent, self._steps.sources, declines)
@@ -156,7 +213,7 @@ class _For:
                     return ending
             result = self._roll()
             if isinstance(result, Signal):
-                return result
+                return _resumed(result, self._site, self._take_step, self._roll)
             if result is Verdict.PLAIN:
                 return self._unrolled()
         _gave_up(self._site)
@@ -207,7 +264,7 @@ def _repeat(step: Callable[[Node], Signal], site: Site) -> Signal:
         if result is Verdict.PLAIN:
             result = in_python(_LONGEST_PLAIN) or _roll(site, step, extent, (), ())
         if isinstance(result, Signal):
-            return result
+            return _resumed(result, site, lambda _: in_python(1), lambda: _roll(site, step, extent, (), ()))
     _gave_up(site)
     return in_python(None) or _RAN_OUT
 

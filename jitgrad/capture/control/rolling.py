@@ -26,13 +26,15 @@ from jitgrad.capture.control.carries import Carried, Leaf, Memory, holdings
 from jitgrad.capture.control.faults import Fault
 from jitgrad.capture.control.flow import NEEDS_PYTHON, NO_EVENT, SHORT, Inert, Path, Site
 from jitgrad.capture.control.intervals import LONGEST, bounds, steps_until_false
+from jitgrad.capture.control.pauses import with_pauses
 from jitgrad.capture.control.sampling import Pending, draw_for_steps
 from jitgrad.capture.control.snapshot import Snapshot, State, assign, read
 from jitgrad.capture.control.values import Mismatch, Ownership
 from jitgrad.capture.storage import Buffer
 from jitgrad.capture.trace import current_trace
 from jitgrad.ir.arithmetic import equal, is_all, maximum, not_equal, select
-from jitgrad.ir.leaves import constant, iota
+from jitgrad.ir.graph import ordered
+from jitgrad.ir.leaves import VARIABLE, constant, iota
 from jitgrad.ir.loops.builder import Loop, Results
 from jitgrad.ir.node import BOOL, INDEX, Node
 from jitgrad.ir.reductions import reduce
@@ -67,8 +69,14 @@ class Attempt(Inert):
     """`step(position)` runs the body. `roll` takes on the effects of all the steps, or changes nothing."""
 
     def __init__(
-        self, site: Site, step: Callable[[Node], Signal], extent: Extent, sources: Sequence[Any]
+        self,
+        site: Site,
+        step: Callable[[Node], Signal],
+        extent: Extent,
+        sources: Sequence[Any],
+        may_pause: bool,
     ) -> None:
+        self._may_pause = may_pause
         self._site, self._step, self._extent, self._sources = site, step, extent, sources
         self._trace = current_trace()
         self._flow, self.fault = self._trace.flow, Fault(site)
@@ -80,6 +88,7 @@ class Attempt(Inert):
         self._appended: list[Appended] = []
         self._returned = Carried(None, optional=True)
         self._is_abandoned = self._is_counted = False
+        self._earlier_tests = set(self._trace.branch_tests)
 
     @property
     def loop(self) -> Loop:
@@ -99,6 +108,7 @@ class Attempt(Inert):
     ) -> Signal | Verdict | Stumble:
         self.fault.abandon = self._abandon
         self._flow.loops.append(self)
+        self._flow.may_pause |= self._may_pause
         try:
             with self.snapshot:
                 if all(self._run() for _ in range(_MOST_RUNS)):
@@ -109,6 +119,7 @@ class Attempt(Inert):
             return Verdict.UNFIT
         finally:
             self.fault.abandon = None
+            self._flow.may_pause &= not self._may_pause
             if self in self._flow.loops:
                 self._flow.loops.remove(self)
 
@@ -126,12 +137,18 @@ class Attempt(Inert):
             self._enter(loop)
             with Snapshot([self._step, *self._sources, *self._given]) as inner:
                 outcomes = explore(lambda: self._step(loop.position), inner, is_step=True)
+                if self._may_pause:
+                    outcomes = with_pauses(
+                        outcomes, inner, lambda x: any(y.is_own(x) for y in self._appended)
+                    )
                 lengthened = [appended.lengthen_tail() for appended in self._appended]
                 self._outcomes = [x for x in outcomes if x.signal is not None]
                 if any(lengthened):
                     return True
-                if self._is_abandoned or not self._outcomes:
+                if self._is_abandoned or all(_exit_of(x) is Exit.PAUSE for x in self._outcomes):
                     raise Mismatch
+                if self._finds_uneven_lists(inner):
+                    return True
                 self._event = event_of(outcomes)
                 result = self._merge(inner)
                 self._last_draw, flow.last_draw[0] = flow.last_draw[0], None
@@ -161,6 +178,31 @@ class Attempt(Inert):
         Memory.realise({memory: buffer for memory, (buffer,) in arrays.items()} | earlier, fault)
         flow.last_draw[0] = None
 
+    def _finds_uneven_lists(self, inner: Snapshot) -> bool:
+        """Take in the lists that some paths make longer than others do."""
+        known = len(self._appended)
+        for key in dict.fromkeys(key for outcome in self._outcomes for key in outcome.changes):
+            holder, before = inner.holders[key], inner.before[key]
+            lengths = {len(outcome.changes.get(key, before)) for outcome in self._outcomes}
+            if (
+                type(holder) is not list
+                or len(lengths) == 1
+                or any(x.is_own(holder) for x in self._appended[:known])
+            ):
+                continue
+            if key not in self.snapshot.holders or any(holder is x for x in self._protected()):
+                raise Mismatch
+            self._appended.append(Appended(holder, 1, self.snapshot))
+        return len(self._appended) > known
+
+    def _protected(self) -> list[Any]:
+        """The containers that no step may change."""
+        tails = (x for appended in self._appended for x in appended.tail)
+        return [
+            *self._sources,
+            *(x for carried in (*self._carried.values(), *tails) for x in carried.containers),
+        ]
+
     def _merge(self, inner: Snapshot) -> list[Any]:
         """Take on the merged effects of the paths, and give what they return, if any does."""
         merger = Merger(inner, self._outcomes, self.fault)
@@ -175,12 +217,7 @@ class Attempt(Inert):
         extent = self._size()
         changes, is_old = inner.changes(), inner.__contains__
         ownership = Ownership(is_old)
-        tails = [x for appended in self._appended for x in appended.tail]
-        protected = [
-            *self._sources,
-            *(x for carried in (*self._carried.values(), *tails) for x in carried.containers),
-        ]
-        if any(id(x) in changes for x in protected):
+        if any(id(x) in changes for x in self._protected()):
             raise Mismatch
         known = list(self._appended)
         for key, state in changes.items():
@@ -259,7 +296,7 @@ class Attempt(Inert):
     def _fit_length(self) -> None:
         """A loop that may end early needs only so much room, and one that ends on a counter has a length."""
         loop, extent = self._loop, self._extent
-        if is_all(going := loop.next[self._going], True):
+        if is_all(going := loop.next[self._going], True) or self._exits == {Exit.NORMAL, Exit.PAUSE}:
             return
         steps = steps_until_false(going, loop.position) if is_all(extent.steps, LONGEST) else None
         if steps is not None:
@@ -320,6 +357,9 @@ class Attempt(Inert):
     def _is_plain(self, results: Results) -> bool:
         if self._written or self._last_draw or not all(x.is_weak for x in self._appended):
             return False
+        tested = ordered(self._trace.branch_tests - self._earlier_tests)
+        if any(x.op is VARIABLE and self._trace.is_known(x) for x in tested):
+            return False  # Python would need a guard for each step
         is_weak = all(x.form.kind is Kind.PYTHON for x in self._leaves)
         nodes = (*results.finals.values(), *results.stacks.values())
         return is_weak and all(map(self._trace.is_constant, nodes))
@@ -339,7 +379,7 @@ class Attempt(Inert):
         arrays = {memory: buffer for memory, (buffer,) in holdings(self._leaves, finals.get).items()}
         Memory.realise(arrays, fault)
         for appended in self._appended:
-            for buffer in appended.finish(loop, results, fault):
+            for buffer in appended.finish(loop, results, fault, has_run):
                 Memory.realise(arrays | {appended.memory: buffer}, fault)
                 arrays[appended.memory] = buffer
         for (key, name), value in values.items():
@@ -349,11 +389,14 @@ class Attempt(Inert):
         for buffer in self._spoilt:
             buffer.spoil(fault)
         for appended in self._appended:
-            appended.extend(has_run)
+            appended.extend()
         if self._flow.path is None and self._leaves_doubts():
             self._flow.debts.append(fault.give_up)
         self.fault.abandon = None
         exit_code = results.finals[self._exit]
+        if Exit.PAUSE in self._exits and self._trace.concrete(equal(exit_code, int(Exit.PAUSE))):
+            self._flow.ranges.setdefault(results.steps, (0, loop.length))
+            return Signal(Exit.PAUSE, results.steps - 1)
         if Exit.RETURN in self._exits and Tracer(equal(exit_code, int(Exit.RETURN)), Kind.PYTHON):
             leaves = [finals[x] for x in self._returned.leaves]
             return Signal(Exit.RETURN, self._returned.final(leaves, True, fault))

@@ -17,7 +17,7 @@ from jitgrad.capture.array import Kind, Tracer
 from jitgrad.capture.columns import Column
 from jitgrad.capture.control.flow import Inert
 from jitgrad.capture.control.intervals import bounds
-from jitgrad.capture.control.lists import Private, item_at, length_of, pick
+from jitgrad.capture.control.lists import Private, Run, item_at, length_of, pick
 from jitgrad.capture.control.values import Form, form_of, is_number
 from jitgrad.capture.convert import as_node, asarray, is_numeric
 from jitgrad.capture.selected.array import is_padded
@@ -28,7 +28,7 @@ from jitgrad.ir.division import floor_divide, remainder
 from jitgrad.ir.leaves import constant
 from jitgrad.ir.node import INDEX, Node
 
-_INTEGER = Form(Kind.PYTHON, (), INDEX)
+INTEGER = Form(Kind.PYTHON, (), INDEX)
 _ITERTOOLS = (
     itertools.product,
     itertools.combinations,
@@ -76,7 +76,7 @@ class _Range(Steps):
             low, high = (first[0], last[1] - 1) if self._step > 0 else (last[0] + 1, first[1])
             own = bounds(node, ranges)
             ranges[node] = max(low, own[0]), min(high, own[1])
-        return _INTEGER.value(node)
+        return INTEGER.value(node)
 
     @property
     def _is_static(self) -> bool:
@@ -104,15 +104,25 @@ class _Items(Steps):
     def _contents(self) -> Any:
         return self._items.items if type(self._items) is Private else self._items
 
+    def _open_run(self) -> Run | None:
+        """The one run that it consists of, if that has not been counted."""
+        items = self._contents
+        is_one = bool(self.sources) and len(items) == 1 and type(items[0]) is Run
+        return items[0] if is_one and items[0].is_open else None
+
     def count(self) -> Node:
         if is_padded(self._items) and not self._items.axis:
             return self._items.mask.count
+        if (run := self._open_run()) is not None:
+            return run.count
         return constant(length_of(self._contents) if self.sources else len(self._items), INDEX)
 
     def at(self, step: Node) -> Any:
-        index, items = _INTEGER.value(step), self._contents
+        index, items = INTEGER.value(step), self._contents
         if isinstance(items, Tracer):
             return items[index]
+        if (run := self._open_run()) is not None:
+            return run.at(step)
         return item_at(items, index) if type(index) is int else pick(items, index)
 
     def frozen(self) -> Steps:
@@ -165,7 +175,7 @@ class _Enumerate(Steps):
         return self._inner.count()
 
     def at(self, step: Node) -> Any:
-        return _INTEGER.value(step + self._start), self._inner.at(step)
+        return INTEGER.value(step + self._start), self._inner.at(step)
 
     def __iter__(self) -> Iterator[Any]:
         return enumerate(self._inner, self._start)
@@ -214,7 +224,7 @@ class _Choices(Steps):
         return constant(len(self._table), INDEX)
 
     def at(self, step: Node) -> Any:
-        row = _INTEGER.value(step)
+        row = INTEGER.value(step)
         return tuple(self._pool.at(Tracer(column)[row].node) for column in self._columns)
 
     def __iter__(self) -> Iterator[Any]:

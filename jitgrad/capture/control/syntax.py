@@ -351,6 +351,8 @@ class _Blocks(Transformer):
         first: Any = next(iter(node.args), None)
         if hook == "item" and _is_variable(first):
             return _control("item", node, first, self.visit(node.args[1]))
+        if hook == "truth" and _is_variable(first):
+            return _control("truth", node, first)
         if hook == "compare_chain" and self._can_defer(node):
             return self._visit_choice(node)
         is_append = hook == "callee" and _hook_name(first) == "attribute" and first.args[1].value == "append"

@@ -12,7 +12,7 @@ from jitgrad.capture.control.flow import Inert
 from jitgrad.capture.control.rows import row_of, spans, stack_of
 from jitgrad.capture.convert import as_node, is_numeric, is_traced_array
 from jitgrad.capture.instances import is_plain_instance, new_instance, state_of
-from jitgrad.capture.kinds import LARGEST_INTEGER
+from jitgrad.capture.kinds import ATOMS, LARGEST_INTEGER
 from jitgrad.capture.selected.array import Selected, is_padded
 from jitgrad.capture.selected.masks import Mask
 from jitgrad.capture.storage import Buffer
@@ -53,6 +53,11 @@ def is_number(value: Any) -> bool:
     return type(value) in (Tracer, bool, float, complex) or (
         issubclass(type(value), np.generic) and is_numeric(value.dtype)
     )
+
+
+def is_marker(value: Any) -> bool:
+    """Whether it is `None`, a string or the like, which a program cannot choose between."""
+    return isinstance(value, ATOMS) and not is_number(value)
 
 
 def form_of(value: Any) -> Form:
@@ -189,6 +194,11 @@ class Structure(NamedTuple):
         if self.cls in (list, dict):
             return fields if self.cls is dict else list(fields.values())
         return new_instance(self.cls, fields)
+
+    @property
+    def is_mutable(self) -> bool:
+        is_container = self.cls is not None and not issubclass(self.cls, tuple | Selected)
+        return is_container or any(part.is_mutable for _, part in self.fields)
 
     def fixed_parts(self) -> list[Any]:
         return [*self.fixed, *(x for _, part in self.fields for x in part.fixed_parts())]

@@ -209,8 +209,8 @@ def _concatenated(traced: Traced, arrays: Any, axis: int = 0) -> Any:
     pieces = [x if is_padded(x) else asarray(x) for x in arrays]
     axis = normalize_axis_index(axis, pieces[0].ndim)
     if any(is_padded(x) and x.axis != axis for x in pieces):
-        pieces = _side_by_side(pieces)
-        return pieces[0].like(traced([x.padded for x in pieces], axis))
+        views = _side_by_side(pieces)
+        return views[0].like(traced([x.padded for x in views], axis))
     masks = [x.mask.flat if is_padded(x) else full(x.shape[axis : axis + 1], True, BOOL) for x in pieces]
     joined = traced([x.padded if is_padded(x) else x for x in pieces], axis)
     return Selected(joined, Mask.of(concatenate(masks, 0)), axis)

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from typing import Any, NamedTuple
+from dataclasses import dataclass
+from typing import Any
 
 from jitgrad.capture.trace import current_trace
 from jitgrad.ir.arithmetic import add, cast, select
@@ -25,7 +26,8 @@ def _find_true(xp: Any, out: Any, mask: Any) -> None:
 _FIND_TRUE = Routine("flatnonzero", _find_true)
 
 
-class Mask(NamedTuple):
+@dataclass(frozen=True)
+class Mask:
     """`node` has an element for each row. It keeps the axes that it came with, so that its uses fuse."""
 
     node: Node

@@ -178,7 +178,8 @@ def _tally(traced: Traced, x: Any, /, weights: Any = None, minlength: Any = 0) -
     require(is_padded(x) and x.ndim == 1 and (weights is None or is_padded(weights)))
     if not minlength:
         require_rows(x)
-    x, counted = aligned([x, np.ones_like(x, float) if weights is None else weights])
+    terms: Any = np.ones_like(x, float) if weights is None else weights
+    x, counted = aligned([x, terms])
     totals = traced(x.filled(0).padded, counted.filled(0).padded, minlength)
     return totals.astype(INDEX) if weights is None else totals
 
