@@ -6,6 +6,7 @@ No lock is held while the user's code runs, since that code may wait for another
 from __future__ import annotations
 
 import functools
+import gc
 import importlib
 import os
 import signal
@@ -22,6 +23,7 @@ T = TypeVar("T")
 _exclusion = threading.RLock()
 # A child must not inherit a lock that nobody releases. Each of these may be taken under an earlier one.
 _held_across_fork: list[Any] = [_exclusion]
+_pauses: set[int] = set()  # the threads that have switched the garbage collector off
 
 
 def hold_across_fork(lock: Any) -> None:
@@ -40,8 +42,15 @@ def _after_fork() -> None:
         lock.release()
 
 
+def _in_child() -> None:
+    _after_fork()
+    if _pauses:  # the threads that would have ended them are gone
+        _pauses.clear()
+        gc.enable()
+
+
 if hasattr(os, "register_at_fork"):
-    os.register_at_fork(before=_before_fork, after_in_parent=_after_fork, after_in_child=_after_fork)
+    os.register_at_fork(before=_before_fork, after_in_parent=_after_fork, after_in_child=_in_child)
 
 
 def exclusive(function: Callable[P, T]) -> Callable[P, T]:
@@ -64,6 +73,24 @@ def exclusive(function: Callable[P, T]) -> Callable[P, T]:
                 handler(*interrupts[0])
 
     return alone
+
+
+def uncollected(function: Callable[P, T]) -> Callable[P, T]:
+    """For work whose many objects live until it ends, which the garbage collector would keep scanning."""
+
+    @functools.wraps(function)
+    def paused(*args: P.args, **kwargs: P.kwargs) -> T:
+        if not gc.isenabled():
+            return function(*args, **kwargs)
+        try:
+            _pauses.add(threading.get_ident())
+            gc.disable()
+            return function(*args, **kwargs)
+        finally:
+            gc.enable()
+            _pauses.discard(threading.get_ident())
+
+    return paused
 
 
 def once(build: Callable[..., T]) -> Callable[..., T]:

@@ -95,7 +95,7 @@ def view(x: Node, window: Sequence[Walk], shape: Sequence[int]) -> Node:
             x, window = x.args[0], _canonical(compose(x.attrs, window), shape)
         elif x.op is UPDATE and disjoint(window, shape, x.attrs, x.args[1].shape):
             run: _Run = x.memo
-            x = run.base if _apart(run.bounds, _bounds(window, shape)) else x.args[0]
+            x = run.base if are_apart(run.bounds, bounds_of(window, shape)) else x.args[0]
         elif x.op is UPDATE and (inner := _within(window, shape, x.attrs, x.args[1].shape)) is not None:
             x, window = x.args[1], inner
         elif x.op in (CONSTANT, IOTA) and window and all(walk.axis is None for walk in window):
@@ -119,13 +119,17 @@ class _Run(NamedTuple):
     bounds: Bounds
 
 
-def _bounds(window: Window, shape: Shape) -> Bounds:
+def bounds_of(window: Window, shape: Shape) -> Bounds:
     visited = (walk.positions(shape) for walk in window)
     return tuple((min(p[0], p[-1]), max(p[0], p[-1])) for p in visited)
 
 
-def _apart(a: Bounds, b: Bounds) -> bool:
+def are_apart(a: Bounds, b: Bounds) -> bool:
     return any(one[1] < other[0] or other[1] < one[0] for one, other in zip(a, b, strict=True))
+
+
+def hull(a: Bounds, b: Bounds) -> Bounds:
+    return tuple((min(one + other), max(one + other)) for one, other in zip(a, b, strict=True))
 
 
 def _run_ending_with(base: Node, bounds: Bounds) -> _Run:
@@ -133,8 +137,7 @@ def _run_ending_with(base: Node, bounds: Bounds) -> _Run:
     before = last.base.memo if last and last.base.op is UPDATE else None
     if last is None or before is None or last.length != before.length:
         return _Run(1, base, bounds)
-    axes = zip(bounds, last.bounds, before.bounds, strict=True)
-    return _Run(2 * last.length + 1, before.base, tuple((min(a + b + c), max(a + b + c)) for a, b, c in axes))
+    return _Run(2 * last.length + 1, before.base, hull(hull(bounds, last.bounds), before.bounds))
 
 
 def disjoint(a: Window, a_shape: Shape, b: Window, b_shape: Shape) -> bool:
@@ -175,7 +178,7 @@ def update(base: Node, values: Node, window: Sequence[Walk]) -> Node:
     if (fill := uniform_scalar(base)) is not None and fill is uniform_scalar(values):
         return base
     node = intern(UPDATE, (base, values), window, base.shape, base.dtype)
-    node.memo = _run_ending_with(base, _bounds(window, values.shape))
+    node.memo = _run_ending_with(base, bounds_of(window, values.shape))
     return node
 
 

@@ -9,7 +9,7 @@ from collections.abc import Hashable
 from jitgrad.backends.program import Program
 from jitgrad.ir.graph import Graph, ordered
 from jitgrad.ir.leaves import CONSTANT
-from jitgrad.ir.threads import imported
+from jitgrad.ir.threads import imported, uncollected
 
 Strides = tuple[tuple[int, ...], ...]
 
@@ -20,6 +20,7 @@ _LIGHT_BYTES = 1 << 20
 _BYTES_PER_NODE = 1 << 10
 
 
+@uncollected
 def compile_graph(graph: Graph, strides: Strides, device: str) -> Program:
     return imported(f"jitgrad.backends.{device}").compile_graph(graph, strides)
 

@@ -40,6 +40,7 @@ Position = dict[int, Index]  # by axis of a task
 # How many float32 terms one accumulator may add in sequence before it is widened to float64. NumPy sums
 # along the last axis pairwise, but down columns term by term, so column sums are given more room.
 FLOAT32_TERMS, FLOAT32_COLUMN_TERMS = 32, 1024
+FOLD_COST = 12  # the length of the code that folds a vector and stores the result
 
 _ALWAYS = constant(True)
 
@@ -291,7 +292,8 @@ class Lowering:
             remaining.append((slot.lane_axis, slot.length))
         if remaining:
             axis, extent = remaining[0]
-            cost = 4 * math.prod(extent for _, extent in remaining[1:])
+            is_shuffled = slot.layout is Layout.TO_FOLD and not self._target.private_lanes
+            cost = (FOLD_COST if is_shuffled else 4) * math.prod(extent for _, extent in remaining[1:])
             return self._loops.inner(
                 extent, axis == slot.lane_axis, cost, lambda i: self._finish_total(task, position | {axis: i})
             )

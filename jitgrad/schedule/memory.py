@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import bisect
+import heapq
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -15,6 +16,8 @@ from jitgrad.schedule.indices import Index, affine, shifted
 from jitgrad.schedule.target import round_up
 
 ALIGNMENT = 256
+
+Gap = tuple[int, float]  # the start and end of free bytes in an arena
 
 
 @dataclass(eq=False)
@@ -97,15 +100,27 @@ def complex_part(array: Array, part: int | None) -> Array:
 def pack(lifetimes: Mapping[Storage, tuple[int, int]]) -> tuple[dict[Storage, int], int]:
     """Offsets in one arena, and its size. Blocks whose inclusive lifetimes do not meet may share memory."""
     offsets: dict[Storage, int] = {}
-    live: list[tuple[int, int, int]] = []  # start, end and last use, by start
+    live: list[tuple[int, int, int]] = []  # a heap of last use, start and end
+    gaps: list[Gap] = [(0, math.inf)]  # in order
     size = 0
     for storage, (first, last) in sorted(lifetimes.items(), key=lambda item: item[1][0]):
-        live = [block for block in live if block[2] >= first]
-        needed, start = round_up(storage.nbytes, ALIGNMENT), 0
-        for taken, end, _ in live:
-            if taken - start >= needed:
-                break
-            start = end
-        bisect.insort(live, (start, start + needed, last))
+        while live and live[0][0] < first:
+            _free(gaps, *heapq.heappop(live)[1:])
+        needed = round_up(storage.nbytes, ALIGNMENT)
+        at = next(at for at, (start, end) in enumerate(gaps) if end - start >= needed)
+        start, end = gaps[at]
+        gaps[at : at + 1] = [] if start + needed == end else [(start + needed, end)]
+        if needed:
+            heapq.heappush(live, (last, start, start + needed))
         offsets[storage], size = start, max(size, start + needed)
     return offsets, size
+
+
+def _free(gaps: list[Gap], start: int, end: float) -> None:
+    at = bisect.bisect(gaps, (start, end))
+    if gaps[at][0] == end:
+        end = gaps.pop(at)[1]
+    if at and gaps[at - 1][1] == start:
+        at -= 1
+        start = gaps.pop(at)[0]
+    gaps.insert(at, (start, end))

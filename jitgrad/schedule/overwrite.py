@@ -19,6 +19,10 @@ from jitgrad.ir.node import Node
 from jitgrad.ir.views import RESHAPE, UPDATE, VIEW
 from jitgrad.schedule.tasks import is_tiny
 
+# The searches for cycles may visit this many nodes, and this many more for each update. One that would
+# need more leaves its update a copy, so that the time stays linear in the graph.
+FIRST_VISITS, VISITS_PER_UPDATE = 200_000, 300
+
 
 def starts_from(node: Node) -> Node | None:
     """The array of which `node` changes only a part."""
@@ -51,7 +55,7 @@ class Overwrites:
         order = ordered(roots)
         if not owned and not any(node.op in (PUT, LOOP) for node in order):
             return
-        self._roots = set(roots)
+        self._roots, self._visits_left = set(roots), FIRST_VISITS
         self._position = {node: position for position, node in enumerate(order)}
         self._users: dict[Node, list[Node]] = defaultdict(list)
         # The positions of a step, and of a later one that it awaits.
@@ -80,7 +84,7 @@ class Overwrites:
         step = node.args[0] if node.op is RESULT else node
         readers = list(self._readers(base))
         readers.remove(step)
-        if self._any_needs(readers, step):
+        if self._any_may_need(readers, step):
             return False
         self.base[node] = base
         self.waits[step] += readers
@@ -97,15 +101,17 @@ class Overwrites:
                 if user.op not in (VIEW, RESHAPE) or user in self._roots:
                     yield user
 
-    def _any_needs(self, readers: Sequence[Node], step: Node) -> bool:
+    def _any_may_need(self, readers: Sequence[Node], step: Node) -> bool:
         floor = self._position[step]  # nothing before it can lead to `step`
         for position, awaited in reversed(self._late_waits):
             floor = min(floor, position) if awaited >= floor else floor
         pending, seen = list(readers), set(readers)
+        self._visits_left += VISITS_PER_UPDATE
         while pending:
             node = pending.pop()
-            if node is step:
+            if node is step or not self._visits_left:
                 return True
+            self._visits_left -= 1
             fresh = {x for x in (*node.args, *self.waits.get(node, ())) if self._position[x] >= floor} - seen
             seen |= fresh
             pending += fresh

@@ -22,7 +22,7 @@ from jitgrad.ir.library import RESULT
 from jitgrad.ir.node import Node, Shape, intern
 from jitgrad.ir.reductions import REDUCE
 from jitgrad.ir.threads import cached_property
-from jitgrad.ir.views import Walk, Window, disjoint, whole
+from jitgrad.ir.views import Walk, Window, are_apart, bounds_of, disjoint, hull, whole
 from jitgrad.schedule import indices
 from jitgrad.schedule.elements import COPY, FMA, Elements, Point, through
 from jitgrad.schedule.indices import COUNTER, NONNEGATIVE, Index, scalar_primitive
@@ -31,6 +31,7 @@ from jitgrad.schedule.memory import Array, dense_strides, part_dtype
 _READ = scalar_primitive("read")
 TINY, TINY_MATRIX = 8, 16
 _INDEPENDENT_WRITES = 256  # bounds the quadratic search for overlaps among the pieces of an array
+_DIRECT_WAITS = 32  # a piece waits for more pieces than this through the last of them
 
 
 class Access(NamedTuple):
@@ -141,16 +142,27 @@ def tasks_for(node: Node, updates: Sequence[Node], in_place: bool) -> list[Task]
     return [Task(node, node, whole(node.shape))]
 
 
+def _may_overlap(piece: Task, others: Sequence[Task]) -> bool:
+    return len(others) >= _INDEPENDENT_WRITES or not all(
+        disjoint(piece.window, piece.domain, other.window, other.domain) for other in others
+    )
+
+
 def _order_overlaps(fill: Task, pieces: list[Task]) -> list[Task]:
     """Make each write wait for the earlier ones that it may overlap."""
     before: list[Task] = []
     phase: list[Task] = []
+    covered = bounds_of(pieces[0].window, pieces[0].domain)  # by the phase
     for piece in pieces:
-        apart = all(disjoint(piece.window, piece.domain, other.window, other.domain) for other in phase)
-        if not apart or len(phase) == _INDEPENDENT_WRITES:
-            before, phase = phase, []
+        bounds = bounds_of(piece.window, piece.domain)
+        if not are_apart(bounds, covered) and _may_overlap(piece, phase):
+            before, phase, covered = phase, [], bounds
+            if len(before) > _DIRECT_WAITS:
+                before[-1].producers.update((task, []) for task in before[:-1])
+                before = before[-1:]
         piece.producers = {task: [] for task in before}
         phase.append(piece)
+        covered = hull(covered, bounds)
     if not before and sum(piece.points for piece in pieces) == fill.points:
         return pieces  # they tile the array, as in a concatenation
     for piece in pieces:

@@ -105,7 +105,7 @@ class Function:
         self._linkage, self._attributes = "internal " if internal else "", attributes
         self._entry: list[str] = []
         self._lines: list[str] = []
-        self._count = 0
+        self._count = self._block_start = 0
 
     def __str__(self) -> str:
         parameters = ", ".join(x.typed for x in self.args)
@@ -311,7 +311,17 @@ class Function:
 
     def _resume(self, label: str, known: dict[Hashable, Value]) -> None:
         self.emit(f"{label}:")
-        self._known = known
+        self._known, self._block_start = known, len(self._lines)
+
+    @property
+    def block_length(self) -> int:
+        return len(self._lines) - self._block_start
+
+    def cut_block(self) -> None:
+        """Go on in a new block. An empty `asm goto` costs nothing, and no pass joins what it parts."""
+        label = self.new_label()
+        self.emit(f'callbr void asm sideeffect "", ""() to label %{label} []')
+        self._resume(label, self._known)
 
     def jump(self, label: str) -> None:
         self.emit(f"br label %{label}")

@@ -35,22 +35,26 @@ from jitgrad.schedule.nest import FOLD, LOAD, LOCAL, Body, Declare, Layout, Loca
 from jitgrad.schedule.target import STATIC_EXTENT, ceil_div, power_of_two_above, round_up
 
 STREAMED_BYTES = 16 << 20
+LONGEST_BLOCK = 300  # instructions; the time that LLVM takes to select and order them grows as the square
 STACK_VALUES = 64  # a local of up to this many values is on the stack, from where it can move to registers
 
 
 class CpuEmitter(Emitter[Offset]):
-    """Writes `function(parameters, chunk, thread-local memory, *storages)`."""
+    """Writes `function(parameters, chunk, thread-local memory, *storages)`.
 
-    def __init__(self, nest: Nest, module: Module, name: str, attributes: str) -> None:
+    With `by_table`, it takes the address of a table of the storages instead.
+    """
+
+    def __init__(self, nest: Nest, module: Module, name: str, attributes: str, by_table: bool) -> None:
         super().__init__(nest)
-        signature = [POINTER, I64, POINTER, *[POINTER] * len(self.storages)]
+        signature = [POINTER, I64, POINTER, *[POINTER] * (1 if by_table else len(self.storages))]
         self.function = f = module.function(name, signature, internal=True, attributes=attributes)
         self.local_bytes = 0
         self._locals: dict[Local, Value] = {}
         self._active: Value | None = None  # the lanes that are within the loop's range, if not all
         self._in_lanes = self._streamed = False
-        parameters, self._chunk, self._arena, *pointers = f.args
-        self._addresses = dict(zip(self.storages, pointers, strict=True))
+        parameters, self._chunk, self._arena, *self._pointers = f.args
+        self._by_table, self._positions = by_table, {s: i for i, s in enumerate(self.storages)}
         self.values[nest.worker] = self._chunk
 
         # Which parameters there are is known only at the end, so their block is written last.
@@ -76,10 +80,15 @@ class CpuEmitter(Emitter[Offset]):
     def _plain(self, node: Node) -> Value:
         return as_vector(self.value(node))
 
+    def _bound_block(self) -> None:
+        if self.function.block_length > LONGEST_BLOCK:
+            self.function.cut_block()
+
     # Expressions
 
     def compute(self, node: Node, operands: list[Offset]) -> Offset:
         op = node.op
+        self._bound_block()
         if op is CONSTANT:
             return self._number(constant_array(node)[()], node.dtype)
         if op in (LOAD, LOCAL):
@@ -136,11 +145,18 @@ class CpuEmitter(Emitter[Offset]):
 
     # Memory
 
+    def _address(self, storage: Storage) -> Value:
+        f, position = self.function, self._positions[storage]
+        if not self._by_table:
+            return self._pointers[position]
+        entry = f.offset(self._pointers[0], position, POINTER)
+        return f.value(f"load ptr, {entry.typed}, !invariant.load !{{}}", POINTER)
+
     def _locate(self, place: Node) -> tuple[Value, Offset, Value | None]:
         """The memory and offset of a `LOAD` or `LOCAL`, and the lanes that may touch it."""
         offset = self.value(place.args[0])
         if isinstance(place.attrs, Storage):
-            return self._addresses[place.attrs], offset, self._active
+            return self._address(place.attrs), offset, self._active
         memory: Local = place.attrs
         address = self._locals[memory]
         if memory.layout in (Layout.PER_LANE, Layout.TO_FOLD):
@@ -170,7 +186,7 @@ class CpuEmitter(Emitter[Offset]):
         if memory.home:
             start = self._chunk * self._number(memory.home.strides[0])
             start += self._plain(indices.as_node(memory.home.offset))
-            address = f.offset(self._addresses[memory.home.storage], start, memory.dtype)
+            address = f.offset(self._address(memory.home.storage), start, memory.dtype)
         elif on_stack:
             count = power_of_two_above(count) if memory.size > STATIC_EXTENT else count
             address = f.alloca(U8 if memory.dtype == BOOL else memory.dtype, count // lanes, lanes)
@@ -194,6 +210,7 @@ class CpuEmitter(Emitter[Offset]):
 
     def store(self, statement: Store) -> None:
         f, (place, value, combine, guard) = self.function, statement
+        self._bound_block()
         memory, offset, mask = self._locate(place)
         allowed = None if guard.op is CONSTANT and constant_array(guard) else self._plain(guard)
         if combine is None and mask is None and allowed is None and self._streams(place, offset):

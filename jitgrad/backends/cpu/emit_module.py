@@ -15,6 +15,8 @@ from jitgrad.schedule.nest import Nest
 from jitgrad.schedule.plan import Item, Kernel, Plan, Repeat
 from jitgrad.schedule.target import ceil_div
 
+MOST_ARGUMENTS = 48  # a nest with more storages looks each up where it needs it, which LLVM finds far easier
+MOST_INLINED = 20_000  # instructions in one kernel
 WORK_BETWEEN_POLLS = 1 << 29  # a loop of unknown length looks for Ctrl-C this often: at most 0.2 s
 
 
@@ -33,6 +35,10 @@ def emit_module(plan: Plan, machine: Machine) -> Emitted:
     return Emitted(str(module), kernels, code)
 
 
+def _repeats(items: Sequence[Item]) -> list[Repeat]:
+    return [x for item in items if isinstance(item, Repeat) for x in (item, *_repeats(item.body))]
+
+
 class _KernelWriter:
     """Adds one kernel to a module. `symbols` names each function that is there, by its text."""
 
@@ -41,8 +47,12 @@ class _KernelWriter:
         self.texts: list[str] = []
         self._parameters, self._local_bytes, self._polls = b"", 0, False
         self._f = f = module.function("unnamed_kernel", [POINTER, POINTER, I64, POINTER])
+        self._nests, self._inlined = kernel.nests, 0
+        flags = [item.flag.storage for item in _repeats(kernel.items)]
+        named = [*flags, *(s for x in self._nests if not self._takes_table(x) for s in (*x.reads, *x.writes))]
+        self._table = [s for s in dict.fromkeys(named) if s not in kernel.private]
         self._addresses = {
-            s: f.load(f.offset(f.args[0], i, POINTER), POINTER) for i, s in enumerate(kernel.shared)
+            s: f.load(f.offset(f.args[0], i, POINTER), POINTER) for i, s in enumerate(self._table)
         }
         self._addresses |= {
             s: f.alloca(I64, ceil_div(s.nbytes, 8)) for s in kernel.storages if s in kernel.private
@@ -51,7 +61,7 @@ class _KernelWriter:
         self._run(kernel.items)
         self.native = NativeKernel(
             self._name(f.name),
-            kernel.shared,
+            tuple(self._table),
             self._parameters,
             kernel.workers,
             self._local_bytes,
@@ -80,13 +90,26 @@ class _KernelWriter:
             elif isinstance(item, Nest):
                 self._call(item)
 
+    def _touches_private(self, nest: Nest) -> bool:
+        return not self._kernel.private.isdisjoint([*nest.reads, *nest.writes])
+
+    def _takes_table(self, nest: Nest) -> bool:
+        return len(nest.reads) + len(nest.writes) > MOST_ARGUMENTS and not self._touches_private(nest)
+
     def _call(self, nest: Nest) -> None:
         # Inlining is what lets private storages become registers.
-        touches_private = not self._kernel.private.isdisjoint([*nest.reads, *nest.writes])
-        inline = len(self._kernel.nests) == 1 or touches_private
-        emitter = CpuEmitter(nest, self._module, "unnamed_nest", "alwaysinline" if inline else "noinline")
+        inline = len(self._nests) == 1 or (self._touches_private(nest) and self._inlined < MOST_INLINED)
+        by_table = self._takes_table(nest)
+        emitter = CpuEmitter(
+            nest, self._module, "unnamed_nest", "alwaysinline" if inline else "noinline", by_table
+        )
+        self._inlined += emitter.function.instruction_count if inline else 0
         parameters = self._next_parameters(emitter.parameter_bytes())
-        pointers = map(self._addresses.__getitem__, emitter.storages)
+        if by_table:
+            pointers = [self._f.offset(self._f.args[0], len(self._table), POINTER)]
+            self._table += emitter.storages
+        else:
+            pointers = [self._addresses[storage] for storage in emitter.storages]
         self._f.call_void(self._name(emitter.function.name), parameters, *self._f.args[2:], *pointers)
         self._local_bytes = max(self._local_bytes, emitter.local_bytes)
 
