@@ -19,12 +19,13 @@ def program(p, x):
     box, found = SimpleNamespace(s=0.0, a=p * 2), {"s": p[2] * 1, "a": p * 3}
     numbers, arrays, pair = [0.25], [p - 1], [p[0] * 1, 1.0]
     i = j = 0
+    seen, hits = None, []
 """
 SCALARS = ["s", "r", "box.s", "found['s']"]
 ARRAYS = ["a", "b", "c", "a", "b", "box.a", "found['a']"]
 RESULTS = [
     *SCALARS, "k", "i", "j", "a", "b", "c", "box.a", "found['a']", "grid", "line", "x", "np.array(numbers)",
-    "np.array(arrays)", "pair", "numbers[-1]",
+    "np.array(arrays)", "pair", "numbers[-1]", "seen", "np.array(hits)", "list(found.values())",
 ]  # fmt: skip
 
 
@@ -43,7 +44,8 @@ class Writer:
             return self.one(
                 *SCALARS, "0.3", "p[1]", f"x[{self.index()}]", f"line[{self.index()}]", "numbers[-1]",
                 f"{self.one(*ARRAYS)}[{self.one(0, 1, 'i % 3')}]", "(0.1 * i)", "(0.1 * k)", "line[:i].sum()",
-                "pair[0]", f"grid[{self.index()}, 1]",
+                "pair[0]", f"grid[{self.index()}, 1]", "np.sum(np.sin(line[line > 0.1237]))",
+                "(0.1 * len(hits))",
             )  # fmt: skip
         u, v = self.scalar(depth - 1), self.scalar(depth - 1)
         return self.one(
@@ -61,7 +63,7 @@ class Writer:
     def test(self):
         return self.one(
             f"x[{self.index()}] > 0.1", f"{self.one(*SCALARS)} < 0.2137", "i % 3 == 0", "i > 4", "k < 3",
-            f"x[i] < 0 and {self.one(*ARRAYS)}[0] > 0.1237",
+            f"x[i] < 0 and {self.one(*ARRAYS)}[0] > 0.1237", "seen is None and x[i] > 0.4", "hits",
         )  # fmt: skip
 
     def simple(self):
@@ -72,7 +74,9 @@ class Writer:
             f"{u}, {v} = {v}, {u}", f"{u} *= 0.9", f"{u}[:] = {array}", f"{u}[i % 3] = {scalar}",
             f"{u}[0] = {scalar}", f"line[{index}] = {scalar}", f"grid[{index}] = {array}", "k += 1",
             f"x[{index}] *= 0.5", "k = (k + i) % 7", f"numbers.append({scalar})", f"arrays.append({array})",
-            f"pair[0] = {scalar}", f"pair = [pair[1], {scalar}]",
+            f"pair[0] = {scalar}", f"pair = [pair[1], {scalar}]", f"seen = {scalar}",
+            f"hits.append({scalar})",
+            f"found['late'] = {scalar}", f"line[x > 0.3] *= np.cos(x[x > 0.3] * {scalar})",
         )  # fmt: skip
 
     def block(self, loops, depth):
