@@ -43,6 +43,11 @@ def along(ndim: int, axis: int, key: Any) -> tuple[Any, ...]:
     return (*[slice(None)] * axis_of(axis, ndim), key)
 
 
+def as_choice(value: Any, dtype: DType) -> Node:
+    """An operand of `np.where` and its kin. NumPy's version decides if a Python integer wraps or raises."""
+    return as_node(np.where(True, value, dtype.type(0)) if type(value) is int else value, dtype)
+
+
 def trailing(x: Any, count: int) -> Any:
     """`x` with so many more axes of length one."""
     return asarray(x)[(..., *[None] * count)]

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from jitgrad.capture import Tracer, as_node, asarray, implements, result_type
-from jitgrad.capture.numpy.common import MISSING, apply, as_inexact, deliver, fail_if, filled
+from jitgrad.capture.numpy.common import MISSING, apply, as_choice, as_inexact, deliver, fail_if, filled
 from jitgrad.ir.arithmetic import bitcast, quotient, select, stop_gradient
 from jitgrad.ir.complex import make_complex
 from jitgrad.ir.node import BOOL
@@ -22,7 +22,7 @@ def where(condition: Any, x: Any = None, y: Any = None, /) -> Any:
     if x is None or y is None:
         raise ValueError("either both or neither of x and y should be given")
     dtype = result_type(x, y)
-    return Tracer(select(as_node(condition, BOOL), as_node(x, dtype), as_node(y, dtype)))
+    return Tracer(select(as_node(condition, BOOL), as_choice(x, dtype), as_choice(y, dtype)))
 
 
 @implements(np.clip)

@@ -18,6 +18,7 @@ from jitgrad.capture import (
     is_traced,
     result_type,
 )
+from jitgrad.capture.convert import promotion_type
 from jitgrad.capture.numpy.common import (
     along,
     axis_of,
@@ -50,6 +51,7 @@ def _joined_dtype(arrays: list[Any], dtype: Any, out: Any, casting: Any) -> Any:
 def concatenate(
     arrays: Any, /, axis: Any = 0, out: Any = None, *, dtype: Any = None, casting: Any = "same_kind"
 ) -> Any:
+    arrays = list(arrays)
     pieces = [asarray(a) if axis is not None else np.ravel(asarray(a)) for a in arrays]
     if not pieces:
         raise ValueError("need at least one array to concatenate")
@@ -64,7 +66,8 @@ def concatenate(
                 "all the input array dimensions except for the concatenation axis must match exactly, but "
                 f"the array at index 0 has shape {first.shape} and the one at index {place} has {piece.shape}"
             )
-    dtype = _joined_dtype(pieces, dtype, out, casting)
+    typed = [a if isinstance(promotion_type(a), type) else x for a, x in zip(arrays, pieces, strict=True)]
+    dtype = _joined_dtype(typed, dtype, out, casting)  # Python's numbers stay weak
     return deliver(Tracer(views.concatenate([as_node(piece, dtype) for piece in pieces], axis)), out)
 
 
@@ -108,7 +111,7 @@ def column_stack(tup: Any) -> Any:
 
 @implements(np.append)
 def append(arr: Any, values: Any, axis: Any = None) -> Any:
-    return concatenate([arr, values], axis)
+    return concatenate([asarray(arr), asarray(values)], axis)
 
 
 def _block_leaves(blocks: Any, depth: int = 0) -> list[tuple[int, Any]]:

@@ -20,7 +20,7 @@ from jitgrad.capture import (
 )
 from jitgrad.capture import put as put_at
 from jitgrad.capture.convert import is_traced_array
-from jitgrad.capture.numpy.common import deliver, fail_if, flat_or_axis, shape_of, with_extent
+from jitgrad.capture.numpy.common import as_choice, deliver, fail_if, flat_or_axis, shape_of, with_extent
 from jitgrad.capture.numpy.diagonals import diagonal_offsets
 from jitgrad.capture.numpy.joins import picked
 from jitgrad.capture.selected.indexing import is_open_mask, true_places
@@ -191,7 +191,7 @@ def select(condlist: Any, choicelist: Any, default: Any = 0) -> Any:
         raise ValueError("select with an empty condition list is not possible")
     if any(x.dtype != BOOL for x in conditions):
         raise TypeError("invalid entry in condlist: should be boolean ndarray")
-    result: Any = asarray(default, result_type(*choices, default))
+    result: Any = Tracer(as_choice(default, result_type(*choices, default)))
     for condition, choice in zip(conditions[::-1], choices[::-1], strict=True):
         result = np.where(condition, choice, result)
     return result
