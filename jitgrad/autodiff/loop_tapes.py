@@ -7,13 +7,14 @@ from collections.abc import Collection, Sequence
 from jitgrad.ir.graph import dependents, ordered
 from jitgrad.ir.indexing import PUT
 from jitgrad.ir.leaves import VARIABLE
-from jitgrad.ir.library import RESULT
+from jitgrad.ir.library import CALL, RESULT
 from jitgrad.ir.loops.builder import Loop
 from jitgrad.ir.loops.region import LOOP, is_sparse
 from jitgrad.ir.node import Node
 from jitgrad.ir.views import UPDATE
 
 TAPE_BUDGET = 1 << 30  # bytes; a loop whose tapes would be larger checkpoints itself
+_SMALL_TAPES = 1 << 25
 
 
 def written_arrays(loop: Loop) -> set[Node]:
@@ -45,7 +46,8 @@ def choose_tapes(forward: Loop, outputs: Sequence[Node], changing: Collection[No
     order = ordered(outputs)
     known = {forward.position, *forward.operands}
     backward = dependents(order, (x for x in order if x.op is VARIABLE and x not in known))
-    tapes: set[Node] = set()
+    tapes = _library_results(forward, order, backward)
+    order = ordered(outputs, tapes)
     for source in (*forward.starts, *forward.invariants):
         is_carried = source in forward.starts and forward.length > 1
         if is_carried or source in changing:
@@ -56,6 +58,13 @@ def choose_tapes(forward: Loop, outputs: Sequence[Node], changing: Collection[No
                 tapes.add(source)
     used = (*outputs, *(x for node in ordered(outputs, tapes) for x in node.args))
     return [x for x in dict.fromkeys(used) if x in tapes]
+
+
+def _library_results(forward: Loop, order: Sequence[Node], backward: set[Node]) -> set[Node]:
+    """The results of a step's library calls, if they are so small that to record beats to call again."""
+    found = {x for x in order if x.op is RESULT and x.args[0].op is CALL and x not in backward}
+    found &= set(ordered(forward.outputs))
+    return found if 1 < forward.length <= _SMALL_TAPES / max(sum(x.nbytes for x in found), 1) else set()
 
 
 def _small_reads(

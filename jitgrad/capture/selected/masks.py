@@ -3,27 +3,16 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import Any
 
 from jitgrad.capture.trace import current_trace
 from jitgrad.ir.arithmetic import add, cast, select
 from jitgrad.ir.leaves import iota
-from jitgrad.ir.library import Routine, call
 from jitgrad.ir.node import INDEX, Node
 from jitgrad.ir.reductions import reduce
+from jitgrad.ir.routines.sorting import find_true
 from jitgrad.ir.views import RESHAPE, reshape
 
 _SPARE = 1.25
-
-
-def _find_true(xp: Any, out: Any, mask: Any) -> None:
-    (places,) = out
-    found = xp.flatnonzero(mask)[: places.size]
-    places[: found.size] = found
-    places[found.size :] = -1
-
-
-_FIND_TRUE = Routine("flatnonzero", _find_true)
 
 
 @dataclass(frozen=True)
@@ -60,7 +49,7 @@ class Mask:
         """The numbers of the first so many real rows, and -1 for those that are lacking."""
         if self.is_packed or not room:
             return select(iota(room) < self.count, iota(room), -1)
-        return call(_FIND_TRUE, [self.node], [((room,), INDEX)])[0]
+        return find_true(self.flat, room)
 
 
 def room_for(count: int) -> int:

@@ -15,7 +15,10 @@ from jitgrad.ir.views import positions
 
 
 def _run_fft(xp: Any, out: Sequence[Any], x: Any, *, axes: tuple[int, ...], inverse: bool) -> None:
-    out[0][...] = xp.fft.ifftn(x, axes=axes, norm="forward") if inverse else xp.fft.fftn(x, axes=axes)
+    if xp is np and len(axes) == 1:  # `fftn` takes longer over its arguments than over a short transform
+        (np.fft.ifft if inverse else np.fft.fft)(x, None, *axes, "forward" if inverse else None, out[0])
+    else:
+        out[0][...] = xp.fft.ifftn(x, axes=axes, norm="forward") if inverse else xp.fft.fftn(x, axes=axes)
 
 
 def _run_rfft(xp: Any, out: Sequence[Any], x: Any, *, axes: tuple[int]) -> None:

@@ -61,7 +61,7 @@ def _doubled(a: Node, corner: Node) -> Node:
 
 
 def _derivative(name: str, a: Node, direction: Node) -> Node:
-    return call(_DERIVATIVE, [a, direction], [(a.shape, a.dtype)], name=name)[0]
+    return call(DERIVATIVE, [a, direction], [(a.shape, a.dtype)], name=name)[0]
 
 
 def _derivative_tangents(site: Site, da: Node, _: None) -> list[Node]:
@@ -77,8 +77,8 @@ def _function_tangents(site: Site, da: Node) -> list[Node | None]:
     return [_derivative(name, site.operands[0], da), None]
 
 
-_FUNCTION = Routine("matrix_function", _run_function, _function_tangents, batching="stacked")
-_DERIVATIVE = Routine(
+FUNCTION = Routine("matrix_function", _run_function, _function_tangents, batching="stacked")
+DERIVATIVE = Routine(
     "matrix_function_derivative",
     _run_derivative,
     _derivative_tangents,
@@ -91,7 +91,7 @@ _DERIVATIVE = Routine(
 
 def matrix_function(name: str, a: Node) -> tuple[Node, ...]:
     """The value of `expm`, `logm` or `sqrtm`, and whether that of a real matrix needs complex numbers."""
-    return call(_FUNCTION, [a], [(a.shape, a.dtype), FAILED], name=name)
+    return call(FUNCTION, [a], [(a.shape, a.dtype), FAILED], name=name)
 
 
 def _total(terms: list[Node]) -> Node:

@@ -109,3 +109,18 @@ def searchsorted(table: Node, values: Node, *, right: bool) -> Node:
         trial = minimum(count + (1 << bit), length)
         count = select(passed(gather(table, [trial - 1]), values), trial, count)
     return count
+
+
+def _run_find_true(xp: Any, out: Sequence[Any], mask: Any) -> None:
+    (places,) = out
+    found = xp.flatnonzero(mask)[: places.size]
+    places[: found.size] = found
+    places[found.size :] = -1
+
+
+FIND_TRUE = Routine("flatnonzero", _run_find_true)
+
+
+def find_true(mask: Node, count: int) -> Node:
+    """The places of the first `count` true elements of a vector, and -1 for those that it lacks."""
+    return call(FIND_TRUE, [mask], [((count,), INDEX)])[0]

@@ -51,14 +51,14 @@ def _banded_transpose(site: Site, g: Node) -> Node:
     return solve_banded(transposed_bands(bands, above), bands.shape[0] - 1 - above, g)[0]
 
 
-_BANDED = Routine(
+BANDED = Routine(
     "solve_banded", _run_banded, _banded_tangents, _banded_transpose, within_columns, feeds=within_columns
 )
 
 
 def solve_banded(bands: Node, above: int, b: Node) -> tuple[Node, ...]:
     """`(x, singular)` for a matrix in LAPACK's band form, with so many bands above its diagonal."""
-    return call(_BANDED, [bands, b], [(b.shape, b.dtype), FAILED], above=above)
+    return call(BANDED, [bands, b], [(b.shape, b.dtype), FAILED], above=above)
 
 
 @host_routine

@@ -2,16 +2,26 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Callable
 
-from jitgrad.backends.cpu.dense import blocked, products, unblocked
-from jitgrad.backends.cpu.dense.spelling import InPython, Spelling
+from jitgrad.backends.cpu.dense import blocked, exponential, lines, products, small, unblocked
+from jitgrad.backends.cpu.dense.spelling import Spelling
 from jitgrad.backends.cpu.values import F32, F64
 from jitgrad.backends.matrices import block, count, transposed
 from jitgrad.ir import masked
 from jitgrad.ir.library import Routine
-from jitgrad.ir.routines import linalg, triangular
+from jitgrad.ir.routines import (
+    cumulative,
+    fourier,
+    linalg,
+    matrix_functions,
+    singular,
+    sorting,
+    sparse,
+    triangular,
+)
 from jitgrad.schedule.memory import Array, Storage
 from jitgrad.schedule.plan import LibraryCall
 from jitgrad.schedule.products import PRODUCT
@@ -45,33 +55,48 @@ def _product(s: Spelling, c: Array, a: Array, b: Array) -> None:
 
 
 def _masked_product(s: Spelling, c: Array, a: Array, b: Array, *live: Array) -> None:
-    s.clear(s.flag)
-    _product(s, c, a, b)
-    s.branch().if_set.append(InPython())
+    with s.or_in_python():
+        _product(s, c, a, b)
 
 
-_SPELLINGS: dict[Routine, Callable[..., None]] = {
-    PRODUCT: _product,
-    masked.MASKED_PRODUCT: _masked_product,
-    triangular.SOLVE_TRIANGULAR: blocked.solve_triangular,
-    triangular.CHOLESKY: blocked.cholesky,
-    linalg.FACTOR: blocked.factor,
-    linalg.SOLVE: blocked.solve,
-    linalg.INVERSE_TRANSPOSE: blocked.inverse_transpose,
+def _is_real(result: Array, *others: Array, **options: object) -> bool:
+    return result.dtype in (F32, F64)
+
+
+def _is_moderate(c: Array, a: Array, *others: Array) -> bool:
+    return _is_real(c) and math.prod(a.shape[-2:]) * c.shape[-1] <= LARGEST_PRODUCT
+
+
+# For each routine, which calls are native, and how. Both get the results, the operands and the options.
+_SPELLINGS: dict[Routine, tuple[Callable[..., bool], Callable[..., None]]] = {
+    PRODUCT: (_is_moderate, _product),
+    masked.MASKED_PRODUCT: (_is_moderate, _masked_product),
+    triangular.SOLVE_TRIANGULAR: (_is_real, blocked.solve_triangular),
+    triangular.CHOLESKY: (_is_real, blocked.cholesky),
+    linalg.FACTOR: (_is_real, blocked.factor),
+    linalg.SOLVE: (_is_real, blocked.solve),
+    linalg.INVERSE_TRANSPOSE: (_is_real, blocked.inverse_transpose),
+    sparse.BANDED: (small.is_narrow, small.solve_banded),
+    singular.PINV: (small.is_small, small.pseudo_inverse),
+    matrix_functions.FUNCTION: (exponential.is_small_exponential, exponential.value),
+    matrix_functions.DERIVATIVE: (exponential.is_small_exponential, exponential.derivative),
+    fourier.FFT: (lines.can_transform, lines.transform),
+    fourier.RFFT: (lines.can_transform, lines.transform),
+    fourier.IRFFT: (lines.can_transform, functools.partial(lines.transform, inverse=True)),
+    cumulative.CUMSUM: (lines.can_add_up, lines.running_sum),
+    sorting.FIND_TRUE: (lines.can_find_true, lines.find_true),
 }
 
 
 def is_native(call: LibraryCall) -> bool:
-    routine = call.invocation.routine
-    if routine not in _SPELLINGS or call.operands[0].dtype not in (F32, F64) or 0 in call.operands[0].shape:
+    (routine, options, _), arrays = call.invocation, (*call.results, *call.operands)
+    if routine not in _SPELLINGS or any(0 in x.shape for x in arrays):
         return False
-    if routine in (PRODUCT, masked.MASKED_PRODUCT):
-        return math.prod(call.operands[0].shape[-2:]) * call.results[0].shape[-1] <= LARGEST_PRODUCT
-    return True
+    return _SPELLINGS[routine][0](*arrays, **dict(options))
 
 
 def spell(call: LibraryCall, flag: Storage, workspace: Storage) -> Spelling:
     spelling = Spelling(flag, workspace)
     routine, options, _ = call.invocation
-    _SPELLINGS[routine](spelling, *call.results, *call.operands, **dict(options))
+    _SPELLINGS[routine][1](spelling, *call.results, *call.operands, **dict(options))
     return spelling

@@ -7,11 +7,14 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import NamedTuple
 
+import numpy as np
+
 from jitgrad.backends.cpu.dense import products, unblocked
 from jitgrad.backends.cpu.dense.stacks import Launch, launch
 from jitgrad.backends.cpu.machine import host
 from jitgrad.backends.matrices import Pattern, as_stack, block
 from jitgrad.ir.node import BOOL, DType, Shape
+from jitgrad.schedule.indices import shifted
 from jitgrad.schedule.memory import Array, Storage, dense_strides
 from jitgrad.schedule.target import ceil_div
 
@@ -31,6 +34,14 @@ class InPython:
 
 
 NativeStep = Launch | Clear | Branch | InPython
+
+
+def parts_of(x: Array) -> list[Array]:
+    """The real and imaginary parts of a complex array, or a real array itself."""
+    if x.dtype.kind != "c":
+        return [x]
+    real = x._replace(dtype=np.finfo(x.dtype).dtype, strides=tuple(2 * stride for stride in x.strides))
+    return [real._replace(offset=shifted(x.offset, part, 2)) for part in (0, 1)]
 
 
 class Spelling:
@@ -58,6 +69,13 @@ class Spelling:
         outer, self.steps = self.steps, arm
         yield
         self.steps = outer
+
+    @contextmanager
+    def or_in_python(self) -> Iterator[None]:
+        """Steps that set the flag if they meet a case for the routine's own `run`."""
+        self.clear(self.flag)
+        yield
+        self.branch().if_set.append(InPython())
 
     def each_matrix(
         self, body: Callable[..., None], stacks: Sequence[Array], cycles: float, numbers: Sequence[int] = ()
