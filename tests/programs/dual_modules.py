@@ -1,8 +1,10 @@
 """Stand-ins for `numpy`, `math` and `jitgrad`, under which a generated program runs on dual numbers."""
 
 import functools
+import itertools
 import math
 import operator
+import re
 from types import SimpleNamespace
 
 import numpy as np
@@ -110,6 +112,44 @@ def _prod(x, axes, count):
 
 def _cumsum(x, axis):
     return summed(x, lambda field: np.cumsum(field, axis % x.ndim), x.shape[axis])
+
+
+def _running(fold):
+    """`fold` reduces the first axis."""
+
+    def running(x, axis):
+        rows = x.moved(lambda records: np.moveaxis(records, axis, 0))
+        return _joiner(np.stack)([fold(rows[: k + 1]) for k in range(len(rows))], axis)
+
+    return running
+
+
+def _cumprod(x, axis):
+    rows = x.moved(lambda records: np.moveaxis(records, axis, 0))
+    products = _joiner(np.stack)(list(itertools.accumulate(rows, operator.mul)), axis)
+    return _sum(products[None], (0,), len(rows))  # for the bound of a fold in any order
+
+
+def _diff(x, order, axis):
+    leading = (slice(None),) * axis
+    return x[*leading, 1:] - x[*leading, :-1]
+
+
+def _windows(x, *args):
+    return x.moved(lambda records: np.lib.stride_tricks.sliding_window_view(records, *args))
+
+
+def _einsum(formula, *operands):
+    *given, kept = re.split(",|->", formula)
+    letters = list(dict.fromkeys(kept + "".join(given)))
+
+    def aligned(own, x):
+        missing = [axis for axis, letter in enumerate(letters) if letter not in own]
+        order = [own.index(letter) for letter in letters if letter in own]
+        return x.moved(lambda records: np.expand_dims(records.transpose(order), missing))
+
+    terms = operator.mul(*map(aligned, given, operands))
+    return _reduction(_sum)(terms, tuple(range(len(kept), len(letters))))
 
 
 def _scattered(shape, key, values):
@@ -246,6 +286,10 @@ def _numpy():
         where=_where,
         clip=lambda x, low, high: ufuncs["minimum"](ufuncs["maximum"](x, low), high),
         cumsum=_cumsum,
+        cumprod=_cumprod,
+        diff=_diff,
+        einsum=_einsum,
+        lib=SimpleNamespace(stride_tricks=SimpleNamespace(sliding_window_view=_windows)),
         argsort=_argsort,
         sort=_sort,
         bincount=_bincount,
@@ -253,6 +297,8 @@ def _numpy():
         outer=lambda a, b: a[:, None] * b,
     )
     module.add.at = _add_at
+    module.maximum.accumulate = _running(lambda rows: extreme(rows, (0,), np.max))
+    module.minimum.accumulate = _running(lambda rows: extreme(rows, (0,), np.min))
     return module
 
 
@@ -272,6 +318,7 @@ MODULES = {
         scan=_scan,
         while_loop=_while_loop,
         cond=lambda test, first, second, *operands: (first if test else second)(*operands),
+        vmap=lambda function: lambda xs: _joiner(np.stack)([function(x) for x in xs]),
         checkpoint=lambda function: function,
         stop_gradient=_stop_gradient,
     ),

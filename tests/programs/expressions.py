@@ -220,15 +220,20 @@ class Expressions:
             return f"({self.integers(shape, whole=True)} % {extent})"
         return self.argument(shape, self.one(*INTEGERS), extent)
 
-    def fancy(self, shape):
-        """An index with arrays in it, into an array of this shape."""
+    def fancy(self, shape, writes=False):
+        """An index with arrays in it, into an array of this shape.
+
+        Which of two writes to one element NumPy keeps is settled only if the index is in C order.
+        """
         picks = self.one((self.extent(),), (self.extent(),), shape[:1], (self.extent(), self.one(1, 2, 3)))
         axes = self.random.sample(range(len(shape)), min(len(shape), self.one(1, 1, 2)))
 
         def part(axis, n):
             if axis not in axes:
                 return self.span(n, self.one(n, n, n // 2))
-            return f"np.arange({n})" if picks == (n,) and axis != axes[0] else self.indices(picks, n)
+            if picks == (n,) and axis != axes[0]:
+                return f"np.arange({n})"
+            return self.indices(picks, n) + ".copy()" * (writes and len(picks) > 1)
 
         return ", ".join(part(axis, n) for axis, n in enumerate(shape))
 

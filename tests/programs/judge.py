@@ -6,6 +6,7 @@ import linecache
 import math
 import traceback
 import warnings
+from types import SimpleNamespace
 from typing import NamedTuple
 
 import emulation
@@ -22,6 +23,8 @@ from jitgrad.backends.cpu import compiler, launch
 from jitgrad.runtime import programs
 
 NUMPY_ERRORS = (IndexError, ValueError, ZeroDivisionError, OverflowError)
+# Outside a trace, the functions of jitgrad that programs use are plain Python, except for this one.
+UNTRACED = SimpleNamespace(**vars(jitgrad) | {"vmap": lambda f: lambda xs: np.stack([f(x) for x in xs])})
 LOAD_HASTILY = functools.partial(compiler.load_library, effort=compiler.KERNEL._replace(level=0))
 
 
@@ -209,7 +212,7 @@ def _check_error(function, call, mode):
 
 def decided_calls(program, tally):
     """A first call, a cached one with other data, and one with hostile indices if it takes any."""
-    function = load(program.source, {"np": np, "math": math, "jitgrad": jitgrad})["program"]
+    function = load(program.source, {"np": np, "math": math, "jitgrad": UNTRACED})["program"]
     dual_function, calls = load(program.source, MODULES)["program"], []
     takes_indices = any(isinstance(x.content, int) for x in program.arguments)
     for number in range(2 + takes_indices):

@@ -151,6 +151,23 @@ class Statements(Expressions):
             fold = "prod"
         self.let(f"np.{fold}({x}, {axes}{self.one('', '', ', keepdims=True')})")
 
+    def move_running(self):
+        x, shape = self.pick(1)
+        axis = self.random.randrange(len(shape))
+        if not 0 < shape[axis] * self.steps <= MOST_STEPS:
+            raise Unfit
+        windows = f"np.lib.stride_tricks.sliding_window_view({x}, {self.one(1, 2, 3, 9)}, {axis})"
+        self.let(
+            self.one(
+                f"np.cumprod(np.cos({x}), {axis})",
+                f"np.cumprod({x}, {axis})",
+                f"np.{self.one('maximum', 'minimum')}.accumulate({x}, {axis})",
+                f"np.diff({x}, 1, {axis})",
+                f"np.{self.one('max', 'sum')}(np.tanh({windows}), -1)",
+                lambda: f"{windows} @ {self.operand(self.shape_of(windows)[-1:], whole=True)}",
+            )
+        )
+
     def move_normalise(self):
         x, shape = self.pick(1)
         axes = f"{self.some_axes(shape)}, keepdims=True"
@@ -234,7 +251,7 @@ class Statements(Expressions):
         if self.chance(0.5):
             shape = (self.extent(), *shape[1:])
             x = self.let(f"np.zeros({shape}, np.{self.one(*self.dtypes)})")
-        key = self.fancy(shape)
+        key = self.fancy(shape, writes=True)
         values = f"({self.bounded(self.shape_of(f'{x}[{key}]'))} * 1)"
         if ":" in key:
             self.do(f"{x}[{key}] {self.one('=', '+=')} {values}")
@@ -248,6 +265,18 @@ class Statements(Expressions):
             raise Unfit
         other = self.floats(self.one((k,), (k, n), (k, n), (*shape[:-2], k, n)), 1, whole=True)
         self.let(f"({x} @ {other}) / {math.isqrt(k) + 1}")
+
+    def move_contract(self):
+        x, shape = self.pick(1)
+        own = "abcdefgh"[: len(shape)]
+        extents = dict(zip(own, shape, strict=True)) | {"z": self.extent()}
+        if math.prod(extents.values()) * self.steps > 2 * MOST_WORK:
+            raise Unfit
+        other = "".join(self.random.sample(list(extents), self.random.randint(1, min(3, len(extents)))))
+        letters = list(dict.fromkeys(own + other))
+        kept = "".join(self.random.sample(letters, self.random.randrange(len(letters))))
+        y = self.floats(tuple(extents[letter] for letter in other), 1, whole=True)
+        self.let(f"np.einsum('{own},{other}->{kept}', {x}, {y}) / 4")
 
     def move_write(self):
         x, shape = self.target()
@@ -280,6 +309,13 @@ class Statements(Expressions):
         x, shape = self.target(least_axes=0)
         self.let(self.one(f"0.5 * {x} + {self.bounded(shape)}", self.bounded(shape, whole=True)), x)
 
+    def move_swap(self):
+        x, shape = self.target(least_axes=0)
+        names = [y for y in self.local or self.scope if y != x and y in self.variables("f")]
+        alike = [y for y in sorted(names) if self.shape_of(y) == shape]
+        y = self.one(*alike) if alike else self.let(self.bounded(shape, whole=True))
+        self.emit(f"{x}, {y} = {y}, {self.one(x, f'0.5 * {x} + np.tanh({y})')}")
+
     def move_scalars(self):
         a, b = self.floats((), 1), self.floats((), 1)
         self.let(
@@ -298,20 +334,24 @@ class Statements(Expressions):
                 self.let(f"{x} * {self.number()} + {self.bounded(shape)}", x)
 
     def loop_header(self):
-        """Its text, its variable, the number of steps, and a line to start each step with."""
+        """Its text, its counter, the number of steps, a line to start each step, and its other variables."""
         i, n = self.new_name("i"), self.one(self.extent(), self.extent(), 1, 2, 3, 9, 20, 37)
         if self.chance(0.1):
             self.emit(f"{i} = -1")
             more = self.one("", lambda: f" and ({i} < 2 or {self.test()})")
-            return f"while {i} < {n - 1}{more}:", i, n, f"{i} += 1"
+            return f"while {i} < {n - 1}{more}:", i, n, f"{i} += 1", {}
+        if self.chance(0.15):
+            (xs, (n, *_)), row = self.pick(1), self.new_name()
+            rows = self.one(xs, f"{xs}[::-1]")
+            return f"for {i}, {row} in enumerate({rows}):", i, n, None, {row: self.example(f"{xs}[0]")}
         ranges = [f"range({n})"] * 4 + [f"range(1, {n})", f"reversed(range({n}))", f"range(0, {n}, 2)"]
         ranges += [f"range({j})" for j, bound in self.counters.items() if bound <= n]
         span = self.one(*ranges, lambda: f"range({self.argument((), 'int64', 'any')} % {n + 1})")
-        return f"for {i} in {span}:", i, n, None
+        return f"for {i} in {span}:", i, n, None, {}
 
     def move_loop(self):
         x, shape = self.target(least_axes=0)
-        header, i, n, first = self.loop_header()
+        header, i, n, first, rows_read = self.loop_header()
         total, kind = self.let(self.one("0.0", lambda: self.floats((), 0))), self.one("list", "array", None)
         if kind == "list":
             self.emit(f"{(rows := self.new_name('rows'))} = [{x}]")
@@ -320,6 +360,7 @@ class Statements(Expressions):
         if (n + 1) * math.prod(shape) > 2 * MOST_ELEMENTS:
             raise Unfit
         with self.block(header, {i: n}, n):
+            self.scope |= rows_read
             if first:
                 self.emit(first)
             self.some_moves()
@@ -360,10 +401,21 @@ class Statements(Expressions):
         examples = dict(zip(names, parameters, strict=True))
         with self.block(f"def {name}({', '.join(names)}):", steps=steps, parameters=examples):
             self.some_moves()
+            if not extra and self.chance(0.2):
+                with self.block(f"if {self.test()}:"):
+                    self.emit(f"return np.sin({first})")
             result = self.let(f"np.tanh(0.5 * {first} + {self.floats(shape)}).astype({first}.dtype)")
             row = self.one(first, result, lambda: self.let(f"np.sin({self.pick()[0]})")) if extra else None
             self.emit(f"return {result}, {row}" if extra else f"return {result}")
             return name, row and self.example(row)
+
+    def move_mapped(self):
+        xs, (n, *_) = self.pick(1)
+        row, result = self.let(f"np.add({xs}[0], 0.5)"), self.new_name()
+        self.room += 4  # the batching of loops and branches is what matters
+        step, _ = self.function([self.example(row)], row, n)
+        self.emit(f"{result} = jitgrad.vmap({step})({xs})")
+        self.scope[result] = self.example(f"{xs} * 1")
 
     def move_functional(self):
         x, result = self.let(f"np.add({self.pick()[0]}, 0.5)"), self.new_name()
