@@ -96,20 +96,24 @@ class Buffer:
     A write to it then spoils them, and using a spoilt buffer calls the fault that it was marked with.
     """
 
-    __slots__ = ("__weakref__", "node", "rivals", "serial", "spoilt", "trace")
+    __slots__ = ("__weakref__", "_rivals", "node", "serial", "spoilt", "trace")
 
     def __init__(self, node: Node) -> None:
         self.node, self.trace, self.serial = node, active_trace.get(), next_serial()
-        self.rivals: weakref.WeakKeyDictionary[Buffer, Callable[[], None]] | None = None
+        self._rivals: dict[weakref.ref[Buffer], Callable[[], None]] = {}
         self.spoilt: Callable[[], None] | None = None
 
+    @property
+    def rivals(self) -> dict[Buffer, Callable[[], None]]:
+        return {rival: fault for weak, fault in self._rivals.copy().items() if (rival := weak()) is not None}
+
     def family(self) -> set[Buffer]:
-        return {self, *(self.rivals or ())}
+        return {self, *self.rivals}
 
     def entangle(self, other: Buffer, fault: Callable[[], None]) -> None:
         for one, rival in ((self, other), (other, self)):
-            one.rivals = one.rivals or weakref.WeakKeyDictionary()
-            one.rivals[rival] = fault
+            # The callback of a `WeakKeyDictionary` is Python code, which would swallow a Ctrl-C.
+            one._rivals[weakref.ref(rival, one._rivals.pop)] = fault
 
     def replace(self, node: Node) -> None:
         for snapshot in self.trace.flow.snapshots if self.trace else ():
@@ -135,7 +139,7 @@ class Buffer:
         for lens, base in zip(reversed(lenses), reversed(bases), strict=False):
             values = lens.write(base, values)
         self.replace(values)
-        for rival, fault in list((self.rivals or {}).items()):
+        for rival, fault in self.rivals.items():
             rival.spoil(fault)
 
 

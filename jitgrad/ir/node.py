@@ -7,18 +7,15 @@ building one expression twice gives one object, and `is` means "the same computa
 
 from __future__ import annotations
 
-import functools
 import itertools
 import math
-import operator
-import weakref
-from _weakref import _remove_dead_weakref  # type: ignore[attr-defined]
 from collections.abc import Callable, Hashable, Sequence
 from contextvars import ContextVar
-from types import MethodType
 from typing import Any, NamedTuple
 
 import numpy as np
+
+from jitgrad.ir.weak import WeakTable
 
 Shape = tuple[int, ...]
 DType = np.dtype[Any]
@@ -134,16 +131,7 @@ class Node:
         return ELEMENTWISE["invert"](self)
 
 
-class _Entry(weakref.ref[Node]):
-    """Leaves the table when its node dies. No Python code runs then, since it would swallow a Ctrl-C."""
-
-    __slots__ = ("leave",)
-    leave: Callable[[], None]
-
-
-_interned: dict[Hashable, _Entry] = {}
-_remove_if_dead = functools.partial(_remove_dead_weakref, _interned)
-_on_death = operator.methodcaller("leave")
+_interned: WeakTable[Node] = WeakTable()
 next_serial = itertools.count().__next__
 # Hears of each new node, and raises if there are too many.
 node_counter: ContextVar[Callable[[], None] | None] = ContextVar("node_counter", default=None)
@@ -151,23 +139,14 @@ node_counter: ContextVar[Callable[[], None] | None] = ContextVar("node_counter",
 
 def intern(op: Primitive, args: Sequence[Node], attrs: Hashable, shape: Shape, dtype: DType) -> Node:
     """The node with these fields, unsimplified. Only a primitive's own builder calls this."""
-    # A loop's body is hashed in Python, and a frozenset remembers the result.
-    hashed = frozenset([attrs]) if op.several_results else attrs
+    hashed = frozenset([attrs]) if op.several_results else attrs  # a loop's body is hashed in Python
     key = (op, hashed, shape, dtype, *(sorted(map(id, args)) if op.commutative else map(id, args)))
-    if (entry := _interned.get(key)) is not None and (found := entry()) is not None:
+    if (found := _interned.get(key)) is not None:
         return found
     if (count := node_counter.get()) is not None:
         count()
     node = Node()
     node.op, node.args, node.attrs, node.shape, node.dtype = op, tuple(args), attrs, shape, dtype
-    node.size, node.source, node.serial, node.memo = (
-        math.prod(shape),
-        current_source.get(),
-        next_serial(),
-        None,
-    )
-    entry = _Entry(node, _on_death)
-    entry.leave = MethodType(_remove_if_dead, key)
-    while (found := _interned.setdefault(key, entry)()) is None:  # another thread may have made it meanwhile
-        _remove_if_dead(key)
-    return found
+    node.source, node.serial = current_source.get(), next_serial()
+    node.size, node.memo = math.prod(shape), None
+    return _interned.setdefault(key, node)  # another thread may have made it meanwhile

@@ -3,17 +3,17 @@
 from __future__ import annotations
 
 import collections
-import weakref
 from collections.abc import Hashable
 
 from jitgrad.backends.program import Program
 from jitgrad.ir.graph import Graph, ordered
 from jitgrad.ir.leaves import CONSTANT
 from jitgrad.ir.threads import imported, uncollected
+from jitgrad.ir.weak import WeakTable
 
 Strides = tuple[tuple[int, ...], ...]
 
-_programs: weakref.WeakValueDictionary[Hashable, Program] = weakref.WeakValueDictionary()
+_programs: WeakTable[Program] = WeakTable()
 # Light programs outlive their functions for a while, so that `grad(f)(x)` in a loop is scheduled once.
 _recent: collections.deque[Program] = collections.deque(maxlen=64)
 _LIGHT_BYTES = 1 << 20
@@ -26,18 +26,18 @@ def compile_graph(graph: Graph, strides: Strides, device: str) -> Program:
 
 
 def program_key(graph: Graph, strides: Strides, device: str) -> Hashable:
-    return graph.fingerprint(), strides, device
+    return frozenset([(graph.fingerprint(), strides, device)])  # which is hashed only once
 
 
 def is_compiled(key: Hashable) -> bool:
-    return key in _programs
+    return _programs.get(key) is not None
 
 
 def find_program(key: Hashable, graph: Graph, strides: Strides, device: str) -> Program:
     """Threads need no lock: at worst two of them schedule the same graph."""
     program = _programs.get(key)
     if program is None:
-        program = _programs[key] = compile_graph(graph, strides, device)
+        program = _programs.setdefault(key, compile_graph(graph, strides, device))
         weight = sum(len(x.attrs) if x.op is CONSTANT else _BYTES_PER_NODE for x in ordered(graph.roots))
         if weight + program.kept_bytes <= _LIGHT_BYTES:
             _recent.append(program)

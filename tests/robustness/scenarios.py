@@ -142,7 +142,8 @@ def ctrl_c_at_any_time(rounds):
     """Each try gets a little further than the last, from the first import on."""
     signal.signal(signal.SIGINT, signal.default_int_handler)
     signal.signal(signal.SIGALRM, lambda *_: signal.raise_signal(signal.SIGINT))
-    sys.unraisablehook = lambda _: None  # Python drops a Ctrl-C that lands in a finaliser
+    dropped = []  # as Python does with a Ctrl-C that lands in a finaliser
+    sys.unraisablehook = dropped.append
     interruptions = 0
     for number in range(int(rounds)):
         delay = 2e-4
@@ -159,6 +160,7 @@ def ctrl_c_at_any_time(rounds):
     with ThreadPoolExecutor(1) as pool:  # no lock was left held
         pool.submit(check, smooth, smooth_slope, 3).result(60)
     assert signal.getsignal(signal.SIGINT) is signal.default_int_handler
+    assert not dropped, [x.object for x in dropped]
     print(interruptions)
 
 

@@ -23,21 +23,13 @@ def test_ctrl_c_during_imports_traces_and_compiles(tmp_path):
 @contextmanager
 def interrupted_soon():
     previous = signal.signal(signal.SIGINT, signal.default_int_handler)
-    stopped = threading.Event()
-
-    def press():
-        delay = 0.1
-        while not stopped.wait(delay):  # again if need be: Python drops a Ctrl-C that lands in a finaliser
-            signal.raise_signal(signal.SIGINT)
-            delay = 5
-
-    user = threading.Thread(target=press)
+    user = threading.Timer(0.1, signal.raise_signal, [signal.SIGINT])
     try:
         user.start()
         with pytest.raises(KeyboardInterrupt):
             yield
     finally:
-        stopped.set()
+        user.cancel()
         user.join()
         signal.signal(signal.SIGINT, previous)
 
@@ -47,7 +39,9 @@ def spin(x, steps):
 
 
 @pytest.mark.parametrize("size", [1, 300_000])
-def test_ctrl_c_ends_a_long_loop_and_its_writes_are_not_made(size):
+def test_ctrl_c_ends_a_long_loop_and_its_writes_are_not_made(size, monkeypatch):
+    monkeypatch.setattr(branches, "_FIRST_CAPACITY", 2**32)  # as after a few retries, which end by themselves
+
     @jitgrad.jit
     def update(x, steps):
         x[:] = spin(x, steps)

@@ -9,7 +9,8 @@ from jitgrad.backends.cpu.builder import Module
 from jitgrad.backends.cpu.emit import CpuEmitter
 from jitgrad.backends.cpu.launch import NativeKernel
 from jitgrad.backends.cpu.machine import Machine
-from jitgrad.backends.cpu.values import I64, POINTER, U8, Value
+from jitgrad.backends.cpu.native import signals
+from jitgrad.backends.cpu.values import I64, POINTER, Value
 from jitgrad.ir.node import BOOL
 from jitgrad.schedule.nest import Nest
 from jitgrad.schedule.plan import Item, Kernel, Plan, Repeat
@@ -35,10 +36,6 @@ def emit_module(plan: Plan, machine: Machine) -> Emitted:
     return Emitted(str(module), kernels, code)
 
 
-def _repeats(items: Sequence[Item]) -> list[Repeat]:
-    return [x for item in items if isinstance(item, Repeat) for x in (item, *_repeats(item.body))]
-
-
 class _KernelWriter:
     """Adds one kernel to a module. `symbols` names each function that is there, by its text."""
 
@@ -48,7 +45,7 @@ class _KernelWriter:
         self._parameters, self._local_bytes, self._polls = b"", 0, False
         self._f = f = module.function("unnamed_kernel", [POINTER, POINTER, I64, POINTER])
         self._nests, self._inlined = kernel.nests, 0
-        flags = [item.flag.storage for item in _repeats(kernel.items)]
+        flags = [repeat.flag.storage for repeat in kernel.repeats]
         named = [*flags, *(s for x in self._nests if not self._takes_table(x) for s in (*x.reads, *x.writes))]
         self._table = [s for s in dict.fromkeys(named) if s not in kernel.private]
         self._addresses = {
@@ -115,12 +112,15 @@ class _KernelWriter:
 
     def _repeat(self, repeat: Repeat) -> None:
         f = self._f
+        if not repeat.exact and self._kernel.workers > 1:
+            with f.if_(signals.has_stopped(f.args[0]), rare=True):
+                f.ret()
         self._run(repeat.entering)
         with f.loop() as loop:
             loop.break_if(~f.load(self._addresses[repeat.flag.storage], BOOL))
             self._run(repeat.body)
-            if not repeat.exact and self._kernel.workers == 1:
-                self._poll(sum(item.work for item in repeat.body if isinstance(item, Nest)))
+            if not repeat.exact:
+                self._poll(sum(x.work // x.mapping.workers for x in repeat.body if isinstance(x, Nest)))
         self._run(repeat.leaving)
 
     def _poll(self, work: int) -> None:
@@ -128,6 +128,5 @@ class _KernelWriter:
         self._credit.set(self._credit.get() - f.load(self._next_parameters(work.to_bytes(8, "little")), I64))
         with f.if_(self._credit.get() < 0, rare=True):
             self._credit.set(WORK_BETWEEN_POLLS)
-            interrupted = f.load(f.offset(f.args[1], -8, U8), POINTER)
-            with f.if_(f.call(interrupted, I64).ne(0)):
+            with f.if_(signals.poll(f.args[0])):
                 f.ret()

@@ -5,7 +5,6 @@ from __future__ import annotations
 import contextvars
 import ctypes
 import functools
-import struct
 from collections.abc import Callable, Mapping, Sequence
 from itertools import filterfalse
 from typing import Any, NamedTuple
@@ -16,7 +15,7 @@ from jitgrad.backends.cpu.compiler import load_library
 from jitgrad.backends.cpu.dense import routines
 from jitgrad.backends.cpu.dense.spelling import Branch, Clear, NativeStep
 from jitgrad.backends.cpu.dense.stacks import Launch
-from jitgrad.backends.cpu.native import openblas, results, runner, steps, threads
+from jitgrad.backends.cpu.native import openblas, results, runner, signals, steps, threads
 from jitgrad.backends.cpu.native.cpython import WRITEABLE
 from jitgrad.backends.cpu.native.records import CACHE_LINE, WORD, Block, Keeper
 from jitgrad.ir.graph import CheckFailed
@@ -42,7 +41,7 @@ class NativeKernel(NamedTuple):
     chunks: int
     local_bytes: int
     loops: bool = False  # whether it may run for long on little data
-    polls: bool = False  # whether it calls `interrupted`, whose address is in the word before its parameters
+    polls: bool = False  # whether it uses `signals.poll`
 
 
 def load(
@@ -92,7 +91,7 @@ class _FrameRecipe(NamedTuple):
         context.run(np.seterr, all="ignore")
         frame = steps.FRAME.pack(
             slots=keeper.records(slots),
-            storages=keeper.words([0] * self.widest_kernel),
+            storages=keeper.words([*signals.WATCH.pack(), *[0] * self.widest_kernel]) + signals.WATCH.nbytes,
             local=keeper.block(self.local_bytes).address,
             quietly=keeper.object(context.run),
         )
@@ -242,18 +241,17 @@ class _Tables:
         pool = threads.pool() if kernel.chunks > 1 else threads.Pool(share=0, state=0, threads=1)
         local_stride = round_up(kernel.local_bytes, CACHE_LINE)
         self.local_bytes = max(self.local_bytes, local_stride * pool.threads)
-        interrupted = struct.pack("q", runner.library().address("interrupted"))
         return steps.KERNEL_STEP.pack(
             action=runner.library().address("run_kernel"),
             next=then,
             kernel=kernel.address,
             slot_count=len(kernel.storages),
             slots=self.keeper.words(self.slots[storage] for storage in kernel.storages),
-            parameters=self.keeper.data(interrupted + kernel.parameters) + len(interrupted),
+            parameters=self.keeper.data(kernel.parameters),
             polls=polls,
             chunks=kernel.chunks,
             local_stride=local_stride,
-            borrowed=self.borrowed,
+            borrowed=0 if polls else self.borrowed,  # the caller must be free to look for signals
             releases_gil=kernel.chunks > 1 or is_long,
             share=pool.share if pool.threads > 1 else 0,
             pool=pool.state,

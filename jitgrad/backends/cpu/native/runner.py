@@ -13,15 +13,8 @@ from jitgrad.backends.cpu.builder import Function, Module
 from jitgrad.backends.cpu.compiler import Library
 from jitgrad.backends.cpu.native import cpython
 from jitgrad.backends.cpu.native.records import Keeper, Layout, Record, immortal, word_at
-from jitgrad.backends.cpu.native.steps import (
-    ACTIONS,
-    FRAME,
-    SLOT,
-    STEP,
-    define_interrupted,
-    hold_gil,
-    slot_of,
-)
+from jitgrad.backends.cpu.native.signals import define_interrupted
+from jitgrad.backends.cpu.native.steps import ACTIONS, FRAME, SLOT, STEP, hold_gil, slot_of
 from jitgrad.backends.cpu.values import I32, I64, POINTER, U8, Value
 from jitgrad.ir.node import BOOL
 from jitgrad.ir.threads import once

@@ -9,8 +9,8 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
-from jitgrad.backends.cpu.builder import Function, Module
-from jitgrad.backends.cpu.native import cpython
+from jitgrad.backends.cpu.builder import Function
+from jitgrad.backends.cpu.native import cpython, signals
 from jitgrad.backends.cpu.native.records import Layout, Record, word_at
 from jitgrad.backends.cpu.native.threads import JOB, run_chunk
 from jitgrad.backends.cpu.values import I32, I64, POINTER, Value
@@ -21,7 +21,7 @@ BRANCHES_BETWEEN_POLLS = 256
 # All that changes during a call. Concurrent and re-entrant calls have a frame each.
 FRAME = Layout(
     slots=POINTER,  # a `SLOT` for each storage
-    storages=POINTER,  # room for the table that a kernel receives
+    storages=POINTER,  # room for the table that a kernel receives, and before it a `signals.WATCH`
     local=POINTER,
     quietly=POINTER,  # Python: calls its first argument on the rest, with floating-point warnings off
     thread_state=POINTER,  # null while the GIL is held
@@ -78,6 +78,8 @@ def _run_kernel(f: Function, pointer: Value, frame: Record) -> None:
     job = JOB.at(f.alloca(I64, len(JOB.fields)))
     for field in JOB.fields:
         job[field] = (step if field in KERNEL_STEP.fields else frame)[field]
+    with f.if_(step["polls"].ne(0)):
+        signals.start_watching(frame["storages"])
     with f.if_else(step["share"].ne(0)) as (together, alone):
         with together:
             f.call_void(step["share"], step["pool"], job.pointer)
@@ -112,15 +114,6 @@ def _clear(f: Function, pointer: Value, frame: Record) -> None:
         f.offset(slot_of(frame, step["flag_slot"])["address"], step["flag_offset"]), f.constant(False, BOOL)
     )
     f.ret(step["next"])
-
-
-def define_interrupted(module: Module) -> None:
-    """`i64 interrupted()`, for kernels: runs Python's signal handlers, and says whether one raised."""
-    f = module.function("interrupted", [], I64)
-    state = cpython.call_bare(f, "PyGILState_Ensure", I32)
-    raised = cpython.call_bare(f, "PyErr_CheckSignals", I32)
-    cpython.call_void("PyGILState_Release", state)
-    f.ret(raised.cast(I64))
 
 
 def _call_library(f: Function, pointer: Value, frame: Record) -> None:

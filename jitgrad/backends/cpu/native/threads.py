@@ -14,7 +14,7 @@ import os
 from typing import NamedTuple
 
 from jitgrad.backends.cpu.builder import Function, Module, Variable
-from jitgrad.backends.cpu.native import cpython, openblas
+from jitgrad.backends.cpu.native import cpython, openblas, signals
 from jitgrad.backends.cpu.native.records import CACHE_LINE, WORD, Keeper, Layout, Record, immortal
 from jitgrad.backends.cpu.values import I32, I64, POINTER, Value
 from jitgrad.ir.node import DType
@@ -28,6 +28,7 @@ JOB = Layout(
     chunks=I64,
     local=POINTER,
     local_stride=I64,
+    polls=I64,
     borrowed=POINTER,  # null, or `openblas.THREADS` to use instead of the pool's own
 )
 
@@ -52,6 +53,7 @@ _WORKER = _cache_lines({"pool": POINTER, "number": I64, "asleep": I64, "lock": P
 # An idle worker waits for about 0.1 ms before it sleeps, offering its core to others all the while.
 _PAUSES_PER_YIELD = 16
 _YIELDS_BEFORE_SLEEP = 192
+_SPINS_BETWEEN_POLLS = 1 << 16  # of a caller that waits for a loop of unknown length
 
 
 def thread_count() -> int:
@@ -153,7 +155,7 @@ def _start_workers(f: Function, pool: Record) -> None:
     pool["started"] = 1
 
 
-def _run_on_own_threads(f: Function, pool: Record) -> None:
+def _run_on_own_threads(f: Function, pool: Record, job: Record) -> None:
     with f.if_(pool["started"].eq(0)):
         _start_workers(f, pool)
     pool.atomic("xchg", "open", 1)
@@ -164,6 +166,8 @@ def _run_on_own_threads(f: Function, pool: Record) -> None:
     with f.loop() as loop:
         loop.break_if(pool.atomic_load("joined").eq(0))
         _relax(f, spins)
+        with f.if_((spins.get() % _SPINS_BETWEEN_POLLS).eq(0) & job["polls"].ne(0)):
+            signals.poll(job["storages"])
 
 
 def _run_together(f: Function, pool: Record, job: Record) -> None:
@@ -177,7 +181,7 @@ def _run_together(f: Function, pool: Record, job: Record) -> None:
             function, stride = Value(f, "@take_chunks", POINTER), f.constant(_WORKER.nbytes, I32)
             f.call_void(borrowed["run"], count.cast(I32), function, pool["workers"], stride)
         with ours:
-            _run_on_own_threads(f, pool)
+            _run_on_own_threads(f, pool, job)
 
 
 def _define_share(module: Module) -> None:

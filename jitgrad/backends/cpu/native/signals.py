@@ -1,0 +1,46 @@
+"""Lets Ctrl-C end a kernel that loops for an unknown time, on however many threads it runs."""
+
+from __future__ import annotations
+
+from jitgrad.backends.cpu.builder import Module
+from jitgrad.backends.cpu.native import cpython
+from jitgrad.backends.cpu.native.records import Layout, Record
+from jitgrad.backends.cpu.values import I32, I64, POINTER, Value
+
+# It lies just before the table of storages that a kernel receives.
+WATCH = Layout(interrupted=POINTER, caller=I64, stopped=I64)
+
+
+def _watch(storages: Value) -> Record:
+    return WATCH.at(storages.function.offset(storages, -WATCH.nbytes))
+
+
+def _this_thread(watch: Record) -> Value:
+    return cpython.call_bare(watch.pointer.function, "PyThread_get_thread_ident", I64)
+
+
+def start_watching(storages: Value) -> None:
+    """On the calling thread, in the module that `define_interrupted` was given."""
+    watch = _watch(storages)
+    watch["interrupted"] = Value(storages.function, "@interrupted", POINTER)
+    watch["caller"], watch["stopped"] = _this_thread(watch), 0
+
+
+def has_stopped(storages: Value) -> Value:
+    return _watch(storages).atomic_load("stopped").ne(0)
+
+
+def poll(storages: Value) -> Value:
+    """Whether to stop. On the calling thread, this first runs Python's signal handlers."""
+    return storages.function.call(_watch(storages)["interrupted"], I64, storages).ne(0)
+
+
+def define_interrupted(module: Module) -> None:
+    f = module.function("interrupted", [POINTER], I64)
+    watch = _watch(f.args[0])
+    with f.if_(~has_stopped(f.args[0]) & _this_thread(watch).eq(watch["caller"])):
+        state = cpython.call_bare(f, "PyGILState_Ensure", I32)
+        with f.if_(cpython.call_bare(f, "PyErr_CheckSignals", I32).ne(0)):
+            watch.atomic("xchg", "stopped", 1)
+        cpython.call_void("PyGILState_Release", state)
+    f.ret(watch.atomic_load("stopped"))
