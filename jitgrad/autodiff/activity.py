@@ -6,7 +6,7 @@ from collections.abc import Container, Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 from jitgrad.autodiff.windows import Span, spans
-from jitgrad.ir.arithmetic import cast
+from jitgrad.ir.arithmetic import absolute, cast
 from jitgrad.ir.custom import only_serves_rules
 from jitgrad.ir.elementwise import Elementwise
 from jitgrad.ir.graph import ordered
@@ -49,6 +49,7 @@ class Activity:
         self.order = ordered(outputs, known)
         self.nodes = set(self.order)
         self._active = set(filter(_is_continuous, self.inputs))
+        self.sizes: dict[Node, Node] = {}  # from `x` to an active `abs(x)`
         self._filled: dict[Node, list[Span]] = {}
         self._only_adds: set[Node] = set()
         self._largest_fold: dict[Node, int] = {}
@@ -65,6 +66,8 @@ class Activity:
                 self._active.add(node)
                 if node.op is UPDATE:
                     self._note_update(node)
+                elif node.op is absolute:
+                    self.sizes[node.args[0]] = node
 
     def is_active(self, node: Node) -> bool:
         return base_of(node) in self._active

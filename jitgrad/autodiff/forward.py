@@ -11,9 +11,9 @@ from jitgrad.autodiff.limits import with_limits
 from jitgrad.autodiff.loop_masks import Carried, brought_in, emit, mask_axes, nothing, widened
 from jitgrad.autodiff.opaque import applied_with_masks
 from jitgrad.autodiff.reverse import NoDerivative
-from jitgrad.autodiff.rules import along, contracted, read_at
+from jitgrad.autodiff.rules import along, contracted, read_at, slopes_of
 from jitgrad.autodiff.shares import Picks, scattered
-from jitgrad.autodiff.slopes import Slope, elementwise_slopes, logistic_slopes, reduction_slope, scatter_slope
+from jitgrad.autodiff.slopes import Slope, reduction_slope, scatter_slope
 from jitgrad.ir.arithmetic import add, cast, is_all
 from jitgrad.ir.custom import is_custom
 from jitgrad.ir.elementwise import Elementwise
@@ -89,7 +89,7 @@ def _elementwise(node: Node, walk: _Walk) -> Iterator[Tangent]:
     def moves(x: Node) -> bool:
         return walk.of(x) is not None
 
-    for slope in logistic_slopes(node, moves) or elementwise_slopes(node, moves):
+    for slope in slopes_of(node, walk.activity, moves):
         yield walk.along(slope, node.dtype)
 
 

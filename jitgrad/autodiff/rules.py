@@ -7,14 +7,15 @@ from collections.abc import Callable, Iterator, Sequence
 
 from jitgrad.autodiff.activity import Activity
 from jitgrad.autodiff.cotangent import Cotangent, exact, working
+from jitgrad.autodiff.kinks import kink_slopes
 from jitgrad.autodiff.scales import before_a_factor
 from jitgrad.autodiff.shares import Picks, Share, picks_of, scattered
 from jitgrad.autodiff.slopes import (
     Slope,
     elementwise_slopes,
-    logistic_slopes,
     reduction_slope,
     scatter_slope,
+    shortcut_slopes,
 )
 from jitgrad.autodiff.windows import behind_view
 from jitgrad.ir.addresses import in_range
@@ -68,16 +69,19 @@ def along(slope: Slope, g: Cotangent, activity: Activity, dtype: DType | None = 
     return g.cast(slope.operand.dtype if dtype is None else dtype)
 
 
+def slopes_of(node: Node, activity: Activity, wanted: Callable[[Node], bool]) -> list[Slope]:
+    """All the slopes of an elementwise node."""
+    slopes = shortcut_slopes(node, wanted) or list(elementwise_slopes(node, wanted))
+    return [*slopes, *kink_slopes(node, activity.sizes, wanted)] if activity.sizes else slopes
+
+
 def _elementwise(node: Node, g: Cotangent, activity: Activity) -> Shares:
-    slopes = logistic_slopes(node, activity.is_active)
-    if slopes is None:
-        for slope in elementwise_slopes(node, activity.is_active):
-            yield slope.operand, along(slope, g, activity)
-        return
-    for slope in slopes:
+    for slope in slopes_of(node, activity, activity.is_active):
         operand, share = slope.operand, along(slope, g, activity)
-        # A view made for this slope has no turn of its own in the walk.
-        yield (operand.args[0], behind_view(operand, share)) if operand.op is VIEW else (operand, share)
+        if operand.op is VIEW and operand not in node.args:  # it may have no turn of its own in the walk
+            yield operand.args[0], behind_view(operand, share)
+        else:
+            yield operand, share
 
 
 def _view(node: Node, g: Cotangent, activity: Activity) -> Shares:

@@ -8,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from jitgrad.ir.arithmetic import (
+    absolute,
     add,
     cast,
     divide,
@@ -19,17 +20,20 @@ from jitgrad.ir.arithmetic import (
     select,
     sqrt,
 )
+from jitgrad.ir.edges import norm_root
 from jitgrad.ir.elementwise import Elementwise
 from jitgrad.ir.indexing import gather, scatter
 from jitgrad.ir.node import INDEX, Node
 from jitgrad.ir.pairwise import product_of_others
+from jitgrad.ir.powers import power, small_power
 from jitgrad.ir.reductions import reduce
-from jitgrad.ir.transcendental import exp
+from jitgrad.ir.transcendental import exp, hypot
 from jitgrad.ir.views import (
     base_of,
     full,
     operands_behind,
     spread,
+    uniform_value,
 )
 
 
@@ -63,12 +67,32 @@ def _operands_of(op: Elementwise, x: Node) -> tuple[Node, ...]:
     return operands_behind(x) if base_of(x).op is op else ()
 
 
-def logistic_slopes(node: Node, wanted: Callable[[Node], bool]) -> list[Slope] | None:
+def shortcut_slopes(node: Node, wanted: Callable[[Node], bool]) -> list[Slope] | None:
+    """Slopes that reach past the operands of `node`, if the chain rule would fail at an edge on the way."""
+    return _logistic_slopes(node, wanted) if node.op is divide else _square_slopes(node, wanted)
+
+
+def _square_slopes(node: Node, wanted: Callable[[Node], bool]) -> list[Slope] | None:
+    """An even power of a length is smooth at zero, where the length itself has no second derivative."""
+    if node.op not in (multiply, small_power) or (length := node.args[0]).op not in (
+        absolute,
+        hypot,
+        norm_root,
+    ):
+        return None
+    exponent = uniform_value(node.args[1]) if node.op is small_power else 2 * (node.args[1] is length)
+    if exponent <= 0 or exponent % 2:
+        return None
+    outer = float(exponent / 2) * power(length, exponent - 2)
+    return [Slope(x, outer if length.op is norm_root else 2 * outer * x) for x in length.args if wanted(x)]
+
+
+def _logistic_slopes(node: Node, wanted: Callable[[Node], bool]) -> list[Slope] | None:
     """The slopes of `top / (c + exp(u))`, taken straight to `u`; `None` for any other node.
 
     Step by step they would multiply zero by infinity in one tail, and cancel when `top` is `exp(u)`.
     """
-    if node.op is not divide or node.dtype.kind != "f":
+    if node.dtype.kind != "f":
         return None
     top, bottom = node.args
     terms = _operands_of(add, bottom)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from jitgrad.ir.arithmetic import equal, not_equal, select, sqrt
+from jitgrad.ir.arithmetic import cast, equal, not_equal, select, sqrt
 from jitgrad.ir.edges import divide_or_zero, multiply_or_zero
 from jitgrad.ir.elementwise import Elementwise
 from jitgrad.ir.node import Node
@@ -66,7 +66,9 @@ def _simplify_power(x: Node, exponent: Node) -> Node | None:
 
 
 def _base_slope(y: Node, x: Node, exponent: Node) -> Node:
-    return multiply_or_zero(exponent, power(x, exponent - 1))
+    # The power stays finite where it is multiplied by zero, so that the next derivative does too.
+    lower = exponent - cast(not_equal(exponent, 0) | not_equal(x, 0), x.dtype)
+    return multiply_or_zero(exponent, power(x, lower))
 
 
 def _exponent_slope(y: Node, x: Node, exponent: Node) -> Node:

@@ -127,7 +127,8 @@ def test_masks_hold_at_second_order():
 
 
 def test_second_derivatives_at_edges_are_right_or_nan():
-    assert np.isnan(gradient_at(second(lambda x: power(norm_root(total(x * x)), 2)), [0, 0])).all()
+    assert gradient_at(second(lambda x: power(norm_root(total(x * x)), 2)), [0, 0]).tolist() == [2, 2]
+    assert np.isnan(gradient_at(second(lambda x: norm_root(total(x * x))), [0, 0])).all()
     np.testing.assert_array_equal(gradient_at(second(lambda x: reduce(multiply, x)), [5, 0, 0]), [0, 5, 5])
 
 

@@ -32,7 +32,7 @@ from jitgrad.ir.routines.matrices import (
     per_row,
     rows,
 )
-from jitgrad.ir.routines.triangular import complete_tangent
+from jitgrad.ir.routines.spare_columns import span_tangent
 from jitgrad.ir.views import full, positions
 
 
@@ -136,8 +136,8 @@ def _svd_tangents(site: Site, da: Node) -> list[Node | None]:
         anchored, tangent = (v, dv) if height >= width else (u, du)
         rate = _phase_rate(anchored, tangent, _in_row(anchored, 0))
         du, dv = du + u * rate, dv + v * rate
-    dvh = adjoint(complete_tangent(adjoint(all_vh), dv))
-    return [real(diagonal(mixing)), complete_tangent(all_u, du), dvh, None]
+    dvh = adjoint(span_tangent(adjoint(all_vh), dv))
+    return [real(diagonal(mixing)), span_tangent(all_u, du), dvh, None]
 
 
 def _run_svd(xp: Any, out: Sequence[Any], a: Any, *, complete: bool) -> None:

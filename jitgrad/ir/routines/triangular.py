@@ -27,6 +27,7 @@ from jitgrad.ir.routines.matrices import (
     triangle,
     within_columns,
 )
+from jitgrad.ir.routines.spare_columns import reflections_tangent
 from jitgrad.ir.views import concatenate, full
 
 
@@ -102,13 +103,6 @@ def cholesky(a: Node) -> tuple[Node, Node]:
     return factor, failed
 
 
-def complete_tangent(basis: Node, leading_tangent: Node) -> Node:
-    """The tangent of an orthonormal basis from that of its first columns: the others just stay normal."""
-    count, total = leading_tangent.shape[-1], basis.shape[-1]
-    overlap = matmul(adjoint(leading_tangent), columns(basis, count, total))
-    return concatenate([leading_tangent, -matmul(columns(basis, 0, count), overlap)], basis.ndim - 1)
-
-
 def _run_qr(xp: Any, out: Sequence[Any], a: Any, *, complete: bool) -> None:
     out[0][...], out[1][...] = xp.linalg.qr(a, mode="complete" if complete else "reduced")
 
@@ -128,7 +122,7 @@ def _qr_tangents(site: Site, da: Node) -> list[Node]:
     beyond = matmul(adjoint(dq), columns(a, rank, width)) + matmul(adjoint(q), columns(da, rank, width))
     dr = concatenate([triangle(matmul(growth, r), lower=False), beyond], a.ndim - 1)
     padding = full((*a.shape[:-2], site.results[1].shape[-2] - rank, width), 0, a.dtype)
-    return [complete_tangent(site.results[0], dq), concatenate([dr, padding], a.ndim - 2)]
+    return [reflections_tangent(site.results[0], dq), concatenate([dr, padding], a.ndim - 2)]
 
 
 QR = Routine("qr", _run_qr, tangents=_qr_tangents, batching="stacked")
