@@ -31,6 +31,7 @@ ESCAPED = (
 )
 
 MOST_NODES = 400_000  # that one trace may make, those of derivatives included
+MOST_OPERATIONS = 120_000  # of the function's own, which take far longer to trace
 
 active_trace: ContextVar[Trace | None] = ContextVar("active_trace", default=None)
 
@@ -75,8 +76,9 @@ def is_tracing() -> bool:
 
 def follow_user_line() -> None:
     """Attribute the nodes that come next to the user's current line, until the trace ends."""
-    if is_tracing():
+    if (trace := active_trace.get()) is not None:
         current_source.set(user_source())
+        trace.operation_is_new = True
 
 
 def current_trace() -> Trace:
@@ -126,9 +128,10 @@ class Trace:
         self.finishers: set[Callable[[Any], None]] = set()  # these get the result of the whole call
         self.warning_filters = warnings.filters  # another list, within `warnings.catch_warnings`
         self.has_selections = False
+        self.operation_is_new = False  # an operation counts once it makes a node
         self._known = known
         self._rooms: dict[Hashable, int] = {}
-        self._node_count = 0
+        self._node_count = self._operation_count = 0
         self._nodes_by_line: Counter[Source | None] = Counter()
         self._settled = 0  # the checks before this one are known to pass
         self._values: dict[Node, Any] = {}
@@ -156,9 +159,12 @@ class Trace:
     def _count_node(self) -> None:
         self._node_count += 1
         self._nodes_by_line[current_source.get()] += 1
-        if self._node_count > MOST_NODES:
+        self._operation_count += self.operation_is_new
+        self.operation_is_new = False
+        if self._node_count > MOST_NODES or self._operation_count > MOST_OPERATIONS:
             self.refusal = self.refusal or TraceError(
-                f"this function is too large to compile: tracing it takes over {MOST_NODES:,} operations. "
+                f"this function is too large to compile: it takes over {MOST_OPERATIONS:,} operations, or "
+                f"over {MOST_NODES:,} elementary ones with its derivatives. "
                 "If a loop here was unrolled, write it with array operations, or with `jitgrad.scan` or "
                 "`jitgrad.while_loop`. Otherwise transform its parts separately"
             )

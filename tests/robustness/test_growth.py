@@ -139,6 +139,13 @@ def test_too_large_a_graph_is_refused_at_the_users_line(steps, monkeypatch):
             jitgrad.grad(scenarios.unrolled)(1.0, steps)
 
 
+def test_only_the_functions_own_operations_count_toward_their_limit(monkeypatch):
+    monkeypatch.setattr(trace, "MOST_OPERATIONS", 400)
+    assert np.isfinite(jitgrad.grad(jitgrad.grad(scenarios.unrolled))(1.0, 150))
+    with pytest.raises(jitgrad.TraceError, match=line_of_unrolled()):
+        jitgrad.jit(scenarios.unrolled)(1.0, 250)
+
+
 @pytest.mark.slow
 @pytest.mark.skipif(sys.platform != "linux", reason="needs a limit on address space")
 def test_the_real_limit_is_reached_within_a_gigabyte():
