@@ -18,7 +18,7 @@ from typing import Any
 import numpy as np
 import optree
 
-from jitgrad.capture import access, dispatch, draws, frames, functions, protocols, python
+from jitgrad.capture import access, dataframes, dispatch, draws, frames, functions, protocols, python
 from jitgrad.capture.array import Tracer
 from jitgrad.capture.columns import Column, is_frame, is_numeric_series, same_index
 from jitgrad.capture.control import tables
@@ -316,8 +316,12 @@ def _call_foreign(function: Any, module: str, args: Any, kwargs: Any) -> Any:
         expression = f"{external.ref.name}.to_numpy(*{constant(args)}, **{constant(kwargs)})"
         return outside.read(external, expression, expression, lambda: function(*args, **kwargs))
     operands = (owner, *args, *kwargs.values())
+    if module.startswith("pandas") and (traced := dataframes.traced_version(function, args, kwargs)):
+        if not all(frames.is_guarded(x) for x in operands if not callable(x)):
+            outside.trace.forbid_replay(f"it gives {name} data that cannot be guarded")
+        return dispatch.call_either(function, traced, function, args, kwargs)
     is_guardable = module.startswith("pandas") and frames.is_pure_call(function, operands, kwargs)
-    if is_guardable and all(frames.guard_contents(x) or not hides_state(x, deep=True) for x in operands):
+    if is_guardable and all(map(frames.is_guarded, operands)):
         return dispatch.call_on_values(function, args, kwargs, user, frames.as_constant)
     outside.trace.forbid_replay(f"it calls {name}, whose result may change between calls")
     return dispatch.call_on_values(function, args, kwargs, user, _as_input)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import inspect
 import operator
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
@@ -10,9 +11,10 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from jitgrad.capture import calls, dispatch
-from jitgrad.capture.convert import as_node, asarray
+from jitgrad.capture.convert import as_node, asarray, carries_gradient
 from jitgrad.capture.errors import Unsupported
 from jitgrad.capture.trace import check
+from jitgrad.capture.windows import Exponential, Rolling
 
 if TYPE_CHECKING:
     from jitgrad.capture.columns import Column
@@ -200,6 +202,30 @@ def _quantile(s: Column, q: Any = 0.5) -> Any:
     return np.nanquantile(s.values, q)
 
 
+def _paired(measure: Callable[..., Any], s: Column, other: Any) -> Any:
+    """A measure of the rows that both columns have, from their deviations and their number."""
+    x, y = asarray(s.values, float), asarray(s.matched(other), float)
+    both = ~(np.isnan(x) | np.isnan(y))
+    deviations = (np.where(both, z - np.mean(z, where=both), 0) for z in (x, y))
+    return np.where(both.sum() > 1, measure(*deviations, both.sum()), np.nan)[()]
+
+
+def _windows(cls: type, s: Column, /, *args: Any, **options: Any) -> Any:
+    if not carries_gradient((s, args, options)):
+        raise Unsupported("pandas' own windows can do more")
+    try:
+        inspect.signature(cls).bind(s, *args, **options)
+    except TypeError as error:
+        raise Unsupported(f"its traced version {error}") from None
+    return cls(s, *args, **options)
+
+
+def _each(s: Column, func: Any) -> Column:
+    if not callable(func) or not carries_gradient(s):
+        raise Unsupported("it is traced for a function of a column with a gradient")
+    return s.holding(asarray(calls.callee(np.vectorize(func, [float]))(s.values)))
+
+
 def _moved(name: str, s: Column, /, *args: Any, **options: Any) -> Column:
     if options.keys() & {"fill_value", "key"} or (name == "reset_index" and not options.get("drop")):
         raise Unsupported("these arguments are not supported")
@@ -212,6 +238,12 @@ def _arithmetic(function: Callable[..., Any], s: Column, other: Any) -> Column:
 
 
 METHODS |= {
+    "apply": _each,
+    "map": _each,
+    "rolling": functools.partial(_windows, Rolling),
+    "ewm": functools.partial(_windows, Exponential),
+    "cov": functools.partial(_paired, lambda x, y, n: x @ y / (n - 1)),
+    "corr": functools.partial(_paired, lambda x, y, n: x @ y / np.sqrt((x @ x) * (y @ y))),
     "isnull": _isna,
     "notnull": _notna,
     "abs": lambda s: abs(s),

@@ -11,7 +11,7 @@ from numpy.typing import DTypeLike, NDArray
 from jitgrad.capture import array
 from jitgrad.capture.errors import Unsupported
 from jitgrad.capture.kinds import ATOMS, is_user_class
-from jitgrad.capture.trace import active_trace
+from jitgrad.capture.trace import active_trace, current_trace
 from jitgrad.ir.arithmetic import cast
 from jitgrad.ir.leaves import constant
 from jitgrad.ir.node import DType, Node
@@ -62,6 +62,10 @@ def tracers_in(value: Any) -> Iterator[array.Tracer]:
 
 def is_traced(*values: Any) -> bool:
     return next(tracers_in(values), None) is not None
+
+
+def carries_gradient(value: Any) -> bool:
+    return any(current_trace().carries_gradient(x.node) for x in tracers_in(value))
 
 
 def wrap(node: Node) -> array.Tracer:

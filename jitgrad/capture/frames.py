@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Iterable
 from typing import Any
 
@@ -9,6 +10,7 @@ from jitgrad.capture.columns import as_column, is_frame, is_series
 from jitgrad.capture.dispatch import lift
 from jitgrad.capture.kinds import class_module
 from jitgrad.capture.outside import current_outside
+from jitgrad.capture.purity import hides_state
 
 # These give a new object that depends on nothing but their operands, unless they are told `inplace`.
 _PURE = """
@@ -59,6 +61,12 @@ def guard_contents(value: Any) -> bool:
     return True
 
 
+def is_guarded(value: Any) -> bool:
+    """Whether pandas may read `value` in a trace that is replayed."""
+    is_index = isinstance(value, sys.modules["pandas"].Index)  # it cannot change, and its identity is guarded
+    return is_index or guard_contents(value) or not hides_state(value, deep=True)
+
+
 def is_pure_call(function: Any, operands: Iterable[Any], kwargs: dict[str, Any]) -> bool:
     """Whether a function of pandas only reads its operands, and calls none of the user's code."""
     is_known = getattr(function, "__name__", "") in _PURE_NAMES
@@ -75,4 +83,6 @@ def _holds_function(value: Any) -> bool:
 
 def as_constant(value: Any) -> Any:
     """A result of pandas, as the trace sees it."""
+    if is_frame(value):
+        current_outside().own_frames[id(value)] = value
     return lift(as_column(value))

@@ -131,6 +131,7 @@ class Outside:
         self.externals: dict[int, External] = {}  # by the id of the real object
         self.stand_ins: dict[int, External] = {}  # by the id of the tracer or shadow that replaces it
         self.proxies: dict[int, Any] = {}  # one for each object, so that `is` holds in code without source
+        self.own_frames: dict[int, Any] = {}  # data frames that pandas has made in this call
         self.draws: list[str] = []  # lines that come after every guard
         self.generators: dict[int, tuple[Ref, Any, Any]] = {}  # each with its state before the call
         self._packed_rows: dict[str, list[Any]] = {}  # the items of each, by its name in the script

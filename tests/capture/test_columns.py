@@ -12,6 +12,7 @@ LABELS = list("abcde")
 GAPS = pd.Series([1, np.nan, 1, 1, 1], LABELS, name="gaps")
 LEVELS = pd.Series([0.5, 2, -1, 3, 4], LABELS, name="levels")
 COUNTS = pd.Series([3, 0, -4, 7, 0], LABELS)
+SITES = pd.DataFrame({"site": list("xyxyx"), "level": LEVELS})
 POINTS = np.array([[1.26, 2, -0.5, 2.5, -3], [-1.5, 1, 4, 0.25, 1]])
 
 
@@ -24,6 +25,15 @@ def assigned(s, key, values, by_label=False):
 def raised(s, amount):
     s += amount
     return s
+
+
+def in_a_frame(s):
+    df = alias = SITES.copy()
+    df["fit"] = s[::-1]
+    df["gap"] = df.level - df["fit"]
+    df["twice"] = 2 * df.level
+    totals = [(rows.gap * rows.twice).sum() for _, rows in df.groupby("site")]
+    return [alias.gap, df[df.gap > 0].fit, df.groupby("site")["gap"].mean(), len(df.columns), *totals]
 
 
 USES = {
@@ -46,6 +56,25 @@ USES = {
     "alignment": lambda s, k: [s * LEVELS, s + LEVELS.iloc[::-1], s.iloc[1:].sub(s.iloc[:-1])],
     "a mask and a column": lambda s, k: [assigned(s, s < 0, x) for x in (LEVELS, LEVELS[::-1], -s[s < 0], 0)],
     "assignment": lambda s, k: [assigned(s, ["c", "a"], LEVELS, by_label=True), assigned(k, k < 0, 3.0)],
+    "building": lambda s, k: [
+        pd.Series(s.tolist(), LABELS),
+        pd.Series(s, ["b", "z"]),
+        pd.Series({"x": s["a"]}),
+    ],
+    "pairs": lambda s, k: [s.corr(LEVELS[::-1]), LEVELS.cov(s), s.apply(lambda v: v * v if v > 0 else 0)],
+    "windows": lambda s, k: [s.rolling(2).std(), s.rolling(4, 2, center=True).mean(), s.rolling(3, 1).max()],
+    "weights": lambda s, k: [
+        s.ewm(span=4).mean(),
+        s.ewm(0.4, adjust=False).std(),
+        LEVELS.ewm(abs(s["a"])).var(),
+    ],
+    "later weights": lambda s, k: [s.shift().ewm(halflife=2, min_periods=2, ignore_na=True).mean()],
+    "a frame": lambda s, k: in_a_frame(s),
+    "a new frame": lambda s, k: [
+        pd.DataFrame({"s": s, "t": LEVELS[::-1]}).assign(u=lambda df: df.s * df.t).u,
+        pd.DataFrame(np.outer(s, [1, 2]), columns=["a", "b"])["b"],
+        SITES.assign(y=lambda df: df.level * s)[["level", "y"]].values.T[1, 0],
+    ],
     "a new dtype in place": lambda s, k: [raised(k, 0.5)],
 }
 
@@ -62,6 +91,28 @@ def test_as_pandas(use):
                 pd.testing.assert_series_equal(got, wanted)
             else:
                 assert got == pytest.approx(wanted, nan_ok=True)
+
+
+def test_slopes_through_windows_and_frames():
+    def f(x):
+        fit = pd.Series(x, LABELS) * GAPS
+        return (
+            fit.ewm(alpha=x[0] / 3).std().sum() + fit.rolling(2, 1).mean().corr(LEVELS) + in_a_frame(fit)[-1]
+        )
+
+    x = POINTS[0]
+    expected = [(f(x + h) - f(x - h)) / 2e-6 for h in 1e-6 * np.eye(5)]
+    np.testing.assert_allclose(jitgrad.grad(f)(x), expected, atol=1e-6)
+
+
+def test_a_frame_from_outside_gets_no_traced_column():
+    def f(x):
+        SITES["fit"] = x
+        return SITES.fit.sum()
+
+    with pytest.raises(jitgrad.TraceError, match="copy"):
+        jitgrad.grad(f)(POINTS[0])
+    assert list(SITES) == ["site", "level"]
 
 
 def test_a_write_is_never_lost_or_truncated():

@@ -109,6 +109,25 @@ def test_a_view_knows_its_base():
         np.testing.assert_equal(compiled(x), f(x))
 
 
+def test_masked_data_is_left_out_and_read_on_each_call():
+    data = np.ma.masked_invalid([[1.0, np.nan, 0, 3], [2, np.inf, 4, -1]])
+
+    def f(x):
+        gaps = data - x
+        row = gaps[0]
+        row *= 1 + x
+        return (gaps**2).mean() + np.sum(np.log(abs(x / data)).std(0)) + np.sqrt(gaps)[1].compressed().sum()
+
+    compiled, x = jitgrad.value_and_grad(f), POINTS[0]
+    for _ in range(2):
+        with np.errstate(all="ignore"):
+            slopes = [(f(x + h) - f(x - h)) / 2e-6 for h in 1e-6 * np.eye(4)]
+            np.testing.assert_allclose(np.append(*compiled(x)), [f(x), *slopes], atol=1e-7)
+        data[0, 1], data[1, 0] = 5, np.ma.masked
+    with pytest.raises(jitgrad.TraceError, match="masked array"):
+        jitgrad.grad(lambda x: np.asarray(data - x).sum())(x)
+
+
 def test_a_gradient_goes_past_a_sparse_comparison():
     gradient = jitgrad.grad(lambda x: banded(x).multiply(banded(x) > 0).sum())
     np.testing.assert_array_equal(gradient(POINTS[0]), [1, 2, 0, 2])

@@ -94,6 +94,10 @@ VIEWS = lines("""
     np.flip(m, 1).T[0] = u; np.split(n, 3)[1][...] *= v; np.einsum('ii->i', a3)[:] = u; m, n, a3
     m.ravel()[3] = s; n.T.ravel()[3] = s; v[::2].ravel()[0] = s; w.flatten()[0] = s; m, n, v, w
     y = m.T.copy('K'); y.T.reshape(-1)[1] = s; x = np.array(n.T); x.reshape(-1)[1] = s; x, y
+    (2 * m)[1:].base, P.polyutils.trimcoef(v), P.polynomial.polytrim([s, 0.01 * s], 0.1)
+    np.ma.masked_invalid(holes).mean(), np.ma.masked_where(m < 0, m).sum(1).filled(0), np.ma.array(v, mask=mask).max(), np.ma.MaskedArray(v).std()
+    d = np.ma.array([1.0, 2, 0, 4, 5], mask=[0, 1, 0, 0, 0]); [y.filled(s) for y in (v + d, d + v, v - d, d - v, v * d, d * v, v / d, d / v, p**d, d**p)]
+    y = zm.view(float); y[1, 3] = s; y, zm, m[:, 1:].view(complex)
     y = windows(v, 2); v[1] = s; np.asarray(w)[0] = s; np.array(w)[1] = s; w.view()[2] = s; y, w
 """)
 

@@ -1,14 +1,18 @@
 """Turns a line of NumPy, such as `np.sum(m, axis=0)`, into a function of the named arrays that it uses."""
 
 import ast
+import contextlib
 import copy
 import linecache
 
 import numpy as np
 import optree
+import pytest
 from numpy.lib.stride_tricks import sliding_window_view
 
 import jitgrad
+from jitgrad.capture.dispatch import name_of
+from jitgrad.capture.registry import TRACED, load_families
 
 _rng = np.random.default_rng(7)
 
@@ -123,3 +127,37 @@ def assert_slopes_match_differences(loss, args, device="cpu"):
             loss(*args[:place], args[place] + h * direction, *args[place + 1 :]) for h in (1e-6, -1e-6)
         )
         np.testing.assert_allclose(np.sum(gradient * direction), (up - down) / 2e-6, rtol=2e-5, atol=2e-6)
+
+
+def assert_values_and_slopes(function, args):
+    assert_same_values(function, args)
+    assert_slopes_match_differences(as_loss(function, args), args)
+
+
+def assert_second_slopes(function, args):
+    gradient = jitgrad.grad(as_loss(function, args), differentiable(args))
+    assert_slopes_match_differences(as_loss(gradient, args), args)
+
+
+def in_single_precision(args):
+    return [x.astype("f4") if getattr(x, "dtype", None) == np.float64 else x for x in args]
+
+
+@contextlib.contextmanager
+def using_every_entry(library):
+    """Fails unless the block calls each traced version of this library's functions."""
+    load_families()
+    unused = {key for key, f in TRACED.items() if f".capture.{library}." in getattr(f, "func", f).__module__}
+
+    def recording(key, function):
+        def record(*args, **options):
+            unused.discard(key)
+            return function(*args, **options)
+
+        return record
+
+    with pytest.MonkeyPatch.context() as patch:
+        for key in list(unused):
+            patch.setitem(TRACED, key, recording(key, TRACED[key]))
+        yield
+    assert not unused, sorted(map(name_of, unused))

@@ -5,18 +5,16 @@ import numeric_cases
 import numpy as np
 import pytest
 from snippets import (
-    as_loss,
-    assert_same_values,
-    assert_slopes_match_differences,
-    differentiable,
+    assert_second_slopes,
+    assert_values_and_slopes,
     function_of,
+    in_single_precision,
     lines,
     results,
+    using_every_entry,
 )
 
 import jitgrad
-from jitgrad.capture.dispatch import name_of
-from jitgrad.capture.registry import TRACED, load_families
 
 pytestmark = [
     pytest.mark.usefixtures("interpreted"),
@@ -41,22 +39,18 @@ WITH_OWN_RULES = [
 
 @pytest.mark.parametrize("case", CASES)
 def test_value_dtype_and_gradient(case):
-    function, args = function_of(case)
-    assert_same_values(function, args)
-    assert_slopes_match_differences(as_loss(function, args), args)
+    assert_values_and_slopes(*function_of(case))
 
 
 @pytest.mark.parametrize("case", WITH_OWN_RULES)
 def test_second_derivative(case):
-    function, args = function_of(case)
-    gradient = jitgrad.grad(as_loss(function, args), differentiable(args))
-    assert_slopes_match_differences(as_loss(gradient, args), args)
+    assert_second_slopes(*function_of(case))
 
 
 @pytest.mark.parametrize("case", CASES)
 def test_single_precision_gives_numpys_dtypes(case):
     function, args = function_of(case)
-    args = [x.astype("f4") if getattr(x, "dtype", None) == np.float64 else x for x in args]
+    args = in_single_precision(args)
     found, wanted = ([y.dtype for y in results(f, args)] for f in (jitgrad.jit(function), function))
     assert found == wanted
 
@@ -70,29 +64,14 @@ def test_single_precision_gives_numpys_dtypes(case):
     """),
 )
 def test_lists_of_traced_values_serve_as_arrays(call):
-    function, args = function_of(f"y = list(v); {call}")
-    assert_same_values(function, args)
-    assert_slopes_match_differences(as_loss(function, args), args)
+    assert_values_and_slopes(*function_of(f"y = list(v); {call}"))
 
 
 def test_the_rank_of_an_empty_matrix():
     assert jitgrad.jit(np.linalg.matrix_rank)(np.ones((0, 3))) == 0  # older versions of NumPy fail here
 
 
-def test_every_entry_has_a_case(monkeypatch):
-    load_families()
-    unused = {key for key, f in TRACED.items() if ".capture.numpy." in getattr(f, "func", f).__module__}
-
-    def recording(key, function):
-        def record(*args, **options):
-            unused.discard(key)
-            return function(*args, **options)
-
-        return record
-
-    for key in list(unused):
-        monkeypatch.setitem(TRACED, key, recording(key, TRACED[key]))
-    for case in CASES:
-        function, args = function_of(case)
-        results(jitgrad.jit(function), args)
-    assert not sorted(map(name_of, unused))
+def test_every_entry_has_a_case():
+    with using_every_entry("numpy"):
+        for function, args in map(function_of, CASES):
+            results(jitgrad.jit(function), args)

@@ -6,16 +6,30 @@
 import numpy as np
 from numpy_functions import snippets
 from numpy_functions.snippets import lines
-from scipy import fft, integrate, interpolate, linalg, ndimage, signal, sparse, spatial, special, stats
+from scipy import (
+    fft,
+    integrate,
+    interpolate,
+    linalg,
+    ndimage,
+    optimize,
+    signal,
+    sparse,
+    spatial,
+    special,
+    stats,
+)
+from scipy.sparse import csgraph
 from scipy.sparse import linalg as spla
 from scipy.spatial import distance
 
 SCOPE = {
-    **{module.__name__.rpartition(".")[2]: module for module in (fft, integrate, linalg, ndimage, signal, sparse, spatial, stats, distance)},
+    **{module.__name__.rpartition(".")[2]: module for module in (fft, integrate, linalg, ndimage, optimize, signal, sparse, spatial, stats, csgraph, distance)},
     **{"sp": special, "ip": interpolate, "spla": spla},
     "R": spatial.transform.Rotation,
     "TURN": spatial.transform.Rotation.from_rotvec([0.3, -1, 2]),
     "TREE": spatial.KDTree(np.random.default_rng(4).normal(size=(30, 3))),
+    "RADIAL": interpolate.RBFInterpolator(np.random.default_rng(5).normal(size=(8, 2)), np.arange(8.0)),
     "TIMES": np.linspace(0, 3, 20),
     "ROWS": np.array([0, 2, 1, 2, 2]),
     "COLUMNS": np.array([3, 0, 1, 4, 0]),
@@ -252,7 +266,27 @@ GEOMETRY = [
     """),
 ]  # fmt: skip
 
+CHOICES = [
+    *each("signal.@@(3, 0.4 * s), signal.@@(3, 40 * s, 'high', fs=100, output='sos')", "butter bessel"),
+    *lines("""
+        signal.cheby1(3, 1, [0.2 * s, s], 'bandpass'), signal.cheby2(3, 40, [0.2, s], 'stop', output='sos'), signal.ellip(4, 1, 40, s, 'highpass', analog=True)
+        signal.iirfilter(3, [0.2 * s, s], output='sos'), signal.cheby2(3, 30, s, 'high'), signal.butter(2, [s, 3], 'bandstop', True)
+        signal.find_peaks(long, height=(0, 2), threshold=0.1, distance=3), signal.find_peaks(long, prominence=s, width=1, wlen=9)
+        signal.peak_widths(long, signal.find_peaks(long)[0], s), signal.peak_prominences(long, signal.find_peaks(long)[0])
+        ndimage.maximum_filter(a5, 2), ndimage.minimum_filter(m, (1, 3), mode='constant', cval=s), ndimage.median_filter(a5, footprint=[[1, 0, 1], [1, 1, 0]], mode='wrap')
+        h, g = spatial.ConvexHull(wide.T), spatial.ConvexHull(big[0, :3].T); h.volume, h.area, h.vertices, g.volume, g.area, g.simplices
+        ip.griddata(wide.T, long[:40], 2 * m[:2].T, fill_value=s), ip.griddata(tuple(wide), long[:40], (m, n), 'nearest')
+        ip.RBFInterpolator(m.T, n.T)(a3), ip.RBFInterpolator(wide.T[:9], long[:9], kernel='multiquadric', epsilon=s, smoothing=p[0])(a2), RADIAL(a2)
+        line = stats.linregress(v, w); tuple(line), line.intercept_stderr, tuple(stats.pearsonr(long, long2))
+        csgraph.laplacian(sparse.csr_array(a5**2), True).toarray(), csgraph.laplacian(a3, return_diag=True, use_out_degree=True)
+        spla.eigsh(sparse.csr_array(a5 + a5.T), 2, return_eigenvectors=False), abs(spla.eigsh(a5 + a5.T, 2, pd5, 0.1)[1]), spla.eigsh(a5 + a5.T, 3, which='SA')[0]
+        linalg.eigh(a5, subset_by_index=(1, 3)), linalg.eigh(a5, pd5), linalg.eigh(a5, driver='ev'), linalg.eigh_tridiagonal(v, w[1:], select='i', select_range=(0, 2))
+        linalg.leslie(v, w[1:]), linalg.companion(v), m[optimize.linear_sum_assignment(m)], optimize.linear_sum_assignment(a5, True)
+    """),
+]  # fmt: skip
+
 CASES = [
+    *CHOICES,
     *OTHER_FAMILIES,
     *SYSTEMS,
     *GEOMETRY,

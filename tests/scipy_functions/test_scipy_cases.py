@@ -6,16 +6,17 @@ import scipy
 import scipy_cases
 from numpy_functions.snippets import (
     as_loss,
-    assert_same_values,
+    assert_second_slopes,
     assert_slopes_match_differences,
+    assert_values_and_slopes,
     differentiable,
+    in_single_precision,
     results,
+    using_every_entry,
 )
 from scipy_cases import CASES, function_of
 
 import jitgrad
-from jitgrad.capture.dispatch import name_of
-from jitgrad.capture.registry import TRACED, load_families
 
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning", "ignore:::scipy")
 
@@ -38,6 +39,7 @@ COMPILED = [
     "sp.gammainc(p, s), sp.kv(s, p), sp.wofz(z), stats.t.logpdf(v, 3 * s, s)",
     "linalg.lu_solve(linalg.lu_factor(a5), v), linalg.solve_banded((1, 1), m, v), linalg.expm(a3)",
     "A = sparse.csr_array((v, COLUMNS, [0, 2, 2, 5])); A @ w, spla.spsolve(sparse.diags(p), w)",
+    "m[optimize.linear_sum_assignment(m)], signal.butter(2, s, output='sos')",
     "signal.lfilter(u, [2, s], long), distance.squareform(distance.pdist(a5))",
     "ndimage.map_coordinates(a5, 2 + t, order=1), ip.interp1d(grid, v, fill_value='extrapolate')(w)",
 ]
@@ -45,16 +47,20 @@ COMPILED = [
 
 @pytest.mark.parametrize("case", CASES)
 def test_value_dtype_and_gradient(case, interpreted):
+    assert_values_and_slopes(*function_of(case))
+
+
+@pytest.mark.parametrize("case", scipy_cases.CHOICES)
+def test_values_of_what_is_traced_only_for_gradients(case, interpreted):
     function, args = function_of(case)
-    assert_same_values(function, args)
-    assert_slopes_match_differences(as_loss(function, args), args)
+    traced = jitgrad.grad(lambda *xs: (0.0, function(*xs)), differentiable(args), has_aux=True)
+    for got, wanted in zip(results(lambda *xs: traced(*xs)[1], args), results(function, args), strict=True):
+        np.testing.assert_allclose(got, wanted, rtol=1e-9, atol=1e-12, strict=True)
 
 
 @pytest.mark.parametrize("case", WITH_OWN_RULES)
 def test_second_derivative(case, interpreted):
-    function, args = function_of(case)
-    gradient = jitgrad.grad(as_loss(function, args), differentiable(args))
-    assert_slopes_match_differences(as_loss(gradient, args), args)
+    assert_second_slopes(*function_of(case))
 
 
 @pytest.mark.parametrize("case", COMPILED)
@@ -63,25 +69,15 @@ def test_compiled(case, device):
     assert_slopes_match_differences(as_loss(function, args), args, device)
 
 
-def test_every_entry_has_a_case_with_scipys_dtypes_in_single_precision(monkeypatch, interpreted):
-    load_families()
-    unused = {key for key, f in TRACED.items() if ".capture.scipy." in getattr(f, "func", f).__module__}
-
-    def recording(key, function):
-        def record(*args, **options):
-            unused.discard(key)
-            return function(*args, **options)
-
-        return record
-
-    for key in list(unused):
-        monkeypatch.setitem(TRACED, key, recording(key, TRACED[key]))
+def test_every_entry_has_a_case_with_scipys_dtypes_in_single_precision(interpreted):
     mismatched = []
-    for case in CASES:
-        function, args = function_of(case)
-        if "dirichlet" not in case:  # SciPy wants the sum of a point to be one in double precision
-            args = [x.astype("f4") if getattr(x, "dtype", None) == np.float64 else x for x in args]
-        found, wanted = ([y.dtype.char for y in results(f, args)] for f in (jitgrad.jit(function), function))
-        mismatched += [(case, found, wanted)] if found != wanted else []
-    assert not sorted(map(name_of, unused))
+    with using_every_entry("scipy"):
+        for case in CASES:
+            function, args = function_of(case)
+            if "dirichlet" not in case:  # SciPy wants the sum of a point to be one in double precision
+                args = in_single_precision(args)
+            found, wanted = (
+                [y.dtype.char for y in results(f, args)] for f in (jitgrad.jit(function), function)
+            )
+            mismatched += [(case, found, wanted)] if found != wanted else []
     assert not mismatched, "\n".join(map(str, mismatched))

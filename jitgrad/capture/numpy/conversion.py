@@ -132,10 +132,27 @@ for _type in _SCALAR_TYPES:
     implements(_type)(functools.partial(_scalar, _type))
 
 
+class _Pairs:
+    """The lens between complex numbers and their real and imaginary parts, side by side."""
+
+    def read(self, base: Any) -> Any:
+        x: Any = Tracer(base)
+        if x.dtype.kind == "c":
+            return as_node(np.stack([x.real, x.imag], -1).reshape(*x.shape[:-1], 2 * x.shape[-1]))
+        return make_complex(x[..., ::2].node, x[..., 1::2].node)
+
+    def write(self, base: Any, values: Any) -> Any:
+        return self.read(values)
+
+
 @implements(np.ndarray.view)
 def view(a: Any, dtype: Any = None) -> Any:
     if dtype is None or dtype is np.ndarray or dtype == a.dtype:
         return a[...]
+    if a.ndim and a.steps[-1] == 1 and a.dtype.char + np.dtype(dtype).char in ("Dd", "Ff", "dD", "fF"):
+        shape, steps = blank(a).copy().view(dtype).shape, a.steps[:-1]
+        steps = [2 * step if a.dtype.kind == "c" else step // 2 for step in steps]
+        return a.through(_Pairs(), shape, (*steps, 1), np.dtype(dtype))
     raise Unsupported("it would reinterpret the array's bytes. Use astype, or .real and .imag")
 
 

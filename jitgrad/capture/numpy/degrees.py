@@ -48,8 +48,7 @@ def cut(c: Any, length: int, end: int) -> Any:
 
 
 def vanishes(coefficient: Any, tolerance: Any = 0) -> bool:
-    trace, test = current_trace(), (abs(coefficient) <= tolerance).node
-    return bool(trace.concrete(test)) if trace.is_outer(test) else trace.rarely(test)
+    return not current_trace().likely(~(abs(coefficient) <= tolerance).node)
 
 
 def shortened(c: Any, end: int, tolerance: float = 0) -> Any:

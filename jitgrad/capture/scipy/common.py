@@ -7,9 +7,8 @@ from typing import Any
 import numpy as np
 
 from jitgrad.capture import Unsupported, asarray, dispatch
-from jitgrad.capture.convert import tracers_in
+from jitgrad.capture.convert import carries_gradient
 from jitgrad.capture.numpy.common import along, apply, fail_if
-from jitgrad.capture.trace import current_trace
 from jitgrad.ir.arithmetic import stop_gradient
 
 
@@ -30,10 +29,6 @@ def only_doubles(*values: Any) -> list[Any]:
 def held(x: Any) -> Any:
     """`x` without its gradient."""
     return apply(stop_gradient, x)
-
-
-def carries_gradient(x: Any) -> bool:
-    return any(current_trace().carries_gradient(part.node) for part in tracers_in(x))
 
 
 def without_gradient(x: Any, role: str) -> Any:

@@ -7,9 +7,10 @@ from typing import Any
 import numpy as np
 from scipy import linalg
 
-from jitgrad.capture import Tracer, as_node, asarray, implements
+from jitgrad.capture import Tracer, as_node, asarray, concrete, implements
 from jitgrad.capture.numpy.common import apply, fail_if, filled
-from jitgrad.capture.scipy.common import refuse_unless
+from jitgrad.capture.scipy.choices import chosen
+from jitgrad.capture.scipy.common import held, refuse_unless
 from jitgrad.capture.scipy.linalg.operands import mirrored, operands, require_square, triangle
 from jitgrad.capture.scipy.linalg.solvers import substitute
 from jitgrad.ir.routines import lu as packed_lu
@@ -93,7 +94,7 @@ def svdvals(a: Any, overwrite_a: bool = False, check_finite: bool = True) -> Any
     return svd(a, compute_uv=False, check_finite=check_finite)
 
 
-def _generalised_eigh(a: Any, b: Any, lower: bool, kind: int) -> tuple[Any, Any]:
+def generalised_eigh(a: Any, b: Any, lower: bool, kind: int) -> tuple[Any, Any]:
     """With `b = factor @ factor.H`, the problem becomes an ordinary one in another basis."""
     a, factor = mirrored(a, lower), np.linalg.cholesky(mirrored(b, lower))
     adjoint = factor.mT.conj()
@@ -117,6 +118,21 @@ def _subset(w: Any, by_index: Any, by_value: Any) -> Any:
     return slice(first, last + 1)
 
 
+def _eigenvectors(*operands: Any, solve: Any, shape: tuple[int, ...], **options: Any) -> list[Any]:
+    return [solve(*operands, **options)[1].reshape(shape)]
+
+
+def _signed(vectors: Any, solve: Any, operands: Any, **options: Any) -> Any:
+    """`vectors` with the signs that `solve` gives them, which only running it tells."""
+    forms, failure = (
+        [(vectors.shape, vectors.dtype)],
+        (np.linalg.LinAlgError, "the eigenvectors were not found"),
+    )
+    (found,) = chosen(_eigenvectors, operands, forms, failure, solve=solve, shape=vectors.shape, **options)
+    overlap = held((vectors.conj() * found).sum(-2, keepdims=True))
+    return vectors * np.where(overlap == 0, 1, overlap / abs(overlap))
+
+
 @implements(linalg.eigh)
 def eigh(
     a: Any,
@@ -132,7 +148,6 @@ def eigh(
     subset_by_value: Any = None,
     driver: str | None = None,
 ) -> Any:
-    """The sign of each eigenvector is arbitrary, and may differ from that of SciPy's driver."""
     if type not in (1, 2, 3):
         raise ValueError('"type" keyword only accepts 1, 2, and 3.')
     pair = operands(*(x for x in (a, b) if x is not None), check_finite=check_finite)
@@ -140,9 +155,18 @@ def eigh(
     if b is None:
         w, v = np.linalg.eigh(pair[0], "L" if lower else "U")
     else:
-        w, v = _generalised_eigh(pair[0], pair[1], lower, type)
+        w, v = generalised_eigh(pair[0], pair[1], lower, type)
     kept = _subset(w, subset_by_index, subset_by_value)
-    return w[..., kept] if eigvals_only else (w[..., kept], v[..., kept])
+    if eigvals_only:
+        return w[..., kept]
+    # "evd" and "gvd" take the same steps as NumPy, and the signs that "evr" gives are a matter of rounding.
+    if subset_by_index is None and subset_by_value is None and driver in (None, "evr", "evd", "gvd"):
+        return w[..., kept], v[..., kept]
+    subsets = {"subset_by_index": subset_by_index, "subset_by_value": subset_by_value}
+    options = {name: x if x is None else tuple(concrete(list(x))) for name, x in subsets.items()}
+    return w[..., kept], _signed(
+        v[..., kept], linalg.eigh, pair, lower=lower, type=type, driver=driver, **options
+    )
 
 
 @implements(linalg.eigvalsh)
@@ -159,10 +183,14 @@ def eigh_tridiagonal(
     select_range: Any = None,
     check_finite: bool = True,
 ) -> Any:
-    subsets = {"a": {}, "i": {"subset_by_index": select_range}, "v": {"subset_by_value": select_range}}
-    refuse_unless(select in subsets, f"select={select!r}")
+    refuse_unless(select in ("a", "i", "v"), f"select={select!r}")
     a = np.diag(asarray(d)) + np.diag(asarray(e), -1)
-    return eigh(a, eigvals_only=eigvals_only, check_finite=check_finite, **subsets[select])
+    w, v = eigh(a, check_finite=check_finite)
+    kept = _subset(w, *(select_range if select == name else None for name in "iv"))
+    if eigvals_only or select == "a":
+        return w[kept] if eigvals_only else (w, v)
+    bounds = tuple(concrete(list(select_range)))
+    return w[kept], _signed(v[:, kept], linalg.eigh_tridiagonal, [d, e], select=select, select_range=bounds)
 
 
 @implements(linalg.eig)

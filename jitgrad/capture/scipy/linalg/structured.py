@@ -8,7 +8,7 @@ import numpy as np
 from scipy import linalg
 
 from jitgrad.capture import asarray, implements
-from jitgrad.capture.numpy.common import counting, filled
+from jitgrad.capture.numpy.common import counting, fail_if, filled
 from jitgrad.capture.numpy.joins import rows_at
 from jitgrad.capture.scipy.common import refuse_unless
 
@@ -38,6 +38,23 @@ def hankel(c: Any, r: Any = None) -> Any:
 def circulant(c: Any) -> Any:
     c = _vector(c)
     return toeplitz(c, np.roll(c[::-1], 1))
+
+
+@implements(linalg.leslie)
+def leslie(f: Any, s: Any) -> Any:
+    f, s = _vector(f), _vector(s)
+    if not 0 < len(s) == len(f) - 1:
+        raise ValueError("The length of s must be at least 1, and one less than the length of f.")
+    return np.concatenate([f[None], np.pad(np.diag(s), [(0, 0), (0, 1)])])
+
+
+@implements(linalg.companion)
+def companion(a: Any) -> Any:
+    if len(a := _vector(a)) < 2:
+        raise ValueError("The length of `a` along the last axis must be at least 2.")
+    fail_if(a[0] == 0, ValueError, "The first coefficient of `a` must not be zero.")
+    first = -a[None, 1:] / a[0]
+    return np.concatenate([first, np.eye(len(a) - 2, len(a) - 1, dtype=first.dtype)])
 
 
 @implements(linalg.block_diag)

@@ -1,5 +1,5 @@
 """`scipy.ndimage`, on images of real floats."""
 
-from jitgrad.capture.scipy.ndimage import filters, resampling
+from jitgrad.capture.scipy.ndimage import filters, ranks, resampling
 
-__all__ = ["filters", "resampling"]
+__all__ = ["filters", "ranks", "resampling"]

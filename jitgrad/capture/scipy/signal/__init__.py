@@ -1,5 +1,5 @@
 """`scipy.signal`."""
 
-from jitgrad.capture.scipy.signal import filters, responses, spectra, systems
+from jitgrad.capture.scipy.signal import design, filters, peaks, responses, spectra, systems
 
-__all__ = ["filters", "responses", "spectra", "systems"]
+__all__ = ["design", "filters", "peaks", "responses", "spectra", "systems"]

@@ -14,8 +14,8 @@ import numpy as np
 from scipy import sparse
 
 from jitgrad.capture import Tracer, as_node, asarray, concrete, is_traced
+from jitgrad.capture.convert import carries_gradient
 from jitgrad.capture.numpy.common import apply, counting, filled
-from jitgrad.capture.scipy.common import carries_gradient
 from jitgrad.ir.arithmetic import add, bitwise_or
 from jitgrad.ir.indexing import gather, scatter
 from jitgrad.ir.routines.sparse import sparse_product

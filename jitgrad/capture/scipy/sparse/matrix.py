@@ -49,19 +49,19 @@ class Sparse(Stored):
     @property  # type: ignore[misc]
     def __class__(self) -> Any:
         """SciPy's class, for the user's `isinstance`."""
-        return getattr(sparse, f"{self._format}_{'array' if self._is_array else 'matrix'}")
+        return getattr(sparse, f"{self._format}_{'array' if self.is_array else 'matrix'}")
 
     def __original_class__(self) -> type:
         return self.__class__
 
     def _like(self, entries: Entries, format: str | None = None) -> Sparse:
-        return Sparse(entries.with_values(entries.values.copy()), format or self._format, self._is_array)
+        return Sparse(entries.with_values(entries.values.copy()), format or self._format, self.is_array)
 
     def _combined(self, entries: Entries) -> Sparse:
         return self._like(entries.dropping_zeros(), "csc" if self._format == "csc" else "csr")
 
     def _dense(self, array: Any) -> Any:
-        return array if self._is_array else Matrix(array)
+        return array if self.is_array else Matrix(array)
 
     T = property(lambda self: self.transpose())
 
@@ -95,7 +95,7 @@ class Sparse(Stored):
         if format in (None, self._format):
             return source
         if self.can_share_with(format):
-            return source.view(format, self._is_array)
+            return source.view(format, self.is_array)
         return self._like(self.entries, format)
 
     def copy(self) -> Sparse:
@@ -113,7 +113,7 @@ class Sparse(Stored):
         if self._format not in WITH_DATA:
             return self._like(self.entries.transposed)
         format = {"csr": "csc", "csc": "csr"}.get(self._format, "coo")
-        return (self.copy() if copy else self).view(format, self._is_array, flips=True)
+        return (self.copy() if copy else self).view(format, self.is_array, flips=True)
 
     def conjugate(self) -> Sparse:
         return self._holding(np.conj(self.entries.values))
@@ -146,7 +146,7 @@ class Sparse(Stored):
             return values.sum()
         kept = 1 - axis_of(axis, 2)
         sums = lists.total(values, [self.entries[kept]], (self._shape[kept],))
-        return sums if self._is_array else Matrix(np.expand_dims(sums, axis))
+        return sums if self.is_array else Matrix(np.expand_dims(sums, axis))
 
     def sum(self, axis: Any = None) -> Any:
         return self._sums(axis, 1)
@@ -222,10 +222,10 @@ class Sparse(Stored):
         return -self + other
 
     def __mul__(self, other: Any) -> Any:
-        return self.multiply(other) if self._is_array or _is_scalar(other) else self @ other
+        return self.multiply(other) if self.is_array or _is_scalar(other) else self @ other
 
     def __rmul__(self, other: Any) -> Any:
-        return self.multiply(other) if self._is_array or _is_scalar(other) else self.__rmatmul__(other)
+        return self.multiply(other) if self.is_array or _is_scalar(other) else self.__rmatmul__(other)
 
     def __truediv__(self, other: Any) -> Sparse:
         if is_sparse(other):
@@ -246,7 +246,7 @@ class Sparse(Stored):
         return self
 
     def __pow__(self, n: Any) -> Any:
-        if self._is_array:
+        if self.is_array:
             return self.power(n)
         if (n := concrete(n)) < 1 or n != int(n):
             raise TraceError("the power of a sparse matrix is traced for positive whole exponents only")
@@ -292,8 +292,8 @@ class Sparse(Stored):
             return self._editable().read(int(picks[0]), int(picks[1]))
         if len(shape) == 1 and is_paired:
             values = self._block(*self._grid(key))
-            return values if self._is_array else Matrix(values[None])
-        if len(shape) == 1 and self._is_array:
+            return values if self.is_array else Matrix(values[None])
+        if len(shape) == 1 and self.is_array:
             raise TraceError("a 1-d sparse array cannot be traced. Index with a list, as in `a[[i], :]`")
         if self._cells is not None and len(shape) == 2 and 0 < math.prod(shape) <= _SMALL_BLOCK:
             rows, columns = np.indices(shape).reshape(2, -1)

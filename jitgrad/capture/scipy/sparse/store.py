@@ -7,8 +7,8 @@ from typing import Any, Self
 import numpy as np
 
 from jitgrad.capture import TraceError, asarray, concrete, dispatch
+from jitgrad.capture.convert import carries_gradient
 from jitgrad.capture.numpy.common import counting
-from jitgrad.capture.scipy.common import carries_gradient
 from jitgrad.capture.scipy.sparse.entries import Cells, Entries, take
 
 FORMATS = ("csr", "csc", "coo", "dia", "lil", "dok")
@@ -72,7 +72,7 @@ class Stored:
         self._kept: Store | None = Store(entries, format == "csc", is_stored)  # or else the cells have it
         self._cells: Cells | None = None
         self._is_flipped = False  # whether the store holds its transpose
-        self._is_outside, self._is_array = is_outside, is_array
+        self._is_outside, self.is_array = is_outside, is_array
         self._format, self._shape, self._dtype = format, entries.shape, entries.values.dtype
 
     format = property(lambda self: self._format)
@@ -106,7 +106,7 @@ class Stored:
 
     def _holding(self, values: Any) -> Self:
         """A matrix of the same pattern, with these values in place of those of `entries`."""
-        other = type(self)(self.entries.with_values(values), self._format, self._is_array)
+        other = type(self)(self.entries.with_values(values), self._format, self.is_array)
         other._kept, other._is_flipped = self._store.holding(values), self._is_flipped
         return other
 

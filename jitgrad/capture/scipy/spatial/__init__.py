@@ -1,5 +1,5 @@
 """`scipy.spatial`."""
 
-from jitgrad.capture.scipy.spatial import distances, neighbours, rotations
+from jitgrad.capture.scipy.spatial import distances, hulls, neighbours, rotations
 
-__all__ = ["distances", "neighbours", "rotations"]
+__all__ = ["distances", "hulls", "neighbours", "rotations"]
