@@ -14,6 +14,8 @@ LISTS = {
     "floats": lambda: RNG.normal(size=200).tolist(),
     "tuple": lambda: tuple(RNG.normal(size=200).tolist()),
     "integers": lambda: RNG.integers(9, size=200).tolist(),
+    "mixed": lambda: [x if n % 3 else round(9 * x) for n, x in enumerate(RNG.normal(size=200).tolist())],
+    "mixed rows": lambda: [[n, x] if n % 3 else [n, -n] for n, x in enumerate(RNG.normal(size=200).tolist())],
     "NumPy scalars": lambda: list(RNG.normal(size=200).astype("f")),
     "rows": lambda: RNG.normal(size=(200, 3)).tolist(),
     "three levels": lambda: RNG.normal(size=(200, 2, 2)).tolist(),
@@ -45,7 +47,11 @@ def test_a_long_list_is_one_input(f, make, interpreted):
 
 
 @pytest.mark.parametrize(
-    "f, name", [*itertools.product([by_function, by_operator], ["floats", "rows"]), (by_loop, "floats")]
+    "f, name",
+    [
+        *itertools.product([by_function, by_operator], ["floats", "rows", "mixed", "mixed rows"]),
+        *itertools.product([by_loop], ["floats", "mixed"]),
+    ],
 )
 def test_its_graph_does_not_grow_with_it(f, name):
     assert len(explain(f, 0.7, LISTS[name]()).ir.splitlines()) < 60
@@ -74,6 +80,28 @@ def test_other_items_are_noticed(interpreted):
     ):
         found, expected = compiled(xs), f(xs)
         assert found == expected and found[0].dtype == expected[0].dtype
+
+
+def test_integers_among_floats_stay_integers(interpreted):
+    def f(rows):
+        return rows[0][0], rows[1][1], np.array(rows[0]).dtype.kind, np.array(rows[1]).dtype.kind
+
+    compiled = jit(f)
+    for rows in (
+        LISTS["mixed rows"](),
+        LISTS["mixed rows"]()[1:],
+        [[2**60 + 1, 1], [0.5, 2]] * 100,
+    ):
+        assert repr(compiled(rows)) == repr(f(rows))
+
+
+@pytest.mark.parametrize("length", [30, 100])
+def test_a_rolled_loop_sees_each_items_type(length, interpreted):
+    def f(xs):
+        return sum(x if isinstance(x, int) else 100 * x for x in xs)
+
+    xs = [n if n % 2 else n + 0.5 for n in range(length)]
+    assert jit(f)(xs) == f(xs)
 
 
 def test_writes_reach_it_and_its_rows(interpreted):

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from jitgrad.capture import mixed
 from jitgrad.capture.array import Kind, Tracer
 from jitgrad.capture.control.flow import Inert
 from jitgrad.capture.control.rows import Span, row_of, spans, stack_of
@@ -27,7 +28,7 @@ from jitgrad.capture.selected.masks import Mask
 from jitgrad.capture.trace import current_trace
 from jitgrad.ir.arithmetic import equal, maximum, minimum, select
 from jitgrad.ir.leaves import CONSTANT, constant, iota
-from jitgrad.ir.node import BOOL, INDEX, Node
+from jitgrad.ir.node import BOOL, INDEX, DType, Node
 from jitgrad.ir.views import concatenate, full, reshape
 
 _MOST_ARRAYS, _SMALL_ARRAY = 8, 64
@@ -204,7 +205,17 @@ def as_stacks(
     if not all(columns):
         raise Mismatch
     forms = [unify([span.first for span in column]) for column in columns]
-    return forms, [stack_of(column, form.dtype) for column, form in zip(columns, forms, strict=True)]
+    join = stack_of if Run in map(type, items) else _joined
+    return forms, [join(column, form.dtype) for column, form in zip(columns, forms, strict=True)]
+
+
+def _joined(parts: Sequence[Span], dtype: DType) -> Node:
+    """`stack_of`, at no cost if the parts are an argument's list that entered the program as one array."""
+    packed = current_trace().stacks
+    may_be_packed = packed and len(parts) > 1 and all(type(x.first) is Tracer for x in parts)
+    if may_be_packed and (whole := packed.get(tuple(row for x in parts for row in x.rows()))) is not None:
+        return as_node(whole, dtype)
+    return stack_of(parts, dtype)
 
 
 def _padded_stacks(
@@ -331,7 +342,19 @@ def pick(items: Sequence[Any], index: Tracer) -> Any:
         for array in arrays:
             for buffer in set().union(*(x.family() for x in originals)):
                 array.buffer.entangle(buffer, flow.loops[-1].fault)
-    return structure.holding(picked)
+    return structure.holding(_with_types(picked, items, structure, index))
+
+
+def _with_types(picked: list[Tracer], items: Sequence[Any], structure: Structure, index: Tracer) -> list[Any]:
+    """The numbers of `items[index]`, marked with their own types where those differ from item to item."""
+    lengths, found = [length_of([x]) for x in items], []
+    columns = zip(*(structure.leaves(_example([x])) for x in items), strict=True)
+    for number, column in zip(picked, columns, strict=True):
+        types = [x.python_type if isinstance(x, Tracer) else type(x) for x in column]
+        others = [cls for cls in dict.fromkeys(types) if cls is not number.python_type]
+        flags = [constant(np.repeat([x is cls for x in types], lengths)) for cls in others]
+        found.append(mixed.marked(number, zip(others, (Tracer(x)[index].node for x in flags), strict=True)))
+    return found
 
 
 def assign(items: list[Any], index: Tracer, value: Any) -> None:

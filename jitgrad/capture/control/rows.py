@@ -40,6 +40,11 @@ class Span:
     start: int | None = None
     stop: int | None = None
 
+    def rows(self) -> list[Node]:
+        if self.start is None or self.stop is None:
+            return [self.first.node]
+        return [self.first.buffer.read([Row(number)]) for number in range(self.start, self.stop)]
+
     def node(self, dtype: DType) -> Node:
         if self.start is None or self.stop is None:
             node = as_node(self.first, dtype)
