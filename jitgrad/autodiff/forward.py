@@ -11,7 +11,7 @@ from jitgrad.autodiff.limits import with_limits
 from jitgrad.autodiff.loop_masks import Carried, brought_in, emit, mask_axes, nothing, widened
 from jitgrad.autodiff.opaque import applied_with_masks
 from jitgrad.autodiff.reverse import NoDerivative
-from jitgrad.autodiff.rules import along, contracted, read_at, slopes_of
+from jitgrad.autodiff.rules import along, contracted, read_at, slopes_of, without_binders
 from jitgrad.autodiff.shares import Picks, scattered
 from jitgrad.autodiff.slopes import Slope, reduction_slope, scatter_slope
 from jitgrad.ir.arithmetic import add, cast, is_all
@@ -168,7 +168,7 @@ def _call(node: Node, walk: _Walk) -> list[Tangent | None]:
         linear = rule_activity(site, list(outputs.values()), binders.values())
         inner = _Walk({binders[position]: t for position, t in moving.items()}, linear)
         for index, t in zip(outputs, inner.tangents(linear.outputs), strict=True):
-            terms[index] += [t] if t else []
+            terms[index] += [without_binders(t, linear)] if t else []
     return [total(same) for same in terms]
 
 

@@ -15,7 +15,7 @@ from jitgrad.autodiff.cotangent import Cotangent
 from jitgrad.autodiff.limits import with_limits
 from jitgrad.autodiff.loop_adjoint import loop_shares
 from jitgrad.autodiff.opaque import applied_with_masks
-from jitgrad.autodiff.rules import Shares, rule_for
+from jitgrad.autodiff.rules import Shares, rule_for, without_binders
 from jitgrad.autodiff.scales import any_extreme, before_a_factor
 from jitgrad.autodiff.shares import Share, sum_shares
 from jitgrad.ir.arithmetic import cast, is_all
@@ -147,7 +147,9 @@ def _call(node: Node, cotangents: dict[int, Cotangent], activity: Activity) -> S
     linear = rule_activity(site, [tangent for tangent, _ in seeds], binders.values())
     linear.postponed = activity.postponed
     found = _gradients(seeds, linear)
-    yield from ((node.args[position], found[x]) for position, x in binders.items() if x in found)
+    for position, x in binders.items():
+        if x in found:
+            yield node.args[position], without_binders(found[x], linear)
 
 
 def _transposed(routine: Routine, site: Site, g: Cotangent) -> Cotangent:

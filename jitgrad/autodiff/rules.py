@@ -21,8 +21,9 @@ from jitgrad.autodiff.windows import behind_view
 from jitgrad.ir.addresses import in_range
 from jitgrad.ir.arithmetic import add, equal, is_all, multiply, negative
 from jitgrad.ir.elementwise import Elementwise
+from jitgrad.ir.graph import substitute
 from jitgrad.ir.indexing import GATHER, PUT, SCATTER, carried_axis, gather, put
-from jitgrad.ir.loops.region import is_sparse
+from jitgrad.ir.loops.region import LOOP, is_sparse
 from jitgrad.ir.masked import MASKED_MATMUL, any_term, masked_matmul, masks_of
 from jitgrad.ir.node import BOOL, DType, Node, Primitive
 from jitgrad.ir.reductions import MATMUL, REDUCE, matmul, swap_last
@@ -179,6 +180,14 @@ def _put(node: Node, g: Cotangent, activity: Activity) -> Shares:
 def _cleared(g: Cotangent, values: Node, write: Callable[[Node, Node], Node]) -> Cotangent:
     """`g` without what a write hides, at a cost that does not depend on the size of the array."""
     return exact(*(write(x, full(values.shape, 0, x.dtype)) for x in (g.dense(), g.live)))
+
+
+def without_binders(g: Cotangent, linear: Activity) -> Cotangent:
+    """A derivative of a linear rule. It needs no value of the rule's binders, but a loop still takes them."""
+    if not any(node.op is LOOP for node in linear.order):
+        return g
+    zeros = {x: full(x.shape, 0, x.dtype) for x in linear.inputs}
+    return exact(*substitute([g.dense(), g.live], zeros))
 
 
 def contracted(a: Node, a_live: Node, b: Node, b_live: Node) -> Cotangent:

@@ -90,3 +90,21 @@ def test_each_example_of_a_batch_takes_its_own_limit():
     both, weights = batch + batch.mT, WEIGHTS + WEIGHTS.T
     found = jitgrad.vmap(grad(loss))(batch)
     np.testing.assert_allclose(found, both @ weights + weights @ both, atol=1e-6)
+
+
+def test_a_simple_eigenvalue_beside_defective_ones(interpreted):
+    def growth(a):
+        w, v = la.eig(a)
+        return w.real.max() + v[0, np.argmax(w.real)].real ** 2
+
+    leslie = np.diag(np.full(5, 0.7), -1)
+    leslie[0, :3] = 0.5, 1.5, 1
+    direction = np.random.default_rng(1).normal(size=(6, 6))
+    expected = (growth(leslie + 1e-6 * direction) - growth(leslie - 1e-6 * direction)) / 2e-6
+    found = np.sum(grad(growth)(leslie) * direction), jvp(growth, (leslie,), (direction,))[1]
+    np.testing.assert_allclose(found, expected, rtol=1e-7)
+
+
+@pytest.mark.parametrize("a", [np.diag([3, 2, 0.5, 0.3]) + 0.01 * WEIGHTS, (WEIGHTS + 1j * DIRECTION)[:, :3]])
+def test_a_pseudo_inverse_that_cuts_off_large_values(interpreted, a):
+    jitgrad.check_grads(lambda a: la.pinv(a, 0.5), (a,))

@@ -8,11 +8,11 @@ from typing import Any
 
 import numpy as np
 
-from jitgrad.ir.arithmetic import cast, equal, select
+from jitgrad.ir.arithmetic import absolute, cast, equal, maximum, select
 from jitgrad.ir.complex import conjugate, real
 from jitgrad.ir.library import Site, reach_along
 from jitgrad.ir.node import BOOL, Node
-from jitgrad.ir.reductions import swap_last
+from jitgrad.ir.reductions import reduce, swap_last
 from jitgrad.ir.views import Walk, positions, slice_axis, spread, view
 
 # The last result of a routine that can fail.
@@ -59,6 +59,11 @@ def per_column(vector: Node) -> Node:
     """`vector[..., None, :]`."""
     batch = vector.ndim - 1
     return spread(vector, [*range(batch), batch + 1], (*vector.shape[:-1], 1, vector.shape[-1]))
+
+
+def largest_element(a: Node) -> Node:
+    """The largest size in each matrix, as a matrix of one element."""
+    return per_row(per_row(reduce(maximum, absolute(a), [a.ndim - 2, a.ndim - 1])))
 
 
 def rows(a: Node, start: int, stop: int) -> Node:

@@ -10,8 +10,9 @@ import numpy as np
 from jitgrad.ir.arithmetic import add, cast, multiply, not_equal, select
 from jitgrad.ir.complex import conjugate
 from jitgrad.ir.library import Routine, Site, call
+from jitgrad.ir.loops.builder import Loop
 from jitgrad.ir.node import INDEX, Node
-from jitgrad.ir.reductions import matmul, reduce, swap_last
+from jitgrad.ir.reductions import any_of, matmul, reduce, swap_last
 from jitgrad.ir.routines import small_matrices
 from jitgrad.ir.routines.linalg import slogdet
 from jitgrad.ir.routines.matrices import (
@@ -106,7 +107,23 @@ def _pinv_tangents(site: Site, da: Node | None, _: Node | None) -> list[Node | N
     outside = adjoint(da) - matmul(inverse, matmul(a, adjoint(da)))
     gram = matmul(back, inverse)
     tangent = matmul(inverse, unexplained - mixing) + matmul(outside, gram)
+    rank = site.results[1]
+    branch = Loop(cast(any_of(rank < min(a.shape[-2:])), INDEX), 1)
+    total = branch.carry(tangent)
+    branch.next[total] = total + _pull_of_the_dropped(branch.invariant(a), da, rank)
+    tangent = branch.close().finals[total]
     return [swap_last(tangent) if tall else tangent, None, None]
+
+
+def _pull_of_the_dropped(a: Node, da: Node, rank: Node) -> Node:
+    """What the tangent gains if the singular values beyond `rank` are not quite zero."""
+    u, s, vh, _ = svd(a)
+    is_kept, s = positions(s.shape, s.ndim - 1) < per_row(rank), cast(s, a.dtype)
+    kept = select(per_row(is_kept), per_row(s), per_column(s))
+    dropped = select(per_row(is_kept), per_column(s), per_row(s))
+    mixing, ratio = matmul(adjoint(u), matmul(da, adjoint(vh))), dropped / kept
+    pull = (mixing * ratio + adjoint(mixing)) * (ratio / ((kept - dropped) * (kept + dropped)))
+    return adjoint(matmul(u, matmul(select(per_row(is_kept) ^ per_column(is_kept), pull, 0), vh)))
 
 
 PINV = Routine("pinv", _run_pinv, tangents=_pinv_tangents, batching="stacked")

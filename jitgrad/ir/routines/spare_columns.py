@@ -7,17 +7,13 @@ from typing import Any
 
 import numpy as np
 
-from jitgrad.ir.arithmetic import absolute, cast, maximum, select
+from jitgrad.ir.arithmetic import cast, select
 from jitgrad.ir.library import Routine, Site, call
 from jitgrad.ir.node import Node
-from jitgrad.ir.reductions import matmul, reduce, swap_last
+from jitgrad.ir.reductions import matmul, swap_last
 from jitgrad.ir.routines.linalg import inverse
-from jitgrad.ir.routines.matrices import adjoint, columns, on_diagonal, per_row, rows
+from jitgrad.ir.routines.matrices import adjoint, columns, largest_element, on_diagonal, rows
 from jitgrad.ir.views import concatenate, full
-
-
-def _largest(a: Node) -> Node:
-    return per_row(per_row(reduce(maximum, absolute(a), [a.ndim - 2, a.ndim - 1])))
 
 
 def _staying_normal(basis: Node, leading: Node) -> tuple[Node, Node]:
@@ -33,7 +29,9 @@ def _can_turn(spare: Node) -> bool:
 
 def _unless_it_turns(site: Site, cotangent: Node) -> Node:
     turn = matmul(swap_last(site.operands[0]), cotangent)
-    turns = _largest(turn - adjoint(turn)) > float(np.finfo(turn.dtype).eps) ** 0.25 * _largest(cotangent)
+    turns = largest_element(turn - adjoint(turn)) > float(np.finfo(turn.dtype).eps) ** 0.25 * largest_element(
+        cotangent
+    )
     return cotangent * select(turns, full((), np.nan, turn.dtype), 1)
 
 
@@ -78,7 +76,7 @@ def _turn(basis: Node, spare: Node, leading: Node) -> Node:
     first = columns(basis, 0, count)
     eye = cast(on_diagonal(rows(first, 0, count).shape), basis.dtype)
     corner = adjoint(rows(first, 0, count)) - eye
-    is_smooth = _largest(inverse(corner)[0]) < float(np.finfo(basis.dtype).eps) ** -0.5
+    is_smooth = largest_element(inverse(corner)[0]) < float(np.finfo(basis.dtype).eps) ** -0.5
     inverted, _ = inverse(select(is_smooth, corner, eye))
     mixture = matmul(inverted, adjoint(rows(first, count, total)))
     moved = adjoint(rows(leading, count, total)) - matmul(adjoint(rows(leading, 0, count)), mixture)

@@ -10,8 +10,9 @@ import numpy as np
 from jitgrad.ir.arithmetic import absolute, add, cast, equal, maximum, select
 from jitgrad.ir.complex import conjugate, imag, real
 from jitgrad.ir.library import Site, call
-from jitgrad.ir.node import Node
-from jitgrad.ir.reductions import matmul, reduce
+from jitgrad.ir.loops.builder import Loop
+from jitgrad.ir.node import INDEX, Node
+from jitgrad.ir.reductions import any_of, matmul, reduce
 from jitgrad.ir.routines.degeneracy import (
     Decomposition,
     gaps_to_mirror,
@@ -27,13 +28,14 @@ from jitgrad.ir.routines.matrices import (
     columns,
     diagonal,
     hermitian_from,
+    largest_element,
     on_diagonal,
     per_column,
     per_row,
     rows,
 )
 from jitgrad.ir.routines.spare_columns import span_tangent
-from jitgrad.ir.views import full, positions
+from jitgrad.ir.views import concatenate, full, keep_axes, positions, reshape
 
 
 def _column_sums(a: Node) -> Node:
@@ -84,23 +86,46 @@ def eigh(a: Node, *, lower: bool = True) -> tuple[Node, ...]:
     return call(EIGH, [a], [(a.shape[:-1], real(a).dtype), (a.shape, a.dtype), FAILED], lower=lower)
 
 
-def _is_defective(w: Node, v: Node) -> Node:
-    """Which values repeat without a vector for each. They move as a root of the change in the matrix."""
-    condition = reduce(maximum, absolute(inverse(v)[0]), [v.ndim - 1])
-    return is_repeated(w) & ~(condition < np.finfo(v.dtype).eps ** -0.5)
+def _one_by_one(a: Node, w: Node, v: Node, moved: Node, is_needed: Node) -> list[Node]:
+    """The tangents of each value and vector from its own equation, and whether that is well conditioned."""
+    order, last = w.shape[-1], a.ndim - 1
+    loop = Loop(order * cast(is_needed, INDEX), order)
+    value, vector, push = (
+        loop.slice(keep_axes(x, [x.ndim - 1, *range(x.ndim - 1)])) for x in (per_column(w), v, moved)
+    )
+    size = largest_element(a)
+    size = cast(select(equal(size, 0), 1, size), a.dtype)
+    shifted = select(on_diagonal(a.shape), a - per_row(value), a) / size
+    border = concatenate([conjugate(per_column(vector)), full(size.shape, 0, a.dtype)], last)
+    inverted, _ = inverse(concatenate([concatenate([shifted, per_row(vector)], last), border], last - 1))
+    found = matmul(columns(inverted, 0, order), per_row(push))
+    is_sound = largest_element(inverted) < _most_condition(a)
+    loop.rows += [rows(found, order, order + 1), -(rows(found, 0, order) / size), is_sound]
+    return [keep_axes(x, [*range(1, last + 1), 0]) for x in loop.listed()[:-1]]
+
+
+def _most_condition(a: Node) -> float:
+    return float(np.finfo(a.dtype).eps) ** (-1 / 3)
 
 
 def _eig_tangents(site: Site, da: Node) -> list[Node | None]:
     w, v, _ = site.results
-    mixing, _ = solve(v, matmul(cast(da, v.dtype), v))
-    mixing = mixing * per_row(select(_is_defective(w, v), full((), np.nan, v.dtype), 1))
-    dv = matmul(v, _rotation(w, mixing))
+    moved = matmul(cast(da, v.dtype), v)
+    condition = reduce(maximum, absolute(inverse(v)[0]), [v.ndim - 1])
+    # Values that repeat without a vector for each move as a root of the change in the matrix.
+    is_defective = is_repeated(w) & ~(condition < np.finfo(v.dtype).eps ** -0.5)
+    mixing = solve(v, moved)[0] * per_row(select(is_defective, full((), np.nan, v.dtype), 1))
+    # They also spoil `v` as a basis, which need not harm the others.
+    is_poor = any_of(~(condition < _most_condition(v)))
+    own_dw, own_dv, is_sound = _one_by_one(cast(site.operands[0], v.dtype), w, v, moved, is_poor)
+    dw = select(is_sound, own_dw, per_column(diagonal(mixing)))
+    dv = select(is_sound, own_dv, matmul(v, _rotation(w, mixing)))
     dv = dv - v * cast(_column_sums(real(conjugate(v) * dv)), v.dtype)  # each keeps its unit length
     size = select(_is_real(v), absolute(v), 0)
     largest = equal(size, per_column(reduce(maximum, size, [v.ndim - 2])))
     row = positions(v.shape, v.ndim - 2)
     anchor = equal(row, per_column(reduce(maximum, select(largest, row, 0), [v.ndim - 2])))
-    return [diagonal(mixing), dv + v * _phase_rate(v, dv, anchor), None]
+    return [reshape(dw, w.shape), dv + v * _phase_rate(v, dv, anchor), None]
 
 
 EIG = Decomposition(
