@@ -12,9 +12,10 @@ from typing import NamedTuple, Protocol
 
 from jitgrad.capture.trace import active_trace
 from jitgrad.ir.addresses import window_indices
+from jitgrad.ir.arithmetic import select
 from jitgrad.ir.indexing import gather, put
 from jitgrad.ir.node import Node, Shape, next_serial
-from jitgrad.ir.views import Window, compose, full, reshape, update, view, whole
+from jitgrad.ir.views import Window, compose, full, positions, reshape, slab, slice_axis, update, view, whole
 
 
 class Lens(Protocol):
@@ -81,6 +82,27 @@ class Packed(NamedTuple):
 
     def write(self, base: Node, values: Node) -> Node:
         return put(base, values, self._indices(base))
+
+
+class Shifted(NamedTuple):
+    """The `length` rows from `start` on along one axis, padded to as many as the base has."""
+
+    axis: int
+    start: int
+    length: Node
+
+    def _part(self, x: Node, start: int) -> Node:
+        return slice_axis(x, self.axis, range(start, start + x.shape[self.axis] - self.start))
+
+    def read(self, base: Node) -> Node:
+        return update(
+            full(base.shape, 0, base.dtype), self._part(base, self.start), slab(base.ndim, self.axis, 0)
+        )
+
+    def write(self, base: Node, values: Node) -> Node:
+        old = self._part(base, self.start)
+        new = select(positions(old.shape, self.axis) < self.length, self._part(values, 0), old)
+        return update(base, new, slab(base.ndim, self.axis, self.start))
 
 
 def _joined(lenses: Sequence[Lens]) -> Sequence[Lens]:

@@ -147,13 +147,61 @@ def never(p, x):
     return np.array(found), sum(found), seen, len(found)
 
 
+def binomial_tree(p, x):
+    steps, up = len(x), 1 + p[1] / 10
+    value = np.maximum(1.01 - up ** (2.0 * np.arange(steps + 1) - steps), 0)
+    for i in range(steps - 1, -1, -1):
+        prices = up ** (2.0 * np.arange(i + 1) - i)
+        value = np.maximum(0.99 * (p[2] * value[1:] + (1 - p[2]) * value[:-1]), 1.01 - prices)
+    return value[0]
+
+
+def de_casteljau(p, x):
+    points = np.outer(p, x)
+    while points.shape[1] > 2:
+        points = p[0] * points[:, :-1] + (1 - p[0]) * np.sqrt(1 + points[:, 1:] ** 2)
+    return points
+
+
+def queue(p, x):
+    waiting, total = p[0] * x, 0.0
+    original = waiting
+    for i in range(len(x) - 3):
+        total += waiting[0] * np.var(waiting) + np.sum(waiting * x[i:])
+        waiting = waiting[1:]
+    return total, waiting, original
+
+
+def queue_that_writes(p, x):
+    waiting = original = p[0] * x
+    for _ in range(len(x) - 3):
+        waiting = waiting[1:]
+        waiting *= p[1] + 0.5
+    return waiting, original
+
+
+def growing_windows(p, x):
+    y = p[0] * x
+    for i in range(2, len(x)):
+        y[:i] += 0.01 * np.cumsum(y[:i]) * np.exp(-p[1] * np.arange(i)) + np.std(y[:i])
+    return y
+
+
+def stale_temporary(p, x):
+    part = x * p[0]
+    for value in x:
+        part = p * value
+    return part
+
+
 ROLLED = [
     exceedances, filtered, by_either_arm, close_pairs, local_lists, until_converged, spaced_peaks,
-    first_crossing, read_only_afterwards, ledger, stages,
+    first_crossing, read_only_afterwards, ledger, stages, binomial_tree, de_casteljau, queue,
+    growing_windows, stale_temporary,
 ]  # fmt: skip
 
 
-@pytest.mark.parametrize("function", [*ROLLED, toggling, edited_afterwards, never])
+@pytest.mark.parametrize("function", [*ROLLED, toggling, edited_afterwards, never, queue_that_writes])
 def test_gives_pythons_result_and_its_slope(function, interpreted):
     compiled, length = jitgrad.jit(function), 40 if function is toggling else 20
     for seed in range(4):

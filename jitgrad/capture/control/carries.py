@@ -26,7 +26,9 @@ from jitgrad.capture.control.values import (
     memory_of,
     node_of,
 )
+from jitgrad.capture.convert import is_traced_array
 from jitgrad.capture.kinds import LARGEST_INTEGER
+from jitgrad.capture.selected.array import Selected, is_padded
 from jitgrad.capture.storage import Buffer
 from jitgrad.ir.addresses import linear
 from jitgrad.ir.arithmetic import absolute
@@ -154,6 +156,7 @@ class Carried(Inert):
         self.leaves: list[Leaf] = []
         self.containers: list[Any] = []  # of its start and of what the last run got: no step may change them
         self.is_given, self._is_new = True, True
+        self._unpadded: Any = None  # its real start, while it is taken to be an array that shrinks
 
     def enter(self, loop: Loop, flow: Flow, fault: Fault) -> Any:
         values = [leaf.enter(loop, flow) for leaf in self.leaves]
@@ -168,6 +171,10 @@ class Carried(Inert):
     def widen(self, end: Any, ownership: Ownership, is_old: Callable[[Any], bool]) -> bool:
         """Take in what a run left here, and say whether that needs another run."""
         try:
+            if self._is_new and (padded := _as_shrinking(self.start, end)) is not None:
+                self._unpadded, self.start, end = self.start, padded, padded
+            elif self._unpadded is not None and not is_padded(end):  # a step never reads it, then
+                self.start, self._unpadded, self._is_new = self._unpadded, None, True
             if self._is_new:
                 self._is_new = False
                 self._begin(unwrapped(end), ownership, is_old)
@@ -202,6 +209,16 @@ class Carried(Inert):
         if not self._optional:
             raise Mismatch
         return Unknown(fault)
+
+
+def _as_shrinking(start: Any, end: Any) -> Selected | None:
+    """`start` as a padded array, if the first step has made it shorter along one axis, or may have."""
+    if not is_traced_array(start) or is_padded(start) or not is_traced_array(end) or start.ndim != end.ndim:
+        return None
+    if is_padded(end):
+        return Selected.whole(start, end.axis) if end.mask.is_packed and start.size else None
+    axes = [axis for axis, extent in enumerate(start.shape) if extent != end.shape[axis]]
+    return Selected.whole(start, axes[0]) if len(axes) == 1 and end.size < start.size else None
 
 
 def holdings(leaves: Sequence[Leaf], value_of: Callable[[Leaf], Any]) -> dict[Memory, list[Buffer]]:

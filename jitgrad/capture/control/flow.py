@@ -9,7 +9,7 @@ from collections.abc import Callable, Hashable, Iterator
 from dataclasses import dataclass, field
 from typing import Any, NoReturn
 
-from jitgrad.capture.control.intervals import Interval, decided
+from jitgrad.capture.control.intervals import Interval, bounds, decided
 from jitgrad.ir.arithmetic import invert, not_equal, select
 from jitgrad.ir.leaves import constant
 from jitgrad.ir.node import BOOL, INDEX, Node
@@ -95,6 +95,11 @@ class Flow(Inert):
         """What follows has an effect that cannot be undone, or be made conditional."""
         if self.path is not None:
             self.refuse()
+
+    def limit(self, count: Node, most: int) -> None:
+        """Note the bound that a count has from when it is made."""
+        low, high = bounds(count, self.ranges)
+        self.ranges.setdefault(count, (max(low, 0), min(high, most)))
 
     def known(self, test: Node) -> bool | None:
         """The value of a boolean scalar, if the bounds of the step numbers settle it."""

@@ -50,8 +50,7 @@ class Run(Inert):
     ) -> None:
         self.structure, self.forms, self.stacks, self.count = structure, forms, stacks, count
         self.room, self._least = room, least
-        if count.op is not CONSTANT:
-            current_trace().flow.ranges.setdefault(count, (0, room))
+        current_trace().flow.limit(count, room)
 
     def __len__(self) -> int:
         return int(current_trace().concrete(self.count))
@@ -286,7 +285,7 @@ def as_array(items: Sequence[Any]) -> Tracer | None:
 
 
 def _nested_shape(structure: Structure) -> tuple[int, ...]:
-    if structure is NUMBER or structure.packed:
+    if structure is NUMBER or (structure.packed and structure.cls is list):
         return ()
     shapes = {_nested_shape(part) for _, part in structure.fields}
     if len(shapes) != 1:

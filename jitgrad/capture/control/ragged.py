@@ -8,14 +8,17 @@ from typing import Any, NoReturn
 import numpy as np
 from numpy.lib.mixins import NDArrayOperatorsMixin
 
+from jitgrad.capture import dispatch
 from jitgrad.capture.array import Kind, Tracer
 from jitgrad.capture.control.flow import Inert
 from jitgrad.capture.control.slices import Moving, moving_slice
 from jitgrad.capture.convert import as_node, asarray
+from jitgrad.capture.selected.array import Selected, is_padded
 from jitgrad.capture.trace import current_trace
 from jitgrad.ir.addresses import linear
 from jitgrad.ir.arithmetic import not_equal, select
 from jitgrad.ir.indexing import gather, put
+from jitgrad.ir.leaves import iota
 from jitgrad.ir.node import Node
 from jitgrad.ir.views import broadcast_to, positions
 
@@ -25,7 +28,7 @@ def _refuse(*args: Any, **kwargs: Any) -> NoReturn:
 
 
 class Ragged(NDArrayOperatorsMixin, Inert):
-    """The first `length` rows of a padded array. It allows elementwise functions, sums and products only.
+    """The first `length` rows of a padded array. It does elementwise functions, sums and products itself.
 
     Its rows are those of `base` from `start` on, `direction` apart, so it is a view as NumPy's slice is.
     """
@@ -60,6 +63,15 @@ class Ragged(NDArrayOperatorsMixin, Inert):
     def _like(self, padded: Tracer) -> Ragged:
         return Ragged(padded, self.length, len(padded))
 
+    def selected(self) -> Selected:
+        """The same view as a selection, which allows more functions, with less known of its indices."""
+        room = self._shape[0]
+        places = select(iota(room) < self.length, iota(room) * self._direction + self._start, -1)
+        return Selected.whole(self._base).picking(places, self.length)
+
+    def _is_plain_operand(self, value: Any) -> bool:
+        return isinstance(value, Ragged) or (not is_padded(value) and np.ndim(value) < self.ndim)
+
     def _aligned(self, value: Any) -> Any:
         """An operand, padded as this is. It must have as many rows, or none."""
         if not isinstance(value, Ragged):
@@ -71,6 +83,9 @@ class Ragged(NDArrayOperatorsMixin, Inert):
         return value.padded(self._shape[0])
 
     def assign(self, value: Any) -> None:
+        if not self._is_plain_operand(value):
+            self.selected()[...] = value
+            return
         values = as_node(self._aligned(value), self.dtype)
         if np.broadcast_shapes(values.shape, self._shape) != self._shape:
             _refuse()
@@ -81,6 +96,10 @@ class Ragged(NDArrayOperatorsMixin, Inert):
     def __array_ufunc__(
         self, ufunc: np.ufunc, method: str, *inputs: Any, out: Any = None, **options: Any
     ) -> Any:
+        if ufunc is not np.matmul and not all(map(self._is_plain_operand, (*inputs, *(out or ())))):
+            return _on_selections(
+                getattr(ufunc, method) if method != "__call__" else ufunc, inputs, {"out": out, **options}
+            )
         if ufunc is np.matmul and out is None and not options:
             return _dot(*inputs)
         if method != "__call__" or options or ufunc.signature or ufunc.nout > 1:
@@ -99,10 +118,10 @@ class Ragged(NDArrayOperatorsMixin, Inert):
     def __array_function__(self, function: Any, types: Any, args: Any, kwargs: Any) -> Any:
         if function is np.dot and not kwargs:
             return _dot(*args)
-        if function is np.where and len(args) == 3:
+        if function is np.where and len(args) == 3 and all(map(self._is_plain_operand, args)):
             return self._like(np.where(*map(self._aligned, args)))
         if function not in _REDUCTIONS or args[0] is not self:
-            _refuse()
+            return _on_selections(function, args, kwargs)
         return self._reduced(function, *args[1:], **kwargs)
 
     def _reduced(self, function: Callable[..., Any], *args: Any, **options: Any) -> Any:
@@ -153,6 +172,11 @@ _REDUCTIONS: dict[Any, Any] = {
     np.sum: 0, np.mean: 0, np.linalg.norm: 0, np.any: 0, np.prod: 1, np.all: 1,
     np.max: -np.inf, np.min: np.inf,
 }  # fmt: skip
+
+
+def _on_selections(function: Any, args: Any, kwargs: Any) -> Any:
+    args, kwargs = dispatch.map_nested(lambda x: x.selected() if type(x) is Ragged else x, (args, kwargs))
+    return dispatch.call(function, *args, **kwargs)
 
 
 def _dot(a: Any, b: Any) -> Any:

@@ -395,7 +395,7 @@ class Attempt(Inert):
         self.fault.abandon = None
         exit_code = results.finals[self._exit]
         if Exit.PAUSE in self._exits and self._trace.concrete(equal(exit_code, int(Exit.PAUSE))):
-            self._flow.ranges.setdefault(results.steps, (0, loop.length))
+            self._flow.limit(results.steps, loop.length)
             return Signal(Exit.PAUSE, results.steps - 1)
         if Exit.RETURN in self._exits and Tracer(equal(exit_code, int(Exit.RETURN)), Kind.PYTHON):
             leaves = [finals[x] for x in self._returned.leaves]

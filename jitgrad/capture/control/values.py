@@ -130,7 +130,8 @@ class Structure(NamedTuple):
     """A container of class `cls`; without one, a number if `fixed` is empty, and else that very object.
 
     A long list of like scalars is `packed`: it counts as one array, of scalars of that kind.
-    A selection along `axis` counts as two: its padded array and its mask.
+    A selection along `axis` counts as two: its padded array, and its mask or, if that is
+    `packed` too, its count.
     """
 
     cls: type | None = None
@@ -143,7 +144,7 @@ class Structure(NamedTuple):
     def of(value: Any, is_old: Callable[[Any], bool]) -> Structure:
         """Mutable containers that are old stay as they are, since other code may hold them."""
         if is_padded(value):
-            return Structure(Selected, axis=value.axis)
+            return Structure(Selected, packed=Kind.PYTHON if value.mask.is_packed else None, axis=value.axis)
         if is_number(value):
             return NUMBER
         if (is_old(value) and not isinstance(value, tuple)) or (fields := _fields(value)) is None:
@@ -166,9 +167,12 @@ class Structure(NamedTuple):
                 raise Mismatch
             return [value]
         if self.cls is Selected:
-            if not is_padded(value) or value.axis != self.axis:
+            if not is_padded(value) or value.axis != self.axis or (self.packed and not value.mask.is_packed):
                 raise Mismatch
-            return [value.padded, Tracer(value.mask.node)]
+            return [
+                value.padded,
+                Tracer(value.mask.count, self.packed) if self.packed else Tracer(value.mask.node),
+            ]
         fields = _fields(value) if type(value) is self.cls else None
         if fields is None or (not self.packed and list(fields) != [key for key, _ in self.fields]):
             raise Mismatch
@@ -184,7 +188,10 @@ class Structure(NamedTuple):
         if self.cls is None:
             return self.fixed[0] if self.fixed else next_leaf()
         if self.cls is Selected:
-            return Selected(next_leaf(), Mask.of(next_leaf().node), self.axis)
+            padded, rows = next_leaf(), as_node(next_leaf())
+            return Selected(
+                padded, Mask.first(rows, padded.shape[self.axis]) if self.packed else Mask.of(rows), self.axis
+            )
         if self.packed:
             stack = Tracer(next_leaf().node)
             return [row_of(stack, index, self.packed) for index in range(len(stack))]

@@ -10,11 +10,19 @@ from typing import Any
 import numpy as np
 
 from jitgrad.capture import as_node, asarray, concrete, fit, implements, is_traced, result_type
+from jitgrad.capture.control.intervals import bounds
 from jitgrad.capture.dispatch import lift
 from jitgrad.capture.numpy.common import counting, laid_out, require_host, shape_of
 from jitgrad.capture.numpy.diagonals import diagonal_offsets
+from jitgrad.capture.selected.array import Selected
+from jitgrad.capture.selected.masks import Mask
+from jitgrad.capture.trace import current_trace
 from jitgrad.ir.addresses import linear
+from jitgrad.ir.arithmetic import maximum
+from jitgrad.ir.division import floor_divide
 from jitgrad.ir.node import INDEX
+
+_LONGEST_MOVING = 1 << 24
 
 
 @implements(np.full)
@@ -108,6 +116,18 @@ def indices(dimensions: Any, dtype: Any = int, sparse: bool = False) -> Any:
     return grids if sparse else np.stack(grids)
 
 
+def _moving_range(start: Any, stop: Any, step: Any) -> Selected | None:
+    """A range whose length changes from one step of a rolled loop to the next, if that has a bound."""
+    trace, gap = current_trace(), as_node(stop, INDEX) - as_node(start, INDEX)
+    if trace.is_outer(gap) or type(step) is not int or not step:
+        return None
+    length = maximum(gap if step > 0 else -gap, 0)
+    length = length if abs(step) == 1 else floor_divide(length + (abs(step) - 1), abs(step))
+    if not 1 < (room := bounds(length, trace.flow.ranges)[1]) < _LONGEST_MOVING:
+        return None
+    return Selected(asarray(start, INDEX) + step * counting(int(room)), Mask.first(length, int(room)))
+
+
 @implements(np.arange)
 def arange(
     start: Any = None,
@@ -127,6 +147,8 @@ def arange(
         return lift(np.arange(start, stop, step, dtype=dtype))
     if natural.kind == "i":
         span = linear(as_node(stop, INDEX) - as_node(start, INDEX))  # often fixed while both ends move
+        if (span is None or span.terms) and (padded := _moving_range(start, stop, step)) is not None:
+            return padded.astype(dtype)
         ends = (start, stop) if span is None or span.terms else (0, span.offset)
         length = len(range(*map(operator.index, (*ends, step))))
     else:

@@ -14,7 +14,7 @@ from jitgrad.capture.storage import Packed
 from jitgrad.capture.trace import active_trace, current_trace, follow_user_line
 from jitgrad.ir.arithmetic import equal, not_equal, select
 from jitgrad.ir.leaves import constant
-from jitgrad.ir.node import Node, Shape
+from jitgrad.ir.node import INDEX, Node, Shape
 from jitgrad.ir.reductions import any_of
 from jitgrad.ir.views import reshape, spread
 
@@ -43,7 +43,13 @@ class Selected(Tracer):
         self.remake: Callable[[], Tracer] | None = None
         trace = current_trace()
         trace.has_selections = True
-        trace.flow.ranges.setdefault(mask.count, (0, mask.room))
+        trace.flow.limit(mask.count, mask.room)
+
+    @staticmethod
+    def whole(array: Tracer, axis: int = 0) -> Selected:
+        """A view of all the rows of an ordinary array."""
+        extent = array.shape[axis]
+        return Selected(array, Mask.first(constant(extent, INDEX), extent), axis)
 
     @staticmethod
     def folding(unfolded: Tracer, mask: Mask, axis: int) -> Selected:
@@ -145,15 +151,17 @@ def require(condition: Any) -> None:
 def _are_one(a: Mask, b: Mask) -> bool:
     if a.node is b.node:
         return True
-    is_comparable = a.node.shape == b.node.shape and a.is_packed == b.is_packed
+    is_comparable = a.node.shape == b.node.shape and not a.is_packed and not b.is_packed
     return is_comparable and current_trace().likely(~any_of(not_equal(a.node, b.node)))
 
 
 def aligned(selections: Sequence[Selected], work_per_row: int = 1) -> list[Selected]:
     """Views of selections of one length, with one mask. Costly work gets little padding, under a guard."""
     require(all(map(is_padded, selections)))
-    mask = min((x.mask for x in selections), key=lambda mask: (mask.room, not mask.is_packed))
-    others = [other for other in dict.fromkeys(x.mask for x in selections) if not _are_one(mask, other)]
+    masks = [x.mask for x in selections]
+    keeps_room = current_trace().flow.loops and all(mask.is_packed for mask in masks)  # as a carry must
+    mask = (max if keeps_room else min)(masks, key=lambda mask: (mask.room, not mask.is_packed))
+    others = [other for other in dict.fromkeys(masks) if not _are_one(mask, other)]
     require(all(x.count is mask.count or current_trace().likely(equal(x.count, mask.count)) for x in others))
     is_costly = work_per_row > _COSTLY_ROW and work_per_row * mask.room > _COSTLY
     room = _tight_room(mask) if is_costly else mask.room

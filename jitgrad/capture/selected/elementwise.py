@@ -17,6 +17,7 @@ from jitgrad.capture.selected.array import Selected, aligned, is_padded, require
 from jitgrad.capture.selected.masks import Mask
 from jitgrad.capture.selected.reductions import product
 from jitgrad.capture.selected.rules import Traced, has_padding, rule_for
+from jitgrad.capture.trace import current_trace
 from jitgrad.ir.node import BOOL
 from jitgrad.ir.views import concatenate, full
 
@@ -51,6 +52,13 @@ def broadcastable(
 ) -> Operands:
     selections = {n: x for n, x in enumerate(values) if is_padded(x)}
     (trailing,) = {x.ndim - x.axis - 1 for x in selections.values()}
+    if not all(current_trace().is_outer(x.mask.count) for x in selections.values()):
+        # They cannot be counted, so an ordinary array is taken to have as many rows.
+        arrays = {n: asarray(x) for n, x in enumerate(values) if n not in selections and not _is_setting(x)}
+        for n, x in arrays.items():
+            if x.ndim > trailing and x.shape[-1 - trailing] > 1:
+                selections[n] = Selected.whole(x, x.ndim - 1 - trailing)
+        values = [selections.get(n, x) for n, x in enumerate(values)]
     rows = [
         spliced(x.padded.shape, x.axis, [1]) if n in selections else asarray(x).shape
         for n, x in enumerate(values)

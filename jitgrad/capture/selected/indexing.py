@@ -16,6 +16,7 @@ from jitgrad.capture.selected.array import Selected, aligned, is_padded, require
 from jitgrad.capture.selected.elementwise import broadcastable, for_all_rows
 from jitgrad.capture.selected.masks import Mask
 from jitgrad.capture.selected.rules import Traced, rule_for
+from jitgrad.capture.storage import Shifted
 from jitgrad.capture.trace import check, current_trace
 from jitgrad.ir.arithmetic import maximum, minimum, select
 from jitgrad.ir.indexing import carried_axis, gather
@@ -171,6 +172,9 @@ def _sliced(x: Selected, part: slice) -> Selected:
         first = constant(start or 0, INDEX) if (start or 0) >= 0 else maximum(count + start, 0)
         end = count if stop is None else minimum(count, stop) if stop >= 0 else count - (-stop)
         length = maximum(end - first if start else end, 0)
+        if x.mask.is_packed and 0 <= (start or 0) < room:
+            rows = x.padded.through(Shifted(x.axis, start or 0, length), x.padded.shape, x.padded.steps)
+            return Selected(rows, Mask.first(length, room), x.axis)
     places = gather(x.mask.places(room), [first + iota(room) * (step or 1)])
     return x.picking(select(iota(room) < length, places, -1), length)
 
