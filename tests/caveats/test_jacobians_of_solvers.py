@@ -1,8 +1,10 @@
-"""A Jacobian that is passed to a solver may change its speed, but not its result."""
+"""Solvers whose functions have inexact Jacobians, jumps or kinks, and searches that do not finish."""
 
 import numpy as np
+import pytest
 from scipy.integrate import solve_ivp
-from scipy.optimize import fsolve
+from scipy.optimize import bisect, brentq, fsolve, minimize_scalar, newton
+from scipy.sparse.linalg import cg
 
 import jitgrad
 
@@ -37,3 +39,34 @@ def test_a_stiff_solver_keeps_its_tolerance_under_an_inexact_rule():
 def test_a_rough_jacobian_does_not_reach_the_gradient_of_a_root(interpreted):
     slope = jitgrad.grad(lambda p: fsolve(lambda x: x**3 + x - p, [1.2], fprime=lambda x: [[6.0]])[0])
     np.testing.assert_allclose(slope(2.0), 0.25, rtol=1e-7)
+
+
+def arrival(p):
+    def has_passed(t, y):
+        return np.sign(y[0] - p)
+
+    return solve_ivp(lambda t, y: [2.0], (0, 1), [0.0], events=has_passed).t_events[0][0]
+
+
+def least_deviation(p, **options):
+    return minimize_scalar(lambda t: np.sum(abs(t - p * np.array([0.5, 2, 3]))) + 0.1 * t * t, **options)
+
+
+@pytest.mark.parametrize(
+    ("function", "slope"),
+    [
+        (lambda p: bisect(lambda t: np.mean(t > p * np.array([0.5, 2, 3])) - 0.5, 0, 5), 2),
+        (lambda p: brentq(lambda t: np.floor(t - p) + 0.5 + 0.1 * t, 0, 1.5), 1),
+        (lambda p: brentq(lambda t: 0.1 * (t - p) + np.sign(t - 1), 0, 1.5), 0),
+        (lambda p: brentq(lambda t: 2 * t - p if t > 0.35 else 2 * t - p + 0 * t, 0, 1.5), 0.5),
+        (lambda p: least_deviation(p).x, 2),
+        (lambda p: least_deviation(p, bounds=(0, 5)).fun, 2.5 + 0.8 * 0.7),
+        (arrival, 0.5),
+        (lambda p: fsolve(lambda t: t * t + p, 1.0, full_output=True)[0][0], np.nan),
+        (lambda p: newton(lambda t: t * t - p, 5.0, maxiter=2, disp=False), np.nan),
+        (lambda p: cg(np.diag(p + np.arange(4.0)), np.ones(4), maxiter=2)[0][0], np.nan),
+        (lambda p: cg(np.diag(p + np.arange(4.0)), np.ones(4), maxiter=4)[0][0], -(0.7**-2)),
+    ],
+)
+def test_a_root_that_is_no_smooth_crossing(interpreted, function, slope):
+    np.testing.assert_allclose(jitgrad.grad(function)(0.7), slope, rtol=1e-5)

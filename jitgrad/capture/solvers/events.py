@@ -9,14 +9,18 @@ import numpy as np
 
 from jitgrad.capture.solvers.brackets import narrowed
 from jitgrad.capture.solvers.callbacks import Callback, State
+from jitgrad.capture.solvers.doubtful_roots import following_jumps
+from jitgrad.capture.solvers.formulas import Formula
 from jitgrad.capture.solvers.implicit import implicit_root
 from jitgrad.capture.solvers.outcomes import Room
 from jitgrad.capture.solvers.stepping import Piecewise
 from jitgrad.capture.solvers.vectors import FALSE, ZERO, count_of, item, rows_at
-from jitgrad.ir.arithmetic import cast, equal, select
+from jitgrad.ir.arithmetic import absolute, cast, equal, maximum, select
 from jitgrad.ir.leaves import iota
 from jitgrad.ir.node import INDEX, Node
 from jitgrad.ir.views import full
+
+_REACH = 1e-10  # of an event's time: far beyond the error with which it is located
 
 
 class Event(NamedTuple):
@@ -79,9 +83,12 @@ class Events:
         """With their derivatives. `states(t, near)` follows the pieces of the curve that hold `near`."""
 
         def times(event: Event, at: Node) -> Node:
-            return implicit_root(
-                at, lambda t: event.function.formula.mapped(t, states(t, at))[0], coupled=False
-            )
+            def along(formula: Formula, t: Node) -> Node:
+                return formula.mapped(t, states(t, at))[0]
+
+            f, reach = event.function.formula, _REACH * maximum(absolute(at), 1)
+            root = implicit_root(at, lambda t: along(f, t), coupled=False)
+            return following_jumps(root, f, at - reach, at + reach, along)
 
         return [x._replace(times=times(e, x.times)) for e, x in zip(self.events, found, strict=True)]
 

@@ -13,7 +13,8 @@ from jitgrad.capture import Kind, Tracer, fit, wrap
 from jitgrad.capture.solvers import brackets, minima
 from jitgrad.capture.solvers import newton as iterations
 from jitgrad.capture.solvers.brackets import CONVERGED, FLAT, NOT_A_NUMBER, SAME_SIGNS, UNFINISHED, Search
-from jitgrad.capture.solvers.callbacks import Callback, as_arguments, bound, real, scalar
+from jitgrad.capture.solvers.callbacks import Callback, State, as_arguments, bound, real, scalar
+from jitgrad.capture.solvers.doubtful_roots import following_jumps, unless_unfinished
 from jitgrad.capture.solvers.formulas import Formula, slope
 from jitgrad.capture.solvers.implicit import implicit_root, implicit_roots
 from jitgrad.capture.solvers.outcomes import (
@@ -62,6 +63,11 @@ def _report(root: Tracer, found: Search, method: str) -> Record:
     )
 
 
+def _moving(found: Search, f: Formula) -> Node:
+    root = implicit_root(found.x, f, coupled=False)
+    return unless_unfinished(root, f, not_equal(found.status, CONVERGED), coupled=False)
+
+
 def _bracketed(
     method: str, f: Any, a: Any, b: Any, args: Any, xtol: Any = _XTOL, rtol: Any = _RTOL, maxiter: Any = 100
 ) -> tuple[Tracer, Search]:
@@ -75,7 +81,8 @@ def _bracketed(
     found = (brackets.brent if method == "brentq" else brackets.bisection)(callback, a, b, xtol, rtol, most)
     callback.conclude()
     reject(equal(found.status, SAME_SIGNS), "f(a) and f(b) must have different signs")
-    return number(implicit_root(found.x, callback.formula, coupled=False)), found
+    root, reach = _moving(found, callback.formula), xtol + rtol * absolute(found.x)
+    return number(following_jumps(root, callback.formula, found.x - reach, found.x + reach)), found
 
 
 def _bracketing_solver(method: str) -> Callable[..., Any]:
@@ -128,7 +135,7 @@ def _from_a_point(
         found = iterations.secant(f, scalar(start), x1, tol, rtol, most)
         stalled = Complaint(RuntimeWarning, "Tolerance reached: the function has one value at two points.")
     f.conclude()
-    return broadcast_to(implicit_root(found.x, f.formula, coupled=False), start.shape), found, stalled
+    return broadcast_to(_moving(found, f.formula), start.shape), found, stalled
 
 
 def _from_points(functions: Functions, x0: Node, tol: Node, most: int, full_output: Any) -> Any:
@@ -142,7 +149,9 @@ def _from_points(functions: Functions, x0: Node, tol: Node, most: int, full_outp
     texts = dict(enumerate((*flat, f"some failed to converge after {most} iterations"), 1))
     status = first_code((all_of(found.flat), 1), (any_of(found.flat), 2), (any_of(found.failed), 3))
     warn_by_status(status, RuntimeWarning, texts)
-    roots = wrap(implicit_roots(found.x, f.formula))
+    roots = wrap(
+        unless_unfinished(implicit_roots(found.x, f.formula), f.formula, found.failed, coupled=False)
+    )
     return result(roots, wrap(~found.failed), wrap(found.flat)) if full_output else roots
 
 
@@ -232,8 +241,11 @@ def root_scalar(
     return _report(wrap(x), found, method)
 
 
-def _stationary(x: Node, f: Formula) -> Node:
-    return implicit_root(x, lambda x: slope(f, x), coupled=False)
+def _stationary(end: State, f: Formula) -> Node:
+    """Where the search ended, moving with the zero of the slope, or with the kink at which that jumps."""
+    rate = Formula.of(lambda x: [slope(f, x)], end.x)
+    root = unless_unfinished(implicit_root(end.x, rate, coupled=False), rate, end.going, coupled=False)
+    return following_jumps(root, rate, end.low, end.high)
 
 
 def _minimum(
@@ -261,7 +273,7 @@ def _bounded_minimum(f: Callback, bounds: Any, xatol: Any = 1e-5, maxiter: Any =
     falls = slope(f.formula.held(), end.x) < 0
     rises_at_low = equal(end.low, a) & ~falls & (slope(f.formula.held(), a) > 0)
     falls_at_high = equal(end.high, b) & falls & (slope(f.formula.held(), b) < 0)
-    moving = select(rises_at_low, low, select(falls_at_high, high, _stationary(end.x, f.formula)))
+    moving = select(rises_at_low, low, select(falls_at_high, high, _stationary(end, f.formula)))
     status = first_code((not_equal(end.fx, end.fx), 2), (end.going, 1))
     texts = {
         0: "Solution found.",
@@ -297,7 +309,7 @@ def _unbounded_minimum(f: Callback, bracket: Any, xtol: Any = _TOL, maxiter: Any
         3: "The algorithm terminated without finding a valid bracket.",
     }
     counts = {"nit": number(end.count), "nfev": number(end.count + calls)}
-    return _minimum(f, _stationary(end.x, f.formula), end.fx, status, texts, **counts)
+    return _minimum(f, _stationary(end, f.formula), end.fx, status, texts, **counts)
 
 
 def minimize_scalar(

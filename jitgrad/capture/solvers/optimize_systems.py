@@ -12,11 +12,12 @@ from jitgrad.capture import fit, wrap
 from jitgrad.capture.solvers import hybrid
 from jitgrad.capture.solvers import newton as iterations
 from jitgrad.capture.solvers.callbacks import Callback, as_arguments, bound, real, scalar
+from jitgrad.capture.solvers.doubtful_roots import unless_unfinished
 from jitgrad.capture.solvers.implicit import implicit_root, implicit_roots
 from jitgrad.capture.solvers.outcomes import reject, shown, status_of, warn_by_status
 from jitgrad.capture.solvers.results import Record, Text, number
 from jitgrad.capture.solvers.vectors import code, flat, held
-from jitgrad.ir.arithmetic import equal
+from jitgrad.ir.arithmetic import equal, not_equal
 from jitgrad.ir.node import Node
 from jitgrad.ir.reductions import swap_last
 from jitgrad.ir.views import reshape
@@ -79,9 +80,10 @@ def _solve(
     end = hybrid.hybrid(f, start, given, held(scalar(eps or 0)), settings)
     for callback in filter(None, (f, given)):
         callback.conclude()
+    x, is_unfinished = implicit_root(end.x, f.formula, coupled=True), not_equal(end.status, hybrid.CONVERGED)
     record = Record(
         OptimizeResult,
-        x=wrap(implicit_root(end.x, f.formula, coupled=True)),
+        x=wrap(unless_unfinished(x, f.formula, is_unfinished, coupled=True)),
         success=number(equal(end.status, hybrid.CONVERGED)),
         status=number(end.status),
         method="hybr",

@@ -14,6 +14,7 @@ from jitgrad.capture.numpy.common import apply
 from jitgrad.capture.scipy.common import held, only_doubles, refuse_unless
 from jitgrad.capture.scipy.sparse.matrix import as_sparse, is_sparse
 from jitgrad.capture.scipy.sparse.solvers import Factored
+from jitgrad.capture.solvers.doubtful_roots import NEAR_ENOUGH
 from jitgrad.ir.library import Routine, call
 from jitgrad.ir.node import INDEX
 from jitgrad.ir.routines.host import host_routine
@@ -39,7 +40,11 @@ def _solve(
     exact = Factored(matrix, raises=False).solve(b)
     operands = [rows.node, columns.node, *(held(x).node for x in (values, b, start))]
     x, info = call(ITERATE, operands, [(b.shape, b.dtype), ((), INDEX)], name=name, **options)
-    return apply(with_slopes_of, x, exact), Tracer(info, Kind.PYTHON)
+    # An iteration that was cut short does not have the slopes of the solution.
+    is_off = (Tracer(info) != 0) & (
+        np.linalg.norm(Tracer(x) - held(exact)) > NEAR_ENOUGH * np.linalg.norm(held(exact))
+    )
+    return apply(with_slopes_of, x, exact * np.where(is_off, np.nan, 1)), Tracer(info, Kind.PYTHON)
 
 
 for _name in ("cg", "bicgstab", "gmres"):
