@@ -311,6 +311,24 @@ def test_costly_rows_are_packed_into_a_room_that_grows(put):
         assert len(compiled.dispatcher._variants) == variants
 
 
+def test_a_long_loop_over_few_rows_is_spared_the_padding(interpreted):
+    def relaxed(x, c):
+        near = x < c
+        y, z, field = np.sqrt(c - x[near]), x[near], x.copy()
+        for _ in range(70):
+            y = 0.9 * y + np.sin(y * z)
+            z *= 0.99
+            field[near] += 0.01 * y
+        return np.sum(field**2) + y @ z
+
+    points, compiled = np.linspace(0, 1, 2000), jitgrad.value_and_grad(relaxed, 1)
+    for c in (0.0103, 0.0113, 0.5003):
+        slope = (relaxed(points, c + 1e-9) - relaxed(points, c - 1e-9)) / 2e-9
+        np.testing.assert_allclose(compiled(points, c), (relaxed(points, c), slope), rtol=1e-4)
+    assert len(compiled.dispatcher._variants) == 2
+    assert "f64[32]" in jitgrad.explain(compiled, points, 0.0103).ir.partition("loop(70")[2]
+
+
 def test_other_derivatives_leave_the_padding_out(interpreted):
     def energy(x, c):
         return np.sum(roots(x, c) ** 3)

@@ -28,7 +28,7 @@ from jitgrad.capture.control.values import (
 )
 from jitgrad.capture.convert import is_traced_array
 from jitgrad.capture.kinds import LARGEST_INTEGER
-from jitgrad.capture.selected.array import Selected, is_padded
+from jitgrad.capture.selected.array import Selected, aligned, is_padded
 from jitgrad.capture.storage import Buffer
 from jitgrad.ir.addresses import linear
 from jitgrad.ir.arithmetic import absolute
@@ -177,6 +177,8 @@ class Carried(Inert):
                 self.start, self._unpadded, self._is_new = self._unpadded, None, True
             if self._is_new:
                 self._is_new = False
+                if is_padded(self.start) and is_padded(end) and end.mask.room < self.start.mask.room:
+                    (self.start,) = aligned([self.start])  # with as little padding as the step has given it
                 self._begin(unwrapped(end), ownership, is_old)
                 return True
             if self.structure is None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, TypeGuard
 
@@ -18,7 +19,7 @@ from jitgrad.ir.node import INDEX, Node, Shape
 from jitgrad.ir.reductions import any_of
 from jitgrad.ir.views import reshape, spread
 
-# An operation that does more than this for each row, and in all, is spared most of the padding.
+# Work of more than this for each row, and in all, is spared most of the padding.
 _COSTLY_ROW, _COSTLY = 32, 1 << 17
 
 
@@ -163,21 +164,23 @@ def aligned(selections: Sequence[Selected], work_per_row: int = 1) -> list[Selec
     mask = (max if keeps_room else min)(masks, key=lambda mask: (mask.room, not mask.is_packed))
     others = [other for other in dict.fromkeys(masks) if not _are_one(mask, other)]
     require(all(x.count is mask.count or current_trace().likely(equal(x.count, mask.count)) for x in others))
-    is_costly = work_per_row > _COSTLY_ROW and work_per_row * mask.room > _COSTLY
-    room = _tight_room(mask) if is_costly else mask.room
+    room = _tight_room(mask, work_per_row)
     if others or room < mask.room:
         selections = [x.packed(room) for x in selections]
         mask = Mask.first(mask.count, room)
     return [x if x.mask == mask else Selected(x.padded, mask, x.axis) for x in selections]
 
 
-def _tight_room(mask: Mask) -> int:
+def _tight_room(mask: Mask, work_per_row: int) -> int:
     trace = current_trace()
-    if trace.unreplayable or not trace.is_known(mask.count):
+    repeated = work_per_row * math.prod(attempt.loop.length for attempt in trace.flow.loops)
+    is_costly = repeated > _COSTLY_ROW and repeated * mask.room > _COSTLY
+    if not is_costly or trace.unreplayable or not trace.is_known(mask.count):
         return mask.room
 
     def choose() -> int:
         room = room_for(int(trace.peek(mask.count)))
-        return room if 2 * room <= mask.room else mask.room
+        saving = 2 if work_per_row > _COSTLY_ROW else 8  # light work gains more from being fused
+        return room if saving * room <= mask.room else mask.room
 
     return min(trace.room(mask.count, choose, lambda room: mask.count > room), mask.room)

@@ -19,7 +19,7 @@ from jitgrad.capture.selected.rules import Traced, rule_for
 from jitgrad.capture.storage import Shifted
 from jitgrad.capture.trace import check, current_trace
 from jitgrad.ir.arithmetic import maximum, minimum, select
-from jitgrad.ir.indexing import carried_axis, gather
+from jitgrad.ir.indexing import carried_axis, gather, put
 from jitgrad.ir.leaves import IOTA, constant, iota
 from jitgrad.ir.node import BOOL, INDEX, Node
 from jitgrad.ir.reductions import reduce
@@ -67,6 +67,7 @@ class _Places(NamedTuple):
     coordinates: list[Node]
     mask: Mask
     axis: int
+    are_distinct: bool
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -97,7 +98,10 @@ class _Places(NamedTuple):
                 update(base, select(self.is_real(), values, view(base, window, self.shape)), window)
             )
         else:
-            self.view.write(indexing.put(base, [select(self.is_real(), first, -1), *rest], values))
+            kept = [select(self.is_real(), first, -1), *rest]
+            self.view.write(
+                put(base, values, kept) if self.are_distinct else indexing.put(base, kept, values)
+            )
 
 
 def _axes(items: list[Any], ndim: int) -> list[int]:
@@ -138,9 +142,12 @@ def _locate(x: Tracer, key: Any, values: Any = 0) -> tuple[_Places, tuple[Any, .
     indices = broadcastable([items[n] for n in arrays], _safe)
     for n, index in zip(arrays, indices.values, strict=True):
         items[n] = index
+    are_distinct = (
+        has_open_mask(key) and max(index.ndim for index in indices.values) == indices.mask.node.ndim
+    )
     parsed, mask = indexing.parse_key(x, tuple(items)), indices.mask
     end = parsed.start + max(pick.ndim for pick in parsed.picks.values()) - indices.trailing
-    places = _Places(parsed.view, parsed.coordinates(), mask, end - mask.node.ndim)
+    places = _Places(parsed.view, parsed.coordinates(), mask, end - mask.node.ndim, are_distinct)
     trailing = len(places.shape) - end
     if not is_padded(values):
         return places, tuple(items), for_all_rows(values, mask, trailing)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import math
+import weakref
 from collections.abc import Callable
 from typing import Any
 
@@ -17,6 +18,7 @@ from jitgrad.capture.numpy.joins import rows_at
 from jitgrad.capture.scipy.common import doubles, held, refuse_unless
 from jitgrad.ir.edges import norm_root
 from jitgrad.ir.indexing import gather
+from jitgrad.ir.node import Node
 from jitgrad.ir.powers import norm_power
 
 
@@ -127,7 +129,7 @@ for _name, _metric in _METRICS.items():
     implements(getattr(distance, _name))(_between_vectors(_metric))
 
 
-def _measure(metric: Any, samples: list[Any], options: dict[str, Any]) -> Callable[[Any, Any], Any]:
+def _measure(metric: Any, samples: list[Any], options: dict[str, Any]) -> functools.partial[Any]:
     """The metric with its options, of which two have defaults that come from the points themselves."""
     name = next((key for key in _METRICS if metric is getattr(distance, key)), metric)
     if not isinstance(name, str) or (name := name.lower()) not in _METRICS:
@@ -160,11 +162,21 @@ def _pairs(count: int) -> tuple[Any, Any]:
     return count - 2 - row, count - 1 - (from_end - (row * (row + 1) >> 1))
 
 
+# The square form of each result of `pdist`, computed afresh: unlike a copy by index, that fuses.
+_SQUARES: weakref.WeakKeyDictionary[Node, Node] = weakref.WeakKeyDictionary()
+_SYMMETRIC = {euclidean, sqeuclidean, cityblock, chebyshev, minkowski}  # to the last bit
+
+
 @implements(distance.pdist)
 def pdist(X: Any, metric: Any = "euclidean", *, out: Any = None, **options: Any) -> Any:
     (x,) = _points(X)
     u, v = (rows_at(x, index) for index in _pairs(len(x)))
-    return deliver(_measure(metric, [x], options)(u, v), out)
+    measure = _measure(metric, [x], options)
+    pairs = measure(u, v)
+    if measure.func in _SYMMETRIC and len(x) > 2:
+        is_own = counting(len(x))[:, None] == counting(len(x))
+        _SQUARES[pairs.node] = as_node(np.where(is_own, 0, measure(x[:, None], x[None])))
+    return deliver(pairs, out)
 
 
 @implements(distance.squareform)
@@ -179,6 +191,8 @@ def squareform(X: Any, force: str = "no", checks: bool = True) -> Any:
             fail_if(x != x.T, ValueError, "Distance matrix 'X' must be symmetric.")
             fail_if(np.diagonal(x) != 0, ValueError, "Distance matrix 'X' diagonal must be zero.")
         return Tracer(gather(x.node, [as_node(index) for index in _pairs(len(x))]))
+    if (square := _SQUARES.get(x.node)) is not None:
+        return Tracer(square)
     count = max(math.ceil(math.sqrt(2 * len(x))), 1)
     if count * (count - 1) != 2 * len(x):
         raise ValueError("Incompatible vector size. It must be a binomial coefficient n choose 2")
