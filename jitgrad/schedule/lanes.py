@@ -65,13 +65,16 @@ def traffic(accesses: Sequence[Access], target: Target) -> float:
     return sum(target.memory_cost(count * node.dtype.itemsize) for node, count in touched.items())
 
 
-def choose_lanes(group: Group, required: Container[Node], target: Target) -> Lanes:
+def choose_lanes(group: Group, required: Container[Node], target: Target, serial: int | None = None) -> Lanes:
+    """The lanes are not fitted to the tasks' axis `serial`."""
     accesses = {
         task: [*group.imports(task), *([task.write] if _writes_as_it_goes(group, task, required) else [])]
         for task in group.row_axes
     }
     memory = traffic([access for found in accesses.values() for access in found], target)
-    widths = {task.domain[axis] for task in group.row_axes for axis in group.inner_axes(task)}
+    widths = {
+        task.domain[axis] for task in group.row_axes for axis in group.inner_axes(task) if axis != serial
+    }
     choices = [None, *sorted(width for width in widths if width >= NARROWEST and group.row_shape)]
     return min((_estimate(group, width, accesses, memory, target) for width in choices), key=lambda x: x.time)
 

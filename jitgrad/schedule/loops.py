@@ -20,11 +20,12 @@ Build = Callable[[Index], list[Statement]]
 
 UNROLLED_STEPS, UNROLLED_COST = 8, 500
 HOT_COST = 2500  # a nest that is worth several workers is worth this much code in one loop
+MANY_ROWS = 128
 
 
 class Loops:
-    def __init__(self, mapping: Mapping, target: Target) -> None:
-        self._mapping, self._target = mapping, target
+    def __init__(self, mapping: Mapping, target: Target, unrolls: bool) -> None:
+        self._mapping, self._target, self._unrolls = mapping, target, unrolls
         self._hot_cost = HOT_COST if mapping.workers > 1 else 0
         self._names = itertools.count()
 
@@ -33,27 +34,30 @@ class Loops:
 
     def inner(self, extent: int, lanes: bool, cost: int, build: Build) -> list[Statement]:
         """`build(i)` for each `i`, where one step costs `cost`."""
-        if not lanes and extent <= UNROLLED_STEPS and extent * cost <= max(UNROLLED_COST, self._hot_cost):
+        is_short = extent <= UNROLLED_STEPS and extent * cost <= max(UNROLLED_COST, self._hot_cost)
+        if is_short and self._unrolls and not lanes:
             return [statement for index in range(extent) for statement in build(index)]
         return [self.loop(extent, lanes, build)]
 
-    def loop(self, extent: int, lanes: bool, build: Build) -> Loop:
+    def loop(self, extent: int, lanes: bool, build: Build, over_rows: bool = False) -> Loop:
         counter = self.counter(extent)
         whole = Body(counter, build(counter if extent > 1 else 0))
         if not lanes:
-            return Loop(extent, 1, False, whole, None)
+            return Loop(extent, 1, False, whole, None, over_rows)
         step, whole = self._mapping.lanes, _interleaved(whole)
         nodes = ordered(expressions(whole.statements))
         start, stop = _interior(counter, nodes)
         if stop - start < extent and stop - start >= max(extent / 2, 3 * step):
             inside = self.counter(stop, start)
-            return Loop(extent, step, True, _interleaved(Body(inside, build(inside))), whole)
-        if extent % step == 0:
-            return Loop(extent, step, True, whole, None)
+            return Loop(extent, step, True, _interleaved(Body(inside, build(inside))), whole, over_rows)
         cost = sum(node.op.cost if isinstance(node.op, Elementwise) else node.op is LOAD for node in nodes)
         affordable = cost <= max(self._target.unmasked_cost, self._hot_cost)
         worth_a_copy = affordable and extent > 2 * step and self._mapping.vector > 1
-        return Loop(extent, step, True, whole if worth_a_copy else None, whole)
+        # Where it costs no speed, many rows get the same code whether or not their last step is whole.
+        any_length = worth_a_copy and over_rows and extent >= MANY_ROWS and not self._target.private_lanes
+        if extent % step == 0 and not any_length:
+            return Loop(extent, step, True, whole, None, over_rows)
+        return Loop(extent, step, True, whole if worth_a_copy else None, whole, over_rows)
 
 
 def _interleaved(body: Body) -> Body:

@@ -31,7 +31,7 @@ from jitgrad.schedule.nest import (
     Statement,
     Store,
 )
-from jitgrad.schedule.target import Target
+from jitgrad.schedule.target import STATIC_EXTENT, Target
 from jitgrad.schedule.tasks import Task, TaskGraph
 from jitgrad.schedule.tree import ROW, Level, Slot, Tree
 
@@ -68,10 +68,11 @@ class Lowering:
         required: Container[Node],
         target: Target,
         repeats: int,
+        unrolls: bool,
     ) -> None:
         self._tree, self._group, self._homes, self._target = tree, tree.group, homes, target
         self._mapping = target.spread(tree.demand()._replace(repeats=repeats))._replace(tile=tree.tile)
-        self._loops = Loops(self._mapping, target)
+        self._loops = Loops(self._mapping, target, unrolls)
         self._graph = graph
         self._writer = {task.node: task for task in tree.results}
         self._exported = {task for task in tree.path if tree.group.exports(task, required)}
@@ -140,7 +141,7 @@ class Lowering:
         if tile == 1:
             (level,) = levels
             assert isinstance(level, Level)
-            return self._loops.loop(rows, level.lanes, self._body(level))._replace(over_rows=True)
+            return self._loops.loop(rows, level.lanes, self._body(level), over_rows=True)
         first = self._loops.counter(rows)
         statements = self._declare_results(list(self._tree.path))
         for level in levels:
@@ -244,13 +245,13 @@ class Lowering:
         for task in tasks:
             slot = self._tree.results.get(task)
             if slot and slot.depth == len(self._open) and (slot.axes or slot.lane_axis is not None):
-                self._results[task] = Held(slot, Local(task.node.dtype, slot.size, slot.layout, slot.length))
+                self._results[task] = _held(slot, task.node.dtype)
                 statements.append(Declare(self._results[task].memory, None))
         return statements
 
     def _start_total(self, task: Task) -> Declare:
         slot, dtype = self._tree.totals[task], self._total_dtype(task)
-        self._totals[task] = Held(slot, Local(dtype, slot.size, slot.layout, slot.length))
+        self._totals[task] = _held(slot, dtype)
         return _start(self._totals[task].memory, task)
 
     def _total_dtype(self, task: Task) -> DType:
@@ -301,6 +302,11 @@ class Lowering:
         if slot.layout is Layout.TO_FOLD:
             value = intern(FOLD, (value,), task.combine, (), value.dtype)
         return self._deliver(task, position, value)
+
+
+def _held(slot: Slot, dtype: DType) -> Held:
+    is_static = all(extent <= STATIC_EXTENT for extent in (*slot.axes.values(), slot.length))
+    return Held(slot, Local(dtype, slot.size, slot.layout, slot.length, is_static))
 
 
 def _start(memory: Local, task: Task) -> Declare:

@@ -39,6 +39,7 @@ class Local:
     size: int
     layout: Layout
     length: int = 1
+    is_static: bool = False  # whether all its axes are too short to be run-time parameters
     home: Array | None = None  # a table's, as [workers, size]
 
 

@@ -21,13 +21,19 @@ from jitgrad.schedule.tree import Tree
 Homes = MutableMapping[Node, Array]
 
 
-def make_tree(group: Group, required: Container[Node], target: Target) -> Tree:
-    lanes = choose_lanes(group, required, target)
+def make_tree(group: Group, required: Container[Node], target: Target, serial: int | None = None) -> Tree:
+    lanes = choose_lanes(group, required, target, serial)
     return Tree(group, lanes, target.spread(lanes.demand).tile)
 
 
 def make_nests(
-    tree: Tree, graph: TaskGraph, homes: Homes, required: Container[Node], target: Target, repeats: int = 1
+    tree: Tree,
+    graph: TaskGraph,
+    homes: Homes,
+    required: Container[Node],
+    target: Target,
+    repeats: int = 1,
+    unrolls: bool = True,
 ) -> list[Nest]:
     copies: list[Nest] = []
     repacked: Homes = {}
@@ -35,7 +41,7 @@ def make_nests(
         repacked[node] = allocate(node.shape, node.dtype, sorted(range(node.ndim), key=axis.__eq__))
         source = variable(node.shape, node.dtype)
         copies += _side_nests({copy_of(source): (homes[node], repacked[node])}, target)
-    main = Lowering(tree, graph, ChainMap(repacked, homes), required, target, repeats)
+    main = Lowering(tree, graph, ChainMap(repacked, homes), required, target, repeats, unrolls)
     if copies:
         main.nest.reason = "it reads a copy that is laid out along its lanes"
     return [*copies, main.nest, *_add_up(main.partials, homes, target)]
@@ -62,14 +68,19 @@ def _add_up(partials: dict[Task, Array], homes: Homes, target: Target) -> list[N
         by_shape.setdefault(result.shape, {})[total] = source, result
     nests = []
     for totals in by_shape.values():
-        nests += _side_nests(totals, target)
+        nests += _side_nests(totals, target, over_workers=not target.private_lanes)
     for nest in nests:
         nest.reason = "it adds up what all the workers accumulated"
     return nests
 
 
-def _side_nests(jobs: dict[Node, tuple[Array, Array]], target: Target) -> list[Nest]:
-    """Nests for nodes of one operand, given where that operand is and where the result goes."""
+def _side_nests(
+    jobs: dict[Node, tuple[Array, Array]], target: Target, over_workers: bool = False
+) -> list[Nest]:
+    """Nests for nodes of one operand, given where that operand is and where the result goes.
+
+    Sums `over_workers` take those in a plain loop, so that their number does not change the code.
+    """
     homes = {
         n: array
         for node, arrays in jobs.items()
@@ -78,6 +89,10 @@ def _side_nests(jobs: dict[Node, tuple[Array, Array]], target: Target) -> list[N
     graph = TaskGraph(list(jobs), dict.fromkeys(jobs, ()), {node.args[0] for node in jobs}, homes, (), {}, {})
     first = graph.tasks[0]
     choices = [axes for axes in row_candidates(first) if first.kept.issuperset(axes) or not first.kept]
+    if over_workers and not first.kept:
+        choices = [()]
     groups = [Group(dict.fromkeys(graph.tasks, axes)) for axes in choices]
-    best = min(groups, key=lambda group: choose_lanes(group, jobs, target).time)
-    return make_nests(make_tree(best, jobs, target), graph, homes, jobs, target)
+    serial = 0 if over_workers else None
+    best = min(groups, key=lambda group: choose_lanes(group, jobs, target, serial).time)
+    tree = make_tree(best, jobs, target, serial)
+    return make_nests(tree, graph, homes, jobs, target, unrolls=not over_workers)

@@ -137,6 +137,14 @@ def test_code_is_vectorised_for_other_processors(machine, instruction, monkeypat
     assert instruction in compiler.assembly(emit_module(plan, machine).source, machine)
 
 
+def test_long_straight_line_code_compiles_for_other_processors():
+    plan = explain(lambda x: tuple(map(x.__mul__, range(2, 200))), 1.5).program.plan
+    machine = Machine("aarch64-unknown-linux-gnu", "generic", "+neon")
+    source = emit_module(plan, machine).source
+    assert "callbr" in source
+    assert "fmul" in compiler.assembly(source, machine)
+
+
 def test_a_scatter_whose_reads_fold_away(put):
     def unchanged(x, places):
         table = np.zeros(15)

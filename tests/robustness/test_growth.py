@@ -1,3 +1,4 @@
+import functools
 import gc
 import sys
 import tracemalloc
@@ -13,6 +14,7 @@ import jitgrad
 from jitgrad.backends.cpu import compiler
 from jitgrad.capture import trace
 from jitgrad.runtime import dispatcher
+from jitgrad.schedule import memory, overwrite
 
 pytestmark = pytest.mark.filterwarnings("error::jitgrad.PerformanceWarning")
 MB = 1 << 20
@@ -109,6 +111,16 @@ def test_a_thousand_lengths_compile_a_handful_of_times(monkeypatch):
     assert len(compiler._libraries) - modules <= 8
 
 
+def test_all_pairs_of_many_lengths_compile_a_handful_of_times():
+    gradient = jitgrad.grad(lambda x: np.sum(np.exp(x[:, None] - x[None])))
+    gradient(np.ones(2))
+    modules = len(compiler._libraries)
+    for length in range(17, 1017, 13):
+        x = np.linspace(0, 1, length)
+        assert_allclose(gradient(x), np.exp(x) * np.exp(-x).sum() - np.exp(-x) * np.exp(x).sum(), atol=1e-9)
+    assert len(compiler._libraries) - modules <= 12  # with the pool of threads
+
+
 def test_lengths_that_keep_coming_back_stay_compiled_and_take_bounded_memory(monkeypatch):
     monkeypatch.setattr(dispatcher, "_VARIANTS_KEPT", 3)
     monkeypatch.setattr(dispatcher, "_interpret", None)
@@ -125,6 +137,58 @@ def test_a_deep_graph_needs_no_recursion(steps):
     for step in range(steps):
         x, slope = np.sin(x) + step, slope * np.cos(x)
     assert_allclose(jitgrad.value_and_grad(scenarios.unrolled)(1.0, steps), (x, slope), atol=1e-9)
+
+
+@pytest.mark.parametrize("was_on", [True, False])
+def test_compiling_leaves_the_garbage_collector_as_it_was(was_on):
+    try:
+        (gc.enable if was_on else gc.disable)()
+        jitgrad.grad(smooth)(np.ones(1234 + was_on))
+        assert gc.isenabled() == was_on
+    finally:
+        gc.enable()
+
+
+def test_the_last_of_hundreds_of_writes_wins():
+    def fill(x):
+        def write(a, step):
+            number, place = step
+            a[place] = x[number % 7] * number
+            return a
+
+        places = [*range(150), *range(149, 0, -2), *range(0, 150, 3)]
+        return functools.reduce(write, enumerate(places), np.zeros(150))
+
+    x = np.linspace(1, 2, 7)
+    assert_allclose(jitgrad.jit(fill)(x), fill(x), rtol=0)
+
+
+@pytest.mark.parametrize("visits", [0, 3])
+def test_updates_are_copies_when_the_search_for_cycles_gives_up(visits, monkeypatch):
+    def shuffle(x, places):
+        a, seen = x * 2, visits
+        for i in range(4):
+            earlier = a.copy()
+            a[places[i]] = x[i]
+            seen = seen + np.sum(earlier * np.sin(a))
+        return np.append(a, seen)
+
+    monkeypatch.setattr(overwrite, "FIRST_VISITS", 0)
+    monkeypatch.setattr(overwrite, "VISITS_PER_UPDATE", visits)
+    x, places = np.linspace(1, 2, 30), np.array([7, 2, 7, 29])
+    assert_allclose(jitgrad.jit(shuffle)(x, places), shuffle(x, places))
+
+
+def test_blocks_that_are_alive_together_do_not_overlap():
+    rng = np.random.default_rng(0)
+    spans = np.sort(rng.integers(60, size=(300, 2))).tolist()
+    lifetimes = {memory.Storage(int(rng.integers(2000))): span for span in spans}
+    offsets, size = memory.pack(lifetimes)
+    for time in range(60):
+        alive = [x for x, (first, last) in lifetimes.items() if first <= time <= last]
+        edges = [edge for x in sorted(alive, key=offsets.get) for edge in (offsets[x], offsets[x] + x.nbytes)]
+        assert [*edges, size] == sorted([*edges, size])
+    assert size < 0.8 * sum(x.nbytes for x in lifetimes)
 
 
 def line_of_unrolled():

@@ -6,6 +6,7 @@ counter stay symbolic, as `Ramp`s, so that their loads and stores are contiguous
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
@@ -31,11 +32,26 @@ from jitgrad.ir.reductions import identity
 from jitgrad.schedule import indices
 from jitgrad.schedule.indices import AFFINE, AS_VALUE, CLAMP, COUNTER, NONNEGATIVE, QUOTIENT, REMAINDER, STEP
 from jitgrad.schedule.memory import Storage
-from jitgrad.schedule.nest import FOLD, LOAD, LOCAL, Body, Declare, Layout, Local, Loop, Merge, Nest, Store
-from jitgrad.schedule.target import STATIC_EXTENT, ceil_div, power_of_two_above, round_up
+from jitgrad.schedule.nest import (
+    FOLD,
+    LOAD,
+    LOCAL,
+    Body,
+    Declare,
+    Layout,
+    Local,
+    Loop,
+    Merge,
+    Nest,
+    Store,
+    walk,
+)
+from jitgrad.schedule.target import STATIC_EXTENT, ceil_div, round_up
 
 STREAMED_BYTES = 16 << 20
-LONGEST_BLOCK = 300  # instructions; the time that LLVM takes to select and order them grows as the square
+# The time that LLVM takes to select and order a block's instructions grows as their square. So a small nest
+# of many statements is cut into blocks, though that would slow a hot loop down.
+MANY_STATEMENTS, LONGEST_BLOCK = 100, 300
 STACK_VALUES = 64  # a local of up to this many values is on the stack, from where it can move to registers
 
 
@@ -50,6 +66,8 @@ class CpuEmitter(Emitter[Offset]):
         signature = [POINTER, I64, POINTER, *[POINTER] * (1 if by_table else len(self.storages))]
         self.function = f = module.function(name, signature, internal=True, attributes=attributes)
         self.local_bytes = 0
+        self._is_sprawling = nest.mapping.workers == 1 and len(list(walk(nest.statements))) > MANY_STATEMENTS
+        self._bounds: dict[tuple[str, int], int] = {}
         self._locals: dict[Local, Value] = {}
         self._active: Value | None = None  # the lanes that are within the loop's range, if not all
         self._in_lanes = self._streamed = False
@@ -68,6 +86,8 @@ class CpuEmitter(Emitter[Offset]):
         f.start("prologue")
         for (dtype, _), slot in self.parameters.items():
             f.emit(f"%p{slot} = load {type_name(dtype)}, {f.offset(parameters, 8 * slot).typed}")
+        for slot in self._bounds.values():
+            f.emit(f"%n{slot} = load i64, {f.offset(parameters, 8 * (len(self.parameters) + slot)).typed}")
         f.jump("body")
         f.start(f.new_label())
 
@@ -77,11 +97,18 @@ class CpuEmitter(Emitter[Offset]):
             return self.function.constant(number, dtype)
         return Value(self.function, f"%p{slot}", dtype)
 
+    def _bound(self, role: str, number: int) -> Value:
+        """A loop's bound, which is a parameter however small it is, and whatever else it happens to equal."""
+        return Value(self.function, f"%n{self._bounds.setdefault((role, number), len(self._bounds))}", I64)
+
+    def parameter_bytes(self) -> bytes:
+        return super().parameter_bytes() + b"".join(x.to_bytes(8, sys.byteorder) for _, x in self._bounds)
+
     def _plain(self, node: Node) -> Value:
         return as_vector(self.value(node))
 
     def _bound_block(self) -> None:
-        if self.function.block_length > LONGEST_BLOCK:
+        if self._is_sprawling and self.function.block_length > LONGEST_BLOCK:
             self.function.cut_block()
 
     # Expressions
@@ -182,13 +209,12 @@ class CpuEmitter(Emitter[Offset]):
         f, memory = self.function, statement.memory
         count = memory.size * self._padded(memory)
         lanes = min(self._padded(memory), self.lanes)
-        on_stack = not memory.home and memory.size <= STACK_VALUES and memory.length <= STATIC_EXTENT
+        on_stack = memory.is_static and memory.size <= STACK_VALUES
         if memory.home:
             start = self._chunk * self._number(memory.home.strides[0])
             start += self._plain(indices.as_node(memory.home.offset))
             address = f.offset(self._address(memory.home.storage), start, memory.dtype)
         elif on_stack:
-            count = power_of_two_above(count) if memory.size > STATIC_EXTENT else count
             address = f.alloca(U8 if memory.dtype == BOOL else memory.dtype, count // lanes, lanes)
         else:
             address = f.offset(self._arena, self._number(self.local_bytes))
@@ -270,7 +296,7 @@ class CpuEmitter(Emitter[Offset]):
         with self._counting(statement) as index:
             if fast and general:
                 low, high = indices.bounds(fast.counter)
-                inside = index + (statement.step - 1) <= self._number(high)
+                inside = index + (statement.step - 1) <= self._bound("high", high)
                 with f.if_else(inside & (index >= self._number(low)) if low else inside) as (then, otherwise):
                     with then:
                         self._step(statement, fast, index, masked=False)
@@ -282,7 +308,7 @@ class CpuEmitter(Emitter[Offset]):
     @contextmanager
     def _counting(self, loop: Loop) -> Iterator[Value]:
         f = self.function
-        start, stop = f.constant(0, I64), self._number(loop.stop)
+        start, stop = f.constant(0, I64), self._bound("stop", loop.stop)
         if loop.start is not None:
             start = self._plain(loop.start)
             if loop.tile == loop.step:
@@ -293,7 +319,9 @@ class CpuEmitter(Emitter[Offset]):
             yield start
             return
         elif loop.over_rows and self.nest.mapping.workers > 1:
-            share = self._number(ceil_div(loop.stop, loop.step * self.nest.mapping.workers) * loop.step)
+            share = self._bound(
+                "share", ceil_div(loop.stop, loop.step * self.nest.mapping.workers) * loop.step
+            )
             start = self._chunk * share
             stop = f.intrinsic("smin", start + share, stop)
         with f.range(start, stop, loop.step) as index:
@@ -305,8 +333,9 @@ class CpuEmitter(Emitter[Offset]):
             self.values[body.counter] = index
             if loop.lanes and self.lanes > 1:
                 self.values[body.counter], self._in_lanes = Ramp(index, 1, self.lanes), True
-                if masked and loop.stop % self.lanes:
-                    left = f.intrinsic("smin", self._number(loop.stop) - index, self.lanes).cast(I32)
+                if masked and (loop.stop % self.lanes or (loop.over_rows and loop.stop > STATIC_EXTENT)):
+                    stop = self._bound("stop", loop.stop) if loop.stop > STATIC_EXTENT else loop.stop
+                    left = f.intrinsic("smin", stop - index, self.lanes).cast(I32)
                     self._active = f.vector(range(self.lanes), I32) < left
             self.run(body.statements)
         self._active, self._in_lanes = outer
