@@ -58,9 +58,8 @@ class Selected(Tracer):
         if mask.node.ndim == 1:
             return Selected(unfolded, mask, axis)
         shape = (*unfolded.shape[:axis], mask.room, *unfolded.shape[axis + mask.node.ndim :])
-        return Selected(
-            Tracer(reshape(unfolded.node, shape), steps=unfolded.reshaped(shape).steps), mask, axis
-        )
+        steps = unfolded.reshaped(shape).steps
+        return Selected(Tracer(reshape(unfolded.node, shape), steps=steps), mask, axis)
 
     def __getattr__(self, name: str) -> Any:
         if name not in ("shape", "steps", "lenses", "owner"):
@@ -99,16 +98,13 @@ class Selected(Tracer):
         return map(self.__getitem__, range(len(self)))
 
     def __repr__(self) -> str:
-        return (
-            super().__repr__() if self.buffer.trace is active_trace.get() else f"<traced {self.dtype}[...]>"
-        )
+        has_escaped = self.buffer.trace is not active_trace.get()
+        return f"<traced {self.dtype}[...]>" if has_escaped else super().__repr__()
 
     def like(self, padded: Tracer, axis: int | None = None) -> Selected:
-        return (
-            self
-            if padded is self.padded
-            else Selected(padded, self.mask, self.axis if axis is None else axis)
-        )
+        if padded is self.padded:
+            return self
+        return Selected(padded, self.mask, self.axis if axis is None else axis)
 
     def unfolded(self) -> Tracer:
         """A view of `padded` with all the axes of the mask."""

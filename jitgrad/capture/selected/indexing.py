@@ -94,14 +94,11 @@ class _Places(NamedTuple):
         base, window, (first, *rest) = self.view.node, self.window(), self.coordinates
         long_axes = {axis for axis, extent in enumerate(self.shape) if extent > 1}
         if window is not None and long_axes <= {walk.axis for walk in window}:
-            self.view.write(
-                update(base, select(self.is_real(), values, view(base, window, self.shape)), window)
-            )
+            written = update(base, select(self.is_real(), values, view(base, window, self.shape)), window)
         else:
             kept = [select(self.is_real(), first, -1), *rest]
-            self.view.write(
-                put(base, values, kept) if self.are_distinct else indexing.put(base, kept, values)
-            )
+            written = put(base, values, kept) if self.are_distinct else indexing.put(base, kept, values)
+        self.view.write(written)
 
 
 def _axes(items: list[Any], ndim: int) -> list[int]:
