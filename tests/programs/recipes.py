@@ -16,7 +16,7 @@ PRECISIONS = [("float64",), ("float64",), ("float32",), ("float64", "float32")]
 CONTENTS = [("normal",), ("normal", "halves"), ("halves",), ("normal", "normal", "special")]
 OUTLINE = [*MOVES, "loop", "reduce", "elementwise"]
 # A program's cost grows faster than its length, and most faults need only a few lines.
-ROOMS = [3, 3, 4, 4, 4, 4, 5, 5, 5, 6, 6, 6, 7, 8, 8, 10, 12, 16, 24, 40]
+ROOMS = [3, 4, 4, 5] * 6 + [5, 6, 6, 7, 8] * 2 + [10, 10, 12, 16, 30]
 
 
 class Recipe(NamedTuple):
@@ -78,9 +78,11 @@ def draw_recipes(seed, count):
     return recipes
 
 
-def write_program(recipe, seed):
+def write_program(recipe, seed, room=None):
     details = random.Random(seed)
-    writer = Statements(details.choice(ROOMS), details, recipe.extents, recipe.dtypes, recipe.contents)
+    writer = Statements(
+        room or details.choice(ROOMS), details, recipe.extents, recipe.dtypes, recipe.contents
+    )
     shape = recipe.extents[: recipe.axes]
     while math.prod(max(n, 1) for n in shape) > MOST_ELEMENTS:
         shape.remove(min(shape))

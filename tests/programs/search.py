@@ -52,7 +52,7 @@ def supervise(programs, options):
     context, total, process = multiprocessing.get_context("spawn"), collections.Counter(), None
     while time.monotonic() < options.deadline and (item := next(programs, None)):
         number, recipe = item
-        program = write_program(recipe, options.seed * 1_000_000 + number)
+        program = write_program(recipe, options.seed * 1_000_000 + number, options.lines)
         program = program._replace(hasty=options.hasty and program.seed // 16 % 4 > 0)
         if process is None:
             pipe, other_end = context.Pipe()
@@ -87,6 +87,7 @@ def main():
     parser.add_argument("--device", choices=["cpu", "cuda"], default="cpu")
     parser.add_argument("--jobs", type=int, default=1, help="the number of processes")
     parser.add_argument("--extras", type=int, default=1, help="one program in so many gets the other modes")
+    parser.add_argument("--lines", type=int, help="how long the programs get. By default most are short")
     parser.add_argument("--hasty", action="store_true", help="LLVM hurries over three programs in four")
     parser.add_argument("--record", type=Path, help="a file for each program's hash and what was compared")
     parser.add_argument("--seconds", type=float, default=float("inf"), help="start no program after this")

@@ -18,7 +18,7 @@ COUNT = 16
 
 @functools.cache
 def programs():
-    return [write_program(recipe, seed) for seed, recipe in enumerate(draw_recipes(0, COUNT))]
+    return [write_program(recipe, seed, room=8) for seed, recipe in enumerate(draw_recipes(0, COUNT))]
 
 
 def test_generated_programs_match_numpy_and_dual_numbers(device):
