@@ -19,6 +19,7 @@ from jitgrad.ir.pairwise import product
 from jitgrad.ir.reductions import REDUCE
 from jitgrad.ir.views import concatenate, keep_axes, reshape, varying_axes
 from jitgrad.schedule.fission import split_loops
+from jitgrad.schedule.half_precision import lower_half
 from jitgrad.schedule.memory import dense_strides
 from jitgrad.schedule.products import lower_product
 from jitgrad.schedule.shortcuts import share_reciprocal_roots, share_tables
@@ -35,6 +36,8 @@ def lower(roots: Sequence[Node], target: Target) -> list[Node]:
     """`roots` in the primitives that become tasks. The bodies of loops are left for later."""
 
     def others(node: Node) -> Node | None:
+        if (widened := lower_half(node)) is not None:
+            return widened
         if isinstance(node.op, Elementwise) and node.op.expand:
             return node.op.expand(*node.args)
         if node.op is REDUCE and node.attrs[0] is multiply and node.dtype.kind == "f":

@@ -98,16 +98,30 @@ def test_a_view_of_a_complex_library_result(put):
     np.testing.assert_allclose(jitgrad.jit(column)(put(a)).tolist(), column(a))
 
 
-def test_float16_is_numpys_on_the_cpu_and_refused_on_cuda(device, put):
-    def wave(a):
-        return np.sin(a) * a
+@pytest.mark.filterwarnings("ignore::RuntimeWarning")
+def test_float16_is_numpys(device):
+    def results(a, edges, scale):
+        b, table = edges[::-1], np.zeros(5, np.float16)
+        np.maximum.at(table, np.arange(len(a)) % 5, a)
+        exact = [
+            edges + b,
+            edges * b * 1.7,
+            edges / b,
+            np.nextafter(edges, b),
+            np.nextafter(edges, -b),
+            table,
+        ]
+        exact += [a.max(), (a.astype(float) * 1.0003).astype(np.float16), (a * scale).astype(int), edges < b]
+        exact += [np.spacing(edges[5:])]
+        slopes = jitgrad.grad(lambda a: np.sum(np.sin(a)))(a)
+        return exact, [np.sin(a) * a, np.logaddexp2(-a, -a[::-1] / 3), a.sum(), a @ a, slopes]
 
-    a = np.linspace(0, 3, 50, dtype=np.float16)
-    if device == "cpu":
-        np.testing.assert_allclose(jitgrad.jit(wave)(a), wave(a), rtol=2e-3, strict=True)
-    else:
-        with pytest.raises(TypeError, match="float16"):
-            jitgrad.jit(wave)(put(a))
+    edges = np.array([0, -0.0, np.inf, np.nan, 65504, 6e-8, 1, -1, 0.3, -2, 7], np.float16)
+    arguments = np.linspace(0, 3, 5000, dtype=np.float16), edges, np.float16(99)
+    found, expected = jitgrad.jit(results, device=device)(*arguments), results(*arguments)
+    for tolerance, some, others in zip((0, 2e-3), found, expected, strict=True):
+        for x, y in zip(some, others, strict=True):
+            np.testing.assert_allclose(x, y, rtol=tolerance, strict=True)
 
 
 @pytest.mark.filterwarnings("error")

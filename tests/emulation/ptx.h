@@ -6,6 +6,20 @@ namespace jg {
 
 inline void prefetch(const void* address) { *(const volatile char*)address; }
 
+inline unsigned short half_bits(double x) {
+  const double size = __builtin_fabs(x);
+  const int sign = __builtin_signbit(x) ? 0x8000 : 0, exponent = size < 0x1p-14 ? -14 : __builtin_ilogb(size);
+  if (!(size < 65520)) return x != x ? 0x7FFF : sign | 0x7C00;
+  return sign | ((exponent + 14) * 1024 + (int)__builtin_rint(__builtin_ldexp(size, 10 - exponent)));
+}
+
+inline float half_value(unsigned short bits) {
+  const int exponent = bits >> 10 & 31, fraction = bits & 1023;
+  float size = exponent ? __builtin_ldexp(1024 + fraction, exponent - 25) : __builtin_ldexp(fraction, -24);
+  if (exponent == 31) size = fraction ? __builtin_nanf("") : __builtin_inff();
+  return bits >> 15 ? -size : size;
+}
+
 struct Copies {
   struct { void* to; const void* source; unsigned group; } queue[64];
   unsigned started, landed, groups;

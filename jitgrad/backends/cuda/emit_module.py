@@ -16,6 +16,7 @@ FEW_THREADS = 1 << 15  # too few to hide the latency of memory, so that their lo
 STEPS_AHEAD = 16
 PRELUDE = """\
 #include "barrier.cuh"
+#include "half.cuh"
 #include "ptx.cuh"
 #include "tables.cuh"
 extern __shared__ __align__(16) char shared[];

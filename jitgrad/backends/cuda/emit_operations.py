@@ -19,12 +19,7 @@ _OURS = {"multiply", "maximum", "minimum"}  # in scalar.cuh for floats too, as a
 def c_type(dtype: DType) -> str:
     if dtype.kind in "iu":
         return f"{'signed' if dtype.kind == 'i' else 'unsigned'} {_INTEGERS[dtype.itemsize]}"
-    if dtype == np.float16:
-        raise TypeError(
-            "jitgrad has no float16 on CUDA. Cast such arrays to float32, and likewise 8-bit integers and "
-            "booleans before a function like np.sqrt, which gives float16 for them"
-        )
-    return {"bool": "bool", "float32": "float", "float64": "double"}[dtype.name]
+    return {"bool": "bool", "float16": "jg::Half", "float32": "float", "float64": "double"}[dtype.name]
 
 
 def literal(number: Any, dtype: DType) -> str:
@@ -33,14 +28,14 @@ def literal(number: Any, dtype: DType) -> str:
         if int(number) == -(2**63):  # C reads a sign and then a number, which would be too large
             digits = "(1ull << 63)"
         return f"({c_type(dtype)}){digits}"
-    if np.isfinite(number):
+    if np.isfinite(number) and dtype != np.float16:
         return f"({float(number)!r}{'f' if dtype.itemsize == 4 else ''})"
     return f"jg::bitcast<{c_type(dtype)}>({dtype.type(number).view(f'u{dtype.itemsize}')}u)"
 
 
 def c_function(name: str, dtype: DType) -> str:
     """The function of C's maths library for a NumPy name."""
-    return _C_NAMES.get(name, name.replace("arc", "a")) + ("f" if dtype.itemsize == 4 else "")
+    return _C_NAMES.get(name, name.replace("arc", "a")) + ("f" if dtype.itemsize <= 4 else "")
 
 
 def combiner(combine: Elementwise) -> str:

@@ -142,7 +142,7 @@ class ValueEmitter(Emitter[Lanes]):
             return self._each(kind, ("{} >= 0" if op is NONNEGATIVE else "{}").format, *operands)
         if op is FOLD:
             return self._each(kind, f"jg::fold<{self._team}>({{}}, {combiner(node.attrs)})".format, *operands)
-        if op.name in ("sin", "cos"):
+        if op.name in ("sin", "cos") and node.dtype != np.float16:
             return self._sine_and_cosine(node.args[0])[op.name == "cos" :: 2]
         return self._each(kind, lambda *args: operate(op.name, node.dtype, *args), *operands)
 

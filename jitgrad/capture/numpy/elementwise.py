@@ -232,7 +232,8 @@ def frexp(x: Any) -> Any:
 @implements(np.spacing)
 def spacing(x: Any) -> Any:
     x = apply(stop_gradient, x)
-    return np.nextafter(x, where(x < 0, -np.inf, filled((), np.inf, x.dtype))) - x
+    falls = (x < 0) & (x.dtype != np.float16)  # for which NumPy always looks upward
+    return np.nextafter(x, where(falls, -np.inf, filled((), np.inf, x.dtype))) - x
 
 
 @implements(np.gcd)
