@@ -139,6 +139,8 @@ def smooth(function, slopes, operands, exact=False):
     if exact:
         are_round = (is_round(x.value) & (x.error == 0) for x in (*operands, result))
         rounded = np.where(functools.reduce(operator.and_, are_round), 0, rounded)
+    if function is operator.mul:  # all that there is, if both factors are zero
+        inherited = inherited + operands[0].error * operands[1].error
     if function is operator.truediv:  # a zero's sign may depend on the order of a sum
         inherited = np.where(np.abs(values[1]) <= 2 * operands[1].error, np.inf, inherited)
     _set_error(result, inherited, rounded)

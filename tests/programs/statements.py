@@ -246,7 +246,7 @@ class Statements(Expressions):
         if len(shape) == 1 and self.chance(0.3):
             slots = self.extent()
             keys = f"{self.argument(shape, 'int64', 'any')} % {max(slots, 1)}"
-            self.let(f"np.bincount({keys}, {x}, {slots})")
+            self.let(f"np.bincount({keys}, {x}, {slots}) * 1.0")  # NumPy gives integers for no keys
             return
         if self.chance(0.5):
             shape = (self.extent(), *shape[1:])
