@@ -57,6 +57,7 @@ class Appended(Inert):
         try:
             added = [item_at(self.items, -1 - n) for n in range(len(self.tail), self.lag)]
         except IndexError:
+            current_trace().flow.wants_pause = True
             raise Mismatch from None
         self.tail += [Carried(item, optional=False) for item in added]
         return bool(added)

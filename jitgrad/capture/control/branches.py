@@ -145,7 +145,9 @@ class Merger:
             type(x) is Growing and x.new is holder for x in self._snapshot.holders.values()
         ):
             states = evened(states, self._snapshot.__contains__)
+        flow = current_trace().flow
         if any(list(state) != list(states[0]) for state in states):
+            flow.wants_pause |= type(holder) is not list
             raise Mismatch
         merged = self._changes[key] = dict(states[0])
         if type(holder) is Buffer:
@@ -160,10 +162,9 @@ class Merger:
             try:
                 self._places.append((merged, name, self.join(values)))
             except Mismatch:
-                may_pause = current_trace().flow.may_pause and is_marker(
-                    self._snapshot.before[key].get(name, 0)
-                )
-                if type(holder) is not types.CellType or may_pause:
+                was_marker = is_marker(self._snapshot.before[key].get(name, 0))
+                flow.wants_pause |= was_marker
+                if type(holder) is not types.CellType or (flow.may_pause and was_marker):
                     raise
                 merged[name] = next((x for x in values if type(x) is Unknown), Unknown(self._fault))
 

@@ -78,6 +78,7 @@ class Flow(Inert):
         self.snapshots: list[Any] = []  # those that are open, and hear of state that comes to light
         self.loops: list[Any] = []  # the attempts to roll a loop that are running
         self.may_pause = False  # whether the outermost of them leaves changes of structure to Python
+        self.wants_pause = False  # whether such a change has been met
         self.last_draw: list[Any] = [None]  # in a list, where snapshots see it
         self.debts: list[Callable[[], None]] = []  # each gives up a shortcut that may yet need a retrace
         self.capacity_sites: list[Site] = []

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
@@ -51,12 +52,12 @@ def _roll(
 ) -> Signal | Verdict:  # fmt: skip
     """Roll the remaining steps. It may pause if that is the only way, or if a value was lost before."""
     trace = current_trace()
-    caution = trace.flow.lessons.caution
-    ways = [False]
-    if trace.flow.path is None and not trace.unreplayable and not caution[site, "pauses"]:
-        ways = [True, False] if caution[site] else [False, True]
-    results = (_roll_once(site, step, extent, sources, declines, may_pause) for may_pause in ways)
-    return next((result for result in results if result is not Verdict.UNFIT), Verdict.UNFIT)
+    flow, roll = trace.flow, functools.partial(_roll_once, site, step, extent, sources, declines)
+    if flow.path is not None or trace.unreplayable or flow.lessons.caution[site, "pauses"]:
+        return roll(may_pause=False)
+    flow.wants_pause, at_once = False, bool(flow.lessons.caution[site])
+    result = roll(may_pause=at_once)
+    return roll(may_pause=not at_once) if result is Verdict.UNFIT and flow.wants_pause else result
 
 
 def _resumed(

@@ -15,6 +15,7 @@ from jitgrad.capture.control.flow import NO_EVENT
 from jitgrad.capture.control.snapshot import UNBOUND, Snapshot, State
 from jitgrad.capture.control.values import is_marker
 from jitgrad.capture.storage import Buffer
+from jitgrad.capture.trace import current_trace
 from jitgrad.ir.leaves import constant
 from jitgrad.ir.node import INDEX
 
@@ -46,6 +47,7 @@ def with_pauses(
         ]
         if outcome.signal is None or not any(_restructures(*x) for x in changes if not is_ours(x[0])):
             return outcome
+        current_trace().flow.wants_pause = True
         # The step is about to set these again, and so they stay known after a loop that never pauses.
         temporaries = {key: x for key, x in outcome.changes.items() if _is_unset(snapshot.before[key])}
         return Outcome(outcome.assumed, constant(NO_EVENT, INDEX), Signal(Exit.PAUSE), temporaries)
