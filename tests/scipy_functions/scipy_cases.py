@@ -30,6 +30,8 @@ SCOPE = {
     "TURN": spatial.transform.Rotation.from_rotvec([0.3, -1, 2]),
     "TREE": spatial.KDTree(np.random.default_rng(4).normal(size=(30, 3))),
     "RADIAL": interpolate.RBFInterpolator(np.random.default_rng(5).normal(size=(8, 2)), np.arange(8.0)),
+    "PLANT": signal.StateSpace([[0, 1], [-2, -0.5]], [[0], [1.0]], [[1.0, 0]], [[0.0]]),
+    "A3": snippets.ARRAYS["a3"].copy(),
     "TIMES": np.linspace(0, 3, 20),
     "ROWS": np.array([0, 2, 1, 2, 2]),
     "COLUMNS": np.array([3, 0, 1, 4, 0]),
@@ -251,6 +253,14 @@ SYSTEMS = lines("""
     G = signal.TransferFunction([0, s, 1], p[:4]); G.num, G.den, signal.step(G, T=TIMES), G.impulse(T=TIMES), G.bode(p), signal.tf2ss(u, p[:3])
     S = (-pd3[0], u[:, None], m[:1, :3], s); signal.lsim(signal.StateSpace(*S), long[:20], TIMES + 1, u), signal.freqresp(signal.lti(*S), p), signal.cont2discrete(S, s)
     signal.lsim((u, p[:3]), long[:20], TIMES, interp=False), signal.impulse((s, p[:3]), T=TIMES), signal.bode((u, p), 3 * p)
+    G = signal.lti(u, p[:4]); np.sort(G.poles), np.sort(G.zeros), G.to_ss().A, G.to_zpk().gain, G.to_ss().inputs, signal.normalize(u, p), signal.tf2zpk(u, v[:3])
+    Z = signal.ZerosPolesGain([-s], [-1 + s * 1j, -1 - s * 1j], u[0]); Z.to_tf().den, Z.step(T=TIMES), Z.freqresp(p), signal.zpk2tf([], u, s), signal.zpk2ss([s], u, 2), signal.freqs_zpk([], u, s, p), signal.freqz_zpk(z, u, s, 4)
+    signal.ss2tf(a3, m, b3[:2], n[:2], 1), signal.ss2zpk(a2, u[:2, None], [[1, s]], 2), np.sort(signal.lti(a3, m, b3[:1], n[:1]).poles), signal.ss2tf(np.eye(3, k=1) * s + (a3 - A3), m, b3, n)
+    [signal.cont2discrete((a3, m, b3, 0 * np.ones((3, 5))), s, how, p[0]) for how in ('foh', 'impulse', 'gbt', 'tustin', 'euler', 'backward_diff')]
+    signal.cont2discrete(([s], [1, 0, 0]), p[0]), signal.cont2discrete(([s], -p[:2], 2), s, 'bilinear'), signal.bilinear(u, p, s), signal.lti(u, p).to_discrete(s).den
+    G = signal.dlti(u, [2, s, p[0]], dt=0.1); G.step(n=7), signal.dimpulse(G, u[:2], n=4), signal.dlsim(G, v), G.output(v, np.arange(5) / 7), G.freqresp(n=4), G.bode(p), signal.dfreqresp(([s], u, 2, 1), p), signal.dbode((u, p, s), n=3)
+    signal.dlsim((a3, m, b3, n, s), a5, x0=u), signal.dstep(signal.StateSpace(a3, m, b3, n, dt=2), n=3)
+    S = signal.StateSpace(a2, u[:2, None], [[1, s]], s); J = (2 * S * PLANT - PLANT / s + 1) * u[0]; J.A, J.B, J.C, J.D, signal.lsim(PLANT, long[:20], TIMES), PLANT.poles
     spla.expm_multiply(sparse.diags(3 * v) + 1j * sparse.csr_array(a5), w), spla.expm_multiply(a5, m.T)
     signal.lfilter(np.tile(long2, 2), 1, np.tile(long, 12)), np.convolve(np.tile(long, 9), long2), np.correlate(long2 * 1j, np.tile(long, 9), 'same')
 """)
@@ -267,9 +277,12 @@ GEOMETRY = [
 ]  # fmt: skip
 
 CHOICES = [
+    *each("signal.windows.@@(7, s), signal.windows.@@(8, 2 * s, sym=False), signal.get_window(('@@', s), 9)", "gaussian kaiser tukey general_hamming"),
     *each("signal.@@(3, 0.4 * s), signal.@@(3, 40 * s, 'high', fs=100, output='sos')", "butter bessel"),
     *lines("""
         signal.cheby1(3, 1, [0.2 * s, s], 'bandpass'), signal.cheby2(3, 40, [0.2, s], 'stop', output='sos'), signal.ellip(4, 1, 40, s, 'highpass', analog=True)
+        W = signal.windows; W.general_gaussian(7, s, 3 * s), W.exponential(6, tau=s), W.exponential(6, s, 2, False), W.general_cosine(6, u), W.taylor(9, 4, 40 * s), W.taylor(8, 3, 30 * s, False, False), signal.welch(long, window=('tukey', s), nperseg=16)
+        signal.firwin(8, s), signal.firwin(9, s, pass_zero=False, window=('kaiser', 4 * s)), signal.firwin(9, np.sort(p)[:3], pass_zero='bandpass', fs=3 * s), signal.firwin(7, [0.2, s], scale=False)
         signal.iirfilter(3, [0.2 * s, s], output='sos'), signal.cheby2(3, 30, s, 'high'), signal.butter(2, [s, 3], 'bandstop', True)
         signal.find_peaks(long, height=(0, 2), threshold=0.1, distance=3), signal.find_peaks(long, prominence=s, width=1, wlen=9)
         signal.peak_widths(long, signal.find_peaks(long)[0], s), signal.peak_prominences(long, signal.find_peaks(long)[0])

@@ -120,6 +120,24 @@ def test_objects_from_outside_are_never_stale(interpreted):
             array += 1
 
 
+def test_linear_system_from_outside_is_never_stale(interpreted):
+    plant, times = signal.StateSpace([[-1.0]], [[1.0]], [[1.0]], [[0.0]]), np.arange(4.0)
+
+    def loss(u):
+        return signal.lsim(plant, u, times)[1].sum()
+
+    def replacing(u):
+        plant.A = -u[:1, None]
+        return loss(u)
+
+    compiled = jitgrad.grad(loss)
+    for change in (lambda: None, lambda: plant.A.fill(-2), lambda: setattr(plant, "B", [[3.0]])):
+        change()
+        assert_allclose(compiled(times), [loss(u) for u in np.eye(4)])
+    with pytest.raises(TraceError, match="assignment to `A`"):
+        jitgrad.grad(replacing)(times)
+
+
 def test_cubic_grid_is_the_tensor_product_spline(interpreted):
     rng = np.random.default_rng(0)
     grid, values, points = (

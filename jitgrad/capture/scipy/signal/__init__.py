@@ -1,5 +1,5 @@
 """`scipy.signal`."""
 
-from jitgrad.capture.scipy.signal import design, filters, peaks, responses, spectra, systems
+from jitgrad.capture.scipy.signal import design, filters, peaks, responses, simulation, spectra, windows
 
-__all__ = ["design", "filters", "peaks", "responses", "spectra", "systems"]
+__all__ = ["design", "filters", "peaks", "responses", "simulation", "spectra", "windows"]

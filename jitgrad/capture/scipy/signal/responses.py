@@ -12,6 +12,7 @@ from jitgrad.capture import Tracer, asarray, concrete, implements
 from jitgrad.capture.numpy import degrees
 from jitgrad.capture.numpy.common import counting
 from jitgrad.capture.scipy.common import only_doubles, refuse_unless
+from jitgrad.capture.scipy.signal.forms import factors
 
 
 def _is_count(worN: Any) -> bool:
@@ -25,7 +26,7 @@ def _vector(coefficients: Any) -> Any:
     return vector
 
 
-def _grid(worN: Any, whole: bool, fs: Any, include_nyquist: bool = False) -> Any:
+def frequencies(worN: Any, whole: bool, fs: Any, include_nyquist: bool = False) -> Any:
     """Frequencies, in the units of `fs`."""
     if not _is_count(worN):
         return np.atleast_1d(*only_doubles(worN))
@@ -50,7 +51,7 @@ def freqz(
     fs: Any = 2 * math.pi,
     include_nyquist: bool = False,
 ) -> tuple[Tracer, Tracer]:
-    w, sides = _grid(worN, whole, fs, include_nyquist), [_vector(b), _vector(a)]
+    w, sides = frequencies(worN, whole, fs, include_nyquist), [_vector(b), _vector(a)]
     period = len(w) if whole else 2 * (len(w) - include_nyquist)
     is_even = _is_count(worN) and len(w) > 1
 
@@ -71,8 +72,29 @@ def freqz_sos(sos: Any, worN: Any = 512, whole: bool = False, fs: Any = 2 * math
     return pairs[0][0], math.prod(h for _, h in pairs)
 
 
+def given_frequencies(worN: Any) -> Any:
+    refuse_unless(not _is_count(worN), "a grid of frequencies that SciPy chooses")
+    return np.atleast_1d(*only_doubles(worN))
+
+
+def factored(s: Any, z: Any, p: Any, k: Any) -> Any:
+    z, p, k = factors(z, p, k)
+    return k * (s[..., None] - z).prod(-1) / (s[..., None] - p).prod(-1)
+
+
+@implements(signal.freqz_zpk)
+def freqz_zpk(z: Any, p: Any, k: Any, worN: Any = 512, whole: bool = False, fs: Any = 2 * math.pi) -> Any:
+    w = frequencies(worN, whole, fs)
+    return w, factored(np.exp(2j * math.pi / fs * w), z, p, k)
+
+
+@implements(signal.freqs_zpk)
+def freqs_zpk(z: Any, p: Any, k: Any, worN: Any = 200) -> tuple[Any, Any]:
+    w = given_frequencies(worN)
+    return w, factored(1j * w, z, p, k)
+
+
 @implements(signal.freqs)
 def freqs(b: Any, a: Any, worN: Any = 200) -> tuple[Any, Any]:
-    refuse_unless(not _is_count(worN), "a grid of frequencies that SciPy chooses")
-    w: Any = np.atleast_1d(*only_doubles(worN))
+    w = given_frequencies(worN)
     return w, np.polyval(_vector(degrees.whole(b)), 1j * w) / np.polyval(_vector(degrees.whole(a)), 1j * w)

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from scipy import signal
 
-from jitgrad.capture import asarray, concrete, implements
+from jitgrad.capture import asarray, concrete, dispatch, implements
 from jitgrad.capture.numpy.common import counting
 from jitgrad.capture.scipy.common import only_doubles, refuse_unless
 from jitgrad.capture.scipy.signal import filters
@@ -29,7 +29,7 @@ def welch(
     x = np.moveaxis(only_doubles(x)[0], axis, -1)
     nperseg, noverlap, nfft = concrete((nperseg, noverlap, nfft))
     if isinstance(window, str | tuple):
-        window = signal.get_window(concrete(window), min(nperseg or 256, x.shape[-1]))
+        window = dispatch.call(signal.get_window, window, min(nperseg or 256, x.shape[-1]))
     elif nperseg not in (None, len(window)):
         raise ValueError("value specified for nperseg is different from length of window")
     (weights,) = only_doubles(window)

@@ -1,167 +1,171 @@
-"""Linear systems in continuous time: their forms, and their responses at given times and frequencies."""
+"""The objects that hold linear systems, in continuous or discrete time."""
 
 from __future__ import annotations
 
 import functools
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 from scipy import signal
 
-from jitgrad.capture import Tracer, Unsupported, asarray, dispatch, implements
-from jitgrad.capture.numpy.common import fail_if, filled
-from jitgrad.capture.numpy.degrees import FIRST, shortened, whole
-from jitgrad.capture.scipy.common import only_doubles, refuse_unless, untraced_member
-from jitgrad.capture.scipy.linalg import functions
-from jitgrad.capture.scipy.signal.responses import freqs
-from jitgrad.ir.loops.builder import Loop
+from jitgrad.capture import Unsupported, asarray, dispatch, implements, stands_in_for
+from jitgrad.capture.numpy.degrees import whole
+from jitgrad.capture.scipy.common import refuse_unless, untraced_member
+from jitgrad.capture.scipy.signal import forms
 
-_NEGLIGIBLE = 1e-14  # at the head of a numerator, as in SciPy
-_FORMS = {signal.TransferFunction: ("num", "den"), signal.StateSpace: ("A", "B", "C", "D")}
+_PARTS = {2: ("num", "den"), 3: ("zeros", "poles", "gain"), 4: ("A", "B", "C", "D")}
+_CLASSES = {2: signal.TransferFunction, 3: signal.ZerosPolesGain, 4: signal.StateSpace}
+_CONTINUOUS = {name: getattr(signal, name) for name in ("step", "impulse", "freqresp", "bode")}
+_DISCRETE = {name: getattr(signal, f"d{name}") for name in _CONTINUOUS} | {"output": signal.dlsim}
+_CONTINUOUS |= {"output": signal.lsim, "to_discrete": signal.cont2discrete}
+_CONVERSIONS = {"to_tf": 2, "to_zpk": 3, "to_ss": 4}
+
+
+def _built(parts: Any, dt: Any) -> Any:
+    return signal.lti(*parts) if dt is None else signal.dlti(*parts, dt=dt)
 
 
 class System:
-    """Stands in for a `TransferFunction` of two parts, or a `StateSpace` of four."""
+    """Stands in for a `TransferFunction`, `ZerosPolesGain` or `StateSpace`: of two, three or four parts."""
 
-    def __init__(self, *parts: Any) -> None:
-        refuse_unless(len(parts) in (2, 4), "a system that is neither (num, den) nor (A, B, C, D)")
-        if len(parts) == 2:
-            num, den = map(np.atleast_1d, only_doubles(*map(whole, parts)))
-            refuse_unless(num.ndim == den.ndim == 1, "a transfer function with several outputs")
-            den = shortened(den, FIRST)
-            self.parts = (shortened(num / den[0], FIRST, _NEGLIGIBLE), den / den[0])
-        else:
-            A, B, C, D = map(np.atleast_2d, only_doubles(*parts))
-            if A.shape != (len(B), C.shape[1]) or len(A) != A.shape[1] or D.shape != (len(C), B.shape[1]):
-                raise Unsupported("its matrices must have the shapes (n, n), (n, p), (q, n) and (q, p)")
-            self.parts = (A, B, C, D)  # type: ignore[assignment]
+    parts: tuple[Any, ...]
+    dt: Any
+    __array_ufunc__ = None
+
+    def __init__(self, parts: Any, dt: Any = None) -> None:
+        vars(self).update(parts=tuple(parts), dt=dt)
 
     def __original_class__(self) -> type:
-        return type(signal.lti(*[[1.0]] * len(self.parts)))
+        return type(_built([[1.0]] * len(self.parts), None if self.dt is None else True))
 
     def __plain_value__(self, user: str) -> Any:
-        return signal.lti(*dispatch.plain_value(self.parts, user))
+        return _built(*dispatch.plain_value((self.parts, self.dt), user))
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        dispatch.refuse(f"an assignment to `{name}` of a linear system, in place of making a new one")
 
     def __getattr__(self, name: str) -> Any:
         if name.startswith("_"):
             raise AttributeError(name)
-        names = next(names for names in _FORMS.values() if len(names) == len(self.parts))
-        if name in names:
+        if name in (names := _PARTS[len(self.parts)]):
             return self.parts[names.index(name)]
-        if name in _METHODS:
-            return functools.partial(dispatch.call, _METHODS[name], self)
+        if name in (methods := _CONTINUOUS if self.dt is None else _DISCRETE):
+            return functools.partial(dispatch.call, methods[name], self)
+        if name in _CONVERSIONS:
+            return functools.partial(dispatch.call, _CLASSES[_CONVERSIONS[name]], self)
+        if name in ("outputs", "inputs") and len(self.parts) == 4:
+            return self.parts[3].shape[name == "inputs"]
+        if name in ("zeros", "poles"):
+            try:
+                return np.roots(forms.normalize(*self.in_form(2))[name == "poles"])
+            except Unsupported:
+                pass
         return untraced_member(self, name, "a linear system")
 
-    @property
-    def matrices(self) -> tuple[Any, ...]:
-        return tf2ss(*self.parts) if len(self.parts) == 2 else self.parts
+    def in_form(self, count: int) -> tuple[Any, ...]:
+        return forms.converted(forms.checked(self.parts), count)
+
+    def _matrices_with(self, other: Any) -> tuple[Any, ...]:
+        """Its own, for arithmetic with `other`, which only systems in state space on one clock have."""
+        systems = [x for x in (self, other) if isinstance(x, System)]
+        if any(len(x.parts) != 4 or x.dt != self.dt for x in systems):
+            raise TypeError("arithmetic needs StateSpace systems with the same `dt`")
+        return self.parts
+
+    def __mul__(self, other: Any) -> System:
+        A, B, C, D = self._matrices_with(other := _adopted(other))
+        if not isinstance(other, System):
+            return System((A, np.dot(B, other), C, np.dot(D, other)), self.dt)
+        a, b, c, d = other.parts
+        joint = np.block([[A, B @ c], [np.zeros((len(a), len(A))), a]])
+        return System((joint, np.vstack([B @ d, b]), np.hstack([C, D @ c]), D @ d), self.dt)
+
+    def __rmul__(self, other: Any) -> System:
+        if isinstance(other := _adopted(other), System):
+            return other * self
+        A, B, C, D = self._matrices_with(other)
+        return System((A, B, np.dot(other, C), np.dot(other, D)), self.dt)
+
+    def __add__(self, other: Any) -> System:
+        A, B, C, D = self._matrices_with(other := _adopted(other))
+        direct = other.parts[3] if isinstance(other, System) else np.atleast_2d(asarray(other))
+        if direct.shape != D.shape:
+            raise ValueError(
+                f"Cannot add systems with incompatible dimensions ({D.shape} and {direct.shape})"
+            )
+        if isinstance(other, System):
+            a, b, c, _ = other.parts
+            A, B, C = np.pad(A, (0, len(a))) + np.pad(a, (len(A), 0)), np.vstack([B, b]), np.hstack([C, c])
+        return System((A, B, C, D + direct), self.dt)
+
+    def __radd__(self, other: Any) -> System:
+        return other + self if isinstance(other := _adopted(other), System) else self + other
+
+    def __neg__(self) -> System:
+        return self.__rmul__(-1)
+
+    def __sub__(self, other: Any) -> System:
+        return self + -other
+
+    def __rsub__(self, other: Any) -> System:
+        return (-self).__radd__(other)
+
+    def __truediv__(self, other: Any) -> System:
+        if np.ndim(other):
+            raise ValueError("Cannot divide StateSpace by non-scalar numpy arrays")
+        return self * (1 / other)
 
 
-def _system(system: Any) -> System:
-    refuse_unless(isinstance(system, System | tuple | list), "a system object that SciPy made")
-    return system if isinstance(system, System) else System(*system)
+def as_system(system: Any, is_discrete: bool = False) -> System:
+    """A system, or the tuple of its parts, which in discrete time ends with `dt`."""
+    if isinstance(system, tuple | list):
+        system = System(system[:-1], system[-1]) if is_discrete else System(system)
+    refuse_unless(isinstance(system := _adopted(system), System), "anything but a system or its parts")
+    if is_discrete == (system.dt is None):
+        raise AttributeError(f"this needs a system in {'discrete' if is_discrete else 'continuous'} time")
+    return System(forms.checked(system.parts), system.dt)
 
 
-def _constructor(count: int | None) -> Any:
-    def construct(*parts: Any) -> System:
-        refuse_unless(count in (None, len(parts)), "a conversion between forms")
-        return System(*parts)
-
-    return construct
+@stands_in_for(*_CLASSES.values())
+def _read(original: Any, read: Callable[[str], Any]) -> System:
+    count = next(count for count, cls in _CLASSES.items() if isinstance(original, cls))
+    return System([read(name) for name in _PARTS[count]], read("dt"))
 
 
-implements(signal.lti)(_constructor(None))
-for _form, _names in _FORMS.items():
-    implements(_form)(_constructor(len(_names)))
+def _adopted(value: Any) -> Any:
+    """`value`, or its stand-in if it is a system that SciPy made during this trace."""
+    if not isinstance(value, tuple(_CLASSES.values())):
+        return value
+    return _read(value, lambda name: dispatch.lift(getattr(value, name)))
 
 
-@implements(signal.tf2ss)
-def tf2ss(num: Any, den: Any) -> tuple[Any, ...]:
-    num, den = System(num, den).parts
-    order = len(den) - 1
-    if len(num) > len(den):
-        raise ValueError("Improper transfer function. `num` is longer than `den`.")
-    refuse_unless(order, "a transfer function without poles")
-    fail_if(np.isnan(den[0]), ValueError, "the first coefficient of the denominator must not be zero")
-    num = whole(num) if len(whole(num)) <= len(den) else num
-    num = np.pad(num, (len(den) - len(num), 0))
-    A = np.concatenate([-den[None, 1:], np.eye(order - 1, order)])
-    return A, asarray(np.eye(order, 1)), (num[1:] - num[0] * den[1:])[None], num[None, :1]
+@implements(signal.lti)
+def lti(*system: Any) -> System:
+    return System(forms.checked(system))
 
 
-def _states(transition: Any, start: Any, drive: Any) -> Any:
-    """The state before each step of `state = transition @ state + drive[k]`."""
-    loop = Loop(len(drive), len(drive))
-    state = loop.carry(start.node)
-    loop.next[state] = (transition @ Tracer(state) + Tracer(loop.slice(drive.node))).node
-    loop.rows.append(state)
-    return Tracer(loop.close().stacks[state])
+@implements(signal.dlti)
+def dlti(*system: Any, dt: Any = True) -> System:
+    return System(forms.checked(system), dt)
 
 
-@implements(signal.lsim)
-def lsim(system: Any, U: Any, T: Any, X0: Any = None, interp: bool = True) -> tuple[Any, Any, Any]:
-    A, B, C, D = _system(system).matrices
-    (t,), (n, p) = only_doubles(T), B.shape
-    refuse_unless(t.ndim == 1 and len(t) > 1, "anything but a vector of several times")
-    fail_if(t[0] < 0, ValueError, "Initial time must be nonnegative")
-    step = t[1] - t[0]
-    fail_if(~np.isclose(np.diff(t), step), ValueError, "Time steps are not equally spaced.")
-    u = filled((len(t), p), 0, float) if U is None else only_doubles(U)[0]
-    refuse_unless(u.ndim, "a scalar input")
-    u = u[:, None] if u.ndim == 1 else u
-    if u.shape != (len(t), p):
-        raise ValueError(f"U must have a row for each time and a column for each input, not shape {u.shape}")
-    start = filled((n,), 0, float) if X0 is None else functions.expm(A * t[0]) @ only_doubles(X0)[0]
-    # The input and its rise over one step are further states, which makes the step exact.
-    joint = filled((n + 2 * p, n + 2 * p), 0, float)
-    joint[:n, :n], joint[:n, n : n + p], joint[n : n + p, n + p :] = A * step, B * step, np.eye(p)
-    moved = functions.expm(joint)[:n]
-    drive = u @ moved[:, n : n + p].T
-    if interp:
-        drive = drive + np.diff(u, axis=0, append=u[-1:]) @ moved[:, n + p :].T
-    states = _states(moved[:, :n], start, drive)
-    return t, np.squeeze(states @ C.T + u @ D.T), np.squeeze(states)
+def _construct(count: int, *system: Any, dt: Any = None) -> System:
+    if len(system) == 1 and isinstance(system[0], System):
+        return System(forms.checked([whole(x).copy() for x in system[0].in_form(count)]), system[0].dt)
+    refuse_unless(len(system) == count, f"a system of {len(system)} parts")
+    return System(forms.checked(system), dt)
 
 
-@implements(signal.step)
-def step(system: Any, X0: Any = None, T: Any = None) -> tuple[Any, Any]:
-    refuse_unless(T is not None, "a grid of times that SciPy chooses")
-    return lsim(system, filled(asarray(T).shape, 1, float), T, X0, interp=False)[:2]
-
-
-@implements(signal.impulse)
-def impulse(system: Any, X0: Any = None, T: Any = None) -> tuple[Any, Any]:
-    refuse_unless(T is not None and X0 is None, "a start, or a grid of times that SciPy chooses,")
-    B = _system(system).matrices[1]
-    refuse_unless(B.shape[1] == 1, "a system with several inputs")
-    return lsim(system, None, T, B[:, 0], interp=False)[:2]
-
-
-@implements(signal.freqresp)
-def freqresp(system: Any, w: Any = None) -> tuple[Any, Any]:
-    refuse_unless(w is not None, "a grid of frequencies that SciPy chooses")
-    if len(parts := _system(system).parts) == 2:
-        return freqs(parts[0], parts[1], only_doubles(w)[0])
-    (A, B, C, D), w = parts, np.atleast_1d(*only_doubles(w))
-    if D.size != 1:
-        raise ValueError("freqresp() requires a SISO (single input, single output) system.")
-    return w, (C @ np.linalg.solve(1j * w[:, None, None] * np.eye(len(A)) - A, B) + D)[:, 0, 0]
-
-
-@implements(signal.bode)
-def bode(system: Any, w: Any = None) -> tuple[Any, Any, Any]:
-    w, response = freqresp(system, w)
-    return w, 20 * np.log10(abs(response)), np.degrees(np.unwrap(np.angle(response)))
+for _count, _class in _CLASSES.items():
+    implements(_class)(functools.partial(_construct, _count))
 
 
 @implements(signal.cont2discrete)
-def cont2discrete(system: Any, dt: Any, method: str = "zoh") -> tuple[Any, ...]:
-    refuse_unless(isinstance(system, tuple | list) and len(system) == 4, "anything but a tuple (A, B, C, D)")
-    refuse_unless(method == "zoh", f"method={method!r}")
-    A, B, _, _ = System(*system).matrices
-    moved = functions.expm(np.pad(np.concatenate([A, B], 1) * dt, [(0, B.shape[1]), (0, 0)]))[: len(A)]
-    return moved[:, : len(A)], moved[:, len(A) :], *system[2:], dt
-
-
-_METHODS = {name: getattr(signal, name) for name in ("step", "impulse", "freqresp", "bode")}
-_METHODS["output"] = signal.lsim
+def cont2discrete(system: Any, dt: Any, method: str = "zoh", alpha: Any = None) -> Any:
+    parts = forms.discretised(as_system(system).parts, dt, method, alpha)
+    if isinstance(system, System):
+        return System(forms.checked(parts), dt)
+    if len(parts) == 4 and method == "zoh":  # SciPy hands back the C and D that it was given
+        return *parts[:2], *system[2:], dt
+    return *parts, dt
