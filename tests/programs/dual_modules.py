@@ -140,6 +140,8 @@ def _windows(x, *args):
 
 
 def _einsum(formula, *operands):
+    if not all(np.isfinite(x.value).all() for x in operands):
+        raise Undecided  # a contraction may sum a factor first, which changes what infinities make
     *given, kept = re.split(",|->", formula)
     letters = list(dict.fromkeys(kept + "".join(given)))
 
