@@ -57,9 +57,9 @@ def _families(library: str) -> list[str]:
 
 
 def load_families() -> None:
-    """Import the NumPy families, and `capture.scipy.NAME` for each `scipy.NAME` that the user imported."""
+    """Import what all traces use, and `capture.scipy.NAME` for each `scipy.NAME` that the user imported."""
     imported("numpy.ma")  # NumPy would import it later by itself, which a fork or Ctrl-C could break
-    wanted = [f"numpy.{name}" for name in _families("numpy")]
+    wanted = ["scope", "selected.calls", *(f"numpy.{name}" for name in _families("numpy"))]
     wanted += [f"scipy.{name}" for name in _families("scipy") if f"scipy.{name}" in sys.modules]
     for name in wanted:
         imported(f"{__package__}.{name}")

@@ -43,7 +43,7 @@ def _typed_statements(code: types.CodeType, readline: Any) -> Iterator[str]:
         if first < count and any(mark in lines[first] for mark in marks):
             ends = [end for end in (*margins, count) if end > first][:_MOST_MARGINS]
             texts = ("\n".join(lines[start:end]) + "\n" for end in ends)
-            yield next((text for text in texts if _parse(text)[0]), "")
+            yield next((text for text in texts if _definitions(_parse(text)[0], code.co_firstlineno)), "")
 
 
 def _codes(code: types.CodeType) -> Iterator[types.CodeType]:
@@ -54,15 +54,22 @@ def _codes(code: types.CodeType) -> Iterator[types.CodeType]:
 
 
 @functools.lru_cache(maxsize=16)
-def _parse(text: str) -> tuple[list[Definition], list[types.CodeType]]:
-    """The definitions in a module's text, and the code objects that they compile to."""
+def _parse(text: str) -> tuple[list[ast.stmt], list[types.CodeType]]:
+    """The statements in a module's text, and the code objects that they compile to."""
     try:
         with ignoring_warnings():
             tree = ast.parse(text)
             module = compile(text, "", "exec", ast.PyCF_ALLOW_TOP_LEVEL_AWAIT, dont_inherit=True)
     except (SyntaxError, ValueError):
         return [], []
-    return [node for node in ast.walk(tree) if isinstance(node, Definition)], list(_codes(module))
+    return tree.body, list(_codes(module))
+
+
+def _definitions(statements: list[ast.stmt], line: int) -> list[Definition]:
+    """Those that start on this line, the innermost last."""
+    around = (x for x in statements if _first_line(x) <= line <= (x.end_lineno or line))
+    nodes = (node for statement in around for node in ast.walk(statement))
+    return [node for node in nodes if isinstance(node, Definition) and _first_line(node) == line]
 
 
 def _meaning(code: types.CodeType) -> list[Any]:
@@ -83,7 +90,7 @@ def _meaning(code: types.CodeType) -> list[Any]:
     ]
 
 
-def _first_line(node: Definition) -> int:
+def _first_line(node: ast.stmt | ast.Lambda) -> int:
     return min(x.lineno for x in (node, *getattr(node, "decorator_list", ())))
 
 
@@ -102,7 +109,7 @@ def find_definition(code: types.CodeType) -> Definition | None:
 
 
 def _definition_in(text: str, code: types.CodeType) -> Definition | None:
-    definitions, compiled = _parse(text)
+    statements, compiled = _parse(text)
     twins = [x for x in compiled if (x.co_name, x.co_firstlineno) == (code.co_name, code.co_firstlineno)]
     # pytest rewrites `assert`, which leaves names that no source text can hold.
     has_rewritten_asserts = any(
@@ -110,11 +117,8 @@ def _definition_in(text: str, code: types.CodeType) -> Definition | None:
     )
     if not has_rewritten_asserts and _meaning(code) not in map(_meaning, twins):
         return None
-    found = [
-        node
-        for node in definitions
-        if getattr(node, "name", "<lambda>") == code.co_name and _first_line(node) == code.co_firstlineno
-    ]
+    definitions = _definitions(statements, code.co_firstlineno)
+    found = [node for node in definitions if getattr(node, "name", "<lambda>") == code.co_name]
     if len(found) > 1:  # lambdas on one line, the innermost last
         found = [node for node in found if isinstance(node, ast.Lambda) and _holds(node, code)]
     return found[-1] if found else None
