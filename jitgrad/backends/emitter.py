@@ -34,7 +34,8 @@ MOST_PARAMETERS = 250  # in one nest; further numbers are written into its code
 class Emitter(ABC, Generic[V]):
     """Writes the code of one nest. `V` is the back end's handle on a computed value."""
 
-    def __init__(self, nest: Nest) -> None:
+    def __init__(self, nest: Nest, room: int = MOST_PARAMETERS) -> None:
+        self._most_parameters = min(room, MOST_PARAMETERS)
         self.nest, self.lanes = nest, nest.mapping.lanes
         self.storages = list(dict.fromkeys([*nest.reads, *nest.writes]))
         self.parameters: dict[tuple[DType, bytes], int] = {}
@@ -105,7 +106,7 @@ class Emitter(ABC, Generic[V]):
         if not math.isfinite(number) or (abs(float(number)) <= STATIC_EXTENT and float(number) * 4 % 1 == 0):
             return None
         key = dtype, dtype.type(number).tobytes()
-        if len(self.parameters) < MOST_PARAMETERS:
+        if len(self.parameters) < self._most_parameters:
             self.parameters.setdefault(key, len(self.parameters))
         return self.parameters.get(key)
 

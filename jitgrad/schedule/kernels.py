@@ -10,7 +10,8 @@ from jitgrad.schedule.nest import Nest
 from jitgrad.schedule.plan import Item, Kernel, LibraryCall, Repeat, Step, While, flattened, leaves
 from jitgrad.schedule.target import Target
 
-SHARED_NESTS = 32  # small nests share a kernel up to this many; it bounds the arguments and the code
+SHARED_NESTS = 32  # small nests share a kernel up to this many; it bounds the code
+MOST_STORAGES = 3000  # of one kernel, whose arguments they are
 LOOP_NESTS = 300  # a longer body is several kernels, which the runtime repeats
 
 
@@ -40,17 +41,21 @@ def _unpacked(items: Sequence[Item], target: Target) -> Iterator[Item]:
             yield item
 
 
+def _is_too_wide(nests: Sequence[Nest]) -> bool:
+    return sum(len(nest.reads) + len(nest.writes) for nest in nests) > MOST_STORAGES
+
+
 def _fits_a_kernel(loop: Repeat, target: Target) -> bool:
     parts = list(flattened([loop]))
     nests = [part for part in parts if isinstance(part, Nest)]
-    if len(nests) < len(parts) or len(nests) > LOOP_NESTS:
+    if len(nests) < len(parts) or len(nests) > LOOP_NESTS or _is_too_wide(nests):
         return False
     return loop.independent or target.has_barrier or all(nest.mapping.workers == 1 for nest in nests)
 
 
 def _can_join(first: Kernel, second: Kernel) -> bool:
     nests = [*first.nests, *second.nests]
-    if first.loops or second.loops or len(nests) > SHARED_NESTS:
+    if first.loops or second.loops or len(nests) > SHARED_NESTS or _is_too_wide(nests):
         return False
     return first.workers == 1 and len({(nest.mapping.workers, nest.mapping.threads) for nest in nests}) == 1
 

@@ -22,7 +22,7 @@ Axes = tuple[int, ...]
 
 SIMILAR_EXTENT = 0.8  # a task may share the rows of one this much shorter, which then skips the last few
 LONGEST_NEST = 6000  # in the cost of one point; compilers slow down on longer code
-MOST_READS = 2000  # bounds the number of a kernel's arguments
+MOST_ACCESSES = 2000  # bounds the number of a kernel's arguments
 
 
 def make_groups(
@@ -41,7 +41,7 @@ def make_groups(
 
     def load(task: Task) -> float:
         table = task.nbytes / target.table_bytes if task.scatters else 0
-        return max(task.cost / LONGEST_NEST, len(task.reads) / MOST_READS, table)
+        return max(task.cost / LONGEST_NEST, (len(task.reads) + 1) / MOST_ACCESSES, table)
 
     groups = group_tasks(
         graph.tasks, family, lambda p, c: labeller.fusable(p, c, row_axes), work.__getitem__, load

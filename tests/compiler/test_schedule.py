@@ -1,13 +1,19 @@
 """What the scheduler promises: few passes, little memory, accurate sums, and reusable code."""
 
+import functools
+import sys
+
 import numpy as np
 import pytest
 
 import jitgrad
 from jitgrad import explain, grad, value_and_grad
+from jitgrad.backends import cuda
 from jitgrad.backends.cpu import compiler
 from jitgrad.backends.cpu.emit_module import emit_module
 from jitgrad.backends.cpu.machine import Machine
+from jitgrad.backends.cuda.device import Limits
+from jitgrad.schedule.scheduler import schedule
 
 
 def passes(plan):
@@ -153,3 +159,23 @@ def test_a_scatter_whose_reads_fold_away(put):
 
     value, gradient = value_and_grad(unchanged)(put(np.ones(7)), put(np.arange(15)[::-1]))
     assert (float(value), gradient.tolist()) == (7.0, [1.0] * 7)
+
+
+def test_a_kernels_arguments_fit_a_gpu(monkeypatch):
+    def chain(x):
+        return functools.reduce(lambda a, i: np.sin(a) * x + a * (0.5 + 1e-6 * i), range(60), x)
+
+    def arguments(graph, strides, device):
+        plan = schedule(graph, strides, cuda.cuda_target(Limits(132, 232448, 50 << 20, True)))
+        kernels = cuda.emit_module(plan).kernels.values()
+        words.extend(len(kernel.storages) + len(kernel.parameters) // 8 for kernel in kernels)
+        raise InterruptedError
+
+    words = []
+    monkeypatch.setattr("jitgrad.schedule.rows.MOST_ACCESSES", 100)
+    monkeypatch.setattr("jitgrad.schedule.kernels.MOST_STORAGES", 130)
+    monkeypatch.setitem(vars(sys.modules[cuda.emit_module.__module__]), "ARGUMENT_WORDS", 140)
+    monkeypatch.setattr("jitgrad.runtime.programs.compile_graph", arguments)
+    with pytest.raises(InterruptedError):
+        grad(chain)(0.5)
+    assert 130 < max(words) <= 140

@@ -24,13 +24,13 @@ class CudaEmitter(StoreEmitter):
     """Writes the function that worker `block` of `blocks` runs.
 
     Straight-line code may run `in_every_thread`, on private storages. With `all_workers`, there are as many
-    blocks as the nest asks for.
+    blocks as the nest asks for. Its kernel has `room` for this many more parameters.
     """
 
     def __init__(
-        self, nest: Nest, in_every_thread: bool, all_workers: bool, lookahead: Lookahead | None
+        self, nest: Nest, in_every_thread: bool, all_workers: bool, lookahead: Lookahead | None, room: int
     ) -> None:
-        super().__init__(nest, lookahead)
+        super().__init__(nest, lookahead, room)
         self._all_workers = all_workers
         self._convergent = any(isinstance(s, Declare) and s.memory.home for s in nest.statements)
         thread = "0" if in_every_thread and not nest.has_rows else "threadIdx.x"

@@ -14,6 +14,7 @@ from jitgrad.schedule.plan import Kernel, Plan
 
 FEW_THREADS = 1 << 15  # too few to hide the latency of memory, so that their loops prefetch
 STEPS_AHEAD = 16
+ARGUMENT_WORDS = 4090  # a kernel's arguments may take 32,764 bytes
 PRELUDE = """\
 #include "barrier.cuh"
 #include "half.cuh"
@@ -38,12 +39,13 @@ def _emitters(kernel: Kernel) -> dict[Nest, CudaEmitter]:
         for nest in loop.body
         if is_sparse and loop.steps > STEPS_AHEAD and isinstance(nest, Nest) and nest.has_rows
     }
-    return {
-        nest: CudaEmitter(
-            nest, kernel.private.issuperset(nest.writes), not kernel.needs_barriers, lookaheads.get(nest)
-        )
-        for nest in nests
-    }
+    emitters, all_workers = {}, not kernel.needs_barriers
+    room = ARGUMENT_WORDS - len(kernel.shared) - len(nests) - len(kernel.repeats)
+    for nest in nests:
+        is_private = kernel.private.issuperset(nest.writes)
+        emitters[nest] = CudaEmitter(nest, is_private, all_workers, lookaheads.get(nest), room)
+        room -= len(emitters[nest].parameters)
+    return emitters
 
 
 def emit_module(plan: Plan) -> Emitted:

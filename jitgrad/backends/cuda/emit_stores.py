@@ -27,8 +27,8 @@ def rounded(length: int) -> int:
 
 
 class StoreEmitter(ValueEmitter):
-    def __init__(self, nest: Nest, lookahead: Lookahead | None) -> None:
-        super().__init__(nest, lookahead)
+    def __init__(self, nest: Nest, lookahead: Lookahead | None, room: int) -> None:
+        super().__init__(nest, lookahead, room)
         self._held: list[str] | None = None  # stores to memory that are waiting for the loads after them
         self.shared_bytes = 0
         self._row_live: str | None = None  # None outside the loop over rows

@@ -55,8 +55,8 @@ class Lookahead(NamedTuple):
 
 
 class ValueEmitter(Emitter[Lanes]):
-    def __init__(self, nest: Nest, lookahead: Lookahead | None) -> None:
-        super().__init__(nest)
+    def __init__(self, nest: Nest, lookahead: Lookahead | None, room: int) -> None:
+        super().__init__(nest, room)
         self._lookahead = lookahead
         self.lines: list[str] = []
         self._dtypes: dict[Storage, DType] = {}
