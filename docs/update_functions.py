@@ -20,6 +20,7 @@ PAGE = Path(__file__).with_name("functions.md")
 MARKER = "<!-- The rest of this page is written by update_functions.py. -->\n"
 
 _SERIES = ("polynomial", "chebyshev", "legendre", "laguerre", "hermite", "hermite_e", "polyutils")
+_INNER = ("linalg", "csgraph", "distance", "windows", "transform")
 _NUMPY = [
     *("numpy", "numpy.ndarray", "numpy.ufunc", "numpy.linalg", "numpy.fft", "numpy.emath", "numpy.ma"),
     *("numpy.lib.stride_tricks", "numpy.polynomial", *(f"numpy.polynomial.{name}" for name in _SERIES)),
@@ -33,7 +34,7 @@ def _scipy_namespaces() -> list[str]:
     names = []
     for name in filter(importlib.util.find_spec, packages):
         package = importlib.import_module(name)
-        inner = (x for x in ("linalg", "csgraph", "distance") if hasattr(package, "__path__"))
+        inner = (x for x in _INNER if hasattr(package, "__path__"))
         names += [name, *filter(importlib.util.find_spec, (f"{name}.{x}" for x in inner))]
     return [*names, "scipy.spatial.transform.Rotation"]
 

@@ -248,6 +248,8 @@ def _call_library(function: Any, /, *args: Any, **kwargs: Any) -> Any:
     if is_product and isinstance(args[0], Tracer) and args[0].ndim == 1:
         return _frame_product(owner, args[0])
     is_numerical = package in ("numpy", "scipy")
+    if is_numerical and dataframes.Frame in map(type, args):
+        return dataframes.call_numerical(function, args, kwargs)
     prepare = _as_array_like if is_numerical else as_callback
     args, kwargs = tuple(map(prepare, args)), {name: prepare(x) for name, x in kwargs.items()}
     if package == "scipy":

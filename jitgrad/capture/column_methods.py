@@ -15,6 +15,7 @@ from jitgrad.capture.convert import as_node, asarray, carries_gradient
 from jitgrad.capture.errors import Unsupported
 from jitgrad.capture.trace import check
 from jitgrad.capture.windows import Exponential, Rolling
+from jitgrad.ir.threads import imported
 
 if TYPE_CHECKING:
     from jitgrad.capture.columns import Column
@@ -220,6 +221,13 @@ def _windows(cls: type, s: Column, /, *args: Any, **options: Any) -> Any:
     return cls(s, *args, **options)
 
 
+def _to_frame(s: Column, name: Any = None) -> Any:
+    if not carries_gradient(s):
+        raise Unsupported("pandas' own frames can do more")
+    labels = (s.places().to_frame() if name is None else s.places().to_frame(name)).columns
+    return imported("jitgrad.capture.dataframes").side_by_side([s], labels)
+
+
 def _each(s: Column, func: Any) -> Column:
     if not callable(func) or not carries_gradient(s):
         raise Unsupported("it is traced for a function of a column with a gradient")
@@ -241,6 +249,8 @@ METHODS |= {
     "apply": _each,
     "map": _each,
     "rolling": functools.partial(_windows, Rolling),
+    "expanding": lambda s, min_periods=1: _windows(Rolling, s, max(len(s), min_periods), min_periods),
+    "to_frame": _to_frame,
     "ewm": functools.partial(_windows, Exponential),
     "cov": functools.partial(_paired, lambda x, y, n: x @ y / (n - 1)),
     "corr": functools.partial(_paired, lambda x, y, n: x @ y / np.sqrt((x @ x) * (y @ y))),

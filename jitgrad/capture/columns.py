@@ -21,7 +21,7 @@ from jitgrad.capture.ufuncs import COMPARISONS
 
 _MISALIGNED = "these pandas columns have different indexes. Align them first, or use .to_numpy()"
 _NAMESAKES = "sum prod mean min max std var any all cumsum cumprod clip round argmax argmin argsort repeat"
-_CALL_THE_METHOD = {getattr(np, name): name for name in (*_NAMESAKES.split(), "squeeze", "transpose")} | {
+CALL_THE_METHOD = {getattr(np, name): name for name in (*_NAMESAKES.split(), "squeeze", "transpose")} | {
     np.amin: "min", np.amax: "max", np.around: "round",
 }  # fmt: skip
 _KEYWORDS = {"a_min": "lower", "a_max": "upper", "min": "lower", "max": "upper"}
@@ -143,10 +143,10 @@ class Column(NDArrayOperatorsMixin):
         return target
 
     def __array_function__(self, function: Any, types: Any, args: Any, kwargs: Any) -> Any:
-        if function in _CALL_THE_METHOD and args and args[0] is self:
+        if function in CALL_THE_METHOD and args and args[0] is self:
             defaults = {"ddof": 0} if function in (np.std, np.var) else {}
             options = {_KEYWORDS.get(name, name): x for name, x in kwargs.items()}
-            return getattr(self, _CALL_THE_METHOD[function])(*args[1:], **defaults | options)
+            return getattr(self, CALL_THE_METHOD[function])(*args[1:], **defaults | options)
         return dispatch.call(
             function, *dispatch.map_nested(_values, args), **dispatch.map_nested(_values, kwargs)
         )
@@ -160,8 +160,12 @@ class Column(NDArrayOperatorsMixin):
             return not len(self)
         if name == "groupby" and current_trace().carries_gradient(self.values.node):
             return lambda by, **options: groups.group(self, by, options)
+        if name == "resample" and current_trace().carries_gradient(self.values.node):
+            return functools.partial(groups.resample, self)
         if name in METHODS or inspect.isfunction(getattr(self.__original_class__(), name, None)):
             return functools.partial(self._call, name)
+        if not hasattr(self.__original_class__(), name) and name in self.index:
+            return self[name]
         return self._in_pandas(name)
 
     def _in_pandas(self, name: str) -> Any:

@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from jitgrad.capture import access, calls, dispatch, frames
+from jitgrad.capture import access, calls, dataframes, dispatch, frame_methods, frames
 from jitgrad.capture.array import Tracer
 from jitgrad.capture.columns import Column, is_frame
 from jitgrad.capture.control import tables
@@ -57,6 +57,9 @@ def binary(name: str, a: Any, b: Any) -> Any:
         return function(a, b)
     if name == "matmul" and is_frame(a) and isinstance(b, Tracer):
         return calls.callee(a.dot)(b)
+    is_frame_operator = name in (*frame_methods.OPERATORS, "matmul")
+    if is_frame_operator and any(map(frame_methods.is_any_frame, (a, b))) and dataframes.needs_tracing(a, b):
+        return frame_methods.operate(name, a, b)
     if name != "matmul" and (is_frame(a) or is_frame(b)):  # pandas aligns a series with a frame's columns
         user = "arithmetic on a data frame: take .to_numpy() first"
         a, b = (x.__plain_value__(user) if type(x) is Column else x for x in (a, b))

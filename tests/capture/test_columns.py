@@ -1,5 +1,7 @@
 """A traced column gives pandas' values, labels and dtypes."""
 
+import contextlib
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -13,6 +15,8 @@ GAPS = pd.Series([1, np.nan, 1, 1, 1], LABELS, name="gaps")
 LEVELS = pd.Series([0.5, 2, -1, 3, 4], LABELS, name="levels")
 COUNTS = pd.Series([3, 0, -4, 7, 0], LABELS)
 SITES = pd.DataFrame({"site": list("xyxyx"), "level": LEVELS})
+TABLE = pd.DataFrame({"c": LEVELS, "a": LEVELS**2})
+DAYS = pd.to_datetime(["2024-01-02", "2024-01-03", "2024-01-20", "2024-03-01", "2024-03-02"])
 POINTS = np.array([[1.26, 2, -0.5, 2.5, -3], [-1.5, 1, 4, 0.25, 1]])
 
 
@@ -25,6 +29,10 @@ def assigned(s, key, values, by_label=False):
 def raised(s, amount):
     s += amount
     return s
+
+
+def pair(s, index=LABELS):
+    return pd.DataFrame({"s": s.values, "t": (s.fillna(1) * LEVELS).values}, index)
 
 
 def in_a_frame(s):
@@ -75,6 +83,55 @@ USES = {
         pd.DataFrame(np.outer(s, [1, 2]), columns=["a", "b"])["b"],
         SITES.assign(y=lambda df: df.level * s)[["level", "y"]].values.T[1, 0],
     ],
+    "arithmetic on frames": lambda s, k: [
+        TABLE.mul(s, axis=0) * [1, 2] - TABLE.iloc[1:],
+        s.iloc[[2, 0, 3]] * TABLE.T,
+        s["a"] / TABLE + np.arange(5)[:, None],
+        -(np.exp(pair(s)) ** 2) > pair(s),
+        raised(pair(s), 1),
+    ],
+    "along a frame": lambda s, k: [
+        pair(s).pct_change().dropna(),
+        pair(s).cumsum(axis=1).clip(0, 2).fillna(s["a"]),
+        pair(s)[pair(s) > 0].rolling(2, 1).mean(),
+        pair(s).apply(lambda column: column / column.max()).tail(2).drop(columns="t"),
+    ],
+    "summaries of a frame": lambda s, k: [
+        pair(s).std(),
+        pair(s).mean(axis=1),
+        np.sum(pair(s), axis=1),
+        pair(s).quantile(0.2),
+        pair(s).cov(),
+        pair(s).apply(lambda row: row.s * row["t"], axis=1),
+        sum(row.t * len(row.Index) for row in pair(s).itertuples()),
+    ],
+    "products of frames": lambda s, k: [TABLE.T @ s[::-1], pair(s).T.dot(TABLE), np.ones(5) @ pair(s)],
+    "parts of a frame": lambda s, k: [
+        pair(s).loc[s > 0, "t"],
+        pair(s).iloc[1:3],
+        pair(s).loc["c"],
+        pair(s).iat[0, 1],
+        assigned(pair(s), (s > 0, "t"), 0.0, by_label=True),
+    ],
+    "joins": lambda s, k: [
+        pd.concat([s, LEVELS[2:]]),
+        (pd.concat([s, 2 * s], axis=1) ** 2).sum(axis=1),
+        pd.concat([s[1:], LEVELS[::-1]], axis=1),
+        pd.concat({"x": s, "y": 2 * s}, axis=1),
+        pd.concat([pair(s), s.to_frame("t")], ignore_index=True),
+    ],
+    "groups": lambda s, k: [
+        pair(s).assign(site=SITES.site).groupby("site").last(),
+        s.groupby(SITES.site).diff(),
+        s.groupby(SITES.site).prod(),
+        s.groupby(SITES.site).first(),
+        s.groupby(pd.Series(pd.Categorical(list("xzxzx"), list("xyz")), LABELS), observed=False).sum(),
+        s.expanding().mean(),
+    ],
+    "periods": lambda s, k: [
+        pd.Series(s.values, DAYS).resample("W").sum(),
+        pair(s, DAYS).resample("ME").mean(),
+    ],
     "a new dtype in place": lambda s, k: [raised(k, 0.5)],
 }
 
@@ -89,6 +146,8 @@ def test_as_pandas(use):
         for got, wanted in zip(compiled(x)[1], f(x)[1], strict=True):
             if isinstance(wanted, pd.Series):
                 pd.testing.assert_series_equal(got, wanted)
+            elif isinstance(wanted, pd.DataFrame):
+                pd.testing.assert_frame_equal(got, wanted)
             else:
                 assert got == pytest.approx(wanted, nan_ok=True)
 
@@ -113,6 +172,15 @@ def test_a_frame_from_outside_gets_no_traced_column():
     with pytest.raises(jitgrad.TraceError, match="copy"):
         jitgrad.grad(f)(POINTS[0])
     assert list(SITES) == ["site", "level"]
+
+
+def test_a_frame_from_outside_is_never_stale():
+    table = TABLE.copy()
+    compiled = jitgrad.grad(lambda w: (table * w).sum(axis=1).sum() + pair(LEVELS * w[0]).T.dot(table).a.s)
+    for scale in (1, 2):
+        table["a"] = scale * TABLE.a
+        with pytest.warns(jitgrad.PerformanceWarning) if scale > 1 else contextlib.nullcontext():
+            np.testing.assert_allclose(compiled(np.ones(2)), table.sum() + np.array([LEVELS @ table.a, 0]))
 
 
 def test_a_write_is_never_lost_or_truncated():

@@ -28,6 +28,8 @@ SCOPE = {
     **{"sp": special, "ip": interpolate, "spla": spla},
     "R": spatial.transform.Rotation,
     "TURN": spatial.transform.Rotation.from_rotvec([0.3, -1, 2]),
+    "Slerp": spatial.transform.Slerp,
+    "SWEEP": spatial.transform.Slerp([0, 0.5, 2], spatial.transform.Rotation.from_rotvec(np.eye(3))),
     "TREE": spatial.KDTree(np.random.default_rng(4).normal(size=(30, 3))),
     "RADIAL": interpolate.RBFInterpolator(np.random.default_rng(5).normal(size=(8, 2)), np.arange(8.0)),
     "PLANT": signal.StateSpace([[0, 1], [-2, -0.5]], [[0], [1.0]], [[1.0, 0]], [[0.0]]),
@@ -155,6 +157,7 @@ LINALG = lines("""
     W, V = linalg.eigh(a5, pd5); W, V**2, linalg.eigh(a5, pd5, type=2)[1] ** 2, linalg.eigh(a5, pd5, type=3)[1] ** 2, linalg.eigh_tridiagonal(v, w[1:], select='i', select_range=(0, 1))[1] ** 2
     (linalg.eigvals(a5) ** 3).sum(), (abs(linalg.eig(a3)[1]) ** 4).sum()
     linalg.expm(a3), linalg.expm(a4), linalg.expm(z3), linalg.expm(s * np.eye(2)), linalg.sqrtm(pd5), linalg.sqrtm(z3), linalg.logm(pd5), linalg.sqrtm(s * np.eye(3))
+    [f(a3) for f in (linalg.cosm, linalg.sinm, linalg.tanm, linalg.coshm, linalg.sinhm, linalg.tanhm)], linalg.polar(m), linalg.polar(z3, 'left'), linalg.orthogonal_procrustes(m.T, n.T), linalg.eigvalsh_tridiagonal(v, w[1:])
     linalg.solve_sylvester(a3, a5, m), linalg.solve_continuous_lyapunov(a3, b3), linalg.solve_discrete_lyapunov(a3 / 4, b3), linalg.solve_discrete_lyapunov(a5 / 5, b5, 'bilinear')
     linalg.solve_continuous_are(a3, b3[:, :2], np.diag(p[:3]), np.diag(p[3:])), linalg.solve_discrete_are(a3, b3[:, :2], m @ m.T, np.diag(p[3:]))
     linalg.toeplitz(v), linalg.toeplitz(z, u), linalg.hankel(u), linalg.hankel(u, v), linalg.circulant(v), linalg.block_diag(m, s, u), linalg.khatri_rao(m, a5)
@@ -235,7 +238,10 @@ BORROWED = {
     **dict.fromkeys(["arcsine", "halflogistic", "hypsecant", "levy", "maxwell", "moyal", "semicircular", "wald"], ""),
     **dict.fromkeys(["foldcauchy", "foldnorm", "nakagami", "skewcauchy", "rice", "wrapcauchy"], "p,"),
     **dict.fromkeys(["johnsonsb", "johnsonsu", "loguniform"], "p, 1 + s,"),
+    **dict.fromkeys(["chi", "fatiguelife", "genlogistic", "laplace_asymmetric", "loglaplace", "truncexpon", "weibull_max"], "3 * p,"),
+    **dict.fromkeys(["burr12", "exponweib"], "p, 1 + s,"),
     "norminvgauss": "1 + p, s,",
+    **{"ncx2": "3 * p, 2 * s,", "ncf": "3 * p, 4 + s, 2 * s,"},
 }  # fmt: skip
 WITHOUT_CDF += ("rice", "wrapcauchy", "norminvgauss", "betanbinom", "logser", "yulesimon")
 WITHOUT_PPF += tuple(BORROWED)
@@ -271,6 +277,8 @@ GEOMETRY = [
         r = R.from_rotvec(3 * m.T); r.as_matrix(), r.as_rotvec(), r.apply(u), r.apply(n.T, inverse=True), r.magnitude(), r[1].as_quat(True, scalar_first=True), len(r)
         r = R.from_quat(v[:4], scalar_first=True); (r * TURN.inv() * R.identity()).as_quat(), r.apply(m.T), R.from_euler('z', s, degrees=True).as_matrix()
         R.from_rotvec(u - u.round(1) * 0.999).as_rotvec(), R.from_rotvec(u * 1e-4).as_rotvec(True), R.from_matrix(R.from_rotvec(3 * m.T).as_matrix()).as_quat()
+        r = R.concatenate([R.from_mrp(m.T), TURN]); (r**0.75).as_quat(), (r**-1).as_quat(), r.as_mrp(), r[:5].mean(p).as_matrix(), R.from_matrix(pd5[:3, :3] + a3).as_quat()
+        Slerp(grid, R.from_rotvec(m.T))(grid[0] + p).as_quat(), SWEEP(s).as_rotvec()
         spatial.KDTree(big[0].T[:, :3]).query(m.T, 3), spatial.cKDTree(m.T).query(n.T, p=1, distance_upper_bound=2), TREE.query(m.T), spatial.cKDTree.query(TREE, n.T, 2)
         tree = spatial.KDTree(wide.T); wide.T[tree.query_pairs(s, output_type='ndarray')], sorted(tree.query_pairs(0.3)), tree.query_ball_point(u[:2], s)
     """),
@@ -290,6 +298,9 @@ CHOICES = [
         h, g = spatial.ConvexHull(wide.T), spatial.ConvexHull(big[0, :3].T); h.volume, h.area, h.vertices, g.volume, g.area, g.simplices
         ip.griddata(wide.T, long[:40], 2 * m[:2].T, fill_value=s), ip.griddata(tuple(wide), long[:40], (m, n), 'nearest')
         ip.RBFInterpolator(m.T, n.T)(a3), ip.RBFInterpolator(wide.T[:9], long[:9], kernel='multiquadric', epsilon=s, smoothing=p[0])(a2), RADIAL(a2)
+        d = stats.multivariate_normal; d.cdf(m[:2].T, u[:2], m[:2] @ m[:2].T), d([0, s], [[1, -s], [-s, 2]]).cdf([[np.inf, 0], [0, s]]), d.logcdf(u, s, 2), d.cdf(u[:2], cov=[[1, 0.3 + s * 0.999], [0.3 + s * 0.999, 1]], lower_limit=v[:2])
+        linalg.eigvals(a5, b5), linalg.eig(a5 + a5.T, pd5), abs(linalg.eig(a3, b3)[1]), linalg.fractional_matrix_power(pd5, s), linalg.fractional_matrix_power(a3, -2), linalg.fractional_matrix_power(z3, 0.3), linalg.expm_frechet(a3, b3)
+        r, gap = R.align_vectors(m.T, n.T, p); r.as_quat(), gap
         line = stats.linregress(v, w); tuple(line), line.intercept_stderr, tuple(stats.pearsonr(long, long2))
         csgraph.laplacian(sparse.csr_array(a5**2), True).toarray(), csgraph.laplacian(a3, return_diag=True, use_out_degree=True)
         spla.eigsh(sparse.csr_array(a5 + a5.T), 2, return_eigenvectors=False), abs(spla.eigsh(a5 + a5.T, 2, pd5, 0.1)[1]), spla.eigsh(a5 + a5.T, 3, which='SA')[0]

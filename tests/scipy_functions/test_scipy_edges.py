@@ -21,6 +21,11 @@ AWKWARD = {
         [0.0, 0.0],
         [-1, -3],
     ),
+    "central at first": (
+        lambda x: stats.ncx2.logpdf(6.0, 2, x[0]) + stats.ncx2.sf(2.0, 2, x[1]),
+        [0.0, 0.0],
+        [1, 0.5 / np.e],
+    ),
     "far tail": (lambda x: stats.norm.logcdf(x).sum(), [-1e6, 50.0], [1e6, 0]),
     "outside the support": (
         lambda x: stats.gamma.pdf(x[0], x[1]) + stats.lognorm.cdf(x[0], x[1]),
@@ -69,6 +74,17 @@ def test_gradient_at_an_awkward_point(name, interpreted):
 def test_logsumexp_of_nothing_and_of_infinity(interpreted):
     rows = np.array([[-np.inf, -np.inf], [np.inf, 1.0], [np.nan, 0.0]])
     assert_allclose(jitgrad.jit(lambda x: special.logsumexp(x, axis=1))(rows), [-np.inf, np.inf, np.nan])
+
+
+@pytest.mark.parametrize("shapes", [(3, 900), (0.5, 0.01), (400, 30), (4, 3, 700), (60, 200, 5)])
+def test_noncentral_tails(shapes, interpreted):
+    d = stats.ncx2 if len(shapes) == 2 else stats.ncf
+    x = np.array([d.ppf(1e-20, *shapes), d.median(*shapes), d.isf(1e-12, *shapes)])
+
+    def each(x):
+        return d.pdf(x, *shapes), d.cdf(x, *shapes), d.sf(x, *shapes)
+
+    assert_allclose(jitgrad.jit(each)(x), each(x), rtol=1e-9)
 
 
 def test_light_tail_of_the_skew_normal(interpreted):

@@ -9,12 +9,16 @@ from scipy import linalg
 
 from jitgrad.capture import Tracer, as_node, asarray, concrete, implements
 from jitgrad.capture.numpy.common import apply, fail_if, filled
-from jitgrad.capture.scipy.choices import chosen
+from jitgrad.capture.scipy.choices import chosen, only_for_gradients
 from jitgrad.capture.scipy.common import held, refuse_unless
 from jitgrad.capture.scipy.linalg.operands import mirrored, operands, require_square, triangle
 from jitgrad.capture.scipy.linalg.solvers import substitute
 from jitgrad.ir.routines import lu as packed_lu
 from jitgrad.ir.routines import spectral
+from jitgrad.ir.threads import imported
+
+# Of the eigenvalues of `inv(b) @ a`, relative to the largest.
+_MOST_ERROR = 1e-6
 
 
 @implements(linalg.cholesky)
@@ -193,8 +197,42 @@ def eigh_tridiagonal(
     return w[kept], _signed(v[:, kept], linalg.eigh_tridiagonal, [d, e], select=select, select_range=bounds)
 
 
+@implements(linalg.eigvalsh_tridiagonal)
+def eigvalsh_tridiagonal(d: Any, e: Any, select: str = "a", select_range: Any = None) -> Any:
+    return eigh_tridiagonal(d, e, True, select, select_range)
+
+
+def _order(values: Any, *pencil: Any) -> list[Any]:
+    """Where in `values` each of SciPy's eigenvalues is."""
+    gaps = abs(linalg.eig(*pencil)[0][:, None] - values)
+    return [imported("scipy.optimize").linear_sum_assignment(gaps)[1]]
+
+
+def _generalised_eig(a: Any, b: Any, right: bool) -> Any:
+    refuse_unless(a.ndim == 2 and a.shape == b.shape, "anything but two matrices of one shape")
+    sizes = abs(held(b)).max(1, keepdims=True)
+    is_regular = (sizes > 0).all() and np.linalg.cond(held(b) / sizes) * np.finfo(b.dtype).eps < _MOST_ERROR
+    refuse_unless(is_regular, "a `b` that is singular, or nearly so,")
+    w, v = eig(np.linalg.solve(b, a))
+    failure = (np.linalg.LinAlgError, "generalized eig algorithm did not converge")
+    (order,) = chosen(_order, [w, a, b], [(w.shape, int)], failure)
+    return (w[order], _signed(v[:, order], linalg.eig, [a, b])) if right else w[order]
+
+
 @implements(linalg.eig)
-def eig(a: Any, *, right: bool = True, overwrite_a: bool = False, check_finite: bool = True) -> Any:
+def eig(
+    a: Any,
+    b: Any = None,
+    *,
+    right: bool = True,
+    overwrite_a: bool = False,
+    overwrite_b: bool = False,
+    check_finite: bool = True,
+) -> Any:
+    if b is not None:
+        only_for_gradients(a, b)
+        a, b = operands(a, b, check_finite=check_finite)
+        return _generalised_eig(a, b, right)
     (a,) = operands(a, check_finite=check_finite)
     require_square(a)
     w, v, failed = map(Tracer, spectral.eig(as_node(a)))
@@ -205,5 +243,5 @@ def eig(a: Any, *, right: bool = True, overwrite_a: bool = False, check_finite: 
 
 
 @implements(linalg.eigvals)
-def eigvals(a: Any, *, overwrite_a: bool = False, check_finite: bool = True) -> Any:
-    return eig(a, right=False, check_finite=check_finite)
+def eigvals(a: Any, b: Any = None, overwrite_a: bool = False, check_finite: bool = True) -> Any:
+    return eig(a, b, right=False, check_finite=check_finite)

@@ -9,7 +9,9 @@ import numpy as np
 from scipy import linalg
 
 from jitgrad.capture import Tracer, as_node, asarray, implements
+from jitgrad.capture.convert import carries_gradient
 from jitgrad.capture.numpy.common import apply, as_inexact, fail_if
+from jitgrad.capture.scipy.choices import only_for_gradients
 from jitgrad.capture.scipy.common import doubles, refuse_unless, require_finite
 from jitgrad.capture.scipy.linalg.operands import operands, require_square
 from jitgrad.ir.routines import matrix_functions
@@ -34,8 +36,63 @@ def _matrix_function(name: str) -> Callable[..., Any]:
 
 
 expm = implements(linalg.expm)(_matrix_function("expm"))
-for _name in ("logm", "sqrtm"):
-    implements(getattr(linalg, _name))(_matrix_function(_name))
+logm = implements(linalg.logm)(_matrix_function("logm"))
+implements(linalg.sqrtm)(_matrix_function("sqrtm"))
+
+
+@implements(linalg.fractional_matrix_power)
+def fractional_matrix_power(A: Any, t: Any) -> Any:
+    only_for_gradients(A, t)
+    a = asarray(A)
+    refuse_unless(a.dtype.char in "dD" and not asarray(t).ndim, "single precision, or several exponents,")
+    if not carries_gradient(t) and t % 1 == 0:
+        return np.linalg.matrix_power(a, int(t))
+    return expm(t * logm(a))
+
+
+def _even_and_odd(A: Any, is_circular: bool) -> tuple[Any, Any]:
+    """The cosine and the sine, or the hyperbolic ones, which are blocks of one exponential."""
+    a = np.atleast_2d(as_inexact(A))
+    require_square(a)
+    zero, n = np.zeros_like(a), a.shape[-1]
+    both = expm(np.block([[zero, a], [-a if is_circular else a, zero]]))
+    return both[..., :n, :n], both[..., :n, n:]
+
+
+def _trigonometric(pick: Callable[[Any, Any], Any], is_circular: bool) -> Callable[[Any], Any]:
+    return lambda A: pick(*_even_and_odd(A, is_circular))
+
+
+for _name, _pick in {"cos": lambda c, _: c, "sin": lambda _, s: s, "tan": np.linalg.solve}.items():
+    implements(getattr(linalg, f"{_name}m"))(_trigonometric(_pick, is_circular=True))
+    implements(getattr(linalg, f"{_name}hm"))(_trigonometric(_pick, is_circular=False))
+
+
+@implements(linalg.expm_frechet)
+def expm_frechet(A: Any, E: Any, *, compute_expm: bool = True, check_finite: bool = True) -> Any:
+    only_for_gradients(A, E)
+    a, e = operands(A, E, check_finite=check_finite)
+    require_square(a, e)
+    both, n = expm(np.block([[a, e], [np.zeros_like(a), a]])), a.shape[-1]
+    return (both[..., :n, :n], both[..., :n, n:]) if compute_expm else both[..., :n, n:]
+
+
+@implements(linalg.polar)
+def polar(a: Any, side: str = "right") -> tuple[Any, Any]:
+    if side not in ("right", "left"):
+        raise ValueError("`side` must be either 'right' or 'left'")
+    (a,) = operands(a, check_finite=True)
+    u, _, vh = np.linalg.svd(a, full_matrices=False)
+    turn = u @ vh
+    return turn, turn.mT.conj() @ a if side == "right" else a @ turn.mT.conj()
+
+
+@implements(linalg.orthogonal_procrustes)
+def orthogonal_procrustes(A: Any, B: Any, check_finite: bool = True) -> tuple[Any, Any]:
+    a, b = operands(A, B, check_finite=check_finite)
+    refuse_unless(a.ndim == 2 and a.shape == b.shape, "anything but two matrices of one shape")
+    turn, stretch = polar(a.conj().T @ b)
+    return turn, np.trace(stretch).real
 
 
 @implements(linalg.solve_sylvester)

@@ -8,11 +8,12 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
-from scipy.spatial.transform import Rotation
+from scipy.spatial.transform import Rotation, Slerp
 
 from jitgrad.capture import asarray, dispatch, implements, stands_in_for
 from jitgrad.capture.numpy.common import apply, fail_if
 from jitgrad.capture.outside import current_outside
+from jitgrad.capture.scipy.choices import only_for_gradients
 from jitgrad.capture.scipy.common import doubles, refuse_unless, untraced_member
 from jitgrad.ir.edges import norm_root
 
@@ -85,6 +86,19 @@ class Rotations:
         (u, a), (v, b) = self._parts, _as_rotations(other)._parts
         return Rotations(_joined(a * v + b * u + np.cross(u, v), a * b - (u * v).sum(-1, keepdims=True)))
 
+    def __pow__(self, n: Any) -> Rotations:
+        # SciPy keeps the sign of the quaternion for these two.
+        keeps_sign = (abs(asarray(n)) == 1) & (self._parts[1] < 0)
+        return Rotations(np.where(keeps_sign, -1, 1) * from_rotvec(n * self.as_rotvec()).quaternions)
+
+    def mean(self, weights: Any = None) -> Rotations:
+        q = self.quaternions.reshape(-1, 4)
+        return _nearest((q.T * _weights(weights, len(q))) @ q)
+
+    def as_mrp(self) -> Any:
+        vector, scalar = Rotations(self.as_quat(canonical=True))._parts
+        return vector / (1 + scalar)
+
     def inv(self) -> Rotations:
         vector, scalar = self._parts
         return Rotations(_joined(-vector, scalar))
@@ -140,6 +154,18 @@ class Rotations:
         return 2 * np.arctan2(apply(norm_root, _squared(vector)[..., 0]), abs(scalar[..., 0]))
 
 
+def _weights(weights: Any, count: int) -> Any:
+    (w,) = doubles(np.ones(count) if weights is None else weights)
+    refuse_unless(w.shape == (count,), "anything but one weight for each")
+    fail_if(w < 0, ValueError, "`weights` must be non-negative.")
+    return w
+
+
+def _nearest(products: Any) -> Rotations:
+    """The quaternion `q` with the largest `q @ products @ q`."""
+    return Rotations(np.linalg.eigh(products)[1][:, -1])
+
+
 def _as_rotations(value: Any) -> Rotations:
     return value if isinstance(value, Rotations) else Rotations(asarray(value.as_quat()))
 
@@ -184,16 +210,82 @@ def from_euler(seq: str, angles: Any, degrees: bool = False) -> Rotations:
     return functools.reduce(Rotations.__mul__, turns if seq.isupper() else turns[::-1])
 
 
+def _products(m: Any) -> Any:
+    """`4 * outer(q, q)` for the matrix of a rotation. For any other, it is largest at the nearest one."""
+    trace = np.trace(m, axis1=-2, axis2=-1)[..., None]
+    axial = np.stack([m[..., j, i] - m[..., i, j] for i, j in ((1, 2), (2, 0), (0, 1))], -1)
+    upper = _joined(m + m.mT + (1 - trace[..., None]) * np.eye(3), axial[..., None])
+    return np.concatenate([upper, _joined(axial, 1 + trace)[..., None, :]], -2)
+
+
 @implements(Rotation.from_matrix)
 def from_matrix(matrix: Any) -> Rotations:
     m = _shaped(matrix, 3, 3)
     fail_if(np.linalg.det(m) <= 0, ValueError, "Non-positive determinant (left-handed or null frame)")
-    refuse_unless(np.allclose(m @ m.mT, np.eye(3), 0, 1e-4), "a matrix that is far from a rotation")
+    if not np.allclose(m @ m.mT, np.eye(3), 0, 1e-4):
+        u, _, vh = np.linalg.svd(m)
+        m = u @ vh
     for _ in range(2):  # Newton's steps to the nearest rotation, which SciPy takes too
         m = 1.5 * m - 0.5 * m @ m.mT @ m
-    trace = np.trace(m, axis1=-2, axis2=-1)[..., None]
-    axial = np.stack([m[..., j, i] - m[..., i, j] for i, j in ((1, 2), (2, 0), (0, 1))], -1)
-    upper = _joined(m + m.mT + (1 - trace[..., None]) * np.eye(3), axial[..., None])
-    products = np.concatenate([upper, _joined(axial, 1 + trace)[..., None, :]], -2)  # 4 q q'
+    products = _products(m)
     largest = np.argmax(np.diagonal(products, axis1=-2, axis2=-1), -1)
     return from_quat(np.take_along_axis(products, largest[..., None, None], -2)[..., 0, :])
+
+
+@implements(Rotation.from_mrp)
+def from_mrp(mrp: Any) -> Rotations:
+    vector = _shaped(mrp, 3)
+    return Rotations(_joined(2 * vector, 1 - _squared(vector)) / (1 + _squared(vector)))
+
+
+@implements(Rotation.concatenate)
+def concatenate(rotations: Any) -> Rotations:
+    if isinstance(rotations, Rotations):
+        return Rotations(rotations.as_quat())
+    return Rotations(np.concatenate([np.atleast_2d(_as_rotations(x).quaternions) for x in rotations]))
+
+
+@implements(Rotation.align_vectors)
+def align_vectors(a: Any, b: Any, weights: Any = None) -> tuple[Rotations, Any]:
+    only_for_gradients(a, b, weights)
+    a, b = _shaped(a, 3), _shaped(b, 3)
+    refuse_unless(a.shape == b.shape and a.ndim == 2 and len(a) > 1, "anything but several pairs of vectors")
+    w = _weights(weights, len(a))
+    refuse_unless(np.isfinite(w).all(), "an infinite weight")
+    best = from_matrix(_nearest(_products((a.T * w) @ b)).as_matrix())  # which gives it SciPy's sign
+    return best, apply(norm_root, w @ _squared(a - best.apply(b))[:, 0])
+
+
+class Path:
+    """Stands in for a `Slerp`: from each of `rotations`, a steady turn by one of `rotvecs`."""
+
+    def __init__(self, times: Any, rotations: Rotations, rotvecs: Any) -> None:
+        self.times, self.rotations, self.rotvecs = times, rotations, rotvecs
+
+    def __original_class__(self) -> type:
+        return Slerp
+
+    def __call__(self, times: Any) -> Rotations:
+        (t,), knots = doubles(times), self.times
+        if t.ndim > 1:
+            raise ValueError("`times` must be at most 1-dimensional.")
+        fail_if(
+            ~((t >= knots[0]) & (t <= knots[-1])), ValueError, "Interpolation times must be within the range"
+        )
+        k = np.clip(np.searchsorted(knots, t) - 1, 0, len(knots) - 2)
+        share = (t - knots[k]) / (knots[k + 1] - knots[k])
+        return self.rotations[k] * from_rotvec(self.rotvecs[k] * share[..., None])
+
+
+@implements(Slerp)
+def slerp(times: Any, rotations: Any) -> Path:
+    (knots,), turns = doubles(times), _as_rotations(rotations)
+    if turns.quaternions.shape != (knots.size, 4) or knots.ndim != 1 or knots.size < 2:
+        raise ValueError("Expected a sequence of at least 2 rotations, and one time for each.")
+    fail_if(np.diff(knots) <= 0, ValueError, "Times must be in strictly increasing order.")
+    return Path(knots, turns[:-1], (turns[:-1].inv() * turns[1:]).as_rotvec())
+
+
+@stands_in_for(Slerp)
+def _read_path(original: Slerp, read: Callable[[str], Any]) -> Path:
+    return Path(read("times"), read("rotations"), read("rotvecs"))

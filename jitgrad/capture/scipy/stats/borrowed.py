@@ -11,7 +11,8 @@ from jitgrad.capture.scipy.stats.family import Family
 
 _WITH_CDF = """
     arcsine foldcauchy foldnorm halflogistic hypsecant johnsonsb johnsonsu levy loguniform maxwell moyal
-    nakagami semicircular skewcauchy wald planck
+    nakagami semicircular skewcauchy wald planck burr12 chi exponweib fatiguelife genlogistic
+    laplace_asymmetric loglaplace truncexpon weibull_max
 """
 _DENSITY_ONLY = """
     norminvgauss rice wrapcauchy betanbinom logser yulesimon
@@ -27,6 +28,8 @@ class Borrowed(Family):
         self.low, self.high = self._original._get_support(*shapes.values())
 
     def is_valid(self) -> Any:
+        if type(self._original)._argcheck is stats.rv_continuous._argcheck:  # which takes no tracers
+            return super().is_valid()
         return self._original._argcheck(*self.shapes.values())
 
     def logpdf(self, x: Any) -> Any:

@@ -12,7 +12,7 @@ from jitgrad.capture import Unsupported, asarray, dispatch, implements, stands_i
 from jitgrad.capture.access import use
 from jitgrad.capture.registry import TRACED
 from jitgrad.capture.scipy.common import untraced_member
-from jitgrad.capture.scipy.stats import borrowed, continuous, discrete, lifetimes
+from jitgrad.capture.scipy.stats import borrowed, continuous, discrete, lifetimes, noncentral
 from jitgrad.capture.scipy.stats.family import Family
 from jitgrad.capture.trace import current_trace
 
@@ -77,7 +77,10 @@ def _freezer(dist: Any, names: tuple[str, ...] = ()) -> Callable[..., Frozen]:
     return freeze
 
 
-for _members in (*(vars(x).values() for x in (continuous, discrete, lifetimes)), borrowed.FAMILIES):
+for _members in (
+    *(vars(x).values() for x in (continuous, discrete, lifetimes, noncentral)),
+    borrowed.FAMILIES,
+):
     for _family in _members:
         if isinstance(_family, type) and issubclass(_family, Family) and "name" in vars(_family):
             _dist = getattr(stats, _family.name)

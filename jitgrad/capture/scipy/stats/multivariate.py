@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import itertools
 import math
 from collections.abc import Callable
 from typing import Any
@@ -13,6 +14,7 @@ from scipy import special, stats
 
 from jitgrad.capture import asarray, implements
 from jitgrad.capture.numpy.common import fail_if
+from jitgrad.capture.scipy.choices import only_for_gradients
 from jitgrad.capture.scipy.common import doubles, refuse_unless, require_finite
 from jitgrad.capture.scipy.linalg.solvers import substitute
 from jitgrad.capture.scipy.special.functions import nan_unless
@@ -20,6 +22,8 @@ from jitgrad.ir.routines import triangular
 
 # SciPy calls a covariance singular if an eigenvalue is below this share of the largest.
 _SINGULAR = 1e6 * np.finfo(float).eps
+_CORRELATION_NODES = 64
+_FAR = 40  # standard deviations, beyond which there is no probability in double precision
 
 
 def _with_density(distribution: Any, name: str) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
@@ -91,6 +95,44 @@ def _degenerate_normal_logpdf(x: Any, mean: Any, cov: Any) -> Any:
     spectrum = np.linalg.eigvalsh(_centre_and_spread(mean, cov)[1])
     refuse_unless(spectrum[0] > _SINGULAR * spectrum[-1], "a singular covariance")
     return normal_logpdf(x, mean, cov)
+
+
+def _both_below(h: Any, k: Any, rho: Any) -> Any:
+    """The standard bivariate distribution function: its slope in `arctanh(rho)`, integrated from zero."""
+    nodes, weights = np.polynomial.legendre.leggauss(_CORRELATION_NODES)
+    half = np.arctanh(rho) / 2
+    u, h, k = half * (nodes + 1), h[..., None], k[..., None]
+    square = ((h + k) ** 2 * (1 + np.exp(-2 * u)) + (h - k) ** 2 * (1 + np.exp(2 * u))) / 4
+    shared = (np.exp(-square / 2) / np.cosh(u) * weights).sum(-1) * half / (2 * np.pi)
+    return (special.ndtr(h) * special.ndtr(k))[..., 0] + shared
+
+
+@implements(stats.multivariate_normal.cdf)
+def normal_cdf(
+    x: Any, mean: Any = None, cov: Any = 1, allow_singular: bool = False, *, lower_limit: Any = None
+) -> Any:
+    only_for_gradients(x, mean, cov, lower_limit)
+    mean, cov = _centre_and_spread(mean, cov)
+    refuse_unless(len(mean) <= 2, "a random estimate, which SciPy makes beyond two dimensions,")
+    _factor(cov)
+    spread = np.sqrt(np.diagonal(cov))
+
+    def standard(limit: Any) -> Any:
+        limit = limit[..., None] if len(mean) == 1 and limit.ndim < 2 else limit
+        return np.where(np.isinf(limit), _FAR * np.sign(limit), (limit - mean) / spread)
+
+    limits = [standard(y) for y in doubles(x, *([] if lower_limit is None else [lower_limit]))]
+    total = 0
+    for ends in itertools.product(range(len(limits)), repeat=len(mean)):
+        h, *k = (limits[end][..., axis] for axis, end in enumerate(ends))
+        corner = _both_below(h, k[0], cov[0, 1] / spread.prod()) if k else special.ndtr(h)
+        total = total + (-1) ** sum(ends) * corner
+    return np.squeeze(np.maximum(total, 0) if lower_limit is None else total)[()]
+
+
+@implements(stats.multivariate_normal.logcdf)
+def normal_logcdf(x: Any, mean: Any = None, cov: Any = 1, allow_singular: bool = False) -> Any:
+    return np.log(normal_cdf(x, mean, cov, allow_singular))
 
 
 @implements(stats.multivariate_normal.entropy)
