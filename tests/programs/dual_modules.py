@@ -37,7 +37,7 @@ SLOPES = {
     "power": [lambda a, b: b * a ** (b - 1), lambda a, b: np.log(a) * a**b],
 }
 MOVERS = [
-    "roll", "flip", "take", "take_along_axis", "moveaxis", "broadcast_to", "repeat", "tile", "diagonal",
+    "roll", "flip", "take_along_axis", "moveaxis", "broadcast_to", "repeat", "tile", "diagonal",
     "tril", "triu", "pad", "expand_dims", "squeeze", "asfortranarray", "ascontiguousarray",
 ]  # fmt: skip
 
@@ -128,6 +128,13 @@ def _cumprod(x, axis):
     rows = x.moved(lambda records: np.moveaxis(records, axis, 0))
     products = _joiner(np.stack)(list(itertools.accumulate(rows, operator.mul)), axis)
     return _sum(products[None], (0,), len(rows))  # for the bound of a fold in any order
+
+
+def _take(x, indices, axis):
+    taken, picks = x.moved(lambda records: np.take(records, indices, axis)), indices.astype(float)
+    if np.any((picks < -x.shape[axis]) | (picks >= x.shape[axis])):
+        raise Undecided  # NumPy skips its check if the result is empty, and jitgrad does not
+    return taken
 
 
 def _diff(x, order, axis):
@@ -290,6 +297,7 @@ def _numpy():
         cumsum=_cumsum,
         cumprod=_cumprod,
         diff=_diff,
+        take=_take,
         einsum=_einsum,
         lib=SimpleNamespace(stride_tricks=SimpleNamespace(sliding_window_view=_windows)),
         argsort=_argsort,
