@@ -21,13 +21,18 @@ _KNOWN = (
     "scipy", "pandas", "cupy", "cupyx", "optree", "numba", "sklearn", "matplotlib", "tqdm", "torch", "jax",
     "sympy", "mpmath", "h5py", "xarray", "polars", "statsmodels", "joblib", "IPython", "_pytest",
 )  # fmt: skip
-_LIBRARIES = tuple(f"{folder}{name}{os.sep}" for folder in _INSTALLED for name in _KNOWN)
+
+
+def _is_in_known_library(file: str) -> bool:
+    """Wherever that library is installed. It has been imported, or none of its code would be met."""
+    libraries = (sys.modules.get(name) for name in _KNOWN if f"{os.sep}{name}{os.sep}" in file)
+    return any(file.startswith(folder + os.sep) for x in libraries for folder in getattr(x, "__path__", ()))
 
 
 @functools.cache
 def is_library_file(file: str) -> bool:
     """Whether code in this file is ours, Python's or a numerical library's, and so not the user's."""
-    if file.startswith((_PACKAGE, _NUMPY, "<frozen ", "<jitgrad")) or any(x in file for x in _LIBRARIES):
+    if file.startswith((_PACKAGE, _NUMPY, "<frozen ", "<jitgrad")) or _is_in_known_library(file):
         return True
     return file.startswith(_STANDARD) and not any(folder in file for folder in _INSTALLED)
 

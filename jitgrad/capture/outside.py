@@ -56,6 +56,13 @@ def current_outside() -> Outside:
     return active_outside.get()
 
 
+def _is_builtin_method(value: Any) -> bool:
+    """A plain function has a `__self__` too: its module, or with pybind11 a record that does not list it."""
+    if not isinstance(value, types.BuiltinMethodType) or isinstance(value.__self__, types.ModuleType | None):
+        return False
+    return hasattr(value.__self__, value.__name__)
+
+
 @dataclass
 class History:
     """What the traces of one function have learnt about the values that it reads, by their paths."""
@@ -187,8 +194,7 @@ class Outside:
             return self._adopt_tuple(ref, value)
         if isinstance(value, types.MethodType | functools.partial):
             return self._adopt_bound(ref, value)
-        is_builtin = isinstance(value, types.BuiltinMethodType)
-        if is_builtin and not isinstance(value.__self__, types.ModuleType | None):
+        if _is_builtin_method(value):
             script.require(f"{ref.name}.__name__ == {script.constant(value.__name__)}")
             return getattr(self.use(self._adopt_attribute(ref, value, "__self__")), value.__name__)
         return self._adopt_object(ref, value)
