@@ -20,7 +20,7 @@ from jitgrad.capture import (
 )
 from jitgrad.capture import put as put_at
 from jitgrad.capture.convert import is_traced_array
-from jitgrad.capture.numpy.common import as_choice, deliver, fail_if, flat_or_axis, shape_of, with_extent
+from jitgrad.capture.numpy.common import deliver, fail_if, flat_or_axis, shape_of, with_extent
 from jitgrad.capture.numpy.diagonals import diagonal_offsets
 from jitgrad.capture.numpy.joins import picked
 from jitgrad.capture.selected.indexing import is_open_mask, true_places
@@ -191,7 +191,10 @@ def select(condlist: Any, choicelist: Any, default: Any = 0) -> Any:
         raise ValueError("select with an empty condition list is not possible")
     if any(x.dtype != BOOL for x in conditions):
         raise TypeError("invalid entry in condlist: should be boolean ndarray")
-    result: Any = Tracer(as_choice(default, result_type(*choices, default)))
+    dtype = result_type(*choices, default)
+    # Unlike `np.where` in some versions, this wraps a Python integer that is out of range.
+    *choices, result = (np.array(x).astype(dtype) if type(x) is int else x for x in (*choices, default))
+    result = asarray(result, dtype)
     for condition, choice in zip(conditions[::-1], choices[::-1], strict=True):
         result = np.where(condition, choice, result)
     return result
