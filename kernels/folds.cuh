@@ -52,4 +52,9 @@ template <int TEAM, int THREADS, class T, class Combine> JG_DEVICE T merge(T x, 
   return x;
 }
 
+// For a nest of one block, whose merges would otherwise be most of its code and of its time to compile.
+template <int TEAM, int THREADS, class T, class Combine> __device__ __noinline__ T merge_by_call(T x, Combine combine) {
+  return merge<TEAM, THREADS>(x, combine);
+}
+
 }  // namespace jg

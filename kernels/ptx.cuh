@@ -4,8 +4,6 @@
 
 namespace jg {
 
-JG_DEVICE void prefetch(const void* address) { asm volatile("prefetch.global.L1 [%0];" ::"l"(address)); }
-
 JG_DEVICE unsigned short half_bits(float x) {
   unsigned short bits;
   asm("cvt.rn.f16.f32 %0, %1;" : "=h"(bits) : "f"(x));

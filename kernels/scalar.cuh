@@ -39,6 +39,10 @@ template <class To, class From> JG_DEVICE To bitcast(From x) {
   return both.to;
 }
 
+// Unlike the GPU's negation, this also flips the sign of a NaN.
+JG_DEVICE float flip_sign(float x) { return bitcast<float>(bitcast<unsigned>(x) ^ 1u << 31); }
+JG_DEVICE double flip_sign(double x) { return bitcast<double>(bitcast<Bits>(x) ^ 1ull << 63); }
+
 // `index` if it is between 0 and `last`, and otherwise 0.
 template <class Index, class T> JG_DEVICE Index clamp(T index, Index last) {
   return index >= 0 && index <= last ? (Index)index : Index(0);

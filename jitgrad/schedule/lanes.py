@@ -87,7 +87,10 @@ def _estimate(
     group: Group, width: int | None, accesses: dict[Task, list[Access]], memory: float, target: Target
 ) -> Lanes:
     axis = {task: _lane_axis(group, task, width, accesses[task]) for task in group.row_axes}
-    demand = _demand(group, width, axis, memory)
+    crosses = any(
+        _crosses(group, task, along, x, target) for task, along in axis.items() for x in accesses[task]
+    )
+    demand = _demand(group, width, axis, memory)._replace(crosses=crosses)
     mapping = target.spread(demand)
     team = mapping.lanes // mapping.vector
     time = memory
@@ -107,6 +110,13 @@ def _estimate(
             time += task.points / extent * mapping.lanes  # starting and finishing the lane loop
     partials = target.memory_cost(2 * mapping.workers * demand.partial_bytes) if mapping.workers > 1 else 0
     return Lanes(axis, demand, time / mapping.efficiency + partials + target.nest_cost)
+
+
+def _crosses(group: Group, task: Task, along: int | None, access: Access, target: Target) -> bool:
+    if along is None or access.node.nbytes <= target.cache_bytes or not group.row_axes[task]:
+        return False
+    strides = access.strides
+    return strides.get(group.row_axes[task][-1]) == 1 and abs(strides.get(along) or 0) > NEAR_STRIDE
 
 
 def _fold_cost(group: Group, task: Task, along: int | None, mapping: Mapping, target: Target) -> int:

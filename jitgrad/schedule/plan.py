@@ -53,8 +53,6 @@ class Repeat:
     exact: bool  # whether it always takes that many
     independent: bool  # whether each worker can take all the steps of its rows without waiting for others
     carries: list[Carry]  # those that are neither tiny nor updated in place
-    position: Storage  # holds the index of this step's slices
-    direction: int  # in which that moves
 
 
 Item = Nest | LibraryCall | Repeat

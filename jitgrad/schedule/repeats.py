@@ -165,8 +165,6 @@ class RepeatBuilder:
             exact=self._count is not None,
             independent=independent,
             carries=self._carries,
-            position=self._position.storage,
-            direction=-1 if self._region.reverse else 1,
         )
 
     def _control(self, step: Node) -> Nest:

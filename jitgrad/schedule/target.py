@@ -27,6 +27,7 @@ class Demand(NamedTuple):
     private_bytes: int  # locals that each lane has in full
     partial_bytes: int  # what each worker accumulates over its rows
     table_bytes: int  # the part of that which is scattered into
+    crosses: bool = False  # whether lanes walk down the columns of a large array, whose rows are the nest's
     repeats: int = 1  # how many times each worker runs its rows before it has to wait for the others
 
 

@@ -6,6 +6,7 @@ import pytest
 
 import jitgrad
 from bench.workload import select
+from jitgrad.backends import cuda
 
 
 @pytest.mark.parametrize(
@@ -17,6 +18,15 @@ def test_the_gpu_agrees_with_the_cpu(cupy, workload):
     on_gpu = function(*optree.tree_map(cupy.asarray, (parameters, *data)))
     for found, expected in zip(*map(optree.tree_leaves, (on_gpu, function(parameters, *data))), strict=True):
         np.testing.assert_allclose(found.get(), expected, rtol=1e-9, atol=1e-13)
+
+
+def test_a_large_matrix_may_be_read_along_both_axes(cupy, monkeypatch):
+    monkeypatch.setattr(cuda, "limits", lambda real=cuda.limits: real()._replace(l2_cache=1 << 10))
+    rng = np.random.default_rng(0)
+    x, weights = rng.normal(size=301), rng.normal(size=(301, 301))
+    function = jitgrad.jit(lambda x, weights: np.sum(np.sin(weights * x) * weights.T, axis=1))
+    found = function(cupy.asarray(x), cupy.asarray(weights))
+    np.testing.assert_allclose(found.get(), function.__wrapped__(x, weights), atol=1e-12)
 
 
 def test_indices_into_a_large_table_may_be_edited_in_place(cupy):

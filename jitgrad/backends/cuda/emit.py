@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from jitgrad.backends.cuda.emit_operations import c_type
 from jitgrad.backends.cuda.emit_stores import REGISTER_VALUES, StoreEmitter, rounded
-from jitgrad.backends.cuda.emit_values import Lanes, Lookahead
+from jitgrad.backends.cuda.emit_values import Lanes
 from jitgrad.ir.graph import ordered
 from jitgrad.ir.node import Node
 from jitgrad.schedule import indices
@@ -27,10 +27,8 @@ class CudaEmitter(StoreEmitter):
     blocks as the nest asks for. Its kernel has `room` for this many more parameters.
     """
 
-    def __init__(
-        self, nest: Nest, in_every_thread: bool, all_workers: bool, lookahead: Lookahead | None, room: int
-    ) -> None:
-        super().__init__(nest, lookahead, room)
+    def __init__(self, nest: Nest, in_every_thread: bool, all_workers: bool, room: int) -> None:
+        super().__init__(nest, room)
         self._all_workers = all_workers
         self._convergent = any(isinstance(s, Declare) and s.memory.home for s in nest.statements)
         thread = "0" if in_every_thread and not nest.has_rows else "threadIdx.x"

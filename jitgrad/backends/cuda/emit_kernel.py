@@ -17,7 +17,7 @@ from jitgrad.schedule.plan import Item, Kernel, Repeat, flattened
 from jitgrad.schedule.target import power_of_two_below
 
 UNROLLED_LINES = 1500  # short steps are unrolled up to this, so that loads need not wait for earlier steps
-MANY_WORKERS, RESIDENT_BLOCKS = 512, 4  # of a persistent kernel, and what one multiprocessor should then hold
+MANY_WORKERS, RESIDENT_BLOCKS = 512, 3  # of a persistent kernel, and what one multiprocessor should then hold
 LONG_WORK, LEAST_STEP_WORK = 1e11, 1e6  # a `while` that may do this much listens for Ctrl-C
 STEPS_ALONE, STEPS_TOGETHER = 1 << 14, 1 << 8  # between those looks at the host's memory
 

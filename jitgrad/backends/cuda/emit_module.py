@@ -7,13 +7,10 @@ from typing import NamedTuple
 
 from jitgrad.backends.cuda.emit import CudaEmitter
 from jitgrad.backends.cuda.emit_kernel import KernelWriter
-from jitgrad.backends.cuda.emit_values import Lookahead
 from jitgrad.backends.cuda.kernel_step import DeviceKernel
 from jitgrad.schedule.nest import Nest
 from jitgrad.schedule.plan import Kernel, Plan
 
-FEW_THREADS = 1 << 15  # too few to hide the latency of memory, so that their loops prefetch
-STEPS_AHEAD = 16
 ARGUMENT_WORDS = 4090  # a kernel's arguments may take 32,764 bytes
 PRELUDE = """\
 #include "barrier.cuh"
@@ -31,19 +28,10 @@ class Emitted(NamedTuple):
 
 
 def _emitters(kernel: Kernel) -> dict[Nest, CudaEmitter]:
-    nests, written = kernel.nests, {storage for nest in kernel.nests for storage in nest.writes}
-    is_sparse = all(nest.mapping.workers * nest.mapping.threads <= FEW_THREADS for nest in nests)
-    lookaheads = {
-        nest: Lookahead(loop.position, STEPS_AHEAD * loop.direction, written)
-        for loop in kernel.repeats
-        for nest in loop.body
-        if is_sparse and loop.steps > STEPS_AHEAD and isinstance(nest, Nest) and nest.has_rows
-    }
-    emitters, all_workers = {}, not kernel.needs_barriers
+    emitters, nests, all_workers = {}, kernel.nests, not kernel.needs_barriers
     room = ARGUMENT_WORDS - len(kernel.shared) - len(nests) - len(kernel.repeats)
     for nest in nests:
-        is_private = kernel.private.issuperset(nest.writes)
-        emitters[nest] = CudaEmitter(nest, is_private, all_workers, lookaheads.get(nest), room)
+        emitters[nest] = CudaEmitter(nest, kernel.private.issuperset(nest.writes), all_workers, room)
         room -= len(emitters[nest].parameters)
     return emitters
 

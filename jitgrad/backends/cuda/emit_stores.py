@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 
 from jitgrad.backends.cuda.emit_operations import c_type, combiner, literal, operate
-from jitgrad.backends.cuda.emit_values import Lanes, Lookahead, ValueEmitter
+from jitgrad.backends.cuda.emit_values import Lanes, ValueEmitter
 from jitgrad.backends.cuda.target import WARP
 from jitgrad.backends.emitter import adds_product
 from jitgrad.ir.arithmetic import add
@@ -27,8 +27,8 @@ def rounded(length: int) -> int:
 
 
 class StoreEmitter(ValueEmitter):
-    def __init__(self, nest: Nest, lookahead: Lookahead | None, room: int) -> None:
-        super().__init__(nest, lookahead, room)
+    def __init__(self, nest: Nest, room: int) -> None:
+        super().__init__(nest, room)
         self._held: list[str] | None = None  # stores to memory that are waiting for the loads after them
         self.shared_bytes = 0
         self._row_live: str | None = None  # None outside the loop over rows
@@ -71,7 +71,8 @@ class StoreEmitter(ValueEmitter):
             out = f"s{self.storages.index(memory.home.storage)} + block * {between_workers} + {start}"
             self._line(f"{self._locals[memory]}.merge<{self._threads}>({out}, {stride}, {combine});")
         elif self._team < self._threads:
-            self._for_all(memory, lambda x: f"jg::merge<{self._team}, {self._threads}>({x}, {combine})")
+            name = "merge" if self.nest.mapping.workers > 1 or memory.size == 1 else "merge_by_call"
+            self._for_all(memory, lambda x: f"jg::{name}<{self._team}, {self._threads}>({x}, {combine})")
 
     def _conditions(self, guard: Node, once: bool) -> Lanes:
         """For each lane, whether a store takes effect. With `once`, of threads that agree only one does."""

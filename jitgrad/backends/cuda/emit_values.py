@@ -7,7 +7,7 @@ each. Storage `i` is `s{i}`, and parameter `i` is `p{i}`.
 from __future__ import annotations
 
 import itertools
-from collections.abc import Callable, Container, Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any, NamedTuple
 
@@ -15,6 +15,7 @@ import numpy as np
 
 from jitgrad.backends.cuda.emit_operations import c_function, c_type, combiner, literal, operate
 from jitgrad.backends.emitter import Emitter
+from jitgrad.ir.arithmetic import negative
 from jitgrad.ir.graph import ordered
 from jitgrad.ir.leaves import CONSTANT, constant_array
 from jitgrad.ir.node import INDEX, DType, Node
@@ -35,8 +36,6 @@ from jitgrad.schedule.target import STATIC_EXTENT
 
 Lanes = tuple[str, ...]
 
-SECTOR_BYTES = 32  # what the cache fetches at once
-
 
 class Stretch(NamedTuple):
     """A thread's lanes of an access: lane `i` is at `base + offset + i * stride`, and `base` is aligned."""
@@ -46,18 +45,9 @@ class Stretch(NamedTuple):
     stride: int
 
 
-class Lookahead(NamedTuple):
-    """For a nest in a loop: by how many steps to prefetch the slices that it reads at the loop's position."""
-
-    position: Storage
-    steps: int
-    written: Container[Storage]
-
-
 class ValueEmitter(Emitter[Lanes]):
-    def __init__(self, nest: Nest, lookahead: Lookahead | None, room: int) -> None:
+    def __init__(self, nest: Nest, room: int) -> None:
         super().__init__(nest, room)
-        self._lookahead = lookahead
         self.lines: list[str] = []
         self._dtypes: dict[Storage, DType] = {}
         self._vector, self._threads = nest.mapping.vector, nest.mapping.threads
@@ -121,8 +111,6 @@ class ValueEmitter(Emitter[Lanes]):
         if op is CONSTANT:
             return (self._number(constant_array(node)[()], node.dtype),)
         kind = "Index" if op in INDEX_PRIMITIVES else c_type(node.dtype)
-        if op is LOAD and self._lookahead:
-            self._prefetch(node, self._lookahead)
         if op is LOAD and (stretch := self._stretch(node)):
             return self._load_packs(node, stretch)
         if op in (LOAD, LOCAL):
@@ -142,6 +130,12 @@ class ValueEmitter(Emitter[Lanes]):
             return self._each(kind, ("{} >= 0" if op is NONNEGATIVE else "{}").format, *operands)
         if op is FOLD:
             return self._each(kind, f"jg::fold<{self._team}>({{}}, {combiner(node.attrs)})".format, *operands)
+        if op.name in ("bitcast", "copysign") and node.args[-1].op is negative:
+            (negated,) = node.args[-1].args
+            if negated.dtype in (np.float32, np.float64):
+                operands[-1] = self._each(
+                    c_type(negated.dtype), "jg::flip_sign({})".format, self.value(negated)
+                )
         if op.name in ("sin", "cos") and node.dtype != np.float16:
             return self._sine_and_cosine(node.args[0])[op.name == "cos" :: 2]
         return self._each(kind, lambda *args: operate(op.name, node.dtype, *args), *operands)
@@ -190,19 +184,6 @@ class ValueEmitter(Emitter[Lanes]):
                 self.values[stretch.base, start] = (self._let(pack, f"*(const {pack}*)({address})"),)
             lanes.append(f"{self.values[stretch.base, start][0]}.at[{offset - start}]")
         return tuple(lanes)
-
-    def _prefetch(self, place: Node, lookahead: Lookahead) -> None:
-        """Asks the cache for what a later step will read in this one's stead."""
-        offset, terms = indices.terms_of(indices.as_index(place.args[0]))
-        step = next((x for x in terms if x.op is STEP and x.args[0].attrs is lookahead.position), None)
-        key = "prefetch", place.attrs, frozenset(terms.items()), offset * place.dtype.itemsize // SECTOR_BYTES
-        if step is None or key in self.values or place.attrs in lookahead.written:
-            return
-        self.values[key] = ()
-        later = f"{self.value(step)[0]} + {lookahead.steps}"
-        exists = f"{later} >= 0" if lookahead.steps < 0 else f"{later} <= {self._number(step.attrs.high)}"
-        address = f"&{self._places(place)[0]} + {lookahead.steps}LL * {self._number(terms[step])}"
-        self._line(f"if ({exists}) jg::prefetch({address});")
 
     def _places(self, place: Node) -> Lanes:
         if place in self.nest.redirected:

@@ -20,6 +20,7 @@ LANES_PER_THREAD = 8  # over all the steps of a lane loop
 LIGHT_ROW = 700  # a thread takes several rows only if each is no more work than this
 BUSY_THREADS = 1024  # on a multiprocessor, to hide the latency of memory
 WAVES, LONG_WALK = 3, 32  # teams also grow until the last wave matters little, while a row is this many steps
+CROSSING_TEAM = 4
 BLOCKS_PER_MULTIPROCESSOR = (24, 12, 8, 4, 2, 1)  # whole numbers of waves, for most occupancies
 
 
@@ -67,6 +68,9 @@ class CudaTarget(Target):
 
 def _team(demand: Demand, width: int, widest: int, busy: int) -> tuple[int, int]:
     """How many threads share a row, and how many neighbouring lanes each has."""
+    if demand.crosses and not demand.lane_bytes:
+        # Small teams put neighbouring rows in one warp, where they share what it fetches of a column.
+        return max(power_of_two_above(min(busy / 2 / demand.rows, width)), CROSSING_TEAM), 1
     each = LANES_PER_THREAD
     if demand.lane_bytes:
         room = max(LOCAL_BYTES - demand.private_bytes, LOCAL_BYTES // 2)
