@@ -16,7 +16,8 @@ from typing import Any
 import numpy
 import optree
 
-DERIVATIVES = ("jacobian", "hessian", "hvp", "per_example")  # `hvp` multiplies by the parameters themselves
+# `hvp` and `jvp` go along the parameters themselves, and `captured` has the data in a closure.
+DERIVATIVES = ("jacobian", "hessian", "hvp", "per_example", "jit", "jvp", "vjp", "captured")
 RATE, BETAS, EPS = 1e-3, (0.9, 0.999), 1e-4  # a smaller epsilon would magnify the rounding of zero gradients
 
 
@@ -56,6 +57,29 @@ def _per_example(library: Any, loss: Callable[..., Any]) -> Callable[..., Any]:
 
 def _along_itself(product: Callable[..., Any], parameters: Any, *data: Any) -> Any:
     return product(parameters, parameters, *data)
+
+
+def _jvp(library: Any, loss: Callable[..., Any], parameters: Any, *data: Any) -> Any:
+    return library.jvp(lambda x: loss(x, *data), (parameters,), (parameters,))
+
+
+def _vjp(library: Any, loss: Callable[..., Any], parameters: Any, *data: Any) -> Any:
+    value, pull_back = library.vjp(lambda x: loss(x, *data), parameters)
+    return value, pull_back(value)
+
+
+def _closed_over_data(transform: Callable[..., Any], loss: Callable[..., Any]) -> Callable[..., Any]:
+    compiled = None
+
+    def function(parameters: Any, *data: Any) -> Any:
+        nonlocal compiled
+        compiled = compiled or transform(lambda x: loss(x, *data))
+        return compiled(parameters)
+
+    return function
+
+
+_PRODUCTS = {"jvp": _jvp, "vjp": _vjp}
 
 
 def _started_once(start: Callable[[Any], Callable[..., Any]]) -> Callable[..., Any]:
@@ -110,6 +134,10 @@ class Jitgrad(Engine):
     def derivative(self, task: str, loss: Callable[..., Any]) -> Callable[..., Any]:
         if task == "per_example":
             return self.blocking(_per_example(self.jitgrad, loss))
+        if task == "captured":
+            return self.blocking(_closed_over_data(self.jitgrad.value_and_grad, loss))
+        if task in _PRODUCTS:
+            return self.blocking(self.jitgrad.jit(functools.partial(_PRODUCTS[task], self.jitgrad, loss)))
         function = getattr(self.jitgrad, task)(loss)
         if task == "hvp":
             function = functools.partial(_along_itself, function)
@@ -186,8 +214,12 @@ class Jax(Engine):
         def hvp(x: Any, v: Any, *data: Any) -> Any:
             return jax.jvp(lambda x: jax.grad(loss)(x, *data), (x,), (v,))[1]
 
-        choices = {"jacobian": jacobian, "hessian": jax.hessian(loss), "hvp": hvp}
-        function = jax.jit(_per_example(jax, loss) if task == "per_example" else choices[task])
+        choices = {"jacobian": jacobian, "hessian": jax.hessian(loss), "hvp": hvp, "jit": loss}
+        choices |= {name: functools.partial(product, jax, loss) for name, product in _PRODUCTS.items()}
+        if task == "captured":
+            function = _closed_over_data(lambda f: jax.jit(jax.value_and_grad(f)), loss)
+        else:
+            function = jax.jit(_per_example(jax, loss) if task == "per_example" else choices[task])
         if task == "hvp":
             function = functools.partial(_along_itself, function)
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import importlib
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy
@@ -63,6 +63,10 @@ class Workload:
     @property
     def name(self) -> str:
         return self.prefix + self.build.__name__
+
+    def taking(self, task: str, **sizes: tuple[int, ...]) -> Workload:
+        """The same problem, for another task."""
+        return replace(self, task=task, family=task, sizes=self.sizes | sizes, prefix=f"{task}_")
 
 
 def workload(

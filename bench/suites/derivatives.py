@@ -1,6 +1,5 @@
 """Jacobians, Hessians, their products with a vector, and per-example gradients."""
 
-import dataclasses
 import math
 
 import numpy
@@ -8,11 +7,7 @@ from numpy.random import Generator
 
 from bench.suites import gradients
 from bench.suites.gradients import around_one, log_sum_exp
-from bench.workload import Array, Namespace, Problem, Scan, Tree, Workload, workload
-
-
-def _taking(task: str, source: Workload, **sizes: tuple[int, ...]) -> Workload:
-    return dataclasses.replace(source, task=task, family=task, sizes=source.sizes | sizes, prefix=f"{task}_")
+from bench.workload import Array, Namespace, Problem, Scan, Tree, workload
 
 
 @workload("jacobian", task="jacobian", small=(50,), cpu=(500_000,), cuda=(8_000_000,))
@@ -64,15 +59,15 @@ def jacobian_trajectory(np: Namespace, rng: Generator, steps: int, *, scan: Scan
     return Problem(path, around_one(rng, 6), (numpy.full(steps, 0.01),))
 
 
-hessian_rosenbrock = _taking("hessian", gradients.rosenbrock, cpu=(2000,), cuda=(8000,))
-hessian_curve_fit = _taking("hessian", gradients.curve_fit, cpu=(200_000,), cuda=(4_000_000,))
-hessian_logistic = _taking("hessian", gradients.logistic, cpu=(100_000, 32), cuda=(1_000_000, 64))
-hessian_garch = _taking("hessian", gradients.garch, cpu=(50_000,))
+hessian_rosenbrock = gradients.rosenbrock.taking("hessian", cpu=(2000,), cuda=(8000,))
+hessian_curve_fit = gradients.curve_fit.taking("hessian", cpu=(200_000,), cuda=(4_000_000,))
+hessian_logistic = gradients.logistic.taking("hessian", cpu=(100_000, 32), cuda=(1_000_000, 64))
+hessian_garch = gradients.garch.taking("hessian", cpu=(50_000,))
 
-hvp_rosenbrock = _taking("hvp", gradients.rosenbrock)
-hvp_logistic = _taking("hvp", gradients.logistic)
-hvp_n_body = _taking("hvp", gradients.n_body)
-hvp_mlp = _taking("hvp", gradients.mlp)
+hvp_rosenbrock = gradients.rosenbrock.taking("hvp")
+hvp_logistic = gradients.logistic.taking("hvp")
+hvp_n_body = gradients.n_body.taking("hvp")
+hvp_mlp = gradients.mlp.taking("hvp")
 
 
 @workload("per_example", task="per_example", small=(32, 4), cpu=(200_000, 32), cuda=(4_000_000, 64))
