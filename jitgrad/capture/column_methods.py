@@ -185,6 +185,24 @@ def _spread(name: str, s: Column, axis: Any = None, skipna: bool = True, ddof: A
 
 
 @_method
+def _sem(s: Column, *, ddof: Any = 1) -> Any:
+    return _spread("std", s, ddof=ddof) / np.sqrt(_count(s))
+
+
+def _shape(order: int, s: Column) -> Any:
+    """The skewness or the excess kurtosis, with pandas' correction for a small sample."""
+    if not carries_gradient(s):
+        raise Unsupported("pandas' own can do more")
+    n, deviations = _count(s), np.where(_notna(s).values, s.values - np.nanmean(s.values), 0)
+    variance = (deviations**2).sum() / n
+    moment = (deviations**order).sum() / n / variance ** (order / 2)
+    skew, excess = np.sqrt(n * (n - 1)) * moment, (n - 1) * ((n + 1) * (moment - 3) + 6) / (n - 3)
+    return np.where(
+        n < order, np.nan, np.where(variance == 0, 0, (skew if order == 3 else excess) / (n - 2))
+    )[()]
+
+
+@_method
 def _any(s: Column, axis: Any = None, *, skipna: bool = True) -> Any:
     _require_rows(axis)
     return np.any(_notna(s).values & (s.values != 0) if skipna else s.values)
@@ -228,6 +246,12 @@ def _to_frame(s: Column, name: Any = None) -> Any:
     return imported("jitgrad.capture.dataframes").side_by_side([s], labels)
 
 
+def _unstack(s: Column, level: Any = -1) -> Any:
+    if not carries_gradient(s) or s.index.nlevels < 2:
+        raise Unsupported("pandas' own frames can do more")
+    return imported("jitgrad.capture.dataframes").laid_out(s, s.places().unstack(level))
+
+
 def _each(s: Column, func: Any) -> Column:
     if not callable(func) or not carries_gradient(s):
         raise Unsupported("it is traced for a function of a column with a gradient")
@@ -250,6 +274,10 @@ METHODS |= {
     "map": _each,
     "rolling": functools.partial(_windows, Rolling),
     "expanding": lambda s, min_periods=1: _windows(Rolling, s, max(len(s), min_periods), min_periods),
+    "skew": functools.partial(_shape, 3),
+    "kurt": functools.partial(_shape, 4),
+    "kurtosis": functools.partial(_shape, 4),
+    "unstack": _unstack,
     "to_frame": _to_frame,
     "ewm": functools.partial(_windows, Exponential),
     "cov": functools.partial(_paired, lambda x, y, n: x @ y / (n - 1)),

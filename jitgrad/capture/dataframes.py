@@ -324,9 +324,12 @@ def _concat(objs: Any, *, axis: Any = 0, ignore_index: bool = False, keys: Any =
     named = dict(zip(objs, models, strict=True)) if isinstance(objs, dict) else models
     joined = sys.modules["pandas"].concat(named, axis=axis, ignore_index=ignore_index, keys=_plain(keys))
     pool = Column(asarray(np.concatenate(values)), lambda: None)
-    if is_series(joined):
-        return pool.moved(joined)
-    return side_by_side([pool.moved(x) for _, x in joined.items()], joined.columns)
+    return pool.moved(joined) if is_series(joined) else laid_out(pool, joined)
+
+
+def laid_out(column: Column, places: Any) -> Frame:
+    """A frame of the values of `column`, from one of their positions."""
+    return side_by_side([column.moved(x) for _, x in places.items()], places.columns)
 
 
 def call_numerical(function: Any, args: Any, kwargs: Any) -> Any:

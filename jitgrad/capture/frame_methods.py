@@ -23,7 +23,7 @@ OPERATORS = (*_COMPARISONS, *_ARITHMETIC, "and", "or", "xor")
 
 _ALONG_COLUMNS = """
     abs round astype isna notna isnull notnull ffill bfill shift diff pct_change cumsum cumprod cummax cummin
-    map
+    map skew kurt sem
 """
 _SUMMARIES = "sum prod mean median min max std var count any all"
 
@@ -209,6 +209,24 @@ def _picked(name: str, frame: Any, /, *args: Any, **options: Any) -> Any:
     return frame.rows(getattr(frame.plain, name)(*args, **options))
 
 
+def _keyed(frame: Any, *keys: Any) -> Any:
+    """A copy in which pandas can read these columns, which must have no gradient."""
+    frame = frame.copy()
+    for name in (x for key in keys for x in (key if isinstance(key, list) else [key])):
+        if not isinstance(name, str | int | None):
+            raise Unsupported("its keys must be names of columns")
+        if name in frame.traced:
+            frame[name] = dispatch.plain_value(frame.traced[name], "a column that is used as a key")
+    return frame
+
+
+def _pivot(frame: Any, *, columns: Any, values: Any, index: Any = None) -> Any:
+    if not isinstance(values, str) or values not in frame.traced or index is None:
+        raise Unsupported("it is traced for one column of values, and a given index")
+    places = _keyed(frame, index, columns).plain.pivot(index=index, columns=columns, values=values)
+    return dataframes.laid_out(frame[values], places)
+
+
 class ByColumn:
     """The windows or groups of each column of a frame."""
 
@@ -247,14 +265,18 @@ def _named_operator(name: str, frame: Any, other: Any, axis: Any = 1) -> Any:
 
 
 METHODS |= {"dot": _product, "transpose": _transposed, "clip": _clip, "fillna": _fillna, "dropna": _dropna}
-METHODS |= {"apply": _apply, "quantile": _quantile, "iterrows": _rows, "itertuples": _tuples}
+METHODS |= {"apply": _apply, "quantile": _quantile, "pivot": _pivot, "iterrows": _rows, "itertuples": _tuples}
+METHODS["set_index"] = lambda frame, keys: _picked("set_index", _keyed(frame, keys), keys)
+METHODS["sort_values"] = lambda frame, by, *, ascending=True: _picked(
+    "sort_values", _keyed(frame, by), by, ascending=ascending
+)
 METHODS["items"] = lambda frame: zip(frame, frame.each_column(), strict=True)
 for _build, _names in [
     (_each, _ALONG_COLUMNS),
     (_summary, _SUMMARIES),
     (_pairs, "cov corr"),
     (_choice, "where mask"),
-    (_picked, "head tail sort_index drop"),
+    (_picked, "head tail sort_index reset_index drop"),
     (_windows, "rolling ewm expanding resample"),
 ]:
     METHODS |= {name: functools.partial(_build, name) for name in _names.split()}

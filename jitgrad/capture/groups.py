@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import functools
+import operator
 import sys
+from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -16,6 +18,8 @@ if TYPE_CHECKING:
     from jitgrad.capture.columns import Column
 
 SUMMARIES = ("sum", "prod", "count", "mean", "var", "std", "min", "max", "first", "last")
+_ONE_BY_ONE = ("median", "skew", "sem")
+_RUNNING = ("cumsum", "cumprod", "cummax", "cummin", "ffill", "bfill")
 
 
 class Groups:
@@ -38,8 +42,6 @@ class Groups:
         return totals
 
     def _summary(self, name: Any) -> Any:
-        if name not in SUMMARIES:
-            raise TraceError(f"a traced column's groups have {', '.join(SUMMARIES)}, but not {name!r}")
         values = self._column.values
         count = self._folded(np.add, 0, np.ones_like(values, int))
         if name in ("count", "sum"):
@@ -60,11 +62,34 @@ class Groups:
         variance = np.where(count > 1, squares / (count - 1).astype(values.dtype), np.nan)
         return variance if name == "var" else np.sqrt(variance)
 
-    def agg(self, name: str) -> Column:
-        labels = self._labels
-        return type(self._column)(self._summary(name)[:-1], lambda: labels, self._column.name)
+    def _positions(self) -> list[Any]:
+        slots = dispatch.concrete(self._slots)
+        return [np.flatnonzero(slots == slot) for slot in range(len(self._labels))]
 
-    def transform(self, name: str) -> Column:
+    def __iter__(self) -> Iterator[tuple[Any, Column]]:
+        return zip(self._labels, (self._column.iloc[rows] for rows in self._positions()), strict=True)
+
+    def _results(self, func: Any) -> list[Any]:
+        """Of a function, or of a column's method of this name, for each group in turn."""
+        call = operator.methodcaller(func) if isinstance(func, str) else calls.callee(func)
+        return [call(type(rows)(rows.values, rows._labels, label)) for label, rows in self]
+
+    def agg(self, func: Any) -> Column:
+        if isinstance(func, list | dict):
+            raise TraceError("a traced column's groups give one summary at a time")
+        values = self._summary(func)[:-1] if func in SUMMARIES else asarray(self._results(func))
+        if values.ndim != 1:
+            raise TraceError("this must give one number for each group. Use `transform` for whole columns")
+        return type(self._column)(values, lambda: self._labels, self._column.name)
+
+    aggregate = apply = agg
+
+    def transform(self, name: Any) -> Column:
+        if name not in SUMMARIES:
+            values = asarray(np.full(len(self._column), np.nan))
+            for rows, result in zip(self._positions(), self._results(name), strict=True):
+                values[rows] = self._column.iloc[rows].matched(result)
+            return self._column.holding(values)
         spread = self._summary(name)[self._slots]
         is_grouped = self._slots < len(self._labels)
         return self._column.holding(
@@ -83,6 +108,10 @@ class Groups:
     def __getattr__(self, name: str) -> Any:
         if name.startswith("_"):
             raise AttributeError(name)
+        if name in _RUNNING:
+            return functools.partial(self.transform, name)
+        if name not in (*SUMMARIES, *_ONE_BY_ONE):
+            raise TraceError(f"cannot trace `{name}` of a column's groups. Use `agg` or `transform`")
         return functools.partial(self.agg, name)
 
 

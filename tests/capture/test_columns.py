@@ -128,6 +128,17 @@ USES = {
         s.groupby(pd.Series(pd.Categorical(list("xzxzx"), list("xyz")), LABELS), observed=False).sum(),
         s.expanding().mean(),
     ],
+    "functions of groups": lambda s, k: [
+        s.groupby(SITES.site).transform(lambda rows: rows / rows.abs().sum()),
+        s.groupby(SITES.site).apply(lambda rows: rows.max() * len(rows.name)),
+        s.groupby(SITES.site).cumsum(),
+        s.groupby(SITES.site).median(),
+    ],
+    "shapes of samples": lambda s, k: [s.skew(), s.kurt(), s.sem(), s[:3].skew(), pair(s).skew()],
+    "long and wide": lambda s, k: [
+        SITES.assign(y=s, day=[0, 0, 1, 1, 2]).pivot(index="day", columns="site", values="y"),
+        SITES.assign(y=s).sort_values("level").reset_index().set_index(["site", "index"]).y.unstack(),
+    ],
     "periods": lambda s, k: [
         pd.Series(s.values, DAYS).resample("W").sum(),
         pair(s, DAYS).resample("ME").mean(),

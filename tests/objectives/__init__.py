@@ -9,18 +9,23 @@ from importlib import import_module
 import numpy as np
 import optree
 
-COLLECTIONS = ("first", "second", "third", "fourth")
 
-PROBLEMS = {
-    name: build
-    for module in (import_module(f".{collection}", __name__) for collection in COLLECTIONS)
-    for name, build in vars(module).items()
-    if inspect.isfunction(build) and build.__module__ == module.__name__ and not name.startswith("_")
-}
+def _problems(*collections):
+    return {
+        name: build
+        for module in (import_module(f".{collection}", __name__) for collection in collections)
+        for name, build in vars(module).items()
+        if inspect.isfunction(build) and build.__module__ == module.__name__ and not name.startswith("_")
+    }
+
+
+PROBLEMS = _problems("first", "second", "third", "fourth")
+# These have too little data to be worth timing.
+SMALL_PROBLEMS = _problems("fifth", "sixth", "seventh", "eighth")
 
 
 def problem(name):
-    return PROBLEMS[name](np.random.default_rng(0))
+    return (PROBLEMS | SMALL_PROBLEMS)[name](np.random.default_rng(0))
 
 
 def direction(point, rng):

@@ -3,7 +3,21 @@ import optree
 import pytest
 
 import jitgrad
-from objectives import PROBLEMS, direction, moved, problem
+from objectives import PROBLEMS, SMALL_PROBLEMS, direction, moved, problem
+
+pytestmark = pytest.mark.filterwarnings("ignore:the matrix subclass")
+
+ALSO_COMPILED = ("speckle_strain_correlation", "bioequivalence_sample_size")
+SLOW_TO_INTERPRET = (
+    "neutropenia_friberg",
+    "tumour_growth_dosing_cycles",
+    "mie_particle_sizing",
+    "hopper_periodic_gait",
+    "ring_pucker_restraints",
+    "even_tempered_helium",
+    "infusion_steady_state_target",
+    "aspheric_singlet_spot",
+)
 
 
 def slope(objective, point, way, step=1e-5):
@@ -13,8 +27,7 @@ def slope(objective, point, way, step=1e-5):
     return (4 * central(step) - central(2 * step)) / 3
 
 
-@pytest.mark.parametrize("name", PROBLEMS)
-def test_value_and_gradient_at_two_points(name):
+def check(name, directions):
     objective, start = problem(name)
     compiled = jitgrad.value_and_grad(objective)
     rng = np.random.default_rng(1)
@@ -22,7 +35,7 @@ def test_value_and_gradient_at_two_points(name):
         value, gradient = compiled(point)
         assert np.isfinite(value)
         assert value == pytest.approx(objective(point), rel=1e-7)
-        for _ in range(2):
+        for _ in range(directions):
             way = direction(point, rng)
             terms = np.concatenate(
                 optree.tree_leaves(optree.tree_map(lambda g, d: np.ravel(g * d), gradient, way))
@@ -31,3 +44,19 @@ def test_value_and_gradient_at_two_points(name):
             assert terms.sum() == pytest.approx(
                 slope(objective, point, way), abs=1e-4 * np.linalg.norm(terms)
             )
+
+
+@pytest.mark.parametrize("name", [*PROBLEMS, *ALSO_COMPILED])
+def test_value_and_gradient_at_two_points(name):
+    check(name, directions=2)
+
+
+@pytest.mark.parametrize("name", [name for name in SMALL_PROBLEMS if name not in SLOW_TO_INTERPRET])
+def test_small_problem_interpreted(name, interpreted):
+    check(name, directions=1)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", SMALL_PROBLEMS)
+def test_small_problem_compiled(name):
+    check(name, directions=2)

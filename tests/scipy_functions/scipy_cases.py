@@ -30,6 +30,8 @@ SCOPE = {
     "TURN": spatial.transform.Rotation.from_rotvec([0.3, -1, 2]),
     "Slerp": spatial.transform.Slerp,
     "SWEEP": spatial.transform.Slerp([0, 0.5, 2], spatial.transform.Rotation.from_rotvec(np.eye(3))),
+    "SHEET": interpolate.RectBivariateSpline(np.arange(5), np.arange(5), np.random.default_rng(6).normal(size=(5, 5)), s=9),
+    "CLOUD": stats.gaussian_kde([0, 1, 3.5]),
     "TREE": spatial.KDTree(np.random.default_rng(4).normal(size=(30, 3))),
     "RADIAL": interpolate.RBFInterpolator(np.random.default_rng(5).normal(size=(8, 2)), np.arange(8.0)),
     "PLANT": signal.StateSpace([[0, 1], [-2, -0.5]], [[0], [1.0]], [[1.0, 0]], [[0.0]]),
@@ -61,6 +63,7 @@ SPECIAL = [
     *each("sp.@@(0, 4 * p), sp.@@(1, p), sp.@@(2.5, 4 * p), sp.@@(-3, p), sp.@@(i, p)", "jv yv iv ive kv kve"),
     *each("sp.@@(i, 3 * p), sp.@@(3, p)", "kn yn pdtr pdtrc polygamma spherical_jn spherical_yn eval_legendre eval_sh_legendre eval_chebyt eval_chebyu eval_hermite eval_hermitenorm eval_laguerre"),
     *lines("""
+        sp.fresnel(v), sp.sici(np.r_[p, s - 0.69]), sp.airy(v)
         sp.eval_gegenbauer(4, s, v), sp.eval_genlaguerre(i, s, v), sp.eval_jacobi(i, s, p, v), sp.polygamma(2, p - 2), sp.spherical_jn(i, v, True)
         sp.wofz(z), sp.voigt_profile(v, p, s), sp.lambertw(p), sp.hyp1f1(0.5, 2, v), sp.hyp2f1(0.5, 1, 2.5, p), sp.multigammaln(3 + p, 3)
         sp.comb(5 + v, i), sp.comb(j, 2), sp.comb(i, 2, repetition=True), sp.perm(6 + p, i), sp.factorial(j // 4), sp.factorial(p), sp.boxcox(p, s - 0.7)
@@ -139,7 +142,7 @@ STATS = [
         d = stats.multivariate_t; d.logpdf(m, v, pd5, 4 * s), d(v, df=3).pdf(w)
         d = stats.dirichlet; d.logpdf(sp.softmax(v), p), d(3 * p).pdf(sp.softmax(m, 1).T[:4])
         d = stats.multinomial; d.logpmf(k, 4, sp.softmax(v)), d(6, sp.softmax(v)).pmf(k), stats.dirichlet_multinomial.logpmf(k, p, 4), stats.dirichlet_multinomial(p, 6).pmf(k)
-        stats.entropy(p), stats.entropy(m**2, p, base=2, axis=1), stats.zscore(m, 1, ddof=1), stats.gmean(p, weights=w**2), stats.skew(m, 1), stats.kurtosis(v)
+        stats.entropy(p), stats.entropy(m**2, p, base=2, axis=1), stats.zscore(m, 1, ddof=1), stats.gmean(p, weights=w**2), stats.skew(m, 1), stats.kurtosis(v), stats.skew(v, bias=False), stats.kurtosis(m, None, False, False), stats.boxcox(p, s)
     """),
 ]
 
@@ -241,7 +244,7 @@ BORROWED = {
     **dict.fromkeys(["chi", "fatiguelife", "genlogistic", "laplace_asymmetric", "loglaplace", "truncexpon", "weibull_max"], "3 * p,"),
     **dict.fromkeys(["burr12", "exponweib"], "p, 1 + s,"),
     "norminvgauss": "1 + p, s,",
-    **{"ncx2": "3 * p, 2 * s,", "ncf": "3 * p, 4 + s, 2 * s,"},
+    **{"nct": "5 * p, w,", "ncx2": "3 * p, 2 * s,", "ncf": "3 * p, 4 + s, 2 * s,"},
 }  # fmt: skip
 WITHOUT_CDF += ("rice", "wrapcauchy", "norminvgauss", "betanbinom", "logser", "yulesimon")
 WITHOUT_PPF += tuple(BORROWED)
@@ -251,6 +254,7 @@ OTHER_FAMILIES = [
 ]  # fmt: skip
 
 SYSTEMS = lines("""
+    ip.pchip_interpolate(grid, v, w, 1), ip.splint(0, s, ip.splrep(grid, v))
     signal.welch(long, 2, nperseg=16), signal.welch(wide.T, window=p, noverlap=1, nfft=7, detrend='linear', scaling='spectrum', axis=0), signal.periodogram(long, s)
     [solve(sparse.csr_array(pd5), v, rtol=1e-14) for solve in (spla.cg, spla.bicgstab)], spla.gmres(pd5, v, w, rtol=1e-13)
     A = sparse.csr_matrix(a3); (A.todense() * A.sum(1)).A, (A.todense() * A).A, (A * A.todense()).A
@@ -301,6 +305,12 @@ CHOICES = [
         d = stats.multivariate_normal; d.cdf(m[:2].T, u[:2], m[:2] @ m[:2].T), d([0, s], [[1, -s], [-s, 2]]).cdf([[np.inf, 0], [0, s]]), d.logcdf(u, s, 2), d.cdf(u[:2], cov=[[1, 0.3 + s * 0.999], [0.3 + s * 0.999, 1]], lower_limit=v[:2])
         linalg.eigvals(a5, b5), linalg.eig(a5 + a5.T, pd5), abs(linalg.eig(a3, b3)[1]), linalg.fractional_matrix_power(pd5, s), linalg.fractional_matrix_power(a3, -2), linalg.fractional_matrix_power(z3, 0.3), linalg.expm_frechet(a3, b3)
         r, gap = R.align_vectors(m.T, n.T, p); r.as_quat(), gap
+        F = ip.RectBivariateSpline(grid, np.arange(5), a5, ky=2); F(np.sort(u), 3 * np.sort(p)), F.ev(m, s, dx=1), F.integral(0, s, -1, 2), SHEET.ev(4 * m, 9 * p), ip.RectBivariateSpline(TIMES[:16], TIMES[:17], WALK).ev(s, p, dy=2)
+        [f(m, k[0], [2, 0, 2]) for f in (ndimage.sum, ndimage.mean, ndimage.standard_deviation, ndimage.minimum)], ndimage.sum_labels(m, mask), ndimage.variance(m, i, 0), ndimage.maximum(m, i, [9, 0]), ndimage.center_of_mass(m, i, [0, 3])
+        N = linalg.null_space(m); N @ N.T, linalg.null_space(np.outer(u, u[:2])) ** 2, linalg.orth(m.T) ** 2, signal.iirnotch(s, 3 * s, 8), signal.iirpeak(s, 4), [f(2, 3 * p, 2) for f in (sp.jvp, sp.yvp, sp.ivp, sp.kvp)]
+        [f(m**2) for f in (stats.hmean, stats.sem, stats.variation, stats.iqr, stats.circmean, stats.circvar)], stats.circstd(v, 4, -1), stats.moment(m, 3, 1), stats.median_abs_deviation(v, scale='normal'), stats.trim_mean(m, 0.2, None), stats.wasserstein_distance(u, v, None, p)
+        K = stats.gaussian_kde(v, 'silverman'); K(u), K.integrate_box_1d(-np.inf, s), stats.gaussian_kde(m[:2], s, p).logpdf(a2), stats.gaussian_kde(m).pdf(u), CLOUD(v)
+        sp.sph_harm_y(3, np.arange(-3, 4)[:, None], 2 * v, w), sp.sph_harm_y(0, 0, v, s), sp.lpmv([[0], [1], [-1], [2]], 4, p), ndimage.fourier_shift(zm, u[:2]), ndimage.fourier_gaussian(m, s, 8), signal.place_poles(a3, u[:, None], [-s, -1 + s * 1j, -1 - s * 1j]).gain_matrix
         line = stats.linregress(v, w); tuple(line), line.intercept_stderr, tuple(stats.pearsonr(long, long2))
         csgraph.laplacian(sparse.csr_array(a5**2), True).toarray(), csgraph.laplacian(a3, return_diag=True, use_out_degree=True)
         spla.eigsh(sparse.csr_array(a5 + a5.T), 2, return_eigenvectors=False), abs(spla.eigsh(a5 + a5.T, 2, pd5, 0.1)[1]), spla.eigsh(a5 + a5.T, 3, which='SA')[0]

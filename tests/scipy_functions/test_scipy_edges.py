@@ -87,6 +87,15 @@ def test_noncentral_tails(shapes, interpreted):
     assert_allclose(jitgrad.jit(each)(x), each(x), rtol=1e-9)
 
 
+def test_slopes_of_the_noncentral_student(interpreted):
+    x = np.array([[2, -1.5, 30, 9, 1.7, 40], [28, 1, 3, 2000, 0.6, 1.5], [3, 2, 25, 4, -1, 5.0]])
+    found = jitgrad.grad(lambda x: stats.nct.logsf(*x).sum())(x)
+    steps = 1e-5 * np.eye(3)[..., None] * x
+    wanted = [(stats.nct.logsf(*(x + h)) - stats.nct.logsf(*(x - h))) / (2 * h.sum(0)) for h in steps]
+    assert_allclose(found, wanted, rtol=1e-5)
+    assert_allclose(jitgrad.jit(stats.nct.pdf)(*x), stats.nct.pdf(*x), rtol=1e-9)
+
+
 def test_light_tail_of_the_skew_normal(interpreted):
     exact = mpmath.quad(lambda t: 2e45 * mpmath.npdf(t) * mpmath.ncdf(5 * t), np.linspace(-5, -3, 41)) / 1e45
     assert_allclose(jitgrad.jit(lambda x: stats.skewnorm.cdf(x, 5))(-3.0), float(exact), rtol=1e-10)

@@ -18,12 +18,18 @@ from jitgrad.ir.special.common import from_scipy
 from jitgrad.ir.views import broadcast_to, full
 
 
-def library_function(name: str, partials: Sequence[Rule | None], *, in_cupy: bool) -> Callable[..., Node]:
-    """A builder that is called like an `Elementwise`, and whose `partials` mean the same."""
+def library_function(
+    name: str, partials: Sequence[Rule | None], *, in_cupy: bool, part: int | None = None
+) -> Callable[..., Node]:
+    """A builder that is called like an `Elementwise`, and whose `partials` mean the same.
+
+    `part` picks one result of a function that has several, and which CuPy must then not be asked for.
+    """
 
     def run(xp: Any, out: Sequence[Any], *operands: Any) -> None:
         if xp is np or not in_cupy:
-            out[0][...] = xp.asarray(from_scipy(name)(*map(on_host, operands)))
+            found = from_scipy(name)(*map(on_host, operands))
+            out[0][...] = xp.asarray(found if part is None else found[part])
         else:
             out[0][...] = getattr(scipy_module(xp, "special"), name)(*operands)
 
@@ -35,7 +41,7 @@ def library_function(name: str, partials: Sequence[Rule | None], *, in_cupy: boo
         ]
         return [functools.reduce(operator.add, terms) if terms else None]
 
-    routine = Routine(name, run, tangents, batching="stacked")
+    routine = Routine(name if part is None else f"{name}_{part}", run, tangents, batching="stacked")
 
     def build(*operands: Node | float) -> Node:
         dtype = next(x.dtype for x in reversed(operands) if isinstance(x, Node))

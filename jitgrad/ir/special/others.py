@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 
+from jitgrad.ir.arithmetic import select
 from jitgrad.ir.elementwise import Rule
 from jitgrad.ir.node import Node
 from jitgrad.ir.special.gamma import digamma
 from jitgrad.ir.special.library import library_function
-from jitgrad.ir.transcendental import erf, exp
+from jitgrad.ir.transcendental import cos, erf, exp, sin
 
 _TWO_OVER_ROOT_PI = 2 / math.sqrt(math.pi)
 
@@ -57,3 +59,25 @@ hyp2f1: Rule = library_function(
 # Written as hypergeometric functions, these slopes do not cancel at zero.
 ellipk = library_function("ellipk", [lambda y, m: math.pi / 8 * hyp2f1(1.5, 1.5, 2, m)], in_cupy=True)
 ellipe = library_function("ellipe", [lambda y, m: -math.pi / 8 * hyp2f1(0.5, 1.5, 2, m)], in_cupy=False)
+
+
+def _parts(name: str, *slopes: Callable[[Node], Node]) -> list[Callable[..., Node]]:
+    """A builder for each result of a function of one variable."""
+
+    def build(part: int) -> Callable[..., Node]:
+        return library_function(name, [lambda _, x: slopes[part](x)], in_cupy=False, part=part)
+
+    return [build(part) for part in range(len(slopes))]
+
+
+def _sine_ratio(x: Node) -> Node:
+    square = x * x
+    series = 1 - square / 6 * (1 - square / 20 * (1 - square / 42))
+    return select(square < 1e-3, series, sin(x) / x)
+
+
+fresnel = _parts("fresnel", lambda x: sin(math.pi / 2 * x * x), lambda x: cos(math.pi / 2 * x * x))
+sici = _parts("sici", _sine_ratio, lambda x: cos(x) / x)
+airy: list[Callable[..., Node]] = _parts(
+    "airy", lambda x: airy[1](x), lambda x: x * airy[0](x), lambda x: airy[3](x), lambda x: x * airy[2](x)
+)

@@ -60,6 +60,11 @@ def splev(x: Any, tck: Any, der: int = 0, ext: int = 0) -> Any:
     return Univariate(_from_tck(tck), ext)(x, der)
 
 
+@implements(interpolate.splint)
+def splint(a: Any, b: Any, tck: Any) -> Any:
+    return Univariate(_from_tck(tck), 0).integral(a, b).item()
+
+
 @implements(interpolate.splrep)
 def splrep(x: Any, y: Any, *, k: int = 3, s: Any = None) -> Any:
     refuse_unless(s is None or s == 0, "smoothing")

@@ -72,6 +72,21 @@ def pchip(x: Any, y: Any, axis: int = 0, extrapolate: Any = None) -> Piecewise:
     return hermite(x, y, slopes, extrapolate, axis).as_a(interpolate.PchipInterpolator)
 
 
+@implements(interpolate.pchip_interpolate)
+def pchip_interpolate(xi: Any, yi: Any, x: Any, der: Any = 0, axis: int = 0) -> Any:
+    refuse_unless(not np.ndim(der), "several derivatives")
+    return pchip(xi, yi, axis)(x, der)
+
+
+def basis_at(t: Any, k: int, x: Any, nu: int = 0) -> tuple[Any, Any]:
+    """Which `k + 1` basis functions reach each point, and their values, along a new last axis."""
+    # They are neighbours, so summing every (k + 1)th keeps them apart.
+    residues, count = counting(k + 1), len(t) - k - 1
+    combs = (counting(count)[:, None] % (k + 1) == residues).astype(float)
+    first = trailing(np.clip(np.searchsorted(t, x, "right"), k + 1, count), 1) - k - 1
+    return first + (residues - first) % (k + 1), BSpline(t, combs, k, True, 0)(x, nu)
+
+
 def _collocated(x: Any, y: Any, axis: int, k: int) -> BSpline:
     """The B-spline through the points, whose knots leave out those nearest to the ends."""
     refuse_unless(k > 0, "degree 0")
@@ -81,12 +96,9 @@ def _collocated(x: Any, y: Any, axis: int, k: int) -> BSpline:
     t = np.concatenate([x[:1].repeat(k + 1), candidates[skipped:-skipped], x[-1:].repeat(k + 1)])
     if k == 1:
         return BSpline(t, y, k, True, axis)
-    # Only k + 1 neighbouring basis functions reach a point, so summing every (k + 1)th keeps them apart.
-    residues = counting(k + 1)
-    combs = (counting(len(x))[:, None] % (k + 1) == residues).astype(y.dtype)
-    first = np.minimum(np.searchsorted(t, x, "right"), len(x))[:, None] - k - 1
-    rows, columns = np.broadcast_arrays(counting(len(x))[:, None], first + (residues - first) % (k + 1))
-    basis, sides = BSpline(t, combs, k, True, 0)(x), as_node(y.reshape(len(x), -1))
+    columns, basis = basis_at(t, k, x)
+    rows, basis = np.broadcast_to(counting(len(x))[:, None], columns.shape), basis.astype(y.dtype)
+    sides = as_node(y.reshape(len(x), -1))
     c = solve_sparse(as_node(rows.ravel()), as_node(columns.ravel()), as_node(basis.ravel()), sides)[0]
     return BSpline(t, Tracer(c).reshaped(y.shape), k, True, axis)
 

@@ -98,6 +98,27 @@ def svdvals(a: Any, overwrite_a: bool = False, check_finite: bool = True) -> Any
     return svd(a, compute_uv=False, check_finite=check_finite)
 
 
+def _rank(a: Any, sizes: Any, rcond: Any) -> int:
+    refuse_unless(a.ndim == 2 and a.size, "anything but one matrix")
+    return int(
+        np.sum(sizes > sizes[0] * (np.finfo(sizes.dtype).eps * max(a.shape) if rcond is None else rcond))
+    )
+
+
+@implements(linalg.null_space)
+def null_space(A: Any, rcond: Any = None) -> Any:
+    only_for_gradients(A)
+    _, sizes, vh = svd(A)
+    return vh[_rank(asarray(A), sizes, rcond) :].T.conj()
+
+
+@implements(linalg.orth)
+def orth(A: Any, rcond: Any = None) -> Any:
+    only_for_gradients(A)
+    u, sizes, _ = svd(A, full_matrices=False)
+    return u[:, : _rank(asarray(A), sizes, rcond)]
+
+
 def generalised_eigh(a: Any, b: Any, lower: bool, kind: int) -> tuple[Any, Any]:
     """With `b = factor @ factor.H`, the problem becomes an ordinary one in another basis."""
     a, factor = mirrored(a, lower), np.linalg.cholesky(mirrored(b, lower))

@@ -1,5 +1,5 @@
 """`scipy.ndimage`, on images of real floats."""
 
-from jitgrad.capture.scipy.ndimage import filters, ranks, resampling
+from jitgrad.capture.scipy.ndimage import filters, fourier, ranks, regions, resampling
 
-__all__ = ["filters", "ranks", "resampling"]
+__all__ = ["filters", "fourier", "ranks", "regions", "resampling"]

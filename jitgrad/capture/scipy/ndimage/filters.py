@@ -255,11 +255,3 @@ def laplace(
         for axis, boundary in zip(axes, for_each(mode, len(axes)), strict=True)
     )
     return finish(functools.reduce(operator.add, terms), input, output)
-
-
-@implements(ndimage.center_of_mass)
-def center_of_mass(input: Any) -> Any:
-    x = asarray(input)
-    return tuple(
-        (x * along_axis(np.arange(float(n)), a, x.ndim)).sum() / x.sum() for a, n in enumerate(x.shape)
-    )

@@ -107,3 +107,16 @@ def _of_family(ftype: str, ripples: tuple[str, ...], N: Any, *args: Any, **optio
 _RIPPLES = {"butter": (), "bessel": (), "cheby1": ("rp",), "cheby2": ("rs",), "ellip": ("rp", "rs")}
 for _name, _ripples in _RIPPLES.items():
     implements(getattr(signal, _name))(functools.partial(_of_family, _name, _ripples))
+
+
+def _resonator(is_notch: bool, w0: Any, Q: Any, fs: Any = 2.0) -> tuple[Any, Any]:
+    only_for_gradients(w0, Q, fs)
+    w0, Q = doubles(2 * w0 / fs, Q)
+    fail_if(~((w0 >= 0) & (w0 <= 1)), ValueError, "w0 should be such that 0 < w0 < 1")
+    gain, middle = 1 / (1 + np.tan(np.pi / 2 * w0 / Q)), -2 * np.cos(np.pi * w0)
+    num = [gain, gain * middle, gain] if is_notch else [1 - gain, 0.0, gain - 1]
+    return asarray(num), asarray([1.0, gain * middle, 2 * gain - 1])
+
+
+implements(signal.iirnotch)(functools.partial(_resonator, True))
+implements(signal.iirpeak)(functools.partial(_resonator, False))

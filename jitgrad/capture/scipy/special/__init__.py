@@ -1,5 +1,5 @@
 """`scipy.special`."""
 
-from jitgrad.capture.scipy.special import exponentials, functions, polynomials
+from jitgrad.capture.scipy.special import exponentials, functions, polynomials, waves
 
-__all__ = ["exponentials", "functions", "polynomials"]
+__all__ = ["exponentials", "functions", "polynomials", "waves"]

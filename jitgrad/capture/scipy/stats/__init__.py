@@ -1,5 +1,5 @@
 """`scipy.stats`."""
 
-from jitgrad.capture.scipy.stats import association, frozen, moments, multivariate, summaries
+from jitgrad.capture.scipy.stats import association, frozen, kernels, moments, multivariate, summaries
 
-__all__ = ["association", "frozen", "moments", "multivariate", "summaries"]
+__all__ = ["association", "frozen", "kernels", "moments", "multivariate", "summaries"]

@@ -1,18 +1,23 @@
-"""The noncentral chi-squared and F distributions, as Poisson mixtures of central ones."""
+"""The noncentral distributions: chi-squared and F as Poisson mixtures, and t as a mixture of normal ones."""
 
 from __future__ import annotations
 
 from typing import Any
 
 import numpy as np
-from scipy import special
+from scipy import special, stats
 
 from jitgrad.capture import concrete, dispatch
-from jitgrad.capture.numpy.common import counting
+from jitgrad.capture.numpy.common import apply, counting
+from jitgrad.capture.scipy.choices import chosen
 from jitgrad.capture.scipy.common import held, refuse_unless
 from jitgrad.capture.scipy.stats.family import Family
+from jitgrad.ir.surrogate import with_slopes_of
 
 _MOST_TERMS = 1 << 16
+# The trapezoidal rule, in a variable that spreads the nodes out away from the integrand's peak.
+_STEP = 0.08
+_GRID = _STEP * np.arange(-84, 44)
 
 
 class Mixture(Family):
@@ -94,3 +99,50 @@ class NoncentralFisher(Mixture, name="ncf"):
     def central_tails(self, x: Any, j: Any) -> tuple[Any, Any]:
         a, b, ratio = self._beta(j)
         return special.betainc(a, b, ratio * x / (1 + ratio * x)), special.betainc(b, a, 1 / (1 + ratio * x))
+
+
+def _student_cdf(x: Any, df: Any, nc: Any) -> list[Any]:
+    return [stats.nct.cdf(x, df, nc)]
+
+
+class NoncentralStudent(Family, name="nct"):
+    """Given the denominator `s`, the root of a chi-squared over `df`, the distribution is normal."""
+
+    def is_valid(self) -> Any:
+        return (self.df > 0) & (self.nc == self.nc)
+
+    def _nodes(self, x: Any, nc: Any) -> tuple[Any, Any]:
+        """Fixed values of `log(s)` around where it matters for `x`, and the logarithms of their steps."""
+        x, df, nc = (held(y)[..., None] for y in (x, self.df, nc))
+        firmness = df + x * x
+        peak = (x * nc + np.sqrt((x * nc) ** 2 + 4 * (df + 1) * firmness)) / (2 * firmness)
+        width = 1 / np.sqrt(firmness * peak**2 + df + 1)
+        return np.log(peak) + width * np.sinh(_GRID), np.log(width * _STEP * np.cosh(_GRID))
+
+    def _log_density(self, u: Any) -> Any:
+        half = self.df[..., None] / 2
+        return np.log(2) + half * (np.log(half) + 2 * u - np.exp(2 * u)) - special.gammaln(half)
+
+    def logpdf(self, x: Any) -> Any:
+        u, log_step = self._nodes(x, self.nc)
+        normal = u - (x[..., None] * np.exp(u) - self.nc[..., None]) ** 2 / 2 - np.log(2 * np.pi) / 2
+        total = dispatch.call(special.logsumexp, normal + self._log_density(u) + log_step, -1)
+        return np.where(np.isinf(x), -np.inf, total)
+
+    def _below(self, x: Any, nc: Any) -> Any:
+        """SciPy's value. The nodes move with `df` at fixed probabilities, so all slopes peak among them."""
+        (u, log_step), half = self._nodes(x, nc), self.df[..., None] / 2
+        square, is_low = held(half * np.exp(2 * u)), u < 0
+        tail = held(np.where(is_low, special.gammainc(half, square), special.gammaincc(half, square)))
+        moved = np.where(is_low, special.gammaincinv(half, tail), special.gammainccinv(half, tail))
+        s = np.where((tail > 1e-290) & (square > 1e-290), np.sqrt(moved / half), np.exp(u))
+        terms = held(np.exp(self._log_density(u) + log_step)) * special.ndtr(x[..., None] * s - nc[..., None])
+        forms = [(terms.shape[:-1], float)]
+        (value,) = chosen(_student_cdf, [x, self.df, nc], forms, (ValueError, "nct.cdf failed"))
+        return apply(with_slopes_of, value, terms.sum(-1))
+
+    def cdf(self, x: Any) -> Any:
+        return self._below(x, self.nc)
+
+    def sf(self, x: Any) -> Any:
+        return self._below(-x, -self.nc)

@@ -2,13 +2,17 @@
 
 from __future__ import annotations
 
+import math
 from typing import Any
 
 import numpy as np
 from scipy import special, stats
 
-from jitgrad.capture import implements
-from jitgrad.capture.numpy.common import as_inexact
+from jitgrad.capture import asarray, concrete, implements
+from jitgrad.capture.numpy.common import as_inexact, axes_of, fail_if, flat_or_axis
+from jitgrad.capture.scipy.choices import only_for_gradients
+from jitgrad.capture.scipy.common import doubles, only_doubles, refuse_unless, sliced
+from jitgrad.capture.scipy.special.functions import nan_unless
 
 
 @implements(stats.entropy)
@@ -32,15 +36,116 @@ def gmean(a: Any, axis: Any = 0, *, weights: Any = None) -> Any:
     return np.exp(np.average(np.log(as_inexact(a)), axis, weights))
 
 
+@implements(stats.hmean)
+def hmean(a: Any, axis: Any = 0, *, weights: Any = None) -> Any:
+    a = _sample(a)
+    return nan_unless(np.all(a >= 0, axis)) / np.average(1 / a, axis, weights)
+
+
+def _sample(a: Any) -> Any:
+    only_for_gradients(a)
+    return only_doubles(a)[0]
+
+
+def _count(a: Any, axis: Any) -> int:
+    return math.prod(asarray(a).shape[k] for k in axes_of(axis, asarray(a).ndim))
+
+
+@implements(stats.sem)
+def sem(a: Any, axis: Any = 0, ddof: Any = 1) -> Any:
+    return _sample(a).std(axis, ddof=ddof) / math.sqrt(_count(a, axis))
+
+
+@implements(stats.variation)
+def variation(a: Any, axis: Any = 0, *, ddof: Any = 0) -> Any:
+    return _sample(a).std(axis, ddof=ddof) / _sample(a).mean(axis)
+
+
+@implements(stats.moment)
+def moment(a: Any, order: Any = 1, axis: Any = 0) -> Any:
+    refuse_unless(isinstance(order, int), "anything but one whole order")
+    a = _sample(a)
+    return ((a - a.mean(axis, keepdims=True)) ** order).mean(axis)
+
+
+@implements(stats.iqr)
+def iqr(x: Any, axis: Any = None, rng: Any = (25, 75)) -> Any:
+    low, high = np.percentile(_sample(x), sorted(rng), axis)
+    return high - low
+
+
+@implements(stats.median_abs_deviation)
+def median_abs_deviation(x: Any, axis: Any = 0, *, scale: Any = 1.0) -> Any:
+    refuse_unless(not isinstance(scale, str) or scale == "normal", "this scale")
+    x = _sample(x)
+    spread = np.median(abs(x - np.median(x, axis, keepdims=True)), axis)
+    return spread / (special.ndtri(0.75) if isinstance(scale, str) else scale)
+
+
+@implements(stats.trim_mean)
+def trim_mean(a: Any, proportiontocut: Any, axis: Any = 0) -> Any:
+    a, axis = flat_or_axis(_sample(a), axis)
+    cut = int(concrete(proportiontocut) * a.shape[axis])
+    refuse_unless(0 <= 2 * cut < a.shape[axis], "this proportion")
+    mean = sliced(np.sort(a, axis), axis, cut, a.shape[axis] - cut).mean(axis)
+    return mean * nan_unless(~np.isnan(a).any(axis))
+
+
+def _resultant(samples: Any, high: Any, low: Any, axis: Any) -> tuple[Any, Any]:
+    """The mean point on the unit circle, and how much of the range makes a radian."""
+    unit = (high - low) / (2 * np.pi)
+    return np.exp(1j * (_sample(samples) / unit)).mean(axis), unit
+
+
+@implements(stats.circmean)
+def circmean(samples: Any, high: Any = 2 * np.pi, low: Any = 0, axis: Any = None) -> Any:
+    mean, unit = _resultant(samples, high, low, axis)
+    return (np.angle(mean) * unit - low) % (high - low) + low
+
+
+@implements(stats.circvar)
+def circvar(samples: Any, high: Any = 2 * np.pi, low: Any = 0, axis: Any = None) -> Any:
+    return 1 - np.minimum(abs(_resultant(samples, high, low, axis)[0]), 1)
+
+
+@implements(stats.circstd)
+def circstd(samples: Any, high: Any = 2 * np.pi, low: Any = 0, axis: Any = None) -> Any:
+    mean, unit = _resultant(samples, high, low, axis)
+    return np.sqrt(-2 * np.log(np.minimum(abs(mean), 1))) * unit
+
+
+@implements(stats.wasserstein_distance)
+def wasserstein_distance(u_values: Any, v_values: Any, u_weights: Any = None, v_weights: Any = None) -> Any:
+    only_for_gradients(u_values, v_values, u_weights, v_weights)
+    places, masses = doubles(u_values, v_values), []
+    for x, given in zip(places, (u_weights, v_weights), strict=True):
+        (w,) = doubles(np.ones(x.shape) if given is None else given)
+        refuse_unless(x.ndim == 1 and x.size and w.shape == x.shape, "anything but vectors of one length")
+        fail_if((w < 0) | (w.sum() == 0), ValueError, "weights must be non-negative, with a positive sum")
+        masses.append(w / w.sum())
+    order = np.argsort(joined := np.concatenate(places))
+    return abs(np.cumsum(np.concatenate([masses[0], -masses[1]])[order])[:-1]) @ np.diff(joined[order])
+
+
+@implements(stats.boxcox)
+def boxcox(x: Any, lmbda: Any) -> Any:
+    refuse_unless(lmbda is not None, "a power that SciPy chooses")
+    return special.boxcox(asarray(x), lmbda)
+
+
 def _standard_moment(a: Any, axis: Any, order: int) -> Any:
     return (zscore(a, axis) ** order).mean(axis)
 
 
 @implements(stats.skew)
-def skew(a: Any, axis: Any = 0) -> Any:
-    return _standard_moment(a, axis, 3)
+def skew(a: Any, axis: Any = 0, bias: bool = True) -> Any:
+    n = _count(a, axis)
+    return _standard_moment(a, axis, 3) * (1 if bias or n <= 2 else math.sqrt(n * (n - 1)) / (n - 2))
 
 
 @implements(stats.kurtosis)
-def kurtosis(a: Any, axis: Any = 0, fisher: bool = True) -> Any:
-    return _standard_moment(a, axis, 4) - (3 if fisher else 0)
+def kurtosis(a: Any, axis: Any = 0, fisher: bool = True, bias: bool = True) -> Any:
+    n, excess = _count(a, axis), _standard_moment(a, axis, 4) - 3
+    if not bias and n > 3:
+        excess = ((n + 1) * excess + 6) * ((n - 1) / ((n - 2) * (n - 3)))
+    return excess if fisher else excess + 3
