@@ -1,7 +1,6 @@
 """Compiles one CUDA module twice: with the real NVRTC, to check it, and with g++, to run it."""
 
 import ctypes
-import functools
 import hashlib
 import json
 import re
@@ -10,6 +9,8 @@ import tempfile
 from pathlib import Path
 
 from cuda.bindings import nvrtc
+
+from jitgrad.ir.threads import once
 
 HERE = Path(__file__).parent
 COMMON_FLAGS = ["-std=c++17", "-shared", "-fPIC", "-pipe", "-fcf-protection=none", f"-I{HERE}"]
@@ -46,7 +47,7 @@ def _gxx(*arguments):
         raise RuntimeError(f"NVRTC accepts this module, but the emulator does not:\n{done.stderr[:4000]}")
 
 
-@functools.cache
+@once  # kernels link to the first copy that is loaded, so there must be no second
 def _scheduler():
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder, "fibres.so")
