@@ -43,6 +43,8 @@ class Dispatcher:
         self._variants: list[Variant] = []
         self._traces: collections.Counter[Hashable] = collections.Counter()
         self._interpreted: collections.deque[int] = collections.deque(maxlen=_VARIANTS_KEPT)
+        self._seen: collections.deque[int] = collections.deque(maxlen=_TRACES_BEFORE_INTERPRETING)
+        self._tracing: set[object] = set()  # one for each call that is tracing or compiling
         self._slow_programs: list[Program] = []  # of traces that cannot be replayed
         self._has_large_scratch = self._has_warned = False
 
@@ -62,17 +64,23 @@ class Dispatcher:
                 return result
             if is_comparable and result.outcomes is not None and len(result.outcomes) >= len(known):
                 known, fault = result.outcomes, result.source
-        while True:
-            earlier, history = history, history.copy()
-            recording = record(body, args, kwargs, history, known)
-            # Of traces that overlap in time, only the first to end is learnt from, or counted.
-            if is_first := self.history is earlier:
-                self.history = history
-            try:
-                return self._complete(recording, fault, is_first)
-            except Retrace as again:
-                recording.undo_draws()
-                known = again.outcomes
+        call = object()
+        try:
+            self._tracing.add(call)
+            is_alone = len(self._tracing) == 1
+            while True:
+                earlier, history = history, history.copy()
+                recording = record(body, args, kwargs, history, known)
+                # Of traces that overlap in time, only the first to end is learnt from, or counted.
+                if is_first := self.history is earlier:
+                    self.history = history
+                try:
+                    return self._complete(recording, fault, is_first, is_alone)
+                except Retrace as again:
+                    recording.undo_draws()
+                    known = again.outcomes
+        finally:
+            self._tracing.discard(call)
 
     def _prefer(self, variant: Variant) -> None:
         others = [other for other in self._variants if other is not variant]
@@ -87,7 +95,7 @@ class Dispatcher:
         self._slow_programs = kept[:_SLOW_PROGRAMS_KEPT]
         _limit_scratch(kept)
 
-    def _complete(self, recording: Recording, fault: Source | None, is_first: bool) -> Any:
+    def _complete(self, recording: Recording, fault: Source | None, is_first: bool, is_alone: bool) -> Any:
         trace, graph, inputs = recording.trace, recording.graph, recording.outside.inputs
         if recording.error is not None:
             _interpret(recording, Placement(inputs, None))
@@ -99,7 +107,10 @@ class Dispatcher:
         if trace.unreplayable:
             source, reason = trace.unreplayable
             self._warn(source, f"is traced again on every call, because {reason}")
-        if not self._is_worth_compiling(recording, key, fault, is_first):
+        # A thread that traces what another is still compiling has found no new variant.
+        counts = is_first and (is_alone or hash(key) not in self._seen)
+        self._seen.append(hash(key))
+        if not self._is_worth_compiling(recording, key, fault, counts):
             return _interpret(recording, placement)
         program = programs.find_program(key, graph, strides, placement.device)
         self._has_large_scratch |= program.kept_bytes * _VARIANTS_KEPT > _SCRATCH_KEPT
@@ -118,7 +129,7 @@ class Dispatcher:
         return finish(recording, placement, placement.fetch(outputs) if placement.fetch else outputs)
 
     def _is_worth_compiling(
-        self, recording: Recording, key: Hashable, fault: Source | None, is_first: bool
+        self, recording: Recording, key: Hashable, fault: Source | None, counts: bool
     ) -> bool:
         is_compiled = programs.is_compiled(key)
         if is_compiled and recording.trace.unreplayable:
@@ -126,7 +137,7 @@ class Dispatcher:
         shapes = argument_shapes(recording)
         if len(self._traces) > 16 * _VARIANTS_KEPT:
             self._traces.clear()
-        self._traces[shapes] += is_first
+        self._traces[shapes] += counts
         if self._traces[shapes] <= _TRACES_BEFORE_INTERPRETING:
             return True
         self._warn(fault, "keeps being traced again, because a value that it depends on here keeps changing")

@@ -15,6 +15,7 @@ from scipy import linalg
 
 import jitgrad
 from jitgrad.ir.leaves import constant
+from jitgrad.runtime import programs
 
 pytestmark = pytest.mark.filterwarnings("error::jitgrad.PerformanceWarning")
 needs_fork = pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
@@ -59,6 +60,23 @@ def test_what_one_thread_learns_does_not_mislead_another():
     for _ in range(5):
         compiled = jitgrad.jit(function)
         in_threads(work)
+
+
+def test_threads_that_arrive_during_a_slow_compile_are_no_new_variants(monkeypatch):
+    find, turn, everyone = programs.find_program, threading.Semaphore(), threading.Barrier(24)
+
+    def slowly(*arguments):
+        turn.release()
+        everyone.wait(60)
+        return find(*arguments)
+
+    def work(_):
+        assert turn.acquire(timeout=60)
+        return compiled(np.ones(3))
+
+    monkeypatch.setattr(programs, "find_program", slowly)
+    compiled = jitgrad.jit(lambda x: 2 * x)
+    assert_array_equal(in_threads(work, 24), 2)
 
 
 def test_a_trace_may_wait_for_a_thread_that_compiles():
