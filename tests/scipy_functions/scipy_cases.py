@@ -62,7 +62,11 @@ SPECIAL = [
     *each("sp.@@(3 + v, s, p)", "betainc betaincc betaincinv"),
     *each("sp.@@(0, 4 * p), sp.@@(1, p), sp.@@(2.5, 4 * p), sp.@@(-3, p), sp.@@(i, p)", "jv yv iv ive kv kve"),
     *each("sp.@@(i, 3 * p), sp.@@(3, p)", "kn yn pdtr pdtrc polygamma spherical_jn spherical_yn eval_legendre eval_sh_legendre eval_chebyt eval_chebyu eval_hermite eval_hermitenorm eval_laguerre"),
+    *each("sp.@@(2 * z)", "erf erfc erfcx erfi dawsn ndtr log_ndtr exp1 expi gamma loggamma digamma expm1 log1p fresnel sici airy"),
+    *each("sp.@@(i, 2 * z), sp.@@(1.5, z)", "jv yv iv kv jve yve ive kve hankel1 hankel2 hankel1e hankel2e"),
+    *each("sp.@@(i, 2 * z), sp.@@(i, z, True), sp.@@(i, 3 * p), sp.@@(0, s, derivative=True)", "spherical_jn spherical_yn spherical_in spherical_kn"),
     *lines("""
+        sp.hankel1(0, 3 * p), sp.jve(1, v), sp.yve(1, p), sp.hyp1f1(0.5, 2, z), sp.hyp2f1(0.5, 1, 2.5, z / 2), sp.eval_legendre(i, z), sp.eval_genlaguerre(2, s, z)
         sp.fresnel(v), sp.sici(np.r_[p, s - 0.69]), sp.airy(v)
         sp.eval_gegenbauer(4, s, v), sp.eval_genlaguerre(i, s, v), sp.eval_jacobi(i, s, p, v), sp.polygamma(2, p - 2), sp.spherical_jn(i, v, True)
         sp.wofz(z), sp.voigt_profile(v, p, s), sp.lambertw(p), sp.hyp1f1(0.5, 2, v), sp.hyp2f1(0.5, 1, 2.5, p), sp.multigammaln(3 + p, 3)
@@ -307,13 +311,18 @@ CHOICES = [
         r, gap = R.align_vectors(m.T, n.T, p); r.as_quat(), gap
         F = ip.RectBivariateSpline(grid, np.arange(5), a5, ky=2); F(np.sort(u), 3 * np.sort(p)), F.ev(m, s, dx=1), F.integral(0, s, -1, 2), SHEET.ev(4 * m, 9 * p), ip.RectBivariateSpline(TIMES[:16], TIMES[:17], WALK).ev(s, p, dy=2)
         [f(m, k[0], [2, 0, 2]) for f in (ndimage.sum, ndimage.mean, ndimage.standard_deviation, ndimage.minimum)], ndimage.sum_labels(m, mask), ndimage.variance(m, i, 0), ndimage.maximum(m, i, [9, 0]), ndimage.center_of_mass(m, i, [0, 3])
-        N = linalg.null_space(m); N @ N.T, linalg.null_space(np.outer(u, u[:2])) ** 2, linalg.orth(m.T) ** 2, signal.iirnotch(s, 3 * s, 8), signal.iirpeak(s, 4), [f(2, 3 * p, 2) for f in (sp.jvp, sp.yvp, sp.ivp, sp.kvp)]
+        N = linalg.null_space(m); N @ N.T, linalg.null_space(np.outer(u, u[:2])) ** 2, linalg.orth(m.T) ** 2, signal.iirnotch(s, 3 * s, 8), signal.iirpeak(s, 4), [f(2, x, 2) for f in (sp.jvp, sp.yvp, sp.ivp, sp.kvp, sp.h1vp, sp.h2vp) for x in (3 * p, z)]
         [f(m**2) for f in (stats.hmean, stats.sem, stats.variation, stats.iqr, stats.circmean, stats.circvar)], stats.circstd(v, 4, -1), stats.moment(m, 3, 1), stats.median_abs_deviation(v, scale='normal'), stats.trim_mean(m, 0.2, None), stats.wasserstein_distance(u, v, None, p)
         K = stats.gaussian_kde(v, 'silverman'); K(u), K.integrate_box_1d(-np.inf, s), stats.gaussian_kde(m[:2], s, p).logpdf(a2), stats.gaussian_kde(m).pdf(u), CLOUD(v)
         sp.sph_harm_y(3, np.arange(-3, 4)[:, None], 2 * v, w), sp.sph_harm_y(0, 0, v, s), sp.lpmv([[0], [1], [-1], [2]], 4, p), ndimage.fourier_shift(zm, u[:2]), ndimage.fourier_gaussian(m, s, 8), signal.place_poles(a3, u[:, None], [-s, -1 + s * 1j, -1 - s * 1j]).gain_matrix
         line = stats.linregress(v, w); tuple(line), line.intercept_stderr, tuple(stats.pearsonr(long, long2))
+        [tuple(r) for r in (stats.chisquare(m**2), stats.chisquare(p, 1 + n**2, 1, -1, sum_check=False), stats.f_oneway(v, w, u), stats.jarque_bera(long), stats.jarque_bera(m, axis=1))]
+        [tuple(stats.power_divergence(p, np.roll(p, 1), lambda_=power)) for power in (None, 0, -1, 0.3, 'freeman-tukey')]
+        [tuple(r) for r in (stats.ttest_1samp(m, s, 1), stats.ttest_rel(m, n, alternative='less'), stats.ttest_ind(v, u), stats.ttest_ind(m, wide[:1], axis=1, equal_var=False, alternative='greater'))]
+        stats.energy_distance(v, u, p), stats.yeojohnson(v, s), stats.yeojohnson(v, s - 0.7), stats.sem(m, 1, keepdims=True), stats.iqr(t, keepdims=True), stats.entropy(m**2, keepdims=True)
+        distance.jensenshannon(p, w**2, 2), distance.jensenshannon(m**2, n**2, 3 * s), distance.jensenshannon(m**2, n**2, axis=1, keepdims=True)
         csgraph.laplacian(sparse.csr_array(a5**2), True).toarray(), csgraph.laplacian(a3, return_diag=True, use_out_degree=True)
-        spla.eigsh(sparse.csr_array(a5 + a5.T), 2, return_eigenvectors=False), abs(spla.eigsh(a5 + a5.T, 2, pd5, 0.1)[1]), spla.eigsh(a5 + a5.T, 3, which='SA')[0]
+        spla.eigsh(sparse.csr_array(a5 + a5.T), 2, return_eigenvectors=False), abs(spla.eigsh(a5 + a5.T, 2, pd5 + pd5.T, 0.1)[1]), spla.eigsh(a5 + a5.T, 3, which='SA')[0]
         linalg.eigh(a5, subset_by_index=(1, 3)), linalg.eigh(a5, pd5), linalg.eigh(a5, driver='ev'), linalg.eigh_tridiagonal(v, w[1:], select='i', select_range=(0, 2))
         linalg.leslie(v, w[1:]), linalg.companion(v), m[optimize.linear_sum_assignment(m)], optimize.linear_sum_assignment(a5, True)
     """),

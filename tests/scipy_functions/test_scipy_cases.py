@@ -36,7 +36,7 @@ WITH_OWN_RULES = [
 ]
 # Between them these use each routine, on either device.
 COMPILED = [
-    "sp.gammainc(p, s), sp.kv(s, p), sp.wofz(z), stats.t.logpdf(v, 3 * s, s)",
+    "sp.gammainc(p, s), sp.kv(s, p), sp.wofz(z), sp.digamma(z), sp.ive(i, z), stats.t.logpdf(v, 3 * s, s)",
     "linalg.lu_solve(linalg.lu_factor(a5), v), linalg.solve_banded((1, 1), m, v), linalg.expm(a3)",
     "A = sparse.csr_array((v, COLUMNS, [0, 2, 2, 5])); A @ w, spla.spsolve(sparse.diags(p), w)",
     "m[optimize.linear_sum_assignment(m)], signal.butter(2, s, output='sos')",

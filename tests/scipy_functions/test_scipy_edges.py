@@ -188,7 +188,9 @@ def test_distances_need_no_array_of_pairs():
     ("function", "reason"),
     [
         (lambda x: special.jv(x[0], 2.0), "order"),
-        (lambda x: special.gammaln(x[0]) + special.erf(1j * x[0]).real, "complex"),
+        (lambda x: special.gammaln(x[0]) + special.xlogy(2, 1j * x[0]).real, "complex"),
+        (lambda x: special.hankel1(x[0], 2j).real, "order"),
+        (lambda x: stats.ttest_1samp(x, 0).confidence_interval().low, "confidence_interval"),
         (lambda x: stats.vonmises.cdf(0.1, x[0]), "no traced version"),
         (lambda x: stats.norm(x[0]).moment(3), "no traced version"),
         (lambda x: linalg.qr(np.diag(x), pivoting=True)[1].sum(), "pivoting"),

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable
 
-from jitgrad.ir.arithmetic import select
+from jitgrad.ir.arithmetic import absolute, select
 from jitgrad.ir.elementwise import Rule
 from jitgrad.ir.node import Node
 from jitgrad.ir.special.gamma import digamma
@@ -73,7 +73,7 @@ def _parts(name: str, *slopes: Callable[[Node], Node]) -> list[Callable[..., Nod
 def _sine_ratio(x: Node) -> Node:
     square = x * x
     series = 1 - square / 6 * (1 - square / 20 * (1 - square / 42))
-    return select(square < 1e-3, series, sin(x) / x)
+    return select(absolute(square) < 1e-3, series, sin(x) / x)
 
 
 fresnel = _parts("fresnel", lambda x: sin(math.pi / 2 * x * x), lambda x: cos(math.pi / 2 * x * x))

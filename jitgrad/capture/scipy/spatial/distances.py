@@ -108,7 +108,7 @@ _METRICS: dict[str, Callable[..., Any]] = {
 }
 
 # Between two vectors of float32, SciPy gives a float32 for these.
-_KEEP_SINGLE = {sqeuclidean, cityblock, chebyshev, cosine, correlation, jensenshannon}
+_KEEP_SINGLE: set[Callable[..., Any]] = {sqeuclidean, cityblock, chebyshev, cosine, correlation}
 if np.result_type(distance.euclidean(*np.eye(2, dtype=np.float32))) == np.float32:  # from SciPy 1.18
     _KEEP_SINGLE |= {euclidean, minkowski}
 
@@ -126,7 +126,22 @@ def _between_vectors(metric: Callable[..., Any]) -> Callable[..., Any]:
 
 
 for _name, _metric in _METRICS.items():
-    implements(getattr(distance, _name))(_between_vectors(_metric))
+    if _metric is not jensenshannon:
+        implements(getattr(distance, _name))(_between_vectors(_metric))
+
+
+@implements(distance.jensenshannon)
+def jensenshannon_along(p: Any, q: Any, base: Any = None, *, axis: Any = 0, keepdims: bool = False) -> Any:
+    dtype = np.result_type(as_inexact(p), as_inexact(q))
+    p, q = doubles(p, q)
+    refuse_unless(
+        p.ndim == q.ndim and np.ndim(axis) == 0 and axis is not None, "anything but one common axis"
+    )
+    found = jensenshannon(np.moveaxis(p, axis, -1), np.moveaxis(q, axis, -1))
+    found = (np.expand_dims(found, axis) if keepdims else found).astype(dtype)
+    if base is not None:
+        found /= np.sqrt(np.log(base))  # in place as in SciPy, so that only a scalar widens
+    return found
 
 
 def _measure(metric: Any, samples: list[Any], options: dict[str, Any]) -> functools.partial[Any]:

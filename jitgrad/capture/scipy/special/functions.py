@@ -14,20 +14,23 @@ from scipy import special
 from jitgrad.capture import Unsupported, asarray, concrete, implements
 from jitgrad.capture.numpy.common import apply, fail_if
 from jitgrad.capture.scipy.common import doubles, refuse_unless, without_gradient
+from jitgrad.capture.scipy.special.complex_loops import COMPLEX_LOOPS, spherical_by_scipy
 from jitgrad.ir import transcendental
 from jitgrad.ir.special import bessel, gamma, incomplete, logarithmic, normal, others
 from jitgrad.ir.surrogate import with_slopes_of
 
 
-def real_ufunc(*ufuncs: Any) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
-    """Like `implements`, for ufuncs whose complex loops are not traced."""
+def real_ufunc(ufunc: Any) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
+    """Like `implements`, for a formula that serves a ufunc's real loops alone."""
 
     def register(formula: Callable[..., Any]) -> Callable[..., Any]:
-        @implements(*ufuncs)
+        @implements(ufunc)
         @functools.wraps(formula)
         def traced(*operands: Any) -> Any:
-            refuse_unless(all(x.dtype.kind != "c" for x in operands), "a complex argument")
-            return formula(*operands)
+            if all(x.dtype.kind != "c" for x in operands):
+                return formula(*operands)
+            refuse_unless(ufunc in COMPLEX_LOOPS, "a complex argument")
+            return COMPLEX_LOOPS[ufunc](*operands)
 
         return formula
 
@@ -204,8 +207,10 @@ def factorial(n: Any, exact: bool = False, extend: str = "zero") -> Any:
     return np.where(n < 0, 0, whole)[()]
 
 
-def _spherical(cylindrical: Any, at_zero: Callable[[int, Any], Any] | None) -> Callable[..., Any]:
+def _spherical(name: str, cylindrical: Any, at_zero: Callable[[int, Any], Any] | None) -> Callable[..., Any]:
     def spherical(n: Any, z: Any, derivative: bool = False) -> Any:
+        if asarray(z).dtype.kind == "c":
+            return spherical_by_scipy(name)(n, z, derivative)
         (z,) = doubles(z)
 
         def value(order: int) -> Any:
@@ -228,5 +233,5 @@ def _spherical_series(order: int, z: Any) -> Any:
     return z**order * total / special.factorial2(2 * order + 1)
 
 
-implements(special.spherical_jn)(_spherical(special.jv, _spherical_series))
-implements(special.spherical_yn)(_spherical(special.yv, None))
+implements(special.spherical_jn)(_spherical("spherical_jn", special.jv, _spherical_series))
+implements(special.spherical_yn)(_spherical("spherical_yn", special.yv, None))

@@ -8,7 +8,8 @@ from typing import Any
 import numpy as np
 from scipy import special
 
-from jitgrad.capture.scipy.special.functions import by_order, real_ufunc
+from jitgrad.capture import implements
+from jitgrad.capture.scipy.special.functions import by_order
 
 # `(n, x, *parameters) -> (factor, weight)`, where `p[n + 1] = factor * p[n] - weight * p[n - 1]`.
 Recurrence = Callable[..., tuple[Any, Any]]
@@ -62,4 +63,4 @@ def _evaluator(recurrence: Recurrence) -> Callable[..., Any]:
 
 
 for _ufunc, _recurrence in _RECURRENCES.items():
-    real_ufunc(_ufunc)(_evaluator(_recurrence))
+    implements(_ufunc)(_evaluator(_recurrence))

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from scipy import special
 
-from jitgrad.capture import concrete, implements, plain_value
+from jitgrad.capture import asarray, concrete, implements, plain_value, result_type
 from jitgrad.capture.numpy.common import apply
 from jitgrad.capture.scipy.choices import only_for_gradients
 from jitgrad.capture.scipy.common import doubles, only_doubles, refuse_unless
@@ -22,7 +22,7 @@ def _several(builders: Any) -> Callable[[Any], tuple[Any, ...]]:
 
 
 for _name in ("fresnel", "sici", "airy"):
-    real_ufunc(getattr(special, _name))(_several(getattr(others, _name)))
+    implements(getattr(special, _name))(_several(getattr(others, _name)))
 
 
 def _derivative(function: Any, step_sign: int, sign: int) -> Callable[..., Any]:
@@ -30,7 +30,8 @@ def _derivative(function: Any, step_sign: int, sign: int) -> Callable[..., Any]:
 
     def derivative(v: Any, z: Any, n: Any = 1) -> Any:
         only_for_gradients(v, z)
-        (v, z), n = doubles(v, z), int(concrete(n))
+        (v,), n = doubles(v), int(concrete(n))
+        z = asarray(z, result_type(z, v))
         terms = (step_sign**k * math.comb(n, k) * function(v - n + 2 * k, z) for k in range(n + 1))
         return (sign / 2) ** n * sum(terms)
 
@@ -39,6 +40,8 @@ def _derivative(function: Any, step_sign: int, sign: int) -> Callable[..., Any]:
 
 for _name, _signs in {"jv": (-1, 1), "yv": (-1, 1), "iv": (1, 1), "kv": (1, -1)}.items():
     implements(getattr(special, f"{_name}p"))(_derivative(getattr(special, _name), *_signs))
+implements(special.h1vp)(_derivative(special.hankel1, -1, 1))
+implements(special.h2vp)(_derivative(special.hankel2, -1, 1))
 
 
 def _by_degree_and_order(n: Any, m: Any, build: Callable[[int, int], Any]) -> Any:

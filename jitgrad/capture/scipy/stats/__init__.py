@@ -1,5 +1,13 @@
 """`scipy.stats`."""
 
-from jitgrad.capture.scipy.stats import association, frozen, kernels, moments, multivariate, summaries
+from jitgrad.capture.scipy.stats import (
+    association,
+    frozen,
+    kernels,
+    moments,
+    multivariate,
+    significance,
+    summaries,
+)
 
-__all__ = ["association", "frozen", "kernels", "moments", "multivariate", "summaries"]
+__all__ = ["association", "frozen", "kernels", "moments", "multivariate", "significance", "summaries"]
