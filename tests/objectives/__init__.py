@@ -21,7 +21,7 @@ def _problems(*collections):
 
 PROBLEMS = _problems("first", "second", "third", "fourth")
 # These have too little data to be worth timing.
-SMALL_PROBLEMS = _problems("fifth", "sixth", "seventh", "eighth")
+SMALL_PROBLEMS = _problems("fifth", "sixth", "seventh", "eighth", "ninth", "tenth")
 
 
 def problem(name):

@@ -5,7 +5,7 @@ import pytest
 import jitgrad
 from objectives import PROBLEMS, SMALL_PROBLEMS, direction, moved, problem
 
-pytestmark = pytest.mark.filterwarnings("ignore:the matrix subclass")
+pytestmark = pytest.mark.filterwarnings("ignore:the matrix subclass", "ignore:.*DataFrame.apply")
 
 ALSO_COMPILED = ("speckle_strain_correlation", "bioequivalence_sample_size")
 SLOW_TO_INTERPRET = (
@@ -17,10 +17,21 @@ SLOW_TO_INTERPRET = (
     "even_tempered_helium",
     "infusion_steady_state_target",
     "aspheric_singlet_spot",
+    "repeated_dose_michaelis_menten",
+    "reactor_feed_profile",
+    "hand_eye_calibration",
+    "transmon_drag_pulse",
+    "butane_force_field",
+    "merton_implied_vols",
+    "heston_by_quadrature",
+    "h2_gaussian_basis",
+    "mie_absorbing_sphere",
 )
+# SciPy's own value is noisy where its solver steps over corners, and a short difference amplifies that.
+LONG_STEPS = {"reactor_feed_profile": 1e-2}
 
 
-def slope(objective, point, way, step=1e-5):
+def slope(objective, point, way, step):
     def central(h):
         return (objective(moved(point, way, h)) - objective(moved(point, way, -h))) / (2 * h)
 
@@ -42,7 +53,7 @@ def check(name, directions):
             )
             assert terms.any()
             assert terms.sum() == pytest.approx(
-                slope(objective, point, way), abs=1e-4 * np.linalg.norm(terms)
+                slope(objective, point, way, LONG_STEPS.get(name, 1e-5)), abs=1e-4 * np.linalg.norm(terms)
             )
 
 
