@@ -6,14 +6,14 @@ from collections.abc import Container, Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 from jitgrad.autodiff.windows import Span, spans
-from jitgrad.ir.arithmetic import absolute, cast
+from jitgrad.ir.arithmetic import absolute, cast, maximum, minimum
 from jitgrad.ir.custom import only_serves_rules
 from jitgrad.ir.elementwise import Elementwise
 from jitgrad.ir.graph import ordered
 from jitgrad.ir.leaves import VARIABLE
 from jitgrad.ir.library import CALL, RESULT, Site
 from jitgrad.ir.loops.region import LOOP, Region
-from jitgrad.ir.node import Node, Source
+from jitgrad.ir.node import Node, Primitive, Source
 from jitgrad.ir.surrogate import with_slopes_of
 from jitgrad.ir.views import UPDATE, VIEW, base_of
 
@@ -50,6 +50,9 @@ class Activity:
         self.nodes = set(self.order)
         self._active = set(filter(_is_continuous, self.inputs))
         self.sizes: dict[Node, Node] = {}  # from `x` to an active `abs(x)`
+        self.extremes: dict[
+            tuple[Primitive, frozenset[Node]], Node
+        ] = {}  # each active `maximum` and `minimum`
         self._filled: dict[Node, list[Span]] = {}
         self._only_adds: set[Node] = set()
         self._largest_fold: dict[Node, int] = {}
@@ -68,6 +71,8 @@ class Activity:
                     self._note_update(node)
                 elif node.op is absolute:
                     self.sizes[node.args[0]] = node
+                elif node.op in (maximum, minimum):
+                    self.extremes.setdefault((node.op, frozenset(node.args)), node)
 
     def is_active(self, node: Node) -> bool:
         return base_of(node) in self._active

@@ -14,6 +14,8 @@ from jitgrad.autodiff.reverse import NoDerivative
 from jitgrad.autodiff.rules import along, contracted, read_at, slopes_of, without_binders
 from jitgrad.autodiff.shares import Picks, scattered
 from jitgrad.autodiff.slopes import Slope, reduction_slope, scatter_slope
+from jitgrad.autodiff.ties import with_ties_ordered
+from jitgrad.autodiff.turns import unless_turned
 from jitgrad.ir.arithmetic import add, cast, is_all
 from jitgrad.ir.custom import is_custom
 from jitgrad.ir.elementwise import Elementwise
@@ -46,9 +48,8 @@ def pushforward(
     seeds = dict(zip(inputs, map(Tangent.of, tangents, live or [None] * len(inputs)), strict=True))
     found = _Walk(seeds, Activity(outputs, inputs)).tangents(outputs)
     with at_source(derived(current_source.get())):
-        settled = iter(
-            with_limits([cast(t.dense(), y.dtype) for y, t in zip(outputs, found, strict=True) if t])
-        )
+        dense = [cast(t.dense(), y.dtype) for y, t in zip(outputs, found, strict=True) if t]
+        settled = iter(with_limits(unless_turned(with_ties_ordered(dense, outputs))))
     return [t and next(settled) for t in found]
 
 

@@ -4,16 +4,22 @@
 `where(x >= 0, f(abs(x)), g(abs(x)))` undo the kink, and have the slope of `f`. So the node that does so has
 one more slope, straight to `x`, which is live only where `x` is zero. The derivative of `f(abs(x))` has the
 first of these forms, so this also gives its second derivative.
+
+A ramp such as `where(x >= 0, x, 0)` takes one side at zero, and so would not cancel the kink of an `abs(x)`
+beside it, as it must in a stable softplus. So where there is one, the ramp too has the mean of its two sides.
 """
 
 from __future__ import annotations
 
 import functools
+import math
 import operator
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 
 from jitgrad.autodiff.slopes import Slope, elementwise_slopes
 from jitgrad.ir.arithmetic import (
+    absolute,
+    cast,
     copysign,
     divide,
     equal,
@@ -29,7 +35,7 @@ from jitgrad.ir.arithmetic import (
 )
 from jitgrad.ir.elementwise import Elementwise
 from jitgrad.ir.graph import Older, ordered
-from jitgrad.ir.node import Node
+from jitgrad.ir.node import BOOL, Node
 from jitgrad.ir.views import full
 
 _DEEPEST_SIGN = 4  # among the factors of a product
@@ -42,6 +48,9 @@ def kink_slopes(node: Node, sizes: Sizes, wanted: Callable[[Node], bool]) -> Ite
     for x, position, factor in (*_signed(node, sizes), *_sided(node, sizes)):
         if wanted(x) and (rate := _rate(node.args[position], x, sizes, sided=node.op in (multiply, divide))):
             yield Slope(x, rate * factor(), equal(x, 0))
+    for x, side, bend, meet in _bends(node, sizes):
+        if wanted(x):
+            yield Slope(x, -side * bend, equal(x, 0) & meet)
 
 
 # A node whose kink is undone, the operand through which, and how to make the slope in that operand.
@@ -62,12 +71,69 @@ def _sided(node: Node, sizes: Sizes) -> Iterator[_Undone]:
     one = functools.partial(full, node.shape, 1, node.dtype)
     if node.op is copysign and node.args[1] in sizes:
         yield node.args[1], 0, lambda: select(node.args[0] < 0, -1, one())
-    elif node.op is select and (test := node.args[0]).op in (less, less_equal):
-        # Zero goes with the negative numbers in `x <= 0` and `0 < x`.
+    elif node.op is select:
+        for x, side, holds in _sides(node.args[0], sizes):
+            yield x, 1 if holds else 2, one if side > 0 else lambda: -one()
+
+
+def _sides(test: Node, sizes: Sizes) -> Iterator[tuple[Node, int, bool]]:
+    """The `x` whose sign `test` asks, the sign that zero goes with, and whether `test` holds at zero."""
+    if test.op in (less, less_equal):
         low, high = test.args
-        for x, zero, is_lower in ((low, high, test.op is less_equal), (high, low, test.op is less)):
+        for x, zero, side in ((low, high, 1), (high, low, -1)):
+            if x.op is negative and x not in sizes:
+                x, side = x.args[0], -side
             if x in sizes and is_all(zero, 0):
-                yield x, 1 if test.op is less_equal else 2, (lambda: -one()) if is_lower else one
+                yield x, side if test.op is less else -side, test.op is less_equal
+
+
+def _choices(node: Node) -> Iterator[tuple[Node, ...]]:
+    """`node` as a test and two arms, if it is a `select` or a product with a test."""
+    if node.op is select:
+        yield node.args
+    elif node.op is multiply:
+        for factor, arm in (node.args, node.args[::-1]):
+            if factor.op is cast:
+                yield factor.args[0], arm, full(node.shape, 0, node.dtype)
+
+
+def _bends(node: Node, sizes: Sizes) -> Iterator[tuple[Node, int, Node, Node]]:
+    """Each `x` whose sign picks an arm, zero's side, the `abs(x)` in `node`, and whether the arms meet."""
+    for test, *arms in _choices(node):
+        for x, side, _ in _sides(test, sizes):
+            order = ordered([node], Older(x.serial + 1))
+            if node.dtype.kind != "f" or any(y.op in (sign, copysign) and y.args[-1] is x for y in order):
+                continue
+            right, left = (_one_sided(order, x, toward, sizes) for toward in (1, -1))
+            if not is_all(right, 0) or not is_all(left, 0):
+                bend = (right - left) * 0.5
+                is_plain = all(arm is x or is_all(arm, 0) for arm in arms)
+                meet = full(x.shape, True, BOOL) if is_plain else equal(*arms) & (absolute(bend) < math.inf)
+                yield x, side, bend, meet
+
+
+def _one_sided(order: Sequence[Node], x: Node, toward: int, sizes: Sizes) -> Node:
+    """The slope in `x` of the last of `order`, on one side of zero, through elementwise nodes."""
+    rates = {x: full(x.shape, 1, x.dtype), sizes[x]: full(x.shape, toward, x.dtype)}
+    for node in order:
+        taken = [
+            arms[holds != (side == toward)]
+            for test, *arms in _choices(node)
+            for other, side, holds in _sides(test, sizes)
+            if other is x
+        ]
+        if taken:
+            if taken[0] in rates:
+                rates[node] = rates[taken[0]]
+        elif node is not sizes[x]:
+            _carry_rate(node, rates)
+            if _is_ramp(node, x):
+                rates[node] = rates[node] + toward * _held_by_ramp(node)
+    return rates.get(order[-1]) or full(x.shape, 0, order[-1].dtype)
+
+
+def _held_by_ramp(node: Node) -> float:
+    return 0.5 if node.op is maximum else -0.5
 
 
 def _signs_in(
@@ -100,16 +166,23 @@ def _rate(y: Node, x: Node, sizes: Sizes, *, sided: bool) -> Node | None:
     rates = {size: full(size.shape, 1, size.dtype)}
     for node in order:
         if _is_ramp(node, x):  # it holds half of `abs(x)`, which may be there to cancel the kink
-            rates[node] = full(size.shape, 0.5 if node.op is maximum else -0.5, size.dtype)
-        if not isinstance(node.op, Elementwise) or node.dtype != size.dtype:
-            continue
-        if not sided and any(other is x for other, _, _ in _sided(node, sizes)):
-            continue
-        terms = [
-            term if slope.live is None else select(slope.live, term, 0)
-            for slope in elementwise_slopes(node, rates.__contains__)
-            for term in [rates[slope.operand] * slope.value]
-        ]
-        if terms:
-            rates[node] = functools.reduce(operator.add, terms)
+            rates[node] = full(size.shape, _held_by_ramp(node), size.dtype)
+        if sided or not any(other is x for other, _, _ in _sided(node, sizes)):
+            _carry_rate(node, rates)
+        for other, _, bend, meet in _bends(node, sizes):
+            if other is x:
+                rates[node] = select(meet, bend, rates.get(node, 0))
     return rates.get(y)
+
+
+def _carry_rate(node: Node, rates: dict[Node, Node]) -> None:
+    """Adds the slope of `node` to those of its operands, if it is a real elementwise function of them."""
+    if not isinstance(node.op, Elementwise) or node.dtype.kind != "f":
+        return
+    terms = [
+        term if slope.live is None else select(slope.live, term, 0)
+        for slope in elementwise_slopes(node, rates.__contains__)
+        for term in [cast(rates[slope.operand], node.dtype) * slope.value]
+    ]
+    if terms:
+        rates[node] = functools.reduce(operator.add, terms)

@@ -1,4 +1,4 @@
-"""Derivatives at repeated eigenvalues, as limits from spectra nearby.
+"""Derivatives at repeated eigenvalues and at the zero pivots of QR, as limits from spectra nearby.
 
 The plain derivative is NaN there (`ir/routines/degeneracy.py`). A branch that is taken only then evaluates it
 again with the repeated values moved apart, by about the square root of the machine epsilon, which is also its
@@ -16,19 +16,19 @@ import numpy as np
 from jitgrad.ir.arithmetic import absolute, cast, equal, maximum, not_equal, select
 from jitgrad.ir.elementwise import Elementwise
 from jitgrad.ir.graph import dependents, ordered, substitute
-from jitgrad.ir.leaves import VARIABLE, iota
+from jitgrad.ir.leaves import VARIABLE
 from jitgrad.ir.loops.builder import Loop
 from jitgrad.ir.loops.passes import Listed, carry_over
 from jitgrad.ir.loops.region import LOOP
 from jitgrad.ir.node import BOOL, INDEX, Node, at_source
 from jitgrad.ir.reductions import any_of, reduce
-from jitgrad.ir.routines.degeneracy import closed_gap, is_spectrum, parting
+from jitgrad.ir.routines.degeneracy import closed_gap, is_spectrum, seeks_poles
+from jitgrad.ir.routines.matrices import patternless
 from jitgrad.ir.surrogate import with_slopes_of
-from jitgrad.ir.transcendental import sin
-from jitgrad.ir.views import full, keep_axes, reshape, slice_axis
+from jitgrad.ir.views import broadcast_to, full, keep_axes, slice_axis
 
 # Rounding errors come in steps of powers of two, so they cannot pass for a pole at a ratio like this.
-_WIDER = (1 + 5**0.5) / 2
+WIDER = (1 + 5**0.5) / 2
 _POLE_ORDERS = (1, 2)
 
 
@@ -61,21 +61,15 @@ def _has_gaps(node: Node) -> bool:
 
 def _limits(derivatives: Sequence[Node], cotangents: Sequence[Node]) -> list[Node]:
     """The first step of a loop finds the limits, and its last two the poles."""
-    steps = 3 if cotangents else 2
+    steps = 3
     loop = Loop(steps, steps)
-    width = select(equal(loop.position, steps - 1), full((), _WIDER, float), 1)
-    general = {x: select(equal(loop.position, 0), x, _patternless(x)) for x in cotangents}
-    loop.rows += substitute(_moved_apart(derivatives, width), general)
+    general = {x: select(equal(loop.position, 0), x, patternless(x.shape, x.dtype)) for x in cotangents}
+    loop.rows += substitute(_moved_apart(derivatives, loop.position), general)
     limits = []
     for stack in loop.listed()[:-1]:
         rows = [keep_axes(slice_axis(stack, 0, range(k, k + 1)), range(1, stack.ndim)) for k in range(steps)]
         limits.append(select(_poles(*rows[-2:]), np.nan, rows[0]))
     return limits
-
-
-def _patternless(like: Node) -> Node:
-    count = cast(iota(like.size), float) + 1
-    return reshape(cast(sin(count * count), like.dtype), like.shape)
 
 
 def _poles(near: Node, far: Node) -> Node:
@@ -87,30 +81,33 @@ def _poles(near: Node, far: Node) -> Node:
     size, tolerance = absolute(near), float(np.finfo(near.dtype).eps) ** 0.25
     found = full(near.shape, False, BOOL)
     for order in _POLE_ORDERS:
-        misfit = absolute(near - _WIDER**order * far)
+        misfit = absolute(near - WIDER**order * far)
         found |= largest(misfit) < tolerance * largest(size)
     return found & (size > 1.1 * absolute(far))
 
 
-def _moved_apart(roots: Sequence[Node], width: Node) -> list[Node]:
-    """`roots` with the closed gaps of every spectrum opened, by `width` times the usual amount."""
+def _moved_apart(roots: Sequence[Node], step: Node) -> list[Node]:
+    """`roots` with the closed gaps of every spectrum opened, as this step of `_limits` needs them."""
     order = ordered(roots)
-    undefined = dependents(order, filter(_has_gaps, order))
+    undefined = dependents(order, (x for x in order if x.op is seeks_poles or _has_gaps(x)))
+    width = select(equal(step, 2), full((), WIDER, float), 1)
     new: dict[Node, Node] = {}
     listed: dict[Node, Listed] = {}
     for node in order:
         with at_source(node.source):
             if node.op is closed_gap:
                 new[node] = new[node.args[0]]
+            elif node.op is seeks_poles:
+                new[node] = broadcast_to(step > 0, node.shape)
             elif node.op is LOOP:
                 loop = Loop.of(node, [new[x] for x in node.args])
-                loop.outputs = _moved_apart(loop.outputs, loop.invariant(width))
+                loop.outputs = _moved_apart(loop.outputs, loop.invariant(step))
                 listed[node] = loop.listed()
             elif isinstance(node.op, Elementwise) and node.dtype == BOOL and node not in undefined:
                 new[node] = node  # a comparison keeps its outcome, so that no mask flips
             else:
                 carry_over([node], new, listed)
             if is_spectrum(node):
-                moves = parting(new[node], is_mirrored=node.args[0].attrs.routine.is_mirrored)
+                moves = node.args[0].attrs.routine.moves(new[node])
                 new[node] = new[node] + cast(width, node.dtype) * moves
     return [new[root] for root in roots]

@@ -18,6 +18,7 @@ from jitgrad.autodiff.opaque import applied_with_masks
 from jitgrad.autodiff.rules import Shares, rule_for, without_binders
 from jitgrad.autodiff.scales import any_extreme, before_a_factor
 from jitgrad.autodiff.shares import Share, sum_shares
+from jitgrad.autodiff.ties import with_ties_ordered
 from jitgrad.ir.arithmetic import cast, is_all
 from jitgrad.ir.leaves import VARIABLE, variable
 from jitgrad.ir.library import CALL, RESULT, Routine, Site, site_of
@@ -75,6 +76,7 @@ def pullback(
     seeds = [(y, Cotangent.of(cotangent, mask)) for y, cotangent, mask in given if activity.is_active(y)]
     with at_source(derived(current_source.get())):
         found = {x: cast(g.dense(), x.dtype) for x, g in _gradients(seeds, activity).items()}
+        found = dict(zip(found, with_ties_ordered(list(found.values()), outputs), strict=True))
         if any(node.op.several_results for node in activity.order):
             found = dict(zip(found, with_limits(list(found.values()), cotangents), strict=True))
         is_unsafe = any_extreme(activity.postponed or ())

@@ -17,9 +17,10 @@ from jitgrad.autodiff.slopes import (
     scatter_slope,
     shortcut_slopes,
 )
+from jitgrad.autodiff.ties import paired_slopes
 from jitgrad.autodiff.windows import behind_view
 from jitgrad.ir.addresses import in_range
-from jitgrad.ir.arithmetic import add, equal, is_all, multiply, negative
+from jitgrad.ir.arithmetic import add, equal, is_all, maximum, minimum, multiply, negative
 from jitgrad.ir.elementwise import Elementwise
 from jitgrad.ir.graph import substitute
 from jitgrad.ir.indexing import GATHER, PUT, SCATTER, carried_axis, gather, put
@@ -73,6 +74,8 @@ def along(slope: Slope, g: Cotangent, activity: Activity, dtype: DType | None = 
 def slopes_of(node: Node, activity: Activity, wanted: Callable[[Node], bool]) -> list[Slope]:
     """All the slopes of an elementwise node."""
     slopes = shortcut_slopes(node, wanted) or list(elementwise_slopes(node, wanted))
+    if node.op in (maximum, minimum):
+        return list(paired_slopes(node, slopes, activity))
     return [*slopes, *kink_slopes(node, activity.sizes, wanted)] if activity.sizes else slopes
 
 

@@ -8,6 +8,7 @@ takes the limit of the whole derivative.
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -15,9 +16,16 @@ import numpy as np
 from jitgrad.ir.arithmetic import absolute, add, cast, equal, maximum, select, sqrt
 from jitgrad.ir.elementwise import Elementwise
 from jitgrad.ir.library import RESULT, Routine
-from jitgrad.ir.node import Node
+from jitgrad.ir.node import BOOL, Node
 from jitgrad.ir.reductions import any_of, reduce
-from jitgrad.ir.routines.matrices import above_diagonal, on_diagonal, per_column, per_row
+from jitgrad.ir.routines.matrices import (
+    above_diagonal,
+    largest_element,
+    on_diagonal,
+    patternless,
+    per_column,
+    per_row,
+)
 from jitgrad.ir.views import full
 
 # How many rounding errors of the largest value may lie between two that count as equal.
@@ -35,17 +43,37 @@ def _undefined(x: Node, *_: Node) -> Node:
 closed_gap = Elementwise("closed_gap", lambda x: np.full_like(x, np.nan), [_undefined], expand=_undefined)
 
 
+# False, except where `autodiff/limits.py` looks for poles.
+seeks_poles = Elementwise(
+    "seeks_poles",
+    lambda x: np.zeros_like(x, bool),
+    [None],
+    expand=lambda x: full(x.shape, False, BOOL),
+    result=lambda _: BOOL,
+)
+
+
 @dataclass(frozen=True, eq=False)
 class Decomposition(Routine):
-    """A routine whose first result is a spectrum. If that `is_mirrored`, a value of zero repeats too."""
+    """A routine whose result number `spectrum` may have closed gaps, which adding its `moves` opens."""
 
-    is_mirrored: bool = field(default=False, kw_only=True)
+    moves: Callable[[Node], Node] = field(kw_only=True)
+    spectrum: int = field(default=0, kw_only=True)
 
 
 def is_spectrum(node: Node) -> bool:
-    if node.op is not RESULT or node.attrs != 0:
-        return False
-    return isinstance(getattr(node.args[0].attrs, "routine", None), Decomposition)
+    routine = getattr(node.args[0].attrs, "routine", None) if node.op is RESULT else None
+    return isinstance(routine, Decomposition) and node.attrs == routine.spectrum
+
+
+def generalised(da: Node, vectors: Node) -> Node:
+    """`da`, with a general direction added to it while poles are sought.
+
+    A direction that keeps a gap closed meets no pole, though rounding alone picks the `vectors` all along it.
+    """
+    pattern = patternless(da.shape, da.dtype)
+    amount = per_row(per_row(reduce(add, pattern * da, [da.ndim - 2, da.ndim - 1])))
+    return select(seeks_poles(largest_element(vectors)), da + amount * pattern, da)
 
 
 def _largest(spectrum: Node) -> Node:
@@ -91,8 +119,20 @@ def gaps_to_mirror(sizes: Node) -> Node:
     return select(per_row(is_zero) & per_column(is_zero), closed_gap(sums), sums)
 
 
-def parting(spectrum: Node, *, is_mirrored: bool) -> Node:
-    """Moves that open every closed gap, by about the square root of the machine epsilon."""
+def column_sizes(r: Node) -> Node:
+    return per_column(reduce(add, absolute(r), [r.ndim - 2]))
+
+
+def is_zero_pivot(r: Node) -> Node:
+    """Where the diagonal of a triangular factor is no more than the rounding error of its column."""
+    return on_diagonal(r.shape) & (absolute(r) <= _NOISE * float(np.finfo(r.dtype).eps) * column_sizes(r))
+
+
+def parting(spectrum: Node, *, is_mirrored: bool = False) -> Node:
+    """Moves that open every closed gap, by about the square root of the machine epsilon.
+
+    If the spectrum `is_mirrored`, a value of zero repeats too.
+    """
     size, largest, repeats = absolute(spectrum), _largest(spectrum), _repeats(spectrum)
     earlier = repeats & (above_diagonal(repeats.shape) < 0)
     rank, count = (reduce(add, cast(flags, size.dtype), [spectrum.ndim]) for flags in (earlier, repeats))

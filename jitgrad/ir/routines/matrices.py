@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -10,10 +11,12 @@ import numpy as np
 
 from jitgrad.ir.arithmetic import absolute, cast, equal, maximum, select
 from jitgrad.ir.complex import conjugate, real
+from jitgrad.ir.leaves import iota
 from jitgrad.ir.library import Site, reach_along
-from jitgrad.ir.node import BOOL, Node
+from jitgrad.ir.node import BOOL, DType, Node, Shape
 from jitgrad.ir.reductions import reduce, swap_last
-from jitgrad.ir.views import Walk, positions, slice_axis, spread, view
+from jitgrad.ir.transcendental import sin
+from jitgrad.ir.views import Walk, positions, reshape, slice_axis, spread, view
 
 # The last result of a routine that can fail.
 FAILED = ((), BOOL)
@@ -64,6 +67,12 @@ def per_column(vector: Node) -> Node:
 def largest_element(a: Node) -> Node:
     """The largest size in each matrix, as a matrix of one element."""
     return per_row(per_row(reduce(maximum, absolute(a), [a.ndim - 2, a.ndim - 1])))
+
+
+def patternless(shape: Shape, dtype: DType) -> Node:
+    """Real numbers up to 1 in size, among which no relation holds."""
+    count = cast(iota(math.prod(shape)), float) + 1
+    return reshape(cast(sin(count * count), dtype), shape)
 
 
 def rows(a: Node, start: int, stop: int) -> Node:

@@ -5,7 +5,10 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
+
 from jitgrad.ir.arithmetic import add, cast, equal, maximum, minimum, not_equal, select
+from jitgrad.ir.elementwise import Elementwise
 from jitgrad.ir.indexing import gather, scatter
 from jitgrad.ir.leaves import constant
 from jitgrad.ir.library import Routine, call
@@ -17,6 +20,16 @@ from jitgrad.ir.views import concatenate, full, positions, slice_axis, spread
 
 # Up to these lengths, comparing every pair costs less than a library call or a bisection.
 _INLINE_SORT, _LINEAR_SEARCH = 8, 16
+
+
+# True, except in a derivative of a derivative (`autodiff/ties.py`).
+shares_ties = Elementwise(
+    "shares_ties",
+    lambda x: np.ones_like(x, bool),
+    [None],
+    expand=lambda x: full(x.shape, True, BOOL),
+    result=lambda _: BOOL,
+)
 
 
 def precedes(a: Node, b: Node) -> Node:
@@ -59,11 +72,15 @@ def argsort(x: Node, *, stable: bool = True) -> Node:
     return argsort_by_comparison(x)
 
 
-def argsort_by_comparison(x: Node) -> Node:
+def _ranks(x: Node) -> Node:
     place = positions(x.shape, x.ndim - 1)
     earlier = _across(place) < _down(place)
-    rank = _count_last(select(earlier, ~precedes(_down(x), _across(x)), precedes(_across(x), _down(x))))
-    return reduce(add, select(equal(_across(rank), _down(place)), _across(place), 0), [x.ndim])
+    return _count_last(select(earlier, ~precedes(_down(x), _across(x)), precedes(_across(x), _down(x))))
+
+
+def argsort_by_comparison(x: Node) -> Node:
+    place = positions(x.shape, x.ndim - 1)
+    return reduce(add, select(equal(_across(_ranks(x)), _down(place)), _across(place), 0), [x.ndim])
 
 
 def _along_last(index: Node) -> list[Node]:
@@ -75,7 +92,9 @@ def _tie_means(ordered: Node) -> Node:
     last, places = ordered.ndim - 1, range(ordered.shape[-1])
     rises = not_equal(slice_axis(ordered, last, places[1:]), slice_axis(ordered, last, places[:-1]))
     starts = concatenate([full((*ordered.shape[:-1], 1), 0, INDEX), cast(rises, INDEX)], last)
-    group = _along_last(cumulate(add, starts, last))
+    group = _along_last(
+        select(shares_ties(ordered), cumulate(add, starts, last), positions(ordered.shape, last))
+    )
     sizes = scatter(add, full(ordered.shape, 1, INDEX), group, ordered.shape)
     shares = ordered / cast(gather(sizes, group), ordered.dtype)
     return gather(scatter(add, shares, group, ordered.shape), group)
@@ -92,7 +111,14 @@ def sort(x: Node) -> Node:
     end = _count_last(~precedes(_down(x), _across(x)))
     place = _down(positions(x.shape, x.ndim - 1))
     fills = (_across(first) <= place) & (place < _across(end))
-    return reduce(maximum, select(fills, _across(x), constant(identity(maximum, x.dtype))), [x.ndim])
+
+    def filled(chosen: Node) -> Node:
+        return reduce(maximum, select(chosen, _across(x), constant(identity(maximum, x.dtype))), [x.ndim])
+
+    if x.dtype.kind != "f":
+        return filled(fills)
+    ranked = equal(_across(_ranks(x)), place)
+    return with_slopes_of(filled(fills), filled(select(_across(shares_ties(x)), fills, ranked)))
 
 
 def searchsorted(table: Node, values: Node, *, right: bool) -> Node:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Sequence
 from typing import Any
 
@@ -17,8 +18,10 @@ from jitgrad.ir.routines.degeneracy import (
     Decomposition,
     gaps_to_mirror,
     gaps_to_zero,
+    generalised,
     inverse_gaps,
     is_repeated,
+    parting,
 )
 from jitgrad.ir.routines.linalg import inverse, solve
 from jitgrad.ir.routines.matrices import (
@@ -35,6 +38,7 @@ from jitgrad.ir.routines.matrices import (
     rows,
 )
 from jitgrad.ir.routines.spare_columns import span_tangent
+from jitgrad.ir.routines.turns import up_to_a_turn
 from jitgrad.ir.views import concatenate, full, keep_axes, positions, reshape
 
 
@@ -51,14 +55,15 @@ def _is_real(unit_vectors: Node) -> Node:
     return absolute(imag(unit_vectors)) < np.finfo(unit_vectors.dtype).eps ** 0.75
 
 
-def _phase_rate(vectors: Node, tangent: Node, anchor: Node) -> Node:
-    """The imaginary rate at which each complex column must turn for its `anchor` element to stay real.
+def _anchored(vectors: Node, tangent: Node, anchor: Node) -> Node:
+    """`tangent`, with each complex column turning in phase so that its `anchor` element stays real.
 
     That is how LAPACK fixes the phases. A tiny anchor fixes nothing, and would only amplify rounding.
     """
     usable = anchor & _is_real(vectors) & (absolute(vectors) > np.finfo(vectors.dtype).eps ** 0.25)
     rate = _column_sums(select(usable, imag(tangent) / select(usable, real(vectors), 1), 0))
-    return -1j * cast(rate, vectors.dtype)
+    is_free = ~per_column(any_of(usable, [vectors.ndim - 2]))
+    return up_to_a_turn(vectors, is_free, tangent - vectors * (1j * cast(rate, vectors.dtype)), mixes=False)
 
 
 def _in_row(vectors: Node, row: int) -> Node:
@@ -67,10 +72,10 @@ def _in_row(vectors: Node, row: int) -> Node:
 
 def _eigh_tangents(site: Site, da: Node) -> list[Node | None]:
     (w, v, _), lower = site.results, site.options["lower"]
-    mixing = matmul(adjoint(v), matmul(hermitian_from(da, lower=lower), v))
+    mixing = matmul(adjoint(v), matmul(hermitian_from(generalised(da, v), lower=lower), v))
     dv = matmul(v, _rotation(w, mixing))
     if v.dtype.kind == "c":
-        dv = dv + v * _phase_rate(v, dv, _in_row(v, 0 if lower else v.shape[-1] - 1))
+        dv = _anchored(v, dv, _in_row(v, 0 if lower else v.shape[-1] - 1))
     return [real(diagonal(mixing)), dv, None]
 
 
@@ -78,7 +83,7 @@ def _run_eigh(xp: Any, out: Sequence[Any], a: Any, *, lower: bool) -> None:
     attempt(xp, out, lambda: xp.linalg.eigh(a, "L" if lower else "U"))
 
 
-EIGH = Decomposition("eigh", _run_eigh, tangents=_eigh_tangents, batching="stacked")
+EIGH = Decomposition("eigh", _run_eigh, tangents=_eigh_tangents, batching="stacked", moves=parting)
 
 
 def eigh(a: Node, *, lower: bool = True) -> tuple[Node, ...]:
@@ -110,7 +115,7 @@ def _most_condition(a: Node) -> float:
 
 def _eig_tangents(site: Site, da: Node) -> list[Node | None]:
     w, v, _ = site.results
-    moved = matmul(cast(da, v.dtype), v)
+    moved = matmul(cast(generalised(da, v), v.dtype), v)
     condition = reduce(maximum, absolute(inverse(v)[0]), [v.ndim - 1])
     # Values that repeat without a vector for each move as a root of the change in the matrix.
     is_defective = is_repeated(w) & ~(condition < np.finfo(v.dtype).eps ** -0.5)
@@ -125,13 +130,14 @@ def _eig_tangents(site: Site, da: Node) -> list[Node | None]:
     largest = equal(size, per_column(reduce(maximum, size, [v.ndim - 2])))
     row = positions(v.shape, v.ndim - 2)
     anchor = equal(row, per_column(reduce(maximum, select(largest, row, 0), [v.ndim - 2])))
-    return [reshape(dw, w.shape), dv + v * _phase_rate(v, dv, anchor), None]
+    return [reshape(dw, w.shape), _anchored(v, dv, anchor), None]
 
 
 EIG = Decomposition(
     "eig",
     lambda xp, out, a: attempt(xp, out, lambda: xp.linalg.eig(a)),
     tangents=_eig_tangents,
+    moves=parting,
     batching="stacked",
 )
 
@@ -146,6 +152,7 @@ def _svd_tangents(site: Site, da: Node) -> list[Node | None]:
     s, all_u, all_vh, _ = site.results
     (height, width), rank = da.shape[-2:], s.shape[-1]
     u, v, sizes = columns(all_u, 0, rank), adjoint(rows(all_vh, 0, rank)), cast(gaps_to_zero(s), da.dtype)
+    da = generalised(da, all_u)
     moved = matmul(da, v)
     mixing = matmul(adjoint(u), moved)
     together = _rotation(s, 0.5 * (mixing + adjoint(mixing)))
@@ -158,9 +165,9 @@ def _svd_tangents(site: Site, da: Node) -> list[Node | None]:
     if width > rank:
         dv = dv + (matmul(adjoint(da), u) - matmul(v, adjoint(mixing))) / per_column(sizes)
     if da.dtype.kind == "c":
-        anchored, tangent = (v, dv) if height >= width else (u, du)
-        rate = _phase_rate(anchored, tangent, _in_row(anchored, 0))
-        du, dv = du + u * rate, dv + v * rate
+        both, tangent = concatenate([u, v], u.ndim - 2), concatenate([du, dv], u.ndim - 2)
+        tangent = _anchored(both, tangent, _in_row(both, height if height >= width else 0))
+        du, dv = rows(tangent, 0, height), rows(tangent, height, height + width)
     dvh = adjoint(span_tangent(adjoint(all_vh), dv))
     return [real(diagonal(mixing)), span_tangent(all_u, du), dvh, None]
 
@@ -173,7 +180,13 @@ def _run_svd(xp: Any, out: Sequence[Any], a: Any, *, complete: bool) -> None:
     attempt(xp, out, decompose)
 
 
-SVD = Decomposition("svd", _run_svd, tangents=_svd_tangents, batching="stacked", is_mirrored=True)
+SVD = Decomposition(
+    "svd",
+    _run_svd,
+    tangents=_svd_tangents,
+    batching="stacked",
+    moves=functools.partial(parting, is_mirrored=True),
+)
 
 
 def svd(a: Node, *, complete: bool = False) -> tuple[Node, ...]:

@@ -8,12 +8,13 @@ from typing import Any
 
 import numpy as np
 
-from jitgrad.ir.arithmetic import select
+from jitgrad.ir.arithmetic import cast, equal, select
 from jitgrad.ir.complex import conjugate
 from jitgrad.ir.library import Routine, Site, call
 from jitgrad.ir.node import Node
 from jitgrad.ir.reductions import matmul, swap_last
 from jitgrad.ir.routines import small_matrices
+from jitgrad.ir.routines.degeneracy import Decomposition, closed_gap, column_sizes, generalised, is_zero_pivot
 from jitgrad.ir.routines.host import scipy_module
 from jitgrad.ir.routines.matrices import (
     FAILED,
@@ -22,6 +23,7 @@ from jitgrad.ir.routines.matrices import (
     attempt,
     columns,
     hermitian_from,
+    largest_element,
     on_diagonal,
     rows,
     triangle,
@@ -110,7 +112,8 @@ def _run_qr(xp: Any, out: Sequence[Any], a: Any, *, complete: bool) -> None:
 def _qr_tangents(site: Site, da: Node) -> list[Node]:
     (a,), width, rank = site.operands, da.shape[-1], min(da.shape[-2:])
     q, r = columns(site.results[0], 0, rank), columns(rows(site.results[1], 0, rank), 0, rank)
-    scaled = swap_last(solve_triangular(swap_last(r), swap_last(columns(da, 0, rank)), lower=True))
+    da, divisor = generalised(da, q), select(is_zero_pivot(r), closed_gap(r), r)
+    scaled = swap_last(solve_triangular(swap_last(divisor), swap_last(columns(da, 0, rank)), lower=True))
     mixing = matmul(adjoint(q), scaled)
     # `mixing` is a rotation of `q` plus this upper triangle, whose diagonal is real like that of `r`.
     growth = select(
@@ -125,7 +128,18 @@ def _qr_tangents(site: Site, da: Node) -> list[Node]:
     return [reflections_tangent(site.results[0], dq), concatenate([dr, padding], a.ndim - 2)]
 
 
-QR = Routine("qr", _run_qr, tangents=_qr_tangents, batching="stacked")
+def _pivot_moves(r: Node) -> Node:
+    """Moves to a matrix of full rank nearby. They are NaN if rounding would swamp its derivative too."""
+    eps, rank, sizes = float(np.finfo(r.dtype).eps), min(r.shape[-2:]), column_sizes(r)
+    largest = largest_element(r)
+    sizes = cast(select(sizes > 0, sizes, select(equal(largest, 0), 1, largest)), r.dtype)
+    is_zero = is_zero_pivot(r)
+    moved = columns(rows(select(is_zero, eps**0.5, r / sizes), 0, rank), 0, rank)
+    inverted = solve_triangular(moved, cast(on_diagonal(moved.shape), r.dtype), lower=False)
+    return select(is_zero, select(largest_element(inverted) < eps**-0.75, eps**0.5 * sizes, np.nan), 0)
+
+
+QR = Decomposition("qr", _run_qr, tangents=_qr_tangents, batching="stacked", moves=_pivot_moves, spectrum=1)
 
 
 def qr(a: Node, *, complete: bool = False) -> tuple[Node, Node]:

@@ -15,6 +15,7 @@ from jitgrad.capture.scipy.linalg.operands import mirrored, operands, require_sq
 from jitgrad.capture.scipy.linalg.solvers import substitute
 from jitgrad.ir.routines import lu as packed_lu
 from jitgrad.ir.routines import spectral
+from jitgrad.ir.routines.turns import with_free_phases
 from jitgrad.ir.threads import imported
 
 # Of the eigenvalues of `inv(b) @ a`, relative to the largest.
@@ -147,15 +148,22 @@ def _eigenvectors(*operands: Any, solve: Any, shape: tuple[int, ...], **options:
     return [solve(*operands, **options)[1].reshape(shape)]
 
 
-def _signed(vectors: Any, solve: Any, operands: Any, **options: Any) -> Any:
-    """`vectors` with the signs that `solve` gives them, which only running it tells."""
+def _signed(vectors: Any, solve: Any, operands: Any, is_free: Any = False, **options: Any) -> Any:
+    """`vectors` with the signs or phases that `solve` gives them, which only running it tells.
+
+    How a phase moves is not known in a column that `is_free`, or that `solve` anchors in another way.
+    """
     forms, failure = (
         [(vectors.shape, vectors.dtype)],
         (np.linalg.LinAlgError, "the eigenvectors were not found"),
     )
     (found,) = chosen(_eigenvectors, operands, forms, failure, solve=solve, shape=vectors.shape, **options)
     overlap = held((vectors.conj() * found).sum(-2, keepdims=True))
-    return vectors * np.where(overlap == 0, 1, overlap / abs(overlap))
+    phases = np.where(overlap == 0, 1, overlap / abs(overlap))
+    if vectors.dtype.kind != "c":
+        return vectors * phases
+    is_free = is_free | (abs(phases.imag) > np.finfo(vectors.dtype).eps ** 0.5)
+    return Tracer(with_free_phases(as_node(vectors * phases), as_node(is_free)))
 
 
 @implements(linalg.eigh)
@@ -237,7 +245,11 @@ def _generalised_eig(a: Any, b: Any, right: bool) -> Any:
     w, v = eig(np.linalg.solve(b, a))
     failure = (np.linalg.LinAlgError, "generalized eig algorithm did not converge")
     (order,) = chosen(_order, [w, a, b], [(w.shape, int)], failure)
-    return (w[order], _signed(v[:, order], linalg.eig, [a, b])) if right else w[order]
+    if not right:
+        return w[order]
+    # The phase of a complex vector is whatever the steps of the QZ algorithm leave.
+    is_free = (w[order].imag != 0) | (a.dtype.kind == "c")
+    return w[order], _signed(v[:, order], linalg.eig, [a, b], is_free)
 
 
 @implements(linalg.eig)
