@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from jitgrad.autodiff.kinks import on_known_sides
 from jitgrad.autodiff.presence import presence
 from jitgrad.autodiff.reverse import Pullback, masks_of_use, pullback
 from jitgrad.capture import Kind, Tracer, as_node, wrap
@@ -73,7 +74,7 @@ def _forward(function: Callable[..., Any], args: Sequence[Any], kwargs: dict[str
         result = function(*args, **kwargs)
         results = {n: y for n, y in enumerate(leaves_of(result)) if isinstance(y, Tracer)}
         inexact = [n for n, y in results.items() if y.dtype.kind in "fc"]
-        outputs = trace.resolve([results[n].node for n in inexact])
+        outputs = on_known_sides(trace.resolve([results[n].node for n in inexact]), trace.truths)
 
     varied = [n for n, place in enumerate(places) if roles[place] == _VARIED]
     ways = [presence(y, [tensors[n] for n in varied]) for y in outputs]

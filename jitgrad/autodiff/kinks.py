@@ -19,6 +19,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from jitgrad.autodiff.slopes import Slope, elementwise_slopes
 from jitgrad.ir.arithmetic import (
     absolute,
+    add,
     cast,
     copysign,
     divide,
@@ -32,11 +33,13 @@ from jitgrad.ir.arithmetic import (
     negative,
     select,
     sign,
+    subtract,
 )
 from jitgrad.ir.elementwise import Elementwise
-from jitgrad.ir.graph import Older, ordered
+from jitgrad.ir.graph import Older, dependents, ordered, substitute
 from jitgrad.ir.node import BOOL, Node
-from jitgrad.ir.views import full
+from jitgrad.ir.surrogate import with_slopes_of
+from jitgrad.ir.views import full, uniform_value
 
 _DEEPEST_SIGN = 4  # among the factors of a product
 
@@ -49,8 +52,56 @@ def kink_slopes(node: Node, sizes: Sizes, wanted: Callable[[Node], bool]) -> Ite
         if wanted(x) and (rate := _rate(node.args[position], x, sizes, sided=node.op in (multiply, divide))):
             yield Slope(x, rate * factor(), equal(x, 0))
     for x, side, bend, meet in _bends(node, sizes):
-        if wanted(x):
-            yield Slope(x, -side * bend, equal(x, 0) & meet)
+        # A difference may be no operand of `node`, if that compares its two terms.
+        for operand, toward in zip(x.args, (side, -side), strict=True) if x.op is subtract else [(x, side)]:
+            if wanted(operand):
+                yield Slope(operand, -toward * bend, equal(x, 0) & meet)
+
+
+def on_known_sides(outputs: Sequence[Node], truths: Mapping[Node, bool]) -> list[Node]:
+    """`outputs` with the slopes of one side at the kinks of each `x` whose sign a branch has asked.
+
+    The other arm is not in the graph. An `abs(x)` that is only added up keeps its slope of 0.
+    """
+    order = ordered(outputs) if truths else []
+    sizes = {y.args[0]: y for y in order if y.op is absolute and y.dtype.kind == "f"}
+    sides = {
+        x: side
+        for test, truth in truths.items()
+        for x, side, holds in _sides(test, sizes)
+        if holds == truth and _is_bent(sizes[x], order) and not any(_takes_a_side(y, x, sizes) for y in order)
+    }
+
+    def one_sided(node: Node) -> Node | None:
+        for x, side in sides.items():
+            if node is sizes[x]:
+                return side * x
+            if _is_ramp(node, x):
+                return (node.args[0] + node.args[1]) * 0.5 + _held_by_ramp(node) * side * x
+        return None
+
+    if not sides:
+        return list(outputs)
+    return substitute(outputs, {y: with_slopes_of(y, line) for y in order if (line := one_sided(y))})
+
+
+def _is_bent(size: Node, order: Sequence[Node]) -> bool:
+    """Whether `size` goes into anything but sums and products."""
+    return any(
+        isinstance(y.op, Elementwise)
+        and y.op not in (add, subtract, negative, multiply, cast)
+        and y.dtype.kind == "f"
+        for y in dependents(order, [size]) - {size}
+    )
+
+
+def _takes_a_side(node: Node, x: Node, sizes: Sizes) -> bool:
+    asked = (other for test, *_ in _choices(node) for other, _, _ in _sides(test, sizes))
+    return _is_sign(node, x) or any(other is x for other in asked)
+
+
+def _is_sign(node: Node, x: Node) -> bool:
+    return node.op in (sign, copysign) and node.args[-1] is x
 
 
 # A node whose kink is undone, the operand through which, and how to make the slope in that operand.
@@ -78,13 +129,15 @@ def _sided(node: Node, sizes: Sizes) -> Iterator[_Undone]:
 
 def _sides(test: Node, sizes: Sizes) -> Iterator[tuple[Node, int, bool]]:
     """The `x` whose sign `test` asks, the sign that zero goes with, and whether `test` holds at zero."""
-    if test.op in (less, less_equal):
-        low, high = test.args
-        for x, zero, side in ((low, high, 1), (high, low, -1)):
-            if x.op is negative and x not in sizes:
-                x, side = x.args[0], -side
-            if x in sizes and is_all(zero, 0):
-                yield x, side if test.op is less else -side, test.op is less_equal
+    if test.op not in (less, less_equal) or test.args[0].dtype.kind != "f":
+        return
+    low, high = test.args
+    for first, second, side in ((low, high, 1), (high, low, -1)):
+        x = first if is_all(second, 0) else subtract(first, second)
+        if x.op is negative and x not in sizes:
+            x, side = x.args[0], -side
+        if x in sizes and not is_all(first, 0):
+            yield x, side if test.op is less else -side, test.op is less_equal
 
 
 def _choices(node: Node) -> Iterator[tuple[Node, ...]]:
@@ -101,8 +154,8 @@ def _bends(node: Node, sizes: Sizes) -> Iterator[tuple[Node, int, Node, Node]]:
     """Each `x` whose sign picks an arm, zero's side, the `abs(x)` in `node`, and whether the arms meet."""
     for test, *arms in _choices(node):
         for x, side, _ in _sides(test, sizes):
-            order = ordered([node], Older(x.serial + 1))
-            if node.dtype.kind != "f" or any(y.op in (sign, copysign) and y.args[-1] is x for y in order):
+            order = ordered([node], Older(_mover(x)[0].serial + 1))
+            if node.dtype.kind != "f" or any(_is_sign(y, x) for y in order):
                 continue
             right, left = (_one_sided(order, x, toward, sizes) for toward in (1, -1))
             if not is_all(right, 0) or not is_all(left, 0):
@@ -112,10 +165,20 @@ def _bends(node: Node, sizes: Sizes) -> Iterator[tuple[Node, int, Node, Node]]:
                 yield x, side, bend, meet
 
 
+def _mover(x: Node) -> tuple[Node, int]:
+    """The node to move so that `x` grows, and its rate: the arms may use the terms of a difference."""
+    if x.op is not subtract:
+        return x, 1
+    return (x.args[0], 1) if uniform_value(x.args[0]) is None else (x.args[1], -1)
+
+
 def _one_sided(order: Sequence[Node], x: Node, toward: int, sizes: Sizes) -> Node:
     """The slope in `x` of the last of `order`, on one side of zero, through elementwise nodes."""
-    rates = {x: full(x.shape, 1, x.dtype), sizes[x]: full(x.shape, toward, x.dtype)}
+    seeds = dict([(x, 1), (sizes[x], toward), _mover(x)])
+    rates = {node: full(x.shape, rate, x.dtype) for node, rate in seeds.items()}
     for node in order:
+        if node in seeds or (x.op is subtract and node in x.args):
+            continue
         taken = [
             arms[holds != (side == toward)]
             for test, *arms in _choices(node)
@@ -125,7 +188,7 @@ def _one_sided(order: Sequence[Node], x: Node, toward: int, sizes: Sizes) -> Nod
         if taken:
             if taken[0] in rates:
                 rates[node] = rates[taken[0]]
-        elif node is not sizes[x]:
+        else:
             _carry_rate(node, rates)
             if _is_ramp(node, x):
                 rates[node] = rates[node] + toward * _held_by_ramp(node)

@@ -121,6 +121,7 @@ class Trace:
         self.printing = 0  # how many calls like `print` are having their arguments evaluated
         self.stops: list[Any] = []  # what ended each backward walk
         self.branch_tests: set[Node] = set()  # the conditions of selects that stand for branches
+        self.truths: dict[Node, bool] = {}  # the conditions of branches that are guarded
         self.primals: list[Node] = []  # the values that were differentiated
         self.levels = 0  # how many derivatives are being taken
         self.rules: list[RunningRule] = []
@@ -318,7 +319,7 @@ class Trace:
         if self.flow.path is not None and not self.is_constant(test):
             return self.flow.fork(test)
         earlier = len(self.decisions)
-        value = bool(self.concrete(test))
+        value = self.truths[test] = bool(self.concrete(test))
         self.flow.guards += range(earlier, len(self.decisions))
         return value
 

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from jitgrad.autodiff.kinks import on_known_sides
 from jitgrad.capture import Kind, Tracer, as_node
 from jitgrad.capture.access import get_attribute
 from jitgrad.capture.convert import tracer_behind
@@ -201,5 +202,5 @@ def run_varying(
             raise TypeError(f"{defined_at(function)}with has_aux=True the function must return (loss, aux)")
         result, aux = result if has_aux else (result, None)
         outputs = leaves_in(result, function)
-        nodes = trace.resolve([y.node for y in outputs])
+        nodes = on_known_sides(trace.resolve([y.node for y in outputs]), trace.truths)
     return Run(arguments, outer, binders, result, list(map(Tracer.holding, outputs, nodes)), aux)

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
+from jitgrad.autodiff.kinks import on_known_sides
 from jitgrad.autodiff.presence import presence
 from jitgrad.capture import Tracer
 from jitgrad.capture.calls import callee
@@ -35,7 +36,7 @@ def slopes(
         for x, binder, node in zip(parameters, binders, before, strict=True):
             if x.node is binder:
                 x.write(node)
-        found = loss_pullback(value, binders)
+        found = loss_pullback(on_known_sides([value], trace.truths)[0], binders)
         present = presence(value, binders, set(trace.resolve(list(trace.branch_tests))))
     trace.stops += found.stops
     trace.primals.append(value)

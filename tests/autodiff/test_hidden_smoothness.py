@@ -202,3 +202,31 @@ def test_curvature_at_ties(tied, smooth, x):
     ):
         np.testing.assert_allclose(found, expected @ along, atol=1e-13)
     np.testing.assert_allclose(grad(tied)(x), grad(smooth)(x))
+
+
+@pytest.mark.parametrize(
+    ("function", "expected"),
+    [
+        (lambda x: x + tail(x) if x >= 0 else tail(x), [0.5, 0.25]),
+        (lambda x: softplus(x) if x > 0 else softplus(x) + 0 * x, [0.5, 0.25]),
+        (lambda x: (1 if x >= 0 else np.exp(-abs(x))) / (1 + np.exp(-abs(x))), [0.25, 0]),
+        (lambda x: 3 * abs(x) + (x * x if x > 0 else 0), [0, 0]),
+    ],
+)
+def test_a_guarded_branch_on_the_sign(function, expected):
+    np.testing.assert_allclose([grad(function)(0.0), grad(grad(function))(0.0)], expected, atol=1e-15)
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda a, b: np.where(a >= b, a, b) + tail(a - b),
+        lambda a, b: np.where(a > b, a + tail(b - a), b + tail(b - a)),
+        lambda a, b: np.where(a - b < 0, b, a) + tail(a - b),
+        lambda a, b: (a if a >= b else b) + tail(a - b),
+    ],
+)
+def test_a_stable_logaddexp_at_a_tie(function):
+    assert grad(function, (0, 1))(1.0, 1.0) == pytest.approx((0.5, 0.5))
+    assert grad(lambda b: function(1.0, b))(1.0) == pytest.approx(0.5)
+    assert jvp(function, (1.0, 1.0), (1.0, 3.0))[1] == pytest.approx(2)
