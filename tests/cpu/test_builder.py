@@ -202,3 +202,15 @@ def test_a_second_process_compiles_nothing(tmp_path):
         command = [sys.executable, "-c", code]
         printed = subprocess.check_output(command, cwd=os.path.dirname(__file__), env=environment, text=True)
         assert float(printed) == 4 << 14
+
+
+@pytest.mark.parametrize("dtype", ["?", "i1", "i2", "f2", "u4", "i8", "f4", "f8"])
+def test_a_masked_load_of_any_width_gives_zero_outside_its_mask(dtype):
+    data, widths = np.arange(-5, 11).astype(dtype), (2, 4, 8, 16)
+    chosen = np.arange(16) % 3 != 1
+
+    def body(f, p, q):
+        return [f.load(p, data.dtype, lanes, f.load(q, BOOL, lanes)) for lanes in widths]
+
+    for lanes, got in zip(widths, computed(body, data, chosen), strict=True):
+        np.testing.assert_array_equal(got, (data * chosen)[:lanes], strict=True)

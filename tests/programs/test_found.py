@@ -4,6 +4,10 @@ import numpy as np
 import pytest
 
 import jitgrad
+from jitgrad.backends.cpu.builder import Module
+from jitgrad.backends.cpu.compiler import assembly
+from jitgrad.backends.cpu.machine import Machine
+from jitgrad.backends.cpu.values import POINTER
 
 
 def outcome(function, *arguments):
@@ -27,3 +31,15 @@ def outcome(function, *arguments):
 def test_a_python_integer_beyond_an_arrays_range_is_treated_as_in_numpy(function, interpreted):
     for k, n in [(np.arange(4, dtype=np.int8), 300), (np.arange(4, dtype=np.uint8), -1)]:
         assert outcome(jitgrad.jit(function), k, n) == outcome(function, k, n)
+
+
+@pytest.mark.parametrize("dtype", ["u1", "i2", "i4", "i8", "f4", "f8"])
+def test_a_masked_load_stays_an_instruction_of_its_own(dtype):
+    """One that LLVM has folded into another can lose its mask, and read past the end of a page."""
+    dtype, module = np.dtype(dtype), Module(Machine("x86_64-unknown-linux-gnu", "skylake-avx512", "+avx512f"))
+    f, lanes = module.function("body", [POINTER] * 3), 64 // dtype.itemsize
+    x = f.load(f.args[1], dtype, lanes)
+    mask = x > 0
+    f.store(f.args[2], f.select(mask, f.load(f.args[0], dtype, lanes, mask) + x, x))
+    (read,) = [line for line in assembly(str(module), module.machine).splitlines() if "(%rdi)" in line]
+    assert "vmov" in read and "{%k" in read

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from jitgrad.backends.cpu.machine import Machine, host
-from jitgrad.backends.cpu.values import I32, I64, POINTER, U8, Value, literal, mangled, type_name
+from jitgrad.backends.cpu.values import F32, F64, I32, I64, POINTER, U8, Value, literal, mangled, type_name
 from jitgrad.ir.node import BOOL, DType
 
 Type = DType | tuple[DType, int]  # a scalar's dtype, or a dtype and its lanes
@@ -256,7 +256,22 @@ class Function:
                 loaded.set(self.load(pointer, dtype))
             return loaded.get()
         name, args = self._masked("load" if pointer.lanes == 1 else "gather", pointer, stored, lanes, mask)
-        return self.call(name, (stored, lanes), *args, self.constant(0, stored, lanes)).cast(dtype)
+        masked = self.call(name, (stored, lanes), *args, self.constant(0, stored, lanes))
+        may_fold = pointer.lanes == 1 and self.module.machine.has("avx512f")
+        return (self._fenced(masked) if may_fold else masked).cast(dtype)
+
+    def _fenced(self, x: Value) -> Value:
+        """`x`, behind a barrier that costs no instruction.
+
+        LLVM 22 folds a masked load into an instruction with the same mask, and may then take it out again
+        without the mask, so that it reads past the end of its array.
+        """
+        if x.dtype in (F32, F64):
+            return self.intrinsic("arithmetic.fence", x)
+        words, rest = divmod(x.lanes * x.dtype.itemsize, F32.itemsize)
+        if rest:
+            return self._fenced(x.cast(F32)).cast(x.dtype)
+        return self._fenced(x.bitcast(F32, words)).bitcast(x.dtype, x.lanes)
 
     def store(self, pointer: Value, x: Value, mask: Value | None = None) -> None:
         """Write consecutive elements, or scatter to a vector of addresses, in the order of the lanes."""
