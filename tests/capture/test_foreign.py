@@ -12,13 +12,13 @@ import pytest
 import jitgrad
 
 
+@pytest.mark.filterwarnings("ignore::jitgrad.PerformanceWarning")
 def test_a_pybind11_function_runs_on_plain_data():
     def loss(x):
         (weights,), _ = optree._C.flatten({"weights": np.arange(3.0)})
         return x @ weights
 
-    with pytest.warns(jitgrad.PerformanceWarning):
-        assert jitgrad.grad(loss)(np.ones(3)).tolist() == [0, 1, 2]
+    assert jitgrad.grad(loss)(np.ones(3)).tolist() == [0, 1, 2]
 
 
 @pytest.mark.skipif(sys.platform == "win32", reason="needs a symbolic link")

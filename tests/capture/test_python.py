@@ -433,7 +433,7 @@ def swallows_the_error(x):
         lambda x: float(str(x[0])),
         lambda x: x.view(np.int64).sum(),
         lambda x: math.nextafter(x[0], 1),
-        lambda x: pd.Series(x).skew(),
+        lambda x: pd.Series(x).autocorr(),
         lambda x: {x[0]: 1.0}[x[0]],
         lambda x: np.sum(x, unknown=1),
         lambda x: np.array(x, dtype=object).sum(),

@@ -43,3 +43,8 @@ def test_a_masked_load_stays_an_instruction_of_its_own(dtype):
     f.store(f.args[2], f.select(mask, f.load(f.args[0], dtype, lanes, mask) + x, x))
     (read,) = [line for line in assembly(str(module), module.machine).splitlines() if "(%rdi)" in line]
     assert "vmov" in read and "{%k" in read
+
+
+def test_the_hypotenuse_with_a_constant_zero_is_the_size():
+    x = np.array([1.0, -3.0, 0.0, -1e-300])
+    assert jitgrad.jit(lambda x: np.hypot(x, 0.0))(x).tolist() == abs(x).tolist()

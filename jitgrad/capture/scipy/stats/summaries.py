@@ -199,7 +199,8 @@ def _standard_moment(a: Any, axis: Any, order: int) -> Any:
 @_with_keepdims
 def skew(a: Any, axis: Any = 0, bias: bool = True) -> Any:
     n = _count(a, axis)
-    return _standard_moment(a, axis, 3) * (1 if bias or n <= 2 else math.sqrt(n * (n - 1)) / (n - 2))
+    value = _standard_moment(a, axis, 3) * (1 if bias or n <= 2 else math.sqrt(n * (n - 1)) / (n - 2))
+    return value.astype(stats.skew(np.arange(3, dtype=value.dtype)).dtype)  # SciPy 1.15 widens float32
 
 
 @implements(stats.kurtosis)
