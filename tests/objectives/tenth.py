@@ -454,9 +454,7 @@ def born_machine(rng):
         layers = []
         for layer in np.reshape(weights, (2, 3, 3)):
             gates = list(map(lambda w: u3(*w), layer))  # noqa: C417
-            layers += [
-                linalg.kron(gates[0], gates[1]) if hasattr(linalg, "kron") else np.kron(gates[0], gates[1])
-            ]
+            layers += [np.kron(gates[0], gates[1])]
             layers[-1] = ladder @ np.kron(layers[-1], gates[2])
         state = np.linalg.multi_dot(layers[::-1] + [np.eye(8)[0]])
         probs = (state * state.conj()).real
