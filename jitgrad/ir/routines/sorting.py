@@ -5,13 +5,11 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-import numpy as np
-
 from jitgrad.ir.arithmetic import add, cast, equal, maximum, minimum, not_equal, select
-from jitgrad.ir.elementwise import Elementwise
 from jitgrad.ir.indexing import gather, scatter
 from jitgrad.ir.leaves import constant
 from jitgrad.ir.library import Routine, call
+from jitgrad.ir.markers import marker
 from jitgrad.ir.node import BOOL, INDEX, Node
 from jitgrad.ir.reductions import identity, reduce
 from jitgrad.ir.routines.cumulative import cumulate
@@ -23,13 +21,7 @@ _INLINE_SORT, _LINEAR_SEARCH = 8, 16
 
 
 # True, except in a derivative of a derivative (`autodiff/ties.py`).
-shares_ties = Elementwise(
-    "shares_ties",
-    lambda x: np.ones_like(x, bool),
-    [None],
-    expand=lambda x: full(x.shape, True, BOOL),
-    result=lambda _: BOOL,
-)
+shares_ties = marker("shares_ties", True)
 
 
 def precedes(a: Node, b: Node) -> Node:
