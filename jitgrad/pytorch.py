@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from jitgrad.autodiff.kinks import on_known_sides
+from jitgrad.autodiff.edges.kinks import on_known_sides
 from jitgrad.autodiff.presence import presence
 from jitgrad.autodiff.reverse import Pullback, masks_of_use, pullback
 from jitgrad.capture import Kind, Tracer, as_node, wrap

@@ -58,7 +58,7 @@ class Activity:
         self._largest_fold: dict[Node, int] = {}
         # The scales that are applied late, if the caller is going to check their size.
         self.postponed: dict[Node, None] | None = None
-        # In the body of a loop: the arrays whose small reads get small shares, and those written in place.
+        # In the body of a loop: the arrays whose small reads stay small backward, and those written in place.
         self.tables: set[Node] = set()
         self.written: set[Node] = set()
         for node in self.order:

@@ -192,9 +192,10 @@ def _custom(node: Node, args: Sequence[Node], size: int) -> Sequence[Node]:
         return batched(routine.tangents, site, given, is_mapped)
 
     def cotangents(site: Site, *given: Node | None) -> Stated:
-        shares = batched(routine.cotangents, site, given, [True] * len(results))
+        contributions = batched(routine.cotangents, site, given, [True] * len(results))
         return [
-            g if mapped or not g else reduce(add, g, [0]) for g, mapped in zip(shares, is_mapped, strict=True)
+            g if mapped or not g else reduce(add, g, [0])
+            for g, mapped in zip(contributions, is_mapped, strict=True)
         ]
 
     return custom_call(

@@ -5,17 +5,17 @@ from __future__ import annotations
 import functools
 from collections.abc import Callable, Iterator, Mapping, Sequence
 
+from jitgrad.autodiff.accumulation import Picks, scattered
 from jitgrad.autodiff.activity import Activity, body_activity, require_binders, rule_activity
 from jitgrad.autodiff.cotangent import Cotangent, exact, total, working_dtype
-from jitgrad.autodiff.limits import with_limits
-from jitgrad.autodiff.loop_masks import Carried, brought_in, emit, mask_axes, nothing, widened
+from jitgrad.autodiff.edges.gauge import unless_gauge_dependent
+from jitgrad.autodiff.edges.spectra import with_limits
+from jitgrad.autodiff.edges.ties import with_ties_ordered
+from jitgrad.autodiff.loops.masks import Carried, brought_in, emit, mask_axes, nothing, widened
 from jitgrad.autodiff.opaque import applied_with_masks
 from jitgrad.autodiff.reverse import NoDerivative
 from jitgrad.autodiff.rules import along, contracted, read_at, slopes_of, without_binders
-from jitgrad.autodiff.shares import Picks, scattered
 from jitgrad.autodiff.slopes import Slope, reduction_slope, scatter_slope
-from jitgrad.autodiff.ties import with_ties_ordered
-from jitgrad.autodiff.turns import unless_turned
 from jitgrad.ir.arithmetic import add, cast, is_all
 from jitgrad.ir.custom import is_custom
 from jitgrad.ir.elementwise import Elementwise
@@ -49,7 +49,7 @@ def pushforward(
     found = _Walk(seeds, Activity(outputs, inputs)).tangents(outputs)
     with at_source(derived(current_source.get())):
         dense = [cast(t.dense(), y.dtype) for y, t in zip(outputs, found, strict=True) if t]
-        settled = iter(with_limits(unless_turned(with_ties_ordered(dense, outputs))))
+        settled = iter(with_limits(unless_gauge_dependent(with_ties_ordered(dense, outputs))))
     return [t and next(settled) for t in found]
 
 

@@ -10,15 +10,15 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
+from jitgrad.autodiff.accumulation import Contribution, accumulate
 from jitgrad.autodiff.activity import Activity, Stop, require_binders, rule_activity
 from jitgrad.autodiff.cotangent import Cotangent
-from jitgrad.autodiff.limits import with_limits
-from jitgrad.autodiff.loop_adjoint import loop_shares
+from jitgrad.autodiff.edges.spectra import with_limits
+from jitgrad.autodiff.edges.ties import with_ties_ordered
+from jitgrad.autodiff.loops.adjoint import loop_contributions
 from jitgrad.autodiff.opaque import applied_with_masks
-from jitgrad.autodiff.rules import Shares, rule_for, without_binders
+from jitgrad.autodiff.rules import Contributions, rule_for, without_binders
 from jitgrad.autodiff.scales import any_extreme, before_a_factor
-from jitgrad.autodiff.shares import Share, sum_shares
-from jitgrad.autodiff.ties import with_ties_ordered
 from jitgrad.ir.arithmetic import cast, is_all
 from jitgrad.ir.leaves import VARIABLE, variable
 from jitgrad.ir.library import CALL, RESULT, Routine, Site, site_of
@@ -91,16 +91,16 @@ def masks_of_use(outputs: Sequence[Node], used: Sequence[Node]) -> list[Node] | 
 def _gradients(seeds: Iterable[tuple[Node, Cotangent]], activity: Activity) -> dict[Node, Cotangent]:
     """The cotangents of those inputs that have one."""
     found = {}
-    for x, shares in _walk([seed for seed in seeds if activity.is_active(seed[0])], activity).items():
+    for x, contributions in _walk([seed for seed in seeds if activity.is_active(seed[0])], activity).items():
         with at_source(derived(x.source)):
-            if (g := sum_shares(shares, x, activity)) is not None:
+            if (g := accumulate(contributions, x, activity)) is not None:
                 found[x] = g
     return found
 
 
-def _walk(seeds: Iterable[tuple[Node, Cotangent]], activity: Activity) -> dict[Node, list[Share]]:
-    """The shares that reach the inputs."""
-    received: defaultdict[Node, list[Share]] = defaultdict(list)
+def _walk(seeds: Iterable[tuple[Node, Cotangent]], activity: Activity) -> dict[Node, list[Contribution]]:
+    """The contributions that reach the inputs."""
+    received: defaultdict[Node, list[Contribution]] = defaultdict(list)
     for output, seed in seeds:
         received[output].append(seed)
     of_results: defaultdict[Node, dict[int, Cotangent]] = defaultdict(dict)
@@ -108,29 +108,31 @@ def _walk(seeds: Iterable[tuple[Node, Cotangent]], activity: Activity) -> dict[N
         if node.op is VARIABLE or (node not in received and node not in of_results):
             continue
         with at_source(derived(node.source)):
-            shares: Iterable[tuple[Node, Share]] = ()
+            contributions: Iterable[tuple[Node, Contribution]] = ()
             if node.op is CALL:
-                shares = _call(node, of_results.pop(node), activity)
+                contributions = _call(node, of_results.pop(node), activity)
             elif node.op is LOOP:
-                shares = loop_shares(node, of_results.pop(node), activity, _walk)
-            elif (g := sum_shares(received.pop(node), node, activity)) is None:
+                contributions = loop_contributions(node, of_results.pop(node), activity, _walk)
+            elif (g := accumulate(received.pop(node), node, activity)) is None:
                 continue
             elif node.op is RESULT:
                 of_results[node.args[0]][node.attrs] = g
             else:
-                shares = rule_for(node.op)(node, g, activity)
-            for operand, share in shares:
-                received[operand].append(share)
+                contributions = rule_for(node.op)(node, g, activity)
+            for operand, contribution in contributions:
+                received[operand].append(contribution)
     return received
 
 
-def _call(node: Node, cotangents: dict[int, Cotangent], activity: Activity) -> Shares:
+def _call(node: Node, cotangents: dict[int, Cotangent], activity: Activity) -> Contributions:
     routine, site = node.attrs.routine, site_of(node)
     varied = [position for position, x in enumerate(node.args) if activity.is_active(x)]
     if routine.cotangents is not None:
         given = [cotangents.get(index) for index in range(len(site.results))]
         stated = applied_with_masks(functools.partial(routine.cotangents, site), given, site.results)
-        yield from ((node.args[position], share) for position in varied if (share := stated[position]))
+        yield from (
+            (node.args[position], contribution) for position in varied if (contribution := stated[position])
+        )
         return
     if routine.transpose is not None and varied[-1] == len(node.args) - 1:
         varied.pop()

@@ -5,11 +5,12 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Iterator, Sequence
 
+from jitgrad.autodiff.accumulation import Contribution, Picks, picks_of, scattered
 from jitgrad.autodiff.activity import Activity
 from jitgrad.autodiff.cotangent import Cotangent, exact, working
-from jitgrad.autodiff.kinks import kink_slopes
+from jitgrad.autodiff.edges.kinks import kink_slopes
+from jitgrad.autodiff.edges.ties import paired_slopes
 from jitgrad.autodiff.scales import before_a_factor
-from jitgrad.autodiff.shares import Picks, Share, picks_of, scattered
 from jitgrad.autodiff.slopes import (
     Slope,
     elementwise_slopes,
@@ -17,7 +18,6 @@ from jitgrad.autodiff.slopes import (
     scatter_slope,
     shortcut_slopes,
 )
-from jitgrad.autodiff.ties import paired_slopes
 from jitgrad.autodiff.windows import behind_view
 from jitgrad.ir.addresses import in_range
 from jitgrad.ir.arithmetic import add, equal, is_all, maximum, minimum, multiply, negative
@@ -44,8 +44,8 @@ from jitgrad.ir.views import (
     view,
 )
 
-Shares = Iterator[tuple[Node, Share]]
-Rule = Callable[[Node, Cotangent, Activity], Shares]
+Contributions = Iterator[tuple[Node, Contribution]]
+Rule = Callable[[Node, Cotangent, Activity], Contributions]
 
 # Up to this many elements picked along an axis, comparing positions is cheaper than a scatter.
 _FEW_PICKS = 4
@@ -79,20 +79,20 @@ def slopes_of(node: Node, activity: Activity, wanted: Callable[[Node], bool]) ->
     return [*slopes, *kink_slopes(node, activity.sizes, wanted)] if activity.sizes else slopes
 
 
-def _elementwise(node: Node, g: Cotangent, activity: Activity) -> Shares:
+def _elementwise(node: Node, g: Cotangent, activity: Activity) -> Contributions:
     for slope in slopes_of(node, activity, activity.is_active):
-        operand, share = slope.operand, along(slope, g, activity)
+        operand, contribution = slope.operand, along(slope, g, activity)
         if operand.op is VIEW and operand not in node.args:  # it may have no turn of its own in the walk
-            yield operand.args[0], behind_view(operand, share)
+            yield operand.args[0], behind_view(operand, contribution)
         else:
-            yield operand, share
+            yield operand, contribution
 
 
-def _view(node: Node, g: Cotangent, activity: Activity) -> Shares:
+def _view(node: Node, g: Cotangent, activity: Activity) -> Contributions:
     yield node.args[0], behind_view(node, g)
 
 
-def _update(node: Node, g: Cotangent, activity: Activity) -> Shares:
+def _update(node: Node, g: Cotangent, activity: Activity) -> Contributions:
     base, values = node.args
     if activity.is_active(values):
         yield values, g.viewed(lambda x: view(x, node.attrs, values.shape))
@@ -104,12 +104,12 @@ def _update(node: Node, g: Cotangent, activity: Activity) -> Shares:
         yield base, g._replace(live=update(g.live, full(values.shape, False, BOOL), node.attrs), zeroed=None)
 
 
-def _reshape(node: Node, g: Cotangent, activity: Activity) -> Shares:
+def _reshape(node: Node, g: Cotangent, activity: Activity) -> Contributions:
     (x,) = node.args
     yield x, g.reshaped(x.shape)
 
 
-def _reduce(node: Node, g: Cotangent, activity: Activity) -> Shares:
+def _reduce(node: Node, g: Cotangent, activity: Activity) -> Contributions:
     (x,), (combine, axes) = node.args, node.attrs
     kept = [axis for axis in range(x.ndim) if axis not in axes]
     g = g.viewed(lambda factor: spread(factor, kept, x.shape))
@@ -126,16 +126,16 @@ def _split_scale(g: Cotangent, activity: Activity) -> tuple[Cotangent, Cotangent
     return g.without(late), Cotangent(g.dtype, g.live, scalars=tuple(late))
 
 
-def _gather(node: Node, g: Cotangent, activity: Activity) -> Shares:
+def _gather(node: Node, g: Cotangent, activity: Activity) -> Contributions:
     x, *indices = node.args
     if base_of(x) in activity.tables and is_sparse(node, base_of(x)):
         yield base_of(x), picks_of(node, g)
         return
-    share = _by_comparison(node, g)
-    if share is None:
+    contribution = _by_comparison(node, g)
+    if contribution is None:
         early, late = _split_scale(g, activity)
-        share = scattered(Picks(tuple(indices), early), x.shape).scaled_like(late)
-    yield x, share
+        contribution = scattered(Picks(tuple(indices), early), x.shape).scaled_like(late)
+    yield x, contribution
 
 
 def _by_comparison(node: Node, g: Cotangent) -> Cotangent | None:
@@ -166,13 +166,13 @@ def read_at(g: Cotangent, indices: Sequence[Node]) -> Cotangent:
     return Cotangent.of(read(g.unscaled().product()), live).scaled_like(g)
 
 
-def _scatter(node: Node, g: Cotangent, activity: Activity) -> Shares:
+def _scatter(node: Node, g: Cotangent, activity: Activity) -> Contributions:
     values, *indices = node.args
-    share = read_at(g, indices)
-    yield values, share if node.attrs is add else along(scatter_slope(node), share, activity)
+    contribution = read_at(g, indices)
+    yield values, contribution if node.attrs is add else along(scatter_slope(node), contribution, activity)
 
 
-def _put(node: Node, g: Cotangent, activity: Activity) -> Shares:
+def _put(node: Node, g: Cotangent, activity: Activity) -> Contributions:
     base, values, *indices = node.args
     if activity.is_active(values):
         yield values, read_at(g, indices)
@@ -201,17 +201,17 @@ def contracted(a: Node, a_live: Node, b: Node, b_live: Node) -> Cotangent:
     return Cotangent.of(matmul(a, b), live)
 
 
-def _matmul(node: Node, g: Cotangent, activity: Activity) -> Shares:
+def _matmul(node: Node, g: Cotangent, activity: Activity) -> Contributions:
     (a, b), (a_live, b_live) = node.args[:2], masks_of(node)
     # The coefficient is free in the kernel that makes the operand, but a whole pass after a library call.
     early, scale = _split_scale(before_a_factor(g, activity), activity)
     value = early.product()
     if activity.is_active(a):
-        share = contracted(value, g.live, swap_last(b), swap_last(b_live)).scaled_like(scale)
-        yield a, share if is_all(a_live, True) else share.masked(a_live)
+        contribution = contracted(value, g.live, swap_last(b), swap_last(b_live)).scaled_like(scale)
+        yield a, contribution if is_all(a_live, True) else contribution.masked(a_live)
     if activity.is_active(b):
-        share = contracted(swap_last(a), swap_last(a_live), value, g.live).scaled_like(scale)
-        yield b, share if is_all(b_live, True) else share.masked(b_live)
+        contribution = contracted(swap_last(a), swap_last(a_live), value, g.live).scaled_like(scale)
+        yield b, contribution if is_all(b_live, True) else contribution.masked(b_live)
 
 
 _RULES: dict[Primitive, Rule] = {

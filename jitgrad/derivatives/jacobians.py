@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from jitgrad.autodiff.directions import Blocks, forward_blocks, reverse_blocks
+from jitgrad.autodiff.jacobians import Blocks, forward_blocks, reverse_blocks
 from jitgrad.autodiff.reverse import NoDerivative
 from jitgrad.capture import Kind, Tracer
 from jitgrad.capture.trace import current_trace

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from jitgrad.autodiff.kinks import on_known_sides
+from jitgrad.autodiff.edges.kinks import on_known_sides
 from jitgrad.capture import Kind, Tracer, as_node
 from jitgrad.capture.access import get_attribute
 from jitgrad.capture.convert import tracer_behind

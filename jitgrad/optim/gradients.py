@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
-from jitgrad.autodiff.kinks import on_known_sides
+from jitgrad.autodiff.edges.kinks import on_known_sides
 from jitgrad.autodiff.presence import presence
 from jitgrad.capture import Tracer
 from jitgrad.capture.calls import callee

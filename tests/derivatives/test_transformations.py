@@ -9,7 +9,7 @@ from scipy import optimize
 
 import jitgrad
 from jitgrad import Variable, grad, hessian, hvp, jacobian, jit, jvp, stop_gradient, vjp, vmap
-from jitgrad.autodiff import directions
+from jitgrad.autodiff import jacobians
 
 RNG = np.random.default_rng(0)
 X, V, A = RNG.uniform(0.5, 1.5, 4), RNG.standard_normal(4), RNG.standard_normal((6, 4))
@@ -175,7 +175,7 @@ def test_stopped_gradients_hold_in_every_mode(interpreted):
 @pytest.mark.parametrize("f", [lambda m: np.tanh(m @ A.T) @ A, lambda m: (np.tanh(m @ A.T) @ A)[:2]])
 def test_directions_that_do_not_fit_go_in_chunks(monkeypatch, f):
     whole = jitgrad.explain(jacobian(f), A[:5])
-    monkeypatch.setattr(directions, "CHUNK_BYTES", 2000)
+    monkeypatch.setattr(jacobians, "CHUNK_BYTES", 2000)
     assert "loop" in jitgrad.explain(jacobian(f), A[:5]).adjoint_ir
     assert "loop" not in whole.adjoint_ir
     assert_allclose(jacobian(f)(A[:5]), by_differences(f, A[:5]), atol=1e-7)
@@ -189,7 +189,7 @@ def test_a_large_banded_hessian():
 def test_a_large_hessian_keeps_within_its_memory():
     data = np.zeros((20_000, 30))
     curvature = hessian(lambda w: np.sum(np.tanh(data @ w) ** 2))
-    assert jitgrad.explain(curvature, np.zeros((30, 20))).scratch_bytes < 1.1 * directions.CHUNK_BYTES
+    assert jitgrad.explain(curvature, np.zeros((30, 20))).scratch_bytes < 1.1 * jacobians.CHUNK_BYTES
 
 
 def test_a_pullback_uses_the_values_of_its_forward_pass(interpreted):

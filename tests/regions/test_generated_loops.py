@@ -105,8 +105,8 @@ def test_batches(seed):
 @pytest.mark.parametrize("seed", SEEDS[::2])
 def test_loops_that_checkpoint_themselves(seed, monkeypatch):
     expected = reference(with_gradients(program(seed, unrolled)), arguments(seed))
-    monkeypatch.setattr("jitgrad.autodiff.loop_tapes.TAPE_BUDGET", 0)
-    for module in ("autodiff.loop_adjoint", "ir.loops.merging"):
+    monkeypatch.setattr("jitgrad.autodiff.loops.tapes.TAPE_BUDGET", 0)
+    for module in ("autodiff.loops.adjoint", "ir.loops.merging"):
         monkeypatch.setattr(f"jitgrad.{module}.SHORTEST_SPLIT", 5)
     assert_gives(expected, with_gradients(program(seed, rolled)), arguments(seed))
 

@@ -182,7 +182,7 @@ def test_a_loop_whose_tape_would_be_too_long_checkpoints_itself_and_still_runs_o
 
     x = RNG.normal(size=50)
     expected = interpret(graph_of(lambda x: gradients(settle(x), x), x), [x])
-    monkeypatch.setattr("jitgrad.autodiff.loop_tapes.TAPE_BUDGET", 20 * x.nbytes)
+    monkeypatch.setattr("jitgrad.autodiff.loops.tapes.TAPE_BUDGET", 20 * x.nbytes)
     roots = gradient_graph(settle, x)
     assert [region.length for region in regions(roots)] == [10] * 5
     assert sum(node.op is LOOP for node in ordered(roots)) == 2

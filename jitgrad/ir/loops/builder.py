@@ -2,19 +2,19 @@
 
 from __future__ import annotations
 
-import copy
 from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
 
-from jitgrad.ir.addresses import decided, fixed_walk, row_at, simplify_access, stays_within, stride_of
-from jitgrad.ir.arithmetic import cast, is_all, maximum, minimum, select
+from jitgrad.ir.addresses import decided, fixed_walk, simplify_access, stays_within, stride_of
+from jitgrad.ir.arithmetic import is_all, select
 from jitgrad.ir.graph import Graph, Older, dependents, ordered, rewrite, substitute
 from jitgrad.ir.indexing import GATHER
-from jitgrad.ir.leaves import CONSTANT, IOTA, VARIABLE, constant, variable
+from jitgrad.ir.leaves import CONSTANT, VARIABLE, constant
 from jitgrad.ir.library import result
 from jitgrad.ir.loops.lags import roll_lagged_array
+from jitgrad.ir.loops.open_loop import OpenLoop, is_free
 from jitgrad.ir.loops.region import Region, loop_node
-from jitgrad.ir.node import BOOL, INDEX, Node, next_serial
+from jitgrad.ir.node import BOOL, INDEX, Node
 from jitgrad.ir.views import (
     VIEW,
     base_of,
@@ -22,8 +22,6 @@ from jitgrad.ir.views import (
     count_long_axes,
     full,
     keep_axes,
-    positions,
-    slice_axis,
     spread,
     varying_axes,
     view,
@@ -36,32 +34,13 @@ class Results(NamedTuple):
     steps: Node
 
 
-class Loop:
+class Loop(OpenLoop):
     """A loop under construction; `Region` gives its meaning.
 
     Make it, compute a step from `position`, `carry(...)`, `slice(...)` and any outer nodes, fill in `next`
     and `rows`, and `close` it. What is the same in each step is computed outside. A loop of one step is a
     branch or a checkpoint, and keeps inside all the nodes that were made after it, or after `since`.
     """
-
-    def __init__(
-        self,
-        count: Node | int,
-        length: int,
-        *,
-        reverse: bool = False,
-        exits: bool = False,
-        since: int | None = None,
-    ) -> None:
-        self.count = count if isinstance(count, Node) else constant(count, INDEX)
-        self.length, self.reverse, self.exits = length, reverse, exits
-        self.position = variable((), INDEX)
-        self.starts: dict[Node, Node] = {}
-        self.next: dict[Node, Node] = {}
-        self.rows: list[Node] = []
-        self.slices: dict[Node, Node] = {}
-        self.invariants: dict[Node, Node] = {}
-        self._begun = next_serial() if since is None else since
 
     @staticmethod
     def of(node: Node, operands: Sequence[Node] | None = None) -> Loop:
@@ -76,86 +55,6 @@ class Loop:
         loop.outputs = list(region.body.outputs)
         loop._rebind()
         return loop
-
-    def copy(self) -> Loop:
-        twin = copy.copy(self)
-        twin.starts, twin.next, twin.rows = dict(self.starts), dict(self.next), list(self.rows)
-        twin.slices, twin.invariants = dict(self.slices), dict(self.invariants)
-        return twin
-
-    @property
-    def operands(self) -> dict[Node, Node]:
-        return {**self.starts, **self.slices, **self.invariants}
-
-    @property
-    def outputs(self) -> list[Node]:
-        return [*(self.next[carry] for carry in self.starts), *self.rows]
-
-    @outputs.setter
-    def outputs(self, nodes: Sequence[Node]) -> None:
-        self.next, self.rows = dict(zip(self.starts, nodes, strict=False)), list(nodes[len(self.starts) :])
-
-    @property
-    def most_steps(self) -> Node:
-        """The number of steps, unless the loop exits early."""
-        count = self.count
-        if count.op is cast and count.args[0].dtype.kind == "b" and self.length:
-            return count
-        if count.op is minimum and count.args[0].op is maximum:
-            clipped = is_all(count.args[0].args[1], 0) and is_all(count.args[1], self.length)
-            if clipped:  # as the count of an adjoint is
-                return count
-        return minimum(maximum(count, 0), self.length)
-
-    @property
-    def first_position(self) -> Node:
-        return self.most_steps - 1 if self.reverse else constant(0, INDEX)
-
-    @property
-    def is_full(self) -> bool:
-        """Whether it is known to take all `length` steps."""
-        return not self.exits and is_all(self.most_steps, self.length)
-
-    def carry(self, start: Node) -> Node:
-        """A new carry, which stays as it is until it is given a `next`."""
-        binder = variable(start.shape, start.dtype)
-        self.starts[binder], self.next[binder] = start, binder
-        return binder
-
-    def drop(self, carry: Node) -> None:
-        del self.starts[carry], self.next[carry]
-
-    def slice(self, array: Node) -> Node:
-        """`array[position]`. A broadcast stays one."""
-        varying, shape = varying_axes(array), array.shape[1:]
-        if not self.length or not array.size:
-            return full(shape, 0, array.dtype)
-        if 0 not in varying or self.length == 1:
-            return self.invariant(keep_axes(array, range(1, array.ndim)))
-        axes = sorted(varying)
-        core = keep_axes(slice_axis(array, 0, range(self.length)), axes)
-        return spread(_bound(self.slices, core, core.shape[1:]), [axis - 1 for axis in axes[1:]], shape)
-
-    def invariant(self, outer: Node) -> Node:
-        """`outer`, as the body sees it. Views, numbers and counters cost nothing, and are made inside."""
-        if outer.op is VIEW:
-            return view(self.invariant(outer.args[0]), outer.attrs, outer.shape)
-        return outer if _is_free(outer) else _bound(self.invariants, outer, outer.shape)
-
-    def replace(self, replaced: Mapping[Node, Node]) -> None:
-        """Substitute throughout a body that mentions no outer nodes."""
-        self.outputs = substitute(self.outputs, replaced)
-
-    def where_run(self, stack: Node, steps: Node, otherwise: Node | complex = 0) -> Node:
-        """`stack` at the positions where a step ran."""
-        if is_all(steps, self.length):
-            return stack
-        return select(positions(stack.shape, 0) < steps, stack, otherwise)
-
-    def step(self, position: Node, carries: Mapping[Node, Node], nodes: Sequence[Node]) -> list[Node]:
-        """What these nodes of the body hold at one position, in outer nodes."""
-        rows = {x: row_at(array, position) for x, array in self.slices.items()}
-        return substitute(nodes, {self.position: position, **carries, **rows, **self.invariants})
 
     def listed(self) -> list[Node]:
         """The results of `close`, in the order of a `LOOP` node's."""
@@ -194,7 +93,7 @@ class Loop:
         """Give operands their simplest form again, since substitution may have changed them."""
         slices, invariants = self.slices, self.invariants
         self.slices = _one_binder_each(slices, self._is_plain_slice)
-        self.invariants = _one_binder_each(invariants, lambda a: a.op is not VIEW and not _is_free(a))
+        self.invariants = _one_binder_each(invariants, lambda a: a.op is not VIEW and not is_free(a))
         changed = {x: self.slice(a) for x, a in slices.items() if x not in self.slices}
         changed |= {x: self.invariant(a) for x, a in invariants.items() if x not in self.invariants}
         if self.length == 1:
@@ -225,7 +124,7 @@ class Loop:
             self.replace({x: self.invariant(value) for x, value in zip(edge, outer, strict=True)})
 
     def _is_bound(self, node: Node) -> bool:
-        return base_of(node) in self.invariants or _is_free(base_of(node))
+        return base_of(node) in self.invariants or is_free(base_of(node))
 
     def _outside(self, node: Node) -> Node:
         return substitute([node], self.invariants)[0]
@@ -298,19 +197,7 @@ class Loop:
         return Results(finals, stacks, steps)
 
 
-def _is_free(node: Node) -> bool:
-    return node.op is IOTA or (node.op is CONSTANT and (not node.shape or not node.size))
-
-
 def _one_binder_each(operands: Mapping[Node, Node], keep: Callable[[Node], bool]) -> dict[Node, Node]:
     """The operands to `keep`, each with only the last of its binders."""
     binders = {operand: binder for binder, operand in operands.items() if keep(operand)}
     return {binder: operand for operand, binder in binders.items()}
-
-
-def _bound(operands: dict[Node, Node], operand: Node, shape: Sequence[int]) -> Node:
-    binder = next((x for x, given in operands.items() if given is operand), None)
-    if binder is None:
-        binder = variable(shape, operand.dtype)
-        operands[binder] = operand
-    return binder

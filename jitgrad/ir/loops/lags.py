@@ -2,16 +2,14 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 from jitgrad.ir.addresses import row_at, stays_within, stride_of
 from jitgrad.ir.graph import ordered, rebuilt
 from jitgrad.ir.indexing import GATHER, PUT, gather, put
+from jitgrad.ir.loops.open_loop import OpenLoop
 from jitgrad.ir.node import Node, at_source
 from jitgrad.ir.views import Walk, Window, broadcast_to, keep_axes, update, view
-
-if TYPE_CHECKING:
-    from jitgrad.ir.loops.builder import Loop
 
 _LONGEST_LAG = 16
 _SHORT_ROW = 8  # a row is worth carrying if it is at most this many times what a step writes of it
@@ -24,12 +22,12 @@ class Filled(NamedTuple):
     start: Node
     window: Window
 
-    def final(self, loop: Loop, stack: Node, steps: Node) -> Node:
+    def final(self, loop: OpenLoop, stack: Node, steps: Node) -> Node:
         written = loop.where_run(stack, steps, view(self.start, self.window, stack.shape))
         return update(self.start, written, self.window)
 
 
-def roll_lagged_array(loop: Loop) -> Filled | None:
+def roll_lagged_array(loop: OpenLoop) -> Filled | None:
     """Turn one such carry, if there is any, into carries for the rows that are read and a last row."""
     for carry, last in loop.next.items():
         writes = []
@@ -43,7 +41,7 @@ def roll_lagged_array(loop: Loop) -> Filled | None:
     return None
 
 
-def _lags(loop: Loop, carry: Node, writes: list[Node], axis: int) -> dict[Node, int] | None:
+def _lags(loop: OpenLoop, carry: Node, writes: list[Node], axis: int) -> dict[Node, int] | None:
     """For each access, how many steps ago its row was the one to be written."""
     walk = stride_of(writes[0].args[2 + axis], loop.position)
     if walk is None or not stays_within(walk, loop.length, carry.shape[axis]):
@@ -68,7 +66,7 @@ def _lags(loop: Loop, carry: Node, writes: list[Node], axis: int) -> dict[Node, 
     return lags
 
 
-def _roll(loop: Loop, carry: Node, writes: list[Node], axis: int, lags: dict[Node, int]) -> Filled:
+def _roll(loop: OpenLoop, carry: Node, writes: list[Node], axis: int, lags: dict[Node, int]) -> Filled:
     start, walk = loop.starts[carry], stride_of(writes[0].args[2 + axis], loop.position)
     assert walk is not None
     shape = (*carry.shape[:axis], *carry.shape[axis + 1 :])

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 
 from jitgrad.ir.graph import ordered, rebuilt
 from jitgrad.ir.library import RESULT
@@ -45,4 +45,30 @@ def map_loops(
                 listed[node] = change(node, Loop.of(node, [new[x] for x in node.args]))
         else:
             carry_over([node], new, listed)
+    return [new[root] for root in roots]
+
+
+def with_bodies(order: Iterable[Node]) -> Iterator[Node]:
+    for node in order:
+        yield node
+        if node.op is LOOP:
+            yield from with_bodies(ordered(node.attrs.body.outputs))
+
+
+def replace_throughout(
+    roots: Sequence[Node], is_target: Callable[[Node], bool], replace: Callable[[Node], Node]
+) -> list[Node]:
+    """`roots` with each target replaced, in the bodies of loops too."""
+    new: dict[Node, Node] = {}
+    listed: dict[Node, Listed] = {}
+    for node in ordered(roots):
+        with at_source(node.source):
+            if node.op is LOOP and any(map(is_target, with_bodies([node]))):
+                loop = Loop.of(node, [new[x] for x in node.args])
+                loop.outputs = replace_throughout(loop.outputs, is_target, replace)
+                listed[node] = loop.listed()
+                continue
+            carry_over([node], new, listed)
+            if is_target(new[node]):
+                new[node] = replace(new[node])
     return [new[root] for root in roots]

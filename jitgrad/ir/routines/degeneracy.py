@@ -2,8 +2,8 @@
 
 Where a gap closes, the vectors have no derivative, but a function such as `v @ diag(f(w)) @ v.T` has one. The
 chain rule meets it as `(f(w[i]) - f(w[j])) / (w[i] - w[j])`, which is 0/0, and no rule for the decomposition
-alone can supply the limit, because it never sees `f`. So the rules give NaN there, and `autodiff/limits.py`
-takes the limit of the whole derivative.
+alone can supply the limit, because it never sees `f`. So the rules give NaN there, and
+`autodiff/edges/spectra.py` takes the limit of the whole derivative.
 """
 
 from __future__ import annotations
@@ -44,7 +44,7 @@ def _undefined(x: Node, *_: Node) -> Node:
 closed_gap = Elementwise("closed_gap", lambda x: np.full_like(x, np.nan), [_undefined], expand=_undefined)
 
 
-# False, except where `autodiff/limits.py` looks for poles.
+# False, except where `autodiff/edges/spectra.py` looks for poles.
 seeks_poles = marker("seeks_poles", False)
 
 

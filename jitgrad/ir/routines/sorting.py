@@ -20,7 +20,7 @@ from jitgrad.ir.views import concatenate, full, positions, slice_axis, spread
 _INLINE_SORT, _LINEAR_SEARCH = 8, 16
 
 
-# True, except in a derivative of a derivative (`autodiff/ties.py`).
+# True, except in a derivative of a derivative (`autodiff/edges/ties.py`).
 shares_ties = marker("shares_ties", True)
 
 

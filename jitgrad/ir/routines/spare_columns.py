@@ -7,9 +7,9 @@ import numpy as np
 from jitgrad.ir.arithmetic import cast, select
 from jitgrad.ir.node import BOOL, Node
 from jitgrad.ir.reductions import matmul
+from jitgrad.ir.routines.gauge import up_to_gauge
 from jitgrad.ir.routines.linalg import inverse
 from jitgrad.ir.routines.matrices import adjoint, columns, largest_element, on_diagonal, rows
-from jitgrad.ir.routines.turns import up_to_a_turn
 from jitgrad.ir.views import concatenate, full
 
 
@@ -28,7 +28,7 @@ def span_tangent(basis: Node, leading: Node) -> Node:
     """For spare columns that the library chose at will. A loss that feels its choice has no gradient."""
     spare, tangent = _staying_normal(basis, leading)
     if _can_turn(spare):
-        tangent = up_to_a_turn(spare, full((), True, BOOL), tangent, mixes=True)
+        tangent = up_to_gauge(spare, full((), True, BOOL), tangent, mixes=True)
     return concatenate([leading, tangent], basis.ndim - 1)
 
 
@@ -37,7 +37,7 @@ def reflections_tangent(basis: Node, leading: Node) -> Node:
     spare, tangent = _staying_normal(basis, leading)
     if _can_turn(spare) and leading.size:
         turn, is_smooth = _turn(basis, spare, leading)
-        tangent = up_to_a_turn(spare, ~is_smooth, tangent + matmul(spare, turn), mixes=True)
+        tangent = up_to_gauge(spare, ~is_smooth, tangent + matmul(spare, turn), mixes=True)
     return concatenate([leading, tangent], basis.ndim - 1)
 
 

@@ -23,6 +23,7 @@ from jitgrad.ir.routines.degeneracy import (
     is_repeated,
     parting,
 )
+from jitgrad.ir.routines.gauge import up_to_gauge
 from jitgrad.ir.routines.linalg import inverse, solve
 from jitgrad.ir.routines.matrices import (
     FAILED,
@@ -38,7 +39,6 @@ from jitgrad.ir.routines.matrices import (
     rows,
 )
 from jitgrad.ir.routines.spare_columns import span_tangent
-from jitgrad.ir.routines.turns import up_to_a_turn
 from jitgrad.ir.views import concatenate, full, keep_axes, positions, reshape
 
 
@@ -63,7 +63,7 @@ def _anchored(vectors: Node, tangent: Node, anchor: Node) -> Node:
     usable = anchor & _is_real(vectors) & (absolute(vectors) > np.finfo(vectors.dtype).eps ** 0.25)
     rate = _column_sums(select(usable, imag(tangent) / select(usable, real(vectors), 1), 0))
     is_free = ~per_column(any_of(usable, [vectors.ndim - 2]))
-    return up_to_a_turn(vectors, is_free, tangent - vectors * (1j * cast(rate, vectors.dtype)), mixes=False)
+    return up_to_gauge(vectors, is_free, tangent - vectors * (1j * cast(rate, vectors.dtype)), mixes=False)
 
 
 def _in_row(vectors: Node, row: int) -> Node:

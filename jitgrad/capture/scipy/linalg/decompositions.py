@@ -15,7 +15,7 @@ from jitgrad.capture.scipy.linalg.operands import mirrored, operands, require_sq
 from jitgrad.capture.scipy.linalg.solvers import substitute
 from jitgrad.ir.routines import lu as packed_lu
 from jitgrad.ir.routines import spectral
-from jitgrad.ir.routines.turns import with_free_phases
+from jitgrad.ir.routines.gauge import with_free_phases
 from jitgrad.ir.threads import imported
 
 # Of the eigenvalues of `inv(b) @ a`, relative to the largest.

@@ -10,9 +10,9 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 
 from jitgrad.autodiff.activity import Activity
-from jitgrad.autodiff.marks import replaced
 from jitgrad.autodiff.slopes import Slope
 from jitgrad.ir.arithmetic import equal, maximum, minimum, select
+from jitgrad.ir.loops.passes import replace_throughout
 from jitgrad.ir.loops.region import LOOP
 from jitgrad.ir.node import BOOL, Node
 from jitgrad.ir.routines.sorting import shares_ties
@@ -43,7 +43,9 @@ def with_ties_ordered(derivatives: Sequence[Node], of: Sequence[Node]) -> list[N
     """The `derivatives` of some nodes, with no tie shared if those hold a derivative that shares one."""
     if not _holds_a_share(of):
         return list(derivatives)
-    return replaced(derivatives, lambda x: x.op is shares_ties, lambda x: full(x.shape, False, BOOL))
+    return replace_throughout(
+        derivatives, lambda x: x.op is shares_ties, lambda x: full(x.shape, False, BOOL)
+    )
 
 
 def _holds_a_share(roots: Sequence[Node]) -> bool:

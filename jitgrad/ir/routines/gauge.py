@@ -1,7 +1,8 @@
 """Vectors whose phases, or whose basis of the space that they span, a library picks by no rule that is known.
 
-Their tangent is right but for an unknown turn, and is marked so. A result that feels no turn has a slope,
-and any other gets NaN: here in reverse mode, and from `autodiff/turns.py` in forward mode.
+That freedom is a gauge. Their tangent is right but for an unknown turn within it, and is marked so.
+A result that feels no turn has a slope, and any other gets NaN: here in reverse mode, and from
+`autodiff/edges/gauge.py` in forward mode.
 """
 
 from __future__ import annotations
@@ -20,7 +21,7 @@ from jitgrad.ir.routines.matrices import adjoint, largest_element, patternless, 
 from jitgrad.ir.views import broadcast_to, full
 
 
-def _unless_it_turns(site: Site, cotangent: Node) -> Node:
+def _unless_gauge_dependent(site: Site, cotangent: Node) -> Node:
     vectors, is_free, _ = site.operands
     if site.options["mixes"]:
         turn = matmul(swap_last(vectors), cotangent)
@@ -36,31 +37,31 @@ def _copy_last(xp: Any, out: Sequence[Any], *operands: Any, **_: bool) -> None:
     out[0][...] = operands[-1]
 
 
-_UP_TO_A_TURN = Routine(
-    "up_to_a_turn",
+_UP_TO_GAUGE = Routine(
+    "up_to_gauge",
     _copy_last,
     tangents=lambda *_: [None],
-    transpose=_unless_it_turns,
+    transpose=_unless_gauge_dependent,
     reach=lambda site, live: live,
     feeds=lambda site, live: live,
     batching="stacked",
 )
 
 
-def up_to_a_turn(vectors: Node, is_free: Node, tangent: Node, *, mixes: bool, is_tried: bool = False) -> Node:
+def up_to_gauge(vectors: Node, is_free: Node, tangent: Node, *, mixes: bool, is_tried: bool = False) -> Node:
     """`tangent`, marked. A column that `is_free` turns toward the others if it `mixes`, or else in phase."""
     operands = [vectors, broadcast_to(is_free, (*vectors.shape[:-2], 1, vectors.shape[-1])), tangent]
-    return call(_UP_TO_A_TURN, operands, [(tangent.shape, tangent.dtype)], mixes=mixes, is_tried=is_tried)[0]
+    return call(_UP_TO_GAUGE, operands, [(tangent.shape, tangent.dtype)], mixes=mixes, is_tried=is_tried)[0]
 
 
-def is_untried_turn(node: Node) -> bool:
+def is_untried_gauge(node: Node) -> bool:
     """Whether `node` is a mark whose effect forward mode has yet to try."""
     if node.op is not RESULT or (made := node.args[0]).op is not CALL:
         return False
-    return made.attrs.routine is _UP_TO_A_TURN and not dict(made.attrs.options)["is_tried"]
+    return made.attrs.routine is _UP_TO_GAUGE and not dict(made.attrs.options)["is_tried"]
 
 
-def some_turn(vectors: Node, is_free: Node, *, mixes: bool) -> Node:
+def gauge_tangent(vectors: Node, is_free: Node, *, mixes: bool) -> Node:
     """A tangent that only turns the free columns, in no special way."""
     if not mixes:
         return select(is_free, vectors * 1j * patternless(is_free.shape, vectors.dtype), 0)
@@ -70,7 +71,7 @@ def some_turn(vectors: Node, is_free: Node, *, mixes: bool) -> Node:
 
 
 def _free_phase_tangents(site: Site, _: None, tangent: Node) -> list[Node]:
-    return [up_to_a_turn(site.results[0], site.operands[0], tangent, mixes=False)]
+    return [up_to_gauge(site.results[0], site.operands[0], tangent, mixes=False)]
 
 
 _FREE_PHASES = Routine("free_phases", _copy_last, tangents=_free_phase_tangents, batching="stacked")

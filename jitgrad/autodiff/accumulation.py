@@ -1,7 +1,7 @@
-"""The shares of a cotangent that a node's users send it, and their sum.
+"""What the users of a node contribute to its cotangent, and the sum of that.
 
 Inside a loop, a step that touches one element of a large array must cost one element backward too. So
-the share of a small read stays small, and is added in place to the cotangent of an array that is written.
+what a small read contributes stays small, and is added in place to the cotangent of a written array.
 """
 
 from __future__ import annotations
@@ -29,7 +29,7 @@ class Picks(NamedTuple):
     cotangent: Cotangent
 
 
-Share = Cotangent | Piece | Picks
+Contribution = Cotangent | Piece | Picks
 
 
 def picks_of(node: Node, g: Cotangent) -> Picks:
@@ -50,9 +50,9 @@ def scattered(picks: Picks, shape: Shape) -> Cotangent:
     return exact(value, scatter(bitwise_or, g.live, indices, shape)).scaled(g.coefficient)
 
 
-def sum_shares(shares: Sequence[Share], node: Node, activity: Activity) -> Cotangent | None:
-    terms = [g for g in shares if isinstance(g, Cotangent)]
-    parts = [part for part in shares if not isinstance(part, Cotangent)]
+def accumulate(contributions: Sequence[Contribution], node: Node, activity: Activity) -> Cotangent | None:
+    terms = [g for g in contributions if isinstance(g, Cotangent)]
+    parts = [part for part in contributions if not isinstance(part, Cotangent)]
     in_place = []
     if terms and node in activity.written:
         in_place = [part for part in parts if is_sparse(part.cotangent.live, node)]

@@ -5,11 +5,11 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 
+from jitgrad.autodiff.accumulation import Contribution, Picks, accumulate
 from jitgrad.autodiff.activity import Activity, body_activity
 from jitgrad.autodiff.cotangent import Cotangent, exact, total
-from jitgrad.autodiff.loop_masks import Carried, MaskAxes, brought_in, emit, mask_axes, nothing, widened
-from jitgrad.autodiff.loop_tapes import choose_tapes, exceeds_budget, written_arrays
-from jitgrad.autodiff.shares import Picks, Share, sum_shares
+from jitgrad.autodiff.loops.masks import Carried, MaskAxes, brought_in, emit, mask_axes, nothing, widened
+from jitgrad.autodiff.loops.tapes import choose_tapes, exceeds_budget, written_arrays
 from jitgrad.autodiff.windows import Piece, behind_view
 from jitgrad.ir.graph import ordered
 from jitgrad.ir.leaves import IOTA
@@ -20,15 +20,15 @@ from jitgrad.ir.loops.region import is_sparse
 from jitgrad.ir.node import Node
 from jitgrad.ir.views import VIEW, Window, base_of, broadcast_to, full, keep_axes
 
-# Walks back from seeds, and gives the shares that reach each input.
-Walker = Callable[[Iterable[tuple[Node, Cotangent]], Activity], dict[Node, list[Share]]]
-# Gives an operand's share, once the adjoint loop is closed.
-Pending = Callable[[Results], Share]
+# Walks back from seeds, and gives the contributions that reach each input.
+Walker = Callable[[Iterable[tuple[Node, Cotangent]], Activity], dict[Node, list[Contribution]]]
+# Gives an operand's contribution, once the adjoint loop is closed.
+Pending = Callable[[Results], Contribution]
 
 
-def loop_shares(
+def loop_contributions(
     node: Node, cotangents: dict[int, Cotangent], outer: Activity, walk: Walker
-) -> Iterator[tuple[Node, Share]]:
+) -> Iterator[tuple[Node, Contribution]]:
     """What the cotangents of some results of a `LOOP` node give to the active nodes that it came from."""
     forward = Loop.of(node)
     operands = forward.operands
@@ -54,19 +54,19 @@ def loop_shares(
     finals, made, steps = backward.close()
     results = Results(finals, {row: made[x] for row, x in zip(rows, backward.rows, strict=True)}, steps)
     for binder, finish in pending:
-        operand, share = operands[binder], finish(results)
+        operand, contribution = operands[binder], finish(results)
         if not outer.is_active(operand):
             continue
         if operand.op is VIEW:  # it may have been made on opening the loop, and have no turn in the walk
-            assert isinstance(share, Cotangent)
-            operand, share = operand.args[0], behind_view(operand, share)
-        yield operand, share
+            assert isinstance(contribution, Cotangent)
+            operand, contribution = operand.args[0], behind_view(operand, contribution)
+        yield operand, contribution
 
 
 def _backward(
     forward: Loop, steps: Node, cotangents: dict[int, Cotangent], activity: Activity, walk: Walker
 ) -> tuple[Loop, list[tuple[Node, Pending]]]:
-    """The adjoint loop, which still mentions the carries of `forward`, and the shares of its binders."""
+    """The adjoint loop, which still mentions the carries of `forward`, and what its binders receive."""
     carries = [x for x in forward.starts if activity.is_active(x)]
     given = {x: cotangents[i] for i, x in enumerate(forward.starts) if i in cotangents and x in carries}
     forms: dict[Node, MaskAxes] = {carry: mask_axes(g) for carry, g in given.items()}
@@ -79,8 +79,8 @@ def _backward(
         for index, row in enumerate(forward.rows, len(forward.starts)):
             if index in cotangents:
                 seeds.append((row, brought_in(loop, cotangents[index], loop.slice)))
-        shares = walk([seed for seed in seeds if activity.is_active(seed[0])], activity)
-        earlier = {x: sum_shares(shares.get(x, ()), x, activity) for x in carries}
+        contributions = walk([seed for seed in seeds if activity.is_active(seed[0])], activity)
+        earlier = {x: accumulate(contributions.get(x, ()), x, activity) for x in carries}
         if (wider := widened(forms, earlier)) == forms:
             break
         forms = wider
@@ -90,31 +90,35 @@ def _backward(
         held.becomes(loop, earlier[carry] or nothing(carry))
         pending.append((carry, held.final))
     for x in forward.slices:
-        if (g := sum_shares(shares.get(x, ()), x, activity)) is not None:
+        if (g := accumulate(contributions.get(x, ()), x, activity)) is not None:
             pending.append((x, emit(loop, g)))
     for x in forward.invariants:
-        pending += [(x, finish) for finish in _invariant_shares(loop, x, shares.get(x, ()), activity)]
+        pending += [
+            (x, finish) for finish in _invariant_contributions(loop, x, contributions.get(x, ()), activity)
+        ]
     return loop, pending
 
 
-def _invariant_shares(loop: Loop, x: Node, shares: Sequence[Share], activity: Activity) -> Iterator[Pending]:
+def _invariant_contributions(
+    loop: Loop, x: Node, contributions: Sequence[Contribution], activity: Activity
+) -> Iterator[Pending]:
     """Each small read leaves the loop on its own, so that no step pays for the whole of `x`."""
     pieces = defaultdict(list)
-    dense: list[Share] = []
-    for share in shares:
-        if isinstance(share, Picks) and is_sparse(share.cotangent.live, x):
-            yield _picked(loop, share)
-        elif isinstance(share, Piece):
-            pieces[share.window, share.cotangent.shape].append(share)
+    dense: list[Contribution] = []
+    for contribution in contributions:
+        if isinstance(contribution, Picks) and is_sparse(contribution.cotangent.live, x):
+            yield _picked(loop, contribution)
+        elif isinstance(contribution, Piece):
+            pieces[contribution.window, contribution.cotangent.shape].append(contribution)
         else:
-            dense.append(share)
+            dense.append(contribution)
     if sum(same[0].cotangent.live.size for same in pieces.values()) > x.size:
         dense += [piece for same in pieces.values() for piece in same]
         pieces.clear()
     for (window, _), same in pieces.items():
         if (g := total([piece.cotangent for piece in same])) is not None:
             yield _within(window, _summed(loop, g))
-    if (g := sum_shares(dense, x, activity)) is not None:
+    if (g := accumulate(dense, x, activity)) is not None:
         yield _summed(loop, g)
 
 
@@ -153,11 +157,11 @@ def _summed(loop: Loop, g: Cotangent) -> Callable[[Results], Cotangent]:
 
 def _checkpointed(
     node: Node, forward: Loop, cotangents: dict[int, Cotangent], outer: Activity, walk: Walker
-) -> Iterator[tuple[Node, Share]]:
+) -> Iterator[tuple[Node, Contribution]]:
     results, upstream = in_blocks(forward), ordered(node.args)
     inputs = [x for x in upstream if outer.is_active(x)]
     activity = Activity([results[index] for index in cotangents], inputs, set(upstream))
     activity.written = outer.written
     seeds = [(results[index], g) for index, g in cotangents.items() if activity.is_active(results[index])]
-    for operand, shares in walk(seeds, activity).items():
-        yield from ((operand, share) for share in shares)
+    for operand, contributions in walk(seeds, activity).items():
+        yield from ((operand, contribution) for contribution in contributions)

@@ -1,0 +1,1 @@
+"""Points where the chain rule alone does not give the derivative."""
