@@ -19,10 +19,10 @@ import optree
 import jitgrad
 from bench.engines import Jitgrad
 from bench.workload import SETTINGS, select
-from jitgrad.capture.recording import record
 from jitgrad.ir.elementwise import Elementwise
 from jitgrad.ir.graph import ordered
 from jitgrad.ir.node import Node
+from jitgrad.runtime.recording import record
 from jitgrad.schedule.fission import split_loops
 
 

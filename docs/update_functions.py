@@ -12,9 +12,9 @@ from typing import Any
 
 import numpy as np
 
-from jitgrad import capture
-from jitgrad.capture.registry import STAND_INS, TRACED, load_families, traced_version
+from jitgrad import libraries
 from jitgrad.ir.node import ELEMENTWISE
+from jitgrad.tracer.registry import STAND_INS, TRACED, load_families, traced_version
 
 PAGE = Path(__file__).with_name("functions.md")
 MARKER = "<!-- The rest of this page is written by update_functions.py. -->\n"
@@ -29,7 +29,7 @@ _NUMPY = [
 
 def _scipy_namespaces() -> list[str]:
     """The SciPy packages that have a family of traced functions, each with its public submodules."""
-    families = pkgutil.iter_modules([str(Path(capture.__file__).parent / "scipy")])
+    families = pkgutil.iter_modules([str(Path(libraries.__file__).parent / "scipy")])
     packages = [f"scipy.{family.name}" for family in families]
     names = []
     for name in filter(importlib.util.find_spec, packages):

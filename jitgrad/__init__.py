@@ -2,8 +2,6 @@
 
 from jitgrad import losses, optim, random
 from jitgrad.blocking import eye_like, stop_gradient
-from jitgrad.capture import TraceError
-from jitgrad.capture.registry import load_families
 from jitgrad.control import checkpoint, cond, scan, while_loop
 from jitgrad.debugging.differences import check_grads
 from jitgrad.debugging.explanation import explain
@@ -12,6 +10,8 @@ from jitgrad.derivatives.api import hessian, hvp, jacobian, jvp, vjp, vmap
 from jitgrad.derivatives.custom import custom_jvp, custom_vjp
 from jitgrad.pytorch import to_torch
 from jitgrad.runtime.dispatcher import PerformanceWarning
+from jitgrad.tracer import TraceError
+from jitgrad.tracer.registry import load_families
 from jitgrad.transforms import grad, jit, value_and_grad
 from jitgrad.variable import Variable
 

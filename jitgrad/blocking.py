@@ -7,15 +7,15 @@ from typing import Any
 
 import numpy as np
 
-from jitgrad.capture import Tracer
-from jitgrad.capture.errors import user_source
-from jitgrad.capture.kinds import beside, is_array
-from jitgrad.capture.selected.array import is_padded
-from jitgrad.capture.trace import is_tracing
-from jitgrad.capture.trees import map_leaves
+from jitgrad.frontend.trees import map_leaves
 from jitgrad.ir import arithmetic
 from jitgrad.ir.node import at_source
 from jitgrad.ir.views import positions
+from jitgrad.tracer import Tracer
+from jitgrad.tracer.errors import user_source
+from jitgrad.tracer.kinds import beside, is_array
+from jitgrad.tracer.selected.array import is_padded
+from jitgrad.tracer.trace import is_tracing
 from jitgrad.variable import Variable, as_operand
 
 

@@ -9,28 +9,29 @@ from typing import Any
 
 import numpy as np
 
-from jitgrad.capture import Kind, Tracer, as_node, calls, protocols
-from jitgrad.capture.control.arms import one_step
-from jitgrad.capture.control.branches import Exit, Signal, explore, merged
-from jitgrad.capture.control.hooks import Control
-from jitgrad.capture.control.lists import Private, as_stacks, item_at
-from jitgrad.capture.control.loops import run_for, run_while
-from jitgrad.capture.control.snapshot import Snapshot
-from jitgrad.capture.control.values import Mismatch, Structure
-from jitgrad.capture.convert import is_weak
-from jitgrad.capture.errors import TraceError, user_source
-from jitgrad.capture.kinds import is_array
-from jitgrad.capture.outside import current_outside
-from jitgrad.capture.trace import current_trace, is_tracing
-from jitgrad.capture.trees import leaves_of, map_leaves, outline, with_leaves
+from jitgrad.frontend import protocols, trace_rules
+from jitgrad.frontend.control.arms import one_step
+from jitgrad.frontend.control.branches import Exit, Signal, explore, merged
+from jitgrad.frontend.control.hooks import Control
+from jitgrad.frontend.control.lists import Private, as_stacks, item_at
+from jitgrad.frontend.control.loops import run_for, run_while
+from jitgrad.frontend.control.snapshot import Snapshot
+from jitgrad.frontend.control.values import Mismatch, Structure
+from jitgrad.frontend.trees import leaves_of, map_leaves, outline, with_leaves
+from jitgrad.guards.reads import current_guards
 from jitgrad.ir.leaves import constant
 from jitgrad.ir.node import next_serial
+from jitgrad.tracer import Kind, Tracer, as_node
+from jitgrad.tracer.convert import is_weak
+from jitgrad.tracer.errors import TraceError, user_source
+from jitgrad.tracer.kinds import is_array
+from jitgrad.tracer.trace import current_trace, is_tracing
 
 Function = Callable[..., Any]
 
 
 def _runnable(function: Function) -> Function:
-    return calls.callee(function) if is_tracing() else function
+    return trace_rules.callee(function) if is_tracing() else function
 
 
 def _site(name: str, *functions: Any) -> Any:
@@ -191,9 +192,9 @@ def checkpoint(f: Function) -> Function:
         if not is_tracing():
             return f(*args, **kwargs)
         since = next_serial()
-        outside = current_outside()
-        function = f if is_local else outside.adopt(outside.script.root(f), f)
-        result = calls.callee(function)(*args, **kwargs)
+        guards = current_guards()
+        function = f if is_local else guards.adopt(guards.prologue.root(f), f)
+        result = trace_rules.callee(function)(*args, **kwargs)
         made = {
             x.buffer: None for x in leaves_of(result) if isinstance(x, Tracer) and x.buffer.serial > since
         }

@@ -18,14 +18,14 @@ from typing import Any, NoReturn
 import numpy as np
 
 from jitgrad import transforms
-from jitgrad.capture import TraceError, as_node, wrap
-from jitgrad.capture.kinds import beside, is_cupy_array
-from jitgrad.capture.trace import is_tracing
-from jitgrad.capture.trees import leaves_of, with_leaves
+from jitgrad.frontend.trees import leaves_of, with_leaves
 from jitgrad.ir.arithmetic import cast
 from jitgrad.ir.routines.host import on_host
 from jitgrad.optim.gradients import Slope
 from jitgrad.optim.optimiser import Optimiser, TracedOptimiser, parameter_arrays
+from jitgrad.tracer import TraceError, as_node, wrap
+from jitgrad.tracer.kinds import beside, is_cupy_array
+from jitgrad.tracer.trace import is_tracing
 
 try:
     from mpi4py import MPI

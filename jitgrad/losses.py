@@ -9,8 +9,6 @@ from typing import Any
 
 import numpy as np
 
-from jitgrad.capture import as_node, check, result_type, wrap
-from jitgrad.capture.trace import follow_user_line
 from jitgrad.ir.arithmetic import absolute, add, cast, equal, maximum, select, stop_gradient
 from jitgrad.ir.edges import gap, multiply_or_zero
 from jitgrad.ir.elementwise import Elementwise
@@ -19,6 +17,8 @@ from jitgrad.ir.node import INDEX, Node
 from jitgrad.ir.reductions import reduce
 from jitgrad.ir.transcendental import exp, log, logaddexp
 from jitgrad.ir.views import positions, reshape
+from jitgrad.tracer import as_node, check, result_type, wrap
+from jitgrad.tracer.trace import follow_user_line
 from jitgrad.transforms import jit
 
 __all__ = [

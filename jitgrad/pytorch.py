@@ -15,12 +15,9 @@ import numpy as np
 from jitgrad.autodiff.edges.kinks import on_known_sides
 from jitgrad.autodiff.presence import presence
 from jitgrad.autodiff.reverse import Pullback, masks_of_use, pullback
-from jitgrad.capture import Kind, Tracer, as_node, wrap
-from jitgrad.capture.dlpack import shared_array
-from jitgrad.capture.kinds import is_array
-from jitgrad.capture.trace import current_trace
-from jitgrad.capture.trees import leaves_of, with_leaves
 from jitgrad.derivatives.gradient import loss_pullback
+from jitgrad.frontend.trees import leaves_of, with_leaves
+from jitgrad.guards.dlpack import shared_array
 from jitgrad.ir.arithmetic import is_all
 from jitgrad.ir.complex import conjugate
 from jitgrad.ir.graph import Graph, ordered, substitute
@@ -28,6 +25,9 @@ from jitgrad.ir.leaves import VARIABLE, variable
 from jitgrad.ir.node import BOOL, Node
 from jitgrad.ir.views import full
 from jitgrad.runtime.compiled import Compiled
+from jitgrad.tracer import Kind, Tracer, as_node, wrap
+from jitgrad.tracer.kinds import is_array
+from jitgrad.tracer.trace import current_trace
 from jitgrad.transforms import jit
 
 # What each leaf of the arguments is. As one string, they cost a call one guard.

@@ -14,9 +14,6 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike
 
-from jitgrad.capture import as_node, check, concrete, wrap
-from jitgrad.capture.kinds import beside, is_cupy_array
-from jitgrad.capture.trace import is_tracing
 from jitgrad.ir import generators
 from jitgrad.ir.arithmetic import cast, select
 from jitgrad.ir.graph import Graph
@@ -24,6 +21,9 @@ from jitgrad.ir.interpreter import interpret
 from jitgrad.ir.leaves import variable
 from jitgrad.ir.node import DType, Node, Shape
 from jitgrad.ir.routines.host import on_host
+from jitgrad.tracer import as_node, check, concrete, wrap
+from jitgrad.tracer.kinds import beside, is_cupy_array
+from jitgrad.tracer.trace import is_tracing
 from jitgrad.variable import as_operand
 
 __all__ = ["bernoulli", "key", "multinomial", "normal", "normal_like", "split", "uniform", "uniform_like"]

@@ -8,13 +8,13 @@ from typing import Any
 import numpy as np
 from numpy.lib.mixins import NDArrayOperatorsMixin
 
-from jitgrad.capture import Tracer, as_node, asarray
-from jitgrad.capture.access import get_attribute
-from jitgrad.capture.dispatch import map_nested
-from jitgrad.capture.dlpack import shared_array
-from jitgrad.capture.kinds import is_cupy_array
-from jitgrad.capture.trace import is_tracing
+from jitgrad.frontend.access import get_attribute
+from jitgrad.guards.dlpack import shared_array
 from jitgrad.ir.arithmetic import stop_gradient
+from jitgrad.tracer import Tracer, as_node, asarray
+from jitgrad.tracer.dispatch import map_nested
+from jitgrad.tracer.kinds import is_cupy_array
+from jitgrad.tracer.trace import is_tracing
 
 
 class Variable(NDArrayOperatorsMixin):

@@ -6,8 +6,8 @@ import numpy as np
 import optree
 
 from jitgrad.autodiff.reverse import pullback
-from jitgrad.capture import Kind, Tracer, as_node
-from jitgrad.capture.trace import Retrace, Trace
+from jitgrad.tracer import Kind, Tracer, as_node
+from jitgrad.tracer.trace import Retrace, Trace
 
 
 def _inexact(x):

@@ -5,25 +5,37 @@ from pathlib import Path
 
 import pytest
 
-PACKAGE = Path(__file__).parents[1] / "jitgrad"
-LAYERS = ["ir", "autodiff", "schedule", "backends", "capture", "runtime"]
+ROOT = Path(__file__).parents[1]
+LAYERS = ["support", "ir", "autodiff", "schedule", "backends"]
+MODULES = {
+    ".".join(path.relative_to(ROOT).with_suffix("").parts).removesuffix(".__init__"): path
+    for path in (ROOT / "jitgrad").rglob("*.py")
+}
 
 
-def imported_by(path):
-    for node in ast.walk(ast.parse(path.read_text())):
+def imported_by(module):
+    """Those of our modules that it names anywhere: at the top, in a function, for types, or in a string."""
+    for node in ast.walk(ast.parse(MODULES[module].read_text())):
         if isinstance(node, ast.Import):
-            yield from (alias.name for alias in node.names)
+            names = [alias.name for alias in node.names]
         elif isinstance(node, ast.ImportFrom):
-            yield from (f"{node.module}.{alias.name}" for alias in node.names)
+            names = [
+                x if (x := f"{node.module}.{alias.name}") in MODULES else node.module for alias in node.names
+            ]
+        else:
+            names = [node.value] if isinstance(node, ast.Constant) and node.value != "jitgrad" else []
+        yield from (name for name in names if name in MODULES)
+
+
+IMPORTS = {module: set(imported_by(module)) for module in MODULES}
+
+
+def package_of(module):
+    return [*module.split("."), ""][1]
 
 
 @pytest.mark.parametrize("layer", LAYERS)
 def test_a_layer_imports_only_those_below_it(layer):
     allowed = LAYERS[: LAYERS.index(layer) + 1]
-    upward = [
-        (str(path.relative_to(PACKAGE)), name)
-        for path in (PACKAGE / layer).rglob("*.py")
-        for name in imported_by(path)
-        if name.startswith("jitgrad.") and name.split(".")[1] not in allowed
-    ]
-    assert not upward
+    within = [module for module in MODULES if package_of(module) == layer]
+    assert not [(module, x) for module in within for x in IMPORTS[module] if package_of(x) not in allowed]

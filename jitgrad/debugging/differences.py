@@ -9,10 +9,10 @@ from typing import Any
 
 import numpy as np
 
-from jitgrad.capture.kinds import beside, is_cupy_array
-from jitgrad.capture.trees import leaves_of, map_leaves, with_leaves
 from jitgrad.derivatives.api import jvp, vjp
+from jitgrad.frontend.trees import leaves_of, map_leaves, with_leaves
 from jitgrad.ir.routines.host import on_host
+from jitgrad.tracer.kinds import beside, is_cupy_array
 from jitgrad.variable import Variable
 
 _MODES = {"fwd": "forward", "rev": "reverse"}

@@ -11,7 +11,6 @@ from typing import Any
 
 from jitgrad.autodiff.reverse import Stop
 from jitgrad.backends.program import Program
-from jitgrad.capture.recording import record
 from jitgrad.debugging import page
 from jitgrad.ir.custom import inline_custom
 from jitgrad.ir.graph import Graph, ordered
@@ -20,6 +19,7 @@ from jitgrad.ir.printer import render
 from jitgrad.runtime import programs
 from jitgrad.runtime.compiled import Compiled
 from jitgrad.runtime.placement import Placement, strides_of
+from jitgrad.runtime.recording import record
 from jitgrad.schedule.plan import Kernel, LibraryCall
 
 
@@ -99,7 +99,7 @@ def explain(fn: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Explanation
     recording.undo_draws()
     if recording.error is not None:
         raise recording.error
-    trace, graph, inputs = recording.trace, recording.graph, recording.outside.inputs
+    trace, graph, inputs = recording.trace, recording.graph, recording.guards.inputs
     placement = Placement(inputs, compiled.dispatcher.device)
     strides, device = strides_of(placement.move(inputs)), placement.device
     program = programs.find_program(programs.program_key(graph, strides, device), graph, strides, device)

@@ -9,11 +9,9 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from jitgrad.capture import Tracer, check
-from jitgrad.capture.outside import current_outside
-from jitgrad.capture.trace import current_trace
-from jitgrad.capture.trees import leaves_of
 from jitgrad.debugging.origins import Origin, first_origin
+from jitgrad.frontend.trees import leaves_of
+from jitgrad.guards.reads import current_guards
 from jitgrad.ir.arithmetic import not_equal
 from jitgrad.ir.custom import inline_custom
 from jitgrad.ir.graph import ordered
@@ -23,6 +21,8 @@ from jitgrad.ir.library import RESULT
 from jitgrad.ir.node import Node
 from jitgrad.ir.reductions import REDUCE, any_of
 from jitgrad.runtime.compiled import Compiled
+from jitgrad.tracer import Tracer, check
+from jitgrad.tracer.trace import current_trace
 from jitgrad.transforms import transform
 
 
@@ -62,7 +62,7 @@ def _check_results(result: Any) -> None:
     """The results are what the call returns, writes to arrays, or takes a derivative of."""
     trace = current_trace()
     nodes = [x.node for x in leaves_of(result) if isinstance(x, Tracer)]
-    nodes += [x.tracer.node for x in current_outside().inputs if x.is_written]
+    nodes += [x.tracer.node for x in current_guards().inputs if x.is_written]
     nodes += filter(_is_outside_loops, trace.primals[-1:])
     roots = [x for x in nodes if x.dtype.kind in "fc"]
 

@@ -7,12 +7,12 @@ import types
 from collections.abc import Sequence
 from typing import Any
 
-from jitgrad.capture.trace import is_tracing
 from jitgrad.derivatives.jacobians import Hessian, Jacobian
 from jitgrad.derivatives.mapping import Mapping
 from jitgrad.derivatives.products import HessianVector, JacobianVector, VectorJacobian
 from jitgrad.derivatives.varying import Function, positions_of
 from jitgrad.runtime.compiled import Compiled
+from jitgrad.tracer.trace import is_tracing
 from jitgrad.transforms import transform
 
 _FUNCTIONS_KEPT = 32

@@ -15,14 +15,6 @@ from typing import Any
 
 from jitgrad.autodiff.linearity import is_linear
 from jitgrad.autodiff.reverse import NoDerivative, pullback
-from jitgrad.capture import TraceError, Tracer, as_node
-from jitgrad.capture.access import get_attribute, use
-from jitgrad.capture.calls import callee
-from jitgrad.capture.errors import user_source
-from jitgrad.capture.hosting import traced_or_hosted
-from jitgrad.capture.outside import current_outside
-from jitgrad.capture.trace import RunningRule, Untraceable, active_trace, current_trace, is_tracing
-from jitgrad.capture.trees import leaves_of, with_leaves
 from jitgrad.derivatives.varying import (
     Function,
     as_now,
@@ -33,6 +25,11 @@ from jitgrad.derivatives.varying import (
     like,
     outputs_of,
 )
+from jitgrad.frontend.access import get_attribute, use
+from jitgrad.frontend.hosting import traced_or_hosted
+from jitgrad.frontend.trace_rules import callee
+from jitgrad.frontend.trees import leaves_of, with_leaves
+from jitgrad.guards.reads import current_guards
 from jitgrad.ir.arithmetic import stop_gradient
 from jitgrad.ir.closures import applied, close_over
 from jitgrad.ir.custom import custom_call
@@ -42,6 +39,9 @@ from jitgrad.ir.library import Routine, Site, call
 from jitgrad.ir.node import Node, at_source
 from jitgrad.ir.views import full
 from jitgrad.runtime.compiled import name_of
+from jitgrad.tracer import TraceError, Tracer, as_node
+from jitgrad.tracer.errors import user_source
+from jitgrad.tracer.trace import RunningRule, Untraceable, active_trace, current_trace, is_tracing
 
 Stated = Sequence[Node | None]
 
@@ -91,7 +91,7 @@ class _Custom:
         if trace is None:
             return self.__wrapped__(*args, **kwargs)
         if not self._is_local:
-            current_outside().root(self)
+            current_guards().root(self)
         function, rules = get_attribute(self, "__wrapped__"), get_attribute(self, "rules")
         # A rule may call its own function. That call needs the rule only for a higher derivative.
         key = getattr(function, "__code__", function)

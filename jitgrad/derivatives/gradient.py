@@ -9,13 +9,13 @@ from typing import Any
 import numpy as np
 
 from jitgrad.autodiff.reverse import Pullback, pullback
-from jitgrad.capture import Kind, Tracer, as_node
-from jitgrad.capture.convert import tracer_behind
-from jitgrad.capture.trace import current_trace
 from jitgrad.derivatives.varying import Argnums, defined_at, run_varying
 from jitgrad.ir.arithmetic import cast, is_all
 from jitgrad.ir.node import INDEX, Node
 from jitgrad.ir.views import full, reshape
+from jitgrad.tracer import Kind, Tracer, as_node
+from jitgrad.tracer.convert import tracer_behind
+from jitgrad.tracer.trace import current_trace
 
 
 def scalar_loss(loss: Any, function: Callable[..., Any]) -> Node:

@@ -10,9 +10,6 @@ import numpy as np
 
 from jitgrad.autodiff.jacobians import Blocks, forward_blocks, reverse_blocks
 from jitgrad.autodiff.reverse import NoDerivative
-from jitgrad.capture import Kind, Tracer
-from jitgrad.capture.trace import current_trace
-from jitgrad.capture.trees import with_leaves
 from jitgrad.derivatives.varying import (
     Argnums,
     Function,
@@ -22,10 +19,13 @@ from jitgrad.derivatives.varying import (
     run_varying,
     transformed,
 )
+from jitgrad.frontend.trees import with_leaves
 from jitgrad.ir.arithmetic import cast
 from jitgrad.ir.graph import ordered
 from jitgrad.ir.node import Node
 from jitgrad.ir.views import full
+from jitgrad.tracer import Kind, Tracer
+from jitgrad.tracer.trace import current_trace
 
 _LARGE = 128  # columns
 

@@ -16,11 +16,10 @@ import optree
 from numpy.lib.array_utils import normalize_axis_index
 
 from jitgrad.autodiff.batching import batch
-from jitgrad.capture import Tracer, asarray, wrap
-from jitgrad.capture.access import get_attribute
-from jitgrad.capture.trees import leaves_of, paired_parts, with_leaves
 from jitgrad.control import scan
 from jitgrad.derivatives.varying import Function, as_tracer, defined_at
+from jitgrad.frontend.access import get_attribute
+from jitgrad.frontend.trees import leaves_of, paired_parts, with_leaves
 from jitgrad.ir.graph import Older, ordered, substitute
 from jitgrad.ir.leaves import iota
 from jitgrad.ir.library import result
@@ -28,6 +27,7 @@ from jitgrad.ir.loops.builder import Loop
 from jitgrad.ir.loops.region import LOOP
 from jitgrad.ir.node import Node, next_serial
 from jitgrad.ir.views import base_of, keep_axes, varying_axes
+from jitgrad.tracer import Tracer, asarray, wrap
 from jitgrad.variable import Variable
 
 

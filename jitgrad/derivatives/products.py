@@ -9,10 +9,6 @@ from typing import Any
 
 from jitgrad.autodiff.forward import pushforward
 from jitgrad.autodiff.reverse import NoDerivative, masks_of_use, pullback
-from jitgrad.capture import Tracer, as_node, wrap
-from jitgrad.capture.control.flow import Inert
-from jitgrad.capture.trace import current_trace
-from jitgrad.capture.trees import with_leaves
 from jitgrad.derivatives.gradient import Gradient
 from jitgrad.derivatives.varying import (
     Argnums,
@@ -25,6 +21,7 @@ from jitgrad.derivatives.varying import (
     run_varying,
     transformed,
 )
+from jitgrad.frontend.trees import with_leaves
 from jitgrad.ir.closures import applied, close_over
 from jitgrad.ir.elementwise import Elementwise
 from jitgrad.ir.graph import Graph
@@ -32,6 +29,9 @@ from jitgrad.ir.leaves import constant, variable
 from jitgrad.ir.node import BOOL, Node
 from jitgrad.ir.views import RESHAPE, full
 from jitgrad.runtime.compiled import Compiled
+from jitgrad.tracer import Tracer, as_node, wrap
+from jitgrad.tracer.flow import Inert
+from jitgrad.tracer.trace import current_trace
 
 
 def _given(seeds: Sequence[Node], directions: Sequence[Node | None]) -> tuple[list[Node], list[Node]]:

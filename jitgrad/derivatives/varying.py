@@ -11,14 +11,14 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from jitgrad.autodiff.edges.kinks import on_known_sides
-from jitgrad.capture import Kind, Tracer, as_node
-from jitgrad.capture.access import get_attribute
-from jitgrad.capture.convert import tracer_behind
-from jitgrad.capture.trace import current_trace
-from jitgrad.capture.trees import leaves_like, leaves_of, map_leaves, with_leaves
+from jitgrad.frontend.access import get_attribute
+from jitgrad.frontend.trees import leaves_like, leaves_of, map_leaves, with_leaves
 from jitgrad.ir.arithmetic import cast, stop_gradient
 from jitgrad.ir.node import Node
 from jitgrad.ir.views import full
+from jitgrad.tracer import Kind, Tracer, as_node
+from jitgrad.tracer.convert import tracer_behind
+from jitgrad.tracer.trace import current_trace
 from jitgrad.variable import Variable
 
 Function = Callable[..., Any]

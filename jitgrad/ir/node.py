@@ -15,7 +15,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from jitgrad.ir.weak import WeakTable
+from jitgrad.support.weak import WeakTable
 
 Shape = tuple[int, ...]
 DType = np.dtype[Any]

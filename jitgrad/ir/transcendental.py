@@ -14,7 +14,7 @@ from jitgrad.ir.arithmetic import absolute, add, maximum, over, select, sqrt
 from jitgrad.ir.edges import divide_or_zero, gap
 from jitgrad.ir.elementwise import Elementwise
 from jitgrad.ir.node import Node
-from jitgrad.ir.threads import imported
+from jitgrad.support.threads import imported
 
 LN2, LN10 = math.log(2), math.log(10)
 

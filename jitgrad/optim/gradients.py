@@ -7,14 +7,14 @@ from typing import Any, NamedTuple
 
 from jitgrad.autodiff.edges.kinks import on_known_sides
 from jitgrad.autodiff.presence import presence
-from jitgrad.capture import Tracer
-from jitgrad.capture.calls import callee
-from jitgrad.capture.trace import current_trace
 from jitgrad.derivatives.gradient import loss_pullback, scalar_loss
+from jitgrad.frontend.trace_rules import callee
 from jitgrad.ir.arithmetic import add, cast, maximum, minimum, sqrt
 from jitgrad.ir.node import Node
 from jitgrad.ir.reductions import reduce
 from jitgrad.ir.views import full
+from jitgrad.tracer import Tracer
+from jitgrad.tracer.trace import current_trace
 
 
 class Slope(NamedTuple):

@@ -8,20 +8,20 @@ from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
-from jitgrad.capture import Kind, Tracer, as_node, check
-from jitgrad.capture.access import get_attribute, store_attribute, use
-from jitgrad.capture.dlpack import shared_array
-from jitgrad.capture.kinds import beside, is_array
-from jitgrad.capture.outside import current_outside
-from jitgrad.capture.overlap import are_free_to_write
-from jitgrad.capture.trace import active_trace
-from jitgrad.capture.trees import leaves_of
+from jitgrad.frontend.access import get_attribute, store_attribute, use
+from jitgrad.frontend.trees import leaves_of
+from jitgrad.guards.dlpack import shared_array
+from jitgrad.guards.overlap import are_free_to_write
+from jitgrad.guards.reads import current_guards
 from jitgrad.ir.arithmetic import cast, is_all, select
 from jitgrad.ir.completion import completed
 from jitgrad.ir.node import DType, Node
 from jitgrad.ir.routines.host import on_host
 from jitgrad.optim.gradients import Slope, clipped_to_norm, clipped_to_value, slopes
 from jitgrad.optim.schedules import Schedule, rate_at
+from jitgrad.tracer import Kind, Tracer, as_node, check
+from jitgrad.tracer.kinds import beside, is_array
+from jitgrad.tracer.trace import active_trace
 from jitgrad.transforms import jit
 from jitgrad.variable import Variable
 
@@ -183,7 +183,7 @@ class TracedOptimiser:
 
     def __init__(self, optimiser: Optimiser) -> None:
         self._method = get_attribute(optimiser, "_method")
-        current_outside().pin(self._method)
+        current_guards().pin(self._method)
         self._params = use(get_attribute(optimiser, "params"))
         arrays, memory = parameter_arrays(self._params), get_attribute(optimiser, "_memory")
         if len(arrays) != len(memory):

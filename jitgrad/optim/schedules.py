@@ -7,8 +7,8 @@ import math
 from collections.abc import Callable
 from typing import Any
 
-from jitgrad.capture.calls import callee
-from jitgrad.capture.trace import is_tracing
+from jitgrad.frontend.trace_rules import callee
+from jitgrad.tracer.trace import is_tracing
 
 Schedule = Callable[[int], float]
 

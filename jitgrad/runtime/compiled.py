@@ -8,13 +8,13 @@ import types
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from jitgrad.capture.calls import callee
-from jitgrad.capture.outside import current_outside
-from jitgrad.capture.script import Miss
-from jitgrad.capture.trace import active_trace
-from jitgrad.ir.threads import cached_property
+from jitgrad.frontend.trace_rules import callee
+from jitgrad.guards.prologue import Miss
+from jitgrad.guards.reads import current_guards
 from jitgrad.runtime.dispatcher import Dispatcher
 from jitgrad.runtime.placement import DEVICES
+from jitgrad.support.threads import cached_property
+from jitgrad.tracer.trace import active_trace
 
 # Applies a transformation, inside a trace: `(function, args, kwargs) -> result`. It must pickle.
 Transformation = Callable[[Callable[..., Any], Sequence[Any], dict[str, Any]], Any]
@@ -55,8 +55,8 @@ class Compiled:
         """The call, in the trace that is running."""
         function = self.__wrapped__
         if not self._is_local:
-            outside = current_outside()
-            function = outside.adopt(outside.script.root(function), function)
+            guards = current_guards()
+            function = guards.adopt(guards.prologue.root(function), function)
         if self.transformation is None:
             return callee(function)(*args, **kwargs)
         return self.transformation(callee(function), args, kwargs)

@@ -8,15 +8,15 @@ from collections.abc import Hashable, Sequence
 from typing import Any
 
 from jitgrad.backends.program import Program
-from jitgrad.capture.outside import History
-from jitgrad.capture.recording import Body, Recording, record
-from jitgrad.capture.script import Miss
-from jitgrad.capture.trace import Outcome, Retrace, outcomes_after
+from jitgrad.guards.prologue import Miss
+from jitgrad.guards.reads import History
 from jitgrad.ir.graph import CheckFailed
 from jitgrad.ir.node import Source
 from jitgrad.runtime import programs
 from jitgrad.runtime.placement import Placement, strides_of
+from jitgrad.runtime.recording import Body, Recording, record
 from jitgrad.runtime.variant import Replay, Variant, argument_shapes, finish
+from jitgrad.tracer.trace import Outcome, Retrace, outcomes_after
 
 _VARIANTS_KEPT = 256
 _SCRATCH_KEPT = 256 << 20  # bytes, for a function's variants other than the last two
@@ -96,7 +96,7 @@ class Dispatcher:
         _limit_scratch(kept)
 
     def _complete(self, recording: Recording, fault: Source | None, is_first: bool, is_alone: bool) -> Any:
-        trace, graph, inputs = recording.trace, recording.graph, recording.outside.inputs
+        trace, graph, inputs = recording.trace, recording.graph, recording.guards.inputs
         if recording.error is not None:
             _interpret(recording, Placement(inputs, None))
             raise recording.error
@@ -117,7 +117,7 @@ class Dispatcher:
         if trace.unreplayable:
             self._keep_slow(program)
         else:
-            state = recording.outside.history.state if is_first else None
+            state = recording.guards.history.state if is_first else None
             self._prefer(Variant(recording, placement, program, state))
         try:
             outputs = program.run(*values)
@@ -164,5 +164,5 @@ def _limit_scratch(recent_first: Sequence[Program]) -> None:
 def _interpret(recording: Recording, placement: Placement) -> Any:
     trace = recording.trace
     trace.settle()
-    outputs = [trace.peek(x) for x in recording.ending.outputs]
+    outputs = [trace.peek(x) for x in recording.epilogue.outputs]
     return finish(recording, placement, placement.from_host(outputs))

@@ -8,10 +8,10 @@ from typing import Any
 
 import numpy as np
 
-from jitgrad.capture.kinds import beside, is_cupy_array
-from jitgrad.capture.outside import Input
-from jitgrad.ir.threads import imported
+from jitgrad.guards.reads import Input
 from jitgrad.runtime.programs import Strides
+from jitgrad.support.threads import imported
+from jitgrad.tracer.kinds import beside, is_cupy_array
 
 DEVICES = ("cpu", "cuda")
 

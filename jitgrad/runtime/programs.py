@@ -8,8 +8,8 @@ from collections.abc import Hashable
 from jitgrad.backends.program import Program
 from jitgrad.ir.graph import Graph, ordered
 from jitgrad.ir.leaves import CONSTANT
-from jitgrad.ir.threads import imported, uncollected
-from jitgrad.ir.weak import WeakTable
+from jitgrad.support.threads import imported, uncollected
+from jitgrad.support.weak import WeakTable
 
 Strides = tuple[tuple[int, ...], ...]
 

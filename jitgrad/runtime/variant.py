@@ -6,28 +6,26 @@ from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
 from jitgrad.backends.program import Program
-from jitgrad.capture.draws import get_state, set_state
-from jitgrad.capture.recording import Recording
-from jitgrad.capture.script import Miss
-from jitgrad.capture.trace import Outcome, outcomes_after
+from jitgrad.guards.draws import get_state, set_state
+from jitgrad.guards.prologue import Miss
 from jitgrad.ir.graph import CheckFailed
 from jitgrad.runtime.placement import Placement
+from jitgrad.runtime.recording import Recording
+from jitgrad.tracer.trace import Outcome, outcomes_after
 
 Replay = Callable[[Sequence[Any], dict[str, Any]], Any]
 
 
 def finish(recording: Recording, placement: Placement, outputs: Sequence[Any]) -> Any:
     """Make the writes of the traced call itself, and give its result."""
-    script = recording.outside.script
-    names = {**script.constants, **script.values, "out": outputs, "as_array": placement.as_array}
-    exec(compile("\n".join(recording.ending.lines), "<jitgrad ending>", "exec"), names)
+    prologue = recording.guards.prologue
+    names = {**prologue.constants, **prologue.values, "out": outputs, "as_array": placement.as_array}
+    exec(compile("\n".join(recording.epilogue.lines), "<jitgrad ending>", "exec"), names)
     return names["result"]
 
 
 def argument_shapes(recording: Recording) -> int:
-    return hash(
-        tuple((x.binder.shape, x.binder.dtype) for x in recording.outside.inputs if x.ref.is_argument)
-    )
+    return hash(tuple((x.binder.shape, x.binder.dtype) for x in recording.guards.inputs if x.ref.is_argument))
 
 
 def _indented(lines: Sequence[str]) -> list[str]:
@@ -52,7 +50,7 @@ class Variant:
 
         self.source = "\n".join(self._lines(recording, placement))
         names = {
-            **recording.outside.script.constants,
+            **recording.guards.prologue.constants,
             "run": program.run, "miss": miss, "MISS": Miss(), "CheckFailed": CheckFailed,
             "as_array": placement.as_array,
         }  # fmt: skip
@@ -61,32 +59,32 @@ class Variant:
 
     @staticmethod
     def _lines(recording: Recording, placement: Placement) -> list[str]:
-        outside, script = recording.outside, recording.outside.script
+        guards, prologue = recording.guards, recording.guards.prologue
         inputs, model = [], [entry.ref.name for entry in placement.model]
         if any(placement.movers):
             for entry in placement.model:
-                script.require_type(entry.ref, entry.value)
-        for entry, mover in zip(outside.inputs, placement.movers, strict=True):
+                prologue.require_type(entry.ref, entry.value)
+        for entry, mover in zip(guards.inputs, placement.movers, strict=True):
             if mover is not None and not entry.is_drawn:
-                script.require_type(entry.ref, entry.value)
-            inputs.append(entry.ref.name if mover is None else script.call(mover, entry.ref.name, *model))
-        generators = [ref.name for ref, _, _ in outside.generators.values()]
-        save = [f"state_{name} = {script.call(get_state, name)}" for name in generators]
-        restore = [script.call(set_state, name, f"state_{name}") for name in generators]
+                prologue.require_type(entry.ref, entry.value)
+            inputs.append(entry.ref.name if mover is None else prologue.call(mover, entry.ref.name, *model))
+        generators = [ref.name for ref, _, _ in guards.generators.values()]
+        save = [f"state_{name} = {prologue.call(get_state, name)}" for name in generators]
+        restore = [prologue.call(set_state, name, f"state_{name}") for name in generators]
         body = [
             "try:",
-            *_indented(script.lines),
+            *_indented(prologue.lines),
             "except Exception:",  # a read failed, and tracing again will show how
             "    return MISS",
             *save,
             "try:",
-            *_indented([*outside.draws, f"out = run({', '.join(inputs)})"]),
+            *_indented([*guards.draws, f"out = run({', '.join(inputs)})"]),
             "except CheckFailed as failure:",
             *_indented([*restore, "return miss(failure)"]),
             "if out is None:",
             *_indented([*restore, "return MISS"]),
-            *([f"out = {script.call(placement.fetch, 'out')}"] if placement.fetch else []),
-            *recording.ending.lines,
+            *([f"out = {prologue.call(placement.fetch, 'out')}"] if placement.fetch else []),
+            *recording.epilogue.lines,
             "return result",
         ]
         return ["def replay(args, kwargs):", *_indented(body)]

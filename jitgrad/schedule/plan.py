@@ -10,9 +10,9 @@ from numpy.typing import NDArray
 
 from jitgrad.ir.library import Invocation
 from jitgrad.ir.node import Source
-from jitgrad.ir.threads import cached_property
 from jitgrad.schedule.memory import Array, Storage
 from jitgrad.schedule.nest import Nest
+from jitgrad.support.threads import cached_property
 
 
 @dataclass(eq=False)

@@ -21,12 +21,12 @@ from jitgrad.ir.leaves import constant
 from jitgrad.ir.library import RESULT
 from jitgrad.ir.node import Node, Shape, intern
 from jitgrad.ir.reductions import REDUCE
-from jitgrad.ir.threads import cached_property
 from jitgrad.ir.views import Walk, Window, are_apart, bounds_of, disjoint, hull, whole
 from jitgrad.schedule import indices
 from jitgrad.schedule.elements import COPY, FMA, Elements, Point, through
 from jitgrad.schedule.indices import COUNTER, NONNEGATIVE, Index, scalar_primitive
 from jitgrad.schedule.memory import Array, dense_strides, part_dtype
+from jitgrad.support.threads import cached_property
 
 _READ = scalar_primitive("read")
 TINY, TINY_MATRIX = 8, 16

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from cuda.bindings import nvrtc
 
-from jitgrad.ir.threads import once
+from jitgrad.support.threads import once
 
 HERE = Path(__file__).parent
 COMMON_FLAGS = ["-std=c++17", "-shared", "-fPIC", "-pipe", "-fcf-protection=none", f"-I{HERE}"]

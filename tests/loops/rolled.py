@@ -6,9 +6,9 @@ import numpy as np
 import optree
 
 import jitgrad
-from jitgrad.capture.recording import record
 from jitgrad.ir.graph import ordered
 from jitgrad.ir.loops.region import LOOP
+from jitgrad.runtime.recording import record
 
 
 def graph_of(compiled, *args):

@@ -13,9 +13,9 @@ from models import MODELS
 from rolled import assert_runs_as_python, assert_same, graph_of, size_of
 
 from jitgrad import PerformanceWarning, grad, jit, scan, value_and_grad, while_loop
-from jitgrad.capture import evaluation
-from jitgrad.capture.control import rolling
+from jitgrad.frontend.control import rolling
 from jitgrad.ir.loops import region
+from jitgrad.tracer import evaluation
 
 X = np.random.default_rng(0).normal(size=40)
 

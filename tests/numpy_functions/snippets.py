@@ -11,8 +11,8 @@ import pytest
 from numpy.lib.stride_tricks import sliding_window_view
 
 import jitgrad
-from jitgrad.capture.dispatch import name_of
-from jitgrad.capture.registry import TRACED, load_families
+from jitgrad.tracer.dispatch import name_of
+from jitgrad.tracer.registry import TRACED, load_families
 
 _rng = np.random.default_rng(7)
 
@@ -147,7 +147,9 @@ def in_single_precision(args):
 def using_every_entry(library):
     """Fails unless the block calls each traced version of this library's functions."""
     load_families()
-    unused = {key for key, f in TRACED.items() if f".capture.{library}." in getattr(f, "func", f).__module__}
+    unused = {
+        key for key, f in TRACED.items() if f".libraries.{library}." in getattr(f, "func", f).__module__
+    }
 
     def recording(key, function):
         def record(*args, **options):

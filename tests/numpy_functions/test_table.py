@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
-from jitgrad.capture.registry import TRACED
+from jitgrad.tracer.registry import TRACED
 
 GENERATOR = runpy.run_path(str(Path(__file__).parents[2] / "docs" / "update_functions.py"))
 

@@ -10,7 +10,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scenarios import output_of
 
 import jitgrad
-from jitgrad.capture.control import branches
+from jitgrad.frontend.control import branches
 
 HUGE = 2**31 + 37
 

@@ -12,9 +12,9 @@ from scenarios import output_of, recurrence, recurrence_slope, smooth, smooth_sl
 
 import jitgrad
 from jitgrad.backends.cpu import compiler
-from jitgrad.capture import trace
 from jitgrad.runtime import dispatcher
 from jitgrad.schedule import memory, overwrite
+from jitgrad.tracer import trace
 
 pytestmark = pytest.mark.filterwarnings("error::jitgrad.PerformanceWarning")
 MB = 1 << 20

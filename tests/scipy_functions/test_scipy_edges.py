@@ -9,7 +9,7 @@ from scipy.sparse.linalg import spsolve
 from scipy.spatial import distance
 
 import jitgrad
-from jitgrad.capture import TraceError
+from jitgrad.tracer import TraceError
 
 pytestmark = pytest.mark.filterwarnings("error")
 

@@ -1,7 +1,7 @@
 import numpy as np
 
 import jitgrad
-from jitgrad.capture.trace import Trace
+from jitgrad.tracer.trace import Trace
 
 POINT = np.array([1.3, 2.0])
 

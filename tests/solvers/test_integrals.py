@@ -8,10 +8,10 @@ from scipy.integrate import IntegrationWarning, dblquad, fixed_quad, quad, quad_
 from scipy.optimize import brentq
 
 import jitgrad
-from jitgrad.capture.calls import callee
-from jitgrad.capture.outside import History
-from jitgrad.capture.recording import record
+from jitgrad.frontend.trace_rules import callee
+from jitgrad.guards.reads import History
 from jitgrad.ir.graph import ordered
+from jitgrad.runtime.recording import record
 
 
 def lower_gamma(a, x):

@@ -11,7 +11,7 @@ import pytest
 import ranks
 
 import jitgrad
-from jitgrad.capture.trees import leaves_of
+from jitgrad.frontend.trees import leaves_of
 
 pytestmark = pytest.mark.skipif(not importlib.util.find_spec("mpi4py"), reason="needs the mpi extra")
 

@@ -13,7 +13,7 @@ from scipy import optimize
 
 import jitgrad
 from jitgrad import Variable, grad, jit, losses, optim, value_and_grad
-from jitgrad.capture.dlpack import shared_array
+from jitgrad.guards.dlpack import shared_array
 from jitgrad.ir.routines.host import on_host
 
 

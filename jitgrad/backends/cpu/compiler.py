@@ -18,7 +18,7 @@ from numba.core.compiler_lock import global_compiler_lock
 from jitgrad.backends.cpu import float16
 from jitgrad.backends.cpu.machine import Machine, host
 from jitgrad.backends.disk_cache import cached
-from jitgrad.ir.threads import exclusive, hold_across_fork, once
+from jitgrad.support.threads import exclusive, hold_across_fork, once
 
 
 class Effort(NamedTuple):

@@ -8,7 +8,7 @@ import llvmlite.binding as llvm
 from numba.core import codegen, config
 
 from jitgrad.ir.node import DType
-from jitgrad.ir.threads import once
+from jitgrad.support.threads import once
 
 
 class Machine(NamedTuple):

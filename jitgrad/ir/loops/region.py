@@ -15,7 +15,7 @@ import numpy as np
 from jitgrad.ir.graph import Graph
 from jitgrad.ir.interpreter import evaluate
 from jitgrad.ir.node import BOOL, INDEX, DType, Node, Primitive, Shape, intern
-from jitgrad.ir.threads import cached_property
+from jitgrad.support.threads import cached_property
 
 T = TypeVar("T")
 

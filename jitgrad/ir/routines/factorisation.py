@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 
 from jitgrad.ir.routines.host import scipy_module
-from jitgrad.ir.threads import ignoring_warnings, imported
+from jitgrad.support.threads import ignoring_warnings, imported
 
 CHOLESKY = -1
 

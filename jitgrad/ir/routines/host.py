@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from jitgrad.ir.threads import imported
+from jitgrad.support.threads import imported
 
 
 def scipy_module(xp: Any, name: str) -> Any:

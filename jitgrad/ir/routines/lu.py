@@ -15,8 +15,8 @@ from jitgrad.ir.reductions import matmul, swap_last
 from jitgrad.ir.routines.host import host_routine, scipy_module
 from jitgrad.ir.routines.matrices import on_diagonal, per_row, triangle
 from jitgrad.ir.routines.triangular import solve_triangular
-from jitgrad.ir.threads import ignoring_warnings
 from jitgrad.ir.views import positions
+from jitgrad.support.threads import ignoring_warnings
 
 
 def _run_factor(xp: Any, out: Sequence[Any], a: Any) -> None:

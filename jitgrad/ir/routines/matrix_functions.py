@@ -15,8 +15,8 @@ from jitgrad.ir.reductions import matmul, swap_last
 from jitgrad.ir.routines.host import host_routine
 from jitgrad.ir.routines.linalg import inverse, solve
 from jitgrad.ir.routines.matrices import FAILED, columns, on_diagonal, rows
-from jitgrad.ir.threads import ignoring_warnings, imported
 from jitgrad.ir.views import concatenate, full
+from jitgrad.support.threads import ignoring_warnings, imported
 
 
 def _on_each(name: str, *stacks: Any) -> Any:

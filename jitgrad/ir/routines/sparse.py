@@ -14,8 +14,8 @@ from jitgrad.ir.node import INDEX, Node
 from jitgrad.ir.reductions import reduce
 from jitgrad.ir.routines.host import host_routine
 from jitgrad.ir.routines.matrices import FAILED, per_row, within_columns
-from jitgrad.ir.threads import imported
 from jitgrad.ir.views import positions, spread
+from jitgrad.support.threads import imported
 
 
 @host_routine

@@ -13,8 +13,8 @@ from jitgrad.ir.interpreter import evaluate
 from jitgrad.ir.leaves import variable
 from jitgrad.ir.node import Node
 from jitgrad.ir.special.coefficients import FITS
-from jitgrad.ir.threads import imported
 from jitgrad.ir.views import full
+from jitgrad.support.threads import imported
 
 
 def horner(coefficients: Iterable[float], x: Node) -> Node:

@@ -12,8 +12,8 @@ from jitgrad.backends.cpu.dense.spelling import Spelling, parts_of
 from jitgrad.backends.cpu.dense.stacks import Piece, launch
 from jitgrad.backends.cpu.values import F32, F64, I64, POINTER, Value
 from jitgrad.backends.matrices import as_stack
-from jitgrad.ir.threads import once
 from jitgrad.schedule.memory import Array
+from jitgrad.support.threads import once
 
 _LANES = 8
 _LONGEST_TRANSFORM = 1 << 14  # beyond this, its passes leave the cache

@@ -13,7 +13,7 @@ from jitgrad.backends.cpu.builder import Function, Module
 from jitgrad.backends.cpu.native import cpython
 from jitgrad.backends.cpu.native.records import CACHE_LINE, WORD, Keeper, Layout, Record, immortal, word_at
 from jitgrad.backends.cpu.values import I64, POINTER, Value
-from jitgrad.ir.threads import once
+from jitgrad.support.threads import once
 
 SMALLEST_BYTES = 32 << 10  # below this, `malloc` recycles well enough
 MAX_IDLE_BYTES = 512 << 20

@@ -17,7 +17,7 @@ from jitgrad.backends.cpu.native.signals import define_interrupted
 from jitgrad.backends.cpu.native.steps import ACTIONS, FRAME, SLOT, STEP, hold_gil, slot_of
 from jitgrad.backends.cpu.values import I32, I64, POINTER, U8, Value
 from jitgrad.ir.node import BOOL
-from jitgrad.ir.threads import once
+from jitgrad.support.threads import once
 
 PROGRAM = Layout(
     input_count=I64,

@@ -18,7 +18,7 @@ from jitgrad.backends.cpu.native import cpython, openblas, signals
 from jitgrad.backends.cpu.native.records import CACHE_LINE, WORD, Keeper, Layout, Record, immortal
 from jitgrad.backends.cpu.values import I32, I64, POINTER, Value
 from jitgrad.ir.node import DType
-from jitgrad.ir.threads import once
+from jitgrad.support.threads import once
 
 # Thread number `t` has the private memory at `local + t * local_stride`. The caller is number 0.
 JOB = Layout(

@@ -1,5 +1,0 @@
-"""`scipy.interpolate`: linear and cubic interpolants, differentiable in knots, values and query points."""
-
-from jitgrad.capture.scipy.interpolate import fitpack, grids, scattered, splines, surfaces, tables
-
-__all__ = ["fitpack", "grids", "scattered", "splines", "surfaces", "tables"]

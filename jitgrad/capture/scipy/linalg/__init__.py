@@ -1,9 +1,0 @@
-"""`scipy.linalg`.
-
-An `overwrite_*` option only permits SciPy to destroy an operand, and a driver or a workspace size only
-chooses how it reaches the same result. So every value of these gives the one traced computation.
-"""
-
-from jitgrad.capture.scipy.linalg import decompositions, functions, solvers, structured
-
-__all__ = ["decompositions", "functions", "solvers", "structured"]

@@ -1,5 +1,0 @@
-"""`scipy.ndimage`, on images of real floats."""
-
-from jitgrad.capture.scipy.ndimage import filters, fourier, ranks, regions, resampling
-
-__all__ = ["filters", "fourier", "ranks", "regions", "resampling"]

@@ -1,5 +1,0 @@
-"""`scipy.signal`."""
-
-from jitgrad.capture.scipy.signal import design, filters, peaks, responses, simulation, spectra, windows
-
-__all__ = ["design", "filters", "peaks", "responses", "simulation", "spectra", "windows"]

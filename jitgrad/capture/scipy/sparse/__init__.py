@@ -1,5 +1,0 @@
-"""`scipy.sparse`."""
-
-from jitgrad.capture.scipy.sparse import construction, functions, iterative, solvers, spectra
-
-__all__ = ["construction", "functions", "iterative", "solvers", "spectra"]

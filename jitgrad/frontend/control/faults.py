@@ -1,0 +1,43 @@
+"""Shortcuts that are right unless the code goes on to look at something that they did not keep.
+
+After a rolled loop or a merged branch, a variable may have no single value, and two arrays may or may not be
+the same memory. Such things are marked with a `Fault`, which has the function traced again, more cautiously,
+if they are ever used.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import NoReturn
+
+from jitgrad.tracer.errors import TraceError
+from jitgrad.tracer.flow import UNROLLED, Inert, Site
+from jitgrad.tracer.trace import Retrace, current_trace
+
+
+class Fault(Inert):
+    def __init__(self, site: Site) -> None:
+        self.site = site
+        self.abandon: Callable[[], None] | None = None  # set while its loop can still be taken back
+
+    def give_up(self, caution: int = UNROLLED) -> None:
+        known = current_trace().flow.history.caution
+        known[self.site] = max(known[self.site], caution)
+
+    def __call__(self) -> NoReturn:
+        trace = current_trace()
+        if self.abandon is not None:
+            self.abandon()
+            trace.flow.refuse()
+        self.give_up(trace.flow.history.caution[self.site] + 1)
+        if not trace.unreplayable:
+            raise Retrace([])
+        trace.flow.needs_python()
+        raise TraceError("the loop or branch that set this value did not keep it. Call again")
+
+
+class Unknown(Inert):
+    """What a variable holds when it has no single value. Rewritten code checks each one that it reads."""
+
+    def __init__(self, fault: Fault) -> None:
+        self.fault = fault

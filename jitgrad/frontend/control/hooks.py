@@ -1,0 +1,194 @@
+"""What the code that `syntax` writes calls."""
+
+from __future__ import annotations
+
+import builtins
+import functools
+import sys
+import types
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from jitgrad.frontend import access, protocols, trace_rules
+from jitgrad.frontend.control import lists
+from jitgrad.frontend.control.branches import Block, Exit, Signal, branch
+from jitgrad.frontend.control.faults import Unknown
+from jitgrad.frontend.control.lists import Private
+from jitgrad.frontend.control.loops import run_for, run_while
+from jitgrad.frontend.control.sequences import INTEGER, describing
+from jitgrad.tracer.array import Tracer
+from jitgrad.tracer.convert import is_traced
+from jitgrad.tracer.trace import current_trace
+
+_LONG_LIST = 16
+# Given a list of like items as their first argument, these do what they do to the array of those items.
+_TAKE_AN_ARRAY = (np.array, np.asarray, np.sum, np.mean, np.max, np.min, np.std, np.var, np.prod, np.cumsum)
+_JOIN = (np.stack, np.vstack, np.concatenate)
+
+
+def _site(function: Any) -> types.CodeType:
+    return function.__code__
+
+
+def _abnormal(signal: Signal) -> Signal | None:
+    return None if signal.exit is Exit.NORMAL else signal
+
+
+def _for(iterable: Any, body: Callable[[Any], Any], otherwise: Block | None, site: types.CodeType) -> Signal:
+    """Inside another loop, whether this one takes a first step, and how it ends, are branches."""
+    whole = functools.partial(run_for, iterable, body, otherwise, site)
+    return branch(whole, (site, "entry")) if current_trace().flow.path else whole()
+
+
+def _on_whole_list(function: Any, items: list[Any], args: Any, kwargs: Any) -> Any:
+    """`function(items, ...)` without a look at each item, or `None` if it needs that."""
+    if function is builtins.sum:
+        return None if args or kwargs else lists.total(items)
+    is_known = any(function is x for x in (*_TAKE_AN_ARRAY, *_JOIN))
+    array: Any = lists.as_array(items) if is_known else None
+    if array is None:
+        return None
+    if any(function is x for x in _TAKE_AN_ARRAY):
+        return trace_rules.callee(function)(array, *args, **kwargs)
+    if function is np.stack and not args and not kwargs:
+        return array
+    if function is np.stack and kwargs.keys() <= {"axis"} and len(args) + len(kwargs) <= 1:
+        return trace_rules.callee(np.moveaxis)(array, 0, *args or [kwargs.get("axis", 0)])
+    if args or kwargs or (function is np.concatenate and array.ndim == 1):
+        return None
+    if function is np.vstack and array.ndim == 2:
+        return array
+    if not array.size:
+        return None
+    rows = array if function is np.concatenate or array.ndim > 2 else array.reshape(len(array), 1, -1)
+    return rows.reshape(-1, *rows.shape[2:])
+
+
+class Fold:
+    """The running value of `sum`, `max` or `min` over a generator expression."""
+
+    def __init__(self, function: Any) -> None:
+        self.function = function
+        self.best: tuple[Any, ...] = (0,) if function is builtins.sum else ()
+
+    def append(self, term: Any) -> None:
+        if self.function is builtins.sum:
+            self.best = (protocols.binary("add", self.best[0], term),)
+        else:
+            self.best = (trace_rules.callee(self.function)([*self.best, term]),)
+
+    def result(self) -> Any:
+        return self.best[0] if self.best else self.function(())
+
+
+class Control:
+    BREAK, CONTINUE = Signal(Exit.BREAK), Signal(Exit.CONTINUE)
+    private = Private
+    describing = staticmethod(describing)
+
+    @staticmethod
+    def returned(value: Any = None) -> Signal:
+        return Signal(Exit.RETURN, value)
+
+    @staticmethod
+    def seen(value: Any) -> Any:
+        """What a local variable holds."""
+        if type(value) is Unknown:
+            value.fault()
+        return value.shared() if type(value) is Private else value
+
+    @staticmethod
+    def caught() -> None:
+        """Begins an `except` clause. Some errors may come only of a value being traced, not plain."""
+        if isinstance(sys.exception(), TypeError | AttributeError | ValueError):
+            current_trace().flow.needs_python()
+
+    @staticmethod
+    def branch(block: Block) -> Signal | None:
+        return _abnormal(branch(block, _site(block)))
+
+    @staticmethod
+    def choice(expression: Callable[[], Any]) -> Any:
+        """The value of an expression that may branch."""
+        return branch(lambda: Signal(Exit.RETURN, expression()), _site(expression)).value
+
+    @staticmethod
+    def run_for(iterable: Any, body: Callable[[Any], Any], otherwise: Block | None = None) -> Signal | None:
+        return _abnormal(_for(iterable, body, otherwise, _site(body)))
+
+    @staticmethod
+    def run_while(test: Callable[[], bool], body: Block, otherwise: Block | None = None) -> Signal | None:
+        return _abnormal(run_while(test, body, otherwise, _site(body)))
+
+    # Comprehensions. `body(sink, item)` appends to the sink what one item gives.
+
+    @staticmethod
+    def each(sink: Any, iterable: Any, body: Callable[[Any, Any], Any]) -> Any:
+        def step(item: Any) -> None:
+            body(sink, item)
+
+        _for(iterable, step, None, _site(body))
+        return sink
+
+    @staticmethod
+    def folds(function: Any) -> bool:
+        return any(function is x for x in (builtins.sum, builtins.max, builtins.min))
+
+    fold = Fold
+
+    # A list, which may be `Private`, in the uses that need not expand it.
+
+    @staticmethod
+    def listed(value: Any) -> Any:
+        """`seen`, for something that a loop runs over."""
+        return value if type(value) is Private and value.gives_items else Control.seen(value)
+
+    @staticmethod
+    def truth(value: Any) -> bool:
+        if type(value) is not Private or type(value.items) is not list:
+            return protocols.truth(Control.seen(value))
+        return bool(INTEGER.value(lists.count_of(value.items)) > 0)
+
+    @staticmethod
+    def appender(owner: Any) -> Any:
+        if type(owner) is Private:
+            return owner.items.append
+        return trace_rules.callee(access.get_attribute(Control.seen(owner), "append"))
+
+    @staticmethod
+    def item(owner: Any, key: Any) -> Any:
+        if type(owner) is Private and owner.has_runs and not owner.gives_items:
+            owner.shared()
+        if type(owner) is Private and type(owner.items) is list and type(key) is int:
+            return lists.item_at(owner.items, key) if owner.has_runs else owner.items[key]
+        is_moving = type(key) is Tracer and not current_trace().is_outer(key.node)
+        if type(owner) is Private and type(owner.items) is list and is_moving:
+            return lists.pick(owner.items, key)
+        return access.get_item(Control.seen(owner), key)
+
+    @staticmethod
+    def part(owner: Any, key: Any) -> Any:
+        """`owner[key]`, in a place that can take a `Private` list."""
+        if type(owner) is Private and type(key) is slice and owner.has_runs:
+            return lists.sliced(owner, key)
+        return access.use(Control.item(owner, key))
+
+    @staticmethod
+    def consumer(function: Any) -> Callable[..., Any]:
+        """What to call in place of `function`, if its first argument may be a list that a loop has filled."""
+        plain = trace_rules.callee(function)
+
+        def call(first: Any, /, *args: Any, **kwargs: Any) -> Any:
+            items = first.items if type(first) is Private else first
+            has_runs = type(first) is Private and first.has_runs
+            is_private_list = type(items) is list and items is not first
+            if function is builtins.len and is_private_list and not (args or kwargs):
+                return INTEGER.value(lists.count_of(items)) if has_runs else len(items)
+            is_long = type(items) is list and len(items) > _LONG_LIST and function is not builtins.len
+            is_filled = has_runs or (is_long and is_traced(items))
+            result = _on_whole_list(function, items, args, kwargs) if is_filled else None
+            return plain(Control.seen(first), *args, **kwargs) if result is None else result
+
+        return call

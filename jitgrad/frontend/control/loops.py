@@ -1,0 +1,294 @@
+"""Runs a `for` or a `while`: rolled, after its first steps if those differ, or else step by step."""
+
+from __future__ import annotations
+
+import functools
+import itertools
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any
+
+from jitgrad.frontend import protocols
+from jitgrad.frontend.control.branches import NORMAL, Block, Exit, Signal, branch, capacity_of, merged
+from jitgrad.frontend.control.faults import Fault
+from jitgrad.frontend.control.rolling import Attempt, Extent, FailedStep, Verdict
+from jitgrad.frontend.control.sequences import Steps, steps_of
+from jitgrad.frontend.control.snapshot import Opaque
+from jitgrad.ir.arithmetic import is_all
+from jitgrad.ir.intervals import LONGEST, bounds
+from jitgrad.ir.leaves import CONSTANT, constant
+from jitgrad.ir.node import INDEX, Node
+from jitgrad.tracer.array import Tracer
+from jitgrad.tracer.flow import SHORT, UNROLLED, Site
+from jitgrad.tracer.trace import Retrace, current_trace
+
+_MOST_COPIES = 64  # of the body of short loops within one another
+_LONGEST_PLAIN = 2000  # a loop that needs no traced value is run by Python up to this length
+_LONGEST_BOUND = 2**31
+_AMPLE = 1024  # steps, beyond which a mere bound is too much room to give
+_FAILURES_TOLERATED = 2
+_MOST_PAUSES = 12
+_LATE_STARTS = (16, 64, 256)  # for a long loop whose state settles late, as a dict that gains its keys
+
+_RAN_OUT = Signal(Exit.FINISHED, True)  # the value says whether the loop's `else` runs
+
+
+def _ending(signal: Signal) -> Signal | None:
+    """How a loop ends after a step that ended with `signal`, if it does."""
+    if signal.exit in (Exit.BREAK, Exit.FINISHED):
+        return Signal(Exit.FINISHED, signal.exit is Exit.FINISHED)
+    return signal if signal.exit is Exit.RETURN else None
+
+
+def _in_python(body: Callable[[Any], Signal | None], items: Iterable[Any]) -> Signal | None:
+    for item in items:
+        if (ending := _ending(body(item) or NORMAL)) is not None:
+            return ending
+    return None
+
+
+def _roll(
+    site: Site, step: Callable[[Node], Signal], extent: Callable[[], Extent], sources: Sequence[Any],
+    declines: Sequence[Verdict],
+) -> Signal | Verdict:  # fmt: skip
+    """Roll the remaining steps. It may pause if that is the only way, or if a value was lost before."""
+    trace = current_trace()
+    flow, roll = trace.flow, functools.partial(_roll_once, site, step, extent, sources, declines)
+    if flow.path is not None or trace.unreplayable or flow.history.caution[site, "pauses"]:
+        return roll(may_pause=False)
+    flow.wants_pause, at_once = False, bool(flow.history.caution[site])
+    result = roll(may_pause=at_once)
+    return roll(may_pause=not at_once) if result is Verdict.UNFIT and flow.wants_pause else result
+
+
+def _resumed(
+    result: Signal,
+    site: Site,
+    take_step: Callable[[Node], Signal | None],
+    roll: Callable[[], Signal | Verdict],
+) -> Signal:
+    """How a loop ends that may have paused. `take_step(n)` takes the step after the `n` that were rolled."""
+    outcome: Signal | Verdict = result
+    failures, fault = 0, Fault((site, "pauses"))
+    if result.exit is Exit.PAUSE:
+        current_trace().flow.debts.append(fault.give_up)
+    for _ in range(_MOST_PAUSES):
+        if isinstance(outcome, Signal) and outcome.exit is not Exit.PAUSE:
+            return outcome
+        if (failures := 0 if isinstance(outcome, Signal) else failures + 1) > _FAILURES_TOLERATED:
+            break
+        outcome = take_step(outcome.value if isinstance(outcome, Signal) else constant(0, INDEX)) or roll()
+    fault()
+
+
+def _roll_once(
+    site: Site, step: Callable[[Node], Signal], extent: Callable[[], Extent], sources: Sequence[Any],
+    declines: Sequence[Verdict], may_pause: bool,
+) -> Signal | Verdict:  # fmt: skip
+    try:
+        result: Signal | Verdict | FailedStep = Verdict.OUTGROWN
+        while result is Verdict.OUTGROWN:
+            result = Attempt(site, step, extent(), sources, may_pause).roll(declines=declines)
+    except Opaque:
+        return Verdict.UNFIT
+    if not isinstance(result, FailedStep):
+        return result
+    trace, fault = current_trace(), Fault(site)
+    if trace.unreplayable:
+        return Verdict.UNFIT
+    # Python takes the step that goes wrong, from the state that the earlier ones leave, and raises its error.
+    trace.flow.debts.append(fault.give_up)
+    earlier = Extent(constant(result.step, INDEX), result.step)
+    if (
+        not result.step
+        or type(Attempt(site, step, earlier, sources, may_pause).roll(is_checked=False)) is Signal
+    ):
+        step(earlier.steps)
+        trace.settle()
+    fault.give_up(trace.flow.history.caution[site] + result.step + 1)
+    raise Retrace([])
+
+
+def _first_steps(site: Site) -> range:
+    """The numbers of steps for Python to take before each attempt to roll the rest."""
+    flow = current_trace().flow
+    is_hopeless = flow.failures[site, len(flow.loops)] >= _FAILURES_TOLERATED
+    return range(UNROLLED if is_hopeless else flow.history.caution[site], UNROLLED)
+
+
+def _gave_up(site: Site) -> None:
+    flow = current_trace().flow
+    flow.failures[site, len(flow.loops)] += 1
+
+
+class _For:
+    def __init__(self, steps: Steps, body: Callable[[Any], Signal | None], site: Site, short: int) -> None:
+        self._steps, self._body, self._site, self._short = steps, body, site, short
+        self._trace, self._done = current_trace(), 0
+        self._is_pinned = False
+        self._skipped = constant(0, INDEX)  # the steps that were rolled before a pause, besides those `_done`
+
+    def _count(self) -> Node:
+        """The number of steps: a constant, unless it changes between calls or between outer steps."""
+        count = self._steps.count()
+        if count.op is not CONSTANT and self._trace.is_outer(count):
+            flow = self._trace.flow
+            is_bounded = bounds(count, flow.ranges)[1] < _LONGEST_BOUND  # as a selection's, which is unsteady
+            if flow.path is not None:
+                self._is_pinned |= not is_bounded or self._trace.has_decided(count)
+            elif not self._is_pinned:
+                fewest = UNROLLED if is_bounded else SHORT + UNROLLED
+                self._is_pinned = self._trace.has_decided(count) or not Tracer(count > fewest)
+        return constant(self._trace.concrete(count)) if self._is_pinned else count
+
+    def _extent(self) -> Extent:
+        flow, count = self._trace.flow, self._count()
+        left = count - self._done if is_all(self._skipped, 0) else count - self._done - self._skipped
+        low, high = bounds(left, flow.ranges)
+        may_be_empty = low < 1 and flow.path is not None
+        is_likely_far_less = high > _AMPLE and flow.path is None and count.op is not CONSTANT
+        if left.op is CONSTANT or (high < _LONGEST_BOUND and not is_likely_far_less):
+            return Extent(left, max(int(high), 0), may_be_empty=may_be_empty)
+        if flow.path is None and (needed := int(self._trace.peek(left))) > capacity_of(self._site):
+            flow.history.capacity[self._site] = 1 << (needed - 1).bit_length()
+            if not self._trace.unreplayable:
+                raise Retrace([])
+        return Extent(left, capacity_of(self._site), is_capacity=True, may_be_empty=may_be_empty)
+
+    def _step(self) -> Callable[[Node], Signal]:
+        body, steps, done, skipped = self._body, self._steps, self._done, self._skipped
+        if is_all(skipped, 0):
+            return lambda position: body(steps.at(position + done)) or NORMAL
+        flow = self._trace.flow
+        numbers = (done, bounds(self._count(), flow.ranges)[1] - 1)
+
+        def step(position: Node) -> Signal:
+            flow.ranges[number := position + (skipped + done)] = numbers
+            return body(steps.at(number)) or NORMAL
+
+        return step
+
+    def _take_step(self, rolled: Node) -> Signal | None:
+        self._skipped = rolled if is_all(self._skipped, 0) else self._skipped + rolled
+        if ending := _ending(self._step()(constant(0, INDEX))):
+            return ending
+        self._done += 1
+        return None if self._trace.concrete(self._count() > self._skipped + self._done) else _RAN_OUT
+
+    def _roll(self) -> Signal | Verdict:
+        count = self._count()
+        if count.op is CONSTANT:
+            is_brief = int(self._trace.concrete(count)) <= _LONGEST_PLAIN and is_all(self._skipped, 0)
+            declines = [Verdict.PLAIN] if is_brief else []
+        else:
+            declines = [] if self._trace.flow.path else [Verdict.NEEDS_COUNT]
+        result = _roll(self._site, self._step(), self._extent, self._steps.sources, declines)
+        if result is Verdict.NEEDS_COUNT:
+            self._is_pinned = True
+            return self._roll()
+        return result
+
+    def _is_short(self, length: int) -> bool:
+        return length <= self._short and (length < 2 or length * self._trace.flow.copies <= _MOST_COPIES)
+
+    def run(self) -> Signal:
+        flow, count = self._trace.flow, self._count()
+        length = int(self._trace.concrete(count)) if count.op is CONSTANT else None
+        if length is not None and self._is_short(length):
+            copies, flow.copies = flow.copies, flow.copies * max(length, 1)
+            try:
+                return self._unrolled()
+            finally:
+                flow.copies = copies
+        firsts = list(_first_steps(self._site))
+        if firsts and length is not None and flow.path is None:
+            firsts += [late for late in _LATE_STARTS if 4 * late <= length]
+        for first in firsts:
+            while True:
+                must_know = self._done < first or self._count().op is CONSTANT
+                if must_know and not Tracer(self._count() > self._done):
+                    return _RAN_OUT
+                if self._done == first:
+                    break
+                self._done += 1
+                if ending := _in_python(self._body, [self._steps.at(constant(self._done - 1, INDEX))]):
+                    return ending
+            result = self._roll()
+            if isinstance(result, Signal):
+                return _resumed(result, self._site, self._take_step, self._roll)
+            if result is Verdict.PLAIN:
+                return self._unrolled()
+        _gave_up(self._site)
+        return self._unrolled()
+
+    def _unrolled(self) -> Signal:
+        count = self._steps.count()
+        if self._trace.flow.loops and not self._steps.sources:  # its bounds may move with an outer step
+            steps = range(self._done, int(self._trace.concrete(count)))
+            items: Iterable[Any] = (self._steps.at(constant(step, INDEX)) for step in steps)
+        else:
+            items = itertools.islice(self._steps, self._done, None)
+        return _in_python(self._body, items) or _RAN_OUT
+
+
+def _concluded(ending: Signal, otherwise: Block | None) -> Signal:
+    if ending.exit is Exit.RETURN:
+        return ending
+    return (otherwise() if otherwise is not None and ending.value else None) or NORMAL
+
+
+def run_for(
+    iterable: Any,
+    body: Callable[[Any], Signal | None],
+    otherwise: Block | None,
+    site: Site,
+    short: int = SHORT,
+) -> Signal:
+    if (steps := steps_of(iterable)) is None:
+        return _concluded(_in_python(body, protocols.iterate(iterable)) or _RAN_OUT, otherwise)
+    return _concluded(_For(steps, body, site, short).run(), otherwise)
+
+
+def _repeat(step: Callable[[Node], Signal], site: Site) -> Signal:
+    """Take steps until one ends the loop. There is at least one."""
+
+    def extent() -> Extent:
+        return Extent(constant(LONGEST, INDEX), capacity_of(site), is_capacity=True)
+
+    def in_python(count: int | None) -> Signal | None:
+        return _in_python(step, itertools.islice(itertools.repeat(constant(0, INDEX)), count))
+
+    done = 0
+    for first in _first_steps(site):
+        if ending := in_python(first - done):
+            return ending
+        done, result = first, _roll(site, step, extent, (), [Verdict.PLAIN])
+        if result is Verdict.PLAIN:
+            result = in_python(_LONGEST_PLAIN) or _roll(site, step, extent, (), ())
+        if isinstance(result, Signal):
+            return _resumed(result, site, lambda _: in_python(1), lambda: _roll(site, step, extent, (), ()))
+    _gave_up(site)
+    return in_python(None) or _RAN_OUT
+
+
+def run_while(
+    test: Callable[[], bool], body: Block, otherwise: Block | None, site: Site, merges: bool = False
+) -> Signal:
+    """The test comes at the end of each step, so that a step has no branch around it."""
+
+    def tested() -> Signal:
+        return Signal(Exit.RETURN, test())
+
+    def holds() -> bool:
+        is_inside = current_trace().flow.path is not None
+        return bool(merged(tested, (site, "test")).value) if is_inside else test()
+
+    def step(position: Node) -> Signal:
+        signal = body() or NORMAL
+        if signal.exit in (Exit.BREAK, Exit.RETURN):
+            return signal
+        return NORMAL if holds() else Signal(Exit.FINISHED)
+
+    def whole() -> Signal:
+        return _concluded(_repeat(step, site) if holds() else _RAN_OUT, otherwise)
+
+    return (merged if merges else branch)(whole, (site, "entry"))

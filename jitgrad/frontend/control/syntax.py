@@ -1,0 +1,403 @@
+"""The second pass over a rewritten function: its loops and branches become functions, given to `Control`.
+
+A block shares its variables with the function through `nonlocal`, so that they are cells which can be read
+and set from outside. It gives a `Signal` in place of `break`, `continue` and `return`.
+"""
+
+from __future__ import annotations
+
+import ast
+import copy
+import itertools
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+from jitgrad.frontend.rewriter import SCOPE, Transformer, block_of, parameters_of
+
+_PREFIX = "_jitgrad_"
+_FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.Lambda)
+_TIED_TO_FRAME = (ast.Yield, ast.YieldFrom, ast.Await, ast.NamedExpr)
+_READS_ITS_FRAME = frozenset(["locals", "vars", "eval", "exec", "dir"])
+_SEQUENCES = {
+    "range", "zip", "enumerate", "reversed", "ndindex", "product", "combinations",
+    "combinations_with_replacement", "permutations",
+}  # fmt: skip
+_CONSUMERS = {
+    "array", "asarray", "stack", "vstack", "concatenate", "sum", "mean", "max", "min", "std", "var", "prod",
+    "cumsum", "len",
+}  # fmt: skip
+_SOLVERS = {
+    "quad", "quad_vec", "dblquad", "fixed_quad", "solve_ivp", "odeint", "brentq", "bisect", "newton",
+    "root_scalar", "fsolve", "root", "fixed_point", "minimize_scalar",
+}  # fmt: skip
+_DEEPEST = 150  # of a tree that this pass can recurse through
+
+
+def _own_nodes(roots: Iterable[ast.AST]) -> Iterator[ast.AST]:
+    """The nodes that run in the same frame as `roots`, or in a comprehension there."""
+    pending = list(roots)
+    while pending:
+        yield (node := pending.pop())
+        if not isinstance(node, (*_FUNCTIONS, ast.ClassDef)):
+            pending += ast.iter_child_nodes(node)
+
+
+def _has(roots: Iterable[ast.AST], kinds: Any) -> bool:
+    return any(isinstance(node, kinds) for node in _own_nodes(roots))
+
+
+def _load(name: str) -> ast.Name:
+    return ast.Name(name, ast.Load())
+
+
+def _member(name: str) -> ast.Attribute:
+    return ast.Attribute(ast.Attribute(_load(SCOPE), "control", ast.Load()), name, ast.Load())
+
+
+def _located(node: Any, at: ast.AST) -> Any:
+    """`node`, on the first line of `at`, which is where Python then says that its calls are."""
+    if hasattr(at, "lineno"):
+        node.lineno = node.end_lineno = at.lineno
+        node.col_offset = node.end_col_offset = at.col_offset  # type: ignore[attr-defined]
+    return node
+
+
+def _control(name: str, at: ast.AST, *arguments: ast.expr) -> ast.Call:
+    return _located(ast.Call(_member(name), list(arguments), []), at)
+
+
+def _arguments(*names: str) -> ast.arguments:
+    return ast.arguments([], [ast.arg(name) for name in names], None, [], [], None, [])
+
+
+def _hook_name(node: ast.AST) -> str | None:
+    """Which hook of the first pass this node calls."""
+    function = node.func if isinstance(node, ast.Call) else None
+    is_hook = isinstance(function, ast.Attribute) and getattr(function.value, "id", None) == SCOPE
+    return function.attr if is_hook else None  # type: ignore[union-attr]
+
+
+def _name_called(node: Any) -> str | None:
+    """The name of the global, builtin or attribute that `node` calls."""
+    if isinstance(node, ast.Call) and _hook_name(node.func) == "callee":
+        (function,) = node.func.args  # type: ignore[attr-defined]
+        return function.args[-1].value if _hook_name(function) in ("load", "attribute") else None
+    return None
+
+
+def _is_fold(node: Any) -> bool:
+    """Whether it is like `sum(... for ...)`."""
+    if _name_called(node) not in ("sum", "max", "min") or _hook_name(node.func.args[0]) != "load":
+        return False
+    return len(node.args) == 1 and isinstance(node.args[0], ast.GeneratorExp) and not node.keywords
+
+
+def _is_solve(node: Any) -> bool:
+    """Whether it is like `quad(lambda x: ...)`, which is done with the lambda when it returns."""
+    return _name_called(node) in _SOLVERS and bool(node.args) and isinstance(node.args[0], ast.Lambda)
+
+
+def _is_variable(node: ast.AST) -> bool:
+    return isinstance(node, ast.Name) and not node.id.startswith(_PREFIX)
+
+
+class _Blocks(Transformer):
+    def __init__(self) -> None:
+        self._numbers = itertools.count()
+        self._is_plain = False  # in a generator or a class body, control flow stays as it is
+        self._in_block = False
+        self._shared: set[str] = set()  # the variables of the running function that its blocks assign
+
+    def _name(self) -> str:
+        return f"{_PREFIX}{next(self._numbers)}"
+
+    # Scopes
+
+    def _visit_scope(self, node: Any) -> Any:
+        saved = self._is_plain, self._in_block, self._shared
+        is_function = isinstance(node, _FUNCTIONS)
+        if is_function:
+            node.args = self.visit(node.args)
+        for field in ("decorator_list", "bases", "keywords"):
+            if hasattr(node, field):
+                setattr(node, field, [self.visit(x) for x in getattr(node, field)])
+        body = node.body if isinstance(node.body, list) else [node.body]
+        is_async = isinstance(node, ast.AsyncFunctionDef)
+        self._is_plain = not is_function or is_async or _has(body, (ast.Yield, ast.YieldFrom))
+        self._is_plain |= _is_recursive(node)  # blocks would use up the stack several times as fast
+        self._in_block, self._shared = False, set()
+        if isinstance(node, ast.Lambda):
+            node.body = self.visit(node.body)
+        else:
+            node.body = self._statements(body) if self._is_plain else self._function_body(node)
+        self._is_plain, self._in_block, self._shared = saved
+        return node
+
+    visit_FunctionDef = visit_AsyncFunctionDef = visit_Lambda = visit_ClassDef = _visit_scope
+
+    def _function_body(self, node: ast.FunctionDef) -> list[ast.stmt]:
+        declared = [name for x in _own_nodes(node.body) if isinstance(x, ast.Nonlocal) for name in x.names]
+        parameters = [x.arg for x in parameters_of(node.args)]
+        nested = [x for x in _own_nodes(node.body) if isinstance(x, ast.For | ast.While | ast.If)]
+        returns_early = _has(nested, ast.Return)
+        assigned = block_of(node.body).bound
+        self._in_block = returns_early
+        body = self._statements(node.body)
+        # A bare annotation makes a name local, for the blocks to share, and leaves it unbound.
+        own = sorted(self._shared - {*declared, *parameters})
+        body[:0] = [ast.AnnAssign(ast.Name(name, ast.Store()), ast.Constant(0), None, 1) for name in own]
+        if declared:
+            body.insert(0, ast.Nonlocal(declared))
+        if not returns_early:
+            return body
+        if rebound := [name for name in parameters if name in assigned]:
+            body.insert(0, ast.Nonlocal(rebound))
+        body.append(ast.Return(_control("returned", node)))
+        whole = self._definition(body, node)
+        result = ast.Attribute(_control("branch", node, _load(whole.name)), "value", ast.Load())
+        return [whole, _located(ast.Return(result), node)]
+
+    def visit_Nonlocal(self, node: ast.Nonlocal) -> ast.stmt:
+        return node if self._is_plain else ast.Pass()
+
+    def _definition(self, body: list[ast.stmt], at: ast.AST, *parameters: str) -> ast.FunctionDef:
+        definition: Any = ast.parse("def block(): pass").body[0]
+        definition.name, definition.args, definition.body = self._name(), _arguments(*parameters), body
+        return _located(definition, at)
+
+    def _block(
+        self, body: list[ast.stmt], at: ast.AST, *parameters: str, visit: Any = None
+    ) -> ast.FunctionDef:
+        names = sorted(block_of(body).bound)
+        self._shared.update(names)
+        saved, self._in_block = self._in_block, True
+        body = (visit or self._statements)(body)
+        self._in_block = saved
+        return self._definition([*([ast.Nonlocal(names)] if names else []), *body], at, *parameters)
+
+    def _run(self, blocks: list[ast.FunctionDef], call: ast.expr, at: ast.AST, exits: bool) -> list[ast.stmt]:
+        if not exits:
+            return [*blocks, _located(ast.Expr(call), at)]
+        name = self._name()
+        signal = ast.NamedExpr(ast.Name(name, ast.Store()), call)
+        return [*blocks, _located(ast.If(signal, [ast.Return(_load(name))], []), at)]
+
+    # Statements
+
+    def visit_Return(self, node: ast.Return) -> ast.stmt:
+        self.generic_visit(node)
+        if self._in_block:
+            node.value = _control("returned", node, *filter(None, [node.value]))
+        return node
+
+    def _visit_jump(self, node: ast.stmt) -> ast.stmt:
+        return node if self._is_plain else _located(ast.Return(_member(type(node).__name__.upper())), node)
+
+    visit_Break = visit_Continue = _visit_jump
+
+    def _branches(self, body: list[Any]) -> list[ast.stmt]:
+        """An `if` and its `elif`s, as they are."""
+        (node,) = body
+        node.test, node.body = self._test(node.test), self._statements(node.body)
+        is_chain = len(node.orelse) == 1 and isinstance(node.orelse[0], ast.If)
+        node.orelse = self._branches(node.orelse) if is_chain else self._statements(node.orelse)
+        return body
+
+    def _test(self, node: ast.expr) -> ast.expr:
+        """The test of a statement whose block merges the ways through it anyway."""
+        if isinstance(node, ast.BoolOp):
+            node.values = [self._test(x) for x in node.values]
+            return node
+        return self.visit(node)
+
+    def visit_If(self, node: ast.If) -> Any:
+        if self._is_plain:
+            return self.generic_visit(node)
+        exits = _has([node], (ast.Return, ast.Break, ast.Continue))
+        block = self._block([node], node, visit=self._branches)
+        return self._run([block], _control("branch", node, _load(block.name)), node, exits)
+
+    def _loop(
+        self, node: ast.For | ast.While, hook: str, head: list[ast.expr], blocks: list[Any], exits: bool
+    ) -> Any:
+        if node.orelse:
+            blocks.append(self._block(node.orelse, node))
+        return self._run(blocks, _control(hook, node, *head, *(_load(x.name) for x in blocks)), node, exits)
+
+    def visit_For(self, node: ast.For) -> Any:
+        if self._is_plain:
+            return self.generic_visit(node)
+        exits, item = _loop_exits(node), self._name()
+        target = _located(ast.Assign([node.target], _load(item)), node)
+        body = self._block([target, *node.body], node, item)
+        return self._loop(node, "run_for", [self._sequence(node.iter)], [body], exits)
+
+    def visit_While(self, node: ast.While) -> Any:
+        if self._is_plain:
+            return self.generic_visit(node)
+        exits = _loop_exits(node)
+        test = self._block(
+            [ast.Expr(node.test)], node, visit=lambda _: [_located(ast.Return(self._test(node.test)), node)]
+        )
+        return self._loop(node, "run_while", [], [test, self._block(node.body, node)], exits)
+
+    def _sequence(self, node: Any) -> ast.expr:
+        """What a loop runs over, with `range` and its kin left to be described."""
+        node = node.args[0] if _hook_name(node) == "iterate" else node
+        if _is_variable(node):
+            return _control("listed", node, node)
+        if _name_called(node) not in _SEQUENCES:
+            return self.visit(node)
+        node.func = _control("describing", node, self.visit(node.func.args[0]))
+        node.args = [self._sequence(x) for x in node.args]
+        node.keywords = [self.visit(x) for x in node.keywords]
+        return node
+
+    def visit_Assign(self, node: ast.Assign) -> ast.AST:
+        if self._is_plain or len(node.targets) > 1:
+            return self.generic_visit(node)
+        node.value, node.targets = self._assigned(node.targets[0], node.value), [self.visit(node.targets[0])]
+        return node
+
+    def _assigned(self, target: ast.expr, value: Any) -> ast.expr:
+        """A new list that goes straight into a variable is private to it."""
+        if _is_variable(target):
+            is_display = isinstance(value, ast.List)
+            return _control("private", value, self.visit(value)) if is_display else self._maybe_private(value)
+        items = value.args[0] if _hook_name(value) == "iterate" else value
+        if isinstance(target, ast.Tuple) and isinstance(items, ast.Tuple):
+            is_spread = any(isinstance(x, ast.Starred) for x in (*target.elts, *items.elts))
+            if not is_spread and len(target.elts) == len(items.elts):
+                items.elts = list(map(self._assigned, target.elts, items.elts))
+                return items
+        return self.visit(value)
+
+    def visit_ExceptHandler(self, node: ast.ExceptHandler) -> ast.ExceptHandler:
+        self.generic_visit(node)
+        node.body.insert(0, ast.Expr(_control("caught", node)))
+        return node
+
+    def visit_match_case(self, node: ast.match_case) -> ast.match_case:
+        node.guard, node.body = node.guard and self.visit(node.guard), self._statements(node.body)
+        return node
+
+    # Expressions
+
+    def visit_Name(self, node: ast.Name) -> ast.expr:
+        is_read = isinstance(node.ctx, ast.Load) and _is_variable(node)
+        return _control("seen", node, node) if is_read else node
+
+    def _can_defer(self, node: ast.AST) -> bool:
+        return not self._is_plain and not _has([node], _TIED_TO_FRAME)
+
+    def _visit_choice(self, node: ast.expr) -> ast.AST:
+        can_defer = self._can_defer(node)
+        self.generic_visit(node)
+        return _control("choice", node, ast.Lambda(_arguments(), node)) if can_defer else node
+
+    visit_IfExp = visit_BoolOp = _visit_choice
+
+    def _maybe_private(self, node: Any) -> ast.expr:
+        """`node`, in a place that can take a `Private` list."""
+        if _hook_name(node) == "use" and _hook_name(item := node.args[0]) == "item":
+            owner, key = item.args
+            if _is_variable(owner) and isinstance(key, ast.Slice):
+                return _control("part", node, owner, self.visit(key))
+        if isinstance(node, ast.ListComp) and self._can_roll(node):
+            return self._each(_control("private", node, ast.List([], ast.Load())), node, node.generators)
+        return self.visit(node)
+
+    def _can_roll(self, node: ast.ListComp | ast.GeneratorExp) -> bool:
+        """Each item gets variables of its own, which only code that runs later could notice."""
+        summed = {id(x.args[0]) for x in ast.walk(node) if _is_fold(x) or _is_solve(x)}  # type: ignore[attr-defined]
+        is_lazy = any(
+            isinstance(x, ast.GeneratorExp | ast.Lambda) and hasattr(x, "lineno") and id(x) not in summed
+            for x in ast.walk(node)
+            if x is not node
+        )
+        return self._can_defer(node) and not is_lazy and not any(x.is_async for x in node.generators)
+
+    def _each(self, sink: ast.expr, node: Any, generators: list[ast.comprehension]) -> ast.expr:
+        first, *rest = generators
+        inner_sink, item = self._name(), self._name()
+        sequence = self._sequence(first.iter)
+        if rest:
+            element = self._each(_load(inner_sink), node, rest)
+        else:
+            element = ast.Call(_control("appender", node, _load(inner_sink)), [self.visit(node.elt)], [])
+        once = ast.Tuple([_load(item)], ast.Load())
+        tests = [self.visit(x) for x in first.ifs]
+        body = ast.ListComp(element, [ast.comprehension(self.visit(first.target), once, tests, 0)])
+        return _control("each", node, sink, sequence, ast.Lambda(_arguments(inner_sink, item), body))
+
+    def visit_ListComp(self, node: ast.ListComp) -> ast.AST:
+        if not self._can_roll(node):
+            return self.generic_visit(node)
+        return _control("seen", node, self._maybe_private(node))
+
+    def _folded(self, node: Any) -> ast.expr:
+        """The call as a loop, or as it was if the name turns out not to be the builtin's."""
+        (terms,), function = node.args, node.func.args[0]
+        original = copy.deepcopy(node)
+        saved, self._is_plain = self._is_plain, True
+        self.generic_visit(original)
+        self._is_plain = saved
+        fold = self._each(_control("fold", node, function), terms, terms.generators)
+        result = ast.Call(ast.Attribute(fold, "result", ast.Load()), [], [])
+        return _located(ast.IfExp(_control("folds", node, function), result, original), node)
+
+    def visit_Call(self, node: Any) -> ast.AST:
+        hook = _hook_name(node)
+        first: Any = next(iter(node.args), None)
+        if hook == "item" and _is_variable(first):
+            return _control("item", node, first, self.visit(node.args[1]))
+        if hook == "truth" and _is_variable(first):
+            return _control("truth", node, first)
+        if hook == "compare_chain" and self._can_defer(node):
+            return self._visit_choice(node)
+        is_append = hook == "callee" and _hook_name(first) == "attribute" and first.args[1].value == "append"
+        if is_append and _is_variable(first.args[0]):
+            return _control("appender", node, first.args[0])
+        if _hook_name(node.func) != "callee" or first is None:
+            return self.generic_visit(node)
+        if _is_fold(node) and self._can_roll(first):
+            return self._folded(node)
+        if _name_called(node) not in _CONSUMERS or isinstance(first, ast.Starred):
+            return self.generic_visit(node)
+        node.func = _control("consumer", node.func, self.visit(node.func.args[0]))
+        node.args = [
+            first if _is_variable(first) else self._maybe_private(first),
+            *map(self.visit, node.args[1:]),
+        ]
+        node.keywords = [self.visit(x) for x in node.keywords]
+        return node
+
+
+def _is_recursive(node: Any) -> bool:
+    """Whether a function without loops calls itself by name."""
+    if not isinstance(node, ast.FunctionDef) or _has(node.body, (ast.For, ast.While)):
+        return False
+    called = [x.args[0] for x in ast.walk(node) if _hook_name(x) == "callee"]  # type: ignore[attr-defined]
+    names = (x.args[0].value if _hook_name(x) == "load" else getattr(x, "id", None) for x in called)
+    return node.name in names
+
+
+def _loop_exits(node: ast.For | ast.While) -> bool:
+    """Whether the code around a loop can be left from inside it."""
+    return _has([node], ast.Return) or _has(node.orelse, (ast.Break, ast.Continue))
+
+
+def _depth(tree: ast.AST) -> int:
+    level, depth = [tree], 0
+    while level:
+        level, depth = [x for node in level for x in ast.iter_child_nodes(node)], depth + 1
+    return depth
+
+
+def with_blocks(definition: Any) -> Any:
+    """A function that the first pass has rewritten, with its control flow handed to `Control`."""
+    nodes = list(ast.walk(definition))
+    reads_frame = any(_hook_name(x) == "load" and x.args[0].value in _READS_ITS_FRAME for x in nodes)  # type: ignore[attr-defined]
+    if reads_frame or _depth(definition) > _DEEPEST:
+        return definition
+    return _Blocks().visit(definition)

@@ -1,0 +1,59 @@
+"""Turns one of the user's functions into the version of it that a trace runs."""
+
+from __future__ import annotations
+
+import functools
+import linecache
+import types
+from collections.abc import Callable
+from typing import Any
+
+from jitgrad.frontend import sourceless
+from jitgrad.frontend.control.syntax import with_blocks
+from jitgrad.frontend.rewriter import SCOPE, rewrite
+from jitgrad.frontend.source import find_definition
+from jitgrad.guards.reads import current_guards
+from jitgrad.support.threads import exclusive, imported
+
+
+@functools.lru_cache(maxsize=4096)
+@exclusive  # Python's parser fails if two threads build trees at once
+def _rewritten_code(code: types.CodeType, file: str) -> types.CodeType | None:
+    """`file` is part of the key, since equal code objects may come from different files."""
+    definition = find_definition(code)
+    return None if definition is None else rewrite(definition, code, with_blocks)
+
+
+def is_prepared(function: types.FunctionType) -> bool:
+    """Whether `function` was made by this trace, and so goes through the hooks already."""
+    return SCOPE in function.__code__.co_freevars or isinstance(function.__globals__, sourceless.Globals)
+
+
+def prepare(function: types.FunctionType) -> Callable[..., Any]:
+    if SCOPE in function.__code__.co_freevars:
+        return function
+    if is_prepared(function):
+        return sourceless.entered(function)
+    guards = current_guards()
+    external = guards.root(function)
+    if prepare not in external.reads:
+        guards.prologue.require(
+            f"{external.ref.name}.__code__ is {guards.prologue.constant(function.__code__)}"
+        )
+        if not external.ref.is_argument:
+            for cell in function.__closure__ or ():
+                guards.adopt(guards.prologue.root(cell), cell)  # an argument may share it in this call only
+        defaults = function.__defaults__ and guards.read_attribute(external, "__defaults__")
+        keywords = function.__kwdefaults__ and guards.use(guards.read_attribute(external, "__kwdefaults__"))
+        hooks = imported("jitgrad.frontend.scope").Scope(function)  # they call back here for each function
+        linecache.lazycache(function.__code__.co_filename, function.__globals__)
+        code = _rewritten_code(function.__code__, function.__code__.co_filename)
+        if code is None:
+            prepared = sourceless.rebound(function, hooks, defaults, keywords)
+        else:
+            cells = {**hooks.cells, SCOPE: types.CellType(hooks)}
+            closure = tuple(cells[name] for name in code.co_freevars)
+            prepared = types.FunctionType(code, function.__globals__, function.__name__, defaults, closure)
+            prepared.__kwdefaults__ = keywords
+        external.reads[prepare] = prepared
+    return external.reads[prepare]

@@ -1,0 +1,132 @@
+"""`math`, `cmath` and `statistics`, on traced numbers."""
+
+from __future__ import annotations
+
+import cmath
+import functools
+import math
+import operator
+import statistics
+import types
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from jitgrad.frontend import access, trace_rules
+from jitgrad.ir.node import ELEMENTWISE
+from jitgrad.support.threads import imported
+from jitgrad.tracer.array import Kind, Tracer
+from jitgrad.tracer.convert import as_node, asarray, is_traced, tracer_behind, wrap
+from jitgrad.tracer.trace import check
+
+
+def as_number(value: Any, dtype: Any = np.float64) -> Tracer:
+    """`value` as a traced Python number."""
+    node = as_node(value)
+    if node.shape:
+        raise TypeError("only 0-dimensional arrays can be converted to Python scalars")
+    if node.dtype.kind == "c" and np.dtype(dtype).kind != "c":
+        raise TypeError("must be real number, not complex")
+    return Tracer(as_node(node, dtype), Kind.PYTHON)
+
+
+def converted(value: Any, method_name: str) -> Any:
+    """What the user's method, such as `__float__`, makes of `value`, if its class has one."""
+    method = access.user_method(value, method_name)
+    return tracer_behind(value) if method is None else method()
+
+
+def _special_function(name: str) -> Callable[..., Any]:
+    return lambda x: trace_rules.callee(getattr(imported("scipy.special"), name))(x)
+
+
+def _logarithm(x: Any, base: Any = None) -> Any:
+    return np.log(x) if base is None else np.log(x) / np.log(base)
+
+
+_SAME_IN_NUMPY = (
+    np.sin, np.cos, np.tan, np.sinh, np.cosh, np.tanh, np.exp, np.exp2, np.expm1, np.log2, np.log10, np.log1p,
+    np.sqrt, np.cbrt, np.fabs, np.fmod, np.copysign, np.degrees, np.radians,
+)  # fmt: skip
+_FUNCTIONS: dict[str, Callable[..., Any]] = {
+    **{ufunc.__name__: ufunc for ufunc in _SAME_IN_NUMPY},
+    **{
+        f"a{name}": getattr(np, f"arc{name}")
+        for name in ("sin", "cos", "tan", "sinh", "cosh", "tanh", "tan2")
+    },
+    "log": _logarithm,
+    "pow": np.power,
+    "hypot": lambda *sides: functools.reduce(np.hypot, sides, 0.0),
+    "remainder": lambda x, y: x - y * np.rint(x / y),
+    "erf": lambda x: wrap(ELEMENTWISE["erf"](x.node)),
+    "erfc": lambda x: wrap(ELEMENTWISE["erfc"](x.node)),
+    "gamma": _special_function("gamma"),
+    "lgamma": _special_function("gammaln"),
+}
+_ALWAYS_FINITE = {
+    "sin", "cos", "tan", "tanh", "atan", "atan2", "asinh", "cbrt", "fabs", "copysign", "degrees", "radians",
+    "hypot", "erf", "erfc",
+}  # fmt: skip
+_MAY_OVERFLOW = {"exp", "exp2", "expm1", "sinh", "cosh", "pow", "gamma", "lgamma"}
+
+
+def _math(module: types.ModuleType, name: str, /, *args: Any) -> Any:
+    args = tuple(converted(x, "__float__") for x in args)
+    if not is_traced(args):
+        return getattr(module, name)(*args)
+    dtype = np.complex128 if module is cmath else np.float64
+    numbers = [as_number(x, dtype) for x in args]
+    result = as_number(_FUNCTIONS[name](*numbers), dtype)
+    if name not in _ALWAYS_FINITE:
+        ordinary = functools.reduce(operator.and_, map(np.isfinite, numbers))
+        overflowed = as_node(np.isinf(result) if name in _MAY_OVERFLOW else False)
+        check(as_node(ordinary & ~np.isfinite(result)), _math_error, overflowed)
+    return result
+
+
+def _math_error(overflowed: int) -> Exception:
+    return OverflowError("math range error") if overflowed else ValueError("math domain error")
+
+
+def _on_tracers(
+    original: Callable[..., Any], traced: Callable[..., Any], /, *args: Any, **options: Any
+) -> Any:
+    args = tuple(list(x) if isinstance(x, types.GeneratorType | map) else x for x in args)
+    return (traced if is_traced(args, options) else original)(*args, **options)
+
+
+def _is_close(a: Any, b: Any, *, rel_tol: float = 1e-9, abs_tol: float = 0.0) -> Any:
+    gap = np.abs(a - b)
+    near = gap <= np.maximum(rel_tol * np.maximum(np.abs(a), np.abs(b)), abs_tol)
+    return as_number((a == b) | (near & np.isfinite(gap)), bool)
+
+
+_COMPOSED: dict[Any, Callable[..., Any]] = {
+    math.fsum: lambda values: as_number(np.sum(wrap(as_node(values, np.float64)))),
+    math.prod: lambda values, start=1: functools.reduce(operator.mul, values, start),
+    math.dist: lambda p, q: _math(math, "hypot", *(a - b for a, b in zip(p, q, strict=True))),
+    math.isclose: _is_close,
+    math.isnan: lambda x: as_number(np.isnan(x), bool),
+    math.isinf: lambda x: as_number(np.isinf(x), bool),
+    math.isfinite: lambda x: as_number(np.isfinite(x), bool),
+    math.ldexp: lambda x, i: as_number(np.ldexp(as_number(x), i)),
+    math.modf: lambda x: (as_number(x - np.trunc(x)), as_number(np.trunc(x))),
+    statistics.mean: lambda data: as_number(np.mean(asarray(data))),
+    statistics.fmean: lambda data, weights=None: as_number(np.average(asarray(data), weights=weights)),
+    statistics.median: lambda data: as_number(np.median(asarray(data))),
+    statistics.stdev: lambda data: as_number(np.std(asarray(data), ddof=1)),
+    statistics.variance: lambda data: as_number(np.var(asarray(data), ddof=1)),
+    cmath.phase: lambda z: as_number(np.angle(z)),
+    cmath.polar: lambda z: (as_number(np.abs(z)), as_number(np.angle(z))),
+    cmath.rect: lambda r, phi: as_number(r * np.exp(1j * phi), np.complex128),
+}
+VERSIONS: dict[Any, Callable[..., Any]] = {
+    original: functools.partial(_on_tracers, original, traced) for original, traced in _COMPOSED.items()
+}
+VERSIONS |= {
+    getattr(module, name): functools.partial(_math, module, name)
+    for module in (math, cmath)
+    for name in _FUNCTIONS
+    if hasattr(module, name)
+}

@@ -1,0 +1,192 @@
+"""Functions without source text, as from `exec` or a plain REPL.
+
+Their own code runs, on a copy of their globals and cells in which modules, functions and objects are
+proxies. A proxy sends what is done to it through the same hooks as rewritten code calls.
+"""
+
+from __future__ import annotations
+
+import dis
+import functools
+import sys
+import types
+from collections.abc import Callable, Iterator
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from jitgrad.frontend import access, protocols, trace_rules
+from jitgrad.guards.reads import contents, current_guards
+from jitgrad.tracer.array import Tracer
+from jitgrad.tracer.errors import is_library_file
+from jitgrad.tracer.kinds import ATOMS, CONTAINERS, MISSING, is_user_class, is_user_function
+
+if TYPE_CHECKING:
+    from jitgrad.frontend.scope import Scope
+
+_BINARY = (
+    "add", "sub", "mul", "truediv", "floordiv", "mod", "pow", "matmul",
+    "and", "or", "xor", "lshift", "rshift",
+)  # fmt: skip
+
+
+class Proxy:
+    __slots__ = ("_jitgrad_target",)
+    __array_ufunc__ = None
+
+    def __init__(self, target: Any) -> None:
+        object.__setattr__(self, "_jitgrad_target", target)
+
+    def __getattribute__(self, name: str) -> Any:
+        target = reveal(self)
+        if name == "dtype" and isinstance(target, type):
+            return np.dtype(target)  # how NumPy reads the proxy of `float` as a dtype
+        if name == "__class__" and _is_asked_by_library():
+            return Proxy
+        return _hide(access.get_attribute(target, name))
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        if reveal(self) is super and not args:
+            frame = sys._getframe(1)
+            args = frame.f_locals["__class__"], frame.f_locals[frame.f_code.co_varnames[0]]
+        return _hide(trace_rules.callee(reveal(self))(*reveal(args), **reveal(kwargs)))
+
+    def __iter__(self) -> Iterator[Any]:
+        return map(_hide, protocols.iterate(reveal(self)))
+
+    def __hash__(self) -> int:
+        current_guards().pin(reveal(self))
+        return hash(reveal(self))
+
+
+def _is_asked_by_library() -> bool:
+    return is_library_file(sys._getframe(2).f_code.co_filename)
+
+
+def _forward(name: str, hook: Callable[..., Any]) -> None:
+    setattr(Proxy, f"__{name}__", lambda *operands: _hide(hook(*reveal(operands))))
+
+
+def _define_operators() -> None:
+    for name in _BINARY:
+        _forward(name, lambda a, b, name=name: protocols.binary(name, a, b))
+        _forward(f"r{name}", lambda a, b, name=name: protocols.binary(name, b, a))
+        _forward(f"i{name}", lambda a, b, name=name: protocols.in_place(name, a, b))
+    for name in ("lt", "le", "gt", "ge", "eq", "ne"):
+        _forward(name, lambda a, b, name=name: protocols.binary(name, a, b))
+    for name in ("neg", "pos", "invert"):
+        _forward(name, lambda a, name=name: protocols.unary(name, a))
+    _forward("setattr", lambda *args: access.set_attribute(*args))
+    _forward("delattr", lambda owner, name: access.set_attribute(owner, name, MISSING))
+    _forward("delitem", lambda owner, key: access.set_item(owner, key, MISSING))
+    _forward("getitem", lambda *args: access.get_item(*args))
+    _forward("setitem", lambda *args: access.set_item(*args))
+    _forward("bool", lambda value: protocols.truth(value))
+    _forward("contains", lambda container, item: protocols.compare("in", item, container))
+    _forward("enter", lambda manager: protocols.context(manager).__enter__())
+    _forward("exit", lambda manager, *error: protocols.context(manager).__exit__(*error))
+    _forward("len", lambda value: trace_rules.callee(len)(value))
+    _forward("repr", repr)
+    _forward("str", str)
+    _forward("format", format)
+
+
+_define_operators()
+
+
+def reveal(value: Any) -> Any:
+    """`value` without proxies. A container that holds none stays the same object."""
+    if type(value) is Proxy:
+        return object.__getattribute__(value, "_jitgrad_target")
+    if type(value) in (tuple, list, dict):
+        items = list(value.values() if type(value) is dict else value)
+        revealed = [reveal(item) for item in items]
+        if any(a is not b for a, b in zip(items, revealed, strict=True)):
+            return dict(zip(value, revealed, strict=True)) if type(value) is dict else type(value)(revealed)
+    return value
+
+
+def _holds_users_objects(container: Any) -> bool:
+    return any(
+        _holds_users_objects(x)
+        if type(x) in CONTAINERS or type(x) is tuple
+        else is_user_function(x) or is_user_class(type(x)) or id(x) in current_guards().externals
+        for x in contents(container)
+        if not isinstance(x, ATOMS)
+    )
+
+
+def _hide(value: Any) -> Any:
+    """What code without source gets for `value`."""
+    value, guards = access.use(value), current_guards()
+    if isinstance(value, np.ndarray) and id(value) not in guards.externals:
+        return value
+    is_exception = isinstance(value, BaseException) or (
+        isinstance(value, type) and issubclass(value, BaseException)
+    )
+    if is_exception or isinstance(value, (Tracer, Proxy, slice, *ATOMS)) or value is NotImplemented:
+        return value
+    if type(value) is tuple:
+        return tuple(map(_hide, value))
+    if type(value) in CONTAINERS or (isinstance(value, tuple) and not is_user_class(type(value))):
+        if _holds_users_objects(value):
+            guards.trace.forbid_replay(
+                "its source text is not available, and it reads a container of objects"
+            )
+        return value
+    return guards.proxies.setdefault(id(value), Proxy(value))
+
+
+class Globals(dict[str, Any]):
+    """Reads each global through the hooks. What the dict itself holds, the function has written."""
+
+    def __init__(self, scope: Scope) -> None:
+        super().__init__()
+        self._scope = scope
+
+    def __missing__(self, name: str) -> Any:
+        return _hide(self._scope.load(name))
+
+    def flush(self) -> None:
+        for name in [name for name in self if name != "__builtins__"]:
+            self._scope.store(name, reveal(self.pop(name)))
+
+
+def entered(function: types.FunctionType) -> Callable[..., Any]:
+    """`function`, which works on proxies, as a function of plain values."""
+
+    @functools.wraps(function)
+    def call(*args: Any, **kwargs: Any) -> Any:
+        try:
+            return reveal(function(*map(_hide, args), **{name: _hide(x) for name, x in kwargs.items()}))
+        finally:
+            function.__globals__.flush()  # type: ignore[attr-defined]
+
+    return call
+
+
+def _imports(code: types.CodeType) -> bool:
+    nested = (x for x in code.co_consts if isinstance(x, types.CodeType))
+    names = (step.opname for step in dis.get_instructions(code))
+    return "IMPORT_NAME" in names or any(map(_imports, nested))
+
+
+def rebound(function: types.FunctionType, scope: Scope, defaults: Any, keywords: Any) -> Callable[..., Any]:
+    if _imports(function.__code__):
+        current_guards().trace.forbid_replay("its source text is not available, and it imports a module")
+
+    def call(*args: Any, **kwargs: Any) -> Any:
+        before = {name: _hide(scope.load(name)) for name in scope.cells}
+        cells = {name: types.CellType(value) for name, value in before.items()}
+        copy = types.FunctionType(
+            function.__code__, Globals(scope), None, _hide(defaults), tuple(cells.values())
+        )
+        copy.__kwdefaults__ = keywords and {name: _hide(x) for name, x in keywords.items()}
+        try:
+            return entered(copy)(*args, **kwargs)
+        finally:
+            for name, cell in cells.items():
+                if (value := getattr(cell, "cell_contents", MISSING)) is not before[name]:
+                    scope.store(name, reveal(value))
+
+    return functools.update_wrapper(call, function, updated=())

@@ -1,0 +1,1 @@
+"""What a call reads from outside its trace, and its side effects."""

@@ -1,0 +1,96 @@
+"""Straight-line Python that repeats, on a later call, the reads that a trace made of the world outside it."""
+
+from __future__ import annotations
+
+import keyword
+from collections.abc import Hashable
+from typing import Any, NamedTuple
+
+from jitgrad.ir.node import Source
+from jitgrad.tracer.errors import user_source
+from jitgrad.tracer.trace import Outcome
+
+
+class Miss(NamedTuple):
+    """What a replay returns when it does not apply: the line at fault, and what its program found out."""
+
+    source: Source | None = None
+    outcomes: list[Outcome] | None = None
+
+
+class Ref(NamedTuple):
+    """A value outside the trace: its name in the script, and a path to it that is alike in every trace."""
+
+    name: str
+    path: Hashable
+    is_argument: bool = False
+
+
+class Prologue:
+    """The user's objects and text enter the code only as named constants, never as source."""
+
+    def __init__(self) -> None:
+        self.lines: list[str] = []
+        self.constants: dict[str, Any] = {}
+        self.values: dict[str, Any] = {}  # what each variable holds in the traced call
+        self.paths: set[Hashable] = set()  # of the values that the call has looked at
+        self._names: dict[int, str] = {}
+        self._required: set[str] = set()
+
+    def constant(self, value: Any) -> str:
+        name = self._names.setdefault(id(value), f"c{len(self._names)}")
+        self.constants[name] = value
+        return name
+
+    def root(self, value: Any) -> Ref:
+        return Ref(self.constant(value), id(value))
+
+    def variable(self, value: Any) -> str:
+        name = f"v{len(self.values)}"
+        self.values[name] = value
+        return name
+
+    def read(self, parent: Ref, step: Hashable, expression: str, value: Any) -> Ref:
+        """Name `expression`, which is one `step` from `parent` and is `value` now."""
+        name = self.variable(value)
+        self.lines.append(f"{name} = {expression}")
+        self.paths.add((parent.path, step))
+        return Ref(name, (parent.path, step), parent.is_argument)
+
+    def read_attribute(self, parent: Ref, name: str, value: Any) -> Ref:
+        if name.isascii() and name.isidentifier() and not keyword.iskeyword(name):
+            return self.read(parent, name, f"{parent.name}.{name}", value)
+        return self.read(parent, name, self.call(getattr, parent.name, self.constant(name)), value)
+
+    def unpack(self, parent: Ref, expression: str, values: list[Any]) -> list[Ref]:
+        """Name each item of `expression`, which fails unless there are as many as now."""
+        names = [self.variable(value) for value in values]
+        self.lines.append(f"[{', '.join(names)}] = {expression}")
+        self.paths.add(parent.path)
+        return [Ref(name, (parent.path, place), parent.is_argument) for place, name in enumerate(names)]
+
+    def call(self, function: Any, *arguments: str) -> str:
+        return f"{self.constant(function)}({', '.join(arguments)})"
+
+    def require(self, condition: str) -> None:
+        if condition not in self._required:
+            self._required.add(condition)
+            self.lines.append(f"if not ({condition}): return {self.constant(Miss(user_source()))}")
+
+    def require_type(self, ref: Ref, value: Any) -> None:
+        self.require(f"type({ref.name}) is {self.constant(type(value))}")
+
+    def require_identity(self, ref: Ref, value: Any) -> None:
+        if ref.name != self.constant(value):
+            self.require(f"{ref.name} is {self.constant(value)}")
+
+    def require_value(self, ref: Ref, value: Any) -> None:
+        constant = self.constant(value)
+        self.require(f"{ref.name} is {constant} or {self.call(same_value, ref.name, constant)}")
+
+
+def same_value(a: Any, b: Any) -> bool:
+    """Whether two immutable values are interchangeable: 1 is not 1.0, nor 0.0 -0.0, and NaN is NaN."""
+    if type(a) is not type(b):
+        return False
+    return bool(a == b) if type(a) in (int, str, bytes) or (a and a == a) else repr(a) == repr(b)

@@ -1,0 +1,216 @@
+"""Differences, integrals, interpolation and convolution."""
+
+from __future__ import annotations
+
+import functools
+import math
+import operator
+from typing import Any
+
+import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
+
+from jitgrad.ir.indexing import gather
+from jitgrad.libraries.numpy.common import (
+    MISSING,
+    along,
+    as_inexact,
+    axes_of,
+    axis_of,
+    counting,
+    fail_if,
+    filled,
+    trailing,
+    with_extent,
+)
+from jitgrad.tracer import Tracer, as_node, asarray, implements
+from jitgrad.tracer.trace import current_trace
+
+# Up to this many taps, a convolution is a sum of shifted slices, whose adjoint needs no scatter.
+_MOST_TAPS = 32
+_BLOCK = 64
+
+
+@implements(np.diff)
+def diff(a: Any, n: Any = 1, axis: Any = -1, prepend: Any = MISSING, append: Any = MISSING) -> Any:
+    if n == 0:
+        return a
+    if n < 0:
+        raise ValueError(f"order must be non-negative but got {int(n)}")
+    a = asarray(a)
+    if not a.ndim:
+        raise ValueError("diff requires input that is at least one dimensional")
+    axis = axis_of(axis, a.ndim)
+    edge = with_extent(a.shape, axis, 1)
+    pieces = [asarray(x) for x in (prepend, a, append) if x is not MISSING]
+    a = np.concatenate([x if x.ndim else np.broadcast_to(x, edge) for x in pieces], axis)
+    for _ in range(n):
+        after, before = a[along(a.ndim, axis, slice(1, None))], a[along(a.ndim, axis, slice(-1))]
+        a = after != before if a.dtype.kind == "b" else after - before
+    return a
+
+
+@implements(np.ediff1d)
+def ediff1d(ary: Any, to_end: Any = None, to_begin: Any = None) -> Any:
+    flat = asarray(ary).ravel()
+    pieces = [asarray(x) for x in (to_begin, flat[1:] - flat[:-1], to_end) if x is not None]
+    return np.concatenate(pieces, axis=None, dtype=flat.dtype)
+
+
+def _even_slopes(f: Any, step: Any, edge_order: int) -> list[Any]:
+    inner = (f[2:] - f[:-2]) / (2.0 * step)
+    if edge_order == 1:
+        return [(f[1:2] - f[:1]) / step, inner, (f[-1:] - f[-2:-1]) / step]
+    first = (-1.5 * f[:1] + 2.0 * f[1:2] - 0.5 * f[2:3]) / step
+    return [first, inner, (0.5 * f[-3:-2] - 2.0 * f[-2:-1] + 1.5 * f[-1:]) / step]
+
+
+def _uneven_slopes(f: Any, x: Any, edge_order: int) -> list[Any]:
+    """The slopes of the parabolas through neighbouring points, from divided differences."""
+    steps = trailing(np.diff(as_inexact(x)), f.ndim - 1)
+    secants = (f[1:] - f[:-1]) / steps
+    bends = (secants[1:] - secants[:-1]) / (steps[1:] + steps[:-1])
+    first, inner, last = secants[:1], secants[:-1] + bends * steps[:-1], secants[-1:]
+    if edge_order == 1:
+        return [first, inner, last]
+    return [first - bends[:1] * steps[:1], inner, last + bends[-1:] * steps[-1:]]
+
+
+@implements(np.gradient)
+def gradient(f: Any, *varargs: Any, axis: Any = None, edge_order: Any = 1) -> Any:
+    f = as_inexact(f)
+    axes, spacings, results = axes_of(axis, f.ndim), varargs or (1.0,), []
+    if len(spacings) == 1 and not asarray(spacings[0]).ndim:
+        spacings *= len(axes)
+    if len(spacings) != len(axes):
+        raise TypeError("invalid number of arguments")
+    if edge_order > 2:
+        raise ValueError("'edge_order' greater than 2 not supported")
+    for axis, spacing in zip(axes, spacings, strict=True):
+        if f.shape[axis] < edge_order + 1:
+            raise ValueError("Shape of array too small to calculate a numerical gradient")
+        if asarray(spacing).shape not in ((), (f.shape[axis],)):
+            raise ValueError("distances must be scalars, or match the length of the corresponding dimension")
+        find_slopes = _uneven_slopes if asarray(spacing).ndim else _even_slopes
+        slopes = find_slopes(np.moveaxis(f, axis, 0), spacing, edge_order)
+        results.append(np.concatenate([np.moveaxis(x, 0, axis) for x in slopes], axis).astype(f.dtype))
+    return results[0] if len(results) == 1 else tuple(results)
+
+
+@implements(np.trapezoid)
+def trapezoid(y: Any, x: Any = None, dx: Any = 1.0, axis: Any = -1) -> Any:
+    y = asarray(y)
+    axis = axis_of(axis, y.ndim)
+    if x is not None:
+        dx = trailing(diff(x), y.ndim - axis - 1) if asarray(x).ndim == 1 else diff(x, axis=axis - y.ndim)
+    return (dx * (y[along(y.ndim, axis, slice(1, None))] + y[along(y.ndim, axis, slice(-1))]) / 2.0).sum(axis)
+
+
+@implements(np.unwrap)
+def unwrap(p: Any, discont: Any = None, axis: Any = -1, *, period: Any = 2 * math.pi) -> Any:
+    p = asarray(p)
+    steps, result = diff(p, axis=axis), p.astype(np.result_type(p, period))
+    half = period // 2 if result.dtype.kind in "iu" else period / 2
+    turns = (steps + half) // period
+    turns -= (steps > 0) & (2 * (steps - turns * period) == -period)  # half a period keeps its direction
+    turns = np.where(abs(steps) < (period / 2 if discont is None else discont), 0, turns)
+    result[along(p.ndim, axis, slice(1, None))] -= turns.cumsum(axis) * period
+    return result
+
+
+def _periodic(xp: Any, fp: Any, period: Any) -> tuple[Any, Any]:
+    """One period of the table, with a neighbour from the next on each side."""
+    order = np.argsort(xp % period)
+    xp, fp = (xp % period)[order], fp[order]
+    return np.concatenate([xp[-1:] - period, xp, xp[:1] + period]), np.concatenate([fp[-1:], fp, fp[:1]])
+
+
+@implements(np.interp)
+def interp(x: Any, xp: Any, fp: Any, left: Any = None, right: Any = None, period: Any = None) -> Any:
+    x, xp = (asarray(points).astype(float, casting="same_kind") for points in (x, xp))
+    fp = asarray(fp, complex if asarray(fp).dtype.kind == "c" else float)
+    if xp.ndim != 1 or xp.shape != fp.shape:
+        raise ValueError(
+            f"fp and xp must be vectors of the same length, not of shapes {fp.shape}, {xp.shape}"
+        )
+    if not xp.size:
+        raise ValueError("array of sample points is empty")
+    if period is not None:
+        fail_if(asarray(period) == 0, ValueError, "period must be a non-zero value")
+        x, left, right = x % abs(period), None, None
+        xp, fp = _periodic(xp, fp, abs(period))
+    inside = fp[0]
+    if len(xp) > 1:
+        knot = np.maximum(np.searchsorted(xp, x, "right") - 1, 0)
+        start, level = xp.take(knot, mode="clip"), fp.take(knot, mode="clip")
+        inside = level + (diff(fp) / diff(xp)).take(knot, mode="clip") * (x - start)
+        # Beside an infinite value or a repeated knot the slope is not finite, but the value may be known.
+        known = (x == start) | (np.isinf(level) & (level == fp.take(knot + 1, mode="clip")))
+        inside = np.where(np.isnan(inside) & known & ~np.isnan(x), level, inside)
+    inside = np.where(x > xp[-1], fp[-1] if right is None else right, inside)
+    return np.where(x < xp[0], fp[0] if left is None else left, inside)[()]
+
+
+def _blocked_products(signal: Any, taps: Any) -> Any:
+    """The products with all windows, a block of them at a time, as one product with a banded matrix."""
+    count = len(signal) - len(taps) + 1
+    along_row = counting(len(taps) + _BLOCK - 1)
+    places = _BLOCK * counting(-(-count // _BLOCK))[:, None] + along_row
+    rows, band = (  # a gather gives zero past the ends
+        Tracer(gather(x.node, [index.node]))
+        for x, index in ((signal, places), (taps, along_row[:, None] - counting(_BLOCK)))
+    )
+    return np.matmul(rows, band).ravel()[:count]
+
+
+def _suits_blocks(signal: Any, taps: Any) -> bool:
+    """The zeros of the band must not meet an infinity or a NaN."""
+    if len(signal) < len(taps) + 8 * _BLOCK or np.result_type(signal, taps).kind not in "fc":
+        return False
+    return not current_trace().rarely(as_node(~(np.isfinite(signal).all() & np.isfinite(taps).all())))
+
+
+def sliding_products(signal: Any, taps: Any, before: int, after: int) -> Any:
+    """The product of `taps` with each window of `signal`, overhanging its ends by so many places."""
+    padded = np.pad(signal, (before, after))
+    present = np.pad(filled(signal.shape, True, bool), (before, after))
+    count = len(padded) - len(taps) + 1
+    # The padding is masked, not multiplied, so that an infinite tap spoils only what it does in NumPy.
+    if len(taps) > _MOST_TAPS:
+        if _suits_blocks(padded, taps):
+            return _blocked_products(padded, taps)
+        terms = sliding_window_view(padded, len(taps)) * taps
+        is_counted = sliding_window_view(present, len(taps)) if before or after else True
+        return terms.sum(1, terms.dtype, where=is_counted)
+    zero = np.result_type(signal, taps).type(0)
+    shifted = (
+        np.where(present[k : k + count], padded[k : k + count] * tap, zero) for k, tap in enumerate(taps)
+    )
+    return functools.reduce(operator.add, shifted)
+
+
+def _operands(a: Any, v: Any, mode: Any) -> tuple[Any, Any]:
+    a, v = np.atleast_1d(asarray(a), asarray(v))
+    if a.ndim > 1 or v.ndim > 1 or not a.size or not v.size:
+        raise ValueError(f"the arguments must be non-empty vectors, but have shapes {a.shape} and {v.shape}")
+    if mode not in ("valid", "same", "full"):
+        raise ValueError(f"mode must be one of 'valid', 'same', or 'full' (got {mode!r})")
+    return a, v
+
+
+def _overhang(taps: int, mode: str) -> tuple[int, int]:
+    return {"valid": (0, 0), "same": (taps // 2, (taps - 1) // 2), "full": (taps - 1, taps - 1)}[mode]
+
+
+@implements(np.convolve)
+def convolve(a: Any, v: Any, mode: str = "full") -> Any:
+    signal, taps = sorted(_operands(a, v, mode), key=len, reverse=True)
+    return sliding_products(signal, taps[::-1], *_overhang(len(taps), mode))
+
+
+@implements(np.correlate)
+def correlate(a: Any, v: Any, mode: str = "valid") -> Any:
+    a, v = _operands(a, v, mode)
+    if len(a) < len(v):
+        return sliding_products(v.conj(), a, *_overhang(len(a), mode))[::-1].copy()
+    return sliding_products(a, v.conj(), *_overhang(len(v), mode))

@@ -1,0 +1,124 @@
+"""Functions that call the user's own function: on elements, on pieces, or along axes."""
+
+from __future__ import annotations
+
+import functools
+import math
+import re
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from jitgrad.frontend.control.branches import branch
+from jitgrad.frontend.control.loops import run_for
+from jitgrad.frontend.trace_rules import as_callback
+from jitgrad.ir.node import BOOL, Shape
+from jitgrad.libraries.numpy.common import axis_of
+from jitgrad.libraries.numpy.creation import indices
+from jitgrad.tracer import asarray, implements
+from jitgrad.tracer.errors import user_source
+
+
+def _assembled(results: Sequence[Any], shape: Shape, dtype: Any = None) -> Any:
+    """One result for each place of `shape`, as an array. As in NumPy, the first sets the dtype."""
+    joined = asarray([asarray(x) for x in results], dtype or asarray(results[0]).dtype)
+    return joined.reshaped((*shape, *joined.shape[1:]))
+
+
+@implements(np.apply_along_axis)
+def apply_along_axis(func1d: Callable[..., Any], axis: Any, arr: Any, *args: Any, **kwargs: Any) -> Any:
+    arr = asarray(arr)
+    axis = axis_of(axis, arr.ndim)
+    lines = np.moveaxis(arr, axis, -1)
+    shape = lines.shape[:-1]
+    if 0 in shape:
+        raise ValueError("Cannot apply_along_axis when any iteration dimensions are 0")
+    result = _assembled([func1d(lines[at], *args, **kwargs) for at in np.ndindex(shape)], shape)
+    return np.moveaxis(result, range(len(shape), result.ndim), range(axis, axis + result.ndim - len(shape)))
+
+
+@implements(np.apply_over_axes)
+def apply_over_axes(func: Callable[..., Any], a: Any, axes: Any) -> Any:
+    a = asarray(a)
+    for axis in np.atleast_1d(axes):
+        result = asarray(func(a, axis_of(axis, a.ndim)))
+        if result.ndim not in (a.ndim, a.ndim - 1):
+            raise ValueError("function is not returning an array of the correct shape")
+        a = result if result.ndim == a.ndim else np.expand_dims(result, axis)
+    return a
+
+
+@implements(np.fromfunction)
+def fromfunction(function: Any, shape: Any, *, dtype: Any = float, like: Any = None, **kwargs: Any) -> Any:
+    return function(*indices(shape, dtype), **kwargs)
+
+
+@implements(np.piecewise)
+def piecewise(x: Any, condlist: Any, funclist: Any, *args: Any, **kw: Any) -> Any:
+    x, masks = asarray(x), asarray(condlist, BOOL)
+    conditions = list(masks) if masks.ndim > x.ndim else [masks]
+    if len(funclist) == len(conditions) + 1:
+        conditions.append(~asarray(conditions).any(0))
+    if len(funclist) != len(conditions):
+        count = len(conditions)
+        raise ValueError(f"with {count} condition(s), either {count} or {count + 1} functions are expected")
+    result = np.zeros_like(x)
+
+    def apply(condition: Any, piece: Any) -> None:
+        if condition.any():  # a piece may look at all of its elements, and only at those
+            result[condition] = as_callback(piece)(x[condition], *args, **kw)
+
+    for number, (condition, piece) in enumerate(zip(conditions, funclist, strict=True)):
+        if callable(piece):
+            branch(functools.partial(apply, condition, piece), ("piecewise", user_source(), number))
+        else:
+            result[condition] = piece
+    return result
+
+
+def _core_ranks(signature: str | None, count: int) -> list[int]:
+    if signature is None:
+        return [0] * count
+    cores = re.findall(r"\(([^)]*)\)", signature.partition("->")[0])
+    if len(cores) != count:
+        raise TypeError(f"wrong number of positional arguments: expected {len(cores)}, got {count}")
+    return [len(re.findall(r"\w+", core)) for core in cores]
+
+
+@implements(np.vectorize.__call__)
+def call_vectorized(vectorized: Any, /, *args: Any, **kwargs: Any) -> Any:
+    given: dict[Any, Any] = dict(enumerate(args)) | kwargs
+    mapped: dict[Any, Any] = {key: asarray(x) for key, x in given.items() if key not in vectorized.excluded}
+    ranks = dict(zip(mapped, _core_ranks(vectorized.signature, len(mapped)), strict=True))
+    if any(x.ndim < ranks[key] for key, x in mapped.items()):
+        raise ValueError(f"an argument has too few dimensions for the signature {vectorized.signature!r}")
+    shape = np.broadcast_shapes(*(x.shape[: x.ndim - ranks[key]] for key, x in mapped.items()))
+    otypes = vectorized.otypes
+    if not math.prod(shape):
+        if otypes is None or vectorized.signature:
+            raise ValueError("cannot call `vectorize` on size 0 inputs unless `otypes` is set")
+        empty = tuple(asarray(np.empty(shape, dtype)) for dtype in otypes)
+        return empty if len(empty) > 1 else empty[0]
+    count, function, positions = math.prod(shape), as_callback(vectorized.pyfunc), range(len(args))
+    cores = {key: x.shape[x.ndim - ranks[key] :] for key, x in mapped.items()}
+    rows = {
+        key: np.broadcast_to(x, shape + cores[key]).reshape(count, *cores[key]) for key, x in mapped.items()
+    }
+
+    def results_at(index: Any) -> Any:
+        values = given | {key: x[index] for key, x in rows.items()}
+        return function(*[values.pop(place) for place in positions], **values)
+
+    is_tuple = isinstance(first := results_at(0), tuple)
+    starts = [asarray(x, otypes and otypes[k]) for k, x in enumerate(first if is_tuple else [first])]
+    columns = [np.broadcast_to(x, (count, *x.shape)).copy() for x in starts]
+
+    def fill(index: Any) -> None:
+        results = results_at(index)
+        for column, x in zip(columns, results if is_tuple else [results], strict=True):
+            column[index] = x
+
+    run_for(range(1, count), fill, None, ("vectorize", user_source()), short=2)
+    arrays = tuple(x.reshape((*shape, *x.shape[1:])) for x in columns)
+    return arrays if is_tuple else arrays[0]

@@ -1,0 +1,286 @@
+"""Conversions and copies, and the questions that a shape and a dtype answer."""
+
+from __future__ import annotations
+
+import functools
+import itertools
+import operator
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy as np
+from numpy.lib.stride_tricks import as_strided
+
+from jitgrad.guards.reads import current_guards
+from jitgrad.ir.complex import make_complex
+from jitgrad.libraries.numpy.common import apply, blank, fail_if, laid_out, require_host
+from jitgrad.tracer import Kind, TraceError, Tracer, Unsupported, as_node, asarray, implements, wrap
+from jitgrad.tracer.dispatch import map_nested
+
+_SCALAR_TYPES = {np.dtype(code).type for code in "?bBhHiIlLqQefdFD"}
+
+
+def _has_order(a: Tracer, order: Any) -> bool:
+    flags = a.layout().flags
+    return {"C": flags.c_contiguous, "F": flags.f_contiguous}.get(order, True)
+
+
+@implements(np.array)
+def array(
+    object: Any,
+    dtype: Any = None,
+    *,
+    copy: bool | None = True,
+    order: Any = "K",
+    subok: bool = False,
+    ndmin: Any = 0,
+    like: Any = None,
+) -> Any:
+    a = asarray(object, dtype)
+    if copy or not _has_order(a, order):
+        a = laid_out(a.node, order, object if isinstance(object, Tracer) else a)
+    if copy is False and a is not object:
+        raise ValueError("Unable to avoid copy while creating an array as requested.")
+    return a[(None,) * (ndmin - a.ndim)] if ndmin > a.ndim else a
+
+
+@implements(np.asarray, np.asanyarray)
+def as_array(
+    a: Any,
+    dtype: Any = None,
+    order: Any = None,
+    *,
+    device: Any = None,
+    copy: bool | None = None,
+    like: Any = None,
+) -> Any:
+    require_host(device)
+    return array(a, dtype, copy=copy, order=order or "K")
+
+
+@implements(np.asarray_chkfinite)
+def asarray_chkfinite(a: Any, dtype: Any = None, order: Any = None) -> Any:
+    a = as_array(a, dtype, order)
+    fail_if(~np.isfinite(a), ValueError, "array must not contain infs or NaNs")
+    return a
+
+
+@implements(np.ascontiguousarray)
+def ascontiguousarray(a: Any, dtype: Any = None, *, like: Any = None) -> Any:
+    return array(a, dtype, copy=None, order="C", ndmin=1)
+
+
+@implements(np.asfortranarray)
+def asfortranarray(a: Any, dtype: Any = None, *, like: Any = None) -> Any:
+    return array(a, dtype, copy=None, order="F", ndmin=1)
+
+
+@implements(np.require)
+def require(a: Any, dtype: Any = None, requirements: Any = None, *, like: Any = None) -> Any:
+    np.require([], requirements=requirements)
+    wanted = {flag[0].upper() for flag in requirements or ()}
+    a = as_array(a, dtype, next((order for order in "CF" if order in wanted), None))
+    return copy(a) if ("W" in wanted and not a.writeable) or ("O" in wanted and a.lenses) else a
+
+
+@implements(np.fromiter)
+def fromiter(iter: Any, dtype: Any, count: Any = -1, *, like: Any = None) -> Any:
+    as_node(0, dtype)  # refuse the dtype before the iterator is used up
+    items = list(iter if count < 0 else itertools.islice(iter, count))
+    if len(items) < count:
+        raise ValueError(f"iterator too short: Expected {count} but iterator had only {len(items)} items.")
+    return asarray(items, dtype)
+
+
+@implements(np.copy)
+def copy(a: Any, order: Any = "K", subok: bool = False) -> Any:
+    return array(a, order=order)
+
+
+@implements(np.ndarray.copy)
+def copy_method(a: Any, order: Any = "C") -> Any:
+    return array(a, order=order) if a.kind is Kind.ARRAY else a
+
+
+@implements(np.ndarray.astype)
+def astype_method(
+    a: Any, dtype: Any, order: Any = "K", casting: Any = "unsafe", subok: bool = True, copy: bool = True
+) -> Any:
+    dtype = np.dtype(dtype)
+    if not np.can_cast(a.dtype, dtype, casting):
+        raise TypeError(f"Cannot cast array data from {a.dtype!r} to {dtype!r} by the rule {casting!r}")
+    if a.kind is not Kind.ARRAY:
+        return wrap(as_node(a, dtype))
+    return array(a, dtype, copy=copy or None, order=order)
+
+
+@implements(np.astype)
+def astype(x: Any, dtype: Any, /, *, copy: bool = True, device: Any = None) -> Any:
+    require_host(device)
+    return astype_method(x if isinstance(x, Tracer) else asarray(x), dtype, copy=copy)
+
+
+def _scalar(dtype: Any, value: Any = 0, imag: Any = None, /) -> Any:
+    if imag is None:
+        return wrap(as_node(value, dtype))
+    if np.dtype(dtype).kind != "c":
+        raise TypeError(f"{dtype.__name__}() takes at most 1 argument")
+    return apply(make_complex, *(asarray(part, np.finfo(dtype).dtype) for part in (value, imag)))
+
+
+for _type in _SCALAR_TYPES:
+    implements(_type)(functools.partial(_scalar, _type))
+
+
+class _Pairs:
+    """The lens between complex numbers and their real and imaginary parts, side by side."""
+
+    def read(self, base: Any) -> Any:
+        x: Any = Tracer(base)
+        if x.dtype.kind == "c":
+            return as_node(np.stack([x.real, x.imag], -1).reshape(*x.shape[:-1], 2 * x.shape[-1]))
+        return make_complex(x[..., ::2].node, x[..., 1::2].node)
+
+    def write(self, base: Any, values: Any) -> Any:
+        return self.read(values)
+
+
+@implements(np.ndarray.view)
+def view(a: Any, dtype: Any = None) -> Any:
+    if dtype is None or dtype is np.ndarray or dtype == a.dtype:
+        return a[...]
+    if a.ndim and a.steps[-1] == 1 and a.dtype.char + np.dtype(dtype).char in ("Dd", "Ff", "dD", "fF"):
+        shape, steps = blank(a).copy().view(dtype).shape, a.steps[:-1]
+        steps = [2 * step if a.dtype.kind == "c" else step // 2 for step in steps]
+        return a.through(_Pairs(), shape, (*steps, 1), np.dtype(dtype))
+    raise Unsupported("it would reinterpret the array's bytes. Use astype, or .real and .imag")
+
+
+@implements(np.ndarray.item)
+def item(a: Any, *index: Any) -> Any:
+    a, key = asarray(a), index[0] if len(index) == 1 else index
+    blank(a).item(*map_nested(operator.index, index))
+    element = a[key] if isinstance(key, tuple) and key else a.reshaped((-1,))[key if index else 0]
+    return Tracer(as_node(element, type(a.dtype.type().item())), Kind.PYTHON)
+
+
+@implements(np.ndarray.tolist)
+def tolist(a: Any) -> Any:
+    return [tolist(row) for row in a] if a.ndim else item(a)
+
+
+class _Flat:
+    """`a.flat`: the elements in C order, whatever the layout."""
+
+    def __init__(self, base: Tracer) -> None:
+        self.base = base
+
+    def __original_class__(self) -> type:
+        return np.flatiter
+
+    def __traced_array__(self) -> Tracer:
+        return self.base.flatten()
+
+    copy = __traced_array__
+
+    def __len__(self) -> int:
+        return self.base.size
+
+    def __iter__(self) -> Iterator[Any]:
+        return map(self.__getitem__, range(len(self)))
+
+    def __getitem__(self, key: Any) -> Any:
+        return self.copy()[key]
+
+    def __setitem__(self, key: Any, values: Any) -> None:
+        flat = self.copy()
+        flat[key] = np.resize(asarray(values), flat[key].shape) if asarray(values).ndim else values
+        self.base[...] = flat.reshaped(self.base.shape)
+
+
+implements(np.ndarray.flat)(_Flat)
+
+
+@implements(np.ndarray.strides)
+def strides(a: Any) -> tuple[int, ...]:
+    return tuple(step * a.itemsize for step in a.steps)
+
+
+@implements(np.ndarray.base)
+def base(a: Any) -> Any:
+    outside, owner = current_guards(), a if a.owner is None else a.owner
+    external = outside.stand_ins.get(id(owner))
+    beneath = (
+        None if external is None or a.kind is not Kind.ARRAY else outside.read_attribute(external, "base")
+    )
+    return a.owner if beneath is None else beneath
+
+
+@implements(np.ndarray.flags)
+def flags(a: Any) -> Any:
+    model = np.empty_like(a.layout())
+    if base(a) is not None:
+        model = as_strided(np.empty(1, np.uint8), a.shape, a.steps)
+    if not a.writeable:
+        model.flags.writeable = False
+    return model.flags
+
+
+@implements(np.may_share_memory)
+def may_share_memory(a: Any, b: Any, /, max_work: Any = None) -> bool:
+    a, b = asarray(a), asarray(b)
+    return a.buffer is b.buffer or current_guards().inputs_share_memory(a, b, np.may_share_memory)
+
+
+@implements(np.shares_memory)
+def shares_memory(a: Any, b: Any, /, max_work: Any = None) -> bool:
+    a, b = asarray(a), asarray(b)
+    outside = current_guards()
+    if a.buffer is not b.buffer and id(a) in outside.stand_ins and id(b) in outside.stand_ins:
+        return outside.inputs_share_memory(a, b, np.shares_memory)
+    if a is not b and may_share_memory(a, b):
+        raise TraceError(
+            "a trace cannot tell whether two views of one array overlap. Use np.may_share_memory"
+        )
+    return a is b and a.size > 0
+
+
+@implements(np.ndenumerate)
+def ndenumerate(arr: Any) -> Iterator[tuple[tuple[int, ...], Any]]:
+    arr = asarray(arr)
+    return ((at, arr[at]) for at in np.ndindex(arr.shape))
+
+
+@implements(np.isfortran)
+def isfortran(a: Any) -> bool:
+    return np.isfortran(asarray(a).layout())
+
+
+def _hollow(value: Any) -> Any:
+    return value.kind.plain(blank(value)) if isinstance(value, Tracer) else value
+
+
+def _ask_numpy(function: Callable[..., Any], /, *args: Any, **options: Any) -> Any:
+    return function(*map_nested(_hollow, args), **map_nested(_hollow, options))
+
+
+for _function in (
+    *(np.shape, np.ndim, np.isscalar, np.iterable, np.iscomplexobj, np.isrealobj),
+    *(np.result_type, np.can_cast, np.common_type, np.diag_indices_from),
+):
+    implements(_function)(functools.partial(_ask_numpy, _function))
+
+
+@implements(np.size)
+def size(a: Any, axis: Any = None) -> int:
+    return np.size(map_nested(_hollow, a), map_nested(lambda x: x if x is None else operator.index(x), axis))
+
+
+@implements(np.tril_indices_from)
+def tril_indices_from(arr: Any, k: Any = 0) -> Any:
+    return np.tril_indices_from(blank(asarray(arr)), operator.index(k))
+
+
+@implements(np.triu_indices_from)
+def triu_indices_from(arr: Any, k: Any = 0) -> Any:
+    return np.triu_indices_from(blank(asarray(arr)), operator.index(k))

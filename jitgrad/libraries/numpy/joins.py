@@ -1,0 +1,300 @@
+"""Functions that copy elements into a new arrangement: joins, rolls and repeats."""
+
+from __future__ import annotations
+
+import operator
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from jitgrad.ir import views
+from jitgrad.ir.indexing import gather
+from jitgrad.ir.node import Node
+from jitgrad.libraries.numpy.common import (
+    along,
+    axis_of,
+    blank,
+    counting,
+    deliver,
+    filled,
+    flat_or_axis,
+    with_extent,
+)
+from jitgrad.tracer import Tracer, Unsupported, as_node, asarray, concrete, implements, is_traced, result_type
+from jitgrad.tracer.convert import promotion_type
+
+# Beyond this many slices, one gather makes a smaller and faster kernel.
+_MOST_SLICES = 8
+
+
+def _joined_dtype(arrays: list[Any], dtype: Any, out: Any, casting: Any) -> Any:
+    if out is not None and dtype is not None:
+        raise TypeError("concatenate() only takes `out` or `dtype` as an argument, but both were provided.")
+    dtype = np.dtype(dtype or (result_type(*arrays) if out is None else out.dtype))
+    for given in {asarray(a).dtype for a in arrays if isinstance(a, Tracer) and not a.weak}:
+        if not np.can_cast(given, dtype, casting):
+            raise TypeError(f"Cannot cast array data from {given!r} to {dtype!r} by the rule {casting!r}")
+    return dtype
+
+
+@implements(np.concatenate)
+def concatenate(
+    arrays: Any, /, axis: Any = 0, out: Any = None, *, dtype: Any = None, casting: Any = "same_kind"
+) -> Any:
+    arrays = list(arrays)
+    pieces = [asarray(a) if axis is not None else np.ravel(asarray(a)) for a in arrays]
+    if not pieces:
+        raise ValueError("need at least one array to concatenate")
+    if any(not piece.ndim for piece in pieces):
+        raise ValueError("zero-dimensional arrays cannot be concatenated")
+    first = pieces[0]
+    axis = axis_of(0 if axis is None else axis, first.ndim)
+    for place, piece in enumerate(pieces):
+        sizes = zip(piece.shape, first.shape, strict=False)
+        if piece.ndim != first.ndim or any(m != n and a != axis for a, (m, n) in enumerate(sizes)):
+            raise ValueError(
+                "all the input array dimensions except for the concatenation axis must match exactly, but "
+                f"the array at index 0 has shape {first.shape} and the one at index {place} has {piece.shape}"
+            )
+    typed = [a if isinstance(promotion_type(a), type) else x for a, x in zip(arrays, pieces, strict=True)]
+    dtype = _joined_dtype(typed, dtype, out, casting)  # Python's numbers stay weak
+    return deliver(Tracer(views.concatenate([as_node(piece, dtype) for piece in pieces], axis)), out)
+
+
+@implements(np.stack)
+def stack(
+    arrays: Any, axis: Any = 0, out: Any = None, *, dtype: Any = None, casting: Any = "same_kind"
+) -> Any:
+    pieces = [asarray(a) for a in arrays]
+    if not pieces:
+        raise ValueError("need at least one array to stack")
+    if len({piece.shape for piece in pieces}) > 1:
+        raise ValueError("all input arrays must have the same shape")
+    key = along(pieces[0].ndim + 1, axis, None)
+    return concatenate([piece[key] for piece in pieces], axis, out, dtype=dtype, casting=casting)
+
+
+@implements(np.hstack)
+def hstack(tup: Any, *, dtype: Any = None, casting: Any = "same_kind") -> Any:
+    pieces = [np.atleast_1d(asarray(a)) for a in tup]
+    return concatenate(pieces, int(bool(pieces) and pieces[0].ndim > 1), dtype=dtype, casting=casting)
+
+
+@implements(np.vstack)
+def vstack(tup: Any, *, dtype: Any = None, casting: Any = "same_kind") -> Any:
+    return concatenate([np.atleast_2d(asarray(a)) for a in tup], dtype=dtype, casting=casting)
+
+
+if hasattr(np, "row_stack"):  # until NumPy 2.5
+    implements(np.row_stack)(vstack)
+
+
+@implements(np.dstack)
+def dstack(tup: Any) -> Any:
+    return concatenate([np.atleast_3d(asarray(a)) for a in tup], 2)
+
+
+@implements(np.column_stack)
+def column_stack(tup: Any) -> Any:
+    return concatenate([a if a.ndim > 1 else a.reshaped((-1, 1)) for a in map(asarray, tup)], 1)
+
+
+@implements(np.append)
+def append(arr: Any, values: Any, axis: Any = None) -> Any:
+    return concatenate([asarray(arr), asarray(values)], axis)
+
+
+def _block_leaves(blocks: Any, depth: int = 0) -> list[tuple[int, Any]]:
+    if isinstance(blocks, tuple):
+        raise TypeError("only lists can be used to arrange blocks, not tuples")
+    if not isinstance(blocks, list):
+        return [(depth, asarray(blocks))]
+    if not blocks:
+        raise ValueError("a list of blocks cannot be empty")
+    return [leaf for item in blocks for leaf in _block_leaves(item, depth + 1)]
+
+
+@implements(np.block)
+def block(arrays: Any) -> Any:
+    depths, leaves = zip(*_block_leaves(arrays), strict=True)
+    if len(set(depths)) > 1:
+        raise ValueError(f"List depths are mismatched: blocks lie at depths {sorted(set(depths))}")
+    ndim = max(depths[0], *(leaf.ndim for leaf in leaves))
+
+    def assemble(blocks: Any, levels: int) -> Any:
+        if levels:
+            return concatenate([assemble(item, levels - 1) for item in blocks], -levels)
+        leaf = asarray(blocks)
+        return leaf.reshaped((*[1] * (ndim - leaf.ndim), *leaf.shape))
+
+    return assemble(arrays, depths[0]).copy()
+
+
+def _stepped(key: slice) -> Any:
+    start, step = 0 if key.start is None else key.start, 1 if key.step is None else key.step
+    if np.iscomplexobj(step):
+        return np.linspace(asarray(start), key.stop, int(abs(step)))
+    return np.arange(start, key.stop, step, like=counting(0))
+
+
+@implements(type(np.r_).__getitem__)
+def concatenate_key(joiner: Any, key: Any) -> Any:
+    """`np.r_[...]` and `np.c_[...]`."""
+    items = list(key) if isinstance(key, tuple) else [key]
+    settings = [joiner.axis, joiner.ndmin, joiner.trans1d]
+    if items and isinstance(items[0], str):
+        if items[0] in ("r", "c"):
+            raise Unsupported("it would make an np.matrix. Leave out that directive")
+        given = [int(number) for number in items.pop(0).split(",")]
+        settings[: len(given)] = given
+    axis, ndmin, place = settings
+    items = [_stepped(item) if isinstance(item, slice) else item for item in items]
+    dtype, pieces = result_type(*items), []
+    for item in (asarray(item, dtype) for item in items):
+        extra = max(ndmin - item.ndim, 0)
+        before = place if place >= 0 else place + extra + 1
+        pieces.append(item.reshaped((*[1] * min(before, extra), *item.shape, *[1] * (extra - before))))
+    return concatenate(pieces, axis)
+
+
+@implements(type(np.mgrid).__getitem__)
+def grid_key(grid: Any, key: Any) -> Any:
+    """`np.mgrid[...]` and `np.ogrid[...]`."""
+    if isinstance(key, slice):
+        return _stepped(key)
+    steps = [_stepped(item) for item in key]
+    dtype = result_type(*steps)
+    axes = np.meshgrid(*(x.astype(dtype) for x in steps), indexing="ij", sparse=grid.sparse)
+    return axes if grid.sparse else stack(axes)
+
+
+def picked(x: Node, index: Node, axis: int) -> Node:
+    """`take` for indices that are known to be in range."""
+    shape = (*x.shape[:axis], *index.shape, *x.shape[axis + 1 :])
+    indices = [
+        views.positions(shape, a if a < axis else a + index.ndim - 1) for a in range(x.ndim) if a != axis
+    ]
+    indices.insert(axis, views.spread(index, range(axis, axis + index.ndim), shape))
+    return gather(x, indices)
+
+
+def rows_at(table: Any, index: Any) -> Any:
+    """`table[index]`, for indices that are in range."""
+    return Tracer(picked(as_node(table), as_node(index), 0))
+
+
+def rearranged(a: Any, sources: NDArray[Any], axis: int) -> Any:
+    """`take` for a plain vector of indices in range, as a few slices where it has a few even runs."""
+    x, steps, start = as_node(a), np.diff(sources), 0
+    pieces: list[Node] = []
+    while start < len(sources) and len(pieces) < _MOST_SLICES:
+        step = int(steps[start]) if start < len(steps) else 0
+        count = 1 + int(np.argmax(np.append(steps[start:] != step, True)))
+        walk = views.Walk(axis if step else None, int(sources[start]), step or 1)
+        window = [walk if a == axis else views.Walk(a) for a in range(x.ndim)]
+        pieces.append(views.view(x, window, with_extent(x.shape, axis, count)))
+        start += count
+    if pieces and start == len(sources):
+        return Tracer(views.concatenate(pieces, axis))
+    return Tracer(picked(x, as_node(sources, np.int64), axis))
+
+
+@implements(np.roll)
+def roll(a: Any, shift: Any, axis: Any = None) -> Any:
+    a = asarray(a)
+    if axis is None:
+        return roll(a.reshaped((-1,)), shift, 0).reshaped(a.shape)
+    shifts, axes = (list(x) if np.ndim(x) else [x] for x in (asarray(shift), concrete(axis)))
+    (count,) = np.broadcast_shapes(len(shifts), len(axes))
+    result = a.copy()
+    for k in range(count):
+        steps, axis = shifts[k % len(shifts)], axis_of(axes[k % len(axes)], a.ndim)
+        length = a.shape[axis] or 1
+        if is_traced(shift):
+            sources = (counting(a.shape[axis]) - steps.astype(int)) % length
+            result = Tracer(picked(result.node, sources.node, axis))
+        else:
+            cut = -int(steps) % length
+            halves = (result[along(a.ndim, axis, part)] for part in (slice(cut, None), slice(cut)))
+            result = concatenate(halves, axis)
+    return result
+
+
+@implements(np.repeat, np.ndarray.repeat)
+def repeat(a: Any, repeats: Any, axis: Any = None) -> Any:
+    a, axis = flat_or_axis(a, axis)
+    counts = np.asarray(concrete(repeats))
+    if counts.size != 1 or counts.dtype.kind not in "iu" or counts.item() < 0:
+        return rearranged(a, np.repeat(np.arange(a.shape[axis]), counts), axis)
+    before, after, count = a.shape[: axis + 1], a.shape[axis + 1 :], counts.item()
+    copies = np.broadcast_to(a[along(a.ndim + 1, axis + 1, None)], (*before, count, *after))
+    return Tracer(views.reshape(as_node(copies), (*before[:-1], before[-1] * count, *after)))
+
+
+@implements(np.tile)
+def tile(A: Any, reps: Any) -> Any:
+    x, counts = as_node(A), [operator.index(count) for count in np.ravel(concrete(reps))]
+    if any(count < 0 for count in counts):
+        raise ValueError("negative dimensions are not allowed")
+    ndim = max(x.ndim, len(counts))
+    pairs = list(zip([1] * (ndim - len(counts)) + counts, (1,) * (ndim - x.ndim) + x.shape, strict=True))
+    axes = range(2 * (ndim - x.ndim) + 1, 2 * ndim, 2)
+    copies = views.spread(x, axes, [extent for pair in pairs for extent in pair])
+    return Tracer(views.reshape(copies, [count * extent for count, extent in pairs]))
+
+
+@implements(np.resize)
+def resize(a: Any, new_shape: Any) -> Any:
+    flat, wanted = np.ravel(asarray(a)), np.broadcast_to(False, concrete(new_shape))
+    if not flat.size:
+        return filled(wanted.shape, 0, flat.dtype)
+    return tile(flat, -(-wanted.size // flat.size))[: wanted.size].reshaped(wanted.shape)
+
+
+@implements(np.delete)
+def delete(arr: Any, obj: Any, axis: Any = None) -> Any:
+    arr, axis = flat_or_axis(arr, axis)
+    return rearranged(arr, np.delete(np.arange(arr.shape[axis]), concrete(obj)), axis)
+
+
+@implements(np.insert)
+def insert(arr: Any, obj: Any, values: Any, axis: Any = None) -> Any:
+    arr, axis = flat_or_axis(arr, axis)
+    obj, values, length = concrete(obj), asarray(values, arr.dtype), arr.shape[axis]
+    count = len(np.insert(np.empty(length, bool), obj, False)) - length
+    if count == 1:  # at a single place, any number of values go in
+        values = values.reshaped((*[1] * (arr.ndim - values.ndim), *values.shape))
+        if not isinstance(obj, slice) and np.ndim(obj) == 0:
+            values = np.moveaxis(values, 0, axis)
+        count = values.shape[axis]
+    new = filled(with_extent(arr.shape, axis, count), 0, arr.dtype)
+    new[...] = values
+    sources = np.insert(np.arange(length), obj, length + np.arange(count))
+    return rearranged(concatenate([arr, new], axis), sources, axis)
+
+
+@implements(np.trim_zeros)
+def trim_zeros(filt: Any, trim: str = "fb", axis: Any = None) -> Any:
+    a = asarray(filt)
+    if trim.lower() not in ("f", "b", "fb", "bf"):
+        raise ValueError(f"unexpected character(s) in `trim`: {trim!r}")
+    nonzero = a != 0
+    for trimmed in range(a.ndim) if axis is None else np.atleast_1d(axis) % a.ndim:
+        used = np.flatnonzero(concrete(nonzero.any(tuple(k for k in range(a.ndim) if k != trimmed))))
+        start, stop = 0, None if used.size else 0
+        if used.size and "f" in trim.lower():
+            start = used[0]
+        if used.size and "b" in trim.lower():
+            stop = used[-1] + 1
+        a = a[along(a.ndim, trimmed, slice(start, stop))]
+    return a
+
+
+@implements(np.meshgrid)
+def meshgrid(*xi: Any, copy: bool = True, sparse: bool = False, indexing: str = "xy") -> tuple[Any, ...]:
+    vectors = [np.ravel(asarray(x)) for x in xi]
+    models = np.meshgrid(*map(blank, vectors), copy=False, sparse=True, indexing=indexing)  # type: ignore[call-overload]
+    grids = tuple(x.reshape(model.shape) for x, model in zip(vectors, models, strict=True))
+    grids = grids if sparse else np.broadcast_arrays(*grids)
+    return tuple(grid.copy() if copy else grid for grid in grids)

@@ -1,0 +1,170 @@
+"""Functions that return views: transposes, flips, splits, broadcasts and reshapes."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from numpy.lib.stride_tricks import as_strided, sliding_window_view
+from numpy.typing import NDArray
+
+from jitgrad.ir.indexing import gather
+from jitgrad.ir.node import INDEX, Node, Shape
+from jitgrad.ir.views import Walk, full, positions
+from jitgrad.libraries.numpy.common import blank
+from jitgrad.tracer import TraceError, Tracer, Unsupported, asarray, concrete, implements
+
+_FIRST_PARAMETERS = ("a", "m", "x", "array", "ary")
+
+
+def _probes(shape: Shape) -> list[NDArray[Any]]:
+    """For each axis, an array of this shape in which only that axis moves through memory."""
+    steps = np.eye(len(shape), dtype=int).tolist()
+    return [as_strided(np.empty(n + 1, np.uint8), shape, step) for n, step in zip(shape, steps, strict=True)]
+
+
+def _walk(probe: NDArray[Any], seen: NDArray[Any]) -> Walk:
+    start = seen.ctypes.data - probe.ctypes.data if seen.size else 0
+    moving = [axis for axis, step in enumerate(seen.strides) if step and seen.shape[axis] > 1]
+    return Walk(moving[0], start, seen.strides[moving[0]]) if moving else Walk(None, start)
+
+
+def _as_numpy_views(function: Callable[..., Any], /, *args: Any, **options: Any) -> Any:
+    """The views that `function` gives, read off the strides with which it answers each probe."""
+    if not args:
+        args = tuple(options.pop(name) for name in _FIRST_PARAMETERS if name in options)
+    a, (rest, options) = asarray(args[0]), concrete((args[1:], options))
+    expected = function(blank(a), *rest, **options)
+    probes = _probes(a.shape)
+    answers = [function(probe, *rest, **options) for probe in probes]
+
+    def traced(model: Any, seen: list[Any]) -> Tracer:
+        result = a.windowed(list(map(_walk, probes, seen)), model.shape)
+        result.writeable &= all(view.flags.writeable for view in seen)
+        return result
+
+    if isinstance(expected, list | tuple):
+        if not all(isinstance(model, np.ndarray) for model in expected):  # the elements of a vector
+            return tuple(a)
+        return type(expected)(traced(model, [x[k] for x in answers]) for k, model in enumerate(expected))
+    return traced(expected, answers)
+
+
+for _function in (
+    *(np.transpose, np.matrix_transpose, np.linalg.matrix_transpose, np.swapaxes, np.moveaxis, np.rollaxis),
+    *(np.flip, np.fliplr, np.flipud, np.rot90, np.squeeze, np.expand_dims, np.broadcast_to),
+    *(np.diagonal, np.linalg.diagonal, np.unstack),
+    *(np.split, np.array_split, np.hsplit, np.vsplit, np.dsplit),
+    *(np.ndarray.transpose, np.ndarray.swapaxes, np.ndarray.squeeze, np.ndarray.diagonal),
+):
+    implements(_function)(functools.partial(_as_numpy_views, _function))
+
+implements(np.ndarray.T)(functools.partial(_as_numpy_views, np.transpose))
+implements(np.ndarray.mT)(functools.partial(_as_numpy_views, np.matrix_transpose))
+
+
+def _at_least(function: Callable[..., Any], *arrays: Any) -> Any:
+    results = tuple(_as_numpy_views(function, a) for a in arrays)
+    return results[0] if len(results) == 1 else results
+
+
+for _function in (np.atleast_1d, np.atleast_2d, np.atleast_3d):
+    implements(_function)(functools.partial(_at_least, _function))
+
+
+@implements(np.broadcast_arrays)
+def broadcast_arrays(*args: Any, subok: bool = False) -> tuple[Any, ...]:
+    arrays = [asarray(a) for a in args]
+    shape = np.broadcast_shapes(*(a.shape for a in arrays))
+    return tuple(a if a.shape == shape else np.broadcast_to(a, shape) for a in arrays)
+
+
+def _is_fortran(a: Tracer, order: Any) -> bool:
+    if order not in (None, "C", "F", "A", "c", "f", "a"):
+        raise ValueError(f"order must be one of 'C', 'F' or 'A' (got {order!r})")
+    return order in ("F", "f") or (order in ("A", "a") and np.isfortran(a.layout()))
+
+
+@implements(np.reshape)
+def reshape(a: Any, /, shape: Any, order: Any = "C", *, copy: bool | None = None) -> Any:
+    a, shape = asarray(a), concrete(shape)
+    if _is_fortran(a, order):
+        return reshape(a.T, blank(a).reshape(shape).shape[::-1], copy=copy).T
+    result = (a.copy() if copy else a).reshaped(shape)
+    if copy is False and result.buffer is not a.buffer:
+        raise ValueError("Unable to avoid creating a copy while reshaping.")
+    return result
+
+
+@implements(np.ndarray.reshape)
+def reshape_method(a: Any, *shape: Any, order: Any = "C", copy: bool | None = None) -> Any:
+    return reshape(a, shape[0] if len(shape) == 1 else shape, order, copy=copy)
+
+
+@implements(np.ravel, np.ndarray.ravel)
+def ravel(a: Any, order: Any = "C") -> Any:
+    a = asarray(a)
+    if order in ("K", "k"):
+        a = a.transpose(sorted(range(a.ndim), key=lambda axis: -abs(a.steps[axis])))
+    elif _is_fortran(a, order):
+        a = a.T
+    return (a if a.layout().flags.c_contiguous else a.copy()).reshaped((-1,))
+
+
+@implements(np.ndarray.flatten)
+def flatten(a: Any, order: Any = "C") -> Any:
+    return ravel(a, order).copy()
+
+
+class _Gathered:
+    """The lens of a view that no window can express, because its elements may overlap."""
+
+    def __init__(self, indices: list[Node]) -> None:
+        self.indices = indices
+
+    def read(self, base: Node) -> Node:
+        return gather(base, self.indices)
+
+    def write(self, base: Node, values: Node) -> Node:
+        raise TraceError("a view with overlapping elements cannot be written to. Write to the array itself")
+
+
+@implements(sliding_window_view)
+def sliding_windows(
+    x: Any, window_shape: Any, axis: Any = None, *, subok: bool = False, writeable: bool = False
+) -> Any:
+    if writeable:
+        raise Unsupported("overlapping windows cannot be written to. Leave out writeable")
+    x, (window_shape, axis) = asarray(x), concrete((window_shape, axis))
+    shape = sliding_window_view(blank(x), window_shape, axis).shape
+    indices = []
+    for probe in _probes(x.shape):
+        steps = sliding_window_view(probe, window_shape, axis).strides
+        walked = (positions(shape, a) for a, step in enumerate(steps) if step)
+        indices.append(sum(walked, full(shape, 0, INDEX)))
+    layout = sliding_window_view(x.layout(), window_shape, axis)
+    windows = x.through(_Gathered(indices), shape, layout.strides)
+    windows.writeable = False
+    return windows
+
+
+@implements(as_strided)
+def strided(
+    x: Any, shape: Any = None, strides: Any = None, subok: bool = False, writeable: bool = True
+) -> Any:
+    x = asarray(x)
+    shape, strides = concrete((x.shape if shape is None else shape, strides))
+    if not x.layout().flags.c_contiguous:
+        raise Unsupported("it needs a C-contiguous array. Pass it np.ascontiguousarray(x)")
+    if strides is None:
+        strides = np.empty(shape, x.dtype).strides
+    steps = [stride // x.itemsize for stride in strides]
+    last = sum(step * (extent - 1) for step, extent in zip(steps, shape, strict=True))
+    if any(stride < 0 or stride % x.itemsize for stride in strides) or last >= x.size:
+        raise Unsupported("its strides lead outside the elements of the array")
+    index = sum((step * positions(shape, axis) for axis, step in enumerate(steps)), full(shape, 0, INDEX))
+    view = x.reshaped((-1,)).through(_Gathered([index]), tuple(shape), steps)
+    view.writeable &= writeable
+    return view

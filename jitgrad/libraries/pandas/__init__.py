@@ -1,0 +1,1 @@
+"""pandas' series and frames in a trace."""

@@ -1,0 +1,88 @@
+"""pandas' own methods on plain data. They run once, in the trace, under a guard on what they read."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Iterable
+from typing import Any
+
+from jitgrad.frontend.purity import hides_state
+from jitgrad.guards.reads import current_guards
+from jitgrad.libraries.pandas.columns import as_column, is_frame, is_series
+from jitgrad.tracer.dispatch import lift
+from jitgrad.tracer.kinds import class_module
+
+# These give a new object that depends on nothing but their operands, unless they are told `inplace`.
+_PURE = """
+    DataFrame Series Index Categorical concat merge crosstab cut qcut get_dummies factorize unique isna
+    notna to_numeric __getitem__ get xs loc iloc head tail take filter copy astype assign drop
+    drop_duplicates dropna fillna ffill bfill interpolate rename reindex reset_index set_index sort_index
+    sort_values select_dtypes groupby get_group ngroup cumcount rolling expanding ewm pivot pivot_table melt
+    stack unstack join agg aggregate transform map replace where mask isin between eq ne clip abs round
+    shift diff pct_change rank cumsum cumprod cummax cummin sum prod mean median std var sem min max idxmin
+    idxmax quantile count size first last nunique value_counts any all cov corr dot add sub mul div iterrows
+    itertuples items keys to_numpy to_list tolist to_dict to_frame to_records
+"""
+_PURE_NAMES = frozenset(_PURE.split())
+
+
+def _is_table(value: Any) -> bool:
+    return is_frame(value) or is_series(value)
+
+
+def _same_table(table: Any, before: Any) -> bool:
+    labels = [(x.index.names, x.columns.names if x.ndim == 2 else x.name) for x in (table, before)]
+    return bool(labels[0] == labels[1] and before.equals(table))
+
+
+def guard_contents(value: Any) -> bool:
+    """Guard all that is in a frame or series from outside, or behind its `.loc`, and say whether that worked.
+
+    It does not for one that changes between calls, whose data would make a new program each time.
+    """
+    guards = current_guards()
+    external = guards.externals.get(id(value))
+    is_indexer = class_module(type(value)) == "pandas.core.indexing"
+    if external is None:
+        return False
+    table = value.obj if is_indexer else value
+    if not _is_table(table):
+        return False
+    history, path = guards.history, (external.ref.path, "contents")
+    if path not in history.numbers:
+        history.numbers[path] = table.copy()
+    if path in history.varying or not _same_table(table, history.numbers[path]):
+        history.varying |= {path}
+        return False
+    name = f"{external.ref.name}.obj" if is_indexer else external.ref.name
+    guards.prologue.require(
+        guards.prologue.call(_same_table, name, guards.prologue.constant(history.numbers[path]))
+    )
+    return True
+
+
+def is_guarded(value: Any) -> bool:
+    """Whether pandas may read `value` in a trace that is replayed."""
+    is_index = isinstance(value, sys.modules["pandas"].Index)  # it cannot change, and its identity is guarded
+    return is_index or guard_contents(value) or not hides_state(value, deep=True)
+
+
+def is_pure_call(function: Any, operands: Iterable[Any], kwargs: dict[str, Any]) -> bool:
+    """Whether a function of pandas only reads its operands, and calls none of the user's code."""
+    is_known = getattr(function, "__name__", "") in _PURE_NAMES
+    return is_known and not kwargs.get("inplace") and not any(map(_holds_function, operands))
+
+
+def _holds_function(value: Any) -> bool:
+    if isinstance(value, list | tuple | dict):
+        return any(map(_holds_function, value.values() if isinstance(value, dict) else value))
+    return (
+        callable(value) and not isinstance(value, type) and not class_module(type(value)).startswith("pandas")
+    )
+
+
+def as_constant(value: Any) -> Any:
+    """A result of pandas, as the trace sees it."""
+    if is_frame(value):
+        current_guards().own_frames[id(value)] = value
+    return lift(as_column(value))

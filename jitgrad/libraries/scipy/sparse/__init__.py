@@ -1,0 +1,5 @@
+"""`scipy.sparse`."""
+
+from jitgrad.libraries.scipy.sparse import construction, functions, iterative, solvers, spectra
+
+__all__ = ["construction", "functions", "iterative", "solvers", "spectra"]

@@ -1,0 +1,237 @@
+"""The elementwise functions of `scipy.special`."""
+
+from __future__ import annotations
+
+import functools
+import math
+import operator
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from scipy import special
+
+from jitgrad.ir import transcendental
+from jitgrad.ir.special import bessel, gamma, incomplete, logarithmic, normal, others
+from jitgrad.ir.surrogate import with_slopes_of
+from jitgrad.libraries.numpy.common import apply, fail_if
+from jitgrad.libraries.scipy.common import doubles, refuse_unless, without_gradient
+from jitgrad.libraries.scipy.special.complex_loops import COMPLEX_LOOPS, spherical_by_scipy
+from jitgrad.tracer import Unsupported, asarray, concrete, implements
+
+
+def real_ufunc(ufunc: Any) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
+    """Like `implements`, for a formula that serves a ufunc's real loops alone."""
+
+    def register(formula: Callable[..., Any]) -> Callable[..., Any]:
+        @implements(ufunc)
+        @functools.wraps(formula)
+        def traced(*operands: Any) -> Any:
+            if all(x.dtype.kind != "c" for x in operands):
+                return formula(*operands)
+            refuse_unless(ufunc in COMPLEX_LOOPS, "a complex argument")
+            return COMPLEX_LOOPS[ufunc](*operands)
+
+        return formula
+
+    return register
+
+
+def _primitive(builder: Callable[..., Any], fixed: int = 0) -> Callable[..., Any]:
+    """The traced form of an IR builder, which has no slopes in its first `fixed` operands."""
+
+    def traced(*operands: Any) -> Any:
+        parameters = [without_gradient(x, "order or parameters") for x in operands[:fixed]]
+        return apply(builder, *(asarray(x, operands[-1].dtype) for x in (*parameters, *operands[fixed:])))
+
+    return traced
+
+
+for _module, _names in {
+    transcendental: "erf erfc expm1 log1p cbrt exp2",
+    gamma: "gammaln gammasgn gamma digamma betaln",
+    normal: "erfcx erfinv erfcinv ndtr log_ndtr ndtri",
+    logarithmic: "exprel logit xlogy xlog1py entr rel_entr",
+    incomplete: "gammainc gammaincc gammaincinv gammainccinv betainc betaincc betaincinv stdtr stdtrit",
+    bessel: "i0 i1 i0e i1e j0 j1 y0 y1 k0 k1 k0e k1e kv kve",
+    others: "owens_t binom poch exp1 expi dawsn erfi ellipk ellipe",
+}.items():
+    for _name in _names.split():
+        real_ufunc(getattr(special, _name))(_primitive(getattr(_module, _name)))
+
+for _name in ("jv", "yv", "iv", "ive"):
+    real_ufunc(getattr(special, _name))(_primitive(getattr(bessel, _name), fixed=1))
+
+real_ufunc(special.expit)(_primitive(transcendental.sigmoid))
+real_ufunc(special.hyp1f1)(_primitive(others.hyp1f1, fixed=2))
+real_ufunc(special.hyp2f1)(_primitive(others.hyp2f1, fixed=3))
+implements(special.wofz)(_primitive(others.wofz))
+
+_FORMULAS: dict[Any, Callable[..., Any]] = {
+    special.kn: lambda n, x: special.kv(np.trunc(n), x),
+    special.yn: lambda n, x: special.yv(np.trunc(n), x),
+    special.exp10: lambda x: np.power(10, x),
+    special.cosm1: lambda x: -2 * np.sin(0.5 * x) ** 2,
+    special.log_expit: lambda x: -np.logaddexp(0, -x),
+    special.loggamma: lambda x: special.gammaln(x) * nan_unless(x >= 0),
+    special.rgamma: lambda x: _unless_pole(x, 1 / special.gamma(x)),
+    special.chdtr: lambda df, x: special.gammainc(df / 2, x / 2),
+    special.chdtrc: lambda df, x: special.gammaincc(df / 2, np.maximum(x, 0) / 2),
+    special.pdtr: lambda k, mean: special.gammaincc(np.floor(k) + 1, mean) * nan_unless(k >= 0),
+    special.pdtrc: lambda k, mean: special.gammainc(np.floor(k) + 1, mean) * nan_unless(k >= 0),
+    special.inv_boxcox: lambda y, power: np.exp(y * log1p_ratio(power * y)),
+    special.inv_boxcox1p: lambda y, power: np.expm1(y * log1p_ratio(power * y)),
+    special.boxcox: lambda x, power: _box_cox(x, np.log(x), power),
+    special.boxcox1p: lambda x, power: _box_cox(1 + x, np.log1p(x), power),
+}
+for _ufunc, _formula in _FORMULAS.items():
+    real_ufunc(_ufunc)(_formula)
+
+
+def nan_unless(valid: Any) -> Any:
+    """A factor that spoils a value and its gradient together. A `where` would leave the gradient zero."""
+    return np.where(valid, np.float32(1), np.float32(np.nan))
+
+
+def log1p_ratio(x: Any) -> Any:
+    """`log1p(x) / x`, smooth through zero."""
+    return 1 / special.exprel(np.log1p(x))
+
+
+def _unless_pole(x: Any, reciprocal: Any) -> Any:
+    """At a pole of gamma, the reflection formula gives the reciprocal its zero and its slopes."""
+    nearest = np.rint(x)
+    reflected = special.gamma(1 - x) * np.sin(np.pi * (x - nearest)) * (1 - 2 * (nearest % 2)) / np.pi
+    return np.where((x <= 0) & (x == nearest), reflected, reciprocal)
+
+
+def _box_cox(x: Any, logarithm: Any, power: Any) -> Any:
+    at_end = np.where(power == 0, logarithm, (np.power(x, power) - 1) / power)
+    return np.where(np.isinf(logarithm), at_end, logarithm * special.exprel(power * logarithm))
+
+
+@real_ufunc(special.beta)
+def beta(a: Any, b: Any) -> Any:
+    sign = special.gammasgn(a) * special.gammasgn(b) * np.where(special.gammasgn(a + b) < 0, -1, 1)
+    return sign * np.exp(special.betaln(a, b))
+
+
+@real_ufunc(special.kl_div)
+def kl_div(x: Any, y: Any) -> Any:
+    return special.rel_entr(x, y) + (y - x)
+
+
+@real_ufunc(special.huber)
+def huber(delta: Any, r: Any) -> Any:
+    loss = np.where(abs(r) <= delta, 0.5 * r * r, delta * (abs(r) - 0.5 * delta))
+    return np.where(delta < 0, np.inf, loss)
+
+
+@real_ufunc(special.pseudo_huber)
+def pseudo_huber(delta: Any, r: Any) -> Any:
+    return np.where(delta < 0, np.inf, delta * r * (r / (np.hypot(delta, r) + delta)))
+
+
+@real_ufunc(special.voigt_profile)
+def voigt_profile(x: Any, sigma: Any, width: Any) -> Any:
+    scale = math.sqrt(2) * sigma
+    blurred = special.wofz((x + 1j * width) / scale).real / (math.sqrt(math.pi) * scale)
+    # Blurring by a normal density adds `sigma**2 / 2` times the second derivative, to begin with.
+    square = x * x + width * width
+    sharp = width / (math.pi * square) * (1 + sigma**2 * (3 * x * x - width * width) / square**2)
+    return np.where(sigma == 0, sharp, blurred)
+
+
+@implements(special.lambertw)
+def lambertw(z: Any, k: Any = 0) -> Any:
+    refuse_unless(concrete(k) == 0, "a branch other than k=0")
+    return apply(others.lambertw, asarray(z, complex))
+
+
+@implements(special.softplus)
+def softplus(x: Any) -> Any:
+    return np.logaddexp(0, asarray(x))
+
+
+def by_order(order: Any, build: Callable[[int], Any]) -> Any:
+    """`build(n)` for each element of `order`, which must hold whole numbers that are not negative."""
+    orders = np.asarray(concrete(without_gradient(order, "order")))
+    if not orders.size or np.any(orders < 0) or np.any(orders % 1):
+        raise Unsupported("its order must be a whole number, and not negative")
+    first, *rest = map(int, np.unique(orders))
+    result = build(first)
+    for n in rest:
+        result = np.where(orders == n, build(n), result)
+    return np.broadcast_to(result, np.broadcast_shapes(orders.shape, result.shape)).copy()[()]
+
+
+@implements(special.polygamma)
+def polygamma(n: Any, x: Any) -> Any:
+    (x,) = doubles(x)
+    return asarray(by_order(n, lambda order: apply(gamma.polygamma(order), x)))
+
+
+@implements(special.multigammaln)
+def multigammaln(a: Any, d: Any) -> Any:
+    a, d = asarray(a), concrete(d)
+    if np.ndim(d) or d != int(d):
+        raise ValueError("d should be a positive integer (dimension)")
+    fail_if(a <= 0.5 * (d - 1), ValueError, f"condition a > 0.5 * (d-1) ({0.5 * (d - 1):f}) not met")
+    terms = (special.gammaln(a - j / 2) for j in range(int(d)))
+    return functools.reduce(operator.add, terms, np.float64(d * (d - 1) * math.log(math.pi) / 4))
+
+
+@implements(special.comb)
+def comb(N: Any, k: Any, *, exact: bool = False, repetition: bool = False) -> Any:
+    refuse_unless(not exact, "exact=True")
+    n, k = asarray(N), asarray(k)
+    if repetition:
+        return np.where((k == 0) & (n >= 0), 1, comb(n + k - 1, k))[()]
+    return np.where((k <= n) & (n >= 0) & (k >= 0), special.binom(n, k), 0)[()]
+
+
+@implements(special.perm)
+def perm(N: Any, k: Any, exact: bool = False) -> Any:
+    refuse_unless(not exact, "exact=True")
+    n, k = asarray(N), asarray(k)
+    return np.where((k <= n) & (n >= 0) & (k >= 0), special.poch(n - k + 1, k), 0)[()]
+
+
+@implements(special.factorial)
+def factorial(n: Any, exact: bool = False, extend: str = "zero") -> Any:
+    refuse_unless(not exact and extend == "zero", "exact=True or extend='complex'")
+    (n,) = doubles(n)
+    value = special.gamma(n + 1)
+    # The factorial of a whole number is whole, which the rounding errors of gamma must not spoil.
+    whole = apply(with_slopes_of, np.where(n == np.floor(n), np.rint(value), value), value)
+    return np.where(n < 0, 0, whole)[()]
+
+
+def _spherical(name: str, cylindrical: Any, at_zero: Callable[[int, Any], Any] | None) -> Callable[..., Any]:
+    def spherical(n: Any, z: Any, derivative: bool = False) -> Any:
+        if asarray(z).dtype.kind == "c":
+            return spherical_by_scipy(name)(n, z, derivative)
+        (z,) = doubles(z)
+
+        def value(order: int) -> Any:
+            parity = np.where(z < 0, (-1) ** (order + (at_zero is None)), 1)
+            general = parity * np.sqrt(0.5 * np.pi / abs(z)) * cylindrical(order + 0.5, abs(z))
+            return general if at_zero is None else np.where(abs(z) < 0.01, at_zero(order, z), general)
+
+        def slope(order: int) -> Any:
+            return (order * value(max(order - 1, 0)) - (order + 1) * value(order + 1)) / (2 * order + 1)
+
+        return by_order(n, slope if derivative else value)
+
+    return spherical
+
+
+def _spherical_series(order: int, z: Any) -> Any:
+    total = 1
+    for k in (4, 3, 2, 1):
+        total = 1 - z * z * total / (2 * k * (2 * (order + k) + 1))
+    return z**order * total / special.factorial2(2 * order + 1)
+
+
+implements(special.spherical_jn)(_spherical("spherical_jn", special.jv, _spherical_series))
+implements(special.spherical_yn)(_spherical("spherical_yn", special.yv, None))

@@ -1,0 +1,110 @@
+"""Frozen distributions, made inside the function or read from outside it."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+from scipy import stats
+
+from jitgrad.frontend.access import use
+from jitgrad.libraries.scipy.common import untraced_member
+from jitgrad.libraries.scipy.stats import borrowed, continuous, discrete, lifetimes, noncentral
+from jitgrad.libraries.scipy.stats.family import Family
+from jitgrad.tracer import Unsupported, asarray, dispatch, implements, stands_in_for
+from jitgrad.tracer.registry import TRACED
+from jitgrad.tracer.trace import current_trace
+
+_OF_VECTORS = {
+    "multivariate_normal": ("mean", "cov", "allow_singular"),
+    "multivariate_t": ("loc", "shape", "df"),
+    "dirichlet": ("alpha",),
+    "multinomial": ("n", "p"),
+    "dirichlet_multinomial": ("alpha", "n"),
+}
+_CLASSES = {
+    "multivariate_normal": type(stats.multivariate_normal()),
+    "multivariate_t": type(stats.multivariate_t()),
+    "dirichlet": type(stats.dirichlet([1, 1])),
+    "multinomial": type(stats.multinomial(1, [1])),
+    "dirichlet_multinomial": type(stats.dirichlet_multinomial([1, 1], 1)),
+}
+
+
+class Frozen:
+    """A distribution with its parameters. What has no traced version is left to SciPy's own object."""
+
+    def __init__(self, dist: Any, args: Any, kwds: dict[str, Any], original: Any = None) -> None:
+        self.dist, self.args, self.kwds, self._original = dist, args, kwds, original
+
+    def __original_class__(self) -> type:
+        if isinstance(self.dist, stats.rv_continuous | stats.rv_discrete):
+            return type(self.dist(*[1] * self.dist.numargs))
+        return _CLASSES[type(self.dist).__name__.removesuffix("_gen")]
+
+    def __plain_value__(self, user: str) -> Any:
+        args, kwds = dispatch.plain_value((self.args, self.kwds), user)
+        return self.dist(*args, **kwds) if self._original is None else self._original
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("_"):
+            raise AttributeError(name)
+        if name in self.kwds and name in _OF_VECTORS.get(type(self.dist).__name__.removesuffix("_gen"), ()):
+            return asarray(self.kwds[name], None if name == "n" else float)
+        method = getattr(self.dist, name, None)
+        if callable(method) and method in TRACED:
+            return functools.partial(self._call_traced, method)
+        if name in ("rvs", "random_state"):
+            current_trace().forbid_replay("it draws from a SciPy distribution")
+        return untraced_member(self, name, "a frozen distribution")
+
+    def _call_traced(self, method: Any, *args: Any, **options: Any) -> Any:
+        point = [options.pop(name) for name in ("x", "k", "q", "confidence") if name in options]
+        kwds = {name: x for name, x in self.kwds.items() if name != "allow_singular" or x}
+        return dispatch.call(method, *args, *point, *self.args, **kwds, **options)
+
+
+def _freezer(dist: Any, names: tuple[str, ...] = ()) -> Callable[..., Frozen]:
+    def freeze(*args: Any, **kwds: Any) -> Frozen:
+        if names:
+            if len(args) > len(names) or not kwds.keys() <= set(names):
+                raise Unsupported(f"it is traced with the arguments {', '.join(names)} only")
+            return Frozen(dist, (), dict(zip(names, args, strict=False), **kwds))
+        dist._parse_args(*args, **kwds)  # SciPy's own error for missing or unknown parameters
+        return Frozen(dist, args, kwds)
+
+    return freeze
+
+
+for _members in (
+    *(vars(x).values() for x in (continuous, discrete, lifetimes, noncentral)),
+    borrowed.FAMILIES,
+):
+    for _family in _members:
+        if isinstance(_family, type) and issubclass(_family, Family) and "name" in vars(_family):
+            _dist = getattr(stats, _family.name)
+            implements(_dist, _dist.freeze)(_freezer(_dist))
+for _name, _names in _OF_VECTORS.items():
+    implements(getattr(stats, _name))(_freezer(getattr(stats, _name), _names))
+
+
+@stands_in_for(stats.distributions.rv_frozen)
+def _read_univariate(original: Any, read: Callable[[str], Any]) -> Frozen:
+    dist = read("dist")
+    shared = getattr(stats, dist.name, None)  # freezing makes a private copy of the distribution
+    if type(shared) is not type(dist):
+        current_trace().forbid_replay(f"it reads a frozen {type(dist).__name__}, which cannot be guarded")
+        shared = dist
+    return Frozen(shared, read("args"), dict(use(read("kwds"))), original)
+
+
+def _reader(name: str) -> Callable[..., Frozen]:
+    def read_parameters(original: Any, read: Callable[[str], Any]) -> Frozen:
+        return Frozen(getattr(stats, name), (), {key: read(key) for key in _OF_VECTORS[name]}, original)
+
+    return read_parameters
+
+
+for _name, _class in _CLASSES.items():
+    stands_in_for(_class)(_reader(_name))

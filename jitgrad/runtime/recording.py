@@ -1,0 +1,123 @@
+"""Runs a function on tracers, and gathers the graph and the Python around it that replay the call."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from jitgrad.guards import draws
+from jitgrad.guards.epilogue import Epilogue
+from jitgrad.guards.lookups import find_lookups
+from jitgrad.guards.prologue import Ref
+from jitgrad.guards.reads import Guards, History, active_guards
+from jitgrad.ir.custom import inline_custom
+from jitgrad.ir.graph import Graph
+from jitgrad.ir.node import Source
+from jitgrad.tracer.errors import name_user_line
+from jitgrad.tracer.flow import FlowHistory
+from jitgrad.tracer.memos import Inconclusive
+from jitgrad.tracer.trace import Outcome, Retrace, Trace
+
+Body = Callable[[Sequence[Any], dict[str, Any]], Any]
+
+
+@dataclass
+class Recording:
+    """One traced call. Its draws have been made, and its writes have not."""
+
+    trace: Trace
+    guards: Guards
+    epilogue: Epilogue
+    graph: Graph
+    error: Exception | None  # what the function raised, to be raised again after its writes
+
+    def undo_draws(self) -> None:
+        _undo_draws(self.guards)
+
+
+def _undo_draws(guards: Guards) -> None:
+    for _, generator, state in guards.generators.values():
+        draws.set_state(generator, state)
+
+
+def _adopt_arguments(
+    guards: Guards, args: Sequence[Any], kwargs: dict[str, Any]
+) -> tuple[list[Any], dict[str, Any]]:
+    prologue = guards.prologue
+    refs = prologue.unpack(Ref("args", "args", is_argument=True), "args", list(args))
+    prologue.require(f"[*kwargs] == {prologue.constant(list(kwargs))}" if kwargs else "not kwargs")
+    if kwargs:
+        refs += prologue.unpack(
+            Ref("kwargs", tuple(kwargs), is_argument=True), "kwargs.values()", list(kwargs.values())
+        )
+    seen = [guards.use(guards.adopt(*pair)) for pair in zip(refs, (*args, *kwargs.values()), strict=True)]
+    return seen[: len(args)], dict(zip(kwargs, seen[len(args) :], strict=True))
+
+
+def _attempt(body: Body, args: Sequence[Any], kwargs: dict[str, Any], guards: Guards) -> Recording:
+    trace, result, error = guards.trace, None, None
+    try:
+        result = body(*_adopt_arguments(guards, args, kwargs))
+    except Exception as raised:
+        trace.settle()  # an earlier bad index comes first
+        name_user_line(raised)
+        error = raised
+    if trace.refusal is not None:
+        raise trace.refusal
+    for finish in trace.finishers if error is None else ():
+        finish(result)  # if this raises, the call makes none of its writes
+    epilogue = Epilogue(guards, result)
+    for entry in guards.inputs:
+        if entry.binder in trace.pinned:
+            guards.prologue.require_value(entry.ref, entry.value)
+    checks = () if trace.unreplayable else tuple(decision.check for decision in trace.decisions)
+    binders = tuple(entry.binder for entry in guards.inputs)
+    graph = Graph(binders, tuple(epilogue.outputs), checks, epilogue.writes)
+    graph = graph.with_roots(inline_custom(trace.resolve(graph.roots)))
+    return Recording(trace, guards, epilogue, graph, error)
+
+
+def record(
+    body: Body, args: Sequence[Any], kwargs: dict[str, Any], history: History, known: Sequence[Outcome] = ()
+) -> Recording:
+    """Trace `body(args, kwargs)`, given the outcomes of its first decisions."""
+    attempt = functools.partial(_attempt, body, args, kwargs)
+    recording = _until_settled(attempt, history, known, {})
+
+    def trial(forced: dict[Source | None, bool]) -> Guards:
+        flow = FlowHistory(lookups=history.flow.lookups)
+        try:
+            tried = _until_settled(attempt, History(flow=flow), (), forced)
+        except Exception as error:  # on a path that this call does not take
+            raise Inconclusive from error
+        tried.undo_draws()
+        return tried.guards
+
+    if not find_lookups(recording.guards, trial):
+        return recording
+    recording.undo_draws()
+    return record(body, args, kwargs, history)
+
+
+def _until_settled(
+    attempt: Callable[[Guards], Recording],
+    history: History,
+    known: Sequence[Outcome],
+    forced: dict[Source | None, bool],
+) -> Recording:
+    while True:
+        guards = Guards(Trace(known, history.flow), history)
+        guards.trace.memos.forced = forced
+        token = active_guards.set(guards)
+        try:
+            return guards.trace.run(functools.partial(attempt, guards))
+        except Retrace as again:
+            _undo_draws(guards)
+            known = again.outcomes
+        except (Inconclusive, Exception):
+            _undo_draws(guards)
+            raise
+        finally:
+            active_guards.reset(token)

@@ -1,0 +1,1 @@
+"""Locks, forks, signals and lazy imports, for every layer."""

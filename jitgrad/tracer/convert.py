@@ -1,0 +1,160 @@
+"""Between the user's values, tracers and nodes."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+from numpy.typing import DTypeLike, NDArray
+
+from jitgrad.ir.arithmetic import cast
+from jitgrad.ir.leaves import constant
+from jitgrad.ir.node import DType, Node
+from jitgrad.ir.routines.host import on_host
+from jitgrad.ir.views import concatenate, full, reshape
+from jitgrad.tracer import array
+from jitgrad.tracer.errors import Unsupported
+from jitgrad.tracer.kinds import ATOMS, is_user_class
+from jitgrad.tracer.trace import active_trace, current_trace
+
+
+def is_numeric(dtype: DType) -> bool:
+    return dtype.kind in "biufc" and dtype.char not in "gG"
+
+
+def is_plain_numeric(value: Any) -> bool:
+    """Whether it is a number or a NumPy array that a tracer could stand for."""
+    is_number = isinstance(value, np.ndarray | np.generic | int | float | complex)
+    return is_number and is_numeric(np.asarray(value).dtype)
+
+
+def is_weak(value: Any) -> bool:
+    """Whether it is a Python number, traced or not."""
+    return value.weak if isinstance(value, array.Tracer) else type(value) in (bool, int, float, complex)
+
+
+def is_traced_array(value: Any) -> bool:
+    """Whether it is a tracer with memory that can be written to, as a scalar is not."""
+    return isinstance(value, array.Tracer) and value.kind is array.Kind.ARRAY
+
+
+def tracer_behind(value: Any) -> Any:
+    """The tracer that a wrapper such as a `Variable` holds, or else `value` itself."""
+    return value.__traced_array__() if hasattr(type(value), "__traced_array__") else value
+
+
+def tracers_in(value: Any) -> Iterator[array.Tracer]:
+    """The tracers in a value's nested lists, tuples, dicts and slices, and behind objects that wrap one."""
+    if isinstance(value, array.Tracer):
+        yield value
+    elif isinstance(value, list | tuple):
+        for item in value:
+            if type(item) not in (int, float):
+                yield from tracers_in(item)
+    elif isinstance(value, dict):
+        yield from tracers_in(list(value.values()))
+    elif isinstance(value, slice):
+        yield from tracers_in((value.start, value.stop, value.step))
+    elif hasattr(type(value), "__traced_array__"):
+        yield value.__traced_array__()
+
+
+def is_traced(*values: Any) -> bool:
+    return next(tracers_in(values), None) is not None
+
+
+def carries_gradient(value: Any) -> bool:
+    return any(current_trace().carries_gradient(x.node) for x in tracers_in(value))
+
+
+def wrap(node: Node) -> array.Tracer:
+    """A new array, or a NumPy scalar if `node` is 0-d, as NumPy's functions return."""
+    return array.Tracer(node, array.Kind.ARRAY if node.shape else array.Kind.SCALAR)
+
+
+def _constant(values: NDArray[Any]) -> Node:
+    if not is_numeric(values.dtype):
+        raise Unsupported(
+            f"arrays of dtype {values.dtype} cannot be traced. Convert the data to numbers first"
+        )
+    if values.size > 1 and values.flat[0] == values.flat[-1]:
+        raw = np.ascontiguousarray(values).reshape(-1).view(np.uint8).reshape(values.size, -1)
+        if (raw == raw[0]).all():
+            return full(values.shape, values.flat[0], values.dtype.newbyteorder("="))
+    return constant(values)
+
+
+def _note_unguarded(value: Any) -> None:
+    trace = active_trace.get()
+    if trace is None or isinstance(value, ATOMS):
+        return
+    if id(value) in trace.unguarded or (is_user_class(type(value)) and not isinstance(value, tuple)):
+        trace.forbid_replay(
+            f"it makes an array of a {type(value).__name__}, whose contents cannot be guarded"
+        )
+
+
+def _packed_node(value: Any) -> Node | None:
+    """The array that a list entered the program as, if it still holds just those items."""
+    if isinstance(value, array.Tracer):
+        return value.node
+    trace = active_trace.get()
+    if trace is None or not trace.stacks or not isinstance(value, list | tuple):
+        return None
+    return trace.stacks.get(tuple(map(_packed_node, value)))
+
+
+def as_node(value: Any, dtype: DTypeLike | None = None) -> Node:
+    """The node of anything array-like, nested sequences of tracers included, cast to `dtype` if given."""
+    value = tracer_behind(value)
+    if isinstance(value, array.Tracer):
+        node = value.node
+    elif isinstance(value, Node):
+        node = value
+    elif (whole := _packed_node(value)) is not None:
+        node = whole
+    elif isinstance(value, list | tuple) and is_traced(value):
+        rows = [as_node(item, dtype) for item in value]
+        if any(row.shape != rows[0].shape for row in rows):
+            raise ValueError(
+                "setting an array element with a sequence. The requested array has an inhomogeneous shape: "
+                f"its rows have shapes {sorted({row.shape for row in rows})}"
+            )
+        common = np.result_type(*{row.dtype for row in rows})
+        node = concatenate([reshape(cast(row, common), (1, *row.shape)) for row in rows], 0)
+    elif isinstance(value, np.ma.MaskedArray | np.matrix):
+        raise Unsupported(
+            f"{type(value).__name__} cannot be traced. Use a plain array, and np.where for masks"
+        )
+    else:
+        _note_unguarded(value)
+        node = _constant(np.asarray(on_host(value), dtype))
+    if dtype is not None and not is_numeric(np.dtype(dtype)):
+        raise Unsupported(f"a traced value cannot be converted to {np.dtype(dtype)}. Keep it as a number")
+    return node if dtype is None else cast(node, np.dtype(dtype).newbyteorder("="))
+
+
+def asarray(value: Any, dtype: DTypeLike | None = None) -> array.Tracer:
+    """`np.asarray`: the same tracer if it is an array of that dtype already, and otherwise a new array."""
+    value = tracer_behind(value)
+    if is_traced_array(value) and (dtype is None or value.dtype == dtype):
+        return value
+    return array.Tracer(as_node(value, dtype))
+
+
+def promotion_type(value: Any) -> Any:
+    """The dtype of `value`, or `int`, `float` or `complex` if it is a weak Python number."""
+    if isinstance(value, array.Tracer):
+        return value.python_type if value.weak and value.dtype.kind != "b" else value.dtype
+    if type(value) in (int, float, complex):
+        return type(value)
+    if isinstance(value, np.ndarray | np.generic):
+        return value.dtype.newbyteorder("=")
+    return as_node(value).dtype
+
+
+def result_type(*values: Any) -> DType:
+    """`np.result_type` of array-likes, by NEP 50: Python numbers, traced or not, are weak."""
+    types = map(promotion_type, values)
+    return np.result_type(*(found() if isinstance(found, type) else found for found in types))

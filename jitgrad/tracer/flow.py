@@ -1,0 +1,150 @@
+"""Where a trace is in the rolled loops and merged branches around it, and what earlier traces have learnt."""
+
+from __future__ import annotations
+
+import collections
+import functools
+import operator
+from collections.abc import Callable, Hashable, Iterator
+from dataclasses import dataclass, field
+from typing import Any, NoReturn
+
+from jitgrad.ir.arithmetic import invert, not_equal, select
+from jitgrad.ir.intervals import Interval, bounds, decided
+from jitgrad.ir.leaves import constant
+from jitgrad.ir.node import BOOL, INDEX, Node
+
+Site = Hashable  # names a loop or a branch in the user's code
+
+# A path's event is what first goes wrong on it. Higher numbers name a loop that has outgrown its capacity.
+NO_EVENT, NEEDS_PYTHON = 0, 1
+# A site's caution is the number of first steps that Python takes. At this level it takes them all.
+UNROLLED = 3
+SHORT = 8  # steps, which are simply unrolled
+MOST_PATHS = 32  # through one block
+
+
+class Refused(BaseException):
+    """The running path does something that only Python can do, with concrete values."""
+
+
+class Inert:
+    """An object of ours that holds none of the user's state, so that a snapshot need not look inside."""
+
+
+@dataclass
+class FlowHistory:
+    """What the traces of one function have learnt about its loops and branches."""
+
+    caution: collections.Counter[Site] = field(default_factory=collections.Counter)
+    capacity: dict[Site, int] = field(default_factory=dict)
+    deciding: set[Site] = field(default_factory=set)  # branches outside loops that have needed a guard
+    merged: frozenset[Site] = frozenset()  # those of them that no longer get one
+    flips: int = 0  # how often such a guard has failed
+    lookups: set[Any] = field(default_factory=set)  # the lines whose branches look in a cache
+
+    @property
+    def state(self) -> Hashable:
+        return self.caution.total(), sum(self.capacity.values()), self.merged, len(self.lookups)
+
+
+class Path:
+    """One way through a block of code: the one on which each condition in `assumed` has that value."""
+
+    def __init__(self, parent: Path | None, assumed: dict[Node, bool], is_step: bool) -> None:
+        self.parent, self.assumed, self.is_step = parent, assumed, is_step
+        self.taken: dict[Node, bool] = {}  # the assumptions that the code has met so far
+        self.event = constant(NO_EVENT, INDEX)
+        self.is_refused = False  # remembered, since the user's code may swallow the exception
+
+    def lineage(self) -> Iterator[Path]:
+        path: Path | None = self
+        while path is not None:
+            yield path
+            path = path.parent
+
+    def report(self, event: Node) -> None:
+        self.event = select(not_equal(self.event, NO_EVENT), self.event, event)
+
+    def fail_if(self, failed: Node, event: int = NEEDS_PYTHON) -> None:
+        self.report(select(failed, constant(event, INDEX), NO_EVENT))
+
+
+class Flow(Inert):
+    def __init__(self, history: FlowHistory) -> None:
+        self.history = history
+        self.path: Path | None = None
+        self.ranges: dict[Node, Interval] = {}
+        self.snapshots: list[Any] = []  # those that are open, and hear of state that comes to light
+        self.loops: list[Any] = []  # the attempts to roll a loop that are running
+        self.may_pause = False  # whether the outermost of them leaves changes of structure to Python
+        self.wants_pause = False  # whether such a change has been met
+        self.last_draw: list[Any] = [None]  # in a list, where snapshots see it
+        self.debts: list[Callable[[], None]] = []  # each gives up a shortcut that may yet need a retrace
+        self.capacity_sites: list[Site] = []
+        self.failures: collections.Counter[Hashable] = collections.Counter()
+        self.runs = 0  # of paths, since the outermost one began
+        self.copies = 1  # how many times the short loops around this point repeat it
+        self.branch_guards: list[int] = []  # the decisions that were branches outside any path
+
+    def refuse(self) -> NoReturn:
+        assert self.path is not None
+        self.path.is_refused = True
+        raise Refused
+
+    def needs_python(self) -> None:
+        """What follows has an effect that cannot be undone, or be made conditional."""
+        if self.path is not None:
+            self.refuse()
+
+    def limit(self, count: Node, most: int) -> None:
+        """Note the bound that a count has from when it is made."""
+        low, high = bounds(count, self.ranges)
+        self.ranges.setdefault(count, (max(low, 0), min(high, most)))
+
+    def known(self, test: Node) -> bool | None:
+        """The value of a boolean scalar, if the bounds of the step numbers settle it."""
+        return decided(test, self.ranges) if self.path else None
+
+    def fail_if(self, failed: Node) -> None:
+        """Leave the running step or branch to Python in the calls where `failed` is true."""
+        assert self.path is not None
+        if (outcome := self.known(failed)) is None:
+            self.path.fail_if(failed)
+        elif outcome:
+            self.refuse()
+
+    def fork(self, test: Node) -> bool:
+        """The value of `test` on the running path. If it is new, the other value gets a path of its own."""
+        assert self.path is not None
+        if test.op is invert:
+            return not self.fork(test.args[0])
+        if (outcome := self.known(test)) is not None:
+            return outcome
+        owner = next((path for path in self.path.lineage() if test in path.assumed), self.path)
+        owner.taken[test] = owner.assumed.setdefault(test, True)
+        if len(owner.assumed) >= MOST_PATHS:
+            self.refuse()
+        return owner.taken[test]
+
+    def is_reached(self) -> Node:
+        """Whether the program gets here, given that the step around this point runs."""
+        tests = []
+        for path in self.path.lineage() if self.path else ():
+            tests += [test if value else ~test for test, value in path.taken.items()]
+            if path.is_step:
+                break
+        return functools.reduce(operator.and_, tests, constant(True, BOOL))
+
+    def capacity_event(self, site: Site) -> int:
+        if site not in self.capacity_sites:
+            self.capacity_sites.append(site)
+        return NEEDS_PYTHON + 1 + self.capacity_sites.index(site)
+
+    def outgrown_site(self, event: int) -> Site:
+        return self.capacity_sites[event - NEEDS_PYTHON - 1]
+
+    def watch(self, value: Any) -> None:
+        """Make the present state of `value` the one to which the open snapshots return."""
+        for snapshot in self.snapshots:
+            snapshot.watch(value)

@@ -1,0 +1,174 @@
+"""Mutable arrays on an immutable IR.
+
+A `Buffer` holds the current version of an array's memory. A view is a buffer and a chain of lenses:
+reading looks through them, and writing folds the new values back into a new version.
+"""
+
+from __future__ import annotations
+
+import weakref
+from collections.abc import Callable, Sequence
+from typing import NamedTuple, Protocol
+
+from jitgrad.ir.addresses import window_indices
+from jitgrad.ir.arithmetic import select
+from jitgrad.ir.indexing import gather, put
+from jitgrad.ir.node import Node, Shape, next_serial
+from jitgrad.ir.views import Window, compose, full, positions, reshape, slab, slice_axis, update, view, whole
+from jitgrad.tracer.trace import active_trace
+
+
+class Lens(Protocol):
+    def read(self, base: Node) -> Node: ...
+
+    def write(self, base: Node, values: Node) -> Node: ...
+
+
+class Windowed(NamedTuple):
+    """A window, moved along some axes of the base by traced `offsets` that keep it in range."""
+
+    window: Window
+    shape: Shape
+    offsets: tuple[tuple[int, Node], ...] = ()
+
+    def _indices(self) -> list[Node]:
+        indices = window_indices(self.window, self.shape)
+        for axis, offset in self.offsets:
+            indices[axis] += offset
+        return indices
+
+    def read(self, base: Node) -> Node:
+        return gather(base, self._indices()) if self.offsets else view(base, self.window, self.shape)
+
+    def write(self, base: Node, values: Node) -> Node:
+        return put(base, values, self._indices()) if self.offsets else update(base, values, self.window)
+
+    def then(self, other: Windowed) -> Windowed:
+        """The one lens that equals looking through this one, and at the result through `other`."""
+        moved = [
+            (axis, offset * walk.step)
+            for axis, walk in enumerate(self.window)
+            for place, offset in other.offsets
+            if walk.axis == place
+        ]
+        return Windowed(compose(self.window, other.window), other.shape, (*self.offsets, *moved))
+
+
+class Reshaped(NamedTuple):
+    shape: Shape
+
+    def read(self, base: Node) -> Node:
+        return reshape(base, self.shape)
+
+    def write(self, base: Node, values: Node) -> Node:
+        return reshape(values, base.shape)
+
+
+class Packed(NamedTuple):
+    """The rows at `places` along one axis, or what `seen` shows of them. A place may be out of range."""
+
+    axis: int
+    places: Node
+    seen: Windowed | None = None
+
+    def _indices(self, base: Node) -> list[Node]:
+        shape = (*base.shape[: self.axis], self.places.size, *base.shape[self.axis + 1 :])
+        indices = (self.seen or Windowed(whole(shape), shape))._indices()
+        indices[self.axis] = gather(self.places, [indices[self.axis]])
+        return indices
+
+    def read(self, base: Node) -> Node:
+        return gather(base, self._indices(base))
+
+    def write(self, base: Node, values: Node) -> Node:
+        return put(base, values, self._indices(base))
+
+
+class Shifted(NamedTuple):
+    """The `length` rows from `start` on along one axis, padded to as many as the base has."""
+
+    axis: int
+    start: int
+    length: Node
+
+    def _part(self, x: Node, start: int) -> Node:
+        return slice_axis(x, self.axis, range(start, start + x.shape[self.axis] - self.start))
+
+    def read(self, base: Node) -> Node:
+        return update(
+            full(base.shape, 0, base.dtype), self._part(base, self.start), slab(base.ndim, self.axis, 0)
+        )
+
+    def write(self, base: Node, values: Node) -> Node:
+        old = self._part(base, self.start)
+        new = select(positions(old.shape, self.axis) < self.length, self._part(values, 0), old)
+        return update(base, new, slab(base.ndim, self.axis, self.start))
+
+
+def _joined(lenses: Sequence[Lens]) -> Sequence[Lens]:
+    """With a window on packed rows as one lens, so that one element costs one element."""
+    if len(lenses) > 1 and type(packed := lenses[-2]) is Packed and type(seen := lenses[-1]) is Windowed:
+        return (*lenses[:-2], packed._replace(seen=seen))
+    return lenses
+
+
+class Buffer:
+    """After a merged branch or a rolled loop, it may or may not be the same memory as its `aliases`.
+
+    A write to it then invalidates them, and using an invalid buffer calls the fault that it was marked with.
+    """
+
+    __slots__ = ("__weakref__", "_aliases", "invalid", "node", "serial", "trace")
+
+    def __init__(self, node: Node) -> None:
+        self.node, self.trace, self.serial = node, active_trace.get(), next_serial()
+        self._aliases: dict[weakref.ref[Buffer], Callable[[], None]] = {}
+        self.invalid: Callable[[], None] | None = None
+
+    @property
+    def aliases(self) -> dict[Buffer, Callable[[], None]]:
+        return {alias: fault for weak, fault in self._aliases.copy().items() if (alias := weak()) is not None}
+
+    def family(self) -> set[Buffer]:
+        return {self, *self.aliases}
+
+    def may_alias(self, other: Buffer, fault: Callable[[], None]) -> None:
+        for one, alias in ((self, other), (other, self)):
+            # The callback of a `WeakKeyDictionary` is Python code, which would swallow a Ctrl-C.
+            one._aliases[weakref.ref(alias, one._aliases.pop)] = fault
+
+    def replace(self, node: Node) -> None:
+        for snapshot in self.trace.flow.snapshots if self.trace else ():
+            snapshot.note(self)
+        self.node = node
+
+    def invalidate(self, fault: Callable[[], None]) -> None:
+        self.replace(full(self.node.shape, 0, self.node.dtype))
+        self.invalid = fault
+
+    def read(self, lenses: Sequence[Lens]) -> Node:
+        if self.invalid:
+            self.invalid()
+        node = self.node
+        for lens in _joined(lenses):
+            node = lens.read(node)
+        return node
+
+    def write(self, lenses: Sequence[Lens], values: Node) -> None:
+        bases, lenses = [self.read(())], _joined(lenses)
+        for lens in lenses[:-1]:
+            bases.append(lens.read(bases[-1]))
+        for lens, base in zip(reversed(lenses), reversed(bases), strict=False):
+            values = lens.write(base, values)
+        self.replace(values)
+        for alias, fault in self.aliases.items():
+            alias.invalidate(fault)
+
+
+def contiguous_strides(shape: Shape) -> tuple[int, ...]:
+    """The strides, in elements, of a C-ordered array."""
+    strides, step = [], 1
+    for extent in reversed(shape):
+        strides.append(step)
+        step *= extent
+    return tuple(reversed(strides))

@@ -1,0 +1,406 @@
+"""One run of the user's function on tracers: its binders, and the decisions that it took on their values."""
+
+from __future__ import annotations
+
+import warnings
+from collections import Counter
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
+from typing import Any, NamedTuple, NoReturn, TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
+
+from jitgrad.ir.arithmetic import bitcast, cast, not_equal, stop_gradient
+from jitgrad.ir.graph import Check, ordered, rewrite
+from jitgrad.ir.leaves import CONSTANT, VARIABLE, constant, constant_array, variable
+from jitgrad.ir.node import ELEMENTWISE, INDEX, Node, Source, at_source, current_source, node_counter
+from jitgrad.ir.reductions import any_of
+from jitgrad.ir.routines.host import on_host
+from jitgrad.tracer.errors import TraceError, user_source
+from jitgrad.tracer.evaluation import compute
+from jitgrad.tracer.flow import Flow, FlowHistory, Path
+from jitgrad.tracer.memos import ADVICE, Inconclusive, Memos
+from jitgrad.tracer.registry import load_families
+
+T = TypeVar("T")
+ESCAPED = (
+    "a traced array was used outside the call, or the thread, that made it. "
+    "Return the value from the function instead of keeping it"
+)
+
+MOST_NODES = 400_000  # that one trace may make, those of derivatives included
+MOST_OPERATIONS = 120_000  # of the function's own, which take far longer to trace
+
+active_trace: ContextVar[Trace | None] = ContextVar("active_trace", default=None)
+
+# What a decision found: the bits of a scalar, or the detail of an error. `None` is "no error" for a
+# check, and "look again" for an array.
+Outcome = int | None
+
+
+class Decision(NamedTuple):
+    """A point where the trace went one way, and the check that a replay would go the same way."""
+
+    check: Check
+    outcome: Outcome
+    source: Source | None
+    reports_outcome: bool  # whether the detail of a failed check is the new outcome
+
+
+class Retrace(BaseException):
+    """The trace went past a check that fails. It must run again, with these outcomes."""
+
+    def __init__(self, outcomes: list[Outcome]) -> None:
+        self.outcomes = outcomes
+
+
+class Untraceable(BaseException):
+    """Code in a custom rule needs plain values. The call around it can be made from the program instead."""
+
+    def __init__(self) -> None:
+        self.source = user_source()
+
+
+class RunningRule(NamedTuple):
+    """A function with a custom rule that is being traced, and the path on which it was called."""
+
+    key: Any  # tells the function apart, if its rule is in use
+    path: Path | None
+
+
+def is_tracing() -> bool:
+    return active_trace.get() is not None
+
+
+def follow_user_line() -> None:
+    """Attribute the nodes that come next to the user's current line, until the trace ends."""
+    if (trace := active_trace.get()) is not None:
+        current_source.set(user_source())
+        trace.operation_is_new = True
+
+
+def current_trace() -> Trace:
+    trace = active_trace.get()
+    if trace is None:
+        raise TraceError(ESCAPED)
+    return trace
+
+
+def outcomes_after(decisions: Sequence[Decision], index: int, detail: int) -> list[Outcome]:
+    """What is known once the check of decision `index` has failed, and no earlier one."""
+    passed = [decision.outcome for decision in decisions[:index]]
+    return [*passed, detail] if decisions[index].reports_outcome else passed
+
+
+def _bits(x: Node) -> Node:
+    return bitcast(x, f"i{x.dtype.itemsize}") if x.dtype.kind == "f" else x
+
+
+def _differs(x: Node, value: NDArray[Any]) -> Node:
+    if x.dtype.kind == "c":
+        return _differs(ELEMENTWISE["real"](x), value.real) | _differs(ELEMENTWISE["imag"](x), value.imag)
+    return any_of(not_equal(_bits(x), _bits(constant(value))))
+
+
+class Trace:
+    """The state of one run. `known` gives the outcomes of its first decisions, found by compiled code."""
+
+    def __init__(self, known: Sequence[Outcome] = (), history: FlowHistory | None = None) -> None:
+        self.flow = Flow(history or FlowHistory())
+        self.memos = Memos(self.flow.history.lookups)
+        self.inputs: dict[Node, Any] = {}  # each binder of the graph, and its value in this call
+        self.decisions: list[Decision] = []
+        self.stacks: dict[tuple[Node | None, ...], Node] = {}  # packed lists, by their items
+        self.pinned: set[Node] = set()  # scalar inputs whose very value was asked for
+        self.unreplayable: tuple[Source | None, str] | None = None
+        self.unguarded: set[int] = set()  # ids of objects from outside, whose contents have no guard
+        self.refusal: TraceError | None = None  # kept in case the user's `except` swallows it
+        self.texts_of_gradient: set[str] = set()  # what values that carry one were turned into
+        self.printing = 0  # how many calls like `print` are having their arguments evaluated
+        self.stops: list[Any] = []  # what ended each backward walk
+        self.branch_tests: set[Node] = set()  # the conditions of selects that stand for branches
+        self.truths: dict[Node, bool] = {}  # the conditions of branches that are guarded
+        self.primals: list[Node] = []  # the values that were differentiated
+        self.levels = 0  # how many derivatives are being taken
+        self.rules: list[RunningRule] = []
+        self.unknown: frozenset[Node] = frozenset()  # the directions of those rules, which have no value
+        self.finishers: set[Callable[[Any], None]] = set()  # these get the result of the whole call
+        self.warning_filters = warnings.filters  # another list, within `warnings.catch_warnings`
+        self.has_selections = False
+        self.operation_is_new = False  # an operation counts once it makes a node
+        self._known = known
+        self._rooms: dict[Hashable, int] = {}
+        self._node_count = self._operation_count = 0
+        self._nodes_by_line: Counter[Source | None] = Counter()
+        self._settled = 0  # the checks before this one are known to pass
+        self._values: dict[Node, Any] = {}
+        self._concrete: dict[Node, NDArray[Any]] = {}
+        self._varies: dict[Node, bool] = {}
+        self._checked: set[Node] = set()
+        self._open: dict[Node, Node] = {}  # binders of running transformations, and what they stand for
+        self._closed: dict[Node, Node] = {}
+
+    def run(self, action: Callable[[], T]) -> T:
+        """`action()` in this trace. A `with` block could be left open by a Ctrl-C at its edge."""
+        load_families()
+        outer, counter = active_trace.get(), node_counter.get()
+        try:
+            active_trace.set(self)
+            node_counter.set(self._count_node)
+            with at_source(None):
+                return action()
+        finally:
+            try:
+                active_trace.set(outer)
+            finally:
+                node_counter.set(counter)
+
+    def _count_node(self) -> None:
+        self._node_count += 1
+        self._nodes_by_line[current_source.get()] += 1
+        self._operation_count += self.operation_is_new
+        self.operation_is_new = False
+        if self._node_count > MOST_NODES or self._operation_count > MOST_OPERATIONS:
+            self.refusal = self.refusal or TraceError(
+                f"this function is too large to compile: it takes over {MOST_OPERATIONS:,} operations, or "
+                f"over {MOST_NODES:,} elementary ones with its derivatives. "
+                "If a loop here was unrolled, write it with array operations, or with `jitgrad.scan` or "
+                "`jitgrad.while_loop`. Otherwise transform its parts separately"
+            )
+            lines = (line for line, _ in self._nodes_by_line.most_common() if line)
+            self.refusal.source = next(lines, self.refusal.source)  # the line most at fault, not the last
+            raise self.refusal
+
+    def new_input(self, value: Any, shape: Sequence[int], dtype: Any) -> Node:
+        binder = variable(shape, dtype)
+        self.inputs[binder] = value
+        return binder
+
+    @contextmanager
+    def fresh_binders(self, nodes: Sequence[Node], is_level: bool = True) -> Iterator[list[Node]]:
+        """Binders that stand for `nodes` in a nested transformation. Afterwards, `resolve` removes them."""
+        binders = [variable(node.shape, node.dtype) for node in nodes]
+        self._open.update(zip(binders, nodes, strict=True))
+        self.levels += is_level
+        try:
+            yield binders
+        finally:
+            self.levels -= is_level
+            self._closed.update({binder: self._open.pop(binder) for binder in binders})
+
+    def resolve(self, nodes: Sequence[Node]) -> list[Node]:
+        """`nodes` without the binders of transformations that have ended."""
+        return rewrite(nodes, self._closed.get) if self._closed else list(nodes)
+
+    def expose(self, nodes: Sequence[Node]) -> list[Node]:
+        """`nodes` without the binders of any transformation."""
+        return rewrite(nodes, (self._closed | self._open).get)
+
+    def demand(self, node: Node) -> None:
+        """Make sure that `node` will have a value in the program, as a guard or a check needs."""
+        if self.unknown and not self.unknown.isdisjoint(ordered(self.expose([node]))):
+            raise Untraceable
+
+    def carries_gradient(self, node: Node) -> bool:
+        """Whether a running transformation could send a gradient through `node`."""
+        pending, seen = [node] if self._open else [], set()
+        while pending:
+            node = pending.pop()
+            if node in self._open:
+                return True
+            is_discrete = node.dtype.kind not in "fc" and not node.op.several_results
+            if node in seen or node.op is stop_gradient or is_discrete:
+                continue
+            seen.add(node)
+            if node in self._closed:
+                pending.append(self._closed[node])
+            partials = getattr(node.op, "partials", node.args)
+            pending += [x for x, rule in zip(node.args, partials, strict=True) if rule is not None]
+        return False
+
+    def was_differentiated(self, node: Node) -> bool:
+        """Whether `node` was computed from the binders of a transformation that has ended."""
+        return not self._closed.keys().isdisjoint(ordered([node]))
+
+    def is_constant(self, node: Node) -> bool:
+        """Whether `node` depends on no binder."""
+        for part in ordered([node], self._varies):
+            self._varies[part] = part.op is VARIABLE or any(self._varies[x] for x in part.args)
+        return not self._varies[node]
+
+    def is_outer(self, node: Node) -> bool:
+        """Whether `node` is the same in all the steps of the loops that are being rolled."""
+        return not self.flow.loops or self.is_known(node)
+
+    def is_known(self, node: Node) -> bool:
+        """Whether `node` depends on no loop's binder, so that it has one value in this call."""
+        pending = [node]
+        while pending:
+            for binder in ordered([pending.pop()], self._values):
+                if binder.op is VARIABLE and binder not in self.inputs:
+                    if (meaning := self._open.get(binder) or self._closed.get(binder)) is None:
+                        return False
+                    pending.append(meaning)
+        return True
+
+    def peek(self, node: Node) -> NDArray[Any]:
+        """The value of `node` in this call, with no guard."""
+        self.demand(node)
+        if not self.is_outer(node):
+            self.flow.refuse()
+        pending = [node]
+        while pending:
+            waiting = []
+            for binder in ordered(pending[-1:], self._values):
+                if binder in self.inputs:
+                    self._values[binder] = np.asarray(on_host(self.inputs[binder]), binder.dtype)
+                elif binder.op is VARIABLE:
+                    meaning = self._open.get(binder) or self._closed[binder]
+                    if meaning in self._values:
+                        self._values[binder] = self._values[meaning]
+                    else:
+                        waiting.append(meaning)
+            if waiting:
+                pending += waiting
+            else:
+                compute(pending.pop(), self._values)
+        return self._values[node]
+
+    def concrete(self, node: Node) -> NDArray[Any]:
+        """The value of `node`, under a guard. The caller must not change it."""
+        while node in self._open or node in self._closed:
+            node = self._open.get(node) or self._closed[node]
+        if node.op is CONSTANT:
+            return constant_array(node)
+        if node not in self._concrete:
+            self._concrete[node] = self._decide(node)
+        return self._concrete[node]
+
+    def has_decided(self, node: Node) -> bool:
+        return node in self._concrete
+
+    def room(self, key: Hashable, choose: Callable[[], int], overflows: Callable[[int], Node]) -> int:
+        """A size that serves for as long as nothing overflows it, under a guard."""
+        if key not in self._rooms:
+            room = self._rooms[key] = self._next_known() or choose()
+            self.demand(failed := overflows(room))
+            self.decisions.append(Decision(Check(failed, constant(0, INDEX)), room, user_source(), False))
+        return self._rooms[key]
+
+    def _decide(self, node: Node) -> NDArray[Any]:
+        self.demand(node)
+        if self.unreplayable or self.is_constant(node) or not self.is_outer(node):
+            return self.peek(node)
+        if isinstance(self.inputs.get(node), int | float | complex | np.generic):
+            self.pinned.add(node)
+            return self.peek(node)
+        self.settle()
+        is_word = not node.shape and node.dtype.kind != "c"
+        bits = np.dtype(f"i{node.dtype.itemsize}") if node.dtype.kind == "f" else node.dtype
+        outcome = self._next_known()
+        if is_word and outcome is not None:
+            value = self._values[node] = np.array(outcome).astype(bits).view(node.dtype)
+        else:
+            value = self.peek(node)
+        if is_word:
+            found, outcome = cast(_bits(node), INDEX), int(value.view(bits).astype(INDEX))
+        else:
+            found, outcome = constant(0, INDEX), None
+        self.decisions.append(Decision(Check(_differs(node, value), found), outcome, user_source(), is_word))
+        self._settled = len(self.decisions)
+        return value
+
+    def truth(self, test: Node) -> bool:
+        """The value of a boolean scalar: on the running path if there is one, and else under a guard."""
+        if self._open:
+            test = self.memos.revise(self, test)
+        if self.flow.path is not None and not self.is_constant(test):
+            return self.flow.fork(test)
+        earlier = len(self.decisions)
+        value = self.truths[test] = bool(self.concrete(test))
+        self.flow.branch_guards += range(earlier, len(self.decisions))
+        return value
+
+    def rarely(self, test: Node) -> bool:
+        """`truth` for a test that is seldom true: a step or a branch in which it is, is left to Python."""
+        if self.flow.path is None or self.is_constant(test):
+            return bool(self.concrete(test))
+        self.flow.fail_if(test)
+        return False
+
+    def likely(self, test: Node) -> bool:
+        """The value of a test under a guard. If it may change from step to step, it is taken to hold."""
+        return bool(self.concrete(test)) if self.is_outer(test) else not self.rarely(~test)
+
+    def expect_zero(self, node: Node) -> int:
+        """The value of an int64 scalar, under a guard: 0, until the program finds otherwise."""
+        self.demand(node)
+        if self.unreplayable:
+            return int(self.peek(node))
+        value = self._next_known() or 0
+        self.decisions.append(Decision(Check(not_equal(node, value), node), value, user_source(), True))
+        return value
+
+    def check(self, failed: Node, error: Callable[[int], Exception], detail: Node) -> None:
+        """Raise `error(detail)` here, in the calls where `failed` is true."""
+        if failed in self._checked:
+            return
+        if self.flow.path is not None and not self.is_constant(failed):
+            return self.flow.fail_if(failed)
+        self.demand(failed)
+        if self.unreplayable or self.is_constant(failed):
+            if self.peek(failed):
+                raise error(int(self.peek(detail)))
+            return
+        outcome = self._next_known()
+        if outcome is None:
+            self._checked.add(failed)
+            self.decisions.append(Decision(Check(failed, detail), None, user_source(), True))
+            return
+        # The user's code may catch the error, and then this trace holds only while the check fails.
+        self.decisions.append(Decision(Check(~failed, detail), outcome, user_source(), False))
+        raise error(outcome)
+
+    @property
+    def decisions_given(self) -> int:
+        return len(self._known)
+
+    def _next_known(self) -> Outcome:
+        position = len(self.decisions)
+        return self._known[position] if position < len(self._known) else None
+
+    def settle(self) -> None:
+        """Make sure that the checks so far pass, before anything is done that depends on it."""
+        for index in range(max(self._settled, len(self._known)), len(self.decisions)):
+            failed, detail = self.decisions[index].check
+            if self.peek(failed):
+                raise Retrace(outcomes_after(self.decisions, index, int(self.peek(detail))))
+        self._settled = len(self.decisions)
+
+    def refuse_key(self) -> NoReturn:
+        """Fail the whole call, whatever the function then catches, because it looks its argument up."""
+        self.refusal = TraceError(ADVICE)
+        raise self.refusal
+
+    def forbid_replay(self, reason: str) -> None:
+        """From here on the run is the call itself: it decides at once, and is never repeated."""
+        if self.rules:
+            raise Untraceable
+        self.flow.needs_python()
+        if self.memos.forced:
+            raise Inconclusive
+        if self.unreplayable is None:
+            self.settle()
+            for give_up in self.flow.debts:
+                give_up()
+            if self.flow.debts:
+                raise Retrace([])
+            self.unreplayable = (user_source(), reason)
+
+
+def check(failed: Node, error: Callable[[int], Exception], detail: Node | None = None) -> None:
+    """Raise `error(detail)` at the user's line in every call, cached or not, if any of `failed` is true."""
+    detail = constant(0, INDEX) if detail is None else cast(detail, INDEX)
+    current_trace().check(any_of(failed), error, detail)

@@ -1,0 +1,226 @@
+"""What all ufuncs share: NumPy's choice of dtypes, and `out`, `where`, `dtype` and `casting`."""
+
+from __future__ import annotations
+
+import errno
+import functools
+import operator
+import os
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from jitgrad.ir.arithmetic import absolute, cast, equal, floor, is_all, select
+from jitgrad.ir.intervals import bounds
+from jitgrad.ir.node import BOOL, ELEMENTWISE, INDEX, DType, Node
+from jitgrad.ir.views import broadcast_to
+from jitgrad.tracer import array, convert, dispatch
+from jitgrad.tracer.errors import Unsupported
+from jitgrad.tracer.integers import growing_operation
+from jitgrad.tracer.kinds import LARGEST_INTEGER
+from jitgrad.tracer.registry import TRACED
+from jitgrad.tracer.trace import check, current_trace
+
+OPERATORS: dict[Any, np.ufunc] = {
+    operator.add: np.add,
+    operator.sub: np.subtract,
+    operator.mul: np.multiply,
+    operator.truediv: np.divide,
+    operator.floordiv: np.floor_divide,
+    operator.mod: np.remainder,
+    operator.pow: np.power,
+    operator.matmul: np.matmul,
+    operator.and_: np.bitwise_and,
+    operator.or_: np.bitwise_or,
+    operator.xor: np.bitwise_xor,
+    operator.lshift: np.left_shift,
+    operator.rshift: np.right_shift,
+    operator.lt: np.less,
+    operator.le: np.less_equal,
+    operator.gt: np.greater,
+    operator.ge: np.greater_equal,
+    operator.eq: np.equal,
+    operator.ne: np.not_equal,
+    operator.neg: np.negative,
+    operator.pos: np.positive,
+    operator.abs: np.absolute,
+    operator.invert: np.invert,
+    divmod: np.divmod,
+}
+COMPARISONS = {np.less, np.less_equal, np.greater, np.greater_equal, np.equal, np.not_equal}
+_ON_BOOLEANS = {
+    "add": "bitwise_or",
+    "maximum": "bitwise_or",
+    "multiply": "bitwise_and",
+    "minimum": "bitwise_and",
+}
+_MIRRORED = {"greater": "less", "greater_equal": "less_equal"}
+
+
+def is_operand(value: Any) -> bool:
+    """Whether an operator on a tracer handles `value`, rather than leaving the operation to it."""
+    if isinstance(
+        value, array.Tracer | int | float | complex | list | tuple | range | np.ndarray | np.generic
+    ):
+        return True
+    cls = type(value)
+    if getattr(cls, "__array_ufunc__", True) is None:
+        return False
+    return any(hasattr(cls, name) for name in ("__array__", "__traced_array__", "__cuda_array_interface__"))
+
+
+def traced_ufunc(ufunc: np.ufunc) -> Callable[..., Any]:
+    return functools.partial(_apply, ufunc)
+
+
+@functools.cache
+def _loop(ufunc: np.ufunc, types: tuple[Any, ...], signature: Any, casting: Any) -> tuple[DType, ...]:
+    given = {} if signature is None else {"signature": signature}
+    return ufunc.resolve_dtypes(types, casting=casting, **given)
+
+
+def _compute(ufunc: np.ufunc, nodes: Sequence[Node], options: dict[str, Any]) -> Sequence[Node]:
+    if ufunc in TRACED:
+        results = TRACED[ufunc](*map(convert.wrap, nodes), **options)
+        if results is not NotImplemented:
+            return [convert.as_node(x) for x in (results if ufunc.nout > 1 else [results])]
+    name = ufunc.__name__
+    if name in _MIRRORED:
+        name, nodes = _MIRRORED[name], nodes[::-1]
+    if nodes[0].dtype == BOOL:
+        name = _ON_BOOLEANS.get(name, name)
+    if name not in ELEMENTWISE or options:
+        raise Unsupported("it has no traced version")
+    common = np.result_type(*(x.dtype for x in nodes))
+    return [ELEMENTWISE[name](*(cast(x, common) for x in nodes))]
+
+
+def _broadcast_shape(shapes: Sequence[tuple[int, ...]]) -> tuple[int, ...]:
+    if len(distinct := {shape for shape in shapes if shape}) <= 1:
+        return distinct.pop() if distinct else ()
+    try:
+        return np.broadcast_shapes(*shapes)
+    except ValueError:
+        listed = " ".join(str(shape).replace(" ", "") for shape in shapes)
+        raise ValueError(f"operands could not be broadcast together with shapes {listed}") from None
+
+
+def _operand(value: Any, dtype: DType) -> Node:
+    node = convert.as_node(value, dtype)
+    if isinstance(value, array.Tracer) and value.python_type is int and dtype.kind in "iu" and dtype != INDEX:
+        lost = (value.node < 0) if dtype == np.uint64 else ~equal(cast(node, INDEX), value.node)
+        check(lost, lambda n: OverflowError(f"Python integer {n} out of bounds for {dtype}"), value.node)
+    return node
+
+
+def _apply(
+    ufunc: np.ufunc,
+    *operands: Any,
+    out: Any = None,
+    where: Any = True,
+    dtype: Any = None,
+    casting: str = "same_kind",
+    signature: Any = None,
+    order: str = "K",
+    subok: bool = True,
+    **options: Any,
+) -> Any:
+    operands, extra = operands[: ufunc.nin], operands[ufunc.nin :]
+    if len(operands) < ufunc.nin or len(extra) > ufunc.nout:
+        raise TypeError(f"{ufunc.__name__}() takes from {ufunc.nin} to {ufunc.nargs} positional arguments")
+    given = extra or (out if isinstance(out, tuple) else (out,))
+    targets = [*given, *[None] * (ufunc.nout - len(given))]
+    if not all(x is None or convert.is_traced_array(x) for x in targets):
+        raise Unsupported("its output is not a traced array. Assign the result instead, as in `a = a + b`")
+    if dtype is not None:
+        signature = (None,) * ufunc.nin + (np.dtype(dtype),) * ufunc.nout
+    operands = tuple(convert.asarray(x) if isinstance(x, list | tuple | range) else x for x in operands)
+    types = [convert.promotion_type(x) for x in operands]
+    has_python_integer = any(t is int for t in types)
+    if ufunc in COMPARISONS and has_python_integer and all(np.dtype(t).kind in "iu" for t in types):
+        # It may be out of the other operand's range.
+        types = [t if t == np.uint64 else INDEX for t in types]
+    loop = _loop(ufunc, (*types, *(None if x is None else x.dtype for x in targets)), signature, casting)
+    nodes = [_operand(x, t) for x, t in zip(operands, loop, strict=False)]
+    if ufunc.signature is None:
+        shape = _broadcast_shape([x.shape for x in nodes])
+        results = [broadcast_to(x, shape) for x in _compute(ufunc, nodes, options)]
+    else:
+        results = list(_compute(ufunc, nodes, options))
+    mask = None if where is True else convert.as_node(where, BOOL)
+    stored = [
+        _store(cast(result, result_dtype), target, mask)
+        for result, result_dtype, target in zip(results, loop[ufunc.nin :], targets, strict=True)
+    ]
+    for result, target in zip(stored, targets, strict=True):
+        if target is None and result.ndim > 1 and ufunc.signature is None:
+            result.steps = _result_steps(result, operands, order)
+    return stored[0] if ufunc.nout == 1 else tuple(stored)
+
+
+def _result_steps(result: array.Tracer, operands: Sequence[Any], order: str) -> tuple[int, ...]:
+    """NumPy lays a result out as its operands are, and that decides whether a later reshape is a view."""
+    models = [x for x in operands if isinstance(x, array.Tracer) and x.shape == result.shape]
+    if order == "C" or (order != "F" and (not models or any(x.steps == result.steps for x in models))):
+        return result.steps
+    fastest_first = list(range(result.ndim))
+    if order != "F":
+        fastest_first.sort(key=lambda axis: (abs(models[0].steps[axis]) or np.inf, -axis))
+    steps, step = [0] * result.ndim, 1
+    for axis in fastest_first:
+        steps[axis], step = step, step * result.shape[axis]
+    return tuple(steps)
+
+
+def _store(result: Node, target: array.Tracer | None, mask: Node | None) -> array.Tracer:
+    shape = _broadcast_shape([x.shape for x in (result, target, mask) if x is not None])
+    if target is None:
+        return convert.wrap(result if mask is None else select(mask, result, 0))
+    if shape != target.shape:
+        raise ValueError(
+            f"non-broadcastable output operand with shape {target.shape} "
+            f"doesn't match the broadcast shape {shape}"
+        )
+    result = broadcast_to(cast(result, target.dtype), shape)
+    target.write(result if mask is None else select(mask, result, target.node))
+    return target
+
+
+def _python_power_type(base: Node, exponent: Node) -> DType:
+    """Unlike NumPy, Python refuses a negative power of zero, and gives complex roots of negative numbers."""
+    if not is_all(is_negative := exponent < 0, False):
+        check(is_negative & equal(base, 0), lambda _: ZeroDivisionError("zero to a negative power"))
+    is_complex = current_trace().rarely((floor(exponent) < exponent) & (base < 0))
+    return np.dtype(complex if is_complex else float)
+
+
+def _check_overflow(base: Node, exponent: Node, power: Node) -> None:
+    is_ordinary = (absolute(base) < np.inf) & (absolute(exponent) < np.inf)
+    overflowed = is_ordinary & equal(absolute(power), np.inf)
+    check(overflowed, lambda _: OverflowError(errno.ERANGE, os.strerror(errno.ERANGE)))
+
+
+def python_arithmetic(function: Callable[..., Any], operands: Sequence[Any]) -> Any:
+    """An operator on Python numbers, whose result is again a Python number."""
+    dtype = convert.result_type(*operands)
+    if dtype.kind in "bi" and function in (operator.mul, operator.pow, operator.lshift):
+        trace, nodes = current_trace(), [convert.as_node(x, INDEX) for x in operands]
+        if function is operator.mul and not all(map(trace.is_constant, nodes)):
+            low, high = bounds(product := nodes[0] * nodes[1], trace.flow.ranges)
+            if max(-low, high) <= LARGEST_INTEGER:
+                return array.Tracer(product, array.Kind.PYTHON)
+        if all(map(trace.is_outer, nodes)):
+            return function(*dispatch.concrete(operands))  # Python's integers do not overflow
+        return array.Tracer(growing_operation(trace.flow, function, *nodes), array.Kind.PYTHON)
+    if dtype == BOOL and function not in (operator.and_, operator.or_, operator.xor):
+        dtype = INDEX
+    if function in (operator.truediv, operator.floordiv, operator.mod, divmod):
+        check(equal(convert.as_node(operands[1], dtype), 0), lambda _: ZeroDivisionError("division by zero"))
+    if function is operator.pow and dtype.kind == "f":
+        dtype = _python_power_type(*(convert.as_node(x, dtype) for x in operands))
+    arrays = [convert.asarray(x, dtype) for x in operands]
+    results = dispatch.call(OPERATORS[function], *arrays)
+    if function is operator.pow and dtype.kind == "f":
+        _check_overflow(*(x.node for x in (*arrays, results)))
+    return dispatch.map_nested(lambda x: array.Tracer(x.node, array.Kind.PYTHON), results)
