@@ -7,7 +7,8 @@ like any other block, and runs as well inside one kernel as from the runtime.
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
+from collections.abc import Container, Mapping, Sequence
+from typing import Protocol
 
 from jitgrad.ir.arithmetic import minimum
 from jitgrad.ir.leaves import constant
@@ -23,19 +24,35 @@ from jitgrad.schedule.overwrite import Overwrites, updated_in_part
 from jitgrad.schedule.plan import Carry, Item, Repeat
 from jitgrad.schedule.prepare import lower
 from jitgrad.schedule.residence import Residence
-from jitgrad.schedule.target import Demand
+from jitgrad.schedule.target import Demand, Target
 from jitgrad.schedule.tasks import is_tiny
 
-if TYPE_CHECKING:
-    from jitgrad.schedule.blocks import Blocks
-
 Copies = list[tuple[Array, Array]]
+
+
+class BlockScheduler(Protocol):
+    """Schedules the block that holds a loop, and the loop's body in turn."""
+
+    @property
+    def target(self) -> Target: ...
+
+    def for_loop_body(self) -> BlockScheduler: ...
+
+    def schedule(
+        self,
+        inputs: Mapping[Node, Array],
+        outputs: Sequence[tuple[Node, Array]],
+        owned: Container[Node] = (),
+        repeats: int = 1,
+    ) -> list[Item]: ...
+
+    def copy(self, pairs: Copies) -> list[Item]: ...
 
 
 class RepeatBuilder:
     """Builds `items`, which leave the results of the loop `node` in their homes."""
 
-    def __init__(self, node: Node, residence: Residence, outer: Blocks) -> None:
+    def __init__(self, node: Node, residence: Residence, outer: BlockScheduler) -> None:
         region: Region = node.attrs
         self._node, self._region, self._residence = node, region, residence
         self._blocks = outer.for_loop_body()

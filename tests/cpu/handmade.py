@@ -6,7 +6,7 @@ import numpy as np
 
 from jitgrad.backends.cpu.builder import Module
 from jitgrad.backends.cpu.launch import NativeKernel, load
-from jitgrad.backends.cpu.values import F64, I64, POINTER
+from jitgrad.backends.cpu.llvm_types import F64, I64, POINTER
 from jitgrad.ir.library import Invocation, Routine
 from jitgrad.schedule.memory import allocate
 from jitgrad.schedule.plan import Kernel, LibraryCall, Plan

@@ -11,9 +11,9 @@ import pytest
 from handmade import scaling_source, scaling_twice
 
 from jitgrad.backends.cpu import compiler
-from jitgrad.backends.cpu.builder import Module
+from jitgrad.backends.cpu.builder import Module, Value
+from jitgrad.backends.cpu.llvm_types import F32, F64, I32, I64, POINTER, U8
 from jitgrad.backends.cpu.machine import Machine, host
-from jitgrad.backends.cpu.values import F32, F64, I32, I64, POINTER, U8, Value
 from jitgrad.ir.node import BOOL
 
 

@@ -12,8 +12,8 @@ from handmade import SIGNATURE, copy, library_call, program, scale, scaling_twic
 
 from jitgrad.backends.cpu.builder import Module
 from jitgrad.backends.cpu.launch import NativeKernel
+from jitgrad.backends.cpu.llvm_types import F64, I64
 from jitgrad.backends.cpu.native import results
-from jitgrad.backends.cpu.values import F64, I64
 from jitgrad.ir.graph import CheckFailed
 from jitgrad.schedule.memory import Array, Storage, allocate
 

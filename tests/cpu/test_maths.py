@@ -12,8 +12,8 @@ import scipy.special
 from jitgrad.backends.cpu import maths
 from jitgrad.backends.cpu.builder import Module
 from jitgrad.backends.cpu.compiler import assembly, load_library
+from jitgrad.backends.cpu.llvm_types import F32, F64, I64, POINTER
 from jitgrad.backends.cpu.machine import Machine, host
-from jitgrad.backends.cpu.values import F32, F64, I64, POINTER
 
 NAMES = sorted(maths.NAMES)
 BINARY = {"arctan2", "power", "hypot", "nextafter", "fmod"}

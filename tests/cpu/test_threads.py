@@ -15,8 +15,8 @@ from handmade import SIGNATURE, library_call, program, scale, scaling_twice, sto
 from jitgrad.backends.cpu import compiler
 from jitgrad.backends.cpu.builder import Module
 from jitgrad.backends.cpu.launch import NativeKernel
+from jitgrad.backends.cpu.llvm_types import F64, I32, I64
 from jitgrad.backends.cpu.native import openblas, threads
-from jitgrad.backends.cpu.values import F64, I32, I64
 from jitgrad.schedule.memory import allocate
 
 THREADS = 5

@@ -6,8 +6,8 @@ import pytest
 import jitgrad
 from jitgrad.backends.cpu.builder import Module
 from jitgrad.backends.cpu.compiler import assembly
+from jitgrad.backends.cpu.llvm_types import POINTER
 from jitgrad.backends.cpu.machine import Machine
-from jitgrad.backends.cpu.values import POINTER
 
 
 def outcome(function, *arguments):

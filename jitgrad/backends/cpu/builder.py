@@ -1,5 +1,6 @@
 """Writes LLVM IR as text, which is many times faster than building it with `llvmlite.ir`.
 
+A `Value` is typed, and its Python operators emit instructions into its `Function`.
 The text depends only on the calls made, since it is the key of the caches.
 """
 
@@ -11,11 +12,118 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from jitgrad.backends.cpu.llvm_types import F32, F64, I32, I64, POINTER, U8, literal, mangled, type_name
 from jitgrad.backends.cpu.machine import Machine, host
-from jitgrad.backends.cpu.values import F32, F64, I32, I64, POINTER, U8, Value, literal, mangled, type_name
 from jitgrad.ir.node import BOOL, DType
 
 Type = DType | tuple[DType, int]  # a scalar's dtype, or a dtype and its lanes
+
+
+def _operator(
+    real: str, signed: str, unsigned: str = "", *, swapped: bool = False, compares: bool = False
+) -> Callable[[Value, Any], Value]:
+    spellings = {"f": real, "i": signed, **dict.fromkeys("ubO", unsigned or signed)}
+
+    def apply(self: Value, other: Any) -> Value:
+        a, b = self.function.unify(other, self) if swapped else self.function.unify(self, other)
+        name = spellings[a.dtype.kind]
+        if not name:
+            raise TypeError(f"{real or signed} does not apply to {a.dtype}")
+        return self.function.value(f"{name} {a.typed}, {b.text}", BOOL if compares else a.dtype, a.lanes)
+
+    return apply
+
+
+def _both_ways(*spellings: str) -> tuple[Callable[[Value, Any], Value], Callable[[Value, Any], Value]]:
+    return _operator(*spellings), _operator(*spellings, swapped=True)
+
+
+class Value:
+    """A register or a constant: `lanes` elements of `dtype`, where one lane is a scalar.
+
+    `//` and `%` truncate, as in C. `==` is identity: compare elements with `eq` and `ne`.
+    """
+
+    __slots__ = ("dtype", "function", "lanes", "text")
+    __array_ufunc__ = None  # so that `numpy_scalar * value` reaches `__rmul__`
+
+    def __init__(self, function: Function, text: str, dtype: DType, lanes: int = 1) -> None:
+        self.function, self.text, self.dtype, self.lanes = function, text, dtype, lanes
+
+    @property
+    def type(self) -> str:
+        return type_name(self.dtype, self.lanes)
+
+    @property
+    def typed(self) -> str:
+        return f"{type_name(self.dtype, self.lanes)} {self.text}"
+
+    def __repr__(self) -> str:
+        return f"<{self.typed}>"
+
+    def __bool__(self) -> bool:
+        raise TypeError("a value of generated code has no truth value: use `select` or `if_`")
+
+    __add__, __radd__ = _both_ways("fadd", "add")
+    __sub__, __rsub__ = _both_ways("fsub", "sub")
+    __mul__, __rmul__ = _both_ways("fmul", "mul")
+    __truediv__, __rtruediv__ = _both_ways("fdiv", "")
+    __floordiv__, __rfloordiv__ = _both_ways("", "sdiv", "udiv")
+    __mod__, __rmod__ = _both_ways("frem", "srem", "urem")
+    __and__, __rand__ = _both_ways("", "and")
+    __or__, __ror__ = _both_ways("", "or")
+    __xor__, __rxor__ = _both_ways("", "xor")
+    __lshift__, __rlshift__ = _both_ways("", "shl")
+    __rshift__, __rrshift__ = _both_ways("", "ashr", "lshr")
+    __lt__ = _operator("fcmp olt", "icmp slt", "icmp ult", compares=True)
+    __le__ = _operator("fcmp ole", "icmp sle", "icmp ule", compares=True)
+    __gt__ = _operator("fcmp ogt", "icmp sgt", "icmp ugt", compares=True)
+    __ge__ = _operator("fcmp oge", "icmp sge", "icmp uge", compares=True)
+    eq = _operator("fcmp oeq", "icmp eq", compares=True)
+    ne = _operator("fcmp une", "icmp ne", compares=True)
+
+    def __neg__(self) -> Value:
+        if self.dtype.kind == "f":
+            return self.function.value(f"fneg {self.typed}", self.dtype, self.lanes)
+        return 0 - self
+
+    def __invert__(self) -> Value:
+        return self ^ -1
+
+    def __abs__(self) -> Value:
+        if self.dtype.kind == "f":
+            return self.function.intrinsic("fabs", self)
+        return self.function.select(self < 0, -self, self) if self.dtype.kind == "i" else self
+
+    def cast(self, dtype: Any) -> Value:
+        """The same numbers in another dtype. A float that an integer cannot hold gives some fixed value."""
+        old, new = self.dtype, np.dtype(dtype)
+        if type_name(old) == type_name(new):
+            return Value(self.function, self.text, new, self.lanes)
+        if new.kind == "b":
+            return self.ne(0)
+        wider, signed = old.kind == "b" or new.itemsize > old.itemsize, old.kind == "i"
+        if "O" in (old.kind, new.kind):
+            name = "ptrtoint" if old.kind == "O" else "inttoptr"
+        elif old.kind == new.kind == "f":
+            name = "fpext" if wider else "fptrunc"
+        elif new.kind == "f":
+            name = "sitofp" if signed else "uitofp"
+        elif old.kind == "f":
+            unfrozen = self._convert("fptosi" if new.kind == "i" else "fptoui", new, self.lanes)
+            return self.function.value(f"freeze {unfrozen.typed}", new, self.lanes)
+        else:
+            name = ("sext" if signed else "zext") if wider else "trunc"
+        return self._convert(name, new, self.lanes)
+
+    def bitcast(self, dtype: Any, lanes: int | None = None) -> Value:
+        """The same bits as another type, by default of as many lanes."""
+        return self._convert("bitcast", np.dtype(dtype), lanes or self.lanes)
+
+    def _convert(self, name: str, dtype: DType, lanes: int) -> Value:
+        return self.function.value(f"{name} {self.typed} to {type_name(dtype, lanes)}", dtype, lanes)
+
+
 Operand = Value | float
 
 

@@ -11,7 +11,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
-from jitgrad.backends.cpu.builder import Module
+from jitgrad.backends.cpu.builder import Module, Value
 from jitgrad.backends.cpu.emit_access import (
     Offset,
     Ramp,
@@ -23,7 +23,7 @@ from jitgrad.backends.cpu.emit_access import (
     write_past_cache,
 )
 from jitgrad.backends.cpu.emit_operations import operate
-from jitgrad.backends.cpu.values import F64, I32, I64, POINTER, U8, Value, type_name
+from jitgrad.backends.cpu.llvm_types import F64, I32, I64, POINTER, U8, type_name
 from jitgrad.backends.emitter import Emitter, adds_product
 from jitgrad.ir.elementwise import Elementwise
 from jitgrad.ir.leaves import CONSTANT, constant_array

@@ -5,7 +5,8 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from jitgrad.backends.cpu.values import I64, Value
+from jitgrad.backends.cpu.builder import Value
+from jitgrad.backends.cpu.llvm_types import I64
 from jitgrad.ir.node import BOOL, DType
 
 SHUFFLED_STRIDE = 16  # up to this, one wide load and a shuffle beat a gather

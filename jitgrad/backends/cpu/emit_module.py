@@ -5,12 +5,12 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from jitgrad.backends.cpu.builder import Module
+from jitgrad.backends.cpu.builder import Module, Value
 from jitgrad.backends.cpu.emit import CpuEmitter
 from jitgrad.backends.cpu.launch import NativeKernel
+from jitgrad.backends.cpu.llvm_types import I64, POINTER
 from jitgrad.backends.cpu.machine import Machine
 from jitgrad.backends.cpu.native import signals
-from jitgrad.backends.cpu.values import I64, POINTER, Value
 from jitgrad.ir.node import BOOL
 from jitgrad.schedule.nest import Nest
 from jitgrad.schedule.plan import Item, Kernel, Plan, Repeat

@@ -6,7 +6,8 @@ import operator
 from collections.abc import Callable
 
 from jitgrad.backends.cpu import maths
-from jitgrad.backends.cpu.values import F32, Value
+from jitgrad.backends.cpu.builder import Value
+from jitgrad.backends.cpu.llvm_types import F32
 from jitgrad.ir.node import DType
 
 

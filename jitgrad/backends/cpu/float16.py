@@ -6,8 +6,8 @@ import functools
 
 import numpy as np
 
-from jitgrad.backends.cpu.builder import Module
-from jitgrad.backends.cpu.values import F32, F64, U32, U64, Value
+from jitgrad.backends.cpu.builder import Module, Value
+from jitgrad.backends.cpu.llvm_types import F32, F64, U32, U64
 
 _F16, _U16 = np.dtype(np.float16), np.dtype(np.uint16)
 _INFINITY, _NAN, _SIGN = 0x7C00, 0x7E00, 0x8000

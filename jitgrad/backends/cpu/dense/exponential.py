@@ -10,9 +10,10 @@ import itertools
 from collections.abc import Callable
 from typing import NamedTuple
 
+from jitgrad.backends.cpu.builder import Value
 from jitgrad.backends.cpu.dense.spelling import Spelling, parts_of
 from jitgrad.backends.cpu.dense.stacks import Piece, launch
-from jitgrad.backends.cpu.values import F32, F64, I64, Value
+from jitgrad.backends.cpu.llvm_types import F32, F64, I64
 from jitgrad.backends.matrices import as_stack
 from jitgrad.schedule.memory import Array
 

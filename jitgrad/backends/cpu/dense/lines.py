@@ -8,9 +8,10 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import NDArray
 
+from jitgrad.backends.cpu.builder import Value
 from jitgrad.backends.cpu.dense.spelling import Spelling, parts_of
 from jitgrad.backends.cpu.dense.stacks import Piece, launch
-from jitgrad.backends.cpu.values import F32, F64, I64, POINTER, Value
+from jitgrad.backends.cpu.llvm_types import F32, F64, I64, POINTER
 from jitgrad.backends.matrices import as_stack
 from jitgrad.schedule.memory import Array
 from jitgrad.support.threads import once

@@ -10,11 +10,12 @@ from __future__ import annotations
 import math
 from typing import NamedTuple
 
+from jitgrad.backends.cpu.builder import Value
 from jitgrad.backends.cpu.dense import tiles
 from jitgrad.backends.cpu.dense.stacks import Launch, Piece, compiled, lanes_before, launch, least
 from jitgrad.backends.cpu.dense.tiles import ROWS
+from jitgrad.backends.cpu.llvm_types import POINTER
 from jitgrad.backends.cpu.machine import host
-from jitgrad.backends.cpu.values import POINTER, Value
 from jitgrad.backends.matrices import count
 from jitgrad.ir.node import BOOL
 from jitgrad.schedule.memory import Array

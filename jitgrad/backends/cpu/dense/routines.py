@@ -8,7 +8,7 @@ from collections.abc import Callable
 
 from jitgrad.backends.cpu.dense import blocked, exponential, lines, products, small, unblocked
 from jitgrad.backends.cpu.dense.spelling import Spelling
-from jitgrad.backends.cpu.values import F32, F64
+from jitgrad.backends.cpu.llvm_types import F32, F64
 from jitgrad.backends.matrices import block, count, transposed
 from jitgrad.ir import masked
 from jitgrad.ir.library import Routine

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import math
 
+from jitgrad.backends.cpu.builder import Value
 from jitgrad.backends.cpu.dense.spelling import Spelling
 from jitgrad.backends.cpu.dense.stacks import Matrix, Piece, launch, least
-from jitgrad.backends.cpu.values import F32, F64, I64, Value
+from jitgrad.backends.cpu.llvm_types import F32, F64, I64
 from jitgrad.backends.matrices import as_stack, transposed
 from jitgrad.schedule.memory import Array
 

@@ -12,11 +12,11 @@ from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from jitgrad.backends.cpu.builder import Function, Module, Operand
+from jitgrad.backends.cpu.builder import Function, Module, Operand, Value
 from jitgrad.backends.cpu.compiler import load_library
+from jitgrad.backends.cpu.llvm_types import I64, POINTER
 from jitgrad.backends.cpu.machine import Machine, host
 from jitgrad.backends.cpu.native.records import WORD, Layout, word_at
-from jitgrad.backends.cpu.values import I64, POINTER, Value
 from jitgrad.backends.matrices import batch_axes, count, layout_words
 from jitgrad.ir.node import DType
 from jitgrad.schedule.memory import Array, Storage

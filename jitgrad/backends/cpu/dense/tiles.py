@@ -8,10 +8,10 @@ from __future__ import annotations
 import functools
 import operator
 
-from jitgrad.backends.cpu.builder import Function, Module
+from jitgrad.backends.cpu.builder import Function, Module, Value
 from jitgrad.backends.cpu.dense.stacks import lanes_before, least
+from jitgrad.backends.cpu.llvm_types import I64, POINTER
 from jitgrad.backends.cpu.machine import Machine
-from jitgrad.backends.cpu.values import I64, POINTER, Value
 from jitgrad.ir.node import BOOL, DType
 
 ROWS = 6

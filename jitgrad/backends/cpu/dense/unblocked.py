@@ -5,8 +5,9 @@ from __future__ import annotations
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+from jitgrad.backends.cpu.builder import Value
 from jitgrad.backends.cpu.dense.stacks import Matrix, Piece, lanes_before, least
-from jitgrad.backends.cpu.values import I32, I64, Value
+from jitgrad.backends.cpu.llvm_types import I32, I64
 from jitgrad.backends.matrices import Pattern
 from jitgrad.ir.routines.factorisation import CHOLESKY, SMALLEST_PIVOT
 

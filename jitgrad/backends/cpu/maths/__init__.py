@@ -8,11 +8,10 @@ from __future__ import annotations
 
 import functools
 
-from jitgrad.backends.cpu.builder import Function
+from jitgrad.backends.cpu.builder import Function, Value
 from jitgrad.backends.cpu.maths import exponential, logarithmic, special, trigonometric
 from jitgrad.backends.cpu.maths.common import by_libm
 from jitgrad.backends.cpu.maths.definitions import Definition, invoke
-from jitgrad.backends.cpu.values import Value
 
 _DEFINITIONS: dict[str, Definition] = {
     name: getattr(module, name)

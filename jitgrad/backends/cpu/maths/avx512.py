@@ -6,7 +6,8 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from jitgrad.backends.cpu.values import F32, I32, U8, Value
+from jitgrad.backends.cpu.builder import Value
+from jitgrad.backends.cpu.llvm_types import F32, I32, U8
 from jitgrad.ir.node import DType
 
 _CURRENT_ROUNDING = 4

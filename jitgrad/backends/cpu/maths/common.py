@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from jitgrad.backends.cpu.builder import Function, Operand
+from jitgrad.backends.cpu.builder import Function, Operand, Value
+from jitgrad.backends.cpu.llvm_types import F32, F64
 from jitgrad.backends.cpu.maths.coefficients import FLOAT32, FLOAT64
 from jitgrad.backends.cpu.maths.formats import Format
-from jitgrad.backends.cpu.values import F32, F64, Value
 
 _FORMATS = {F32: FLOAT32, F64: FLOAT64}
 

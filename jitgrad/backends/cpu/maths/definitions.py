@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 
-from jitgrad.backends.cpu.builder import Function
-from jitgrad.backends.cpu.values import Value, mangled
+from jitgrad.backends.cpu.builder import Function, Value
+from jitgrad.backends.cpu.llvm_types import mangled
 from jitgrad.schedule.target import ceil_div
 
 Definition = Callable[..., Value | list[Value]]  # a list holds two results

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 
-from jitgrad.backends.cpu.builder import Operand
+from jitgrad.backends.cpu.builder import Operand, Value
 from jitgrad.backends.cpu.maths import avx512
 from jitgrad.backends.cpu.maths.common import (
     at_least,
@@ -16,7 +16,6 @@ from jitgrad.backends.cpu.maths.common import (
     polynomial,
     select,
 )
-from jitgrad.backends.cpu.values import Value
 
 
 def saturation(x: Value) -> float:

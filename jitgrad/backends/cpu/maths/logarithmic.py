@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import math
 
+from jitgrad.backends.cpu.builder import Value
+from jitgrad.backends.cpu.llvm_types import F32, F64
 from jitgrad.backends.cpu.maths import avx512
 from jitgrad.backends.cpu.maths.common import (
     bits_of,
@@ -19,7 +21,6 @@ from jitgrad.backends.cpu.maths.common import (
     sqrt,
 )
 from jitgrad.backends.cpu.maths.exponential import Exponential, exp, saturation
-from jitgrad.backends.cpu.values import F32, F64, Value
 
 
 def _split(x: Value) -> tuple[Value, Value]:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 
+from jitgrad.backends.cpu.builder import Value
 from jitgrad.backends.cpu.maths.common import (
     at_most,
     bits_of,
@@ -18,7 +19,6 @@ from jitgrad.backends.cpu.maths.common import (
     sqrt,
 )
 from jitgrad.backends.cpu.maths.exponential import Exponential
-from jitgrad.backends.cpu.values import Value
 
 
 def _upper_tail(size: Value) -> Value:

@@ -5,6 +5,8 @@ from __future__ import annotations
 import math
 from typing import NamedTuple
 
+from jitgrad.backends.cpu.builder import Value
+from jitgrad.backends.cpu.llvm_types import F32, F64
 from jitgrad.backends.cpu.maths.common import (
     bits_of,
     by_libm,
@@ -20,7 +22,6 @@ from jitgrad.backends.cpu.maths.common import (
     sqrt,
 )
 from jitgrad.backends.cpu.maths.definitions import Definition, invoke
-from jitgrad.backends.cpu.values import F32, F64, Value
 
 
 class _Quadrant(NamedTuple):

@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 from numpy._core import _multiarray_umath  # type: ignore[attr-defined]
 
-from jitgrad.backends.cpu.builder import Function, Module
+from jitgrad.backends.cpu.builder import Function, Module, Value
 from jitgrad.backends.cpu.compiler import PLUMBING, Library, load_library
+from jitgrad.backends.cpu.llvm_types import I32, I64, POINTER
 from jitgrad.backends.cpu.native.records import WORD, Layout, Record
-from jitgrad.backends.cpu.values import I32, I64, POINTER, Value
 
 HEADER_BYTES = object.__basicsize__  # a float, a complex or a NumPy scalar has its number right after
 WRITEABLE = 0x400

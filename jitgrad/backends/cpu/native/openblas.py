@@ -14,8 +14,8 @@ from collections.abc import Iterable
 
 from numpy._core import _multiarray_umath  # type: ignore[attr-defined]
 
+from jitgrad.backends.cpu.llvm_types import POINTER
 from jitgrad.backends.cpu.native.records import Layout
-from jitgrad.backends.cpu.values import POINTER
 from jitgrad.schedule.plan import LibraryCall
 
 # `void run(int count, void (*function)(void *), void *arguments, int stride)`, and an `int *`.

@@ -10,7 +10,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from jitgrad.backends.cpu.values import I64, Value
+from jitgrad.backends.cpu.builder import Value
+from jitgrad.backends.cpu.llvm_types import I64
 from jitgrad.ir.node import DType
 from jitgrad.schedule.target import round_up
 

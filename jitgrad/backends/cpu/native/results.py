@@ -9,10 +9,10 @@ from __future__ import annotations
 import ctypes
 from typing import Any
 
-from jitgrad.backends.cpu.builder import Function, Module
+from jitgrad.backends.cpu.builder import Function, Module, Value
+from jitgrad.backends.cpu.llvm_types import I64, POINTER
 from jitgrad.backends.cpu.native import cpython
 from jitgrad.backends.cpu.native.records import CACHE_LINE, WORD, Keeper, Layout, Record, immortal, word_at
-from jitgrad.backends.cpu.values import I64, POINTER, Value
 from jitgrad.support.threads import once
 
 SMALLEST_BYTES = 32 << 10  # below this, `malloc` recycles well enough

@@ -9,13 +9,13 @@ import ctypes
 from collections.abc import Callable
 from typing import Any
 
-from jitgrad.backends.cpu.builder import Function, Module
+from jitgrad.backends.cpu.builder import Function, Module, Value
 from jitgrad.backends.cpu.compiler import Library
+from jitgrad.backends.cpu.llvm_types import I32, I64, POINTER, U8
 from jitgrad.backends.cpu.native import cpython
 from jitgrad.backends.cpu.native.records import Keeper, Layout, Record, immortal, word_at
 from jitgrad.backends.cpu.native.signals import define_interrupted
 from jitgrad.backends.cpu.native.steps import ACTIONS, FRAME, SLOT, STEP, hold_gil, slot_of
-from jitgrad.backends.cpu.values import I32, I64, POINTER, U8, Value
 from jitgrad.ir.node import BOOL
 from jitgrad.support.threads import once
 

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from jitgrad.backends.cpu.builder import Module
+from jitgrad.backends.cpu.builder import Module, Value
+from jitgrad.backends.cpu.llvm_types import I32, I64, POINTER
 from jitgrad.backends.cpu.native import cpython
 from jitgrad.backends.cpu.native.records import Layout, Record
-from jitgrad.backends.cpu.values import I32, I64, POINTER, Value
 
 # It lies just before the table of storages that a kernel receives.
 WATCH = Layout(interrupted=POINTER, caller=I64, stopped=I64)

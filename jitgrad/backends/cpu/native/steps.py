@@ -9,11 +9,11 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
-from jitgrad.backends.cpu.builder import Function
+from jitgrad.backends.cpu.builder import Function, Value
+from jitgrad.backends.cpu.llvm_types import I32, I64, POINTER
 from jitgrad.backends.cpu.native import cpython, signals
 from jitgrad.backends.cpu.native.records import Layout, Record, word_at
 from jitgrad.backends.cpu.native.threads import JOB, run_chunk
-from jitgrad.backends.cpu.values import I32, I64, POINTER, Value
 from jitgrad.ir.node import BOOL
 
 BRANCHES_BETWEEN_POLLS = 256

@@ -13,10 +13,10 @@ import ctypes
 import os
 from typing import NamedTuple
 
-from jitgrad.backends.cpu.builder import Function, Module, Variable
+from jitgrad.backends.cpu.builder import Function, Module, Value, Variable
+from jitgrad.backends.cpu.llvm_types import I32, I64, POINTER
 from jitgrad.backends.cpu.native import cpython, openblas, signals
 from jitgrad.backends.cpu.native.records import CACHE_LINE, WORD, Keeper, Layout, Record, immortal
-from jitgrad.backends.cpu.values import I32, I64, POINTER, Value
 from jitgrad.ir.node import DType
 from jitgrad.support.threads import once
 
