@@ -1,6 +1,7 @@
 """Objective functions as their owners type them, with no autodiff tool in mind.
 
-Each public function of a collection takes a random generator, and returns an objective and a starting point.
+There is a module for each field. Each of its functions takes a random generator, and returns an objective and
+a starting point. Its `LARGE` names those that have enough data to be worth timing.
 """
 
 import inspect
@@ -9,19 +10,32 @@ from importlib import import_module
 import numpy as np
 import optree
 
+FIELDS = (
+    "statistics",
+    "finance",
+    "pharmacology",
+    "optics",
+    "robotics",
+    "chemistry",
+    "imaging",
+    "structures",
+    "control",
+    "quantum",
+)
 
-def _problems(*collections):
+
+def _problems(are_large):
     return {
         name: build
-        for module in (import_module(f".{collection}", __name__) for collection in collections)
+        for module in (import_module(f".{field}", __name__) for field in FIELDS)
         for name, build in vars(module).items()
-        if inspect.isfunction(build) and build.__module__ == module.__name__ and not name.startswith("_")
+        if inspect.isfunction(build) and build.__module__ == module.__name__
+        if (build in module.LARGE) == are_large
     }
 
 
-PROBLEMS = _problems("first", "second", "third", "fourth")
-# These have too little data to be worth timing.
-SMALL_PROBLEMS = _problems("fifth", "sixth", "seventh", "eighth", "ninth", "tenth")
+PROBLEMS = _problems(are_large=True)
+SMALL_PROBLEMS = _problems(are_large=False)
 
 
 def problem(name):
