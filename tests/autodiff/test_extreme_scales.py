@@ -93,6 +93,27 @@ def test_half_precision_derivatives_are_rounded_once(interpreted, loss, expected
     np.testing.assert_allclose([grad(loss)(x), jvp(loss, (x,), (np.float16(1),))[1]], expected, rtol=1e-3)
 
 
+@pytest.mark.parametrize(
+    ("loss", "scale", "w", "x", "expected"),
+    [
+        (lambda w, x, s: s * np.sum(np.exp(w * x)), 1e-30, 0.08, 1e3, 1e-30 * np.exp(80) * 1e3),
+        (lambda w, x, s: s * np.sum((w * x) ** 2), 1e30, 1e10, 1e-29, 2e-18),
+        (lambda w, x, s: np.sum(np.exp(w * x * s)), 1e-30, 50, 1e30, np.exp(50)),
+        (lambda w, x, s: s * np.sum(s * x * w * x), 1e-30, 1, 1e30, 1),
+    ],
+)
+def test_an_extreme_scale_keeps_its_place_in_the_chain(device, loss, scale, w, x, expected):
+    found = grad(loss, device=device)(np.float32(w), np.full(40, x, np.float32), scale)
+    np.testing.assert_allclose(found, 40 * expected, rtol=1e-4)
+
+
+@pytest.mark.parametrize(("dtype", "tiny"), [(np.float32, 1e-40), (np.float64, 1e-310)])
+def test_slopes_divide_by_a_subnormal(dtype, tiny):
+    p = np.array([tiny, 0.5], dtype)
+    found = grad(lambda p, q: np.sum(p * np.log(p) + p * np.log(p / q)), (0, 1))(p, p)
+    np.testing.assert_allclose(found, [np.log(p) + 2, [-1, -1]], rtol=1e-5)
+
+
 def test_a_product_stays_in_range_if_its_running_values_do():
     short, long = np.array([1e200, 1e-200] * 2 + [2]), np.tile([1e30, 1e-30], 40)
     found = jitgrad.value_and_grad(lambda a, b: np.prod(a) * np.prod(b), (0, 1))(short, long)

@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from scipy.linalg import expm_frechet
 
 import jitgrad
 from jitgrad import grad, jvp, vjp
@@ -103,6 +104,29 @@ def test_a_simple_eigenvalue_beside_defective_ones(interpreted):
     expected = (growth(leslie + 1e-6 * direction) - growth(leslie - 1e-6 * direction)) / 2e-6
     found = np.sum(grad(growth)(leslie) * direction), jvp(growth, (leslie,), (direction,))[1]
     np.testing.assert_allclose(found, expected, rtol=1e-7)
+
+
+SMALL_WEIGHTS = np.random.default_rng(0).normal(size=(3, 3))
+
+
+def weighted_exponential(w, v):
+    return np.sum(SMALL_WEIGHTS * ((v * np.exp(w)) @ v.T))
+
+
+def carried_out(a):
+    w, v = np.ones(3), np.eye(3)
+    for step in range(12):
+        w, v = la.eigh((a + a.T) * (step / 11))
+    return weighted_exponential(w, v)
+
+
+@pytest.mark.parametrize("gap", [0, 3e-15, 2e-14, 1e-13, 1e-12, 1e-11, 1e-10, 1e-9])
+def test_eigenvalues_that_nearly_or_exactly_repeat(interpreted, gap):
+    turn = la.qr(SMALL_WEIGHTS)[0]
+    a = turn @ np.diag([0.5, 0.5 + gap, 0.8]) @ turn.T
+    expected = expm_frechet(a + a.T, SMALL_WEIGHTS + SMALL_WEIGHTS.T, compute_expm=False)
+    for loss in (lambda a: weighted_exponential(*la.eigh(a + a.T)), carried_out):
+        np.testing.assert_allclose(grad(loss)(a), expected, atol=2e-5)
 
 
 @pytest.mark.parametrize("a", [np.diag([3, 2, 0.5, 0.3]) + 0.01 * WEIGHTS, (WEIGHTS + 1j * DIRECTION)[:, :3]])

@@ -142,6 +142,24 @@ def test_a_float16_gradient_may_sum_more_terms_than_float16_can_count():
     assert jitgrad.grad(lambda x, y, scale: ((x + y) * scale).sum())(x, y, small) == 32
 
 
+def test_a_power_of_python_floats_overflows_as_in_python():
+    power = jitgrad.jit(lambda x, y: x**y)
+    assert (power(2.0, 3.0), power(np.inf, 2.0), power(2.0, np.inf)) == (8, np.inf, np.inf)
+    with pytest.raises(OverflowError, match=r"out of range|too large"):
+        power(1e200, 2.0)
+    assert power(np.float64(1e200), 2.0) == np.inf
+
+
+def test_complex_products_are_exact_where_they_can_be(device):
+    def products(z, places):
+        table = np.ones(3, complex)
+        np.multiply.at(table, places, z)
+        return np.hstack([np.prod(z[:2]), np.prod(z[:-1]), np.prod(z.reshape(3, 7), axis=1), table])
+
+    z, places = np.array([1j, 1j, *[1 + 1j, -2, 1j] * 6, 0]), np.arange(21) // 2 % 3
+    np.testing.assert_array_equal(jitgrad.jit(products, device=device)(z, places), products(z, places))
+
+
 def test_scatters_that_are_scaled_by_infinity_stay_apart():
     def added(x):
         return np.bincount([0, 1], x, 3) * np.inf + np.bincount([1, 0], x, 3) * np.inf

@@ -289,6 +289,46 @@ def test_foreign_code_that_would_miss_a_write_is_refused():
         jit(f)(X)
 
 
+@custom_vjp
+def scaled_root(x, scale):
+    return scale * np.sqrt(x)
+
+
+def clipped_slopes(saved, g):
+    (x, scale), g = saved, np.clip(g, -5, 5)
+    return scale * g / (2 * np.sqrt(x)), np.sum(g * np.sqrt(x))
+
+
+scaled_root.defvjp(lambda x, scale: (scale * np.sqrt(x), (x, scale)), clipped_slopes)
+
+
+@pytest.mark.parametrize(
+    "masked",
+    [
+        lambda x, s: np.where(x > 0, scaled_root(x, s), 0),
+        lambda x, s: np.where(x > 0, vmap(scaled_root, (0, None))(x, s), 0),
+        vmap(lambda x, s: np.where(x > 0, scaled_root(x, s), 0), (0, None)),
+        lambda x, s: scaled_root(np.sqrt(x) ** 2, s)[2],
+    ],
+)
+def test_masks_pass_through_a_rule_that_is_not_linear(interpreted, masked):
+    found = grad(lambda x, s: 10 * np.sum(masked(x, s)), (0, 1))(np.array([-1.0, 0, 4]), 2.0)
+    assert (found[0].tolist(), found[1]) == ([0, 0, 2.5], 10)
+
+
+def test_a_masked_direction_keeps_what_a_rule_adds_to_it(interpreted):
+    centred = custom_vjp(lambda x: x)
+    centred.defvjp(lambda x: (x, None), lambda _, g: (np.tanh(g - g.mean()),))
+    found = grad(lambda x: centred(x)[0])(np.ones(2))
+    assert_allclose(found, np.tanh([0.5, -0.5]))
+
+
+def test_masks_pass_forward_through_a_rule_that_is_not_linear(interpreted):
+    root = custom_jvp(lambda x: np.sqrt(x))
+    root.defjvps(lambda t, y, x: np.clip(t, -5, 5) / (2 * y))
+    assert jacobian(root)(np.array([0.0, 4.0])).tolist() == [[np.inf, 0], [0, 0.25]]
+
+
 @pytest.mark.parametrize("has_fixed_length", [True, False])
 def test_a_backward_rule_may_iterate_on_its_cotangent(has_fixed_length):
     @custom_vjp
