@@ -10,7 +10,7 @@ from types import ModuleType, SimpleNamespace
 
 import numpy as np
 
-from . import arrays, cuda_api, toolchain
+from . import arrays, cuda_api, sparse, toolchain
 
 _compute_types = {"f": 1, "F": 1}
 _linalg_errors = contextvars.ContextVar("linalg_errors", default="ignore")
@@ -105,3 +105,4 @@ def install():
     for name in ("cupy.lib", "cupyx.scipy", *arrays.NAMES):
         if name not in ("cupy", "cupy.ndarray"):
             _module(name)
+    _module("cupyx.scipy.sparse", **sparse.CLASSES)

@@ -105,3 +105,39 @@ def test_shared_memory(kind, change):
         return [x, *(b.toarray() for b in related), *(b.data for b in related)]
 
     np.testing.assert_equal(jitgrad.jit(f)(POINTS[0]), f(POINTS[0]))
+
+
+@pytest.mark.parametrize("name", RESULTS)
+def test_a_result_is_scipys_own(name):
+    compiled = jitgrad.jit(RESULTS[name])
+    for x in (*POINTS, POINTS[0]):
+        found, expected = compiled(x), RESULTS[name](x)
+        assert type(found) is type(expected)
+        np.testing.assert_equal(found.toarray(), expected.toarray())
+        assert found.tocsr().nnz == expected.tocsr().nnz
+
+
+@pytest.mark.parametrize("kind", ["array", "matrix"])
+@pytest.mark.parametrize("format", ["csr", "csc", "coo", "dia", "lil", "dok"])
+def test_a_matrix_that_is_kept_is_scipys_own(format, kind):
+    class Model:
+        def assemble(self, x):
+            self.stiffness = matrix(x, getattr(sparse, f"coo_{kind}")).asformat(format)
+            self.parts = [self.stiffness]
+
+    model = Model()
+    assemble = jitgrad.jit(model.assemble)
+    for x in (POINTS[0], 2 * POINTS[0]):
+        assemble(x)
+        assert type(model.stiffness) is getattr(sparse, f"{format}_{kind}")
+        assert model.parts[0] is model.stiffness
+        np.testing.assert_equal(model.stiffness @ np.ones(2), matrix(x) @ np.ones(2))
+
+
+def test_a_result_keeps_its_order_and_belongs_to_the_caller():
+    compiled = jitgrad.jit(lambda x: sparse.csr_array((x, [1, 0, 1, 1, 0], [0, 3, 3, 5])))
+    for _ in range(3):
+        found = compiled(POINTS[0])
+        assert not found.has_canonical_format and not np.shares_memory(found.data, POINTS)
+        found.sum_duplicates()
+        assert (found.data.tolist(), found.indptr.tolist()) == ([2, 4, 5, 4], [0, 2, 2, 4])

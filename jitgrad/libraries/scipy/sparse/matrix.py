@@ -17,6 +17,7 @@ from jitgrad.libraries.numpy.matrix import Matrix
 from jitgrad.libraries.scipy.common import untraced_member
 from jitgrad.libraries.scipy.sparse import entries as lists
 from jitgrad.libraries.scipy.sparse.entries import Entries
+from jitgrad.libraries.scipy.sparse.results import Assembler
 from jitgrad.libraries.scipy.sparse.store import FORMATS, WITH_DATA, Stored
 from jitgrad.tracer import TraceError, asarray, concrete, dispatch, is_traced
 
@@ -53,6 +54,13 @@ class Sparse(Stored):
 
     def __original_class__(self) -> type:
         return self.__class__
+
+    def __rebuild__(self) -> tuple[Assembler, tuple[Any, ...]]:
+        assemble = Assembler(self._format, self.is_array, self._shape)
+        rows, columns, values, _, _ = self._upright(self._store.shown())
+        if self._format in ("csr", "csc"):
+            return assemble, (values, self.indices, self.indptr)
+        return assemble, (values, rows.astype(np.int32), columns.astype(np.int32))
 
     def _like(self, entries: Entries, format: str | None = None) -> Sparse:
         return Sparse(entries.with_values(entries.values.copy()), format or self._format, self.is_array)

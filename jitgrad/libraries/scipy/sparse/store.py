@@ -6,6 +6,7 @@ from typing import Any, Self
 
 import numpy as np
 
+from jitgrad.ir.leaves import CONSTANT
 from jitgrad.libraries.numpy.common import counting
 from jitgrad.libraries.scipy.sparse.entries import Cells, Entries, take
 from jitgrad.tracer import TraceError, asarray, concrete, dispatch
@@ -153,8 +154,11 @@ class Stored:
     def indptr(self) -> Any:
         if self._format not in ("csr", "csc"):
             raise AttributeError(f"a {self._format} matrix has no attribute 'indptr'")
-        major = ("csr", "csc").index(self._format)
-        return np.searchsorted(self._stored()[major], counting(self._shape[major] + 1)).astype(np.int32)
+        stored = self._stored() if self._format == "csr" else self._stored().transposed
+        lines, count = stored.rows, stored.shape[0]
+        if lines.node.op is CONSTANT:
+            return asarray(np.searchsorted(concrete(lines), np.arange(count + 1)), np.int32)
+        return np.searchsorted(lines, counting(count + 1)).astype(np.int32)
 
     def sum_duplicates(self) -> None:
         if self._store.is_ordered:
