@@ -10,6 +10,7 @@ from jitgrad.derivatives.api import hessian, hvp, jacobian, jvp, vjp, vmap
 from jitgrad.derivatives.custom import custom_jvp, custom_vjp
 from jitgrad.pytorch import to_torch
 from jitgrad.runtime.dispatcher import PerformanceWarning
+from jitgrad.support.shutdown import park_threads_at_exit
 from jitgrad.tracer import TraceError
 from jitgrad.tracer.registry import load_families
 from jitgrad.transforms import grad, jit, value_and_grad
@@ -46,3 +47,4 @@ __all__ = [
 ]
 
 load_families()  # as every trace does, so that the first need not
+park_threads_at_exit()

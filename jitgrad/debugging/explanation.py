@@ -5,13 +5,11 @@ from __future__ import annotations
 import os
 import textwrap
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from jitgrad.autodiff.reverse import Stop
-from jitgrad.backends.program import Program
 from jitgrad.debugging import page
+from jitgrad.debugging.findings import Findings
 from jitgrad.ir.custom import inline_custom
 from jitgrad.ir.graph import Graph, ordered
 from jitgrad.ir.leaves import VARIABLE
@@ -21,6 +19,7 @@ from jitgrad.runtime.compiled import Compiled
 from jitgrad.runtime.placement import Placement, strides_of
 from jitgrad.runtime.recording import record
 from jitgrad.schedule.plan import Kernel, LibraryCall
+from jitgrad.tracer.errors import user_depth
 
 
 def _describe(steps: Sequence[Any]) -> str:
@@ -38,29 +37,8 @@ def _describe(steps: Sequence[Any]) -> str:
     return "\n".join(described)
 
 
-@dataclass(frozen=True, repr=False)
-class Explanation:
+class Explanation(Findings):
     """Print it for an overview, or see it as a picture: in a notebook, or by `save`."""
-
-    title: str
-    ir: str  # the function as it was traced
-    adjoint_ir: str | None  # the whole program, if it takes a gradient
-    stops: list[Stop]  # what ended each backward walk, and on which line
-    device: str
-    program: Program
-    slow_path: str | None  # why the function is traced on every call, if it is
-
-    @property
-    def kernels(self) -> list[Kernel]:
-        return list(self.program.plan.kernels)
-
-    @property
-    def code(self) -> list[str]:
-        return [self.program.code[kernel] for kernel in self.kernels]
-
-    @property
-    def scratch_bytes(self) -> int:
-        return self.program.plan.scratch_bytes
 
     def _repr_html_(self) -> str:
         return page.fragment(self)
@@ -103,7 +81,8 @@ def explain(fn: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Explanation
     placement = Placement(inputs, compiled.dispatcher.device)
     strides, device = strides_of(placement.move(inputs)), placement.device
     program = programs.find_program(programs.program_key(graph, strides, device), graph, strides, device)
-    primals = inline_custom(trace.resolve(trace.primals[:1]))
+    depth = user_depth()  # a deeper derivative is one that the function takes itself
+    primals = inline_custom(trace.resolve(next((x.nodes for x in trace.primals if x.depth == depth), ())))
     in_steps = [x for x in ordered(primals) if x.op is VARIABLE and x not in trace.inputs]
     forward = Graph((*graph.inputs, *in_steps), tuple(primals)) if primals else graph
     slow_path = trace.unreplayable and "{}: {}".format(*trace.unreplayable)

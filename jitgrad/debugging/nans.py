@@ -63,7 +63,7 @@ def _check_results(result: Any) -> None:
     trace = current_trace()
     nodes = [x.node for x in leaves_of(result) if isinstance(x, Tracer)]
     nodes += [x.tracer.node for x in current_guards().inputs if x.is_written]
-    nodes += filter(_is_outside_loops, trace.primals[-1:])
+    nodes += (x for primal in trace.primals[-1:] for x in primal.nodes if _is_outside_loops(x))
     roots = [x for x in nodes if x.dtype.kind in "fc"]
 
     def error(_: int) -> Exception:

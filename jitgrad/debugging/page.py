@@ -8,15 +8,12 @@ import linecache
 import os
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from typing import TYPE_CHECKING
 
+from jitgrad.debugging.findings import Findings
 from jitgrad.ir.node import Source
 from jitgrad.schedule.memory import Array
 from jitgrad.schedule.nest import Nest
 from jitgrad.schedule.plan import Kernel, LibraryCall, Repeat, Step, While, leaves
-
-if TYPE_CHECKING:
-    from jitgrad.debugging.explanation import Explanation
 
 _CONTEXT = 2  # lines shown around each that matters
 
@@ -87,8 +84,8 @@ def _types(arrays: Sequence[Array]) -> str:
 
 
 class _Page:
-    def __init__(self, explanation: Explanation) -> None:
-        self._explanation, self._plan = explanation, explanation.program.plan
+    def __init__(self, findings: Findings) -> None:
+        self._findings, self._plan = findings, findings.program.plan
         self._numbers = {step: number for number, step in enumerate(leaves(self._plan.steps), 1)}
 
     def _items(self, items: Sequence[object]) -> Iterator[str]:
@@ -108,7 +105,7 @@ class _Page:
             details = _text("div", f"{_types(step.operands)} → {_types(step.results)}")
         else:
             title = "Kernel"
-            details = "".join(self._items(step.items)) + _folded("Code", self._explanation.program.code[step])
+            details = "".join(self._items(step.items)) + _folded("Code", self._findings.program.code[step])
         number = self._numbers[step]
         return f'<div class="step" {_hue(number)}>{_badge(number)} {_text("b", title)}{details}</div>'
 
@@ -124,7 +121,7 @@ class _Page:
         for step, number in self._numbers.items():
             for source in step.sources:
                 kernels[source].add(number)
-        for stop in self._explanation.stops:
+        for stop in self._findings.stops:
             stops[stop.source].append(_text("div", f"gradient stopped by {stop.what}", "stop"))
         placed = sorted(source for source in {*kernels, *stops} if source is not None)
         for file, sources in itertools.groupby(placed, lambda source: source.file):
@@ -142,31 +139,31 @@ class _Page:
         yield from stops.get(None, ())
 
     def html(self) -> str:
-        explanation, kernels = self._explanation, len(self._plan.kernels)
+        findings, kernels = self._findings, len(self._plan.kernels)
         counts = [_count(kernels, "kernel"), _count(len(self._numbers) - kernels, "library call")]
-        scratch = _count(explanation.scratch_bytes, "byte")
-        summary = f"{' and '.join(counts)} on {explanation.device}, {scratch} of scratch"
-        slow = explanation.slow_path
+        scratch = _count(findings.scratch_bytes, "byte")
+        summary = f"{' and '.join(counts)} on {findings.device}, {scratch} of scratch"
+        slow = findings.slow_path
         source = _text("h4", "Source, and the kernels that compute each line") + "".join(self._listing())
         steps = _text("h4", "Steps") + self._steps(self._plan.steps)
         parts = [
-            _text("h3", explanation.title),
+            _text("h3", findings.title),
             _text("div", summary),
             _text("div", f"Traced on every call. {slow}", "slow") if slow else "",
             _tag("div", _tag("div", source) + _tag("div", steps), "panes"),
             _text("h4", "Graphs"),
-            _folded("As traced", explanation.ir),
-            _folded("With its derivatives", explanation.adjoint_ir) if explanation.adjoint_ir else "",
+            _folded("As traced", findings.ir),
+            _folded("With its derivatives", findings.adjoint_ir) if findings.adjoint_ir else "",
         ]
         return _tag("style", _STYLE) + _tag("div", "".join(parts), "jitgrad")
 
 
-def fragment(explanation: Explanation) -> str:
-    return _Page(explanation).html()
+def fragment(findings: Findings) -> str:
+    return _Page(findings).html()
 
 
-def document(explanation: Explanation) -> str:
+def document(findings: Findings) -> str:
     head = '<meta charset="utf-8"><meta name="color-scheme" content="light dark">'
-    head += '<meta name="viewport" content="width=device-width">' + _text("title", explanation.title)
-    body = f'<body style="margin: 24px">{fragment(explanation)}</body>'
+    head += '<meta name="viewport" content="width=device-width">' + _text("title", findings.title)
+    body = f'<body style="margin: 24px">{fragment(findings)}</body>'
     return f'<!doctype html><html lang="en">{head}{body}</html>'

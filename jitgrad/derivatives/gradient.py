@@ -64,7 +64,7 @@ class Gradient:
         (value,) = run.outputs
         found = loss_pullback(value.node, run.binders)
         trace.stops += found.stops
-        trace.primals.append(value.node)
+        trace.note_primal([value.node])
         gradient = run.like_arguments(found.gradients)
         if self.with_value:
             return ((value, run.aux) if self.has_aux else value), gradient

@@ -88,7 +88,7 @@ class Jacobian:
             with_leaves(run.arguments, [_block(y, x, node) for x, node in zip(run.inputs, row, strict=True)])
             for y, row in zip(run.outputs, _blocks(run, function), strict=True)
         ]
-        current_trace().primals += run.nodes
+        current_trace().note_primal(run.nodes)
         jacobian = with_leaves(run.result, rows)
         return (jacobian, run.aux) if self.has_aux else jacobian
 

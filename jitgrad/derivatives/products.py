@@ -41,7 +41,7 @@ def _given(seeds: Sequence[Node], directions: Sequence[Node | None]) -> tuple[li
 
 
 def _tangents(run: Run, directions: Sequence[Node | None]) -> list[Node | None]:
-    current_trace().primals += run.nodes
+    current_trace().note_primal(run.nodes)
     return pushforward(run.nodes, *_given(run.binders, directions))
 
 

@@ -39,7 +39,7 @@ def slopes(
         found = loss_pullback(on_known_sides([value], trace.truths)[0], binders)
         present = presence(value, binders, set(trace.resolve(list(trace.branch_tests))))
     trace.stops += found.stops
-    trace.primals.append(value)
+    trace.note_primal([value])
     return value, [
         Slope(full(x.shape, 0, x.dtype) if gradient is None else gradient, is_present)
         for x, gradient, is_present in zip(binders, found.gradients, present, strict=True)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -64,6 +64,12 @@ def flattened(items: Iterable[Item]) -> Iterator[Nest | LibraryCall]:
             yield from flattened([*item.entering, *item.body, *item.leaving])
         else:
             yield item
+
+
+def work_of(items: Sequence[Item], least: float = 0) -> float:
+    """The most work that these nests and loops may do, if no step of a loop counts for less than `least`."""
+    loops = (x.steps * max(work_of(x.body, least), least) for x in items if isinstance(x, Repeat))
+    return sum(x.work for x in items if isinstance(x, Nest)) + sum(loops)
 
 
 @dataclass(eq=False)

@@ -75,6 +75,11 @@ def exclusive(function: Callable[P, T]) -> Callable[P, T]:
     return alone
 
 
+def exclude_others_for_good() -> None:
+    """Wait for the `exclusive` work of other threads to end, and let them start no more."""
+    _exclusion.acquire()
+
+
 def uncollected(function: Callable[P, T]) -> Callable[P, T]:
     """For work whose many objects live until it ends, which the garbage collector would keep scanning."""
 

@@ -49,6 +49,13 @@ def user_source() -> Source | None:
     return None if frame is None else Source(frame.f_code.co_filename, frame.f_lineno)
 
 
+def user_depth() -> int:
+    """How many calls of the user's code are running now."""
+    return sum(
+        not is_library_file(frame.f_code.co_filename) for frame, _ in traceback.walk_stack(sys._getframe())
+    )
+
+
 class TraceError(TypeError):
     """The function does something that cannot be traced. The message names the user's line."""
 

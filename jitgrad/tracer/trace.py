@@ -18,7 +18,7 @@ from jitgrad.ir.leaves import CONSTANT, VARIABLE, constant, constant_array, vari
 from jitgrad.ir.node import ELEMENTWISE, INDEX, Node, Source, at_source, current_source, node_counter
 from jitgrad.ir.reductions import any_of
 from jitgrad.ir.routines.host import on_host
-from jitgrad.tracer.errors import TraceError, user_source
+from jitgrad.tracer.errors import TraceError, user_depth, user_source
 from jitgrad.tracer.evaluation import compute
 from jitgrad.tracer.flow import Flow, FlowHistory, Path
 from jitgrad.tracer.memos import ADVICE, Inconclusive, Memos
@@ -61,6 +61,13 @@ class Untraceable(BaseException):
 
     def __init__(self) -> None:
         self.source = user_source()
+
+
+class Primal(NamedTuple):
+    """The results of a function that was differentiated."""
+
+    nodes: tuple[Node, ...]
+    depth: int  # in calls of the user's code
 
 
 class RunningRule(NamedTuple):
@@ -122,7 +129,7 @@ class Trace:
         self.stops: list[Any] = []  # what ended each backward walk
         self.branch_tests: set[Node] = set()  # the conditions of selects that stand for branches
         self.truths: dict[Node, bool] = {}  # the conditions of branches that are guarded
-        self.primals: list[Node] = []  # the values that were differentiated
+        self.primals: list[Primal] = []  # in the order in which their derivatives were finished
         self.levels = 0  # how many derivatives are being taken
         self.rules: list[RunningRule] = []
         self.unknown: frozenset[Node] = frozenset()  # the directions of those rules, which have no value
@@ -141,6 +148,9 @@ class Trace:
         self._checked: set[Node] = set()
         self._open: dict[Node, Node] = {}  # binders of running transformations, and what they stand for
         self._closed: dict[Node, Node] = {}
+
+    def note_primal(self, nodes: Sequence[Node]) -> None:
+        self.primals.append(Primal(tuple(nodes), user_depth()))
 
     def run(self, action: Callable[[], T]) -> T:
         """`action()` in this trace. A `with` block could be left open by a Ctrl-C at its edge."""

@@ -245,3 +245,18 @@ def test_explain():
     assert [stop.source.line for stop in found.stops] == [loss.__code__.co_firstlineno + 1]
     assert "exp" in found.ir and "exp" in found.adjoint_ir and "stop_gradient" in str(found)
     assert explain(loss, X).adjoint_ir is None
+
+
+@pytest.mark.parametrize("outer", [jitgrad.jit, grad, jitgrad.hessian, lambda f: jitgrad.jit(grad(f))])
+def test_explain_shows_the_whole_of_a_function_that_takes_a_gradient_itself(outer, interpreted):
+    def penalty(x):
+        return np.sum(np.arctan(grad(lambda y: np.sum(np.sin(y)))(x)))
+
+    shown = explain(outer(penalty), np.ones(3)).ir
+    assert "arctan" in shown and "cos" in shown
+    assert "divide" not in shown  # which the slope of arctan needs
+
+
+def test_explain_shows_every_result_of_a_function(interpreted):
+    shown = explain(jitgrad.jacobian(lambda x: (np.exp(x), np.tanh(x))), np.ones(3)).ir
+    assert "exp" in shown and "tanh" in shown

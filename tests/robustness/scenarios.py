@@ -1,5 +1,7 @@
 """What needs a process of its own: `scenarios.py NAME [ARGUMENT]`. Each starts with nothing compiled."""
 
+import atexit
+import itertools
 import math
 import multiprocessing
 import os
@@ -14,7 +16,11 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 from numpy.testing import assert_allclose
 
-import jitgrad
+late_handlers = []  # registered before jitgrad is imported, so they run after anything that it registers
+atexit.register(lambda: [handler() for handler in late_handlers])
+
+import jitgrad  # noqa: E402
+from jitgrad.support.threads import exclusive  # noqa: E402
 
 
 def run(name, *arguments, **environment):
@@ -162,6 +168,45 @@ def ctrl_c_at_any_time(rounds):
     assert signal.getsignal(signal.SIGINT) is signal.default_int_handler
     assert not dropped, [x.object for x in dropped]
     print(interruptions)
+
+
+def exit_among_daemons():
+    """Daemon threads trace, compile, run a long kernel and wait, and a late exit handler needs one more."""
+
+    def trace():
+        for length in itertools.count(17):
+            gradient(np.ones(length))
+
+    def compile_():
+        for power in itertools.count(2):
+            jitgrad.grad(lambda x, n=power: np.sum(np.sin(x) ** (n % 16) * np.cos(x) ** (n // 16)))(
+                np.ones(9)
+            )
+
+    def spin(x):
+        for _ in range(10**12):
+            x = np.sin(x) + 1
+        return x
+
+    def tick():
+        try:
+            while True:
+                time.sleep(0.001)
+        finally:
+            print("a daemon thread ran its handlers", flush=True)
+
+    def serve():
+        asked.wait()
+        exclusive(print)("served", flush=True)
+
+    gradient, asked = jitgrad.grad(smooth), threading.Event()
+    server = threading.Thread(target=serve, daemon=True)
+    server.start()
+    late_handlers.extend([asked.set, server.join])
+    gradient(np.ones(17))
+    for work in (trace, trace, compile_, lambda: jitgrad.jit(spin)(1.0), tick):
+        threading.Thread(target=work, daemon=True).start()
+    time.sleep(0.2)
 
 
 def cap_memory(extra_bytes):

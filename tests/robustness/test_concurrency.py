@@ -120,6 +120,11 @@ def test_fork_during_imports_traces_and_compiles(tmp_path):
     output_of(scenarios.run("fork_at_any_time", JITGRAD_CACHE_DIR=str(tmp_path)))
 
 
+@pytest.mark.parametrize("turn", [0, *(pytest.param(n, marks=pytest.mark.slow) for n in range(1, 20))])
+def test_a_process_exits_cleanly_whatever_its_daemon_threads_do(turn):
+    assert output_of(scenarios.run("exit_among_daemons")) == "served\n"
+
+
 def test_a_function_that_has_run_goes_to_a_spawned_process():
     gradient, x = jitgrad.grad(smooth), np.linspace(0, 1, 300_000)
     expected = gradient(x)

@@ -10,9 +10,13 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scenarios import output_of
 
 import jitgrad
+from jitgrad.backends.cuda import emit_kernel
 from jitgrad.frontend.control import branches
 
 HUGE = 2**31 + 37
+on_gpu = pytest.mark.parametrize(
+    "device", [pytest.param("cuda", marks=[pytest.mark.gpu] * emulation.has_gpu())], indirect=True
+)
 
 
 @pytest.mark.skipif(not hasattr(signal, "setitimer"), reason="needs a timer signal")
@@ -54,9 +58,58 @@ def test_ctrl_c_ends_a_long_loop_and_its_writes_are_not_made(size, monkeypatch):
     assert_allclose(x, np.sin(1) + 1)
 
 
+def settle(x, steps):
+    for _ in range(steps):
+        x = np.sin(x) + 1
+    return x
+
+
+def settle_in_rounds(x, steps):
+    for _ in range(steps):
+        x = settle(x, 1000) / 2
+    return x
+
+
+def smooth_out(x, steps):
+    for _ in range(steps):
+        x = np.sin(x[::-1]) + np.mean(x)
+    return x
+
+
 @pytest.mark.parametrize(
-    "device", [pytest.param("cuda", marks=[pytest.mark.gpu] * emulation.has_gpu())], indirect=True
+    ("loop", "size"), [(settle, 1), (settle, 300_000), (settle_in_rounds, 1), (smooth_out, 300_000)]
 )
+def test_ctrl_c_ends_a_long_for_loop(loop, size):
+    @jitgrad.jit
+    def update(x):
+        x[:] = loop(x, 10**12)
+
+    x = np.zeros(size)
+    compiled_beforehand = jitgrad.explain(update, x)
+    with interrupted_soon():
+        compiled_beforehand.program.run(x)
+    assert not x.any()
+
+
+@on_gpu
+@pytest.mark.parametrize(("size", "scope"), [(1, "thread"), (300, "block"), (9000, "grid")])
+def test_a_long_for_loop_on_the_gpu_hears_ctrl_c_and_takes_all_its_steps(put, size, scope, monkeypatch):
+    def count(x, steps):
+        for _ in range(steps):
+            x = x[::-1] + 1
+        return x
+
+    x = put(np.zeros(size))
+    assert "must_stop" not in "".join(jitgrad.explain(count, x, 1000).code)
+    endless = jitgrad.explain(count, x, 10**12)
+    assert f"{scope}_must_stop" in "".join(endless.code)
+    with emulation.stalled(), interrupted_soon():
+        endless.program.run(x)
+    monkeypatch.setattr(emit_kernel, "LONG_FOR", 64 * emit_kernel.LEAST_STEP_WORK)
+    assert_array_equal(jitgrad.jit(count)(x, 67).get(), 67)
+
+
+@on_gpu
 @pytest.mark.parametrize(("size", "scope"), [(1, "thread"), (300, "block"), (9000, "grid")])
 def test_ctrl_c_ends_a_long_loop_on_the_gpu(put, size, scope, monkeypatch):
     monkeypatch.setattr(branches, "_FIRST_CAPACITY", 2**32)  # as after a few retries, which end by themselves

@@ -12,12 +12,16 @@ from scenarios import output_of, recurrence, recurrence_slope, smooth, smooth_sl
 
 import jitgrad
 from jitgrad.backends.cpu import compiler
-from jitgrad.runtime import dispatcher
+from jitgrad.runtime import dispatcher, programs
 from jitgrad.schedule import memory, overwrite
 from jitgrad.tracer import trace
 
 pytestmark = pytest.mark.filterwarnings("error::jitgrad.PerformanceWarning")
 MB = 1 << 20
+
+
+def modules_loaded():
+    return max((int(x._name.removeprefix("module")) for x in compiler._libraries.values()), default=0)
 
 
 @pytest.fixture
@@ -90,6 +94,27 @@ def test_dropping_a_function_frees_what_it_captured(use):
     assert data() is None
 
 
+@pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
+def test_machine_code_is_unloaded_once_nothing_uses_it(monkeypatch):
+    def executable_mappings():
+        with open("/proc/self/maps") as listing:
+            return sum(line.split()[1][2] == "x" for line in listing)
+
+    def power(n):
+        return jitgrad.jit(lambda x: x**n)
+
+    monkeypatch.setattr(programs, "_LIGHT_BYTES", 0)
+    monkeypatch.setattr(compiler, "_UNUSED_KEPT", 1)
+    kept = power(2)
+    assert kept(2.0) == 4
+    before = executable_mappings()
+    for n in [*range(3, 13), 3]:  # the last is loaded a second time
+        gc.collect(1)
+        assert power(n)(2.0) == 2**n
+    assert executable_mappings() - before <= 3
+    assert kept(3.0) == 9
+
+
 def test_the_scratch_of_old_lengths_is_bounded(bytes_in_use, monkeypatch):
     monkeypatch.setattr(dispatcher, "_SCRATCH_KEPT", 4 * MB)
     x, compiled = np.zeros(MB // 8), jitgrad.jit(median)
@@ -104,21 +129,21 @@ def test_a_thousand_lengths_compile_a_handful_of_times(monkeypatch):
     gradient, lengths = jitgrad.grad(smooth), range(17, 1017)
     gradient(np.ones(2))
     monkeypatch.setattr(dispatcher, "_interpret", None)
-    modules = len(compiler._libraries)
+    modules = modules_loaded()
     for length in lengths:
         x = np.linspace(0, 1, length)
         assert_allclose(gradient(x), smooth_slope(x), atol=1e-15)
-    assert len(compiler._libraries) - modules <= 8
+    assert modules_loaded() - modules <= 8
 
 
 def test_all_pairs_of_many_lengths_compile_a_handful_of_times():
     gradient = jitgrad.grad(lambda x: np.sum(np.exp(x[:, None] - x[None])))
     gradient(np.ones(2))
-    modules = len(compiler._libraries)
+    modules = modules_loaded()
     for length in range(17, 1017, 13):
         x = np.linspace(0, 1, length)
         assert_allclose(gradient(x), np.exp(x) * np.exp(-x).sum() - np.exp(-x) * np.exp(x).sum(), atol=1e-9)
-    assert len(compiler._libraries) - modules <= 12  # with the pool of threads
+    assert modules_loaded() - modules <= 12  # with the pool of threads
 
 
 def test_lengths_that_keep_coming_back_stay_compiled_and_take_bounded_memory(monkeypatch):

@@ -6,6 +6,7 @@ import functools
 import hashlib
 import itertools
 import os
+import weakref
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any, NamedTuple
@@ -48,6 +49,9 @@ PLUMBING = Effort((), level=0)
 
 # The large code model, a JIT's default, spends an instruction on the address of each constant.
 _CODE_MODEL = {"codemodel": "jitdefault"} if os.name == "nt" else {"reloc": "pic", "codemodel": "small"}
+
+# A module takes two of the 65,530 memory mappings that Linux allows a process, and LLVM aborts without one.
+_UNUSED_KEPT = 16
 
 hold_across_fork(global_compiler_lock)  # the user's own Numba code shares LLVM with ours
 
@@ -98,7 +102,7 @@ def _linker() -> Any:
 
 
 class Library:
-    """A loaded module, which lasts as long as the process."""
+    """A loaded module. It is in use while one of its `users` lives."""
 
     _numbers = itertools.count()
 
@@ -108,26 +112,53 @@ class Library:
             builder.import_symbol(symbol, address)
         self._name = f"module{next(self._numbers)}"  # ORC refuses a name twice, even after a failure
         self._loaded = builder.link(_linker(), self._name)
-        self._look_up = once(functools.partial(_linker().lookup, self._name))
+        self._symbols: dict[str, llvm.ResourceTracker] = {}
+        self.users: list[weakref.ref[object]] = []
 
     def address(self, symbol: str) -> int:
-        return int(self._look_up(symbol)[symbol])
+        return int((self._symbols.get(symbol) or self._look_up(symbol))[symbol])
+
+    @exclusive
+    def _look_up(self, symbol: str) -> llvm.ResourceTracker:
+        if symbol not in self._symbols:
+            self._symbols[symbol] = _linker().lookup(self._name, symbol)
+        return self._symbols[symbol]
+
+    def unload(self) -> None:
+        for tracker in (*self._symbols.values(), self._loaded):
+            tracker.close()
 
 
-_libraries: dict[str, Library] = {}
+_libraries: dict[str, Library] = {}  # the most recently wanted last
+
+
+def _unload_unused() -> None:
+    """This is no finaliser, which could run inside LLVM, across a `fork`, or swallow a Ctrl-C."""
+    unused = [name for name, x in _libraries.items() if all(user() is None for user in x.users)]
+    for name in unused[:-_UNUSED_KEPT]:
+        _libraries.pop(name).unload()
 
 
 @exclusive
 def load_library(
-    source: str, machine: Machine | None = None, effort: Effort = KERNEL, imports: Mapping[str, int] = {}
+    source: str,
+    machine: Machine | None = None,
+    effort: Effort = KERNEL,
+    imports: Mapping[str, int] = {},
+    user: object = Library,
 ) -> Library:
-    """Compile a module, unless this process or the disk cache has it. `machine` must run on the host."""
+    """Compile a module, unless this process or the disk cache has it. `machine` must run on the host.
+
+    Its addresses are valid while `user` lives, and by default for good.
+    """
     machine = machine or host()
     if "half" in source:
         source += "\n" + float16.conversions()
     key = repr((llvmlite.__version__, llvm.llvm_version_info, machine, effort, _CODE_MODEL)) + source
     name = hashlib.sha256(key.encode()).hexdigest()
-    if name not in _libraries:
-        code = cached(name, lambda: _object_code(source, machine, effort))
-        _libraries[name] = Library(code, imports)
-    return _libraries[name]
+    if (library := _libraries.pop(name, None)) is None:
+        _unload_unused()
+        library = Library(cached(name, lambda: _object_code(source, machine, effort)), imports)
+    others = (x for x in library.users if x() is not None and x() is not user)
+    library.users, _libraries[name] = [weakref.ref(user), *others], library
+    return library

@@ -11,14 +11,15 @@ from jitgrad.backends.cpu.launch import NativeKernel
 from jitgrad.backends.cpu.llvm_types import I64, POINTER
 from jitgrad.backends.cpu.machine import Machine
 from jitgrad.backends.cpu.native import signals
+from jitgrad.backends.cpu.native.signals import WORK_BETWEEN_POLLS
 from jitgrad.ir.node import BOOL
 from jitgrad.schedule.nest import Nest
-from jitgrad.schedule.plan import Item, Kernel, Plan, Repeat
+from jitgrad.schedule.plan import Item, Kernel, Plan, Repeat, work_of
 from jitgrad.schedule.target import ceil_div
 
 MOST_ARGUMENTS = 48  # a nest with more storages looks each up where it needs it, which LLVM finds far easier
 MOST_INLINED = 20_000  # instructions in one kernel
-WORK_BETWEEN_POLLS = 1 << 29  # a loop of unknown length looks for Ctrl-C this often: at most 0.2 s
+_GOLDEN_SHARE = int(0.618 * WORK_BETWEEN_POLLS)  # its multiples are spread evenly over that range
 
 
 class Emitted(NamedTuple):
@@ -34,6 +35,10 @@ def emit_module(plan: Plan, machine: Machine) -> Emitted:
     kernels = {kernel: writer.native for kernel, writer in writers.items()}
     code = {kernel: "\n".join(writer.texts) for kernel, writer in writers.items()}
     return Emitted(str(module), kernels, code)
+
+
+def _may_be_long(loop: Repeat) -> bool:
+    return not loop.exact or work_of([loop]) > WORK_BETWEEN_POLLS
 
 
 class _KernelWriter:
@@ -54,7 +59,8 @@ class _KernelWriter:
         self._addresses |= {
             s: f.alloca(I64, ceil_div(s.nbytes, 8)) for s in kernel.storages if s in kernel.private
         }
-        self._credit = f.variable(f.constant(WORK_BETWEEN_POLLS, I64))
+        # Chunks start with different credit, so that some poll even if each is short.
+        self._credit = f.variable((f.args[2] + 1) * _GOLDEN_SHARE % WORK_BETWEEN_POLLS)
         self._run(kernel.items)
         self.native = NativeKernel(
             self._name(f.name),
@@ -111,16 +117,17 @@ class _KernelWriter:
         self._local_bytes = max(self._local_bytes, emitter.local_bytes)
 
     def _repeat(self, repeat: Repeat) -> None:
-        f = self._f
-        if not repeat.exact and self._kernel.workers > 1:
+        f, polls = self._f, _may_be_long(repeat)
+        if polls and self._kernel.workers > 1:
             with f.if_(signals.has_stopped(f.args[0]), rare=True):
                 f.ret()
         self._run(repeat.entering)
         with f.loop() as loop:
             loop.break_if(~f.load(self._addresses[repeat.flag.storage], BOOL))
             self._run(repeat.body)
-            if not repeat.exact:
-                self._poll(sum(x.work // x.mapping.workers for x in repeat.body if isinstance(x, Nest)))
+            if polls:
+                silent = [x for x in repeat.body if not (isinstance(x, Repeat) and _may_be_long(x))]
+                self._poll(int(work_of(silent)) // self._kernel.workers + 1)
         self._run(repeat.leaving)
 
     def _poll(self, work: int) -> None:

@@ -21,11 +21,13 @@ from jitgrad.backends.cpu.native.records import CACHE_LINE, WORD, Block, Keeper
 from jitgrad.ir.graph import CheckFailed
 from jitgrad.ir.node import DType
 from jitgrad.schedule.memory import ALIGNMENT, Array, Storage
-from jitgrad.schedule.plan import Kernel, LibraryCall, Plan, Step, While, leaves
+from jitgrad.schedule.plan import Kernel, LibraryCall, Plan, Step, While, leaves, work_of
 from jitgrad.schedule.target import round_up
 
 # A kernel of one chunk on less memory than this keeps the GIL: taking it back from a busy thread takes 5 ms.
 _TINY_BYTES = 64 << 10
+_LEAST_STEP_WORK = signals.WORK_BETWEEN_POLLS // 256
+_LIBRARY_WORK_PER_BYTE = 16
 
 
 class NativeKernel(NamedTuple):
@@ -53,6 +55,13 @@ def load(
     """
     tables = _Tables(plan, source, kernels)
     return runner.builtin(tables.program([] if idle_frames is None else idle_frames), tables.keeper)
+
+
+def _work(step: Step) -> int:
+    """Roughly, and only to pace the looks for Ctrl-C. An inner `While` counts its own."""
+    if isinstance(step, LibraryCall):
+        return _LIBRARY_WORK_PER_BYTE * sum(x.nbytes for x in step.storages)
+    return int(min(work_of(step.items), signals.WORK_BETWEEN_POLLS)) if isinstance(step, Kernel) else 0
 
 
 @functools.cache
@@ -101,7 +110,7 @@ class _FrameRecipe(NamedTuple):
 class _Tables:
     def __init__(self, plan: Plan, source: str, kernels: Mapping[Kernel, NativeKernel]) -> None:
         self.plan, self.kernels, self.keeper = plan, kernels, Keeper()
-        self.library = load_library(source)
+        self.library = load_library(source, user=self.keeper)
         arrays = (*plan.inputs, *plan.outputs, *filter(None, [plan.status]))
         self.flag, self.workspace = Storage(1), Storage(0)  # for whichever native library call is running
         storages = [*(x.storage for x in arrays), *plan.constants, *plan.scratch, self.flag, self.workspace]
@@ -190,10 +199,10 @@ class _Tables:
                 then = self._loop(step, then)
         return then
 
-    def _branch(self, flag: Storage, if_set: int, otherwise: int) -> int:
+    def _branch(self, flag: Storage, if_set: int, otherwise: int, work: int = 0) -> int:
         action, slot = runner.library().address("branch"), self.slots[flag]
         return self.keeper.words(
-            steps.BRANCH_STEP.pack(action=action, next=otherwise, flag_slot=slot, if_set=if_set)
+            steps.BRANCH_STEP.pack(action=action, next=otherwise, flag_slot=slot, if_set=if_set, work=work)
         )
 
     def _clear(self, flag: Array, then: int) -> int:
@@ -203,7 +212,7 @@ class _Tables:
         )
 
     def _loop(self, loop: While, then: int) -> int:
-        head = self._branch(loop.flag.storage, 0, then)
+        head = self._branch(loop.flag.storage, 0, then, max(sum(map(_work, loop.body)), _LEAST_STEP_WORK))
         link = head + WORD * steps.BRANCH_STEP.positions["if_set"]
         ctypes.c_int64.from_address(link).value = self._chain(loop.body, then=head)
         return head

@@ -13,18 +13,18 @@ from jitgrad.backends.cuda.emit_operations import c_type
 from jitgrad.backends.cuda.kernel_step import DeviceKernel
 from jitgrad.schedule.memory import Storage
 from jitgrad.schedule.nest import Nest
-from jitgrad.schedule.plan import Item, Kernel, Repeat, flattened
+from jitgrad.schedule.plan import Item, Kernel, Repeat, work_of
 from jitgrad.schedule.target import power_of_two_below
 
 UNROLLED_LINES = 1500  # short steps are unrolled up to this, so that loads need not wait for earlier steps
 MANY_WORKERS, RESIDENT_BLOCKS = 512, 3  # of a persistent kernel, and what one multiprocessor should then hold
-LONG_WORK, LEAST_STEP_WORK = 1e11, 1e6  # a `while` that may do this much listens for Ctrl-C
-STEPS_ALONE, STEPS_TOGETHER = 1 << 14, 1 << 8  # between those looks at the host's memory
+# The host must wait for a kernel that listens for Ctrl-C, so only a loop that may do this much work listens.
+LONG_WHILE, LONG_FOR, LEAST_STEP_WORK = 1e11, 1e13, 1e6
+STEPS_ALONE, STEPS_TOGETHER = 1 << 14, 1 << 8  # at most, between its looks at the host's memory
 
 
-def _may_not_end(loop: Repeat) -> bool:
-    work = sum(nest.work for nest in flattened(loop.body) if isinstance(nest, Nest))
-    return not loop.exact and loop.steps * max(work, LEAST_STEP_WORK) > LONG_WORK
+def _may_be_long(loop: Repeat) -> bool:
+    return work_of([loop], LEAST_STEP_WORK) > (LONG_FOR if loop.exact else LONG_WHILE)
 
 
 class KernelWriter:
@@ -47,7 +47,7 @@ class KernelWriter:
         self._pointers = {storage: f"s{number}" for number, storage in enumerate(kernel.storages)}
         self._fields = [f"char* {self._pointers[storage]};" for storage in kernel.shared]
         self._fields += ["unsigned* arrivals;"] if self._persistent else []
-        self._polls = any(_may_not_end(loop) for loop in kernel.repeats)
+        self._polls = any(_may_be_long(loop) for loop in kernel.repeats)
         self._fields += ["const unsigned* stop;"] if self._polls else []
         self._parameters = b""
         private = (storage for storage in kernel.storages if storage in kernel.private)
@@ -89,6 +89,7 @@ class KernelWriter:
 
     def _repeat(self, repeat: Repeat, indent: str) -> None:
         inside, flag = indent + "  ", repeat.flag.storage
+        polls, (period, question) = _may_be_long(repeat), self._poll(repeat)
         self._run(repeat.entering, indent)
         self._barrier(indent)
         if repeat.exact:
@@ -97,6 +98,9 @@ class KernelWriter:
             )
             copies = min(power_of_two_below(UNROLLED_LINES / lines), 32) if self._alone else 1
             steps = self._parameter("long long", repeat.steps.to_bytes(8, "little"))
+            if polls:  # between runs of steps, so that those can still be unrolled
+                self._lines.append(f"{indent}for (long long left = {steps}; left > 0; left -= {period}) {{")
+                steps = f"(left < {period} ? left : {period})"
             self._lines.append(f"{indent}#pragma unroll {copies}")
             self._lines.append(f"{indent}for (long long step = 0; step < {steps}; step++) {{")
         else:
@@ -104,19 +108,23 @@ class KernelWriter:
             self._access([flag], [], inside)
         self._run(repeat.body, inside)
         self._barrier(inside)
-        if _may_not_end(repeat):
-            self._poll(inside)
+        if polls and repeat.exact:
+            self._lines += [f"{indent}}}", f"{indent}if ({question}) return;"]
+        elif polls:
+            self._lines.append(f"{inside}if (++turns % {period} == 0 && {question}) return;")
         self._lines.append(f"{indent}}}")
         self._access([flag], [], indent)
         self._run(repeat.leaving, indent)
 
-    def _poll(self, indent: str) -> None:
+    def _poll(self, repeat: Repeat) -> tuple[int, str]:
+        """How many steps may pass between looks for Ctrl-C, and the expression that looks."""
         steps, question = STEPS_TOGETHER, "block_must_stop(a.stop)"
         if self._alone:
             steps, question = STEPS_ALONE, "thread_must_stop(a.stop)"
         elif self._persistent:
             question = "grid_must_stop(a.stop, a.arrivals)"
-        self._lines.append(f"{indent}if (++turns % {steps} == 0 && jg::{question}) return;")
+        affordable = power_of_two_below(LONG_FOR / 16 / work_of(repeat.body, LEAST_STEP_WORK))
+        return min(steps, affordable), f"jg::{question}"
 
     def _barrier(self, indent: str) -> None:
         if (self._read or self._written) and not self._alone:

@@ -1,4 +1,4 @@
-"""Lets Ctrl-C end a kernel that loops for an unknown time, on however many threads it runs."""
+"""Lets Ctrl-C end a kernel that loops for long, on however many threads it runs."""
 
 from __future__ import annotations
 
@@ -7,8 +7,10 @@ from jitgrad.backends.cpu.llvm_types import I32, I64, POINTER
 from jitgrad.backends.cpu.native import cpython
 from jitgrad.backends.cpu.native.records import Layout, Record
 
+WORK_BETWEEN_POLLS = 1 << 29  # a loop looks for Ctrl-C this often: at most 0.2 s
+
 # It lies just before the table of storages that a kernel receives.
-WATCH = Layout(interrupted=POINTER, caller=I64, stopped=I64)
+WATCH = Layout(interrupted=POINTER, caller=I64, thread_state=POINTER, stopped=I64)
 
 
 def _watch(storages: Value) -> Record:
@@ -19,11 +21,11 @@ def _this_thread(watch: Record) -> Value:
     return cpython.call_bare(watch.pointer.function, "PyThread_get_thread_ident", I64)
 
 
-def start_watching(storages: Value) -> None:
-    """On the calling thread, in the module that `define_interrupted` was given."""
+def start_watching(storages: Value, thread_state: Value) -> None:
+    """On the calling thread, which has released the GIL, in the module of `define_interrupted`."""
     watch = _watch(storages)
     watch["interrupted"] = Value(storages.function, "@interrupted", POINTER)
-    watch["caller"], watch["stopped"] = _this_thread(watch), 0
+    watch["caller"], watch["thread_state"], watch["stopped"] = _this_thread(watch), thread_state, 0
 
 
 def has_stopped(storages: Value) -> Value:
@@ -39,8 +41,9 @@ def define_interrupted(module: Module) -> None:
     f = module.function("interrupted", [POINTER], I64)
     watch = _watch(f.args[0])
     with f.if_(~has_stopped(f.args[0]) & _this_thread(watch).eq(watch["caller"])):
-        state = cpython.call_bare(f, "PyGILState_Ensure", I32)
+        # Unlike `PyGILState_Ensure`, this is safe in a daemon thread that has outlived the interpreter.
+        cpython.call_void("PyEval_RestoreThread", watch["thread_state"])
         with f.if_(cpython.call_bare(f, "PyErr_CheckSignals", I32).ne(0)):
             watch.atomic("xchg", "stopped", 1)
-        cpython.call_void("PyGILState_Release", state)
+        cpython.call_bare(f, "PyEval_SaveThread")
     f.ret(watch.atomic_load("stopped"))

@@ -16,8 +16,6 @@ from jitgrad.backends.cpu.native.records import Layout, Record, word_at
 from jitgrad.backends.cpu.native.threads import JOB, run_chunk
 from jitgrad.ir.node import BOOL
 
-BRANCHES_BETWEEN_POLLS = 256
-
 # All that changes during a call. Concurrent and re-entrant calls have a frame each.
 FRAME = Layout(
     slots=POINTER,  # a `SLOT` for each storage
@@ -26,7 +24,7 @@ FRAME = Layout(
     quietly=POINTER,  # Python: calls its first argument on the rest, with floating-point warnings off
     thread_state=POINTER,  # null while the GIL is held
     failed=I64,
-    branches=I64,  # taken so far
+    work=I64,  # of the loops that the runner drives, since it last looked for Ctrl-C
 )
 # `owner` is the Python object that keeps the memory alive; `cell` is room for a scalar input.
 SLOT = Layout(address=POINTER, owner=POINTER, cell=I64)
@@ -46,7 +44,7 @@ KERNEL_STEP = Layout(
     share=POINTER,  # null to run every chunk on the calling thread
     pool=POINTER,
 )
-BRANCH_STEP = Layout(**STEP.fields, flag_slot=I64, if_set=POINTER)
+BRANCH_STEP = Layout(**STEP.fields, flag_slot=I64, if_set=POINTER, work=I64)
 CLEAR_STEP = Layout(**STEP.fields, flag_slot=I64, flag_offset=I64)
 LIBRARY_STEP = Layout(
     **STEP.fields, routine=POINTER, result_count=I64, results=POINTER, operand_count=I64, operands=POINTER
@@ -79,7 +77,7 @@ def _run_kernel(f: Function, pointer: Value, frame: Record) -> None:
     for field in JOB.fields:
         job[field] = (step if field in KERNEL_STEP.fields else frame)[field]
     with f.if_(step["polls"].ne(0)):
-        signals.start_watching(frame["storages"])
+        signals.start_watching(frame["storages"], frame["thread_state"])
     with f.if_else(step["share"].ne(0)) as (together, alone):
         with together:
             f.call_void(step["share"], step["pool"], job.pointer)
@@ -100,8 +98,9 @@ def _stop_if(f: Function, frame: Record, raised: Value) -> None:
 def _branch(f: Function, pointer: Value, frame: Record) -> None:
     """The head of a loop, or a choice between the native steps of a library call."""
     step = BRANCH_STEP.at(pointer)
-    frame["branches"] = frame["branches"] + 1
-    with f.if_((frame["branches"] % BRANCHES_BETWEEN_POLLS).eq(0)):
+    frame["work"] += step["work"]
+    with f.if_(frame["work"] >= signals.WORK_BETWEEN_POLLS):
+        frame["work"] = 0
         hold_gil(f, frame)
         _stop_if(f, frame, cpython.call_bare(f, "PyErr_CheckSignals", I32).ne(0))
     flag = f.load(slot_of(frame, step["flag_slot"])["address"], BOOL)
