@@ -14,7 +14,7 @@ import numpy as np
 
 from jitgrad import libraries
 from jitgrad.ir.node import ELEMENTWISE
-from jitgrad.tracer.registry import STAND_INS, TRACED, load_families, traced_version
+from jitgrad.tracer.registry import STAND_INS, TRACED, load_plug_ins, traced_version
 
 PAGE = Path(__file__).with_name("functions.md")
 MARKER = "<!-- The rest of this page is written by update_functions.py. -->\n"
@@ -88,7 +88,7 @@ def _rows(path: str) -> Iterator[tuple[str, str]]:
 def page() -> str:
     """The page as it should be."""
     paths = [*_NUMPY, *_scipy_namespaces()]
-    load_families()
+    load_plug_ins()
     rows = "".join(f"| {place} | {names} |\n" for path in paths for place, names in _rows(path))
     return f"{PAGE.read_text().partition(MARKER)[0]}{MARKER}\n| Namespace | Names |\n|---|---|\n{rows}"
 

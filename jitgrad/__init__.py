@@ -12,7 +12,7 @@ from jitgrad.pytorch import to_torch
 from jitgrad.runtime.dispatcher import PerformanceWarning
 from jitgrad.support.shutdown import park_threads_at_exit
 from jitgrad.tracer import TraceError
-from jitgrad.tracer.registry import load_families
+from jitgrad.tracer.registry import load_plug_ins
 from jitgrad.transforms import grad, jit, value_and_grad
 from jitgrad.variable import Variable
 
@@ -46,5 +46,5 @@ __all__ = [
     "while_loop",
 ]
 
-load_families()  # as every trace does, so that the first need not
+load_plug_ins()  # as every trace does, so that the first need not
 park_threads_at_exit()

@@ -15,6 +15,7 @@ from jitgrad.tracer import Tracer
 from jitgrad.tracer.errors import user_source
 from jitgrad.tracer.kinds import beside, is_array
 from jitgrad.tracer.selected.array import is_padded
+from jitgrad.tracer.stand_in import ArrayStandIn
 from jitgrad.tracer.trace import is_tracing
 from jitgrad.variable import Variable, as_operand
 
@@ -27,8 +28,8 @@ def _stopped(leaf: Any) -> Any:
     if isinstance(leaf, Tracer):
         with at_source(user_source()):
             return Tracer(arithmetic.stop_gradient(leaf.node), leaf.kind)
-    if hasattr(type(leaf), "__traced_array__"):
-        return leaf.holding(_stopped(leaf.__traced_array__()))
+    if isinstance(leaf, ArrayStandIn):
+        return leaf.holding(_stopped(leaf.traced_array()))
     return copy.copy(leaf) if is_array(leaf) else leaf
 
 

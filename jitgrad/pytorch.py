@@ -27,6 +27,7 @@ from jitgrad.ir.views import full
 from jitgrad.runtime.compiled import Compiled
 from jitgrad.tracer import Kind, Tracer, as_node, wrap
 from jitgrad.tracer.kinds import is_array
+from jitgrad.tracer.stand_in import StandIn
 from jitgrad.tracer.trace import current_trace
 from jitgrad.transforms import jit
 
@@ -39,14 +40,14 @@ def _apply(graph: Graph, *values: Any) -> list[Tracer]:
     return [wrap(x) for x in substitute(graph.outputs, bound)]
 
 
-class _Backward:
+class _Backward(StandIn):
     """`run(*tensors, *kept, *cotangents, *are_used)` gives the gradients of the `reached` tensors."""
 
     def __init__(self, graph: Graph, reached: list[int], outputs: list[int]) -> None:
         self.run = jit(lambda *values: _apply(graph, *values))
         self.reached, self.outputs = reached, outputs  # `outputs` are the leaves that take a cotangent
 
-    def __rebuild__(self) -> tuple[Callable[[], _Backward], tuple[()]]:
+    def rebuild(self) -> tuple[Callable[[], _Backward], tuple[()]]:
         return lambda: self, ()
 
 

@@ -12,12 +12,12 @@ from jitgrad.frontend.access import get_attribute
 from jitgrad.guards.dlpack import shared_array
 from jitgrad.ir.arithmetic import stop_gradient
 from jitgrad.tracer import Tracer, as_node, asarray
-from jitgrad.tracer.dispatch import map_nested
 from jitgrad.tracer.kinds import is_cupy_array
+from jitgrad.tracer.stand_in import ArrayStandIn
 from jitgrad.tracer.trace import is_tracing
 
 
-class Variable(NDArrayOperatorsMixin):
+class Variable(ArrayStandIn, NDArrayOperatorsMixin):
     """An array that says whether it is to be trained. It works wherever its `value` would.
 
     The gradient with respect to it is a plain array, which is zero unless it is `trainable`.
@@ -39,17 +39,14 @@ class Variable(NDArrayOperatorsMixin):
         value = asarray(get_attribute(self, "value"))
         return value if get_attribute(self, "trainable") else Tracer(stop_gradient(value.node))
 
-    __traced_array__ = current
+    traced_array = current
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Any:
         return np.array(self.current(), dtype, copy=copy)
 
-    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **options: Any) -> Any:
-        result = getattr(ufunc, method)(*_values(inputs), **_values(options))
+    def ufunc_call(self, ufunc: np.ufunc, method: str, /, *inputs: Any, **options: Any) -> Any:
+        result = super().ufunc_call(ufunc, method, *inputs, **options)
         return self if any(x is self for x in options.get("out", ())) and ufunc.nout == 1 else result
-
-    def __array_function__(self, function: Any, types: Any, args: Any, kwargs: Any) -> Any:
-        return function(*_values(args), **_values(kwargs))
 
     def __getattr__(self, name: str) -> Any:
         if name.startswith("_") or name == "value":
@@ -85,7 +82,3 @@ def as_operand(x: Any) -> Any:
         return as_node(x)
     x = x.value if isinstance(x, Variable) else x
     return x if is_cupy_array(x) else np.asarray(x)
-
-
-def _values(nested: Any) -> Any:
-    return map_nested(lambda x: x.current() if isinstance(x, Variable) else x, nested)

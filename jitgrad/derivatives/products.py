@@ -31,6 +31,7 @@ from jitgrad.ir.views import RESHAPE, full
 from jitgrad.runtime.compiled import Compiled
 from jitgrad.tracer import Tracer, as_node, wrap
 from jitgrad.tracer.flow import Inert
+from jitgrad.tracer.stand_in import StandIn
 from jitgrad.tracer.trace import current_trace
 
 
@@ -118,7 +119,7 @@ class _Backward(Inert):
         return with_leaves(self.arguments.containers, list(map(like, self.arguments.zeros(), found)))
 
 
-class _Pullback:
+class _Pullback(StandIn):
     """Outside its trace it becomes a `partial` of the compiled backward pass."""
 
     def __init__(self, backward: _Backward, saved: tuple[Tracer, ...], device: str | None) -> None:
@@ -127,7 +128,7 @@ class _Pullback:
     def __call__(self, cotangent: Any) -> Any:
         return self._backward(self._saved, cotangent)
 
-    def __rebuild__(self) -> tuple[Function, Sequence[Any]]:
+    def rebuild(self) -> tuple[Function, Sequence[Any]]:
         compiled = Compiled(self._backward, None, self._device)
         return functools.partial(functools.partial, compiled), [self._saved]
 

@@ -30,7 +30,7 @@ from jitgrad.tracer.kinds import (
     is_user_class,
     is_user_function,
 )
-from jitgrad.tracer.registry import load_families
+from jitgrad.tracer.registry import load_plug_ins
 from jitgrad.tracer.selected.array import Selected, is_padded
 
 
@@ -116,7 +116,7 @@ def get_attribute(owner: Any, name: str) -> Any:
     if cls is types.ModuleType and is_library_module(owner.__name__):
         value = getattr(owner, name)
         if isinstance(value, types.ModuleType):
-            load_families()
+            load_plug_ins()
         if callable(value) or isinstance(value, types.ModuleType) or owner.__name__ in ("numpy", "math"):
             return value  # part of the library, not state
     external = _external(owner)

@@ -64,7 +64,7 @@ def binary(name: str, a: Any, b: Any) -> Any:
         return frame_methods.operate(name, a, b)
     if name != "matmul" and (is_frame(a) or is_frame(b)):  # pandas aligns a series with a frame's columns
         user = "arithmetic on a data frame: take .to_numpy() first"
-        a, b = (x.__plain_value__(user) if type(x) is Column else x for x in (a, b))
+        a, b = (x.plain_value(user) if type(x) is Column else x for x in (a, b))
     attempts = [(a, f"__{name}__", b), (b, f"__{_REFLECTED.get(name, 'r' + name)}__", a)]
     if type(a) is not type(b) and isinstance(b, type(a)):
         attempts.reverse()

@@ -10,8 +10,9 @@ from typing import Any
 
 import numpy as np
 
-from jitgrad.guards.reads import contents, current_guards
+from jitgrad.guards.reads import current_guards
 from jitgrad.tracer.array import Tracer
+from jitgrad.tracer.containers import contents
 from jitgrad.tracer.errors import TraceError
 from jitgrad.tracer.kinds import ATOMS, CONTAINERS, class_module, is_own_class, is_user_class
 

@@ -25,6 +25,7 @@ from jitgrad.tracer.instances import new_instance, state_of
 from jitgrad.tracer.kinds import LARGEST_INTEGER, MISSING, is_user_class
 from jitgrad.tracer.ragged import Ragged
 from jitgrad.tracer.selected.array import is_padded
+from jitgrad.tracer.stand_in import ArrayStandIn, StandIn
 from jitgrad.tracer.trace import current_trace
 
 _SPECIAL: dict[Any, Callable[..., Any]] = {}
@@ -91,7 +92,7 @@ for _original, _rounding in (
 
 @_replaces(round)
 def _round(number: Any, ndigits: int | None = None) -> Any:
-    is_whole = ndigits is None and not dispatch.handles_numpy_itself(number)
+    is_whole = ndigits is None and not isinstance(number, ArrayStandIn)
     return _to_integer(round, np.rint, number) if is_whole else round(number, ndigits)
 
 
@@ -124,7 +125,7 @@ def _original_class(value: Any) -> type | None:
         return list if type(value) is Growing else np.ndarray
     if (external := current_guards().stand_ins.get(id(value))) is not None:
         return type(external.value)
-    return value.__original_class__() if hasattr(type(value), "__original_class__") else None
+    return value.original_class() if isinstance(value, StandIn) else None
 
 
 @_replaces(isinstance)

@@ -16,8 +16,9 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from jitgrad.frontend import access, protocols, trace_rules
-from jitgrad.guards.reads import contents, current_guards
+from jitgrad.guards.reads import current_guards
 from jitgrad.tracer.array import Tracer
+from jitgrad.tracer.containers import contents
 from jitgrad.tracer.errors import is_library_file
 from jitgrad.tracer.kinds import ATOMS, CONTAINERS, MISSING, is_user_class, is_user_function
 

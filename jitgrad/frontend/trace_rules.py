@@ -25,7 +25,6 @@ from jitgrad.guards import draws
 from jitgrad.guards.reads import current_guards
 from jitgrad.libraries.pandas import dataframes, frames
 from jitgrad.libraries.pandas.columns import Column, is_frame, is_numeric_series, same_index
-from jitgrad.support.threads import imported
 from jitgrad.tracer import dispatch
 from jitgrad.tracer.array import Tracer
 from jitgrad.tracer.convert import asarray, is_numeric, is_traced, tracers_in
@@ -40,7 +39,9 @@ from jitgrad.tracer.kinds import (
     is_user_function,
 )
 from jitgrad.tracer.ragged import Ragged
-from jitgrad.tracer.registry import load_families, traced_version
+from jitgrad.tracer.registry import load_plug_ins, traced_version
+from jitgrad.tracer.selected.calls import call_curve
+from jitgrad.tracer.stand_in import ArrayStandIn, Curve
 
 _MAPPING = (map, filter, functools.reduce, itertools.starmap, itertools.takewhile, itertools.dropwhile)
 _ITERATING = (zip, enumerate, list, tuple, set, frozenset, sorted, map, filter, any, all, iter, next, dict)
@@ -70,7 +71,7 @@ def callee(function: Any) -> Callable[..., Any]:
     if isinstance(function, type) and is_user_class(function):
         return functools.partial(_instantiate, function)
     if _is_own(function):
-        return functools.partial(_call_curve, function) if hasattr(cls, "__safe_point__") else function
+        return functools.partial(call_curve, function) if isinstance(function, Curve) else function
     if (special := python_builtins.special_version(function)) is not None:
         return special
     if any(function is x for x in _READS_ITS_CALLER):
@@ -81,10 +82,6 @@ def callee(function: Any) -> Callable[..., Any]:
     if draws.is_draw(function):
         return functools.partial(draws.draw, function)
     return _hostable(function, functools.partial(_call_library, function)) if callable(function) else function
-
-
-def _call_curve(curve: Any, /, *args: Any, **kwargs: Any) -> Any:
-    return imported("jitgrad.tracer.selected.calls").call_curve(curve, *args, **kwargs)
 
 
 def _evaluate(source: Any, names: Any = None, variables: Any = None, /) -> Any:
@@ -235,7 +232,7 @@ def _as_array_like(value: Any) -> Any:
 
 def traced_callee(function: Any) -> Callable[..., Any] | None:
     """A callable for the traced version of a library's function or method, if there is one."""
-    load_families()
+    load_plug_ins()
     return None if traced_version(function) is None else functools.partial(dispatch.call, function)
 
 
@@ -260,7 +257,7 @@ def _call_library(function: Any, /, *args: Any, **kwargs: Any) -> Any:
     prepare = _as_array_like if is_numerical else as_callback
     args, kwargs = tuple(map(prepare, args)), {name: prepare(x) for name, x in kwargs.items()}
     if package == "scipy":
-        load_families()
+        load_plug_ins()
     if is_numerical and _wants_traced_version(function, package, args, kwargs):
         return _unless_parsed(_call_traced(function, args, kwargs), args)
     return _unless_parsed(_call_foreign(function, module, args, kwargs), args)
@@ -287,7 +284,7 @@ def _wants_traced_version(function: Any, package: str, args: Any, kwargs: Any) -
 def _keeps_class(value: Any) -> bool:
     if type(value) in (list, tuple):
         return any(map(_keeps_class, value))
-    return hasattr(type(value), "__keeps_class__")
+    return isinstance(value, ArrayStandIn) and value.keeps_class
 
 
 def _call_traced(function: Any, args: Any, kwargs: Any) -> Any:
@@ -304,7 +301,7 @@ def _call_traced(function: Any, args: Any, kwargs: Any) -> Any:
     elif hides_state(owner, deep=False) and not class_module(type(owner)).startswith("scipy.stats"):
         guards.guard_state(owner)
     follows_protocol = isinstance(function, np.ufunc | NumPyFunction)
-    if follows_protocol and (any(map(dispatch.handles_numpy_itself, args)) or _keeps_class(args)):
+    if follows_protocol and (any(isinstance(x, ArrayStandIn) for x in args) or _keeps_class(args)):
         return function(*args, **kwargs)
     result = dispatch.call(function, *args, **kwargs)
     return dispatch.lift(result) if type(result) is np.ndarray else result

@@ -21,6 +21,7 @@ from jitgrad.tracer.convert import as_node, is_numeric
 from jitgrad.tracer.instances import is_plain_instance, new_instance, set_plainly, state_of
 from jitgrad.tracer.kinds import ATOMS, CONTAINERS, MAPPINGS, MISSING, is_cupy_array, is_user_class
 from jitgrad.tracer.selected.array import is_padded
+from jitgrad.tracer.stand_in import StandIn
 from jitgrad.tracer.storage import Packed, Reshaped, Windowed
 
 
@@ -156,8 +157,8 @@ class Epilogue:
             return self._build_kept_array(value)
         if cls in CONTAINERS or isinstance(value, tuple):
             return self._build_container(value)
-        if hasattr(cls, "__rebuild__"):
-            build, parts = value.__rebuild__()
+        if isinstance(value, StandIn) and (recipe := value.rebuild()) is not None:
+            build, parts = recipe
             return prologue.call(build, *map(self._build, parts))
         if is_plain_instance(value):
             return prologue.call(new_instance, prologue.constant(cls), self._build_container(state_of(value)))

@@ -10,15 +10,16 @@ import operator
 from collections.abc import Callable, Hashable, Iterator
 from typing import Any
 
-from jitgrad.guards.reads import Guards, contents
+from jitgrad.guards.memos import Comparison
+from jitgrad.guards.reads import Guards
 from jitgrad.ir.arithmetic import subtract
 from jitgrad.ir.node import Node, Source
+from jitgrad.tracer.containers import contents
 from jitgrad.tracer.convert import tracers_in
 from jitgrad.tracer.errors import TraceError
 from jitgrad.tracer.instances import state_of
 from jitgrad.tracer.kinds import CONTAINERS, is_user_class
-from jitgrad.tracer.memos import ADVICE, Comparison, Inconclusive
-from jitgrad.tracer.trace import Trace
+from jitgrad.tracer.trace import CACHE_LOOKUP, Inconclusive, Trace
 
 # Traces the function with the comparisons on these lines forced to match or not, and keeps no effect.
 Trial = Callable[[dict[Source | None, bool]], Guards]
@@ -70,14 +71,14 @@ def _refuse_hits(trace: Trace, matched: dict[Source | None, list[Comparison]]) -
     """Where no trial can be made, a test that finds stored data equal to the argument is taken for a hit."""
     for line, comparisons in matched.items():
         if any(x.node.op is not subtract and not trace.is_constant(x.data) for x in comparisons):
-            error = TraceError(ADVICE)
+            error = TraceError(CACHE_LOOKUP)
             error.source = line
             raise error
 
 
 def find_lookups(guards: Guards, trial: Trial) -> bool:
     """Try the suspects of a finished trace. If any is a lookup, the trace must be made again."""
-    trace, memos = guards.trace, guards.trace.memos
+    trace, memos = guards.trace, guards.memos
     if not memos.suspects:
         return False
     matched = {line: [x for x in tests if _is_match(trace, x)] for line, tests in memos.suspects.items()}

@@ -23,11 +23,13 @@ import numpy as np
 
 from jitgrad.guards import overlap
 from jitgrad.guards.dlpack import is_foreign_array, shared_array
+from jitgrad.guards.memos import Memos
 from jitgrad.guards.packing import first_number, packed, unpacked
 from jitgrad.guards.prologue import Prologue, Ref, same_value
 from jitgrad.ir.node import Node
 from jitgrad.libraries.pandas.columns import Column, is_numeric_series, same_index
 from jitgrad.tracer.array import Kind, Tracer
+from jitgrad.tracer.containers import contents
 from jitgrad.tracer.convert import is_numeric
 from jitgrad.tracer.errors import TraceError
 from jitgrad.tracer.flow import FlowHistory
@@ -43,7 +45,7 @@ from jitgrad.tracer.kinds import (
     is_user_class,
     is_user_function,
 )
-from jitgrad.tracer.registry import load_families, stand_in_builder
+from jitgrad.tracer.registry import load_plug_ins, stand_in_builder
 from jitgrad.tracer.trace import Trace, current_trace
 
 active_guards: ContextVar[Guards] = ContextVar("active_outside")
@@ -114,11 +116,6 @@ class External:
         return len(now) != len(self.snapshot) or not all(map(operator.is_, now, self.snapshot))
 
 
-def contents(container: Any) -> list[Any]:
-    """The items of a container; of a mapping, its keys and then its values."""
-    return [*container, *container.values()] if isinstance(container, dict) else list(container)
-
-
 def _same_atoms(container: Any, atoms: list[Any]) -> bool:
     items = contents(container)
     return len(items) == len(atoms) and (
@@ -134,6 +131,8 @@ class Guards:
     def __init__(self, trace: Trace, history: History) -> None:
         self.trace, self.history = trace, history
         self.prologue = Prologue()
+        self.memos = Memos(history.flow.lookups)
+        trace.revise = functools.partial(self.memos.revise, trace)
         self.inputs: list[Input] = []
         self.externals: dict[int, External] = {}  # by the id of the real object
         self.stand_ins: dict[int, External] = {}  # by the id of the tracer or shadow that replaces it
@@ -315,7 +314,7 @@ class Guards:
     def _adopt_object(self, ref: Ref, value: Any) -> Any:
         cls = type(value)
         if isinstance(value, types.ModuleType) or class_module(cls).startswith(("scipy", "pandas")):
-            load_families()
+            load_plug_ins()
         if (build := stand_in_builder(cls)) is not None:
             self.prologue.require_type(ref, value)
             external = self._register(ref, value, value)

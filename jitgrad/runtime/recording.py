@@ -17,8 +17,7 @@ from jitgrad.ir.graph import Graph
 from jitgrad.ir.node import Source
 from jitgrad.tracer.errors import name_user_line
 from jitgrad.tracer.flow import FlowHistory
-from jitgrad.tracer.memos import Inconclusive
-from jitgrad.tracer.trace import Outcome, Retrace, Trace
+from jitgrad.tracer.trace import Inconclusive, Outcome, Retrace, Trace
 
 Body = Callable[[Sequence[Any], dict[str, Any]], Any]
 
@@ -109,7 +108,7 @@ def _until_settled(
 ) -> Recording:
     while True:
         guards = Guards(Trace(known, history.flow), history)
-        guards.trace.memos.forced = forced
+        guards.memos.forced, guards.trace.is_trial = forced, bool(forced)
         token = active_guards.set(guards)
         try:
             return guards.trace.run(functools.partial(attempt, guards))

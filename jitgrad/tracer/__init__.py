@@ -1,5 +1,6 @@
-"""From the user's Python function to a graph. These names are what the function families build on."""
+"""The traced array, and the registry of rules. These names are what the plug-ins build on."""
 
+from jitgrad.tracer import array_methods
 from jitgrad.tracer.array import Kind, Tracer
 from jitgrad.tracer.convert import as_node, asarray, is_traced, result_type, wrap
 from jitgrad.tracer.dispatch import concrete, plain_value
@@ -13,6 +14,7 @@ __all__ = [
     "TraceError",
     "Tracer",
     "Unsupported",
+    "array_methods",
     "as_node",
     "asarray",
     "check",

@@ -14,8 +14,10 @@ from jitgrad.ir.node import DType, Node
 from jitgrad.ir.routines.host import on_host
 from jitgrad.ir.views import concatenate, full, reshape
 from jitgrad.tracer import array
+from jitgrad.tracer.containers import nested_leaves
 from jitgrad.tracer.errors import Unsupported
 from jitgrad.tracer.kinds import ATOMS, is_user_class
+from jitgrad.tracer.stand_in import ArrayStandIn
 from jitgrad.tracer.trace import active_trace, current_trace
 
 
@@ -41,23 +43,16 @@ def is_traced_array(value: Any) -> bool:
 
 def tracer_behind(value: Any) -> Any:
     """The tracer that a wrapper such as a `Variable` holds, or else `value` itself."""
-    return value.__traced_array__() if hasattr(type(value), "__traced_array__") else value
+    return value.traced_array() if isinstance(value, ArrayStandIn) else value
 
 
 def tracers_in(value: Any) -> Iterator[array.Tracer]:
     """The tracers in a value's nested lists, tuples, dicts and slices, and behind objects that wrap one."""
-    if isinstance(value, array.Tracer):
-        yield value
-    elif isinstance(value, list | tuple):
-        for item in value:
-            if type(item) not in (int, float):
-                yield from tracers_in(item)
-    elif isinstance(value, dict):
-        yield from tracers_in(list(value.values()))
-    elif isinstance(value, slice):
-        yield from tracers_in((value.start, value.stop, value.step))
-    elif hasattr(type(value), "__traced_array__"):
-        yield value.__traced_array__()
+    for leaf in nested_leaves(value):
+        if isinstance(leaf, array.Tracer):
+            yield leaf
+        elif isinstance(leaf, ArrayStandIn):
+            yield from leaf.tracers()
 
 
 def is_traced(*values: Any) -> bool:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import functools
 import inspect
-import operator
 from collections.abc import Callable
 from types import GetSetDescriptorType
 from typing import Any, NoReturn
@@ -12,11 +11,12 @@ from typing import Any, NoReturn
 import numpy as np
 
 from jitgrad.ir.node import next_serial
-from jitgrad.support.threads import imported
 from jitgrad.tracer import array, convert, mixed, ufuncs
+from jitgrad.tracer.containers import map_nested
 from jitgrad.tracer.errors import TraceError, Unsupported
-from jitgrad.tracer.registry import TRACED, traced_version
-from jitgrad.tracer.trace import Untraceable, active_trace, current_trace, follow_user_line
+from jitgrad.tracer.registry import INTERCEPTORS, TRACED, traced_version
+from jitgrad.tracer.stand_in import StandIn
+from jitgrad.tracer.trace import Untraceable, current_trace, follow_user_line
 
 _WAY_OUT = (
     "Write that step with supported NumPy or SciPy functions, or pass the value through "
@@ -31,19 +31,6 @@ def name_of(function: Any) -> str:
         return f"{owner.__name__}.{function.__name__}"
     module = getattr(function, "__module__", None)
     return f"{module.split('._')[0]}.{name}" if module and module != "builtins" else name
-
-
-def map_nested(change: Callable[[Any], Any], value: Any) -> Any:
-    """`value` with `change` applied to the leaves of its lists, tuples, dicts and slices."""
-    if type(value) in (list, tuple):
-        return type(value)([map_nested(change, item) for item in value])
-    if isinstance(value, tuple) and hasattr(value, "_make"):
-        return value._make([map_nested(change, item) for item in value])
-    if type(value) is dict:
-        return {key: map_nested(change, item) for key, item in value.items()}
-    if type(value) is slice:
-        return slice(*map_nested(change, (value.start, value.stop, value.step)))
-    return change(value)
 
 
 def concrete(value: Any) -> Any:
@@ -100,8 +87,8 @@ def call_on_values(
     given: dict[int, tuple[array.Tracer, Any]] = {}
 
     def give(x: Any) -> Any:
-        if hasattr(type(x), "__plain_value__"):
-            return x.__plain_value__(user)
+        if isinstance(x, StandIn):
+            return x.plain_value(user)
         if not isinstance(x, array.Tracer):
             return x
         if id(x) not in given:
@@ -130,13 +117,6 @@ def _refusal(traced: Callable[..., Any], args: Any, kwargs: Any) -> str | None:
     return None
 
 
-def _on_selections(original: Any, traced: Callable[..., Any], args: Any, kwargs: Any) -> Any:
-    trace = active_trace.get()
-    if trace is None or not (trace.has_selections or original is np.ndarray.__getitem__):
-        return NotImplemented
-    return imported("jitgrad.tracer.selected.calls").answer(original, traced, args, kwargs)
-
-
 def _owning(since: int, result: Any) -> Any:
     """A result in new memory is the user's own array, even if the traced version made it as a view."""
     if type(result) is array.Tracer and result.buffer.serial > since:
@@ -149,8 +129,9 @@ def call_either(original: Any, traced: Callable[..., Any] | None, plain: Any, ar
     follow_user_line()
     reason = "it has no traced version"
     if traced is not None:
-        if (result := _on_selections(original, traced, args, kwargs)) is not NotImplemented:
-            return result
+        for intercept in INTERCEPTORS:
+            if (result := intercept(original, traced, args, kwargs)) is not NotImplemented:
+                return result
         try:
             return _owning(next_serial(), traced(*args, **kwargs))
         except Unsupported as error:
@@ -195,33 +176,3 @@ def call_member(member: Any, /, *args: Any, **kwargs: Any) -> Any:
         rest, kwargs = _with_plain_integers(*mixed.arguments(member, args[1:], kwargs))
         args = (args[0], *rest)
     return call_either(member, TRACED.get(member), plain, args, kwargs)
-
-
-def handles_numpy_itself(value: Any) -> bool:
-    """Whether `value` wraps a tracer, and has its own rules for NumPy's functions, as a pandas column has."""
-    return hasattr(type(value), "__traced_array__") and hasattr(type(value), "__array_function__")
-
-
-def call_operator(function: Callable[..., Any], *operands: Any, in_place: bool = False) -> Any:
-    """A Python operator, of which at least one operand is a tracer."""
-    if any(map(handles_numpy_itself, operands)) and not in_place:
-        return NotImplemented
-    if not all(map(ufuncs.is_operand, operands)):
-        if function in (operator.eq, operator.ne) and any(x is None for x in operands):
-            shape = next(x.shape for x in operands if x is not None)
-            return lift(np.full(shape, function is operator.ne)[()])
-        return NotImplemented
-    if any(map(mixed.is_mixed, operands)):
-        return mixed.operate(
-            function, operands, functools.partial(call_operator, function, in_place=in_place)
-        )
-    if function is operator.mul and any(isinstance(x, list | tuple) for x in operands):
-        count = next(x for x in operands if isinstance(x, array.Tracer))
-        if count.kind is not array.Kind.ARRAY and count.dtype.kind in "iu":
-            return function(*(int(x) if x is count else x for x in operands))
-    ufunc = ufuncs.OPERATORS[function]
-    if in_place:
-        return call(ufunc, *operands, out=operands[:1])
-    if all(map(convert.is_weak, operands)):
-        return ufuncs.python_arithmetic(function, operands)
-    return call(ufunc, *operands)

@@ -19,7 +19,8 @@ import numpy as np
 from jitgrad.ir.arithmetic import cast, equal, floor, is_all
 from jitgrad.ir.leaves import constant
 from jitgrad.ir.node import BOOL, ELEMENTWISE, INDEX, Node
-from jitgrad.tracer import array, convert, dispatch
+from jitgrad.tracer import array, convert
+from jitgrad.tracer.containers import map_nested
 from jitgrad.tracer.trace import current_trace, follow_user_line
 
 Flags = dict[type, Node]
@@ -173,5 +174,5 @@ def arguments(function: Any, args: Any, kwargs: Any) -> tuple[Any, Any]:
     """The arguments of a library function, settled if their types could change its result."""
     tracers = list(convert.tracers_in((args, kwargs)))
     if any(x.others for x in tracers) and _types_matter(function, args, tracers):
-        return dispatch.map_nested(settled, (args, kwargs))
+        return map_nested(settled, (args, kwargs))
     return args, kwargs

@@ -16,10 +16,12 @@ from jitgrad.ir.node import Node
 from jitgrad.ir.views import broadcast_to, positions
 from jitgrad.tracer import dispatch
 from jitgrad.tracer.array import Kind, Tracer
+from jitgrad.tracer.containers import map_nested
 from jitgrad.tracer.convert import as_node, asarray
 from jitgrad.tracer.flow import Inert
 from jitgrad.tracer.selected.array import Selected, is_padded
 from jitgrad.tracer.slices import Moving, moving_slice
+from jitgrad.tracer.stand_in import ArrayStandIn
 from jitgrad.tracer.trace import current_trace
 
 
@@ -27,7 +29,7 @@ def _refuse(*args: Any, **kwargs: Any) -> NoReturn:
     current_trace().flow.refuse()
 
 
-class Ragged(NDArrayOperatorsMixin, Inert):
+class Ragged(ArrayStandIn, NDArrayOperatorsMixin, Inert):
     """The first `length` rows of a padded array. It does elementwise functions, sums and products itself.
 
     Its rows are those of `base` from `start` on, `direction` apart, so it is a view as NumPy's slice is.
@@ -57,7 +59,7 @@ class Ragged(NDArrayOperatorsMixin, Inert):
             return Tracer(self._base.node)
         return Tracer(gather(self._base.node, self._indices()))
 
-    def __traced_array__(self) -> NoReturn:
+    def traced_array(self) -> NoReturn:
         _refuse()
 
     def _like(self, padded: Tracer) -> Ragged:
@@ -93,8 +95,8 @@ class Ragged(NDArrayOperatorsMixin, Inert):
         kept = [select(self._is_real, first, -1), *rest]
         self._base.write(put(self._base.node, broadcast_to(values, self._shape), kept))
 
-    def __array_ufunc__(
-        self, ufunc: np.ufunc, method: str, *inputs: Any, out: Any = None, **options: Any
+    def ufunc_call(
+        self, ufunc: np.ufunc, method: str, /, *inputs: Any, out: Any = None, **options: Any
     ) -> Any:
         if ufunc is not np.matmul and not all(map(self._is_plain_operand, (*inputs, *(out or ())))):
             return _on_selections(
@@ -115,7 +117,7 @@ class Ragged(NDArrayOperatorsMixin, Inert):
         out[0].assign(result)
         return out[0]
 
-    def __array_function__(self, function: Any, types: Any, args: Any, kwargs: Any) -> Any:
+    def function_call(self, function: Any, args: Any, kwargs: Any) -> Any:
         if function is np.dot and not kwargs:
             return _dot(*args)
         if function is np.where and len(args) == 3 and all(map(self._is_plain_operand, args)):
@@ -175,7 +177,7 @@ _REDUCTIONS: dict[Any, Any] = {
 
 
 def _on_selections(function: Any, args: Any, kwargs: Any) -> Any:
-    args, kwargs = dispatch.map_nested(lambda x: x.selected() if type(x) is Ragged else x, (args, kwargs))
+    args, kwargs = map_nested(lambda x: x.selected() if type(x) is Ragged else x, (args, kwargs))
     return dispatch.call(function, *args, **kwargs)
 
 

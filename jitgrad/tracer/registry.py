@@ -15,6 +15,8 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 
 TRACED: dict[Any, Callable[..., Any]] = {}
 STAND_INS: dict[type, Callable[..., Any]] = {}
+# Each may answer a call before its rule does, given `(original, rule, args, kwargs)`.
+INTERCEPTORS: list[Callable[..., Any]] = []
 
 
 def implements(*originals: Any) -> Callable[[Function], Function]:
@@ -59,11 +61,10 @@ def _families(library: str) -> list[str]:
     ]
 
 
-def load_families() -> None:
+def load_plug_ins() -> None:
     """Import what all traces use, and the rules for each `scipy.NAME` that the user imported."""
     imported("numpy.ma")  # NumPy would import it later by itself, which a fork or Ctrl-C could break
-    wanted = ["frontend.scope", "tracer.selected.calls"]
-    wanted += [f"libraries.numpy.{name}" for name in _families("numpy")]
+    wanted = [f"libraries.numpy.{name}" for name in _families("numpy")]
     wanted += [f"libraries.scipy.{name}" for name in _families("scipy") if f"scipy.{name}" in sys.modules]
     for name in wanted:
         imported(f"jitgrad.{name}")

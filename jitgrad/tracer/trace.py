@@ -21,14 +21,18 @@ from jitgrad.ir.routines.host import on_host
 from jitgrad.tracer.errors import TraceError, user_depth, user_source
 from jitgrad.tracer.evaluation import compute
 from jitgrad.tracer.flow import Flow, FlowHistory, Path
-from jitgrad.tracer.memos import ADVICE, Inconclusive, Memos
-from jitgrad.tracer.registry import load_families
+from jitgrad.tracer.registry import load_plug_ins
 
 T = TypeVar("T")
 ESCAPED = (
     "a traced array was used outside the call, or the thread, that made it. "
     "Return the value from the function instead of keeping it"
 )
+CACHE_LOOKUP = (
+    "this looks up the argument in a cache, and a result from an earlier call has no gradient. "
+    "Compute the result on every call: jitgrad.value_and_grad gives both from one evaluation"
+)
+
 
 MOST_NODES = 400_000  # that one trace may make, those of derivatives included
 MOST_OPERATIONS = 120_000  # of the function's own, which take far longer to trace
@@ -54,6 +58,10 @@ class Retrace(BaseException):
 
     def __init__(self, outcomes: list[Outcome]) -> None:
         self.outcomes = outcomes
+
+
+class Inconclusive(BaseException):
+    """A trial trace cannot go on."""
 
 
 class Untraceable(BaseException):
@@ -116,7 +124,8 @@ class Trace:
 
     def __init__(self, known: Sequence[Outcome] = (), history: FlowHistory | None = None) -> None:
         self.flow = Flow(history or FlowHistory())
-        self.memos = Memos(self.flow.history.lookups)
+        self.revise: Callable[[Node], Node] = lambda test: test  # may change the test of a branch
+        self.is_trial = False  # whether it only finds out what the function would do
         self.inputs: dict[Node, Any] = {}  # each binder of the graph, and its value in this call
         self.decisions: list[Decision] = []
         self.stacks: dict[tuple[Node | None, ...], Node] = {}  # packed lists, by their items
@@ -154,7 +163,7 @@ class Trace:
 
     def run(self, action: Callable[[], T]) -> T:
         """`action()` in this trace. A `with` block could be left open by a Ctrl-C at its edge."""
-        load_families()
+        load_plug_ins()
         outer, counter = active_trace.get(), node_counter.get()
         try:
             active_trace.set(self)
@@ -325,7 +334,7 @@ class Trace:
     def truth(self, test: Node) -> bool:
         """The value of a boolean scalar: on the running path if there is one, and else under a guard."""
         if self._open:
-            test = self.memos.revise(self, test)
+            test = self.revise(test)
         if self.flow.path is not None and not self.is_constant(test):
             return self.flow.fork(test)
         earlier = len(self.decisions)
@@ -391,7 +400,7 @@ class Trace:
 
     def refuse_key(self) -> NoReturn:
         """Fail the whole call, whatever the function then catches, because it looks its argument up."""
-        self.refusal = TraceError(ADVICE)
+        self.refusal = TraceError(CACHE_LOOKUP)
         raise self.refusal
 
     def forbid_replay(self, reason: str) -> None:
@@ -399,7 +408,7 @@ class Trace:
         if self.rules:
             raise Untraceable
         self.flow.needs_python()
-        if self.memos.forced:
+        if self.is_trial:
             raise Inconclusive
         if self.unreplayable is None:
             self.settle()

@@ -2,52 +2,20 @@
 
 from __future__ import annotations
 
-import errno
 import functools
-import operator
-import os
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
-from jitgrad.ir.arithmetic import absolute, cast, equal, floor, is_all, select
-from jitgrad.ir.intervals import bounds
+from jitgrad.ir.arithmetic import cast, equal, select
 from jitgrad.ir.node import BOOL, ELEMENTWISE, INDEX, DType, Node
 from jitgrad.ir.views import broadcast_to
-from jitgrad.tracer import array, convert, dispatch
+from jitgrad.tracer import array, convert
 from jitgrad.tracer.errors import Unsupported
-from jitgrad.tracer.integers import growing_operation
-from jitgrad.tracer.kinds import LARGEST_INTEGER
 from jitgrad.tracer.registry import TRACED
-from jitgrad.tracer.trace import check, current_trace
+from jitgrad.tracer.trace import check
 
-OPERATORS: dict[Any, np.ufunc] = {
-    operator.add: np.add,
-    operator.sub: np.subtract,
-    operator.mul: np.multiply,
-    operator.truediv: np.divide,
-    operator.floordiv: np.floor_divide,
-    operator.mod: np.remainder,
-    operator.pow: np.power,
-    operator.matmul: np.matmul,
-    operator.and_: np.bitwise_and,
-    operator.or_: np.bitwise_or,
-    operator.xor: np.bitwise_xor,
-    operator.lshift: np.left_shift,
-    operator.rshift: np.right_shift,
-    operator.lt: np.less,
-    operator.le: np.less_equal,
-    operator.gt: np.greater,
-    operator.ge: np.greater_equal,
-    operator.eq: np.equal,
-    operator.ne: np.not_equal,
-    operator.neg: np.negative,
-    operator.pos: np.positive,
-    operator.abs: np.absolute,
-    operator.invert: np.invert,
-    divmod: np.divmod,
-}
 COMPARISONS = {np.less, np.less_equal, np.greater, np.greater_equal, np.equal, np.not_equal}
 _ON_BOOLEANS = {
     "add": "bitwise_or",
@@ -56,18 +24,6 @@ _ON_BOOLEANS = {
     "minimum": "bitwise_and",
 }
 _MIRRORED = {"greater": "less", "greater_equal": "less_equal"}
-
-
-def is_operand(value: Any) -> bool:
-    """Whether an operator on a tracer handles `value`, rather than leaving the operation to it."""
-    if isinstance(
-        value, array.Tracer | int | float | complex | list | tuple | range | np.ndarray | np.generic
-    ):
-        return True
-    cls = type(value)
-    if getattr(cls, "__array_ufunc__", True) is None:
-        return False
-    return any(hasattr(cls, name) for name in ("__array__", "__traced_array__", "__cuda_array_interface__"))
 
 
 def traced_ufunc(ufunc: np.ufunc) -> Callable[..., Any]:
@@ -185,42 +141,3 @@ def _store(result: Node, target: array.Tracer | None, mask: Node | None) -> arra
     result = broadcast_to(cast(result, target.dtype), shape)
     target.write(result if mask is None else select(mask, result, target.node))
     return target
-
-
-def _python_power_type(base: Node, exponent: Node) -> DType:
-    """Unlike NumPy, Python refuses a negative power of zero, and gives complex roots of negative numbers."""
-    if not is_all(is_negative := exponent < 0, False):
-        check(is_negative & equal(base, 0), lambda _: ZeroDivisionError("zero to a negative power"))
-    is_complex = current_trace().rarely((floor(exponent) < exponent) & (base < 0))
-    return np.dtype(complex if is_complex else float)
-
-
-def _check_overflow(base: Node, exponent: Node, power: Node) -> None:
-    is_ordinary = (absolute(base) < np.inf) & (absolute(exponent) < np.inf)
-    overflowed = is_ordinary & equal(absolute(power), np.inf)
-    check(overflowed, lambda _: OverflowError(errno.ERANGE, os.strerror(errno.ERANGE)))
-
-
-def python_arithmetic(function: Callable[..., Any], operands: Sequence[Any]) -> Any:
-    """An operator on Python numbers, whose result is again a Python number."""
-    dtype = convert.result_type(*operands)
-    if dtype.kind in "bi" and function in (operator.mul, operator.pow, operator.lshift):
-        trace, nodes = current_trace(), [convert.as_node(x, INDEX) for x in operands]
-        if function is operator.mul and not all(map(trace.is_constant, nodes)):
-            low, high = bounds(product := nodes[0] * nodes[1], trace.flow.ranges)
-            if max(-low, high) <= LARGEST_INTEGER:
-                return array.Tracer(product, array.Kind.PYTHON)
-        if all(map(trace.is_outer, nodes)):
-            return function(*dispatch.concrete(operands))  # Python's integers do not overflow
-        return array.Tracer(growing_operation(trace.flow, function, *nodes), array.Kind.PYTHON)
-    if dtype == BOOL and function not in (operator.and_, operator.or_, operator.xor):
-        dtype = INDEX
-    if function in (operator.truediv, operator.floordiv, operator.mod, divmod):
-        check(equal(convert.as_node(operands[1], dtype), 0), lambda _: ZeroDivisionError("division by zero"))
-    if function is operator.pow and dtype.kind == "f":
-        dtype = _python_power_type(*(convert.as_node(x, dtype) for x in operands))
-    arrays = [convert.asarray(x, dtype) for x in operands]
-    results = dispatch.call(OPERATORS[function], *arrays)
-    if function is operator.pow and dtype.kind == "f":
-        _check_overflow(*(x.node for x in (*arrays, results)))
-    return dispatch.map_nested(lambda x: array.Tracer(x.node, array.Kind.PYTHON), results)

@@ -12,7 +12,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 
 import jitgrad
 from jitgrad.tracer.dispatch import name_of
-from jitgrad.tracer.registry import TRACED, load_families
+from jitgrad.tracer.registry import TRACED, load_plug_ins
 
 _rng = np.random.default_rng(7)
 
@@ -146,7 +146,7 @@ def in_single_precision(args):
 @contextlib.contextmanager
 def using_every_entry(library):
     """Fails unless the block calls each traced version of this library's functions."""
-    load_families()
+    load_plug_ins()
     unused = {
         key for key, f in TRACED.items() if f".libraries.{library}." in getattr(f, "func", f).__module__
     }

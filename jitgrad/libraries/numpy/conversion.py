@@ -16,6 +16,7 @@ from jitgrad.ir.complex import make_complex
 from jitgrad.libraries.numpy.common import apply, blank, fail_if, laid_out, require_host
 from jitgrad.tracer import Kind, TraceError, Tracer, Unsupported, as_node, asarray, implements, wrap
 from jitgrad.tracer.dispatch import map_nested
+from jitgrad.tracer.stand_in import ArrayStandIn
 
 _SCALAR_TYPES = {np.dtype(code).type for code in "?bBhHiIlLqQefdFD"}
 
@@ -169,19 +170,19 @@ def tolist(a: Any) -> Any:
     return [tolist(row) for row in a] if a.ndim else item(a)
 
 
-class _Flat:
+class _Flat(ArrayStandIn):
     """`a.flat`: the elements in C order, whatever the layout."""
 
     def __init__(self, base: Tracer) -> None:
         self.base = base
 
-    def __original_class__(self) -> type:
+    def original_class(self) -> type:
         return np.flatiter
 
-    def __traced_array__(self) -> Tracer:
+    def traced_array(self) -> Tracer:
         return self.base.flatten()
 
-    copy = __traced_array__
+    copy = traced_array
 
     def __len__(self) -> int:
         return self.base.size

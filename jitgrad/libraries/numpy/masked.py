@@ -13,6 +13,7 @@ from jitgrad.guards.reads import current_guards
 from jitgrad.libraries.numpy.common import fail_if
 from jitgrad.tracer import Unsupported, asarray, dispatch, implements
 from jitgrad.tracer.convert import carries_gradient
+from jitgrad.tracer.stand_in import ArrayStandIn
 
 _REDUCTIONS = ("sum", "prod", "mean", "var", "std", "min", "max")
 _OPERATORS = ("add", "sub", "mul", "truediv", "pow")
@@ -57,26 +58,26 @@ def _operators(name: str) -> list[Callable[[Any, Any], Any]]:
     ]
 
 
-class Masked:
-    __keeps_class__ = True
+class Masked(ArrayStandIn):
+    keeps_class = True
 
     def __init__(self, data: Any, mask: Any) -> None:
         self._data: Any = asarray(data)
         self._mask: Any = np.broadcast_to(asarray(mask, bool), self._data.shape).copy()
 
-    def __original_class__(self) -> type:
+    def original_class(self) -> type:
         return np.ma.MaskedArray
 
-    def __traced_array__(self) -> Any:
+    def traced_array(self) -> Any:
         """Code that does not know of masks may not read it."""
         opaque = self._data.copy()
         opaque.buffer.invalid = functools.partial(_refuse, "this use")
         return opaque
 
-    def __rebuild__(self) -> tuple[Any, tuple[Any, ...]]:
+    def rebuild(self) -> tuple[Any, tuple[Any, ...]]:
         return np.ma.MaskedArray, (self._data, self._mask)
 
-    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **options: Any) -> Masked:
+    def ufunc_call(self, ufunc: np.ufunc, method: str, /, *inputs: Any, **options: Any) -> Masked:
         has_domain = np.ma.core.ufunc_domain.get(ufunc) is not None  # type: ignore[attr-defined]
         is_known = not has_domain or ufunc is np.sqrt or ufunc in _LOGARITHMS
         if method != "__call__" or options or ufunc.nout > 1 or ufunc.signature or not is_known:
@@ -85,7 +86,7 @@ class Masked:
         invalid = has_domain and (data[0] < 0 if ufunc is np.sqrt else data[0] <= 0)
         return Masked(ufunc(*data), functools.reduce(operator.or_, masks, asarray(invalid)))
 
-    def __array_function__(self, function: Any, types: Any, args: Any, kwargs: Any) -> Any:
+    def function_call(self, function: Any, args: Any, kwargs: Any) -> Any:
         if function not in [getattr(np, name) for name in _REDUCTIONS] or args[0] is not self:
             _refuse(function.__name__)
         return self._reduce(function.__name__, *args[1:], **kwargs)

@@ -8,6 +8,8 @@ from typing import Any
 import numpy as np
 
 from jitgrad.tracer import TraceError, Unsupported, asarray, dispatch, implements, stands_in_for
+from jitgrad.tracer.containers import map_nested
+from jitgrad.tracer.stand_in import ArrayStandIn
 
 _ALONG_AXES = ("sum", "prod", "mean", "var", "std", "min", "max")
 _SAME_ON_ARRAYS = ("copy", "conj", "conjugate", "astype", "reshape", "transpose")
@@ -22,24 +24,24 @@ def _array(value: Any) -> Any:
     return value.A if type(value) is Matrix else value
 
 
-class Matrix(np.lib.mixins.NDArrayOperatorsMixin):
-    __keeps_class__ = True  # a result that became a plain array would change the meaning of `*`
+class Matrix(ArrayStandIn, np.lib.mixins.NDArrayOperatorsMixin):
+    keeps_class = True  # a result that became a plain array would change the meaning of `*`
 
     def __init__(self, array: Any) -> None:
         if array.ndim != 2:
             raise ValueError("matrix must be 2-dimensional")
         self.A, self.shape, self.dtype, self.ndim, self.size = array, array.shape, array.dtype, 2, array.size
 
-    def __original_class__(self) -> type:
+    def original_class(self) -> type:
         return np.matrix
 
-    def __traced_array__(self) -> Any:
+    def traced_array(self) -> Any:
         return self.A
 
-    def __rebuild__(self) -> tuple[Any, tuple[Any, ...]]:
+    def rebuild(self) -> tuple[Any, tuple[Any, ...]]:
         return np.asmatrix, (self.A,)
 
-    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **options: Any) -> Any:
+    def ufunc_call(self, ufunc: np.ufunc, method: str, /, *inputs: Any, **options: Any) -> Any:
         if method != "__call__" or ufunc.nout != 1:
             raise _untraced(f"{ufunc.__name__}.{method}")
         if "out" in options:
@@ -47,13 +49,13 @@ class Matrix(np.lib.mixins.NDArrayOperatorsMixin):
             return options["out"][0]
         return _kept(ufunc(*map(_array, inputs), **options))
 
-    def __array_function__(self, function: Any, types: Any, args: Any, kwargs: Any) -> Any:
+    def function_call(self, function: Any, args: Any, kwargs: Any) -> Any:
         name = function.__name__
         if name in _ALONG_AXES and args[0] is self:
             return getattr(self, name)(*args[1:], **kwargs)
         if function not in _KEEP_MATRICES and function not in _GIVE_PLAIN_RESULTS:
             raise _untraced(name)
-        result = dispatch.call(function, *dispatch.map_nested(_array, args), **kwargs)
+        result = dispatch.call(function, *map_nested(_array, args), **kwargs)
         return _kept(result) if function in _KEEP_MATRICES else result
 
     def __getattr__(self, name: str) -> Any:

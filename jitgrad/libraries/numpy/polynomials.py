@@ -13,7 +13,8 @@ from jitgrad.libraries.numpy.common import apply, as_inexact, counting, filled, 
 from jitgrad.libraries.numpy.degrees import FIRST, changed, cut, shortened, vanishes, whole
 from jitgrad.libraries.numpy.linalg import eigenpairs
 from jitgrad.libraries.numpy.series import POWERS, scaled_least_squares
-from jitgrad.tracer import Unsupported, asarray, implements, stands_in_for
+from jitgrad.tracer import Unsupported, asarray, dispatch, implements, stands_in_for
+from jitgrad.tracer.stand_in import ArrayStandIn
 
 _NEGLIGIBLE = 1e-8  # in the remainder of `polydiv`, as in NumPy
 
@@ -160,10 +161,11 @@ def polyfit(
     return c, (covariance if c.ndim == 1 else covariance[..., None]) * variance
 
 
-class Poly1d:
+class Poly1d(ArrayStandIn):
     """What stands for `np.poly1d` in a trace."""
 
-    __array_ufunc__ = None  # so that an array or a NumPy scalar leaves arithmetic to this class
+    # So that an array or a NumPy scalar leaves arithmetic to this class.
+    __array_ufunc__ = None  # type: ignore[assignment]
 
     def __init__(self, c_or_r: Any, r: bool = False, variable: str | None = None) -> None:
         self.coeffs = _vector(poly(c_or_r) if r else c_or_r)
@@ -174,14 +176,14 @@ class Poly1d:
             self.coeffs = filled((1,), 0, self.coeffs.dtype)
         self.coeffs = shortened(self.coeffs, FIRST)
 
-    def __original_class__(self) -> type:
+    def original_class(self) -> type:
         return np.poly1d
 
-    def __traced_array__(self) -> Any:
+    def traced_array(self) -> Any:
         return self.coeffs
 
-    def __array_function__(self, function: Any, types: Any, args: Any, kwargs: Any) -> Any:
-        return self.coeffs.__array_function__(function, types, args, kwargs)
+    def function_call(self, function: Any, args: Any, kwargs: Any) -> Any:
+        return dispatch.call(function, *args, **kwargs)
 
     def __len__(self) -> int:
         return len(self.coeffs) - 1
@@ -229,7 +231,7 @@ class Poly1d:
     __add__ = __radd__ = polyadd
     __mul__ = __rmul__ = polymul
     __sub__ = polysub
-    c = coef = coefficients = property(__traced_array__)
+    c = coef = coefficients = property(traced_array)
     o = order = property(__len__)
     r = roots = property(roots)
 

@@ -14,6 +14,7 @@ from numpy.polynomial._polybase import ABCPolyBase
 from jitgrad.libraries.numpy.degrees import LAST, changed, cut, shortened, whole
 from jitgrad.libraries.numpy.series import FAMILIES, coefficients, mapdomain, trimcoef
 from jitgrad.tracer import Unsupported, asarray, implements, is_traced, stands_in_for
+from jitgrad.tracer.stand_in import StandIn
 
 _FAMILY_OF = {
     kind: next(family for family in FAMILIES if family.module.__name__ == kind.__module__)
@@ -29,7 +30,7 @@ def _arithmetic(name: str, swapped: bool = False) -> Callable[[Series, Any], Ser
     return method
 
 
-class Series:
+class Series(StandIn):
     """What stands for an instance of `kind`, such as `Chebyshev`, in a trace."""
 
     __array_ufunc__ = None  # so that an array or a NumPy scalar leaves arithmetic to this class
@@ -63,7 +64,7 @@ class Series:
         inner = offset + scale * arg
         return self._family.clenshaw([arg._with(c) for c in whole(self.coef)], lambda total: total * inner)
 
-    def __original_class__(self) -> type:
+    def original_class(self) -> type:
         return self._kind
 
     def __array__(self, dtype: Any = None, copy: Any = None) -> Any:

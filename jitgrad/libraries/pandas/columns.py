@@ -16,8 +16,10 @@ from jitgrad.libraries.pandas import groups
 from jitgrad.libraries.pandas.column_methods import METHODS
 from jitgrad.tracer import dispatch
 from jitgrad.tracer.array import Kind, Tracer
+from jitgrad.tracer.containers import map_nested
 from jitgrad.tracer.convert import as_node, asarray, is_numeric
 from jitgrad.tracer.errors import TraceError
+from jitgrad.tracer.stand_in import ArrayStandIn
 from jitgrad.tracer.trace import check, current_trace
 from jitgrad.tracer.ufuncs import COMPARISONS
 
@@ -52,7 +54,7 @@ def _series(values: Any, index: Any, name: Any) -> Any:
     return sys.modules["pandas"].Series(values, index=index, name=name)
 
 
-class Column(NDArrayOperatorsMixin):
+class Column(ArrayStandIn, NDArrayOperatorsMixin):
     """`labels()` gives its index, which costs a guard on the mask if a mask selected the rows."""
 
     __pandas_priority__ = 5000  # so that a real Series leaves its operators to this
@@ -106,22 +108,22 @@ class Column(NDArrayOperatorsMixin):
         value = as_column(value)
         return _values(value if self.is_aligned(value) else value.moved(value.places().reindex(self.index)))
 
-    def __original_class__(self) -> type:
+    def original_class(self) -> type:
         return sys.modules["pandas"].Series
 
-    def __traced_array__(self) -> Tracer:
+    def traced_array(self) -> Tracer:
         return self.values
 
-    def __plain_value__(self, user: str) -> Any:
+    def plain_value(self, user: str) -> Any:
         return _series(dispatch.plain_value(self.values, user), self.index, self.name)
 
-    def __rebuild__(self) -> tuple[Any, tuple[Any, ...]]:
+    def rebuild(self) -> tuple[Any, tuple[Any, ...]]:
         return functools.partial(_series, index=self.index, name=self.name), (self.values,)
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Any:
         return self.values.__array__(dtype)
 
-    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **options: Any) -> Any:
+    def ufunc_call(self, ufunc: np.ufunc, method: str, /, *inputs: Any, **options: Any) -> Any:
         inputs = tuple(map(as_column, inputs))
         columns = [x for x in inputs if isinstance(x, Column)]
         target = options.pop("out")[0] if isinstance(options.get("out", [None])[0], Column) else None
@@ -136,7 +138,7 @@ class Column(NDArrayOperatorsMixin):
         if method != "__call__" or ufunc.signature or "out" in options:
             return result
         name = columns[0].name if all(x.name == columns[0].name for x in columns) else None
-        result = dispatch.map_nested(lambda x: Column(x, columns[0]._labels, name, columns[0]._rows), result)
+        result = map_nested(lambda x: Column(x, columns[0]._labels, name, columns[0]._rows), result)
         if target is None:
             return result
         if (values := target.matched(result)).dtype != target.dtype and target.values.writeable:
@@ -144,14 +146,12 @@ class Column(NDArrayOperatorsMixin):
         target.assign(..., values)
         return target
 
-    def __array_function__(self, function: Any, types: Any, args: Any, kwargs: Any) -> Any:
+    def function_call(self, function: Any, args: Any, kwargs: Any) -> Any:
         if function in CALL_THE_METHOD and args and args[0] is self:
             defaults = {"ddof": 0} if function in (np.std, np.var) else {}
             options = {_KEYWORDS.get(name, name): x for name, x in kwargs.items()}
             return getattr(self, CALL_THE_METHOD[function])(*args[1:], **defaults | options)
-        return dispatch.call(
-            function, *dispatch.map_nested(_values, args), **dispatch.map_nested(_values, kwargs)
-        )
+        return dispatch.call(function, *map_nested(_values, args), **map_nested(_values, kwargs))
 
     def __getattr__(self, name: str) -> Any:
         if name.startswith("_"):
@@ -164,14 +164,14 @@ class Column(NDArrayOperatorsMixin):
             return lambda by, **options: groups.group(self, by, options)
         if name == "resample" and current_trace().carries_gradient(self.values.node):
             return functools.partial(groups.resample, self)
-        if name in METHODS or inspect.isfunction(getattr(self.__original_class__(), name, None)):
+        if name in METHODS or inspect.isfunction(getattr(self.original_class(), name, None)):
             return functools.partial(self._call, name)
-        if not hasattr(self.__original_class__(), name) and name in self.index:
+        if not hasattr(self.original_class(), name) and name in self.index:
             return self[name]
         return self._in_pandas(name)
 
     def _in_pandas(self, name: str) -> Any:
-        return getattr(self.__plain_value__(f"pandas' {name}: take .to_numpy() first"), name)
+        return getattr(self.plain_value(f"pandas' {name}: take .to_numpy() first"), name)
 
     def _call(self, name: str, /, *args: Any, **options: Any) -> Any:
         def in_pandas(series: Any, /, *args: Any, **options: Any) -> Any:
@@ -183,7 +183,7 @@ class Column(NDArrayOperatorsMixin):
             )
         if name not in METHODS:
             return trace_rules.callee(self._in_pandas(name))(*args, **options)
-        original = getattr(self.__original_class__(), name)
+        original = getattr(self.original_class(), name)
         return dispatch.call_either(original, METHODS[name], in_pandas, (self, *args), options)
 
     def to_numpy(self, dtype: Any = None, copy: bool = False) -> Tracer:

@@ -15,8 +15,11 @@ from jitgrad.guards.reads import current_guards
 from jitgrad.libraries.pandas import frame_methods, frames, groups
 from jitgrad.libraries.pandas.columns import CALL_THE_METHOD, Column, as_column, is_frame, is_series
 from jitgrad.tracer import dispatch
+from jitgrad.tracer.array import Tracer
+from jitgrad.tracer.containers import map_nested
 from jitgrad.tracer.convert import asarray, carries_gradient
 from jitgrad.tracer.errors import TraceError, Unsupported
+from jitgrad.tracer.stand_in import ArrayStandIn
 
 
 def _plain(value: Any) -> Any:
@@ -40,7 +43,7 @@ def _series(data: Any, index: Any = None, dtype: Any = None, name: Any = None) -
     return Column.of(model, asarray(np.broadcast_to(values, model.shape).copy()))
 
 
-class Frame:
+class Frame(ArrayStandIn):
     """A data frame with some `traced` columns. In `plain`, those hold the positions of the rows.
 
     If the names of its columns repeat, all are traced, and only work on the whole frame can reach them.
@@ -76,16 +79,25 @@ class Frame:
         cls.__init__(frame, plain, {})
         return frame
 
-    def __original_class__(self) -> type:
+    def original_class(self) -> type:
         return sys.modules["pandas"].DataFrame
 
-    def __rebuild__(self) -> tuple[Any, tuple[Any, ...]]:
+    def traced_array(self) -> Tracer:
+        return self.to_numpy()
+
+    def tracers(self) -> list[Tracer]:
+        return list(self.traced.values())
+
+    def function_call(self, function: Any, args: Any, kwargs: Any) -> Any:
+        return call_numerical(function, args, kwargs)
+
+    def rebuild(self) -> tuple[Any, tuple[Any, ...]]:
         return functools.partial(_filled_in, self.plain.copy()), (self.traced,)
 
-    def __plain_value__(self, user: str) -> Any:
+    def plain_value(self, user: str) -> Any:
         return _filled_in(self.plain, dispatch.plain_value(self.traced, user)) if self.traced else self.plain
 
-    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **options: Any) -> Any:
+    def ufunc_call(self, ufunc: np.ufunc, method: str, /, *inputs: Any, **options: Any) -> Any:
         if method != "__call__" or options or ufunc.nout > 1 or ufunc.signature:
             raise TraceError(f"cannot trace this form of {ufunc.__name__} on a data frame. Take .to_numpy()")
         return frame_methods.combined(ufunc, *inputs, must_match=True)
@@ -124,9 +136,9 @@ class Frame:
             return _Indexer(self, name.startswith("i"))
         if name in frame_methods.METHODS:
             return functools.partial(self._call, name)
-        if name in self.plain and not hasattr(self.__original_class__(), name):
+        if name in self.plain and not hasattr(self.original_class(), name):
             return self[name]
-        return getattr(self.__plain_value__(f"a data frame's {name}: take its columns first"), name)
+        return getattr(self.plain_value(f"a data frame's {name}: take its columns first"), name)
 
     def _call(self, name: str, /, *args: Any, **options: Any) -> Any:
         def in_pandas(frame: Any, /, *args: Any, **options: Any) -> Any:
@@ -134,7 +146,7 @@ class Frame:
 
         if options.get("inplace"):
             raise TraceError(f"cannot trace `{name}` in place on a data frame. Assign its result instead")
-        original, traced = getattr(self.__original_class__(), name), frame_methods.METHODS[name]
+        original, traced = getattr(self.original_class(), name), frame_methods.METHODS[name]
         return dispatch.call_either(original, traced, in_pandas, (self, *args), options)
 
     def __setattr__(self, name: str, value: Any) -> None:
@@ -337,7 +349,7 @@ def laid_out(column: Column, places: Any) -> Frame:
 def call_numerical(function: Any, args: Any, kwargs: Any) -> Any:
     """A function of NumPy or SciPy, one of whose arguments is a traced frame."""
     if isinstance(function, np.ufunc):
-        return Frame.__array_ufunc__(args[0], function, "__call__", *args, **kwargs)
+        return Frame.ufunc_call(args[0], function, "__call__", *args, **kwargs)
     if (name := CALL_THE_METHOD.get(function)) is not None and type(args[0]) is Frame:
         if name in ("cumsum", "cumprod", "clip", "round", "transpose"):
             return getattr(args[0], name)(*args[1:], **kwargs)
@@ -345,7 +357,11 @@ def call_numerical(function: Any, args: Any, kwargs: Any) -> Any:
             options = dict(zip(["axis"], args[1:], strict=False)) | kwargs
             spread = {"ddof": 0} if name in ("std", "var") else {}
             return getattr(args[0], name)(*args[2:], **{"axis": None} | spread | options)
-    return trace_rules.callee(function)(*(x.to_numpy() if type(x) is Frame else x for x in args), **kwargs)
+    return trace_rules.callee(function)(*map_nested(_matrix, args), **map_nested(_matrix, kwargs))
+
+
+def _matrix(value: Any) -> Any:
+    return value.to_numpy() if type(value) is Frame else value
 
 
 def needs_tracing(*values: Any) -> bool:

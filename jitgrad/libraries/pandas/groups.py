@@ -14,6 +14,7 @@ from jitgrad.frontend import trace_rules
 from jitgrad.tracer import dispatch
 from jitgrad.tracer.convert import asarray
 from jitgrad.tracer.errors import TraceError
+from jitgrad.tracer.stand_in import StandIn
 
 if TYPE_CHECKING:
     from jitgrad.libraries.pandas.columns import Column
@@ -23,7 +24,7 @@ _ONE_BY_ONE = ("median", "skew", "sem")
 _RUNNING = ("cumsum", "cumprod", "cummax", "cummin", "ffill", "bfill")
 
 
-class Groups:
+class Groups(StandIn):
     """`grouped` is pandas' own grouping of the column's rows. Missing values are skipped, as there."""
 
     def __init__(self, column: Column, grouped: Any, labels: Any = None) -> None:
@@ -34,7 +35,7 @@ class Groups:
         slots = np.append(np.flatnonzero(sizes), len(sizes))  # pandas does not number an empty group
         self._slots = asarray(slots[np.unique(numbers.fillna(len(sizes)), return_inverse=True)[1]])
 
-    def __original_class__(self) -> type:
+    def original_class(self) -> type:
         return sys.modules["pandas"].api.typing.SeriesGroupBy
 
     def _folded(self, combine: np.ufunc, start: float, terms: Any) -> Any:

@@ -56,7 +56,7 @@ def sliced(a: Any, axis: int, start: int | None, stop: int | None, step: int | N
 def untraced_member(stand_in: Any, name: str, what: str) -> Any:
     """An attribute or method of SciPy's own object, which is an error if that would drop a gradient."""
     user = f"`{name}` of {what}: it has no traced version"
-    member = getattr(stand_in.__plain_value__(user), name)
+    member = getattr(stand_in.plain_value(user), name)
     if callable(member):
         return lambda *args, **options: dispatch.call_on_values(member, args, options, user)
     return dispatch.lift(member)

@@ -131,8 +131,7 @@ def _polyval(traced: Traced, p: Any, x: Any) -> Any:
 
 
 def evaluate_curve(curve: Any, x: Any, /, *args: Any, **kwargs: Any) -> Any:
-    """An object that is a function of one variable. Its `__safe_point__()`, if any, raises no error."""
-    point = curve.__safe_point__()
+    point = curve.safe_point()
     if point is not None:
         x = x.filled(as_node(point, x.dtype))
     return pointwise(0, curve, x, *args, **kwargs)

@@ -6,6 +6,7 @@ import inspect
 from collections.abc import Callable, Hashable, Iterator
 from typing import Any
 
+from jitgrad.tracer.containers import nested_leaves
 from jitgrad.tracer.selected.array import Selected, is_padded
 
 Traced = Callable[..., Any]
@@ -25,11 +26,7 @@ def rule_for(*originals: Any) -> Callable[[Rule], Rule]:
 
 
 def padded_in(value: Any) -> Iterator[Selected]:
-    if is_padded(value):
-        yield value
-    elif type(value) in (list, tuple, dict):
-        for item in value.values() if type(value) is dict else value:
-            yield from padded_in(item)
+    return filter(is_padded, nested_leaves(value))
 
 
 def has_padding(*values: Any) -> bool:

@@ -18,7 +18,7 @@ _BEYOND = {"extrapolate": 0, "zeros": 1, "raise": 2, "const": 3}
 
 
 class Univariate(Interpolant):
-    original_class = interpolate.UnivariateSpline
+    scipy_class = interpolate.UnivariateSpline
 
     def __init__(self, spline: BSpline, ext: Any) -> None:
         self._spline, self.ext = spline, _BEYOND.get(ext, ext)
@@ -26,7 +26,7 @@ class Univariate(Interpolant):
         if self.ext not in _BEYOND.values():
             raise ValueError(f"Unknown extrapolation mode {ext}.")
 
-    def __safe_point__(self) -> Any:
+    def safe_point(self) -> Any:
         return self._ends[0] if self.ext == 2 else None
 
     def __call__(self, x: Any, nu: int = 0, ext: Any = None) -> Any:

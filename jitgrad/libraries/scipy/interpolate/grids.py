@@ -57,7 +57,7 @@ def _blend(grid: Sequence[Any], table: Any, point: Sequence[Any], method: str) -
 
 
 class Grid(Interpolant):
-    original_class = interpolate.RegularGridInterpolator
+    scipy_class = interpolate.RegularGridInterpolator
 
     def __init__(self, grid: Any, values: Any, method: str, bounds_error: bool, fill_value: Any) -> None:
         self.grid, self.values, self.method = tuple(grid), values, method

@@ -14,6 +14,7 @@ from jitgrad.libraries.numpy.joins import rows_at
 from jitgrad.libraries.scipy.common import doubles, untraced_member
 from jitgrad.libraries.scipy.linalg.solvers import solve_bands
 from jitgrad.tracer import TraceError, asarray, dispatch, implements, plain_value, stands_in_for
+from jitgrad.tracer.stand_in import Curve
 
 
 def interval(knots: Any, x: Any, side: Any = "right") -> Any:
@@ -26,17 +27,17 @@ def placed(values: Any, query_axes: int, axis: int) -> Any:
     return asarray(np.moveaxis(values, range(query_axes), range(axis, axis + query_axes)))
 
 
-class Interpolant:
+class Interpolant(Curve):
     """The base of the objects that stand in for SciPy's."""
 
-    original_class: type
+    scipy_class: type
 
-    def __original_class__(self) -> type:
-        return self.original_class
+    def original_class(self) -> type:
+        return self.scipy_class
 
     def as_a(self, cls: type) -> Self:
         """Itself, standing for an instance of `cls`."""
-        self.original_class = cls
+        self.scipy_class = cls
         return self
 
     def __getattr__(self, name: str) -> Any:
@@ -44,11 +45,7 @@ class Interpolant:
             raise AttributeError(name)
         return untraced_member(self, name, "an interpolant")
 
-    def __safe_point__(self) -> Any:
-        """Where to evaluate it for the padding of a selection, if that matters."""
-        return None
-
-    def __plain_value__(self, user: str) -> Any:
+    def plain_value(self, user: str) -> Any:
         raise TraceError(f"cannot trace {user}. Use it outside the function")
 
 
@@ -69,12 +66,12 @@ def interpolant_of(cls: type) -> Callable[[Callable[..., Any]], Callable[..., An
 class Piecewise(Interpolant):
     """SciPy's `PPoly`: `c[m, i]` multiplies `(x - x[i]) ** (degree - m)` in interval `i`."""
 
-    original_class = interpolate.PPoly
+    scipy_class = interpolate.PPoly
 
     def __init__(self, c: Any, x: Any, extrapolate: Any, axis: int) -> None:
         self.c, self.x, self.extrapolate, self.axis = asarray(c), asarray(x), extrapolate, axis
 
-    def __plain_value__(self, user: str) -> Any:
+    def plain_value(self, user: str) -> Any:
         c, x = plain_value((self.c, self.x), user)
         return interpolate.PPoly.construct_fast(c, x, self.extrapolate, self.axis)
 
@@ -99,7 +96,7 @@ class Piecewise(Interpolant):
             return self.antiderivative(-nu)
         factors = [float(math.perm(power, nu)) for power in range(len(self.c) - 1, nu - 1, -1)]
         c = self.c[:-nu] * trailing(factors, self.c.ndim - 1) if factors else np.zeros_like(self.c[:1])
-        return Piecewise(c, self.x, self.extrapolate, self.axis).as_a(self.original_class)
+        return Piecewise(c, self.x, self.extrapolate, self.axis).as_a(self.scipy_class)
 
     def antiderivative(self, nu: int = 1) -> Piecewise:
         if nu <= 0:
@@ -111,7 +108,7 @@ class Piecewise(Interpolant):
         starts = np.cumulative_sum(gained[:-1], axis=0, include_initial=True)  # type: ignore[index]
         extrapolate = False if self.extrapolate == "periodic" else self.extrapolate
         higher = Piecewise(np.concatenate([c, starts[None]]), self.x, extrapolate, self.axis)
-        return higher.as_a(self.original_class).antiderivative(nu - 1)
+        return higher.as_a(self.scipy_class).antiderivative(nu - 1)
 
     def integrate(self, a: Any, b: Any, extrapolate: Any = None) -> Any:
         extrapolate = self.extrapolate if extrapolate is None else extrapolate

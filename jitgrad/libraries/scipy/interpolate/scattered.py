@@ -67,7 +67,7 @@ def griddata(points: Any, values: Any, xi: Any, method: str = "linear", fill_val
 class Radial(Interpolant):
     """Kernels around the points `y`, and the monomials with these `powers` in a box around them."""
 
-    original_class = interpolate.RBFInterpolator
+    scipy_class = interpolate.RBFInterpolator
 
     def __init__(self, y: Any, kernel: str, epsilon: Any, powers: Any) -> None:
         self.y, self.kernel, self.epsilon, self.powers = y, kernel, epsilon, powers

@@ -117,7 +117,7 @@ def make_interp_spline(x: Any, y: Any, k: int = 3, *, bc_type: Any = None, axis:
 class Curve(Interpolant):
     """A spline that SciPy would hold in another basis, so that its coefficients are not shown."""
 
-    original_class = interpolate.BSpline
+    scipy_class = interpolate.BSpline
 
     def __init__(self, pieces: Piecewise) -> None:
         self._pieces, self.integrate = pieces, pieces.integrate
@@ -135,12 +135,12 @@ class Curve(Interpolant):
 class BSpline(Interpolant):
     """The coefficients `c` have the interpolation axis first."""
 
-    original_class = interpolate.BSpline
+    scipy_class = interpolate.BSpline
 
     def __init__(self, t: Any, c: Any, k: int, extrapolate: Any, axis: int) -> None:
         self.t, self.c, self.k, self.extrapolate, self.axis = t, c, k, extrapolate, axis
 
-    def __plain_value__(self, user: str) -> Any:
+    def plain_value(self, user: str) -> Any:
         t, c = plain_value((self.t, self.c), user)
         return interpolate.BSpline.construct_fast(t, c, self.k, self.extrapolate, self.axis)
 

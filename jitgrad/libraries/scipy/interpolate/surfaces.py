@@ -17,7 +17,7 @@ from jitgrad.tracer import concrete, dispatch, implements
 
 
 class Surface(Interpolant):
-    original_class = interpolate.RectBivariateSpline
+    scipy_class = interpolate.RectBivariateSpline
 
     def __init__(self, tck: Any, degrees: Any) -> None:
         self.tck, self.degrees = tuple(doubles(*tck)), tuple(degrees)

@@ -21,7 +21,7 @@ _LOOKUPS = ("linear", "nearest", "nearest-up", "previous", "next")
 class Table(Interpolant):
     """`kind` is a lookup or a spline. `fills` are the values beyond the ends, or `None` to extrapolate."""
 
-    original_class = interpolate.interp1d
+    scipy_class = interpolate.interp1d
 
     def __init__(self, x: Any, values: Any, kind: Any, axis: int, raises: bool, fills: Any) -> None:
         self.x, self.y, self.axis = x, np.moveaxis(values, 0, axis), axis
@@ -43,7 +43,7 @@ class Table(Interpolant):
         exists = trailing((index >= 0) & (index < len(x)), extra)
         return np.where(exists, rows_at(y, np.clip(index, 0, len(x) - 1)), np.nan)
 
-    def __safe_point__(self) -> Any:
+    def safe_point(self) -> Any:
         return self.x[0] if self._raises else None
 
     def __call__(self, x: Any) -> Any:

@@ -17,6 +17,7 @@ from jitgrad.libraries.scipy.choices import chosen, only_for_gradients
 from jitgrad.libraries.scipy.common import held, only_doubles, refuse_unless, untraced_member
 from jitgrad.libraries.scipy.signal import forms
 from jitgrad.tracer import Unsupported, asarray, dispatch, implements, stands_in_for
+from jitgrad.tracer.stand_in import StandIn
 
 _WORST_CONDITION = 1e9
 _PARTS = {2: ("num", "den"), 3: ("zeros", "poles", "gain"), 4: ("A", "B", "C", "D")}
@@ -31,7 +32,7 @@ def _built(parts: Any, dt: Any) -> Any:
     return signal.lti(*parts) if dt is None else signal.dlti(*parts, dt=dt)
 
 
-class System:
+class System(StandIn):
     """Stands in for a `TransferFunction`, `ZerosPolesGain` or `StateSpace`: of two, three or four parts."""
 
     parts: tuple[Any, ...]
@@ -41,10 +42,10 @@ class System:
     def __init__(self, parts: Any, dt: Any = None) -> None:
         vars(self).update(parts=tuple(parts), dt=dt)
 
-    def __original_class__(self) -> type:
+    def original_class(self) -> type:
         return type(_built([[1.0]] * len(self.parts), None if self.dt is None else True))
 
-    def __plain_value__(self, user: str) -> Any:
+    def plain_value(self, user: str) -> Any:
         return _built(*dispatch.plain_value((self.parts, self.dt), user))
 
     def __setattr__(self, name: str, value: Any) -> None:

@@ -46,6 +46,7 @@ from jitgrad.libraries.scipy.solvers.vectors import (
 from jitgrad.tracer import Kind, TraceError, Tracer, Unsupported, as_node, concrete, fit, wrap
 from jitgrad.tracer.errors import is_own_file
 from jitgrad.tracer.flow import Inert
+from jitgrad.tracer.stand_in import StandIn
 
 _MESSAGES = {
     0: "The solver successfully reached the end of the integration interval.",
@@ -68,7 +69,7 @@ def _unpacked(y: Node, is_complex: bool) -> Node:
     return make_complex(*(slice_axis(y, y.ndim - 1, range(at, at + half)) for at in (0, half)))
 
 
-class _Interpolant(Inert):
+class _Interpolant(StandIn, Inert):
     """`sol.sol`: the state, along the first axis, at a time or at each of a vector of times."""
 
     def __init__(self, path: Trajectory) -> None:
@@ -77,7 +78,7 @@ class _Interpolant(Inert):
             wrap(select(path.control.direction * s > 0, path.times(code(0)), path.end)) for s in (1, -1)
         )
 
-    def __original_class__(self) -> type:
+    def original_class(self) -> type:
         return OdeSolution
 
     def __call__(self, t: Any) -> Any:
@@ -85,7 +86,7 @@ class _Interpolant(Inert):
             raise ValueError("`t` must be a float or a 1-D array.")
         return wrap(_unpacked(self._path.states(times), self._path.control.is_complex)).T
 
-    def __rebuild__(self) -> Any:
+    def rebuild(self) -> Any:
         raise TraceError("the dense output of solve_ivp cannot leave the function. Return its values instead")
 
 

@@ -16,6 +16,7 @@ from jitgrad.ir.node import INDEX, Node
 from jitgrad.libraries.scipy.solvers.outcomes import status_of
 from jitgrad.tracer import Kind, Tracer, check, concrete, dispatch, wrap
 from jitgrad.tracer.flow import Inert
+from jitgrad.tracer.stand_in import ArrayStandIn, StandIn
 
 
 def number(node: Node) -> Tracer:
@@ -23,7 +24,7 @@ def number(node: Node) -> Tracer:
     return Tracer(node, Kind.PYTHON)
 
 
-class Text(Inert):
+class Text(StandIn, Inert):
     """The one of `texts` that a status picks."""
 
     def __init__(self, status: Node, texts: Mapping[int, str], usual: int = 0) -> None:
@@ -32,7 +33,7 @@ class Text(Inert):
     def settled(self) -> str:
         return self._texts[status_of(self._status - self._usual) + self._usual]
 
-    def __rebuild__(self) -> tuple[Any, tuple[Any, ...]]:
+    def rebuild(self) -> tuple[Any, tuple[Any, ...]]:
         return self._texts.get, (number(self._status),)
 
 
@@ -42,7 +43,7 @@ def _record(cls: Any, fields: dict[str, Any]) -> Any:
     return record
 
 
-class Record:
+class Record(StandIn):
     """Stands for an instance of `cls`, one of SciPy's dicts whose items are also attributes."""
 
     def __init__(self, cls: type, **fields: Any) -> None:
@@ -60,7 +61,7 @@ class Record:
     def __iter__(self) -> Iterator[str]:
         return iter(self._fields)
 
-    def __original_class__(self) -> type:
+    def original_class(self) -> type:
         return self._cls
 
     def keys(self) -> Any:
@@ -69,7 +70,7 @@ class Record:
     def get(self, name: str, default: Any = None) -> Any:
         return self[name] if name in self._fields else default
 
-    def __rebuild__(self) -> tuple[Any, tuple[Any, ...]]:
+    def rebuild(self) -> tuple[Any, tuple[Any, ...]]:
         return functools.partial(_record, self._cls), (self._fields,)
 
 
@@ -77,7 +78,7 @@ def _first(axis: int, padded: Any, count: int) -> Any:
     return padded[(*[slice(None)] * axis, slice(count))].copy()
 
 
-class Ragged(NDArrayOperatorsMixin, Inert):
+class Ragged(ArrayStandIn, NDArrayOperatorsMixin, Inert):
     """An array with `count` entries, at most `capacity`, along `axis`. `entries(indices)` computes some.
 
     Picking one entry, or indexing the other axis, leaves the count free to change from call to call. Any
@@ -91,18 +92,18 @@ class Ragged(NDArrayOperatorsMixin, Inert):
         self._axis, self.ndim = axis, ndim
         self._whole: Tracer | None = None
 
-    def __original_class__(self) -> type:
+    def original_class(self) -> type:
         return np.ndarray
 
-    def __traced_array__(self) -> Tracer:
+    def traced_array(self) -> Tracer:
         if self._whole is None:
             self._whole = self._entries(iota(concrete(number(self._count))))
         return self._whole
 
-    def __plain_value__(self, user: str) -> Any:
-        return dispatch.plain_value(self.__traced_array__(), user)
+    def plain_value(self, user: str) -> Any:
+        return dispatch.plain_value(self.traced_array(), user)
 
-    def __rebuild__(self) -> tuple[Any, tuple[Any, ...]]:
+    def rebuild(self) -> tuple[Any, tuple[Any, ...]]:
         padded = self._entries(iota(self._capacity)) if self._whole is None else self._whole
         return functools.partial(_first, self._axis), (padded, number(self._count))
 
@@ -129,10 +130,10 @@ class Ragged(NDArrayOperatorsMixin, Inert):
                 both = (own, *keys) if axis == 0 else (*keys, own)
                 kept = (axis, 2) if type(keys[0]) is slice else (0, 1)
                 return self._changed(lambda x, has_axis: x[both if has_axis else keys[0]], *kept)
-        return self.__traced_array__()[key]
+        return self.traced_array()[key]
 
     def __setitem__(self, key: Any, values: Any) -> None:
-        self.__traced_array__()[key] = values
+        self.traced_array()[key] = values
 
     def __len__(self) -> int:
         if self._axis == 0:
@@ -143,7 +144,7 @@ class Ragged(NDArrayOperatorsMixin, Inert):
         return map(self.__getitem__, range(len(self)))
 
     def __bool__(self) -> bool:
-        return bool(self.__traced_array__())
+        return bool(self.traced_array())
 
     def __getattr__(self, name: str) -> Any:
         if name.startswith("_"):
@@ -152,20 +153,10 @@ class Ragged(NDArrayOperatorsMixin, Inert):
             return self._changed(lambda x, _: x.T, self.ndim - 1 - self._axis, self.ndim)
         if name == "size" and self.ndim == 1:
             return number(self._count)
-        return getattr(self.__traced_array__(), name)
+        return getattr(self.traced_array(), name)
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Any:
-        return self.__traced_array__().__array__(dtype)
-
-    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **options: Any) -> Any:
-        return getattr(ufunc, method)(*_settled(inputs), **_settled(options))
-
-    def __array_function__(self, function: Any, types: Any, args: Any, kwargs: Any) -> Any:
-        return dispatch.call(function, *_settled(args), **_settled(kwargs))
-
-
-def _settled(value: Any) -> Any:
-    return dispatch.map_nested(lambda x: x.__traced_array__() if isinstance(x, Ragged) else x, value)
+        return self.traced_array().__array__(dtype)
 
 
 def ragged(entries: Callable[[Node], Node], count: Node, capacity: int, ndim: int = 1) -> Any:

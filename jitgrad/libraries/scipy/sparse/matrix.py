@@ -20,6 +20,7 @@ from jitgrad.libraries.scipy.sparse.entries import Entries
 from jitgrad.libraries.scipy.sparse.results import Assembler
 from jitgrad.libraries.scipy.sparse.store import FORMATS, WITH_DATA, Stored
 from jitgrad.tracer import TraceError, asarray, concrete, dispatch, is_traced
+from jitgrad.tracer.stand_in import StandIn
 
 _OF_THE_PATTERN = ("count_nonzero", "getnnz", "nonzero", "size")
 
@@ -42,7 +43,7 @@ def _comparison(compare: Callable[[Any, Any], Any]) -> Callable[..., Any]:
     return method
 
 
-class Sparse(Stored):
+class Sparse(StandIn, Stored):
     __array_ufunc__ = None
     __array_priority__ = 2000.0
     ndim = 2
@@ -52,10 +53,10 @@ class Sparse(Stored):
         """SciPy's class, for the user's `isinstance`."""
         return getattr(sparse, f"{self._format}_{'array' if self.is_array else 'matrix'}")
 
-    def __original_class__(self) -> type:
+    def original_class(self) -> type:
         return self.__class__
 
-    def __rebuild__(self) -> tuple[Assembler, tuple[Any, ...]]:
+    def rebuild(self) -> tuple[Assembler, tuple[Any, ...]]:
         assemble = Assembler(self._format, self.is_array, self._shape)
         rows, columns, values, _, _ = self._upright(self._store.shown())
         if self._format in ("csr", "csc"):
@@ -73,7 +74,7 @@ class Sparse(Stored):
 
     T = property(lambda self: self.transpose())
 
-    def __plain_value__(self, user: str) -> Any:
+    def plain_value(self, user: str) -> Any:
         return self._in_scipy(functools.partial(dispatch.plain_value, user=user))
 
     def _in_scipy(self, look: Callable[[Any], Any]) -> Any:

@@ -12,9 +12,10 @@ from jitgrad.libraries.numpy.common import fail_if
 from jitgrad.libraries.scipy.common import refuse_unless
 from jitgrad.libraries.scipy.sparse.matrix import as_sparse, is_sparse
 from jitgrad.tracer import Tracer, as_node, asarray, implements
+from jitgrad.tracer.stand_in import StandIn
 
 
-class Factored:
+class Factored(StandIn):
     """Stands in for SuperLU's factors. The routine itself reuses them between solves."""
 
     def __init__(self, matrix: Any, raises: bool = True) -> None:
@@ -22,7 +23,7 @@ class Factored:
         if self.shape[0] != self.shape[1]:
             raise ValueError(f"matrix must be square (has shape {self.shape})")
 
-    def __original_class__(self) -> type:
+    def original_class(self) -> type:
         return linalg.SuperLU
 
     def solve(self, rhs: Any, trans: str = "N") -> Any:

@@ -12,6 +12,7 @@ from scipy import spatial
 from jitgrad.libraries.scipy.choices import chosen, only_for_gradients
 from jitgrad.libraries.scipy.common import doubles, refuse_unless, untraced_member
 from jitgrad.tracer import dispatch, implements
+from jitgrad.tracer.stand_in import StandIn
 
 _FAILURE = spatial.QhullError, "the points must be finite, and must not all lie in one plane"
 
@@ -21,17 +22,17 @@ def _indices(points: Any, *, name: str, length: int) -> list[Any]:
     return [np.resize(found, (length, *found.shape[1:])), len(found)]
 
 
-class Hull:
+class Hull(StandIn):
     def __init__(self, points: Any) -> None:
         only_for_gradients(points)
         self.points = doubles(points)[0].copy()
         refuse_unless(self.points.ndim == 2, "anything but a matrix of points")
         self.npoints, self.ndim = self.points.shape
 
-    def __original_class__(self) -> type:
+    def original_class(self) -> type:
         return spatial.ConvexHull
 
-    def __plain_value__(self, user: str) -> Any:
+    def plain_value(self, user: str) -> Any:
         return spatial.ConvexHull(dispatch.plain_value(self.points, user))
 
     def __getattr__(self, name: str) -> Any:

@@ -17,6 +17,7 @@ from jitgrad.libraries.numpy.common import fail_if
 from jitgrad.libraries.scipy.common import doubles, held, refuse_unless, untraced_member
 from jitgrad.libraries.scipy.spatial.distances import euclidean, minkowski
 from jitgrad.tracer import Tracer, asarray, concrete, dispatch, implements
+from jitgrad.tracer.stand_in import StandIn
 
 _CHOICES = ("query_ball_point", "query_ball_tree", "count_neighbors")  # their results are integers
 
@@ -41,7 +42,7 @@ NEAREST = Routine("nearest_neighbours", host_routine(_nearest))
 PAIRS = Routine("near_pairs", host_routine(_pairs))
 
 
-class Tree:
+class Tree(StandIn):
     """Stands in for a tree. `original` is SciPy's own, if it was built before the call."""
 
     def __init__(self, data: Any, options: dict[str, Any], cls: type, original: Any = None) -> None:
@@ -49,13 +50,13 @@ class Tree:
         self._class = cls
         self.n, self.m = data.shape
 
-    def __original_class__(self) -> type:
+    def original_class(self) -> type:
         return self._class
 
     def _built(self, data: Any) -> Any:
         return self._class(data, **dict(self._options)) if self._original is None else self._original
 
-    def __plain_value__(self, user: str) -> Any:
+    def plain_value(self, user: str) -> Any:
         return self._built(dispatch.plain_value(self.data, user))
 
     def __getattr__(self, name: str) -> Any:

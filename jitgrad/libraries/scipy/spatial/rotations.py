@@ -16,6 +16,7 @@ from jitgrad.libraries.numpy.common import apply, fail_if
 from jitgrad.libraries.scipy.choices import only_for_gradients
 from jitgrad.libraries.scipy.common import doubles, refuse_unless, untraced_member
 from jitgrad.tracer import asarray, dispatch, implements, stands_in_for
+from jitgrad.tracer.stand_in import StandIn
 
 _SMALL_SQUARE = 1e-6  # of an angle, below which series take the place of quotients
 
@@ -43,14 +44,14 @@ def _axes(seq: str) -> list[int]:
     return ["xyz".index(axis) for axis in seq.lower()]
 
 
-class Rotations:
+class Rotations(StandIn):
     def __init__(self, quaternions: Any) -> None:
         self.quaternions = quaternions
 
-    def __original_class__(self) -> type:
+    def original_class(self) -> type:
         return Rotation
 
-    def __plain_value__(self, user: str) -> Rotation:
+    def plain_value(self, user: str) -> Rotation:
         return Rotation.from_quat(dispatch.plain_value(self.quaternions, user))
 
     def __getattr__(self, name: str) -> Any:
@@ -256,13 +257,13 @@ def align_vectors(a: Any, b: Any, weights: Any = None) -> tuple[Rotations, Any]:
     return best, apply(norm_root, w @ _squared(a - best.apply(b))[:, 0])
 
 
-class Path:
+class Path(StandIn):
     """Stands in for a `Slerp`: from each of `rotations`, a steady turn by one of `rotvecs`."""
 
     def __init__(self, times: Any, rotations: Rotations, rotvecs: Any) -> None:
         self.times, self.rotations, self.rotvecs = times, rotations, rotvecs
 
-    def __original_class__(self) -> type:
+    def original_class(self) -> type:
         return Slerp
 
     def __call__(self, times: Any) -> Rotations:

@@ -14,6 +14,7 @@ from jitgrad.libraries.scipy.stats import borrowed, continuous, discrete, lifeti
 from jitgrad.libraries.scipy.stats.family import Family
 from jitgrad.tracer import Unsupported, asarray, dispatch, implements, stands_in_for
 from jitgrad.tracer.registry import TRACED
+from jitgrad.tracer.stand_in import StandIn
 from jitgrad.tracer.trace import current_trace
 
 _OF_VECTORS = {
@@ -32,18 +33,18 @@ _CLASSES = {
 }
 
 
-class Frozen:
+class Frozen(StandIn):
     """A distribution with its parameters. What has no traced version is left to SciPy's own object."""
 
     def __init__(self, dist: Any, args: Any, kwds: dict[str, Any], original: Any = None) -> None:
         self.dist, self.args, self.kwds, self._original = dist, args, kwds, original
 
-    def __original_class__(self) -> type:
+    def original_class(self) -> type:
         if isinstance(self.dist, stats.rv_continuous | stats.rv_discrete):
             return type(self.dist(*[1] * self.dist.numargs))
         return _CLASSES[type(self.dist).__name__.removesuffix("_gen")]
 
-    def __plain_value__(self, user: str) -> Any:
+    def plain_value(self, user: str) -> Any:
         args, kwds = dispatch.plain_value((self.args, self.kwds), user)
         return self.dist(*args, **kwds) if self._original is None else self._original
 

@@ -11,18 +11,19 @@ from scipy import special, stats
 from jitgrad.libraries.scipy.common import doubles, refuse_unless, untraced_member
 from jitgrad.libraries.scipy.linalg.solvers import substitute
 from jitgrad.tracer import TraceError, dispatch, implements, stands_in_for
+from jitgrad.tracer.stand_in import StandIn
 from jitgrad.tracer.trace import current_trace
 
 
-class Density:
+class Density(StandIn):
     def __init__(self, dataset: Any, weights: Any, factor: Any, covariance: Any) -> None:
         self.dataset, self.weights, self.factor, self.covariance = dataset, weights, factor, covariance
         self.d, self.n = dataset.shape
 
-    def __original_class__(self) -> type:
+    def original_class(self) -> type:
         return stats.gaussian_kde
 
-    def __plain_value__(self, user: str) -> Any:
+    def plain_value(self, user: str) -> Any:
         dataset, factor, weights = dispatch.plain_value((self.dataset, self.factor, self.weights), user)
         return stats.gaussian_kde(dataset, float(factor), weights)
 

@@ -9,28 +9,20 @@ from __future__ import annotations
 
 import collections
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
-from jitgrad.ir.arithmetic import absolute, equal, less_equal, multiply, not_equal, rint, select, subtract
+from jitgrad.ir.arithmetic import absolute, equal, less_equal, not_equal, select, subtract
 from jitgrad.ir.graph import substitute
-from jitgrad.ir.leaves import CONSTANT, constant, constant_array
+from jitgrad.ir.leaves import constant
 from jitgrad.ir.node import Node, Primitive, Source
 from jitgrad.ir.reductions import any_of
-from jitgrad.ir.views import base_of, full
+from jitgrad.ir.views import full
 from jitgrad.tracer.errors import user_source
-
-if TYPE_CHECKING:
-    from jitgrad.tracer.trace import Trace
+from jitgrad.tracer.trace import Inconclusive, Trace
 
 _NODES_SEARCHED = 48  # of a test, from its end
 _MOST_FORCED = 1000  # tests, beyond which a trial is taken for a loop that its forcing keeps from ending
 _RELATIVE, _ABSOLUTE = 1e-5, 1e-8  # the tolerances of `np.allclose`
-_FINE_SCALE = 1e4  # a value that is rounded to so many parts of a unit still stands for itself
-
-ADVICE = (
-    "this looks up the argument in a cache, and a result from an earlier call has no gradient. "
-    "Compute the result on every call: jitgrad.value_and_grad gives both from one evaluation"
-)
 
 
 class Comparison(NamedTuple):
@@ -53,10 +45,6 @@ class Comparison(NamedTuple):
             subtract: (float("inf"), 0.0),
         }
         return full(self.node.shape, outcomes[self.node.op][is_match], self.node.dtype)
-
-
-class Inconclusive(BaseException):
-    """A trial cannot go on."""
 
 
 class Memos:
@@ -90,13 +78,6 @@ class Memos:
         replaced = {x.data: x.value for x in found if not trace.is_constant(x.data)}
         (forced,) = substitute([test], replaced | {x.node: x.result(is_match) for x in found})
         return constant(trace.peek(forced)) if trace.is_outer(forced) else forced
-
-
-def is_finely_rounded(trace: Trace, key: Node) -> bool:
-    """Whether `key` is a differentiated value but for its last decimals, as `round(x, 8)` is."""
-    scaled = [x.args[0] for x in base_of(key).args if x.op is rint and x.args[0].op is multiply]
-    scales = [base_of(x) for product in scaled if trace.carries_gradient(product) for x in product.args]
-    return any(x.op is CONSTANT and bool((constant_array(x) >= _FINE_SCALE).all()) for x in scales)
 
 
 def _comparisons(trace: Trace, test: Node) -> Iterator[Comparison]:

@@ -1,0 +1,40 @@
+"""The one walk over the lists, tuples, dicts and slices that arguments come in."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any
+
+
+def contents(container: Iterable[Any]) -> list[Any]:
+    """The items of a container; of a dict, its keys and then its values."""
+    return [*container, *container.values()] if isinstance(container, dict) else list(container)
+
+
+def _parts(value: Any) -> Iterable[Any] | None:
+    cls = type(value)
+    if cls is list or cls is tuple or (issubclass(cls, tuple) and hasattr(cls, "_make")):
+        return value
+    if cls is dict:
+        return value.values()
+    return (value.start, value.stop, value.step) if cls is slice else None
+
+
+def nested_leaves(value: object) -> Iterator[Any]:
+    """Its leaves, but for Python's integers and floats, of which there may be very many."""
+    if (parts := _parts(value)) is None:
+        yield value
+        return
+    for part in parts:
+        if type(part) is not float and type(part) is not int:
+            yield from nested_leaves(part)
+
+
+def map_nested(change: Callable[[Any], object], value: Any) -> Any:
+    """`value` with `change` applied to its leaves."""
+    if (parts := _parts(value)) is None:
+        return change(value)
+    cls, changed = type(value), [map_nested(change, part) for part in parts]
+    if cls is dict:
+        return dict(zip(value, changed, strict=True))
+    return changed if cls is list else slice(*changed) if cls is slice else tuple.__new__(cls, changed)

@@ -1,0 +1,124 @@
+"""Python's operators on tracers: NumPy's ufuncs, or between Python numbers, Python's own arithmetic."""
+
+from __future__ import annotations
+
+import errno
+import functools
+import operator
+import os
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from jitgrad.ir.arithmetic import absolute, equal, floor, is_all
+from jitgrad.ir.intervals import bounds
+from jitgrad.ir.node import BOOL, INDEX, DType, Node
+from jitgrad.tracer import convert, dispatch, mixed
+from jitgrad.tracer.array import Kind, Tracer
+from jitgrad.tracer.containers import map_nested
+from jitgrad.tracer.integers import growing_operation
+from jitgrad.tracer.kinds import LARGEST_INTEGER
+from jitgrad.tracer.stand_in import ArrayStandIn
+from jitgrad.tracer.trace import check, current_trace
+
+OPERATORS: dict[Any, np.ufunc] = {
+    operator.add: np.add,
+    operator.sub: np.subtract,
+    operator.mul: np.multiply,
+    operator.truediv: np.divide,
+    operator.floordiv: np.floor_divide,
+    operator.mod: np.remainder,
+    operator.pow: np.power,
+    operator.matmul: np.matmul,
+    operator.and_: np.bitwise_and,
+    operator.or_: np.bitwise_or,
+    operator.xor: np.bitwise_xor,
+    operator.lshift: np.left_shift,
+    operator.rshift: np.right_shift,
+    operator.lt: np.less,
+    operator.le: np.less_equal,
+    operator.gt: np.greater,
+    operator.ge: np.greater_equal,
+    operator.eq: np.equal,
+    operator.ne: np.not_equal,
+    operator.neg: np.negative,
+    operator.pos: np.positive,
+    operator.abs: np.absolute,
+    operator.invert: np.invert,
+    divmod: np.divmod,
+}
+
+
+def is_operand(value: Any) -> bool:
+    """Whether an operator on a tracer handles `value`, rather than leaving the operation to it."""
+    if isinstance(value, Tracer | int | float | complex | list | tuple | range | np.ndarray | np.generic):
+        return True
+    cls = type(value)
+    if getattr(cls, "__array_ufunc__", True) is None:
+        return False
+    return any(hasattr(cls, name) for name in ("__array__", "__array_ufunc__", "__cuda_array_interface__"))
+
+
+def _python_power_type(base: Node, exponent: Node) -> DType:
+    """Unlike NumPy, Python refuses a negative power of zero, and gives complex roots of negative numbers."""
+    if not is_all(is_negative := exponent < 0, False):
+        check(is_negative & equal(base, 0), lambda _: ZeroDivisionError("zero to a negative power"))
+    is_complex = current_trace().rarely((floor(exponent) < exponent) & (base < 0))
+    return np.dtype(complex if is_complex else float)
+
+
+def _check_overflow(base: Node, exponent: Node, power: Node) -> None:
+    is_ordinary = (absolute(base) < np.inf) & (absolute(exponent) < np.inf)
+    overflowed = is_ordinary & equal(absolute(power), np.inf)
+    check(overflowed, lambda _: OverflowError(errno.ERANGE, os.strerror(errno.ERANGE)))
+
+
+def python_arithmetic(function: Callable[..., Any], operands: Sequence[Any]) -> Any:
+    """An operator on Python numbers, whose result is again a Python number."""
+    dtype = convert.result_type(*operands)
+    if dtype.kind in "bi" and function in (operator.mul, operator.pow, operator.lshift):
+        trace, nodes = current_trace(), [convert.as_node(x, INDEX) for x in operands]
+        if function is operator.mul and not all(map(trace.is_constant, nodes)):
+            low, high = bounds(product := nodes[0] * nodes[1], trace.flow.ranges)
+            if max(-low, high) <= LARGEST_INTEGER:
+                return Tracer(product, Kind.PYTHON)
+        if all(map(trace.is_outer, nodes)):
+            return function(*dispatch.concrete(operands))  # Python's integers do not overflow
+        return Tracer(growing_operation(trace.flow, function, *nodes), Kind.PYTHON)
+    if dtype == BOOL and function not in (operator.and_, operator.or_, operator.xor):
+        dtype = INDEX
+    if function in (operator.truediv, operator.floordiv, operator.mod, divmod):
+        check(equal(convert.as_node(operands[1], dtype), 0), lambda _: ZeroDivisionError("division by zero"))
+    if function is operator.pow and dtype.kind == "f":
+        dtype = _python_power_type(*(convert.as_node(x, dtype) for x in operands))
+    arrays = [convert.asarray(x, dtype) for x in operands]
+    results = dispatch.call(OPERATORS[function], *arrays)
+    if function is operator.pow and dtype.kind == "f":
+        _check_overflow(*(x.node for x in (*arrays, results)))
+    return map_nested(lambda x: Tracer(x.node, Kind.PYTHON), results)
+
+
+def call_operator(function: Callable[..., Any], *operands: Any, in_place: bool = False) -> Any:
+    """A Python operator, of which at least one operand is a tracer."""
+    if any(isinstance(x, ArrayStandIn) for x in operands) and not in_place:
+        return NotImplemented
+    if not all(map(is_operand, operands)):
+        if function in (operator.eq, operator.ne) and any(x is None for x in operands):
+            shape = next(x.shape for x in operands if x is not None)
+            return dispatch.lift(np.full(shape, function is operator.ne)[()])
+        return NotImplemented
+    if any(map(mixed.is_mixed, operands)):
+        return mixed.operate(
+            function, operands, functools.partial(call_operator, function, in_place=in_place)
+        )
+    if function is operator.mul and any(isinstance(x, list | tuple) for x in operands):
+        count = next(x for x in operands if isinstance(x, Tracer))
+        if count.kind is not Kind.ARRAY and count.dtype.kind in "iu":
+            return function(*(int(x) if x is count else x for x in operands))
+    ufunc = OPERATORS[function]
+    if in_place:
+        return dispatch.call(ufunc, *operands, out=operands[:1])
+    if all(map(convert.is_weak, operands)):
+        return python_arithmetic(function, operands)
+    return dispatch.call(ufunc, *operands)

@@ -1,0 +1,66 @@
+"""What a trace gives the user's code in place of a library's object, such as a sparse matrix or a series."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any, ClassVar
+
+import numpy as np
+
+from jitgrad.tracer.array import Tracer
+from jitgrad.tracer.containers import map_nested
+
+Recipe = tuple[Callable[..., object], Sequence[object]]  # a function, and arguments that may hold tracers
+
+
+class StandIn:
+    def original_class(self) -> type:
+        """What `type` and `isinstance` see."""
+        return type(self)
+
+    def plain_value(self, user: str) -> Any:
+        """The library's own object, for the untraced code named `user`. It must not drop a gradient."""
+        return self
+
+    def rebuild(self) -> Recipe | None:
+        """How to make the object that the caller gets, if this is returned or kept."""
+        return None
+
+
+class Curve(StandIn):
+    """A function of one variable, which can be applied to a selection as it is."""
+
+    def safe_point(self) -> Tracer | float | None:
+        """Where to evaluate it for the padding of a selection, if elsewhere it might raise an error."""
+        return None
+
+
+class ArrayStandIn(StandIn):
+    """It takes part in NumPy's protocols: by default, as the array behind it does."""
+
+    keeps_class: ClassVar[bool] = False  # whether a plain array as a result would change what the code means
+
+    def traced_array(self) -> Tracer:
+        raise NotImplementedError
+
+    def tracers(self) -> Sequence[Tracer]:
+        return [self.traced_array()]
+
+    def holding(self, values: Tracer) -> ArrayStandIn | Tracer:
+        """Its like, with other values of the same shape."""
+        return values
+
+    def ufunc_call(self, ufunc: np.ufunc, method: str, /, *inputs: Any, **options: Any) -> Any:
+        return self.function_call(getattr(ufunc, method), inputs, options)
+
+    def function_call(self, function: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+        def unwrapped(value: object) -> object:
+            return value.traced_array() if isinstance(value, type(self)) else value
+
+        return function(*map_nested(unwrapped, args), **map_nested(unwrapped, kwargs))
+
+    def __array_ufunc__(self, ufunc: np.ufunc, method: str, /, *inputs: Any, **options: Any) -> Any:
+        return self.ufunc_call(ufunc, method, *inputs, **options)
+
+    def __array_function__(self, function: Any, types: Any, args: Any, kwargs: Any) -> Any:
+        return self.function_call(function, args, kwargs)
