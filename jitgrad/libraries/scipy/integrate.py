@@ -8,12 +8,13 @@ import numpy as np
 from scipy import integrate
 
 from jitgrad.libraries.numpy.common import as_inexact
-from jitgrad.libraries.scipy.solvers import integrate_functions, integrate_odes
-from jitgrad.libraries.scipy.solvers.outcomes import register
+from jitgrad.libraries.scipy.solvers.ode import solve_ivp
+from jitgrad.libraries.scipy.solvers.quadrature import quad
+from jitgrad.libraries.scipy.solvers.status import register
 from jitgrad.tracer import asarray, implements
 
-register(integrate, integrate_functions, "quad", "quad_vec", "dblquad", "fixed_quad")
-register(integrate, integrate_odes, "solve_ivp", "odeint")
+register(integrate, quad, "quad", "quad_vec", "dblquad", "fixed_quad")
+register(integrate, solve_ivp, "solve_ivp", "odeint")
 
 
 def _samples(y: Any, x: Any, dx: Any, axis: Any) -> tuple[Any, Any]:

@@ -8,12 +8,12 @@ from scipy import optimize
 
 from jitgrad.libraries.scipy.choices import chosen
 from jitgrad.libraries.scipy.common import doubles, refuse_unless
-from jitgrad.libraries.scipy.solvers import optimize_scalars, optimize_systems
-from jitgrad.libraries.scipy.solvers.outcomes import register
+from jitgrad.libraries.scipy.solvers.roots import root, root_scalar
+from jitgrad.libraries.scipy.solvers.status import register
 from jitgrad.tracer import implements
 
-register(optimize, optimize_scalars, "brentq", "bisect", "newton", "root_scalar", "minimize_scalar")
-register(optimize, optimize_systems, "fsolve", "root", "fixed_point")
+register(optimize, root_scalar, "brentq", "bisect", "newton", "root_scalar", "minimize_scalar")
+register(optimize, root, "fsolve", "root", "fixed_point")
 
 
 @implements(optimize.linear_sum_assignment)

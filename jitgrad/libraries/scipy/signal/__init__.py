@@ -1,5 +1,13 @@
 """`scipy.signal`."""
 
-from jitgrad.libraries.scipy.signal import design, filters, peaks, responses, simulation, spectra, windows
+from jitgrad.libraries.scipy.signal import (
+    design,
+    filters,
+    frequency_response,
+    peaks,
+    simulation,
+    spectra,
+    windows,
+)
 
-__all__ = ["design", "filters", "peaks", "responses", "simulation", "spectra", "windows"]
+__all__ = ["design", "filters", "frequency_response", "peaks", "simulation", "spectra", "windows"]

@@ -12,8 +12,8 @@ from jitgrad.ir.loops.builder import Loop
 from jitgrad.libraries.numpy.common import fail_if, filled
 from jitgrad.libraries.scipy.common import only_doubles, refuse_unless
 from jitgrad.libraries.scipy.linalg import functions
-from jitgrad.libraries.scipy.signal.forms import one_step
-from jitgrad.libraries.scipy.signal.responses import factored, frequencies, given_frequencies
+from jitgrad.libraries.scipy.signal.conversions import one_step
+from jitgrad.libraries.scipy.signal.frequency_response import factored, frequencies, given_frequencies
 from jitgrad.libraries.scipy.signal.systems import System, as_system
 from jitgrad.tracer import Tracer, asarray, implements, plain_value
 

@@ -15,7 +15,7 @@ from jitgrad.libraries.numpy.common import apply
 from jitgrad.libraries.numpy.degrees import whole
 from jitgrad.libraries.scipy.choices import chosen, only_for_gradients
 from jitgrad.libraries.scipy.common import held, only_doubles, refuse_unless, untraced_member
-from jitgrad.libraries.scipy.signal import forms
+from jitgrad.libraries.scipy.signal import conversions
 from jitgrad.tracer import Unsupported, asarray, dispatch, implements, stands_in_for
 from jitgrad.tracer.stand_in import StandIn
 
@@ -64,13 +64,13 @@ class System(StandIn):
             return self.parts[3].shape[name == "inputs"]
         if name in ("zeros", "poles"):
             try:
-                return np.roots(forms.normalize(*self.in_form(2))[name == "poles"])
+                return np.roots(conversions.normalize(*self.in_form(2))[name == "poles"])
             except Unsupported:
                 pass
         return untraced_member(self, name, "a linear system")
 
     def in_form(self, count: int) -> tuple[Any, ...]:
-        return forms.converted(forms.checked(self.parts), count)
+        return conversions.converted(conversions.checked(self.parts), count)
 
     def _matrices_with(self, other: Any) -> tuple[Any, ...]:
         """Its own, for arithmetic with `other`, which only systems in state space on one clock have."""
@@ -130,7 +130,7 @@ def as_system(system: Any, is_discrete: bool = False) -> System:
     refuse_unless(isinstance(system := _adopted(system), System), "anything but a system or its parts")
     if is_discrete == (system.dt is None):
         raise AttributeError(f"this needs a system in {'discrete' if is_discrete else 'continuous'} time")
-    return System(forms.checked(system.parts), system.dt)
+    return System(conversions.checked(system.parts), system.dt)
 
 
 @stands_in_for(*_CLASSES.values())
@@ -148,19 +148,19 @@ def _adopted(value: Any) -> Any:
 
 @implements(signal.lti)
 def lti(*system: Any) -> System:
-    return System(forms.checked(system))
+    return System(conversions.checked(system))
 
 
 @implements(signal.dlti)
 def dlti(*system: Any, dt: Any = True) -> System:
-    return System(forms.checked(system), dt)
+    return System(conversions.checked(system), dt)
 
 
 def _construct(count: int, *system: Any, dt: Any = None) -> System:
     if len(system) == 1 and isinstance(system[0], System):
-        return System(forms.checked([whole(x).copy() for x in system[0].in_form(count)]), system[0].dt)
+        return System(conversions.checked([whole(x).copy() for x in system[0].in_form(count)]), system[0].dt)
     refuse_unless(len(system) == count, f"a system of {len(system)} parts")
-    return System(forms.checked(system), dt)
+    return System(conversions.checked(system), dt)
 
 
 for _count, _class in _CLASSES.items():
@@ -169,9 +169,9 @@ for _count, _class in _CLASSES.items():
 
 @implements(signal.cont2discrete)
 def cont2discrete(system: Any, dt: Any, method: str = "zoh", alpha: Any = None) -> Any:
-    parts = forms.discretised(as_system(system).parts, dt, method, alpha)
+    parts = conversions.discretised(as_system(system).parts, dt, method, alpha)
     if isinstance(system, System):
-        return System(forms.checked(parts), dt)
+        return System(conversions.checked(parts), dt)
     if len(parts) == 4 and method == "zoh":  # SciPy hands back the C and D that it was given
         return *parts[:2], *system[2:], dt
     return *parts, dt

@@ -1,6 +1,6 @@
-"""SciPy's solvers as loops of the IR.
+"""SciPy's solvers, with derivatives.
 
-Each traces the user's callback once (`callbacks`), and searches for the answer in a loop that no gradient
-enters. Derivatives are then attached: to roots and minima by the implicit function theorem (`implicit`), to
-integrals as further integrals (`integrals`), and to trajectories by taking fixed steps (`sensitivity`).
+Each traces the user's callback once (`callbacks`), and searches for the answer where no gradient enters.
+Derivatives are then attached: to roots and minima by the implicit function theorem, to integrals as further
+integrals, and to trajectories by taking fixed steps.
 """

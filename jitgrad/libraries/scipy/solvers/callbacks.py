@@ -17,7 +17,7 @@ from jitgrad.ir.node import Node
 from jitgrad.ir.reductions import any_of
 from jitgrad.ir.views import reshape
 from jitgrad.libraries.scipy.solvers.formulas import Formula, binders_like
-from jitgrad.libraries.scipy.solvers.outcomes import deferring_warnings, start_again, status_of, warn_if
+from jitgrad.libraries.scipy.solvers.status import deferring_warnings, start_again, status_of, warn_if
 from jitgrad.libraries.scipy.solvers.vectors import FALSE, ZERO, first_true, held, rows_at
 from jitgrad.tracer import Kind, Tracer, Unsupported, as_node, dispatch
 from jitgrad.tracer.flow import NEEDS_PYTHON, NO_EVENT

@@ -13,7 +13,7 @@ from numpy.lib.mixins import NDArrayOperatorsMixin
 from jitgrad.ir.arithmetic import is_all
 from jitgrad.ir.leaves import constant, iota
 from jitgrad.ir.node import INDEX, Node
-from jitgrad.libraries.scipy.solvers.outcomes import status_of
+from jitgrad.libraries.scipy.solvers.status import status_of
 from jitgrad.tracer import Kind, Tracer, check, concrete, dispatch, wrap
 from jitgrad.tracer.flow import Inert
 from jitgrad.tracer.stand_in import ArrayStandIn, StandIn

@@ -1,5 +1,5 @@
 """`scipy.sparse`."""
 
-from jitgrad.libraries.scipy.sparse import construction, functions, iterative, solvers, spectra
+from jitgrad.libraries.scipy.sparse import construction, direct, eigenvalues, functions, iterative
 
-__all__ = ["construction", "functions", "iterative", "solvers", "spectra"]
+__all__ = ["construction", "direct", "eigenvalues", "functions", "iterative"]

@@ -15,9 +15,9 @@ from jitgrad.ir.routines.host import host_routine
 from jitgrad.ir.surrogate import with_slopes_of
 from jitgrad.libraries.numpy.common import apply
 from jitgrad.libraries.scipy.common import held, only_doubles, refuse_unless
-from jitgrad.libraries.scipy.solvers.doubtful_roots import NEAR_ENOUGH
+from jitgrad.libraries.scipy.solvers.roots.nonsmooth import NEAR_ENOUGH
+from jitgrad.libraries.scipy.sparse.direct import Factored
 from jitgrad.libraries.scipy.sparse.matrix import as_sparse, is_sparse
-from jitgrad.libraries.scipy.sparse.solvers import Factored
 from jitgrad.tracer import Kind, Tracer, concrete, implements
 
 

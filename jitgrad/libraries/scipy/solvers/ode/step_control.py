@@ -18,7 +18,7 @@ from jitgrad.ir.routines.sorting import searchsorted
 from jitgrad.ir.transcendental import hypot, nextafter
 from jitgrad.ir.views import full, reshape, slice_axis
 from jitgrad.libraries.scipy.solvers.callbacks import State
-from jitgrad.libraries.scipy.solvers.methods import Field, Method
+from jitgrad.libraries.scipy.solvers.ode.methods import Field, Method
 from jitgrad.libraries.scipy.solvers.vectors import (
     FALSE,
     ZERO,

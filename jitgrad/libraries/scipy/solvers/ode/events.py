@@ -11,13 +11,13 @@ from jitgrad.ir.arithmetic import absolute, cast, equal, maximum, select
 from jitgrad.ir.leaves import iota
 from jitgrad.ir.node import INDEX, Node
 from jitgrad.ir.views import full
-from jitgrad.libraries.scipy.solvers.brackets import narrowed
 from jitgrad.libraries.scipy.solvers.callbacks import Callback, State
-from jitgrad.libraries.scipy.solvers.doubtful_roots import following_jumps
 from jitgrad.libraries.scipy.solvers.formulas import Formula
-from jitgrad.libraries.scipy.solvers.implicit import implicit_root
-from jitgrad.libraries.scipy.solvers.outcomes import Room
-from jitgrad.libraries.scipy.solvers.stepping import Piecewise
+from jitgrad.libraries.scipy.solvers.ode.step_control import Piecewise
+from jitgrad.libraries.scipy.solvers.roots.brackets import narrowed
+from jitgrad.libraries.scipy.solvers.roots.implicit import implicit_root
+from jitgrad.libraries.scipy.solvers.roots.nonsmooth import following_jumps
+from jitgrad.libraries.scipy.solvers.status import Room
 from jitgrad.libraries.scipy.solvers.vectors import FALSE, ZERO, count_of, item, rows_at
 
 _REACH = 1e-10  # of an event's time: far beyond the error with which it is located

@@ -21,12 +21,12 @@ from jitgrad.ir.node import Node
 from jitgrad.ir.reductions import any_of
 from jitgrad.ir.views import full, slice_axis
 from jitgrad.libraries.scipy.solvers.callbacks import Callback, bound, real, scalar
-from jitgrad.libraries.scipy.solvers.events import Event
-from jitgrad.libraries.scipy.solvers.methods import METHODS, Implicit
-from jitgrad.libraries.scipy.solvers.outcomes import Complaint, reject, status_of, warn, warn_if
+from jitgrad.libraries.scipy.solvers.ode.events import Event
+from jitgrad.libraries.scipy.solvers.ode.methods import METHODS, Implicit
+from jitgrad.libraries.scipy.solvers.ode.step_control import Control, starts_and_widths
+from jitgrad.libraries.scipy.solvers.ode.trajectory import Trajectory
 from jitgrad.libraries.scipy.solvers.results import Record, Text, number, ragged
-from jitgrad.libraries.scipy.solvers.stepping import Control, starts_and_widths
-from jitgrad.libraries.scipy.solvers.trajectory import Trajectory
+from jitgrad.libraries.scipy.solvers.status import Complaint, reject, status_of, warn, warn_if
 from jitgrad.libraries.scipy.solvers.vectors import (
     EPS,
     FALSE,

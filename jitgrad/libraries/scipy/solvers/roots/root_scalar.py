@@ -14,9 +14,13 @@ from jitgrad.ir.node import Node
 from jitgrad.ir.reductions import any_of
 from jitgrad.ir.surrogate import with_slopes_of
 from jitgrad.ir.views import broadcast_to
-from jitgrad.libraries.scipy.solvers import brackets, minima
-from jitgrad.libraries.scipy.solvers import newton as iterations
-from jitgrad.libraries.scipy.solvers.brackets import (
+from jitgrad.libraries.scipy.solvers.callbacks import Callback, State, as_arguments, bound, real, scalar
+from jitgrad.libraries.scipy.solvers.formulas import Formula, slope
+from jitgrad.libraries.scipy.solvers.optimizers import brent as minima
+from jitgrad.libraries.scipy.solvers.results import Record, Text, number
+from jitgrad.libraries.scipy.solvers.roots import brackets
+from jitgrad.libraries.scipy.solvers.roots import newton as iterations
+from jitgrad.libraries.scipy.solvers.roots.brackets import (
     CONVERGED,
     FLAT,
     NOT_A_NUMBER,
@@ -24,11 +28,9 @@ from jitgrad.libraries.scipy.solvers.brackets import (
     UNFINISHED,
     Search,
 )
-from jitgrad.libraries.scipy.solvers.callbacks import Callback, State, as_arguments, bound, real, scalar
-from jitgrad.libraries.scipy.solvers.doubtful_roots import following_jumps, unless_unfinished
-from jitgrad.libraries.scipy.solvers.formulas import Formula, slope
-from jitgrad.libraries.scipy.solvers.implicit import implicit_root, implicit_roots
-from jitgrad.libraries.scipy.solvers.outcomes import (
+from jitgrad.libraries.scipy.solvers.roots.implicit import implicit_root, implicit_roots
+from jitgrad.libraries.scipy.solvers.roots.nonsmooth import following_jumps, unless_unfinished
+from jitgrad.libraries.scipy.solvers.status import (
     Complaint,
     reject,
     shown,
@@ -37,7 +39,6 @@ from jitgrad.libraries.scipy.solvers.outcomes import (
     warn_by_status,
     warn_if,
 )
-from jitgrad.libraries.scipy.solvers.results import Record, Text, number
 from jitgrad.libraries.scipy.solvers.vectors import EPS, all_of, code, first_code, held, is_finite
 from jitgrad.tracer import Kind, Tracer, fit, wrap
 

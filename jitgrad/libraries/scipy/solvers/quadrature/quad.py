@@ -13,12 +13,12 @@ from jitgrad.ir.arithmetic import absolute, equal, maximum, select
 from jitgrad.ir.node import Node
 from jitgrad.ir.reductions import reduce
 from jitgrad.ir.views import full, reshape
-from jitgrad.libraries.scipy.solvers import kronrod
 from jitgrad.libraries.scipy.solvers.callbacks import Callback, as_arguments, bound, real, scalar
-from jitgrad.libraries.scipy.solvers.integrals import as_reals, from_reals
-from jitgrad.libraries.scipy.solvers.outcomes import Room, reject, warn_by_status
-from jitgrad.libraries.scipy.solvers.quadrature import integral_of
+from jitgrad.libraries.scipy.solvers.quadrature import kronrod
+from jitgrad.libraries.scipy.solvers.quadrature.derivatives import as_reals, from_reals
+from jitgrad.libraries.scipy.solvers.quadrature.integral import integral_of
 from jitgrad.libraries.scipy.solvers.results import number
+from jitgrad.libraries.scipy.solvers.status import Room, reject, warn_by_status
 from jitgrad.libraries.scipy.solvers.vectors import EPS, held, is_finite, leading, length
 from jitgrad.tracer import Kind, as_node, asarray, wrap
 

@@ -17,10 +17,10 @@ from jitgrad.ir.node import INDEX, Node
 from jitgrad.ir.views import full, slice_axis
 from jitgrad.libraries.scipy.solvers.callbacks import State, moves, repeat
 from jitgrad.libraries.scipy.solvers.formulas import Formula, slopes
-from jitgrad.libraries.scipy.solvers.jumps import crossed_in, lag_of, past_further_jumps, shifted
-from jitgrad.libraries.scipy.solvers.methods import Method
-from jitgrad.libraries.scipy.solvers.outcomes import Room
-from jitgrad.libraries.scipy.solvers.stepping import Control, Piecewise, march, starts_and_widths
+from jitgrad.libraries.scipy.solvers.ode.jumps import crossed_in, lag_of, past_further_jumps, shifted
+from jitgrad.libraries.scipy.solvers.ode.methods import Method
+from jitgrad.libraries.scipy.solvers.ode.step_control import Control, Piecewise, march, starts_and_widths
+from jitgrad.libraries.scipy.solvers.status import Room
 from jitgrad.libraries.scipy.solvers.switches import Switches, switches_of
 from jitgrad.libraries.scipy.solvers.vectors import ZERO, count_of, finite_part, held, irregular, stacked
 from jitgrad.tracer.trace import current_trace

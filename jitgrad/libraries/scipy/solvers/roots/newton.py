@@ -8,8 +8,8 @@ from jitgrad.ir.arithmetic import absolute, cast, equal, not_equal, select
 from jitgrad.ir.node import BOOL, INDEX, Node
 from jitgrad.ir.reductions import any_of
 from jitgrad.ir.views import full
-from jitgrad.libraries.scipy.solvers.brackets import CONVERGED, FLAT, UNFINISHED, Search
 from jitgrad.libraries.scipy.solvers.callbacks import Callback, State
+from jitgrad.libraries.scipy.solvers.roots.brackets import CONVERGED, FLAT, UNFINISHED, Search
 from jitgrad.libraries.scipy.solvers.vectors import EPS, TRUE, ZERO, all_of, code, first_code
 
 

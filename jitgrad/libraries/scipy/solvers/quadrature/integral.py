@@ -13,13 +13,13 @@ from jitgrad.ir.graph import Graph, dependents, ordered
 from jitgrad.ir.node import Node
 from jitgrad.ir.reductions import any_of
 from jitgrad.ir.surrogate import with_slopes_of
-from jitgrad.libraries.scipy.solvers import kronrod
-from jitgrad.libraries.scipy.solvers.breaks import crossings, knots, table_indices
 from jitgrad.libraries.scipy.solvers.callbacks import Callback, State, moves, real, repeat
 from jitgrad.libraries.scipy.solvers.formulas import Formula
-from jitgrad.libraries.scipy.solvers.integrals import Integral
-from jitgrad.libraries.scipy.solvers.outcomes import status_of
-from jitgrad.libraries.scipy.solvers.segments import Segments, sharing_causes
+from jitgrad.libraries.scipy.solvers.quadrature import kronrod
+from jitgrad.libraries.scipy.solvers.quadrature.break_points import crossings, knots, table_indices
+from jitgrad.libraries.scipy.solvers.quadrature.derivatives import Integral
+from jitgrad.libraries.scipy.solvers.quadrature.segments import Segments, sharing_causes
+from jitgrad.libraries.scipy.solvers.status import status_of
 from jitgrad.libraries.scipy.solvers.switches import switches_of
 from jitgrad.libraries.scipy.solvers.vectors import (
     FALSE,

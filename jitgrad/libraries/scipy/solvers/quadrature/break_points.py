@@ -13,12 +13,12 @@ from jitgrad.ir.leaves import iota
 from jitgrad.ir.node import INDEX, Node
 from jitgrad.ir.reductions import any_of
 from jitgrad.ir.views import base_of, full
-from jitgrad.libraries.scipy.solvers.brackets import narrowed
 from jitgrad.libraries.scipy.solvers.callbacks import State, repeat
 from jitgrad.libraries.scipy.solvers.formulas import Formula
-from jitgrad.libraries.scipy.solvers.implicit import implicit_root
-from jitgrad.libraries.scipy.solvers.outcomes import Room
-from jitgrad.libraries.scipy.solvers.segments import Segments, coincide
+from jitgrad.libraries.scipy.solvers.quadrature.segments import Segments, coincide
+from jitgrad.libraries.scipy.solvers.roots.brackets import narrowed
+from jitgrad.libraries.scipy.solvers.roots.implicit import implicit_root
+from jitgrad.libraries.scipy.solvers.status import Room
 from jitgrad.libraries.scipy.solvers.switches import changes_sign
 from jitgrad.libraries.scipy.solvers.vectors import (
     TRUE,

@@ -11,7 +11,7 @@ from scipy import signal
 from jitgrad.libraries.numpy import degrees
 from jitgrad.libraries.numpy.common import counting
 from jitgrad.libraries.scipy.common import only_doubles, refuse_unless
-from jitgrad.libraries.scipy.signal.forms import factors
+from jitgrad.libraries.scipy.signal.conversions import factors
 from jitgrad.tracer import Tracer, asarray, concrete, implements
 
 

@@ -12,12 +12,18 @@ from jitgrad.ir.node import INDEX, Node
 from jitgrad.ir.surrogate import with_slopes_of
 from jitgrad.ir.views import full
 from jitgrad.libraries.scipy.solvers.callbacks import Callback, State, moves
-from jitgrad.libraries.scipy.solvers.collocation import COLLOCATION, has_own_slopes
-from jitgrad.libraries.scipy.solvers.events import Event, Events, up_to
-from jitgrad.libraries.scipy.solvers.methods import RK45, STIFF, Method
-from jitgrad.libraries.scipy.solvers.outcomes import Room
-from jitgrad.libraries.scipy.solvers.sensitivity import differentiable_curve
-from jitgrad.libraries.scipy.solvers.stepping import Control, Piecewise, first_terms, march, starts_and_widths
+from jitgrad.libraries.scipy.solvers.ode.events import Event, Events, up_to
+from jitgrad.libraries.scipy.solvers.ode.methods import RK45, STIFF, Method
+from jitgrad.libraries.scipy.solvers.ode.radau import COLLOCATION, has_own_slopes
+from jitgrad.libraries.scipy.solvers.ode.sensitivity import differentiable_curve
+from jitgrad.libraries.scipy.solvers.ode.step_control import (
+    Control,
+    Piecewise,
+    first_terms,
+    march,
+    starts_and_widths,
+)
+from jitgrad.libraries.scipy.solvers.status import Room
 from jitgrad.libraries.scipy.solvers.vectors import FALSE, ZERO, held, leading, rows_at, stacked
 from jitgrad.tracer.flow import Inert
 

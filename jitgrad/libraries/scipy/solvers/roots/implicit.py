@@ -12,7 +12,7 @@ from jitgrad.ir.node import Node
 from jitgrad.ir.reductions import any_of
 from jitgrad.libraries.scipy.solvers.callbacks import moves
 from jitgrad.libraries.scipy.solvers.formulas import Formula, binders_like, jacobian, slope, slopes
-from jitgrad.libraries.scipy.solvers.outcomes import Room
+from jitgrad.libraries.scipy.solvers.status import Room
 from jitgrad.libraries.scipy.solvers.vectors import held, irregular, solved
 
 _NAME = "root"

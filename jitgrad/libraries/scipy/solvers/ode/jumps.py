@@ -15,7 +15,7 @@ from jitgrad.ir.loops.builder import Loop
 from jitgrad.ir.node import Node
 from jitgrad.ir.views import full
 from jitgrad.libraries.scipy.solvers.formulas import Formula, slopes
-from jitgrad.libraries.scipy.solvers.methods import RK45, Field
+from jitgrad.libraries.scipy.solvers.ode.methods import RK45, Field
 from jitgrad.libraries.scipy.solvers.switches import Switches
 from jitgrad.libraries.scipy.solvers.vectors import count_of, first_true, held, picked
 from jitgrad.tracer.trace import current_trace

@@ -12,13 +12,13 @@ from jitgrad.ir.arithmetic import equal, not_equal
 from jitgrad.ir.node import Node
 from jitgrad.ir.reductions import swap_last
 from jitgrad.ir.views import reshape
-from jitgrad.libraries.scipy.solvers import hybrid
-from jitgrad.libraries.scipy.solvers import newton as iterations
 from jitgrad.libraries.scipy.solvers.callbacks import Callback, as_arguments, bound, real, scalar
-from jitgrad.libraries.scipy.solvers.doubtful_roots import unless_unfinished
-from jitgrad.libraries.scipy.solvers.implicit import implicit_root, implicit_roots
-from jitgrad.libraries.scipy.solvers.outcomes import reject, shown, status_of, warn_by_status
 from jitgrad.libraries.scipy.solvers.results import Record, Text, number
+from jitgrad.libraries.scipy.solvers.roots import hybrid
+from jitgrad.libraries.scipy.solvers.roots import newton as iterations
+from jitgrad.libraries.scipy.solvers.roots.implicit import implicit_root, implicit_roots
+from jitgrad.libraries.scipy.solvers.roots.nonsmooth import unless_unfinished
+from jitgrad.libraries.scipy.solvers.status import reject, shown, status_of, warn_by_status
 from jitgrad.libraries.scipy.solvers.vectors import code, flat, held
 from jitgrad.tracer import fit, wrap
 

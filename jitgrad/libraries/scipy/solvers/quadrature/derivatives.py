@@ -17,9 +17,9 @@ from jitgrad.ir.library import Site
 from jitgrad.ir.node import Node
 from jitgrad.ir.reductions import reduce
 from jitgrad.ir.views import reshape, slice_axis
-from jitgrad.libraries.scipy.solvers import kronrod
 from jitgrad.libraries.scipy.solvers.callbacks import repeat
 from jitgrad.libraries.scipy.solvers.formulas import Formula, binders_like, slopes
+from jitgrad.libraries.scipy.solvers.quadrature import kronrod
 from jitgrad.libraries.scipy.solvers.vectors import finite_part, joined, leading
 
 _SCALED = 1.49e-8  # of its weight: the largest absolute tolerance for a derivative

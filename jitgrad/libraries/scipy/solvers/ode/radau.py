@@ -23,8 +23,8 @@ from jitgrad.ir.surrogate import with_slopes_of
 from jitgrad.ir.views import full, reshape, spread
 from jitgrad.libraries.scipy.solvers.callbacks import State, repeat
 from jitgrad.libraries.scipy.solvers.formulas import Formula, jacobian
-from jitgrad.libraries.scipy.solvers.implicit import implicit_root
-from jitgrad.libraries.scipy.solvers.methods import Field, Implicit, Step
+from jitgrad.libraries.scipy.solvers.ode.methods import Field, Implicit, Step
+from jitgrad.libraries.scipy.solvers.roots.implicit import implicit_root
 from jitgrad.libraries.scipy.solvers.vectors import (
     EPS,
     TRUE,

@@ -13,7 +13,7 @@ from jitgrad.ir.surrogate import with_slopes_of
 from jitgrad.ir.views import full, positions
 from jitgrad.libraries.scipy.solvers.callbacks import moves
 from jitgrad.libraries.scipy.solvers.formulas import Formula, jacobian, slope
-from jitgrad.libraries.scipy.solvers.implicit import implicit_root
+from jitgrad.libraries.scipy.solvers.roots.implicit import implicit_root
 from jitgrad.libraries.scipy.solvers.switches import switches_of
 from jitgrad.libraries.scipy.solvers.vectors import held, leading, solved
 

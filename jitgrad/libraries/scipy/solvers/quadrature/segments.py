@@ -14,7 +14,7 @@ from jitgrad.ir.node import INDEX, Node
 from jitgrad.ir.reductions import any_of, reduce
 from jitgrad.ir.views import base_of, full
 from jitgrad.libraries.scipy.solvers.formulas import Formula
-from jitgrad.libraries.scipy.solvers.implicit import is_root
+from jitgrad.libraries.scipy.solvers.roots.implicit import is_root
 from jitgrad.libraries.scipy.solvers.vectors import count_of, held, item, joined, leading, picked, rows_at
 
 _SAME = 1e-12  # two break points this close, relatively, are one
