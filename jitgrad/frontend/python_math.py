@@ -15,6 +15,7 @@ import numpy as np
 
 from jitgrad.frontend import access, trace_rules
 from jitgrad.ir.node import ELEMENTWISE
+from jitgrad.ir.routines.exact_sum import exact_sum
 from jitgrad.support.threads import imported
 from jitgrad.tracer.array import Kind, Tracer
 from jitgrad.tracer.convert import as_node, asarray, is_traced, tracer_behind, wrap
@@ -45,6 +46,14 @@ def _logarithm(x: Any, base: Any = None) -> Any:
     return np.log(x) if base is None else np.log(x) / np.log(base)
 
 
+def _remainder(x: Any, y: Any) -> Any:
+    """From the nearest multiple of `y`, or the even one of two. No step rounds."""
+    rest, size = np.fmod(x, y), np.abs(y)
+    past_half, is_odd = np.abs(rest) - (size - np.abs(rest)), np.abs(np.fmod(x, 2 * size)) >= size
+    goes_on = (past_half > 0) | ((past_half == 0) & is_odd)
+    return np.where(goes_on, rest - np.copysign(size, rest), rest)
+
+
 _SAME_IN_NUMPY = (
     np.sin, np.cos, np.tan, np.sinh, np.cosh, np.tanh, np.exp, np.exp2, np.expm1, np.log2, np.log10, np.log1p,
     np.sqrt, np.cbrt, np.fabs, np.fmod, np.copysign, np.degrees, np.radians,
@@ -58,7 +67,7 @@ _FUNCTIONS: dict[str, Callable[..., Any]] = {
     "log": _logarithm,
     "pow": np.power,
     "hypot": lambda *sides: functools.reduce(np.hypot, sides, 0.0),
-    "remainder": lambda x, y: x - y * np.rint(x / y),
+    "remainder": _remainder,
     "erf": lambda x: wrap(ELEMENTWISE["erf"](x.node)),
     "erfc": lambda x: wrap(ELEMENTWISE["erfc"](x.node)),
     "gamma": _special_function("gamma"),
@@ -96,6 +105,20 @@ def _on_tracers(
     return (traced if is_traced(args, options) else original)(*args, **options)
 
 
+def _fsum(values: Any) -> Tracer:
+    terms = asarray(values, np.float64)
+    if terms.ndim != 1:
+        raise TypeError("fsum takes a sequence of numbers")
+    clash = (terms == np.inf).any() & (terms == -np.inf).any()
+    check(as_node(clash), lambda _: ValueError("-inf + inf in fsum"))
+    return as_number(exact_sum(terms.node))
+
+
+def _mean(data: Any, weights: Any = None) -> Tracer:
+    terms = asarray(data)
+    return _fsum(terms) / len(terms) if weights is None else _fsum(terms * asarray(weights)) / _fsum(weights)
+
+
 def _is_close(a: Any, b: Any, *, rel_tol: float = 1e-9, abs_tol: float = 0.0) -> Any:
     gap = np.abs(a - b)
     near = gap <= np.maximum(rel_tol * np.maximum(np.abs(a), np.abs(b)), abs_tol)
@@ -103,7 +126,7 @@ def _is_close(a: Any, b: Any, *, rel_tol: float = 1e-9, abs_tol: float = 0.0) ->
 
 
 _COMPOSED: dict[Any, Callable[..., Any]] = {
-    math.fsum: lambda values: as_number(np.sum(wrap(as_node(values, np.float64)))),
+    math.fsum: _fsum,
     math.prod: lambda values, start=1: functools.reduce(operator.mul, values, start),
     math.dist: lambda p, q: _math(math, "hypot", *(a - b for a, b in zip(p, q, strict=True))),
     math.isclose: _is_close,
@@ -112,8 +135,8 @@ _COMPOSED: dict[Any, Callable[..., Any]] = {
     math.isfinite: lambda x: as_number(np.isfinite(x), bool),
     math.ldexp: lambda x, i: as_number(np.ldexp(as_number(x), i)),
     math.modf: lambda x: (as_number(x - np.trunc(x)), as_number(np.trunc(x))),
-    statistics.mean: lambda data: as_number(np.mean(asarray(data))),
-    statistics.fmean: lambda data, weights=None: as_number(np.average(asarray(data), weights=weights)),
+    statistics.mean: _mean,
+    statistics.fmean: _mean,
     statistics.median: lambda data: as_number(np.median(asarray(data))),
     statistics.stdev: lambda data: as_number(np.std(asarray(data), ddof=1)),
     statistics.variance: lambda data: as_number(np.var(asarray(data), ddof=1)),

@@ -44,7 +44,7 @@ def _simplify_multiply(a: Node, b: Node) -> Node | None:
     for x, y in ((a, b), (b, a)):
         if is_all(y, 1):
             return x
-        if is_all(y, -1):
+        if is_all(y, -1) and y.dtype.kind != "c":  # whose zeros get other signs than `-x` gives them
             return -x
     return None
 

@@ -43,6 +43,10 @@ def bilinear(product: Callable[[Node, Node], Node], a: Parts, b: Parts) -> Parts
         return a.each(lambda part: product(part, b.im)).turned()
     if is_all(a.re, 0):
         return b.each(lambda part: product(a.im, part)).turned()
+    return _four_products(product, a, b)
+
+
+def _four_products(product: Callable[[Node, Node], Node], a: Parts, b: Parts) -> Parts:
     return Parts(product(a.re, b.re) - product(a.im, b.im), product(a.re, b.im) + product(a.im, b.re))
 
 
@@ -67,9 +71,11 @@ def _less(a: Parts, b: Parts, last: Callable[..., Node] = ar.less) -> Node:
 
 
 def _divide(a: Parts, b: Parts) -> Parts:
+    return a.each(lambda part: part / b.re) if is_all(b.im, 0) else _divide_in_full(a, b)
+
+
+def _divide_in_full(a: Parts, b: Parts) -> Parts:
     """Smith's method, which does not square the divisor."""
-    if is_all(b.im, 0):
-        return a.each(lambda part: part / b.re)
     flat = absolute(b.re) >= absolute(b.im)
     top, bottom = _select(flat, a, a.turned_back()), _select(flat, b, b.turned_back())
     ratio = bottom.im / bottom.re
@@ -79,6 +85,7 @@ def _divide(a: Parts, b: Parts) -> Parts:
 
 
 def polar(radius: Node, angle: Node) -> Parts:
+    """For a radius that is not negative. It may be infinite where the angle is zero."""
     return Parts(radius * tr.cos(angle), select(equal(angle, 0), angle, radius * tr.sin(angle)))
 
 
@@ -112,7 +119,7 @@ def _sinh(z: Parts) -> Parts:
 
 
 def _cosh(z: Parts) -> Parts:
-    return Parts(tr.cosh(z.re) * tr.cos(z.im), polar(tr.sinh(z.re), z.im).im)
+    return Parts(tr.cosh(z.re) * tr.cos(z.im), copysign(1, z.re) * polar(absolute(tr.sinh(z.re)), z.im).im)
 
 
 def _tanh(z: Parts) -> Parts:
@@ -190,4 +197,15 @@ FORMULAS: dict[Primitive, Callable[..., Parts | Node]] = {
     tr.arcsinh: lambda z: _arcsin(z.turned()).turned_back(),
     tr.arccosh: _arccosh,
     tr.arctanh: _arctanh,
+}
+
+# The functions whose result jumps with the sign of a zero part.
+HAVE_CUTS = {
+    *(ar.sqrt, powers.power, powers.small_power, tr.log, tr.log2, tr.log10, tr.log1p),
+    *(tr.arcsin, tr.arccos, tr.arctan, tr.arcsinh, tr.arccosh, tr.arctanh),
+}
+# For what leads to those. These skip no term that is known to be zero, since it can still change such a sign.
+WITH_SIGNED_ZEROS = FORMULAS | {
+    ar.multiply: lambda a, b: _four_products(ar.multiply, a, b),
+    ar.divide: _divide_in_full,
 }

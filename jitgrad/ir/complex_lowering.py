@@ -7,9 +7,9 @@ from dataclasses import replace
 
 import numpy as np
 
-from jitgrad.ir.arithmetic import add, cast, equal, maximum, multiply, not_equal, select
+from jitgrad.ir.arithmetic import add, cast, copysign, equal, maximum, multiply, not_equal, select
 from jitgrad.ir.complex import COMPLEX, IMAG, REAL
-from jitgrad.ir.complex_functions import FORMULAS, Parts, bilinear
+from jitgrad.ir.complex_functions import FORMULAS, HAVE_CUTS, WITH_SIGNED_ZEROS, Parts, bilinear
 from jitgrad.ir.elementwise import Elementwise
 from jitgrad.ir.graph import Graph, ordered
 from jitgrad.ir.indexing import GATHER, PUT, SCATTER, gather, scatter
@@ -20,8 +20,10 @@ from jitgrad.ir.loops.region import LOOP, Region, loop_node
 from jitgrad.ir.masked import MASKED_MATMUL
 from jitgrad.ir.node import Node, at_source
 from jitgrad.ir.pairwise import product
+from jitgrad.ir.powers import small_power
 from jitgrad.ir.reductions import MATMUL, REDUCE, reduce
-from jitgrad.ir.views import RESHAPE, UPDATE, VIEW, full, spread
+from jitgrad.ir.transcendental import arctan2
+from jitgrad.ir.views import RESHAPE, UPDATE, VIEW, full, spread, uniform_value
 
 Lowered = Node | Parts
 
@@ -33,16 +35,32 @@ def lower_complex(roots: Sequence[Node]) -> list[Node]:
     roots, and `COMPLEX` as a root or as an operand of a call. None crosses the boundary of a loop.
     """
     new: dict[Node, Lowered] = {}
-    _lower_all(roots, new)
+    _lower_all(roots, new, is_before_cut=False)
     return [_joined(new[root]) for root in roots]
 
 
-def _lower_all(roots: Sequence[Node], new: dict[Node, Lowered]) -> None:
-    for node in ordered(roots, new):
+def _has_cut(node: Node) -> bool:
+    if node.op is LOOP:
+        return any(map(_has_cut, ordered(node.attrs.body.outputs)))
+    if node.op in (arctan2, copysign):  # as in `np.angle`
+        return any(x.op in (REAL, IMAG) for x in node.args)
+    if node.op is small_power and uniform_value(node.args[1]).real % 1 == 0:
+        return False
+    is_special = node.op is CALL and node.attrs.routine.has_cuts
+    return (node.op in HAVE_CUTS or is_special) and any(x.dtype.kind == "c" for x in node.args)
+
+
+def _lower_all(roots: Sequence[Node], new: dict[Node, Lowered], is_before_cut: bool) -> None:
+    order = ordered(roots, new)
+    has_complex = any(x.dtype.kind == "c" or x.op is LOOP for x in order)
+    before_cuts = set(order if is_before_cut else ordered(filter(_has_cut, order)) if has_complex else ())
+    for node in order:
+        if node in new:  # as part of an expansion
+            continue
         args = tuple(new[x] for x in node.args)
         if node.op is LOOP:
             with at_source(node.source):
-                new[node] = loop_node(_real_region(node.attrs), _flattened(args))
+                new[node] = loop_node(_real_region(node.attrs, node in before_cuts), _flattened(args))
             continue
         if node.op is RESULT and node.args[0].op is LOOP:
             new[node] = _loop_result(node, _joined(args[0]))
@@ -52,17 +70,17 @@ def _lower_all(roots: Sequence[Node], new: dict[Node, Lowered]) -> None:
             continue
         with at_source(node.source):
             if (expansion := _expansion(node, args)) is not None:
-                _lower_all([expansion], new)
+                _lower_all([expansion], new, node in before_cuts)
                 new[node] = new[expansion]
             else:
-                new[node] = _lower(node, args)
+                new[node] = _lower(node, args, node in before_cuts)
 
 
 def _flattened(values: Iterable[Lowered]) -> list[Node]:
     return [part for x in values for part in ((x,) if isinstance(x, Node) else (x.re, x.im))]
 
 
-def _real_region(region: Region) -> Region:
+def _real_region(region: Region, is_before_cut: bool) -> Region:
     """`region` with two real binders or outputs in the place of each complex one."""
 
     def parts(binder: Node) -> Parts:
@@ -70,7 +88,7 @@ def _real_region(region: Region) -> Region:
 
     body = region.body
     new: dict[Node, Lowered] = {x: parts(x) if x.dtype.kind == "c" else x for x in body.inputs}
-    _lower_all(body.outputs, new)
+    _lower_all(body.outputs, new, is_before_cut)
     inputs, outputs = (tuple(_flattened(new[x] for x in side)) for side in (body.inputs, body.outputs))
     if (inputs, outputs) == (body.inputs, body.outputs):
         return region
@@ -100,7 +118,7 @@ def _joined(x: Lowered) -> Node:
     return x if isinstance(x, Node) else COMPLEX(x.re, x.im)
 
 
-def _lower(node: Node, args: Sequence[Lowered]) -> Lowered:
+def _lower(node: Node, args: Sequence[Lowered], is_before_cut: bool) -> Lowered:
     op, parts = node.op, [x for x in args if isinstance(x, Parts)]
     plain = [x for x in args if isinstance(x, Node)]
     if op is cast:
@@ -113,7 +131,7 @@ def _lower(node: Node, args: Sequence[Lowered]) -> Lowered:
     if op in (REAL, IMAG):
         return parts[0].re if op is REAL else parts[0].im
     if op in FORMULAS:
-        return FORMULAS[op](*args)
+        return (WITH_SIGNED_ZEROS if is_before_cut else FORMULAS)[op](*args)
     if op in (MATMUL, MASKED_MATMUL):
         return bilinear(lambda a, b: op.rebuild(node, a, b, *plain), *parts)
     if op in (VIEW, UPDATE, RESHAPE, GATHER, PUT):

@@ -64,6 +64,7 @@ class Routine:
     feeds: Callable[[Site, Node], Node] | None = None
     cotangents: Callable[..., Sequence[Node | None]] | None = None
     batching: Literal["stacked", "columns"] | None = None
+    has_cuts: bool = False  # whether the sign of a zero in a complex operand may matter
 
 
 class Invocation(NamedTuple):

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from jitgrad.ir.arithmetic import absolute, add, maximum, over, select, sqrt
+from jitgrad.ir.complex import imag, make_complex, real
 from jitgrad.ir.edges import divide_or_zero, gap
 from jitgrad.ir.elementwise import Elementwise
 from jitgrad.ir.node import Node
@@ -36,8 +37,13 @@ def _over_squared_radius(top: Node, a: Node, b: Node) -> Node:
     return top * inverse * inverse
 
 
-def _arcsinh_slope(y: Node, x: Node) -> Node:
-    return 1 / (cosh(y) if x.dtype.kind == "c" else hypot(x, 1))
+# On a cut, the sign of a zero imaginary part chooses the side. `z - 1` keeps it; `z + 1` and `1 - z` do not.
+def _arcsin_slope(x: Node) -> Node:
+    return 1 / (sqrt(-(x - 1)) * sqrt(x - -1) if x.dtype.kind == "c" else sqrt((1 - x) * (1 + x)))
+
+
+def _arcsinh_slope(x: Node) -> Node:
+    return _arcsin_slope(make_complex(-imag(x), real(x))) if x.dtype.kind == "c" else 1 / hypot(x, 1)
 
 
 def _sigmoid(x: Any) -> Any:
@@ -66,8 +72,8 @@ log1p = Elementwise("log1p", np.log1p, [lambda y, x: 1 / (1 + x)], cost=30)
 sin: Elementwise = Elementwise("sin", np.sin, [lambda y, x: cos(x)], cost=25)
 cos: Elementwise = Elementwise("cos", np.cos, [lambda y, x: -sin(x)], cost=25)
 tan = Elementwise("tan", np.tan, [lambda y, x: 1 + y * y], cost=35)
-arcsin = Elementwise("arcsin", np.arcsin, [lambda y, x: 1 / sqrt((1 - x) * (1 + x))], cost=40)
-arccos = Elementwise("arccos", np.arccos, [lambda y, x: -(1 / sqrt((1 - x) * (1 + x)))], cost=40)
+arcsin = Elementwise("arcsin", np.arcsin, [lambda y, x: _arcsin_slope(x)], cost=40)
+arccos = Elementwise("arccos", np.arccos, [lambda y, x: -_arcsin_slope(x)], cost=40)
 arctan = Elementwise("arctan", np.arctan, [lambda y, x: 1 / (1 + x * x)], cost=35)
 arctan2 = Elementwise(
     "arctan2",
@@ -79,8 +85,8 @@ arctan2 = Elementwise(
 sinh: Elementwise = Elementwise("sinh", np.sinh, [lambda y, x: cosh(x)], cost=30)
 cosh: Elementwise = Elementwise("cosh", np.cosh, [lambda y, x: sinh(x)], cost=25)
 tanh: Elementwise = Elementwise("tanh", np.tanh, [lambda y, x: sech_squared(x)], cost=30)
-arcsinh = Elementwise("arcsinh", np.arcsinh, [_arcsinh_slope], cost=50)
-arccosh = Elementwise("arccosh", np.arccosh, [lambda y, x: 1 / (sqrt(x - 1) * sqrt(x + 1))], cost=50)
+arcsinh = Elementwise("arcsinh", np.arcsinh, [lambda y, x: _arcsinh_slope(x)], cost=50)
+arccosh = Elementwise("arccosh", np.arccosh, [lambda y, x: 1 / (sqrt(x - 1) * sqrt(x - -1))], cost=50)
 arctanh = Elementwise("arctanh", np.arctanh, [lambda y, x: 1 / ((1 - x) * (1 + x))], cost=40)
 sech_squared: Elementwise = Elementwise(
     "sech_squared",

@@ -7,9 +7,10 @@ recomputed has the same bits. Every index that is passed down is within its arra
 from __future__ import annotations
 
 import itertools
+from collections import Counter
 from collections.abc import Callable, Container, Generator, Sequence
 
-from jitgrad.ir.arithmetic import add, multiply, negative, select, subtract
+from jitgrad.ir.arithmetic import add, cast, multiply, negative, select, subtract
 from jitgrad.ir.complex import IMAG, REAL
 from jitgrad.ir.elementwise import Elementwise
 from jitgrad.ir.indexing import GATHER, SCATTER
@@ -43,11 +44,18 @@ def fma(a: Node, b: Node, c: Node) -> Node:
     return intern(FMA, (a, b, c), None, (), c.dtype)
 
 
+def rounded(product: Node) -> Node:
+    """The same number, in a form that no back end fuses into the sum that accumulates it."""
+    if product.dtype.kind != "f":
+        return product
+    return fma(product.args[0], product.args[1], constant(-0.0, product.dtype))
+
+
 def contractible(order: Sequence[Node]) -> set[Node]:
     """The nodes that reach the outputs through sums and products alone.
 
-    Only these may skip a rounding by fusing a multiplication into an addition. Elsewhere it could turn
-    an exact `a*b - a*b` into a tiny negative number, and then flip a comparison or make a `sqrt` NaN.
+    Only these may round otherwise than NumPy does. Elsewhere that could turn an exact zero into a tiny
+    negative number, and then flip a comparison or make a `sqrt` NaN.
     """
     tolerant = {add, subtract, multiply, negative, select, VIEW, UPDATE, RESHAPE, GATHER, COPY}
     exact: set[Node] = set()
@@ -58,11 +66,29 @@ def contractible(order: Sequence[Node]) -> set[Node]:
     return {node for node in order if node not in exact and node.dtype.kind == "f"}
 
 
+def fusable_products(order: Sequence[Node]) -> set[Node]:
+    """The products that may go unrounded into the one sum that reads them.
+
+    A product with a second reader would have two values, which breaks error-free transformations. And of two
+    products that meet, both are rounded, so that they cancel if they are equal.
+    """
+    carriers = {negative, select, cast, VIEW, UPDATE, RESHAPE, GATHER, COPY}
+    products: set[Node] = set()  # and what may hold one unchanged
+    rounded: set[Node] = set()
+    for node in order:
+        if node.op is multiply or (node.op in carriers and not products.isdisjoint(node.args)):
+            products.add(node)
+        elif node.op in (add, subtract) and products.issuperset(node.args):
+            rounded.update(node.args)
+    readers = Counter(x for node in order for x in node.args if x.op is multiply)
+    return {x for x in contractible(order) if readers[x] == 1 and x not in rounded}
+
+
 class Elements:
     """Expands nodes as far as those in `kept`, which are in memory or locals and come from `read`."""
 
-    def __init__(self, kept: Container[Node], loose: Container[Node], read: Reader) -> None:
-        self._kept, self._loose, self._read = kept, loose, read
+    def __init__(self, kept: Container[Node], fusable: Container[Node], read: Reader) -> None:
+        self._kept, self._fusable, self._read = kept, fusable, read
         self._known: dict[tuple[Node, Point], Node] = {}
 
     def at(self, node: Node, point: Point, afresh: bool = False) -> Node:
@@ -120,41 +146,42 @@ class Elements:
         if op is REDUCE:
             combine, axes = node.attrs
             total = None
-            for inner in itertools.product(*(range(args[0].shape[axis]) for axis in axes)):
+            for count, inner in enumerate(itertools.product(*(range(args[0].shape[axis]) for axis in axes))):
                 kept, folded = iter(point), iter(inner)
                 at = tuple(next(folded if axis in axes else kept) for axis in range(args[0].ndim))
                 term = yield args[0], at
                 if total is None:
                     total = term
-                else:
-                    total = self._combine(node, combine, [total, term], [None, args[0]])
+                else:  # the first two terms are two products that meet
+                    may_fuse = _is_square(args[0]) or (count > 1 and args[0] in self._fusable)
+                    total = self._combine(node, combine, [total, term], [None, args[0] if may_fuse else None])
             assert total is not None
             return total
         assert isinstance(op, Elementwise), op
         operands = []
         for x in args:
             operands.append((yield x, point))
-        return self._combine(node, op, operands, args)
+        return self._combine(node, op, operands, [x if x in self._fusable else None for x in args])
 
     def _combine(
-        self, node: Node, op: Elementwise, operands: list[Node], arrays: Sequence[Node | None]
+        self, node: Node, op: Elementwise, operands: list[Node], fusable: Sequence[Node | None]
     ) -> Node:
         if op in (add, subtract) and node.dtype.kind == "f":
             for side in (1, 0):
-                product, other, array = operands[side], operands[1 - side], arrays[side]
-                if product.op is not multiply or array is None:
-                    continue
-                if array.op is not multiply or array in self._kept:
-                    continue
-                a, b = product.args
-                # A sum of squares cannot cancel, so it may always be contracted.
-                if node in self._loose or (node.op is REDUCE and array.args[0] is array.args[1]):
+                product, other, array = operands[side], operands[1 - side], fusable[side]
+                if product.op is multiply and array is not None and array not in self._kept:
+                    a, b = product.args
                     if op is add:
                         return fma(a, b, other)
                     return fma(-a, b, other) if side else fma(a, b, -other)
         if op is power:  # simplified for one element's exponent, it would round differently from the rest
             return intern(op, operands, None, (), node.dtype)
         return op.apply(operands, node.dtype)
+
+
+def _is_square(node: Node) -> bool:
+    """A sum of squares cannot cancel, so it may always be fused."""
+    return node.op is multiply and node.args[0] is node.args[1]
 
 
 def _in_base(node: Node, point: Point) -> Point:

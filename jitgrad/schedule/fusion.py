@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from jitgrad.ir.node import Node
 from jitgrad.schedule.anchors import choose_anchors, count_uses
-from jitgrad.schedule.elements import contractible
+from jitgrad.schedule.elements import fusable_products
 from jitgrad.schedule.lanes import Group
 from jitgrad.schedule.recompute import worth_recomputing
 from jitgrad.schedule.residence import Residence
@@ -24,7 +24,7 @@ def fuse(residence: Residence, target: Target, exact: bool) -> tuple[TaskGraph, 
     With `exact`, the outputs are not the program's, so what later happens to them is unknown.
     """
     order, required, overwrites = residence.order, set(residence.required), residence.overwrites
-    uses, loose = count_uses(order), set() if exact else contractible(order)
+    uses, fusable = count_uses(order), set() if exact else fusable_products(order)
     inlined: set[Node] = set()
     barred: set[Node] = set()
     inlining_rounds = INLINING_ROUNDS if len(order) <= LONG_GRAPH else 1
@@ -33,7 +33,7 @@ def fuse(residence: Residence, target: Target, exact: bool) -> tuple[TaskGraph, 
         rounds += 1
         anchors = choose_anchors(order, uses, residence.given, required, inlined)
         graph = TaskGraph(
-            order, anchors, residence.given, residence.homes, loose, overwrites.base, overwrites.waits
+            order, anchors, residence.given, residence.homes, fusable, overwrites.base, overwrites.waits
         )
         groups = make_groups(graph, required, barred, target)
         if rounds <= inlining_rounds and (cheap := worth_recomputing(groups, required, target)):

@@ -193,7 +193,7 @@ class Lowering:
 
     def _compute(self, task: Task) -> list[Statement]:
         position = self._position(task)
-        elements = Elements(self._graph.kept, self._graph.loose, functools.partial(self._read, task))
+        elements = Elements(self._graph.kept, self._graph.fusable, functools.partial(self._read, task))
         value, place, valid = task.evaluate(elements, _point(task, position))
         if task.scatters:
             entry = nest.local(self._tables[task], indices.flatten(place, dense_strides(task.node.shape)))

@@ -13,6 +13,7 @@ from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from jitgrad.ir.arithmetic import multiply
 from jitgrad.ir.complex import COMPLEX, imag, real
 from jitgrad.ir.elementwise import Elementwise
 from jitgrad.ir.graph import ordered
@@ -23,7 +24,7 @@ from jitgrad.ir.node import Node, Shape, intern
 from jitgrad.ir.reductions import REDUCE
 from jitgrad.ir.views import Walk, Window, are_apart, bounds_of, disjoint, hull, whole
 from jitgrad.schedule import indices
-from jitgrad.schedule.elements import COPY, FMA, Elements, Point, through
+from jitgrad.schedule.elements import COPY, FMA, Elements, Point, rounded, through
 from jitgrad.schedule.indices import COUNTER, NONNEGATIVE, Index, scalar_primitive
 from jitgrad.schedule.memory import Array, dense_strides, part_dtype
 from jitgrad.support.threads import cached_property
@@ -101,6 +102,8 @@ class Task:
         """At one point of the domain: the value, where it goes, and whether it goes anywhere."""
         assert self.values is not None
         value = elements.at(self.values, point, afresh=self.is_map)
+        if self.node.op is REDUCE and self.points == 2 * self.node.size and value.op is multiply:
+            value = rounded(value)  # two products that meet must be able to cancel
         if not self.index_arrays:
             return value, through(self.window, point), constant(True)
         place, valid = [], constant(True)
@@ -179,12 +182,12 @@ class TaskGraph:
         anchors: Mapping[Node, Sequence[Node]],
         given: set[Node],
         homes: Mapping[Node, Array],
-        loose: Container[Node],
+        fusable: Container[Node],
         overwritten: Mapping[Node, Node],
         waits: Mapping[Node, Sequence[Node]],
     ) -> None:
-        self.kept, self.loose, self._homes = given | set(anchors), loose, homes
-        self._elements = Elements(self.kept, loose, _symbolic_read)
+        self.kept, self.fusable, self._homes = given | set(anchors), fusable, homes
+        self._elements = Elements(self.kept, fusable, _symbolic_read)
         self.writers: dict[Node, list[Task]] = {}
         self.tasks: list[Task] = []
         for node in order:

@@ -17,6 +17,7 @@ from jitgrad.ir.routines.sorting import argsort
 from jitgrad.ir.views import Walk, broadcast_to, positions, reshape, spread
 from jitgrad.tracer.array import Kind, Tracer
 from jitgrad.tracer.convert import as_node, wrap
+from jitgrad.tracer.exactness import check_fits
 from jitgrad.tracer.ragged import ragged_slice
 from jitgrad.tracer.registry import implements
 from jitgrad.tracer.selected.masks import Mask
@@ -268,6 +269,16 @@ def fit(values: Node, shape: Shape) -> Node:
     return broadcast_to(reshape(values, kept), shape)
 
 
+def _check_scalar(value: Tracer | np.generic, dtype: np.dtype[Any], is_basic: bool) -> None:
+    """NumPy casts an array without a look at its values, but converts most scalars as Python would."""
+    kind = value.kind if isinstance(value, Tracer) else Kind.SCALAR
+    if value.dtype.kind == "c":
+        if kind is Kind.PYTHON and dtype.kind in "iuf":
+            raise TypeError("must be real number, not complex")
+    elif kind is Kind.PYTHON or (kind is Kind.SCALAR and is_basic and dtype.kind == "i"):
+        check_fits(as_node(value), dtype)
+
+
 @implements(np.ndarray.__setitem__)
 def set_item(x: Tracer, key: Any, values: Any) -> None:
     if x.kind is not Kind.ARRAY:
@@ -275,6 +286,8 @@ def set_item(x: Tracer, key: Any, values: Any) -> None:
     if (ragged := ragged_slice(x, key)) is not None:
         return ragged.assign(values)
     parsed = parse_key(x, key)
+    if isinstance(values, Tracer | np.generic) and not values.shape:
+        _check_scalar(values, x.dtype, is_basic=not parsed.picks)
     view, new = parsed.view, as_node(values, x.dtype)
     if not parsed.picks:
         if parsed.is_element and new.size != 1:

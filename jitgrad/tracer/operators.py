@@ -17,10 +17,12 @@ from jitgrad.ir.node import BOOL, INDEX, DType, Node
 from jitgrad.tracer import convert, dispatch, mixed
 from jitgrad.tracer.array import Kind, Tracer
 from jitgrad.tracer.containers import map_nested
+from jitgrad.tracer.exactness import ordering
 from jitgrad.tracer.integers import growing_operation
 from jitgrad.tracer.kinds import LARGEST_INTEGER
 from jitgrad.tracer.stand_in import ArrayStandIn
 from jitgrad.tracer.trace import check, current_trace
+from jitgrad.tracer.ufuncs import COMPARISONS
 
 OPERATORS: dict[Any, np.ufunc] = {
     operator.add: np.add,
@@ -74,9 +76,19 @@ def _check_overflow(base: Node, exponent: Node, power: Node) -> None:
     check(overflowed, lambda _: OverflowError(errno.ERANGE, os.strerror(errno.ERANGE)))
 
 
+def _may_be_rounded(value: Any) -> bool:
+    """Whether it is an integer that no float may equal. Python compares the two exactly."""
+    if isinstance(value, Tracer) and value.dtype == INDEX:
+        low, high = bounds(value.node, current_trace().flow.ranges)
+        return max(-low, high) > 2**53
+    return type(value) is int and 2**53 < abs(value) < 2**63
+
+
 def python_arithmetic(function: Callable[..., Any], operands: Sequence[Any]) -> Any:
     """An operator on Python numbers, whose result is again a Python number."""
     dtype = convert.result_type(*operands)
+    if OPERATORS[function] in COMPARISONS and dtype.kind == "f" and any(map(_may_be_rounded, operands)):
+        operands = [convert.wrap(ordering(*map(convert.as_node, operands))), 0.0]
     if dtype.kind in "bi" and function in (operator.mul, operator.pow, operator.lshift):
         trace, nodes = current_trace(), [convert.as_node(x, INDEX) for x in operands]
         if function is operator.mul and not all(map(trace.is_constant, nodes)):

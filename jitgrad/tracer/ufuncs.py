@@ -9,10 +9,12 @@ from typing import Any
 import numpy as np
 
 from jitgrad.ir.arithmetic import cast, equal, select
+from jitgrad.ir.leaves import constant
 from jitgrad.ir.node import BOOL, ELEMENTWISE, INDEX, DType, Node
 from jitgrad.ir.views import broadcast_to
 from jitgrad.tracer import array, convert
 from jitgrad.tracer.errors import Unsupported
+from jitgrad.tracer.exactness import ordering
 from jitgrad.tracer.registry import TRACED
 from jitgrad.tracer.trace import check
 
@@ -41,6 +43,8 @@ def _compute(ufunc: np.ufunc, nodes: Sequence[Node], options: dict[str, Any]) ->
         results = TRACED[ufunc](*map(convert.wrap, nodes), **options)
         if results is not NotImplemented:
             return [convert.as_node(x) for x in (results if ufunc.nout > 1 else [results])]
+    if ufunc in COMPARISONS and nodes[0].dtype != nodes[1].dtype:  # NumPy's loop for an int64 and a uint64
+        nodes = [ordering(*nodes), constant(0.0)]
     name = ufunc.__name__
     if name in _MIRRORED:
         name, nodes = _MIRRORED[name], nodes[::-1]
@@ -70,6 +74,13 @@ def _operand(value: Any, dtype: DType) -> Node:
     return node
 
 
+def _in_64_bits(value: Any) -> Any:
+    """A Python integer as a number that compares in the same way with any of NumPy's."""
+    if type(value) is not int or -(2**63) <= value < 2**63:
+        return value
+    return np.uint64(value) if 0 < value < 2**64 else np.inf if value > 0 else -np.inf
+
+
 def _apply(
     ufunc: np.ufunc,
     *operands: Any,
@@ -96,7 +107,10 @@ def _apply(
     has_python_integer = any(t is int for t in types)
     if ufunc in COMPARISONS and has_python_integer and all(np.dtype(t).kind in "iu" for t in types):
         # It may be out of the other operand's range.
-        types = [t if t == np.uint64 else INDEX for t in types]
+        operands = tuple(map(_in_64_bits, operands))
+        types = [t if t == np.uint64 else INDEX for t in map(convert.promotion_type, operands)]
+        if any(type(x) is float for x in operands):
+            types = [np.dtype(float)] * 2
     loop = _loop(ufunc, (*types, *(None if x is None else x.dtype for x in targets)), signature, casting)
     nodes = [_operand(x, t) for x, t in zip(operands, loop, strict=False)]
     if ufunc.signature is None:

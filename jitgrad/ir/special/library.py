@@ -41,7 +41,9 @@ def library_function(
         ]
         return [functools.reduce(operator.add, terms) if terms else None]
 
-    routine = Routine(name if part is None else f"{name}_{part}", run, tangents, batching="stacked")
+    routine = Routine(
+        name if part is None else f"{name}_{part}", run, tangents, batching="stacked", has_cuts=True
+    )
 
     def build(*operands: Node | float) -> Node:
         dtype = next(x.dtype for x in reversed(operands) if isinstance(x, Node))

@@ -9,7 +9,7 @@ import numpy as np
 
 from jitgrad.libraries.numpy.common import along, filled, with_extent
 from jitgrad.libraries.numpy.joins import rearranged
-from jitgrad.tracer import Unsupported, asarray, concrete, implements
+from jitgrad.tracer import Kind, Tracer, Unsupported, as_node, asarray, concrete, implements
 
 _STATISTICS: dict[str, Callable[..., Any]] = {
     "maximum": np.max,
@@ -42,6 +42,14 @@ def _between(a: Any, axis: int, widths: list[int], sides: list[Any]) -> Any:
         for side, width in zip(sides, widths, strict=True)
     )
     return np.concatenate([before, a, after], axis, dtype=a.dtype, casting="unsafe")
+
+
+def _fills(a: Any, values: Any, given: Any) -> list[Any]:
+    """NumPy assigns each as a scalar: its own if one or two serve all axes, and else Python's."""
+    fills, is_per_axis = filled((2,), 0, a.dtype), given.size > 2 or given.shape == (2, 1)
+    for side, value in enumerate(values):
+        fills[side] = Tracer(as_node(value), Kind.PYTHON if is_per_axis else Kind.SCALAR)
+    return list(fills)
 
 
 def _ends(a: Any, axis: int, first: int, last: int) -> list[Any]:
@@ -100,11 +108,12 @@ def pad(array: Any, pad_width: Any, mode: Any = "constant", **kwargs: Any) -> An
     if kwargs:
         raise ValueError(f"unsupported keyword arguments for mode '{mode}': {set(kwargs)}")
     for axis, widths in enumerate(_widths(concrete(pad_width), a.ndim)):
-        if not any(widths):
+        if not any(widths) and mode != "constant":
             continue
         if mode in ("constant", "empty", "linear_ramp"):
-            values = _pairs(filled((), 0, a.dtype) if option is None else asarray(option), a.ndim)[axis]
-            sides = _ramps(a, axis, widths, values) if mode == "linear_ramp" else list(values)
+            given = filled((), 0, a.dtype) if option is None else asarray(option)
+            values = _pairs(given, a.ndim)[axis]
+            sides = _ramps(a, axis, widths, values) if mode == "linear_ramp" else _fills(a, values, given)
             a = _between(a, axis, widths, sides)
         elif not a.shape[axis]:
             raise ValueError(f"can't extend empty axis {axis} using modes other than 'constant' or 'empty'")
