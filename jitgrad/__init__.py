@@ -8,6 +8,7 @@ from jitgrad.debugging.explanation import explain
 from jitgrad.debugging.nans import debug_nans
 from jitgrad.derivatives.api import hessian, hvp, jacobian, jvp, vjp, vmap
 from jitgrad.derivatives.custom import custom_jvp, custom_vjp
+from jitgrad.numba_bridge import to_numba
 from jitgrad.pytorch import to_torch
 from jitgrad.runtime.dispatcher import PerformanceWarning
 from jitgrad.support.shutdown import park_threads_at_exit
@@ -39,6 +40,7 @@ __all__ = [
     "random",
     "scan",
     "stop_gradient",
+    "to_numba",
     "to_torch",
     "value_and_grad",
     "vjp",

@@ -53,7 +53,7 @@ def load(
 
     Between calls its scratch waits in `idle_frames`, which may be cleared at any time.
     """
-    tables = _Tables(plan, source, kernels)
+    tables = Tables(plan, source, kernels)
     return runner.builtin(tables.program([] if idle_frames is None else idle_frames), tables.keeper)
 
 
@@ -77,7 +77,7 @@ def _scalar_types(dtype: DType) -> dict[str, int]:
     return {field: id(kind) for field, kind in fields.items()}
 
 
-class _FrameRecipe(NamedTuple):
+class FrameRecipe(NamedTuple):
     """Makes frames. It does not refer to the program, so that dropping a program frees it at once."""
 
     slot_count: int
@@ -107,9 +107,13 @@ class _FrameRecipe(NamedTuple):
         return keeper.words(frame), keeper
 
 
-class _Tables:
-    def __init__(self, plan: Plan, source: str, kernels: Mapping[Kernel, NativeKernel]) -> None:
-        self.plan, self.kernels, self.keeper = plan, kernels, Keeper()
+class Tables:
+    """Steps that are run `from_c` leave the GIL and signals alone, unless they call Python."""
+
+    def __init__(
+        self, plan: Plan, source: str, kernels: Mapping[Kernel, NativeKernel], from_c: bool = False
+    ) -> None:
+        self.plan, self.kernels, self.from_c, self.keeper = plan, kernels, from_c, Keeper()
         self.library = load_library(source, user=self.keeper)
         arrays = (*plan.inputs, *plan.outputs, *filter(None, [plan.status]))
         self.flag, self.workspace = Storage(1), Storage(0)  # for whichever native library call is running
@@ -123,7 +127,7 @@ class _Tables:
 
     def program(self, idle_frames: list[Any]) -> int:
         plan, keeper = self.plan, self.keeper
-        first_step = self._chain(plan.steps, then=0)
+        first_step = self.chain(plan.steps, then=0)
         checks = {}
         if (status := plan.status) is not None:
             checks = {
@@ -139,12 +143,12 @@ class _Tables:
             first_step=first_step,
             idle_frames=keeper.object(idle_frames),
             pop_frame=keeper.object(idle_frames.pop),
-            new_frame=keeper.object(self._frame_recipe()),
+            new_frame=keeper.object(self.frame_recipe()),
             **checks,
         )
         return keeper.words(program)
 
-    def _frame_recipe(self) -> _FrameRecipe:
+    def frame_recipe(self) -> FrameRecipe:
         plan = self.plan
         constants = {}
         for storage, values in plan.constants.items():
@@ -160,7 +164,7 @@ class _Tables:
                 # It becomes a scalar at the end, so it needs no array meanwhile.
                 offsets[self.slots[output.storage]] = end
                 end += CACHE_LINE
-        return _FrameRecipe(len(self.slots), constants, offsets, end, self.widest_kernel, self.local_bytes)
+        return FrameRecipe(len(self.slots), constants, offsets, end, self.widest_kernel, self.local_bytes)
 
     def _input(self, array: Array) -> list[int]:
         has_elements = 0 not in array.shape
@@ -188,7 +192,7 @@ class _Tables:
             is_input=array.storage in self.plan.overwritten,
         )
 
-    def _chain(self, sequence: Sequence[Step], then: int) -> int:
+    def chain(self, sequence: Sequence[Step], then: int) -> int:
         """The address of the first of these steps, after the last of which comes the step `then`."""
         for step in reversed(sequence):
             if isinstance(step, Kernel):
@@ -212,9 +216,10 @@ class _Tables:
         )
 
     def _loop(self, loop: While, then: int) -> int:
-        head = self._branch(loop.flag.storage, 0, then, max(sum(map(_work, loop.body)), _LEAST_STEP_WORK))
+        work = 0 if self.from_c else max(sum(map(_work, loop.body)), _LEAST_STEP_WORK)
+        head = self._branch(loop.flag.storage, 0, then, work)
         link = head + WORD * steps.BRANCH_STEP.positions["if_set"]
-        ctypes.c_int64.from_address(link).value = self._chain(loop.body, then=head)
+        ctypes.c_int64.from_address(link).value = self.chain(loop.body, then=head)
         return head
 
     def _call(self, call: LibraryCall, then: int) -> int:
@@ -261,7 +266,7 @@ class _Tables:
             chunks=kernel.chunks,
             local_stride=local_stride,
             borrowed=0 if polls else self.borrowed,  # the caller must be free to look for signals
-            releases_gil=kernel.chunks > 1 or is_long,
+            releases_gil=not self.from_c and (kernel.chunks > 1 or is_long),
             share=pool.share if pool.threads > 1 else 0,
             pool=pool.state,
         )
@@ -269,7 +274,7 @@ class _Tables:
     def _library_step(self, call: LibraryCall, then: int) -> list[int]:
         routine, options, _ = call.invocation
         return steps.LIBRARY_STEP.pack(
-            action=runner.library().address("call_library"),
+            action=runner.library().address("call_library_from_c" if self.from_c else "call_library"),
             next=then,
             routine=self.keeper.object(functools.partial(routine.run, np, **dict(options))),
             result_count=len(call.results),

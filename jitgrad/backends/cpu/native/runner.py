@@ -15,7 +15,7 @@ from jitgrad.backends.cpu.llvm_types import I32, I64, POINTER, U8
 from jitgrad.backends.cpu.native import cpython
 from jitgrad.backends.cpu.native.records import Keeper, Layout, Record, immortal, word_at
 from jitgrad.backends.cpu.native.signals import define_interrupted
-from jitgrad.backends.cpu.native.steps import ACTIONS, FRAME, SLOT, STEP, hold_gil, slot_of
+from jitgrad.backends.cpu.native.steps import ACTIONS, FRAME, SLOT, hold_gil, run_steps, slot_of
 from jitgrad.ir.node import BOOL
 from jitgrad.support.threads import once
 
@@ -102,16 +102,6 @@ def _allocate(f: Function, output: Record, checked: Callable[[Value], Value]) ->
     return checked(array)
 
 
-def _run_steps(f: Function, program: Record, frame: Record) -> None:
-    frame["failed"] = 0
-    current = f.variable(program["first_step"])
-    with f.loop() as loop:
-        step = current.get()
-        loop.break_if(step.eq(0))
-        current.set(f.call(STEP.at(step)["action"], POINTER, step, frame.pointer))
-    hold_gil(f, frame)
-
-
 def _define_execute(module: Module) -> None:
     """`execute(program, frame, results)` fills the tuple, and tells whether no exception was raised."""
     f = module.function("execute", [POINTER] * 3, BOOL, internal=True)
@@ -138,7 +128,8 @@ def _define_execute(module: Module) -> None:
     has_checks = program["check_failed"].ne(0)
     with f.if_(has_checks):
         f.store(status(), f.constant(-1, I64))
-    _run_steps(f, program, frame)
+    run_steps(f, program["first_step"], frame)
+    hold_gil(f, frame)
     with f.if_(frame["failed"].ne(0)):
         f.ret(False)
     with f.if_(has_checks), f.if_(word_at(status(), 0) >= 0):

@@ -22,7 +22,7 @@ def _this_thread(watch: Record) -> Value:
 
 
 def start_watching(storages: Value, thread_state: Value) -> None:
-    """On the calling thread, which has released the GIL, in the module of `define_interrupted`."""
+    """On the calling thread, in the module of `define_interrupted`. With no `thread_state`, nothing stops."""
     watch = _watch(storages)
     watch["interrupted"] = Value(storages.function, "@interrupted", POINTER)
     watch["caller"], watch["thread_state"], watch["stopped"] = _this_thread(watch), thread_state, 0
@@ -40,7 +40,9 @@ def poll(storages: Value) -> Value:
 def define_interrupted(module: Module) -> None:
     f = module.function("interrupted", [POINTER], I64)
     watch = _watch(f.args[0])
-    with f.if_(~has_stopped(f.args[0]) & _this_thread(watch).eq(watch["caller"])):
+    with f.if_(
+        ~has_stopped(f.args[0]) & _this_thread(watch).eq(watch["caller"]) & watch["thread_state"].ne(0)
+    ):
         # Unlike `PyGILState_Ensure`, this is safe in a daemon thread that has outlived the interpreter.
         cpython.call_void("PyEval_RestoreThread", watch["thread_state"])
         with f.if_(cpython.call_bare(f, "PyErr_CheckSignals", I32).ne(0)):

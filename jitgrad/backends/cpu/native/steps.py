@@ -83,7 +83,7 @@ def _run_kernel(f: Function, pointer: Value, frame: Record) -> None:
             f.call_void(step["share"], step["pool"], job.pointer)
         with alone, f.range(0, job["chunks"]) as chunk:
             run_chunk(job, chunk, 0)
-    with f.if_(step["polls"].ne(0)):
+    with f.if_(step["polls"].ne(0) & frame["thread_state"].ne(0)):
         hold_gil(f, frame)
         _stop_if(f, frame, cpython.call_bare(f, "PyErr_Occurred").ne(0))
     f.ret(step["next"])
@@ -150,9 +150,29 @@ def _call_library(f: Function, pointer: Value, frame: Record) -> None:
     f.ret(step["next"])
 
 
+def _call_library_from_c(f: Function, pointer: Value, frame: Record) -> None:
+    """For a caller that may not hold the GIL, or not be a thread of Python's. An error only stops the run."""
+    state = cpython.call_bare(f, "PyGILState_Ensure", I32)
+    following = f.call("call_library", POINTER, pointer, frame.pointer)
+    with f.if_(frame["failed"].ne(0)):
+        cpython.call_bare(f, "PyErr_Clear")
+    cpython.call_void("PyGILState_Release", state)
+    f.ret(following)
+
+
+def run_steps(f: Function, first: Value, frame: Record) -> None:
+    frame["failed"] = 0
+    current = f.variable(first)
+    with f.loop() as loop:
+        step = current.get()
+        loop.break_if(step.eq(0))
+        current.set(f.call(STEP.at(step)["action"], POINTER, step, frame.pointer))
+
+
 ACTIONS: dict[str, Callable[[Function, Value, Record], None]] = {
     "run_kernel": _run_kernel,
     "call_library": _call_library,
+    "call_library_from_c": _call_library_from_c,
     "branch": _branch,
     "clear": _clear,
 }
