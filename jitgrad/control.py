@@ -21,6 +21,7 @@ from jitgrad.frontend.trees import leaves_of, map_leaves, outline, with_leaves
 from jitgrad.guards.reads import current_guards
 from jitgrad.ir.leaves import constant
 from jitgrad.ir.node import next_serial
+from jitgrad.signatures import P, R
 from jitgrad.tracer import Kind, Tracer, as_node
 from jitgrad.tracer.convert import is_weak
 from jitgrad.tracer.errors import TraceError, user_source
@@ -183,7 +184,7 @@ def cond(pred: Any, true_fun: Function, false_fun: Function, *operands: Any) -> 
     return merged(block, _site("cond", first, second)).value
 
 
-def checkpoint(f: Function) -> Function:
+def checkpoint(f: Callable[P, R]) -> Callable[P, R]:
     """`f`, but a gradient computes its intermediate values again instead of keeping them."""
     is_local = is_tracing()
 

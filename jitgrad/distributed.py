@@ -23,6 +23,7 @@ from jitgrad.ir.arithmetic import cast
 from jitgrad.ir.routines.host import on_host
 from jitgrad.optim.gradients import Slope
 from jitgrad.optim.optimiser import Optimiser, TracedOptimiser, parameter_arrays
+from jitgrad.signatures import returns_a_pair
 from jitgrad.tracer import TraceError, as_node, wrap
 from jitgrad.tracer.kinds import beside, is_cupy_array
 from jitgrad.tracer.trace import is_tracing
@@ -31,6 +32,9 @@ try:
     from mpi4py import MPI
 except ModuleNotFoundError as error:
     raise ModuleNotFoundError("jitgrad.distributed needs mpi4py: install the `mpi` extra") from error
+except RuntimeError as error:
+    error.add_note("mpi4py found no MPI. Load your cluster's, or install jitgrad's `mpich` extra")
+    raise
 
 __all__ = ["DataParallel", "rank", "shard", "size", "value_and_grad"]
 
@@ -116,6 +120,7 @@ def shard(array: Any) -> Any:
     return array[len(array) * rank // size : len(array) * (rank + 1) // size]
 
 
+@returns_a_pair
 def value_and_grad(
     f: Callable[..., Any] | None = None,
     argnums: int | Sequence[int] = 0,

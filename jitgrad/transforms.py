@@ -9,6 +9,7 @@ from typing import Any
 from jitgrad.derivatives.gradient import Gradient
 from jitgrad.derivatives.varying import positions_of
 from jitgrad.runtime.compiled import Compiled, Transformation
+from jitgrad.signatures import keeps_parameters, keeps_signature, returns_a_pair
 
 Function = Callable[..., Any]
 
@@ -19,6 +20,7 @@ def transform(function: Function | None, transformation: Transformation | None, 
     return Compiled(function, transformation, device)
 
 
+@keeps_signature
 def jit(f: Function | None = None, *, device: str | None = None) -> Any:
     """Compile `f`. The result behaves as `f` does, on the device that its arrays are on.
 
@@ -27,6 +29,7 @@ def jit(f: Function | None = None, *, device: str | None = None) -> Any:
     return transform(f, None, device)
 
 
+@keeps_parameters
 def grad(
     f: Function | None = None,
     argnums: int | Sequence[int] = 0,
@@ -42,6 +45,7 @@ def grad(
     return transform(f, Gradient(positions_of(argnums), has_aux, with_value=False), device)
 
 
+@returns_a_pair
 def value_and_grad(
     f: Function | None = None,
     argnums: int | Sequence[int] = 0,

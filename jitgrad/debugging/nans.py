@@ -21,6 +21,7 @@ from jitgrad.ir.library import RESULT
 from jitgrad.ir.node import Node
 from jitgrad.ir.reductions import REDUCE, any_of
 from jitgrad.runtime.compiled import Compiled
+from jitgrad.signatures import keeps_signature
 from jitgrad.tracer import Tracer, check
 from jitgrad.tracer.trace import current_trace
 from jitgrad.transforms import transform
@@ -85,6 +86,7 @@ class _Watch:
         return function(*args, **kwargs)
 
 
+@keeps_signature
 def debug_nans(f: Callable[..., Any] | None = None, *, device: str | None = None) -> Compiled:
     """`f`, compiled, but a NaN in its results raises `FloatingPointError` with the line that made it.
 

@@ -12,6 +12,7 @@ from jitgrad.derivatives.mapping import Mapping
 from jitgrad.derivatives.products import HessianVector, JacobianVector, VectorJacobian
 from jitgrad.derivatives.varying import Function, positions_of
 from jitgrad.runtime.compiled import Compiled
+from jitgrad.signatures import changes_parameters, keeps_parameters
 from jitgrad.tracer.trace import is_tracing
 from jitgrad.transforms import transform
 
@@ -78,6 +79,7 @@ def vjp(f: Function | None = None, *primals: Any, has_aux: bool = False, device:
     return _compiled(f, True, has_aux, device)(*primals)
 
 
+@keeps_parameters
 def jacobian(
     f: Function | None = None,
     argnums: int | Sequence[int] = 0,
@@ -93,6 +95,7 @@ def jacobian(
     return transform(f, Jacobian(positions_of(argnums), has_aux), device)
 
 
+@keeps_parameters
 def hessian(
     f: Function | None = None,
     argnums: int | Sequence[int] = 0,
@@ -104,6 +107,7 @@ def hessian(
     return transform(f, Hessian(positions_of(argnums), has_aux), device)
 
 
+@changes_parameters
 def hvp(
     f: Function | None = None,
     argnums: int | Sequence[int] = 0,
@@ -118,6 +122,7 @@ def hvp(
     return transform(f, HessianVector(positions_of(argnums), has_aux), device)
 
 
+@changes_parameters
 def vmap(
     f: Function | None = None,
     in_axes: Any = 0,

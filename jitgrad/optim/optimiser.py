@@ -19,10 +19,10 @@ from jitgrad.ir.node import DType, Node
 from jitgrad.ir.routines.host import on_host
 from jitgrad.optim.gradients import Slope, clipped_to_norm, clipped_to_value, slopes
 from jitgrad.optim.schedules import Schedule, rate_at
+from jitgrad.runtime.compiled import Compiled
 from jitgrad.tracer import Kind, Tracer, as_node, check
 from jitgrad.tracer.kinds import beside, is_array
 from jitgrad.tracer.trace import active_trace
-from jitgrad.transforms import jit
 from jitgrad.variable import Variable
 
 COUNT = "count"  # the one slot that is a number, where the others are arrays like the parameter
@@ -106,7 +106,7 @@ class Optimiser:
         device: str | None,
     ) -> None:
         self.params, self.lr, self.steps = params, lr, 0
-        self._method, self._step = _Method(rule, clip_norm, clip_value), jit(_step, device=device)
+        self._method, self._step = _Method(rule, clip_norm, clip_value), Compiled(_step, None, device)
         if not callable(lr):
             self.next_rate()
         arrays = parameter_arrays(params)

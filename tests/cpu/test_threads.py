@@ -18,6 +18,7 @@ from jitgrad.backends.cpu.launch import NativeKernel
 from jitgrad.backends.cpu.llvm_types import F64, I32, I64
 from jitgrad.backends.cpu.native import openblas, threads
 from jitgrad.schedule.memory import allocate
+from jitgrad.support import cores
 
 THREADS = 5
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="the scenarios fork and read /proc")
@@ -194,13 +195,37 @@ def test_only_a_tiny_kernel_keeps_the_gil(size, holds_gil):
 
 def test_thread_count(monkeypatch):
     monkeypatch.delenv("JITGRAD_NUM_THREADS", raising=False)
-    assert threads.thread_count() == len(os.sched_getaffinity(0))
+    for quotas, expected in (([], len(os.sched_getaffinity(0))), ([4000, 0.3], 1)):
+        monkeypatch.setattr(cores, "cpu_quotas", lambda root, quotas=quotas: quotas)
+        assert threads.thread_count() == expected
     monkeypatch.setenv("JITGRAD_NUM_THREADS", " 3 ")
     assert threads.thread_count() == 3
     for setting in ("0", "-1", "many", "1.5"):
         monkeypatch.setenv("JITGRAD_NUM_THREADS", setting)
         with pytest.raises(ValueError, match="JITGRAD_NUM_THREADS"):
             threads.thread_count()
+
+
+@pytest.mark.parametrize(
+    ("groups", "files", "quotas"),
+    [
+        ("0::/", {"cpu.max": "150000 100000"}, [1.5]),
+        ("0::/", {"cpu.max": "max 100000"}, []),
+        ("0::/pod/job", {"pod/job/cpu.max": "400000 100000", "pod/cpu.max": "50000 100000"}, [4, 0.5]),
+        (
+            "5:cpuset:/\n4:cpu,cpuacct:/docker/1f\n0::/",
+            {"cpu,cpuacct/cpu.cfs_quota_us": "200000", "cpu,cpuacct/cpu.cfs_period_us": "100000"},
+            [2],
+        ),
+        ("1:cpu:/", {"cpu/cpu.cfs_quota_us": "-1", "cpu/cpu.cfs_period_us": "100000"}, []),
+    ],
+)
+def test_the_quotas_of_a_container(tmp_path, groups, files, quotas):
+    assert list(cores.cpu_quotas(tmp_path)) == []
+    for name, text in {"proc/self/cgroup": groups, **{f"sys/fs/cgroup/{x}": files[x] for x in files}}.items():
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).write_text(text + "\n")
+    assert list(cores.cpu_quotas(tmp_path)) == quotas
 
 
 if __name__ == "__main__":

@@ -13,7 +13,7 @@ import ranks
 import jitgrad
 from jitgrad.frontend.trees import leaves_of
 
-pytestmark = pytest.mark.skipif(not importlib.util.find_spec("mpi4py"), reason="needs the mpi extra")
+pytestmark = pytest.mark.skipif(not importlib.util.find_spec("mpi4py"), reason="needs the mpich extra")
 
 # This launcher forks its ranks and talks to them through socket pairs. They talk through shared memory.
 MPIEXEC = Path(sysconfig.get_path("scripts"), "mpiexec.gforker")
