@@ -8,6 +8,8 @@ from typing import Any
 
 from jitgrad.schedule.plan import Kernel, Plan
 
+Run = Callable[..., tuple[Any, ...] | None]
+
 
 @dataclass(frozen=True)
 class Program:
@@ -21,8 +23,9 @@ class Program:
     overwritten once every check has passed: it must be a writeable array that overlaps no other input.
     """
 
-    run: Callable[..., tuple[Any, ...] | None]
+    run: Run
     plan: Plan
     code: dict[Kernel, str]
     kept_bytes: int = 0  # of scratch that stays allocated between calls, until `release`
     release: Callable[[], None] = lambda: None
+    reload: Callable[[Plan], Run] | None = None  # gives the `run` of another plan with the same kernels

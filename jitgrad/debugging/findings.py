@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 from jitgrad.autodiff.reverse import Stop
 from jitgrad.backends.program import Program
-from jitgrad.schedule.plan import Kernel
+from jitgrad.debugging.profile import Times
+from jitgrad.schedule.plan import Kernel, LibraryCall, leaves
 
 
 @dataclass(frozen=True, repr=False)
@@ -18,6 +21,13 @@ class Findings:
     device: str
     program: Program
     slow_path: str | None  # why the function is traced on every call, if it is
+    _inputs: Callable[[], Sequence[Any]]  # for one run, with copies of those that it writes
+    times: Times | None = None  # once it is profiled
+
+    @property
+    def numbers(self) -> dict[Kernel | LibraryCall, int]:
+        """The steps in order, each with the number by which it is shown."""
+        return {step: number for number, step in enumerate(leaves(self.program.plan.steps), 1)}
 
     @property
     def kernels(self) -> list[Kernel]:

@@ -7,15 +7,17 @@ import itertools
 import linecache
 import os
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 from jitgrad.debugging.findings import Findings
+from jitgrad.debugging.profile import duration, share
 from jitgrad.ir.node import Source
 from jitgrad.schedule.memory import Array
 from jitgrad.schedule.nest import Nest
-from jitgrad.schedule.plan import Kernel, LibraryCall, Repeat, Step, While, leaves
+from jitgrad.schedule.plan import Kernel, LibraryCall, Repeat, Step, While
 
 _CONTEXT = 2  # lines shown around each that matters
+_NOTABLE_SHARE = 0.02  # of the time, for a step's to be shown beside its lines
 
 # Colours are translucent and the text's is inherited, so that it suits light and dark notebooks.
 _STYLE = """
@@ -33,7 +35,7 @@ _STYLE = """
 .jitgrad .file > b { display: block; padding: 4px 10px; background: #8882 }
 .jitgrad .line { display: flex; gap: 10px; padding: 1px 10px; align-items: baseline }
 .jitgrad .line code { white-space: pre-wrap; overflow-wrap: anywhere; flex: 1 }
-.jitgrad .line > span { max-width: 40%; text-align: right }
+.jitgrad .line > span { max-width: 32%; text-align: right }
 .jitgrad .line i { font-style: normal; min-width: 2.2em; text-align: right; opacity: .5; font-size: 12px }
 .jitgrad .gap { border-top: 1px dashed #8886 }
 .jitgrad .stopped { background: #e5484d22 }
@@ -46,6 +48,10 @@ _STYLE = """
 .jitgrad .why { margin-left: 18px; padding: 5px 10px; border-left: 2px solid #8886;
   font-size: 12.5px; opacity: .8 }
 .jitgrad .slow { background: #f5a52433; border-radius: 6px; padding: 6px 10px; margin-top: 8px }
+.jitgrad .time { float: right; font-variant-numeric: tabular-nums }
+.jitgrad .timed { display: inline-block }
+.jitgrad .timed small { margin-right: 6px }
+.jitgrad .bar { height: 4px; margin: 3px 0; border-radius: 2px; background: hsl(var(--hue) 55% 48%) }
 .jitgrad small { opacity: .75 }
 """
 
@@ -76,7 +82,7 @@ def _count(number: int, noun: str) -> str:
 
 def _lines_of(sources: Sequence[Source]) -> str:
     numbers = sorted({source.line for source in sources})
-    return f"line{'s' if len(numbers) > 1 else ''} {', '.join(map(str, numbers))}" if numbers else ""
+    return f"line{'s' if len(numbers) > 1 else ''}\xa0{', '.join(map(str, numbers))}" if numbers else ""
 
 
 def _types(arrays: Sequence[Array]) -> str:
@@ -86,7 +92,7 @@ def _types(arrays: Sequence[Array]) -> str:
 class _Page:
     def __init__(self, findings: Findings) -> None:
         self._findings, self._plan = findings, findings.program.plan
-        self._numbers = {step: number for number, step in enumerate(leaves(self._plan.steps), 1)}
+        self._numbers = findings.numbers
 
     def _items(self, items: Sequence[object]) -> Iterator[str]:
         for item in items:
@@ -102,10 +108,15 @@ class _Page:
             return _tag("div", _text("small", title) + self._steps(step.body), "loop")
         if isinstance(step, LibraryCall):
             title = f"Library call: {step.invocation.routine.name}"
-            details = _text("div", f"{_types(step.operands)} → {_types(step.results)}")
+            types = html.escape(f"{_types(step.operands)} → {_types(step.results)}")
+            details = _tag("div", f"{types} {_text('small', _lines_of(step.sources))}")
         else:
             title = "Kernel"
             details = "".join(self._items(step.items)) + _folded("Code", self._findings.program.code[step])
+        if times := self._findings.times:
+            part = share(times, step)
+            bar = f'<div class="bar" style="width: {part:.1%}"></div>'
+            details = _text("span", f"{duration(times[step])}, {part:.0%}", "time") + bar + details
         number = self._numbers[step]
         return f'<div class="step" {_hue(number)}>{_badge(number)} {_text("b", title)}{details}</div>'
 
@@ -116,11 +127,17 @@ class _Page:
             parts += [_text("div", reason, "why"), self._step(step)]
         return "".join(parts)
 
+    def _badges(self, steps: Iterable[Kernel | LibraryCall]) -> Iterator[str]:
+        times = self._findings.times
+        for step in sorted(steps, key=self._numbers.__getitem__):
+            time = duration(times[step]) if times and share(times, step) >= _NOTABLE_SHARE else ""
+            yield _tag("span", _badge(self._numbers[step]) + (time and _text("small", time)), "timed")
+
     def _listing(self) -> Iterator[str]:
         kernels, stops = defaultdict(set), defaultdict(list)
-        for step, number in self._numbers.items():
+        for step in self._numbers:
             for source in step.sources:
-                kernels[source].add(number)
+                kernels[source].add(step)
         for stop in self._findings.stops:
             stops[stop.source].append(_text("div", f"gradient stopped by {stop.what}", "stop"))
         placed = sorted(source for source in {*kernels, *stops} if source is not None)
@@ -131,7 +148,7 @@ class _Page:
             rows = []
             for before, number in zip([shown[0], *shown], shown, strict=False):
                 source = Source(file, number)
-                badges = _tag("span", "".join(map(_badge, sorted(kernels.get(source, ())))))
+                badges = _tag("span", "".join(self._badges(kernels.get(source, ()))))
                 code = _text("code", linecache.getline(file, number).rstrip() or "(no source text)")
                 row = _tag("div", _text("i", number) + code + badges, "line") + "".join(stops.get(source, ()))
                 rows.append(_tag("div", row, "stopped" * (source in stops) + " gap" * (number > before + 1)))
@@ -143,8 +160,9 @@ class _Page:
         counts = [_count(kernels, "kernel"), _count(len(self._numbers) - kernels, "library call")]
         scratch = _count(findings.scratch_bytes, "byte")
         summary = f"{' and '.join(counts)} on {findings.device}, {scratch} of scratch"
+        summary += f", {duration(sum(findings.times.values()))}" if findings.times else ""
         slow = findings.slow_path
-        source = _text("h4", "Source, and the kernels that compute each line") + "".join(self._listing())
+        source = _text("h4", "Source, and the steps that compute each line") + "".join(self._listing())
         steps = _text("h4", "Steps") + self._steps(self._plan.steps)
         parts = [
             _text("h3", findings.title),

@@ -100,7 +100,6 @@ class Lowering:
             for task in self._tree.path
             if task in self._exported
         ]
-        sources = sorted({task.node.source for task in self._tree.path if task.node.source})
         built = Nest(
             statements,
             self._mapping,
@@ -108,7 +107,7 @@ class Lowering:
             reads,
             list(dict.fromkeys(writes)),
             self._summary(),
-            sources,
+            self._graph.sources_of(self._tree.path),
         )
         built.work, built.accumulates = int(self._tree.lanes.demand.work), bool(accumulated)
         built.has_rows = bool(self._group.row_shape or accumulated)

@@ -20,9 +20,9 @@ from jitgrad.ir.graph import ordered
 from jitgrad.ir.indexing import PUT, SCATTER
 from jitgrad.ir.leaves import constant
 from jitgrad.ir.library import RESULT
-from jitgrad.ir.node import Node, Shape, intern
+from jitgrad.ir.node import Node, Shape, Source, intern
 from jitgrad.ir.reductions import REDUCE
-from jitgrad.ir.views import Walk, Window, are_apart, bounds_of, disjoint, hull, whole
+from jitgrad.ir.views import VIEW, Walk, Window, are_apart, bounds_of, disjoint, hull, whole
 from jitgrad.schedule import indices
 from jitgrad.schedule.elements import COPY, FMA, Elements, Point, rounded, through
 from jitgrad.schedule.indices import COUNTER, NONNEGATIVE, Index, scalar_primitive
@@ -203,6 +203,13 @@ class TaskGraph:
                     task.producers.update((writer, []) for x in earlier for writer in self.writers.get(x, ()))
                     task.after.update(task.producers)
                     self._link(task)
+
+    def sources_of(self, tasks: Iterable[Task]) -> list[Source]:
+        """The user's lines whose arithmetic these tasks do."""
+        results = [task.node for task in tasks]
+        inlined = ordered((x for node in results for x in node.args), self.kept)
+        computed = [*results, *(x for x in inlined if x.args and x.op is not VIEW and x.dtype.kind == "f")]
+        return sorted({node.source for node in computed if node.source})
 
     def _link(self, task: Task) -> None:
         if task.values is None:

@@ -7,6 +7,9 @@ from numpy.testing import assert_allclose
 
 import jitgrad
 from jitgrad import check_grads, debug_nans, grad, hessian, jacobian, vmap
+from jitgrad.debugging import profile
+from jitgrad.ir.leaves import variable
+from jitgrad.ir.routines import sorting
 
 X = np.array([1.0, 0.0, 4.0])
 
@@ -172,3 +175,44 @@ def test_the_picture_shows_steps_stops_and_lines_as_text(device, tmp_path):
         ):
             assert text in page.text
         assert all(code in page.text for code in explanation.code)
+
+
+def test_a_profile_gives_each_step_its_own_time_beside_its_lines(device, monkeypatch):
+    now, routine = [0.0], sorting.argsort(variable((40,), X.dtype))
+    monkeypatch.setattr(profile.time, "perf_counter", lambda: now[0])
+
+    def slow_sort(*args, sort=routine.args[0].attrs.routine.run, **options):
+        now[0] += 0.01
+        sort(*args, **options)
+
+    monkeypatch.setitem(vars(routine.args[0].attrs.routine), "run", slow_sort)
+
+    def shuffle(x):
+        scaled = x * 3
+        for _ in range(12):
+            x = np.sort(np.sin(x))
+        return x + scaled
+
+    found = jitgrad.explain(jitgrad.jit(shuffle, device=device), np.arange(40.0))
+    assert found.times is None and "Profile" not in str(found)
+    found = found.profile()
+    assert sorted(found.times.values()) == pytest.approx([0] * (len(found.numbers) - 1) + [0.12])
+    heading, slowest, line, *others = str(found).partition("Profile, ")[2].splitlines()
+    assert heading == "120.00 ms in all" and "120.00 ms 100%" in slowest and "sort" in slowest
+    assert line.endswith("x = np.sort(np.sin(x))") and any(x.endswith("scaled = x * 3") for x in others)
+    text, number = Page(found._repr_html_()).text, found.numbers[max(found.times, key=found.times.get)]
+    assert f"{number}120.00 ms" in text and "120.00 ms, 100%" in text
+
+
+def test_a_profile_changes_nothing_and_needs_a_program_that_answers(put, monkeypatch):
+    monkeypatch.setattr(profile, "_SECONDS", 0)
+
+    def update(x, rows):
+        x += np.random.normal() + x[rows].sum()
+
+    x, state = put(np.ones((6, 40))), np.random.get_state()[1].copy()
+    found = jitgrad.explain(update, x[::-2, 1:], put([0, 2])).profile()
+    assert found.times.keys() == found.numbers.keys()
+    assert x.sum() == 240 and np.array_equal(np.random.get_state()[1], state)
+    with pytest.raises(ValueError, match="does not answer the call"):
+        jitgrad.explain(update, x, put([9])).profile()

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from functools import partial
 
 from jitgrad.backends.cpu.emit_module import emit_module
 from jitgrad.backends.cpu.launch import load
@@ -18,6 +19,5 @@ def compile_graph(graph: Graph, strides: Sequence[tuple[int, ...]]) -> Program:
     plan = schedule(graph, strides, cpu_target(host()))
     source, kernels, code = emit_module(plan, host())
     idle_frames: list[object] = []
-    return Program(
-        load(plan, source, kernels, idle_frames), plan, code, plan.scratch_bytes, idle_frames.clear
-    )
+    run, reload = load(plan, source, kernels, idle_frames), partial(load, source=source, kernels=kernels)
+    return Program(run, plan, code, plan.scratch_bytes, idle_frames.clear, reload)

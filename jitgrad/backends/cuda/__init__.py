@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from functools import partial
 
 from jitgrad.backends.cuda.batched_loops import keep_rows_in_threads
 from jitgrad.backends.cuda.device import limits
@@ -21,4 +22,6 @@ def compile_graph(graph: Graph, strides: Sequence[tuple[int, ...]]) -> Program:
     for kernel in plan.kernels:
         keep_rows_in_threads(kernel, target)
     source, kernels, code = emit_module(plan)
-    return Program(load(plan, source, kernels), plan, code)
+    return Program(
+        load(plan, source, kernels), plan, code, reload=partial(load, source=source, kernels=kernels)
+    )
