@@ -1,0 +1,1 @@
+"""A search of generated programs over objects, for ways in which capture parts from plain Python."""
