@@ -172,7 +172,7 @@ def test_a_derivative_that_diverges_is_not_a_number(interpreted):
 def test_errors(interpreted):
     with pytest.raises(jitgrad.TraceError, match="`weight` is not supported"):
         jitgrad.grad(lambda a: quad(lambda x: a * x, 0, 1, weight="sin", wvar=2)[0])(1.0)
-    with pytest.raises(ValueError, match="Infinity inputs"):
+    with pytest.raises(ValueError, match="finite limits only"):
         jitgrad.grad(lambda a: quad(bell, 0, np.inf, a, points=[1])[0])(1.0)
     slope = jitgrad.grad(lambda a: quad(lambda x: math.sqrt(a - x), 0, 1)[0])
     assert slope(2.0) == pytest.approx(2**0.5 - 1)

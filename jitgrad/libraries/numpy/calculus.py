@@ -36,10 +36,10 @@ def diff(a: Any, n: Any = 1, axis: Any = -1, prepend: Any = MISSING, append: Any
     if n == 0:
         return a
     if n < 0:
-        raise ValueError(f"order must be non-negative but got {int(n)}")
+        raise ValueError(f"the order of a difference cannot be negative, and is {int(n)}")
     a = asarray(a)
     if not a.ndim:
-        raise ValueError("diff requires input that is at least one dimensional")
+        raise ValueError("a 0-d array has no differences")
     axis = axis_of(axis, a.ndim)
     edge = with_extent(a.shape, axis, 1)
     pieces = [asarray(x) for x in (prepend, a, append) if x is not MISSING]
@@ -85,10 +85,10 @@ def gradient(f: Any, *varargs: Any, axis: Any = None, edge_order: Any = 1) -> An
     if len(spacings) != len(axes):
         raise TypeError("invalid number of arguments")
     if edge_order > 2:
-        raise ValueError("'edge_order' greater than 2 not supported")
+        raise ValueError("edge_order can be 1 or 2")
     for axis, spacing in zip(axes, spacings, strict=True):
         if f.shape[axis] < edge_order + 1:
-            raise ValueError("Shape of array too small to calculate a numerical gradient")
+            raise ValueError("an axis needs more than edge_order elements for a gradient along it")
         if asarray(spacing).shape not in ((), (f.shape[axis],)):
             raise ValueError("distances must be scalars, or match the length of the corresponding dimension")
         find_slopes = _uneven_slopes if asarray(spacing).ndim else _even_slopes
@@ -136,7 +136,7 @@ def interp(x: Any, xp: Any, fp: Any, left: Any = None, right: Any = None, period
     if not xp.size:
         raise ValueError("array of sample points is empty")
     if period is not None:
-        fail_if(asarray(period) == 0, ValueError, "period must be a non-zero value")
+        fail_if(asarray(period) == 0, ValueError, "the period cannot be zero")
         x, left, right = x % abs(period), None, None
         xp, fp = _periodic(xp, fp, abs(period))
     inside = fp[0]

@@ -33,7 +33,7 @@ def apply_along_axis(func1d: Callable[..., Any], axis: Any, arr: Any, *args: Any
     lines = np.moveaxis(arr, axis, -1)
     shape = lines.shape[:-1]
     if 0 in shape:
-        raise ValueError("Cannot apply_along_axis when any iteration dimensions are 0")
+        raise ValueError("apply_along_axis has no slice to call the function on")
     result = _assembled([func1d(lines[at], *args, **kwargs) for at in np.ndindex(shape)], shape)
     return np.moveaxis(result, range(len(shape), result.ndim), range(axis, axis + result.ndim - len(shape)))
 
@@ -44,7 +44,7 @@ def apply_over_axes(func: Callable[..., Any], a: Any, axes: Any) -> Any:
     for axis in np.atleast_1d(axes):
         result = asarray(func(a, axis_of(axis, a.ndim)))
         if result.ndim not in (a.ndim, a.ndim - 1):
-            raise ValueError("function is not returning an array of the correct shape")
+            raise ValueError("the function must keep the axes, or drop just the one that it is given")
         a = result if result.ndim == a.ndim else np.expand_dims(result, axis)
     return a
 
@@ -62,7 +62,7 @@ def piecewise(x: Any, condlist: Any, funclist: Any, *args: Any, **kw: Any) -> An
         conditions.append(~asarray(conditions).any(0))
     if len(funclist) != len(conditions):
         count = len(conditions)
-        raise ValueError(f"with {count} condition(s), either {count} or {count + 1} functions are expected")
+        raise ValueError(f"with {count} conditions, give {count} or {count + 1} functions")
     result = np.zeros_like(x)
 
     def apply(condition: Any, piece: Any) -> None:
@@ -82,7 +82,7 @@ def _core_ranks(signature: str | None, count: int) -> list[int]:
         return [0] * count
     cores = re.findall(r"\(([^)]*)\)", signature.partition("->")[0])
     if len(cores) != count:
-        raise TypeError(f"wrong number of positional arguments: expected {len(cores)}, got {count}")
+        raise TypeError(f"the count of arguments should be {len(cores)}, got {count}")
     return [len(re.findall(r"\w+", core)) for core in cores]
 
 
@@ -97,7 +97,7 @@ def call_vectorized(vectorized: Any, /, *args: Any, **kwargs: Any) -> Any:
     otypes = vectorized.otypes
     if not math.prod(shape):
         if otypes is None or vectorized.signature:
-            raise ValueError("cannot call `vectorize` on size 0 inputs unless `otypes` is set")
+            raise ValueError("`vectorize` needs `otypes` to know the result's dtype for empty input")
         empty = tuple(asarray(np.empty(shape, dtype)) for dtype in otypes)
         return empty if len(empty) > 1 else empty[0]
     count, function, positions = math.prod(shape), as_callback(vectorized.pyfunc), range(len(args))

@@ -101,7 +101,7 @@ def require_real(dtype: DType, action: str) -> None:
 
 def require_host(device: Any) -> None:
     if device not in (None, "cpu"):
-        raise ValueError(f'Device not understood. Only "cpu" is allowed, but received: {device}')
+        raise ValueError(f'the only device that NumPy knows is "cpu", not {device}')
 
 
 def deliver(result: Any, out: Any) -> Any:

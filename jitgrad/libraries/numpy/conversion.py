@@ -41,7 +41,7 @@ def array(
     if copy or not _has_order(a, order):
         a = laid_out(a.node, order, object if isinstance(object, Tracer) else a)
     if copy is False and a is not object:
-        raise ValueError("Unable to avoid copy while creating an array as requested.")
+        raise ValueError("this array cannot be made without a copy, but copy=False was given")
     return a[(None,) * (ndmin - a.ndim)] if ndmin > a.ndim else a
 
 

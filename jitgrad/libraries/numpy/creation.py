@@ -224,7 +224,7 @@ def geomspace(
     working = np.result_type(asarray(start).dtype, asarray(stop).dtype, float, np.dtype(dtype))
     start, stop = asarray(start, working), asarray(stop, working)
     if concrete(np.any((start == 0) | (stop == 0))):
-        raise ValueError("Geometric sequence cannot include zero")
+        raise ValueError("a geometric sequence can neither start nor stop at zero")
     sign = np.sign(start)
     points = sign * logspace(np.log10(start / sign), np.log10(stop / sign), num, endpoint)
     points[:1] = start

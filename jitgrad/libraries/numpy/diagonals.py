@@ -39,7 +39,7 @@ def diag(v: Any, k: Any = 0) -> Any:
     if v.ndim == 2:
         return v.diagonal(k)
     if v.ndim != 1:
-        raise ValueError("Input must be 1- or 2-d.")
+        raise ValueError("diag takes a vector or a matrix")
     padded = concatenate([v, filled((abs(k),), 0, v.dtype)])
     on_diagonal = diagonal_offsets(padded.size, padded.size) == k
     return np.where(on_diagonal, padded[:, None] if k >= 0 else padded, v.dtype.type(0))

@@ -41,7 +41,7 @@ def clip(
     if a_min is MISSING:
         return clip_method(asarray(a), min, max, out, dtype=dtype)
     if min is not None or max is not None:
-        raise ValueError("clip() takes either a_min and a_max, or min and max")
+        raise ValueError("give the limits of clip under one pair of names, not both")
     return clip_method(asarray(a), a_min, a_max, out, dtype=dtype)
 
 
@@ -314,7 +314,7 @@ def sinc(x: Any) -> Any:
 def i0(x: Any) -> Any:
     x = as_inexact(x)
     if x.dtype.kind == "c":
-        raise TypeError("i0 not supported for complex values")
+        raise TypeError("i0 takes real numbers only")
     wide = asarray(x, np.float64)
     near = _power_series(wide * wide / 4, [1 / math.factorial(k) ** 2 for k in range(36)])
     size = abs(wide)

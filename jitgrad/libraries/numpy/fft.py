@@ -75,12 +75,12 @@ def _to_hermitian(a: Any, axes: list[int], lengths: list[int]) -> Any:
 def _transformed(transform: Transform, inverse: bool, a: Any, s: Any, axes: Any, norm: Any) -> Any:
     a, (s, axes) = asarray(a), concrete((s, axes))
     if norm not in (None, "backward", "ortho", "forward"):
-        raise ValueError(f'Invalid norm value {norm}; should be "backward", "ortho" or "forward".')
+        raise ValueError(f"unknown norm {norm}: the choices are backward, forward and ortho")
     if axes is None:
         axes = range(-(a.ndim if s is None else len(s)), 0)
     axes = [axis_of(x, a.ndim) for x in axes]
     if s is not None and len(s) != len(axes):
-        raise ValueError("Shape and axes have different lengths.")
+        raise ValueError("`s` needs one length for each of `axes`")
     lengths = [a.shape[axis] for axis in axes]
     if transform in (_to_real, _from_hermitian):
         lengths[-1] = 2 * (lengths[-1] - 1)
@@ -88,7 +88,7 @@ def _transformed(transform: Transform, inverse: bool, a: Any, s: Any, axes: Any,
         if given is not None:
             lengths[k] = a.shape[axes[k]] if given == -1 else int(given)
     if any(length < 1 for length in lengths):
-        raise ValueError(f"Invalid number of FFT data points ({min(lengths)}) specified.")
+        raise ValueError(f"a transform needs at least one point (here {min(lengths)})")
     result, count = transform(a, axes, lengths), math.prod(lengths)
     if norm == "ortho":
         return result * (1 / math.sqrt(count))
@@ -98,7 +98,7 @@ def _transformed(transform: Transform, inverse: bool, a: Any, s: Any, axes: Any,
 def _along_one(transform: Transform, inverse: bool) -> Callable[..., Any]:
     def along_one(a: Any, n: Any = None, axis: Any = -1, norm: Any = None, out: Any = None) -> Any:
         if n is not None and n < 1:
-            raise ValueError(f"Invalid number of FFT data points ({int(n)}) specified.")
+            raise ValueError(f"a transform needs at least one point (here {int(n)})")
         return deliver(_transformed(transform, inverse, a, [n], [axis], norm), out)
 
     return along_one
@@ -143,7 +143,7 @@ def ifftshift(x: Any, axes: Any = None) -> Any:
 def _frequencies(n: Any, d: Any, device: Any) -> tuple[int, Any]:
     require_host(device)
     if not isinstance(n := concrete(n), int | np.integer):
-        raise ValueError("n should be an integer")
+        raise ValueError("the number of points, n, must be whole")
     return int(n), 1.0 / (int(n) * d)
 
 

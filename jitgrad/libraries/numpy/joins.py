@@ -45,7 +45,7 @@ def concatenate(
     arrays = list(arrays)
     pieces = [asarray(a) if axis is not None else np.ravel(asarray(a)) for a in arrays]
     if not pieces:
-        raise ValueError("need at least one array to concatenate")
+        raise ValueError("there is nothing to concatenate: the sequence is empty")
     if any(not piece.ndim for piece in pieces):
         raise ValueError("zero-dimensional arrays cannot be concatenated")
     first = pieces[0]
@@ -68,9 +68,9 @@ def stack(
 ) -> Any:
     pieces = [asarray(a) for a in arrays]
     if not pieces:
-        raise ValueError("need at least one array to stack")
+        raise ValueError("there is nothing to stack: the sequence is empty")
     if len({piece.shape for piece in pieces}) > 1:
-        raise ValueError("all input arrays must have the same shape")
+        raise ValueError("only arrays of one shape can be stacked")
     key = along(pieces[0].ndim + 1, axis, None)
     return concatenate([piece[key] for piece in pieces], axis, out, dtype=dtype, casting=casting)
 
@@ -107,7 +107,7 @@ def append(arr: Any, values: Any, axis: Any = None) -> Any:
 
 def _block_leaves(blocks: Any, depth: int = 0) -> list[tuple[int, Any]]:
     if isinstance(blocks, tuple):
-        raise TypeError("only lists can be used to arrange blocks, not tuples")
+        raise TypeError("nest the blocks in lists, since a tuple is ambiguous here")
     if not isinstance(blocks, list):
         return [(depth, asarray(blocks))]
     if not blocks:
@@ -278,7 +278,7 @@ def insert(arr: Any, obj: Any, values: Any, axis: Any = None) -> Any:
 def trim_zeros(filt: Any, trim: str = "fb", axis: Any = None) -> Any:
     a = asarray(filt)
     if trim.lower() not in ("f", "b", "fb", "bf"):
-        raise ValueError(f"unexpected character(s) in `trim`: {trim!r}")
+        raise ValueError(f"`trim` is made of 'f' and 'b', not {trim!r}")
     nonzero = a != 0
     for trimmed in range(a.ndim) if axis is None else np.atleast_1d(axis) % a.ndim:
         used = np.flatnonzero(concrete(nonzero.any(tuple(k for k in range(a.ndim) if k != trimmed))))

@@ -24,9 +24,9 @@ def matrices(a: Any, *, square: bool = False) -> Any:
     """`a` as a stack of float or complex matrices, with NumPy's errors."""
     a = as_inexact(a)
     if a.ndim < 2:
-        raise LinAlgError(f"{a.ndim}-dimensional array given. Array must be at least two-dimensional")
+        raise LinAlgError(f"{a.ndim}-d array given where a matrix, or a stack of them, is needed")
     if square and a.shape[-1] != a.shape[-2]:
-        raise LinAlgError("Last 2 dimensions of the array must be square")
+        raise LinAlgError("the matrix, in the last two axes, must be square")
     if a.dtype == np.float16:
         raise TypeError("array type float16 is unsupported in linalg")
     return a
@@ -98,7 +98,7 @@ def qr(a: Any, mode: str = "reduced") -> Any:
 @implements(np.linalg.eigh)
 def eigh(a: Any, UPLO: str = "L") -> Any:
     if UPLO.upper() not in ("L", "U"):
-        raise ValueError("UPLO argument must be 'L' or 'U'")
+        raise ValueError("UPLO names a triangle: 'L' for the lower, 'U' for the upper")
     *results, failed = spectral.eigh(matrices(a, square=True).node, lower=UPLO.upper() == "L")
     fail_if(failed, LinAlgError, "Eigenvalues did not converge")
     return EighResult._make(map(Tracer, results))
@@ -167,7 +167,7 @@ def _rounding(a: Any) -> Any:
 @implements(np.linalg.pinv)
 def pinv(a: Any, rcond: Any = None, hermitian: bool = False, *, rtol: Any = MISSING) -> Any:
     if rcond is not None and rtol is not MISSING:
-        raise ValueError("`rtol` and `rcond` can't be both set.")
+        raise ValueError("give `rtol` or `rcond`, not both")
     a = matrices(a)
     if rcond is None and rtol is MISSING:
         rcond = 1e-15
@@ -182,7 +182,7 @@ def pinv(a: Any, rcond: Any = None, hermitian: bool = False, *, rtol: Any = MISS
 def lstsq(a: Any, b: Any, rcond: Any = None) -> Any:
     a, b = as_inexact(a), as_inexact(b)
     if a.ndim != 2 or b.ndim not in (1, 2):
-        raise LinAlgError(f"arrays of shapes {a.shape} and {b.shape} given. Array must be two-dimensional")
+        raise LinAlgError(f"arrays of shapes {a.shape} and {b.shape} do not make a matrix and its right side")
     if len(a) != len(b):
         raise LinAlgError("Incompatible dimensions")
     a = a.astype(np.result_type(a.dtype, b.dtype))
@@ -199,7 +199,7 @@ def lstsq(a: Any, b: Any, rcond: Any = None) -> Any:
 @implements(np.linalg.matrix_rank)
 def matrix_rank(A: Any, tol: Any = None, hermitian: bool = False, *, rtol: Any = None) -> Any:
     if rtol is not None and tol is not None:
-        raise ValueError("`tol` and `rtol` can't be both set.")
+        raise ValueError("give `tol` or `rtol`, not both")
     a = as_inexact(A)
     if a.ndim < 2:
         return a.any().astype(int)
@@ -225,11 +225,11 @@ def matrix_power(a: Any, n: Any) -> Any:
 def multi_dot(arrays: Any, *, out: Any = None) -> Any:
     chain: list[Any] = [asarray(a) for a in arrays]
     if len(chain) < 2:
-        raise ValueError("Expecting at least two arrays.")
+        raise ValueError("multi_dot needs two or more factors")
     if len(chain) > 2 and any(
         a.ndim != 2 for a in (np.atleast_2d(chain[0]), *chain[1:-1], np.atleast_2d(chain[-1]))
     ):
-        raise LinAlgError("Array must be two-dimensional")
+        raise LinAlgError("each factor but the first and the last must be a matrix")
     while len(chain) > 1:  # the product that removes the longest axis shrinks the work the most
         k = max(range(len(chain) - 1), key=lambda k: chain[k].shape[-1:])
         chain[k : k + 2] = [chain[k].dot(chain[k + 1])]
@@ -251,7 +251,7 @@ def tensorsolve(a: Any, b: Any, axes: Any = None) -> Any:
     a = np.moveaxis(a, moved, range(-len(moved), 0))
     shape = a.shape[b.ndim :]
     if a.size != math.prod(shape) ** 2:
-        raise LinAlgError("Input arrays must satisfy prod(a.shape[b.ndim:]) == prod(a.shape[:b.ndim])")
+        raise LinAlgError("the tensor must hold as many equations as unknowns")
     return solve(a.reshape(-1, math.prod(shape)), b.ravel()).reshape(shape)
 
 
@@ -279,7 +279,7 @@ def trace(x: Any, /, *, offset: Any = 0, dtype: Any = None) -> Any:
 def outer(x1: Any, x2: Any, /) -> Any:
     a, b = asarray(x1), asarray(x2)
     if a.ndim != 1 or b.ndim != 1:
-        raise ValueError(f"Input arrays must be one-dimensional, but they have shapes {a.shape}, {b.shape}.")
+        raise ValueError(f"two vectors are needed, not arrays of the shapes {a.shape}, {b.shape}.")
     return np.outer(a, b)
 
 
@@ -287,5 +287,5 @@ def outer(x1: Any, x2: Any, /) -> Any:
 def cross(x1: Any, x2: Any, /, *, axis: Any = -1) -> Any:
     a, b = asarray(x1), asarray(x2)
     if a.shape[axis] != 3 or b.shape[axis] != 3:
-        raise ValueError("Both input arrays must be (arrays of) 3-dimensional vectors")
+        raise ValueError("both factors need three components along the axis")
     return np.cross(a, b, axis=axis)

@@ -29,7 +29,7 @@ class Matrix(ArrayStandIn, np.lib.mixins.NDArrayOperatorsMixin):
 
     def __init__(self, array: Any) -> None:
         if array.ndim != 2:
-            raise ValueError("matrix must be 2-dimensional")
+            raise ValueError("a matrix cannot have more than two axes")
         self.A, self.shape, self.dtype, self.ndim, self.size = array, array.shape, array.dtype, 2, array.size
 
     def original_class(self) -> type:

@@ -16,7 +16,7 @@ from jitgrad.tracer import asarray, concrete, implements
 
 def _vector_norm(x: Any, order: Any, axes: tuple[int, ...]) -> Any:
     if isinstance(order, str):
-        raise ValueError(f"Invalid norm order '{order}' for vectors")
+        raise ValueError(f"there is no norm of order '{order}' for vectors")
     if order is None or order == 2:
         return apply(norm_root, squared_modulus(x).sum(axes))
     size = abs(x)
@@ -38,7 +38,7 @@ def _matrix_norm(x: Any, order: Any) -> Any:
     if order == "nuc":
         return svdvals(x).sum(-1)
     if isinstance(order, str) or abs(order) not in (1, 2, np.inf):
-        raise ValueError("Invalid norm order for matrices.")
+        raise ValueError("a matrix has no norm of this order")
     sizes = svdvals(x) if abs(order) == 2 else abs(x).sum(-2 if abs(order) == 1 else -1)
     return sizes.max(-1, initial=None if x.size else 0) if order > 0 else sizes.min(-1)
 
@@ -52,7 +52,7 @@ def norm(x: Any, ord: Any = None, axis: Any = None, keepdims: bool = False) -> A
     elif len(axes) == 2:
         result = _matrix_norm(np.moveaxis(x, axes, (-2, -1)), concrete(ord))
     else:
-        raise ValueError("Improper number of dimensions to norm.")
+        raise ValueError("a norm of a given order is taken over one axis or two")
     return with_kept_axes(result, x.shape, axes, keepdims)
 
 
@@ -72,7 +72,7 @@ def matrix_norm(x: Any, /, *, keepdims: bool = False, ord: Any = "fro") -> Any:
 def cond(x: Any, p: Any = None) -> Any:
     x, p = matrices(x), concrete(p)
     if 0 in x.shape[-2:]:
-        raise np.linalg.LinAlgError("cond is not defined on empty arrays")
+        raise np.linalg.LinAlgError("an empty matrix has no condition number")
     if p in (None, 2, -2):
         s = svdvals(x)
         ratio = s.min(-1) / s.max(-1) if p == -2 else s.max(-1) / s.min(-1)

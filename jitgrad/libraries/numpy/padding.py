@@ -30,9 +30,9 @@ def _widths(pad_width: Any, ndim: int) -> list[list[int]]:
         pad_width = [np.broadcast_to(given.get(axis, 0), 2) for axis in range(ndim)]
     widths = np.asarray(pad_width)
     if widths.dtype.kind not in "iu":
-        raise TypeError("`pad_width` must be of integral type.")
+        raise TypeError("`pad_width` must hold whole numbers")
     if np.any(widths < 0):
-        raise ValueError("index can't contain negative values")
+        raise ValueError("`pad_width` cannot be negative")
     return _pairs(widths, ndim).tolist()
 
 
@@ -106,7 +106,7 @@ def pad(array: Any, pad_width: Any, mode: Any = "constant", **kwargs: Any) -> An
         raise Unsupported("a padding function cannot be traced. Use a named mode, or np.concatenate")
     a, option = asarray(array).copy(), kwargs.pop(_allowed_option(mode) or "", None)
     if kwargs:
-        raise ValueError(f"unsupported keyword arguments for mode '{mode}': {set(kwargs)}")
+        raise ValueError(f"these keywords do not go with the mode '{mode}': {set(kwargs)}")
     for axis, widths in enumerate(_widths(concrete(pad_width), a.ndim)):
         if not any(widths) and mode != "constant":
             continue
@@ -116,7 +116,9 @@ def pad(array: Any, pad_width: Any, mode: Any = "constant", **kwargs: Any) -> An
             sides = _ramps(a, axis, widths, values) if mode == "linear_ramp" else _fills(a, values, given)
             a = _between(a, axis, widths, sides)
         elif not a.shape[axis]:
-            raise ValueError(f"can't extend empty axis {axis} using modes other than 'constant' or 'empty'")
+            raise ValueError(
+                f"there is nothing to repeat along the empty axis {axis}: pad it with a constant"
+            )
         elif mode in _STATISTICS:
             lengths = _widths(a.shape[axis] if option is None else concrete(option), a.ndim)[axis]
             a = _between(a, axis, widths, _statistic(a, axis, mode, lengths))

@@ -74,7 +74,7 @@ def polydiv(u: Any, v: Any) -> Any:
 @implements(np.polyder)
 def polyder(p: Any, m: Any = 1) -> Any:
     if m < 0:
-        raise ValueError("Order of derivative must be positive (see polyint)")
+        raise ValueError("polyder takes no negative order: polyint integrates")
     c = _vector(p)
     for _ in range(m):
         c = changed(lambda c: c[:-1] * counting(len(c))[:0:-1], c, FIRST, least=0)
@@ -88,10 +88,10 @@ def _integral(constant: Any, c: Any) -> Any:
 @implements(np.polyint)
 def polyint(p: Any, m: Any = 1, k: Any = None) -> Any:
     if m < 0:
-        raise ValueError("Order of integral must be positive (see polyder)")
+        raise ValueError("polyint takes no negative order: polyder differentiates")
     c, constants = _vector(p), _vector(0.0 if k is None else k)
     if 1 < len(constants) < m:
-        raise ValueError("k must be a scalar or a rank-1 array of length 1 or >m.")
+        raise ValueError("k is one constant of integration, or one for each integration")
     for step in range(m):
         c = changed(functools.partial(_integral, constants[step % len(constants)]), c, FIRST)
     return _like(c, p)
@@ -101,7 +101,7 @@ def polyint(p: Any, m: Any = 1, k: Any = None) -> Any:
 def poly(seq_of_zeros: Any) -> Any:
     given = _vector(seq_of_zeros)
     if given.ndim > 2 or (given.ndim == 2 and (len(given) != given.shape[1] or not given.size)):
-        raise ValueError("input must be 1d or non-empty square 2d array.")
+        raise ValueError("poly takes a vector of roots, or a square matrix that is not empty")
     zeros = np.linalg.eigvals(given) if given.ndim == 2 else given
     if not zeros.size:
         return 1.0
@@ -113,7 +113,7 @@ def poly(seq_of_zeros: Any) -> Any:
 def roots(p: Any) -> Any:
     p = as_inexact(_vector(p))
     if p.ndim != 1:
-        raise ValueError("Input must be a rank-1 array.")
+        raise ValueError("the coefficients must be a vector")
     p = shortened(p, FIRST)
     if len(p) < 2:
         return filled((0,), 0, float)
@@ -133,7 +133,7 @@ def roots(p: Any) -> Any:
 def vander(x: Any, N: Any = None, increasing: bool = False) -> Any:
     x = asarray(x)
     if x.ndim != 1:
-        raise ValueError("x must be a one-dimensional array or sequence.")
+        raise ValueError("vander takes a vector")
     factors = np.broadcast_to(x[:, None], (len(x), len(x) if N is None else operator.index(N)))
     factors = np.where(counting(factors.shape[1]) == 0, 1, factors)
     powers = factors.astype(np.promote_types(x.dtype, int)).cumprod(1)
@@ -147,7 +147,7 @@ def polyfit(
     if deg < 0:
         raise ValueError("expected deg >= 0")
     if asarray(x).ndim != 1:
-        raise TypeError("expected 1D vector for x")
+        raise TypeError("the abscissas of a fit must be a vector")
     x = as_inexact(x)
     rcond = len(x) * np.finfo(x.dtype).eps if rcond is None else rcond
     c, diagnostics, basis = scaled_least_squares(vander(x, int(deg) + 1), y, rcond, w)
@@ -156,7 +156,7 @@ def polyfit(
     scale = np.linalg.norm(basis, axis=0)
     covariance = np.linalg.inv((basis / scale).T @ (basis / scale)) / np.outer(scale, scale)
     if cov != "unscaled" and len(x) <= len(c):
-        raise ValueError("the number of data points must exceed order to scale the covariance matrix")
+        raise ValueError("a scaled covariance needs more points than coefficients")
     variance = 1 if cov == "unscaled" else diagnostics[0] / (len(x) - len(c))
     return c, (covariance if c.ndim == 1 else covariance[..., None]) * variance
 
@@ -171,7 +171,7 @@ class Poly1d(ArrayStandIn):
         self.coeffs = _vector(poly(c_or_r) if r else c_or_r)
         self.variable = variable or "x"
         if self.coeffs.ndim > 1:
-            raise ValueError("Polynomial must be 1d only.")
+            raise ValueError("the coefficients of a poly1d must be a vector")
         if not self.coeffs.size:
             self.coeffs = filled((1,), 0, self.coeffs.dtype)
         self.coeffs = shortened(self.coeffs, FIRST)
@@ -197,7 +197,7 @@ class Poly1d(ArrayStandIn):
 
     def __setitem__(self, power: Any, value: Any) -> None:
         if power < 0:
-            raise ValueError("Does not support negative powers.")
+            raise ValueError("a polynomial has no negative powers")
         c, length = whole(self.coeffs), max(len(self.coeffs), power + 1)
         if power >= len(c):
             c = np.pad(c, (power + 1 - len(c), 0))

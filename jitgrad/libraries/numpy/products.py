@@ -190,7 +190,7 @@ def cross(a: Any, b: Any, axisa: Any = -1, axisb: Any = -1, axisc: Any = -1, axi
     a, b = asarray(a), asarray(b)
     u, v = list(np.moveaxis(a, axisa, 0)), list(np.moveaxis(b, axisb, 0))
     if len(u) not in (2, 3) or len(v) not in (2, 3):
-        raise ValueError("incompatible dimensions for cross product (dimension must be 2 or 3)")
+        raise ValueError("a cross product takes vectors of two or three components")
     z = u[0] * v[1] - u[1] * v[0]
     if len(u) == len(v) == 2:
         return z

@@ -92,7 +92,7 @@ def _unweighted(samples: Any, q: Any, method: str, skip_nan: bool) -> Any:
 
 
 def _weighted(samples: Any, q: Any, weights: Any, skip_nan: bool) -> Any:
-    fail_if(weights < 0, ValueError, "Weights must be non-negative.")
+    fail_if(weights < 0, ValueError, "a weight cannot be negative")
     order = np.argsort(samples)
     weights = np.where(np.isnan(samples) & skip_nan, 0, weights.astype(float))
     running = np.take_along_axis(weights, order, -1).cumsum(-1)[..., None, :]
@@ -117,7 +117,7 @@ def _quantile(original: Callable[..., Any], whole: int, skip_nan: bool) -> Calla
         level = q.kind.plain(np.zeros(q.shape, q.dtype)) if isinstance(q, Tracer) else type(q)()
         model = original(np.zeros(1, a.dtype), level, method=method, weights=None if weights is None else [1])
         levels, axes = asarray(q, float).ravel() / whole, axes_of(axis, a.ndim)
-        fail_if(~((levels >= 0) & (levels <= 1)), ValueError, f"Quantiles must be in the range [0, {whole}]")
+        fail_if(~((levels >= 0) & (levels <= 1)), ValueError, f"q must lie within [0, {whole}]")
         samples = _samples(a, axes)
         if skip_nan and not samples.shape[-1]:
             found = filled((*samples.shape[:-1], levels.size), np.nan, float)

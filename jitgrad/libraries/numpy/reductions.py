@@ -245,7 +245,7 @@ def _dispersion(skip_nan: bool, root: bool) -> Callable[..., Any]:
         correction: Any = None,
     ) -> Any:
         if correction is not None and ddof != 0:
-            raise ValueError("ddof and correction can't be provided simultaneously.")
+            raise ValueError("give ddof or correction, not both")
         a, dtype = _for_moments(asarray(a), dtype)
         where = _present(a, where) if skip_nan else where
         centre = a.mean(axis, keepdims=True, where=where) if mean is None else mean
@@ -271,10 +271,10 @@ def aligned_weights(weights: Any, a: Any, axis: Any) -> Any:
     if weights.shape == a.shape:
         return weights
     if axis is None:
-        raise TypeError("Axis must be specified when shapes of a and weights differ.")
+        raise TypeError("weights of another shape than the array need an axis")
     axes = axes_of(axis, a.ndim)
     if weights.shape != tuple(a.shape[axis] for axis in axes):
-        raise ValueError("Shape of weights must be consistent with shape of a along specified axis.")
+        raise ValueError("the weights do not match the array along this axis")
     padded = trailing(weights, a.ndim - len(axes))
     return np.broadcast_to(np.moveaxis(padded, range(len(axes)), axes), a.shape)
 
@@ -291,7 +291,7 @@ def average(
         weights = aligned_weights(weights, a, axis)
         weights = weights.astype(np.result_type(inexact(a.dtype), weights.dtype))
         total = weights.sum(axis, keepdims=keepdims)
-        fail_if(total == 0, ZeroDivisionError, "Weights sum to zero, can't be normalized")
+        fail_if(total == 0, ZeroDivisionError, "there is no average by weights whose sum is zero")
         result = (a * weights).sum(axis, keepdims=keepdims) / total
     return (result, total) if returned else result
 

@@ -61,9 +61,9 @@ def take(a: Any, indices: Any, axis: Any = None, out: Any = None, mode: str = "r
 def _coordinates_along(arr: Any, indices: Any, axis: int) -> list[Node]:
     indices = asarray(indices)
     if indices.dtype.kind not in "iu":
-        raise IndexError("`indices` must be an integer array")
+        raise IndexError("`indices` must hold integers")
     if indices.ndim != arr.ndim:
-        raise ValueError("`indices` and `arr` must have the same number of dimensions")
+        raise ValueError("`indices` needs as many axes as the array")
     others = with_extent(arr.shape, axis, 1)
     try:
         shape = np.broadcast_shapes(others, indices.shape)
@@ -97,7 +97,7 @@ def put(a: Any, ind: Any, v: Any, mode: str = "raise") -> None:
 def _flat_mask(mask: Any, a: Any) -> Any:
     mask = asarray(mask, BOOL).ravel()
     if mask.size != a.size:
-        raise ValueError("mask and data must be the same size")
+        raise ValueError("the mask needs an element for each of the array's")
     return mask
 
 
@@ -134,9 +134,9 @@ def fill(a: Any, value: Any) -> None:
 def fill_diagonal(a: Any, val: Any, wrap: bool = False) -> None:
     a, values = writable(a), asarray(val, a.dtype)
     if a.ndim < 2:
-        raise ValueError("array must be at least 2-d")
+        raise ValueError("an array of fewer than two axes has no diagonal")
     if a.ndim > 2 and len(set(a.shape)) > 1:
-        raise ValueError("All dimensions of input must be of equal length")
+        raise ValueError("the diagonal of several axes needs them to be equally long")
     if a.ndim > 2 or wrap:
         a.flat[:: sum(math.prod(a.shape[axis + 1 :]) for axis in range(a.ndim))] = values
     elif values.size:
@@ -168,7 +168,7 @@ def argwhere(a: Any) -> Any:
 @implements(np.compress)
 def compress(condition: Any, a: Any, axis: Any = None, out: Any = None) -> Any:
     if asarray(condition).ndim != 1:
-        raise ValueError("condition must be a 1-d array")
+        raise ValueError("the condition must be a vector")
     return asarray(a).take(flatnonzero(condition), axis, out)
 
 
@@ -186,11 +186,11 @@ def extract(condition: Any, arr: Any) -> Any:
 def select(condlist: Any, choicelist: Any, default: Any = 0) -> Any:
     conditions, choices = [asarray(x) for x in condlist], list(choicelist)
     if len(conditions) != len(choices):
-        raise ValueError("list of cases must be same length as list of conditions")
+        raise ValueError("select needs one choice for each condition")
     if not conditions:
-        raise ValueError("select with an empty condition list is not possible")
+        raise ValueError("select needs at least one condition")
     if any(x.dtype != BOOL for x in conditions):
-        raise TypeError("invalid entry in condlist: should be boolean ndarray")
+        raise TypeError("each condition of select must be boolean")
     dtype = result_type(*choices, default)
     # Unlike `np.where` in some versions, this wraps a Python integer that is out of range.
     *choices, result = (np.array(x).astype(dtype) if type(x) is int else x for x in (*choices, default))
@@ -231,7 +231,7 @@ def unravel_index(indices: Any, shape: Any, order: str = "C") -> tuple[Any, ...]
 def ravel_multi_index(multi_index: Any, dims: Any, mode: Any = "raise", order: str = "C") -> Any:
     dims, flat = shape_of(dims), 0
     if len(multi_index) != len(dims):
-        raise ValueError(f"parameter multi_index must be a sequence of length {len(dims)}")
+        raise ValueError(f"multi_index needs an entry for each axis, and those number {len(dims)}")
     modes = [mode] * len(dims) if isinstance(mode, str) else mode
     axes = zip(map(_integers, multi_index), dims, modes, strict=True)
     for index, extent, how in reversed(_fastest_first(axes, order)):
@@ -245,7 +245,7 @@ def ravel_multi_index(multi_index: Any, dims: Any, mode: Any = "raise", order: s
 def cross_index(*args: Any) -> tuple[Any, ...]:
     vectors = [asarray(x) for x in args]
     if any(x.ndim != 1 for x in vectors):
-        raise ValueError("Cross index must be 1 dimensional")
+        raise ValueError("each argument of ix_ must be a vector")
     vectors = [flatnonzero(x) if x.dtype == BOOL else x for x in vectors]
     vectors = [x if x.size else _integers(x) for x in vectors]
     return np.meshgrid(*vectors, indexing="ij", sparse=True, copy=False)

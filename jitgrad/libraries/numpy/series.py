@@ -65,7 +65,7 @@ def scaled_least_squares(basis: Any, y: Any, rcond: Any, w: Any) -> tuple[Any, l
     rcond = len(basis) * np.finfo(basis.dtype).eps if rcond is None else rcond
     if w is not None:
         if asarray(w).shape != (len(y),):
-            raise TypeError("expected w and y to have the same length")
+            raise TypeError("there must be one weight for each point")
         basis, y = basis * asarray(w)[:, None], (y.T * w).T
     scale = np.linalg.norm(basis, axis=0)
     scale = np.where(scale == 0, 1, scale)
@@ -194,7 +194,7 @@ class Family:
     def pow(self, c: Any, pow: Any, maxpower: Any = 16) -> Any:
         c = coefficients(c)
         if pow != int(pow) or pow < 0:
-            raise ValueError("Power must be a non-negative integer.")
+            raise ValueError("a series has only whole powers, from zero up")
         if maxpower is not None and pow > maxpower:
             raise ValueError("Power is too large")
         return functools.reduce(self.mul, [c] * int(pow), filled((1,), 1, c.dtype))
@@ -262,7 +262,7 @@ def _converted(function: Callable[[Any], Any], c: Any) -> Any:
 @implements(polyutils.trimcoef)
 def trimcoef(c: Any, tol: Any = 0) -> Any:
     if tol < 0:
-        raise ValueError("tol must be non-negative")
+        raise ValueError("tol cannot be negative")
     c = coefficients(whole(c))
     if tol == 0:
         return shortened(c.copy(), LAST)
@@ -283,7 +283,7 @@ for _family in FAMILIES:
 def polyvalfromroots(x: Any, r: Any, tensor: bool = True) -> Any:
     x, r = asarray(x), np.atleast_1d(as_inexact(r))
     if not tensor and x.ndim >= r.ndim:
-        raise ValueError("x.ndim must be < r.ndim when tensor == False")
+        raise ValueError("without `tensor`, the roots need more axes than x")
     return (x - (trailing(r, x.ndim) if tensor else r)).prod(0)
 
 

@@ -117,7 +117,7 @@ class Series(StandIn):
 
     def truncate(self, size: int) -> Series:
         if size < 1:
-            raise ValueError("size must be a positive integer")
+            raise ValueError("size must be a whole number above zero")
         kept = whole(self.coef)[:size]
         return self._with(cut(kept, min(size, len(self)), LAST))
 

@@ -74,7 +74,7 @@ def sort_complex(a: Any) -> Any:
 def lexsort(keys: Any, axis: Any = -1) -> Any:
     least, *others = map(asarray, keys)
     if any(key.shape != least.shape for key in others):
-        raise ValueError("all keys need to be the same shape")
+        raise ValueError("the keys of lexsort differ in shape")
     order = argsort(least, axis)
     for key in others:
         order = np.take_along_axis(order, argsort(np.take_along_axis(key, order, axis), axis), axis)
@@ -101,7 +101,7 @@ def digitize(x: Any, bins: Any, right: bool = False) -> Any:
     fail_if(
         falls & np.any(bins[1:] > bins[:-1]),
         ValueError,
-        "bins must be monotonically increasing or decreasing",
+        "the bins must be sorted, in either direction",
     )
     return len(bins) - searchsorted(bins[::-1], x, side) if falls else ascending
 

@@ -41,19 +41,19 @@ def _edges(sample: Any, bins: Any, span: Any, dtype: Any = None) -> Any:
     if isinstance(bins, str):
         raise Unsupported("it would choose the number of bins from the data. Give that number, or the edges")
     if asarray(bins).ndim > 1:
-        raise ValueError("`bins` must be 1d, when an array")
+        raise ValueError("the edges of the bins must be a vector")
     if asarray(bins).ndim == 1:
         edges = asarray(bins).copy()
-        fail_if(edges[:-1] > edges[1:], ValueError, "`bins` must increase monotonically, when an array")
+        fail_if(edges[:-1] > edges[1:], ValueError, "the edges of the bins must not fall")
         return edges
     if operator.index(bins) < 1:
-        raise ValueError("`bins` must be positive, when an integer")
+        raise ValueError("there must be at least one bin")
     if span is None:
         span = (sample.min(), sample.max()) if sample.size else (0, 1)
     low, high = span
     dtype = None if dtype is None else np.result_type(dtype, low, high, 1.0)
     low, high = asarray(low, np.result_type(low, high, 1.0)), asarray(high, np.result_type(low, high, 1.0))
-    fail_if(low > high, ValueError, "max must be larger than min in range parameter.")
+    fail_if(low > high, ValueError, "`range` ends before it begins")
     fail_if(~(np.isfinite(low) & np.isfinite(high)), ValueError, "the histogram's range is not finite")
     margin = (low == high).astype(low.dtype) / 2
     return np.linspace(low - margin, high + margin, bins + 1, dtype=dtype)
@@ -100,7 +100,7 @@ def histogram2d(
     x: Any, y: Any, bins: Any = 10, range: Any = None, density: Any = None, weights: Any = None
 ) -> Any:
     if len(x) != len(y):
-        raise ValueError("x and y must have the same length.")
+        raise ValueError("x and y differ in length")
     shared = np.iterable(bins) and len(list(bins)) != 2
     counts, edges = histogramdd([x, y], [bins, bins] if shared else bins, range, density, weights)
     return counts, *edges
@@ -109,7 +109,7 @@ def histogram2d(
 def _observation_weights(weights: Any, name: str, count: int) -> Any:
     weights = asarray(weights, float)
     if weights.shape != (count,):
-        raise RuntimeError(f"incompatible numbers of samples and {name}: {count} and shape {weights.shape}")
+        raise RuntimeError(f"the samples do not match the {name}: {count} and shape {weights.shape}")
     fail_if(weights < 0, ValueError, f"{name} cannot be negative")
     return weights
 

@@ -175,7 +175,7 @@ def _cumulative(ufunc: np.ufunc) -> Callable[..., Any]:
         x: Any, /, *, axis: Any = None, dtype: Any = None, out: Any = None, include_initial: bool = False
     ) -> Any:
         if axis is None and asarray(x).ndim > 1:
-            raise ValueError("For arrays which have more than one dimension ``axis`` argument is required.")
+            raise ValueError("say along which `axis` of this array to accumulate")
         x, axis = flat_or_axis(x, axis)
         result = accumulate(ufunc, x, axis, fold_dtype(ufunc, x, dtype, out))
         if include_initial:

@@ -83,7 +83,7 @@ def broadcast_arrays(*args: Any, subok: bool = False) -> tuple[Any, ...]:
 
 def _is_fortran(a: Tracer, order: Any) -> bool:
     if order not in (None, "C", "F", "A", "c", "f", "a"):
-        raise ValueError(f"order must be one of 'C', 'F' or 'A' (got {order!r})")
+        raise ValueError(f"the order can be 'A', 'C' or 'F' (not {order!r})")
     return order in ("F", "f") or (order in ("A", "a") and np.isfortran(a.layout()))
 
 

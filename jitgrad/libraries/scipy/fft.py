@@ -114,7 +114,7 @@ def _real_transforms(is_sine: bool, is_inverse: bool) -> tuple[Callable[..., Any
         refuse_unless(x.dtype.kind == "f", "a complex argument")
         if n is not None:
             if n < 1:
-                raise ValueError(f"invalid number of data points ({n}) specified")
+                raise ValueError(f"a transform needs at least one point (here {n})")
             x = np.pad(x[..., :n], [(0, 0)] * (x.ndim - 1) + [(0, max(n - x.shape[-1], 0))])
         if is_inverse:
             type = {2: 3, 3: 2}.get(type, type)

@@ -21,7 +21,7 @@ def _samples(y: Any, x: Any, dx: Any, axis: Any) -> tuple[Any, Any]:
     """The values and the widths between them, along the last axis."""
     y = np.moveaxis(as_inexact(y), axis, -1)
     if not y.shape[-1]:
-        raise ValueError("At least one point is required along `axis`.")
+        raise ValueError("there are no samples along this axis")
     if x is None:
         return y, np.ones_like(y.real[..., 1:]) * dx
     x = asarray(x)
@@ -40,35 +40,41 @@ def trapezoid(y: Any, x: Any = None, dx: Any = 1.0, axis: Any = -1) -> Any:
 @implements(integrate.cumulative_trapezoid)
 def cumulative_trapezoid(y: Any, x: Any = None, dx: Any = 1.0, axis: Any = -1, initial: Any = None) -> Any:
     if initial is not None and initial != 0:
-        raise ValueError("`initial` must be `None` or `0`.")
+        raise ValueError("the only `initial` value is 0")
     y, widths = _samples(y, x, dx, axis)
     areas = widths * (y[..., 1:] + y[..., :-1]) / 2
     return np.moveaxis(np.cumulative_sum(areas, axis=-1, include_initial=initial is not None), -1, axis)
 
 
-def _ratio(top: Any, bottom: Any) -> Any:
-    """SciPy takes a quotient by an empty interval for zero."""
-    return np.where(bottom == 0, 0, top / bottom)
+def _under_parabolas(y: Any, left: Any, right: Any, *, with_left: bool) -> Any:
+    """The area under the parabola through each three samples `y`: over the `right` width, or over both.
+
+    Over a width `h` it is the trapezoid's, less `h**3 / 6` times the second divided difference.
+    """
+    taken = left if with_left else np.zeros_like(left)
+    span = left + right
+    a, b = left / span, right / span  # as shares, since the cube of a width may not be in range
+    sag = span * ((taken / span) ** 3 + b**3) / 6
+    weights = [taken / 2 - sag / a, (taken + right) / 2 + sag / (a * b), right / 2 - sag / b]
+    # No parabola goes through two samples at one place. There SciPy gives the ends a third of the width.
+    third, is_regular = (taken + right) / 3, (left != 0) & (right != 0) & (span != 0)
+    others = [third * with_left, 0, third]
+    return sum(x * np.where(is_regular, w, other) for x, w, other in zip(y, weights, others, strict=True))
 
 
 @implements(integrate.simpson)
 def simpson(y: Any, x: Any = None, *, dx: Any = 1.0, axis: Any = -1) -> Any:
+    """A last interval with no partner shares the parabola of the one before (Cartwright, 2017)."""
     y, h = _samples(y, x, dx, axis)
     count = y.shape[-1]
     if count == 2:
-        return 0.5 * h[..., 0] * (y[..., 0] + y[..., 1])
+        return h[..., 0] * y.mean(-1)
     if x is not None or count % 2 == 0:
         least = integrate.simpson(np.ones(4, np.float32)).dtype  # float64 before SciPy 1.18
         h = h.astype(np.promote_types(h.dtype, least))
-    stop = (count - 1) // 2 * 2
-    first, second = h[..., 0:stop:2], h[..., 1:stop:2]
-    span, skew = first + second, _ratio(first, second)
-    ends = y[..., 0:stop:2] * (2 - _ratio(1, skew)) + y[..., 2 : stop + 1 : 2] * (2 - skew)
-    total = (span / 6 * (ends + y[..., 1:stop:2] * span * _ratio(span, first * second))).sum(-1)
+    paired = (count - 1) // 2 * 2
+    triples = [y[..., k : paired + k : 2] for k in range(3)]
+    total = _under_parabolas(triples, h[..., :paired:2], h[..., 1:paired:2], with_left=True).sum(-1)
     if count % 2:
         return total
-    # The interval that is left over takes the parabola through the last three points.
-    first, last = h[..., -2], h[..., -1]
-    rest = y[..., -1] * _ratio(2 * last + 3 * first, first + last)
-    rest = rest + y[..., -2] * _ratio(last + 3 * first, first)
-    return total + last / 6 * (rest - y[..., -3] * _ratio(last * last, first * (first + last)))
+    return total + _under_parabolas(np.unstack(y[..., -3:], axis=-1), h[..., -2], h[..., -1], with_left=False)

@@ -35,7 +35,7 @@ class Univariate(Interpolant):
         (x,), (low, high) = doubles(x), self._ends
         beyond = (x < low) | (x > high)
         if self.ext == 2:
-            fail_if(beyond, ValueError, "Found x value not in the domain")
+            fail_if(beyond, ValueError, "a point lies outside the spline's knots")
         if self.ext == 3 and not nu:
             return self._spline(np.where(beyond, np.clip(x, low, high), x))
         return np.where(beyond, 0, self._spline(x, nu)) if self.ext == 1 else self._spline(x, nu)

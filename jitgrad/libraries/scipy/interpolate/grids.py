@@ -84,7 +84,7 @@ class Grid(Interpolant):
                 fail_if(
                     beyond | np.isnan(x),
                     ValueError,
-                    f"One of the requested xi is out of bounds in dimension {axis}",
+                    f"a point is out of bounds of the grid along axis {axis}",
                 )
         table = asarray(self.values, np.promote_types(self.values.dtype, float))
         result = _blend(self.grid, table, point, method)
@@ -108,9 +108,7 @@ def regular_grid(
         if knots[0] > knots[-1]:
             grid[axis], values = knots[::-1], np.flip(values, axis)
         unordered = ~(np.diff(grid[axis]) > 0)
-        fail_if(
-            unordered, ValueError, f"The points in dimension {axis} must be strictly ascending or descending"
-        )
+        fail_if(unordered, ValueError, f"the grid's coordinates along axis {axis} must all rise, or all fall")
     return Grid(grid, values, method, bounds_error, fill_value)
 
 

@@ -50,8 +50,8 @@ class Table(Interpolant):
         at = as_inexact(x)
         values, below, above = self._inside(at), at < self.x[0], at > self.x[-1]
         if self._raises:
-            fail_if(below, ValueError, "A value in x_new is below the interpolation range's minimum value.")
-            fail_if(above, ValueError, "A value in x_new is above the interpolation range's maximum value.")
+            fail_if(below, ValueError, "a point is below the interpolation range")
+            fail_if(above, ValueError, "a point is above the interpolation range")
         elif self._fills is not None:
             for beyond, fill in zip((below, above), self._fills, strict=True):
                 values = np.where(
@@ -81,7 +81,7 @@ def interp1d(
     axis, kind = axis_of(axis, y.ndim), {"slinear": 1, "quadratic": 2, "cubic": 3}.get(kind, kind)
     refuse_unless(kind in (*_LOOKUPS, 1, 2, 3, 4, 5), f"kind={kind!r}")
     if x.ndim != 1 or len(x) != y.shape[axis]:
-        raise ValueError("x and y arrays must be equal in length along interpolation axis.")
+        raise ValueError("y needs a value for each of x along the axis")
     extrapolates = isinstance(fill_value, str)
     if extrapolates and (bounds_error or fill_value != "extrapolate"):
         raise ValueError("fill_value must be numbers, or 'extrapolate' without bounds_error")

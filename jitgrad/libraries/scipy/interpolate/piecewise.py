@@ -126,9 +126,9 @@ def knots_and_values(x: Any, y: Any, axis: Any) -> tuple[Any, Any, int]:
     y, axis = asarray(y, np.promote_types(y.dtype, float)), axis % y.ndim
     if x.ndim != 1 or len(x) < 2 or len(x) != y.shape[axis]:
         raise ValueError(f"`x` must be a vector of at least 2 elements, as many as `y` has along axis {axis}")
-    fail_if(~np.isfinite(x), ValueError, "`x` must contain only finite values.")
-    fail_if(~np.isfinite(y), ValueError, "`y` must contain only finite values.")
-    fail_if(np.diff(x) <= 0, ValueError, "`x` must be strictly increasing sequence.")
+    fail_if(~np.isfinite(x), ValueError, "the knots `x` must be finite")
+    fail_if(~np.isfinite(y), ValueError, "the values `y` must be finite")
+    fail_if(np.diff(x) <= 0, ValueError, "each knot in `x` must be above the one before")
     return x, np.moveaxis(y, axis, 0), axis
 
 
@@ -161,7 +161,7 @@ def _end_equation(condition: Any, h: Any, mean: Any, inward: int, others: Any) -
         condition = (1 if condition == "clamped" else 2, 0.0)
     order, value = condition
     if order not in (1, 2):
-        raise ValueError("The specified derivative order must be 1 or 2.")
+        raise ValueError("an end condition sets the first derivative or the second")
     return (1.0, 0.0, value) if order == 1 else (2.0, 1.0, 3 * mean[0] - inward * 0.5 * h[0] * asarray(value))
 
 

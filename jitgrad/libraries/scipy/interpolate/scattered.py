@@ -84,7 +84,7 @@ class Radial(Interpolant):
     def __call__(self, x: Any) -> Any:
         (x,) = doubles(x)
         if x.shape[1:] != self.y.shape[1:]:
-            raise ValueError(f"`x` must be a 2-dimensional array with {self.y.shape[1]} columns.")
+            raise ValueError(f"`x` needs a row for each point, with {self.y.shape[1]} columns.")
         return np.tensordot(self.basis(x), self.coefficients, 1)
 
 

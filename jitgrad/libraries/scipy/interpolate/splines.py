@@ -45,7 +45,7 @@ def cubic_spline(
 @implements(interpolate.CubicHermiteSpline)
 def hermite_spline(x: Any, y: Any, dydx: Any, axis: int = 0, extrapolate: Any = None) -> Piecewise:
     if asarray(y).shape != asarray(dydx).shape:
-        raise ValueError("The shapes of `y` and `dydx` must be identical.")
+        raise ValueError("`dydx` needs a slope for each value of `y`")
     slopes = knots_and_values(x, dydx, axis)[1]
     x, y, axis = knots_and_values(x, y, axis)
     return hermite(x, y, slopes, extrapolate, axis).as_a(interpolate.CubicHermiteSpline)
@@ -166,7 +166,7 @@ class BSpline(Interpolant):
         if nu == 0:
             return self
         if not 0 < nu <= self.k:
-            raise ValueError(f"Order of derivative (n = {nu}) must be in [0, {self.k}]")
+            raise ValueError(f"a spline's derivative (here of order {nu}) must be in [0, {self.k}]")
         t, k = self.t, self.k
         spans = trailing(t[k + 1 : -1] - t[1 : -k - 1], self.c.ndim - 1)
         c = k * np.diff(self.c[: len(t) - k - 1], axis=0) / spans
@@ -196,8 +196,8 @@ def b_spline(t: Any, c: Any, k: int, extrapolate: Any = True, axis: int = 0) -> 
     t, c = doubles(t, c)
     axis, count = axis % c.ndim, len(t) - k - 1
     if k < 0 or t.ndim != 1 or count < k + 1 or c.shape[axis] < count:
-        raise ValueError("Knots, coefficients and degree are inconsistent.")
-    fail_if(~(np.diff(t) >= 0), ValueError, "Knots must be in a non-decreasing order.")
+        raise ValueError("there are too few knots or coefficients for this degree")
+    fail_if(~(np.diff(t) >= 0), ValueError, "the knots must be sorted")
     return BSpline(t, np.moveaxis(c, axis, 0), k, extrapolate, axis)
 
 

@@ -39,7 +39,7 @@ class Surface(Interpolant):
         if grid:
             x, y = x.reshape(-1, 1), y.reshape(1, -1)
             for name, line in ("x", x[:, 0]), ("y", y[0]):
-                fail_if(~(np.diff(line) >= 0), ValueError, f"{name} must be increasing when `grid` is True")
+                fail_if(~(np.diff(line) >= 0), ValueError, f"{name} must be sorted to make a grid")
         (rows, down), (columns, across) = self._basis(0, x, dx), self._basis(1, y, dy)
         near = self._coefficients()[rows[..., :, None], columns[..., None, :]]
         return (near * down[..., :, None] * across[..., None, :]).sum((-2, -1))[...]

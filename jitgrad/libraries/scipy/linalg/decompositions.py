@@ -74,7 +74,7 @@ def qr(
 ) -> Any:
     refuse_unless(not pivoting and mode != "raw", "pivoting or mode='raw'")
     if mode not in ("full", "qr", "r", "economic"):
-        raise ValueError("Mode argument should be one of ['full', 'r', 'economic', 'raw']")
+        raise ValueError("the modes of qr are economic, full, r and raw")
     (a,) = operands(a, check_finite=check_finite)
     q, r = np.linalg.qr(a, "reduced" if mode == "economic" else "complete")
     return (r,) if mode == "r" else (q, r)
@@ -134,13 +134,13 @@ def generalised_eigh(a: Any, b: Any, lower: bool, kind: int) -> tuple[Any, Any]:
 
 def _subset(w: Any, by_index: Any, by_value: Any) -> Any:
     if by_index is not None and by_value is not None:
-        raise ValueError("Either index or value subset can be requested.")
+        raise ValueError("choose a subset by index or by value, not both")
     if by_value is not None:
         refuse_unless(w.ndim == 1, "a subset by value of a stack")
         return slice(*(int(np.sum(w <= bound)) for bound in by_value))
     first, last = (0, w.shape[-1] - 1) if by_index is None else map(int, by_index)
     if by_index is not None and not 0 <= first <= last < w.shape[-1]:
-        raise ValueError(f"Requested eigenvalue indices are not valid. Valid range is [0, {w.shape[-1] - 1}]")
+        raise ValueError(f"subset_by_index must rise, and lie within [0, {w.shape[-1] - 1}]")
     return slice(first, last + 1)
 
 
@@ -182,7 +182,7 @@ def eigh(
     driver: str | None = None,
 ) -> Any:
     if type not in (1, 2, 3):
-        raise ValueError('"type" keyword only accepts 1, 2, and 3.')
+        raise ValueError("a generalised eigenproblem is of type 1, 2 or 3")
     pair = operands(*(x for x in (a, b) if x is not None), check_finite=check_finite)
     require_square(*pair)
     if b is None:

@@ -24,7 +24,7 @@ def _matrix_function(name: str) -> Callable[..., Any]:
     def function(A: Any) -> Any:
         a = np.atleast_2d(as_inexact(A))
         if a.shape[-1] != a.shape[-2]:
-            raise np.linalg.LinAlgError("Last 2 dimensions of the array must be square")
+            raise np.linalg.LinAlgError("the matrix, in the last two axes, must be square")
         if not a.size:
             return a.copy()
         result, is_complex = map(Tracer, matrix_functions.matrix_function(name, as_node(a)))
@@ -80,7 +80,7 @@ def expm_frechet(A: Any, E: Any, *, compute_expm: bool = True, check_finite: boo
 @implements(linalg.polar)
 def polar(a: Any, side: str = "right") -> tuple[Any, Any]:
     if side not in ("right", "left"):
-        raise ValueError("`side` must be either 'right' or 'left'")
+        raise ValueError("a polar decomposition has a left `side` or a right one")
     (a,) = operands(a, check_finite=True)
     u, _, vh = np.linalg.svd(a, full_matrices=False)
     turn = u @ vh
@@ -131,9 +131,9 @@ def _solve_riccati(a: Any, b: Any, q: Any, r: Any, *, discrete: bool) -> Any:
         raise ValueError(f"the shapes {a.shape}, {b.shape}, {q.shape} and {r.shape} do not fit together")
     for name, weight in (("q", q), ("r", r)):
         skew = np.linalg.norm(weight - weight.T, 1) > 100 * np.spacing(np.linalg.norm(weight, 1))
-        fail_if(skew, ValueError, f"Matrix {name} should be symmetric/hermitian.")
+        fail_if(skew, ValueError, f"Matrix {name} is not symmetric")
     x, failed = matrix_functions.solve_riccati(a.node, b.node, q.node, r.node, discrete=discrete)
-    fail_if(failed, np.linalg.LinAlgError, "Failed to find a finite solution.")
+    fail_if(failed, np.linalg.LinAlgError, "this Riccati equation has no finite stabilising solution")
     return Tracer(x)
 
 

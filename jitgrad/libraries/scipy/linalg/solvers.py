@@ -100,7 +100,7 @@ def _assumed(a: Any, assume_a: str | None, lower: bool) -> Any:
         case "diagonal" | "tridiagonal":
             width = int(assume_a == "tridiagonal")
             return np.triu(np.tril(a, width), -width)
-    raise ValueError(f"{assume_a} is not a recognized matrix structure")
+    raise ValueError(f"{assume_a} names no kind of matrix that `solve` knows")
 
 
 @implements(linalg.solve)
@@ -160,7 +160,7 @@ def solve_banded(
 ) -> Any:
     (below, above), (ab, b) = concrete(l_and_u), operands(ab, b, check_finite=check_finite)
     if below + above + 1 != ab.shape[-2]:
-        raise ValueError(f"l+u+1 ({below + above + 1}) does not equal ab.shape[0] ({ab.shape[-2]})")
+        raise ValueError(f"ab has {ab.shape[-2]} rows for {below + above + 1} diagonals")
     return solve_bands(ab, int(above), b)
 
 

@@ -44,14 +44,14 @@ def circulant(c: Any) -> Any:
 def leslie(f: Any, s: Any) -> Any:
     f, s = _vector(f), _vector(s)
     if not 0 < len(s) == len(f) - 1:
-        raise ValueError("The length of s must be at least 1, and one less than the length of f.")
+        raise ValueError("a Leslie matrix needs two or more fecundities, and one survival rate fewer")
     return np.concatenate([f[None], np.pad(np.diag(s), [(0, 0), (0, 1)])])
 
 
 @implements(linalg.companion)
 def companion(a: Any) -> Any:
     if len(a := _vector(a)) < 2:
-        raise ValueError("The length of `a` along the last axis must be at least 2.")
+        raise ValueError("a companion matrix needs two or more coefficients")
     fail_if(a[0] == 0, ValueError, "The first coefficient of `a` must not be zero.")
     first = -a[None, 1:] / a[0]
     return np.concatenate([first, np.eye(len(a) - 2, len(a) - 1, dtype=first.dtype)])
@@ -72,5 +72,5 @@ def block_diag(*arrs: Any) -> Any:
 def khatri_rao(a: Any, b: Any) -> Any:
     a, b = asarray(a), asarray(b)
     if a.ndim != 2 or b.ndim != 2 or a.shape[1] != b.shape[1]:
-        raise ValueError("Both arrays should be 2-dimensional, with the same number of columns.")
+        raise ValueError("khatri_rao takes two matrices of equal width")
     return (a[:, None] * b).reshape(len(a) * len(b), a.shape[1])

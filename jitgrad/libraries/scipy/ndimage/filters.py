@@ -30,7 +30,7 @@ def for_each(value: Any, count: int) -> list[Any]:
     if not isinstance(value, list | tuple) and not getattr(value, "ndim", 0):
         return [value] * count
     if len(value) != count:
-        raise RuntimeError("sequence argument must have length equal to input rank")
+        raise RuntimeError("give one value, or one for each axis of the image")
     return list(value)
 
 
@@ -38,9 +38,7 @@ def correlated(x: Any, weights: Any, mode: str, cval: Any, origins: list[int]) -
     before = [size // 2 + origin for size, origin in zip(weights.shape, concrete(origins), strict=True)]
     widths = [(start, size - 1 - start) for start, size in zip(before, weights.shape, strict=True)]
     if min(map(min, widths), default=0) < 0:
-        raise ValueError(
-            "Invalid origin; it must satisfy -(len(weights) // 2) <= origin <= (len(weights)-1) // 2"
-        )
+        raise ValueError("the origin must lie within the kernel")
     return slide(extended(x, widths, mode, cval), weights)
 
 

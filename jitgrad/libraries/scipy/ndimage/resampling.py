@@ -134,7 +134,7 @@ def map_coordinates(
 ) -> Any:
     x, coordinates = doubles(input, coordinates)
     if x.ndim < 1 or coordinates.ndim < 2 or len(coordinates) != x.ndim:
-        raise RuntimeError("invalid shape for coordinate array")
+        raise RuntimeError("the coordinates need a row for each axis of the image")
     return finish(_sample(x, list(coordinates), order, mode, cval, prefilter), input, output)
 
 
@@ -233,7 +233,7 @@ def rotate(
     x, angle = doubles(input, angle)
     plane = sorted(axes_of(axes, x.ndim))
     if len(plane) != 2:
-        raise ValueError("axes should contain exactly two values")
+        raise ValueError("a rotation is in the plane of two axes")
     (cos, sin), (height, width) = _cosine_and_sine(angle), (x.shape[axis] for axis in plane)
     shape = list(x.shape)
     if reshape:

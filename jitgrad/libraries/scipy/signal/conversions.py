@@ -56,7 +56,7 @@ def tf2ss(num: Any, den: Any) -> tuple[Any, ...]:
     num, den = normalize(num, den)
     order = len(den) - 1
     if len(num) > len(den):
-        raise ValueError("Improper transfer function. `num` is longer than `den`.")
+        raise ValueError("a transfer function with more zeros than poles has no state space")
     refuse_unless(order, "a transfer function without poles")
     fail_if(np.isnan(den[0]), ValueError, "the first coefficient of the denominator must not be zero")
     num = whole(num) if len(whole(num)) <= len(den) else num
@@ -106,7 +106,7 @@ def _characteristic(a: Any) -> Any:
 def ss2tf(A: Any, B: Any, C: Any, D: Any, input: int = 0) -> tuple[Any, Any]:
     A, B, C, D = matrices(A, B, C, D)
     if input >= D.shape[1]:
-        raise ValueError("System does not have the input specified.")
+        raise ValueError("`input` is beyond the system's last input")
     refuse_unless(len(A) and input >= 0, "a system without states, or a negative input,")
     den, direct = _characteristic(A), D[:, input, None]
     closed = np.stack([_characteristic(A - np.outer(B[:, input], row)) for row in C])
@@ -147,12 +147,12 @@ def _sampled(A: Any, B: Any, C: Any, D: Any, dt: Any, method: str, alpha: Any) -
             return transition, held, C, D
         if method == "foh":
             return transition, held - rising + transition @ rising, C, D + C @ rising
-        fail_if(~np.isclose(D, 0), ValueError, "Impulse method is only applicable to strictly proper systems")
+        fail_if(~np.isclose(D, 0), ValueError, "method='impulse' needs a system whose D is zero")
         return transition, transition @ B * dt, C, C @ B * dt
     alpha = alpha if method == "gbt" else _WEIGHTS_OF_NEXT_STATE.get(method)
     if alpha is None:
         raise ValueError(f"method {method!r} is unknown, or needs alpha")
-    fail_if((alpha < 0) | (alpha > 1), ValueError, "Alpha parameter must be within the interval [0,1]")
+    fail_if((alpha < 0) | (alpha > 1), ValueError, "alpha must lie between 0 and 1")
     inverse = np.linalg.inv(np.eye(len(A)) - alpha * dt * A)
     drive = inverse @ B * dt
     return inverse @ (np.eye(len(A)) + (1 - alpha) * dt * A), drive, C @ inverse, D + alpha * C @ drive

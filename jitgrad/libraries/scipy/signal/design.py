@@ -112,7 +112,7 @@ for _name, _ripples in _RIPPLES.items():
 def _resonator(is_notch: bool, w0: Any, Q: Any, fs: Any = 2.0) -> tuple[Any, Any]:
     only_for_gradients(w0, Q, fs)
     w0, Q = doubles(2 * w0 / fs, Q)
-    fail_if(~((w0 >= 0) & (w0 <= 1)), ValueError, "w0 should be such that 0 < w0 < 1")
+    fail_if(~((w0 >= 0) & (w0 <= 1)), ValueError, "the frequency w0 must lie between zero and fs / 2")
     gain, middle = 1 / (1 + np.tan(np.pi / 2 * w0 / Q)), -2 * np.cos(np.pi * w0)
     num = [gain, gain * middle, gain] if is_notch else [1 - gain, 0.0, gain - 1]
     return asarray(num), asarray([1.0, gain * middle, 2 * gain - 1])

@@ -21,9 +21,9 @@ _BOUNDARIES |= {"symm": "reflect", "symmetric": "reflect"}
 def _pair(in1: Any, in2: Any, mode: str) -> tuple[Any, Any]:
     a, b = asarray(in1), asarray(in2)
     if a.ndim != b.ndim:
-        raise ValueError("in1 and in2 should have the same dimensionality")
+        raise ValueError("the two signals differ in their number of axes")
     if mode not in ("full", "same", "valid"):
-        raise ValueError("acceptable mode flags are 'valid', 'same', or 'full'")
+        raise ValueError("the modes of a convolution are full, same and valid")
     refuse_unless(a.size and b.size and a.ndim, "an empty or 0-d operand")
     dtype = np.result_type(a.dtype, b.dtype)
     return asarray(a, dtype), asarray(b, dtype)
@@ -33,7 +33,7 @@ def _larger_first(a: Any, b: Any, axes: Sequence[int]) -> tuple[Any, Any]:
     for first, second in ((a, b), (b, a)):
         if all(first.shape[axis] >= second.shape[axis] for axis in axes):
             return first, second
-    raise ValueError("For 'valid' mode, one must be at least as large as the other in every dimension")
+    raise ValueError("mode='valid' needs one signal to fit inside the other")
 
 
 def _kept(mode: str, length: int, taps: int) -> slice:
@@ -73,7 +73,7 @@ def fftconvolve(in1: Any, in2: Any, mode: str = "full", axes: Any = None) -> Any
 def convolve(in1: Any, in2: Any, mode: str = "full", method: str = "auto") -> Any:
     a, b = _pair(in1, in2, mode)
     if method not in ("auto", "direct", "fft"):
-        raise ValueError("Acceptable method flags are 'auto', 'direct', or 'fft'.")
+        raise ValueError("the methods of a convolution are auto, direct and fft")
     if method == "auto" and min(a.size, b.size) > MOST_SHIFTS:
         method = signal.choose_conv_method(blank(a), blank(b), mode)
     if method == "fft" and a.dtype.kind in "fc":
@@ -90,11 +90,9 @@ def correlate(in1: Any, in2: Any, mode: str = "full", method: str = "auto") -> A
 def convolve2d(in1: Any, in2: Any, mode: str = "full", boundary: str = "fill", fillvalue: Any = 0) -> Any:
     a, b = _pair(in1, in2, mode)
     if a.ndim != 2:
-        raise ValueError("the inputs must both be 2-D arrays")
+        raise ValueError("this convolution takes two matrices")
     if boundary not in _BOUNDARIES:
-        raise ValueError(
-            "Acceptable boundary flags are 'fill', 'circular' (or 'wrap'), and 'symmetric' (or 'symm')."
-        )
+        raise ValueError(f"the boundary can be one of {sorted(_BOUNDARIES)}")
     return _direct(a, b, mode, _BOUNDARIES[boundary], fillvalue)
 
 
@@ -149,10 +147,10 @@ def lfilter_zi(b: Any, a: Any) -> Any:
 def _there_and_back(run: Any, x: Any, axis: Any, padtype: Any, padlen: int) -> Any:
     """`run` forward and then backward along the last axis of a signal that is extended at both ends."""
     if padtype not in ("even", "odd", "constant", None):
-        raise ValueError(f"Unknown value '{padtype}' given to padtype.")
+        raise ValueError(f"padtype can be constant, even, odd or None, not {padtype!r}")
     x, edge = np.moveaxis(as_inexact(x), axis, -1), 0 if padtype is None else padlen
     if x.shape[-1] <= edge:
-        raise ValueError(f"The length of the input vector x must be greater than padlen, which is {edge}.")
+        raise ValueError(f"the signal must be longer than its padding of {edge} samples")
     widths = on_axis((edge, edge), x.ndim - 1, x.ndim)
     if padtype == "constant":
         x = np.pad(x, widths, "edge")
@@ -178,8 +176,8 @@ def filtfilt(
 def _sections(sos: Any) -> Any:
     sos = np.atleast_2d(asarray(sos))
     if sos.ndim != 2 or sos.shape[1] != 6:
-        raise ValueError("sos array must be shape (n_sections, 6)")
-    fail_if(sos[:, 3] != 1, ValueError, "sos[:, 3] should be all ones")
+        raise ValueError("`sos` needs a row of six coefficients for each section")
+    fail_if(sos[:, 3] != 1, ValueError, "the denominator of each section must begin with 1")
     return sos
 
 
@@ -224,7 +222,7 @@ def savgol_filter(
     cval: Any = 0.0,
 ) -> Any:
     if mode not in ("mirror", "constant", "nearest", "interp", "wrap"):
-        raise ValueError("mode must be 'mirror', 'constant', 'nearest' 'wrap' or 'interp'.")
+        raise ValueError("the modes of savgol_filter are constant, interp, mirror, nearest and wrap")
     x, half = np.moveaxis(as_inexact(x), axis, -1), window_length // 2
     weights = signal.savgol_coeffs(window_length, polyorder, deriv).astype(x.dtype)
     widths = on_axis((window_length - 1 - half, half), x.ndim - 1, x.ndim)
@@ -232,9 +230,7 @@ def savgol_filter(
     y = slide(padded, along_axis(weights[::-1], x.ndim - 1, x.ndim))
     if mode == "interp":
         if window_length > x.shape[-1]:
-            raise ValueError(
-                "If mode is 'interp', window_length must be less than or equal to the size of x."
-            )
+            raise ValueError("mode='interp' needs a signal as long as the window")
         fits = signal.savgol_filter(np.eye(window_length), window_length, polyorder, deriv)
         y[..., :half] = x[..., :window_length] @ fits[:, :half]
         y[..., y.shape[-1] - half :] = x[..., -window_length:] @ fits[:, window_length - half :]
@@ -244,7 +240,7 @@ def savgol_filter(
 @implements(signal.detrend)
 def detrend(data: Any, axis: Any = -1, type: str = "linear") -> Any:
     if type not in ("linear", "l", "constant", "c"):
-        raise ValueError("Trend type must be 'linear' or 'constant'.")
+        raise ValueError("a trend is constant or linear")
     x = as_inexact(data)
     centred, length = x - x.mean(axis, keepdims=True), x.shape[axis]
     if type in ("constant", "c") or length < 2:

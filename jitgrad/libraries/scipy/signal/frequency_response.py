@@ -32,7 +32,7 @@ def frequencies(worN: Any, whole: bool, fs: Any, include_nyquist: bool = False) 
         return np.atleast_1d(*only_doubles(worN))
     count = 512 if worN is None else int(concrete(worN))
     if count < 0:
-        raise ValueError(f"worN must be nonnegative, got {count}")
+        raise ValueError(f"the count of frequencies cannot be {count}")
     return counting(count) * ((fs if whole else fs / 2) / max(count - (include_nyquist and not whole), 1))
 
 
@@ -67,7 +67,7 @@ def freqz(
 def freqz_sos(sos: Any, worN: Any = 512, whole: bool = False, fs: Any = 2 * math.pi) -> tuple[Any, Any]:
     sos = np.atleast_2d(asarray(sos))
     if sos.ndim != 2 or sos.shape[1] != 6 or not len(sos):
-        raise ValueError("sos array must be shape (n_sections, 6)")
+        raise ValueError("`sos` needs a row of six coefficients for each section")
     pairs = [freqz(section[:3], section[3:], worN, whole, fs=fs) for section in sos]
     return pairs[0][0], math.prod(h for _, h in pairs)
 

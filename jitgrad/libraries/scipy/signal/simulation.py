@@ -32,9 +32,9 @@ def lsim(system: Any, U: Any, T: Any, X0: Any = None, interp: bool = True) -> tu
     A, B, C, D = as_system(system).in_form(4)
     (t,), (n, p) = only_doubles(T), B.shape
     refuse_unless(t.ndim == 1 and len(t) > 1, "anything but a vector of several times")
-    fail_if(t[0] < 0, ValueError, "Initial time must be nonnegative")
+    fail_if(t[0] < 0, ValueError, "the times cannot start before zero")
     step = t[1] - t[0]
-    fail_if(~np.isclose(np.diff(t), step), ValueError, "Time steps are not equally spaced.")
+    fail_if(~np.isclose(np.diff(t), step), ValueError, "lsim needs an even grid of times")
     u = filled((len(t), p), 0, float) if U is None else only_doubles(U)[0]
     refuse_unless(u.ndim, "a scalar input")
     u = u[:, None] if u.ndim == 1 else u
@@ -99,7 +99,7 @@ def _transfer(system: System, s: Any) -> Any:
         return factored(s, *system.parts)
     A, B, C, D = system.parts
     if D.size != 1:
-        raise ValueError("a frequency response requires a SISO (single input, single output) system")
+        raise ValueError("a frequency response is from one input to one output")
     return (C @ np.linalg.solve(s[..., None, None] * np.eye(len(A)) - A, B) + D)[..., 0, 0]
 
 

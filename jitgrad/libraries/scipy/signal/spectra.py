@@ -31,7 +31,7 @@ def welch(
     if isinstance(window, str | tuple):
         window = dispatch.call(signal.get_window, window, min(nperseg or 256, x.shape[-1]))
     elif nperseg not in (None, len(window)):
-        raise ValueError("value specified for nperseg is different from length of window")
+        raise ValueError("the window must have nperseg samples")
     (weights,) = only_doubles(window)
     size = len(weights)
     hop, nfft = size - (size // 2 if noverlap is None else noverlap), nfft or size

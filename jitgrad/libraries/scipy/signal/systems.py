@@ -98,7 +98,7 @@ class System(StandIn):
         direct = other.parts[3] if isinstance(other, System) else np.atleast_2d(asarray(other))
         if direct.shape != D.shape:
             raise ValueError(
-                f"Cannot add systems with incompatible dimensions ({D.shape} and {direct.shape})"
+                f"systems in a sum need the same inputs and outputs (here {D.shape} and {direct.shape})"
             )
         if isinstance(other, System):
             a, b, c, _ = other.parts
@@ -119,7 +119,7 @@ class System(StandIn):
 
     def __truediv__(self, other: Any) -> System:
         if np.ndim(other):
-            raise ValueError("Cannot divide StateSpace by non-scalar numpy arrays")
+            raise ValueError("a system can be divided by a single number only")
         return self * (1 / other)
 
 

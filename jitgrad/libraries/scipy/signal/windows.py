@@ -37,7 +37,7 @@ def general_gaussian(M: Any, p: Any, sig: Any, sym: bool = True) -> Any:
 @implements(windows.exponential)
 def exponential(M: Any, center: Any = None, tau: Any = 1.0, sym: bool = True) -> Any:
     if sym and center is not None:
-        raise ValueError("If sym==True, center must be None.")
+        raise ValueError("a symmetric window takes no `center`")
     offsets, middle = _offsets(M, sym, center, tau)
     return np.exp(-abs(offsets if center is None else offsets + middle - center) / tau)
 

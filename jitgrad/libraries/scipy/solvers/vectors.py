@@ -65,6 +65,10 @@ def length(x: Node) -> Node:
     return sqrt(reduce(add, x * x))
 
 
+def root_mean_square(x: Node) -> Node:
+    return sqrt(reduce(add, x * x) / x.size)
+
+
 def combination(weights: Sequence[float], terms: Sequence[Node]) -> Node:
     return functools.reduce(operator.add, (x * float(w) for w, x in zip(weights, terms, strict=False) if w))
 

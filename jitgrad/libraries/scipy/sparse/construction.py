@@ -22,7 +22,7 @@ from jitgrad.tracer.trace import current_trace
 def _from_coordinates(values: Any, rows: Any, columns: Any, shape: Any) -> Entries:
     values, rows, columns = asarray(values), asarray(rows, int), asarray(columns, int)
     if values.ndim != 1 or not values.shape == rows.shape == columns.shape:
-        raise ValueError("all index and data arrays must be 1-D and have the same length")
+        raise ValueError("each entry needs one value, one row and one column")
     height, width = (int(rows.max()) + 1, int(columns.max()) + 1) if shape is None else shape
     outside = (rows < 0) | (rows >= height) | (columns < 0) | (columns >= width)
     fail_if(outside, ValueError, "an index is negative or exceeds the matrix's dimension")
@@ -51,7 +51,7 @@ def _from_bands(data: Any, offsets: Any, shape: Any) -> Entries:
     """The DIA format, in which each value lies in the column that it has in `data`."""
     data, offsets = np.atleast_2d(asarray(data)), np.atleast_1d(concrete(offsets)).tolist()
     if len(data) != len(offsets):
-        raise ValueError(f"number of diagonals ({len(data)}) does not match the number of offsets")
+        raise ValueError(f"number of diagonals ({len(data)}) differs from that of the offsets")
     parts = [
         _diagonal(band[max(k, 0) : max(min(shape[1], shape[0] + k), 0)], k, shape)
         for band, k in zip(data, offsets, strict=True)
@@ -148,7 +148,7 @@ def _diags(
         diagonals, offsets = [diagonals], [offsets]
     vectors, offsets = [np.atleast_1d(asarray(x)) for x in diagonals], [int(k) for k in offsets]
     if len(vectors) != len(offsets) or any(x.ndim != 1 for x in vectors):
-        raise ValueError("Different number of diagonals and offsets.")
+        raise ValueError("each diagonal needs one offset")
     if dtype is None:
         dtype = np.common_type(*(np.zeros(0, x.dtype) for x in vectors))
     height, width = (len(vectors[0]) + abs(offsets[0]),) * 2 if shape is None else concrete(shape)

@@ -21,7 +21,7 @@ class Factored(StandIn):
     def __init__(self, matrix: Any, raises: bool = True) -> None:
         self._entries, self._raises, self.shape = as_sparse(matrix).copy().entries, raises, matrix.shape
         if self.shape[0] != self.shape[1]:
-            raise ValueError(f"matrix must be square (has shape {self.shape})")
+            raise ValueError(f"only a square matrix can be factored, not one of shape {self.shape}")
 
     def original_class(self) -> type:
         return linalg.SuperLU

@@ -43,7 +43,7 @@ def laplacian(
     only_for_gradients(_values(csgraph))
     rows, columns, weights, (n, width), witness = as_sparse(csgraph).entries
     if n != width:
-        raise ValueError("csgraph must be a square matrix or array")
+        raise ValueError("a graph's matrix must be square")
     weights = np.where(rows == columns, 0, weights)
     degrees = diagonal = np.bincount(rows if use_out_degree else columns, weights, n).astype(weights.dtype)
     if normed:

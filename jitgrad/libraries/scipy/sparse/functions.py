@@ -21,9 +21,9 @@ _TERMS, _REACH = 24, 2.0
 def expm_multiply(A: Any, B: Any) -> Any:
     matrix, b = as_sparse(A) if is_sparse(A) else asarray(A), asarray(B)
     if len(matrix.shape) != 2 or matrix.shape[0] != matrix.shape[1]:
-        raise ValueError("expected A to be like a square matrix")
+        raise ValueError("only a square matrix has an exponential")
     if b.ndim not in (1, 2) or len(b) != matrix.shape[1]:
-        raise ValueError(f"shapes of matrices A {matrix.shape} and B {b.shape} are incompatible")
+        raise ValueError(f"a matrix of shape {matrix.shape} cannot multiply one of {b.shape}")
     norm = held(asarray(abs(matrix).sum(0)).max())
     pieces = np.where(np.isfinite(norm), np.maximum(np.ceil(norm / _REACH), 1), 1)[()]
 

@@ -118,7 +118,7 @@ class Sparse(StandIn, Stored):
 
     def transpose(self, axes: Any = None, copy: bool = False) -> Sparse:
         if axes not in (None, (1, 0)):
-            raise ValueError("Sparse arrays/matrices do not support an 'axes' parameter")
+            raise ValueError("the transpose of a sparse matrix can only swap its two axes")
         if self._format not in WITH_DATA:
             return self._like(self.entries.transposed)
         format = {"csr": "csc", "csc": "csr"}.get(self._format, "coo")
@@ -211,7 +211,7 @@ class Sparse(StandIn, Stored):
         if np.ndim(other := _unwrapped(other)):
             return self._dense(self.toarray() + np.broadcast_to(asarray(other), self._shape))
         if is_traced(other) or other != 0:
-            raise NotImplementedError("adding a nonzero scalar to a sparse array is not supported")
+            raise NotImplementedError("adding a number other than zero would fill a sparse matrix")
         return self.copy()
 
     __radd__ = __add__
@@ -221,7 +221,7 @@ class Sparse(StandIn, Stored):
 
     def __bool__(self) -> bool:
         if self._shape != (1, 1):
-            raise ValueError("The truth value of an array with more than one element is ambiguous.")
+            raise ValueError("a sparse matrix of several cells is neither true nor false")
         return bool(self.toarray())
 
     def __sub__(self, other: Any) -> Any:

@@ -27,8 +27,8 @@ def _total(terms: Any, w: Any) -> Any:
         return terms.sum(-1)
     (w,) = doubles(w)
     if w.shape != terms.shape[-1:]:
-        raise ValueError(f"Weights must have same size as input vector. {w.shape} vs. {terms.shape[-1:]}")
-    fail_if(w < 0, ValueError, "Input weights should be all non-negative")
+        raise ValueError(f"there must be a weight for each coordinate: {w.shape} vs. {terms.shape[-1:]}")
+    fail_if(w < 0, ValueError, "a weight cannot be negative")
     return (terms * w).sum(-1)
 
 
@@ -51,7 +51,7 @@ def chebyshev(u: Any, v: Any, w: Any = None) -> Any:
 
 def minkowski(u: Any, v: Any, p: Any = 2, w: Any = None) -> Any:
     if p <= 0:
-        raise ValueError("p must be greater than 0")
+        raise ValueError("the order p must be positive")
     if p == np.inf:
         return chebyshev(u, v, w)
     return apply(norm_power, _total(abs(u - v) ** p, w), *doubles(1 / p))
@@ -201,7 +201,7 @@ def squareform(X: Any, force: str = "no", checks: bool = True) -> Any:
         raise ValueError(f"an array of shape {x.shape} cannot be converted with force={force!r}")
     if x.ndim == 2:
         if x.shape[0] != x.shape[1]:
-            raise ValueError("The matrix argument must be square.")
+            raise ValueError("a matrix of distances must be square")
         if checks:
             fail_if(x != x.T, ValueError, "Distance matrix 'X' must be symmetric.")
             fail_if(np.diagonal(x) != 0, ValueError, "Distance matrix 'X' diagonal must be zero.")
@@ -210,7 +210,7 @@ def squareform(X: Any, force: str = "no", checks: bool = True) -> Any:
         return Tracer(square)
     count = max(math.ceil(math.sqrt(2 * len(x))), 1)
     if count * (count - 1) != 2 * len(x):
-        raise ValueError("Incompatible vector size. It must be a binomial coefficient n choose 2")
+        raise ValueError("no number of points has this many pairs")
     i, j = counting(count)[:, None], counting(count)
     first, second = np.minimum(i, j), np.maximum(i, j)
     place = (first * (2 * count - first - 3) >> 1) + second - 1

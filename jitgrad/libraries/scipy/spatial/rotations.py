@@ -38,9 +38,9 @@ def _squared(vector: Any) -> Any:
 
 def _axes(seq: str) -> list[int]:
     if not (1 <= len(seq) <= 3 and (set(seq) <= set("xyz") or set(seq) <= set("XYZ"))):
-        raise ValueError(f"Expected up to 3 axes from ['x', 'y', 'z'] or ['X', 'Y', 'Z'], got {seq}")
+        raise ValueError(f"name one to three axes, all of xyz or all of XYZ, not {seq}")
     if any(a == b for a, b in itertools.pairwise(seq)):
-        raise ValueError(f"Expected consecutive axes to be different, got {seq}")
+        raise ValueError(f"an axis follows itself in {seq}")
     return ["xyz".index(axis) for axis in seq.lower()]
 
 
@@ -69,7 +69,7 @@ class Rotations(StandIn):
 
     def __len__(self) -> int:
         if self.single:
-            raise TypeError("Single rotation has no len().")
+            raise TypeError("one rotation has no length")
         return len(self.quaternions)
 
     def __bool__(self) -> bool:
@@ -77,7 +77,7 @@ class Rotations(StandIn):
 
     def __getitem__(self, key: Any) -> Rotations:
         if self.single:
-            raise TypeError("Single rotation is not subscriptable.")
+            raise TypeError("one rotation cannot be indexed")
         return Rotations(self.quaternions[key].copy())
 
     def __iter__(self) -> Iterator[Rotations]:
@@ -158,7 +158,7 @@ class Rotations(StandIn):
 def _weights(weights: Any, count: int) -> Any:
     (w,) = doubles(np.ones(count) if weights is None else weights)
     refuse_unless(w.shape == (count,), "anything but one weight for each")
-    fail_if(w < 0, ValueError, "`weights` must be non-negative.")
+    fail_if(w < 0, ValueError, "a weight cannot be negative")
     return w
 
 
@@ -186,7 +186,7 @@ def identity(num: Any = None) -> Rotations:
 @implements(Rotation.from_quat)
 def from_quat(quat: Any, *, scalar_first: bool = False) -> Rotations:
     q = _shaped(quat, 4)
-    fail_if(_squared(q) == 0, ValueError, "Found zero norm quaternions in `quat`.")
+    fail_if(_squared(q) == 0, ValueError, "a quaternion of zeros is no rotation")
     return Rotations((np.roll(q, -1, -1) if scalar_first else q) / np.sqrt(_squared(q)))
 
 
@@ -222,7 +222,7 @@ def _products(m: Any) -> Any:
 @implements(Rotation.from_matrix)
 def from_matrix(matrix: Any) -> Rotations:
     m = _shaped(matrix, 3, 3)
-    fail_if(np.linalg.det(m) <= 0, ValueError, "Non-positive determinant (left-handed or null frame)")
+    fail_if(np.linalg.det(m) <= 0, ValueError, "a matrix that mirrors or flattens space is no rotation")
     if not np.allclose(m @ m.mT, np.eye(3), 0, 1e-4):
         u, _, vh = np.linalg.svd(m)
         m = u @ vh
@@ -269,9 +269,9 @@ class Path(StandIn):
     def __call__(self, times: Any) -> Rotations:
         (t,), knots = doubles(times), self.times
         if t.ndim > 1:
-            raise ValueError("`times` must be at most 1-dimensional.")
+            raise ValueError("give one time, or a vector of times")
         fail_if(
-            ~((t >= knots[0]) & (t <= knots[-1])), ValueError, "Interpolation times must be within the range"
+            ~((t >= knots[0]) & (t <= knots[-1])), ValueError, "a time lies outside those of the rotations"
         )
         k = np.clip(np.searchsorted(knots, t) - 1, 0, len(knots) - 2)
         share = (t - knots[k]) / (knots[k + 1] - knots[k])
@@ -283,7 +283,7 @@ def slerp(times: Any, rotations: Any) -> Path:
     (knots,), turns = doubles(times), _as_rotations(rotations)
     if turns.quaternions.shape != (knots.size, 4) or knots.ndim != 1 or knots.size < 2:
         raise ValueError("Expected a sequence of at least 2 rotations, and one time for each.")
-    fail_if(np.diff(knots) <= 0, ValueError, "Times must be in strictly increasing order.")
+    fail_if(np.diff(knots) <= 0, ValueError, "each time must be later than the one before")
     return Path(knots, turns[:-1], (turns[:-1].inv() * turns[1:]).as_rotvec())
 
 

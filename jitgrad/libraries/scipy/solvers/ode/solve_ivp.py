@@ -9,6 +9,7 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
+from scipy import integrate
 from scipy.integrate import ODEintWarning, OdeSolution
 from scipy.optimize import OptimizeResult
 
@@ -48,14 +49,21 @@ from jitgrad.tracer.errors import is_own_file
 from jitgrad.tracer.flow import Inert
 from jitgrad.tracer.stand_in import StandIn
 
-_MESSAGES = {
-    0: "The solver successfully reached the end of the integration interval.",
-    1: "A termination event occurred.",
-    -1: "Required step size is less than spacing between numbers.",
-}
 _STEP_OPTIONS = {"rtol", "atol", "max_step", "first_step"}
 _LSODA_TOLERANCE, _LSODA_STEPS = 1.49012e-8, 500
 _STEPS_PER_LSODA_STEP = 4
+
+
+@functools.cache
+def _messages() -> dict[int, str]:
+    """SciPy's text for each status, from the smallest problems that end with it."""
+
+    def halfway(t: float, y: object) -> float:
+        return t - 0.5
+
+    vars(halfway)["terminal"] = True
+    ends = [integrate.solve_ivp(lambda t, y: [0], (0, 1), [0], events=x) for x in (None, halfway)]
+    return {x.status: x.message for x in ends} | {-1: integrate.OdeSolver.TOO_SMALL_STEP}
 
 
 def _packed(y: Node, is_complex: bool) -> Node:
@@ -83,7 +91,7 @@ class _Interpolant(StandIn, Inert):
 
     def __call__(self, t: Any) -> Any:
         if (times := real(t)).ndim > 1:
-            raise ValueError("`t` must be a float or a 1-D array.")
+            raise ValueError("give one time, or a vector of times")
         return wrap(_unpacked(self._path.states(times), self._path.control.is_complex)).T
 
     def rebuild(self) -> Any:
@@ -103,7 +111,7 @@ def _events(events: Any, args: tuple[Any, ...], examples: list[Node], is_complex
 
         function, most = bound(given, args), concrete(attribute("terminal")) or 0
         if int(most) != most or most < 0:
-            raise ValueError("The `terminal` attribute of each event must be a boolean or positive integer.")
+            raise ValueError("an event's `terminal` is True, False, or a count of occurrences")
         callback = Callback(
             "solve_ivp", lambda t, y: [scalar(function(t, Tracer(_unpacked(y.node, is_complex))))], examples
         )
@@ -119,7 +127,7 @@ def _control(t0: Node, t1: Node, size: int, is_complex: bool, options: dict[str,
         raise ValueError("`atol` has wrong shape.")
     reject(atol < 0, "`atol` must be positive.")
     reject(longest <= 0, "`max_step` must be positive.")
-    text = f"At least one element of `rtol` is too small. Setting `rtol = np.maximum(rtol, {100 * EPS})`."
+    text = f"`rtol` is too small for doubles, and has been raised to {100 * EPS:.2g}."
     warn_if(any_of(rtol < 100 * EPS), Complaint(UserWarning, text))
     return Control(
         held(t0), held(t1), fit(maximum(rtol, 100 * EPS), (size,)), atol, longest, None, is_complex
@@ -128,13 +136,13 @@ def _control(t0: Node, t1: Node, size: int, is_complex: bool, options: dict[str,
 
 def _checked_times(t_eval: Any, control: Control) -> Node:
     if (times := real(t_eval)).ndim != 1:
-        raise ValueError("`t_eval` must be 1-dimensional.")
+        raise ValueError("`t_eval` must be a vector")
     direction = control.direction
     outside = (direction * times < direction * control.start) | (direction * times > direction * control.end)
-    reject(outside, "Values in `t_eval` are not within `t_span`.")
+    reject(outside, "a time of `t_eval` is not within the span")
     if times.size > 1:
         is_unsorted = (direction * starts_and_widths(times)[1] <= 0) & ~equal(control.start, control.end)
-        reject(is_unsorted, "Values in `t_eval` are not properly sorted.")
+        reject(is_unsorted, "`t_eval` is not properly sorted: it must run the way of `t_span`")
     return times
 
 
@@ -165,19 +173,19 @@ def solve_ivp(
 ) -> Any:
     name = method.__name__ if inspect.isclass(method) and method.__module__.startswith("scipy.") else method
     if name not in (*METHODS, "LSODA") and not inspect.isclass(method):
-        raise ValueError(f"`method` must be one of {[*METHODS, 'LSODA']} or OdeSolver class.")
+        raise ValueError(f"`method` must be one of {[*METHODS, 'LSODA']} or a subclass of OdeSolver")
     (t0, t1), given = map(scalar, t_span), as_node(y0)
     if given.ndim != 1:
-        raise ValueError("`y0` must be 1-dimensional.")
+        raise ValueError("the state `y0` must be a vector")
     if not given.size:
         raise Unsupported("its state is empty")
     try:
         args = () if args is None else tuple(args)
     except TypeError:
-        raise TypeError("Supplied 'args' cannot be unpacked. Please supply `args` as a tuple") from None
+        raise TypeError("`args` must be a tuple: write `(x,)` for one argument") from None
     function, is_complex = bound(fun, args), given.dtype.kind == "c"
     start = _packed(given, is_complex)
-    reject(~is_finite(start), "All components of the initial state `y0` must be finite.")
+    reject(~is_finite(start), "the state `y0` holds an infinity or a NaN")
 
     def rate(t: Any, packed: Any) -> list[Node]:
         y = Tracer(_unpacked(packed.node, is_complex))
@@ -190,7 +198,7 @@ def solve_ivp(
     field.refuse_if(method=inspect.isclass(name), **{x: x != "jac" for x in extra if not is_explicit})
     if is_explicit and extra:
         listed = ", ".join(f"`{x}`" for x in extra)
-        warn(Complaint(UserWarning, f"The following arguments have no effect for a chosen solver: {listed}."))
+        warn(Complaint(UserWarning, f"These options have no effect with an explicit method: {listed}."))
     control, first_step = _control(t0, t1, given.size, is_complex, options), options.get("first_step")
     if first_step is not None:
         first_step = held(scalar(first_step))
@@ -213,7 +221,7 @@ def solve_ivp(
     status = code(-1) if failed else first_code((path.search.halted if may_halt else FALSE, 1))
     return Record(
         OptimizeResult,
-        message=Text(status, _MESSAGES),
+        message=Text(status, _messages()),
         success=not failed,
         status=number(status) if may_halt else -int(failed),
         t=t,
@@ -262,16 +270,14 @@ def odeint(
     widths = starts_and_widths(times)[1]
     reject(
         ~(all_of(widths >= 0) | all_of(widths <= 0)),
-        "The values in t must be monotonically increasing or monotonically decreasing; "
-        "repeated values are allowed.",
+        "the times t must never fall, or never rise",
     )
 
     def rate(t: Any, y: Any) -> list[Node]:
         value = real(function(t, y) if tfirst else function(y, t))
         if value.ndim > 1 or value.size != start.size:
             raise RuntimeError(
-                f"The array returned by func has the shape {value.shape}, which does not match the size of "
-                f"y0 ({start.size})."
+                f"func gives rates of the shape {value.shape}, unlike the size of y0 ({start.size})."
             )
         return [flat(value)]
 

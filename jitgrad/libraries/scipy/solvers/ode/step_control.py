@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from jitgrad.ir.arithmetic import absolute, add, cast, equal, maximum, minimum, select, sqrt
+from jitgrad.ir.arithmetic import absolute, cast, equal, maximum, minimum, select
 from jitgrad.ir.edges import divide_or_zero
 from jitgrad.ir.leaves import iota
 from jitgrad.ir.node import INDEX, Node
@@ -25,6 +25,7 @@ from jitgrad.libraries.scipy.solvers.vectors import (
     item,
     joined,
     leading,
+    root_mean_square,
     rows_at,
     stacked,
     with_rows,
@@ -62,16 +63,21 @@ class Control(Inert):
         return joined([allowed * 0.5**0.5] * 2) if self.is_complex else allowed
 
     def first_step(self, f: Field, y: Node, rate: Node, order: int) -> Node:
-        def size(x: Node) -> Node:
-            x = x / self.allowance(y)
-            return sqrt(reduce(add, x * x) / x.size)
+        """Hairer, Nørsett and Wanner, Solving Ordinary Differential Equations I, section II.4.
 
-        span, extent, speed = absolute(self.end - self.start), size(y), size(rate)
-        trial = minimum(select((extent < 1e-5) | (speed < 1e-5), 1e-6, 0.01 * extent / speed), span)
-        move = trial * self.direction
-        bend = maximum(speed, size(f(self.start + move, y + move * rate) - rate) / trial)
-        guess = select(bend <= 1e-15, maximum(1e-6, trial * 1e-3), power(0.01 / bend, 1 / (order + 1)))
-        return minimum(minimum(100 * trial, select(guess >= 0, guess, trial)), span)
+        A short Euler step shows the second derivative. The larger of that and the first stands for the
+        derivative that sets the error, and the step is the one that makes this 1% of the tolerance.
+        """
+        allowed, span = self.allowance(y), absolute(self.end - self.start)
+        size, speed = (root_mean_square(x / allowed) for x in (y, rate))
+        has_time_scale = minimum(size, speed) >= 1e-5
+        probe = minimum(span, select(has_time_scale, size / speed / 100, 1e-6))
+        h = self.direction * probe
+        change = root_mean_square((f(self.start + h, y + h * rate) - rate) / allowed)
+        roughness = maximum(change / probe, speed)
+        accurate = power(100 * roughness, -1 / (order + 1))
+        cases = (roughness > 1e-15, accurate), (roughness >= 0, maximum(probe / 1000, 1e-6))
+        return minimum(select(*cases[0], select(*cases[1], probe)), minimum(span, 100 * probe))
 
     def shortest(self, t: Node) -> Node:
         return 10 * absolute(nextafter(t, self.direction * np.inf) - t)

@@ -28,11 +28,11 @@ _TOLERANCE = 1.49e-8
 def _texts(limit: int) -> dict[int, str]:
     return {
         kronrod.OUT_OF_INTERVALS: (
-            f"The maximum number of subdivisions ({limit}) has been achieved. The integral may diverge; "
+            f"The tolerance needs more than the allowed subdivisions ({limit}). The integral may diverge; "
             "if it does not, raise `limit`, or name its difficult places in `points`."
         ),
-        kronrod.ROUNDOFF: "The occurrence of roundoff error prevents the tolerance from being achieved.",
-        kronrod.TOO_NARROW: "Extremely bad integrand behavior occurs at some points of the interval.",
+        kronrod.ROUNDOFF: "The tolerance is finer than roundoff allows for this integrand.",
+        kronrod.TOO_NARROW: "The integrand is too rough at some point to be integrated there.",
     }
 
 
@@ -62,14 +62,14 @@ def _quad(
     a, b, epsabs, epsrel = scalar(a), scalar(b), held(scalar(epsabs)), held(scalar(epsrel))
     f = Callback("quad", integrand, [_inside(a, b)], Kind.PYTHON)
     f.refuse_if(**refused)
-    message = "If 'epsabs'<=0, 'epsrel' must be greater than both 5e-29 and 50*(machine epsilon)."
+    message = "without a positive `epsabs`, `epsrel` must be at least 50 times the precision of a double"
     reject((epsabs <= 0) & (epsrel < 50 * EPS), message)
     if limit < 1:
-        raise ValueError("Invalid 'limit' argument. There must be at least one subinterval")
+        raise ValueError("`limit` must allow one interval or more")
     if points is not None:
-        reject(~(is_finite(a) & is_finite(b)), "Infinity inputs cannot be used with break points.")
+        reject(~(is_finite(a) & is_finite(b)), "`points` go with finite limits only")
     if len(points := _points(points)) >= limit:
-        raise ValueError(f"Number of break points must be less than subinterval limit ({limit})")
+        raise ValueError(f"`points` make more intervals than `limit` allows ({limit})")
     value, end = integral_of(
         f, a, b, points, (epsabs, epsrel), limit, lambda total, _: maximum(epsabs, epsrel * absolute(total))
     )
@@ -173,8 +173,6 @@ def quad_vec(
 
 def fixed_quad(func: Any, a: Any, b: Any, args: Any = (), n: Any = 5) -> Any:
     abscissas, weights = map(asarray, np.polynomial.legendre.leggauss(operator.index(n)))
-    reject(
-        ~(is_finite(real(a)) & is_finite(real(b))), "Gaussian quadrature is only available for finite limits."
-    )
+    reject(~(is_finite(real(a)) & is_finite(real(b))), "the limits of fixed_quad must be finite")
     values = bound(func, tuple(args))((b - a) * (abscissas + 1) / 2 + a)
     return (b - a) / 2 * np.sum(weights * values, axis=-1), None

@@ -5,8 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import NamedTuple
 
-from jitgrad.ir.arithmetic import absolute, equal, minimum, not_equal, select
-from jitgrad.ir.leaves import constant
+from jitgrad.ir.arithmetic import absolute, copysign, equal, minimum, not_equal, select
 from jitgrad.ir.node import Node
 from jitgrad.libraries.scipy.solvers.callbacks import Callback, State, repeat
 from jitgrad.libraries.scipy.solvers.vectors import TRUE, ZERO, either, first_code
@@ -43,40 +42,63 @@ def _search(f: Callback, a: Node, b: Node, run: Callable[[Node, Node], State]) -
     return Search(x, status, end.count, end.calls + 2)
 
 
+class _Point(NamedTuple):
+    x: Node
+    f: Node
+
+
+def _interpolated(best: _Point, before: _Point, opposite: _Point) -> Node:
+    """How far from `best` the zero is, if `x` is a polynomial in `f` through those points that differ."""
+
+    def rise(p: _Point, q: _Point) -> Node:
+        return (q.x - p.x) / (q.f - p.f)
+
+    bend = (rise(before, opposite) - rise(best, before)) / (opposite.f - best.f)
+    return best.f * (select(equal(before.x, opposite.x), 0, before.f * bend) - rise(best, before))
+
+
 def brent(f: Callback, a: Node, b: Node, xtol: Node, rtol: Node, most: int) -> Search:
-    """`x` is the best point, `last` the one before, and `far` the latest whose value has the other sign."""
+    """R. P. Brent, Algorithms for Minimization without Derivatives (1973), chapter 4.
+
+    The root is always between `best` and `opposite`. An interpolated step is taken if it stays within three
+    quarters of that bracket and is under half the step before last. Any other step halves the bracket.
+    """
+
+    def resolution(x: Node) -> Node:
+        return (xtol + rtol * absolute(x)) / 2
+
+    def arranged(new: _Point, before: _Point, opposite: _Point) -> dict[str, Node]:
+        is_better = absolute(opposite.f) < absolute(new.f)
+        x, fx, *others = either(is_better, (*opposite, *new, *new), (*new, *before, *opposite))
+        state = dict(zip(("before", "f_before", "opposite", "f_opposite"), others, strict=True))
+        is_open = (absolute(fx) > 0) & (absolute(state["opposite"] - x) >= 2 * resolution(x))
+        return state | {"going": is_open, "x": x, "fx": fx, "latest": new.x}
 
     def step(s: State) -> dict[str, Node]:
-        gap = s.x - s.last
-        kept = (s.far, s.ffar, s.stride, s.earlier)
-        far, ffar, stride, earlier = either(_opposite(s.flast, s.fx), (s.last, s.flast, gap, gap), kept)
-        last, flast, x, fx, far, ffar = either(
-            absolute(ffar) < absolute(s.fx),
-            (s.x, s.fx, far, ffar, s.x, s.fx),
-            (s.last, s.flast, s.x, s.fx, far, ffar),
-        )
-        least, half = (xtol + rtol * absolute(x)) / 2, (far - x) / 2
-        is_done = equal(fx, 0) | (absolute(half) < least)
-
-        to_last, to_far = (flast - fx) / (last - x), (ffar - fx) / (far - x)
-        quadratic = -fx * (ffar * to_far - flast * to_last) / (to_far * to_last * (ffar - flast))
-        trial = select(equal(last, far), -fx * (x - last) / (fx - flast), quadratic)
-        is_short = 2 * absolute(trial) < minimum(absolute(earlier), 3 * absolute(half) - least)
-        is_trusted = (absolute(earlier) > least) & (absolute(fx) < absolute(flast)) & is_short
-        earlier, stride = either(is_trusted, (stride, trial), (half, half))
-        move = select(absolute(stride) > least, stride, select(half > 0, least, -least))
-        new = select(is_done, x, x + move)
-        value = f(new)
-        return {
-            "going": ~is_done & ~_is_nan(value), "x": new, "fx": value, "last": x, "flast": fx, "far": far,
-            "ffar": ffar, "stride": stride, "earlier": earlier, "count": s.count + 1,
-            "calls": select(is_done, s.calls, s.calls + 1),
-        }  # fmt: skip
+        best, before = _Point(s.x, s.fx), _Point(s.before, s.f_before)
+        opposite, least = _Point(s.opposite, s.f_opposite), resolution(s.x)
+        guess, middle = _interpolated(best, before, opposite), (s.opposite - s.x) / 2
+        reach = minimum(3 * absolute(middle) - least, s.older) / 2
+        is_fast = (absolute(guess) < reach) & (s.older > least) & (absolute(best.f) < absolute(before.f))
+        move = select(is_fast, guess, middle)
+        x = s.x + select(absolute(move) > least, move, copysign(least, middle))
+        new = _Point(x, f(x))
+        has_crossed = _opposite(new.f, best.f)
+        lengths = (select(is_fast, s.newer, absolute(move)), absolute(move))
+        older, newer = either(has_crossed, [absolute(x - s.x)] * 2, lengths)
+        after = arranged(new, best, _Point(*either(has_crossed, best, opposite)))
+        return after | {"older": older, "newer": newer, "calls": s.calls + 1}
 
     def run(fa: Node, fb: Node) -> State:
-        unset = dict.fromkeys(("far", "ffar", "stride", "earlier"), constant(0.0))
-        starts = {"x": b, "fx": fb, "last": a, "flast": fa, "count": ZERO, "calls": ZERO, **unset}
-        return f.repeat(step, most, _opposite(fa, fb), (), **starts)
+        first, width = arranged(_Point(b, fb), _Point(a, fa), _Point(a, fa)), absolute(b - a)
+        going = first.pop("going") & _opposite(fa, fb)
+        end = f.repeat(step, most, going, (), older=width, newer=width, calls=ZERO, **first)
+        # SciPy counts the test that ends the search as one more iteration.
+        is_cut = _opposite(fa, fb) & (end.calls >= most)
+        count = select(_opposite(fa, fb), minimum(end.calls + 1, most), 0)
+        return State(
+            going=is_cut, x=select(is_cut, end.latest, end.x), fx=end.fx, count=count, calls=end.calls
+        )
 
     return _search(f, a, b, run)
 

@@ -1,4 +1,8 @@
-"""Powell's hybrid method for a system of equations, with MINPACK's rules for the trust region and the end."""
+"""Powell's hybrid method for a system of equations.
+
+The rules for the trust region and for the end are those that Moré, Garbow and Hillstrom give it in MINPACK
+(User Guide for MINPACK-1, 1980), so that it finds the root that SciPy finds.
+"""
 
 from __future__ import annotations
 

@@ -8,9 +8,9 @@ from jitgrad.ir.arithmetic import absolute, cast, equal, not_equal, select
 from jitgrad.ir.node import BOOL, INDEX, Node
 from jitgrad.ir.reductions import any_of
 from jitgrad.ir.views import full
-from jitgrad.libraries.scipy.solvers.callbacks import Callback, State
+from jitgrad.libraries.scipy.solvers.callbacks import Callback, State, Step
 from jitgrad.libraries.scipy.solvers.roots.brackets import CONVERGED, FLAT, UNFINISHED, Search
-from jitgrad.libraries.scipy.solvers.vectors import EPS, TRUE, ZERO, all_of, code, first_code
+from jitgrad.libraries.scipy.solvers.vectors import EPS, TRUE, ZERO, all_of, code, either, first_code
 
 
 def _is_close(new: Node, old: Node, tol: Node, rtol: Node) -> Node:
@@ -40,29 +40,30 @@ def newton(f: Callback, x0: Node, tol: Node, rtol: Node, most: int) -> Search:
     return Search(end.x, end.status, end.count, end.calls)
 
 
-def secant(f: Callback, x0: Node, x1: Node | None, tol: Node, rtol: Node, most: int) -> Search:
-    if x1 is None:
-        scaled = x0 * (1 + 1e-4)
-        x1 = select(scaled >= 0, scaled + 1e-4, scaled - 1e-4)
+def _nudged(x: Node, fraction: float) -> Node:
+    """A second point for a secant, a little further from zero."""
+    return x + select(x < 0, x - 1, x + 1) * fraction
 
+
+def _along_secant(x: Node, fx: Node, last: Node, flast: Node) -> Node:
+    """Where the line through two points is zero. A level line gives the point between them."""
+    return x + (last - x) * select(equal(fx, flast), 0.5, fx / (fx - flast))
+
+
+def secant(f: Callback, x0: Node, x1: Node | None, tol: Node, rtol: Node, most: int) -> Search:
     def step(s: State) -> dict[str, Node]:
-        is_flat, is_worse = equal(s.fx, s.flast), absolute(s.fx) > absolute(s.flast)
-        ratio = select(is_worse, s.flast / s.fx, s.fx / s.flast)
-        crossing = select(is_worse, s.last - ratio * s.x, s.x - ratio * s.last) / (1 - ratio)
-        x = select(is_flat, (s.x + s.last) / 2, crossing)
-        status = first_code((is_flat, FLAT), (_is_close(x, s.x, tol, rtol), CONVERGED), otherwise=UNFINISHED)
+        x = _along_secant(s.x, s.fx, s.last, s.flast)
+        cases = (equal(s.fx, s.flast), FLAT), (_is_close(x, s.x, tol, rtol), CONVERGED)
+        status = first_code(*cases, otherwise=UNFINISHED)
         going = equal(status, UNFINISHED)
         return {
             "going": going, "x": x, "fx": f(select(going, x, s.x)), "last": s.x, "flast": s.fx,
             "status": status, "count": s.count + 1,
         }  # fmt: skip
 
-    f0, f1 = f(x0), f(x1)
-    swap = absolute(f1) < absolute(f0)
-    end = f.repeat(
-        step, most, TRUE, x=select(swap, x0, x1), fx=select(swap, f0, f1), last=select(swap, x1, x0),
-        flast=select(swap, f1, f0), status=code(UNFINISHED), count=ZERO,
-    )  # fmt: skip
+    first, second = ((x, f(x)) for x in (x0, x1 or _nudged(x0, 1e-4)))
+    last, flast, x, fx = either(absolute(second[1]) < absolute(first[1]), second + first, first + second)
+    end = f.repeat(step, most, TRUE, x=x, fx=fx, last=last, flast=flast, status=code(UNFINISHED), count=ZERO)
     return Search(end.x, end.status, end.count, end.count + 1 + cast(end.going, INDEX))
 
 
@@ -74,36 +75,39 @@ class Searches(NamedTuple):
     flat: Node
 
 
-def newton_for_each(f: Callback, x0: Node, tol: Node, most: int) -> Searches:
-    def step(s: State) -> dict[str, Node]:
-        value, slope, *curvature = f.all(s.x)
-        move = value / slope
-        if curvature:
-            move = move / (1 - 0.5 * move * curvature[0] / slope)
-        sloped, is_off = not_equal(slope, 0), any_of(not_equal(value, 0))
-        failed = is_off & select(sloped, absolute(move) >= tol, s.failed)
-        x = select(sloped, s.x - move, s.x)
-        return {"going": any_of(failed & sloped), "x": x, "failed": failed, "sloped": sloped}
+def _for_each(f: Callback, advance: Step, tol: Node, most: int, **starts: Node) -> Searches:
+    """All elements step together until each is still or flat. `advance` gives `x`, and which are `sloped`."""
 
-    everywhere = full(x0.shape, True, BOOL)
-    end = f.repeat(step, most, TRUE, x=x0, failed=everywhere, sloped=everywhere)
+    def step(s: State) -> dict[str, Node]:
+        after = advance(s)
+        failed = select(after["sloped"], absolute(after["x"] - s.x) >= tol, s.failed)
+        return after | {"going": any_of(failed & after["sloped"]), "failed": failed}
+
+    everywhere = full(starts["x"].shape, True, BOOL)
+    end = f.repeat(step, most, TRUE, (), failed=everywhere, sloped=everywhere, **starts)
     return Searches(end.x, end.failed, end.failed & ~end.sloped)
+
+
+def newton_for_each(f: Callback, x0: Node, tol: Node, most: int) -> Searches:
+    def advance(s: State) -> dict[str, Node]:
+        value, slope, *curvature = f.all(s.x)
+        steepness = slope - value * curvature[0] / (2 * slope) if curvature else slope
+        is_level = equal(slope, 0)
+        return {
+            "x": s.x - select(is_level, 0, value / steepness),
+            "sloped": ~is_level | all_of(equal(value, 0)),
+        }
+
+    return _for_each(f, advance, tol, most, x=x0)
 
 
 def secant_for_each(f: Callback, x0: Node, tol: Node, most: int) -> Searches:
-    def step(s: State) -> dict[str, Node]:
+    def advance(s: State) -> dict[str, Node]:
         value = f(s.x)
-        sloped = not_equal(value, s.flast)
-        move = value * (s.x - s.last) / (value - s.flast)
-        x = select(sloped, s.x - move, (s.x + s.last) / 2)
-        failed = select(sloped, absolute(move) >= tol, s.failed)
-        going = any_of(failed & sloped)
-        return {"going": going, "x": x, "last": s.x, "flast": value, "failed": failed, "sloped": sloped}
+        x = _along_secant(s.x, value, s.last, s.flast)
+        return {"x": x, "last": s.x, "flast": value, "sloped": not_equal(value, s.flast)}
 
-    nudge, everywhere = EPS**0.33, full(x0.shape, True, BOOL)
-    x1 = select(x0 >= 0, x0 * (1 + nudge) + nudge, x0 * (1 + nudge) - nudge)
-    end = f.repeat(step, most, TRUE, x=x1, last=x0, flast=f(x0), failed=everywhere, sloped=everywhere)
-    return Searches(end.x, end.failed, end.failed & ~end.sloped)
+    return _for_each(f, advance, tol, most, x=_nudged(x0, EPS**0.33), last=x0, flast=f(x0))
 
 
 def fixed_point(f: Callback, x0: Node, xtol: Node, most: int, *, accelerated: bool) -> tuple[Node, Node]:

@@ -42,8 +42,8 @@ def _shaped(function: Callable[[Any], Any], name: str, shape: tuple[int, ...]) -
         value = real(function(x))
         if [n for n in value.shape if n != 1] != [n for n in shape if n != 1]:
             raise TypeError(
-                f"fsolve: there is a mismatch between the input and output shape of the '{name}' argument. "
-                f"Shape should be {shape} but it is {value.shape}."
+                f"fsolve: a mismatch between the input and output shapes of `{name}`. "
+                f"It gives {value.shape} where {shape} is needed"
             )
         return [reshape(value, shape)]
 
@@ -76,7 +76,7 @@ def _solve(
     settings = hybrid.Settings(held(scalar(xtol)), most, held(scalar(factor)), scale)
     is_improper = (settings.xtol < 0) | (settings.factor <= 0) | (code(most) < 0)
     is_improper = is_improper if scale is None else is_improper | (scale <= 0)
-    reject(is_improper, "Improper input parameters were entered.", TypeError)
+    reject(is_improper, "xtol and maxfev cannot be negative, and factor and diag must be positive", TypeError)
     end = hybrid.hybrid(f, start, given, held(scalar(eps or 0)), settings)
     for callback in filter(None, (f, given)):
         callback.conclude()
@@ -156,5 +156,5 @@ def fixed_point(
     x, is_moving = iterations.fixed_point(f, start, held(scalar(xtol)), most, accelerated=accelerated)
     f.conclude()
     if status_of(is_moving):
-        raise RuntimeError(f"Failed to converge after {most} iterations, value is {shown(x)}")
+        raise RuntimeError(f"no fixed point was found in {most} iterations, which led to {shown(x)}")
     return wrap(implicit_roots(x, lambda x: f.formula(x) - x))

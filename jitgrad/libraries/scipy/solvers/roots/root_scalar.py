@@ -43,12 +43,12 @@ from jitgrad.libraries.scipy.solvers.vectors import EPS, all_of, code, first_cod
 from jitgrad.tracer import Kind, Tracer, fit, wrap
 
 _XTOL, _RTOL, _TOL = 2e-12, 4 * EPS, 1.48e-8
-_NAN = "The function value at x={} is NaN; solver cannot continue."
+_NAN = "the search ended at x={}, where the function is NaN"
 _FLAGS = {
     CONVERGED: "converged",
     UNFINISHED: "convergence error",
     FLAT: "convergence error",
-    NOT_A_NUMBER: "The function value is NaN; solver cannot continue.",
+    NOT_A_NUMBER: "the search ended where the function is NaN",
 }
 Functions = Callable[[Any], Sequence[Any]]  # gives a function's value, and those derivatives that are known
 
@@ -88,7 +88,9 @@ def _bracketed(
     callback = Callback(method, lambda x: [scalar(function(x))], [a], Kind.PYTHON)
     found = (brackets.brent if method == "brentq" else brackets.bisection)(callback, a, b, xtol, rtol, most)
     callback.conclude()
-    reject(equal(found.status, SAME_SIGNS), "f(a) and f(b) must have different signs")
+    reject(
+        equal(found.status, SAME_SIGNS), "the function needs different signs at the two ends of the bracket"
+    )
     root, reach = _moving(found, callback.formula), xtol + rtol * absolute(found.x)
     return number(following_jumps(root, callback.formula, found.x - reach, found.x + reach)), found
 
@@ -103,7 +105,7 @@ def _bracketing_solver(method: str) -> Callable[..., Any]:
         if status == NOT_A_NUMBER:
             raise ValueError(_NAN.format(shown(found.x)))
         if status:
-            raise RuntimeError(f"Failed to converge after {maxiter} iterations.")
+            raise RuntimeError(f"no root was found in {maxiter} iterations")
         return (root, _report(root, found, method)) if full_output else root
 
     return solve
@@ -121,7 +123,7 @@ def _limits(tol: Any, maxiter: Any) -> tuple[Node, int]:
     tol = held(scalar(tol))
     reject(tol <= 0, "tol too small (<= 0)")
     if (most := operator.index(maxiter)) < 1:
-        raise ValueError("maxiter must be greater than 0")
+        raise ValueError("maxiter must allow one iteration or more")
     return tol, most
 
 
@@ -139,7 +141,7 @@ def _from_a_point(
     else:
         if x1 is not None:
             x1 = held(scalar(x1))
-            reject(equal(x1, start), "x1 and x0 must be different")
+            reject(equal(x1, start), "a secant needs two distinct points, but x1 equals x0")
         found = iterations.secant(f, scalar(start), x1, tol, rtol, most)
         stalled = Complaint(RuntimeWarning, "Tolerance reached: the function has one value at two points.")
     f.conclude()
@@ -152,9 +154,9 @@ def _from_points(functions: Functions, x0: Node, tol: Node, most: int, full_outp
     found = (iterations.newton_for_each if has_slope else iterations.secant_for_each)(f, x0, tol, most)
     f.conclude()
     if status_of(all_of(found.failed) & ~any_of(found.flat)):
-        raise RuntimeError(f"all failed to converge after {most} iterations")
+        raise RuntimeError(f"none of the roots was found in {most} iterations")
     flat = ("all derivatives were zero", "some derivatives were zero") if has_slope else ("RMS reached",) * 2
-    texts = dict(enumerate((*flat, f"some failed to converge after {most} iterations"), 1))
+    texts = dict(enumerate((*flat, f"some of the roots were not found in {most} iterations"), 1))
     status = first_code((all_of(found.flat), 1), (any_of(found.flat), 2), (any_of(found.failed), 3))
     warn_by_status(status, RuntimeWarning, texts)
     roots = wrap(
@@ -186,7 +188,7 @@ def newton(
     elif status := status_of(found.status):
         cause = f"{stalled.text} " if status == FLAT else ""
         count, value = shown(found.iterations), shown(found.x)
-        raise RuntimeError(f"{cause}Failed to converge after {count} iterations, value is {value}.")
+        raise RuntimeError(f"{cause}Failed to converge after {count} steps, which led to {value}.")
     method = ("secant", "newton", "halley")[len(known) - 1]
     return (wrap(root), _report(wrap(root), found, method)) if full_output else wrap(root)
 
@@ -222,7 +224,7 @@ def root_scalar(
     options: Any = None,
 ) -> Any:
     if not method and bracket is None and x0 is None:
-        raise ValueError("Unable to select a solver as neither bracket nor starting point provided.")
+        raise ValueError("root_scalar needs a `bracket` or a start `x0`")
     open_method = "newton" if fprime or x1 is None else "secant"
     if fprime and fprime2:
         open_method = "halley"
@@ -241,9 +243,9 @@ def root_scalar(
         root, found = _bracketed(method, lambda x: functions(x)[0], bracket[0], bracket[1], (), **limits)
         return _report(root, found, method)
     if x0 is None:
-        raise ValueError(f"x0 must not be None for {method}")
+        raise ValueError(f"{method} needs a start `x0`")
     if method == "halley" and not (fprime and fprime2):
-        raise ValueError(f"fprime and fprime2 must be specified for {method}")
+        raise ValueError(f"{method} needs both derivatives, `fprime` and `fprime2`")
     x, found, stalled = _from_a_point(functions, x0, x1, **limits)
     warn_if(equal(found.status, FLAT), stalled)
     return _report(wrap(x), found, method)
@@ -272,8 +274,8 @@ def _minimum(
 
 def _bounded_minimum(f: Callback, bounds: Any, xatol: Any = 1e-5, maxiter: Any = 500) -> Record:
     low, high = map(scalar, bounds)
-    reject(~(is_finite(low) & is_finite(high)), "Optimization bounds must be finite scalars.")
-    reject(low > high, "The lower bound exceeds the upper bound.")
+    reject(~(is_finite(low) & is_finite(high)), "both bounds must be finite")
+    reject(low > high, "the bounds are in the wrong order")
     a, b, floor = held(low), held(high), held(scalar(xatol)) / 3
     start, most = a + minima.GOLDEN_SECTION * (b - a), max(operator.index(maxiter) - 1, 1)
     end = minima.brent(f, a, start, b, lambda x: math.sqrt(2.2e-16) * absolute(x) + floor, most)
