@@ -110,12 +110,12 @@ def _for_each_element(shape: Shape, derive: Callable[[Node], list[Node | None]])
     roots = [x for x in derived if x is not None]
     if coordinates and roots:
         roots = read_single_terms(roots, set(coordinates.values()))
-        roots = _over_grid(roots, {x: shape[axis] for axis, x in coordinates.items()})
+        roots = over_grid(roots, {x: shape[axis] for axis, x in coordinates.items()})
     stacks = iter(roots)
     return [x and reshape(next(stacks), (*shape, *x.shape)) for x in derived]
 
 
-def _over_grid(roots: Sequence[Node], extents: dict[Node, int]) -> list[Node]:
+def over_grid(roots: Sequence[Node], extents: dict[Node, int]) -> list[Node]:
     """`roots` for all values of these binders, in C order."""
     count = math.prod(extents.values())
     at_once = max(1, CHUNK_BYTES // max(1, _bytes_held(roots, list(extents))))

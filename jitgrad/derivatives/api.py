@@ -10,6 +10,7 @@ from typing import Any
 from jitgrad.derivatives.jacobians import Hessian, Jacobian
 from jitgrad.derivatives.mapping import Mapping
 from jitgrad.derivatives.products import HessianVector, JacobianVector, VectorJacobian
+from jitgrad.derivatives.sparse import SparseHessian, SparseJacobian
 from jitgrad.derivatives.varying import Function, positions_of
 from jitgrad.runtime.compiled import Compiled
 from jitgrad.signatures import changes_parameters, keeps_parameters
@@ -85,14 +86,18 @@ def jacobian(
     argnums: int | Sequence[int] = 0,
     has_aux: bool = False,
     *,
+    sparse: bool = False,
     device: str | None = None,
 ) -> Any:
     """The compiled Jacobian of `f`, by forward or reverse mode, whichever takes fewer directions.
 
     It has the containers of the result, and in them those of argument `argnums`. Each array has the axes of
     that part of the result, and then those of that part of the argument.
+
+    With `sparse`, each is a `scipy.sparse.csr_array` over those two parts, flattened, whose pattern holds at
+    every point.
     """
-    return transform(f, Jacobian(positions_of(argnums), has_aux), device)
+    return transform(f, (SparseJacobian if sparse else Jacobian)(positions_of(argnums), has_aux), device)
 
 
 @keeps_parameters
@@ -101,10 +106,11 @@ def hessian(
     argnums: int | Sequence[int] = 0,
     has_aux: bool = False,
     *,
+    sparse: bool = False,
     device: str | None = None,
 ) -> Any:
-    """The compiled Jacobian of the Jacobian of `f`."""
-    return transform(f, Hessian(positions_of(argnums), has_aux), device)
+    """The compiled Jacobian of the Jacobian of `f`, which `sparse` makes a `scipy.sparse.csr_array`."""
+    return transform(f, (SparseHessian if sparse else Hessian)(positions_of(argnums), has_aux), device)
 
 
 @changes_parameters

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -19,11 +20,11 @@ from jitgrad.derivatives.varying import (
     run_varying,
     transformed,
 )
-from jitgrad.frontend.trees import with_leaves
+from jitgrad.frontend.trees import leaves_of, with_leaves
 from jitgrad.ir.arithmetic import cast
 from jitgrad.ir.graph import ordered
 from jitgrad.ir.node import Node
-from jitgrad.ir.views import full
+from jitgrad.ir.views import base_of, full
 from jitgrad.tracer import Kind, Tracer
 from jitgrad.tracer.trace import current_trace
 
@@ -47,15 +48,18 @@ def _is_bound_by_its_writes(run: Run) -> bool:
     return size >= _LARGE and all(x.size <= size and not x.op.several_results for x in work)
 
 
-def _blocks(run: Run, function: Function) -> Blocks:
-    """By the mode that takes fewer directions, or else by the one that the rules allow."""
-    sides = {_forward: run.inputs, _reverse: list(filter(is_continuous, run.outputs))}
-    modes = [mode for mode, seeds in sides.items() if all(x.dtype.kind == "f" for x in seeds)]
-    if not modes:
+def require_a_real_side(run: Run, function: Function) -> None:
+    if all(any(x.dtype.kind == "c" for x in side) for side in (run.inputs, run.outputs)):
         raise TypeError(
             f"{defined_at(function)}a Jacobian needs real arguments or real results, but both are complex. "
             "Pass or return the real and imaginary parts"
         )
+
+
+def _blocks(run: Run) -> Blocks:
+    """By the mode that takes fewer directions, or else by the one that the rules allow."""
+    sides = {_forward: run.inputs, _reverse: list(filter(is_continuous, run.outputs))}
+    modes = [mode for mode, seeds in sides.items() if all(x.dtype.kind == "f" for x in seeds)]
     tie_goes_to = _reverse if _is_bound_by_its_writes(run) else _forward
     best, *others = sorted(
         modes, key=lambda mode: (sum(x.size for x in sides[mode]), mode is not tie_goes_to)
@@ -74,6 +78,26 @@ def _block(y: Tracer, x: Tracer, node: Node | None) -> Tracer:
     return Tracer(node, Kind.ARRAY if shape or x.kind is Kind.ARRAY else Kind.SCALAR)
 
 
+def _refuse_if_too_large(jacobian: Any, function: Function) -> None:
+    """A block that only feeds fused work is never stored, so the decision waits for the end of the call."""
+    memory = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") if os.name == "posix" else np.inf
+    large = {base_of(x.node): x.node for x in leaves_of(jacobian) if x.node.nbytes > memory}
+
+    def check(result: Any) -> None:
+        roots = [x.node for x in leaves_of(result) if isinstance(x, Tracer)]
+        operands = (x for node in ordered(roots) if node.op.several_results for x in node.args)
+        for x in (*roots, *operands):
+            if x.nbytes > memory and (block := large.get(base_of(x))):
+                raise MemoryError(
+                    f"{defined_at(function)}this derivative has the shape {block.shape}, and as a dense "
+                    f"array needs {block.nbytes / 1e9:,.0f} GB. The machine has {memory / 1e9:,.0f} GB. "
+                    "If most of it is zero, pass sparse=True. Otherwise use jvp, vjp or hvp"
+                )
+
+    if large:
+        current_trace().finishers.add(check)
+
+
 @dataclass(frozen=True)
 class Jacobian:
     argnums: Argnums
@@ -84,12 +108,14 @@ class Jacobian:
 
     def __call__(self, function: Function, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
         run = run_varying(function, args, kwargs, self.argnums, self.has_aux)
+        require_a_real_side(run, function)
         rows = [
             with_leaves(run.arguments, [_block(y, x, node) for x, node in zip(run.inputs, row, strict=True)])
-            for y, row in zip(run.outputs, _blocks(run, function), strict=True)
+            for y, row in zip(run.outputs, _blocks(run), strict=True)
         ]
         current_trace().note_primal(run.nodes)
         jacobian = with_leaves(run.result, rows)
+        _refuse_if_too_large(jacobian, function)
         return (jacobian, run.aux) if self.has_aux else jacobian
 
 

@@ -4,6 +4,7 @@ import collections
 import functools
 import linecache
 import math
+import re
 import traceback
 import warnings
 from types import SimpleNamespace
@@ -11,6 +12,7 @@ from typing import NamedTuple
 
 import emulation
 import numpy as np
+import optree
 import pytest
 from compiler.running import pretend_inputs_are_large
 from dual_modules import MODULES
@@ -21,11 +23,14 @@ from interpreting import interpret_programs
 import jitgrad
 from jitgrad.backends.cpu import compiler, launch
 from jitgrad.runtime import programs
+from jitgrad.sparsity import forward
 
 NUMPY_ERRORS = (IndexError, ValueError, ZeroDivisionError, OverflowError)
 # Outside a trace, the functions of jitgrad that programs use are plain Python, except for this one.
 UNTRACED = SimpleNamespace(**vars(jitgrad) | {"vmap": lambda f: lambda xs: np.stack([f(x) for x in xs])})
 LOAD_HASTILY = functools.partial(compiler.load_library, effort=compiler.KERNEL._replace(level=0))
+MOST_DENSE_ENTRIES = 500_000
+MAY_RETRACE = re.compile(r"\b(if|while|int|and|or|range)\b|\[[^]]*[<>=~]")  # so that its graph is another
 
 
 class Fault(NamedTuple):
@@ -169,10 +174,53 @@ def _check_jvp(function, call, tally):
     call.check_slope(slope, 0, tally)
 
 
+def _check_sparse(functions, call, tally):
+    """Against the dense derivative. Without indices among the arguments, each call has the same pattern."""
+    sparse, dense, patterns = functions
+    arguments, sizes = call.program.arguments, [np.size(x) for x in call.wanted]
+    width = sum(math.prod(x.shape) for x in arguments if x.name in call.directions)
+    if width * max(width, sum(sizes)) > MOST_DENSE_ENTRIES:
+        return
+    blocks = optree.tree_leaves(sparse(*call.arguments()))
+    unit = max(rounding(np.asarray(x).dtype) for x in call.wanted if np.asarray(x).dtype.kind == "f")
+    mass = np.nanmax([np.max(lifted(x).records["mass"], initial=1) for x in call.duals if type(x) is Dual])
+    for number, (block, wanted) in enumerate(
+        zip(blocks, optree.tree_leaves(dense(*call.arguments())), strict=True)
+    ):
+        if not block.has_canonical_format:
+            raise Wrong(f"block {number} is not canonical")
+        got, wanted = block.toarray(), np.reshape(wanted, block.shape)
+        is_finite = np.isfinite(wanted)
+        bound = unit**0.6 * (mass + np.abs(wanted[is_finite]).max(initial=0))
+        # Beside an infinite slope, the order of the chain rule decides what is NaN.
+        is_wrong = is_finite & (distance(got, wanted) > bound) & (np.isfinite(got) | is_finite.all())
+        if is_wrong.any():
+            at = tuple(map(int, np.argwhere(is_wrong)[0]))
+            raise Wrong(f"block {number} is {got[at]}, not {wanted[at]}, at {at} of {got.shape}")
+        tally["slopes"] += int(is_finite.any())
+        pattern = block.indptr.tolist(), block.indices.tolist()
+        if patterns is not None and patterns.setdefault(number, pattern) != pattern:
+            raise Wrong(f"the pattern of block {number} has changed")
+
+
+def _sparse_and_dense(program, function, places, mode, device):
+    def floats(*arguments):
+        loss, outputs = function(*arguments)
+        return [loss, *(x for x in outputs if np.asarray(x).dtype.kind == "f")]
+
+    transform = getattr(jitgrad, mode.split("_")[1])
+    differentiated = floats if transform is jitgrad.jacobian else lambda *arguments: function(*arguments)[0]
+    is_fixed = all(x.is_float for x in program.arguments) and not MAY_RETRACE.search(" ".join(program.lines))
+    pair = (transform(differentiated, places, sparse=x, device=device) for x in (True, False))
+    return *pair, {} if is_fixed else None
+
+
 def _transformed(program, mode, device):
     namespace = load(program.source, {"np": np, "math": math, "jitgrad": jitgrad})
+    places = tuple(k for k, x in enumerate(program.arguments) if x.name in program.varied)
+    if mode.startswith(("sparse", "coloured")):
+        return _sparse_and_dense(program, namespace["program"], places, mode, device), _check_sparse
     if mode == "grad":
-        places = tuple(k for k, x in enumerate(program.arguments) if x.name in program.varied)
         return jitgrad.value_and_grad(namespace["program"], places, has_aux=True, device=device), _check_grad
     if mode == "jvp":
         return jitgrad.jit(namespace["forward"], device=device), _check_jvp
@@ -199,6 +247,7 @@ def _problem(program, calls, engine, mode, tally):
 
 
 def _check_error(function, call, mode):
+    function = function[0] if isinstance(function, tuple) else function
     arguments = call.arguments()
     if mode == "jvp":
         pairs = zip(call.program.arguments, call.arguments(), strict=True)
@@ -234,6 +283,13 @@ def usual_runs(program, device, extras=1):
     return [("interpreter", ("grad", other)[program.seed // 4 % 2]), (engine, "grad"), (engine, other)]
 
 
+def sparse_runs(program, device):
+    """A sparse Jacobian and Hessian, of which one is kept from sparse forward mode, and so is coloured."""
+    first, second = ("sparse", "coloured")[:: 1 if program.seed % 4 else -1]
+    other = "interpreter" if program.seed % 8 else device
+    return [(device, f"{first}_jacobian"), ("interpreter", f"{second}_jacobian"), (other, f"{first}_hessian")]
+
+
 def find_fault(program, runs, tally=None):
     """The first fault in these runs, each an engine and a mode. `tally` counts what was compared."""
     tally = collections.Counter() if tally is None else tally
@@ -246,6 +302,8 @@ def find_fault(program, runs, tally=None):
                     pretend_inputs_are_large(patch)
                 if program.hasty:
                     patch.setattr(launch, "load_library", LOAD_HASTILY)
+                if mode.startswith("coloured"):
+                    patch.setattr(forward, "_RULES", {})
                 if engine == "interpreter":
                     interpret_programs(patch)
                 elif engine == "guarded":

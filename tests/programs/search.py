@@ -19,7 +19,7 @@ from pathlib import Path
 
 sys.path.append(str(Path(__file__).parents[1]))
 
-from judge import Fault, find_fault, usual_runs
+from judge import Fault, find_fault, sparse_runs, usual_runs
 from recipes import draw_recipes, write_program
 from reduction import reduced
 
@@ -39,7 +39,10 @@ def serve(pipe, options):
         program, tally = pipe.recv(), collections.Counter()
         faulthandler.dump_traceback_later(PATIENCE + options.reduce, exit=True)
         try:
-            fault = find_fault(program, usual_runs(program, options.device, options.extras), tally)
+            runs = usual_runs(program, options.device, options.extras)
+            fault = find_fault(
+                program, sparse_runs(program, options.device) if options.sparse else runs, tally
+            )
             text = fault and report(*reduced(program, fault, options.reduce))
         except Exception:
             text = report(program, Fault("the oracle", "consulting", traceback.format_exc()))
@@ -87,6 +90,7 @@ def main():
     parser.add_argument("--device", choices=["cpu", "cuda"], default="cpu")
     parser.add_argument("--jobs", type=int, default=1, help="the number of processes")
     parser.add_argument("--extras", type=int, default=1, help="one program in so many gets the other modes")
+    parser.add_argument("--sparse", action="store_true", help="compare sparse derivatives with dense ones")
     parser.add_argument("--lines", type=int, help="how long the programs get. By default most are short")
     parser.add_argument("--hasty", action="store_true", help="LLVM hurries over three programs in four")
     parser.add_argument("--record", type=Path, help="a file for each program's hash and what was compared")

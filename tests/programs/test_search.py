@@ -7,11 +7,12 @@ import sys
 from pathlib import Path
 
 import pytest
-from judge import find_fault, usual_runs
+from judge import find_fault, sparse_runs, usual_runs
 from recipes import draw_recipes, write_program
 
 from jitgrad.ir.transcendental import cos, sin
 from jitgrad.schedule import memory, scheduler
+from jitgrad.sparsity import colouring
 
 COUNT = 16
 
@@ -26,6 +27,20 @@ def test_generated_programs_match_numpy_and_dual_numbers(device):
     for program in chosen:
         assert find_fault(program, usual_runs(program, device), tally) is None, program.source
     assert min(tally["calls"], tally["slopes"]) > 3 * len(chosen)
+
+
+def test_sparse_derivatives_of_generated_programs_match_dense_ones(device):
+    tally, chosen = collections.Counter(), programs()[:4] if device == "cpu" else programs()[1:2]
+    for program in chosen:
+        assert find_fault(program, sparse_runs(program, device), tally) is None, program.source
+    assert tally["slopes"] > 3 * len(chosen)
+
+
+def test_a_fault_in_the_colouring_is_caught(monkeypatch):
+    colours_of = colouring.colours_of
+    monkeypatch.setattr(colouring, "colours_of", lambda *pattern: colours_of(*pattern) // 2)
+    faults = filter(None, (find_fault(x, [("interpreter", "coloured_jacobian")]) for x in programs()))
+    assert "block" in next(faults).problem
 
 
 def test_a_fault_in_a_derivative_rule_is_caught(monkeypatch):

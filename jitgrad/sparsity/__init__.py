@@ -1,0 +1,1 @@
+"""Sparse Jacobians, from graph to graph. `jacobians` is the way in."""
