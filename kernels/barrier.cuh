@@ -1,7 +1,7 @@
 // A barrier across a grid whose blocks are all resident, as a cooperative launch guarantees, and the ways
 // for a loop to hear of Ctrl-C.
 #pragma once
-#include "scalar.cuh"
+#include "ptx.cuh"
 
 namespace jg {
 
@@ -12,7 +12,7 @@ JG_DEVICE void grid_barrier(unsigned* arrivals) {
   if (threadIdx.x == 0) {
     __threadfence();
     const unsigned before = atomicAdd(arrivals, blockIdx.x == 0 ? 0x80000000u - (gridDim.x - 1) : 1u);
-    while (((*(volatile unsigned*)arrivals ^ before) & 0x80000000u) == 0) {}
+    while (((*(volatile unsigned*)arrivals ^ before) & 0x80000000u) == 0) keep_waiting();
     __threadfence();
   }
   __syncthreads();

@@ -16,6 +16,18 @@ JG_COMBINER(Minimum, minimum)
 JG_COMBINER(BitwiseOr, bitwise_or)
 JG_COMBINER(BitwiseAnd, bitwise_and)
 
+// A sum of floats by Kahan's method. It stands for a double where those are slow, and costs as many registers.
+struct Compensated {
+  float total, excess;
+  JG_DEVICE void operator=(double x) { total = x, keep((double)total - x); }
+  JG_DEVICE operator double() const { return (double)total - excess; }
+  JG_DEVICE void include(float term) {
+    const float due = term - excess, before = total;
+    total = before + due, keep(total - before - due);
+  }
+  JG_DEVICE void keep(float x) { excess = fabsf(x) <= 3e38f ? x : 0.0f; }  // or an infinity would become NaN
+};
+
 // Combines the lanes of a warp whose numbers differ only in the bits from LOW up to, but without, HIGH.
 template <int LOW, int HIGH, class T, class Combine> JG_DEVICE T butterfly(T x, Combine combine) {
 #pragma unroll

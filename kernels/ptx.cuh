@@ -4,6 +4,9 @@
 
 namespace jg {
 
+// One turn of a wait for another block. That takes no instruction, but the emulator switches blocks here.
+JG_DEVICE void keep_waiting() {}
+
 JG_DEVICE unsigned short half_bits(float x) {
   unsigned short bits;
   asm("cvt.rn.f16.f32 %0, %1;" : "=h"(bits) : "f"(x));

@@ -122,7 +122,8 @@ def explain(fn: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Explanation
     placement = Placement(inputs, compiled.dispatcher.device)
     values = placement.move(inputs)
     strides, device = strides_of(values), placement.device
-    program = programs.find_program(programs.program_key(graph, strides, device), graph, strides, device)
+    key = programs.program_key(graph, strides, placement.processor)
+    program = programs.find_program(key, graph, strides, placement.processor)
     depth = user_depth()  # a deeper derivative is one that the function takes itself
     primals = inline_custom(trace.resolve(next((x.nodes for x in trace.primals if x.depth == depth), ())))
     in_steps = [x for x in ordered(primals) if x.op is VARIABLE and x not in trace.inputs]

@@ -103,7 +103,7 @@ class Dispatcher:
         placement = Placement(inputs, self.device)
         values = placement.move(inputs)
         strides = strides_of(values)
-        key = programs.program_key(graph, strides, placement.device)
+        key = programs.program_key(graph, strides, placement.processor)
         if trace.unreplayable:
             source, reason = trace.unreplayable
             self._warn(source, f"is traced again on every call, because {reason}")
@@ -112,7 +112,7 @@ class Dispatcher:
         self._seen.append(hash(key))
         if not self._is_worth_compiling(recording, key, fault, counts):
             return _interpret(recording, placement)
-        program = programs.find_program(key, graph, strides, placement.device)
+        program = programs.find_program(key, graph, strides, placement.processor)
         self._has_large_scratch |= program.kept_bytes * _VARIANTS_KEPT > _SCRATCH_KEPT
         if trace.unreplayable:
             self._keep_slow(program)

@@ -58,8 +58,10 @@ class Placement:
         if has_cupy and requested == "cpu":
             raise ValueError('device="cpu" was given CuPy arrays. Leave `device` out, or pass NumPy arrays')
         self.device = "cuda" if has_cupy or requested == "cuda" else "cpu"
+        self.processor = self.device  # with the number of a GPU
         if self.device == "cuda":
-            _cupy()
+            current = _cupy().cuda.runtime.getDevice()
+            self.processor += f":{models[0].value.device.id if models else current}"
         self.movers = [self._mover(x.value) for x in inputs]
         self.fetch = _download if self.device == "cuda" and not has_cupy else None
         self.as_array: Callable[[Any], Any] = _unchanged if has_cupy else np.asarray

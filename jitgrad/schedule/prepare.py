@@ -17,6 +17,7 @@ from jitgrad.ir.library import Routine, call
 from jitgrad.ir.node import INDEX, Node
 from jitgrad.ir.pairwise import product
 from jitgrad.ir.reductions import REDUCE
+from jitgrad.ir.routines.recursive_filter import filter_as_loop
 from jitgrad.ir.views import concatenate, keep_axes, reshape, varying_axes
 from jitgrad.schedule.fission import split_loops
 from jitgrad.schedule.half_precision import lower_half
@@ -46,8 +47,11 @@ def lower(roots: Sequence[Node], target: Target) -> list[Node]:
             return _scatter_by_library(node, target.large_scatter)
         return None
 
-    without_products = rewrite(roots, lambda node: lower_product(node, target))
-    return share_tables(rewrite(lower_complex(without_products), others))
+    def routines(node: Node) -> Node | None:
+        as_loop = filter_as_loop(node) if target.filters_in_loops else None
+        return lower_product(node, target) if as_loop is None else as_loop
+
+    return share_tables(rewrite(lower_complex(rewrite(roots, routines)), others))
 
 
 def _status(checks: Sequence[Check]) -> Node:

@@ -166,7 +166,7 @@ def test_a_kernels_arguments_fit_a_gpu(monkeypatch):
         return functools.reduce(lambda a, i: np.sin(a) * x + a * (0.5 + 1e-6 * i), range(60), x)
 
     def arguments(graph, strides, device):
-        plan = schedule(graph, strides, cuda.cuda_target(Limits(132, 232448, 50 << 20, True)))
+        plan = schedule(graph, strides, cuda.cuda_target(Limits(132, 232448, 50 << 20, True, False)))
         kernels = cuda.emit_module(plan).kernels.values()
         words.extend(len(kernel.storages) + len(kernel.parameters) // 8 for kernel in kernels)
         raise InterruptedError

@@ -11,6 +11,7 @@ from jitgrad.backends.cuda.kernel_step import DeviceKernel, launch_step
 emulated_only = pytest.mark.skipif(emulation.has_gpu(), reason="a real GPU would hang or lose its context")
 
 SOURCE = """
+#include "barrier.cuh"
 extern __shared__ __align__(16) char shared[];
 struct Arguments { int* out; long long which; };
 
@@ -46,12 +47,26 @@ extern "C" __global__ void __launch_bounds__(64) faulty(Arguments a) {
   if (a.which == 5) __syncwarp(1);
   if (a.which == 6) a.out[t] = a.out[12 * t + 12];
 }
+
+struct Together { int* out; unsigned* arrivals; long long absent; };
+
+extern "C" __global__ void passing(Together a) {
+  __shared__ int own;
+  volatile int* out = a.out;
+  if (threadIdx.x == 0) own = blockIdx.x, out[blockIdx.x] = 10 * blockIdx.x;
+  for (int turn = 0; turn < 3 && blockIdx.x != a.absent; turn++) {
+    jg::grid_barrier(a.arrivals);
+    const int theirs = out[1 - blockIdx.x];
+    jg::grid_barrier(a.arrivals);
+    if (threadIdx.x == 63) out[blockIdx.x] = theirs + 1 + 100 * own;
+  }
+}
 """
 
 
-def run(cupy, symbol, which=0, threads=64):
+def run(cupy, symbol, which=0, threads=64, blocks=1):
     out = cupy.asarray(np.zeros((64, 12), np.int32))
-    kernel = DeviceKernel(symbol, ("out",), struct.pack("q", which), 1, threads, 16)
+    kernel = DeviceKernel(symbol, ("out",), struct.pack("q", which), blocks, threads, 16, blocks > 1)
     launch_step(SOURCE, kernel, cupy.cuda.get_current_stream().ptr)({"out": out.data.ptr})
     return out.get()
 
@@ -94,6 +109,17 @@ def test_faults_are_reported(cupy, which, threads, message):
     with pytest.raises(cupy.cuda.driver.CUDADriverError, match=message):
         run(cupy, "faulty", which, threads)
     assert run(cupy, "collectives")[0, 0] == 63**2
+
+
+def test_blocks_meet_at_barriers_and_keep_their_own_shared_memory(cupy):
+    for _ in range(2):  # the order of blocks alternates
+        assert run(cupy, "passing", -1, blocks=2)[0, :2].tolist() == [113, 203]
+
+
+@emulated_only
+def test_a_block_that_misses_a_barrier_is_reported(cupy):
+    with pytest.raises(cupy.cuda.driver.CUDADriverError, match="deadlock: 1 blocks wait"):
+        run(cupy, "passing", 1, blocks=2)
 
 
 @emulated_only

@@ -7,6 +7,7 @@ import pytest
 import jitgrad
 from bench.workload import select
 from jitgrad.backends import cuda
+from jitgrad.backends.cuda import launch
 
 
 @pytest.mark.parametrize(
@@ -21,7 +22,8 @@ def test_the_gpu_agrees_with_the_cpu(cupy, workload):
 
 
 def test_a_large_matrix_may_be_read_along_both_axes(cupy, monkeypatch):
-    monkeypatch.setattr(cuda, "limits", lambda real=cuda.limits: real()._replace(l2_cache=1 << 10))
+    monkeypatch.setattr(cuda, "limits", lambda gpu, real=cuda.limits: real(gpu)._replace(l2_cache=1 << 10))
+    monkeypatch.setattr(launch, "limits", cuda.limits)
     rng = np.random.default_rng(0)
     x, weights = rng.normal(size=301), rng.normal(size=(301, 301))
     function = jitgrad.jit(lambda x, weights: np.sum(np.sin(weights * x) * weights.T, axis=1))

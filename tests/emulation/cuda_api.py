@@ -23,6 +23,7 @@ ATTRIBUTES = {
     "L2CacheSize": 52428800,
     "SingleToDoublePrecisionPerfRatio": 2,
 }
+CARDS = {}  # for a GPU that is not such a small H100: its number, and the attributes in which it differs
 
 _protect = ctypes.CDLL(None).mprotect
 _protect.argtypes = [ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int]
@@ -49,12 +50,18 @@ current = _Current()
 
 
 class Device:
-    attributes = ATTRIBUTES
-    compute_capability = "90"
     cublas_handle, cusolver_handle = libraries.CUBLAS_HANDLE, libraries.CUSOLVER_HANDLE
 
     def __init__(self, device=None):
         self.id = current.device if device is None else int(device)
+
+    @property
+    def attributes(self):
+        return ATTRIBUTES | CARDS.get(self.id, {})
+
+    @property
+    def compute_capability(self):
+        return self.attributes.get("capability", "90")
 
     def __int__(self):
         return self.id
@@ -168,7 +175,9 @@ def stalled():
         current.queue = None
 
 
-def _run(handle, blocks, grid_y, grid_z, threads, block_y, block_z, shared_bytes, stream, table, extra):
+def _run(
+    handle, blocks, grid_y, grid_z, threads, block_y, block_z, shared_bytes, stream, table, extra, resident=1
+):
     function = Function.loaded[handle]
     needs = function.needs
     assert (grid_y, grid_z, block_y, block_z, extra) == (1, 1, 1, 1, 0), "only .x is emulated"
@@ -183,15 +192,16 @@ def _run(handle, blocks, grid_y, grid_z, threads, block_y, block_z, shared_bytes
         fault = f"{threads} threads of {needs['registers']} registers do not fit in a multiprocessor"
     else:
         packed = ctypes.c_void_p.from_address(table).value
-        fault = function.module.library.launch(function.symbol, packed, blocks, threads, shared_bytes)
+        fault = function.module.library.launch(
+            function.symbol, packed, blocks, threads, shared_bytes, resident
+        )
     if fault:
         raise CUDADriverError(f"{function.symbol}: {fault}")
 
 
 def _launch_cooperatively(handle, blocks, *rest):
-    """Blocks run one after another here, so only a grid of one can meet at a barrier."""
     assert 0 < blocks <= ATTRIBUTES["MultiProcessorCount"], "more blocks than are resident"
-    _launch(handle, 1, *rest, 0)
+    _launch(handle, blocks, *rest, 0, blocks)
 
 
 def _set_attribute(handle, attribute, value):
@@ -242,6 +252,7 @@ driver = SimpleNamespace(
 nvrtc = SimpleNamespace(
     NVRTCError=NVRTCError,
     getVersion=toolchain.nvrtc_version,
+    getSupportedArchs=toolchain.known_architectures,
     createProgram=_create_program,
     compileProgram=_compile_program,
     getProgramLog=lambda program: program.log,

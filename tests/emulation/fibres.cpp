@@ -1,4 +1,5 @@
-// Runs a grid on the host: one block at a time, with a fibre for each of its threads.
+// Runs a grid on the host: one block at a time, with a fibre for each of its threads. The blocks of a
+// cooperative launch take turns, each running until it waits for another.
 //
 // A warp runs as far as it can before the next one starts, and the order of blocks, warps and lanes keeps
 // being reversed, so that a missing barrier or an order-dependent sum shows in the results.
@@ -12,7 +13,7 @@
 #include <sys/mman.h>
 #include <ucontext.h>
 
-constexpr int MAX_THREADS = 1024, STACK_BYTES = 1 << 20, MAX_SHARED = 232448, GUARD_BYTES = 4096;
+constexpr int MAX_THREADS = 1024, MAX_RESIDENT = 4, STACK_BYTES = 1 << 20, MAX_SHARED = 232448, GUARD_BYTES = 4096;
 constexpr char GARBAGE = char(0xFB);
 
 extern "C" {
@@ -22,7 +23,7 @@ alignas(16) char emulated_shared[MAX_SHARED + GUARD_BYTES];
 
 namespace {
 
-enum State { RUNNABLE, AT_EXCHANGE, AT_BARRIER, EXITED };
+enum State { RUNNABLE, AT_EXCHANGE, AT_BARRIER, WAITING, EXITED };
 using Context = void* [5];
 
 struct Fibre {
@@ -34,7 +35,8 @@ struct Fibre {
   unsigned long long offered;
 };
 
-Fibre fibres[MAX_THREADS];
+Fibre all_fibres[MAX_RESIDENT * MAX_THREADS], *fibres;  // and those of the running block
+bool has_progressed;
 unsigned long long exchanged[MAX_THREADS];
 unsigned created, launches;
 Context scheduler;
@@ -51,7 +53,7 @@ __attribute__((noipa)) void transfer(void** from, void** to) {
 }
 
 void fibre_main(int index) {
-  if (!__builtin_setjmp(fibres[index].start)) jump(scheduler);
+  if (!__builtin_setjmp(all_fibres[index].start)) jump(scheduler);
   kernel(arguments);
   fibres[threadIdx.x].state = EXITED;
   jump(scheduler);
@@ -123,20 +125,49 @@ void check_convergence() {
   }
 }
 
-void run_block(bool reversed) {
-  for (unsigned t = 0; t < blockDim.x; t++) fibres[t].next = fibres[t].start;
+// Says whether the block has ended. If not, one of its threads waits for another block.
+bool resume_block(bool reversed) {
   unsigned warps = (blockDim.x + 31) / 32;
-  do {
-    for (unsigned t = 0; t < blockDim.x; t++) fibres[t].state = RUNNABLE;
+  while (true) {
     for (unsigned k = 0; k < warps; k++) run_warp(32 * (reversed ? warps - 1 - k : k), reversed);
+    bool waits = false;
+    for (unsigned t = 0; t < blockDim.x; t++)
+      if (fibres[t].state == WAITING) fibres[t].state = RUNNABLE, waits = true;
+    if (waits && !*fault) return false;
     check_convergence();
-  } while (!*fault && fibres[0].state != EXITED);
+    has_progressed = true;
+    if (*fault || fibres[0].state == EXITED) return true;
+    for (unsigned t = 0; t < blockDim.x; t++) fibres[t].state = RUNNABLE;
+  }
 }
 
 struct Span {
   char* start;
   size_t bytes;
 };
+
+// Runs these blocks, in turn for as long as they wait for each other. Each has its own shared memory.
+void run_together(unsigned first, unsigned count, Span statics, Span dynamic) {
+  static char saved[MAX_RESIDENT][2][MAX_SHARED];
+  const Span shared[] = {statics, dynamic};
+  bool started[MAX_RESIDENT] = {}, ended[MAX_RESIDENT] = {};
+  for (unsigned left = count, idle_rounds = 0; left && !*fault; idle_rounds = has_progressed ? 0 : idle_rounds + 1) {
+    if (idle_rounds > 2) snprintf(fault, sizeof fault, "deadlock: %u blocks wait for one that never comes", left);
+    has_progressed = false;
+    for (unsigned k = 0; k < count && !*fault; k++) {
+      if (ended[k]) continue;
+      blockIdx.x = launches % 2 ? gridDim.x - 1 - first - k : first + k;
+      fibres = all_fibres + k * blockDim.x;
+      for (int part = 0; part < 2; part++)
+        started[k] ? memcpy(shared[part].start, saved[k][part], shared[part].bytes)
+                   : memset(shared[part].start, GARBAGE, shared[part].bytes);
+      for (unsigned t = 0; t < blockDim.x && !started[k]; t++) fibres[t].next = fibres[t].start, fibres[t].state = RUNNABLE;
+      started[k] = true;
+      left -= ended[k] = resume_block((launches + first + k) % 2);
+      for (int part = 0; part < 2 && !ended[k]; part++) memcpy(saved[k][part], shared[part].start, shared[part].bytes);
+    }
+  }
+}
 
 // Narrows a span that starts at some thread-local variable to all those of its module.
 int find_thread_locals(dl_phdr_info* module, size_t, void* data) {
@@ -161,6 +192,8 @@ void on_illegal_access(int, siginfo_t* info, void*) {
 extern "C" {
 
 void emulated_barrier(int line) { pause_at(AT_BARRIER, line); }
+
+void emulated_wait() { pause_at(WAITING, 0); }
 
 Exchange emulated_exchange(unsigned mask, int kind, unsigned long long value) {
   unsigned thread = threadIdx.x;
@@ -189,8 +222,8 @@ void __ubsan_handle_type_mismatch_v1(Location* at, void* address) {
 
 // Gives what went wrong, or null. `static_shared` points into the module's static shared memory.
 const char* emulated_launch(void (*entry)(void*), void* packed, unsigned blocks, unsigned threads,
-                            unsigned shared_bytes, char* static_shared) {
-  while (created < threads) create_fibre(created++);
+                            unsigned shared_bytes, unsigned resident, char* static_shared) {
+  while (created < resident * threads) create_fibre(created++);
   Span statics{static_shared, 0};
   dl_iterate_phdr(find_thread_locals, &statics);
   kernel = entry, arguments = packed, *fault = 0, launches++;
@@ -200,12 +233,8 @@ const char* emulated_launch(void (*entry)(void*), void* packed, unsigned blocks,
   struct sigaction handler = {}, previous;
   handler.sa_sigaction = on_illegal_access, handler.sa_flags = SA_SIGINFO | SA_NODEFER;
   sigaction(SIGSEGV, &handler, &previous);
-  for (unsigned k = 0; k < blocks && !*fault; k++) {
-    blockIdx.x = launches % 2 ? blocks - 1 - k : k;
-    memset(statics.start, GARBAGE, statics.bytes);
-    memset(emulated_shared, GARBAGE, shared_bytes);
-    run_block((launches + k) % 2);
-  }
+  for (unsigned k = 0; k < blocks && !*fault; k += resident)
+    run_together(k, resident, statics, {emulated_shared, shared_bytes});
   sigaction(SIGSEGV, &previous, nullptr);
   if (*fault) return fault;
   bool intact = *guard == GARBAGE && !memcmp(guard, guard + 1, GUARD_BYTES - 1);

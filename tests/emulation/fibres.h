@@ -14,6 +14,7 @@ struct Exchange {
 extern "C" {
 extern Dimensions threadIdx, blockIdx, blockDim, gridDim;
 void emulated_barrier(int line);
+void emulated_wait();
 Exchange emulated_exchange(unsigned mask, int kind, unsigned long long value);
 [[noreturn]] void emulated_fault(const char* format, ...);
 }

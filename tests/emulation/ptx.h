@@ -4,6 +4,8 @@
 
 namespace jg {
 
+inline void keep_waiting() { emulated_wait(); }
+
 inline unsigned short half_bits(double x) {
   const double size = __builtin_fabs(x);
   const int sign = __builtin_signbit(x) ? 0x8000 : 0, exponent = size < 0x1p-14 ? -14 : __builtin_ilogb(size);

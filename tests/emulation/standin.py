@@ -88,7 +88,7 @@ def install():
     )
     _module(
         "cupy",
-        __version__=f"emulated-{toolchain.fingerprint()}",
+        __version__=f"14.3.0+emulated.{toolchain.fingerprint()}",
         _core=SimpleNamespace(_routines_linalg=settings),
         ndarray=arrays.ndarray,
         ufunc=arrays.ufunc,

@@ -41,6 +41,10 @@ def nvrtc_version():
     return nvrtc.nvrtcVersion()[1:]
 
 
+def known_architectures():
+    return tuple(nvrtc.nvrtcGetSupportedArchs()[1])
+
+
 def _gxx(*arguments):
     done = subprocess.run(["g++", *COMMON_FLAGS, *map(str, arguments)], capture_output=True, text=True)
     if done.returncode:
@@ -54,7 +58,7 @@ def _scheduler():
         _gxx("-O2", HERE / "fibres.cpp", "-o", path, "-Wl,--no-as-needed", "-lm")
         # PyDLL holds the GIL, which keeps a second thread out of the one scheduler.
         launch = ctypes.PyDLL(str(path), mode=ctypes.RTLD_GLOBAL).emulated_launch
-    launch.argtypes = [ctypes.c_void_p] * 2 + [ctypes.c_uint] * 3 + [ctypes.c_void_p]
+    launch.argtypes = [ctypes.c_void_p] * 2 + [ctypes.c_uint] * 4 + [ctypes.c_void_p]
     launch.restype = ctypes.c_char_p
     return launch
 
@@ -65,7 +69,7 @@ def _fetch(program, get_size, get):
     return text.rstrip(b"\0").decode()
 
 
-def _resources(source, headers, options):
+def resources(source, headers, options):
     """For each kernel, what the real one would need of a GPU."""
     texts, names = [text.encode() for text in headers.values()], [name.encode() for name in headers]
     _, program = nvrtc.nvrtcCreateProgram(source.encode(), b"module.cu", len(names), texts, names)
@@ -96,7 +100,7 @@ def _resources(source, headers, options):
 
 def build(source, headers, options):
     """The emulator's counterpart of a cubin: a line of JSON about the kernels, then a shared library."""
-    kernels = _resources(source, headers, options)
+    kernels = resources(source, headers, options)
     entries = "".join(
         f'extern "C" void emulated_entry_{symbol}(void* packed) {{ emulated::call({symbol}, packed); }}\n'
         for symbol in kernels
@@ -124,10 +128,10 @@ class Library:
             self._library = ctypes.PyDLL(file.name)
         self._library.emulated_static_shared.restype = ctypes.c_void_p
 
-    def launch(self, symbol, packed, blocks, threads, shared_bytes):
+    def launch(self, symbol, packed, blocks, threads, shared_bytes, resident):
         """Runs a grid to its end, and gives what went wrong, if anything."""
         entry = getattr(self._library, f"emulated_entry_{symbol}")
         fault = self._launch(
-            entry, packed, blocks, threads, shared_bytes, self._library.emulated_static_shared()
+            entry, packed, blocks, threads, shared_bytes, resident, self._library.emulated_static_shared()
         )
         return fault and fault.decode()

@@ -15,13 +15,13 @@ from jitgrad.ir.graph import Graph
 from jitgrad.schedule.scheduler import schedule
 
 
-def compile_graph(graph: Graph, strides: Sequence[tuple[int, ...]]) -> Program:
-    """Compile `graph` for the current GPU and for inputs with these strides, in elements."""
-    target = cuda_target(limits())
+def compile_graph(graph: Graph, strides: Sequence[tuple[int, ...]], gpu: int | None = None) -> Program:
+    """Compile `graph` for inputs with these strides, in elements, for GPUs like `gpu` or the current one."""
+    card = limits(gpu)
+    target = cuda_target(card)
     plan = schedule(graph, strides, target)
     for kernel in plan.kernels:
         keep_rows_in_threads(kernel, target)
-    source, kernels, code = emit_module(plan)
-    return Program(
-        load(plan, source, kernels), plan, code, reload=partial(load, source=source, kernels=kernels)
-    )
+    source, kernels, code = emit_module(plan, card.has_slow_float64)
+    reload = partial(load, source=source, kernels=kernels, card=card)
+    return Program(reload(plan), plan, code, reload=reload)

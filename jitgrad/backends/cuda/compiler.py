@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -21,12 +22,22 @@ def headers() -> dict[str, str]:
     return {path.name: path.read_text(encoding="utf-8") for path in sorted(folder.glob("*.cuh"))}
 
 
+def architecture(card: int, known: Sequence[int]) -> str:
+    """What to compile for. A card that NVRTC does not know gets PTX, which its driver translates."""
+    if card < min(known):
+        raise RuntimeError(
+            f"this version of CUDA cannot compile for a GPU of compute capability {card / 10}. "
+            "Install jitgrad with its `cuda12` extra instead"
+        )
+    return f"sm_{card}" if card in known else f"compute_{max(x for x in known if x < card)}"
+
+
 def _compile(nvrtc: Any, source: str, options: tuple[str, ...]) -> bytes:
     names, texts = [name.encode() for name in headers()], [text.encode() for text in headers().values()]
     program = nvrtc.createProgram(source, "jitgrad.cu", texts, names)
     try:
         nvrtc.compileProgram(program, options)
-        return nvrtc.getCUBIN(program)
+        return nvrtc.getCUBIN(program) if "=sm_" in options[-1] else nvrtc.getPTX(program)
     except nvrtc.NVRTCError as error:
         raise RuntimeError(f"NVRTC could not compile a kernel:\n{nvrtc.getProgramLog(program)}") from error
     finally:
@@ -37,7 +48,8 @@ def _compile(nvrtc: Any, source: str, options: tuple[str, ...]) -> bytes:
 def _module(source: str, device: int) -> Any:
     cupy = require_cupy()
     nvrtc = cupy.cuda.nvrtc
-    options = (*OPTIONS, f"--gpu-architecture=sm_{cupy.cuda.Device(device).compute_capability}")
+    card = int(cupy.cuda.Device(device).compute_capability)
+    options = (*OPTIONS, f"--gpu-architecture={architecture(card, nvrtc.getSupportedArchs())}")
     key = repr(("cuda", cupy.__version__, nvrtc.getVersion(), options, headers(), source))
     module = cupy.cuda.Module()
     module.load(cached(key, lambda: _compile(nvrtc, source, options)))

@@ -27,8 +27,10 @@ class CudaEmitter(StoreEmitter):
     blocks as the nest asks for. Its kernel has `room` for this many more parameters.
     """
 
-    def __init__(self, nest: Nest, in_every_thread: bool, all_workers: bool, room: int) -> None:
-        super().__init__(nest, room)
+    def __init__(
+        self, nest: Nest, in_every_thread: bool, all_workers: bool, room: int, compensates: bool
+    ) -> None:
+        super().__init__(nest, room, compensates)
         self._all_workers = all_workers
         self._convergent = any(isinstance(s, Declare) and s.memory.home for s in nest.statements)
         thread = "0" if in_every_thread and not nest.has_rows else "threadIdx.x"

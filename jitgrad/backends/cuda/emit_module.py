@@ -27,17 +27,19 @@ class Emitted(NamedTuple):
     code: dict[Kernel, str]
 
 
-def _emitters(kernel: Kernel) -> dict[Nest, CudaEmitter]:
+def _emitters(kernel: Kernel, compensates: bool) -> dict[Nest, CudaEmitter]:
     emitters, nests, all_workers = {}, kernel.nests, not kernel.needs_barriers
     room = ARGUMENT_WORDS - len(kernel.shared) - len(nests) - len(kernel.repeats)
     for nest in nests:
-        emitters[nest] = CudaEmitter(nest, kernel.private.issuperset(nest.writes), all_workers, room)
+        in_every_thread = kernel.private.issuperset(nest.writes)
+        emitters[nest] = CudaEmitter(nest, in_every_thread, all_workers, room, compensates)
         room -= len(emitters[nest].parameters)
     return emitters
 
 
-def emit_module(plan: Plan) -> Emitted:
-    emitters = {nest: emitter for kernel in plan.kernels for nest, emitter in _emitters(kernel).items()}
+def emit_module(plan: Plan, compensates: bool = False) -> Emitted:
+    """If it `compensates`, long sums of float32 do without float64 in their loops."""
+    emitters = dict(pair for kernel in plan.kernels for pair in _emitters(kernel, compensates).items())
     bodies = {nest: emitter.definition() for nest, emitter in emitters.items()}
     uses = Counter(bodies.values())
     hot = {

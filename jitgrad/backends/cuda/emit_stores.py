@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 
+import numpy as np
+
 from jitgrad.backends.cuda.emit_operations import c_type, combiner, literal, operate
 from jitgrad.backends.cuda.emit_values import Lanes, ValueEmitter
 from jitgrad.backends.cuda.target import WARP
@@ -13,7 +15,7 @@ from jitgrad.ir.leaves import CONSTANT, constant_array
 from jitgrad.ir.node import Node
 from jitgrad.ir.reductions import identity
 from jitgrad.schedule import indices
-from jitgrad.schedule.nest import LOAD, Declare, Layout, Local, Merge, Nest, Statement, Store
+from jitgrad.schedule.nest import LOAD, Declare, Layout, Local, Merge, Nest, Statement, Store, walk
 from jitgrad.schedule.target import STATIC_EXTENT, ceil_div, power_of_two_above, round_up
 
 REGISTER_VALUES = 64  # a longer local is in memory anyway
@@ -26,9 +28,16 @@ def rounded(length: int) -> int:
     return round_up(length, 8) if length <= REGISTER_VALUES else power_of_two_above(length)
 
 
+def _widened_sums(nest: Nest) -> set[Local]:
+    """The float64 locals to which float32 terms are added."""
+    sums = (x for x in walk(nest.statements) if isinstance(x, Store) and x.combine is add)
+    return {x.place.attrs for x in sums if (x.value.dtype, x.place.dtype) == (np.float32, np.float64)}
+
+
 class StoreEmitter(ValueEmitter):
-    def __init__(self, nest: Nest, room: int) -> None:
+    def __init__(self, nest: Nest, room: int, compensates: bool) -> None:
         super().__init__(nest, room)
+        self._compensated = _widened_sums(nest) if compensates else set()
         self._held: list[str] | None = None  # stores to memory that are waiting for the loads after them
         self.shared_bytes = 0
         self._row_live: str | None = None  # None outside the loop over rows
@@ -58,6 +67,7 @@ class StoreEmitter(ValueEmitter):
             copies = self._threads // WARP
             self.shared_bytes += round_up(copies * memory.size * memory.dtype.itemsize, 16)
             return
+        kind = "jg::Compensated" if memory in self._compensated else kind
         self._line(f"{kind} {name}{''.join(f'[{extent}]' for extent in self._shape(memory))};")
         if fill:
             self._for_all(memory, lambda _: fill)
@@ -72,7 +82,8 @@ class StoreEmitter(ValueEmitter):
             self._line(f"{self._locals[memory]}.merge<{self._threads}>({out}, {stride}, {combine});")
         elif self._team < self._threads:
             name = "merge" if self.nest.mapping.workers > 1 or memory.size == 1 else "merge_by_call"
-            self._for_all(memory, lambda x: f"jg::{name}<{self._team}, {self._threads}>({x}, {combine})")
+            function = f"jg::{name}<{self._team}, {self._threads}, {c_type(memory.dtype)}>"
+            self._for_all(memory, lambda x: f"{function}({x}, {combine})")
 
     def _conditions(self, guard: Node, once: bool) -> Lanes:
         """For each lane, whether a store takes effect. With `once`, of threads that agree only one does."""
@@ -164,5 +175,8 @@ class StoreEmitter(ValueEmitter):
             for lane, condition in enumerate(conditions):
                 if places[lane] == target:
                     self._assign(condition, total, include(total, lane))
+            if place.attrs in self._compensated:
+                self._line(f"{target}.include({total});")
+                continue
             widened = operate("cast", place.dtype, total)
             self._assign("", target, operate(combine.name, place.dtype, target, widened))

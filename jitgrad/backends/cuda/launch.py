@@ -15,7 +15,7 @@ from typing import Any
 
 import numpy as np
 
-from jitgrad.backends.cuda.device import require_cupy
+from jitgrad.backends.cuda.device import Limits, limits, require_cupy
 from jitgrad.backends.cuda.kernel_step import Addresses, DeviceKernel
 from jitgrad.backends.cuda.steps import Binder
 from jitgrad.ir.graph import CheckFailed
@@ -165,14 +165,17 @@ class _Frames(threading.local):
 
 
 def load(
-    plan: Plan, source: str, kernels: Mapping[Kernel, DeviceKernel]
+    plan: Plan, source: str, kernels: Mapping[Kernel, DeviceKernel], card: Limits | None = None
 ) -> Callable[..., tuple[Any, ...] | None]:
-    """The `run` of a `Program` whose kernels are in the CUDA C++ module `source`."""
+    """The `run` of a `Program` whose kernels are in the CUDA C++ module `source`.
+
+    It declines a call on another kind of GPU than the `card` that it was planned for.
+    """
     cupy = require_cupy()
     ndarray, cuda = cupy.ndarray, cupy.cuda
     current_device, current_stream = cuda.runtime.getDevice, cuda.get_current_stream
     expected = [(x, x.storage, x.dtype, x.shape, x.byte_strides) for x in plan.inputs]
-    frames = _Frames(plan, source, kernels)
+    frames, suits = _Frames(plan, source, kernels), functools.cache(lambda gpu: card in (None, limits(gpu)))
 
     def run(*inputs: Any) -> tuple[Any, ...] | None:
         if len(inputs) != len(expected):
@@ -201,6 +204,8 @@ def load(
                     )
                 device = data.device_id
         current = current_device()
+        if not suits(current if device is None else device):
+            return None
         if device is None or device == current:
             return frames.on(current, current_stream(current).ptr).run(inputs, placed, scalars, misaligned)
         with cuda.Device(device):

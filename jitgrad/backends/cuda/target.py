@@ -100,5 +100,6 @@ def cuda_target(limits: Limits) -> CudaTarget:
         private_lanes=True,
         has_barrier=True,
         fused_product=1 << 15,
+        filters_in_loops=True,
         multiprocessors=limits.multiprocessors,
     )

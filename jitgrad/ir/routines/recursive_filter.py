@@ -5,18 +5,20 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
+
 from jitgrad.ir.arithmetic import add, cast
-from jitgrad.ir.library import Routine, Site, call
+from jitgrad.ir.library import RESULT, Routine, Site, call
+from jitgrad.ir.loops.builder import Loop
 from jitgrad.ir.node import INDEX, Node
 from jitgrad.ir.routines.cumulative import cumulate, flip
-from jitgrad.ir.routines.host import scipy_module
-from jitgrad.ir.views import Walk, full, slab, slice_axis, update, view
+from jitgrad.ir.views import Walk, concatenate, full, keep_axes, slab, slice_axis, spread, update, view
+from jitgrad.support.threads import imported
 
 
 def _run(xp: Any, out: Sequence[Any], feedback: Any, x: Any) -> None:
-    signal = scipy_module(xp, "signal")
-    one = xp.ones(1, x.dtype)
-    out[0][...] = signal.lfilter(one, xp.concatenate([one, feedback]), x)
+    one = np.ones(1, x.dtype)
+    out[0][...] = imported("scipy.signal").lfilter(one, np.concatenate([one, feedback]), x)
 
 
 def _tangents(site: Site, moved: Node, _: None) -> list[Node]:
@@ -42,3 +44,22 @@ _FILTER = Routine(
 def recursive_filter(feedback: Node, x: Node) -> Node:
     """`y[t] = x[t] - feedback[0] * y[t - 1] - feedback[1] * y[t - 2] - ...`, starting from rest."""
     return call(_FILTER, [feedback, x], [(x.shape, x.dtype)])[0] if feedback.size and x.size else x
+
+
+def filter_as_loop(node: Node) -> Node | None:
+    """Such a filter as a loop over time, in the transposed direct form that SciPy uses.
+
+    A GPU takes this, since CuPy's parallel scheme loses most of the digits of a sharp filter.
+    """
+    if node.op is not RESULT or getattr(node.args[0].attrs, "routine", None) is not _FILTER:
+        return None
+    feedback, x = node.args[0].args
+    *rows, length = x.shape
+    last, loop = len(rows), Loop(length, length)
+    owed = loop.carry(full((*rows, feedback.size), 0, x.dtype))  # what the past adds to each coming step
+    sample = loop.slice(keep_axes(x, [last, *range(last)]))
+    y = sample + keep_axes(slice_axis(owed, last, range(1)), range(last))
+    later = concatenate([slice_axis(owed, last, range(1, feedback.size)), full((*rows, 1), 0, x.dtype)], last)
+    loop.next[owed] = later - feedback * spread(y, range(last), owed.shape)
+    loop.rows.append(y)
+    return keep_axes(loop.close().stacks[y], [*range(1, last + 1), 0])
