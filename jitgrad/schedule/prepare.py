@@ -9,15 +9,18 @@ import numpy as np
 
 from jitgrad.ir.arithmetic import bitwise_and, bitwise_or, cast, maximum, minimum, multiply, select
 from jitgrad.ir.complex_lowering import lower_complex
+from jitgrad.ir.custom import inline_custom
 from jitgrad.ir.elementwise import Elementwise
 from jitgrad.ir.graph import Check, Graph, rewrite
 from jitgrad.ir.indexing import SCATTER, carried_axis
 from jitgrad.ir.leaves import constant
 from jitgrad.ir.library import Routine, call
+from jitgrad.ir.loops.passes import replace_throughout
 from jitgrad.ir.node import INDEX, Node
 from jitgrad.ir.pairwise import product
 from jitgrad.ir.reductions import REDUCE
 from jitgrad.ir.routines.recursive_filter import filter_as_loop
+from jitgrad.ir.surrogate import with_slopes_of
 from jitgrad.ir.views import concatenate, keep_axes, reshape, varying_axes
 from jitgrad.schedule.fission import split_loops
 from jitgrad.schedule.half_precision import lower_half
@@ -30,6 +33,8 @@ from jitgrad.schedule.target import Target
 def prepare(graph: Graph, target: Target) -> list[Node]:
     """The outputs of `graph`, followed by its status if it has checks."""
     roots = [*graph.outputs, *([_status(graph.checks)] if graph.checks else [])]
+    # Once the surrogates are gone, so are the loops and carries that only they needed.
+    roots = replace_throughout(inline_custom(roots), lambda x: x.op is with_slopes_of, lambda x: x.args[0])
     return share_reciprocal_roots(lower(split_loops(roots), target))
 
 

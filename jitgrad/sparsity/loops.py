@@ -8,29 +8,35 @@ from typing import NamedTuple
 import numpy as np
 
 from jitgrad.ir.addresses import in_range, window_indices
-from jitgrad.ir.arithmetic import select
+from jitgrad.ir.arithmetic import add, select, subtract
 from jitgrad.ir.closures import applied, close_over
 from jitgrad.ir.custom import inline_custom
-from jitgrad.ir.graph import ordered, rewrite
-from jitgrad.ir.indexing import PUT
+from jitgrad.ir.graph import ordered, rewrite, substitute
+from jitgrad.ir.indexing import GATHER, PUT, SCATTER, scatter
 from jitgrad.ir.library import RESULT
 from jitgrad.ir.loops.builder import Loop
 from jitgrad.ir.loops.passes import has_loops
 from jitgrad.ir.loops.pruning import prune_loops
 from jitgrad.ir.loops.region import LOOP
-from jitgrad.ir.node import INDEX, Node
+from jitgrad.ir.node import INDEX, Node, Shape
 from jitgrad.ir.routines.cumulative import flip
-from jitgrad.ir.views import UPDATE, concatenate, full, reshape
+from jitgrad.ir.views import RESHAPE, UPDATE, VIEW, base_of, concatenate, full, operands_behind, reshape
 from jitgrad.schedule.fission import split_loops
-from jitgrad.sparsity.places import table_of, take
+from jitgrad.sparsity.places import Places, table_of, take
 from jitgrad.sparsity.structure import Structure, Values
 
 
 class _Log(NamedTuple):
-    """Writes in their order, as two vectors. The place of one that is dropped is -1."""
+    """Writes in their order, as vectors. Each adds its value to the element at its source, if it has one."""
 
     values: Node
-    places: Node
+    places: Node  # -1 for one that is dropped
+    sources: Node
+
+    @staticmethod
+    def of(values: Node, places: Node, sources: Node | None = None) -> _Log:
+        parts = values, places, sources or full(places.shape, -1, INDEX)
+        return _Log(*(reshape(x, (x.size,)) for x in parts))
 
 
 def without_loops(outputs: Sequence[Node], binders: Sequence[Node], values: Values) -> list[Node]:
@@ -49,16 +55,28 @@ def without_loops(outputs: Sequence[Node], binders: Sequence[Node], values: Valu
         if node.dtype.kind not in "fc" or (found := _log_of_loop(node)) is None:
             return None
         start, log = found
-        (places,) = split_loops([log.places])
-        if (known := structure.value(places)) is None:
-            return None
-        last = np.full(node.size + 1, -1)
-        np.maximum.at(last, known, np.arange(len(known)))
-        last = last[:-1].reshape(node.shape)
-        return select(table_of(last >= 0), take(log.values, last), start)
+        places, sources = map(structure.value, split_loops(log[1:]))
+        return None if places is None or sources is None else _replayed(start, log.values, places, sources)
 
     outputs = split(outputs)
     return outputs if (later := rewrite(outputs, filled)) == outputs else split(later)
+
+
+def _replayed(start: Node, values: Node, places: Places, sources: Places) -> Node | None:
+    """Each element is the last value that it was set to, plus those that were added since."""
+    adds, order = (sources >= 0) & (places >= 0), np.arange(len(places))
+    if (sources != places)[adds].any():
+        return None
+    last = np.full(start.size + 1, -1)
+    np.maximum.at(last, places[~adds], order[~adds])
+    adds &= order > last[places]
+    last = last[:-1].reshape(start.shape)
+    final = select(table_of(last >= 0), take(values, last), start)
+    if not adds.any():
+        return final
+    return final + reshape(
+        scatter(add, values, [table_of(np.where(adds, places, -1))], [start.size]), start.shape
+    )
 
 
 def _log_of_loop(node: Node) -> tuple[Node, _Log] | None:
@@ -72,25 +90,60 @@ def _log_of_loop(node: Node) -> tuple[Node, _Log] | None:
     loop.rows = prune_loops(step)
     if carry in ordered(loop.rows):
         return None
-    values, places, steps = loop.listed()[-3:]
-    stacks = prune_loops([values, loop.where_run(places, steps, -1)])
-    return loop.starts[carry], _Log(*(reshape(flip(x, 0) if loop.reverse else x, (x.size,)) for x in stacks))
+    values, places, sources, steps = loop.listed()[-4:]
+    stacks = prune_loops([values, loop.where_run(places, steps, -1), sources])
+    return loop.starts[carry], _Log.of(*(flip(x, 0) if loop.reverse else x for x in stacks))
 
 
 def _log_since(origin: Node, version: Node) -> _Log | None:
     logs: list[_Log] = []
     while version is not origin:
-        if version.op in (PUT, UPDATE):
-            base, values, *indices = version.args
-            indices = indices or window_indices(version.attrs, values.shape)
-            places = full(values.shape, 0, INDEX)
-            for index, extent in zip(indices, base.shape, strict=True):
-                places = places * extent + index
-            places = select(in_range(indices, base.shape), places, -1)
-            version, log = base, _Log(*(reshape(x, (x.size,)) for x in (values, places)))
-        elif (inner := _log_of_loop(version)) is not None:
-            version, log = inner
-        else:
+        if (earlier := _write(version) or _addition(version) or _log_of_loop(version)) is None:
             return None
-        logs.append(log)
+        version = earlier[0]
+        logs.append(earlier[1])
     return _Log(*(concatenate(parts, 0) for parts in zip(*logs[::-1], strict=True))) if logs else None
+
+
+def _places(indices: Sequence[Node], shape: Shape) -> Node:
+    places = full(indices[0].shape, 0, INDEX)
+    for index, extent in zip(indices, shape, strict=True):
+        places = places * extent + index
+    return select(in_range(indices, shape), places, -1)
+
+
+def _write(node: Node) -> tuple[Node, _Log] | None:
+    """`base[i] = values`, or `base[i] += values`."""
+    if node.op not in (PUT, UPDATE):
+        return None
+    base, values, *indices = node.args
+    places = _places(indices or window_indices(node.attrs, values.shape), base.shape)
+    total = values.args[0] if values.op is RESHAPE else values
+    if base_of(total).op in (add, subtract):
+        first, second = operands_behind(total)
+        for old, term in (
+            [(first, second), (second, first)] if base_of(total).op is add else [(first, -second)]
+        ):
+            if (sources := _sources(old, base)) is not None:
+                return base, _Log.of(term, places, sources)
+    return base, _Log.of(values, places)
+
+
+def _sources(read: Node, array: Node) -> Node | None:
+    """The places of `array` that `read` shows, if it is a read of it."""
+    if read.op is VIEW and read.args[0] is array:
+        return _places(window_indices(read.attrs, read.shape), array.shape)
+    if (core := base_of(read)).op is GATHER and core.args[0] is array:
+        return substitute([read], {core: _places(core.args[1:], array.shape)})[0]
+    return None
+
+
+def _addition(node: Node) -> tuple[Node, _Log] | None:
+    """`np.add.at(base, i, values)`."""
+    if node.op is not add:
+        return None
+    for base, table in (node.args[::-1], node.args):
+        if table.op is SCATTER and table.attrs is add:
+            places = _places(table.args[1:], base.shape)
+            return base, _Log.of(table.args[0], places, places)
+    return None

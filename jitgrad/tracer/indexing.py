@@ -249,7 +249,8 @@ def put(base: Node, coordinates: list[Node], values: Node) -> Node:
     """`base` with `values` at `coordinates`, which are in range. The last write to a place wins."""
     if values.size == 0:
         return base
-    if base.size > max(_SMALL_TABLE, _SPARSE * values.size) and coordinates:
+    is_repeated = bool(current_trace().flow.loops)  # so that even a small table is too much to pass over
+    if base.size > max(0 if is_repeated else _SMALL_TABLE, _SPARSE * values.size) and coordinates:
         return _put_few(base, coordinates, values)
     order = reshape(iota(values.size), values.shape)
     winner = scatter(maximum, order, coordinates, base.shape)

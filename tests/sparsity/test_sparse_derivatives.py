@@ -96,6 +96,29 @@ def accumulated(x):
     return out
 
 
+def by_elements(x):
+    out = np.zeros(3 * N)
+    for pair in PAIRS.T:
+        out[pair] += x[pair] * np.sum(x[pair] ** 2)
+        np.add.at(out, pair[::-1], np.sin(x[pair]))
+    return out
+
+
+def set_and_subtracted(x):
+    out, points = np.ones((N // 2, 2)), x.reshape(-1, 2)
+    for k in range(N // 2 - 1):
+        out[k + 1] = points[k] ** 2
+        out[k : k + 2] -= np.sin(points[k : k + 2]) * points[k, 0]
+    return out
+
+
+def shifted_along(x):
+    out = np.zeros(N)
+    for k in range(N - 24):
+        out[k + 24] = out[k] + x[k] ** 2
+    return out
+
+
 def branching(x):
     out = np.zeros(N - 2)
     for k in range(N - 2):
@@ -174,7 +197,16 @@ EXACT = {
         f.__name__.replace("_", " "): f
         for f in (
             *(overwritten, appended, filled, filled_in_nested_loops, filled_backward_twice, accumulated),
-            *(branching, ragged, shooting, recurrence, until_settled),
+            *(
+                by_elements,
+                set_and_subtracted,
+                shifted_along,
+                branching,
+                ragged,
+                shooting,
+                recurrence,
+                until_settled,
+            ),
         )
     },
 }
@@ -229,7 +261,7 @@ def test_a_hessian(name, method):
     assert found.nnz <= np.count_nonzero(expected) or name in ("arms", "row maxima", "branching")
 
 
-@pytest.mark.parametrize("f", [appended, filled, filled_in_nested_loops, accumulated, branching, assembly])
+@pytest.mark.parametrize("f", [appended, filled, filled_in_nested_loops, accumulated, by_elements, branching])
 def test_a_loop_without_a_recurrence_needs_no_colours(f, monkeypatch):
     monkeypatch.delattr(jacobians, "coloured")
     check(jacobian(f, sparse=True)(X), dense(jacobian, f, X))

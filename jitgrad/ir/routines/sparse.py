@@ -14,6 +14,7 @@ from jitgrad.ir.node import INDEX, Node
 from jitgrad.ir.reductions import reduce
 from jitgrad.ir.routines.host import host_routine
 from jitgrad.ir.routines.matrices import FAILED, per_row, within_columns
+from jitgrad.ir.routines.sparse_lu import Pattern
 from jitgrad.ir.views import positions, spread
 from jitgrad.support.threads import imported
 
@@ -91,7 +92,12 @@ def _sparse_factors(rows: bytes, columns: bytes, values: bytes, dtype: np.dtype[
 
 
 @host_routine
-def _run_sparse(rows: Any, columns: Any, values: Any, b: Any, *, transposed: bool) -> list[Any]:
+def _run_sparse(
+    rows: Any, columns: Any, values: Any, b: Any, *, transposed: bool, pattern: Pattern | None
+) -> list[Any]:
+    if pattern is not None:
+        x = pattern.solve(values, b, transposed)
+        return [np.nan, True] if x is None else [x, False]
     try:
         factors = _sparse_factors(rows.tobytes(), columns.tobytes(), values.tobytes(), values.dtype, len(b))
     except RuntimeError:
@@ -99,28 +105,36 @@ def _run_sparse(rows: Any, columns: Any, values: Any, b: Any, *, transposed: boo
     return [factors.solve(b, "T" if transposed else "N"), False]
 
 
-def _sparse_tangents(site: Site, *moves: Any) -> list[Node | None]:
-    (rows, columns, values, _), x, transposed = site.operands, site.results[0], site.options["transposed"]
-    places = (columns, rows) if transposed else (rows, columns)
-    moved = sparse_product(*places, moves[2], x, x.shape[0])
-    return [-solve_sparse(rows, columns, values, moved, transposed)[0], None]
+def _sparse_tangents(site: Site, *moves: Node | None) -> list[Node | None]:
+    (rows, columns, values, _), x = site.operands, site.results[0]
+    places = (columns, rows) if site.options["transposed"] else (rows, columns)
+    sides = [] if moves[2] is None else [-sparse_product(*places, moves[2], x, x.shape[0])]
+    side = functools.reduce(add, filter(None, [*sides, moves[3]]))
+    return [_solve(_LINEAR_SPARSE, [rows, columns, values, side], site.options)[0], None]
 
 
 def _sparse_transpose(site: Site, g: Node) -> Node:
-    rows, columns, values, _ = site.operands
-    return solve_sparse(rows, columns, values, g, not site.options["transposed"])[0]
+    options = site.options | {"transposed": not site.options["transposed"]}
+    return _solve(_LINEAR_SPARSE, [*site.operands[:3], g], options)[0]
 
 
-_SPARSE = Routine(
+# The first does not say that it is linear, so that its tangent is one solve when both operands move.
+_SPARSE = Routine("solve_sparse", _run_sparse, _sparse_tangents)
+_LINEAR_SPARSE = Routine(
     "solve_sparse", _run_sparse, _sparse_tangents, _sparse_transpose, within_columns, feeds=within_columns
 )
 
 
+def _solve(routine: Routine, operands: list[Node], options: dict[str, Any]) -> tuple[Node, ...]:
+    return call(routine, operands, [(operands[-1].shape, operands[-1].dtype), FAILED], **options)
+
+
 def solve_sparse(
-    rows: Node, columns: Node, values: Node, b: Node, transposed: bool = False
+    rows: Node, columns: Node, values: Node, b: Node, transposed: bool = False, pattern: Pattern | None = None
 ) -> tuple[Node, ...]:
-    """`(x, singular)` for the square matrix that sums these entries."""
-    return call(_SPARSE, [rows, columns, values, b], [(b.shape, b.dtype), FAILED], transposed=transposed)
+    """`(x, singular)` for the square matrix that sums these entries, whose `pattern` may be known."""
+    routine = _LINEAR_SPARSE if pattern is None else _SPARSE
+    return _solve(routine, [rows, columns, values, b], {"transposed": transposed, "pattern": pattern})
 
 
 def _run_expand(xp: Any, out: Any, pointers: Any) -> None:

@@ -142,20 +142,24 @@ class Rosenbrock(Implicit):
         (-0.6762803392801253, 6.087714651678015, 16.43084320892478, 24.76722511418386, -6.594389125716872),
     )
 
-    def step(self, f: Field, smooth: Field, t: Node, y: Node, rate: Node, h: Node) -> Step:
+    def solver(self, smooth: Field, t: Node, y: Node, h: Node) -> Callable[[Node], Node]:
+        """Solves with the matrix of one step."""
         # A slope is infinite where a square root starts from zero. The error control takes over there.
         slopes = finite_part(jacobian(lambda y: smooth(t, y), y))
-        matrix = self.damping(slopes, h)
+        return functools.partial(solved, self.damping(slopes, h))
+
+    def step(self, f: Field, smooth: Field, t: Node, y: Node, rate: Node, h: Node) -> Step:
+        solve = self.solver(smooth, t, y, h)
         drift = h * finite_part(slope(lambda t: smooth(t, y), t))
         state, moves = y, list[Node]()
         for stage, (fraction, weight) in enumerate(zip(self._FRACTIONS, self._DRIFTS, strict=True)):
             if stage:
                 state = y + combination(self._STATES[stage - 1], moves)
                 rate = f(t + fraction * h, state) + combination(self._COUPLINGS[stage - 1], moves) * (1 / h)
-            moves.append(solved(matrix, rate + weight * drift if weight else rate))
+            moves.append(solve(rate + weight * drift if weight else rate))
         end = state + moves[-1]
         terms = [y, end - y, *(combination(row, moves) for row in self._INTERPOLANT)]
-        errors = [solved(matrix, self.defect(f, t, h, terms, s)) for s in (0.25, 0.75)]
+        errors = [solve(self.defect(f, t, h, terms, s)) for s in (0.25, 0.75)]
         return Step(end, f(t + h, end), [moves[-1], *errors], terms)
 
 

@@ -14,6 +14,7 @@ from jitgrad.ir.arithmetic import absolute, cast, equal, maximum, select
 from jitgrad.ir.leaves import iota
 from jitgrad.ir.loops.builder import Loop
 from jitgrad.ir.node import INDEX, Node
+from jitgrad.ir.surrogate import with_slopes_of
 from jitgrad.ir.views import full, slice_axis
 from jitgrad.libraries.scipy.solvers.callbacks import State, moves, repeat
 from jitgrad.libraries.scipy.solvers.formulas import Formula, slopes
@@ -28,6 +29,7 @@ from jitgrad.tracer.trace import current_trace
 _HIGHEST_CONTROLLED = 3  # order of derivative; each one doubles the work
 _FINEST = 1e-11  # of the time so far: a derivative that needs shorter steps than this is singular there
 _ACROSS_A_JUMP = 1e-3  # of the longest step so far: the most that one with a moving jump may take
+_MANY_STATES = 64
 
 # From states and operands to lists of the same length for each state.
 Map = Callable[[Sequence[Node], Sequence[Node]], list[Node]]
@@ -101,10 +103,10 @@ def _find_steps(
             else:
                 error = method.error(scaled)
             after, worst = [*after, new, rate], maximum(worst, error)
-        changed, rows = dict(zip(names, after, strict=True)), {}
+        changed, rows = dict(zip(names, after, strict=True)), {"left": before[0]}
         if switches is not None:
             crossed, further = crossed_in(switches, (s.t, before[0]), (t, after[0]))
-            rows = {"crossed": crossed, "left": before[0], "reached": after[0]}
+            rows |= {"crossed": crossed, "reached": after[0]}
             changed["most_further"] = maximum(s.most_further, count_of(further))
             # The error estimate is poor across a jump, and the jump's share is only right to first order.
             changed["longest"] = maximum(s.longest, absolute(t - s.t))
@@ -113,9 +115,10 @@ def _find_steps(
         return worst, changed, rows
 
     parts = dict(zip(names, [*starts[:2], *map(finite_part, starts[2:])], strict=True))
+    parts["left"] = blank = full((control.capacity, *y.shape), 0, float)
     if switches is not None:
-        blank, crossed = full((control.capacity, *y.shape), 0, float), full((control.capacity,), 0, INDEX)
-        parts |= {"crossed": crossed, "left": blank, "reached": blank, "most_further": ZERO, "longest": size}
+        crossed = full((control.capacity,), 0, INDEX)
+        parts |= {"crossed": crossed, "reached": blank, "most_further": ZERO, "longest": size}
     return march(attempt, method.error_order, control, size, repeat, **parts)
 
 
@@ -134,7 +137,8 @@ def differentiable_curve(
     origins, widths = starts_and_widths(times)
     loop = Loop(found.count, control.capacity)
     state, t, h = loop.carry(y0), loop.slice(origins), loop.slice(widths)
-    y = state
+    # The search has found the states, so an adjoint needs no forward sweep of its own.
+    y = with_slopes_of(loop.slice(found.left), state) if y0.size >= _MANY_STATES else state
     if switches is not None:
         lag, _ = lag_of(field, switches.gaps, loop.slice(found.crossed), t, y, h)
         t, y = t + lag, shifted(field, t, y, lag)

@@ -50,6 +50,7 @@ from jitgrad.tracer.flow import Inert
 from jitgrad.tracer.stand_in import StandIn
 
 _STEP_OPTIONS = {"rtol", "atol", "max_step", "first_step"}
+_JACOBIAN_HINTS = {"jac", "jac_sparsity", "lband", "uband"}  # not needed, as the graph gives the Jacobian
 _LSODA_TOLERANCE, _LSODA_STEPS = 1.49012e-8, 500
 _STEPS_PER_LSODA_STEP = 4
 
@@ -195,7 +196,13 @@ def solve_ivp(
     field = Callback("solve_ivp", rate, [t0, start])
     is_explicit = name in ("RK23", "RK45", "DOP853")
     extra = [x for x, value in options.items() if x not in _STEP_OPTIONS and value is not None]
-    field.refuse_if(method=inspect.isclass(name), **{x: x != "jac" for x in extra if not is_explicit})
+    field.refuse_if(
+        method=inspect.isclass(name), **{x: x not in _JACOBIAN_HINTS for x in extra if not is_explicit}
+    )
+    if name in ("Radau", "BDF") and "jac_sparsity" in extra and options.get("jac") is None:
+        pattern = options["jac_sparsity"]
+        if (pattern.shape if hasattr(pattern, "shape") else np.shape(pattern)) != given.shape * 2:
+            raise ValueError(f"`jac_sparsity` must have the shape {given.shape * 2}.")
     if is_explicit and extra:
         listed = ", ".join(f"`{x}`" for x in extra)
         warn(Complaint(UserWarning, f"These options have no effect with an explicit method: {listed}."))
@@ -283,8 +290,8 @@ def odeint(
 
     field = Callback("odeint", rate, [t0, start], Kind.PYTHON)
     field.refuse_if(
-        full_output=full_output, ml=ml is not None, mu=mu is not None, hmin=hmin, ixpr=ixpr, mxhnil=mxhnil,
-        mxordn=mxordn != 12, mxords=mxords != 5, printmessg=printmessg,
+        full_output=full_output, hmin=hmin, ixpr=ixpr, mxhnil=mxhnil, mxordn=mxordn != 12,
+        mxords=mxords != 5, printmessg=printmessg,
     )  # fmt: skip
     rtol, atol = (fit(held(real(_LSODA_TOLERANCE if x is None else x)), start.shape) for x in (rtol, atol))
     longest, stops = held(scalar(hmax)), None if tcrit is None else held(flat(real(tcrit)))

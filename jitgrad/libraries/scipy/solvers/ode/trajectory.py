@@ -16,6 +16,7 @@ from jitgrad.libraries.scipy.solvers.ode.events import Event, Events, up_to
 from jitgrad.libraries.scipy.solvers.ode.methods import RK45, STIFF, Method
 from jitgrad.libraries.scipy.solvers.ode.radau import COLLOCATION, has_own_slopes
 from jitgrad.libraries.scipy.solvers.ode.sensitivity import differentiable_curve
+from jitgrad.libraries.scipy.solvers.ode.sparse import sparse_method
 from jitgrad.libraries.scipy.solvers.ode.step_control import (
     Control,
     Piecewise,
@@ -53,6 +54,8 @@ class Trajectory(Inert):
         self.method = method or (RK45 if self._may_switch else STIFF)
         if self.method is STIFF and has_own_slopes(field.formula.graph.outputs, field.formula.arguments):
             self.method = COLLOCATION
+        elif self.method is STIFF:
+            self.method = sparse_method(field.formula) or STIFF
         self.control = control = replace(control, capacity=room.size)
         self._field, self._t0, self._events = field, t0, watched
 
