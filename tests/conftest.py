@@ -1,3 +1,4 @@
+import math
 import os
 import tempfile
 
@@ -6,12 +7,16 @@ import numpy as np
 import pytest
 from interpreting import interpret_programs
 
+from jitgrad.backends import plan_cache
+
 
 @pytest.fixture(scope="session", autouse=True)
 def _private_disk_cache():
     with tempfile.TemporaryDirectory() as folder, pytest.MonkeyPatch.context() as patch:
         if "JITGRAD_CACHE_DIR" not in os.environ:
             patch.setenv("JITGRAD_CACHE_DIR", folder)
+        # Tests change the scheduler's limits, which a stored plan would ignore, and outlast.
+        patch.setattr(plan_cache, "SMALLEST_GRAPH", math.inf)
         yield
 
 

@@ -31,16 +31,27 @@ def directory() -> Path:
 
 def cached(key: str, build: Callable[[], bytes]) -> bytes:
     """What `build` returns, or once returned for this key. The key holds all that the result depends on."""
-    name = hashlib.sha256(key.encode(errors="surrogatepass")).digest()
-    path = directory() / f"{name[0] % _FOLDERS:02x}" / (name.hex() + _SUFFIX)
+    if (payload := fetch(key)) is None:
+        store(key, payload := build())
+    return payload
+
+
+def fetch(key: str) -> bytes | None:
     with contextlib.suppress(OSError):
-        if (payload := _read(path, name)) is not None:
-            return payload
-    payload = build()
+        return _read(*_entry(key))
+    return None
+
+
+def store(key: str, payload: bytes) -> None:
+    path, name = _entry(key)
     with contextlib.suppress(OSError):
         _write(path, _checksum(name, payload) + payload)
         _trim(path.parent)
-    return payload
+
+
+def _entry(key: str) -> tuple[Path, bytes]:
+    name = hashlib.sha256(key.encode(errors="surrogatepass")).digest()
+    return directory() / f"{name[0] % _FOLDERS:02x}" / (name.hex() + _SUFFIX), name
 
 
 def _checksum(name: bytes, payload: bytes) -> bytes:

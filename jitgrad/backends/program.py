@@ -29,3 +29,4 @@ class Program:
     kept_bytes: int = 0  # of scratch that stays allocated between calls, until `release`
     release: Callable[[], None] = lambda: None
     reload: Callable[[Plan], Run] | None = None  # gives the `run` of another plan with the same kernels
+    is_recalled: bool = False  # from the disk cache, so that it has no `code`, and its kernels are empty

@@ -124,6 +124,8 @@ def explain(fn: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Explanation
     strides, device = strides_of(values), placement.device
     key = programs.program_key(graph, strides, placement.processor)
     program = programs.find_program(key, graph, strides, placement.processor)
+    if program.is_recalled:
+        program = programs.compile_graph(graph, strides, placement.processor, recalls=False)
     depth = user_depth()  # a deeper derivative is one that the function takes itself
     primals = inline_custom(trace.resolve(next((x.nodes for x in trace.primals if x.depth == depth), ())))
     in_steps = [x for x in ordered(primals) if x.op is VARIABLE and x not in trace.inputs]

@@ -21,10 +21,10 @@ _BYTES_PER_NODE = 1 << 10
 
 
 @uncollected
-def compile_graph(graph: Graph, strides: Strides, device: str) -> Program:
+def compile_graph(graph: Graph, strides: Strides, device: str, **options: bool) -> Program:
     """`device` is "cpu", "cuda", or "cuda:1" for a particular GPU."""
     backend, *gpu = device.split(":")
-    return imported(f"jitgrad.backends.{backend}").compile_graph(graph, strides, *map(int, gpu))
+    return imported(f"jitgrad.backends.{backend}").compile_graph(graph, strides, *map(int, gpu), **options)
 
 
 def program_key(graph: Graph, strides: Strides, device: str) -> Hashable:

@@ -9,6 +9,17 @@ from collections.abc import Iterator
 from pathlib import Path, PurePosixPath
 
 
+def thread_count() -> int:
+    setting = os.environ.get("JITGRAD_NUM_THREADS", "").strip()
+    if not setting:
+        return usable_cores()
+    if not setting.isdecimal() or int(setting) < 1:
+        raise ValueError(
+            f"JITGRAD_NUM_THREADS is {setting!r}. Set it to a positive integer, or unset it to use all cores."
+        )
+    return int(setting)
+
+
 def usable_cores() -> int:
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
     return min([cores, *map(math.ceil, cpu_quotas(Path("/")))])

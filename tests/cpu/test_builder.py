@@ -10,7 +10,8 @@ import numpy as np
 import pytest
 from handmade import scaling_source, scaling_twice
 
-from jitgrad.backends.cpu import compiler
+import jitgrad
+from jitgrad.backends.cpu import compiler, partition
 from jitgrad.backends.cpu.builder import Module, Value
 from jitgrad.backends.cpu.llvm_types import F32, F64, I32, I64, POINTER, U8
 from jitgrad.backends.cpu.machine import Machine, host
@@ -159,7 +160,7 @@ def test_a_value_is_shared_only_where_it_is_visible():
     f = Module().function("body", [BOOL])
 
     def value(key):
-        return f.shared(key, lambda: ~f.args[0])
+        return f.shared(key, lambda: f.value("freeze i1 %a0", BOOL))
 
     outer = value("outer")
     with f.if_else(f.args[0]) as (then, otherwise):
@@ -214,3 +215,21 @@ def test_a_masked_load_of_any_width_gives_zero_outside_its_mask(dtype):
 
     for lanes, got in zip(widths, computed(body, data, chosen), strict=True):
         np.testing.assert_array_equal(got, (data * chosen)[:lanes], strict=True)
+
+
+def test_a_module_in_parts_gives_the_bits_of_the_whole(monkeypatch, tmp_path):
+    def layers(x, table):
+        for length in (20, 23, 26, 29, 32, 35):
+            x = np.exp(np.sin(x[:length]).sum() * table).astype("f2") * np.cos(x)
+        return x
+
+    x, table = np.linspace(0, 1, 40), np.linspace(0, 0.1, 40)
+    monkeypatch.setattr(partition, "SMALLEST_PART", 1000)
+    program = jitgrad.explain(layers, x, table).program
+    source, results = program.reload.keywords["source"], []
+    for threads in (1, 3):
+        assert len(partition.partition(source, threads)) == threads
+        monkeypatch.setattr(compiler, "thread_count", lambda threads=threads: threads)
+        results += program.reload(program.plan, source=f"; {tmp_path} {threads}\n{source}")(x, table)
+    np.testing.assert_array_equal(*results)
+    np.testing.assert_allclose(results[0], layers(x, table), rtol=1e-2)

@@ -16,7 +16,7 @@ from jitgrad.backends.cpu import compiler
 from jitgrad.backends.cpu.builder import Module
 from jitgrad.backends.cpu.launch import NativeKernel
 from jitgrad.backends.cpu.llvm_types import F64, I32, I64
-from jitgrad.backends.cpu.native import openblas, threads
+from jitgrad.backends.cpu.native import openblas
 from jitgrad.schedule.memory import allocate
 from jitgrad.support import cores
 
@@ -197,13 +197,13 @@ def test_thread_count(monkeypatch):
     monkeypatch.delenv("JITGRAD_NUM_THREADS", raising=False)
     for quotas, expected in (([], len(os.sched_getaffinity(0))), ([4000, 0.3], 1)):
         monkeypatch.setattr(cores, "cpu_quotas", lambda root, quotas=quotas: quotas)
-        assert threads.thread_count() == expected
+        assert cores.thread_count() == expected
     monkeypatch.setenv("JITGRAD_NUM_THREADS", " 3 ")
-    assert threads.thread_count() == 3
+    assert cores.thread_count() == 3
     for setting in ("0", "-1", "many", "1.5"):
         monkeypatch.setenv("JITGRAD_NUM_THREADS", setting)
         with pytest.raises(ValueError, match="JITGRAD_NUM_THREADS"):
-            threads.thread_count()
+            cores.thread_count()
 
 
 @pytest.mark.parametrize(

@@ -19,6 +19,17 @@ from jitgrad.ir.node import BOOL, DType
 Type = DType | tuple[DType, int]  # a scalar's dtype, or a dtype and its lanes
 
 
+def _folded(name: str, a: Value, b: Value) -> Value | None:
+    """The trivial cases of index arithmetic, which are many, and which LLVM takes longer to find."""
+    if name not in ("add", "mul"):
+        return None
+    if a.text.isdecimal() and b.text.isdecimal():
+        x, y = int(a.text), int(b.text)
+        return a.function.constant(x + y if name == "add" else x * y, I64)
+    neutral = ("0", "splat (i64 0)") if name == "add" else ("1", "splat (i64 1)")
+    return b if a.text in neutral else a if b.text in neutral else None
+
+
 def _operator(
     real: str, signed: str, unsigned: str = "", *, swapped: bool = False, compares: bool = False
 ) -> Callable[[Value, Any], Value]:
@@ -29,7 +40,9 @@ def _operator(
         name = spellings[a.dtype.kind]
         if not name:
             raise TypeError(f"{real or signed} does not apply to {a.dtype}")
-        return self.function.value(f"{name} {a.typed}, {b.text}", BOOL if compares else a.dtype, a.lanes)
+        if a.dtype == I64 and (folded := _folded(name, a, b)) is not None:
+            return folded
+        return self.function.pure(f"{name} {a.typed}, {b.text}", BOOL if compares else a.dtype, a.lanes)
 
     return apply
 
@@ -44,19 +57,13 @@ class Value:
     `//` and `%` truncate, as in C. `==` is identity: compare elements with `eq` and `ne`.
     """
 
-    __slots__ = ("dtype", "function", "lanes", "text")
+    __slots__ = ("dtype", "function", "lanes", "text", "type", "typed")
     __array_ufunc__ = None  # so that `numpy_scalar * value` reaches `__rmul__`
 
     def __init__(self, function: Function, text: str, dtype: DType, lanes: int = 1) -> None:
         self.function, self.text, self.dtype, self.lanes = function, text, dtype, lanes
-
-    @property
-    def type(self) -> str:
-        return type_name(self.dtype, self.lanes)
-
-    @property
-    def typed(self) -> str:
-        return f"{type_name(self.dtype, self.lanes)} {self.text}"
+        self.type = type_name(dtype, lanes)
+        self.typed = f"{self.type} {text}"
 
     def __repr__(self) -> str:
         return f"<{self.typed}>"
@@ -84,7 +91,7 @@ class Value:
 
     def __neg__(self) -> Value:
         if self.dtype.kind == "f":
-            return self.function.value(f"fneg {self.typed}", self.dtype, self.lanes)
+            return self.function.pure(f"fneg {self.typed}", self.dtype, self.lanes)
         return 0 - self
 
     def __invert__(self) -> Value:
@@ -121,7 +128,7 @@ class Value:
         return self._convert("bitcast", np.dtype(dtype), lanes or self.lanes)
 
     def _convert(self, name: str, dtype: DType, lanes: int) -> Value:
-        return self.function.value(f"{name} {self.typed} to {type_name(dtype, lanes)}", dtype, lanes)
+        return self.function.pure(f"{name} {self.typed} to {type_name(dtype, lanes)}", dtype, lanes)
 
 
 Operand = Value | float
@@ -235,6 +242,13 @@ class Function:
         self._lines.append(f"{name} = {instruction}")
         return Value(self, name, dtype, lanes)
 
+    def pure(self, instruction: str, dtype: DType, lanes: int = 1) -> Value:
+        """The result of an instruction without effects, which is not written again where it is known."""
+        found = self._known.get(instruction)
+        if found is None or found.dtype != dtype:  # the text does not tell signed from unsigned
+            found = self._known[instruction] = self.value(instruction, dtype, lanes)
+        return found
+
     def shared(self, key: Hashable, make: Callable[[], Value]) -> Value:
         """What `make` gives, or gave for this key earlier in this block or one around it."""
         if key not in self._known:
@@ -269,7 +283,11 @@ class Function:
             raise TypeError(f"{x} does not broadcast to {lanes} lanes")
         if x.text[0] != "%":
             return Value(self, f"splat ({x.typed})", x.dtype, lanes)
-        return self.shuffle(self.insert(self.undefined(x.dtype, lanes), x, 0), [0] * lanes)
+        kind = type_name(x.dtype, lanes)
+        first = self.pure(f"insertelement {kind} poison, {x.typed}, i64 0", x.dtype, lanes)
+        return self.pure(
+            f"shufflevector {first.typed}, {kind} poison, <{lanes} x i32> zeroinitializer", x.dtype, lanes
+        )
 
     def coerce(self, x: Operand, dtype: DType, lanes: int = 1) -> Value:
         if not isinstance(x, Value):
@@ -281,19 +299,25 @@ class Function:
     def unify(self, *operands: Operand) -> list[Value]:
         """The operands, at least one of which is a `Value`, in one type."""
         values = [x for x in operands if isinstance(x, Value)]
+        if (
+            len(values) == len(operands) == 2
+            and values[0].type is values[1].type
+            and values[0].dtype == values[1].dtype
+        ):
+            return values
         lanes = max([x.lanes for x in values])
         return [self.coerce(x, values[0].dtype, lanes) for x in operands]
 
     def extract(self, x: Value, lane: Value | int) -> Value:
         if x.lanes == 1:
             return x
-        return self.value(f"extractelement {x.typed}, {self._index(lane).typed}", x.dtype)
+        return self.pure(f"extractelement {x.typed}, {self._index(lane).typed}", x.dtype)
 
     def insert(self, x: Value, element: Value, lane: Value | int) -> Value:
         if x.lanes == 1:
             return element
         text = f"insertelement {x.typed}, {element.typed}, {self._index(lane).typed}"
-        return self.value(text, x.dtype, x.lanes)
+        return self.pure(text, x.dtype, x.lanes)
 
     def shuffle(self, x: Value, picks: Sequence[int], other: Value | None = None) -> Value:
         """The lanes of the vector `x`, followed by those of `other`, at `picks`."""
@@ -301,7 +325,7 @@ class Function:
         if len(picks) == 1:
             return self.extract(x if picks[0] < x.lanes else second, picks[0] % x.lanes)
         text = f"shufflevector {x.typed}, {second.typed}, {self.vector(picks, I32).typed}"
-        return self.value(text, x.dtype, len(picks))
+        return self.pure(text, x.dtype, len(picks))
 
     def _index(self, index: Value | int) -> Value:
         return index.cast(I64) if isinstance(index, Value) else self.constant(index, I64)
@@ -312,7 +336,7 @@ class Function:
         x, y = self.unify(a, b)
         if condition.lanes > x.lanes:
             x, y = self.splat(x, condition.lanes), self.splat(y, condition.lanes)
-        return self.value(f"select {condition.typed}, {x.typed}, {y.typed}", x.dtype, x.lanes)
+        return self.pure(f"select {condition.typed}, {x.typed}, {y.typed}", x.dtype, x.lanes)
 
     def fma(self, a: Operand, b: Operand, c: Operand) -> Value:
         """`a * b + c`, rounded once on machines that have the instruction and twice on the rest."""
@@ -349,8 +373,10 @@ class Function:
     def offset(self, pointer: Value, index: Value | int, dtype: DType = U8) -> Value:
         """The address `index` elements of `dtype` further on. A vector of indices gives one of addresses."""
         steps = self._index(index)
+        if steps.text == "0":
+            return pointer
         text = f"getelementptr {type_name(_in_memory(dtype))}, {pointer.typed}, {steps.typed}"
-        return self.value(text, POINTER, max(pointer.lanes, steps.lanes))
+        return self.pure(text, POINTER, max(pointer.lanes, steps.lanes))
 
     def load(self, pointer: Value, dtype: DType, lanes: int = 1, mask: Value | None = None) -> Value:
         """Consecutive elements, or a gather from a vector of addresses. Lanes outside `mask` are zero."""

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import ctypes
 import functools
 import hashlib
 import itertools
+import marshal
 import os
 import weakref
 from collections.abc import Iterator, Mapping
@@ -13,13 +15,16 @@ from typing import Any, NamedTuple
 
 import llvmlite
 import llvmlite.binding as llvm
+from llvmlite.binding import ffi
 from numba.core import codegen
 from numba.core.compiler_lock import global_compiler_lock
 
 from jitgrad.backends.cpu import float16
 from jitgrad.backends.cpu.machine import Machine, host
+from jitgrad.backends.cpu.partition import partition
 from jitgrad.backends.disk_cache import cached
-from jitgrad.support.threads import exclusive, hold_across_fork, once
+from jitgrad.support.cores import thread_count
+from jitgrad.support.threads import exclusive, hold_across_fork, once, side_by_side
 
 
 class Effort(NamedTuple):
@@ -52,12 +57,14 @@ _CODE_MODEL = {"codemodel": "jitdefault"} if os.name == "nt" else {"reloc": "pic
 
 # A module takes two of the 65,530 memory mappings that Linux allows a process, and LLVM aborts without one.
 _UNUSED_KEPT = 16
+_MOST_THREADS = 8
 
 hold_across_fork(global_compiler_lock)  # the user's own Numba code shares LLVM with ours
 
 
 @functools.cache
-def _target_machine(machine: Machine, level: int) -> Any:
+def _target_machine(machine: Machine, level: int, thread: int = 0) -> Any:
+    """Threads that compile at once must not share one."""
     codegen.initialize_llvm()
     if machine.triple != host().triple:
         llvm.initialize_all_targets()
@@ -67,8 +74,8 @@ def _target_machine(machine: Machine, level: int) -> Any:
 
 
 @contextmanager
-def _optimised(source: str, machine: Machine, effort: Effort) -> Iterator[tuple[Any, Any]]:
-    target = _target_machine(machine, effort.level)
+def _optimised(source: str, machine: Machine, effort: Effort, thread: int = 0) -> Iterator[tuple[Any, Any]]:
+    target = _target_machine(machine, effort.level, thread)
     with llvm.create_context() as context, llvm.parse_assembly(source, context) as module:
         module.triple, module.data_layout = target.triple, str(target.target_data)
         module.verify()
@@ -90,9 +97,26 @@ def assembly(source: str, machine: Machine | None = None) -> str:
         return str(target.emit_assembly(module))
 
 
+def _emit_unlocked(module: Any, target: Any) -> bytes:
+    """`target.emit_object`, without llvmlite's lock on all of LLVM, which separate contexts do not need."""
+    with ffi.OutputString() as error:
+        if not (buffer := ffi.lib.LLVMPY_TargetMachineEmitToMemory._cfn(target, module, 1, error)):
+            raise RuntimeError(str(error))
+    try:
+        return ctypes.string_at(ffi.lib.LLVMPY_GetBufferStart(buffer), ffi.lib.LLVMPY_GetBufferSize(buffer))
+    finally:
+        ffi.lib.LLVMPY_DisposeMemoryBuffer(buffer)
+
+
 def _object_code(source: str, machine: Machine, effort: Effort) -> bytes:
-    with _optimised(source, machine, effort) as (module, target):
-        return bytes(target.emit_object(module))
+    """The object files of the module's parts, each compiled on a thread of its own."""
+
+    def compile_part(thread: int, part: str) -> bytes:
+        with _optimised(part, machine, effort, thread) as (module, target):
+            return _emit_unlocked(module, target)
+
+    parts = partition(source, min(thread_count(), _MOST_THREADS))
+    return marshal.dumps(side_by_side([functools.partial(compile_part, *x) for x in enumerate(parts)]))
 
 
 @once
@@ -107,7 +131,9 @@ class Library:
     _numbers = itertools.count()
 
     def __init__(self, code: bytes, imports: Mapping[str, int]) -> None:
-        builder = llvm.JITLibraryBuilder().add_object_img(code).add_current_process()
+        builder = llvm.JITLibraryBuilder().add_current_process()
+        for part in marshal.loads(code):
+            builder.add_object_img(part)
         for symbol, address in imports.items():
             builder.import_symbol(symbol, address)
         self._name = f"module{next(self._numbers)}"  # ORC refuses a name twice, even after a failure
@@ -154,7 +180,7 @@ def load_library(
     machine = machine or host()
     if "half" in source:
         source += "\n" + float16.conversions()
-    key = repr((llvmlite.__version__, llvm.llvm_version_info, machine, effort, _CODE_MODEL)) + source
+    key = repr(("parts", llvmlite.__version__, llvm.llvm_version_info, machine, effort, _CODE_MODEL)) + source
     name = hashlib.sha256(key.encode()).hexdigest()
     if (library := _libraries.pop(name, None)) is None:
         _unload_unused()

@@ -70,6 +70,7 @@ class _KernelWriter:
             self._local_bytes,
             kernel.loops,
             self._polls,
+            int(min(work_of(kernel.items), WORK_BETWEEN_POLLS)),
         )
 
     def _name(self, placeholder: str) -> str:

@@ -21,7 +21,7 @@ from jitgrad.backends.cpu.native.records import CACHE_LINE, WORD, Block, Keeper
 from jitgrad.ir.graph import CheckFailed
 from jitgrad.ir.node import DType
 from jitgrad.schedule.memory import ALIGNMENT, Array, Storage
-from jitgrad.schedule.plan import Kernel, LibraryCall, Plan, Step, While, leaves, work_of
+from jitgrad.schedule.plan import Kernel, LibraryCall, Plan, Step, While, leaves
 from jitgrad.schedule.target import round_up
 
 # A kernel of one chunk on less memory than this keeps the GIL: taking it back from a busy thread takes 5 ms.
@@ -44,6 +44,7 @@ class NativeKernel(NamedTuple):
     local_bytes: int
     loops: bool = False  # whether it may run for long on little data
     polls: bool = False  # whether it uses `signals.poll`
+    work: int = 0  # up to `signals.WORK_BETWEEN_POLLS`
 
 
 def load(
@@ -55,13 +56,6 @@ def load(
     """
     tables = Tables(plan, source, kernels)
     return runner.builtin(tables.program([] if idle_frames is None else idle_frames), tables.keeper)
-
-
-def _work(step: Step) -> int:
-    """Roughly, and only to pace the looks for Ctrl-C. An inner `While` counts its own."""
-    if isinstance(step, LibraryCall):
-        return _LIBRARY_WORK_PER_BYTE * sum(x.nbytes for x in step.storages)
-    return int(min(work_of(step.items), signals.WORK_BETWEEN_POLLS)) if isinstance(step, Kernel) else 0
 
 
 @functools.cache
@@ -215,8 +209,14 @@ class Tables:
             steps.CLEAR_STEP.pack(action=action, next=then, flag_slot=slot, flag_offset=flag.byte_offset)
         )
 
+    def _work(self, step: Step) -> int:
+        """Roughly, and only to pace the looks for Ctrl-C. An inner `While` counts its own."""
+        if isinstance(step, LibraryCall):
+            return _LIBRARY_WORK_PER_BYTE * sum(x.nbytes for x in step.storages)
+        return self.kernels[step].work if isinstance(step, Kernel) else 0
+
     def _loop(self, loop: While, then: int) -> int:
-        work = 0 if self.from_c else max(sum(map(_work, loop.body)), _LEAST_STEP_WORK)
+        work = 0 if self.from_c else max(sum(map(self._work, loop.body)), _LEAST_STEP_WORK)
         head = self._branch(loop.flag.storage, 0, then, work)
         link = head + WORD * steps.BRANCH_STEP.positions["if_set"]
         ctypes.c_int64.from_address(link).value = self.chain(loop.body, then=head)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import struct
 from typing import Any
 
@@ -24,6 +25,7 @@ _NAMES: dict[DType, str] = {
 }
 
 
+@functools.cache
 def type_name(dtype: DType, lanes: int = 1) -> str:
     return _NAMES[dtype] if lanes == 1 else f"<{lanes} x {_NAMES[dtype]}>"
 

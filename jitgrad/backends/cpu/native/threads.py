@@ -18,7 +18,7 @@ from jitgrad.backends.cpu.llvm_types import I32, I64, POINTER
 from jitgrad.backends.cpu.native import cpython, openblas, signals
 from jitgrad.backends.cpu.native.records import CACHE_LINE, WORD, Keeper, Layout, Record, immortal
 from jitgrad.ir.node import DType
-from jitgrad.support.cores import usable_cores
+from jitgrad.support.cores import thread_count
 from jitgrad.support.threads import once
 
 # Thread number `t` has the private memory at `local + t * local_stride`. The caller is number 0.
@@ -55,17 +55,6 @@ _WORKER = _cache_lines({"pool": POINTER, "number": I64, "asleep": I64, "lock": P
 _PAUSES_PER_YIELD = 16
 _YIELDS_BEFORE_SLEEP = 192
 _SPINS_BETWEEN_POLLS = 1 << 16  # of a caller that waits for a loop of unknown length
-
-
-def thread_count() -> int:
-    setting = os.environ.get("JITGRAD_NUM_THREADS", "").strip()
-    if not setting:
-        return usable_cores()
-    if not setting.isdecimal() or int(setting) < 1:
-        raise ValueError(
-            f"JITGRAD_NUM_THREADS is {setting!r}. Set it to a positive integer, or unset it to use all cores."
-        )
-    return int(setting)
 
 
 def run_chunk(job: Record, chunk: Value, thread: Value | int) -> None:
