@@ -18,6 +18,7 @@ from jitgrad.ir.surrogate import with_slopes_of
 from jitgrad.ir.views import full, slice_axis
 from jitgrad.libraries.scipy.solvers.callbacks import State, moves, repeat
 from jitgrad.libraries.scipy.solvers.formulas import Formula, slopes
+from jitgrad.libraries.scipy.solvers.ode.crossings import Crossings
 from jitgrad.libraries.scipy.solvers.ode.jumps import crossed_in, lag_of, past_further_jumps, shifted
 from jitgrad.libraries.scipy.solvers.ode.methods import Method
 from jitgrad.libraries.scipy.solvers.ode.step_control import Control, Piecewise, march, starts_and_widths
@@ -28,7 +29,6 @@ from jitgrad.tracer.trace import current_trace
 
 _HIGHEST_CONTROLLED = 3  # order of derivative; each one doubles the work
 _FINEST = 1e-11  # of the time so far: a derivative that needs shorter steps than this is singular there
-_ACROSS_A_JUMP = 1e-3  # of the longest step so far: the most that one with a moving jump may take
 _MANY_STATES = 64
 
 # From states and operands to lists of the same length for each state.
@@ -84,6 +84,8 @@ def _find_steps(
     starts = [x for pair in zip(states, rates, strict=True) for x in pair]
     names = [f"part{place}" for place in range(len(starts))]
 
+    crossings = switches and Crossings(switches, control)
+
     def attempt(s: State, t: Node) -> tuple[Node, dict[str, Node], dict[str, Node]]:
         def advance(x: Sequence[Node], given: Sequence[Node]) -> list[Node]:
             step = method.step(field.on(given), field.on(given), s.t, x[0], x[1], t - s.t)
@@ -104,22 +106,23 @@ def _find_steps(
                 error = method.error(scaled)
             after, worst = [*after, new, rate], maximum(worst, error)
         changed, rows = dict(zip(names, after, strict=True)), {"left": before[0]}
-        if switches is not None:
+        if crossings is not None:
+            worst, noted = crossings.judged(s, (s.t, before[0]), (t, after[0]), worst, is_fine)
+            changed |= noted
+        if switches is not None and switches.moving:
             crossed, further = crossed_in(switches, (s.t, before[0]), (t, after[0]))
             rows |= {"crossed": crossed, "reached": after[0]}
             changed["most_further"] = maximum(s.most_further, count_of(further))
-            # The error estimate is poor across a jump, and the jump's share is only right to first order.
-            changed["longest"] = maximum(s.longest, absolute(t - s.t))
-            is_coarse = (crossed < switches.moving) & (absolute(t - s.t) > _ACROSS_A_JUMP * s.longest)
-            worst = maximum(worst, select(is_coarse & ~is_fine, full((), 1 / _ACROSS_A_JUMP, float), 0))
         return worst, changed, rows
 
     parts = dict(zip(names, [*starts[:2], *map(finite_part, starts[2:])], strict=True))
     parts["left"] = blank = full((control.capacity, *y.shape), 0, float)
-    if switches is not None:
-        crossed = full((control.capacity,), 0, INDEX)
-        parts |= {"crossed": crossed, "reached": blank, "most_further": ZERO, "longest": size}
-    return march(attempt, method.error_order, control, size, repeat, **parts)
+    parts |= crossings.starts(control.start, size) if crossings else {}
+    if switches is not None and switches.moving:
+        parts |= {"crossed": full((control.capacity,), 0, INDEX), "reached": blank, "most_further": ZERO}
+    return march(
+        attempt, method.error_order, control, size, repeat, crossings.steer if crossings else None, **parts
+    )
 
 
 def differentiable_curve(
@@ -130,7 +133,8 @@ def differentiable_curve(
     is_empty = equal(control.end, control.start)  # it still has a slope in time
     control = replace(control, end=select(is_empty, control.start + nudge, control.end))
     inputs = zip(field.graph.inputs[2:], field.operands, strict=True)
-    switches = switches_of(field, [field.arguments[1], *(binder for binder, x in inputs if moves(x))])
+    moving = [field.arguments[1], *(binder for binder, x in inputs if moves(x))]
+    switches = switches_of(field, moving, kinks_move=current_trace().levels > 1)
     found = _find_steps(field, method, control, t0, y0, select(is_empty, nudge, size), switches)
 
     times = select(equal(iota(found.times.size), 0), t0, found.times) if moves(t0) else found.times
@@ -139,6 +143,7 @@ def differentiable_curve(
     state, t, h = loop.carry(y0), loop.slice(origins), loop.slice(widths)
     # The search has found the states, so an adjoint needs no forward sweep of its own.
     y = with_slopes_of(loop.slice(found.left), state) if y0.size >= _MANY_STATES else state
+    switches = switches if switches and switches.moving else None
     if switches is not None:
         lag, _ = lag_of(field, switches.gaps, loop.slice(found.crossed), t, y, h)
         t, y = t + lag, shifted(field, t, y, lag)

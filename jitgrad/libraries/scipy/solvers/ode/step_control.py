@@ -95,10 +95,19 @@ class Control(Inert):
 # Tries a step from `state.t` to a time. Gives its error in units of the tolerance, the parts of the state
 # that it changes if it is accepted, and a row for each table.
 Attempt = Callable[[State, Node], tuple[Node, dict[str, Node], dict[str, Node]]]
+# From the state before an attempt, whether that was accepted, and the usual size for the next: changes to the
+# state, among them another `size`.
+Steering = Callable[[State, Node, Node], dict[str, Node]]
 
 
 def march(
-    attempt: Attempt, order: int, control: Control, size: Node, repeat: Callable[..., State], **starts: Any
+    attempt: Attempt,
+    order: int,
+    control: Control,
+    size: Node,
+    repeat: Callable[..., State],
+    steer: Steering | None = None,
+    **starts: Any,
 ) -> State:
     """Take steps until the end, or a change of `halted`. Adds `count`, `times`, `attempts` and `failed`."""
 
@@ -112,6 +121,8 @@ def march(
         shrinkage = select(ideal > _LEAST_FACTOR, ideal, _LEAST_FACTOR)
         size = absolute(t - s.t) * select(accepted, growth, shrinkage)
         after = {name: select(accepted, x, vars(s)[name]) for name, x in {"t": t, **changed}.items()}
+        after |= steer(s, accepted, size) if steer else {}
+        size = after.get("size", size)
         place, count = select(accepted, s.count, -2), s.count + cast(accepted, INDEX)
         after |= {name: with_rows(vars(s)[name], place, row) for name, row in rows.items()}
         failed = ~accepted & ~(size >= shortest)

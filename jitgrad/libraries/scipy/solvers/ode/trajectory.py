@@ -109,7 +109,7 @@ class Trajectory(Inert):
             )
 
         return march(
-            attempt, method.error_order, control, size, field.repeat, y=y, rate=rate, halted=FALSE,
+            attempt, method.error_order, control, size, field.repeat, None, y=y, rate=rate, halted=FALSE,
             bounded=ZERO, is_stiff=FALSE, terms=first_terms(method, y, control.capacity),
             others=[event.function for event in events.events], **events.starts(control.start, y),
         )  # fmt: skip

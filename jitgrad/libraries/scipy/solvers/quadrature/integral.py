@@ -87,7 +87,7 @@ def _with_derivatives(
     inputs = zip(formula.graph.inputs, (segments.edges, *formula.operands), strict=True)
     if not (moving := [binder for binder, x in inputs if moves(x)]):
         return mesh.total
-    if (switches := switches_of(formula, moving, with_kinks=True)) is not None:
+    if (switches := switches_of(formula, moving, kinks_move=True)) is not None and switches.moving:
         found.append(crossings(switches.gaps, segments, mesh))
     if (indices := table_indices(formula, moving)) is not None:
         found.append(knots(indices, segments))

@@ -42,7 +42,7 @@ def following_jumps(
     `apply(formula, x)` evaluates a formula that has the arguments of `f` for each element of `x`.
     """
     switches = switches_of(f, list(f.graph.inputs)) if moves(root) else None
-    if switches is None:
+    if switches is None or not switches.moving:
         return root
 
     def value(x: Node) -> Node:
