@@ -12,7 +12,7 @@ import numpy as np
 
 from jitgrad.ir.node import next_serial
 from jitgrad.tracer import array, convert, mixed, ufuncs
-from jitgrad.tracer.containers import map_nested
+from jitgrad.tracer.containers import map_nested, nested_leaves
 from jitgrad.tracer.errors import TraceError, Unsupported
 from jitgrad.tracer.registry import INTERCEPTORS, TRACED, traced_version
 from jitgrad.tracer.stand_in import StandIn
@@ -97,7 +97,8 @@ def call_on_values(
 
     def unpack(x: Any) -> Any:
         # A container with nothing to replace is passed as itself, in case the code changes it.
-        return map_nested(give, x) if convert.is_traced(x) else give(x)
+        has_parts = any(isinstance(leaf, array.Tracer | StandIn) for leaf in nested_leaves(x))
+        return map_nested(give, x) if has_parts else x
 
     args, kwargs = [unpack(x) for x in args], {name: unpack(x) for name, x in kwargs.items()}
     arrays = [(x, value, value.tobytes()) for x, value in given.values() if x.kind is array.Kind.ARRAY]

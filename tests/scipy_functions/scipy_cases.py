@@ -261,6 +261,8 @@ SYSTEMS = lines("""
     ip.pchip_interpolate(grid, v, w, 1), ip.splint(0, s, ip.splrep(grid, v))
     signal.welch(long, 2, nperseg=16), signal.welch(wide.T, window=p, noverlap=1, nfft=7, detrend='linear', scaling='spectrum', axis=0), signal.periodogram(long, s)
     [solve(sparse.csr_array(pd5), v, rtol=1e-14) for solve in (spla.cg, spla.bicgstab)], spla.gmres(pd5, v, w, rtol=1e-13)
+    [solve(spla.aslinearoperator(pd5 + pd5.T), v, rtol=1e-14)[0] for solve in (spla.bicg, spla.cgs, spla.gcrotmk, spla.lgmres, spla.minres, spla.qmr, spla.tfqmr)]
+    spla.gmres(pd5, v, rtol=1e-13, M=spla.LinearOperator((5, 5), spla.spilu(sparse.csc_array(pd5)).solve))[0]
     A = sparse.csr_matrix(a3); (A.todense() * A.sum(1)).A, (A.todense() * A).A, (A * A.todense()).A
     signal.freqz(v, [2, s], 16), signal.freqz(long, worN=64, fs=3), signal.freqz(long, u, 9, True), signal.freqz(u, 1, p), signal.freqz(long, worN=40, include_nyquist=True)
     signal.freqs(u, v, p), signal.sosfreqz([[*u, 1, s, 0.2]] * 2, 8), signal.freqz_sos([*u, 1, s, 0.2], p, fs=4)

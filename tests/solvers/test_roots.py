@@ -118,7 +118,9 @@ def test_fsolve_finds_the_root_that_scipy_finds(interpreted):
         np.testing.assert_allclose(got.x, expected.x, rtol=1e-7 if got.success else 1e-3)
 
 
-@pytest.mark.parametrize("options", [{}, {"bracket": (5, 6)}, {"bracket": (-9, 0, 9)}, {"bounds": (-3, 4)}])
+@pytest.mark.parametrize(
+    "options", [{}, {"method": "golden"}, {"bracket": (5, 6)}, {"bracket": (-9, 0, 9)}, {"bounds": (-3, 4)}]
+)
 def test_minimum(options, interpreted):
     def found(p):
         result = minimize_scalar(lambda x: p[0] * np.exp(x) - p[1] * x, **options)
@@ -220,10 +222,11 @@ def test_refusals(interpreted):
         return x - a
 
     with pytest.raises(jitgrad.TraceError, match="`method` is not supported"):
-        jitgrad.grad(lambda a: root(lambda x: x - a, [0.0], method="lm").x[0])(1.0)
+        jitgrad.grad(lambda a: root_scalar(lambda x: x - a, bracket=[0, 2], method="ridder").root)(1.0)
     with pytest.raises(jitgrad.TraceError, match="changes something that it did not make"):
         jitgrad.grad(lambda a: brentq(counted, 0, 2, a))(1.0)
     with pytest.raises(TypeError, match="mismatch between the input and output shape"):
         jitgrad.grad(lambda a: fsolve(lambda x: x[:2] - a, np.ones(3))[0])(1.0)
     # With no gradient in sight, SciPy's own function runs.
-    assert jitgrad.grad(lambda a: a * root(lambda x: x - 3, [0.0], method="lm").x[0])(1.0) == pytest.approx(3)
+    slope = jitgrad.grad(lambda a: a * root_scalar(lambda x: x - 3, bracket=[0, 5], method="ridder").root)
+    assert slope(1.0) == pytest.approx(3)

@@ -1,4 +1,4 @@
-"""`scipy.optimize`'s root finders, its minimiser of one variable, and the assignment problem."""
+"""`scipy.optimize`'s root finders, its minimisers and fits, and the assignment problem."""
 
 from __future__ import annotations
 
@@ -8,11 +8,15 @@ from scipy import optimize
 
 from jitgrad.libraries.scipy.choices import chosen
 from jitgrad.libraries.scipy.common import doubles, refuse_unless
+from jitgrad.libraries.scipy.solvers.optimizers import least_squares, minimize, minimize_scalar
 from jitgrad.libraries.scipy.solvers.roots import root, root_scalar
 from jitgrad.libraries.scipy.solvers.status import register
 from jitgrad.tracer import implements
 
-register(optimize, root_scalar, "brentq", "bisect", "newton", "root_scalar", "minimize_scalar")
+register(optimize, root_scalar, "brentq", "bisect", "newton", "root_scalar")
+register(optimize, minimize_scalar, "minimize_scalar")
+register(optimize, minimize, "minimize")
+register(optimize, least_squares, "least_squares", "curve_fit", "lsq_linear", "nnls")
 register(optimize, root, "fsolve", "root", "fixed_point")
 
 

@@ -40,11 +40,11 @@ def as_arguments(args: Any) -> tuple[Any, ...]:
     return args if isinstance(args, tuple) else (args,)
 
 
-def bound(function: Any, args: Sequence[Any]) -> Callable[..., Any]:
+def bound(function: Any, args: Sequence[Any], /, **kwargs: Any) -> Callable[..., Any]:
     """The user's `function`, run in the trace with `args` after its own arguments."""
     if not callable(function):
         raise TypeError(f"'{type(function).__name__}' object is not callable")
-    return lambda *first: trace_rules.callee(function)(*first, *args)
+    return lambda *first: trace_rules.callee(function)(*first, *args, **kwargs)
 
 
 def real(value: Any) -> Node:
@@ -79,7 +79,8 @@ class Callback:
     """`function` takes a tracer like each of `examples`, and gives a list of nodes.
 
     `formula` is differentiable. Calling the object itself gives values without a gradient, and notes where
-    the function first goes wrong; `conclude` then raises its error.
+    the function first goes wrong; `conclude` then raises its error. `watched` has the same outputs, and then
+    what went wrong and a flag for each warning.
     """
 
     def __init__(
@@ -96,7 +97,7 @@ class Callback:
         self._complaints = list(flags)
         nodes = current_trace().resolve([*outputs, event, *flags.values()])
         self.formula = Formula.closing(arguments, nodes[: len(outputs)])
-        self._watched = Formula.closing(arguments, nodes).held()
+        self.watched = Formula.closing(arguments, nodes).held()
         self._can_fail = not is_all(event, NO_EVENT)
         self._event, self._culprits = ZERO, [held(x) for x in examples] if self._can_fail else []
         self._flags = [FALSE] * len(flags)
@@ -143,12 +144,12 @@ class Callback:
     def refuse_if(self, **reasons: Any) -> None:
         """Refuse each named argument whose value here is true."""
         if names := [name for name, is_refused in reasons.items() if is_refused]:
-            self.refuse(f"its argument `{names[0]}` is not supported")
+            self.refuse_for_gradients(reason := f"its argument `{names[0]}` is not supported")
+            raise Unsupported(reason)
 
-    def refuse(self, reason: str) -> NoReturn:
+    def refuse_for_gradients(self, reason: str) -> None:
         if any(map(current_trace().carries_gradient, self.formula.operands)):
             dispatch.refuse(f"{self._solver}: {reason}")
-        raise Unsupported(reason)
 
     def _note(self, event: Node, arguments: Sequence[Node], flags: Sequence[Node]) -> None:
         is_clear = equal(self._event, NO_EVENT)
@@ -157,7 +158,7 @@ class Callback:
         self._flags = [a | b for a, b in zip(self._flags, flags, strict=True)]
 
     def all(self, *arguments: Node) -> list[Node]:
-        found, count = self._watched.all(*arguments), len(self.formula.graph.outputs)
+        found, count = self.watched.all(*arguments), len(self.formula.graph.outputs)
         self._note(found[count], arguments, found[count + 1 :])
         return found[:count]
 
@@ -166,7 +167,7 @@ class Callback:
 
     def mapped(self, *stacks: Node, wanted: Node | None = None) -> list[Node]:
         """The outputs for each row of `stacks`. Only the `wanted` rows can go wrong."""
-        found, count = self._watched.mapped(*stacks), len(self.formula.graph.outputs)
+        found, count = self.watched.mapped(*stacks), len(self.formula.graph.outputs)
         events, *flags = (x if wanted is None else select(wanted, x, 0) for x in found[count:])
         row = first_true(not_equal(events, NO_EVENT))
         event = rows_at(events, row) if self._can_fail else ZERO
@@ -201,6 +202,12 @@ class Callback:
         for callback in callbacks:
             callback._recall(final)
         return final
+
+    def conclude_at(self, is_noted: Node, arguments: Sequence[Node]) -> None:
+        """`conclude`, after calls from the host, of which the one at `arguments` may have gone wrong."""
+        event, *flags = self.watched.all(*arguments)[len(self.formula.graph.outputs) :]
+        self._note(select(is_noted, event, NO_EVENT), arguments, [is_noted & x for x in flags])
+        self.conclude()
 
     def conclude(self) -> None:
         """Raise the function's error, in the calls where it had one, and give its warnings."""

@@ -24,6 +24,12 @@ def binders_like(nodes: Sequence[Node]) -> list[Node]:
     return [variable(x.shape, x.dtype) for x in nodes]
 
 
+def first_operand(operands: Sequence[Node]) -> Graph:
+    """The value of a custom call that only gives derivatives to its first operand."""
+    inputs = tuple(binders_like(operands))
+    return Graph(inputs, inputs[:1])
+
+
 @dataclass(frozen=True)
 class Formula(Inert):
     """A closed graph whose first inputs are the arguments, and whose last ones stand for `operands`."""

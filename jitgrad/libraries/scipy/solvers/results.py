@@ -16,7 +16,7 @@ from jitgrad.ir.node import INDEX, Node
 from jitgrad.libraries.scipy.solvers.status import status_of
 from jitgrad.tracer import Kind, Tracer, check, concrete, dispatch, wrap
 from jitgrad.tracer.flow import Inert
-from jitgrad.tracer.stand_in import ArrayStandIn, StandIn
+from jitgrad.tracer.stand_in import ArrayStandIn, Recipe, StandIn
 
 
 def number(node: Node) -> Tracer:
@@ -54,7 +54,7 @@ class Record(StandIn):
         return value.settled() if isinstance(value, Text) else value
 
     def __getattr__(self, name: str) -> Any:
-        if name.startswith("_") or name not in self._fields:
+        if name.startswith("_") or name not in self:
             raise AttributeError(name)
         return self[name]
 
@@ -68,9 +68,9 @@ class Record(StandIn):
         return self._fields.keys()
 
     def get(self, name: str, default: Any = None) -> Any:
-        return self[name] if name in self._fields else default
+        return self[name] if name in self else default  # noqa: SIM401
 
-    def rebuild(self) -> tuple[Any, tuple[Any, ...]]:
+    def rebuild(self) -> Recipe:
         return functools.partial(_record, self._cls), (self._fields,)
 
 

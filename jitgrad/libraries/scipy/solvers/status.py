@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import warnings
 from collections.abc import Callable, Hashable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from contextvars import ContextVar
 from types import ModuleType
 from typing import Any, NamedTuple, NoReturn
@@ -144,6 +144,21 @@ def warn(complaint: Complaint) -> None:
     elif is_shown:  # under the function's own filters, which are in force only while it really runs
         trace.forbid_replay("it records or filters warnings")
         _WARNER.append(warning)
+
+
+def current_filters() -> Callable[[], AbstractContextManager[None]]:
+    """What puts the traced function's own warning filters in force again, if it has any here."""
+    if warnings.filters is current_trace().warning_filters:
+        return nullcontext
+    filters = list(warnings.filters)
+
+    @contextmanager
+    def in_force() -> Iterator[None]:
+        with warnings.catch_warnings():
+            vars(warnings)["filters"][:] = filters
+            yield
+
+    return in_force
 
 
 def warn_if(flag: Node, complaint: Complaint) -> None:

@@ -1,5 +1,5 @@
 """`scipy.sparse`."""
 
-from jitgrad.libraries.scipy.sparse import construction, direct, eigenvalues, functions, iterative
+from jitgrad.libraries.scipy.sparse import construction, direct, eigenvalues, functions, graphs, iterative
 
-__all__ = ["construction", "direct", "eigenvalues", "functions", "iterative"]
+__all__ = ["construction", "direct", "eigenvalues", "functions", "graphs", "iterative"]

@@ -18,7 +18,7 @@ from jitgrad.ir.node import Node
 from jitgrad.ir.reductions import reduce
 from jitgrad.ir.views import reshape, slice_axis
 from jitgrad.libraries.scipy.solvers.callbacks import repeat
-from jitgrad.libraries.scipy.solvers.formulas import Formula, binders_like, slopes
+from jitgrad.libraries.scipy.solvers.formulas import Formula, binders_like, first_operand, slopes
 from jitgrad.libraries.scipy.solvers.quadrature import kronrod
 from jitgrad.libraries.scipy.solvers.vectors import finite_part, joined, leading
 
@@ -61,8 +61,7 @@ class Integral:
     def attached(self, value: Node, tolerances: Sequence[Node], operands: Sequence[Node]) -> Node:
         """`value`, which is this integral, with its derivatives. The tolerances are absolute and relative."""
         given = [value, *tolerances, *operands]
-        inputs = tuple(binders_like(given))
-        primal = Graph(inputs, inputs[:1])
+        primal = first_operand(given)
         return custom_call(
             "integral", primal, given, tangents=self._tangents, cotangents=self._cotangents, is_linear=False
         )[0]

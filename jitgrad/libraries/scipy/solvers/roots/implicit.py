@@ -6,12 +6,11 @@ from collections.abc import Callable
 
 from jitgrad.ir.arithmetic import absolute
 from jitgrad.ir.custom import custom_call, is_custom
-from jitgrad.ir.graph import Graph
 from jitgrad.ir.library import Site
 from jitgrad.ir.node import Node
 from jitgrad.ir.reductions import any_of
 from jitgrad.libraries.scipy.solvers.callbacks import moves
-from jitgrad.libraries.scipy.solvers.formulas import Formula, binders_like, jacobian, slope, slopes
+from jitgrad.libraries.scipy.solvers.formulas import Formula, first_operand, jacobian, slope, slopes
 from jitgrad.libraries.scipy.solvers.status import Room
 from jitgrad.libraries.scipy.solvers.vectors import held, irregular, solved
 
@@ -36,8 +35,7 @@ def implicit_root(root: Node, function: Callable[[Node], Node], *, coupled: bool
         return [-(push / slope(residual.on(operands), x))]
 
     operands = [held(root), *residual.operands]
-    inputs = tuple(binders_like(operands))
-    return custom_call(_NAME, Graph(inputs, inputs[:1]), operands, tangents=tangents)[0]
+    return custom_call(_NAME, first_operand(operands), operands, tangents=tangents)[0]
 
 
 def implicit_roots(roots: Node, function: Callable[[Node], Node]) -> Node:

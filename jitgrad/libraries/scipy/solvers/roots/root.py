@@ -4,15 +4,27 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Callable
+from contextlib import nullcontext
 from typing import Any
 
+from scipy import optimize
 from scipy.optimize import OptimizeResult
 
-from jitgrad.ir.arithmetic import equal, not_equal
+from jitgrad.ir.arithmetic import add, equal, not_equal
 from jitgrad.ir.node import Node
-from jitgrad.ir.reductions import swap_last
+from jitgrad.ir.reductions import reduce, swap_last
+from jitgrad.ir.surrogate import with_slopes_of
 from jitgrad.ir.views import reshape
 from jitgrad.libraries.scipy.solvers.callbacks import Callback, as_arguments, bound, real, scalar
+from jitgrad.libraries.scipy.solvers.hosted import COUNT, FLAG, Found, HostFunction, Made, Search
+from jitgrad.libraries.scipy.solvers.optimizers.constraints import derivative
+from jitgrad.libraries.scipy.solvers.optimizers.solutions import (
+    Minimum,
+    moving_minimum,
+    moving_root,
+    one_order_higher,
+    unlimited,
+)
 from jitgrad.libraries.scipy.solvers.results import Record, Text, number
 from jitgrad.libraries.scipy.solvers.roots import hybrid
 from jitgrad.libraries.scipy.solvers.roots import newton as iterations
@@ -20,7 +32,7 @@ from jitgrad.libraries.scipy.solvers.roots.implicit import implicit_root, implic
 from jitgrad.libraries.scipy.solvers.roots.nonsmooth import unless_unfinished
 from jitgrad.libraries.scipy.solvers.status import reject, shown, status_of, warn_by_status
 from jitgrad.libraries.scipy.solvers.vectors import code, flat, held
-from jitgrad.tracer import fit, wrap
+from jitgrad.tracer import Tracer, fit, wrap
 
 _XTOL = 1.49012e-8
 _SLOW = "The iteration is not making good progress, as measured by the \n improvement from the last {}."
@@ -121,6 +133,41 @@ def fsolve(
     return found.x
 
 
+def _hosted_root(
+    function: Callable[[Any], Any], x0: Any, method: str, jac: Any, tol: Any, callback: Any, options: Any
+) -> Found:
+    """MINPACK's methods take a vector, and the others keep the shape of the start."""
+    is_minpack, is_joint = method.lower() in ("hybr", "lm"), jac and not callable(jac)
+    start = held(flat(real(x0)) if is_minpack else real(x0))
+
+    def values(x: Tracer) -> object:
+        with one_order_higher() if method.lower() == "lm" else nullcontext():
+            return tuple(map(real, function(x))) if is_joint else real(function(x))
+
+    f = HostFunction("root", values, start)
+    f.callback.refuse_if(callback=callback is not None)
+    formula, slopes = f.callback.formula, derivative("root", jac, (), start)
+    model = formula.graph.outputs[0]
+    shape = model.shape if method.lower() == "df-sane" else (model.size,)
+
+    work = Made(optimize.root, f, start, (), method, slopes, tol, None, options)
+    forms = {"x": (start.shape, start.dtype), "fun": (shape, start.dtype)}
+    counts = {"nfev": COUNT, "status": COUNT} if is_minpack else {"nit": COUNT}
+    search = Search("root", work, success=FLAG, **forms, **counts)
+    x, success = search.fields["x"], search.fields["success"]
+
+    def cost(x: Node) -> Node:
+        return reduce(add, formula(x) * formula(x))
+
+    if method.lower() == "lm":  # which settles for the least squares
+        x = moving_minimum(Minimum(x, cost(x)), success, cost, unlimited(x.size)).x
+    else:
+        x = moving_root(x, success, formula)
+    return Found(
+        search, x=Tracer(x), fun=Tracer(with_slopes_of(search.fields["fun"], reshape(formula(x), shape)))
+    )
+
+
 def root(
     fun: Any,
     x0: Any,
@@ -133,11 +180,19 @@ def root(
 ) -> Any:
     function, is_joint = bound(fun, as_arguments(args)), jac and not callable(jac)
     values = (lambda x: function(x)[0]) if is_joint else function
+    if method.lower() != "hybr" or (options or {}).keys() - _OPTIONS:
+        return _hosted_root(
+            function,
+            x0,
+            method,
+            jac if is_joint else jac and bound(jac, as_arguments(args)),
+            tol,
+            callback,
+            options,
+        )
     options = ({} if tol is None else {"xtol": tol}) | dict(options or {})
-    if method.lower() != "hybr":  # other methods take other shapes
-        Callback("root", lambda x: [real(values(x))], [real(x0)]).refuse_if(method=True)
     f, start = _equations("root", values, x0)
-    f.refuse_if(callback=callback is not None, options=options.keys() - _OPTIONS)
+    f.refuse_if(callback=callback is not None)
     if is_joint:
         return _solve(f, start, lambda x: function(x)[1], **options)[0]
     return _solve(f, start, bound(jac, as_arguments(args)) if jac else None, **options)[0]

@@ -1,4 +1,4 @@
-"""SciPy's arguments, results and errors for the solvers of one variable."""
+"""SciPy's arguments, results and errors for the roots of one variable."""
 
 from __future__ import annotations
 
@@ -7,16 +7,14 @@ import operator
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
-from scipy.optimize import OptimizeResult, RootResults
+from scipy.optimize import RootResults
 
-from jitgrad.ir.arithmetic import absolute, equal, maximum, minimum, not_equal, select
+from jitgrad.ir.arithmetic import absolute, equal, maximum, not_equal, select
 from jitgrad.ir.node import Node
 from jitgrad.ir.reductions import any_of
-from jitgrad.ir.surrogate import with_slopes_of
 from jitgrad.ir.views import broadcast_to
-from jitgrad.libraries.scipy.solvers.callbacks import Callback, State, as_arguments, bound, real, scalar
-from jitgrad.libraries.scipy.solvers.formulas import Formula, slope
-from jitgrad.libraries.scipy.solvers.optimizers import brent as minima
+from jitgrad.libraries.scipy.solvers.callbacks import Callback, as_arguments, bound, real, scalar
+from jitgrad.libraries.scipy.solvers.formulas import Formula
 from jitgrad.libraries.scipy.solvers.results import Record, Text, number
 from jitgrad.libraries.scipy.solvers.roots import brackets
 from jitgrad.libraries.scipy.solvers.roots import newton as iterations
@@ -35,11 +33,10 @@ from jitgrad.libraries.scipy.solvers.status import (
     reject,
     shown,
     status_of,
-    warn,
     warn_by_status,
     warn_if,
 )
-from jitgrad.libraries.scipy.solvers.vectors import EPS, all_of, code, first_code, held, is_finite
+from jitgrad.libraries.scipy.solvers.vectors import EPS, all_of, first_code, held
 from jitgrad.tracer import Kind, Tracer, fit, wrap
 
 _XTOL, _RTOL, _TOL = 2e-12, 4 * EPS, 1.48e-8
@@ -249,102 +246,3 @@ def root_scalar(
     x, found, stalled = _from_a_point(functions, x0, x1, **limits)
     warn_if(equal(found.status, FLAT), stalled)
     return _report(wrap(x), found, method)
-
-
-def _stationary(end: State, f: Formula) -> Node:
-    """Where the search ended, moving with the zero of the slope, or with the kink at which that jumps."""
-    rate = Formula.of(lambda x: [slope(f, x)], end.x)
-    root = unless_unfinished(implicit_root(end.x, rate, coupled=False), rate, end.going, coupled=False)
-    return following_jumps(root, rate, end.low, end.high)
-
-
-def _minimum(
-    f: Callback, x: Node, value: Node, status: Node, texts: dict[int, str], /, **fields: Any
-) -> Record:
-    f.conclude()
-    return Record(
-        OptimizeResult,
-        fun=wrap(with_slopes_of(value, f.formula(x))),
-        x=wrap(x),
-        success=number(equal(status, 0)),
-        message=Text(status, texts),
-        **fields,
-    )
-
-
-def _bounded_minimum(f: Callback, bounds: Any, xatol: Any = 1e-5, maxiter: Any = 500) -> Record:
-    low, high = map(scalar, bounds)
-    reject(~(is_finite(low) & is_finite(high)), "both bounds must be finite")
-    reject(low > high, "the bounds are in the wrong order")
-    a, b, floor = held(low), held(high), held(scalar(xatol)) / 3
-    start, most = a + minima.GOLDEN_SECTION * (b - a), max(operator.index(maxiter) - 1, 1)
-    end = minima.brent(f, a, start, b, lambda x: math.sqrt(2.2e-16) * absolute(x) + floor, most)
-    # A minimum that presses against a bound moves with it.
-    falls = slope(f.formula.held(), end.x) < 0
-    rises_at_low = equal(end.low, a) & ~falls & (slope(f.formula.held(), a) > 0)
-    falls_at_high = equal(end.high, b) & falls & (slope(f.formula.held(), b) < 0)
-    moving = select(rises_at_low, low, select(falls_at_high, high, _stationary(end, f.formula)))
-    status = first_code((not_equal(end.fx, end.fx), 2), (end.going, 1))
-    texts = {
-        0: "Solution found.",
-        1: "Maximum number of function calls reached.",
-        2: "NaN result encountered.",
-    }
-    calls = number(end.count + 1)
-    x = with_slopes_of(end.x, moving)
-    return _minimum(f, x, end.fx, status, texts, status=number(status), nfev=calls, nit=calls)
-
-
-def _unbounded_minimum(f: Callback, bracket: Any, xtol: Any = _TOL, maxiter: Any = 500) -> Record:
-    points, tol = [held(scalar(x)) for x in ((0, 1) if bracket is None else bracket)], held(scalar(xtol))
-    reject(tol < 0, "tolerance should be >= 0")
-    if len(points) == 2:
-        s = minima.downhill(f, *points)
-        reject(s.going, "No valid bracket was found before the iteration limit was reached.", RuntimeError)
-        (a, b, c), calls = (s.a, s.b, s.c), s.calls
-        is_valid = is_finite(c) & (s.fb <= minimum(s.fa, s.fc)) & (s.fb < maximum(s.fa, s.fc))
-    elif len(points) == 3:
-        (a, b, c), calls = points, code(3)
-        is_valid = (minimum(a, c) < b) & (b < maximum(a, c)) & (f(b) < minimum(f(a), f(c)))
-        reject(~is_valid, "Bracketing values (xa, xb, xc) must have xb between, and f(xb) below, the others")
-    else:
-        raise ValueError("Bracketing interval must be length 2 or 3 sequence.")
-    low, high = select(is_valid, minimum(a, c), b), select(is_valid, maximum(a, c), b)
-    end = minima.brent(f, low, b, high, lambda x: tol * absolute(x) + 1e-11, operator.index(maxiter))
-    status = first_code((~is_valid, 3), (not_equal(end.fx, end.fx), 2), (end.going, 1))
-    texts = {
-        0: "Optimization terminated successfully.",
-        1: "Maximum number of iterations exceeded",
-        2: "NaN result encountered.",
-        3: "The algorithm terminated without finding a valid bracket.",
-    }
-    counts = {"nit": number(end.count), "nfev": number(end.count + calls)}
-    return _minimum(f, _stationary(end, f.formula), end.fx, status, texts, **counts)
-
-
-def minimize_scalar(
-    fun: Any,
-    bracket: Any = None,
-    bounds: Any = None,
-    args: Any = (),
-    method: Any = None,
-    tol: Any = None,
-    options: Any = None,
-) -> Any:
-    function, options = bound(fun, as_arguments(args)), dict(options or {})
-    f = Callback("minimize_scalar", lambda x: [scalar(function(x))], [real(0.0)])
-    method = str(method or ("brent" if bounds is None else "bounded")).lower()
-    tolerance = "xatol" if method == "bounded" else "xtol"
-    f.refuse_if(
-        method=method not in ("brent", "bounded"),
-        options=options.pop("disp", False) or options.keys() - {tolerance, "maxiter"},
-    )
-    if (bounds is None) == (method == "bounded"):
-        raise ValueError("The `bounds` parameter is mandatory for method `bounded`, and for no other.")
-    if tol is not None and tolerance not in options:
-        options[tolerance] = tol
-        if method == "bounded":
-            warn(Complaint(RuntimeWarning, "Method 'bounded' does not support relative tolerance in x."))
-    if bounds is None:
-        return _unbounded_minimum(f, bracket, **options)
-    return _bounded_minimum(f, bounds, **options)
