@@ -12,10 +12,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from jitgrad.autodiff.edges.kinks import on_known_sides
 from jitgrad.autodiff.presence import presence
-from jitgrad.autodiff.reverse import Pullback, masks_of_use, pullback
-from jitgrad.derivatives.gradient import loss_pullback
+from jitgrad.autodiff.reverse import Pullback
+from jitgrad.derivatives.gradient import loss_pullback, pullback_for_later
 from jitgrad.frontend.trees import leaves_of, with_leaves
 from jitgrad.guards.dlpack import shared_array
 from jitgrad.ir.arithmetic import is_all
@@ -75,7 +74,7 @@ def _forward(function: Callable[..., Any], args: Sequence[Any], kwargs: dict[str
         result = function(*args, **kwargs)
         results = {n: y for n, y in enumerate(leaves_of(result)) if isinstance(y, Tracer)}
         inexact = [n for n, y in results.items() if y.dtype.kind in "fc"]
-        outputs = on_known_sides(trace.resolve([results[n].node for n in inexact]), trace.truths)
+        outputs = trace.resolve([results[n].node for n in inexact])
 
     varied = [n for n, place in enumerate(places) if roles[place] == _VARIED]
     ways = [presence(y, [tensors[n] for n in varied]) for y in outputs]
@@ -88,7 +87,7 @@ def _forward(function: Callable[..., Any], args: Sequence[Any], kwargs: dict[str
         binders = [variable(x.shape, x.dtype) for x in kept]
         gradients = [x * as_node(cotangents[0], x.dtype) for x in binders]
     else:
-        found = pullback(outputs, list(map(_conjugated, cotangents)), inputs, masks_of_use(outputs, used))
+        found = pullback_for_later(outputs, list(map(_conjugated, cotangents)), used, inputs)
         gradients, given = _gradients(found, inputs), {*tensors, *cotangents, *used}
         kept = binders = [x for x in ordered(gradients) if x.op is VARIABLE and x not in given]
     graph = Graph((*tensors, *binders, *cotangents, *used), tuple(gradients))

@@ -6,15 +6,15 @@ from collections.abc import Container, Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 from jitgrad.autodiff.windows import Span, spans
-from jitgrad.ir.arithmetic import absolute, cast, maximum, minimum
+from jitgrad.ir.arithmetic import cast
 from jitgrad.ir.custom import only_serves_rules
 from jitgrad.ir.elementwise import Elementwise
 from jitgrad.ir.graph import ordered
 from jitgrad.ir.leaves import VARIABLE
 from jitgrad.ir.library import CALL, RESULT, Site
 from jitgrad.ir.loops.region import LOOP, Region
-from jitgrad.ir.node import Node, Primitive, Source
-from jitgrad.ir.surrogate import with_slopes_of
+from jitgrad.ir.node import Node, Source
+from jitgrad.ir.surrogate import tie_count, with_slopes_of
 from jitgrad.ir.views import UPDATE, VIEW, base_of
 
 
@@ -29,7 +29,7 @@ def _is_continuous(node: Node) -> bool:
     return node.dtype.kind in "fc" or node.op.several_results
 
 
-def _passes(node: Node, position: int) -> bool:
+def passes(node: Node, position: int) -> bool:
     """Whether a derivative flows between `node` and this operand."""
     if isinstance(node.op, Elementwise) and node.op.partials[position] is None:
         return False
@@ -49,10 +49,6 @@ class Activity:
         self.order = ordered(outputs, known)
         self.nodes = set(self.order)
         self._active = set(filter(_is_continuous, self.inputs))
-        self.sizes: dict[Node, Node] = {}  # from `x` to an active `abs(x)`
-        self.extremes: dict[
-            tuple[Primitive, frozenset[Node]], Node
-        ] = {}  # each active `maximum` and `minimum`
         self._filled: dict[Node, list[Span]] = {}
         self._only_adds: set[Node] = set()
         self._largest_fold: dict[Node, int] = {}
@@ -65,14 +61,10 @@ class Activity:
             if node.op is RESULT and (loop := node.args[0]).op is LOOP:
                 if loop in self._active and node.attrs in self._active_results(loop):
                     self._active.add(node)
-            elif any(x in self._active and _passes(node, position) for position, x in enumerate(node.args)):
+            elif any(x in self._active and passes(node, position) for position, x in enumerate(node.args)):
                 self._active.add(node)
                 if node.op is UPDATE:
                     self._note_update(node)
-                elif node.op is absolute:
-                    self.sizes[node.args[0]] = node
-                elif node.op in (maximum, minimum):
-                    self.extremes.setdefault((node.op, frozenset(node.args)), node)
 
     def is_active(self, node: Node) -> bool:
         return base_of(node) in self._active
@@ -92,7 +84,7 @@ class Activity:
     def sources(self, node: Node, results: set[int]) -> list[Node]:
         """The operands whose derivative flows to `node`, or if it is a loop, to these of its results."""
         if node.op is not LOOP:
-            return [x for position, x in enumerate(node.args) if _passes(node, position)]
+            return [x for position, x in enumerate(node.args) if passes(node, position)]
         region, body = node.attrs, node.attrs.body
         inner = _region_activity(region, self._varied(node))
         flowing = inner.flowing_around(region.split(body.inputs).carries, body.outputs, results)
@@ -171,7 +163,7 @@ class Activity:
             for position, x in enumerate(node.args):
                 if _is_plumbing(node, position):
                     continue
-                if _passes(node, position) or not _is_continuous(x):
+                if passes(node, position) or not _is_continuous(x):
                     reached.add(x)
                 elif x in dependent:
                     stops.append(Stop(_describe(node), node.source))
@@ -210,7 +202,7 @@ def _is_plumbing(node: Node, position: int) -> bool:
     x = node.args[position]
     if node.op is CALL:
         return only_serves_rules(node, position) or (x.op is RESULT and not _is_continuous(x))
-    return node.op is with_slopes_of and position == 0
+    return node.op is tie_count or (node.op is with_slopes_of and position == 0)
 
 
 def _describe(node: Node) -> str:

@@ -10,12 +10,11 @@ from jitgrad.autodiff.activity import Activity, body_activity, require_binders, 
 from jitgrad.autodiff.cotangent import Cotangent, exact, total, working_dtype
 from jitgrad.autodiff.edges.gauge import unless_gauge_dependent
 from jitgrad.autodiff.edges.spectra import with_limits
-from jitgrad.autodiff.edges.ties import with_ties_ordered
 from jitgrad.autodiff.loops.masks import Carried, brought_in, emit, mask_axes, nothing, widened
 from jitgrad.autodiff.opaque import applied_with_masks
 from jitgrad.autodiff.reverse import NoDerivative
-from jitgrad.autodiff.rules import along, contracted, read_at, slopes_of, without_binders
-from jitgrad.autodiff.slopes import Slope, reduction_slope, scatter_slope
+from jitgrad.autodiff.rules import along, contracted, read_at, without_binders
+from jitgrad.autodiff.slopes import Slope, reduction_slope, scatter_slope, slopes_of
 from jitgrad.ir.arithmetic import add, cast, is_all
 from jitgrad.ir.custom import is_custom
 from jitgrad.ir.elementwise import Elementwise
@@ -49,7 +48,7 @@ def pushforward(
     found = _Walk(seeds, Activity(outputs, inputs)).tangents(outputs)
     with at_source(derived(current_source.get())):
         dense = [cast(t.dense(), y.dtype) for y, t in zip(outputs, found, strict=True) if t]
-        settled = iter(with_limits(unless_gauge_dependent(with_ties_ordered(dense, outputs))))
+        settled = iter(with_limits(unless_gauge_dependent(dense)))
     return [t and next(settled) for t in found]
 
 
@@ -90,7 +89,7 @@ def _elementwise(node: Node, walk: _Walk) -> Iterator[Tangent]:
     def moves(x: Node) -> bool:
         return walk.of(x) is not None
 
-    for slope in slopes_of(node, walk.activity, moves):
+    for slope in slopes_of(node, moves):
         yield walk.along(slope, node.dtype)
 
 

@@ -14,11 +14,10 @@ from jitgrad.autodiff.accumulation import Contribution, accumulate
 from jitgrad.autodiff.activity import Activity, Stop, require_binders, rule_activity
 from jitgrad.autodiff.cotangent import Cotangent
 from jitgrad.autodiff.edges.spectra import with_limits
-from jitgrad.autodiff.edges.ties import with_ties_ordered
 from jitgrad.autodiff.loops.adjoint import loop_contributions
 from jitgrad.autodiff.opaque import applied_with_masks
 from jitgrad.autodiff.rules import Contributions, rule_for, without_binders
-from jitgrad.autodiff.scales import any_extreme, before_a_factor
+from jitgrad.autodiff.scales import before_a_factor, may_have_left_range
 from jitgrad.ir.arithmetic import cast, is_all
 from jitgrad.ir.leaves import VARIABLE, variable
 from jitgrad.ir.library import CALL, RESULT, Routine, Site, site_of
@@ -50,7 +49,7 @@ class Pullback(NamedTuple):
 
     gradients: list[Node | None]
     stops: list[Stop]
-    is_unsafe: Node  # a boolean scalar: whether a scale that it postponed was extreme
+    is_unsafe: Node  # a boolean scalar: whether postponing a scale may have lost a gradient
 
 
 def pullback(
@@ -76,10 +75,9 @@ def pullback(
     seeds = [(y, Cotangent.of(cotangent, mask)) for y, cotangent, mask in given if activity.is_active(y)]
     with at_source(derived(current_source.get())):
         found = {x: cast(g.dense(), x.dtype) for x, g in _gradients(seeds, activity).items()}
-        found = dict(zip(found, with_ties_ordered(list(found.values()), outputs), strict=True))
         if any(node.op.several_results for node in activity.order):
             found = dict(zip(found, with_limits(list(found.values()), cotangents), strict=True))
-        is_unsafe = any_extreme(activity.postponed or ())
+        is_unsafe = may_have_left_range(list(found.values()), activity)
     return Pullback([found.get(x) for x in inputs], activity.stops(), is_unsafe)
 
 

@@ -8,19 +8,16 @@ from collections.abc import Callable, Iterator, Sequence
 from jitgrad.autodiff.accumulation import Contribution, Picks, picks_of, scattered
 from jitgrad.autodiff.activity import Activity
 from jitgrad.autodiff.cotangent import Cotangent, exact, working
-from jitgrad.autodiff.edges.kinks import kink_slopes
-from jitgrad.autodiff.edges.ties import paired_slopes
 from jitgrad.autodiff.scales import before_a_factor
 from jitgrad.autodiff.slopes import (
     Slope,
-    elementwise_slopes,
     reduction_slope,
     scatter_slope,
-    shortcut_slopes,
+    slopes_of,
 )
 from jitgrad.autodiff.windows import behind_view
 from jitgrad.ir.addresses import in_range
-from jitgrad.ir.arithmetic import add, equal, is_all, maximum, minimum, multiply, negative
+from jitgrad.ir.arithmetic import add, equal, is_all, multiply, negative
 from jitgrad.ir.elementwise import Elementwise
 from jitgrad.ir.graph import substitute
 from jitgrad.ir.indexing import GATHER, PUT, SCATTER, carried_axis, gather, put
@@ -71,16 +68,8 @@ def along(slope: Slope, g: Cotangent, activity: Activity, dtype: DType | None = 
     return g.cast(slope.operand.dtype if dtype is None else dtype)
 
 
-def slopes_of(node: Node, activity: Activity, wanted: Callable[[Node], bool]) -> list[Slope]:
-    """All the slopes of an elementwise node."""
-    slopes = shortcut_slopes(node, wanted) or list(elementwise_slopes(node, wanted))
-    if node.op in (maximum, minimum):
-        return list(paired_slopes(node, slopes, activity))
-    return [*slopes, *kink_slopes(node, activity.sizes, wanted)] if activity.sizes else slopes
-
-
 def _elementwise(node: Node, g: Cotangent, activity: Activity) -> Contributions:
-    for slope in slopes_of(node, activity, activity.is_active):
+    for slope in slopes_of(node, activity.is_active):
         operand, contribution = slope.operand, along(slope, g, activity)
         if operand.op is VIEW and operand not in node.args:  # it may have no turn of its own in the walk
             yield operand.args[0], behind_view(operand, contribution)

@@ -2,30 +2,41 @@
 
 Such a scale may be what keeps the product of the other factors in range, as the `1 / s` from `log(s)` does
 for `exp(w * x) * x`. So it is multiplied in before a second factor, as plain reverse mode would have it,
-unless that holds up the pass over the data and the caller can check afterwards that it was of moderate size.
+unless that holds up the pass over the data and the caller can check afterwards that nothing left the range.
 """
 
 from __future__ import annotations
 
-import functools
 import itertools
 import operator
-from collections.abc import Iterable
+from collections.abc import Sequence
 
 import numpy as np
 
 from jitgrad.autodiff.activity import Activity
 from jitgrad.autodiff.cotangent import Cotangent, divisor_of
-from jitgrad.ir.arithmetic import absolute, add, maximum, not_equal, select, stop_gradient, subtract
+from jitgrad.ir.arithmetic import (
+    absolute,
+    add,
+    divide,
+    maximum,
+    multiply,
+    not_equal,
+    select,
+    stop_gradient,
+    subtract,
+)
 from jitgrad.ir.edges import gap
-from jitgrad.ir.leaves import constant
+from jitgrad.ir.graph import dependents, ordered
 from jitgrad.ir.node import Node
-from jitgrad.ir.reductions import REDUCE, any_of
+from jitgrad.ir.reductions import REDUCE, any_flag
 from jitgrad.ir.transcendental import exp
 from jitgrad.ir.views import RESHAPE, VIEW, base_of, varying_axes
 
 # A scale that comes from a reduction of no more elements than this is known before any pass over data.
 _SHORT_FOLD = 16
+# A scale up to this size lifts only the very smallest numbers out of underflow.
+_SLIGHT = 256
 
 
 def before_a_factor(g: Cotangent, activity: Activity) -> Cotangent:
@@ -42,14 +53,30 @@ def before_a_factor(g: Cotangent, activity: Activity) -> Cotangent:
     return g.multiplied_in([x for x in scales if x not in late])
 
 
-def any_extreme(scales: Iterable[Node]) -> Node:
-    """Whether any is so far from 1 that a gradient well within range could have been lost."""
+def may_have_left_range(gradients: Sequence[Node], activity: Activity) -> Node:
+    """Whether a gradient could have been lost because a scale was postponed: a boolean scalar."""
+    scales = list(activity.postponed or ())
+    order = ordered(gradients, activity.nodes) if scales else []
+    scaled = dependents(order, [*scales, *filter(None, map(divisor_of, scales))])
+    unscaled = {
+        base_of(x): None
+        for node in order
+        if node in scaled and node.op in (multiply, divide)
+        for x in node.args
+        if x not in scaled and base_of(x).args and base_of(x) not in activity.nodes
+    }
 
     def is_extreme(x: Node) -> Node:
         size, bound = absolute(x), float(np.finfo(x.dtype).max) ** (1 / 3)
-        return any_of((size > bound) | ((size < 1 / bound) & not_equal(size, 0)))
+        return (size > bound) | ((size < 1 / bound) & not_equal(size, 0))
 
-    return functools.reduce(operator.or_, map(is_extreme, scales), constant(False))
+    overflows = any_flag(~(absolute(x) < np.inf) for x in gradients if x in scaled)
+    underflows = any_flag(absolute(x) < float(np.finfo(x.dtype).tiny) for x in unscaled)
+    return (
+        any_flag(map(is_extreme, scales))
+        | overflows
+        | (underflows & any_flag(absolute(x) > _SLIGHT for x in scales))
+    )
 
 
 def _normalises_rows(x: Node) -> bool:

@@ -45,8 +45,16 @@ class Slope(NamedTuple):
     live: Node | None = None
 
 
-def elementwise_slopes(node: Node, wanted: Callable[[Node], bool]) -> Iterator[Slope]:
-    """The slopes of an elementwise node in those of its operands that are `wanted`."""
+def slopes_of(node: Node, wanted: Callable[[Node], bool]) -> list[Slope]:
+    """The slopes of an elementwise node in what is `wanted`.
+
+    They reach past its operands if the chain rule would fail at an edge on the way.
+    """
+    shortcut = _logistic_slopes(node, wanted) if node.op is divide else _square_slopes(node, wanted)
+    return shortcut or list(_operand_slopes(node, wanted))
+
+
+def _operand_slopes(node: Node, wanted: Callable[[Node], bool]) -> Iterator[Slope]:
     assert isinstance(node.op, Elementwise)
     for position, (operand, partial) in enumerate(zip(node.args, node.op.partials, strict=True)):
         if partial is None or not wanted(operand):
@@ -65,11 +73,6 @@ def elementwise_slopes(node: Node, wanted: Callable[[Node], bool]) -> Iterator[S
 def _operands_of(op: Elementwise, x: Node) -> tuple[Node, ...]:
     """The operands, in the shape of `x`, if `x` applies `op` or is a view of a node that does."""
     return operands_behind(x) if base_of(x).op is op else ()
-
-
-def shortcut_slopes(node: Node, wanted: Callable[[Node], bool]) -> list[Slope] | None:
-    """Slopes that reach past the operands of `node`, if the chain rule would fail at an edge on the way."""
-    return _logistic_slopes(node, wanted) if node.op is divide else _square_slopes(node, wanted)
 
 
 def _square_slopes(node: Node, wanted: Callable[[Node], bool]) -> list[Slope] | None:

@@ -8,9 +8,12 @@ from typing import Any
 
 import numpy as np
 
-from jitgrad.autodiff.reverse import Pullback, pullback
+from jitgrad.autodiff.reverse import Pullback, masks_of_use, pullback
+from jitgrad.derivatives.special_points import at_special_points
 from jitgrad.derivatives.varying import Argnums, defined_at, run_varying
 from jitgrad.ir.arithmetic import cast, is_all
+from jitgrad.ir.graph import ordered
+from jitgrad.ir.leaves import VARIABLE
 from jitgrad.ir.node import INDEX, Node
 from jitgrad.ir.views import full, reshape
 from jitgrad.tracer import Kind, Tracer, as_node
@@ -40,9 +43,31 @@ def loss_pullback(loss: Node, binders: Sequence[Node]) -> Pullback:
     """The gradients of a real scalar. A guard sends extreme scales to a program that takes them in order."""
     trace, one = current_trace(), full((), 1, loss.dtype)
     found = pullback([loss], [one], binders, postpones=trace.flow.path is None and not trace.rules)
-    if is_all(found.is_unsafe, False) or not trace.expect_zero(cast(found.is_unsafe, INDEX)):
-        return found
-    return pullback([loss], [one], binders)
+    if not is_all(found.is_unsafe, False) and trace.expect_zero(cast(found.is_unsafe, INDEX)):
+        found = pullback([loss], [one], binders)
+
+    def derive(outputs: Sequence[Node]) -> list[Node | None]:
+        return pullback(outputs, [one], binders).gradients
+
+    return found._replace(
+        gradients=at_special_points([loss], binders, derive, binders, plain=found.gradients)
+    )
+
+
+def pullback_for_later(
+    outputs: Sequence[Node], cotangents: Sequence[Node], used: Sequence[Node], binders: Sequence[Node]
+) -> Pullback:
+    """The gradients for `cotangents` that this call does not know, nor whether each is `used`."""
+
+    def derive(outputs: Sequence[Node]) -> Pullback:
+        return pullback(outputs, cotangents, binders, masks_of_use(outputs, used))
+
+    found = derive(outputs)
+    later = [x for x in ordered([*cotangents, *used]) if x.op is VARIABLE]
+    gradients = at_special_points(
+        outputs, binders, lambda nodes: derive(nodes).gradients, binders, plain=found.gradients, later=later
+    )
+    return found._replace(gradients=gradients)
 
 
 def _only_output(loss: Any, function: Callable[..., Any]) -> list[Tracer]:

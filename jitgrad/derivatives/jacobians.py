@@ -11,6 +11,7 @@ import numpy as np
 
 from jitgrad.autodiff.jacobians import Blocks, forward_blocks, reverse_blocks
 from jitgrad.autodiff.reverse import NoDerivative
+from jitgrad.derivatives.special_points import at_special_points
 from jitgrad.derivatives.varying import (
     Argnums,
     Function,
@@ -72,10 +73,14 @@ def _blocks(run: Run) -> Blocks:
     return others[0](run)
 
 
+def _model(y: Tracer, x: Tracer) -> Node:
+    dtype = np.result_type(x.dtype, y.dtype) if is_continuous(y) else x.dtype
+    return full((*y.shape, *x.shape), 0, dtype)
+
+
 def _block(y: Tracer, x: Tracer, node: Node | None) -> Tracer:
-    shape, dtype = (*y.shape, *x.shape), np.result_type(x.dtype, y.dtype) if is_continuous(y) else x.dtype
-    node = full(shape, 0, dtype) if node is None else cast(node, dtype)
-    return Tracer(node, Kind.ARRAY if shape or x.kind is Kind.ARRAY else Kind.SCALAR)
+    node = cast(node or _model(y, x), _model(y, x).dtype)
+    return Tracer(node, Kind.ARRAY if node.shape or x.kind is Kind.ARRAY else Kind.SCALAR)
 
 
 def _refuse_if_too_large(jacobian: Any, function: Function) -> None:
@@ -109,9 +114,15 @@ class Jacobian:
     def __call__(self, function: Function, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
         run = run_varying(function, args, kwargs, self.argnums, self.has_aux)
         require_a_real_side(run, function)
+
+        def derive(outputs: Sequence[Node]) -> list[Node | None]:
+            moved = run._replace(outputs=list(map(Tracer.holding, run.outputs, outputs)))
+            return [block for row in _blocks(moved) for block in row]
+
+        models = [_model(y, x) for y in run.outputs for x in run.inputs]
+        blocks = iter(at_special_points(run.nodes, run.binders, derive, models, by_output=True))
         rows = [
-            with_leaves(run.arguments, [_block(y, x, node) for x, node in zip(run.inputs, row, strict=True)])
-            for y, row in zip(run.outputs, _blocks(run), strict=True)
+            with_leaves(run.arguments, [_block(y, x, next(blocks)) for x in run.inputs]) for y in run.outputs
         ]
         current_trace().note_primal(run.nodes)
         jacobian = with_leaves(run.result, rows)

@@ -8,8 +8,9 @@ from dataclasses import dataclass
 from typing import Any
 
 from jitgrad.autodiff.forward import pushforward
-from jitgrad.autodiff.reverse import NoDerivative, masks_of_use, pullback
-from jitgrad.derivatives.gradient import Gradient
+from jitgrad.autodiff.reverse import NoDerivative, pullback
+from jitgrad.derivatives.gradient import Gradient, pullback_for_later
+from jitgrad.derivatives.special_points import at_special_points
 from jitgrad.derivatives.varying import (
     Argnums,
     Function,
@@ -22,6 +23,7 @@ from jitgrad.derivatives.varying import (
     transformed,
 )
 from jitgrad.frontend.trees import with_leaves
+from jitgrad.ir.arithmetic import not_equal
 from jitgrad.ir.closures import applied, close_over
 from jitgrad.ir.elementwise import Elementwise
 from jitgrad.ir.graph import Graph
@@ -43,7 +45,17 @@ def _given(seeds: Sequence[Node], directions: Sequence[Node | None]) -> tuple[li
 
 def _tangents(run: Run, directions: Sequence[Node | None]) -> list[Node | None]:
     current_trace().note_primal(run.nodes)
-    return pushforward(run.nodes, *_given(run.binders, directions))
+    inputs, tangents = _given(run.binders, directions)
+    derive = functools.partial(pushforward, inputs=inputs, tangents=tangents)
+    moving = {x: not_equal(tangent, 0) for x, tangent in zip(inputs, tangents, strict=True)}
+    return at_special_points(run.nodes, inputs, derive, run.nodes, by_output=True, moving=moving)
+
+
+def _cotangents(run: Run, directions: Sequence[Node | None]) -> list[Node | None]:
+    outputs, cotangents = _given(run.nodes, directions)
+    return at_special_points(
+        outputs, run.binders, lambda nodes: pullback(nodes, cotangents, run.binders).gradients, run.binders
+    )
 
 
 @dataclass(frozen=True)
@@ -82,7 +94,7 @@ class HessianVector:
         try:
             found = _tangents(run, directions)
         except NoDerivative:  # a rule for reverse mode alone will do, since the Hessian is symmetric
-            found = pullback(*_given(run.nodes, directions), run.binders).gradients
+            found = _cotangents(run, directions)
         return (run.like_arguments(found), run.aux) if self.has_aux else run.like_arguments(found)
 
 
@@ -146,7 +158,7 @@ class VectorJacobian:
         run = run_varying(function, args, kwargs, tuple(range(len(args))), self.has_aux)
         outputs = list(filter(is_continuous, run.nodes))
         seeds, used = [variable(y.shape, y.dtype) for y in outputs], [variable((), BOOL) for _ in outputs]
-        found = pullback(outputs, seeds, run.binders, masks_of_use(outputs, used))
+        found = pullback_for_later(outputs, seeds, used, run.binders)
         trace.stops += found.stops
         gradients = trace.resolve([like(x, g).node for x, g in zip(run.inputs, found.gradients, strict=True)])
         graph, saved = close_over(gradients, [*seeds, *used], _is_cheap)

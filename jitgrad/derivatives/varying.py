@@ -10,7 +10,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from jitgrad.autodiff.edges.kinks import on_known_sides
 from jitgrad.frontend.access import get_attribute
 from jitgrad.frontend.trees import leaves_like, leaves_of, map_leaves, with_leaves
 from jitgrad.ir.arithmetic import cast, stop_gradient
@@ -202,5 +201,5 @@ def run_varying(
             raise TypeError(f"{defined_at(function)}with has_aux=True the function must return (loss, aux)")
         result, aux = result if has_aux else (result, None)
         outputs = leaves_in(result, function)
-        nodes = on_known_sides(trace.resolve([y.node for y in outputs]), trace.truths)
+        nodes = trace.resolve([y.node for y in outputs])
     return Run(arguments, outer, binders, result, list(map(Tracer.holding, outputs, nodes)), aux)

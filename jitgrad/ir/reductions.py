@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Iterable
 from typing import Any
@@ -70,6 +71,11 @@ def _repeated_sum(x: Node, count: int) -> Node:
 
 def any_of(x: Node, axes: Iterable[int] | None = None) -> Node:
     return reduce(bitwise_or, x, axes)
+
+
+def any_flag(flags: Iterable[Node]) -> Node:
+    """Whether any element of any of these boolean arrays is true."""
+    return functools.reduce(bitwise_or, map(any_of, flags), constant(False))
 
 
 def matmul(a: Node, b: Node) -> Node:

@@ -14,3 +14,8 @@ with_slopes_of = Elementwise(
     expand=lambda value, surrogate: value,
     cost=0,
 )
+
+# `(count, x)`: the count, which is that of the elements of `x` among which a surrogate shares a gradient.
+tie_count = Elementwise(
+    "tie_count", lambda count, x: count, [None, None], expand=lambda count, x: count, cost=0
+)

@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
-from jitgrad.autodiff.edges.kinks import on_known_sides
 from jitgrad.autodiff.presence import presence
 from jitgrad.derivatives.gradient import loss_pullback, scalar_loss
 from jitgrad.frontend.trace_rules import callee
@@ -36,7 +35,7 @@ def slopes(
         for x, binder, node in zip(parameters, binders, before, strict=True):
             if x.node is binder:
                 x.write(node)
-        found = loss_pullback(on_known_sides([value], trace.truths)[0], binders)
+        found = loss_pullback(value, binders)
         present = presence(value, binders, set(trace.resolve(list(trace.branch_tests))))
     trace.stops += found.stops
     trace.note_primal([value])

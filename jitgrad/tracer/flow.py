@@ -85,6 +85,7 @@ class Flow(Inert):
         self.failures: collections.Counter[Hashable] = collections.Counter()
         self.runs = 0  # of paths, since the outermost one began
         self.copies = 1  # how many times the short loops around this point repeat it
+        self.branch_truths: dict[Node, bool] = {}  # the guarded conditions of such branches
         self.branch_guards: list[int] = []  # the decisions that were branches outside any path
 
     def refuse(self) -> NoReturn:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import warnings
 from collections import Counter
-from collections.abc import Callable, Hashable, Iterator, Sequence
+from collections.abc import Callable, Container, Hashable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import Any, NamedTuple, NoReturn, TypeVar
@@ -209,9 +209,10 @@ class Trace:
             self.levels -= is_level
             self._closed.update({binder: self._open.pop(binder) for binder in binders})
 
-    def resolve(self, nodes: Sequence[Node]) -> list[Node]:
-        """`nodes` without the binders of transformations that have ended."""
-        return rewrite(nodes, self._closed.get) if self._closed else list(nodes)
+    def resolve(self, nodes: Sequence[Node], keeping: Container[Node] = ()) -> list[Node]:
+        """`nodes` without the binders of transformations that have ended, but for those it is `keeping`."""
+        closed = {x: y for x, y in self._closed.items() if x not in keeping} if keeping else self._closed
+        return rewrite(nodes, closed.get) if closed else list(nodes)
 
     def expose(self, nodes: Sequence[Node]) -> list[Node]:
         """`nodes` without the binders of any transformation."""

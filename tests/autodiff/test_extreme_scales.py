@@ -37,6 +37,9 @@ MODES = {
 CASES = {
     "overflow": (log_sum, 7e-4, 1e6, 1e6),
     "underflow": (log_sum, -7e102, 1e-100, 1e-100),
+    "large data": (log_sum, 2e-248, 1e250, 1e250),
+    "small data": (log_sum, -2e252, 1e-250, 1e-250),
+    "beside a term": (lambda w, x: log_sum(w, x) + 1e-250 * w, -2e252, 1e-250, 2e-250),
     "loop": (in_a_loop, 7e-4, 1e6, 1e6),
     "product": (lambda w, x: np.log(np.sum(np.exp(x[:, None] @ np.reshape(w, 1)))), 7e-4, 1e6, 1e6),
     "rows": (lambda w, x: np.log(np.exp(np.tile(w, (3, 1)) * x).sum(1)).mean(), 7e-4, 1e6, 1e6),
@@ -58,7 +61,7 @@ def test_a_scale_keeps_the_other_factors_in_range(interpreted, case, mode):
 
 def test_ordinary_and_extreme_calls_take_turns(device):
     gradient = grad(log_sum, device=device)
-    for w, x in [(0.1, 2.0), (0.08, 1e3), (0.2, 3.0), (-8e21, 1e-20)]:
+    for w, x in [(0.1, 2.0), (0.08, 1e3), (0.2, 3.0), (-8e21, 1e-20), (2e-29, 1e30), (-3e35, 1e-34)]:
         np.testing.assert_allclose(gradient(np.float32(w), np.full(40, x, np.float32)), x, rtol=1e-5)
 
 

@@ -173,7 +173,9 @@ def test_qr_of_dependent_columns(a):
         *found, expected = slopes(loss, a)
         np.testing.assert_allclose(found, expected, rtol=1e-5)
     assert np.isnan(slopes(lambda a: weighted(la.qr(a).Q), a)[:2]).all()
-    assert np.isnan(jvp(grad(gram), (a,), (np.ones_like(a),))[1]).any()
+    curvature = jvp(grad(gram), (a,), (np.ones_like(a),))[1]
+    expected = grad(lambda a: weighted(a.T @ a))(np.ones_like(a))
+    assert (np.isnan(curvature) | np.isclose(curvature, expected, rtol=1e-5)).all()
 
 
 def by_extremes(x):

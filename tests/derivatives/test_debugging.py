@@ -138,7 +138,7 @@ def test_wrong_derivatives_fail_the_check(interpreted, mode):
     with pytest.raises(AssertionError, match=r"\w+ over \w+ mode"):
         check_grads(flat, (X,), order=2, modes=[mode])
     with pytest.raises(AssertionError, match="is nan"):
-        check_grads(lambda x: np.cos(np.sqrt(np.abs(x))), (0.0,), modes=[mode])
+        check_grads(lambda x: np.cos(np.sqrt(x)), (np.float64(0),), modes=[mode])
 
 
 class Page(html.parser.HTMLParser):

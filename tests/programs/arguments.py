@@ -8,7 +8,7 @@ LAYOUTS = ["C", "C", "C", "C", "F", "reversed", "strided", "rotated", "padded"]
 
 
 class Argument(NamedTuple):
-    """`content` is "normal", "halves" (many ties and zeros), "special", "any", or a count to index into."""
+    """`content` is "normal", "halves" or "signs" (many ties), "special", "any", or a count to index into."""
 
     name: str
     shape: tuple
@@ -28,6 +28,8 @@ class Argument(NamedTuple):
             values = np.asarray(rng.normal(size=self.shape))
             if self.content == "halves":
                 values = np.asarray(np.round(2 * values) / 2)
+            if self.content == "signs":
+                values = np.asarray(rng.choice([-1.0, 0.0, 1.0], self.shape, p=rng.dirichlet([2, 4, 2])))
             if self.content == "special":
                 odd = rng.random(self.shape) < rng.choice([0.02, 0.2])
                 values = np.where(odd, rng.choice([np.nan, np.inf, -np.inf, 0.0, -0.0], self.shape), values)

@@ -149,6 +149,8 @@ class Expressions:
         def operator():
             return "({} {op} {})".format(*self.random.sample([x, y()], 2), op=self.one(*"++--**"))
 
+        if self.contents == ("signs",) and self.chance(0.45):
+            return self.smooth_in_pieces(x, y())
         return self.one(
             *[operator] * 8,
             *[lambda: f"np.{self.one('sin', 'cos', 'tanh', 'tanh', 'arctan', 'abs')}({x})"] * 4,
@@ -171,6 +173,30 @@ class Expressions:
                 f"np.floor({x})",
                 f"np.add({x}, 1).astype(np.{self.one(*self.dtypes)})",
                 f"jitgrad.stop_gradient({x})",
+            ),
+        )
+
+    def smooth_in_pieces(self, x, y):
+        """Has a derivative everywhere, though its formula has kinks, jumps or special cases."""
+        above, below = self.one(">", ">="), self.one("<", "<=")
+        return self.one(
+            f"np.where({x} {above} 0, {x}, np.expm1(np.minimum({x}, 0)))",
+            f"(np.log1p(np.exp(-np.abs({x}))) + {x} * ({x} {above} 0))",
+            f"(np.sign({x} - {y}) * np.log1p(np.abs({x} - {y}) / 2))",
+            f"np.copysign(np.tanh(np.abs({x})), {x})",
+            f"(np.where({x} {above} {y}, {x}, {y}) + np.where({x} {below} {y}, {x}, {y}))",
+            f"(np.maximum(np.maximum({x}, 0), 0) - np.maximum(-{x}, 0))",
+            f"(np.maximum({x}, {y}) * np.minimum({y}, {x}) + np.abs({x}) * np.abs({x}))",
+            f"(np.clip({x}, -1, 1) + np.sign({x}) * np.maximum(np.abs({x}) - 1, 0))",
+            f"(np.floor({x}) + np.add({x}, 0) % 1)",
+            f"np.where({x} == {y}, np.sin({y}) + 0 * {x}, np.sin({x}))",
+            f"({x} - np.max({x}, initial=-1) + np.max(np.abs({x} + 9), initial=8))",
+            f"({x} + np.sum(np.sort(np.ravel({x})) ** 2) / 9)",
+            self.one(
+                f"np.where({x} == 0, 1, np.sin({x}) / np.add({x}, 0))",
+                f"(np.nan_to_num(np.divide({x}, np.abs({x}))) * np.sin(np.abs({x})))",
+                f"np.cos(np.sqrt({x} ** 2 + {y} ** 2))",
+                f"np.cos(np.hypot({x}, {y}))",
             ),
         )
 

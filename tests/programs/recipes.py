@@ -78,6 +78,14 @@ def draw_recipes(seed, count):
     return recipes
 
 
+def with_ties(recipe):
+    """Small arrays of -1, 0 and 1, in the precision that differences need."""
+    extents = [[3, 2, 1, 4, 2, 3, 9, 13][EXTENTS.index(n) % 8] for n in recipe.extents]
+    return recipe._replace(
+        extents=extents, axes=min(recipe.axes, 2), dtypes=("float64",), contents=("signs",)
+    )
+
+
 def write_program(recipe, seed, room=None):
     details = random.Random(seed)
     writer = Statements(

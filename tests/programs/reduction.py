@@ -3,8 +3,6 @@
 import re
 import time
 
-from judge import find_fault
-
 
 def _indent(line):
     return len(line) - len(line.lstrip())
@@ -39,7 +37,7 @@ def _without_unused_arguments(program):
     return program._replace(arguments=[x for x in program.arguments if x.name in used])
 
 
-def reduced(program, fault, seconds):
+def reduced(program, fault, seconds, find_fault):
     deadline, place, since_progress = time.monotonic() + seconds, 0, 0
     while since_progress < len(candidates := list(_smaller(program))) and time.monotonic() < deadline:
         candidate = _without_unused_arguments(candidates[place % len(candidates)])

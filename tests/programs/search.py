@@ -19,8 +19,10 @@ from pathlib import Path
 
 sys.path.append(str(Path(__file__).parents[1]))
 
-from judge import Fault, find_fault, sparse_runs, usual_runs
-from recipes import draw_recipes, write_program
+import differences
+import judge
+from judge import Fault
+from recipes import draw_recipes, with_ties, write_program
 from reduction import reduced
 
 PATIENCE = 300  # seconds, after which a program counts as hung
@@ -35,15 +37,15 @@ def serve(pipe, options):
     """Judges the programs that it is sent. It is a process of its own, since a fault may be a crash."""
     faulthandler.enable()
     gc.freeze()
+    oracle = differences if options.ties else judge
     while True:
         program, tally = pipe.recv(), collections.Counter()
         faulthandler.dump_traceback_later(PATIENCE + options.reduce, exit=True)
         try:
-            runs = usual_runs(program, options.device, options.extras)
-            fault = find_fault(
-                program, sparse_runs(program, options.device) if options.sparse else runs, tally
-            )
-            text = fault and report(*reduced(program, fault, options.reduce))
+            runs = oracle.usual_runs(program, options.device, options.extras)
+            runs = judge.sparse_runs(program, options.device) if options.sparse else runs
+            fault = oracle.find_fault(program, runs, tally)
+            text = fault and report(*reduced(program, fault, options.reduce, oracle.find_fault))
         except Exception:
             text = report(program, Fault("the oracle", "consulting", traceback.format_exc()))
         faulthandler.cancel_dump_traceback_later()
@@ -55,7 +57,9 @@ def supervise(programs, options):
     context, total, process = multiprocessing.get_context("spawn"), collections.Counter(), None
     while time.monotonic() < options.deadline and (item := next(programs, None)):
         number, recipe = item
-        program = write_program(recipe, options.seed * 1_000_000 + number, options.lines)
+        program = write_program(
+            with_ties(recipe) if options.ties else recipe, options.seed * 1_000_000 + number, options.lines
+        )
         program = program._replace(hasty=options.hasty and program.seed // 16 % 4 > 0)
         if process is None:
             pipe, other_end = context.Pipe()
@@ -77,7 +81,8 @@ def supervise(programs, options):
                 print(program.seed, digest, counts, file=file)
         if text:
             total["failures"] += 1
-            print(f"--seed {options.seed} --count {options.count} --only {number}: {text}", flush=True)
+            ties = " --ties" * options.ties
+            print(f"--seed {options.seed} --count {options.count}{ties} --only {number}: {text}", flush=True)
     if process is not None:
         process.terminate()
     return total
@@ -91,6 +96,7 @@ def main():
     parser.add_argument("--jobs", type=int, default=1, help="the number of processes")
     parser.add_argument("--extras", type=int, default=1, help="one program in so many gets the other modes")
     parser.add_argument("--sparse", action="store_true", help="compare sparse derivatives with dense ones")
+    parser.add_argument("--ties", action="store_true", help="inputs of -1, 0 and 1, judged by differences")
     parser.add_argument("--lines", type=int, help="how long the programs get. By default most are short")
     parser.add_argument("--hasty", action="store_true", help="LLVM hurries over three programs in four")
     parser.add_argument("--record", type=Path, help="a file for each program's hash and what was compared")
@@ -105,11 +111,20 @@ def main():
         os.environ.setdefault("JITGRAD_CACHE_DIR", cache)
         totals = pool.map(lambda _: supervise(programs, options), range(options.jobs))
         total = sum(totals, collections.Counter())
+    if options.ties:
+        compared = (
+            f"of {total['slopes'] + total['nan']} derivatives that exist, {total['nan']} were NaN; "
+            f"{total['rough']} points had none"
+        )
+    else:
+        compared = (
+            f"compared {total['calls']} results, {total['slopes']} slopes and {total['errors']} errors; "
+            f"{total['undecided']} calls hung on rounding"
+        )
     print(
         f"seed {options.seed}, {options.device}: {total['programs']} programs, {total['failures']} failures; "
         f"{total['with', 'compiled']} were compared as compiled code, {total['with', 'slopes']} with slopes; "
-        f"compared {total['calls']} results, {total['slopes']} slopes and {total['errors']} errors; "
-        f"{total['undecided']} calls hung on rounding; {time.monotonic() - start:.0f} s"
+        f"{compared}; {time.monotonic() - start:.0f} s"
     )
     return bool(total["failures"])
 

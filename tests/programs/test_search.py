@@ -6,10 +6,13 @@ import subprocess
 import sys
 from pathlib import Path
 
+import differences
 import pytest
 from judge import find_fault, sparse_runs, usual_runs
-from recipes import draw_recipes, write_program
+from recipes import draw_recipes, with_ties, write_program
 
+from jitgrad.autodiff.edges.ties import Ties
+from jitgrad.ir.leaves import constant
 from jitgrad.ir.transcendental import cos, sin
 from jitgrad.schedule import memory, scheduler
 from jitgrad.sparsity import colouring
@@ -41,6 +44,23 @@ def test_a_fault_in_the_colouring_is_caught(monkeypatch):
     monkeypatch.setattr(colouring, "colours_of", lambda *pattern: colours_of(*pattern) // 2)
     faults = filter(None, (find_fault(x, [("interpreter", "coloured_jacobian")]) for x in programs()))
     assert "block" in next(faults).problem
+
+
+def faults_at_ties(tally):
+    for seed, recipe in enumerate(draw_recipes(0, 12)):
+        program = write_program(with_ties(recipe), seed, room=4)
+        yield differences.find_fault(program, [("interpreter", ("grad", "jvp")[seed % 2])], tally)
+
+
+def test_generated_programs_match_differences_at_ties():
+    tally = collections.Counter()
+    assert not any(faults_at_ties(tally))
+    assert tally["slopes"] > 15 and not tally["nan"]
+
+
+def test_the_chain_rule_alone_is_caught_at_ties(monkeypatch):
+    monkeypatch.setattr(Ties, "is_tied", lambda self: constant(False))
+    assert "the slope" in next(filter(None, faults_at_ties(None))).problem
 
 
 def test_a_fault_in_a_derivative_rule_is_caught(monkeypatch):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import enum
+import itertools
 import types
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple
@@ -296,10 +297,12 @@ def branch(block: Block, site: Site) -> Signal:
     """Run a block that may branch. Outside loops it gets guards, until they have failed too often."""
     trace = current_trace()
     flow, history = trace.flow, trace.flow.history
-    if flow.path is not None or site in history.merged:
-        return merged(block, site)
-    earlier = len(flow.branch_guards)
-    signal = block() or NORMAL
+    is_merged = flow.path is not None or site in history.merged
+    earlier, earlier_truths = len(flow.branch_guards), len(trace.truths)
+    signal = merged(block, site) if is_merged else block() or NORMAL
+    flow.branch_truths.update(itertools.islice(trace.truths.items(), earlier_truths, None))
+    if is_merged:
+        return signal
     if (branch_guards := flow.branch_guards[earlier:]) and not history.caution[site]:
         del flow.branch_guards[earlier:]
         history.deciding.add(site)

@@ -7,15 +7,15 @@ from typing import Any
 
 import numpy as np
 
-from jitgrad.ir.arithmetic import add, cast, equal, multiply, select, stop_gradient
+from jitgrad.ir.arithmetic import add, cast, equal, multiply, not_equal, select, stop_gradient
 from jitgrad.ir.elementwise import Elementwise
 from jitgrad.ir.leaves import constant
 from jitgrad.ir.library import Routine, Site, call
 from jitgrad.ir.loops.builder import Loop
 from jitgrad.ir.node import INDEX, Node
 from jitgrad.ir.reductions import identity, reduce
-from jitgrad.ir.surrogate import with_slopes_of
-from jitgrad.ir.views import full, positions, slab, slice_axis, spread, swap_axes, update
+from jitgrad.ir.surrogate import tie_count, with_slopes_of
+from jitgrad.ir.views import concatenate, full, positions, slab, slice_axis, spread, swap_axes, update
 
 # Up to this length, folding every prefix on its own costs less than leaving the kernel.
 _INLINE_LENGTH = 12
@@ -107,14 +107,23 @@ SUM_IN_RUNS = Routine(
 )
 
 
+def runs_of(monotonic: Node) -> Node:
+    """For each element, how many changes of value lie before it."""
+    last, places, keys = monotonic.ndim - 1, range(monotonic.shape[-1]), stop_gradient(monotonic)
+    changes = not_equal(slice_axis(keys, last, places[1:]), slice_axis(keys, last, places[:-1]))
+    return cumulate(
+        add, concatenate([full((*keys.shape[:-1], 1), 0, INDEX), cast(changes, INDEX)], last), last
+    )
+
+
 def _running_extreme(combine: Elementwise, x: Node) -> Node:
     """Along the last axis. Each result has the slopes of the mean of the elements that have reached it."""
     (best,) = call(EXTREME, [stop_gradient(x)], [(x.shape, x.dtype)], combine=combine.name)
     if x.dtype.kind != "f":
         return best
-    reached = equal(x, best)
-    count = _sum_in_runs(best, cast(reached, INDEX))
-    return with_slopes_of(best, _sum_in_runs(best, select(reached, x, 0)) / cast(count, x.dtype))
+    reached, runs = equal(stop_gradient(x), best), runs_of(best)
+    total, count = _sum_in_runs(runs, select(reached, x, 0)), _sum_in_runs(runs, cast(reached, INDEX))
+    return with_slopes_of(best, total / tie_count(cast(count, x.dtype), select(reached, x, 0)))
 
 
 def prefix_scan(combine: Callable[[Node, Node], Node], x: Node, axis: int) -> Node:

@@ -5,23 +5,18 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from jitgrad.ir.arithmetic import add, cast, equal, maximum, minimum, not_equal, select
+from jitgrad.ir.arithmetic import add, cast, equal, maximum, minimum, not_equal, select, stop_gradient
 from jitgrad.ir.indexing import gather, scatter
 from jitgrad.ir.leaves import constant
 from jitgrad.ir.library import Routine, call
-from jitgrad.ir.markers import marker
 from jitgrad.ir.node import BOOL, INDEX, Node
 from jitgrad.ir.reductions import identity, reduce
-from jitgrad.ir.routines.cumulative import cumulate
-from jitgrad.ir.surrogate import with_slopes_of
-from jitgrad.ir.views import concatenate, full, positions, slice_axis, spread
+from jitgrad.ir.routines.cumulative import runs_of
+from jitgrad.ir.surrogate import tie_count, with_slopes_of
+from jitgrad.ir.views import full, positions, spread
 
 # Up to these lengths, comparing every pair costs less than a library call or a bisection.
 _INLINE_SORT, _LINEAR_SEARCH = 8, 16
-
-
-# True, except in a derivative of a derivative (`autodiff/edges/ties.py`).
-shares_ties = marker("shares_ties", True)
 
 
 def precedes(a: Node, b: Node) -> Node:
@@ -75,20 +70,15 @@ def argsort_by_comparison(x: Node) -> Node:
     return reduce(add, select(equal(_across(_ranks(x)), _down(place)), _across(place), 0), [x.ndim])
 
 
-def _along_last(index: Node) -> list[Node]:
+def along_last(index: Node) -> list[Node]:
     return [*(positions(index.shape, axis) for axis in range(index.ndim - 1)), index]
 
 
 def _tie_means(ordered: Node) -> Node:
     """Each element of a sorted array replaced by the mean of those equal to it."""
-    last, places = ordered.ndim - 1, range(ordered.shape[-1])
-    rises = not_equal(slice_axis(ordered, last, places[1:]), slice_axis(ordered, last, places[:-1]))
-    starts = concatenate([full((*ordered.shape[:-1], 1), 0, INDEX), cast(rises, INDEX)], last)
-    group = _along_last(
-        select(shares_ties(ordered), cumulate(add, starts, last), positions(ordered.shape, last))
-    )
+    group = along_last(runs_of(ordered))
     sizes = scatter(add, full(ordered.shape, 1, INDEX), group, ordered.shape)
-    shares = ordered / cast(gather(sizes, group), ordered.dtype)
+    shares = ordered / tie_count(cast(gather(sizes, group), ordered.dtype), ordered)
     return gather(scatter(add, shares, group, ordered.shape), group)
 
 
@@ -96,21 +86,15 @@ def sort(x: Node) -> Node:
     """The sorted values. Equal elements share the gradient of the places that they fill."""
     if x.shape[-1] < 2 or x.size == 0:
         return x
+    keys = stop_gradient(x) if x.dtype.kind in "fc" else x  # a tie is a kink here, not a jump
     if not _is_short(x):
-        ordered = gather(x, _along_last(argsort(x, stable=False)))
+        ordered = gather(x, along_last(argsort(keys, stable=False)))
         return with_slopes_of(ordered, _tie_means(ordered)) if x.dtype.kind in "fc" else ordered
-    first = _count_last(precedes(_across(x), _down(x)))
-    end = _count_last(~precedes(_down(x), _across(x)))
+    first = _count_last(precedes(_across(keys), _down(keys)))
+    end = _count_last(~precedes(_down(keys), _across(keys)))
     place = _down(positions(x.shape, x.ndim - 1))
     fills = (_across(first) <= place) & (place < _across(end))
-
-    def filled(chosen: Node) -> Node:
-        return reduce(maximum, select(chosen, _across(x), constant(identity(maximum, x.dtype))), [x.ndim])
-
-    if x.dtype.kind != "f":
-        return filled(fills)
-    ranked = equal(_across(_ranks(x)), place)
-    return with_slopes_of(filled(fills), filled(select(_across(shares_ties(x)), fills, ranked)))
+    return reduce(maximum, select(fills, _across(x), constant(identity(maximum, x.dtype))), [x.ndim])
 
 
 def searchsorted(table: Node, values: Node, *, right: bool) -> Node:

@@ -100,7 +100,7 @@ def _run_sparse(
         return [np.nan, True] if x is None else [x, False]
     try:
         factors = _sparse_factors(rows.tobytes(), columns.tobytes(), values.tobytes(), values.dtype, len(b))
-    except RuntimeError:
+    except (RuntimeError, ValueError):  # it is singular, or an index is out of range
         return [np.nan, True]
     return [factors.solve(b, "T" if transposed else "N"), False]
 

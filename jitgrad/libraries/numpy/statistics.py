@@ -9,10 +9,10 @@ from typing import Any
 
 import numpy as np
 
-from jitgrad.ir.arithmetic import add
+from jitgrad.ir.arithmetic import add, stop_gradient
 from jitgrad.ir.indexing import scatter
 from jitgrad.ir.node import INDEX
-from jitgrad.libraries.numpy.common import fail_if, filled
+from jitgrad.libraries.numpy.common import apply, fail_if, filled
 from jitgrad.tracer import Tracer, Unsupported, as_node, asarray, implements
 
 
@@ -159,5 +159,6 @@ def corrcoef(x: Any, y: Any = None, rowvar: bool = True, *, dtype: Any = None) -
     deviations = np.sqrt(c.diagonal().real)
     c = c / deviations[:, None] / deviations
     for part in (c.real, c.imag) if c.dtype.kind == "c" else (c,):
-        part[...] = np.where(abs(part) > 1, np.sign(part), part)
+        rounded = apply(stop_gradient, part)  # the diagonal is always tied with the bound
+        part[...] = np.where(abs(rounded) > 1, np.sign(rounded), part)
     return c

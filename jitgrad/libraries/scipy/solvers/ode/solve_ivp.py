@@ -302,7 +302,7 @@ def odeint(
     path = Trajectory(field, None, control, t0, start, t1, first_step, budget=most * widths.size)
 
     is_slow = starts_and_widths(path.steps_before(times))[1] >= most
-    is_reached = control.direction * times <= control.direction * path.reached
+    is_reached = held(control.direction * times) <= held(control.direction * path.reached)
     is_known = is_reached & (iota(times.size) <= first_true(is_slow))
     text = "Excess work done on this call, or the step size vanished: the solution may be singular."
     warn_if(~all_of(is_known), Complaint(ODEintWarning, text))

@@ -1,0 +1,137 @@
+"""Judges a program at a point that is full of ties, by differences from both sides.
+
+Where those agree along several directions, and are linear in the direction, the function has a derivative.
+jitgrad must then give that, or NaN.
+"""
+
+import collections
+import math
+import traceback
+import warnings
+
+import emulation
+import numpy as np
+import pytest
+from interpreting import interpret_programs
+from judge import NUMPY_ERRORS, UNTRACED, Call, Fault, load
+
+import jitgrad
+from jitgrad.runtime import programs
+
+STEP, TOLERANCE = 2.0**-17, 1e-6
+WEIGHTS = [(1, 0, 0), (0, 1, 0), (0, 0, 1), (0.6, -0.7, 0.4), (-0.3, 0.5, 0.8)]  # of three random directions
+
+
+def one_sided(function):
+    """Its slope just above zero, to second order, or NaN if two step sizes disagree."""
+    at = {k: function(k * STEP) for k in (0, 1, 2, 4)}
+    near, far = ((4 * at[k] - at[2 * k] - 3 * at[0]) / (2 * k * STEP) for k in (1, 2))
+    return near if abs(near - far) < TOLERANCE * (1 + abs(near)) else np.nan
+
+
+class Point:
+    def __init__(self, program, number):
+        self.program, self.call = program, Call(program, number, hostile=False)
+        self.places = tuple(k for k, x in enumerate(program.arguments) if x.name in program.varied)
+        rng = np.random.default_rng([program.seed, number])
+        basis = [rng.normal(size=(*program.arguments[k].shape, 3)) for k in self.places]
+        self.directions = [[np.asarray(x @ weights) for x in basis] for weights in WEIGHTS]
+
+    def arguments(self, direction=None, step=0.0):
+        values = list(self.call.values)
+        for place, along in zip(self.places, direction or (), strict=False):
+            values[place] = np.asarray(values[place] + step * along)
+        return [x.laid_out(value) for x, value in zip(self.program.arguments, values, strict=True)]
+
+    def tangents(self):
+        return tuple(
+            self.program.arguments[k].laid_out(x)
+            for k, x in zip(self.places, self.directions[0], strict=True)
+        )
+
+    def slope(self, function):
+        """Along the first direction, or `None` if `function(*arguments)` has no derivative here."""
+        slopes = []
+        for direction in self.directions:
+            above, below = (
+                sign * one_sided(lambda t: function(*self.arguments(direction, sign * t)))  # noqa: B023
+                for sign in (1, -1)
+            )
+            if not abs(above - below) < TOLERANCE * (1 + abs(above)):
+                return None
+            slopes.append(above)
+        is_linear = np.allclose(
+            np.dot(WEIGHTS, slopes[:3]), slopes, 0, TOLERANCE * (1 + np.abs(slopes).max())
+        )
+        return slopes[0] if is_linear else None
+
+
+def _dot(gradients, direction):
+    return sum(np.sum(g * along) for g, along in zip(gradients, direction, strict=True))
+
+
+def _comparisons(program, mode, device):
+    """For each point at which a derivative exists: that, and a function that gives jitgrad's."""
+    source = program.source.replace("jitgrad.stop_gradient", "np.positive")
+    plain = load(source, {"np": np, "math": math, "jitgrad": UNTRACED})["program"]
+    namespace = load(source, {"np": np, "math": math, "jitgrad": jitgrad})
+    points = [Point(program, number) for number in range(3)]
+    places = points[0].places
+    gradient = jitgrad.grad(namespace["program"], places, has_aux=True, device=device)
+    forward = jitgrad.jit(namespace["forward"], device=device)
+
+    def along(across, *arguments):
+        return _dot(gradient(*arguments)[0], across)
+
+    curvature = jitgrad.grad(along, tuple(k + 1 for k in places), device=device)
+    for point in points:
+        try:
+            wanted = point.slope(lambda *arguments: plain(*arguments)[0])
+        except NUMPY_ERRORS:
+            continue
+        first, across = point.directions[:2]
+        if wanted is not None and mode == "hvp":
+            wanted = point.slope(lambda *arguments: along(across, *arguments))  # noqa: B023
+        if wanted is None:
+            yield None, None
+        elif mode == "jvp":
+            yield wanted, forward(point.tangents(), *point.arguments())[1]
+        elif mode == "grad":
+            yield wanted, along(first, *point.arguments())
+        else:
+            yield wanted, _dot(curvature(across, *point.arguments()), first)
+
+
+def usual_runs(program, device, extras=1):
+    """Each program is interpreted in one mode, and one in `extras` is compiled instead."""
+    mode = ("hvp", *("grad", "jvp", "grad") * 3)[program.seed % 10]
+    return [("interpreter" if program.seed // 10 % extras else device, mode)]
+
+
+def _problem(program, mode, device, tally):
+    for wanted, got in _comparisons(program, mode, device):
+        tally["rough" if wanted is None else "nan" if np.isnan(got) else "slopes"] += 1
+        if wanted is not None and abs(got - wanted) > 20 * TOLERANCE * (1 + abs(wanted)):
+            return f"the slope is {got}, not {wanted}"
+    return None
+
+
+def find_fault(program, runs, tally=None):
+    tally = collections.Counter() if tally is None else tally
+    with np.errstate(all="ignore"), warnings.catch_warnings(action="ignore"):
+        for engine, mode in runs:
+            with pytest.MonkeyPatch.context() as patch:
+                patch.setattr(programs, "_programs", type(programs._programs)())
+                if engine == "interpreter":
+                    interpret_programs(patch)
+                elif engine == "cuda":
+                    emulation.enable()
+                tally["compiled"] += engine != "interpreter"
+                try:
+                    problem = _problem(program, mode, "cuda" if engine == "cuda" else "cpu", tally)
+                except Exception as error:
+                    place = "".join(traceback.format_tb(error.__traceback__)[-3:])
+                    problem = f"{type(error).__name__}: {error}\n{place}"
+                if problem:
+                    return Fault(engine, mode, problem)
+    return None
