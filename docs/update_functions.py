@@ -14,7 +14,7 @@ import numpy as np
 
 from jitgrad import libraries
 from jitgrad.ir.node import ELEMENTWISE
-from jitgrad.tracer.registry import STAND_INS, TRACED, load_plug_ins, traced_version
+from jitgrad.tracer.registry import STAND_INS, TRACED, Verbatim, load_plug_ins, traced_version
 
 PAGE = Path(__file__).with_name("functions.md")
 MARKER = "<!-- The rest of this page is written by update_functions.py. -->\n"
@@ -41,6 +41,8 @@ def _scipy_namespaces() -> list[str]:
 
 def _traced(value: Any) -> Any:
     """The traced version of a function, an attribute, a class or an indexable object such as `np.r_`."""
+    if type(traced_version(value)) is Verbatim:
+        return None
     if isinstance(value, np.ufunc):
         is_primitive = value.__name__.replace("greater", "less") in ELEMENTWISE
         return value if value in TRACED or is_primitive else None

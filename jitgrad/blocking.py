@@ -12,8 +12,8 @@ from jitgrad.ir import arithmetic
 from jitgrad.ir.node import at_source
 from jitgrad.ir.views import positions
 from jitgrad.tracer import Tracer
-from jitgrad.tracer.errors import user_source
 from jitgrad.tracer.kinds import beside, is_array
+from jitgrad.tracer.provenance import user_source
 from jitgrad.tracer.selected.array import is_padded
 from jitgrad.tracer.stand_in import ArrayStandIn
 from jitgrad.tracer.trace import is_tracing

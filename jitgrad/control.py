@@ -24,8 +24,9 @@ from jitgrad.ir.node import next_serial
 from jitgrad.signatures import P, R
 from jitgrad.tracer import Kind, Tracer, as_node
 from jitgrad.tracer.convert import is_weak
-from jitgrad.tracer.errors import TraceError, user_source
+from jitgrad.tracer.errors import TraceError
 from jitgrad.tracer.kinds import is_array
+from jitgrad.tracer.provenance import user_source
 from jitgrad.tracer.trace import current_trace, is_tracing
 
 Function = Callable[..., Any]

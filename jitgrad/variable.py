@@ -41,6 +41,9 @@ class Variable(ArrayStandIn, NDArrayOperatorsMixin):
 
     traced_array = current
 
+    def holding(self, values: Tracer) -> Variable:
+        return Variable(values, get_attribute(self, "trainable"))
+
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Any:
         return np.array(self.current(), dtype, copy=copy)
 

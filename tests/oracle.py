@@ -6,6 +6,10 @@ import numpy as np
 import optree
 
 from jitgrad.autodiff.reverse import pullback
+from jitgrad.frontend import trace_rules
+from jitgrad.guards.externals import History
+from jitgrad.guards.reads import Guards, active_guards
+from jitgrad.guards.step_log import StepLog
 from jitgrad.tracer import Kind, Tracer, as_node
 from jitgrad.tracer.trace import Retrace, Trace
 
@@ -15,7 +19,8 @@ def _inexact(x):
 
 
 def _traced(function, args, weights, known=()):
-    trace = Trace(known)
+    trace = Trace(trace_rules, known)
+    active_guards.set(Guards(trace, History(), StepLog()))
 
     def run():
         binders = [trace.new_input(x, np.shape(x), np.asarray(x).dtype) for x in args]

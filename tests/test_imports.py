@@ -1,12 +1,13 @@
 """Imports point one way, toward the IR."""
 
 import ast
+import graphlib
 from pathlib import Path
 
 import pytest
 
 ROOT = Path(__file__).parents[1]
-LAYERS = ["support", "ir", "autodiff", "schedule", "backends"]
+LAYERS = ["support", "ir", "autodiff", "schedule", "backends", "tracer", "guards", "frontend"]
 MODULES = {
     ".".join(path.relative_to(ROOT).with_suffix("").parts).removesuffix(".__init__"): path
     for path in (ROOT / "jitgrad").rglob("*.py")
@@ -39,3 +40,12 @@ def test_a_layer_imports_only_those_below_it(layer):
     allowed = LAYERS[: LAYERS.index(layer) + 1]
     within = [module for module in MODULES if package_of(module) == layer]
     assert not [(module, x) for module in within for x in IMPORTS[module] if package_of(x) not in allowed]
+
+
+def test_there_is_no_cycle():
+    assert len(list(graphlib.TopologicalSorter(IMPORTS).static_order())) == len(MODULES)
+
+
+def test_only_a_plug_in_imports_one():
+    others = [module for module in MODULES if package_of(module) != "libraries"]
+    assert not [(module, x) for module in others for x in IMPORTS[module] if package_of(x) == "libraries"]

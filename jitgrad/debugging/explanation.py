@@ -26,8 +26,8 @@ from jitgrad.runtime.compiled import Compiled
 from jitgrad.runtime.placement import Placement, strides_of
 from jitgrad.runtime.recording import record
 from jitgrad.schedule.plan import Kernel, LibraryCall, Step, While
-from jitgrad.tracer.errors import user_depth
 from jitgrad.tracer.kinds import is_cupy_array
+from jitgrad.tracer.provenance import user_depth
 
 
 def _name(step: Kernel | LibraryCall) -> str:

@@ -21,6 +21,7 @@ from jitgrad.derivatives.varying import (
     as_tracer,
     defined_at,
     directions_for,
+    in_place_of,
     is_continuous,
     like,
     outputs_of,
@@ -40,8 +41,9 @@ from jitgrad.ir.node import Node, at_source
 from jitgrad.ir.views import full
 from jitgrad.runtime.compiled import name_of
 from jitgrad.tracer import TraceError, Tracer, as_node
-from jitgrad.tracer.errors import user_source
+from jitgrad.tracer.provenance import user_source
 from jitgrad.tracer.trace import RunningRule, Untraceable, active_trace, current_trace, is_tracing
+from jitgrad.variable import Variable
 
 Stated = Sequence[Node | None]
 
@@ -120,7 +122,9 @@ class _Custom:
             inner = {n: x.holding(binder) for (n, x), binder in zip(inputs.items(), binders, strict=True)}
             for x in inner.values():
                 x.writeable = False  # the rule says nothing of the derivative of a write
-            varying = with_leaves(varying, [inner.get(n, x) for n, x in enumerate(leaves)])
+            varying = with_leaves(
+                varying, [_like_leaf(x, inner[n]) if n in inner else x for n, x in enumerate(leaves)]
+            )
             everything = [varying[places.index(n)] if n in places else x for n, x in enumerate(args)]
             result, outputs, directions, stated = self._trace_rules(rules, everything, fixed, varying, inner)
             continuous = [y for y in outputs if is_continuous(y)]
@@ -132,7 +136,8 @@ class _Custom:
         graph, captured = close_over(trace.resolve(stated), directions)
         with at_source(user_source()):
             found = iter(self._call([x.node for x in inputs.values()], guard, values, graph, captured))
-        return with_leaves(result, [y.holding(next(found)) if is_continuous(y) else y for y in outputs])
+        outputs = [y.holding(next(found)) if is_continuous(y) else y for y in outputs]
+        return with_leaves(result, list(map(_like_leaf, leaves_of(result), outputs)))
 
     def _trace_rules(
         self,
@@ -180,6 +185,10 @@ class _Custom:
             varied=count + 1,
             is_linear=linear,
         )
+
+
+def _like_leaf(leaf: Any, values: Tracer) -> Any:
+    return values if isinstance(leaf, Variable) else in_place_of(leaf, values)
 
 
 def _positional(function: Function, args: Sequence[Any], kwargs: dict[str, Any]) -> Sequence[Any]:

@@ -10,13 +10,16 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from jitgrad.derivatives.arguments import Copy, kept_in_step
 from jitgrad.frontend.access import get_attribute
 from jitgrad.frontend.trees import leaves_like, leaves_of, map_leaves, with_leaves
+from jitgrad.guards.reads import current_guards
 from jitgrad.ir.arithmetic import cast, stop_gradient
 from jitgrad.ir.node import Node
 from jitgrad.ir.views import full
 from jitgrad.tracer import Kind, Tracer, as_node
 from jitgrad.tracer.convert import tracer_behind
+from jitgrad.tracer.stand_in import ArrayStandIn
 from jitgrad.tracer.trace import current_trace
 from jitgrad.variable import Variable
 
@@ -62,6 +65,11 @@ def as_tracer(leaf: Any) -> Tracer | None:
     if not is_number or np.asarray(leaf).dtype.kind not in "biufc":
         return None
     return Tracer(as_node(leaf), Kind.of(leaf))
+
+
+def in_place_of(leaf: Any, values: Tracer) -> Any:
+    """`values`, in the class of `leaf` and with its labels, if that is more than an array."""
+    return leaf.holding(values) if isinstance(leaf, ArrayStandIn) else values
 
 
 def as_now(tree: Any) -> Any:
@@ -186,17 +194,20 @@ def run_varying(
             for (leaf, _), binder in zip(leaves, binders, strict=True)
         ]
         inner = [x.holding(start) for x, start in zip(outer, starts, strict=True)]
-        seen = [
-            Variable(x, get_attribute(leaf, "trainable")) if isinstance(leaf, Variable) else x
-            for (leaf, _), x in zip(leaves, inner, strict=True)
-        ]
-        given.update(zip(places, with_leaves(chosen, seen), strict=True))
+        seen = [in_place_of(leaf, x) for (leaf, _), x in zip(leaves, inner, strict=True)]
+        copy = Copy(chosen, [leaf for leaf, _ in leaves], seen)
+        given.update(zip(places, copy.value, strict=True))
+        current_guards().origins.update({id(x): (x, y) for x, y in zip(inner, outer, strict=True)})
         try:
-            result = function(*(given[n] for n in range(len(args))), **{name: given[name] for name in kwargs})
+            with kept_in_step(list(zip(outer, inner, strict=True))):
+                result = function(
+                    *(given[n] for n in range(len(args))), **{name: given[name] for name in kwargs}
+                )
         finally:
-            for original, copy, start in zip(outer, inner, starts, strict=True):
-                if copy.buffer.node is not start:
-                    original.write(copy.node)
+            for original, array, start in zip(outer, inner, starts, strict=True):
+                if array.buffer.node is not start:
+                    original.write(array.node)
+            copy.carry_back()
         if has_aux and not (isinstance(result, tuple | list) and len(result) == 2):
             raise TypeError(f"{defined_at(function)}with has_aux=True the function must return (loss, aux)")
         result, aux = result if has_aux else (result, None)

@@ -1,311 +1,489 @@
-"""Reading and writing attributes and items as Python does, on objects that may be outside the trace."""
+"""Reading and writing attributes as CPython does, on objects that may be outside the trace."""
 
 from __future__ import annotations
 
-import dataclasses
 import functools
 import operator
-import sys
+import threading
 import types
-from typing import Any
+from collections.abc import Callable
+from typing import Any, NoReturn
 
 import numpy as np
 
-from jitgrad.frontend import trace_rules
-from jitgrad.frontend.control import tables
-from jitgrad.frontend.control.lists import assign, pick
-from jitgrad.guards.reads import External, current_guards
-from jitgrad.tracer import dispatch
+from jitgrad.guards.externals import External
+from jitgrad.guards.reach import Reach
+from jitgrad.guards.reads import Guards, current_guards
+from jitgrad.guards.side_effects import has_writes
+from jitgrad.tracer import mixed
 from jitgrad.tracer.array import Tracer
-from jitgrad.tracer.convert import asarray, is_numeric, is_traced
 from jitgrad.tracer.errors import TraceError
+from jitgrad.tracer.flow import Inert
+from jitgrad.tracer.instances import delete_plainly, set_plainly
 from jitgrad.tracer.kinds import (
     ATOMS,
     CONTAINERS,
     MISSING,
     class_member,
-    class_module,
+    is_atom,
+    is_hooked,
+    is_library_constant,
     is_library_module,
+    is_numerical_class,
     is_own_class,
+    is_python_class,
     is_user_class,
     is_user_function,
 )
 from jitgrad.tracer.registry import load_plug_ins
 from jitgrad.tracer.selected.array import Selected, is_padded
+from jitgrad.tracer.stand_in import StandIn
+from jitgrad.tracer.subclasses import Subclassed, class_of
+from jitgrad.tracer.trace import callee
+
+_COMPILED_METHODS = (types.MethodDescriptorType, types.WrapperDescriptorType)
+_COMPILED_FIELDS = (types.GetSetDescriptorType, types.MemberDescriptorType)
+# Members of a class that hold no state of their own.
+_FIXED_MEMBERS = (types.FunctionType, property, staticmethod, classmethod, *_COMPILED_FIELDS)
+
+
+class Super:
+    """What `super(start, instance)` gives."""
+
+    def __init__(self, start: type, instance: object) -> None:
+        self.start, self.instance = start, instance
+
+
+class OnFirstRead(Inert):
+    """Holds the place of an attribute whose value may be had only if the code asks for it."""
+
+    def __init__(self, read: Callable[[], Any]) -> None:
+        self.read = read
 
 
 def use(value: Any) -> Any:
     return current_guards().use(value) if type(value) in CONTAINERS else value
 
 
-def user_method(value: Any, name: str) -> Any:
-    """The special method that the user's class of `value` defines, bound and ready to call, or `None`."""
-    cls = type(value)
-    if cls is Tracer or not is_user_class(cls) or not is_user_function(function := class_member(cls, name)):
-        return None
-    _guard_member(cls, name, function)
-    return functools.partial(trace_rules.callee(function), value)
+# Classes
 
 
-def _guard_member(cls: type, name: str, member: Any) -> None:
-    """A notebook may give a class a new method or property between calls."""
-    prologue = current_guards().prologue
-    cls_name, name, member = map(prologue.constant, (cls, sys.intern(name), member))
-    prologue.require(f"getattr({cls_name}, {name}) is {member}")
+def _member(guards: Guards, cls: type, name: str) -> Any:
+    """What one class holds under `name`, under a guard: a notebook may change that between calls."""
+    member, prologue = vars(cls).get(name, MISSING), guards.prologue
+    if not is_python_class(cls) or not (is_user_class(cls) or type(member) in CONTAINERS):
+        return member
+    members, key = prologue.constant(guards.namespaces.setdefault(id(cls), vars(cls))), prologue.text(name)
+    if member is MISSING:
+        prologue.require(f"{key} not in {members}")
+    elif type(member) in _FIXED_MEMBERS:
+        prologue.require(f"{members}[{key}] is {prologue.constant(member)}")
+    else:
+        return guards.read(guards.root(cls), name, f"{members}[{key}]", lambda: member)
+    return member
 
 
-def _external(value: Any) -> External | None:
-    guards = current_guards()
-    if (
-        isinstance(value, types.ModuleType)
-        or (isinstance(value, type) and is_user_class(value))
-        or is_user_function(value)
-    ):
-        return guards.root(value)
-    return guards.externals.get(id(value))
-
-
-def _namespace(owner: Any) -> Any:
-    """The record of the dict that holds the attributes, if code can also reach them through that."""
-    guards = current_guards()
-    if isinstance(owner, types.ModuleType):
-        return guards.root(vars(owner))
-    return None if isinstance(owner, type) else guards.externals.get(id(getattr(owner, "__dict__", None)))
-
-
-def _pending_class_attribute(cls: type, name: str) -> list[Any]:
-    """The value, if any, that this call has given to the attribute of a class or of one of its bases."""
-    for base in cls.__mro__:
-        external = current_guards().externals.get(id(base))
+def lookup(cls: type, name: str, after: type | None = None, is_guarded: bool = True) -> Any:
+    """What the class or its bases hold under `name`, after this call's writes; `MISSING` if nothing."""
+    guards, bases = current_guards(), cls.__mro__
+    for base in bases if after is None else bases[bases.index(after) + 1 :]:
+        external = guards.externals.get(id(base))
         if external is not None and (setattr, name) in external.writes:
-            return [external.writes[setattr, name]]
-        if name in vars(base):
-            break
-    return []
+            member = external.writes[setattr, name]
+        else:
+            member = _member(guards, base, name) if is_guarded else vars(base).get(name, MISSING)
+        if member is not MISSING:
+            return member
+    return MISSING
+
+
+def _is_data_descriptor(member: object) -> bool:
+    cls = type(member)
+    return hasattr(cls, "__get__") and (hasattr(cls, "__set__") or hasattr(cls, "__delete__"))
+
+
+def _bind(member: Any, instance: Any, cls: type, name: str) -> Any:
+    """What a member of `cls` gives through `instance`, or through `cls` if that is `None`."""
+    kind = type(member)
+    if not hasattr(kind, "__get__"):
+        return member
+    if kind is types.FunctionType:
+        return member if instance is None else types.MethodType(member, instance)
+    if instance is not None:
+        if kind is property or (isinstance(member, types.DynamicClassAttribute) and member.fget is not None):
+            return callee(member.fget or functools.partial(_unreadable, name))(instance)
+        if kind is functools.cached_property:
+            value = callee(member.func)(instance)
+            store_own(instance, member.attrname, value)
+            return value
+        if kind in _COMPILED_FIELDS:
+            return _field(member, instance, name)
+        if kind in _COMPILED_METHODS and type(instance) is Subclassed:
+            return types.MethodType(member, instance)
+    getter = lookup(kind, "__get__")
+    is_traced = is_user_function(getter) or (
+        type(getter) is types.FunctionType and instance is not None and kind is not functools.partialmethod
+    )
+    return (callee(getter) if is_traced else getter)(member, instance, cls)
+
+
+def _unreadable(name: str, instance: object) -> NoReturn:
+    raise AttributeError(f"property '{name}' of '{type(instance).__name__}' object has no getter")
+
+
+def special_method(value: object, name: str) -> Callable[..., Any] | None:
+    """The method that Python itself would call, as for an operator, ready to call; or `None`."""
+    cls = class_of(value)
+    if (member := lookup(cls, name)) is MISSING:
+        return None
+    return callee(_bind(member, value, cls, name))
+
+
+def user_method(value: object, name: str) -> Callable[..., Any] | None:
+    """`special_method`, if it is written in Python, and is neither ours nor a numerical library's."""
+    cls = class_of(value)
+    if cls is Tracer or not is_python_class(cls) or is_own_class(cls) or is_numerical_class(cls):
+        return None
+    member = lookup(cls, name)
+    is_compiled = member is MISSING or member is None or type(member) in _COMPILED_METHODS
+    return None if is_compiled else callee(_bind(member, value, cls, name))
+
+
+# The attributes of an instance
+
+
+def _record(owner: Any) -> External | None:
+    """That of an object from outside. Definitions, and numbers or names with attributes, are always that."""
+    guards, cls = current_guards(), type(owner)
+    if cls is Subclassed or issubclass(cls, tuple | frozenset):
+        return guards.find(owner)
+    if cls is types.FunctionType:
+        is_lasting = not is_hooked(owner.__code__, owner.__globals__) and not is_library_constant(owner)
+    else:
+        is_lasting = (
+            is_python_class(owner) if issubclass(cls, type) else issubclass(cls, ATOMS) and is_user_class(cls)
+        )
+    return guards.root(owner) if is_lasting and not is_atom(owner) else guards.externals.get(id(owner))
+
+
+def _dict_of(instance: object) -> dict[str, Any] | None:
+    return object.__getattribute__(instance, "__dict__") if type(instance).__dictoffset__ else None
+
+
+def _namespace(external: External) -> External | None:
+    """The record of the dict that holds the attributes, if the code has got at that."""
+    attributes = None if isinstance(external.value, type) else _dict_of(external.value)
+    return None if attributes is None else current_guards().externals.get(id(attributes))
+
+
+def _own_attribute(owner: object, name: str) -> Any:
+    """What the dict of an instance holds under `name`, or `MISSING`."""
+    guards = current_guards()
+    if (external := _record(owner)) is None:
+        value = (_dict_of(owner) or {}).get(name, MISSING)
+        return value.read() if type(value) is OnFirstRead else value
+    if (setattr, name) in external.writes:
+        return external.writes[setattr, name]
+    if (namespace := _namespace(external)) is not None:
+        return guards.read_key(namespace, name)
+    if (attributes := _dict_of(external.value)) is None:
+        return MISSING
+    cls, prologue, ref = type(external.value), guards.prologue, external.ref.name
+    is_intercepted = type(class_member(cls, "__getattribute__")) is not types.WrapperDescriptorType
+    source, key = prologue.call(_dict_of, ref) if is_intercepted else f"{ref}.__dict__", prologue.text(name)
+    if name not in attributes:
+        prologue.require(f"{key} not in {source}")
+        return MISSING
+    if is_intercepted or class_member(cls, name) is not MISSING or hasattr(cls, "__getattr__"):
+        return guards.read(external, name, f"{source}[{key}]", lambda: attributes[name])
+    return guards.read_attribute(external, name)
+
+
+def _field_or_missing(field: Any, instance: object) -> Any:
+    try:
+        return field.__get__(instance)
+    except AttributeError:
+        return MISSING
+
+
+def _field(field: Any, instance: Any, name: str) -> Any:
+    """A slot, or an attribute that compiled code keeps."""
+    guards, external = current_guards(), _record(instance)
+    if name == "__class__":
+        return class_of(instance)
+    if type(instance) is Subclassed and field.__objclass__ is np.ndarray:
+        return callee(field.__get__)(instance)
+    if external is None:
+        if type(instance) is Subclassed:
+            return (
+                vars(instance)
+                if name == "__dict__"
+                else _found(_own_attribute(instance, name), instance, name)
+            )
+        return field.__get__(instance)
+    if (setattr, name) in external.writes:
+        return _found(external.writes[setattr, name], instance, name)
+    expression = guards.prologue.call(_field_or_missing, guards.prologue.constant(field), external.ref.name)
+    value = guards.read(external, name, expression, lambda: _field_or_missing(field, external.value))
+    if name == "__dict__":  # from here on, the attributes are read and written as its items
+        for setter, key in [x for x in external.writes if x[0] is setattr]:
+            if type(class_member(type(external.value), key)) is not types.MemberDescriptorType:
+                guards.write_key(guards.root(value), key, external.writes.pop((setter, key)))
+    return _found(value, instance, name)
 
 
 def _found(value: Any, owner: Any, name: str) -> Any:
-    if value is MISSING:
-        described = (
-            f"module '{owner.__name__}'"
-            if isinstance(owner, types.ModuleType)
-            else f"'{type(owner).__name__}' object"
-        )
-        raise AttributeError(f"{described} has no attribute '{name}'", name=name, obj=owner)
-    return value
+    if value is not MISSING:
+        return value
+    described = f"'{class_of(owner).__name__}' object"
+    if isinstance(owner, types.ModuleType | type):
+        described = f"{'type object' if isinstance(owner, type) else 'module'} '{owner.__name__}'"
+    raise AttributeError(f"{described} has no attribute '{name}'", name=name, obj=owner)
+
+
+def object_attribute(owner: Any, name: str) -> Any:
+    """`object.__getattribute__`: a data descriptor, then the instance's dict, then the class."""
+    cls = class_of(owner)
+    if (
+        not _is_data_descriptor(lookup(cls, name, is_guarded=False))
+        and (value := _own_attribute(owner, name)) is not MISSING
+    ):
+        return value
+    return _bind(_found(lookup(cls, name), owner, name), owner, cls, name)
+
+
+def type_attribute(cls: Any, name: str) -> Any:
+    """`type.__getattribute__`: a data descriptor of the metaclass, then the class, then the metaclass."""
+    inherited = lookup(type(cls), name)
+    if type(inherited) in _COMPILED_FIELDS and name != "__dict__":
+        return getattr(cls, name)
+    if not _is_data_descriptor(inherited) and (member := lookup(cls, name)) is not MISSING:
+        return _bind(member, None, cls, name)
+    if name == "__dict__":
+        return types.MappingProxyType({key: lookup(cls, key) for key in vars(cls)})
+    return _bind(_found(inherited, cls, name), cls, type(cls), name)
+
+
+def _module_attribute(module: types.ModuleType, name: str) -> Any:
+    guards = current_guards()
+    value = vars(module).get(name, MISSING)
+    namespace = guards.externals.get(id(vars(module)))
+    is_written = namespace is not None and (
+        namespace.shadow is not None or (operator.setitem, name) in namespace.writes
+    )
+    if is_library_module(module.__name__) and not is_written:
+        value = getattr(module, name) if value is MISSING else value  # it may import a part of itself
+        load_plug_ins()
+        is_code = isinstance(value, types.ModuleType) or (callable(value) and not _is_users(value))
+        if is_code or (module.__name__ in ("numpy", "math") and not callable(value)):
+            if name in vars(module):
+                members, key = guards.prologue.constant(vars(module)), guards.prologue.text(name)
+                guards.prologue.require(f"{members}[{key}] is {guards.prologue.constant(value)}")
+            return value
+    namespace = guards.root(vars(module))
+    if (value := guards.read_key(namespace, name)) is not MISSING:
+        return value
+    if hasattr(type(module), name):
+        return guards.read_attribute(guards.root(module), name)
+    fallback = guards.read_key(namespace, "__getattr__")
+    return _found(fallback, module, name) if fallback is MISSING else callee(fallback)(name)
+
+
+def _is_users(function: object) -> bool:
+    function = getattr(function, "func", getattr(function, "__func__", function))
+    return is_user_function(function) or is_user_class(type(function))
+
+
+def _library_attribute(owner: Any, name: str) -> Any:
+    """An attribute of an object whose class is compiled, or a numerical library's, read as a whole."""
+    guards, member = current_guards(), class_member(type(owner), name)
+    guards.require_unchanged(owner)
+    if (external := _record(owner)) is None:
+        return getattr(owner, name)
+    if (
+        callable(member)
+        and name not in getattr(owner, "__dict__", ())
+        and (setattr, name) not in external.writes
+    ):
+        return getattr(owner, name)  # a method, which is judged when it is called
+    if type(member) is property and has_writes(guards) and Reach(guards, [owner]).held_back:
+        return object_attribute(owner, name)
+    return _found(guards.read_attribute(external, name), owner, name)
+
+
+def _has_python_attributes(owner: object) -> bool:
+    """Whether we look its attributes up ourselves."""
+    cls = class_of(owner)
+    if isinstance(owner, type):
+        return is_python_class(owner) and not is_numerical_class(owner) and not is_own_class(owner)
+    if is_numerical_class(cls):
+        return id(owner) in current_guards().built
+    return cls is types.SimpleNamespace or (is_python_class(cls) and not isinstance(owner, threading.local))
 
 
 def get_attribute(owner: Any, name: str) -> Any:
     cls = type(owner)
-    if name == "__class__" and is_own_class(cls):
-        return trace_rules.callee(type)(owner)
-    if name in ("shape", "size") and is_padded(owner):
-        return owner.sizes() if name == "shape" else owner.elements()
     if cls is Tracer or cls is Selected:
-        return getattr(owner, name)
-    if cls is super:
-        member = class_member(owner.__self_class__, name, after=owner.__thisclass__)
-        return _bind(_found(member, owner, name), owner.__self__, name)
-    if (is_user_class(cls) or is_own_class(cls)) and not isinstance(owner, type):
-        try:
-            return _instance_attribute(owner, name)
-        except AttributeError:
-            if (fallback := class_member(cls, "__getattr__")) is MISSING:
-                raise
-        return trace_rules.callee(fallback)(owner, name)
-    if cls is types.ModuleType and is_library_module(owner.__name__):
-        value = getattr(owner, name)
-        if isinstance(value, types.ModuleType):
-            load_plug_ins()
-        if callable(value) or isinstance(value, types.ModuleType) or owner.__name__ in ("numpy", "math"):
-            return value  # part of the library, not state
-    external = _external(owner)
-    if external is None:
-        return getattr(owner, name)
-    if isinstance(owner, type) and (pending := _pending_class_attribute(owner, name)):
-        return _found(pending[0], owner, name)
+        if name in ("shape", "size") and is_padded(owner):
+            return owner.sizes() if name == "shape" else owner.elements()
+        return mixed.settled(owner).python_type if name == "__class__" else getattr(owner, name)
     if cls is types.ModuleType:
-        value = current_guards().read_key(_namespace(owner), name)
-        if value is not MISSING:
-            return value
+        return _module_attribute(owner, name)
     if cls in CONTAINERS:
-        if name == "append" and external.shadow is None:
+        external = current_guards().externals.get(id(owner))
+        if name == "append" and cls is list and external is not None and external.shadow is None:
             return external.appended.append
         return getattr(use(owner), name)
-    if not isinstance(owner, type | types.ModuleType) and callable(class_member(cls, name)):
-        return getattr(owner, name)  # a library's method, which `calls` judges
-    return _found(current_guards().read_attribute(external, name), owner, name)
+    if cls is Super:
+        instance = owner.instance
+        is_class = isinstance(instance, type) and issubclass(instance, owner.start)
+        actual = instance if is_class else class_of(instance)
+        return _bind(
+            _found(lookup(actual, name, owner.start), owner, name),
+            None if is_class else instance,
+            actual,
+            name,
+        )
+    if (
+        cls is not Subclassed
+        and isinstance(owner, StandIn | Inert)
+        and id(owner) not in current_guards().externals
+    ):
+        return callee(type)(owner) if name == "__class__" else getattr(owner, name)
+    if is_atom(owner) or not _has_python_attributes(owner):
+        return getattr(owner, name) if is_library_constant(owner) else _library_attribute(owner, name)
+    cls = class_of(owner)
+    try:
+        if type(class_member(cls, "__getattribute__")) is types.FunctionType:
+            return callee(lookup(cls, "__getattribute__"))(owner, name)
+        return type_attribute(owner, name) if isinstance(owner, type) else object_attribute(owner, name)
+    except AttributeError:
+        if (fallback := special_method(owner, "__getattr__")) is None:
+            raise
+    return fallback(name)
 
 
-def _instance_attribute(owner: Any, name: str) -> Any:
-    cls, guards = type(owner), current_guards()
-    member, external = class_member(cls, name), guards.externals.get(id(owner))
-    if is_user_function(class_member(cls, "__getattribute__")):
-        guards.trace.forbid_replay(f"the attributes of {cls.__name__} cannot be guarded")
-    if external is not None:
-        if name == "__dict__":
-            return _expose_dict(external)
-        if (setattr, name) in external.writes:
-            return _found(external.writes[setattr, name], owner, name)
-        namespace = None if hasattr(member, "__set__") else _namespace(owner)
-        if namespace is not None and (value := guards.read_key(namespace, name)) is not MISSING:
-            return value
-    if name not in getattr(owner, "__dict__", ()) or hasattr(member, "__set__"):
-        pending = _pending_class_attribute(cls, name)
-        is_delegated = member is MISSING and class_member(cls, "__getattr__") is not MISSING
-        if pending or is_delegated or _runs_users_code(member):
-            if external is not None and hasattr(owner, "__dict__") and not hasattr(member, "__set__"):
-                guards.prologue.require(
-                    f"{guards.prologue.constant(name)} not in {external.ref.name}.__dict__"
-                )
-            if pending or is_delegated:
-                return _found(pending[0] if pending else MISSING, owner, name)
-            if isinstance(member, property):
-                _guard_member(cls, name, member)
-            return _bind(member, owner, name)
-        if external is None and is_user_function(member):
-            _guard_member(cls, name, member)
-        if external is None and member is not MISSING and not hasattr(member, "__get__"):
-            return guards.read_attribute(guards.root(cls), name)
-    if external is None or isinstance(member, types.MethodDescriptorType | types.WrapperDescriptorType):
-        return getattr(owner, name)
-    return _found(guards.read_attribute(external, name), owner, name)
-
-
-def _expose_dict(external: External) -> Any:
-    """`owner.__dict__`. From here on, the attributes are read and written as its items."""
-    namespace = _found(current_guards().read_attribute(external, "__dict__"), external.value, "__dict__")
-    for (_, name), value in external.writes.items():
-        set_item(namespace, name, value)
-    external.writes.clear()
-    return namespace
-
-
-def _runs_users_code(member: Any) -> bool:
-    if isinstance(member, property | functools.cached_property | functools.partialmethod):
-        return True
-    return is_user_function(class_member(type(member), "__get__"))
-
-
-def _bind(member: Any, owner: Any, name: str) -> Any:
-    """What a class's member gives when it is reached through `owner`."""
-    if isinstance(member, property):
-        return trace_rules.callee(member.fget)(owner)
-    if isinstance(member, functools.cached_property):
-        value = trace_rules.callee(member.func)(owner)
-        store_attribute(owner, name, value)
-        return value
-    if (getter := class_member(type(member), "__get__")) is not MISSING:
-        instance, cls = (None, owner) if isinstance(owner, type) else (owner, type(owner))
-        return (trace_rules.callee(getter) if is_user_function(getter) else getter)(member, instance, cls)
-    guards = current_guards()
-    holder = next(base for base in type(owner).__mro__ if vars(base).get(name) is member)
-    return guards.read_attribute(guards.root(holder), name)
+# Writes. To write `MISSING` is to delete.
 
 
 def set_attribute(owner: Any, name: str, value: Any) -> None:
-    """`setattr`, or `delattr` if `value` is `MISSING`."""
-    cls, is_deletion = type(owner), value is MISSING
-    if dataclasses.is_dataclass(cls) and cls.__dataclass_params__.frozen:  # type: ignore[attr-defined]
-        raise dataclasses.FrozenInstanceError(f"cannot assign to field {name!r}")
-    if (method := user_method(owner, "__delattr__" if is_deletion else "__setattr__")) is not None:
-        method(name, *(() if is_deletion else (value,)))
+    special, rest = ("__delattr__", ()) if value is MISSING else ("__setattr__", (value,))
+    cls = class_of(owner)
+    method = lookup(cls, special)
+    if type(method) is not types.WrapperDescriptorType or method.__name__ != special:
+        callee(_bind(method, owner, cls, special))(name, *rest)
     else:
         store_attribute(owner, name, value)
 
 
 def store_attribute(owner: Any, name: str, value: Any) -> None:
     """`object.__setattr__`."""
-    member, rest = class_member(type(owner), name), () if value is MISSING else (value,)
+    current_guards().trace.flow.note_effect()
     if isinstance(owner, Tracer):
-        _set_array_attribute(owner, name, value)
-    elif isinstance(member, property):
+        return _set_array_attribute(owner, name, value)
+    member, rest = lookup(class_of(owner), name), () if value is MISSING else (value,)
+    if isinstance(owner, StandIn) and type(member) is property and member.fset is None:
+        raise TraceError(
+            f"cannot trace a change to `{name}` of a {owner.original_class().__name__}. Make a new one"
+        )
+    if type(member) is property:
         if (setter := member.fset if rest else member.fdel) is None:
-            raise AttributeError(f"property '{name}' of '{type(owner).__name__}' object cannot be changed")
-        trace_rules.callee(setter)(owner, *rest)
-    elif (method := user_method(member, "__set__" if rest else "__delete__")) is not None:
-        method(owner, *rest)
-    elif (external := _external(owner)) is not None:
-        is_definition = isinstance(owner, type | types.ModuleType | types.FunctionType)
-        if not (is_definition or is_user_class(type(owner)) or is_own_class(type(owner))):
-            raise TraceError(f"cannot trace a change to a {type(owner).__name__}. Make it before the call")
-        if (namespace := _namespace(owner)) is None:
-            external.writes[setattr, name] = value
-        else:
-            set_item(namespace.value, name, value)
-    elif is_user_class(type(owner)) and not isinstance(owner, type | types.SimpleNamespace):
-        (object.__setattr__ if rest else object.__delattr__)(owner, name, *rest)
+            action = "setter" if rest else "deleter"
+            raise AttributeError(f"property '{name}' of '{class_of(owner).__name__}' object has no {action}")
+        callee(setter)(owner, *rest)
+    elif (
+        type(owner) is Subclassed
+        and getattr(member, "__objclass__", None) is np.ndarray
+        and not callable(member)
+    ):
+        _set_array_attribute(owner.base_array, name, value)
+    elif type(member) in _COMPILED_FIELDS:
+        _store_field(member, owner, name, value)
+    elif hasattr(type(member), "__set__") or hasattr(type(member), "__delete__"):
+        method = special_method(member, "__set__" if rest else "__delete__")
+        _found(MISSING if method is None else method, member, "__set__" if rest else "__delete__")(
+            owner, *rest
+        )
     else:
-        (setattr if rest else delattr)(owner, name, *rest)
+        store_own(owner, name, value)
+
+
+def _store_field(field: Any, owner: Any, name: str, value: Any) -> None:
+    external, is_slot = _record(owner), type(field) is types.MemberDescriptorType
+    if name == "__code__":
+        raise TraceError("cannot trace a change to the code of a function. Assign another function instead")
+    if external is None:
+        (store_own if type(owner) is Subclassed else _store_now)(owner, name, value)
+    elif (is_slot and is_python_class(field.__objclass__)) or isinstance(
+        owner, types.FunctionType | types.CellType
+    ):
+        if value is MISSING:
+            _field(field, owner, name)
+        external.writes[setattr, name] = value
+    else:
+        _store_untraced(owner, name, value)
+
+
+def _store_now(owner: object, name: str, value: object) -> None:
+    if value is MISSING:
+        delete_plainly(owner, name)
+    else:
+        set_plainly(owner, name, value)
+
+
+def _store_untraced(owner: object, name: str, value: object) -> None:
+    function, rest = (delattr, ()) if value is MISSING else (setattr, (value,))
+    trace = current_guards().trace
+    trace.frontend.call_untraced(function, (owner, name, *rest), {}, "it changes an object", is_pure=False)
+
+
+def store_own(owner: Any, name: str, value: Any) -> None:
+    """Into the dict of the instance, or of the class or module, itself."""
+    guards = current_guards()
+    guards.trace.flow.note_effect()
+    external = guards.root(vars(owner)) if isinstance(owner, types.ModuleType) else _record(owner)
+    if external is None and id(owner) in guards.stand_ins:
+        raise TraceError(
+            f"cannot trace a change to a {callee(type)(owner).__name__}. Make it before the call"
+        )
+    if external is None:
+        if isinstance(owner, type) or (attributes := _dict_of(owner)) is None:
+            _store_now(owner, name, value)
+        elif value is not MISSING:
+            attributes[name] = value
+        else:
+            _found(attributes.pop(name, MISSING), owner, name)
+        return
+    if isinstance(owner, types.ModuleType):
+        namespace: External | None = external
+    elif isinstance(owner, threading.local):
+        return _store_untraced(owner, name, value)
+    elif not isinstance(owner, type) and _dict_of(external.value) is None:
+        _found(MISSING, owner, name)
+    else:
+        namespace = _namespace(external)
+    if value is MISSING:
+        if isinstance(owner, type):
+            _found(external.writes.get((setattr, name), _member(guards, owner, name)), owner, name)
+        else:
+            _found(
+                guards.read_key(namespace, name) if namespace else _own_attribute(owner, name), owner, name
+            )
+    if namespace is None:
+        external.writes[setattr, name] = value
+    else:
+        guards.write_key(namespace, name, value)
 
 
 def _set_array_attribute(array: Tracer, name: str, value: Any) -> None:
     if name in ("real", "imag", "flat"):
-        getattr(array, name)[...] = value
+        operator.setitem(getattr(array, name), ..., value)
     elif name == "shape" and id(array) not in current_guards().stand_ins:
         current_guards().trace.flow.needs_python()
         other = array.reshaped(value)
         array.buffer, array.lenses = other.buffer, other.lenses
         array.shape, array.steps = other.shape, other.steps
-    else:
+    elif name in ("shape", "dtype", "strides"):
         raise TraceError(f"cannot trace an assignment to `.{name}` of this array. Make a new array instead")
-
-
-def _is_plain_key(key: Any) -> bool:
-    if isinstance(key, slice):
-        return _is_plain_key((key.start, key.stop, key.step))
-    return all(map(_is_plain_key, key)) if type(key) in (tuple, list) else isinstance(key, ATOMS)
-
-
-def get_item(owner: Any, key: Any) -> Any:
-    cls = type(owner)
-    if cls in (list, tuple) and type(key) is Tracer and not current_guards().trace.is_outer(key.node):
-        return pick(use(owner), key)
-    if cls is dict and tables.is_lookup(key, owner) and tables.is_lookup(key, use(owner)):
-        return tables.value_at(use(owner), key)
-    if cls in (Tracer, Selected, tuple):
-        return owner[key]
-    if (method := user_method(owner, "__getitem__")) is not None:
-        return method(key)
-    guards = current_guards()
-    external = guards.externals.get(id(owner))
-    if isinstance(owner, dict):
-        guards.pin(key)
-    if external is not None and external.shadow is None and _is_plain_key(key):
-        if cls is dict:
-            if (value := guards.read_key(external, key)) is MISSING:
-                raise KeyError(key)
-            return value
-        is_position = cls is list and type(key) is int and -len(owner) <= key < len(owner)
-        picks_one = is_position and not external.appended
-        if picks_one or (cls not in CONTAINERS and class_module(cls).startswith(("pandas", "numpy"))):
-            expression = f"{external.ref.name}[{guards.prologue.constant(key)}]"
-            return guards.read(external, (repr(key),), expression, lambda: owner[key])
-    if cls is np.ndarray and is_numeric(owner.dtype) and is_traced(key):
-        return asarray(owner)[key]
-    if cls in CONTAINERS or isinstance(owner, (tuple, type, *ATOMS)) or is_own_class(cls):
-        return use(owner)[key]
-    return trace_rules.callee(owner.__getitem__)(key) if hasattr(cls, "__getitem__") else owner[key]
-
-
-def set_item(owner: Any, key: Any, value: Any) -> None:
-    """`owner[key] = value`, or `del owner[key]` if `value` is `MISSING`."""
-    cls, guards = type(owner), current_guards()
-    name, rest = ("__delitem__", ()) if value is MISSING else ("__setitem__", (value,))
-    external = guards.externals.get(id(owner))
-    if cls is dict and external is not None and external.shadow is None and _is_plain_key(key):
-        if not rest and guards.read_key(external, key) is MISSING:
-            raise KeyError(key)
-        external.writes[operator.setitem, key] = value
-    elif cls is list and rest and type(key) is Tracer and not guards.trace.is_outer(key.node):
-        assign(use(owner), key, value)
-    elif (method := user_method(owner, name)) is not None:
-        method(key, *rest)
-    elif cls is np.ndarray and external is None:
-        user = "a write into an array that a library's object holds"
-        getattr(owner, name)(*dispatch.plain_value((key, *rest), user))
-    elif cls in CONTAINERS or is_own_class(cls) or not hasattr(cls, name):
-        guards.pin(key)
-        (operator.setitem if rest else operator.delitem)(use(owner), key, *rest)
     else:
-        trace_rules.callee(getattr(owner, name))(key, *rest)
+        raise AttributeError(f"'{array.type_name}' object has no writable attribute '{name}'")

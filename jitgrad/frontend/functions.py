@@ -3,17 +3,22 @@
 from __future__ import annotations
 
 import functools
+import inspect
 import linecache
 import types
+import weakref
 from collections.abc import Callable
 from typing import Any
 
 from jitgrad.frontend import sourceless
 from jitgrad.frontend.control.syntax import with_blocks
-from jitgrad.frontend.rewriter import SCOPE, rewrite
+from jitgrad.frontend.rewriter import rewrite
+from jitgrad.frontend.scope import Scope
 from jitgrad.frontend.source import find_definition
 from jitgrad.guards.reads import current_guards
-from jitgrad.support.threads import exclusive, imported
+from jitgrad.support.threads import exclusive
+from jitgrad.tracer.kinds import SCOPE, is_hooked
+from jitgrad.tracer.provenance import is_library_file
 
 
 @functools.lru_cache(maxsize=4096)
@@ -26,10 +31,25 @@ def _rewritten_code(code: types.CodeType, file: str) -> types.CodeType | None:
 
 def is_prepared(function: types.FunctionType) -> bool:
     """Whether `function` was made by this trace, and so goes through the hooks already."""
-    return SCOPE in function.__code__.co_freevars or isinstance(function.__globals__, sourceless.Globals)
+    return is_hooked(function.__code__, function.__globals__)
 
 
 def prepare(function: types.FunctionType) -> Callable[..., Any]:
+    prepared = _prepared(function)
+    if not function.__code__.co_flags & inspect.CO_GENERATOR:
+        return prepared
+
+    @functools.wraps(prepared)
+    def start(*args: Any, **kwargs: Any) -> Any:
+        generator = prepared(*args, **kwargs)
+        if inspect.isgenerator(generator):
+            current_guards().generators_made.append(weakref.ref(generator))
+        return generator
+
+    return start
+
+
+def _prepared(function: types.FunctionType) -> Callable[..., Any]:
     if SCOPE in function.__code__.co_freevars:
         return function
     if is_prepared(function):
@@ -37,15 +57,16 @@ def prepare(function: types.FunctionType) -> Callable[..., Any]:
     guards = current_guards()
     external = guards.root(function)
     if prepare not in external.reads:
-        guards.prologue.require(
-            f"{external.ref.name}.__code__ is {guards.prologue.constant(function.__code__)}"
-        )
+        if not is_library_file(function.__code__.co_filename) or external.ref.is_argument:
+            guards.prologue.require(
+                f"{external.ref.name}.__code__ is {guards.prologue.constant(function.__code__)}"
+            )
         if not external.ref.is_argument:
             for cell in function.__closure__ or ():
                 guards.adopt(guards.prologue.root(cell), cell)  # an argument may share it in this call only
         defaults = function.__defaults__ and guards.read_attribute(external, "__defaults__")
         keywords = function.__kwdefaults__ and guards.use(guards.read_attribute(external, "__kwdefaults__"))
-        hooks = imported("jitgrad.frontend.scope").Scope(function)  # they call back here for each function
+        hooks = Scope(function)
         linecache.lazycache(function.__code__.co_filename, function.__globals__)
         code = _rewritten_code(function.__code__, function.__code__.co_filename)
         if code is None:

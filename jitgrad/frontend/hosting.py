@@ -10,7 +10,6 @@ import contextlib
 import contextvars
 import copy
 import functools
-import gc
 import inspect
 import types
 from collections.abc import Callable, Iterator, Sequence
@@ -22,6 +21,7 @@ import optree
 
 from jitgrad.frontend import functions, trees
 from jitgrad.frontend.control.snapshot import Opaque, Snapshot
+from jitgrad.guards.reach import Reach
 from jitgrad.guards.reads import current_guards
 from jitgrad.ir.graph import substitute
 from jitgrad.ir.leaves import constant
@@ -32,8 +32,9 @@ from jitgrad.ir.views import full
 from jitgrad.tracer import dispatch
 from jitgrad.tracer.array import Kind, Tracer
 from jitgrad.tracer.convert import is_plain_numeric, tracer_behind
-from jitgrad.tracer.errors import TraceError, name_user_line, user_source
-from jitgrad.tracer.kinds import ATOMS, is_user_function
+from jitgrad.tracer.errors import TraceError, name_user_line
+from jitgrad.tracer.kinds import ATOMS
+from jitgrad.tracer.provenance import user_source
 from jitgrad.tracer.trace import Untraceable, current_trace
 
 Function = Callable[..., Any]
@@ -88,26 +89,12 @@ def _is_fixed(value: Any) -> bool:
     """Whether `value` hides no tracer, and so can be kept for later calls."""
     guards = current_guards()
     if id(value) in guards.externals:
-        return not guards.has_pending_write(value)
+        return inspect.isfunction(value) or not Reach(guards, [value]).held_back
     if isinstance(value, types.FunctionType):
         return not functions.is_prepared(value)
     if inspect.isroutine(value):
         return _is_fixed(getattr(value, "__self__", None))
     return isinstance(value, (type, types.ModuleType, *ATOMS)) or type(value) in (np.ufunc, type(np.sum))
-
-
-def _misses_a_write(function: Any, seen: set[Any]) -> bool:
-    """Whether `function` or a helper names something whose change by this call is still held back."""
-    guards, function = current_guards(), getattr(function, "__func__", function)
-    if not is_user_function(function) or function in seen:
-        return False
-    seen.add(function)
-    names, cells = function.__code__.co_names, function.__closure__ or ()
-    scope = guards.externals.get(id(function.__globals__))
-    if scope is not None and any(key in names for _, key in scope.writes):
-        return True
-    values = [*cells, *gc.get_referents(*cells), *map(function.__globals__.get, names)]
-    return any(guards.has_pending_write(x) or _misses_a_write(x, seen) for x in values)
 
 
 def _examples(nodes: Sequence[Node]) -> list[Any]:
@@ -136,7 +123,7 @@ def _hosted(function: Function, args: Any, kwargs: Any, failure: Untraceable) ->
         return leaf
 
     job = _Job(blank(function), trees.map_leaves(blank, (tuple(args), kwargs)))
-    if _misses_a_write(function, set()):
+    if Reach(guards, [function], by_name=True).held_back:
         raise TraceError(
             f"{dispatch.name_of(function)} cannot be traced, and so would not see what this call has written "
             "to a variable that it reads. Pass it that value as an argument"

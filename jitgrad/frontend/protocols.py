@@ -1,113 +1,163 @@
-"""Operators, truth, iteration and `with`, which would otherwise run the user's special methods unseen."""
+"""Operators, truth, iteration and `with`, which would otherwise run special methods unseen."""
 
 from __future__ import annotations
 
 import contextlib
 import dataclasses
-import inspect
 import itertools
 import operator
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 import numpy as np
 
-from jitgrad.frontend import access, trace_rules
+from jitgrad.frontend import access, items, untraced
 from jitgrad.frontend.control import tables
+from jitgrad.frontend.purity import holds_objects, is_object
 from jitgrad.guards.reads import current_guards
-from jitgrad.libraries.pandas import dataframes, frame_methods, frames
-from jitgrad.libraries.pandas.columns import Column, is_frame
 from jitgrad.tracer import dispatch
-from jitgrad.tracer.array import Tracer
-from jitgrad.tracer.convert import is_traced
+from jitgrad.tracer.array import Kind, Tracer
+from jitgrad.tracer.convert import as_node, is_plain_numeric
 from jitgrad.tracer.errors import TraceError
-from jitgrad.tracer.kinds import ATOMS, CONTAINERS, is_own_class, is_user_class
+from jitgrad.tracer.kinds import CONTAINERS, MISSING, is_atom, is_own_class, is_python_class
+from jitgrad.tracer.registry import PLUG_IN_CALLS
 from jitgrad.tracer.selected.array import Selected
+from jitgrad.tracer.subclasses import Subclassed, class_of
+from jitgrad.tracer.trace import callee
 
-_SIMPLE = frozenset(
-    (Tracer, Selected, int, float, bool, complex, str, tuple, list, np.float64, np.int64, type(None))
-)
+_SCALARS = frozenset((Tracer, Selected, int, float, bool, complex, str, np.float64, np.int64, type(None)))
+_SIMPLE = _SCALARS | {tuple, list}
 _REFLECTED = {"lt": "gt", "gt": "lt", "le": "ge", "ge": "le", "eq": "eq", "ne": "ne"}
+_SYMBOLS = {
+    "add": "+", "sub": "-", "mul": "*", "truediv": "/", "floordiv": "//", "mod": "%", "pow": "**",
+    "matmul": "@", "and": "&", "or": "|", "xor": "^", "lshift": "<<", "rshift": ">>",
+    "lt": "<", "le": "<=", "gt": ">", "ge": ">=",
+}  # fmt: skip
 
 
-def _note_hidden_read(value: Any) -> None:
-    """A library object from outside is about to be looked into by its own code."""
-    guards = current_guards()
-    if (
-        id(value) in guards.externals
-        and not inspect.isroutine(value)
-        and not isinstance(value, type | np.ufunc)
-        and not is_own_class(type(value))
-        and not frames.guard_contents(value)
-    ):
-        guards.trace.forbid_replay(f"it uses a {type(value).__name__} in a way that cannot be guarded")
+def _is_ours(value: object) -> bool:
+    """Whether its special methods need no hooks."""
+    return type(value) is not Subclassed and is_own_class(type(value))
 
 
-def _is_library_object(value: Any) -> bool:
-    cls = type(value)
-    if cls is np.ndarray:
-        return value.dtype.names is not None
-    return not (
-        cls in CONTAINERS or isinstance(value, (tuple, *ATOMS)) or is_user_class(cls) or is_own_class(cls)
-    )
+def _is_inert(value: object, name: str) -> bool:
+    """Whether the operator `name` can run none of its code, and read nothing of it that lacks a guard."""
+    if type(value) in _SCALARS or is_atom(value):
+        return True
+    if type(value) in (tuple, list) and name in ("add", "mul"):
+        return True
+    return (type(value) in (tuple, list) or type(value) in CONTAINERS) and not holds_objects(_as_list(value))
+
+
+def _as_list(container: Any) -> Any:
+    return list(container.items() if isinstance(container, dict) else container)
+
+
+def _offered(function: Callable[..., Any], *operands: Any) -> Any:
+    answers = (answer(function, operands, {}) for answer in PLUG_IN_CALLS)
+    return next((x for x in answers if x is not NotImplemented), NotImplemented)
+
+
+def _as_traced(value: Any) -> Any:
+    """NumPy's own operators would call the other operand's methods unseen."""
+    is_numpys = type(value) is np.ndarray or isinstance(value, np.generic)
+    return Tracer(as_node(value), Kind.of(value)) if is_numpys and is_plain_numeric(value) else value
 
 
 def binary(name: str, a: Any, b: Any) -> Any:
     """The operator whose method is `__name__`."""
     function = getattr(operator, f"__{name}__")
-    if type(a) in _SIMPLE and type(b) in _SIMPLE:
+    if _is_inert(a, name) and _is_inert(b, name):
         return function(a, b)
-    if name == "matmul" and is_frame(a) and isinstance(b, Tracer):
-        return trace_rules.callee(a.dot)(b)
-    is_frame_operator = name in (*frame_methods.OPERATORS, "matmul")
-    if is_frame_operator and any(map(frame_methods.is_any_frame, (a, b))) and dataframes.needs_tracing(a, b):
-        return frame_methods.operate(name, a, b)
-    if name != "matmul" and (is_frame(a) or is_frame(b)):  # pandas aligns a series with a frame's columns
-        user = "arithmetic on a data frame: take .to_numpy() first"
-        a, b = (x.plain_value(user) if type(x) is Column else x for x in (a, b))
-    attempts = [(a, f"__{name}__", b), (b, f"__{_REFLECTED.get(name, 'r' + name)}__", a)]
-    if type(a) is not type(b) and isinstance(b, type(a)):
+    if (result := _offered(function, a, b)) is not NotImplemented:
+        return result
+    if all(_is_ours(x) or not is_object(x) for x in (a, b)):
+        result = function(a, b)
+        return dispatch.lift(result) if type(result) is np.ndarray else result
+    first, second, reflected = class_of(a), class_of(b), f"__{_REFLECTED.get(name, 'r' + name)}__"
+    if (
+        isinstance(a, np.generic | Tracer)
+        and isinstance(b, int | float | complex)
+        and not getattr(a, "weak", False)
+    ):
+        number: Any = next(cls for cls in (int, float, complex) if isinstance(b, cls))
+        return function(a, number.__pos__(b))  # NumPy takes the value, whatever the subclass
+    if is_python_class(first) or is_python_class(second):
+        a, b = _as_traced(a), _as_traced(b)
+    attempts = [(a, f"__{name}__", b), (b, reflected, a)]
+    if first is second and name not in _REFLECTED:
+        del attempts[1]
+    elif _goes_first(second, a.python_type if type(a) is Tracer else first, name, reflected):
         attempts.reverse()
     for owner, method_name, other in attempts:
-        method = access.user_method(owner, method_name)
-        if method is None and _is_library_object(owner) and hasattr(type(owner), method_name):
-            method = trace_rules.traced_callee(getattr(owner, method_name))
+        method = access.special_method(owner, method_name)
         if method is not None and (result := method(other)) is not NotImplemented:
             return result
-    for operand in (a, b):
-        if _is_library_object(operand):
-            _note_hidden_read(operand)
-    result = function(a, b)
-    return dispatch.lift(result) if type(result) is np.ndarray else result
+    if Tracer in (type(a), type(b)) and all(type(x) is Tracer or _is_sequence(x) for x in (a, b)):
+        return function(*(x if type(x) is Tracer else callee(np.asarray)(x) for x in (a, b)))
+    if name in ("eq", "ne"):
+        if isinstance(a, Tracer) or isinstance(b, Tracer):
+            array = a if isinstance(a, Tracer) else b
+            return name == "ne" if array.weak else dispatch.lift(np.full(array.shape, name == "ne")[()])
+        return _is_identical(a, b) == (name == "eq")
+    names = (repr(callee(type)(x).__name__) for x in (a, b))
+    raise TypeError(f"unsupported operand type(s) for {_SYMBOLS[name]}: {' and '.join(names)}")
+
+
+def _is_sequence(value: object) -> bool:
+    return all(access.user_method(value, name) for name in ("__len__", "__getitem__"))
+
+
+def _goes_first(second: type, first: type, name: str, reflected: str) -> bool:
+    """Whether Python asks the right operand before the left."""
+    if name in ("add", "mul") and issubclass(first, list | tuple | str):  # joining comes after arithmetic
+        return not is_python_class(first) or not isinstance(getattr(first, f"__{name}__"), type(_goes_first))
+    if second is first or not issubclass(second, first):
+        return False
+    return name in _REFLECTED or getattr(second, reflected, None) is not getattr(first, reflected, None)
 
 
 def in_place(name: str, a: Any, b: Any) -> Any:
-    method = access.user_method(a, f"__i{name}__")
+    function = getattr(operator, f"__i{name}__")
+    if type(a) in _SCALARS and _is_inert(b, name):
+        return function(a, b)
+    if (result := _offered(function, a, b)) is not NotImplemented:
+        return result
+    method = access.special_method(a, f"__i{name}__")
     if method is not None and (result := method(b)) is not NotImplemented:
         return result
-    if not hasattr(type(a), f"__i{name}__") or is_user_class(type(b)):
-        return binary(name, a, b)
-    if _is_library_object(a) and id(a) in current_guards().externals and is_traced(b):
-        raise TraceError(f"cannot write a traced value into a {type(a).__name__}. Assign the result instead")
-    for operand in (a, b):
-        if _is_library_object(operand):
-            _note_hidden_read(operand)
-    return getattr(operator, f"__i{name}__")(a, b)
+    return binary(name, a, b)
 
 
 def unary(name: str, value: Any) -> Any:
-    if (method := access.user_method(value, f"__{name}__")) is not None:
-        return method()
-    _note_hidden_read(value)
-    return getattr(operator, f"__{name}__")(value)
+    function = getattr(operator, f"__{name}__")
+    if not is_object(value):
+        return function(value)
+    if (result := _offered(function, value)) is not NotImplemented:
+        return result
+    method = access.special_method(value, f"__{name}__")
+    if method is None:
+        raise TypeError(f"bad operand type for {name}: '{class_of(value).__name__}'")
+    return method()
 
 
 def _is_identical(a: Any, b: Any) -> bool:
+    guards = current_guards()
     for x, other in ((a, b), (b, a)) if a is not b else ():
-        aliases = x.buffer.aliases if isinstance(x, Tracer) and isinstance(other, Tracer) else None
-        if aliases and other.buffer in aliases:
-            aliases[other.buffer]()  # they are one array in some calls or steps
-    current_guards().keep_distinct(a, b)
+        if not isinstance(x, Tracer):
+            continue
+        if isinstance(other, Tracer):
+            if other.buffer in (aliases := x.buffer.aliases):
+                aliases[other.buffer]()  # they are one array in some calls or steps
+        elif (
+            type(other) is x.python_type
+            and (entry := guards.input_of(guards.origins.get(id(x), (x, x))[1]))
+            and x.kind is not Kind.ARRAY
+        ):  # a number that may be a sentinel, as `np.inf` is
+            found = entry.value is other
+            guards.prologue.require(f"({entry.ref.name} is {guards.prologue.constant(other)}) is {found}")
+            return found
+    guards.keep_distinct(a, b)
     return a is b
 
 
@@ -115,14 +165,26 @@ def compare(name: str, a: Any, b: Any) -> Any:
     if name in ("is", "is_not"):
         a, b = (bool(x) if isinstance(x, Tracer) and x.python_type is bool else x for x in (a, b))
         return _is_identical(a, b) == (name == "is")
-    if name not in ("in", "not_in"):
-        return binary(name, a, b)
-    if (method := access.user_method(b, "__contains__")) is not None:
-        return truth(method(a)) == (name == "in")
-    if type(a) is Tracer and current_guards().trace.flow.loops and tables.is_lookup(a, access.use(b)):
-        return tables.contains(access.use(b), a) == (name == "in")
-    current_guards().pin(a)
-    return (a in iterate(b)) == (name == "in")
+    return binary(name, a, b) if name not in ("in", "not_in") else _contains(b, a) == (name == "in")
+
+
+def _contains(container: Any, item: Any) -> bool:
+    guards = current_guards()
+    if type(item) is Tracer and guards.trace.flow.loops and tables.is_lookup(item, container):
+        return tables.contains(container, item)
+    if type(container) in (list, tuple) and holds_objects((item, container)):
+        return any(_is_identical(x, item) or truth(binary("eq", x, item)) for x in container)
+    guards.pin(item)
+    if type(container) is dict and is_atom(item) and (external := guards.externals.get(id(container))):
+        return guards.read_key(external, item) is not MISSING
+    is_builtin = type(container) in _SIMPLE or type(container) in CONTAINERS or is_atom(container)
+    if (is_builtin and not holds_objects(item)) or _is_ours(container):
+        return item in container
+    if (result := _offered(operator.contains, container, item)) is not NotImplemented:
+        return bool(result)
+    if (method := access.special_method(container, "__contains__")) is not None:
+        return truth(method(item))
+    return any(_is_identical(x, item) or truth(binary("eq", x, item)) for x in iterate(container))
 
 
 def binary_chain(first: Any, *links: tuple[str, Any]) -> Any:
@@ -144,13 +206,13 @@ def compare_chain(first: Any, *links: tuple[str, Any]) -> Any:
 
 
 def truth(value: Any) -> bool:
-    if type(value) in _SIMPLE:
-        return bool(value)
-    if (method := access.user_method(value, "__bool__") or access.user_method(value, "__len__")) is not None:
-        return bool(method())
-    if _is_library_object(value) and (hasattr(value, "__len__") or hasattr(value, "__bool__")):
-        _note_hidden_read(value)
-    return bool(access.use(value))
+    if type(value) in _SIMPLE or type(value) in CONTAINERS or is_atom(value) or _is_ours(value):
+        return bool(access.use(value))
+    if (
+        method := access.special_method(value, "__bool__") or access.special_method(value, "__len__")
+    ) is None:
+        return True
+    return bool(method())
 
 
 @dataclasses.dataclass
@@ -170,33 +232,119 @@ def without_truth(value: Any) -> Any:
     return value.value if type(value) is _WithTruth else value
 
 
+class _Ordered:
+    """A key whose comparisons go through the hooks."""
+
+    def __init__(self, value: object) -> None:
+        self._value = value
+
+    def __lt__(self, other: _Ordered) -> bool:
+        return truth(binary("lt", self._value, other._value))
+
+    def __gt__(self, other: _Ordered) -> bool:
+        return truth(binary("gt", self._value, other._value))
+
+
+def ordering(key: Any, values: Iterable[object]) -> Callable[[Any], Any] | None:
+    """What to give a builtin that sorts `values`, in place of `key`."""
+    if key is None:
+        return _Ordered if holds_objects(list(values)) else None
+    return lambda value: _Ordered(access.use(callee(key)(value)))
+
+
 def iterate(value: Any) -> Any:
-    """Something that iterates as `value` does."""
-    if type(value) in _SIMPLE:
+    """Something that iterates as `value` does, and that compiled code can be given."""
+    if type(value) in _SIMPLE or type(value) in CONTAINERS or is_atom(value) or _is_ours(value):
         return access.use(value)
-    if (method := access.user_method(value, "__iter__")) is not None:
-        iterator = method()
-        advance = access.user_method(iterator, "__next__")
-        return iterator if advance is None else iter(advance, object())
-    if (method := access.user_method(value, "__getitem__")) is not None and not hasattr(value, "__iter__"):
+    is_outside = id(value) in current_guards().externals
+    if not is_outside and not is_python_class(class_of(value)):
+        return value
+    if (result := _offered(iter, value)) is not NotImplemented:
+        return result
+    if is_outside and not is_python_class(type(value)) and hasattr(type(value), "__next__"):
+        return untraced.items_of(value)
+    if (method := access.special_method(value, "__iter__")) is None:
+        if (method := access.special_method(value, "__getitem__")) is None:
+            raise TypeError(f"'{class_of(value).__name__}' object is not iterable")
         return _items_by_index(method)
-    if _is_library_object(value):
-        _note_hidden_read(value)
-    return access.use(value)
+    iterator = method()
+    if (advance := access.user_method(iterator, "__next__")) is not None:
+        return _items_by_next(advance)
+    return untraced.items_of(iterator) if id(iterator) in current_guards().externals else iterator
+
+
+def unpacked(value: Any, shape: tuple[Any, ...] = ()) -> Any:
+    """What to unpack in place of `value`. `shape` has, for each target, its own shape or `None`."""
+    values = iterate(value)
+    if tuple not in map(type, shape):
+        return values
+    listed = list(itertools.islice(values, None if ... in shape else len(shape) + 1))
+    if ... in shape:
+        star = shape.index(...)
+        shape = (*shape[:star], *[None] * (len(listed) - len(shape) + 1), *shape[star + 1 :])
+    return [
+        x if inner is None else unpacked(x, inner)
+        for x, inner in itertools.zip_longest(listed, shape[: len(listed)])
+    ]
 
 
 def mapping(value: Any) -> Any:
     """The operand of `**`."""
     if type(value) in CONTAINERS:
-        return value
-    keys = trace_rules.callee(access.get_attribute(value, "keys"))()
-    return {key: access.use(access.get_item(value, key)) for key in keys}
+        return access.use(value)
+    if isinstance(value, dict) and access.lookup(type(value), "__iter__") is dict.__iter__:
+        external = current_guards().externals.get(id(value))  # Python reads these items directly
+        return dict(dict.items(value)) if external is None else current_guards().shadow_of(external)
+    keys = callee(access.get_attribute(value, "keys"))()
+    return {key: access.use(items.get_item(value, key)) for key in iterate(keys)}
 
 
-def _items_by_index(get: Any) -> Iterator[Any]:
+def _items_by_index(get: Callable[[int], Any]) -> Iterator[Any]:
     with contextlib.suppress(IndexError):
         for index in itertools.count():
             yield get(index)
+
+
+def _items_by_next(advance: Callable[[], Any]) -> Iterator[Any]:
+    with contextlib.suppress(StopIteration):
+        while True:
+            yield advance()
+
+
+def hashed(key: Any) -> Any:
+    """A key in a dict or set that is written out, which Python will hash by itself."""
+    if holds_objects(key):
+        callee(hash)(key)
+    return key
+
+
+class _Shown:
+    """A part of an f-string."""
+
+    def __init__(self, value: object) -> None:
+        self._value = value
+
+    def __format__(self, spec: str) -> str:
+        return str(callee(format)(self._value, spec))
+
+    def __str__(self) -> str:
+        return str(callee(str)(self._value))
+
+    def __repr__(self) -> str:
+        return str(callee(repr)(self._value))
+
+
+def shown(value: Any) -> Any:
+    return _Shown(value) if holds_objects(value) and not current_guards().trace.printing else value
+
+
+def refuse_if_ours(error: BaseException | None) -> None:
+    """The function has caught `error`. It must not go on from one that only tracing raises."""
+    if isinstance(error, TraceError):
+        trace = current_guards().trace
+        trace.flow.needs_python()
+        trace.refusal = trace.refusal or error
+        raise error
 
 
 class _Context:
@@ -207,12 +355,16 @@ class _Context:
         return self._enter()
 
     def __exit__(self, *error: Any) -> Any:
-        return self._leave(*error)
+        is_suppressed = truth(self._leave(*error))
+        if is_suppressed:
+            refuse_if_ours(error[1])
+        return is_suppressed
 
 
 def context(manager: Any) -> Any:
-    enter, leave = access.user_method(manager, "__enter__"), access.user_method(manager, "__exit__")
+    enter, leave = (access.special_method(manager, name) for name in ("__enter__", "__exit__"))
     if enter is None or leave is None:
-        _note_hidden_read(manager)
-        return manager
+        raise TypeError(
+            f"'{class_of(manager).__name__}' object does not support the context manager protocol"
+        )
     return _Context(enter, leave)

@@ -1,89 +1,115 @@
-"""Which library calls can be left out of a replay, because their result is sure to be the same."""
+"""Which compiled functions keep no state, and which operands may hide some."""
 
 from __future__ import annotations
 
-import contextlib
-import inspect
+import builtins
+import itertools
+import sys
 import types
-import warnings
 from typing import Any
 
 import numpy as np
 
-from jitgrad.guards.reads import current_guards
 from jitgrad.tracer.array import Tracer
-from jitgrad.tracer.containers import contents
-from jitgrad.tracer.errors import TraceError
-from jitgrad.tracer.kinds import ATOMS, CONTAINERS, class_module, is_own_class, is_user_class
+from jitgrad.tracer.containers import nested_leaves
+from jitgrad.tracer.kinds import (
+    class_module,
+    is_array,
+    is_atom,
+    is_bound_method,
+    is_library_constant,
+    is_user_class,
+)
+from jitgrad.tracer.stand_in import StandIn
+from jitgrad.tracer.subclasses import Subclassed
+from jitgrad.tracer.trace import current_trace
 
-# Their results depend on nothing but their arguments, apart from the exceptions below.
-_NUMERICAL_PACKAGES = {"numpy", "scipy", "math", "cmath", "fractions", "decimal", "statistics"}
+# These need plain numbers.
+NUMERICAL_PACKAGES = {"numpy", "scipy", "pandas", "math", "cmath", "fractions", "decimal", "statistics"}
 # These only arrange their arguments, or reach them through operators, so they take tracers as they are.
 STRUCTURAL_PACKAGES = {
-    "builtins", "operator", "_operator", "itertools", "functools", "_functools", "collections", "copy",
-    "dataclasses", "typing", "abc", "numbers", "bisect", "_bisect", "heapq", "_heapq", "string", "re", "enum",
-    "types", "optree",
+    "builtins", "operator", "itertools", "functools", "collections", "copy", "copyreg", "dataclasses",
+    "typing",
+    "abc", "numbers", "bisect", "heapq", "string", "re", "enum", "types", "optree", "inspect", "textwrap",
 }  # fmt: skip
-_PURE_PACKAGES = _NUMERICAL_PACKAGES | STRUCTURAL_PACKAGES
-_IMPURE_MODULES = ("scipy.io", "scipy.datasets", "scipy.stats._qmc", "numpy.lib._npyio", "numpy.ctypeslib")
-_IMPURE_NAMES = {
-    "open", "input", "id", "hash", "breakpoint", "__import__", "rvs", "resample", "fromfile", "tofile",
-    "memmap", "dump", "seterr", "set_printoptions",
-}  # fmt: skip
-_HARMLESS = (
-    contextlib.suppress,
-    contextlib.nullcontext,
-    warnings.catch_warnings,
-    warnings.simplefilter,
-    warnings.filterwarnings,
+# The code of those packages also calls into these, to look after itself.
+_HOUSEKEEPING = {"sys", "thread", "contextvars", "weakref", "warnings", "struct", "sre", "unicodedata", "ast"}
+_STATELESS_PACKAGES = NUMERICAL_PACKAGES | STRUCTURAL_PACKAGES
+# The compiled functions of those packages that reach files, the terminal, or memory by its address.
+_STATEFUL = (
+    builtins.input,
+    builtins.breakpoint,
+    np.fromfile,
+    np.ndarray.tofile,
+    np.ndarray.dump,
+    np.get_printoptions,
+    np.set_printoptions,
+    np.seterrcall,
+    np.setbufsize,
 )
-_SEEDS = ("seed", "rng", "random_state")
-NumPyFunction = type(np.sum)
+_STATEFUL_MODULES = (
+    "scipy.io",
+    "numpy.ctypeslib",
+    "pandas.io",
+    "pandas._config",
+    "pandas._libs.tslibs.timestamps",
+)
+_BUILTIN_CLASSES = {x for module in (builtins, types) for x in vars(module).values() if isinstance(x, type)}
+_FORTRAN = ("scipy.linalg._fblas", "scipy.linalg._flapack")
+
+
+def package_of(function: Any) -> str:
+    return module_of(function).partition(".")[0].lstrip("_")
+
+
+def _module_of_class(cls: type) -> str:
+    """An extension's class that names no module passes for a builtin."""
+    is_pythons = cls in _BUILTIN_CLASSES or cls.__name__.endswith(("iterator", "_keys", "_values", "_items"))
+    return class_module(cls) if is_pythons or class_module(cls) != "builtins" else "an extension"
 
 
 def module_of(function: Any) -> str:
-    owner = getattr(function, "__self__", None)
-    if owner is not None and not isinstance(owner, types.ModuleType):
-        cls = owner if isinstance(owner, type) else type(owner)
-        bases = (base for base in cls.__mro__ if not is_user_class(base))
-        return next(bases).__module__
-    defined_in = getattr(function, "__objclass__", function)
-    return getattr(defined_in, "__module__", None) or class_module(type(function))
-
-
-def is_pure(function: Any, module: str, args: Any, kwargs: Any) -> bool:
-    """Whether the result depends on nothing but the arguments."""
-    if any(function is x for x in _HARMLESS):
-        return True
-    if module.partition(".")[0] not in _PURE_PACKAGES or module.startswith(_IMPURE_MODULES):
-        return False
-    name = getattr(function, "__name__", "")
-    if name.endswith("(vectorized)"):  # from `np.frompyfunc`, which hides the user's function
-        return False
-    if name in _IMPURE_NAMES or (
-        module == "numpy" and name.startswith(("load", "save", "genfrom", "fromregex"))
-    ):
-        return False
-    if module.startswith("numpy.random") and not hasattr(function, "__self__"):
-        return any(x is not None for x in (*args, *kwargs.values()))
-    if module.startswith("scipy") and inspect.isfunction(function):
-        parameters = inspect.signature(function).parameters
-        return not any(x in parameters for x in _SEEDS) or any(isinstance(kwargs.get(x), int) for x in _SEEDS)
-    return True
-
-
-def hides_state(value: Any, deep: bool) -> bool:
-    """Whether library code could read something in `value` that has no guard."""
-    if isinstance(value, (Tracer, type, types.ModuleType, np.ufunc, *ATOMS)) or inspect.isroutine(value):
-        return False
-    if type(value) in CONTAINERS or isinstance(value, tuple):
-        return deep and any(hides_state(item, deep) for item in contents(value))
-    if is_own_class(type(value)) or isinstance(value, NumPyFunction):
-        return False
-    guards = current_guards()
-    if guards.has_pending_write(value):
-        raise TraceError(
-            f"library code is given a {type(value).__name__} that this call has changed, and would not "
-            "see the change. Pass it the values that it needs instead"
+    """Where a function is defined; for a method, where the library's class that it came from is."""
+    if type(function) is types.MethodType and type(function.__func__) is types.FunctionType:
+        return module_of(function.__func__)
+    if is_bound_method(function):
+        owner, name = function.__self__, function.__name__
+        classes = [*(owner.__mro__ if isinstance(owner, type) else ()), *type(owner).__mro__]
+        holders = (x for x in classes if name in vars(x) and not is_user_class(x))
+        holder = next(holders, type(owner))
+        return _module_of_class(
+            type(owner) if holder is object and not is_user_class(type(owner)) else holder
         )
-    return id(value) in guards.externals or is_user_class(type(value))
+    if type(function).__name__ == "fortran":
+        wrapped = (vars(sys.modules[name]).values() for name in _FORTRAN if name in sys.modules)
+        return "scipy.linalg" if any(function is x for x in itertools.chain(*wrapped)) else "an extension"
+    defined_in = getattr(function, "__objclass__", function)
+    module = getattr(defined_in, "__module__", None)
+    return module if isinstance(module, str) else _module_of_class(type(function))
+
+
+def is_stateless(function: Any, is_internal: bool = False) -> bool:
+    """Whether the function itself depends only on its operands. What it goes on to call is watched apart."""
+    package, owner = package_of(function), getattr(function, "__self__", None)
+    if package not in _STATELESS_PACKAGES and not (is_internal and package in _HOUSEKEEPING):
+        return False
+    unbound = getattr(type(owner), function.__name__, None) if isinstance(owner, np.ndarray) else function
+    return not any(unbound is x for x in _STATEFUL) and not module_of(function).startswith(_STATEFUL_MODULES)
+
+
+def is_object(value: Any) -> bool:
+    """Whether code that is given it could find more than numbers, text and library functions."""
+    if isinstance(value, Tracer) or is_atom(value) or is_library_constant(value):
+        return False
+    if isinstance(value, set | frozenset):
+        return holds_objects(list(value))
+    if is_array(value):
+        is_unguarded = id(value) in current_trace().unguarded  # as an array of records is
+        return is_unguarded or (value.dtype.hasobject and holds_objects(value.tolist()))
+    return type(value) is Subclassed or not isinstance(value, StandIn)
+
+
+def holds_objects(value: object) -> bool:
+    if type(value) is dict and holds_objects(list(value)):
+        return True
+    return any(map(is_object, nested_leaves(value)))

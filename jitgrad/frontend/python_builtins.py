@@ -2,67 +2,58 @@
 
 from __future__ import annotations
 
-import copy
-import dataclasses
 import functools
 import math
 import operator
+import re
+import string
 import types
-from collections.abc import Callable, Hashable
+import typing
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
-from jitgrad.frontend import access, protocols, python_math, trace_rules
+from jitgrad.frontend import access, protocols, python_math, untraced
 from jitgrad.frontend.control.growing import Growing
-from jitgrad.frontend.purity import hides_state
+from jitgrad.frontend.items import get_item, set_item
+from jitgrad.frontend.purity import holds_objects, is_object
+from jitgrad.frontend.structural import call_structural
 from jitgrad.guards.reads import current_guards
 from jitgrad.ir.arithmetic import select
 from jitgrad.tracer import dispatch, mixed
 from jitgrad.tracer.array import Kind, Tracer
 from jitgrad.tracer.convert import as_node, is_traced, is_weak
-from jitgrad.tracer.instances import new_instance, state_of
-from jitgrad.tracer.kinds import LARGEST_INTEGER, MISSING, is_user_class
+from jitgrad.tracer.instances import (
+    container_base,
+)
+from jitgrad.tracer.kinds import (
+    CONTAINERS,
+    LARGEST_INTEGER,
+    MISSING,
+    is_user_class,
+)
 from jitgrad.tracer.ragged import Ragged
+from jitgrad.tracer.registry import replaces
 from jitgrad.tracer.selected.array import is_padded
 from jitgrad.tracer.stand_in import ArrayStandIn, StandIn
-from jitgrad.tracer.trace import current_trace
-
-_SPECIAL: dict[Any, Callable[..., Any]] = {}
-
-
-def special_version(function: Any) -> Callable[..., Any] | None:
-    if isinstance(function, types.MethodWrapperType) and function.__objclass__ is object:
-        unbound = _SPECIAL.get(vars(object)[function.__name__])
-        return unbound and functools.partial(unbound, function.__self__)
-    is_of_module = isinstance(getattr(function, "__self__", None), types.ModuleType)
-    is_plain = is_of_module or isinstance(function, type | types.FunctionType | types.WrapperDescriptorType)
-    return _SPECIAL.get(function) if is_plain and isinstance(function, Hashable) else None
+from jitgrad.tracer.subclasses import Subclassed
+from jitgrad.tracer.trace import callee, current_trace
 
 
-def converts_numbers(function: Any) -> bool:
-    """Whether it is one of `math`'s functions, or the like, which would fail on a tracer if called unseen."""
-    return not isinstance(function, type) and special_version(function) is not None
-
-
-def _replaces(*originals: Any) -> Callable[[Any], Any]:
-    def register(function: Any) -> Any:
-        _SPECIAL.update(dict.fromkeys(originals, function))
-        return function
-
-    return register
-
-
-@_replaces(float)
+@replaces(float)
 def _float(value: Any = 0.0, /) -> Any:
     value = python_math.converted(value, "__float__")
+    if is_object(value):
+        return call_structural(float, (value,), {})
     if isinstance(value, str) and current_guards().trace.texts_of_gradient:
         dispatch.refuse("text")
     return python_math.as_number(value) if isinstance(value, Tracer) else float(value)
 
 
-@_replaces(complex)
+@replaces(complex)
 def _complex(real: Any = 0.0, imag: Any = MISSING) -> Any:
+    real = python_math.converted(real, "__complex__")
     if not is_traced(real, imag):
         return complex(real) if imag is MISSING else complex(real, imag)
     return python_math.as_number(real if imag is MISSING else real + 1j * imag, np.complex128)
@@ -71,7 +62,11 @@ def _complex(real: Any = 0.0, imag: Any = MISSING) -> Any:
 def _to_integer(
     original: Callable[..., Any], rounding: np.ufunc, value: Any, /, *rest: Any, **options: Any
 ) -> Any:
+    if original is not int and (method := access.user_method(value, f"__{original.__name__}__")) is not None:
+        return method()
     value = python_math.converted(value, f"__{original.__name__}__")
+    if is_object(value):
+        return call_structural(original, (value, *rest), options)
     if not isinstance(value, Tracer) or rest or options:
         return original(value, *rest, **options)
     if current_trace().rarely(
@@ -87,21 +82,23 @@ for _original, _rounding in (
     (math.floor, np.floor),
     (math.ceil, np.ceil),
 ):
-    _SPECIAL[_original] = functools.partial(_to_integer, _original, _rounding)
+    replaces(_original)(functools.partial(_to_integer, _original, _rounding))
 
 
-@_replaces(round)
+@replaces(round)
 def _round(number: Any, ndigits: int | None = None) -> Any:
+    if (method := access.user_method(number, "__round__")) is not None:
+        return method(*([] if ndigits is None else [ndigits]))
     is_whole = ndigits is None and not isinstance(number, ArrayStandIn)
     return _to_integer(round, np.rint, number) if is_whole else round(number, ndigits)
 
 
-@_replaces(bool)
+@replaces(bool)
 def _bool(value: Any = False, /) -> bool:
     return protocols.truth(value)
 
 
-@_replaces(len)
+@replaces(len)
 def _len(value: Any, /) -> Any:
     if type(value) is Growing:
         return value.size()
@@ -113,6 +110,8 @@ def _len(value: Any, /) -> Any:
         return operator.index(method())
     guards = current_guards()
     if (external := guards.externals.get(id(value))) is not None:
+        if container_base(type(value)):
+            return len(guards.shadow_of(external))
         guards.prologue.require(f"len({external.ref.name}) == {len(value)}")
     return len(value)
 
@@ -128,21 +127,45 @@ def _original_class(value: Any) -> type | None:
     return value.original_class() if isinstance(value, StandIn) else None
 
 
-@_replaces(isinstance)
+@replaces(isinstance)
 def _isinstance(value: Any, classes: Any, /) -> bool:
     if mixed.is_mixed(value) and len({issubclass(x, classes) for x in mixed.types_of([value])}) == 1:
         return issubclass(value.python_type, classes)
-    cls = _original_class(value)
-    return isinstance(value, classes) if cls is None else issubclass(cls, classes)
+    if (
+        options := classes
+        if type(classes) is tuple
+        else typing.get_args(classes)
+        if type(classes) is types.UnionType
+        else ()
+    ):
+        return any(_isinstance(value, x) for x in options)
+    if (
+        type(classes) is not type
+        and access.user_method(classes, "__instancecheck__")
+        and is_user_class(type(classes))
+    ):
+        return protocols.truth(access.special_method(classes, "__instancecheck__")(value))  # type: ignore[misc]
+    if isinstance(value, Tracer):  # a protocol may ask an instance for its attributes
+        cls = mixed.settled(value).python_type
+        return isinstance(np.empty(0, value.dtype) if cls is np.ndarray else cls(0), classes)
+    guards = current_guards()
+    external, original = guards.find(value), _original_class(value)
+    if external is None or type(classes) is type:
+        return isinstance(value, classes) if original is None else issubclass(original, classes)
+    found = isinstance(external.value, classes)  # an abstract class may gain members
+    guards.prologue.require(
+        f"isinstance({external.ref.name}, {guards.prologue.constant(classes)}) is {found}"
+    )
+    return found
 
 
-@_replaces(type)
+@replaces(type)
 def _type(*args: Any, **options: Any) -> Any:
     cls = _original_class(args[0]) if len(args) == 1 else None
     return type(*args, **options) if cls is None else cls
 
 
-@_replaces(getattr)
+@replaces(getattr)
 def _getattr(owner: Any, name: str, default: Any = MISSING, /) -> Any:
     try:
         return access.use(access.get_attribute(owner, name))
@@ -152,7 +175,7 @@ def _getattr(owner: Any, name: str, default: Any = MISSING, /) -> Any:
     return default
 
 
-@_replaces(hasattr)
+@replaces(hasattr)
 def _hasattr(owner: Any, name: str, /) -> bool:
     if isinstance(owner, Tracer):
         return hasattr(owner.python_type, name)
@@ -160,17 +183,169 @@ def _hasattr(owner: Any, name: str, /) -> bool:
     return _getattr(owner, name, absent) is not absent
 
 
-_SPECIAL[setattr] = lambda *args: access.set_attribute(*args)
-_SPECIAL[delattr] = lambda owner, name: access.set_attribute(owner, name, MISSING)
-_SPECIAL[object.__setattr__] = lambda *args: access.store_attribute(*args)
-_SPECIAL[object.__init__] = object.__init__
-_SPECIAL[operator.getitem] = lambda owner, key: access.use(access.get_item(owner, key))
-_SPECIAL[abs] = lambda value: protocols.unary("abs", value)
-_SPECIAL[callable] = callable
-_SPECIAL[vars] = lambda owner: _getattr(owner, "__dict__")
+replaces(setattr)(lambda *args: access.set_attribute(*args))
+replaces(delattr)(lambda owner, name: access.set_attribute(owner, name, MISSING))
+replaces(object.__setattr__)(lambda *args: access.store_attribute(*args))
+replaces(object.__init__)(lambda *args, **options: None)
+replaces(object.__delattr__)(lambda owner, name: access.store_attribute(owner, name, MISSING))
+replaces(type.__setattr__)(access.store_attribute)
+replaces(object.__getattribute__)(access.object_attribute)
+replaces(type.__getattribute__)(access.type_attribute)
+replaces(object.__new__)(object.__new__)
+replaces(super)(access.Super)
+replaces(operator.setitem)(set_item)
+replaces(operator.delitem)(lambda owner, key: set_item(owner, key, MISSING))
+replaces(operator.contains)(lambda container, item: protocols.compare("in", item, container))
+replaces(operator.truth)(protocols.truth)
+replaces(operator.not_)(lambda value: not protocols.truth(value))
+replaces(operator.call)(lambda function, /, *args, **options: callee(function)(*args, **options))
+replaces(any)(lambda values: any(map(protocols.truth, protocols.iterate(values))))
+replaces(all)(lambda values: all(map(protocols.truth, protocols.iterate(values))))
+replaces(operator.getitem)(lambda owner, key: access.use(get_item(owner, key)))
+replaces(abs)(lambda value: protocols.unary("abs", value))
+replaces(callable)(
+    lambda x: access.lookup(type(x), "__call__") is not MISSING if is_user_class(type(x)) else callable(x)
+)
+replaces(vars)(lambda owner: _getattr(owner, "__dict__"))
+
+for _name in ("add", "sub", "mul", "truediv", "floordiv", "mod", "pow", "matmul", "and", "or", "xor"):
+    replaces(getattr(operator, f"__{_name}__"))(functools.partial(protocols.binary, _name))
+    replaces(getattr(operator, f"__i{_name}__"))(functools.partial(protocols.in_place, _name))
+for _name in ("lt", "le", "gt", "ge", "eq", "ne", "is_", "is_not"):
+    replaces(getattr(operator, _name))(functools.partial(protocols.compare, _name.removesuffix("_")))
+for _name in ("neg", "pos", "abs", "invert"):
+    replaces(getattr(operator, _name))(functools.partial(protocols.unary, _name))
 
 
-@_replaces(sum)
+@replaces(object.__ne__)
+def _not_equal(a: Any, b: Any) -> Any:
+    is_equal = access.special_method(a, "__eq__")(b)  # type: ignore[misc]
+    return is_equal if is_equal is NotImplemented else not protocols.truth(is_equal)
+
+
+# They leave the answer to the other operand, or to a test of identity.
+replaces(*(vars(object)[f"__{x}__"] for x in ("eq", "lt", "le", "gt", "ge")))(lambda a, b: NotImplemented)
+
+
+def _by_special_method(builtin: Any, name: str, /, *args: Any, **options: Any) -> Any:
+    """A builtin that only calls the method `name` of its first argument."""
+    if args and not options and (method := access.user_method(args[0], name)) is not None:
+        if builtin is not str or len(args) == 1:
+            return method(*(args[1:] or ([""] if builtin is format else [])))
+    elif builtin in (str, format) and len(args) == 1 and type(args[0]) is not Subclassed:
+        shows = "__repr__" if builtin is str else "__str__"
+        is_inherited = getattr(type(args[0]), name) is getattr(object, name)
+        if is_inherited and access.user_method(args[0], shows) is not None:
+            return callee(repr if builtin is str else str)(args[0])
+    if builtin is hash:
+        current_guards().pin(args)
+    return call_structural(builtin, args, options)
+
+
+for _builtin, _name in {
+    str: "str", repr: "repr", format: "format", hash: "hash", operator.index: "index", divmod: "divmod"
+}.items():  # fmt: skip
+    replaces(_builtin)(functools.partial(_by_special_method, _builtin, f"__{_name}__"))
+
+
+@replaces(pow)
+def _pow(base: Any, exp: Any, mod: Any = None) -> Any:
+    return protocols.binary("pow", base, exp) if mod is None else call_structural(pow, (base, exp, mod), {})
+
+
+@replaces(iter)
+def _iter(value: Any, *sentinel: Any) -> Any:
+    if sentinel:
+        return iter(callee(value), *sentinel)
+    is_iterator = hasattr(type(value), "__next__") and id(value) in current_guards().externals
+    if (method := access.user_method(value, "__iter__")) is not None:
+        return method()
+    return value if is_iterator else iter(protocols.iterate(value))
+
+
+@replaces(next)
+def _next(iterator: Any, *default: Any) -> Any:
+    if (method := access.user_method(iterator, "__next__")) is None:
+        if id(iterator) not in current_guards().externals:
+            return next(iterator, *default)
+        found = untraced.call_on_values(next, (iterator, MISSING), {}, "it is compiled", is_pure=False)
+        return next(iter(()), *default) if found is MISSING else found
+    try:
+        return method()
+    except StopIteration:
+        if not default:
+            raise
+    return default[0]
+
+
+@replaces(reversed)
+def _reversed(value: Any) -> Any:
+    if not is_object(value) or type(value) in (*CONTAINERS, tuple):
+        return reversed(value)
+    if (method := access.special_method(value, "__reversed__")) is not None:
+        return method()
+    return (access.use(get_item(value, index)) for index in reversed(range(_len(value))))
+
+
+@replaces(id)
+def _id(value: Any) -> int:
+    guards = current_guards()
+    if (external := guards.find(value)) is None:
+        return id(value)
+    if isinstance(value, Tracer):
+        guards.trace.forbid_replay("it asks for the id of an array")
+    guards.prologue.require_identity(external.ref, external.value)
+    return id(external.value)
+
+
+@replaces(sorted)
+def _sorted(values: Any, /, *, key: Any = None, reverse: Any = False) -> list[Any]:
+    items = list(protocols.iterate(values))
+    return sorted(items, key=protocols.ordering(key, items), reverse=reverse)
+
+
+def _dotted(owner: Any, name: str) -> Any:
+    return functools.reduce(_getattr, name.split("."), owner)
+
+
+def _getter(get: Callable[[Any, Any], Any], getter: Any, owner: Any) -> Any:
+    found = tuple(access.use(get(owner, key)) for key in getter.__reduce__()[1])
+    return found if len(found) > 1 else found[0]
+
+
+replaces(operator.attrgetter.__call__)(functools.partial(_getter, _dotted))
+replaces(operator.itemgetter.__call__)(functools.partial(_getter, get_item))
+
+
+@replaces(operator.methodcaller.__call__)
+def _call_method(caller: Any, owner: Any) -> Any:
+    make, args = caller.__reduce__()
+    name, *rest = [*make.args, *args] if isinstance(make, functools.partial) else args
+    return callee(_getattr(owner, name))(*rest, **getattr(make, "keywords", {}))
+
+
+@replaces(str.format)
+def _format_text(template: str, /, *args: Any, **named: Any) -> str:
+    if not holds_objects((args, named)):
+        return template.format(*args, **named)
+    return _Formatter().vformat(template, args, named)
+
+
+class _Formatter(string.Formatter):
+    def get_field(self, name: str, args: Any, named: Any) -> tuple[Any, Any]:
+        first, *steps = re.findall(r"^[^.[]*|\.[^.[]+|\[[^]]*]", name)
+        value = self.get_value(int(first) if first.isdigit() else first, args, named)
+        for step in steps:
+            key = step.strip(".[]")
+            value = (
+                _getattr(value, key)
+                if step[0] == "."
+                else get_item(value, int(key) if key.isdigit() else key)
+            )
+        return protocols.shown(access.use(value)), first
+
+
+@replaces(sum)
 def _sum(values: Any, /, start: Any = 0) -> Any:
     if (type(values) is Ragged or is_padded(values)) and values.ndim == 1 and values.dtype == np.float64:
         return start + np.sum(values)
@@ -195,7 +370,7 @@ def _extreme(original: Callable[..., Any], pick: np.ufunc, /, *args: Any, **opti
         for x in items
     )
     if "key" in options or not are_numbers or not is_traced(items):
-        return original(items, **{name: trace_rules.as_callback(x) for name, x in options.items()})
+        return original(items, **options | {"key": protocols.ordering(options.get("key"), items)})
 
     def better(a: Any, b: Any) -> Tracer:  # `np.where` would fix the value of a Python integer
         types, (x, y) = mixed.types_of([a, b]), map(mixed.unmarked, (a, b))
@@ -207,65 +382,9 @@ def _extreme(original: Callable[..., Any], pick: np.ufunc, /, *args: Any, **opti
     return functools.reduce(better, items)
 
 
-_SPECIAL[max] = functools.partial(_extreme, max, np.maximum)
-_SPECIAL[min] = functools.partial(_extreme, min, np.minimum)
+replaces(max)(functools.partial(_extreme, max, np.maximum))
+replaces(min)(functools.partial(_extreme, min, np.minimum))
 
 
-def _field_values(instance: Any) -> dict[str, Any]:
-    external = current_guards().externals.get(id(instance))
-    names = [*state_of(instance), *(name for _, name in (external.writes if external else ()))]
-    if external is not None:
-        prologue = current_guards().prologue
-        prologue.require(
-            f"[*{prologue.call(state_of, external.ref.name)}] == {prologue.constant([*state_of(instance)])}"
-        )
-    return {name: _getattr(instance, name) for name in names}
-
-
-def _is_copied_by_state(value: Any, method_name: str) -> bool:
-    cls = type(value)
-    return (
-        is_user_class(cls)
-        and cls.__new__ is object.__new__
-        and not hasattr(cls, method_name)
-        and cls.__getstate__ is object.__getstate__
-    )
-
-
-@_replaces(copy.copy)
-def _copy(value: Any) -> Any:
-    if _is_copied_by_state(value, "__copy__"):
-        return new_instance(type(value), _field_values(value))
-    return trace_rules.call_structural(copy.copy, (value,), {})
-
-
-@_replaces(copy.deepcopy)
-def _deepcopy(value: Any, memo: dict[int, Any] | None = None) -> Any:
-    memo = {} if memo is None else memo
-    if id(value) in memo:
-        return memo[id(value)]
-    if _is_copied_by_state(value, "__deepcopy__"):
-        duplicate = memo[id(value)] = new_instance(type(value), {})
-        for name, item in _field_values(value).items():
-            object.__setattr__(duplicate, name, _deepcopy(item, memo))
-        return duplicate
-    if type(value) not in (list, tuple, dict):
-        if hides_state(value, deep=True):
-            return trace_rules.call_structural(copy.deepcopy, (value,), {})
-        return copy.deepcopy(value, memo)
-    for item in value.values() if type(value) is dict else value:
-        _deepcopy(item, memo)  # into the memo, where the library finds it
-    return copy.deepcopy(value, memo)
-
-
-@_replaces(dataclasses.replace)
-def _replace(instance: Any, /, **changes: Any) -> Any:
-    kept = {
-        x.name: _getattr(instance, x.name)
-        for x in dataclasses.fields(instance)
-        if x.init and x.name not in changes
-    }
-    return trace_rules.callee(type(instance))(**kept, **changes)
-
-
-_SPECIAL.update(python_math.VERSIONS)
+for _original, _version in python_math.VERSIONS.items():
+    replaces(_original)(_version)

@@ -13,13 +13,14 @@ from typing import Any
 
 import numpy as np
 
-from jitgrad.frontend import access, trace_rules
+from jitgrad.frontend import access, protocols
+from jitgrad.frontend.purity import is_object
 from jitgrad.ir.node import ELEMENTWISE
 from jitgrad.ir.routines.exact_sum import exact_sum
 from jitgrad.support.threads import imported
 from jitgrad.tracer.array import Kind, Tracer
 from jitgrad.tracer.convert import as_node, asarray, is_traced, tracer_behind, wrap
-from jitgrad.tracer.trace import check
+from jitgrad.tracer.trace import callee, check
 
 
 def as_number(value: Any, dtype: Any = np.float64) -> Tracer:
@@ -39,7 +40,7 @@ def converted(value: Any, method_name: str) -> Any:
 
 
 def _special_function(name: str) -> Callable[..., Any]:
-    return lambda x: trace_rules.callee(getattr(imported("scipy.special"), name))(x)
+    return lambda x: callee(getattr(imported("scipy.special"), name))(x)
 
 
 def _logarithm(x: Any, base: Any = None) -> Any:
@@ -86,7 +87,8 @@ def _math(module: types.ModuleType, name: str, /, *args: Any) -> Any:
         return getattr(module, name)(*args)
     dtype = np.complex128 if module is cmath else np.float64
     numbers = [as_number(x, dtype) for x in args]
-    result = as_number(_FUNCTIONS[name](*numbers), dtype)
+    with np.errstate(all="ignore"):  # `math` has its own errors
+        result = as_number(_FUNCTIONS[name](*numbers), dtype)
     if name not in _ALWAYS_FINITE:
         ordinary = functools.reduce(operator.and_, map(np.isfinite, numbers))
         overflowed = as_node(np.isinf(result) if name in _MAY_OVERFLOW else False)
@@ -101,7 +103,9 @@ def _math_error(overflowed: int) -> Exception:
 def _on_tracers(
     original: Callable[..., Any], traced: Callable[..., Any], /, *args: Any, **options: Any
 ) -> Any:
-    args = tuple(list(x) if isinstance(x, types.GeneratorType | map) else x for x in args)
+    args = tuple(
+        list(protocols.iterate(x)) if is_object(x) and hasattr(type(x), "__iter__") else x for x in args
+    )
     return (traced if is_traced(args, options) else original)(*args, **options)
 
 

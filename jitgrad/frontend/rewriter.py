@@ -15,8 +15,7 @@ from contextlib import contextmanager
 from typing import Any, NamedTuple
 
 from jitgrad.frontend.source import Definition
-
-SCOPE = "_jitgrad_scope_"
+from jitgrad.tracer.kinds import SCOPE
 
 _OPERATORS = {
     ast.Add: "add", ast.Sub: "sub", ast.Mult: "mul", ast.Div: "truediv", ast.FloorDiv: "floordiv",
@@ -86,6 +85,27 @@ def _hook(name: str, at: ast.AST, *arguments: ast.expr | str) -> ast.Call:
 
 def _thunk(body: ast.expr) -> ast.Lambda:
     return ast.Lambda(ast.arguments([], [], None, [], [], None, []), body)
+
+
+def _shape_of(target: ast.expr) -> Any:
+    if isinstance(target, ast.Tuple | ast.List):
+        return tuple(map(_shape_of, target.elts))
+    return ... if isinstance(target, ast.Starred) else None
+
+
+def _shape(target: ast.expr | None) -> ast.Constant:
+    return ast.Constant(None if target is None else _shape_of(target))
+
+
+def unpacking(target: ast.expr, value: ast.expr) -> ast.expr:
+    """What to assign to `target` in place of `value`."""
+    return (
+        _hook("unpacked", value, value, _shape(target)) if isinstance(target, ast.Tuple | ast.List) else value
+    )
+
+
+def _as_key(key: ast.expr) -> ast.expr:
+    return key if isinstance(key, ast.Constant | ast.Starred) else _hook("hashed", key, key)
 
 
 class Transformer(ast.NodeTransformer):
@@ -164,14 +184,17 @@ class Rewriter(Transformer):
         return self._decorated(node)
 
     def _visit_comprehension(self, node: Any) -> Any:
-        first = self._iterated(node.generators[0].iter)
+        first = self._iterated(node.generators[0].iter, node.generators[0].target)
         with self._inside(block_of(generator.target for generator in node.generators)):
             for place, generator in enumerate(node.generators):
-                generator.iter = self._iterated(generator.iter) if place else first
+                generator.iter = self._iterated(generator.iter, generator.target) if place else first
                 generator.target = self.visit(generator.target)
                 generator.ifs = [self._tested(x) for x in generator.ifs]
             for field in ("key", "value") if isinstance(node, ast.DictComp) else ("elt",):
-                setattr(node, field, self.visit(getattr(node, field)))
+                part = self.visit(getattr(node, field))
+                setattr(
+                    node, field, _as_key(part) if field == "key" or isinstance(node, ast.SetComp) else part
+                )
         return node
 
     visit_ListComp = visit_SetComp = visit_DictComp = visit_GeneratorExp = _visit_comprehension
@@ -226,7 +249,9 @@ class Rewriter(Transformer):
 
     def visit_Assign(self, node: ast.Assign) -> ast.stmt:
         is_unpacked = all(isinstance(x, ast.Tuple | ast.List) for x in node.targets)
-        node.value = self._iterated(node.value) if is_unpacked else self.visit(node.value)
+        node.value = (
+            unpacking(node.targets[0], self.visit(node.value)) if is_unpacked else self.visit(node.value)
+        )
         node.targets = [self.visit(x) for x in node.targets]
         return node
 
@@ -272,6 +297,17 @@ class Rewriter(Transformer):
         node.values = [
             x if key else _hook("mapping", x, x) for key, x in zip(node.keys, node.values, strict=True)
         ]
+        node.keys = [key and _as_key(key) for key in node.keys]
+        return node
+
+    def visit_Set(self, node: ast.Set) -> ast.expr:
+        self.generic_visit(node)
+        node.elts = list(map(_as_key, node.elts))
+        return node
+
+    def visit_FormattedValue(self, node: ast.FormattedValue) -> ast.expr:
+        self.generic_visit(node)
+        node.value = _hook("shown", node.value, node.value)
         return node
 
     def visit_BinOp(self, node: ast.BinOp) -> ast.expr:
@@ -325,8 +361,8 @@ class Rewriter(Transformer):
             return test
         return _hook("truth", test, self.visit(test))
 
-    def _iterated(self, iterable: ast.expr) -> ast.expr:
-        return _hook("iterate", iterable, self.visit(iterable))
+    def _iterated(self, iterable: ast.expr, target: ast.expr | None = None) -> ast.expr:
+        return _hook("iterate", iterable, self.visit(iterable), _shape(target))
 
     def _visit_branch(self, node: Any) -> Any:
         test, node.test = self._tested(node.test), ast.Constant(None)
@@ -338,7 +374,7 @@ class Rewriter(Transformer):
 
     def visit_For(self, node: ast.For) -> ast.stmt:
         self.generic_visit(node)
-        node.iter = _hook("iterate", node.iter, node.iter)
+        node.iter = _hook("iterate", node.iter, node.iter, _shape(node.target))
         return node
 
     def _visit_spread(self, node: Any) -> ast.expr:
@@ -355,8 +391,10 @@ class Rewriter(Transformer):
 
     def visit_Match(self, node: ast.Match) -> ast.stmt:
         node.subject = self.visit(node.subject)
-        if any(isinstance(x, ast.MatchClass) for case in node.cases for x in ast.walk(case.pattern)):
-            node.subject = _hook("matched", node.subject, node.subject)
+        has_classes = any(
+            isinstance(x, ast.MatchClass) for case in node.cases for x in ast.walk(case.pattern)
+        )
+        node.subject = _hook("matched", node.subject, node.subject, ast.Constant(has_classes))
         for case in node.cases:
             case.guard, case.body = case.guard and self._tested(case.guard), self._statements(case.body)
         return node

@@ -2,16 +2,22 @@
 
 from __future__ import annotations
 
+import enum
 import functools
 import importlib
 import types
 from collections.abc import Callable
 from typing import Any, cast
 
-from jitgrad.frontend import access, protocols, trace_rules
+from jitgrad.frontend import access, protocols, untraced
 from jitgrad.frontend.control.hooks import Control
+from jitgrad.frontend.items import get_item, set_item
+from jitgrad.frontend.purity import holds_objects
+from jitgrad.frontend.source import nested_codes
 from jitgrad.guards.reads import current_guards
-from jitgrad.tracer.kinds import MISSING
+from jitgrad.tracer.kinds import MISSING, is_atom
+from jitgrad.tracer.provenance import is_library_file
+from jitgrad.tracer.trace import callee
 
 
 class Target:
@@ -32,10 +38,17 @@ class Target:
         return lambda value: self._write(key, protocols.in_place(name, before, value))
 
 
+def _is_fixed(value: object) -> bool:
+    """Whether a library would never change this global of its own."""
+    return value is not MISSING and (
+        callable(value) or isinstance(value, types.ModuleType | str) or type(value) is object
+    )
+
+
 class Scope:
     control = Control
     attribute = staticmethod(access.get_attribute)
-    item = staticmethod(access.get_item)
+    item = staticmethod(get_item)
     use = staticmethod(access.use)
     binary = staticmethod(protocols.binary)
     binary_chain = staticmethod(protocols.binary_chain)
@@ -46,13 +59,17 @@ class Scope:
     truth = staticmethod(protocols.truth)
     with_truth = staticmethod(protocols.with_truth)
     without_truth = staticmethod(protocols.without_truth)
-    iterate = staticmethod(protocols.iterate)
     mapping = staticmethod(protocols.mapping)
     context = staticmethod(protocols.context)
-    callee = staticmethod(trace_rules.callee)
+    callee = staticmethod(callee)
+    unpacked = staticmethod(protocols.unpacked)
+    hashed = staticmethod(protocols.hashed)
+    shown = staticmethod(protocols.shown)
 
     def __init__(self, function: types.FunctionType) -> None:
         self._globals, self._builtins = function.__globals__, cast(Any, function).__builtins__
+        self._code = function.__code__
+        self._is_library = is_library_file(function.__code__.co_filename)
         self.cells = dict(zip(function.__code__.co_freevars, function.__closure__ or (), strict=True))
 
     def load(self, name: str) -> Any:
@@ -63,6 +80,10 @@ class Scope:
                 value = guards.read_attribute(guards.root(self.cells[name]), "cell_contents")
             except ValueError:
                 value = MISSING
+        elif self._is_library and _is_fixed(
+            value := self._globals.get(name, self._builtins.get(name, MISSING))
+        ):
+            return value
         else:
             value = guards.read_key(guards.root(self._globals), name)
             if value is MISSING:
@@ -73,10 +94,30 @@ class Scope:
 
     def store(self, name: str, value: Any) -> None:
         guards = current_guards()
+        guards.trace.flow.note_effect()
         if name in self.cells:
             guards.root(self.cells[name]).writes[setattr, "cell_contents"] = value
         else:
-            access.set_item(guards.root(self._globals).value, name, value)
+            set_item(guards.root(self._globals).value, name, value)
+
+    @staticmethod
+    def iterate(value: Any, shape: tuple[Any, ...] | None) -> Any:
+        """`shape` is that of the target which each item is unpacked into, if any."""
+        items = protocols.iterate(value)
+        return items if shape is None else (protocols.unpacked(x, shape) for x in items)
+
+    def original_code(self, rewritten: types.CodeType) -> types.CodeType | None:
+        """That of a function which the rewritten one defines, if only one starts on its line."""
+        place = rewritten.co_name, rewritten.co_firstlineno
+        found = [x for x in nested_codes(self._code) if (x.co_name, x.co_firstlineno) == place]
+        return found[0] if len(found) == 1 and found[0] is not self._code else None
+
+    @staticmethod
+    def contents_of(cell: types.CellType) -> Any:
+        try:
+            return Control.seen(cell.cell_contents)
+        except ValueError:
+            return MISSING
 
     def names(self) -> Target:
         return Target(self.load, self.store)
@@ -94,7 +135,7 @@ class Scope:
 
     @staticmethod
     def items(owner: Any) -> Target:
-        return Target(functools.partial(access.get_item, owner), functools.partial(access.set_item, owner))
+        return Target(functools.partial(get_item, owner), functools.partial(set_item, owner))
 
     def imported(self, module: str, name: str) -> Any:
         """`from module import name`, once the import itself has run."""
@@ -102,7 +143,9 @@ class Scope:
         return access.use(access.get_attribute(found, name))
 
     @staticmethod
-    def matched(subject: Any) -> Any:
-        """The subject of a `match` that has class patterns, which read attributes unseen."""
-        current_guards().trace.forbid_replay("it matches on classes")
+    def matched(subject: Any, has_classes: bool) -> Any:
+        """The subject of a `match`, whose patterns read attributes and items unseen."""
+        is_plain_value = isinstance(subject, enum.Enum) or not holds_objects(subject)
+        if (has_classes and not is_atom(subject)) or not is_plain_value:
+            untraced.open_barrier([subject], "match", "it matches an object against patterns").close()
         return subject

@@ -46,11 +46,11 @@ def _typed_statements(code: types.CodeType, readline: Any) -> Iterator[str]:
             yield next((text for text in texts if _definitions(_parse(text)[0], code.co_firstlineno)), "")
 
 
-def _codes(code: types.CodeType) -> Iterator[types.CodeType]:
+def nested_codes(code: types.CodeType) -> Iterator[types.CodeType]:
     yield code
     for constant in code.co_consts:
         if isinstance(constant, types.CodeType):
-            yield from _codes(constant)
+            yield from nested_codes(constant)
 
 
 @functools.lru_cache(maxsize=16)
@@ -62,7 +62,7 @@ def _parse(text: str) -> tuple[list[ast.stmt], list[types.CodeType]]:
             module = compile(text, "", "exec", ast.PyCF_ALLOW_TOP_LEVEL_AWAIT, dont_inherit=True)
     except (SyntaxError, ValueError):
         return [], []
-    return tree.body, list(_codes(module))
+    return tree.body, list(nested_codes(module))
 
 
 def _definitions(statements: list[ast.stmt], line: int) -> list[Definition]:
@@ -113,7 +113,7 @@ def _definition_in(text: str, code: types.CodeType) -> Definition | None:
     twins = [x for x in compiled if (x.co_name, x.co_firstlineno) == (code.co_name, code.co_firstlineno)]
     # pytest rewrites `assert`, which leaves names that no source text can hold.
     has_rewritten_asserts = any(
-        name.startswith("@py") for x in _codes(code) for name in x.co_names + x.co_varnames
+        name.startswith("@py") for x in nested_codes(code) for name in x.co_names + x.co_varnames
     )
     if not has_rewritten_asserts and _meaning(code) not in map(_meaning, twins):
         return None

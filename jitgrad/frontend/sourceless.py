@@ -11,19 +11,28 @@ import functools
 import sys
 import types
 from collections.abc import Callable, Iterator
-from typing import TYPE_CHECKING, Any
+from typing import Any, Protocol
 
 import numpy as np
 
-from jitgrad.frontend import access, protocols, trace_rules
+from jitgrad.frontend import access, protocols
+from jitgrad.frontend.items import get_item, set_item
 from jitgrad.guards.reads import current_guards
 from jitgrad.tracer.array import Tracer
 from jitgrad.tracer.containers import contents
-from jitgrad.tracer.errors import is_library_file
+from jitgrad.tracer.flow import Wrapper
 from jitgrad.tracer.kinds import ATOMS, CONTAINERS, MISSING, is_user_class, is_user_function
+from jitgrad.tracer.provenance import is_library_file
+from jitgrad.tracer.trace import callee
 
-if TYPE_CHECKING:
-    from jitgrad.frontend.scope import Scope
+
+class Scope(Protocol):
+    cells: dict[str, types.CellType]
+
+    def load(self, name: str) -> Any: ...
+
+    def store(self, name: str, value: Any) -> None: ...
+
 
 _BINARY = (
     "add", "sub", "mul", "truediv", "floordiv", "mod", "pow", "matmul",
@@ -31,7 +40,7 @@ _BINARY = (
 )  # fmt: skip
 
 
-class Proxy:
+class Proxy(Wrapper):
     __slots__ = ("_jitgrad_target",)
     __array_ufunc__ = None
 
@@ -50,14 +59,13 @@ class Proxy:
         if reveal(self) is super and not args:
             frame = sys._getframe(1)
             args = frame.f_locals["__class__"], frame.f_locals[frame.f_code.co_varnames[0]]
-        return _hide(trace_rules.callee(reveal(self))(*reveal(args), **reveal(kwargs)))
+        return _hide(callee(reveal(self))(*reveal(args), **reveal(kwargs)))
 
     def __iter__(self) -> Iterator[Any]:
         return map(_hide, protocols.iterate(reveal(self)))
 
     def __hash__(self) -> int:
-        current_guards().pin(reveal(self))
-        return hash(reveal(self))
+        return int(callee(hash)(reveal(self)))
 
 
 def _is_asked_by_library() -> bool:
@@ -79,17 +87,16 @@ def _define_operators() -> None:
         _forward(name, lambda a, name=name: protocols.unary(name, a))
     _forward("setattr", lambda *args: access.set_attribute(*args))
     _forward("delattr", lambda owner, name: access.set_attribute(owner, name, MISSING))
-    _forward("delitem", lambda owner, key: access.set_item(owner, key, MISSING))
-    _forward("getitem", lambda *args: access.get_item(*args))
-    _forward("setitem", lambda *args: access.set_item(*args))
+    _forward("delitem", lambda owner, key: set_item(owner, key, MISSING))
+    _forward("getitem", lambda *args: get_item(*args))
+    _forward("setitem", lambda *args: set_item(*args))
     _forward("bool", lambda value: protocols.truth(value))
     _forward("contains", lambda container, item: protocols.compare("in", item, container))
     _forward("enter", lambda manager: protocols.context(manager).__enter__())
     _forward("exit", lambda manager, *error: protocols.context(manager).__exit__(*error))
-    _forward("len", lambda value: trace_rules.callee(len)(value))
-    _forward("repr", repr)
-    _forward("str", str)
-    _forward("format", format)
+    _forward("len", lambda value: callee(len)(value))
+    for builtin in (repr, str, format):
+        _forward(builtin.__name__, lambda *args, builtin=builtin: callee(builtin)(*args))
 
 
 _define_operators()

@@ -10,8 +10,20 @@ from typing import Any
 import optree
 
 from jitgrad.frontend.access import get_attribute, use
+from jitgrad.guards.reads import current_guards
 from jitgrad.tracer.instances import new_instance, state_of
-from jitgrad.tracer.trace import is_tracing
+from jitgrad.tracer.trace import callee, is_tracing
+
+
+def attributes_of(instance: Any) -> dict[str, Any]:
+    """Those of a dataclass from outside, under a guard that it gains no others."""
+    guards, absent = current_guards(), object()
+    external, prologue = guards.externals[id(instance)], guards.prologue
+    if hasattr(instance, "__dict__"):
+        prologue.require(f"len({external.ref.name}.__dict__) == {len(vars(instance))}")
+    names = dict.fromkeys([*state_of(instance), *(name for _, name in external.writes)])
+    state = {name: callee(getattr)(instance, name, absent) for name in names}
+    return {name: x for name, x in state.items() if x is not absent}
 
 
 def map_leaves(change: Callable[[Any], Any], tree: Any) -> Any:
@@ -21,8 +33,8 @@ def map_leaves(change: Callable[[Any], Any], tree: Any) -> Any:
         if not dataclasses.is_dataclass(leaf) or isinstance(leaf, type):
             return change(leaf)
         state = state_of(leaf)
-        if is_tracing():
-            state = {name: use(get_attribute(leaf, name)) for name in state}
+        if is_tracing() and current_guards().find(leaf) is not None:
+            state = attributes_of(leaf)
         fields = {
             x.name: map_leaves(change, state[x.name]) for x in dataclasses.fields(leaf) if x.name in state
         }

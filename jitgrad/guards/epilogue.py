@@ -3,34 +3,56 @@
 from __future__ import annotations
 
 import collections
+import functools
 import operator
 import sys
 import types
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
-from jitgrad.guards import overlap
-from jitgrad.guards.reads import External, Guards
+from jitgrad.guards.externals import External, are_identical
+from jitgrad.guards.overlap import Picked
+from jitgrad.guards.reach import Reach
+from jitgrad.guards.reads import Guards
+from jitgrad.guards.side_effects import require_distinct, require_own_memory, written_arrays
 from jitgrad.ir.node import Node
 from jitgrad.ir.views import window_strides
-from jitgrad.tracer import mixed
+from jitgrad.tracer import dispatch, mixed
 from jitgrad.tracer.array import Kind, Tracer
-from jitgrad.tracer.convert import as_node, is_numeric
-from jitgrad.tracer.instances import is_plain_instance, new_instance, set_plainly, state_of
-from jitgrad.tracer.kinds import ATOMS, CONTAINERS, MAPPINGS, MISSING, is_cupy_array, is_user_class
+from jitgrad.tracer.convert import as_node
+from jitgrad.tracer.errors import TraceError
+from jitgrad.tracer.instances import (
+    container_base,
+    delete_plainly,
+    has_only_attributes,
+    new_instance,
+    plain_copy,
+    refill,
+    set_plainly,
+    set_state,
+    state_of,
+)
+from jitgrad.tracer.kinds import (
+    ATOMS,
+    CONTAINERS,
+    MAPPINGS,
+    MISSING,
+    SCOPE,
+    is_bound_method,
+    is_cupy_array,
+    is_hooked,
+    is_library_constant,
+    is_numeric,
+    is_numerical_class,
+    is_python_class,
+    is_user_function,
+)
 from jitgrad.tracer.selected.array import is_padded
 from jitgrad.tracer.stand_in import StandIn
 from jitgrad.tracer.storage import Packed, Reshaped, Windowed
-
-
-def _refill(container: Any, items: Any) -> None:
-    container.clear()
-    if isinstance(container, list | collections.deque):
-        container.extend(items)
-    else:
-        container.update(items)
+from jitgrad.tracer.trace import callee
 
 
 def _overwrite(array: Any, values: Any) -> None:
@@ -39,14 +61,39 @@ def _overwrite(array: Any, values: Any) -> None:
 
 
 def _delete_attribute(owner: Any, name: str) -> None:
-    set_plainly(owner, name, None)  # the call may have made it before deleting it
-    (delattr if isinstance(owner, type) else object.__delattr__)(owner, name)
+    _store_attribute(owner, name, None)  # the call may have made it before deleting it
+    delete_plainly(owner, name)
+
+
+def _store_attribute(owner: Any, name: str, value: Any) -> None:
+    """Past any descriptor of the class, which has run in the trace."""
+    if hasattr(type(owner), name) and is_python_class(type(owner)) and not isinstance(owner, type):
+        set_state(owner, {name: value})
+    else:
+        set_plainly(owner, name, value)
 
 
 _DELETERS: dict[Any, Any] = {
     setattr: _delete_attribute,
     operator.setitem: lambda table, key: table.pop(key, None),
 }
+
+
+def _object_array(items: list[Any], shape: tuple[int, ...]) -> Any:
+    return np.fromiter(items, object, len(items)).reshape(shape)
+
+
+def _exception(cls: type, args: tuple[Any, ...], state: dict[str, Any]) -> BaseException:
+    error: BaseException = new_instance(cls, state)
+    error.args = args
+    return error
+
+
+def _method_name(method: Any) -> str | None:
+    if not isinstance(method, types.MethodType):
+        return str(method.__name__)
+    classes = type(method.__self__).__mro__
+    return next((name for cls in classes for name, x in vars(cls).items() if x is method.__func__), None)
 
 
 def _view_of(array: Any, lenses: tuple[Windowed | Reshaped, ...]) -> Any:
@@ -64,7 +111,7 @@ def _view_of(array: Any, lenses: tuple[Windowed | Reshaped, ...]) -> Any:
 class Epilogue:
     """Its lines find the program's outputs in `out`, and leave the function's result in `result`."""
 
-    def __init__(self, guards: Guards, result: Any) -> None:
+    def __init__(self, guards: Guards, result: Any, is_last: bool = True) -> None:
         self.outputs: list[Node] = []
         self.lines: list[str] = []
         self._guards, self._prologue = guards, guards.prologue
@@ -74,16 +121,31 @@ class Epilogue:
             if x.tracer.kind is Kind.ARRAY and not x.is_drawn
         }
         self._is_result = False
+        self._origins = {id(inner.buffer): outer for inner, outer in guards.origins.values()}
+        self._returned: dict[int, str] = {}
+        self.made: dict[str, object] = {}  # the name of each object that it makes to be kept, and its model
+        self._originals: list[object] = []  # held, so that no two have one id
+        written = written_arrays(guards)
         self.writes = tuple(n for n, x in enumerate(guards.inputs) if x.is_written and not x.is_drawn)
-        written = [guards.inputs[n] for n in self.writes]
-        overlap.guard_writes(guards, written)
+        require_own_memory(guards, written)
         for target in written:
             name, output = target.ref.name, self._output(target.tracer.node)
             self.lines.append(f"if {output} is not {name}: {self._prologue.call(_overwrite, name, output)}")
+        given_away = list(guards.given_away.values()) if is_last else []
+        self._built |= {id(x): self._prologue.constant(x) for x in guards.given_away.values()}
         changed = [external for external in list(guards.externals.values()) if self._write_back(external)]
-        self._guard_distinct(changed)
+        require_distinct(guards, changed)
+        self.lines += [f"{self._prologue.constant(x)}()" for x in guards.last_effects]
+        for value in given_away:
+            self._fill(self._prologue.constant(value), value)
         self._is_result = True
         self.lines.append(f"result = {self._build(result)}")
+
+    def run(self, outputs: Sequence[Any], as_array: Callable[[Any], Any]) -> dict[str, Any]:
+        """Make the writes of the traced call itself. The variables that its lines leave are given back."""
+        names = {**self._prologue.constants, **self._prologue.values, "out": outputs, "as_array": as_array}
+        exec(compile("\n".join(self.lines), "<jitgrad epilogue>", "exec"), names)
+        return names
 
     def _output(self, node: Node) -> str:
         self.outputs.append(node)
@@ -95,25 +157,13 @@ class Epilogue:
             if value is MISSING:
                 statements.append(prologue.call(_DELETERS[setter], name, prologue.constant(key)))
             else:
-                setter = set_plainly if setter is setattr else setter
+                setter = _store_attribute if setter is setattr else setter
                 statements.append(prologue.call(setter, name, prologue.constant(key), self._build(value)))
         statements += [f"{name}.append({self._build(value)})" for value in external.appended]
         if external.is_refilled:
-            statements.append(prologue.call(_refill, name, self._build_container(external.shadow)))
+            statements.append(prologue.call(refill, name, self._build_container(external.shadow)))
         self.lines += statements
         return bool(statements)
-
-    def _guard_distinct(self, changed: list[External]) -> None:
-        """Objects that were guarded by type alone must not turn out to be one and the same."""
-        groups = collections.defaultdict(list)
-        for external in self._guards.externals.values():
-            groups[type(external.value)].append(external.ref.name)
-        written_types = {type(external.value) for external in changed}
-        for cls, names in groups.items():
-            is_at_risk = is_user_class(cls) or cls in written_types & {*CONTAINERS, types.CellType}
-            if len(names) > 1 and is_at_risk:
-                identities = ", ".join(f"id({name})" for name in names)
-                self._prologue.require(f"len({{{identities}}}) == {len(names)}")
 
     def _build(self, value: Any) -> str:
         """An expression for `value` in a later call."""
@@ -125,44 +175,174 @@ class Epilogue:
         external = guards.stand_ins.get(id(value)) or guards.externals.get(id(value))
         if external is not None and not (self._is_result and value is external.shadow):
             return external.ref.name
-        if isinstance(value, ATOMS):
+        if isinstance(value, ATOMS) and type(value) is not frozenset:
             return self._prologue.constant(value)
-        if self._is_result:
+        if self._is_result and (type(value) in CONTAINERS or isinstance(value, tuple | StandIn)):
             return self._build_new(value)
+        if type(value) is types.FunctionType and is_hooked(value.__code__, value.__globals__):
+            known = (self._returned if self._is_result else self._built).get(id(value))
+            if (name := known or self._build_function(value)) is not None:
+                return name
+        if self._is_made_of_parts(value):
+            return self._build_instance(value)
         return self._build_once(value, lambda: self._build_new(value))
 
     def _build_once(self, original: Any, build: Callable[[], str]) -> str:
         """What the function keeps in two places is one object afterwards too."""
-        if id(original) not in self._built:
+        known = self._returned if self._is_result else self._built
+        if id(original) not in known:
             expression = build()
-            name = self._built[id(original)] = f"made{len(self._built)}"
+            name = known[id(original)] = f"made{len(self._originals)}"
+            self._originals.append(original)
+            if not self._is_result:
+                self.made[name] = original
             self.lines.append(f"{name} = {expression}")
-        return self._built[id(original)]
+        return known[id(original)]
+
+    def _is_made_of_parts(self, value: Any) -> bool:
+        cls = type(value)
+        if (
+            cls in CONTAINERS
+            or isinstance(value, Tracer)
+            or (isinstance(value, StandIn) and value.rebuild() is not None)
+        ):
+            return False
+        is_known = not is_numerical_class(cls) or id(value) in self._guards.built
+        return is_known and (has_only_attributes(cls) or container_base(cls) is not None)
+
+    def _build_instance(self, value: Any) -> str:
+        """It is made empty and then filled, since its attributes may lead back to it."""
+        prologue, is_new = (
+            self._prologue,
+            id(value) not in (self._returned if self._is_result else self._built),
+        )
+        name = self._build_once(
+            value, lambda: prologue.call(new_instance, prologue.constant(type(value)), "{}")
+        )
+        if is_new:
+            self._fill(name, value)
+        return name
+
+    def _fill(self, name: str, value: Any) -> None:
+        if state := state_of(value):
+            self.lines.append(self._prologue.call(set_state, name, self._build_container(state)))
+        if container_base(type(value)):
+            self.lines.append(self._prologue.call(refill, name, self._build_container(plain_copy(value))))
+
+    def _outside_view(self, tracer: Tracer) -> Tracer | None:
+        """The view from outside, of an input that overlaps others, that `tracer` is in turn a view of."""
+        if not any(type(x) is Picked for x in tracer.lenses):
+            return None
+        seen = (x.seen for x in self._guards.externals.values() if isinstance(x.seen, Tracer))
+        views = (x for x in seen if x.buffer is tracer.buffer and x.lenses)
+        return next((x for x in views if are_identical([*x.lenses], [*tracer.lenses[: len(x.lenses)]])), None)
+
+    def _build_function(self, function: types.FunctionType) -> str | None:
+        """A function that the call has defined, with the code that it has outside a trace."""
+        cells = dict(zip(function.__code__.co_freevars, function.__closure__ or (), strict=True))
+        scope = cells[SCOPE].cell_contents if SCOPE in cells else None
+        if scope is None or (code := scope.original_code(function.__code__)) is None:
+            return None
+        closure = [cells.get(name) or scope.cells.get(name) for name in code.co_freevars]
+        if None in closure:
+            return None
+        prologue, known = self._prologue, self._returned if self._is_result else self._built
+        fresh = [x for x in closure if id(x) not in known and x not in scope.cells.values()]
+        names = [self._build_cell(x, scope) for x in closure]
+        made = prologue.call(
+            types.FunctionType,
+            *map(prologue.constant, (code, function.__globals__)),
+            "None, None",
+            f"({''.join(f'{x}, ' for x in names)})",
+        )
+        name = self._build_once(function, lambda: made)
+        for cell in fresh:
+            if (value := scope.contents_of(cell)) is not MISSING:
+                self.lines.append(f"{known[id(cell)]}.cell_contents = {self._build(value)}")
+        for attribute in (
+            "__defaults__",
+            "__kwdefaults__",
+            "__dict__",
+            "__name__",
+            "__qualname__",
+            "__doc__",
+        ):
+            value = code.co_qualname if attribute == "__qualname__" else getattr(function, attribute)
+            if value:
+                self.lines.append(f"{name}.{attribute} = {self._build(value)}")
+        return name
+
+    def _build_cell(self, cell: Any, scope: Any) -> str:
+        if any(cell is x for x in scope.cells.values()):
+            return self._guards.root(cell).ref.name
+        return self._build_once(cell, lambda: self._prologue.call(types.CellType))
 
     def _build_kept_array(self, tracer: Tracer) -> str:
         """An array that the function keeps stays a view of whatever it was a view of."""
+        for alias, fault in tracer.buffer.aliases.items():
+            if id(alias) in self._built:  # the two are one array in some calls
+                fault()
         if is_padded(tracer) and not tracer.padded.lenses:
             return self._build_once(tracer.buffer, lambda: self._build_array(tracer))
+        origin = self._origins.get(id(tracer.buffer))
+        if origin is not None and not tracer.lenses and tracer.kind is Kind.ARRAY:
+            return self._build(origin)
         packing = tuple(x for x in tracer.lenses[:1] if type(x) is Packed)
         lenses = tracer.lenses[len(packing) :]
+        if (owner := self._outside_view(tracer)) is not None:
+            origin, lenses = owner, tracer.lenses[len(owner.lenses) :]
         is_strided = all(type(x) is Reshaped or (type(x) is Windowed and not x.offsets) for x in lenses)
         if tracer.kind is not Kind.ARRAY or not tracer.size or not is_strided:
             return self._build_array(tracer)
-        base = self._build_once(tracer.buffer, lambda: self._build_array(Tracer(tracer.buffer.read(packing))))
+        if origin is None:
+            base = self._build_once(
+                tracer.buffer, lambda: self._build_array(Tracer(tracer.buffer.read(packing)))
+            )
+        else:
+            base = self._build(origin)
         return self._prologue.call(_view_of, base, self._prologue.constant(lenses)) if lenses else base
 
     def _build_new(self, value: Any) -> str:
         prologue, cls = self._prologue, type(value)
         if isinstance(value, Tracer):
             return self._build_kept_array(value)
-        if cls in CONTAINERS or isinstance(value, tuple):
+        if cls in CONTAINERS or isinstance(value, tuple | frozenset):
             return self._build_container(value)
+        if cls is np.ndarray and value.dtype == object:
+            return prologue.call(_object_array, self._build_container(list(value.flat)), repr(value.shape))
+        if isinstance(value, BaseException) and container_base(cls) is None:
+            args, state = map(self._build_container, (value.args, state_of(value)))
+            return prologue.call(_exception, prologue.constant(cls), args, state)
+        if cls is functools.partial and value.func is dispatch.call_member:  # a method of an array
+            return prologue.call(getattr, self._build(value.args[1]), prologue.text(value.args[0].__name__))
+        if cls is functools.partial:
+            return prologue.call(
+                cls,
+                self._build(value.func),
+                f"*{self._build(value.args)}",
+                f"**{self._build(value.keywords)}",
+            )
+        if is_bound_method(value) and (
+            cls is not types.MethodType or isinstance(value.__self__, Tracer | StandIn)
+        ):
+            name = _method_name(value)
+            if name is not None and hasattr(callee(type)(value.__self__), name):
+                return prologue.call(getattr, self._build(value.__self__), prologue.text(name))
+        elif cls is types.MethodType:
+            return prologue.call(cls, self._build(value.__func__), self._build(value.__self__))
         if isinstance(value, StandIn) and (recipe := value.rebuild()) is not None:
             build, parts = recipe
             return prologue.call(build, *map(self._build, parts))
-        if is_plain_instance(value):
-            return prologue.call(new_instance, prologue.constant(cls), self._build_container(state_of(value)))
-        if not isinstance(value, type | np.ufunc | types.ModuleType):
+        is_defined_outside = is_user_function(value) and not is_hooked(value.__code__, value.__globals__)
+        if not (
+            is_library_constant(value) or is_defined_outside or isinstance(value, type | types.ModuleType)
+        ):
+            if Reach(self._guards, [value]).holds_unstored:
+                raise TraceError(
+                    f"the function returns or keeps a {cls.__name__} that holds a traced value, "
+                    "and cannot be "
+                    "made again without it. Keep the array or the number itself"
+                )
             self._guards.trace.forbid_replay(f"it returns or keeps a {cls.__name__}, which cannot be rebuilt")
         return prologue.constant(value)
 
@@ -182,7 +362,7 @@ class Epilogue:
             entries = (f"{self._build(key)}: {self._build(item)}" for key, item in value.items())
             pairs = "{" + ", ".join(entries) + "}"
             if cls is collections.defaultdict:
-                return prologue.call(cls, prologue.constant(value.default_factory), pairs)
+                return prologue.call(cls, self._build(value.default_factory), pairs)
             return pairs if cls is dict else prologue.call(cls, pairs)
         items = "".join(f"{self._build(item)}, " for item in value)
         if cls in (list, tuple):

@@ -1,7 +1,7 @@
 """Finds which of the branches that `memos` suspects are lookups in a cache, by trial traces.
 
 A branch is one if, on a miss, the function stores a key and a value that carry gradients, and on a hit it
-reads one of those places and leaves it as it is.
+reads one of those places and leaves it as it is. So is a setter that skips a value equal to the one it holds.
 """
 
 from __future__ import annotations
@@ -13,6 +13,7 @@ from typing import Any
 from jitgrad.guards.memos import Comparison
 from jitgrad.guards.reads import Guards
 from jitgrad.ir.arithmetic import subtract
+from jitgrad.ir.graph import ordered
 from jitgrad.ir.node import Node, Source
 from jitgrad.tracer.containers import contents
 from jitgrad.tracer.convert import tracers_in
@@ -60,7 +61,15 @@ def _stored(guards: Guards) -> dict[Hashable, int]:
 def _is_lookup(hit: Guards, miss: Guards) -> bool:
     stored = _stored(miss)
     left_alone = stored.keys() - _stored(hit).keys()
-    return sum(stored.values()) >= 2 and not left_alone.isdisjoint(hit.prologue.paths)
+    if sum(stored.values()) >= 2:
+        return not left_alone.isdisjoint(hit.prologue.paths)
+    return not left_alone.isdisjoint(_used(hit) - _used(miss))  # the key is itself the value
+
+
+def _used(guards: Guards) -> set[Hashable]:
+    """The paths of the inputs that the differentiated results are computed from."""
+    nodes = set(ordered(guards.trace.resolve([x for primal in guards.trace.primals for x in primal.nodes])))
+    return {x.ref.path for x in guards.inputs if x.binder in nodes}
 
 
 def _is_match(trace: Trace, comparison: Comparison) -> bool:

@@ -17,7 +17,7 @@ from jitgrad.ir.leaves import constant
 from jitgrad.ir.node import Node, Primitive, Source
 from jitgrad.ir.reductions import any_of
 from jitgrad.ir.views import full
-from jitgrad.tracer.errors import user_source
+from jitgrad.tracer.provenance import user_source
 from jitgrad.tracer.trace import Inconclusive, Trace
 
 _NODES_SEARCHED = 48  # of a test, from its end

@@ -2,23 +2,17 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from jitgrad.guards.prologue import Ref
 from jitgrad.ir.indexing import gather
 from jitgrad.ir.leaves import constant
 from jitgrad.ir.node import INDEX, Node
 from jitgrad.ir.views import full, positions
 from jitgrad.tracer.array import Tracer
-from jitgrad.tracer.errors import TraceError
 from jitgrad.tracer.indexing import put
 from jitgrad.tracer.kinds import is_array, is_cupy_array
-from jitgrad.tracer.trace import Retrace
-
-if TYPE_CHECKING:
-    from jitgrad.guards.reads import Guards, Input
 
 
 class Picked(NamedTuple):
@@ -33,7 +27,7 @@ class Picked(NamedTuple):
         return put(base, self.coordinates, values)
 
 
-def _overlap(a: Any, b: Any) -> bool:
+def overlap(a: Any, b: Any) -> bool:
     if is_cupy_array(a) or is_cupy_array(b):
         return is_cupy_array(a) and is_cupy_array(b) and _spans_meet(_span(a), _span(b))
     return np.may_share_memory(a, b) and np.shares_memory(a, b)
@@ -79,53 +73,28 @@ def are_free_to_write(count: int, *arrays: Any) -> bool:
     reaching: list[tuple[int, int]] = []  # the end and number of each array that reaches this far
     for start, stop, n in sorted((x.start, x.stop, n) for n, x in enumerate(map(_span, arrays))):
         reaching = [(end, m) for end, m in reaching if end > start]
-        if reaching and any(min(m, n) < count and _overlap(arrays[m], arrays[n]) for _, m in reaching):
+        if reaching and any(min(m, n) < count and overlap(arrays[m], arrays[n]) for _, m in reaching):
             return False
         reaching.append((stop, n))
     return True
 
 
-def _owner(array: Any) -> Any:
+def owner_of(array: Any) -> Any:
     base = array
     while (base := getattr(base, "base", None)) is not None:  # `as_strided` puts another object in between
         array = base if is_array(base) else array
     return array
 
 
-def _placement(array: Any) -> tuple[Any, ...]:
-    return _address(array) - _address(_owner(array)), array.shape, array.strides, array.dtype
+def placement_of(array: Any) -> tuple[Any, ...]:
+    return _address(array) - _address(owner_of(array)), array.shape, array.strides, array.dtype
 
 
-def as_view(guards: Guards, ref: Ref, array: Any) -> Tracer | None:
-    """`array` as a view of the input that owns its memory, or `None` if it is that owner."""
-    owner, prologue = _owner(array), guards.prologue
-    if owner is array or owner.dtype != array.dtype or not owner.flags.c_contiguous:
-        return None
-    whole = guards.adopt(prologue.read(ref, "base", prologue.call(_owner, ref.name), owner), owner)
-    offset, shape, strides, _ = placement = _placement(array)
-    prologue.require(f"{prologue.call(_placement, ref.name)} == {prologue.constant(placement)}")
+def view_at(whole: Tracer, array: Any) -> Tracer:
+    """The view of `whole`, which stands for the owner of the memory of `array`, that `array` is."""
+    offset, shape, strides, _ = placement_of(array)
     steps = [stride // array.itemsize for stride in strides]
     places = full(shape, offset // array.itemsize, INDEX)
     for axis, step in enumerate(steps):
         places = places + positions(shape, axis) * constant(step, INDEX)
     return whole.reshaped((-1,)).through(Picked([places]), shape, steps)
-
-
-def guard_writes(guards: Guards, written: list[Input]) -> None:
-    """Make sure, now and on each replay, that no written input shares memory with another input."""
-    if not written:
-        return
-    arrays = [x for x in guards.inputs if is_array(x.value) and not x.is_drawn]
-    binders = {x.binder for x in written}
-    ranked = [*written, *(x for x in arrays if x.binder not in binders)]
-    is_apart = are_free_to_write(len(written), *(x.value for x in ranked))
-    for target in () if is_apart else written:
-        others = [x for x in arrays if x is not target]
-        if sharing := [x for x in others if _overlap(target.value, x.value)]:
-            paths = {x.ref.path for x in (target, *sharing)}
-            if paths <= guards.history.overlapping or guards.trace.unreplayable:
-                raise TraceError("the function writes to an array that overlaps another. Pass a copy of one")
-            guards.history.overlapping |= paths
-            raise Retrace([])
-    names = (x.ref.name for x in ranked)
-    guards.prologue.require(guards.prologue.call(are_free_to_write, str(len(written)), *names))

@@ -13,8 +13,7 @@ from jitgrad.ir.arithmetic import cast
 from jitgrad.ir.node import INDEX, Node
 from jitgrad.ir.views import Walk, view
 from jitgrad.tracer.array import Kind, Tracer
-from jitgrad.tracer.convert import is_numeric
-from jitgrad.tracer.kinds import LARGEST_INTEGER
+from jitgrad.tracer.kinds import LARGEST_INTEGER, is_numeric
 from jitgrad.tracer.rows import Row, row_of
 from jitgrad.tracer.trace import current_trace
 

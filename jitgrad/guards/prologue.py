@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import keyword
+import sys
 from collections.abc import Hashable
 from typing import Any, NamedTuple
 
+from jitgrad.guards.step_log import StepLog
 from jitgrad.ir.node import Source
-from jitgrad.tracer.errors import user_source
+from jitgrad.tracer.provenance import blamed_source
 from jitgrad.tracer.trace import Outcome
 
 
@@ -16,6 +18,7 @@ class Miss(NamedTuple):
 
     source: Source | None = None
     outcomes: list[Outcome] | None = None
+    log: StepLog | None = None  # of the steps that it took before it missed
 
 
 class Ref(NamedTuple):
@@ -41,6 +44,9 @@ class Prologue:
         name = self._names.setdefault(id(value), f"c{len(self._names)}")
         self.constants[name] = value
         return name
+
+    def text(self, value: str) -> str:
+        return self.constant(sys.intern(str(value)))
 
     def root(self, value: Any) -> Ref:
         return Ref(self.constant(value), id(value))
@@ -75,7 +81,10 @@ class Prologue:
     def require(self, condition: str) -> None:
         if condition not in self._required:
             self._required.add(condition)
-            self.lines.append(f"if not ({condition}): return {self.constant(Miss(user_source()))}")
+            self.lines.append(f"if not ({condition}): return {self.constant(Miss(blamed_source()))}")
+
+    def forget_requirements(self) -> None:
+        self._required.clear()
 
     def require_type(self, ref: Ref, value: Any) -> None:
         self.require(f"type({ref.name}) is {self.constant(type(value))}")
@@ -93,4 +102,6 @@ def same_value(a: Any, b: Any) -> bool:
     """Whether two immutable values are interchangeable: 1 is not 1.0, nor 0.0 -0.0, and NaN is NaN."""
     if type(a) is not type(b):
         return False
+    if type(a) is tuple:
+        return len(a) == len(b) and all(map(same_value, a, b))
     return bool(a == b) if type(a) in (int, str, bytes) or (a and a == a) else repr(a) == repr(b)

@@ -1,7 +1,7 @@
 """The world outside a trace: arguments, globals, cells and all that they lead to.
 
 Each value read from there is *adopted*. An array becomes a hidden input, and everything else leaves a
-guard in the script. Writes are held back, for `ending` to make once the program has run.
+guard in the prologue. Writes are held back, for the epilogue to make once the program has run.
 
 A list, dict or set stays the real object while the code only picks items from it or appends to it. Put
 to any other use, it is replaced by a *shadow*: a copy whose items are adopted.
@@ -14,38 +14,44 @@ import copy
 import functools
 import operator
 import types
-from collections.abc import Callable, Hashable
+import weakref
+from collections.abc import Callable, Hashable, Mapping
 from contextvars import ContextVar
-from dataclasses import dataclass, field, replace
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from jitgrad.guards import overlap
 from jitgrad.guards.dlpack import is_foreign_array, shared_array
+from jitgrad.guards.externals import External, History, Input
 from jitgrad.guards.memos import Memos
 from jitgrad.guards.packing import first_number, packed, unpacked
 from jitgrad.guards.prologue import Prologue, Ref, same_value
-from jitgrad.ir.node import Node
-from jitgrad.libraries.pandas.columns import Column, is_numeric_series, same_index
+from jitgrad.guards.step_log import StepLog
+from jitgrad.ir.node import Node, Source
 from jitgrad.tracer.array import Kind, Tracer
-from jitgrad.tracer.containers import contents
-from jitgrad.tracer.convert import is_numeric
+from jitgrad.tracer.containers import contents, nested_leaves
 from jitgrad.tracer.errors import TraceError
-from jitgrad.tracer.flow import FlowHistory
+from jitgrad.tracer.instances import container_base, has_only_attributes, plain_copy, refill
 from jitgrad.tracer.kinds import (
     ATOMS,
     CONTAINERS,
     LARGEST_INTEGER,
-    MAPPINGS,
     MISSING,
     class_module,
     is_array,
+    is_atom,
+    is_bound_method,
+    is_library_constant,
+    is_numeric,
+    is_numerical_class,
     is_own_class,
+    is_python_class,
     is_user_class,
     is_user_function,
 )
 from jitgrad.tracer.registry import load_plug_ins, stand_in_builder
+from jitgrad.tracer.subclasses import Subclassed
 from jitgrad.tracer.trace import Trace, current_trace
 
 active_guards: ContextVar[Guards] = ContextVar("active_outside")
@@ -56,64 +62,6 @@ _LONG_CONTAINER = 64
 def current_guards() -> Guards:
     current_trace()
     return active_guards.get()
-
-
-def _is_builtin_method(value: Any) -> bool:
-    """A plain function has a `__self__` too: its module, or with pybind11 a record that does not list it."""
-    if not isinstance(value, types.BuiltinMethodType) or isinstance(value.__self__, types.ModuleType | None):
-        return False
-    return hasattr(value.__self__, value.__name__)
-
-
-@dataclass
-class History:
-    """What the traces of one function have learnt about the values that it reads, by their paths."""
-
-    numbers: dict[Hashable, Any] = field(default_factory=dict)
-    varying: frozenset[Hashable] = frozenset()  # numbers that have changed, and so are now inputs
-    overlapping: frozenset[Hashable] = frozenset()  # arrays that share memory with one that is written
-    flow: FlowHistory = field(default_factory=FlowHistory)
-
-    @property
-    def state(self) -> Hashable:
-        """Traces made in the same state number their decisions alike."""
-        return self.varying, self.overlapping, self.flow.state
-
-    def copy(self) -> History:
-        flow = FlowHistory(**{name: copy.copy(value) for name, value in vars(self.flow).items()})
-        return replace(self, numbers=dict(self.numbers), flow=flow)
-
-
-class Input(NamedTuple):
-    ref: Ref
-    value: Any
-    binder: Node
-    tracer: Tracer
-    is_drawn: bool
-
-    @property
-    def is_written(self) -> bool:
-        return self.tracer.buffer.node is not self.binder
-
-
-@dataclass
-class External:
-    """A mutable object that was there before the call."""
-
-    ref: Ref
-    value: Any
-    seen: Any  # what the user's code gets for it
-    reads: dict[Hashable, Any] = field(default_factory=dict)
-    writes: dict[tuple[Callable[..., Any], Any], Any] = field(default_factory=dict)  # by (setter, key)
-    appended: list[Any] = field(default_factory=list)
-    shadow: Any = None
-    snapshot: list[Any] = field(default_factory=list)
-
-    @property
-    def is_refilled(self) -> bool:
-        """Whether its shadow has changed."""
-        now = [] if self.shadow is None else contents(self.shadow)
-        return len(now) != len(self.snapshot) or not all(map(operator.is_, now, self.snapshot))
 
 
 def _same_atoms(container: Any, atoms: list[Any]) -> bool:
@@ -128,8 +76,14 @@ def _same_array(array: Any, before: Any) -> bool:
 
 
 class Guards:
-    def __init__(self, trace: Trace, history: History) -> None:
-        self.trace, self.history = trace, history
+    def __init__(self, trace: Trace, history: History, log: StepLog) -> None:
+        self.trace, self.history, self.log = trace, history, log.rewound()
+        self.step_count = self.result_count = 0  # of the calls with effects: those replayed, and the others
+        self.tentative_line: Source | None = None  # the user's call of a package whose source is being tried
+        self.library_depth = 0  # whether a numerical library's source is being traced
+        self.namespaces: dict[int, Mapping[str, Any]] = {}  # one view of each class's members
+        self.built: dict[int, Any] = {}  # a library's objects that its traced source has made
+        self.origins: dict[int, tuple[Tracer, Tracer]] = {}  # each differentiated leaf, and the caller's own
         self.prologue = Prologue()
         self.memos = Memos(history.flow.lookups)
         trace.revise = functools.partial(self.memos.revise, trace)
@@ -137,10 +91,21 @@ class Guards:
         self.externals: dict[int, External] = {}  # by the id of the real object
         self.stand_ins: dict[int, External] = {}  # by the id of the tracer or shadow that replaces it
         self.proxies: dict[int, Any] = {}  # one for each object, so that `is` holds in code without source
-        self.own_frames: dict[int, Any] = {}  # data frames that pandas has made in this call
+        self.made: dict[int, Any] = {}  # a library's objects that are known to belong to this call alone
+        self.caches: dict[int, dict[Hashable, Any]] = {}  # what stands for each cache that it has cleared
+        self.last_effects: list[Callable[[], object]] = []  # the epilogue calls these
+        self.borrowers: dict[
+            int, tuple[object, Tracer, Node]
+        ] = {}  # each shares memory with a copy of an array
+        self.generators_made: list[weakref.ref[Any]] = []  # those that run traced code
+        self.wholly_guarded: set[int] = set()  # objects from outside with a guard on all their contents
+        self.given_away: dict[int, Any] = {}  # objects of this call's, which untraced code may have kept
+        self.sets_error_modes = False
+        self.stored: dict[int, tuple[Any, Any]] = {}  # values written early, and what they were in the trace
+        self._inputs_by_tracer: dict[int, Input] = {}
         self.draws: list[str] = []  # lines that come after every guard
         self.generators: dict[int, tuple[Ref, Any, Any]] = {}  # each with its state before the call
-        self._packed_rows: dict[str, list[Any]] = {}  # the items of each, by its name in the script
+        self._packed_rows: dict[str, list[Any]] = {}  # the items of each, by its name in the prologue
 
     def new_input(self, ref: Ref, value: Any, kind: Kind, is_drawn: bool = False) -> Tracer:
         described = value if kind is Kind.ARRAY else np.asarray(value)
@@ -150,8 +115,55 @@ class Guards:
         tracer = Tracer(binder, kind, [stride // described.itemsize for stride in described.strides])
         tracer.buffer.serial = -1  # it was there before any loop that first meets it
         tracer.writeable = not isinstance(value, np.ndarray) or value.flags.writeable
-        self.inputs.append(Input(ref, value, binder, tracer, is_drawn))
+        self.inputs.append(Input(ref, value, binder, tracer, is_drawn, stored=binder))
+        self._inputs_by_tracer[id(tracer)] = self.inputs[-1]
         return tracer
+
+    def new_drawn_input(self, value: Any) -> Tracer:
+        """An input that belongs to this call alone. The prologue knows it by its newest variable."""
+        return self.new_input(Ref(self.prologue.variable(value), None), value, Kind.of(value), is_drawn=True)
+
+    def input_of(self, tracer: Tracer) -> Input | None:
+        entry = self._inputs_by_tracer.get(id(tracer))
+        return None if entry is None or entry.is_drawn else entry
+
+    def memory_of(self, entry: Input) -> Any:
+        """The caller's own array, of which the program may get a copy."""
+        return self.prologue.values[entry.ref.name]
+
+    def require_pinned(self) -> None:
+        for entry in self.inputs:
+            if entry.binder in self.trace.pinned:
+                self.prologue.require_value(entry.ref, entry.value)
+
+    def note_stored(self, stored: object, value: object) -> None:
+        """The call has written `value` early, as `stored`. To read that back gives `value` again."""
+        for pair in (
+            zip(nested_leaves(stored), nested_leaves(value), strict=False) if type(value) is tuple else ()
+        ):
+            if type(pair[0]) is not tuple:
+                self.note_stored(*pair)
+        if isinstance(value, Tracer) and value.dtype.kind in "fc":
+            self.stored[id(stored)] = stored, value
+
+    def require_unchanged(self, value: object) -> None:
+        """Before the use of a library's object, which would have seen a write to the array it was made of."""
+        if (loan := self.borrowers.get(id(value))) is not None and loan[1].buffer.node is not loan[2]:
+            self.trace.refuse(
+                f"this {type(value).__name__} shares memory with an array that has been written to since. "
+                "Make it of a copy, or after the write"
+            )
+
+    def forget_reads(self) -> None:
+        """Untraced code has run, and may have changed anything."""
+        self.prologue.forget_requirements()
+        self.wholly_guarded.clear()
+        for external in self.externals.values():
+            external.reads.clear()
+
+    def find(self, value: object) -> External | None:
+        """The record of an object from outside, or of what it is seen as."""
+        return self.externals.get(id(value)) or self.stand_ins.get(id(value))
 
     def root(self, value: Any) -> External:
         """The record of an object that is the same in every call, such as a module or a cell."""
@@ -179,6 +191,10 @@ class Guards:
             if known.ref.name != ref.name:
                 prologue.require(f"{ref.name} is {known.ref.name}")
             return known.seen
+        if id(value) in self.made:
+            return value
+        if id(value) in self.stored:
+            return self.stored[id(value)][1]
         if is_array(value):
             return self._register(ref, value, self._adopt_array(ref, value)).seen
         if is_foreign_array(value):
@@ -187,15 +203,18 @@ class Guards:
                 prologue.read(ref, "dlpack", prologue.call(shared_array, ref.name), array), array
             )
             return self._register(ref, value, seen).seen
-        if is_numeric_series(value):
-            return self._register(ref, value, self._adopt_series(ref, value)).seen
-        if isinstance(value, ATOMS) or value is MISSING:
+        if is_atom(value):
             return self._adopt_atom(ref, value)
-        if type(value) in (tuple, slice) or (isinstance(value, tuple) and hasattr(value, "_make")):
-            return self._adopt_tuple(ref, value)
+        if isinstance(value, ATOMS) and not isinstance(
+            value, frozenset | np.void
+        ):  # with attributes, as an enum's member
+            prologue.require_identity(ref, value)
+            return value
+        if isinstance(value, tuple | slice | frozenset):
+            return self._adopt_frozen(ref, value)
         if isinstance(value, types.MethodType | functools.partial):
             return self._adopt_bound(ref, value)
-        if _is_builtin_method(value):
+        if is_bound_method(value):
             prologue.require(f"{ref.name}.__name__ == {prologue.constant(value.__name__)}")
             return getattr(self.use(self._adopt_attribute(ref, value, "__self__")), value.__name__)
         return self._adopt_object(ref, value)
@@ -206,8 +225,8 @@ class Guards:
 
     def _adopt_array(self, ref: Ref, value: Any) -> Any:
         if not is_numeric(value.dtype):
-            if value.dtype.hasobject and not all(isinstance(item, ATOMS) for item in value.flat):
-                self.trace.forbid_replay("it reads an array of Python objects")
+            if value.dtype == object and not all(map(is_atom, value.flat)):
+                return self._adopt_objects(ref, value)
             if value.dtype.names:
                 self.prologue.require_type(ref, value)  # its fields are adopted as they are read
                 return value
@@ -215,18 +234,32 @@ class Guards:
             frozen.flags.writeable = False
             self.prologue.require(self.prologue.call(_same_array, ref.name, self.prologue.constant(frozen)))
             return frozen
-        if ref.path in self.history.overlapping and (view := overlap.as_view(self, ref, value)) is not None:
+        if ref.path in self.history.overlapping and (view := self._as_view(ref, value)) is not None:
             return view
         if value.ndim == 0:
             self.prologue.require_type(ref, value)
         return self.new_input(ref, value, Kind.ARRAY)
 
-    def _adopt_series(self, ref: Ref, series: Any) -> Column:
-        prologue, values = self.prologue, series.to_numpy()
-        prologue.require_type(ref, series)
-        prologue.require(prologue.call(same_index, f"{ref.name}.index", prologue.constant(series.index)))
-        tracer = self.adopt(prologue.read(ref, "values", f"{ref.name}.to_numpy()", values), values)
-        return Column.of(series, tracer)
+    def _as_view(self, ref: Ref, array: Any) -> Tracer | None:
+        """`array` as a view of the input that owns its memory, or `None` if it is that owner."""
+        owner, prologue = overlap.owner_of(array), self.prologue
+        if owner is array or owner.dtype != array.dtype or not owner.flags.c_contiguous:
+            return None
+        whole = self.adopt(
+            prologue.read(ref, "base", prologue.call(overlap.owner_of, ref.name), owner), owner
+        )
+        placement = prologue.constant(overlap.placement_of(array))
+        prologue.require(f"{prologue.call(overlap.placement_of, ref.name)} == {placement}")
+        return overlap.view_at(whole, array)
+
+    def _adopt_objects(self, ref: Ref, array: Any) -> Any:
+        self.prologue.require_type(ref, array)
+        self.prologue.require(f"{ref.name}.shape == {array.shape} and {ref.name}.dtype == object")
+        items = list(array.flat)
+        refs = self.prologue.unpack(ref, f"{ref.name}.flat", items)
+        seen = np.fromiter(map(self.use, map(self.adopt, refs, items)), object).reshape(array.shape)
+        seen.flags.writeable = False
+        return seen
 
     def guard_state(self, value: Any) -> None:
         """Guard the attributes of a library object from outside, which a traced version reads directly."""
@@ -251,33 +284,69 @@ class Guards:
                 first = history.numbers.setdefault(ref.path, value)
                 if not same_value(first, value):
                     history.varying |= {ref.path}
-            if ref.path in history.varying or (ref.is_argument and not isinstance(value, int | np.integer)):
+            is_free = ref.is_argument or self.trace.is_trial  # a trial must see where each float goes
+            if ref.path in history.varying or (is_free and not isinstance(value, int | np.integer)):
                 self.prologue.require_type(ref, value)
                 if type(value) is int:
                     self.prologue.require(f"{-LARGEST_INTEGER} < {ref.name} < {LARGEST_INTEGER}")
                 return self.new_input(ref, value, Kind.PYTHON if is_python else Kind.SCALAR)
-        value = value.copy() if isinstance(value, np.void) else value  # a record is a view of its array
         self.prologue.require_value(ref, value)
         return value
 
-    def _adopt_tuple(self, ref: Ref, value: Any) -> Any:
+    def _adopt_frozen(self, ref: Ref, value: Any) -> Any:
+        cls = type(value)
         self.prologue.require_type(ref, value)
-        if type(value) is slice:
+        if cls is slice:
             return slice(*(self._adopt_attribute(ref, value, name) for name in ("start", "stop", "step")))
-        return tuple.__new__(type(value), self._adopt_items(ref, value))
+        if isinstance(value, frozenset):
+            seen = frozenset.__new__(cls, self._adopt_keys(ref, value))
+        elif cls is tuple or type(cls.__iter__) is types.WrapperDescriptorType:
+            if cls is not tuple and not is_python_class(cls):  # as `sys.version_info`, which cannot be made
+                self.prologue.require_identity(ref, value)
+                return value
+            seen = tuple.__new__(cls, self._adopt_items(ref, value))
+        else:
+            items = tuple.__getitem__(value, slice(None))
+            whole = self.prologue.call(tuple.__getitem__, ref.name, "slice(None)")
+            seen = tuple.__new__(cls, self._adopt_items(self.prologue.read(ref, tuple, whole, items), items))
+        return self._register(ref, value, seen).seen if cls.__dictoffset__ else seen
+
+    def _adopt_keys(self, ref: Ref, container: Any) -> list[Any]:
+        """The keys of a dict or the members of a set. Numbers among them stay plain, to be hashed."""
+        prologue, keys = self.prologue, list(container)
+        if all(type(key) is str for key in keys):
+            prologue.require(f"[*{ref.name}] == {prologue.constant(keys)}")
+        elif all(map(is_atom, nested_leaves(keys))):
+            prologue.require(prologue.call(_same_atoms, f"[*{ref.name}]", prologue.constant(keys)))
+        else:
+            refs = prologue.unpack(ref._replace(path=(ref.path, "keys")), ref.name, keys)
+            for place, (key_ref, key) in enumerate(zip(refs, keys, strict=True)):
+                if is_atom(key):
+                    prologue.require_value(key_ref, key)
+                elif type(key) is tuple:
+                    prologue.require_type(key_ref, key)
+                    self._adopt_keys(key_ref, key)
+                elif self.adopt(key_ref, key) is not key:
+                    prologue.require_identity(key_ref, key)
+                    keys[place] = self.adopt(key_ref, key) if isinstance(key, tuple | frozenset) else key
+        return keys
 
     def _adopt_items(self, ref: Ref, container: Any) -> list[Any]:
-        """The adopted items of a container, or the values of a mapping."""
+        """The adopted items of a sequence, or the values of a mapping."""
         prologue, is_mapping = self.prologue, isinstance(container, dict)
         items = list(container.values() if is_mapping else container)
         if seen := self._packed_rows.get(ref.name) or self._pack(ref, container):
             return self._adopt_packed(ref, items, seen)
-        if len(items) > _LONG_CONTAINER and not ref.is_argument and all(isinstance(x, ATOMS) for x in items):
-            prologue.require(prologue.call(_same_atoms, ref.name, prologue.constant(contents(container))))
+        expression = f"{ref.name}.values()" if is_mapping else ref.name
+        if (
+            len(items) > _LONG_CONTAINER
+            and not ref.is_argument
+            and all(map(is_atom, items))
+            and not any(id(x) in self.stored for x in (items if self.stored else ()))
+        ):
+            prologue.require(prologue.call(_same_atoms, expression, prologue.constant(items)))
             return items
-        if is_mapping:
-            prologue.require(f"[*{ref.name}] == {prologue.constant(list(container))}")
-        refs = prologue.unpack(ref, f"{ref.name}.values()" if is_mapping else ref.name, items)
+        refs = prologue.unpack(ref, expression, items)
         return [self.use(self.adopt(*pair)) for pair in zip(refs, items, strict=True)]
 
     def _pack(self, ref: Ref, container: Any) -> list[Any] | None:
@@ -303,8 +372,15 @@ class Guards:
     def _adopt_bound(self, ref: Ref, value: Any) -> Any:
         self.prologue.require_type(ref, value)
         if isinstance(value, types.MethodType):
-            return types.MethodType(
-                *(self._adopt_attribute(ref, value, name) for name in ("__func__", "__self__"))
+            function, owner = (self._adopt_attribute(ref, value, name) for name in ("__func__", "__self__"))
+            is_replaced = owner is not value.__self__ and type(owner) not in (
+                Subclassed,
+                type(value.__self__),
+            )
+            return (
+                getattr(owner, function.__name__)
+                if is_replaced
+                else types.MethodType(function, self.use(owner))
             )
         function, args, keywords = (
             self._adopt_attribute(ref, value, name) for name in ("func", "args", "keywords")
@@ -313,23 +389,33 @@ class Guards:
 
     def _adopt_object(self, ref: Ref, value: Any) -> Any:
         cls = type(value)
-        if isinstance(value, types.ModuleType) or class_module(cls).startswith(("scipy", "pandas")):
-            load_plug_ins()
-        if (build := stand_in_builder(cls)) is not None:
-            self.prologue.require_type(ref, value)
-            external = self._register(ref, value, value)
-            external.seen = build(value, functools.partial(self.read_attribute, external))
-            self.stand_ins[id(external.seen)] = external
-            return external.seen
-        if cls in CONTAINERS or (_is_plain_object(value) and not isinstance(value, type)):
-            self.prologue.require_type(ref, value)
+        load_plug_ins()
+        if is_library_constant(value):
+            self.prologue.require_identity(ref, value)
+            return value
+        if cls is types.CellType:
+            pass  # only a function leads to it, and that has its guard
         elif ref.is_argument and is_user_function(value):
             self._guard_definition(ref, value)
-        elif cls is not types.CellType:
+        elif cls in CONTAINERS or stand_in_builder(cls) or _is_read_through_guards(value):
+            self.prologue.require_type(ref, value)
+        else:
             self.prologue.require_identity(ref, value)
-        if is_user_class(cls) and isinstance(value, (np.ndarray, tuple, *CONTAINERS)):
-            self.trace.forbid_replay(f"it reads a {cls.__name__}, whose items cannot be guarded")
-        return self._register(ref, value, value).seen
+        external = self._register(ref, value, value)
+        if (stand_in := self._stand_in(external)) is not None:
+            external.seen, self.stand_ins[id(stand_in)] = stand_in, external
+        return external.seen
+
+    def _stand_in(self, external: External) -> Any:
+        value = external.value
+        if (build := stand_in_builder(type(value))) is not None:
+            return build(value, functools.partial(self.read_attribute, external))
+        if isinstance(value, np.ndarray) and is_user_class(type(value)) and is_numeric(value.dtype):
+            expression = self.prologue.call(np.asarray, external.ref.name)
+            return Subclassed(
+                type(value), self.read(external, np.asarray, expression, lambda: np.asarray(value))
+            )
+        return None
 
     def _guard_definition(self, ref: Ref, function: types.FunctionType) -> None:
         """A lambda in a loop is a new object in each call, but it is the same function of other cells."""
@@ -367,62 +453,76 @@ class Guards:
             return owner.shadow.get(key, MISSING)
         if (operator.setitem, key) in owner.writes:
             return owner.writes[operator.setitem, key]
-        name = self.prologue.constant(key)
+        name = self.prologue.text(key) if type(key) is str else self.prologue.constant(key)
         if key not in owner.value:
             self.prologue.require(f"{name} not in {owner.ref.name}")
             return MISSING
         return self.read(owner, (key,), f"{owner.ref.name}[{name}]", lambda: owner.value[key])
 
+    def write_key(self, owner: External, key: Hashable, value: Any) -> None:
+        """Set an item of a dict, or with `MISSING`, delete it."""
+        self.trace.flow.note_effect()
+        if owner.shadow is None:
+            owner.writes[operator.setitem, key] = value
+        elif value is MISSING:
+            owner.shadow.pop(key, None)
+        else:
+            owner.shadow[key] = value
+
     def use(self, value: Any) -> Any:
         """`value`, or its shadow if it is a container from outside."""
         if type(value) not in CONTAINERS or (external := self.externals.get(id(value))) is None:
             return value
+        return self.shadow_of(external)
+
+    def shadow_of(self, external: External) -> Any:
+        """The built-in container that holds, in the trace, the items of one from outside."""
         if external.shadow is None:
-            if external.writes or external.appended:
+            edits = {key: x for (setter, key), x in external.writes.items() if setter is operator.setitem}
+            if edits or external.appended:
                 self.trace.flow.needs_python()
-            shadow = external.shadow = copy.copy(value)
+            value = external.value
+            shadow = external.shadow = copy.copy(value) if type(value) in CONTAINERS else plain_copy(value)
             self.stand_ins[id(shadow)] = external
-            if isinstance(value, set):
-                self.prologue.require(f"{external.ref.name} == {self.prologue.constant(set(value))}")
-            else:
-                keys = list(value) if type(value) in MAPPINGS else range(len(value))
-                for key, item in zip(keys, self._adopt_items(external.ref, value), strict=True):
-                    shadow[key] = item
-            external.snapshot = contents(shadow)
-            for (_, key), item in external.writes.items():
+            self.fill_shadow(external)
+            for key, item in edits.items():
+                del external.writes[operator.setitem, key]
                 if item is MISSING:
                     shadow.pop(key, None)
                 else:
                     shadow[key] = item
-            if isinstance(shadow, list | collections.deque):
+            if external.appended:
                 shadow.extend(external.appended)
-            external.writes, external.appended = {}, []
+                external.appended = []
             self.trace.flow.watch(external)
         return external.shadow
 
-    def has_pending_write(self, value: Any) -> bool:
-        """Whether a write to an object from outside, or to anything read from it, is being held back."""
-        pending, seen = [value], set()
-        while pending:
-            value = pending.pop()
-            external = self.externals.get(id(value)) or self.stand_ins.get(id(value))
-            if external is None or id(external) in seen:
-                continue
-            seen.add(id(external))
-            if isinstance(external.seen, Tracer) and any(
-                x.tracer.buffer is external.seen.buffer and x.is_written for x in self.inputs
-            ):
-                return True
-            if external.writes or external.appended or external.is_refilled:
-                return True
-            pending += [*external.reads.values(), *external.snapshot]
-        return False
+    def fill_shadow(self, external: External) -> None:
+        ref, value, shadow = external.ref, external.value, external.shadow
+        if type(value) not in CONTAINERS:
+            value = plain_copy(value)
+            ref = self.prologue.read(ref, plain_copy, self.prologue.call(plain_copy, ref.name), value)
+        if isinstance(value, collections.defaultdict):
+            shadow.default_factory = self._adopt_attribute(ref, value, "default_factory")
+        elif isinstance(value, collections.deque):
+            self.prologue.require(f"{ref.name}.maxlen == {value.maxlen}")
+        if isinstance(value, dict):
+            refill(
+                shadow, dict(zip(self._adopt_keys(ref, value), self._adopt_items(ref, value), strict=True))
+            )
+        else:
+            refill(shadow, (self._adopt_keys if isinstance(value, set) else self._adopt_items)(ref, value))
+        external.snapshot, external.stored = contents(shadow), contents(value)
 
     def keep_distinct(self, a: Any, b: Any) -> None:
         """Guard that two objects from outside are not one, for code that has asked."""
-        first, second = (self.stand_ins.get(id(x)) or self.externals.get(id(x)) for x in (a, b))
+        first, second = self.find(a), self.find(b)
         if first and second and first is not second:
             self.prologue.require(f"{first.ref.name} is not {second.ref.name}")
+        elif (first or second) and isinstance(
+            b if first else a, type | types.FunctionType | types.ModuleType
+        ):
+            self.pin((a, b))
 
     def inputs_share_memory(self, a: Tracer, b: Tracer, test: Callable[[Any, Any], bool]) -> bool:
         """Whether two tracers are views of inputs of which `test` holds, under a guard."""
@@ -430,7 +530,7 @@ class Guards:
         first, second = behind.get(id(a.buffer)), behind.get(id(b.buffer))
         if first is None or second is None:
             return False
-        found = bool(test(first.value, second.value))
+        found = bool(test(self.memory_of(first), self.memory_of(second)))
         self.prologue.require(f"{self.prologue.call(test, first.ref.name, second.ref.name)} == {found}")
         return found
 
@@ -446,11 +546,11 @@ class Guards:
             self.prologue.require_identity(external.ref, value)
 
 
-def _is_plain_object(value: Any) -> bool:
-    """Whether all that the code can learn of an object goes through guarded reads."""
+def _is_read_through_guards(value: object) -> bool:
+    """Whether another object of its class would do as well, given the guards on what the code reads of it."""
     cls = type(value)
-    return (
-        is_user_class(cls)
-        or (is_own_class(cls) and not callable(value))
-        or class_module(cls).startswith("pandas")
-    )
+    if isinstance(value, type) or (is_own_class(cls) and callable(value)):
+        return False
+    if is_numerical_class(cls):
+        return class_module(cls).startswith("pandas") or isinstance(value, np.void | np.recarray)
+    return has_only_attributes(cls) or is_user_class(cls) or container_base(cls) is not None

@@ -8,8 +8,9 @@ from collections.abc import Hashable, Sequence
 from typing import Any
 
 from jitgrad.backends.program import Program
+from jitgrad.guards.externals import History
 from jitgrad.guards.prologue import Miss
-from jitgrad.guards.reads import History
+from jitgrad.guards.step_log import StepLog
 from jitgrad.ir.graph import CheckFailed
 from jitgrad.ir.node import Source
 from jitgrad.runtime import programs
@@ -29,7 +30,7 @@ class PerformanceWarning(UserWarning):
     """A function gives the right result by a slow path. The warning names the line at fault."""
 
 
-def _nothing_yet(args: Sequence[Any], kwargs: dict[str, Any]) -> Miss:
+def _nothing_yet(args: Sequence[Any], kwargs: dict[str, Any], log: StepLog | None = None) -> Miss:
     return Miss()
 
 
@@ -53,12 +54,12 @@ class Dispatcher:
     ) -> Any:
         known: list[Outcome] = []
         fault, history = miss.source, self.history
-        state = history.state
+        state, log = history.state, miss.log or StepLog()
         for variant in sorted(self._variants, key=lambda variant: variant.replay is not tried):
             is_comparable = variant.history_state == state
             if is_comparable and variant.outcomes[: len(known)] != known:
                 continue
-            result = miss if variant.replay is tried else variant.replay(args, kwargs)
+            result = miss if variant.replay is tried else variant.replay(args, kwargs, log)
             if type(result) is not Miss:
                 self._prefer(variant)
                 return result
@@ -70,7 +71,7 @@ class Dispatcher:
             is_alone = len(self._tracing) == 1
             while True:
                 earlier, history = history, history.copy()
-                recording = record(body, args, kwargs, history, known)
+                recording = record(body, args, kwargs, history, known, log)
                 # Of traces that overlap in time, only the first to end is learnt from, or counted.
                 if is_first := self.history is earlier:
                     self.history = history
@@ -98,7 +99,10 @@ class Dispatcher:
     def _complete(self, recording: Recording, fault: Source | None, is_first: bool, is_alone: bool) -> Any:
         trace, graph, inputs = recording.trace, recording.graph, recording.guards.inputs
         if recording.error is not None:
-            _interpret(recording, Placement(inputs, None))
+            if (parts := _interpret(recording, Placement(inputs, None))) is not None:
+                recording.error.args, recording.error.__dict__ = (
+                    parts  # with plain values in place of tracers
+                )
             raise recording.error
         placement = Placement(inputs, self.device)
         values = placement.move(inputs)

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from jitgrad.guards.reads import Input
+from jitgrad.guards.externals import Input
 from jitgrad.runtime.programs import Strides
 from jitgrad.support.threads import imported
 from jitgrad.tracer.kinds import beside, is_cupy_array

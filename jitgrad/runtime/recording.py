@@ -2,22 +2,30 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
+
+from jitgrad.frontend import trace_rules
 from jitgrad.guards import draws
 from jitgrad.guards.epilogue import Epilogue
+from jitgrad.guards.externals import History
 from jitgrad.guards.lookups import find_lookups
 from jitgrad.guards.prologue import Ref
-from jitgrad.guards.reads import Guards, History, active_guards
+from jitgrad.guards.reach import Reach
+from jitgrad.guards.reads import Guards, active_guards
+from jitgrad.guards.step_log import StepLog
 from jitgrad.ir.custom import inline_custom
 from jitgrad.ir.graph import Graph
 from jitgrad.ir.node import Source
 from jitgrad.tracer.errors import name_user_line
-from jitgrad.tracer.flow import FlowHistory
-from jitgrad.tracer.trace import Inconclusive, Outcome, Retrace, Trace
+from jitgrad.tracer.float_errors import Modes, as_if_unasked
+from jitgrad.tracer.flow import FlowHistory, Refused
+from jitgrad.tracer.trace import Inconclusive, Outcome, Retrace, Trace, Untraceable
 
 Body = Callable[[Sequence[Any], dict[str, Any]], Any]
 
@@ -55,22 +63,40 @@ def _adopt_arguments(
     return seen[: len(args)], dict(zip(kwargs, seen[len(args) :], strict=True))
 
 
-def _attempt(body: Body, args: Sequence[Any], kwargs: dict[str, Any], guards: Guards) -> Recording:
+def _close_generators(guards: Guards) -> None:
+    """Their `finally` clauses must run in this trace, not in whichever is running when they are collected."""
+    for reference in reversed(guards.generators_made):
+        with contextlib.suppress(Exception, Retrace, Refused, Inconclusive, Untraceable):
+            if (generator := reference()) is not None:
+                generator.close()
+
+
+def _attempt(
+    body: Body, args: Sequence[Any], kwargs: dict[str, Any], guards: Guards, modes: Modes
+) -> Recording:
     trace, result, error = guards.trace, None, None
     try:
         result = body(*_adopt_arguments(guards, args, kwargs))
     except Exception as raised:
+        _close_generators(guards)
         trace.settle()  # an earlier bad index comes first
         name_user_line(raised)
         error = raised
+        if Reach(guards, [error.args, vars(error)]).tracers:
+            result = error.args, vars(error)
+    except BaseException:
+        _close_generators(guards)
+        raise
     if trace.refusal is not None:
         raise trace.refusal
     for finish in trace.finishers if error is None else ():
         finish(result)  # if this raises, the call makes none of its writes
+    if guards.sets_error_modes:
+        guards.prologue.require(f"{guards.prologue.call(np.geterr)} == {guards.prologue.constant(modes)}")
+        changed = dict(np.geterr().items() - as_if_unasked(modes).items())
+        guards.last_effects.append(functools.partial(np.seterr, **changed))
     epilogue = Epilogue(guards, result)
-    for entry in guards.inputs:
-        if entry.binder in trace.pinned:
-            guards.prologue.require_value(entry.ref, entry.value)
+    guards.require_pinned()
     checks = () if trace.unreplayable else tuple(decision.check for decision in trace.decisions)
     binders = tuple(entry.binder for entry in guards.inputs)
     graph = Graph(binders, tuple(epilogue.outputs), checks, epilogue.writes)
@@ -79,16 +105,21 @@ def _attempt(body: Body, args: Sequence[Any], kwargs: dict[str, Any], guards: Gu
 
 
 def record(
-    body: Body, args: Sequence[Any], kwargs: dict[str, Any], history: History, known: Sequence[Outcome] = ()
+    body: Body,
+    args: Sequence[Any],
+    kwargs: dict[str, Any],
+    history: History,
+    known: Sequence[Outcome] = (),
+    log: StepLog | None = None,
 ) -> Recording:
     """Trace `body(args, kwargs)`, given the outcomes of its first decisions."""
-    attempt = functools.partial(_attempt, body, args, kwargs)
-    recording = _until_settled(attempt, history, known, {})
+    attempt, log = functools.partial(_attempt, body, args, kwargs), log or StepLog()
+    recording = _until_settled(attempt, history, known, {}, log)
 
     def trial(forced: dict[Source | None, bool]) -> Guards:
         flow = FlowHistory(lookups=history.flow.lookups)
         try:
-            tried = _until_settled(attempt, History(flow=flow), (), forced)
+            tried = _until_settled(attempt, History(untraced=history.untraced, flow=flow), (), forced, log)
         except Exception as error:  # on a path that this call does not take
             raise Inconclusive from error
         tried.undo_draws()
@@ -97,21 +128,24 @@ def record(
     if not find_lookups(recording.guards, trial):
         return recording
     recording.undo_draws()
-    return record(body, args, kwargs, history)
+    return record(body, args, kwargs, history, (), log)
 
 
 def _until_settled(
-    attempt: Callable[[Guards], Recording],
+    attempt: Callable[[Guards, Modes], Recording],
     history: History,
     known: Sequence[Outcome],
     forced: dict[Source | None, bool],
+    log: StepLog,
 ) -> Recording:
     while True:
-        guards = Guards(Trace(known, history.flow), history)
+        guards = Guards(Trace(trace_rules, known, history.flow), history, log)
         guards.memos.forced, guards.trace.is_trial = forced, bool(forced)
         token = active_guards.set(guards)
         try:
-            return guards.trace.run(functools.partial(attempt, guards))
+            modes = np.geterr()
+            with np.errstate(**as_if_unasked(modes)):
+                return guards.trace.run(functools.partial(attempt, guards, modes))
         except Retrace as again:
             _undo_draws(guards)
             known = again.outcomes

@@ -2,26 +2,37 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Sequence
-from typing import Any
+from collections.abc import Hashable, Sequence
+from typing import Any, Protocol
 
 from jitgrad.backends.program import Program
 from jitgrad.guards.draws import get_state, set_state
 from jitgrad.guards.prologue import Miss
+from jitgrad.guards.step_log import StepLog
 from jitgrad.ir.graph import CheckFailed
 from jitgrad.runtime.placement import Placement
 from jitgrad.runtime.recording import Recording
 from jitgrad.tracer.trace import Outcome, outcomes_after
 
-Replay = Callable[[Sequence[Any], dict[str, Any]], Any]
+
+class Replay(Protocol):
+    def __call__(self, args: Sequence[Any], kwargs: dict[str, Any], log: StepLog | None = None, /) -> Any: ...
+
+
+def _logged(replay: Replay) -> Replay:
+    """For a variant with steps, whose miss must say which of them it has taken."""
+
+    def logged(args: Sequence[Any], kwargs: dict[str, Any], log: StepLog | None = None) -> Any:
+        log = StepLog() if log is None else log.rewound()
+        result = replay(args, kwargs, log)
+        return result._replace(log=log) if type(result) is Miss else result
+
+    return logged
 
 
 def finish(recording: Recording, placement: Placement, outputs: Sequence[Any]) -> Any:
     """Make the writes of the traced call itself, and give its result."""
-    prologue = recording.guards.prologue
-    names = {**prologue.constants, **prologue.values, "out": outputs, "as_array": placement.as_array}
-    exec(compile("\n".join(recording.epilogue.lines), "<jitgrad ending>", "exec"), names)
-    return names["result"]
+    return recording.epilogue.run(outputs, placement.as_array)["result"]
 
 
 def argument_shapes(recording: Recording) -> int:
@@ -55,7 +66,8 @@ class Variant:
             "as_array": placement.as_array,
         }  # fmt: skip
         exec(compile(self.source, "<jitgrad replay>", "exec"), names)
-        self.replay: Replay = names.pop("replay")
+        replay = names.pop("replay")
+        self.replay: Replay = _logged(replay) if recording.guards.step_count else replay
 
     @staticmethod
     def _lines(recording: Recording, placement: Placement) -> list[str]:
@@ -87,4 +99,4 @@ class Variant:
             *recording.epilogue.lines,
             "return result",
         ]
-        return ["def replay(args, kwargs):", *_indented(body)]
+        return ["def replay(args, kwargs, log=None):", *_indented(body)]

@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import operator
 from collections.abc import Callable, Iterator
-from types import GetSetDescriptorType
+from types import GetSetDescriptorType, ModuleType
 from typing import Any
 
 import numpy as np
@@ -17,9 +17,9 @@ from jitgrad.ir.node import Node
 from jitgrad.ir.views import base_of, reshape
 from jitgrad.tracer import dispatch, mixed
 from jitgrad.tracer.array import Kind, Tracer
-from jitgrad.tracer.operators import call_operator
+from jitgrad.tracer.operators import call_operator, overrides_ufuncs
 from jitgrad.tracer.stand_in import ArrayStandIn
-from jitgrad.tracer.trace import Trace, active_trace, current_trace, follow_user_line
+from jitgrad.tracer.trace import Trace, active_trace, callee, current_trace, follow_user_line
 
 _FINE_SCALE = 1e4  # a value that is rounded to so many parts of a unit still stands for itself
 
@@ -60,12 +60,17 @@ class _Methods(Tracer):
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **options: Any) -> Any:
         if any(isinstance(x, ArrayStandIn) for x in inputs):
             return NotImplemented
+        if any(map(overrides_ufuncs, inputs)):
+            return callee(ufunc if method == "__call__" else getattr(ufunc, method))(*inputs, **options)
         return dispatch.call(ufunc if method == "__call__" else getattr(ufunc, method), *inputs, **options)
 
     def __array_function__(self, function: Any, types: Any, args: Any, kwargs: Any) -> Any:
         if any(issubclass(cls, ArrayStandIn) and cls.keeps_class for cls in types):
             return NotImplemented
         return dispatch.call(function, *args, **kwargs)
+
+    def __array_namespace__(self, api_version: str | None = None) -> ModuleType:
+        return np.empty(0).__array_namespace__(api_version=api_version)  # type: ignore[arg-type]
 
     def __cupy_override_elementwise_kernel__(self, kernel: Any, *args: Any, **kwargs: Any) -> Any:
         return dispatch.call(getattr(np, kernel.name.removeprefix("cupy_")), *args, **kwargs)

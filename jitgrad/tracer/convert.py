@@ -16,13 +16,9 @@ from jitgrad.ir.views import concatenate, full, reshape
 from jitgrad.tracer import array
 from jitgrad.tracer.containers import nested_leaves
 from jitgrad.tracer.errors import Unsupported
-from jitgrad.tracer.kinds import ATOMS, is_user_class
+from jitgrad.tracer.kinds import is_array, is_atom, is_numeric, is_user_class
 from jitgrad.tracer.stand_in import ArrayStandIn
 from jitgrad.tracer.trace import active_trace, current_trace
-
-
-def is_numeric(dtype: DType) -> bool:
-    return dtype.kind in "biufc" and dtype.char not in "gG"
 
 
 def is_plain_numeric(value: Any) -> bool:
@@ -53,6 +49,8 @@ def tracers_in(value: Any) -> Iterator[array.Tracer]:
             yield leaf
         elif isinstance(leaf, ArrayStandIn):
             yield from leaf.tracers()
+        elif type(leaf) is np.ndarray and leaf.dtype == object:
+            yield from tracers_in(leaf.tolist())
 
 
 def is_traced(*values: Any) -> bool:
@@ -80,14 +78,16 @@ def _constant(values: NDArray[Any]) -> Node:
     return constant(values)
 
 
-def _note_unguarded(value: Any) -> None:
+def _is_inert(value: object) -> bool:
+    return is_atom(value) or (is_array(value) and not value.dtype.hasobject)  # type: ignore[attr-defined]
+
+
+def _needs_its_own_code(value: object) -> bool:
+    """Whether NumPy would make an array of it by running code, or by reading memory, that has no guard."""
     trace = active_trace.get()
-    if trace is None or isinstance(value, ATOMS):
-        return
-    if id(value) in trace.unguarded or (is_user_class(type(value)) and not isinstance(value, tuple)):
-        trace.forbid_replay(
-            f"it makes an array of a {type(value).__name__}, whose contents cannot be guarded"
-        )
+    if trace is None or type(value) in (list, tuple) or _is_inert(value):
+        return False
+    return id(value) in trace.unguarded or (is_user_class(type(value)) and not hasattr(value, "_make"))
 
 
 def _packed_node(value: Any) -> Node | None:
@@ -103,13 +103,23 @@ def _packed_node(value: Any) -> Node | None:
 def as_node(value: Any, dtype: DTypeLike | None = None) -> Node:
     """The node of anything array-like, nested sequences of tracers included, cast to `dtype` if given."""
     value = tracer_behind(value)
+    if type(value) is np.ndarray and value.dtype == object and is_traced(value):
+        value = value.tolist()
     if isinstance(value, array.Tracer):
         node = value.node
     elif isinstance(value, Node):
         node = value
     elif (whole := _packed_node(value)) is not None:
         node = whole
-    elif isinstance(value, list | tuple) and is_traced(value):
+    elif isinstance(value, np.ma.MaskedArray | np.matrix):
+        raise Unsupported(
+            f"{type(value).__name__} cannot be traced. Use a plain array, and np.where for masks"
+        )
+    elif _needs_its_own_code(value):
+        node = as_node(current_trace().frontend.callee(np.asarray)(value))
+    elif isinstance(value, list | tuple) and any(
+        is_traced(x) or _needs_its_own_code(x) for x in nested_leaves(value)
+    ):
         rows = [as_node(item, dtype) for item in value]
         if any(row.shape != rows[0].shape for row in rows):
             raise ValueError(
@@ -118,12 +128,7 @@ def as_node(value: Any, dtype: DTypeLike | None = None) -> Node:
             )
         common = np.result_type(*{row.dtype for row in rows})
         node = concatenate([reshape(cast(row, common), (1, *row.shape)) for row in rows], 0)
-    elif isinstance(value, np.ma.MaskedArray | np.matrix):
-        raise Unsupported(
-            f"{type(value).__name__} cannot be traced. Use a plain array, and np.where for masks"
-        )
     else:
-        _note_unguarded(value)
         node = _constant(np.asarray(on_host(value), dtype))
     if dtype is not None and not is_numeric(np.dtype(dtype)):
         raise Unsupported(f"a traced value cannot be converted to {np.dtype(dtype)}. Keep it as a number")

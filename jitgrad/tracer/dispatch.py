@@ -4,16 +4,18 @@ from __future__ import annotations
 
 import functools
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from types import GetSetDescriptorType
 from typing import Any, NoReturn
 
 import numpy as np
 
 from jitgrad.ir.node import next_serial
-from jitgrad.tracer import array, convert, mixed, ufuncs
-from jitgrad.tracer.containers import map_nested, nested_leaves
-from jitgrad.tracer.errors import TraceError, Unsupported
+from jitgrad.tracer import array, convert, float_errors, mixed, ufuncs
+from jitgrad.tracer.containers import contents, map_nested, nested_leaves
+from jitgrad.tracer.errors import Unsupported
+from jitgrad.tracer.instances import refill
+from jitgrad.tracer.kinds import is_numeric
 from jitgrad.tracer.registry import INTERCEPTORS, TRACED, traced_version
 from jitgrad.tracer.stand_in import StandIn
 from jitgrad.tracer.trace import Untraceable, current_trace, follow_user_line
@@ -51,7 +53,9 @@ def concrete(value: Any) -> Any:
 
 def plain_value(value: Any, user: str) -> Any:
     """Like `concrete`, but an error if that would drop a gradient. `user` names what needs the value."""
-    trace, tracers = current_trace(), list(convert.tracers_in(value))
+    if not (tracers := list(convert.tracers_in(value))):
+        return value
+    trace = current_trace()
     if trace.rules and not all(x.python_type in (int, bool) or trace.is_constant(x.node) for x in tracers):
         raise Untraceable
     if any(trace.carries_gradient(x.node) for x in tracers):
@@ -61,15 +65,14 @@ def plain_value(value: Any, user: str) -> Any:
 
 def refuse(step: str) -> NoReturn:
     """Fail the whole call, whatever the function then catches, because a gradient cannot pass `step`."""
-    error = current_trace().refusal = TraceError(f"cannot differentiate through {step}. {_WAY_OUT}")
-    raise error
+    current_trace().refuse(f"cannot differentiate through {step}. {_WAY_OUT}")
 
 
 def lift(value: Any) -> Any:
     """`value` with its numeric arrays as tracers, so that traced values can be written into them."""
 
     def lift_array(x: Any) -> Any:
-        if type(x) is not np.ndarray or not convert.is_numeric(x.dtype):
+        if type(x) is not np.ndarray or not is_numeric(x.dtype):
             return x
         steps = [stride // x.itemsize for stride in x.strides]
         return array.Tracer(convert.as_node(x), array.Kind.ARRAY, steps)
@@ -77,37 +80,80 @@ def lift(value: Any) -> Any:
     return map_nested(lift_array, value)
 
 
+class PlainOperands:
+    """The values of operands without a gradient, for untraced code, whose writes to them are kept."""
+
+    def __init__(self, args: Sequence[Any], kwargs: dict[str, Any], user: str) -> None:
+        self._user = user
+        self._given: dict[int, tuple[array.Tracer, Any]] = {}
+        self._copied: list[
+            tuple[Any, Any, list[Any]]
+        ] = []  # each container, its copy and that one's contents
+        self.args = [self._unpack(x) for x in args]
+        self.kwargs = {name: self._unpack(x) for name, x in kwargs.items()}
+        self._arrays = [(x, y, y.tobytes()) for x, y in self._given.values() if x.kind is array.Kind.ARRAY]
+        self._tracers = {id(value): tracer for tracer, value in self._given.values()}
+
+    def _give(self, x: Any) -> Any:
+        if isinstance(x, StandIn):
+            return x.plain_value(self._user)
+        if not isinstance(x, array.Tracer):
+            return x
+        if id(x) not in self._given:
+            self._given[id(x)] = (x, plain_value(x, self._user))
+        return self._given[id(x)][1]
+
+    def _unpack(self, x: Any) -> Any:
+        if not any(isinstance(leaf, array.Tracer | StandIn) for leaf in nested_leaves(x)):
+            return x
+        plain = map_nested(self._give, x)
+        if type(x) in (list, dict):
+            self._copied.append((x, plain, contents(plain)))
+        return plain
+
+    def lenders(self, arrays: Sequence[Any]) -> list[array.Tracer]:
+        """The operands whose values share memory with one of `arrays`."""
+        return [x for x, given, _ in self._arrays if any(np.may_share_memory(given, y) for y in arrays)]
+
+    def were_changed(self) -> bool:
+        return any(value.tobytes() != before for _, value, before in self._arrays) or any(
+            list(map(id, contents(plain))) != list(map(id, before)) for _, plain, before in self._copied
+        )
+
+    def take_back(self, result: Any, admit: Callable[[Any], Any], as_whole: bool = False) -> Any:
+        """Keep the code's writes, and bring its result into the trace, leaf by leaf or `as_whole`."""
+
+        def returned(value: Any) -> Any:
+            admitted = admit(value)
+            if id(value) in self._tracers and type(value) is np.ndarray:
+                return self._tracers[id(value)]
+            if self._arrays and convert.is_traced(admitted) and not convert.is_traced(value):
+                for tracer in self.lenders([np.asarray(value)] if hasattr(value, "__array__") else []):
+                    for view in convert.tracers_in(admitted):
+                        view.buffer.may_alias(tracer.buffer, self._refuse_view)
+            return admitted
+
+        for tracer, value, before in self._arrays:
+            if value.tobytes() != before:
+                tracer.write(convert.as_node(value))
+        for container, plain, before in self._copied:
+            if list(map(id, contents(plain))) != list(map(id, before)):
+                refill(container, map_nested(lambda x: self._tracers.get(id(x), x), plain))
+        return returned(result) if as_whole else map_nested(returned, result)
+
+    def _refuse_view(self) -> NoReturn:
+        current_trace().refuse(
+            f"this array shares memory with one that was written to, by a view from {self._user}. "
+            "Copy that function's result"
+        )
+
+
 def call_on_values(
     function: Callable[..., Any], args: Any, kwargs: Any, user: str, admit: Callable[[Any], Any] = lift
 ) -> Any:
-    """Run untraced code on the values of tracers that carry no gradient. Its writes to them are kept.
-
-    `admit` brings each leaf of the result into the trace.
-    """
-    given: dict[int, tuple[array.Tracer, Any]] = {}
-
-    def give(x: Any) -> Any:
-        if isinstance(x, StandIn):
-            return x.plain_value(user)
-        if not isinstance(x, array.Tracer):
-            return x
-        if id(x) not in given:
-            given[id(x)] = (x, plain_value(x, user))
-        return given[id(x)][1]
-
-    def unpack(x: Any) -> Any:
-        # A container with nothing to replace is passed as itself, in case the code changes it.
-        has_parts = any(isinstance(leaf, array.Tracer | StandIn) for leaf in nested_leaves(x))
-        return map_nested(give, x) if has_parts else x
-
-    args, kwargs = [unpack(x) for x in args], {name: unpack(x) for name, x in kwargs.items()}
-    arrays = [(x, value, value.tobytes()) for x, value in given.values() if x.kind is array.Kind.ARRAY]
-    result = function(*args, **kwargs)
-    for tracer, value, before in arrays:
-        if value.tobytes() != before:
-            tracer.write(convert.as_node(value))
-    originals = {id(value): tracer for tracer, value, _ in arrays}
-    return map_nested(lambda x: originals[id(x)] if id(x) in originals else admit(x), result)
+    """Run code that is known to be pure on the values of tracers that carry no gradient."""
+    operands = PlainOperands(args, kwargs, user)
+    return operands.take_back(function(*operands.args, **operands.kwargs), admit)
 
 
 def _refusal(traced: Callable[..., Any], args: Any, kwargs: Any) -> str | None:
@@ -127,6 +173,13 @@ def _owning(since: int, result: Any) -> Any:
 
 def call_either(original: Any, traced: Callable[..., Any] | None, plain: Any, args: Any, kwargs: Any) -> Any:
     """Call `traced`, or else `plain` on values, if there is none or it refuses these arguments."""
+    if kinds := float_errors.asked_for(current_trace()):
+        run = functools.partial(_call_either, original, traced, plain, args, kwargs)
+        return float_errors.watched(kinds, original, plain, run, args, kwargs)
+    return _call_either(original, traced, plain, args, kwargs)
+
+
+def _call_either(original: Any, traced: Callable[..., Any] | None, plain: Any, args: Any, kwargs: Any) -> Any:
     follow_user_line()
     reason = "it has no traced version"
     if traced is not None:
@@ -141,6 +194,8 @@ def call_either(original: Any, traced: Callable[..., Any] | None, plain: Any, ar
             if (refusal := _refusal(traced, args, kwargs)) is None:
                 raise
             reason = f"its traced version {refusal}"
+    if plain is original and not isinstance(plain, np.ufunc):
+        return current_trace().frontend.call_without_rule(plain, args, kwargs, reason)
     return call_on_values(plain, args, kwargs, f"{name_of(original)}: {reason}")
 
 

@@ -21,6 +21,7 @@ NO_EVENT, NEEDS_PYTHON = 0, 1
 # A site's caution is the number of first steps that Python takes. At this level it takes them all.
 UNROLLED = 3
 SHORT = 8  # steps, which are simply unrolled
+_NEVER = -2  # less than any serial number
 MOST_PATHS = 32  # through one block
 
 
@@ -28,8 +29,18 @@ class Refused(BaseException):
     """The running path does something that only Python can do, with concrete values."""
 
 
+class NotReadOnly(BaseException):
+    """Code that was to be run only for its guards is about to change something."""
+
+
 class Inert:
     """An object of ours that holds none of the user's state, so that a snapshot need not look inside."""
+
+
+class Wrapper:
+    """An object of ours that never changes, but leads to one that a snapshot must look at."""
+
+    __slots__ = ()
 
 
 @dataclass
@@ -74,6 +85,7 @@ class Flow(Inert):
     def __init__(self, history: FlowHistory) -> None:
         self.history = history
         self.path: Path | None = None
+        self.read_only_since = _NEVER  # while code may change nothing older, the serial number at its start
         self.ranges: dict[Node, Interval] = {}
         self.snapshots: list[Any] = []  # those that are open, and hear of state that comes to light
         self.loops: list[Any] = []  # the attempts to roll a loop that are running
@@ -88,6 +100,10 @@ class Flow(Inert):
         self.branch_truths: dict[Node, bool] = {}  # the guarded conditions of such branches
         self.branch_guards: list[int] = []  # the decisions that were branches outside any path
 
+    @property
+    def is_read_only(self) -> bool:
+        return self.read_only_since != _NEVER
+
     def refuse(self) -> NoReturn:
         assert self.path is not None
         self.path.is_refused = True
@@ -95,8 +111,13 @@ class Flow(Inert):
 
     def needs_python(self) -> None:
         """What follows has an effect that cannot be undone, or be made conditional."""
+        self.note_effect()
         if self.path is not None:
             self.refuse()
+
+    def note_effect(self) -> None:
+        if self.is_read_only:
+            raise NotReadOnly
 
     def limit(self, count: Node, most: int) -> None:
         """Note the bound that a count has from when it is made."""

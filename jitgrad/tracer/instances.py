@@ -1,36 +1,99 @@
-"""Objects whose whole state is in their attributes, taken apart and put together without their own code."""
+"""Objects made of attributes and items alone, taken apart and put together without their own code."""
 
 from __future__ import annotations
 
+import collections
 import types
+from collections.abc import Iterable
 from typing import Any
 
-from jitgrad.tracer.kinds import is_own_class, is_user_class
+from jitgrad.tracer.kinds import COMPILED_CONTAINERS, is_numerical_class, is_python_class
 
 
-def is_plain_instance(value: Any) -> bool:
-    """Whether all the state of `value` is in its attributes."""
-    cls = type(value)
-    is_ours_or_users = is_user_class(cls) or is_own_class(cls)
-    return cls is types.SimpleNamespace or (is_ours_or_users and cls.__new__ is object.__new__)
+def compiled_base(cls: type) -> type:
+    """The nearest base whose instances are made by compiled code."""
+    return next(x for x in cls.__mro__ if isinstance(vars(x).get("__new__"), types.BuiltinFunctionType))
 
 
-def set_plainly(owner: Any, name: str, value: Any) -> None:
+def container_base(cls: type) -> Any:
+    """The built-in mutable container that holds the items of its instances, or `None`."""
+    return next((base for base in cls.__mro__ if base in COMPILED_CONTAINERS), None)
+
+
+def has_only_attributes(cls: type) -> bool:
+    return cls is types.SimpleNamespace or (
+        is_python_class(cls) and compiled_base(cls) in (object, types.SimpleNamespace)
+    )
+
+
+def is_plain_instance(value: object) -> bool:
+    """Whether all the state of `value` is in its attributes. Numerical libraries hide more in theirs."""
+    return has_only_attributes(type(value)) and not is_numerical_class(type(value))
+
+
+def _compiled_method(owner: object, name: str) -> Any:
+    members = (vars(base).get(name) for base in type(owner).__mro__)
+    return next(x for x in members if isinstance(x, types.WrapperDescriptorType))
+
+
+def set_plainly(owner: object, name: str, value: object) -> None:
     """`setattr`, less the class's own `__setattr__`, which has run in the trace."""
-    is_plain = is_user_class(type(owner)) and not isinstance(owner, type | types.SimpleNamespace)
-    (object.__setattr__ if is_plain else setattr)(owner, name, value)
+    _compiled_method(owner, "__setattr__")(owner, name, value)
 
 
-def state_of(instance: Any) -> dict[str, Any]:
-    """The attributes of a plain object, in its dict and its slots."""
-    state = object.__getstate__(instance)
-    parts = state if isinstance(state, tuple) else (state,)
-    return {name: value for part in parts if part for name, value in part.items()}
+def delete_plainly(owner: object, name: str) -> None:
+    _compiled_method(owner, "__delattr__")(owner, name)
+
+
+def state_of(instance: object) -> dict[str, Any]:
+    """The attributes of an object, in its dict and its slots."""
+    state = {}
+    for base in type(instance).__mro__:
+        if "__slots__" in vars(base):
+            for name, slot in vars(base).items():
+                if type(slot) is types.MemberDescriptorType:
+                    try:
+                        state[name] = slot.__get__(instance)
+                    except AttributeError:
+                        continue
+    if type(instance).__dictoffset__:
+        state.update(object.__getattribute__(instance, "__dict__"))
+    return state
+
+
+def set_state(instance: object, state: dict[str, Any]) -> None:
+    """Give it these attributes, past any descriptor but a slot."""
+    cls = type(instance)
+    for name, value in state.items():
+        if cls.__dictoffset__ and type(getattr(cls, name, None)) is not types.MemberDescriptorType:
+            object.__getattribute__(instance, "__dict__")[name] = value
+        else:
+            set_plainly(instance, name, value)
 
 
 def new_instance(cls: type, state: dict[str, Any]) -> Any:
     """An object with these attributes, made without running its constructor."""
-    instance = types.SimpleNamespace() if cls is types.SimpleNamespace else object.__new__(cls)
-    for name, value in state.items():
-        set_plainly(instance, name, value)
+    instance = compiled_base(cls).__new__(cls)  # type: ignore[call-overload]
+    set_state(instance, state)
     return instance
+
+
+def plain_copy(container: Any) -> Any:
+    """A built-in container with the items of one of any subclass, whose own methods do not run."""
+    base = container_base(type(container))
+    if base is collections.deque:
+        return base(base.__iter__(container), container.maxlen)
+    if base is collections.defaultdict:
+        return base(container.default_factory, dict.items(container))
+    return base(base.items(container) if issubclass(base, dict) else base.__iter__(container))
+
+
+def refill(container: Any, items: Iterable[Any]) -> None:
+    """Replace the contents of a container of any subclass, whose own methods do not run."""
+    base = container_base(type(container))
+    base.clear(container)
+    if isinstance(items, dict):
+        for key, item in items.items():
+            base.__setitem__(container, key, item)
+    else:
+        (base.update if base is set else base.extend)(container, items)

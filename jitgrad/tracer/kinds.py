@@ -1,4 +1,4 @@
-"""How capture sorts the Python objects that it meets."""
+"""How a trace sorts the Python objects that it meets."""
 
 from __future__ import annotations
 
@@ -9,21 +9,31 @@ import enum
 import fractions
 import functools
 import pathlib
+import re
 import sys
 import types
 from typing import Any
 
 import numpy as np
 
-from jitgrad.tracer.errors import is_library_file, is_own_file
+from jitgrad.tracer.provenance import NUMERICAL, is_library_file, is_own_file
 
 ATOMS = (
     type(None), type(...), bool, int, float, complex, str, bytes, range, frozenset, enum.Enum, np.generic,
     np.dtype, fractions.Fraction, decimal.Decimal, datetime.date, datetime.timedelta, pathlib.PurePath,
+    re.Pattern, type(NotImplemented),
 )  # fmt: skip
 LARGEST_INTEGER = 2**53  # of Python's that a trace takes: up to here, a float64 holds them exactly
 MAPPINGS = (dict, collections.OrderedDict, collections.defaultdict, collections.Counter)
 CONTAINERS = frozenset((list, set, collections.deque, *MAPPINGS))
+COMPILED_CONTAINERS = CONTAINERS - {collections.Counter}
+SCOPE = "_jitgrad_scope_"  # the variable through which rewritten code calls its hooks
+NumPyFunction = type(np.sum)
+_IMMUTABLE_TYPE, _HEAP_TYPE = 1 << 8, 1 << 9  # bits of `type.__flags__`
+_COMPILED_CODE = (
+    NumPyFunction, types.CodeType, types.MethodDescriptorType, types.WrapperDescriptorType,
+    types.GetSetDescriptorType, types.MemberDescriptorType, types.ClassMethodDescriptorType,
+)  # fmt: skip
 
 
 def class_module(cls: type) -> str:
@@ -43,12 +53,20 @@ def is_library_module(name: str | None) -> bool:
     return name is not None and is_library_file(_module_file(name))
 
 
+def is_python_class(cls: type) -> bool:
+    """Whether a `class` statement could have made it."""
+    return cls.__flags__ & (_IMMUTABLE_TYPE | _HEAP_TYPE) == _HEAP_TYPE
+
+
+def is_numerical_class(cls: type) -> bool:
+    return class_module(cls).partition(".")[0] in NUMERICAL
+
+
 def is_user_class(cls: type) -> bool:
     """Whether instances are plain Python objects, whose methods can be rewritten and attributes guarded."""
     if cls is types.SimpleNamespace:
         return True
-    is_immutable_type = cls.__flags__ & (1 << 8)
-    return not is_immutable_type and not is_library_module(class_module(cls))
+    return is_python_class(cls) and not is_library_module(class_module(cls))
 
 
 def is_own_class(cls: type) -> bool:
@@ -57,6 +75,55 @@ def is_own_class(cls: type) -> bool:
 
 def is_user_function(value: Any) -> bool:
     return type(value) is types.FunctionType and not is_library_file(value.__code__.co_filename)
+
+
+def is_hooked(code: types.CodeType, namespace: dict[str, Any]) -> bool:
+    """Whether code that runs with these globals was made by a trace, and so goes through its hooks."""
+    return SCOPE in code.co_freevars or is_own_class(type(namespace))
+
+
+def is_atom(value: object) -> bool:
+    """Whether it cannot change, and leads to nothing that can."""
+    if type(value) is frozenset:
+        return all(is_atom(x) or (type(x) is tuple and is_atom(frozenset(x))) for x in value)
+    if isinstance(value, np.void):  # a record is a view of its array
+        return False
+    return value is MISSING or (isinstance(value, ATOMS) and not is_user_class(type(value)))
+
+
+def is_bound_method(value: Any) -> bool:
+    """A compiled function has a `__self__` too: its module, or a record of pybind11's."""
+    if not isinstance(value, types.MethodType | types.BuiltinMethodType | types.MethodWrapperType):
+        return False
+    owner = value.__self__
+    if isinstance(value, types.BuiltinMethodType):
+        return not isinstance(owner, types.ModuleType | None) and (
+            isinstance(owner, type) or hasattr(type(owner), value.__name__)
+        )
+    return True
+
+
+def is_library_constant(value: object) -> bool:
+    """Whether it is a library's module, class or function, or a compiled function, and so holds no state."""
+    if isinstance(value, type):
+        return not is_user_class(value) or value is types.SimpleNamespace
+    if isinstance(value, types.ModuleType):
+        return is_library_module(value.__name__)
+    if isinstance(value, types.FunctionType):
+        is_closure = "<locals>" in value.__code__.co_qualname and value.__closure__ is not None
+        return is_library_file(value.__code__.co_filename) and not is_closure
+    if isinstance(value, np.ufunc):
+        return not value.__name__.endswith("(vectorized)")  # `np.frompyfunc` hides the user's function
+    if isinstance(value, types.BuiltinFunctionType):
+        return not is_bound_method(value)
+    return isinstance(value, _COMPILED_CODE) or type(value).__name__ in (
+        "cython_function_or_method",
+        "fortran",
+    )
+
+
+def is_numeric(dtype: np.dtype[Any]) -> bool:
+    return dtype.kind in "biufc" and dtype.char not in "gG"
 
 
 def is_cupy_array(value: Any) -> bool:

@@ -19,9 +19,9 @@ from jitgrad.tracer.array import Kind, Tracer
 from jitgrad.tracer.containers import map_nested
 from jitgrad.tracer.exactness import ordering
 from jitgrad.tracer.integers import growing_operation
-from jitgrad.tracer.kinds import LARGEST_INTEGER
-from jitgrad.tracer.stand_in import ArrayStandIn
-from jitgrad.tracer.trace import check, current_trace
+from jitgrad.tracer.kinds import LARGEST_INTEGER, is_user_class
+from jitgrad.tracer.stand_in import ArrayStandIn, StandIn
+from jitgrad.tracer.trace import callee, check, current_trace
 from jitgrad.tracer.ufuncs import COMPARISONS
 
 OPERATORS: dict[Any, np.ufunc] = {
@@ -59,7 +59,15 @@ def is_operand(value: Any) -> bool:
     cls = type(value)
     if getattr(cls, "__array_ufunc__", True) is None:
         return False
+    if not hasattr(cls, "__array_ufunc__") and getattr(cls, "__array_priority__", 0) > 0:
+        return False
     return any(hasattr(cls, name) for name in ("__array__", "__array_ufunc__", "__cuda_array_interface__"))
+
+
+def overrides_ufuncs(value: object) -> bool:
+    """Whether NumPy would hand a ufunc over to the user's code for it."""
+    cls = value.original_class() if isinstance(value, StandIn) else type(value)
+    return hasattr(cls, "__array_ufunc__") and is_user_class(cls)
 
 
 def _python_power_type(base: Node, exponent: Node) -> DType:
@@ -105,7 +113,8 @@ def python_arithmetic(function: Callable[..., Any], operands: Sequence[Any]) -> 
     if function is operator.pow and dtype.kind == "f":
         dtype = _python_power_type(*(convert.as_node(x, dtype) for x in operands))
     arrays = [convert.asarray(x, dtype) for x in operands]
-    results = dispatch.call(OPERATORS[function], *arrays)
+    with np.errstate(all="ignore"):  # Python has its own errors
+        results = dispatch.call(OPERATORS[function], *arrays)
     if function is operator.pow and dtype.kind == "f":
         _check_overflow(*(x.node for x in (*arrays, results)))
     return map_nested(lambda x: Tracer(x.node, Kind.PYTHON), results)
@@ -120,6 +129,8 @@ def call_operator(function: Callable[..., Any], *operands: Any, in_place: bool =
             shape = next(x.shape for x in operands if x is not None)
             return dispatch.lift(np.full(shape, function is operator.ne)[()])
         return NotImplemented
+    if any(map(overrides_ufuncs, operands)):
+        return callee(OPERATORS[function])(*operands, **({"out": operands[:1]} if in_place else {}))
     if any(map(mixed.is_mixed, operands)):
         return mixed.operate(
             function, operands, functools.partial(call_operator, function, in_place=in_place)

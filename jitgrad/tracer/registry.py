@@ -5,11 +5,13 @@ from __future__ import annotations
 import functools
 import pkgutil
 import sys
-from collections.abc import Callable, Hashable
+import types
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, TypeVar
 
 from jitgrad.support.threads import imported
+from jitgrad.tracer.kinds import is_user_class
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -17,6 +19,12 @@ TRACED: dict[Any, Callable[..., Any]] = {}
 STAND_INS: dict[type, Callable[..., Any]] = {}
 # Each may answer a call before its rule does, given `(original, rule, args, kwargs)`.
 INTERCEPTORS: list[Callable[..., Any]] = []
+# Each may answer any call of library code, or any operator, given `(function, args, kwargs)`.
+PLUG_IN_CALLS: list[Callable[[Any, Sequence[Any], dict[str, Any]], Any]] = []
+
+
+class Verbatim(functools.partial[Any]):
+    """A rule that is always called, and gets its arguments just as they are, as that of a builtin does."""
 
 
 def implements(*originals: Any) -> Callable[[Function], Function]:
@@ -39,11 +47,22 @@ def implements(*originals: Any) -> Callable[[Function], Function]:
     return register
 
 
+def replaces(*originals: Any) -> Callable[[Function], Function]:
+    """Register the decorated function as a `Verbatim` rule."""
+
+    def register(rule: Function) -> Function:
+        TRACED.update(dict.fromkeys(originals, Verbatim(rule)))
+        return rule
+
+    return register
+
+
 def stands_in_for(*classes: type) -> Callable[[Function], Function]:
     """Register how a library object that the function reads, such as a sparse matrix, enters a trace.
 
     The decorated function gets `(original, read)` and returns what the user's code sees instead.
     `read(name)` gives an attribute of the original: an array as a tracer, anything else under a guard.
+    It may return `None` to leave the object as it is.
     """
 
     def register(build: Function) -> Function:
@@ -54,32 +73,56 @@ def stands_in_for(*classes: type) -> Callable[[Function], Function]:
 
 
 @functools.cache
-def _families(library: str) -> list[str]:
+def _plug_ins() -> list[tuple[str, str]]:
+    """Each module of rules, after the module whose import by the user calls for it."""
+    folder = Path(__file__).parents[1] / "libraries"
     return [
-        module.name
-        for module in pkgutil.iter_modules([str(Path(__file__).parents[1] / "libraries" / library)])
+        (name if library.name == "scipy" else library.name, f"jitgrad.libraries.{name}")
+        for library in pkgutil.iter_modules([str(folder)])
+        for name in (f"{library.name}.{x.name}" for x in pkgutil.iter_modules([str(folder / library.name)]))
     ]
 
 
+_loaded_for = [0]  # how many modules there were then
+
+
 def load_plug_ins() -> None:
-    """Import what all traces use, and the rules for each `scipy.NAME` that the user imported."""
-    imported("numpy.ma")  # NumPy would import it later by itself, which a fork or Ctrl-C could break
-    wanted = [f"libraries.numpy.{name}" for name in _families("numpy")]
-    wanted += [f"libraries.scipy.{name}" for name in _families("scipy") if f"scipy.{name}" in sys.modules]
-    for name in wanted:
-        imported(f"jitgrad.{name}")
+    """Import the rules for each library that the user has imported, or for SciPy, each of its packages."""
+    while (count := len(sys.modules)) != _loaded_for[0]:
+        imported("numpy.ma")  # NumPy would import it later by itself, which a fork or Ctrl-C could break
+        for trigger, name in _plug_ins():
+            if trigger in sys.modules:
+                imported(name)
+        _loaded_for[0] = count
+
+
+def _is_registered(function: object) -> bool:
+    try:
+        return function in TRACED
+    except TypeError:  # it cannot be hashed
+        return False
 
 
 def traced_version(function: Any) -> Callable[..., Any] | None:
     """What to call instead of `function`, which may be a bound method or a callable object."""
-    if isinstance(function, Hashable) and function in TRACED:
+    if not is_user_class(type(getattr(function, "__self__", function))) and _is_registered(function):
         return TRACED[function]
     owner, name = getattr(function, "__self__", None), getattr(function, "__name__", "")
     if owner is None:
         owner, name = function, "__call__"
-    method = next((vars(cls)[name] for cls in type(owner).__mro__ if name in vars(cls)), None)
-    return functools.partial(TRACED[method], owner) if method in TRACED else None
+    holders = [function.__objclass__] if type(function) is types.MethodWrapperType else type(owner).__mro__
+    method = next((vars(cls)[name] for cls in holders if name in vars(cls)), None)
+    if not _is_registered(method):
+        return None
+    return (Verbatim if type(TRACED[method]) is Verbatim else functools.partial)(TRACED[method], owner)
 
 
 def stand_in_builder(cls: type) -> Callable[..., Any] | None:
-    return next((STAND_INS[base] for base in cls.__mro__ if base in STAND_INS), None)
+    """That of the nearest base, unless a subclass of the user's has behaviour that a stand-in would lack."""
+    for base in cls.__mro__:
+        if base in STAND_INS:
+            return STAND_INS[base]
+        members = (x for name, x in vars(base).items() if name not in ("__init__", "__dict__", "__weakref__"))
+        if is_user_class(base) and any(hasattr(x, "__get__") for x in members):
+            break
+    return None

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import contextlib
+import functools
 from collections.abc import Callable, Sequence
 from typing import Any, ClassVar
 
@@ -9,8 +11,17 @@ import numpy as np
 
 from jitgrad.tracer.array import Tracer
 from jitgrad.tracer.containers import map_nested
+from jitgrad.tracer.errors import TraceError
+from jitgrad.tracer.instances import new_instance, state_of
 
 Recipe = tuple[Callable[..., object], Sequence[object]]  # a function, and arguments that may hold tracers
+
+
+def _made_plain(cls: type[StandIn], state: dict[str, Any]) -> object:
+    stand_in = new_instance(cls, state)
+    with contextlib.suppress(TraceError):  # then to use it is an error, but to keep it is not
+        return stand_in.plain_value("an object that is kept")
+    return stand_in
 
 
 class StandIn:
@@ -23,8 +34,10 @@ class StandIn:
         return self
 
     def rebuild(self) -> Recipe | None:
-        """How to make the object that the caller gets, if this is returned or kept."""
-        return None
+        """How to make the caller's object, if this is returned or kept. With `None`, as any other."""
+        if type(self).plain_value is StandIn.plain_value:
+            return None
+        return functools.partial(_made_plain, type(self)), (state_of(self),)
 
 
 class Curve(StandIn):
@@ -39,6 +52,7 @@ class ArrayStandIn(StandIn):
     """It takes part in NumPy's protocols: by default, as the array behind it does."""
 
     keeps_class: ClassVar[bool] = False  # whether a plain array as a result would change what the code means
+    yields_numbers: ClassVar[bool] = False  # whether iterating gives its elements as Python's numbers
 
     def traced_array(self) -> Tracer:
         raise NotImplementedError

@@ -118,12 +118,13 @@ class Buffer:
     A write to it then invalidates them, and using an invalid buffer calls the fault that it was marked with.
     """
 
-    __slots__ = ("__weakref__", "_aliases", "invalid", "node", "serial", "trace")
+    __slots__ = ("__weakref__", "_aliases", "invalid", "node", "on_read", "serial", "trace")
 
     def __init__(self, node: Node) -> None:
         self.node, self.trace, self.serial = node, active_trace.get(), next_serial()
         self._aliases: dict[weakref.ref[Buffer], Callable[[], None]] = {}
         self.invalid: Callable[[], None] | None = None
+        self.on_read: Callable[[], None] | None = None
 
     @property
     def aliases(self) -> dict[Buffer, Callable[[], None]]:
@@ -138,6 +139,8 @@ class Buffer:
             one._aliases[weakref.ref(alias, one._aliases.pop)] = fault
 
     def replace(self, node: Node) -> None:
+        if self.trace and self.serial < self.trace.flow.read_only_since:
+            self.trace.flow.note_effect()
         for snapshot in self.trace.flow.snapshots if self.trace else ():
             snapshot.note(self)
         self.node = node
@@ -149,6 +152,8 @@ class Buffer:
     def read(self, lenses: Sequence[Lens]) -> Node:
         if self.invalid:
             self.invalid()
+        if self.on_read:
+            self.on_read()
         node = self.node
         for lens in _joined(lenses):
             node = lens.read(node)

@@ -7,7 +7,7 @@ from collections import Counter
 from collections.abc import Callable, Container, Hashable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
-from typing import Any, NamedTuple, NoReturn, TypeVar
+from typing import Any, NamedTuple, NoReturn, Protocol, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -18,9 +18,10 @@ from jitgrad.ir.leaves import CONSTANT, VARIABLE, constant, constant_array, vari
 from jitgrad.ir.node import ELEMENTWISE, INDEX, Node, Source, at_source, current_source, node_counter
 from jitgrad.ir.reductions import any_of
 from jitgrad.ir.routines.host import on_host
-from jitgrad.tracer.errors import TraceError, user_depth, user_source
+from jitgrad.tracer.errors import TraceError
 from jitgrad.tracer.evaluation import compute
 from jitgrad.tracer.flow import Flow, FlowHistory, Path
+from jitgrad.tracer.provenance import blamed_source, user_depth, user_source
 from jitgrad.tracer.registry import load_plug_ins
 
 T = TypeVar("T")
@@ -85,6 +86,27 @@ class RunningRule(NamedTuple):
     path: Path | None
 
 
+class Frontend(Protocol):
+    """What runs Python code in a trace. The layers below it reach it through the trace."""
+
+    def callee(self, function: Any) -> Callable[..., Any]: ...
+
+    def call_without_rule(
+        self, function: Any, args: Sequence[Any], kwargs: dict[str, Any], why: str
+    ) -> Any: ...
+
+    def call_untraced(
+        self, function: Any, args: Sequence[Any], kwargs: dict[str, Any], why: str, is_pure: bool
+    ) -> Any: ...
+
+    def call_source(self, function: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any: ...
+
+
+def callee(function: Any) -> Callable[..., Any]:
+    """What the running trace calls in place of `function`."""
+    return current_trace().frontend.callee(function)
+
+
 def is_tracing() -> bool:
     return active_trace.get() is not None
 
@@ -122,7 +144,11 @@ def _differs(x: Node, value: NDArray[Any]) -> Node:
 class Trace:
     """The state of one run. `known` gives the outcomes of its first decisions, found by compiled code."""
 
-    def __init__(self, known: Sequence[Outcome] = (), history: FlowHistory | None = None) -> None:
+    def __init__(
+        self, frontend: Frontend, known: Sequence[Outcome] = (), history: FlowHistory | None = None
+    ) -> None:
+        self.frontend = frontend
+        self.before_effect: Callable[[], None] | None = None  # may give up what is traced tentatively
         self.flow = Flow(history or FlowHistory())
         self.revise: Callable[[Node], Node] = lambda test: test  # may change the test of a branch
         self.is_trial = False  # whether it only finds out what the function would do
@@ -144,6 +170,7 @@ class Trace:
         self.unknown: frozenset[Node] = frozenset()  # the directions of those rules, which have no value
         self.finishers: set[Callable[[Any], None]] = set()  # these get the result of the whole call
         self.warning_filters = warnings.filters  # another list, within `warnings.catch_warnings`
+        self.records_warnings = False
         self.has_selections = False
         self.operation_is_new = False  # an operation counts once it makes a node
         self._known = known
@@ -196,6 +223,12 @@ class Trace:
         binder = variable(shape, dtype)
         self.inputs[binder] = value
         return binder
+
+    def rebind(self, binder: Node, copy: Any) -> None:
+        """Keep a copy as the value of an input whose memory is about to change."""
+        self.inputs[binder] = copy
+        self._values.clear()
+        self._concrete.clear()
 
     @contextmanager
     def fresh_binders(self, nodes: Sequence[Node], is_level: bool = True) -> Iterator[list[Node]]:
@@ -400,8 +433,13 @@ class Trace:
         self._settled = len(self.decisions)
 
     def refuse_key(self) -> NoReturn:
-        """Fail the whole call, whatever the function then catches, because it looks its argument up."""
-        self.refusal = TraceError(CACHE_LOOKUP)
+        """Refuse a function that looks its argument up."""
+        self.refuse(CACHE_LOOKUP)
+
+    def refuse(self, message: str) -> NoReturn:
+        """Fail the whole call, whatever the function then catches. On a path, only if the call takes it."""
+        self.flow.needs_python()
+        self.refusal = TraceError(message)
         raise self.refusal
 
     def forbid_replay(self, reason: str) -> None:
@@ -412,12 +450,14 @@ class Trace:
         if self.is_trial:
             raise Inconclusive
         if self.unreplayable is None:
+            if self.before_effect is not None:
+                self.before_effect()
             self.settle()
             for give_up in self.flow.debts:
                 give_up()
             if self.flow.debts:
                 raise Retrace([])
-            self.unreplayable = (user_source(), reason)
+            self.unreplayable = (blamed_source(), reason)
 
 
 def check(failed: Node, error: Callable[[int], Exception], detail: Node | None = None) -> None:

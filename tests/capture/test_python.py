@@ -355,7 +355,7 @@ def test_foreign_code_on_plain_data_just_runs():
                 x * weights * FRAME.groupby("g")["t"].transform("mean") * FRAME.t.shift(1).fillna(0)
             )
 
-    with pytest.warns(jitgrad.PerformanceWarning):
+    with warnings.catch_warnings(action="error"):
         assert_right(f)
 
 

@@ -9,6 +9,7 @@ import functools
 import itertools
 import logging
 import operator
+import pickle
 import random
 import sys
 import time
@@ -353,15 +354,14 @@ stream = (float(n) for n in itertools.count(1))
 
 
 @pytest.mark.parametrize(
-    "changing",
-    [
-        lambda: time.perf_counter(),
-        lambda: next(counter),
-        lambda: next(stream),
-        lambda: np.random.default_rng().random(),
-        lambda: eval("next(counter)"),
-    ],
+    "changing", [lambda: time.perf_counter(), lambda: next(counter), lambda: eval("next(counter)")]
 )
+def test_a_call_that_is_not_pure_is_made_again_with_no_new_trace(changing, traces):
+    compiled = grad(lambda x: x * changing())
+    assert len({compiled(1.0) for _ in range(8)}) == 8 and len(traces) <= 2
+
+
+@pytest.mark.parametrize("changing", [lambda: next(stream), lambda: np.random.default_rng().random()])
 def test_what_cannot_be_guarded_is_traced_each_time_with_one_warning(changing):
     compiled = grad(lambda x: x * changing())
     with pytest.warns(jitgrad.PerformanceWarning, match="every call") as caught:
@@ -499,5 +499,6 @@ def test_copies_see_earlier_writes_and_library_code_is_never_left_blind_to_them(
         return read(settings)
 
     assert grad(f)(3.0, lambda s: copy.deepcopy([s])[0].weights[0]) == 1
+    assert grad(f)(3.0, lambda s: dataclasses.astuple(s)[1][0]) == 1
     with pytest.raises(jitgrad.TraceError, match="would not see"):
-        grad(f)(3.0, lambda s: dataclasses.astuple(s)[1][0])
+        grad(f)(3.0, lambda s: len(pickle.dumps(s)) * 1.0)

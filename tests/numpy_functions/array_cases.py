@@ -97,7 +97,7 @@ VIEWS = lines("""
     (2 * m)[1:].base, P.polyutils.trimcoef(v), P.polynomial.polytrim([s, 0.01 * s], 0.1)
     np.ma.masked_invalid(holes).mean(), np.ma.masked_where(m < 0, m).sum(1).filled(0), np.ma.array(v, mask=mask).max(), np.ma.MaskedArray(v).std()
     d = np.ma.array([1.0, 2, 0, 4, 5], mask=[0, 1, 0, 0, 0]); [y.filled(s) for y in (v + d, d + v, v - d, d - v, v * d, d * v, v / d, d / v, p**d, d**p)]
-    y = zm.view(float); y[1, 3] = s; y, zm, m[:, 1:].view(complex)
+    y = zm.view(m.dtype); y[1, 3] = s; y, zm, m[:, 1:].view(zm.dtype)
     y = windows(v, 2); v[1] = s; np.asarray(w)[0] = s; np.array(w)[1] = s; w.view()[2] = s; y, w
 """)
 

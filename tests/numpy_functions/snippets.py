@@ -147,7 +147,7 @@ def in_single_precision(args):
 def using_every_entry(library):
     """Fails unless the block calls each traced version of this library's functions."""
     load_plug_ins()
-    modules = {key: getattr(f, "func", f).__module__ for key, f in TRACED.items()}
+    modules = {key: str(getattr(f, "func", f).__module__) for key, f in TRACED.items()}
     # The solvers take callbacks, and have tests of their own.
     unused = {
         key for key, x in modules.items() if f".libraries.{library}." in x and ".scipy.solvers." not in x

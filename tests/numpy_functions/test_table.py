@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
-from jitgrad.tracer.registry import TRACED
+from jitgrad.tracer.registry import TRACED, Verbatim
 
 GENERATOR = runpy.run_path(str(Path(__file__).parents[2] / "docs" / "update_functions.py"))
 
@@ -21,5 +21,7 @@ def test_table_is_current():
 def test_table_names_every_registered_function():
     listed = set(re.findall(r"`(\w+)`", GENERATOR["page"]().partition(GENERATOR["MARKER"])[2]))
     methods_of_listed_classes = {"ev", "fit", "fromroots", "query"}
-    names = {getattr(function, "__name__", "_") for function in TRACED}
+    names = {
+        getattr(function, "__name__", "_") for function, rule in TRACED.items() if type(rule) is not Verbatim
+    }
     assert not {name for name in names if not name.startswith("_")} - listed - methods_of_listed_classes

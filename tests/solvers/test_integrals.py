@@ -9,7 +9,7 @@ from scipy.optimize import brentq
 
 import jitgrad
 from jitgrad.frontend.trace_rules import callee
-from jitgrad.guards.reads import History
+from jitgrad.guards.externals import History
 from jitgrad.ir.graph import ordered
 from jitgrad.runtime.recording import record
 

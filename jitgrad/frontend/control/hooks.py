@@ -11,16 +11,17 @@ from typing import Any
 
 import numpy as np
 
-from jitgrad.frontend import access, protocols, trace_rules
+from jitgrad.frontend import access, protocols
 from jitgrad.frontend.control import lists
 from jitgrad.frontend.control.branches import Block, Exit, Signal, branch
 from jitgrad.frontend.control.faults import Unknown
 from jitgrad.frontend.control.lists import Private
 from jitgrad.frontend.control.loops import run_for, run_while
 from jitgrad.frontend.control.sequences import INTEGER, describing
+from jitgrad.frontend.items import get_item
 from jitgrad.tracer.array import Tracer
 from jitgrad.tracer.convert import is_traced
-from jitgrad.tracer.trace import current_trace
+from jitgrad.tracer.trace import callee, current_trace
 
 _LONG_LIST = 16
 # Given a list of like items as their first argument, these do what they do to the array of those items.
@@ -51,11 +52,11 @@ def _on_whole_list(function: Any, items: list[Any], args: Any, kwargs: Any) -> A
     if array is None:
         return None
     if any(function is x for x in _TAKE_AN_ARRAY):
-        return trace_rules.callee(function)(array, *args, **kwargs)
+        return callee(function)(array, *args, **kwargs)
     if function is np.stack and not args and not kwargs:
         return array
     if function is np.stack and kwargs.keys() <= {"axis"} and len(args) + len(kwargs) <= 1:
-        return trace_rules.callee(np.moveaxis)(array, 0, *args or [kwargs.get("axis", 0)])
+        return callee(np.moveaxis)(array, 0, *args or [kwargs.get("axis", 0)])
     if args or kwargs or (function is np.concatenate and array.ndim == 1):
         return None
     if function is np.vstack and array.ndim == 2:
@@ -77,7 +78,7 @@ class Fold:
         if self.function is builtins.sum:
             self.best = (protocols.binary("add", self.best[0], term),)
         else:
-            self.best = (trace_rules.callee(self.function)([*self.best, term]),)
+            self.best = (callee(self.function)([*self.best, term]),)
 
     def result(self) -> Any:
         return self.best[0] if self.best else self.function(())
@@ -102,6 +103,7 @@ class Control:
     @staticmethod
     def caught() -> None:
         """Begins an `except` clause. Some errors may come only of a value being traced, not plain."""
+        protocols.refuse_if_ours(sys.exception())
         if isinstance(sys.exception(), TypeError | AttributeError | ValueError):
             current_trace().flow.needs_python()
 
@@ -155,7 +157,7 @@ class Control:
     def appender(owner: Any) -> Any:
         if type(owner) is Private:
             return owner.items.append
-        return trace_rules.callee(access.get_attribute(Control.seen(owner), "append"))
+        return callee(access.get_attribute(Control.seen(owner), "append"))
 
     @staticmethod
     def item(owner: Any, key: Any) -> Any:
@@ -166,7 +168,7 @@ class Control:
         is_moving = type(key) is Tracer and not current_trace().is_outer(key.node)
         if type(owner) is Private and type(owner.items) is list and is_moving:
             return lists.pick(owner.items, key)
-        return access.get_item(Control.seen(owner), key)
+        return get_item(Control.seen(owner), key)
 
     @staticmethod
     def part(owner: Any, key: Any) -> Any:
@@ -178,7 +180,7 @@ class Control:
     @staticmethod
     def consumer(function: Any) -> Callable[..., Any]:
         """What to call in place of `function`, if its first argument may be a list that a loop has filled."""
-        plain = trace_rules.callee(function)
+        plain = callee(function)
 
         def call(first: Any, /, *args: Any, **kwargs: Any) -> Any:
             items = first.items if type(first) is Private else first

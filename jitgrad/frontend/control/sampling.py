@@ -16,9 +16,9 @@ from jitgrad.ir.leaves import variable
 from jitgrad.ir.node import Node
 from jitgrad.tracer import dispatch
 from jitgrad.tracer.array import Kind, Tracer
-from jitgrad.tracer.convert import as_node, is_numeric
+from jitgrad.tracer.convert import as_node
 from jitgrad.tracer.flow import Inert
-from jitgrad.tracer.kinds import ATOMS
+from jitgrad.tracer.kinds import ATOMS, is_numeric
 
 # One large draw from these gives the numbers of many small ones. Each has this many parameters before `size`.
 _IN_BULK = {
@@ -163,10 +163,10 @@ def draw_for_steps(last: Pending, steps: int) -> dict[Node, Node]:
     generator = repeat.generator
     if is_deferred(generator):
         stacks = _defer(repeat)
-    elif (external := guards.externals.get(id(generator))) is None:
+    elif id(generator) not in guards.externals:
         stacks = [as_node(x) for x in repeat.sample()]
     else:
-        guards.generators.setdefault(id(generator), (external.ref, generator, draws.get_state(generator)))
+        draws.keep_state(generator, draws.get_state(generator))
         stacks = [draws.as_input(x).node for x in repeat.sample()]
         names = ", ".join(entry.ref.name for entry in guards.inputs[-len(stacks) :])
         guards.draws.append(f"[{names}] = {guards.prologue.call(repeat.sample)}")

@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from jitgrad.frontend.control.branches import capacity_of
 from jitgrad.ir.node import Node
 from jitgrad.tracer.array import Tracer
-from jitgrad.tracer.errors import user_source
+from jitgrad.tracer.provenance import user_source
 from jitgrad.tracer.selected.array import Selected
 from jitgrad.tracer.selected.masks import Mask, room_for
 from jitgrad.tracer.trace import current_trace

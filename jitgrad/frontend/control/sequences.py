@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from jitgrad.frontend import protocols, trace_rules
+from jitgrad.frontend import protocols
 from jitgrad.frontend.control.lists import Private, Run, item_at, length_of, pick
 from jitgrad.frontend.control.values import Form, form_of, is_number
 from jitgrad.ir.addresses import linear
@@ -21,12 +21,13 @@ from jitgrad.ir.division import floor_divide, remainder
 from jitgrad.ir.intervals import bounds
 from jitgrad.ir.leaves import constant
 from jitgrad.ir.node import INDEX, Node
-from jitgrad.libraries.pandas.columns import Column
 from jitgrad.tracer.array import Kind, Tracer
-from jitgrad.tracer.convert import as_node, asarray, is_numeric
+from jitgrad.tracer.convert import as_node, asarray
 from jitgrad.tracer.flow import Inert
+from jitgrad.tracer.kinds import is_numeric
 from jitgrad.tracer.selected.array import is_padded
-from jitgrad.tracer.trace import current_trace
+from jitgrad.tracer.stand_in import ArrayStandIn
+from jitgrad.tracer.trace import callee, current_trace
 
 INTEGER = Form(Kind.PYTHON, (), INDEX)
 _ITERTOOLS = (
@@ -262,8 +263,8 @@ def steps_of(value: Any) -> Steps | None:
         rows = asarray(value)  # a library's own array, such as the values of a frame
         rows.writeable = False
         return _Items(rows)
-    if type(value) is Column:
-        return _Numbers(value.values)
+    if isinstance(value, ArrayStandIn) and value.yields_numbers:
+        return _Numbers(value.traced_array())
     if type(value) in (list, tuple) or (isinstance(value, Tracer) and value.ndim):
         return _Items(protocols.iterate(value))
     return _Items(value) if type(value) is Private else None
@@ -305,6 +306,6 @@ def describing(function: Any) -> Callable[..., Any]:
 
     def call(*args: Any, **kwargs: Any) -> Any:
         steps = _described(function, args, kwargs)
-        return trace_rules.callee(function)(*map(_plain, args), **kwargs) if steps is None else steps
+        return callee(function)(*map(_plain, args), **kwargs) if steps is None else steps
 
     return call

@@ -15,15 +15,14 @@ from typing import Any
 import numpy as np
 
 from jitgrad.frontend.control.lists import Private
-from jitgrad.frontend.rewriter import SCOPE
-from jitgrad.frontend.sourceless import Proxy
 from jitgrad.guards import draws
-from jitgrad.guards.reads import External, current_guards
+from jitgrad.guards.externals import External
+from jitgrad.guards.reads import current_guards
 from jitgrad.ir.node import Node, next_serial
 from jitgrad.tracer.array import Tracer
-from jitgrad.tracer.flow import Inert
+from jitgrad.tracer.flow import Inert, Wrapper
 from jitgrad.tracer.instances import is_plain_instance, state_of
-from jitgrad.tracer.kinds import ATOMS, MAPPINGS, class_module, is_user_class
+from jitgrad.tracer.kinds import ATOMS, MAPPINGS, SCOPE, class_module, is_user_class
 from jitgrad.tracer.storage import Buffer
 
 State = dict[Any, Any]  # what one object holds, by attribute, key or position
@@ -113,7 +112,7 @@ def _parts(value: Any) -> Iterable[Any] | None:
         return value.func, value.args, value.keywords
     if cls is np.vectorize:
         return [value.pyfunc]
-    if cls in (slice, Proxy) or issubclass(cls, tuple):
+    if issubclass(cls, slice | tuple | Wrapper):
         return gc.get_referents(value)
     if callable(value) and (not is_user_class(cls)) and hasattr(value, "__wrapped__"):
         return [value.__wrapped__]

@@ -12,7 +12,7 @@ import itertools
 from collections.abc import Iterable, Iterator
 from typing import Any
 
-from jitgrad.frontend.rewriter import SCOPE, Transformer, block_of, parameters_of
+from jitgrad.frontend.rewriter import SCOPE, Transformer, block_of, parameters_of, unpacking
 
 _PREFIX = "_jitgrad_"
 _FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.Lambda)
@@ -228,7 +228,9 @@ class _Blocks(Transformer):
         if self._is_plain:
             return self.generic_visit(node)
         exits, item = _loop_exits(node), self._name()
-        target = _located(ast.Assign([node.target], _load(item)), node)
+        target = _located(
+            ast.Assign([node.target], unpacking(node.target, _located(_load(item), node))), node
+        )
         body = self._block([target, *node.body], node, item)
         return self._loop(node, "run_for", [self._sequence(node.iter)], [body], exits)
 
@@ -264,7 +266,7 @@ class _Blocks(Transformer):
         if _is_variable(target):
             is_display = isinstance(value, ast.List)
             return _control("private", value, self.visit(value)) if is_display else self._maybe_private(value)
-        items = value.args[0] if _hook_name(value) == "iterate" else value
+        items = value.args[0] if _hook_name(value) == "unpacked" else value
         if isinstance(target, ast.Tuple) and isinstance(items, ast.Tuple):
             is_spread = any(isinstance(x, ast.Starred) for x in (*target.elts, *items.elts))
             if not is_spread and len(target.elts) == len(items.elts):
@@ -325,7 +327,7 @@ class _Blocks(Transformer):
             element = self._each(_load(inner_sink), node, rest)
         else:
             element = ast.Call(_control("appender", node, _load(inner_sink)), [self.visit(node.elt)], [])
-        once = ast.Tuple([_load(item)], ast.Load())
+        once = ast.Tuple([unpacking(first.target, _located(_load(item), node))], ast.Load())
         tests = [self.visit(x) for x in first.ifs]
         body = ast.ListComp(element, [ast.comprehension(self.visit(first.target), once, tests, 0)])
         return _control("each", node, sink, sequence, ast.Lambda(_arguments(inner_sink, item), body))

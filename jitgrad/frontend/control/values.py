@@ -12,10 +12,10 @@ from jitgrad.ir.leaves import CONSTANT, constant_array
 from jitgrad.ir.node import BOOL, DType, Node, Shape
 from jitgrad.ir.views import full
 from jitgrad.tracer.array import Kind, Tracer
-from jitgrad.tracer.convert import as_node, is_numeric, is_traced_array
+from jitgrad.tracer.convert import as_node, is_traced_array
 from jitgrad.tracer.flow import Inert
 from jitgrad.tracer.instances import is_plain_instance, new_instance, state_of
-from jitgrad.tracer.kinds import ATOMS, LARGEST_INTEGER
+from jitgrad.tracer.kinds import ATOMS, LARGEST_INTEGER, is_numeric
 from jitgrad.tracer.rows import row_of, spans, stack_of
 from jitgrad.tracer.selected.array import Selected, is_padded
 from jitgrad.tracer.selected.masks import Mask

@@ -17,7 +17,7 @@ from jitgrad.ir.node import BOOL, Shape
 from jitgrad.libraries.numpy.common import axis_of
 from jitgrad.libraries.numpy.creation import indices
 from jitgrad.tracer import asarray, implements
-from jitgrad.tracer.errors import user_source
+from jitgrad.tracer.provenance import user_source
 
 
 def _assembled(results: Sequence[Any], shape: Shape, dtype: Any = None) -> Any:

@@ -16,7 +16,9 @@ from jitgrad.ir.complex import make_complex
 from jitgrad.libraries.numpy.common import apply, blank, fail_if, laid_out, require_host
 from jitgrad.tracer import Kind, TraceError, Tracer, Unsupported, as_node, asarray, implements, wrap
 from jitgrad.tracer.dispatch import map_nested
+from jitgrad.tracer.kinds import is_user_class
 from jitgrad.tracer.stand_in import ArrayStandIn
+from jitgrad.tracer.subclasses import view_arguments, view_as
 
 _SCALAR_TYPES = {np.dtype(code).type for code in "?bBhHiIlLqQefdFD"}
 
@@ -38,6 +40,11 @@ def array(
     like: Any = None,
 ) -> Any:
     a = asarray(object, dtype)
+    copy = (
+        {np._CopyMode.ALWAYS: True, np._CopyMode.NEVER: False}.get(copy)
+        if isinstance(copy, np._CopyMode)
+        else copy
+    )
     if copy or not _has_order(a, order):
         a = laid_out(a.node, order, object if isinstance(object, Tracer) else a)
     if copy is False and a is not object:
@@ -147,8 +154,13 @@ class _Pairs:
 
 
 @implements(np.ndarray.view)
-def view(a: Any, dtype: Any = None) -> Any:
-    if dtype is None or dtype is np.ndarray or dtype == a.dtype:
+def view(a: Any, dtype: Any = None, type: Any = None) -> Any:
+    dtype, cls = view_arguments(dtype, type)
+    if cls not in (None, np.ndarray):
+        if not is_user_class(cls):
+            raise Unsupported(f"a view as a {cls.__name__} is not supported")
+        return view_as(cls, view(a, dtype), a)
+    if dtype is None or dtype == a.dtype:
         return a[...]
     if a.ndim and a.steps[-1] == 1 and a.dtype.char + np.dtype(dtype).char in ("Dd", "Ff", "dD", "fF"):
         shape, steps = blank(a).copy().view(dtype).shape, a.steps[:-1]

@@ -38,6 +38,9 @@ class Matrix(ArrayStandIn, np.lib.mixins.NDArrayOperatorsMixin):
     def traced_array(self) -> Any:
         return self.A
 
+    def holding(self, values: Any) -> Matrix:
+        return Matrix(values)
+
     def rebuild(self) -> tuple[Any, tuple[Any, ...]]:
         return np.asmatrix, (self.A,)
 

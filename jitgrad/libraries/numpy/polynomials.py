@@ -14,7 +14,7 @@ from jitgrad.libraries.numpy.degrees import FIRST, changed, cut, shortened, vani
 from jitgrad.libraries.numpy.linalg import eigenpairs
 from jitgrad.libraries.numpy.series import POWERS, scaled_least_squares
 from jitgrad.tracer import Unsupported, asarray, dispatch, implements, stands_in_for
-from jitgrad.tracer.stand_in import ArrayStandIn
+from jitgrad.tracer.stand_in import ArrayStandIn, Recipe
 
 _NEGLIGIBLE = 1e-8  # in the remainder of `polydiv`, as in NumPy
 
@@ -181,6 +181,12 @@ class Poly1d(ArrayStandIn):
 
     def traced_array(self) -> Any:
         return self.coeffs
+
+    def rebuild(self) -> Recipe:
+        return functools.partial(np.poly1d, variable=self.variable), (whole(self.coeffs),)
+
+    def holding(self, values: Any) -> Poly1d:
+        return Poly1d(values, variable=self.variable)
 
     def function_call(self, function: Any, args: Any, kwargs: Any) -> Any:
         return dispatch.call(function, *args, **kwargs)

@@ -14,7 +14,7 @@ from numpy.polynomial._polybase import ABCPolyBase
 from jitgrad.libraries.numpy.degrees import LAST, changed, cut, shortened, whole
 from jitgrad.libraries.numpy.series import FAMILIES, coefficients, mapdomain, trimcoef
 from jitgrad.tracer import Unsupported, asarray, implements, is_traced, stands_in_for
-from jitgrad.tracer.stand_in import StandIn
+from jitgrad.tracer.stand_in import Recipe, StandIn
 
 _FAMILY_OF = {
     kind: next(family for family in FAMILIES if family.module.__name__ == kind.__module__)
@@ -63,6 +63,9 @@ class Series(StandIn):
         offset, scale = self.mapparms()
         inner = offset + scale * arg
         return self._family.clenshaw([arg._with(c) for c in whole(self.coef)], lambda total: total * inner)
+
+    def rebuild(self) -> Recipe:
+        return self.original_class(), (self.coef, self.domain, self.window, self.symbol)
 
     def original_class(self) -> type:
         return self._kind

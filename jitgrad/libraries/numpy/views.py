@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -14,7 +14,7 @@ from jitgrad.ir.indexing import gather
 from jitgrad.ir.node import INDEX, Node, Shape
 from jitgrad.ir.views import Walk, full, positions
 from jitgrad.libraries.numpy.common import blank
-from jitgrad.tracer import TraceError, Tracer, Unsupported, asarray, concrete, implements
+from jitgrad.tracer import TraceError, Tracer, Unsupported, asarray, check, concrete, implements
 
 _FIRST_PARAMETERS = ("a", "m", "x", "array", "ary")
 
@@ -156,15 +156,25 @@ def strided(
 ) -> Any:
     x = asarray(x)
     shape, strides = concrete((x.shape if shape is None else shape, strides))
-    if not x.layout().flags.c_contiguous:
-        raise Unsupported("it needs a C-contiguous array. Pass it np.ascontiguousarray(x)")
     if strides is None:
-        strides = np.empty(shape, x.dtype).strides
+        strides = x.strides if x.shape == tuple(shape) else np.empty(shape, x.dtype).strides
     steps = [stride // x.itemsize for stride in strides]
-    last = sum(step * (extent - 1) for step, extent in zip(steps, shape, strict=True))
-    if any(stride < 0 or stride % x.itemsize for stride in strides) or last >= x.size:
-        raise Unsupported("its strides lead outside the elements of the array")
-    index = sum((step * positions(shape, axis) for axis, step in enumerate(steps)), full(shape, 0, INDEX))
-    view = x.reshaped((-1,)).through(_Gathered([index]), tuple(shape), steps)
+    whole = x if x.owner is None or x.owner.lenses or x.owner.dtype != x.dtype else x.owner
+    memory = whole.transpose(np.argsort(np.negative(whole.steps), kind="stable").tolist())
+    problem = (
+        "as_strided leads outside the memory that is traced. Give it np.ascontiguousarray(x), and its strides"
+    )
+    if any(stride % x.itemsize for stride in strides) or not memory.layout().flags.c_contiguous:
+        raise TraceError(problem)
+
+    def places(shape: Sequence[int], steps: Sequence[int]) -> Node:
+        return sum((step * positions(shape, axis) for axis, step in enumerate(steps)), full(shape, 0, INDEX))
+
+    index = places(shape, steps)
+    if whole is not x and x.size:
+        own = functools.reduce(lambda node, lens: lens.read(node), x.lenses, places(whole.shape, whole.steps))
+        index = index + asarray(own)[(0,) * x.ndim].node
+    check((index < 0) | (index >= whole.size), lambda _: TraceError(problem))
+    view = memory.reshaped((-1,)).through(_Gathered([index]), tuple(shape), steps)
     view.writeable &= writeable
     return view

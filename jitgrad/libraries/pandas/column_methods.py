@@ -6,22 +6,17 @@ import functools
 import inspect
 import operator
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
-from jitgrad.frontend import trace_rules
+from jitgrad.libraries.pandas import dataframes
+from jitgrad.libraries.pandas.columns import METHODS, Column
 from jitgrad.libraries.pandas.windows import Exponential, Rolling
-from jitgrad.support.threads import imported
 from jitgrad.tracer import dispatch
 from jitgrad.tracer.convert import as_node, asarray, carries_gradient
 from jitgrad.tracer.errors import Unsupported
-from jitgrad.tracer.trace import check
-
-if TYPE_CHECKING:
-    from jitgrad.libraries.pandas.columns import Column
-
-METHODS: dict[str, Callable[..., Any]] = {}
+from jitgrad.tracer.trace import callee, check
 
 
 def _method(function: Callable[..., Any]) -> Callable[..., Any]:
@@ -95,7 +90,7 @@ def _mask(s: Column, cond: Any, other: Any = np.nan) -> Column:
 def _clip(s: Column, lower: Any = None, upper: Any = None) -> Column:
     """A bound that is missing bounds nothing."""
     if not any(x is None or np.ndim(x) for x in (lower, upper)):  # pandas puts two numbers in order
-        lower, upper = trace_rules.callee(min)(lower, upper), trace_rules.callee(max)(upper, lower)
+        lower, upper = callee(min)(lower, upper), callee(max)(upper, lower)
     for pick, bound in (np.maximum, lower), (np.minimum, upper):
         if bound is not None:
             limit = s.matched(bound)
@@ -244,19 +239,19 @@ def _to_frame(s: Column, name: Any = None) -> Any:
     if not carries_gradient(s):
         raise Unsupported("pandas' own frames can do more")
     labels = (s.places().to_frame() if name is None else s.places().to_frame(name)).columns
-    return imported("jitgrad.libraries.pandas.dataframes").side_by_side([s], labels)
+    return dataframes.side_by_side([s], labels)
 
 
 def _unstack(s: Column, level: Any = -1) -> Any:
     if not carries_gradient(s) or s.index.nlevels < 2:
         raise Unsupported("pandas' own frames can do more")
-    return imported("jitgrad.libraries.pandas.dataframes").laid_out(s, s.places().unstack(level))
+    return dataframes.laid_out(s, s.places().unstack(level))
 
 
 def _each(s: Column, func: Any) -> Column:
     if not callable(func) or not carries_gradient(s):
         raise Unsupported("it is traced for a function of a column with a gradient")
-    return s.holding(asarray(trace_rules.callee(np.vectorize(func, [float]))(s.values)))
+    return s.holding(asarray(callee(np.vectorize(func, [float]))(s.values)))
 
 
 def _moved(name: str, s: Column, /, *args: Any, **options: Any) -> Column:

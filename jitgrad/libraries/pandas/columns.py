@@ -11,18 +11,18 @@ from typing import Any
 import numpy as np
 from numpy.lib.mixins import NDArrayOperatorsMixin
 
-from jitgrad.frontend import trace_rules
-from jitgrad.libraries.pandas import groups
-from jitgrad.libraries.pandas.column_methods import METHODS
 from jitgrad.tracer import dispatch
 from jitgrad.tracer.array import Kind, Tracer
 from jitgrad.tracer.containers import map_nested
-from jitgrad.tracer.convert import as_node, asarray, is_numeric
+from jitgrad.tracer.convert import as_node, asarray
 from jitgrad.tracer.errors import TraceError
+from jitgrad.tracer.kinds import is_numeric
 from jitgrad.tracer.stand_in import ArrayStandIn
-from jitgrad.tracer.trace import check, current_trace
+from jitgrad.tracer.trace import callee, check, current_trace
 from jitgrad.tracer.ufuncs import COMPARISONS
 
+METHODS: dict[str, Callable[..., Any]] = {}  # `column_methods` fills it
+GROUPINGS: dict[str, Callable[..., Any]] = {}  # and `groups` this
 _MISALIGNED = "these pandas columns have different indexes. Align them first, or use .to_numpy()"
 _NAMESAKES = "sum prod mean min max std var any all cumsum cumprod clip round argmax argmin argsort repeat"
 CALL_THE_METHOD = {getattr(np, name): name for name in (*_NAMESAKES.split(), "squeeze", "transpose")} | {
@@ -58,6 +58,7 @@ class Column(ArrayStandIn, NDArrayOperatorsMixin):
     """`labels()` gives its index, which costs a guard on the mask if a mask selected the rows."""
 
     __pandas_priority__ = 5000  # so that a real Series leaves its operators to this
+    yields_numbers = True
 
     def __init__(self, values: Tracer, labels: Callable[[], Any], name: Any = None, rows: Any = None) -> None:
         self.values, self._labels, self.name = values, labels, name
@@ -160,10 +161,8 @@ class Column(ArrayStandIn, NDArrayOperatorsMixin):
             return getattr(self.values, name)
         if name == "empty":
             return not len(self)
-        if name == "groupby" and current_trace().carries_gradient(self.values.node):
-            return lambda by, **options: groups.group(self, by, options)
-        if name == "resample" and current_trace().carries_gradient(self.values.node):
-            return functools.partial(groups.resample, self)
+        if name in GROUPINGS and current_trace().carries_gradient(self.values.node):
+            return functools.partial(GROUPINGS[name], self)
         if name in METHODS or inspect.isfunction(getattr(self.original_class(), name, None)):
             return functools.partial(self._call, name)
         if not hasattr(self.original_class(), name) and name in self.index:
@@ -175,14 +174,14 @@ class Column(ArrayStandIn, NDArrayOperatorsMixin):
 
     def _call(self, name: str, /, *args: Any, **options: Any) -> Any:
         def in_pandas(series: Any, /, *args: Any, **options: Any) -> Any:
-            return trace_rules.callee(getattr(series, name))(*args, **options)
+            return callee(getattr(series, name))(*args, **options)
 
         if options.get("inplace") or name in ("update", "pop"):
             raise TraceError(
                 f"cannot trace `{name}` in place on a pandas column. Assign a new column instead"
             )
         if name not in METHODS:
-            return trace_rules.callee(self._in_pandas(name))(*args, **options)
+            return callee(self._in_pandas(name))(*args, **options)
         original = getattr(self.original_class(), name)
         return dispatch.call_either(original, METHODS[name], in_pandas, (self, *args), options)
 

@@ -10,9 +10,9 @@ from typing import Any
 
 import numpy as np
 
-from jitgrad.frontend import trace_rules
+from jitgrad.frontend.untraced import open_barrier
 from jitgrad.guards.reads import current_guards
-from jitgrad.libraries.pandas import frame_methods, frames, groups
+from jitgrad.libraries.pandas import plain_tables
 from jitgrad.libraries.pandas.columns import CALL_THE_METHOD, Column, as_column, is_frame, is_series
 from jitgrad.tracer import dispatch
 from jitgrad.tracer.array import Tracer
@@ -20,9 +20,16 @@ from jitgrad.tracer.containers import map_nested
 from jitgrad.tracer.convert import asarray, carries_gradient
 from jitgrad.tracer.errors import TraceError, Unsupported
 from jitgrad.tracer.stand_in import ArrayStandIn
+from jitgrad.tracer.trace import callee
+
+METHODS: dict[str, Callable[..., Any]] = {}  # `frame_methods` fills it, and adds the operators
 
 
-def _plain(value: Any) -> Any:
+def is_any_frame(value: Any) -> bool:
+    return is_frame(value) or type(value) is Frame
+
+
+def for_pandas(value: Any) -> Any:
     """What pandas is given for a value that has no gradient."""
     given: list[Any] = []
     dispatch.call_on_values(lambda x: given.append(x), [value], {}, "a pandas argument")
@@ -30,7 +37,7 @@ def _plain(value: Any) -> Any:
 
 
 def _series(data: Any, index: Any = None, dtype: Any = None, name: Any = None) -> Column:
-    pandas, index = sys.modules["pandas"], _plain(index)
+    pandas, index = sys.modules["pandas"], for_pandas(index)
     if isinstance(data, dict):
         data = Column.of(pandas.Series(0, list(data)), asarray(list(data.values())))
     if isinstance(data, Column):
@@ -72,7 +79,7 @@ class Frame(ArrayStandIn):
     @classmethod
     def taking_over(cls, frame: Any) -> Frame:
         """The very object, made one of these, so that every name for it sees the columns to come."""
-        if current_guards().own_frames.pop(id(frame), None) is None:
+        if current_guards().made.pop(id(frame), None) is None:
             raise Unsupported("the frame is not this call's own. Work on its .copy()")
         plain = frame.copy()
         object.__setattr__(frame, "__class__", cls)
@@ -85,6 +92,9 @@ class Frame(ArrayStandIn):
     def traced_array(self) -> Tracer:
         return self.to_numpy()
 
+    def holding(self, values: Tracer) -> Frame:
+        return from_matrix(values, self.index, self.columns)
+
     def tracers(self) -> list[Tracer]:
         return list(self.traced.values())
 
@@ -96,17 +106,6 @@ class Frame(ArrayStandIn):
 
     def plain_value(self, user: str) -> Any:
         return _filled_in(self.plain, dispatch.plain_value(self.traced, user)) if self.traced else self.plain
-
-    def ufunc_call(self, ufunc: np.ufunc, method: str, /, *inputs: Any, **options: Any) -> Any:
-        if method != "__call__" or options or ufunc.nout > 1 or ufunc.signature:
-            raise TraceError(f"cannot trace this form of {ufunc.__name__} on a data frame. Take .to_numpy()")
-        return frame_methods.combined(ufunc, *inputs, must_match=True)
-
-    def __neg__(self) -> Frame:
-        return frame_methods.combined(operator.neg, self)
-
-    def __invert__(self) -> Frame:
-        return frame_methods.combined(operator.invert, self)
 
     def __abs__(self) -> Frame:
         return self.abs()
@@ -134,7 +133,7 @@ class Frame(ArrayStandIn):
             return self.transpose()
         if name in ("loc", "iloc", "at", "iat"):
             return _Indexer(self, name.startswith("i"))
-        if name in frame_methods.METHODS:
+        if name in METHODS:
             return functools.partial(self._call, name)
         if name in self.plain and not hasattr(self.original_class(), name):
             return self[name]
@@ -142,11 +141,11 @@ class Frame(ArrayStandIn):
 
     def _call(self, name: str, /, *args: Any, **options: Any) -> Any:
         def in_pandas(frame: Any, /, *args: Any, **options: Any) -> Any:
-            return trace_rules.callee(getattr(frame, name))(*args, **options)
+            return callee(getattr(frame, name))(*args, **options)
 
         if options.get("inplace"):
             raise TraceError(f"cannot trace `{name}` in place on a data frame. Assign its result instead")
-        original, traced = getattr(self.original_class(), name), frame_methods.METHODS[name]
+        original, traced = getattr(self.original_class(), name), METHODS[name]
         return dispatch.call_either(original, traced, in_pandas, (self, *args), options)
 
     def __setattr__(self, name: str, value: Any) -> None:
@@ -158,21 +157,25 @@ class Frame(ArrayStandIn):
         """The rows that pandas has picked from `plain`."""
         traced = {name: x[picked[name].to_numpy()] for name, x in self.traced.items() if name in picked}
         plain = _filled_in(picked, dict.fromkeys(traced, np.arange(len(picked))))
-        return Frame(plain, traced) if traced else frames.as_constant(plain)
+        return Frame(plain, traced) if traced else plain_tables.as_constant(plain)
 
     def __getitem__(self, key: Any) -> Any:
-        if frame_methods.is_any_frame(key):
+        if is_any_frame(key):
             return self.where(key)
-        found = self.plain[_plain(key)]
+        found = self.plain[for_pandas(key)]
         if is_frame(found):
             return self.rows(found)
-        return Column.of(found, self.traced[key].copy()) if key in self.traced else frames.as_constant(found)
+        return (
+            Column.of(found, self.traced[key].copy())
+            if key in self.traced
+            else plain_tables.as_constant(found)
+        )
 
     def __setitem__(self, name: Any, values: Any) -> None:
         if isinstance(name, list | slice | Frame) or np.ndim(name):
             raise TraceError("assign to a data frame that has traced columns one column at a time")
         if not carries_gradient(values):
-            self.plain[name] = _plain(values)
+            self.plain[name] = for_pandas(values)
             self.traced.pop(name, None)
             return
         is_first = not self.plain.size and not len(self.plain)
@@ -185,32 +188,11 @@ class Frame(ArrayStandIn):
     def assign(self, **columns: Any) -> Frame:
         frame = self.copy()
         for name, values in columns.items():
-            frame[name] = trace_rules.callee(values)(frame) if callable(values) else values
+            frame[name] = callee(values)(frame) if callable(values) else values
         return frame
 
     def to_numpy(self, dtype: Any = None) -> Any:
         return asarray(np.stack([x.to_numpy() for x in self.each_column()], 1), dtype)
-
-    def groupby(self, by: Any, **options: Any) -> _Grouped:
-        return _Grouped(self, by, options)
-
-
-def _in_place(name: str, frame: Frame, other: Any) -> Frame:
-    result = frame_methods.operate(name, frame, other)
-    if not (result.index.equals(frame.index) and result.columns.equals(frame.columns)):
-        raise TraceError("these operands have different labels. Align them first, or use .to_numpy()")
-    Frame.__init__(frame, result.plain, result.traced)
-    return frame
-
-
-def _operator(function: Callable[..., Any], name: str, is_reflected: bool = False) -> Callable[..., Any]:
-    return lambda a, b: function(name, b, a) if is_reflected else function(name, a, b)
-
-
-for _name in (*frame_methods.OPERATORS, "matmul"):
-    setattr(Frame, f"__{_name}__", _operator(frame_methods.operate, _name))
-    setattr(Frame, f"__r{_name}__", _operator(frame_methods.operate, _name, is_reflected=True))
-    setattr(Frame, f"__i{_name}__", _operator(_in_place, _name))
 
 
 class _Indexer:
@@ -222,13 +204,13 @@ class _Indexer:
         if self._frame.index.nlevels > 1 or self._frame.columns.nlevels > 1 or callable(key):
             raise TraceError("a traced data frame is indexed by rows and columns that have one level each")
         rows, columns = key if type(key) is tuple else (key, slice(None))
-        return rows, getattr(self._frame.columns.to_series(), self._name)[_plain(columns)]
+        return rows, getattr(self._frame.columns.to_series(), self._name)[for_pandas(columns)]
 
     def __getitem__(self, key: Any) -> Any:
         frame, (rows, names) = self._frame, self._split(key)
         if not is_series(names):
-            return trace_rules.callee(operator.getitem)(getattr(frame[names], self._name), rows)
-        found = getattr(frame.plain[list(names)], self._name)[_plain(rows)]
+            return callee(operator.getitem)(getattr(frame[names], self._name), rows)
+        found = getattr(frame.plain[list(names)], self._name)[for_pandas(rows)]
         if is_frame(found):
             return frame.rows(found)
         return Column.of(found, asarray([getattr(frame[x], self._name)[rows] for x in names]))
@@ -242,35 +224,6 @@ class _Indexer:
         self._frame[name] = column
 
 
-class _Grouped:
-    def __init__(self, frame: Frame, by: Any, options: dict[str, Any]) -> None:
-        given = by if isinstance(by, list) else [by]
-        keys = [frame[x] if isinstance(x, str) else x for x in given]
-        self._frame, self._by, self._options = frame, keys if isinstance(by, list) else keys[0], options
-        self._names = [x for x in given if isinstance(x, str)]
-
-    def __getitem__(self, name: Any) -> Any:
-        if isinstance(name, list):
-            return frame_methods.ByColumn([self[x] for x in name], self._frame.plain[name].columns)
-        column = self._frame[name]
-        if is_series(column):
-            return trace_rules.callee(column.groupby)(self._by, **self._options)
-        return groups.group(column, self._by, self._options)
-
-    def __getattr__(self, name: str) -> Any:
-        if name.startswith("_"):
-            raise AttributeError(name)
-        if name in self._frame.plain:
-            return self[name]
-        if name not in groups.SUMMARIES:
-            raise TraceError(f"cannot trace `{name}` of these groups. Pick a column of them first")
-        return getattr(self[[x for x in self._frame if x not in self._names]], name)
-
-    def __iter__(self) -> Any:
-        grouped = self._frame.plain.groupby(_plain(self._by), **self._options)
-        return ((key, self._frame.rows(rows)) for key, rows in grouped)
-
-
 def _filled_in(frame: Any, columns: dict[Any, Any]) -> Any:
     frame = frame.copy()
     for name, values in columns.items():
@@ -281,11 +234,13 @@ def _filled_in(frame: Any, columns: dict[Any, Any]) -> Any:
 def _frame(data: Any, index: Any = None, columns: Any = None) -> Frame:
     if not isinstance(data, dict):
         matrix = asarray(data)
-        plain = sys.modules["pandas"].DataFrame(np.zeros(matrix.shape), _plain(index), _plain(columns))
+        plain = sys.modules["pandas"].DataFrame(
+            np.zeros(matrix.shape), for_pandas(index), for_pandas(columns)
+        )
         data = dict(zip(plain, matrix.reshape(plain.shape).T, strict=True))
     else:
-        models = {name: _model(x) if carries_gradient(x) else _plain(x) for name, x in data.items()}
-        plain = sys.modules["pandas"].DataFrame(models, _plain(index), _plain(columns))
+        models = {name: _model(x) if carries_gradient(x) else for_pandas(x) for name, x in data.items()}
+        plain = sys.modules["pandas"].DataFrame(models, for_pandas(index), for_pandas(columns))
     if not plain.columns.is_unique:
         raise Unsupported("its columns must have different names")
     frame = Frame(plain, {})
@@ -297,8 +252,8 @@ def _frame(data: Any, index: Any = None, columns: Any = None) -> Frame:
 
 def as_frame(frame: Any) -> Frame:
     """One of pandas' own frames, for the trace to compute with."""
-    if not frames.is_guarded(frame):
-        current_guards().trace.forbid_replay("it computes with a data frame that cannot be guarded")
+    if not plain_tables.is_guarded(frame):
+        open_barrier([frame], "pandas", "it computes with a data frame that cannot be guarded").close()
     return Frame(frame, {}).copy()
 
 
@@ -336,7 +291,7 @@ def _concat(objs: Any, *, axis: Any = 0, ignore_index: bool = False, keys: Any =
         models.append(model + count if model.ndim == 1 else type(model)(places, model.index, model.columns))
         count += model.size
     named = dict(zip(objs, models, strict=True)) if isinstance(objs, dict) else models
-    joined = sys.modules["pandas"].concat(named, axis=axis, ignore_index=ignore_index, keys=_plain(keys))
+    joined = sys.modules["pandas"].concat(named, axis=axis, ignore_index=ignore_index, keys=for_pandas(keys))
     pool = Column(asarray(np.concatenate(values)), lambda: None)
     return pool.moved(joined) if is_series(joined) else laid_out(pool, joined)
 
@@ -353,11 +308,11 @@ def call_numerical(function: Any, args: Any, kwargs: Any) -> Any:
     if (name := CALL_THE_METHOD.get(function)) is not None and type(args[0]) is Frame:
         if name in ("cumsum", "cumprod", "clip", "round", "transpose"):
             return getattr(args[0], name)(*args[1:], **kwargs)
-        if name in frame_methods.METHODS:
+        if name in METHODS:
             options = dict(zip(["axis"], args[1:], strict=False)) | kwargs
             spread = {"ddof": 0} if name in ("std", "var") else {}
             return getattr(args[0], name)(*args[2:], **{"axis": None} | spread | options)
-    return trace_rules.callee(function)(*map_nested(_matrix, args), **map_nested(_matrix, kwargs))
+    return callee(function)(*map_nested(_matrix, args), **map_nested(_matrix, kwargs))
 
 
 def _matrix(value: Any) -> Any:
@@ -381,7 +336,7 @@ def _model(values: Any) -> Any:
 
 def _assigned(frame: Any, /, **columns: Any) -> Any:
     result = Frame(frame, {}).assign(**columns)
-    return result if result.traced else frames.as_constant(result.plain)
+    return result if result.traced else plain_tables.as_constant(result.plain)
 
 
 def traced_version(function: Any, args: Any, kwargs: Any) -> Callable[..., Any] | None:
@@ -396,10 +351,8 @@ def traced_version(function: Any, args: Any, kwargs: Any) -> Callable[..., Any] 
         return functools.partial(_assigned, owner)
     if is_frame(owner) and function.__name__ == "__setitem__":
         return lambda name, values: Frame.taking_over(owner).__setitem__(name, values)
-    if is_frame(owner) and function.__name__ in frame_methods.METHODS:
-        return lambda *args, **options: frame_methods.METHODS[function.__name__](
-            as_frame(owner), *args, **options
-        )
+    if is_frame(owner) and function.__name__ in METHODS.keys() - {"groupby"}:
+        return lambda *args, **options: METHODS[function.__name__](as_frame(owner), *args, **options)
     if function is pandas.concat:
         return _concat
     return _series if function is pandas.Series else _frame if function is pandas.DataFrame else None

@@ -10,14 +10,13 @@ from typing import Any
 
 import numpy as np
 
-from jitgrad.frontend import trace_rules
 from jitgrad.libraries.pandas import dataframes, groups
 from jitgrad.libraries.pandas.columns import Column, as_column, is_frame, same_index
+from jitgrad.libraries.pandas.dataframes import METHODS, is_any_frame
 from jitgrad.tracer import dispatch
 from jitgrad.tracer.convert import asarray
 from jitgrad.tracer.errors import TraceError, Unsupported
-
-METHODS: dict[str, Callable[..., Any]] = {}
+from jitgrad.tracer.trace import callee
 
 _COMPARISONS = ("lt", "le", "gt", "ge", "eq", "ne")
 _ARITHMETIC = ("add", "sub", "mul", "truediv", "floordiv", "mod", "pow")
@@ -28,10 +27,6 @@ _ALONG_COLUMNS = """
     map skew kurt sem
 """
 _SUMMARIES = "sum prod mean median min max std var count any all"
-
-
-def is_any_frame(value: Any) -> bool:
-    return is_frame(value) or type(value) is dataframes.Frame
 
 
 def _is_across(axis: Any) -> bool:
@@ -183,8 +178,8 @@ def _apply(frame: Any, func: Any, axis: Any = 0) -> Any:
     if not callable(func):
         raise Unsupported("it is traced for a function")
     if not _is_across(axis):
-        return _gathered([trace_rules.callee(func)(x) for x in _columns(frame)], frame.columns)
-    results = [trace_rules.callee(func)(row) for _, row in _rows(frame)]
+        return _gathered([callee(func)(x) for x in _columns(frame)], frame.columns)
+    results = [callee(func)(row) for _, row in _rows(frame)]
     if any(isinstance(x, Column) or np.ndim(_numbers(x)) for x in results):
         raise TraceError("`apply` along the rows of a traced data frame must give one number for each")
     return Column(asarray(results), lambda: frame.index)
@@ -250,7 +245,7 @@ class ByColumn:
             return self[name]
 
         def method(*args: Any, **options: Any) -> Any:
-            results = [trace_rules.callee(getattr(part, name))(*args, **options) for part in self._parts]
+            results = [callee(getattr(part, name))(*args, **options) for part in self._parts]
             if not all(isinstance(as_column(x), Column) for x in results):
                 raise TraceError(f"cannot trace `{name}` of a whole data frame. Pick a column first")
             return dataframes.side_by_side(list(map(as_column, results)), self._labels)
@@ -285,3 +280,35 @@ for _build, _names in [
 METHODS |= {name: functools.partial(_named_operator, name) for name in (*_ARITHMETIC, *_COMPARISONS)}
 METHODS |= {"div": METHODS["truediv"], "divide": METHODS["truediv"]}
 METHODS |= {"multiply": METHODS["mul"], "subtract": METHODS["sub"]}
+
+
+def _ufunc(frame: dataframes.Frame, ufunc: np.ufunc, method: str, /, *inputs: Any, **options: Any) -> Any:
+    if method != "__call__" or options or ufunc.nout > 1 or ufunc.signature:
+        raise TraceError(f"cannot trace this form of {ufunc.__name__} on a data frame. Take .to_numpy()")
+    return combined(ufunc, *inputs, must_match=True)
+
+
+def _in_place(name: str, frame: dataframes.Frame, other: Any) -> dataframes.Frame:
+    result = operate(name, frame, other)
+    if not (result.index.equals(frame.index) and result.columns.equals(frame.columns)):
+        raise TraceError("these operands have different labels. Align them first, or use .to_numpy()")
+    dataframes.Frame.__init__(frame, result.plain, result.traced)
+    return frame
+
+
+def _operator(function: Callable[..., Any], name: str, is_reflected: bool = False) -> Callable[..., Any]:
+    return lambda a, b: function(name, b, a) if is_reflected else function(name, a, b)
+
+
+for _name in (*OPERATORS, "matmul"):
+    setattr(dataframes.Frame, f"__{_name}__", _operator(operate, _name))
+    setattr(dataframes.Frame, f"__r{_name}__", _operator(operate, _name, is_reflected=True))
+    setattr(dataframes.Frame, f"__i{_name}__", _operator(_in_place, _name))
+
+
+for _name, _member in {
+    "ufunc_call": _ufunc,
+    "__neg__": lambda frame: combined(operator.neg, frame),
+    "__invert__": lambda frame: combined(operator.invert, frame),
+}.items():
+    setattr(dataframes.Frame, _name, _member)

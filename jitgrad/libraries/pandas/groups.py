@@ -6,18 +6,16 @@ import functools
 import operator
 import sys
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
-from jitgrad.frontend import trace_rules
+from jitgrad.libraries.pandas.columns import GROUPINGS, Column
 from jitgrad.tracer import dispatch
 from jitgrad.tracer.convert import asarray
 from jitgrad.tracer.errors import TraceError
 from jitgrad.tracer.stand_in import StandIn
-
-if TYPE_CHECKING:
-    from jitgrad.libraries.pandas.columns import Column
+from jitgrad.tracer.trace import callee
 
 SUMMARIES = ("sum", "prod", "count", "mean", "var", "std", "min", "max", "first", "last")
 _ONE_BY_ONE = ("median", "skew", "sem")
@@ -73,7 +71,7 @@ class Groups(StandIn):
 
     def _results(self, func: Any) -> list[Any]:
         """Of a function, or of a column's method of this name, for each group in turn."""
-        call = operator.methodcaller(func) if isinstance(func, str) else trace_rules.callee(func)
+        call = operator.methodcaller(func) if isinstance(func, str) else callee(func)
         return [call(type(rows)(rows.values, rows._labels, label)) for label, rows in self]
 
     def agg(self, func: Any) -> Column:
@@ -118,7 +116,7 @@ class Groups(StandIn):
 
 
 def group(column: Column, by: Any, options: dict[str, Any]) -> Groups:
-    return Groups(column, trace_rules.callee(column.places().groupby)(by, **options))
+    return Groups(column, callee(column.places().groupby)(by, **options))
 
 
 def resample(column: Column, rule: Any, **options: Any) -> Groups:
@@ -129,3 +127,6 @@ def resample(column: Column, rule: Any, **options: Any) -> Groups:
     sizes = column.places().resample(rule, **options).size()
     periods = sys.modules["pandas"].Categorical(np.repeat(np.arange(len(sizes)), sizes), range(len(sizes)))
     return Groups(column, column.places().groupby(periods, observed=False), sizes.index)
+
+
+GROUPINGS.update(groupby=lambda column, by, **options: group(column, by, options), resample=resample)

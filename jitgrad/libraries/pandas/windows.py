@@ -4,20 +4,18 @@ from __future__ import annotations
 
 import functools
 import operator
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
 from jitgrad.ir.loops.builder import Loop
+from jitgrad.libraries.pandas.columns import Column
 from jitgrad.tracer import dispatch
 from jitgrad.tracer.array import Tracer
 from jitgrad.tracer.convert import as_node, asarray
 from jitgrad.tracer.errors import TraceError, Unsupported
 from jitgrad.tracer.trace import check, current_trace
-
-if TYPE_CHECKING:
-    from jitgrad.libraries.pandas.columns import Column
 
 _SUMMARIES = ("sum", "mean", "median", "min", "max", "var", "std")
 

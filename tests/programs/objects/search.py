@@ -23,7 +23,7 @@ from objects.kinds import ALL
 from objects.reduction import reduced
 from objects.writer import Program, write_program
 
-PATIENCE = 120  # seconds, after which a program counts as hung
+PATIENCE = 20  # seconds, after which a program counts as hung
 
 
 class Hung(BaseException):

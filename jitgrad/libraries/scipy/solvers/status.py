@@ -15,7 +15,7 @@ from jitgrad.guards.reads import current_guards
 from jitgrad.ir.arithmetic import cast, equal, not_equal
 from jitgrad.ir.node import INDEX, Node, Source
 from jitgrad.support.threads import exclusive
-from jitgrad.tracer.errors import user_source
+from jitgrad.tracer.provenance import user_source
 from jitgrad.tracer.registry import implements
 from jitgrad.tracer.trace import check, current_trace
 

@@ -11,7 +11,7 @@ from jitgrad.frontend.control.loops import run_for, run_while
 from jitgrad.libraries.scipy.common import held
 from jitgrad.libraries.scipy.sparse.matrix import as_sparse, is_sparse
 from jitgrad.tracer import asarray, implements
-from jitgrad.tracer.errors import user_source
+from jitgrad.tracer.provenance import user_source
 
 # Taylor's series of the exponential, to so many terms, is exact to rounding up to this norm.
 _TERMS, _REACH = 24, 2.0

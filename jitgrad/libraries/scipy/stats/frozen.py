@@ -3,16 +3,20 @@
 from __future__ import annotations
 
 import functools
+import weakref
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
 from scipy import stats
 
 from jitgrad.frontend.access import use
+from jitgrad.guards.reads import current_guards
 from jitgrad.libraries.scipy.common import untraced_member
 from jitgrad.libraries.scipy.stats import borrowed, continuous, discrete, lifetimes, noncentral
 from jitgrad.libraries.scipy.stats.family import Family
 from jitgrad.tracer import Unsupported, asarray, dispatch, implements, stands_in_for
+from jitgrad.tracer.convert import is_traced_array
 from jitgrad.tracer.registry import TRACED
 from jitgrad.tracer.stand_in import StandIn
 from jitgrad.tracer.trace import current_trace
@@ -71,7 +75,11 @@ def _freezer(dist: Any, names: tuple[str, ...] = ()) -> Callable[..., Frozen]:
         if names:
             if len(args) > len(names) or not kwds.keys() <= set(names):
                 raise Unsupported(f"it is traced with the arguments {', '.join(names)} only")
-            return Frozen(dist, (), dict(zip(names, args, strict=False), **kwds))
+            given = dict(zip(names, args, strict=False), **kwds)
+            factorised = {
+                key: x.copy() for key, x in given.items() if key in ("cov", "shape") and is_traced_array(x)
+            }
+            return Frozen(dist, (), given | factorised)
         dist._parse_args(*args, **kwds)  # SciPy's own error for missing or unknown parameters
         return Frozen(dist, args, kwds)
 
@@ -100,9 +108,30 @@ def _read_univariate(original: Any, read: Callable[[str], Any]) -> Frozen:
     return Frozen(shared, read("args"), dict(use(read("kwds"))), original)
 
 
+_scatters: weakref.WeakKeyDictionary[Any, Any] = weakref.WeakKeyDictionary()
+
+
+def _scatter_of(frozen: Any) -> Any:
+    """The matrix that SciPy factorised. Its attribute is the caller's array, which may have changed since."""
+    is_normal = hasattr(frozen, "cov_object")
+    factors = frozen.cov_object if is_normal else frozen.shape_info
+    if factors not in _scatters:
+        matrix = np.array(frozen.cov if is_normal else frozen.shape)
+        whitening = factors.whiten(np.eye(len(matrix))) if is_normal else factors.U
+        rounding = 1e3 * np.finfo(float).eps * np.abs(whitening).T @ np.abs(matrix) @ np.abs(whitening)
+        is_intact = np.all(abs(whitening.T @ matrix @ whitening - np.diag(whitening.any(0))) <= rounding)
+        _scatters[factors] = matrix if is_intact else (root := np.linalg.pinv(whitening)).T @ root
+    return _scatters[factors]
+
+
 def _reader(name: str) -> Callable[..., Frozen]:
     def read_parameters(original: Any, read: Callable[[str], Any]) -> Frozen:
-        return Frozen(getattr(stats, name), (), {key: read(key) for key in _OF_VECTORS[name]}, original)
+        guards, parameters = current_guards(), {key: read(key) for key in _OF_VECTORS[name]}
+        for key in parameters.keys() & {"cov", "shape"}:
+            external = guards.externals[id(original)]
+            expression = guards.prologue.call(_scatter_of, external.ref.name)
+            parameters[key] = guards.read(external, _scatter_of, expression, lambda: _scatter_of(original))
+        return Frozen(getattr(stats, name), (), parameters, original)
 
     return read_parameters
 

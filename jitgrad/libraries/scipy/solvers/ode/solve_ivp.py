@@ -45,8 +45,8 @@ from jitgrad.libraries.scipy.solvers.vectors import (
     rows_at,
 )
 from jitgrad.tracer import Kind, TraceError, Tracer, Unsupported, as_node, concrete, fit, wrap
-from jitgrad.tracer.errors import is_own_file
 from jitgrad.tracer.flow import Inert
+from jitgrad.tracer.provenance import is_own_file
 from jitgrad.tracer.stand_in import StandIn
 
 _STEP_OPTIONS = {"rtol", "atol", "max_step", "first_step"}

@@ -6,8 +6,10 @@ import sys
 from collections.abc import Iterable
 from typing import Any
 
-from jitgrad.frontend.purity import hides_state
+from jitgrad.frontend.untraced import sees_outside
+from jitgrad.guards.reach import Reach
 from jitgrad.guards.reads import current_guards
+from jitgrad.guards.side_effects import has_writes
 from jitgrad.libraries.pandas.columns import as_column, is_frame, is_series
 from jitgrad.tracer.dispatch import lift
 from jitgrad.tracer.kinds import class_module
@@ -46,14 +48,18 @@ def guard_contents(value: Any) -> bool:
     if external is None:
         return False
     table = value.obj if is_indexer else value
-    if not _is_table(table):
+    if not _is_table(table) or (has_writes(guards) and Reach(guards, [table]).held_back):
         return False
+    if guards.trace.unreplayable:
+        guards.wholly_guarded |= {id(value), id(table)}
+        return True
     history, path = guards.history, (external.ref.path, "contents")
     if path not in history.numbers:
         history.numbers[path] = table.copy()
     if path in history.varying or not _same_table(table, history.numbers[path]):
         history.varying |= {path}
         return False
+    guards.wholly_guarded |= {id(value), id(table)}
     name = f"{external.ref.name}.obj" if is_indexer else external.ref.name
     guards.prologue.require(
         guards.prologue.call(_same_table, name, guards.prologue.constant(history.numbers[path]))
@@ -64,7 +70,7 @@ def guard_contents(value: Any) -> bool:
 def is_guarded(value: Any) -> bool:
     """Whether pandas may read `value` in a trace that is replayed."""
     is_index = isinstance(value, sys.modules["pandas"].Index)  # it cannot change, and its identity is guarded
-    return is_index or guard_contents(value) or not hides_state(value, deep=True)
+    return is_index or guard_contents(value) or not sees_outside([value])
 
 
 def is_pure_call(function: Any, operands: Iterable[Any], kwargs: dict[str, Any]) -> bool:
@@ -84,5 +90,5 @@ def _holds_function(value: Any) -> bool:
 def as_constant(value: Any) -> Any:
     """A result of pandas, as the trace sees it."""
     if is_frame(value):
-        current_guards().own_frames[id(value)] = value
+        current_guards().made[id(value)] = value
     return lift(as_column(value))

@@ -1,0 +1,58 @@
+"""The user's functions, as library code calls them back."""
+
+from __future__ import annotations
+
+import functools
+import types
+from typing import Any
+
+import numpy as np
+
+from jitgrad.frontend.purity import holds_objects
+from jitgrad.guards import draws
+from jitgrad.tracer import dispatch
+from jitgrad.tracer.containers import map_nested
+from jitgrad.tracer.kinds import is_user_class, is_user_function
+from jitgrad.tracer.registry import Verbatim, traced_version
+from jitgrad.tracer.trace import callee
+
+
+def as_callback(value: Any) -> Any:
+    """`value`, or if it needs the hooks, a function through which library code runs it in the trace."""
+    if not callable(value) or isinstance(value, type):
+        return value
+    target = value
+    while type(target) in (functools.partial, types.MethodType) and not draws.is_draw(target):
+        target = target.func if type(target) is functools.partial else target.__func__
+    if type(target) is functools._lru_cache_wrapper:
+        target = target.__wrapped__
+    is_users = is_user_function(target) or is_user_class(type(target))
+    return (
+        routed(value)
+        if is_users or draws.is_draw(target) or type(traced_version(target)) is Verbatim
+        else value
+    )
+
+
+def with_callbacks(value: Any) -> Any:
+    """`as_callback` for an argument, or for what it holds, as a dict of constraints does."""
+    if type(value) not in (list, tuple, dict):
+        return as_callback(value)
+    if not holds_objects(value):
+        return value
+    # An object that can be called may be there for its attributes.
+    return map_nested(lambda x: x if is_user_class(type(x)) else as_callback(x), value)
+
+
+def routed(function: Any) -> Any:
+    if not callable(function):
+        return function
+
+    def callback(*args: Any, **kwargs: Any) -> Any:
+        return callee(function)(*map(_lifted, args), **{name: _lifted(x) for name, x in kwargs.items()})
+
+    return functools.update_wrapper(callback, function, updated=())
+
+
+def _lifted(value: Any) -> Any:
+    return dispatch.lift(value) if type(value) is np.ndarray else value

@@ -1,0 +1,126 @@
+"""A draw in the user's code. One with traced parameters is written as a function of one without."""
+
+from __future__ import annotations
+
+import functools
+import random
+from typing import Any
+
+import numpy as np
+
+from jitgrad.frontend.control import sampling
+from jitgrad.guards import draws
+from jitgrad.guards.reads import current_guards
+from jitgrad.tracer import dispatch
+from jitgrad.tracer.array import Tracer
+from jitgrad.tracer.containers import nested_leaves
+from jitgrad.tracer.convert import asarray, is_traced
+
+
+def _shape(size: Any, *parameters: Any) -> Any:
+    return (
+        (np.broadcast_shapes(*map(np.shape, parameters)) or None) if size is None else dispatch.concrete(size)
+    )
+
+
+def _arithmetical(parameter: Any) -> Any:
+    return asarray(parameter) if isinstance(parameter, list | tuple) else parameter
+
+
+def _scaled(name: str, generator: Any, loc: Any = 0.0, scale: Any = 1.0, size: Any = None) -> Any:
+    """A draw from a family with a location and a scale."""
+    loc, scale = _arithmetical(loc), _arithmetical(scale)
+    if np.any(scale < 0):
+        raise ValueError("scale < 0")
+    return loc + scale * draw(getattr(generator, name), size=_shape(size, loc, scale))
+
+
+def _multivariate_normal(generator: Any, mean: Any, cov: Any, *args: Any, **options: Any) -> Any:
+    if not is_traced(mean):
+        return NotImplemented
+    return draw(generator.multivariate_normal, np.zeros(len(mean)), cov, *args, **options) + asarray(mean)
+
+
+def _lognormal(generator: Any, mean: Any = 0.0, sigma: Any = 1.0, size: Any = None) -> Any:
+    return np.exp(_scaled("normal", generator, mean, sigma, size))
+
+
+def _uniform(generator: Any, low: Any = 0.0, high: Any = 1.0, size: Any = None) -> Any:
+    low, high = _arithmetical(low), _arithmetical(high)
+    return low + (high - low) * draw(generator.random, _shape(size, low, high))
+
+
+def _exponential(generator: Any, scale: Any = 1.0, size: Any = None) -> Any:
+    return _scaled("exponential", generator, 0.0, scale, size)
+
+
+def _choice(
+    generator: Any, a: Any, size: Any = None, replace: bool = True, p: Any = None, axis: int = 0, **rest: Any
+) -> Any:
+    if not isinstance(a, Tracer) or not a.shape:
+        return NotImplemented
+    return np.take(a, draw(generator.choice, a.shape[axis], size, replace, p, **rest), axis)
+
+
+def _permutation(generator: Any, x: Any, axis: int = 0) -> Any:
+    if not isinstance(x, Tracer) or not x.shape:
+        return NotImplemented
+    return np.take(x, draw(generator.permutation, x.shape[axis]), axis)
+
+
+def _shuffle(generator: Any, x: Any, axis: int = 0) -> Any:
+    if not isinstance(x, Tracer):
+        return NotImplemented
+    x[...] = _permutation(generator, x, axis)
+    return None
+
+
+# Draws with traced parameters, as functions of draws without. They take the same numbers from the stream.
+_REPARAMETRISED: dict[str, Any] = {
+    **{name: functools.partial(_scaled, name) for name in ("normal", "laplace", "logistic", "gumbel")},
+    "multivariate_normal": _multivariate_normal,
+    "lognormal": _lognormal, "uniform": _uniform, "exponential": _exponential,
+    "choice": _choice, "permutation": _permutation, "shuffle": _shuffle,
+}  # fmt: skip
+
+
+def draw(method: Any, /, *args: Any, **kwargs: Any) -> Any:
+    guards, name = current_guards(), method.__name__
+    prologue, generator = guards.prologue, getattr(method, "__self__", draws.NUMPY_GLOBAL)
+    is_python = isinstance(generator, random.Random)
+    if name in _REPARAMETRISED and not is_python and is_traced(args, kwargs):
+        result = _REPARAMETRISED[name](generator, *args, **kwargs)
+        if result is not NotImplemented:
+            return result
+    if draws.is_outside(generator):
+        guards.root(generator)
+    guards.trace.flow.note_effect()
+    if sampling.is_deferred(generator):
+        return sampling.draw_in_step(generator, method, args, kwargs)
+    user = f"the draw {name}"
+    if not draws.is_outside(generator):
+        result = method(*args, **kwargs) if is_python else dispatch.call_on_values(method, args, kwargs, user)
+        guards.made.update({id(x): x for x in nested_leaves(result) if draws.is_generator(x)})
+        return result
+    picks_objects = name in ("shuffle", "sample", "choices", "permuted") or (
+        name == "choice" and not isinstance(args[0] if args else None, int)
+    )
+    if name in draws.UNREPLAYABLE or picks_objects or "out" in kwargs:
+        guards.trace.forbid_replay(f"it calls the generator's {name} in a way that cannot be repeated")
+        if is_python:
+            return method(*args, **kwargs)
+        return dispatch.call_on_values(method, args, kwargs, user, draws.as_input)
+    unchanged = {id(x.tracer): x for x in guards.inputs if not x.is_written}
+
+    def argument(value: Any) -> tuple[str, Any]:
+        known = unchanged.get(id(value))
+        if known is not None and not guards.trace.carries_gradient(known.binder):
+            return known.ref.name, known.value
+        plain = dispatch.plain_value(value, user)
+        return prologue.constant(plain), plain
+
+    positional, named = [argument(x) for x in args], {key: argument(x) for key, x in kwargs.items()}
+    draws.keep_state(generator, draws.get_state(generator))
+    value = method(*(x for _, x in positional), **{key: x for key, (_, x) in named.items()})
+    keywords = ", ".join(f"{prologue.constant(key)}: {text}" for key, (text, _) in named.items())
+    return draws.repeat(prologue.call(method, *(text for text, _ in positional), f"**{{{keywords}}}"), value)

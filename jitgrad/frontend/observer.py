@@ -1,0 +1,162 @@
+"""Watches untraced code as it runs, to find out whether it is pure.
+
+Python reports each call that the code makes. One of a stateful compiled function, or of the user's own code,
+is an effect. But a comparison, a hash or the like is first *rehearsed*: traced, for the sake of its guards.
+"""
+
+from __future__ import annotations
+
+import cProfile
+import enum
+import inspect
+import logging
+import os
+import sys
+import types
+import warnings
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import numpy as np
+
+from jitgrad.frontend.purity import is_stateless
+from jitgrad.guards.reads import current_guards
+from jitgrad.ir.node import next_serial
+from jitgrad.tracer import dispatch
+from jitgrad.tracer.array import Tracer
+from jitgrad.tracer.flow import NotReadOnly
+from jitgrad.tracer.kinds import MISSING, class_member, is_hooked, is_library_module
+from jitgrad.tracer.provenance import is_library_file, is_own_file
+from jitgrad.tracer.trace import callee
+
+T = TypeVar("T")
+
+_REHEARSED = [
+    f"__{name}__"
+    for name in [
+        "eq",
+        "ne",
+        "lt",
+        "le",
+        "gt",
+        "ge",
+        "hash",
+        "bool",
+        "len",
+        "contains",
+        "index",
+        "int",
+        "float",
+        "str",
+        "repr",
+        "format",
+    ]
+]
+# What code does here changes no result.
+_UNWATCHED = ("<frozen importlib", "<frozen zipimport", warnings.__file__, os.path.dirname(logging.__file__))
+
+
+def _is_users(frame: types.FrameType) -> bool:
+    """Libraries generate code too, as for a named tuple, which has no file but their module or none."""
+    file, module = frame.f_code.co_filename, frame.f_globals.get("__name__")
+    if file.startswith("<") and (
+        module is None or module.startswith("namedtuple_") or is_library_module(module)
+    ):
+        return False
+    return not is_library_file(file)
+
+
+def _arguments(frame: types.FrameType) -> list[Any]:
+    return [frame.f_locals[name] for name in frame.f_code.co_varnames[: frame.f_code.co_argcount]]
+
+
+def _has_outside_self(frame: types.FrameType) -> bool:
+    """Whether a builtin has called a method of an object from outside, which is written in Python."""
+    is_outermost = frame.f_back is not None and frame.f_back.f_code is Observer.run.__code__
+    first = next(iter(_arguments(frame)), None) if is_outermost else None
+    is_definition = isinstance(first, type | types.FunctionType | enum.Enum)
+    return not is_definition and id(first) in current_guards().externals
+
+
+def _rehearsed(frame: types.FrameType) -> object:
+    """The result of the method that is about to run, as traced; `MISSING` if it may change something."""
+    flow, args = current_guards().trace.flow, _arguments(frame)
+    members = (class_member(type(args[0]), name) for name in (_REHEARSED if args else ()))
+    functions = (x for member in members if callable(member) for x in (member, inspect.unwrap(member)))
+    function = next((x for x in functions if getattr(x, "__code__", None) is frame.f_code), None)
+    if function is None:
+        return MISSING
+    earlier, flow.read_only_since = flow.read_only_since, next_serial()
+    try:
+        return sys.call_tracing(lambda: _as_plain(callee(function)(*args)), ())
+    except NotReadOnly:
+        return MISSING
+    finally:
+        flow.read_only_since = earlier
+
+
+def _as_plain(result: object) -> object:
+    """What the builtin will make of it."""
+    if not isinstance(result, Tracer):
+        return result
+    return dispatch.plain_value(result, "a special method that a builtin calls")
+
+
+class Observer:
+    """`on_effect(name, frame)` is called just before the first effect, with the frame if the user's."""
+
+    def __init__(self, on_effect: Callable[[str, types.FrameType | None], None], is_builtin: bool) -> None:
+        self._is_builtin = is_builtin
+        self.has_called_back = False
+        self._on_effect = on_effect
+        self._skipped: types.FrameType | None = None  # nothing is watched until it returns
+        self._expected: object = MISSING
+
+    def run(self, function: Callable[..., T], args: Any, kwargs: Any) -> T:
+        earlier = sys.getprofile()
+        try:
+            sys.setprofile(self._hear)
+            return function(*args, **kwargs)
+        finally:
+            sys.setprofile(None)
+            if isinstance(earlier, cProfile.Profile):
+                earlier.enable()
+            elif callable(earlier):
+                sys.setprofile(earlier)
+
+    def _hear(self, frame: types.FrameType, event: str, argument: Any) -> None:
+        if self._skipped is not None:
+            if event == "return" and frame is self._skipped:
+                self._skipped = None
+                self._compare(frame, argument)
+        elif event == "call":
+            self._enter(frame)
+        elif (
+            event == "c_call"
+            and not is_own_file(frame.f_code.co_filename)
+            and not is_stateless(argument, is_internal=True)
+        ):
+            self._stop(dispatch.name_of(argument), None)
+
+    def _enter(self, frame: types.FrameType) -> None:
+        code = frame.f_code
+        if is_hooked(code, frame.f_globals) or is_own_file(code.co_filename):
+            self._skipped, self.has_called_back = frame, True
+        elif code.co_filename.startswith(_UNWATCHED):
+            self._skipped = frame
+        elif _is_users(frame) or (self._is_builtin and _has_outside_self(frame)):
+            self._skipped, self._expected = frame, _rehearsed(frame)
+            if self._expected is MISSING:
+                self._stop(code.co_qualname, frame)
+
+    def _stop(self, name: str, frame: types.FrameType | None) -> None:
+        sys.setprofile(None)
+        self._on_effect(name, frame)
+
+    def _compare(self, frame: types.FrameType, result: object) -> None:
+        expected, self._expected = self._expected, MISSING
+        if expected is not MISSING and not np.array_equal(expected, _as_plain(result)):  # type: ignore[arg-type]
+            current_guards().trace.refuse(
+                f"{frame.f_code.co_qualname} is called by compiled code, and would not see what this call "
+                "has written to the object. Call it, or use its operator, directly"
+            )

@@ -1,0 +1,95 @@
+"""`eval` and its kin, which read the frame of the code that calls them."""
+
+from __future__ import annotations
+
+import builtins
+import keyword
+import linecache
+import sys
+import types
+from typing import Any
+
+import optree
+
+from jitgrad.frontend import access, items, protocols, untraced
+from jitgrad.guards.reach import names_in
+from jitgrad.guards.reads import current_guards
+from jitgrad.tracer import dispatch
+from jitgrad.tracer.convert import is_traced
+from jitgrad.tracer.registry import replaces
+from jitgrad.tracer.trace import callee
+
+
+def unless_parsed(result: Any, operands: Any) -> Any:
+    """`result`, unless it holds floats that may have been read from the text of a value with a gradient."""
+    if texts := current_guards().trace.texts_of_gradient:
+        given = [x for x in optree.tree_leaves(operands) if isinstance(x, str)]
+        dtypes = (getattr(x, "dtype", type(x)) for x in optree.tree_leaves(result))
+        has_floats = any(x in (float, complex) or getattr(x, "kind", "") in ("f", "c") for x in dtypes)
+        if has_floats and any(text in x for x in given for text in texts):
+            dispatch.refuse("text")
+    return result
+
+
+def _caller() -> types.FrameType:
+    return sys._getframe(2)
+
+
+@replaces(globals)
+def _globals() -> dict[str, Any]:
+    namespace = _caller().f_globals
+    return current_guards().root(namespace).value if type(namespace) is dict else namespace
+
+
+@replaces(locals)
+def _locals() -> dict[str, Any]:
+    return {name: x for name, x in _caller().f_locals.items() if not name.startswith("_jitgrad")}
+
+
+@replaces(dir)
+def _dir(*owner: object) -> list[str]:
+    if not owner:
+        return sorted(name for name in _caller().f_locals if not name.startswith("_jitgrad"))
+    shown = callee(type)(*owner) if is_traced(*owner) else owner[0]
+    return list(untraced.call_on_values(dir, [shown], {}, "it is compiled", is_pure=False))
+
+
+@replaces(eval)
+def _eval(source: Any, names: Any = None, variables: Any = None, /) -> Any:
+    """Text becomes a function of the variables that it names, and is traced as any other is."""
+    caller = _caller()
+    if not isinstance(source, str):
+        return _run_unseen(eval, source, caller, names, variables)
+    used = names_in(compile(source.strip(), "<string>", "eval"))
+    scopes = [caller.f_locals if variables is None and names is None else variables, names]
+    given = {
+        name: access.use(items.get_item(scope, name))
+        for scope in reversed(scopes)
+        for name in sorted(used)
+        if scope is not None and name.isidentifier() and not keyword.iskeyword(name)
+        if protocols.compare("in", name, scope)
+    }
+    text = f"lambda {', '.join(given)}: ({source.strip()}\n)\n"
+    file = f"<eval {hash(text):x} at {caller.f_code.co_filename}:{caller.f_lineno}>"
+    linecache.cache[file] = len(text), None, text.splitlines(keepends=True), file
+    namespace = caller.f_globals if names is None else vars(builtins)
+    function = eval(compile(text, file, "eval"), namespace if type(namespace) is dict else {})
+    return unless_parsed(callee(function)(*given.values()), [source])
+
+
+@replaces(exec)
+def _exec(source: Any, names: Any = None, variables: Any = None, /) -> None:
+    code = compile(source, "<string>", "exec") if isinstance(source, str | bytes) else source
+    _run_unseen(exec, code, _caller(), names, variables)
+
+
+def _run_unseen(run: Any, code: types.CodeType, caller: types.FrameType, names: Any, variables: Any) -> Any:
+    if names is None:
+        names, variables = caller.f_globals, dict(caller.f_locals) if variables is None else variables
+    named = [scope[name] for scope in (names, variables or {}) for name in names_in(code) if name in scope]
+    as_function = types.FunctionType(code, names) if not code.co_freevars else None
+    barrier = untraced.open_barrier([as_function, *named], run.__name__, f"it calls {run.__name__}")
+    try:
+        return run(code, names, variables)
+    finally:
+        barrier.close()

@@ -1,0 +1,311 @@
+"""Runs code that is not traced, on values without a gradient, and finds the cheapest way to repeat the call.
+
+| The call | On a replay |
+|---|---|
+| Is seen to be pure | Its result is a constant |
+| Only draws from generators | It is drawn again |
+| Has other effects, and the prologue can get as far | It is made again, as a step |
+| Any other | There is no replay: it runs between barriers, and the function is traced on every call |
+"""
+
+from __future__ import annotations
+
+import pickle
+import types
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from jitgrad.frontend.observer import Observer
+from jitgrad.frontend.purity import holds_objects, is_object, package_of
+from jitgrad.guards import draws, steps
+from jitgrad.guards.barrier import Barrier, shallow_state
+from jitgrad.guards.externals import are_identical
+from jitgrad.guards.prologue import Ref
+from jitgrad.guards.reach import Reach
+from jitgrad.guards.reads import current_guards
+from jitgrad.tracer import dispatch
+from jitgrad.tracer.array import Tracer
+from jitgrad.tracer.containers import contents, nested_leaves
+from jitgrad.tracer.convert import carries_gradient
+from jitgrad.tracer.instances import is_plain_instance, state_of
+from jitgrad.tracer.kinds import CONTAINERS, MISSING, is_atom, is_bound_method, is_own_class
+from jitgrad.tracer.provenance import user_source
+
+# Their objects order the work of threads, which may read or change anything in between.
+SYNCHRONISING = ("thread", "threading", "queue", "multiprocessing", "concurrent", "asyncio")
+
+
+def _stream(generator: Any) -> bytes:
+    seeds = getattr(getattr(generator, "bit_generator", None), "seed_seq", None)
+    return pickle.dumps((draws.get_state(generator), getattr(seeds, "n_children_spawned", None)))
+
+
+def _made_here(roots: Sequence[object]) -> dict[int, Any]:
+    """The containers and plain objects among the operands that belong to this call."""
+    guards = current_guards()
+    pending: list[Any] = list(roots)
+    found: dict[int, Any] = {}
+    while pending:
+        if type(value := pending.pop()) is tuple:
+            pending += value
+        elif (
+            id(value) not in found
+            and guards.find(value) is None
+            and (type(value) in CONTAINERS or (is_plain_instance(value) and not is_own_class(type(value))))
+        ):
+            found[id(value)] = value
+            pending += contents(value) if type(value) in CONTAINERS else state_of(value).values()
+    return found
+
+
+def refuse_unseen(reach: Reach, name: str) -> None:
+    """Untraced code gets what the call has written as plain values, which must not lose a gradient."""
+    guards = current_guards()
+    if reach.held_back and Reach(guards, reach.held_back, into_hooked=True).has_gradient:
+        guards.trace.refuse(
+            f"{name} is not traced, and so would not see the gradient of a value that this call has stored "
+            "where it can read it. Pass it what it needs through jitgrad.stop_gradient, "
+            "or give it a custom rule"
+        )
+
+
+def open_barrier(roots: Sequence[object], name: str, reason: str, by_name: bool = False) -> Barrier:
+    """Before code that we cannot see into looks at `roots`."""
+    guards = current_guards()
+    guards.trace.flow.needs_python()
+    reach = Reach(guards, roots, by_name)
+    if not guards.trace.rules:
+        refuse_unseen(reach, name)
+    return Barrier(guards, reason, reach.arrays)
+
+
+class _Call:
+    def __init__(self, function: Any, args: Sequence[Any], kwargs: dict[str, Any], why: str) -> None:
+        self._guards, self._name = current_guards(), dispatch.name_of(function)
+        self._function, self._args, self._kwargs = function, args, kwargs
+        self._user, self._key = f"{self._name}: {why}", (self._name, user_source())
+        self._owner = function.__self__ if is_bound_method(function) else function
+        self._roots = [function, *args, *kwargs.values()]
+        self._step: Ref | None = None
+        self._barrier: Barrier | None = None
+        self._containers: list[tuple[object, list[object]]] = []  # those given to a step, as they were
+
+    @property
+    def is_logged(self) -> bool:
+        return self._guards.log.has_next(self._key)
+
+    def _begin_effects(self, cause: str | None = None, frame: types.FrameType | None = None) -> None:
+        guards, trace = self._guards, self._guards.trace
+        reason = f"it calls {self._name}, " + (f"which calls {cause}" if cause else "whose result may change")
+        if package_of(self._function) in SYNCHRONISING:
+            self._barrier = Barrier(guards, f"it synchronises with other threads by {self._name}", None)
+            return
+        roots = [*self._roots, frame]
+        if trace.before_effect is not None and not trace.rules and trace.flow.path is None:
+            trace.before_effect()
+        if frame is None and steps.can_repeat(guards, reach := Reach(guards, roots)):
+            try:
+                operands = steps.Operands(guards).call(self._function, self._args, self._kwargs)
+            except steps.Inexpressible:
+                operands = None
+            if operands is not None and steps.can_repeat(guards, reach):
+                self._step = steps.begin_step(guards, self._key, operands)
+                self._containers = [(x, shallow_state(x)) for x in _made_here(self._roots).values()]
+                return
+        self._barrier = open_barrier(roots, cause or self._name, reason)
+        guards.made.update(given := _made_here(self._roots))
+        guards.given_away.update(given)
+
+    def _end_effects(self, result: object, has_failed: bool = False) -> Any:
+        guards = self._guards
+        if self._barrier is not None:
+            self._barrier.close()
+            guards.result_count += 1
+            ref = Ref(guards.prologue.variable(result), ("result", guards.result_count), is_argument=True)
+        else:
+            assert self._step is not None
+            ref, guards.prologue.values[self._step.name] = self._step, result
+            guards.forget_reads()
+            is_unchanged = all(are_identical(shallow_state(x), before) for x, before in self._containers)
+            if has_failed or not is_unchanged or not steps.is_data(result):
+                guards.trace.forbid_replay(f"it calls {self._name}, whose effect cannot be repeated")
+        return guards.use(guards.adopt(ref, result))
+
+    def _as_callers_own(self, value: Any) -> Any:
+        """What an operand stands for outside the trace, where that is up to date."""
+        if isinstance(value, Tracer) and (entry := self._guards.input_of(value)) is not None:
+            return value if entry.is_written else self._guards.memory_of(entry)
+        if (external := self._guards.stand_ins.get(id(value))) is not None:
+            return external.value
+        if type(value) not in (tuple, list, dict):
+            return value
+        parts = list(value.values() if type(value) is dict else value)
+        if are_identical(own := [self._as_callers_own(x) for x in parts], parts):
+            return value
+        return dict(zip(value, own, strict=True)) if type(value) is dict else type(value)(own)
+
+    def with_effects(self) -> Any:
+        guards = self._guards
+        if not guards.trace.rules and carries_gradient((self._args, self._kwargs)):
+            dispatch.refuse(self._user)
+        arrays = [x for x in nested_leaves((self._args, self._kwargs)) if isinstance(x, Tracer) and x.shape]
+        given = [guards.memory_of(entry) for x in arrays if (entry := guards.input_of(x)) is not None]
+        self._begin_with(given)
+        args, kwargs = self._as_callers_own((self._args, self._kwargs))
+        operands = dispatch.PlainOperands(args, kwargs, self._user)
+        before = [np.array(x) for x in given if self._step and isinstance(x, np.ndarray)]
+        try:
+            if self._step is not None or self.is_logged:
+                result = guards.log.run(self._key, self._function, operands.args, operands.kwargs)
+            else:
+                result = self._function(*operands.args, **operands.kwargs)
+        except Exception:
+            self._end_effects(None, has_failed=True)
+            raise
+        for array, copy in zip(given, before, strict=False):
+            if array.tobytes() != copy.tobytes():
+                self._keep_write(array, copy)
+        return operands.take_back(result, self._end_effects, as_whole=True)
+
+    def _begin_with(self, given: list[Any]) -> None:
+        """The caller's arrays count as reached by a barrier, but do not stand in the way of a step."""
+        self._begin_effects()
+        if self._barrier is not None and given:
+            self._barrier.watch(given)
+
+    def _keep_write(self, array: Any, before: Any) -> None:
+        """A step has changed an input. Between barriers, the program keeps what it was."""
+        now, array[...] = array.copy(), before
+        barrier = Barrier(self._guards, f"it lets {self._name} write to an array", [array])
+        array[...] = now
+        barrier.close()
+
+    def observed(self, operands: dispatch.PlainOperands | None, admit: Callable[[Any], Any]) -> Any:
+        """Without `operands`, the function takes tracers as they are, and draws nothing."""
+        guards, observer = self._guards, Observer(self._begin_effects, is_builtin=operands is None)
+        args, kwargs = (self._args, self._kwargs) if operands is None else (operands.args, operands.kwargs)
+        generators = [] if operands is None else self._outside_generators()
+        states = [(x, draws.get_state(x), _stream(x)) for x in generators]
+        objects = [
+            (x, shallow_state(x))
+            for x in nested_leaves([self._owner, args, kwargs])
+            if generators and is_object(x)
+        ]
+        try:
+            result = observer.run(self._function, args, kwargs)
+        except BaseException as error:
+            if self._step is not None and isinstance(error, Exception):
+                guards.log.note(self._key, None, error)
+            for generator, state, stream in states:
+                if _stream(generator) != stream and not guards.trace.unreplayable:
+                    draws.keep_state(generator, state)
+            if (self._step or self._barrier) and isinstance(error, Exception):
+                self._end_effects(None, has_failed=True)
+            raise
+        if self._step is not None:
+            guards.log.note(self._key, result, None)
+        if self._step or self._barrier:
+            return (
+                self._end_effects(result)
+                if operands is None
+                else operands.take_back(result, self._end_effects, as_whole=True)
+            )
+        if operands is None:
+            return result
+        if drawn := [(x, state) for x, state, stream in states if _stream(x) != stream]:
+            is_repeatable = not observer.has_called_back and all(
+                are_identical(shallow_state(x), y) for x, y in objects
+            )
+            return self._as_draw(result, operands, drawn, is_repeatable)
+        self._note_made(result, operands, generators)
+        return operands.take_back(result, admit)
+
+    def _outside_generators(self) -> list[Any]:
+        has_objects = holds_objects([self._owner, self._args, self._kwargs])
+        reached = Reach(self._guards, self._roots).generators if has_objects else []
+        return [x for x in (draws.NUMPY_GLOBAL, draws.PYTHON_GLOBAL, *reached) if draws.is_outside(x)]
+
+    def _note_made(self, result: object, operands: dispatch.PlainOperands, outside: list[Any]) -> None:
+        for value in filter(is_object, nested_leaves(result)):
+            reach = Reach(self._guards, [value])
+            self._guards.made.update({id(x): x for x in reach.generators if not any(x is y for y in outside)})
+            for tracer in operands.lenders([x for x in reach.arrays if isinstance(x, np.ndarray)]):
+                self._guards.borrowers[id(value)] = value, tracer, tracer.buffer.node
+
+    def _as_draw(
+        self,
+        result: object,
+        operands: dispatch.PlainOperands,
+        drawn: list[tuple[Any, Any]],
+        is_repeatable: bool,
+    ) -> Any:
+        guards, trace = self._guards, self._guards.trace
+        if trace.flow.path is not None or trace.rules or trace.flow.is_read_only:
+            for generator, state in drawn:
+                draws.set_state(generator, state)
+            trace.forbid_replay(f"it draws by {self._name}")  # which does not return here
+        for generator, state in drawn:
+            draws.keep_state(generator, state)
+        leaves = list(nested_leaves([self._owner, operands.args, operands.kwargs]))
+        call = steps.Operands(guards, leaves).call(self._function, operands.args, operands.kwargs)
+        if is_repeatable and not operands.were_changed() and (is_atom(result) or type(result) is np.ndarray):
+            return draws.repeat(guards.prologue.call(_apply, call), result)
+        trace.forbid_replay(f"it draws by {self._name} in a way that cannot be repeated")
+        return operands.take_back(result, draws.as_input)
+
+
+def _apply(function: Callable[..., object], args: Sequence[object], kwargs: dict[str, object]) -> object:
+    return function(*args, **kwargs)
+
+
+def sees_outside(operands: Sequence[object]) -> bool:
+    """Whether code that looks into `operands` could read what has no guard."""
+    if not holds_objects(operands):
+        return False
+    guards = current_guards()
+    reach = Reach(guards, operands)
+    has_records = any(id(x) in guards.trace.unguarded for x in reach.arrays)
+    has_inputs = not guards.wholly_guarded and any(id(x) in guards.externals for x in reach.arrays)
+    return bool(reach.externals or reach.has_code or reach.held_back) or has_records or has_inputs
+
+
+def call_on_values(
+    function: Any,
+    args: Sequence[Any],
+    kwargs: dict[str, Any],
+    why: str,
+    is_pure: bool,
+    admit: Callable[[Any], Any] = dispatch.lift,
+) -> Any:
+    """`is_pure` says that it may prove to be. `why` it is not traced goes into the error for a gradient."""
+    call = _Call(function, args, kwargs, why)
+    if not is_pure or call.is_logged:
+        return call.with_effects()
+    return call.observed(dispatch.PlainOperands(args, kwargs, f"{dispatch.name_of(function)}: {why}"), admit)
+
+
+def call_on_tracers(function: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+    """Run a builtin that takes tracers as they are, but may call the methods of other operands."""
+    call = _Call(function, args, kwargs, "it is compiled")
+    return call.with_effects() if call.is_logged else call.observed(None, dispatch.lift)
+
+
+def items_of(iterator: Any) -> Iterator[Any]:
+    """The items of an iterator from outside, which this uses up."""
+    guards = current_guards()
+    runs_code = Reach(guards, [iterator]).has_code
+    guards.trace.forbid_replay(f"it runs through a {type(iterator).__name__} from outside")
+    is_first = True
+    while True:
+        if runs_code or is_first:
+            item = call_on_values(next, (iterator, MISSING), {}, "it is compiled", is_pure=False)
+        else:  # the search for what it may reach would take as long as the items that are left
+            guards.trace.flow.needs_python()
+            item = next(iterator, MISSING)
+            item = guards.use(guards.adopt(Ref(guards.prologue.variable(item), None, is_argument=True), item))
+        if item is MISSING:
+            return
+        is_first = False
+        yield item

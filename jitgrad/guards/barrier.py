@@ -1,0 +1,153 @@
+"""Lets untraced code see the true state, and the trace see what that code leaves behind.
+
+It ends the hope of a replay. Before the code runs, the writes so far are made, and the arrays that it may
+change are copied. Afterwards the trace forgets what it has read, and takes in what has changed.
+"""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from jitgrad.guards.epilogue import Epilogue
+from jitgrad.guards.externals import External, Input, are_identical
+from jitgrad.guards.overlap import overlap
+from jitgrad.guards.reads import Guards
+from jitgrad.guards.side_effects import has_writes, written_arrays
+from jitgrad.ir.routines.host import on_host
+from jitgrad.tracer.array import Kind, Tracer
+from jitgrad.tracer.containers import contents, nested_leaves
+from jitgrad.tracer.instances import container_base, plain_copy, state_of
+from jitgrad.tracer.kinds import MISSING, beside, is_array, is_atom, is_numeric
+from jitgrad.tracer.storage import Buffer
+
+
+def shallow_state(value: Any) -> list[object]:
+    """What an object holds directly, to be compared by identity."""
+    items = contents(plain_copy(value)) if container_base(type(value)) else []
+    return [*items, *contents(state_of(value))]
+
+
+def _bytes_of(array: Any) -> bytes:
+    return np.asarray(on_host(array)).tobytes()
+
+
+def _now_at(external: External, setter: Callable[..., Any], key: Any) -> object:
+    if setter is operator.setitem:
+        return external.value.get(key, MISSING) if isinstance(external.value, dict) else external.value[key]
+    try:
+        return (
+            vars(external.value).get(key, MISSING)
+            if isinstance(external.value, type)
+            else _slot(external, key)
+        )
+    except (AttributeError, ValueError):
+        return MISSING
+
+
+def _slot(external: External, name: str) -> object:
+    state = state_of(external.value)
+    return state[name] if name in state else object.__getattribute__(external.value, name)
+
+
+class Barrier:
+    """`arrays` are those that the code may change, or `None` if it lets other threads change any."""
+
+    def __init__(self, guards: Guards, reason: str, arrays: Sequence[Any] | None) -> None:
+        guards.trace.forbid_replay(reason)
+        self._guards, self._reason = guards, reason
+        self._unsettled: list[tuple[External, tuple[Callable[..., Any], Any], object]] = []
+        self._made: list[tuple[object, object]] = []  # each copy of a mutable object, with its state
+        self._inputs: list[Input] = []
+        self.watch(arrays)
+        if has_writes(guards):
+            self._commit()
+
+    def watch(self, arrays: Sequence[Any] | None) -> None:
+        guards = self._guards
+        for entry in guards.inputs:
+            if entry.is_drawn or not is_array(entry.value) or entry in self._inputs:
+                continue
+            memory = guards.memory_of(entry)
+            if arrays is None or entry.is_written or any(overlap(memory, x) for x in arrays):
+                self._inputs.append(entry)
+                if entry.value is memory:
+                    entry.value = memory.copy(order="K")
+                    guards.trace.rebind(entry.binder, entry.value)
+
+    def _is_final(self, value: object) -> bool:
+        """Whether storing it once is enough, because it cannot change."""
+        return all(
+            x is MISSING
+            or is_atom(x)
+            or (type(x) is Tracer and x.kind is not Kind.ARRAY)
+            or self._guards.find(x) is not None
+            for x in (nested_leaves(value) if isinstance(value, tuple) else [value])
+        )
+
+    def _commit(self) -> None:
+        guards = self._guards
+        for external in list(guards.externals.values()):
+            if external.appended:
+                guards.use(external.value)  # so that the items keep their gradients
+        epilogue, written = Epilogue(guards, None, is_last=False), written_arrays(guards)
+        values = [np.array(guards.trace.peek(x), order="C") for x in epilogue.outputs]
+        model = next((x.value for x in guards.inputs if is_array(x.value) and hasattr(x.value, "get")), None)
+        outputs = [x[()] if model is None else beside(model, x) for x in values]
+        names = epilogue.run(outputs, np.asarray if model is None else lambda x: x)
+        for name, model in epilogue.made.items():
+            self._made.append((names[name], self._state(names[name])))
+            if type(model) is not Buffer:
+                guards.stored[id(names[name])] = names[name], model
+        for entry in written:
+            entry.stored = entry.tracer.buffer.node
+        for external in guards.externals.values():
+            for place, value in list(external.writes.items()):
+                stored = _now_at(external, *place)
+                if self._is_final(value):
+                    guards.note_stored(stored, value)
+                    del external.writes[place]
+                else:
+                    self._unsettled.append((external, place, stored))
+            if external.is_refilled:
+                items, external.stored = contents(external.shadow), contents(plain_copy(external.value))
+                for pair in (
+                    zip(external.stored, items, strict=True) if type(external.shadow) is not set else ()
+                ):
+                    guards.note_stored(*pair)
+                if all(map(self._is_final, items)):
+                    external.snapshot = items
+
+    @staticmethod
+    def _state(value: Any) -> object:
+        is_numbers = is_array(value) and is_numeric(value.dtype)
+        return _bytes_of(value) if is_numbers else list(map(id, shallow_state(value)))
+
+    def close(self) -> None:
+        guards = self._guards
+        if any(self._state(value) != state for value, state in self._made):
+            guards.trace.refuse(
+                f"{self._reason}, and that changes an object which this call has made and stored. "
+                "Store the object after that step, or make it before the call"
+            )
+        for external, place, stored in self._unsettled:
+            if _now_at(external, *place) is not stored:
+                external.writes.pop(place, None)
+        for entry in self._inputs:
+            self._take_in(entry)
+        guards.forget_reads()
+        for external in list(guards.externals.values()):
+            if external.shadow is not None and not are_identical(
+                contents(plain_copy(external.value)), external.stored
+            ):
+                guards.fill_shadow(external)
+
+    def _take_in(self, entry: Input) -> None:
+        guards, memory = self._guards, self._guards.memory_of(entry)
+        known = np.asarray(guards.trace.peek(entry.stored), memory.dtype)
+        if _bytes_of(memory) != known.tobytes():
+            entry.stored = guards.new_drawn_input(memory.copy()).node
+            entry.tracer.buffer.replace(entry.stored)

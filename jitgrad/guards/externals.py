@@ -1,0 +1,79 @@
+"""The records that a trace keeps of what it has read from outside, and of the writes that it holds back."""
+
+from __future__ import annotations
+
+import copy
+import operator
+from collections.abc import Callable, Hashable
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from jitgrad.guards.prologue import Ref
+from jitgrad.ir.node import Node
+from jitgrad.tracer.array import Tracer
+from jitgrad.tracer.containers import contents
+from jitgrad.tracer.flow import FlowHistory
+
+
+@dataclass
+class History:
+    """What the traces of one function have learnt about the values that it reads, by their paths."""
+
+    numbers: dict[Hashable, Any] = field(default_factory=dict)
+    varying: frozenset[Hashable] = frozenset()  # numbers that have changed, and so are now inputs
+    overlapping: frozenset[Hashable] = frozenset()  # arrays that share memory with one that is written
+    untraced: frozenset[Hashable] = frozenset()  # installed functions whose source could not be traced
+    flow: FlowHistory = field(default_factory=FlowHistory)
+
+    @property
+    def state(self) -> Hashable:
+        """Traces made in the same state number their decisions alike."""
+        return self.varying, self.overlapping, self.untraced, self.flow.state
+
+    def copy(self) -> History:
+        flow = FlowHistory(**{name: copy.copy(value) for name, value in vars(self.flow).items()})
+        return replace(self, numbers=dict(self.numbers), flow=flow)
+
+
+@dataclass(eq=False)
+class Input:
+    """An input of the program. `stored` is the node of what the caller's memory holds now."""
+
+    ref: Ref
+    value: Any
+    binder: Node
+    tracer: Tracer
+    is_drawn: bool
+    stored: Node
+
+    @property
+    def is_written(self) -> bool:
+        return self.tracer.buffer.node is not self.stored
+
+
+@dataclass
+class External:
+    """A mutable object that was there before the call."""
+
+    ref: Ref
+    value: Any
+    seen: Any  # what the user's code gets for it
+    reads: dict[Hashable, Any] = field(default_factory=dict)
+    writes: dict[tuple[Callable[..., Any], Any], Any] = field(default_factory=dict)  # by (setter, key)
+    appended: list[Any] = field(default_factory=list)
+    shadow: Any = None
+    snapshot: list[Any] = field(default_factory=list)  # the contents of the shadow that `stored` stands for
+    stored: list[Any] = field(default_factory=list)  # the contents of the container itself
+
+    @property
+    def is_refilled(self) -> bool:
+        """Whether its shadow has changed."""
+        return self.shadow is not None and not are_identical(contents(self.shadow), self.snapshot)
+
+    @property
+    def is_written(self) -> bool:
+        return bool(self.writes or self.appended) or self.is_refilled
+
+
+def are_identical(a: list[Any], b: list[Any]) -> bool:
+    return len(a) == len(b) and all(map(operator.is_, a, b))

@@ -1,0 +1,180 @@
+"""All that untraced code could get at from its operands, as the trace would have it be."""
+
+from __future__ import annotations
+
+import functools
+import gc
+import operator
+import types
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+import numpy as np
+
+from jitgrad.guards.draws import is_generator
+from jitgrad.guards.externals import External
+from jitgrad.guards.overlap import overlap
+from jitgrad.guards.reads import Guards
+from jitgrad.tracer.array import Tracer
+from jitgrad.tracer.containers import contents
+from jitgrad.tracer.flow import Inert
+from jitgrad.tracer.instances import container_base, plain_copy, state_of
+from jitgrad.tracer.kinds import SCOPE, is_array, is_atom, is_hooked, is_library_constant, is_user_class
+from jitgrad.tracer.provenance import is_installed_file, is_own_file
+
+_NUMBERS = {int, float, str, bool, np.float64}
+# Code that names one of these may read an attribute that it does not name.
+_REFLECTIVE = {"getattr", "vars", "__dict__", "globals", "eval", "exec", "attrgetter", "asdict", "astuple"}
+
+
+@functools.lru_cache(maxsize=1024)
+def names_in(code: types.CodeType) -> frozenset[str]:
+    inner = (names_in(x) if isinstance(x, types.CodeType) else (x,) for x in code.co_consts)
+    return frozenset(code.co_names).union(name for names in inner for name in names if type(name) is str)
+
+
+class Reach:
+    """Code finds globals only by name. If `by_name`, the same is taken to hold for the attributes of objects.
+
+    A function that this trace made goes through the hooks, and is looked into only if `into_hooked`.
+    """
+
+    def __init__(
+        self, guards: Guards, roots: Iterable[object], by_name: bool = False, into_hooked: bool = False
+    ) -> None:
+        self.tracers: list[Tracer] = []
+        self.held_back: list[object] = []  # what the call has written there, and not stored yet
+        self.externals: list[External] = []
+        self.arrays: list[Any] = []
+        self.generators: list[Any] = []
+        self.has_function = False  # of the user's, traced or not
+        self.has_code = False  # of the user's own, which would run untraced
+        self._guards, self._by_name, self._into_hooked = guards, by_name, into_hooked
+        self._names: set[str] = set()
+        self._unnamed: list[tuple[dict[str, Any], set[str], bool]] = []  # the entries that no code has named
+        self._seen: dict[int, object] = {}
+        pending = list(roots)
+        while pending:
+            while pending:
+                if (stored := guards.stored.get(id(value := pending.pop()))) is not None:
+                    self.held_back.append(value := stored[1])
+                if id(value) not in self._seen and not is_atom(value):
+                    self._seen[id(value)] = value
+                    pending += self._parts(value)
+            pending += self._newly_named()
+        changed = (x for x in guards.inputs if not x.is_drawn and x.tracer.buffer.node is not x.binder)
+        for entry in changed if self.arrays else ():
+            if any(overlap(guards.memory_of(entry), x) for x in self.arrays):
+                self.held_back.append(entry.tracer)
+                self.tracers.append(entry.tracer)
+
+    @property
+    def has_gradient(self) -> bool:
+        return any(self._guards.trace.carries_gradient(x.buffer.node) for x in self.tracers)
+
+    @property
+    def holds_unstored(self) -> bool:
+        """Whether it leads to a tracer other than by a write that the call will make."""
+        held = {id(x) for x in Reach(self._guards, self.held_back).tracers}
+        return any(id(x) not in held for x in self.tracers)
+
+    def _newly_named(self) -> Iterator[object]:
+        is_reflective = not self._names.isdisjoint(_REFLECTIVE)
+        for entries, written, is_global in self._unnamed:
+            takes_all = (is_reflective or not self._by_name) and not is_global
+            for name in [x for x in entries if takes_all or x in self._names or _is_special(x, is_global)]:
+                if name in written:
+                    self.held_back.append(entries[name])
+                yield entries.pop(name)
+
+    def _await_names(self, owner: object, entries: dict[str, Any], is_global: bool = False) -> None:
+        find, writes = self._guards.externals.get, {}
+        for external in filter(None, (find(id(owner)), find(id(getattr(owner, "__dict__", None))))):
+            writes.update({key: value for (_, key), value in external.writes.items()})
+            if external.is_refilled and external.value is not owner:
+                writes.update(external.shadow)
+        self._unnamed.append(({**entries, **writes}, set(writes), is_global))
+
+    def _parts(self, value: Any) -> Iterable[object]:
+        if isinstance(value, Tracer):
+            self.tracers.append(value)
+            return ()
+        self._guards.require_unchanged(value)
+        if isinstance(value, Inert) or is_library_constant(value):
+            return ()
+        if (original := self._guards.stand_ins.get(id(value))) is not None:
+            return [original.value]
+        cls, external = type(value), self._guards.externals.get(id(value))
+        if cls is types.FunctionType:
+            return self._parts_of_function(value)
+        if isinstance(value, type | types.ModuleType):
+            if not is_installed_file(getattr(value, "__file__", None) or ""):
+                self._await_names(value, dict(vars(value)), is_global=cls is types.ModuleType)
+            return getattr(value, "__bases__", ())
+        if cls in (types.GeneratorType, types.FrameType):
+            frame = value if cls is types.FrameType else value.gi_frame
+            if frame is not None and not is_hooked(frame.f_code, frame.f_globals):
+                self._enter(frame.f_code, frame.f_globals)
+                return list(frame.f_locals.values())
+            return ()
+        if is_array(value) or isinstance(value, np.ndarray):
+            self.arrays.append(value)
+            return list(value.flat) if value.dtype.hasobject and not value.dtype.names else ()
+        if is_generator(value):
+            self.generators.append(value)
+            return ()
+        if external is not None and id(value) not in self._guards.wholly_guarded:
+            self.externals.append(external)
+        items: list[object] = []
+        if external is not None and (cls is types.CellType or container_base(cls)) and external.is_written:
+            items = [
+                x
+                for (setter, _), x in external.writes.items()
+                if cls is not dict or setter is operator.setitem
+            ]
+            items += [*external.appended, *(contents(external.shadow) if external.is_refilled else ())]
+            self.held_back += items or [None]
+        if is_user_class(cls) or (external is not None and cls.__dictoffset__):
+            self._await_names(value, state_of(value))
+            inner = (
+                contents(plain_copy(value))
+                if container_base(cls)
+                else value
+                if isinstance(value, tuple)
+                else ()
+            )
+            return [cls, *items, *inner]
+        referents = gc.get_referents(value)
+        return [
+            *items,
+            *(() if not self._guards.stored and set(map(type, referents)) <= _NUMBERS else referents),
+        ]
+
+    def _parts_of_function(self, function: types.FunctionType) -> Iterable[object]:
+        code, cells = function.__code__, function.__closure__ or ()
+        if (
+            is_own_file(code.co_filename) and not self._into_hooked
+        ):  # a callback, which goes through the hooks
+            return ()
+        if not is_hooked(code, function.__globals__):
+            self._enter(code, function.__globals__)
+            self._await_names(function, vars(function))
+        elif self._into_hooked:
+            self._enter(code, function.__globals__, runs_untraced=False)
+        else:
+            return ()
+        cells = tuple(x for name, x in zip(code.co_freevars, cells, strict=True) if name != SCOPE)
+        return [*cells, function.__defaults__, function.__kwdefaults__]
+
+    def _enter(self, code: types.CodeType, namespace: dict[str, Any], runs_untraced: bool = True) -> None:
+        self._names |= names_in(code)
+        if not is_installed_file(code.co_filename):
+            self.has_code |= runs_untraced
+            self.has_function = True
+            if id(namespace) not in self._seen:
+                self._seen[id(namespace)] = namespace
+                self._await_names(namespace, namespace, is_global=True)
+
+
+def _is_special(name: object, is_global: bool) -> bool:
+    return not is_global and isinstance(name, str) and name.startswith("__") and name != "__init__"

@@ -1,0 +1,54 @@
+"""The writes that a trace holds back: which there are, and the guards that make it safe to delay them."""
+
+from __future__ import annotations
+
+import collections
+import types
+
+from jitgrad.guards.externals import External, Input
+from jitgrad.guards.overlap import are_free_to_write, overlap
+from jitgrad.guards.reads import Guards
+from jitgrad.tracer.errors import TraceError
+from jitgrad.tracer.kinds import CONTAINERS, is_array, is_python_class, is_user_class
+from jitgrad.tracer.trace import Retrace
+
+
+def written_arrays(guards: Guards) -> list[Input]:
+    return [x for x in guards.inputs if x.is_written and not x.is_drawn]
+
+
+def has_writes(guards: Guards) -> bool:
+    return bool(written_arrays(guards)) or any(x.is_written for x in guards.externals.values())
+
+
+def require_own_memory(guards: Guards, written: list[Input]) -> None:
+    """Make sure, now and on each replay, that no written input shares memory with another input."""
+    if not written:
+        return
+    arrays = [x for x in guards.inputs if is_array(x.value) and not x.is_drawn]
+    binders = {x.binder for x in written}
+    ranked = [*written, *(x for x in arrays if x.binder not in binders)]
+    is_apart = are_free_to_write(len(written), *map(guards.memory_of, ranked))
+    for target in () if is_apart else written:
+        memory = guards.memory_of(target)
+        if sharing := [x for x in arrays if x is not target and overlap(memory, guards.memory_of(x))]:
+            paths = {x.ref.path for x in (target, *sharing)}
+            if paths <= guards.history.overlapping or guards.trace.unreplayable:
+                raise TraceError("the function writes to an array that overlaps another. Pass a copy of one")
+            guards.history.overlapping |= paths
+            raise Retrace([])
+    names = (x.ref.name for x in ranked)
+    guards.prologue.require(guards.prologue.call(are_free_to_write, str(len(written)), *names))
+
+
+def require_distinct(guards: Guards, changed: list[External]) -> None:
+    """Objects that were guarded by type alone must not turn out to be one and the same."""
+    groups = collections.defaultdict(list)
+    for external in guards.externals.values():
+        groups[type(external.value)].append(external.ref.name)
+    written_types = {type(external.value) for external in changed}
+    for cls, names in groups.items():
+        is_mutable = is_python_class(cls) or cls in CONTAINERS or cls is types.CellType
+        if len(names) > 1 and (is_user_class(cls) or (is_mutable and cls in written_types)):
+            identities = ", ".join(f"id({name})" for name in names)
+            guards.prologue.require(f"len({{{identities}}}) == {len(names)}")
