@@ -11,15 +11,17 @@ import numpy as np
 
 from jitgrad.autodiff.reverse import NoDerivative, pullback
 from jitgrad.derivatives.jacobians import require_a_real_side
+from jitgrad.derivatives.special_points import at_special_points
 from jitgrad.derivatives.varying import Argnums, Function, Run, run_varying, transformed
 from jitgrad.frontend.trees import with_leaves
 from jitgrad.ir.arithmetic import cast
+from jitgrad.ir.indexing import gather
 from jitgrad.ir.node import Node
 from jitgrad.ir.views import full, reshape
 from jitgrad.sparsity.assembly import Entries
 from jitgrad.sparsity.jacobians import sparse_jacobian
 from jitgrad.sparsity.loops import without_loops
-from jitgrad.sparsity.places import Places
+from jitgrad.sparsity.places import Places, table_of
 from jitgrad.support.threads import imported
 from jitgrad.tracer import Tracer
 from jitgrad.tracer.registry import TRACED, load_plug_ins
@@ -31,6 +33,25 @@ def _pairs(run: Run, function: Function) -> Iterator[tuple[Node, Node]]:
     require_a_real_side(run, function)
     current_trace().note_primal(run.nodes)
     return ((y, x) for y in without_loops(run.nodes, run.binders, current_trace()) for x in run.binders)
+
+
+def _entries(y: Node, x: Node, point: list[Node]) -> Entries:
+    trace = current_trace()
+    plain = sparse_jacobian(y, x, point, trace)
+
+    def derive(outputs: Sequence[Node]) -> list[Node]:
+        found = sparse_jacobian(outputs[0], x, point, trace)
+        wanted, keys = (entries.rows * x.size + entries.columns for entries in (plain, found))
+        return [
+            gather(
+                found.values, [table_of(np.where(np.isin(wanted, keys), np.searchsorted(keys, wanted), -1))]
+            )
+        ]
+
+    (values,) = at_special_points(
+        [y], [x], derive, [plain.values], plain=[plain.values], entry_rows=plain.rows
+    )
+    return plain._replace(values=values or plain.values)
 
 
 def _in_containers(run: Run, blocks: Sequence[Any]) -> Any:
@@ -58,7 +79,7 @@ class SparseJacobian:
     def __call__(self, function: Function, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
         run, blocks = run_varying(function, args, kwargs, self.argnums, self.has_aux), []
         for y, x in _pairs(run, function):
-            entries = sparse_jacobian(y, x, run.binders, current_trace())
+            entries = _entries(y, x, run.binders)
             blocks.append(_matrix(entries.rows, entries, (y.size, x.size)))
         return self._result(run, blocks, run.aux)
 
@@ -78,7 +99,7 @@ class SparseHessian(SparseJacobian):
         def first(function: Function, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
             run, blocks = run_varying(function, args, kwargs, self.argnums, self.has_aux), []
             for y, x in _pairs(run, function):
-                entries = _gradient(y, x) or sparse_jacobian(y, x, run.binders, current_trace())
+                entries = _gradient(y, x) or _entries(y, x, run.binders)
                 layouts.append((entries.rows * x.size + entries.columns, y.size * x.size))
                 blocks.append(Tracer(entries.values))
             return self._result(run, blocks, run.aux)
@@ -86,7 +107,7 @@ class SparseHessian(SparseJacobian):
         run, blocks = run_varying(transformed(function, first), args, kwargs, self.argnums, self.has_aux), []
         for number, (y, x) in enumerate(_pairs(run, function)):
             places, height = layouts[number // len(run.binders)]
-            entries = sparse_jacobian(y, x, run.binders, current_trace())
+            entries = _entries(y, x, run.binders)
             blocks.append(_matrix(places[entries.rows], entries, (height, x.size)))
         return self._result(run, blocks, run.aux)
 
@@ -95,7 +116,10 @@ def _gradient(y: Node, x: Node) -> Entries | None:
     """The one row of a real scalar, if reverse mode can give it."""
     with contextlib.suppress(NoDerivative):
         if y.size == 1 and y.dtype.kind == "f":
-            (found,) = pullback([y], [full(y.shape, 1, y.dtype)], [x]).gradients
+            seed = full(y.shape, 1, y.dtype)
+            (found,) = at_special_points(
+                [y], [x], lambda outputs: pullback(outputs, [seed], [x]).gradients, [x]
+            )
             if found is not None:
                 found = cast(found, np.result_type(x.dtype, y.dtype))
                 return Entries(np.zeros(x.size, int), np.arange(x.size), reshape(found, (x.size,)))

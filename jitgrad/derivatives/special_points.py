@@ -5,6 +5,9 @@ from __future__ import annotations
 import functools
 from collections.abc import Callable, Collection, Mapping, Sequence
 
+import numpy as np
+from numpy.typing import NDArray
+
 from jitgrad.autodiff.edges.special_points import Problem, is_undefined, settled
 from jitgrad.autodiff.edges.ties import Ties
 from jitgrad.ir.arithmetic import cast, is_all
@@ -29,6 +32,7 @@ def at_special_points(
     plain: Derivatives | None = None,
     by_output: bool = False,
     moving: Mapping[Node, Node] | None = None,
+    entry_rows: NDArray[np.int64] | None = None,
     later: Sequence[Node] = (),
 ) -> list[Node | None]:
     """`derive(outputs)`, or `plain` if that is given, corrected where the chain rule fails (see `Problem`).
@@ -50,7 +54,9 @@ def at_special_points(
         pairs = zip(derivatives, models, strict=True)
         return [full(like.shape, 0, like.dtype) if x is None else cast(x, like.dtype) for x, like in pairs]
 
-    problem = Problem(outputs, inputs, lambda nodes: filled(derive(nodes)), by_output, guards, moving)
+    problem = Problem(
+        outputs, inputs, lambda nodes: filled(derive(nodes)), by_output, guards, moving, entry_rows
+    )
     unknown = trace.unknown.union(later)
     ask = functools.partial(_ask, trace, ties, unknown)
     with at_source(derived(current_source.get())):

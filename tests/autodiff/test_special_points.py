@@ -84,6 +84,7 @@ MODES = {
     "jvp": lambda f: lambda x: jvp(f, (x,), (np.ones_like(x),))[1],
     "vjp": lambda f: lambda x: vjp(f, x)[1](np.ones_like(x))[0],
     "jacobian": lambda f: lambda x: jacobian(f)(x).sum(0),
+    "sparse": lambda f: lambda x: jacobian(f, sparse=True)(x).diagonal(),
     "vmap": lambda f: vmap(grad(f)),
     "of vmap": lambda f: grad(lambda x: np.sum(vmap(f)(x))),
     "loop": in_a_loop,
@@ -203,6 +204,16 @@ def test_interpolation_through_flat_data(interpreted):
 )
 def test_curvature_at_zero(interpreted, f, size):
     close(hessian(f)(np.zeros(size)), 2 * np.eye(size), atol=1e-9)
+
+
+def test_the_rows_of_a_sparse_derivative_are_judged_apart(interpreted):
+    def residuals(x):
+        return np.append(elu(x[1:] - x[:-1]), np.max(x + relu(x)))
+
+    expected = np.vstack([np.diff(np.eye(5), axis=0), np.full(5, 0.3)])
+    close(jacobian(residuals, sparse=True)(np.zeros(5)).toarray(), expected)
+    curvature = hessian(lambda x: np.sum(cross_entropy(x)) + np.abs(x) @ np.abs(x), sparse=True)
+    close(curvature(ZEROS).toarray(), 2.25 * np.eye(3))
 
 
 def test_higher_derivatives(interpreted):

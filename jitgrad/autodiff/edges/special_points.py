@@ -16,10 +16,11 @@ import itertools
 import math
 import operator
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from jitgrad.autodiff.edges.choices import limit_found, varied
 from jitgrad.autodiff.edges.limits import Estimate, Table, any_in_row, extrapolated, largest_in_row
@@ -28,6 +29,7 @@ from jitgrad.autodiff.edges.ties import Ties
 from jitgrad.ir.arithmetic import absolute, cast, equal, is_all, maximum, not_equal, select
 from jitgrad.ir.complex import imag, make_complex, real
 from jitgrad.ir.graph import substitute
+from jitgrad.ir.indexing import gather
 from jitgrad.ir.leaves import constant
 from jitgrad.ir.loops.builder import Loop
 from jitgrad.ir.node import BOOL, INDEX, Node
@@ -38,7 +40,9 @@ from jitgrad.ir.views import concatenate, full, keep_axes, reshape, slice_axis, 
 # A median looks smooth from both sides of any one direction, and of each further one with odds of 1 in 3.
 _EXACT_DIRECTIONS, _EXTRAPOLATED_DIRECTIONS = 6, 2
 _ASYMMETRY = 0.01  # of a correction, by which the means of opposite sides may differ
+_MOST_PADDED = 1 << 20  # entries
 
+_Layout = Callable[[Sequence[Node]], list[Node]]
 # Whether the stage of this name is needed, which a boolean scalar says. `None` leaves it to the program.
 Ask = Callable[[str, Node], bool | None]
 
@@ -47,12 +51,13 @@ Ask = Callable[[str, Node], bool | None]
 class Problem:
     """A derivative of `outputs` in `inputs`, which are binders.
 
-    derive:    gives the plain derivative of `outputs`, or of other nodes like them.
-    by_output: whether each element of the outputs is a function of its own. If so, each output has equally
-               many derivatives, in turn, whose first axes are the output's.
-    guards:    the conditions of branches that the graph holds only one arm of, and their values.
-    moving:    for a derivative along tangents, the elements of each input that these move. Without it, there
-               is one derivative in each input, whose last axes are the input's.
+    derive:     gives the plain derivative of `outputs`, or of other nodes like them.
+    by_output:  whether each element of the outputs is a function of its own. If so, each output has equally
+                many derivatives, in turn, whose first axes are the output's.
+    guards:     the conditions of branches that the graph holds only one arm of, and their values.
+    moving:     for a derivative along tangents, the elements of each input that these move. Without it, there
+                is one derivative in each input, whose last axes are the input's.
+    entry_rows: for a sparse derivative, which is one vector, the element of the output that each entry is of.
     """
 
     outputs: Sequence[Node]
@@ -61,6 +66,7 @@ class Problem:
     by_output: bool = False
     guards: Mapping[Node, bool] = field(default_factory=dict)
     moving: Mapping[Node, Node] | None = None
+    entry_rows: NDArray[np.int64] | None = None
 
 
 def is_undefined(problem: Problem, plain: Sequence[Node]) -> Node:
@@ -106,11 +112,35 @@ def settled(
     (is_broken,) = _when(is_special, special, needs_sides, [constant(False)])
     if (has_sides := _asked(ask, "broken", is_broken)) is False:
         return plain
-    search = _Search(problem, outputs, plain, ties.is_jump_beside_length)
+    by_rows, pack, unpack = _by_rows(problem)
+    search = _Search(by_rows, outputs, pack(plain), ties.is_jump_beside_length)
     slopes, is_open = _when(has_sides, is_broken, search.exactly, [search.plain.slopes, constant(False)])
     (slopes,) = _when(_asked(ask, "open", is_open), is_open, lambda: [search.by_limits(slopes)], [slopes])
     surrogates = substitute(plain, {x: varied(x) for x in inputs})
-    return list(map(with_slopes_of, map(limit_found, search.derivatives(slopes)), surrogates))
+    return list(map(with_slopes_of, map(limit_found, unpack(search.derivatives(slopes))), surrogates))
+
+
+def _by_rows(problem: Problem) -> tuple[Problem, _Layout, _Layout]:
+    """The problem with the rows of a sparse derivative padded to one length, and the ways there and back."""
+    if (rows := problem.entry_rows) is None:
+        return problem, list, list
+    (y,), places = problem.outputs, np.arange(len(rows)) - np.searchsorted(rows, rows)
+    if y.size * (width := int(places.max()) + 1) > _MOST_PADDED + 8 * len(rows):
+        return replace(problem, moving={}), list, list  # it has a dense row, and is judged as a whole
+    table, slots = np.full(y.size * width, -1), rows * width + places
+    table[slots] = np.arange(len(rows))
+
+    def pack(found: Sequence[Node]) -> list[Node]:
+        return [gather(found[0], [constant(table.reshape(*y.shape, width))])]
+
+    def unpack(found: Sequence[Node]) -> list[Node]:
+        return [gather(reshape(found[0], table.shape), [constant(slots)])]
+
+    return (
+        replace(problem, derive=lambda nodes: pack(problem.derive(nodes)), by_output=True, moving={}),
+        pack,
+        unpack,
+    )
 
 
 def _asked(ask: Ask, stage: str, condition: Node) -> bool | None:
@@ -223,7 +253,7 @@ class _Search:
     ) -> tuple[list[Estimate], Node]:
         """The two sides of one direction, and whether the graph holds an arm that neither of them takes."""
         loop, guards = Loop(2, 2), self._problem.guards
-        ray = Ray(number, 1 - 2 * cast(loop.position, float), self._problem.moving or self._moving(columns))
+        ray = Ray(number, 1 - 2 * cast(loop.position, float), self._moving(columns))
         (values, slopes), error = estimate(ray)
         table = values, select(columns, slopes, 0)
         outcomes = zip(side_of(list(guards), self._problem.inputs, ray).limits, guards.values(), strict=True)
@@ -242,8 +272,10 @@ class _Search:
         is_isolated = any_flag(~a & ~b for a, b in zip(first[4:], second[4:], strict=True))
         return [Estimate(Table(*x[:2]), Table(*x[2:])) for x in sides], is_isolated
 
-    def _moving(self, columns: Node) -> dict[Node, Node]:
+    def _moving(self, columns: Node) -> Mapping[Node, Node]:
         """The elements of the inputs that these columns of the table stand for."""
+        if self._problem.moving is not None:
+            return self._problem.moving
         flat, found, start = reshape(columns, (columns.size,)), {}, 0
         for x in self._problem.inputs:
             parts = (
@@ -261,7 +293,7 @@ class _Search:
         only the suspect ones. Some may merely have lost a tie of many on every side. The second round rules
         those out: it moves all inputs alike, so that such a tie holds.
         """
-        rounds, shape = 1 if self._problem.moving else 3, self.plain.slopes.shape
+        rounds, shape = 3 if self._problem.moving is None else 1, self.plain.slopes.shape
         loop = Loop(rounds, rounds, exits=True)
         going, is_open = loop.carry(constant(True)), loop.carry(constant(False))
         answer, expected = loop.carry(self.plain.slopes), loop.carry(self.plain.slopes)
