@@ -1,13 +1,14 @@
 """Puts the interpreter in the place of the back ends."""
 
 import numpy as np
+from graphs import expanded
 
 from jitgrad.backends.program import Program
 from jitgrad.ir.interpreter import interpret
 from jitgrad.runtime import programs
 
 
-def _interpreting_program(graph, strides, device):
+def _interpreting_program(graph, strides):
     def accepts(x, binder, steps):
         if not isinstance(x, np.ndarray if binder.shape else np.ndarray | np.generic | float | int | complex):
             return False
@@ -24,6 +25,11 @@ def _interpreting_program(graph, strides, device):
     return Program(run, None, {})
 
 
-def interpret_programs(monkeypatch):
-    monkeypatch.setattr(programs, "compile_graph", _interpreting_program)
+def interpret_programs(monkeypatch, expands=False):
+    """If it `expands`, a primitive is computed by the formula that gets compiled."""
+
+    def build(graph, strides, device):
+        return _interpreting_program(graph.with_roots(expanded(graph.roots)) if expands else graph, strides)
+
+    monkeypatch.setattr(programs, "compile_graph", build)
     monkeypatch.setattr(programs, "_programs", type(programs._programs)())

@@ -6,7 +6,7 @@ import pytest
 from graphs import expanded, gradients, run, run_on
 from scipy import special
 
-from jitgrad.ir.special import bessel, gamma, incomplete, logarithmic, normal
+from jitgrad.ir.special import bessel, gamma, gamma_ratios, incomplete, logarithmic, normal
 
 _ENDS = [0.0, -0.0, np.inf, -np.inf, np.nan, 1.0, 2.0, -1.0, -3.0]
 _POSITIVE = np.r_[np.geomspace(1e-30, 1e30, 300), np.linspace(0.01, 30, 600), np.linspace(30, 200, 91)]
@@ -95,7 +95,7 @@ def test_polygamma(order):
 
 def test_betaln_keeps_its_digits_when_one_argument_is_huge():
     a, b = (x.ravel() for x in np.meshgrid([1e-3, 0.5, 2.5, 40], [0.2, 3.5, 1e4, 1e15]))
-    (got,) = run(lambda a, b: expanded([gamma.betaln(a, b)]), a, b)
+    (got,) = run(lambda a, b: expanded([gamma_ratios.betaln(a, b)]), a, b)
     np.testing.assert_allclose(got, _precisely(lambda a, b: mpmath.log(mpmath.beta(a, b)), a, b), rtol=1e-14)
 
 

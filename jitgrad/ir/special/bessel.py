@@ -8,17 +8,28 @@ from collections.abc import Callable
 
 import numpy as np
 
-from jitgrad.ir.arithmetic import absolute, add, cast, copysign, equal, select, sign, sqrt, stop_gradient
+from jitgrad.ir.arithmetic import (
+    absolute,
+    add,
+    cast,
+    copysign,
+    equal,
+    rint,
+    select,
+    sign,
+    sqrt,
+    stop_gradient,
+)
 from jitgrad.ir.elementwise import Elementwise, Rule
 from jitgrad.ir.leaves import constant
 from jitgrad.ir.node import Node
 from jitgrad.ir.powers import power
 from jitgrad.ir.reductions import reduce
 from jitgrad.ir.routines.matrices import per_row
-from jitgrad.ir.special.common import by_formula, fitted, horner, like_scipy
+from jitgrad.ir.special.common import by_formula, fitted, horner, in_double, like_scipy
 from jitgrad.ir.special.library import library_function
 from jitgrad.ir.transcendental import arccosh, arcsinh, cos, exp, expm1, hypot, log, sin, sinh
-from jitgrad.ir.views import broadcast_to, uniform_value
+from jitgrad.ir.views import broadcast_to, full, uniform_value
 
 _ORDER_NODES = 192
 _MOST_RECURRENCES = 12
@@ -88,6 +99,28 @@ def _first_order_slope(name: str, zeroth: Elementwise, first: Elementwise, curva
     )
 
 
+def scaled_slope(order: Node | float, x: Node) -> Node:
+    """The slope of `log(kve(order, x))` for large `x`, by Hankel's expansion. `ive` has that at `-x`."""
+    inverse = 1 / x
+    term = total = full(x.shape, 1, x.dtype)
+    moment = 0.5 * term
+    for k in range(1, 15):
+        term = term * ((order * order - (k - 0.5) ** 2) / (2 * k)) * inverse
+        total, moment = total + term, moment + (k + 0.5) * term
+    return -(moment / total * inverse)
+
+
+def _unless_far(order: int, direction: int, plain: Rule) -> Rule:
+    """The slope of a scaled function, where that of the scale cancels nearly all of the function's own."""
+
+    def slope(y: Node, x: Node) -> Node:
+        is_far = absolute(stop_gradient(x)) > (30 if x.dtype.itemsize == 8 else 9)
+        far = direction * sign(x) * y * scaled_slope(order, direction * absolute(x))
+        return select(is_far, far, plain(y, x))
+
+    return slope
+
+
 def _fitted_pair(
     letter: str, suffix: str, expand: Callable[..., Node], slopes: tuple[Rule, Rule]
 ) -> tuple[Elementwise, Elementwise]:
@@ -111,7 +144,13 @@ k1e: Elementwise
 
 i0, i1 = _fitted_pair("i", "", _expand_i, (lambda y, x: i1(x), lambda y, x: _i1_slope(x)))
 i0e, i1e = _fitted_pair(
-    "i", "e", _expand_scaled_i, (lambda y, x: i1e(x) - sign(x) * y, lambda y, x: _i1e_slope(x) - sign(x) * y)
+    "i",
+    "e",
+    _expand_scaled_i,
+    (
+        _unless_far(0, -1, lambda y, x: i1e(x) - sign(x) * y),
+        _unless_far(1, -1, lambda y, x: _i1e_slope(x) - sign(x) * y),
+    ),
 )
 j0, j1 = _fitted_pair("j", "", _expand_j, (lambda y, x: -j1(x), lambda y, x: _j1_slope(x)))
 y0, y1 = _fitted_pair("y", "", _expand_y, (lambda y, x: -y1(x), lambda y, x: y0(x) - y / x))
@@ -122,7 +161,7 @@ k0e, k1e = _fitted_pair(
     "k",
     "e",
     lambda order, x: _expand_k(order, True, x),
-    (lambda y, x: y - k1e(x), lambda y, x: y - k0e(x) - y / x),
+    (_unless_far(0, 1, lambda y, x: y - k1e(x)), _unless_far(1, 1, lambda y, x: y - k0e(x) - y / x)),
 )
 
 _i1_slope: Elementwise = _first_order_slope("i1", i0, i1, lambda y, x: 0.25 * (3 * i1(x) + _iv(3, x)))
@@ -171,6 +210,50 @@ _kve: Rule = library_function(
 )
 
 
+@functools.cache
+def _debye_polynomials() -> list[list[float]]:
+    """Those of the uniform expansions (DLMF 10.41.9). The kth is `p ** k` times this one in `p * p`."""
+    p = np.polynomial.Polynomial([0, 1])
+    found = [p**0]
+    for _ in range(9):
+        found.append(p**2 * (1 - p**2) * found[-1].deriv() / 2 + ((1 - 5 * p**2) * found[-1]).integ() / 8)
+    return [u.coef[k::2][::-1].tolist() for k, u in enumerate(found)]
+
+
+def _debye(direction: int, order: Node, x: Node) -> Node:
+    """`ive` for a `direction` of 1 and `kve` for -1, where the order or `x` is large."""
+    radius = sqrt(order * order + x * x)
+    step, p = direction / radius, order / radius
+    series = 0 * step
+    for polynomial in reversed(_debye_polynomials()):
+        series = series * step + horner(polynomial, p * p)
+    exponent = direction * order * (order / (radius + x) - arcsinh(order / x))
+    return exp(exponent) * series * sqrt((0.5 / math.pi if direction > 0 else 0.5 * math.pi) / radius)
+
+
+def _is_debye(order: Node, x: Node) -> Node:
+    return (
+        (hypot(stop_gradient(order), stop_gradient(x)) > 50)
+        & (stop_gradient(x) > 0)
+        & (stop_gradient(x) < 1e150)
+    )
+
+
+@in_double
+def _uniform_ive(order: Node, x: Node) -> Node:
+    size = absolute(x)
+    # A negative order adds a multiple of K, and a negative argument needs a whole order.
+    is_far = _is_debye(order, size) & (-2 * stop_gradient(order) < stop_gradient(size))
+    half_turns = absolute(stop_gradient(order - 2 * rint(0.5 * order)))
+    parity = select(equal(half_turns, rint(half_turns)), 1 - 2 * half_turns, np.nan)
+    return select(is_far, select(x < 0, parity, 1) * _debye(1, order, size), _ive(order, x))
+
+
+@in_double
+def _uniform_kve(order: Node, x: Node) -> Node:
+    return select(_is_debye(order, x), _debye(-1, order, x), _kve(order, x))
+
+
 def _of_any_order(general: Rule, *low_orders: Elementwise) -> Rule:
     def build(order: Node, x: Node) -> Node:
         n = uniform_value(order)
@@ -185,7 +268,7 @@ def _k_of_any_order(order: Node, x: Node, *, scaled: bool) -> Node:
     """Small whole and half orders climb from the lowest two, which is stable for K."""
     n = uniform_value(order)
     if n is None or not abs(n) <= _MOST_RECURRENCES or 2 * n % 1:
-        return (_kve if scaled else _kv)(order, x)
+        return (_uniform_kve if scaled else _kv)(order, x)
     reached = float(n % 1)
     if reached:
         below = here = sqrt(0.5 * math.pi / x) * (1 if scaled else exp(-x))
@@ -198,5 +281,5 @@ def _k_of_any_order(order: Node, x: Node, *, scaled: bool) -> Node:
 
 
 jv, yv = _of_any_order(_jv, j0, j1), _of_any_order(_yv, y0, y1)
-iv, ive = _of_any_order(_iv, i0, i1), _of_any_order(_ive, i0e, i1e)
+iv, ive = _of_any_order(_iv, i0, i1), _of_any_order(_uniform_ive, i0e, i1e)
 kv, kve = functools.partial(_k_of_any_order, scaled=False), functools.partial(_k_of_any_order, scaled=True)

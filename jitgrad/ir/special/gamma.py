@@ -1,4 +1,4 @@
-"""The gamma function, its logarithm and its derivatives, and the beta function."""
+"""The gamma function, its logarithm and its derivatives."""
 
 from __future__ import annotations
 
@@ -7,21 +7,21 @@ import math
 
 import numpy as np
 
-from jitgrad.ir.arithmetic import absolute, copysign, equal, floor, maximum, minimum, rint, select, sign
+from jitgrad.ir.arithmetic import absolute, copysign, equal, floor, minimum, rint, select, sign
 from jitgrad.ir.elementwise import Elementwise
-from jitgrad.ir.node import Node
+from jitgrad.ir.node import DType, Node
 from jitgrad.ir.powers import power
 from jitgrad.ir.special.common import by_formula, fitted, horner, is_infinite, like_scipy
-from jitgrad.ir.transcendental import exp, log, log1p
+from jitgrad.ir.transcendental import exp, log
 
-_FAR = 3  # where Stirling's formula takes over
+STIRLING_FROM = 3  # where Stirling's formula takes over
 _LOG_ROOT_TWO_PI = 0.5 * math.log(2 * math.pi)
 
 # The positive zero of digamma, less one, split so that subtracting it is exact in either precision.
 _ROOT_HIGH, _ROOT_LOW = 0.461669921875, -3.7776906637658737e-05
 
 # B(2k) / (2k)!, for Euler and Maclaurin's formula.
-_BERNOULLI = [
+BERNOULLI = [
     b / math.factorial(2 * k)
     for k, b in enumerate((1 / 6, -1 / 30, 1 / 42, -1 / 30, 5 / 66, -691 / 2730, 7 / 6, -3617 / 510), 1)
 ]
@@ -51,7 +51,7 @@ def _reduced_log_gamma(x: Node) -> Node:
     return t * (t - 1) * fitted("log_gamma", t)
 
 
-def _stirling_remainder(x: Node) -> Node:
+def fitted_stirling(x: Node) -> Node:
     inverse = 1 / x
     return inverse * fitted("stirling", inverse * inverse)
 
@@ -60,8 +60,8 @@ def _expand_gammaln(x: Node) -> Node:
     size = absolute(x)
     log_size = log(size)
     near = _reduced_log_gamma(size) - select(size < 1, log_size, 0)
-    far = (size - 0.5) * (log_size - 1) + (_stirling_remainder(size) + (_LOG_ROOT_TWO_PI - 0.5))
-    direct = select(size < _FAR, near, far)
+    far = (size - 0.5) * (log_size - 1) + (fitted_stirling(size) + (_LOG_ROOT_TWO_PI - 0.5))
+    direct = select(size < STIRLING_FROM, near, far)
     reflected = -(log(absolute(_sin_pi(x - rint(x))) * (1 / math.pi)) + log_size + direct)
     return select(is_infinite(x), x, select(x < 0, reflected, direct))
 
@@ -75,9 +75,9 @@ def _expand_gammasgn(x: Node) -> Node:
 
 def _expand_gamma(x: Node) -> Node:
     size = minimum(absolute(x), 200 if x.dtype.itemsize == 8 else 50)  # beyond this it has overflowed
-    is_near = size < _FAR
+    is_near = size < STIRLING_FROM
     root = power(size, 0.5 * size - 0.25)  # in two factors, since the whole power would overflow early
-    first = exp(select(is_near, _reduced_log_gamma(size), _stirling_remainder(size)))
+    first = exp(select(is_near, _reduced_log_gamma(size), fitted_stirling(size)))
     first = first * select(is_near, 1, math.sqrt(2 * math.pi) * root * exp(-size))
     second = select(is_near, select(size < 1, 1 / size, 1), root)
     reflected = math.pi / absolute(_sin_pi(x - rint(x))) / first / (size * second)
@@ -89,16 +89,24 @@ def _expand_digamma(x: Node) -> Node:
     t, inverse = _reduced(size), 1 / size
     near = (t - _ROOT_HIGH - _ROOT_LOW) * fitted("digamma", t) - select(size < 1, inverse, 0)
     far = log(size) - inverse * (0.5 + inverse * fitted("digamma_far", inverse * inverse))
-    direct = select(equal(x, 0), -(1 / x), select(size < _FAR, near, far))
+    direct = select(equal(x, 0), -(1 / x), select(size < STIRLING_FROM, near, far))
     return select(_is_pole(x), np.nan, select(x < 0, direct + inverse - math.pi * _cot_pi(x), direct))
+
+
+def euler_maclaurin(s: int, dtype: DType) -> tuple[int, list[float]]:
+    """How many terms of the sum of `(x + k) ** -s` to add up, and the polynomial that gives the rest.
+
+    That is `u ** (s - 1) * polynomial(u)`, where `u` is the reciprocal of the first `x + k` left out.
+    """
+    series = [x for k, b in enumerate(BERNOULLI) for x in (b * math.prod(range(s, s + 2 * k + 1)), 0.0)]
+    return s + (10 if dtype.itemsize == 8 else 2), [*series[-2::-1], 0.5, 1 / (s - 1)]
 
 
 def _hurwitz_zeta(s: int, x: Node) -> Node:
     """The sum of `(x + k) ** -s` over all `k >= 0`, for positive `x`."""
-    shift = s + (10 if x.dtype.itemsize == 8 else 2)
+    shift, (*series, first, zeroth) = euler_maclaurin(s, x.dtype)
     inverse = 1 / (x + shift)
-    series = [b * math.prod(range(s, s + 2 * k + 1)) for k, b in enumerate(_BERNOULLI)]
-    tail = 1 / (s - 1) + inverse * (0.5 + inverse * horner(map(float, series[::-1]), inverse * inverse))
+    tail = zeroth + inverse * (first + inverse * horner(series[::2], inverse * inverse))
     total = power(inverse, s - 1) * tail
     for k in reversed(range(shift)):
         total = total + power(x + k, -s)
@@ -128,22 +136,32 @@ def polygamma(order: int) -> Elementwise:
     )
 
 
-def _expand_betaln(a: Node, b: Node) -> Node:
-    small, large, total = minimum(a, b), maximum(a, b), a + b
-    # Stirling's formula for gammaln(large) - gammaln(total), with the terms that cancel taken out.
-    remainders = _stirling_remainder(large) - _stirling_remainder(total)
-    far = small * (1 - log(total)) - (large - 0.5) * log1p(small / large) + remainders
-    is_far = (large >= _FAR) & (small > 0)
-    return gammaln(small) + select(is_far, far, gammaln(large) - gammaln(total))
+def _expand_stirling(order: int, x: Node) -> Node:
+    inverse = 1 / x
+    series = [(-1) ** order * b * math.factorial(2 * k + order) for k, b in enumerate(BERNOULLI)]
+    far = power(inverse, order + 1) * horner(series[::-1], inverse * inverse)
+    if order == 0:
+        near = gammaln(x) - (x - 0.5) * log(x) + x - _LOG_ROOT_TWO_PI
+    elif order == 1:
+        near = digamma(x) - log(x) + 0.5 * inverse
+    else:
+        scale = (-1) ** order * float(math.factorial(order - 2))
+        near = polygamma(order - 1)(x) - scale * power(inverse, order - 1) * (1 + (order - 1) / 2 * inverse)
+    return select(x < 10, near, far)
+
+
+@functools.cache
+def stirling(order: int) -> Elementwise:
+    """A derivative of what Stirling's formula leaves of `gammaln(x)`, for positive `x`."""
+    return by_formula(
+        f"stirling{order}",
+        [lambda y, x: stirling(order + 1)(x)],
+        functools.partial(_expand_stirling, order),
+        cost=170,
+    )
 
 
 gammaln: Elementwise = like_scipy("gammaln", [lambda y, x: digamma(x)], _expand_gammaln, 130)
 gammasgn = like_scipy("gammasgn", [None], _expand_gammasgn, 10)
 gamma = like_scipy("gamma", [lambda y, x: y * digamma(x)], _expand_gamma, 200)
 digamma: Elementwise = like_scipy("digamma", [lambda y, x: polygamma(1)(x)], _expand_digamma, 120)
-betaln = like_scipy(
-    "betaln",
-    [lambda y, a, b: digamma(a) - digamma(a + b), lambda y, a, b: digamma(b) - digamma(a + b)],
-    _expand_betaln,
-    450,
-)

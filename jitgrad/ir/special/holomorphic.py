@@ -5,10 +5,12 @@ from __future__ import annotations
 import math
 from collections.abc import Callable
 
-from jitgrad.ir.arithmetic import absolute, cast, select
+from jitgrad.ir.arithmetic import absolute, cast, select, stop_gradient
 from jitgrad.ir.complex import imag, real
 from jitgrad.ir.elementwise import Rule
 from jitgrad.ir.node import Node
+from jitgrad.ir.special.bessel import scaled_slope
+from jitgrad.ir.special.faddeeva import complex_dawsn, wofz_slope
 from jitgrad.ir.special.library import library_function
 from jitgrad.ir.transcendental import exp
 
@@ -17,7 +19,7 @@ _ROOT_TWO_PI = math.sqrt(2 * math.pi)
 _BERNOULLI = (1 / 6, -1 / 30, 1 / 42, -1 / 30, 5 / 66, -691 / 2730, 7 / 6)
 _SHIFT = 12
 
-FUNCTIONS: dict[str, Callable[..., Node]] = {}
+FUNCTIONS: dict[str, Callable[..., Node]] = {"dawsn": complex_dawsn}
 
 
 def _define(name: str, slope: Rule, fixed: int = 0) -> None:
@@ -41,14 +43,19 @@ def _trigamma(z: Node) -> Node:
     return select(is_left, -4 * math.pi**2 * turn / ((1 - turn) * (1 - turn)) - total, total)
 
 
+def _log_ndtr_slope(y: Node, z: Node) -> Node:
+    is_tail = real(stop_gradient(z)) < absolute(imag(stop_gradient(z)))
+    tail = 2 / FUNCTIONS["erfcx"](-math.sqrt(0.5) * z)
+    return select(is_tail, tail, exp(-0.5 * z * z - y)) / _ROOT_TWO_PI
+
+
 for _name, _slope in {
     "erf": lambda y, z: _TWO_OVER_ROOT_PI * exp(-z * z),
     "erfc": lambda y, z: -_TWO_OVER_ROOT_PI * exp(-z * z),
-    "erfcx": lambda y, z: 2 * z * y - _TWO_OVER_ROOT_PI,
+    "erfcx": lambda y, z: 1j * wofz_slope(y, 1j * z),
     "erfi": lambda y, z: _TWO_OVER_ROOT_PI * exp(z * z),
-    "dawsn": lambda y, z: 1 - 2 * z * y,
     "ndtr": lambda y, z: exp(-0.5 * z * z) / _ROOT_TWO_PI,
-    "log_ndtr": lambda y, z: exp(-0.5 * z * z - y) / _ROOT_TWO_PI,
+    "log_ndtr": _log_ndtr_slope,
     "exp1": lambda y, z: -exp(-z) / z,
     "expi": lambda y, z: exp(z) / z,
     "gamma": lambda y, z: y * FUNCTIONS["psi"](z),
@@ -61,7 +68,15 @@ for _name, _slope in {
 def _cylindrical(name: str, below: float, above: float, own: complex = 0) -> None:
     def slope(y: Node, v: Node, z: Node) -> Node:
         neighbours = below * FUNCTIONS[name](v - 1, z) + above * FUNCTIONS[name](v + 1, z)
-        return neighbours + own * y if own else neighbours
+        if not own:
+            return neighbours
+        # The scaled function is a multiple of `kve` at `own * z`, but for a second wave beside its cut.
+        turned, order = own * z, cast(v, z.dtype)
+        is_far = absolute(stop_gradient(z)) > 30 + stop_gradient(v * v)
+        if own.imag:
+            depth = real(stop_gradient(turned))
+            is_far &= (real(stop_gradient(z)) > 0) | (depth > 0) | (depth < -20)
+        return select(is_far, own * y * scaled_slope(order, turned), neighbours + own * y)
 
     _define(name, slope, fixed=1)
 

@@ -11,20 +11,22 @@ import math
 from collections.abc import Callable
 
 import numpy as np
+from numpy.typing import NDArray
 
-from jitgrad.ir.arithmetic import add, cast, minimum, select, sqrt, stop_gradient
+from jitgrad.ir.arithmetic import absolute, add, minimum, select, sqrt, stop_gradient
 from jitgrad.ir.leaves import constant
 from jitgrad.ir.node import Node
 from jitgrad.ir.reductions import reduce
 from jitgrad.ir.routines.matrices import per_row
-from jitgrad.ir.special.common import is_infinite
-from jitgrad.ir.special.gamma import betaln, digamma, gammaln
+from jitgrad.ir.special.common import from_scipy, in_double, is_infinite, short_integral
+from jitgrad.ir.special.gamma import digamma, gammaln, stirling
+from jitgrad.ir.special.gamma_ratios import digamma_rise, log_beta, log_poch_excess
 from jitgrad.ir.special.library import library_function
-from jitgrad.ir.special.logarithmic import logit, xlog1py, xlogy
+from jitgrad.ir.special.logarithmic import exp_of_powers, log_excess, logit, scaled_log1p, xlog1py, xlogy
 from jitgrad.ir.special.normal import log_ndtr, ndtr
 from jitgrad.ir.special.others import owens_t
-from jitgrad.ir.transcendental import arcsinh, exp, log, log1p, logaddexp
-from jitgrad.ir.views import broadcast_to
+from jitgrad.ir.transcendental import arcsinh, exp, expm1, log, log1p, logaddexp, sinh
+from jitgrad.ir.views import broadcast_to, full
 
 # A tail ends at the first of these distances where the density has fallen by `exp(-_DROP)`.
 _LADDER = 2.0 ** np.arange(-24, 40)
@@ -52,67 +54,104 @@ def _shape_slope(start: Node, leftward: Node, log_density: Curve, score: Curve) 
     return select(is_infinite(start), 0, -direction * length * total)
 
 
-def _in_double(rule: Callable[..., Node]) -> Callable[..., Node]:
-    """A density's logarithm is a small difference of large terms, which single precision would lose."""
-    return lambda *operands: cast(rule(*(cast(x, np.float64) for x in operands)), operands[0].dtype)
-
-
-@_in_double
 def _gamma_density(a: Node, x: Node) -> Node:
-    return select(is_infinite(x), 0, exp(xlogy(a - 1, x) - x - gammaln(a)))
+    # Near the peak of a large shape, the terms of the plain logarithm cancel.
+    is_central = (stop_gradient(a) > 100) & (absolute(stop_gradient(x - a)) < 0.5 * stop_gradient(a))
+    central = exp(scaled_log1p(a, x - a) - (x - a) - stirling(0)(a)) * sqrt(a / (2 * math.pi)) / x
+    return select(
+        is_infinite(x), 0, select(is_central, central, exp_of_powers(xlogy(a - 1, x) - x - gammaln(a)))
+    )
 
 
-@_in_double
 def _gamma_shape_slope(a: Node, x: Node) -> Node:
-    return _shape_slope(
-        log(x),
-        x < a + 1,
-        lambda y: per_row(a) * y - exp(y) - per_row(gammaln(a)),
-        lambda y: y - per_row(digamma(a)),
+    """The left tail is that of `a + 1` and one more term, which keeps out the pole of the score at zero."""
+    is_left = stop_gradient(x) < stop_gradient(a) + 1
+    shape = select(is_left, a + 1, a)
+    score = log(x) - digamma(shape)
+    tail = _shape_slope(
+        full(x.shape, 0, x.dtype),
+        is_left,
+        lambda s: per_row(shape) * s - per_row(x) * expm1(s),
+        lambda s: s + per_row(score),
     )
+    slope = _gamma_density(shape, x) * (x * tail + select(is_left, score, 0))
+    return select(is_infinite(log(x)), 0, slope)
 
 
-@_in_double
 def _beta_density(a: Node, b: Node, x: Node) -> Node:
-    return exp(xlogy(a - 1, x) + xlog1py(b - 1, -x) - betaln(a, b))
+    return exp_of_powers(xlogy(a - 1, x) + xlog1py(b - 1, -x) - log_beta(a, b))
 
 
-def _first_shape_slope(a: Node, b: Node, odds: Node) -> Node:
-    return _shape_slope(
-        odds,
-        odds < log((a + 1) / (b + 1)),
-        lambda y: -(per_row(a) * logaddexp(0, -y) + per_row(b) * logaddexp(0, y) + per_row(betaln(a, b))),
-        lambda y: per_row(digamma(a + b) - digamma(a)) - logaddexp(0, -y),
+def _first_shape_slope(a: Node, b: Node, log_odds: Node) -> Node:
+    """As for the gamma function, the left tail is that of `a + 1` and one more term."""
+    is_left = stop_gradient(log_odds) < stop_gradient(log((a + 1) / (b + 1)))
+    shape = select(is_left, a + 1, a)
+    tail = _shape_slope(
+        log_odds,
+        is_left,
+        lambda y: (
+            -(per_row(shape) * logaddexp(0, -y) + per_row(b) * logaddexp(0, y) + per_row(log_beta(shape, b)))
+        ),
+        lambda y: per_row(digamma_rise(shape, b)) - logaddexp(0, -y),
     )
+    log_x, log_rest = -logaddexp(0, -log_odds), -logaddexp(0, log_odds)
+    term = exp(a * log_x + b * log_rest - log_beta(a + 1, b)) / (a + b)
+    return tail + select(is_left & ~is_infinite(log_odds), term * (log_x + digamma_rise(a + 1, b - 1)), 0)
 
 
-_beta_a_slope = _in_double(lambda a, b, x: _first_shape_slope(a, b, logit(x)))
-_beta_b_slope = _in_double(lambda a, b, x: -_first_shape_slope(b, a, -logit(x)))
+def _beta_a_slope(a: Node, b: Node, x: Node) -> Node:
+    return _first_shape_slope(a, b, logit(x))
 
 
-@_in_double
+def _beta_b_slope(a: Node, b: Node, x: Node) -> Node:
+    return -_first_shape_slope(b, a, -logit(x))
+
+
+def _beta_at_odds(
+    a: NDArray[np.inexact], b: NDArray[np.inexact], odds: NDArray[np.inexact]
+) -> NDArray[np.inexact]:
+    found, is_left = np.empty(odds.shape), odds < 1
+    with np.errstate(all="ignore"):
+        from_scipy("betainc")(a, b, odds / (1 + odds), out=found, where=is_left)
+        return from_scipy("betaincc")(b, a, 1 / (1 + odds), out=found, where=~is_left)
+
+
+def _log_student_scale(df: Node) -> Node:
+    return log_poch_excess(0.5 * df, constant(0.5)) - 0.5 * math.log(2 * math.pi)
+
+
+def log_student_density(df: Node, t: Node) -> Node:
+    return _log_student_scale(df) - 0.5 * (1 + 1 / df) * scaled_log1p(df, t * t)
+
+
 def _student_density(df: Node, t: Node) -> Node:
-    log_scale = betaln(0.5 * df, 0.5) + 0.5 * log(df)
-    return exp(-0.5 * (df + 1) * log1p(t * t / df) - log_scale)
+    return exp(log_student_density(df, t))
 
 
-def _log_cosh(u: Node) -> Node:
-    return logaddexp(u, -u) - math.log(2)
-
-
-@_in_double
 def _student_df_slope(df: Node, t: Node) -> Node:
-    half = 0.5 * df
-    at_fixed_angle = _shape_slope(
-        arcsinh(t / sqrt(df)),
-        t < 0,
-        lambda u: -(per_row(df) * _log_cosh(u) + per_row(betaln(half, 0.5))),
-        lambda u: per_row(0.5 * (digamma(half + 0.5) - digamma(half))) - _log_cosh(u),
-    )
-    return at_fixed_angle - select(is_infinite(t), 0, 0.5 * _student_density(df, t) * t / df)
+    """An integral over `u`, where `t` is `sqrt(df) * sinh(u)`: from the centre if that is near."""
+    half, scale = 0.5 * df, _log_student_scale(df) + 0.5 * log(df)
+    remainders = stirling(1)(half + 0.5) - stirling(1)(half)
+    offset = log_excess(log1p(1 / df), 1 / (df + 1)) + remainders
+
+    def log_cosh(u: Node) -> Node:
+        near = log1p(2 * sinh(0.5 * u) * sinh(0.5 * u))
+        return select(absolute(stop_gradient(u)) < 100, near, absolute(u) - math.log(2))
+
+    def log_density(u: Node) -> Node:
+        return per_row(scale) - per_row(df) * log_cosh(u)
+
+    def score(u: Node) -> Node:
+        fraction = -expm1(-2 * log_cosh(u))
+        return 0.5 * (per_row(offset) + fraction / per_row(df) - log_excess(2 * log_cosh(u), fraction))
+
+    end = arcsinh(t / sqrt(df))
+    central = short_integral(lambda u: exp(log_density(u)) * score(u), 0 * stop_gradient(end), end)
+    is_central = stop_gradient(t * t * (1 + 1 / df)) < 1 / 16
+    return select(is_central, central, _shape_slope(end, stop_gradient(t) < 0, log_density, score))
 
 
-@_in_double
+@in_double
 def skew_normal_cdf(x: Node, skew: Node) -> Node:
     """Owen's formula, but in the light tail, where its two terms cancel, the integral of the density."""
     x = broadcast_to(x, np.broadcast_shapes(x.shape, skew.shape))
@@ -152,6 +191,17 @@ betaincc = library_function(
     ],
     in_cupy=False,
 )
+# `betainc(a, b, odds / (1 + odds))`, also where that argument would round to one.
+betainc_at_odds = library_function(
+    "betainc_at_odds",
+    [
+        lambda _, a, b, odds: _first_shape_slope(a, b, log(odds)),
+        lambda _, a, b, odds: -_first_shape_slope(b, a, -log(odds)),
+        lambda _, a, b, odds: exp_of_powers(xlogy(a - 1, odds) - (a + b) * log1p(odds) - log_beta(a, b)),
+    ],
+    in_cupy=False,
+    compute=_beta_at_odds,
+)
 stdtr = library_function(
     "stdtr",
     [lambda _, df, t: _student_df_slope(df, t), lambda _, df, t: _student_density(df, t)],
@@ -181,6 +231,15 @@ betaincinv = library_function(
         lambda x, a, b, _: 1 / _beta_density(a, b, x),
     ],
     in_cupy=True,
+)
+betainccinv = library_function(
+    "betainccinv",
+    [
+        _beta_quantile_slope(_beta_a_slope),
+        _beta_quantile_slope(_beta_b_slope),
+        lambda x, a, b, _: -1 / _beta_density(a, b, x),
+    ],
+    in_cupy=False,
 )
 stdtrit = library_function(
     "stdtrit",

@@ -8,28 +8,32 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from jitgrad.ir.elementwise import Rule
 from jitgrad.ir.leaves import constant
 from jitgrad.ir.library import Routine, Site, call
 from jitgrad.ir.node import Node
 from jitgrad.ir.routines.host import on_host, scipy_module
-from jitgrad.ir.special.common import from_scipy
+from jitgrad.ir.special.common import from_scipy, in_double
 from jitgrad.ir.views import broadcast_to, full
 
 
 def library_function(
-    name: str, partials: Sequence[Rule | None], *, in_cupy: bool, part: int | None = None
+    name: str,
+    partials: Sequence[Rule | None],
+    *,
+    in_cupy: bool,
+    compute: Callable[..., NDArray[np.inexact]] | None = None,
 ) -> Callable[..., Node]:
     """A builder that is called like an `Elementwise`, and whose `partials` mean the same.
 
-    `part` picks one result of a function that has several, and which CuPy must then not be asked for.
+    It and its slopes are computed in double precision. `compute` stands for SciPy's function of this name.
     """
 
     def run(xp: Any, out: Sequence[Any], *operands: Any) -> None:
         if xp is np or not in_cupy:
-            found = from_scipy(name)(*map(on_host, operands))
-            out[0][...] = xp.asarray(found if part is None else found[part])
+            out[0][...] = xp.asarray((compute or from_scipy(name))(*map(on_host, operands)))
         else:
             out[0][...] = getattr(scipy_module(xp, "special"), name)(*operands)
 
@@ -41,16 +45,28 @@ def library_function(
         ]
         return [functools.reduce(operator.add, terms) if terms else None]
 
-    routine = Routine(
-        name if part is None else f"{name}_{part}", run, tangents, batching="stacked", has_cuts=True
-    )
+    routine = Routine(name, run, tangents, batching="stacked", has_cuts=True)
+
+    @in_double
+    def applied(*operands: Node) -> Node:
+        shape, dtype = np.broadcast_shapes(*(x.shape for x in operands)), operands[-1].dtype
+        if 0 in shape:
+            return full(shape, 0, dtype)
+        return call(routine, [broadcast_to(x, shape) for x in operands], [(shape, dtype)])[0]
 
     def build(*operands: Node | float) -> Node:
         dtype = next(x.dtype for x in reversed(operands) if isinstance(x, Node))
-        nodes = [x if isinstance(x, Node) else constant(x, dtype) for x in operands]
-        shape = np.broadcast_shapes(*(x.shape for x in nodes))
-        if 0 in shape:
-            return full(shape, 0, dtype)
-        return call(routine, [broadcast_to(x, shape) for x in nodes], [(shape, dtype)])[0]
+        return applied(*(x if isinstance(x, Node) else constant(x, dtype) for x in operands))
 
     return build
+
+
+def library_parts(name: str, *partials: Sequence[Rule]) -> list[Callable[..., Node]]:
+    """A builder for each result of a function that has several."""
+
+    def part(k: int) -> Callable[..., Node]:
+        return library_function(
+            f"{name}_{k}", partials[k], in_cupy=False, compute=lambda *xs: from_scipy(name)(*xs)[k]
+        )
+
+    return list(map(part, range(len(partials))))

@@ -6,14 +6,14 @@ import math
 
 import numpy as np
 
-from jitgrad.ir.arithmetic import absolute, equal, select, sqrt
+from jitgrad.ir.arithmetic import absolute, equal, maximum, select, sqrt, stop_gradient
 from jitgrad.ir.elementwise import Elementwise
 from jitgrad.ir.node import Node
-from jitgrad.ir.special.common import by_formula, fitted, horner, like_scipy
-from jitgrad.ir.transcendental import erfc, exp, log, log1p
+from jitgrad.ir.special.common import by_formula, fitted, horner, like_scipy, short_integral
+from jitgrad.ir.special.faddeeva import far_dawson_slope
+from jitgrad.ir.transcendental import erfc, exp, expm1, log, log1p
 
 _ROOT_HALF, _ROOT_PI, _ROOT_TWO_PI = math.sqrt(0.5), math.sqrt(math.pi), math.sqrt(2 * math.pi)
-_ASYMPTOTIC = [float((-1) ** k * math.prod(range(1, 2 * k + 2, 2))) for k in reversed(range(15))]
 
 
 def _positive_erfcx(x: Node) -> Node:
@@ -27,9 +27,8 @@ def _expand_erfcx(x: Node) -> Node:
 
 def _erfcx_slope(y: Node, x: Node) -> Node:
     """Far to the right the two terms of the slope cancel, and its asymptotic series takes over."""
-    u = 0.5 / (x * x)
-    is_far = x > (10 if x.dtype.itemsize == 8 else 4.5)
-    return select(is_far, -2 / _ROOT_PI * u * horner(_ASYMPTOTIC, u), 2 * x * y - 2 / _ROOT_PI)
+    is_far = stop_gradient(x) > (8 if x.dtype.itemsize == 8 else 4.2)
+    return select(is_far, -2 / _ROOT_PI * far_dawson_slope(-(x * x)), 2 * x * y - 2 / _ROOT_PI)
 
 
 def _scaled_tail(x: Node) -> Node:
@@ -50,6 +49,40 @@ def _expand_inverse_mills(x: Node) -> Node:
     return select(x < 0, 1, _bell(x)) / (_ROOT_TWO_PI * below)
 
 
+def mills_excess(x: Node) -> Node:
+    """`x + inverse_mills(x)`. Far to the left, where these cancel, it is Laplace's continued fraction."""
+    top, bottom = [1.0], [1.0]  # of the fraction times `-x`, as polynomials in `1 / x**2`
+    for k in range(14, 1, -1):
+        top, bottom = bottom, np.polyadd(bottom, [k * c for c in top] + [0]).tolist()
+    inverse = 1 / x
+    fraction = horner(top, inverse * inverse) / horner(bottom, inverse * inverse)
+    is_far = stop_gradient(x) < (-10 if x.dtype.itemsize == 8 else -4)
+    return select(is_far, -(inverse * fraction), x + inverse_mills(x))
+
+
+def log_mills_rise(start: Node, length: Node) -> Node:
+    """`log_mills(start + length) - log_mills(start)`."""
+    is_short = stop_gradient(length) < 0.25 * maximum(absolute(stop_gradient(start)), 1)
+    whole = log_mills(start + length) - log_mills(start)
+    return select(is_short, short_integral(mills_excess, start, length), whole)
+
+
+def log_ndtr_rise(low: Node, high: Node, length: Node) -> Node:
+    """`log_ndtr(high) - log_ndtr(low)`, where `length` is `high - low` to full precision."""
+    is_short = stop_gradient(length) * maximum(stop_gradient(high), 1) < 0.25
+    return select(is_short, short_integral(inverse_mills, low, length), log_ndtr(high) - log_ndtr(low))
+
+
+def _expand_ndtri_exp(y: Node) -> Node:
+    """Where the probability would underflow, `x * x / 2 = log_mills(x) - y` is a strong contraction."""
+    far = -math.sqrt(2) * sqrt(-y)
+    for _ in range(4):
+        far = -math.sqrt(2) * sqrt(log(_scaled_tail(far)) - y)
+    near = ndtri(select(y < -0.7, exp(y), -expm1(y)))
+    is_far = (y < (-600 if y.dtype.itemsize == 8 else -60)) & (y > -np.inf)
+    return select(is_far, far, select(y < -0.7, near, -near))
+
+
 def _inverse(y: Node, product: Node) -> Node:
     """`erfinv(y)`, given `(1 - y) * (1 + y)` to full precision."""
     w = -log(product)
@@ -66,7 +99,15 @@ log_ndtr = like_scipy("log_ndtr", [lambda y, x: inverse_mills(x)], _expand_log_n
 
 # The normal density over the distribution function, which both underflow in the left tail.
 inverse_mills: Elementwise = by_formula(
-    "inverse_mills", [lambda y, x: -(y * (x + y))], _expand_inverse_mills, 70
+    "inverse_mills", [lambda y, x: -(y * mills_excess(x))], _expand_inverse_mills, 70
+)
+
+# `log_ndtr(x) + x * x / 2`.
+log_mills = by_formula(
+    "log_mills",
+    [lambda y, x: mills_excess(x)],
+    lambda x: select(x < 0, log(_scaled_tail(x)), log_ndtr(x) + 0.5 * x * x),
+    cost=110,
 )
 
 erfinv = like_scipy(
@@ -78,3 +119,4 @@ erfcinv = like_scipy(
 ndtri = like_scipy(
     "ndtri", [lambda y, p: _ROOT_TWO_PI * exp(0.5 * y * y)], lambda p: -math.sqrt(2) * erfcinv(2 * p), 110
 )
+ndtri_exp = like_scipy("ndtri_exp", [lambda x, y: 1 / inverse_mills(x)], _expand_ndtri_exp, 450)

@@ -5,11 +5,10 @@ from __future__ import annotations
 import math
 from collections.abc import Callable
 
-from jitgrad.ir.arithmetic import absolute, select
+from jitgrad.ir.arithmetic import absolute, select, stop_gradient
 from jitgrad.ir.elementwise import Rule
 from jitgrad.ir.node import Node
-from jitgrad.ir.special.gamma import digamma
-from jitgrad.ir.special.library import library_function
+from jitgrad.ir.special.library import library_function, library_parts
 from jitgrad.ir.transcendental import cos, erf, exp, sin
 
 _TWO_OVER_ROOT_PI = 2 / math.sqrt(math.pi)
@@ -24,24 +23,9 @@ def _owens_ratio_slope(_: Node, h: Node, a: Node) -> Node:
 
 
 owens_t = library_function("owens_t", [_owens_height_slope, _owens_ratio_slope], in_cupy=True)
-binom = library_function(
-    "binom",
-    [
-        lambda y, n, k: y * (digamma(n + 1) - digamma(n - k + 1)),
-        lambda y, n, k: y * (digamma(n - k + 1) - digamma(k + 1)),
-    ],
-    in_cupy=True,
-)
-poch = library_function(
-    "poch",
-    [lambda y, x, m: y * (digamma(x + m) - digamma(x)), lambda y, x, m: y * digamma(x + m)],
-    in_cupy=True,
-)
 exp1 = library_function("exp1", [lambda y, x: -exp(-x) / x], in_cupy=True)
 expi = library_function("expi", [lambda y, x: exp(x) / x], in_cupy=True)
-dawsn = library_function("dawsn", [lambda y, x: 1 - 2 * x * y], in_cupy=True)
 erfi = library_function("erfi", [lambda y, x: _TWO_OVER_ROOT_PI * exp(x * x)], in_cupy=True)
-wofz = library_function("wofz", [lambda y, z: 1j * _TWO_OVER_ROOT_PI - 2 * z * y], in_cupy=True)
 
 # The principal branch, on complex numbers.
 lambertw = library_function("lambertw", [lambda w, z: exp(-w) / (1 + w)], in_cupy=True)
@@ -56,28 +40,36 @@ hyp2f1: Rule = library_function(
     in_cupy=False,
 )
 
-# Written as hypergeometric functions, these slopes do not cancel at zero.
-ellipk = library_function("ellipk", [lambda y, m: math.pi / 8 * hyp2f1(1.5, 1.5, 2, m)], in_cupy=True)
-ellipe = library_function("ellipe", [lambda y, m: -math.pi / 8 * hyp2f1(0.5, 1.5, 2, m)], in_cupy=False)
+
+def _ellipk_slope(y: Node, m: Node) -> Node:
+    near = math.pi / 8 * hyp2f1(1.5, 1.5, 2, m)
+    return select(absolute(stop_gradient(m)) < 0.5, near, (ellipe(m) / (1 - m) - y) / (2 * m))
 
 
-def _parts(name: str, *slopes: Callable[[Node], Node]) -> list[Callable[..., Node]]:
-    """A builder for each result of a function of one variable."""
+def _ellipe_slope(y: Node, m: Node) -> Node:
+    near = -math.pi / 8 * hyp2f1(0.5, 1.5, 2, m)
+    return select(absolute(stop_gradient(m)) < 0.5, near, (y - ellipk(m)) / (2 * m))
 
-    def build(part: int) -> Callable[..., Node]:
-        return library_function(name, [lambda _, x: slopes[part](x)], in_cupy=False, part=part)
 
-    return [build(part) for part in range(len(slopes))]
+# Written as hypergeometric functions, their slopes do not cancel at zero.
+ellipk = library_function("ellipk", [_ellipk_slope], in_cupy=True)
+ellipe = library_function("ellipe", [_ellipe_slope], in_cupy=False)
 
 
 def _sine_ratio(x: Node) -> Node:
     square = x * x
     series = 1 - square / 6 * (1 - square / 20 * (1 - square / 42))
-    return select(absolute(square) < 1e-3, series, sin(x) / x)
+    return select(absolute(stop_gradient(square)) < 1e-3, series, sin(x) / x)
 
 
-fresnel = _parts("fresnel", lambda x: sin(math.pi / 2 * x * x), lambda x: cos(math.pi / 2 * x * x))
-sici = _parts("sici", _sine_ratio, lambda x: cos(x) / x)
-airy: list[Callable[..., Node]] = _parts(
-    "airy", lambda x: airy[1](x), lambda x: x * airy[0](x), lambda x: airy[3](x), lambda x: x * airy[2](x)
+fresnel = library_parts(
+    "fresnel", [lambda y, x: sin(math.pi / 2 * x * x)], [lambda y, x: cos(math.pi / 2 * x * x)]
+)
+sici = library_parts("sici", [lambda y, x: _sine_ratio(x)], [lambda y, x: cos(x) / x])
+airy: list[Callable[..., Node]] = library_parts(
+    "airy",
+    [lambda y, x: airy[1](x)],
+    [lambda y, x: x * airy[0](x)],
+    [lambda y, x: airy[3](x)],
+    [lambda y, x: x * airy[2](x)],
 )

@@ -12,10 +12,10 @@ import numpy as np
 from scipy import special
 
 from jitgrad.ir import transcendental
-from jitgrad.ir.special import bessel, gamma, incomplete, logarithmic, normal, others
+from jitgrad.ir.special import bessel, faddeeva, gamma, gamma_ratios, incomplete, logarithmic, normal, others
 from jitgrad.ir.surrogate import with_slopes_of
 from jitgrad.libraries.numpy.common import apply, fail_if
-from jitgrad.libraries.scipy.common import doubles, refuse_unless, without_gradient
+from jitgrad.libraries.scipy.common import doubles, held, refuse_unless, without_gradient
 from jitgrad.libraries.scipy.special.complex_loops import COMPLEX_LOOPS, spherical_by_scipy
 from jitgrad.tracer import Unsupported, asarray, concrete, implements
 
@@ -49,12 +49,15 @@ def _primitive(builder: Callable[..., Any], fixed: int = 0) -> Callable[..., Any
 
 for _module, _names in {
     transcendental: "erf erfc expm1 log1p cbrt exp2",
-    gamma: "gammaln gammasgn gamma digamma betaln",
-    normal: "erfcx erfinv erfcinv ndtr log_ndtr ndtri",
+    gamma: "gammaln gammasgn gamma digamma",
+    gamma_ratios: "betaln poch binom rgamma",
+    faddeeva: "dawsn voigt_profile",
+    normal: "erfcx erfinv erfcinv ndtr log_ndtr ndtri ndtri_exp",
     logarithmic: "exprel logit xlogy xlog1py entr rel_entr",
-    incomplete: "gammainc gammaincc gammaincinv gammainccinv betainc betaincc betaincinv stdtr stdtrit",
+    incomplete: "gammainc gammaincc gammaincinv gammainccinv stdtr stdtrit"
+    " betainc betaincc betaincinv betainccinv",
     bessel: "i0 i1 i0e i1e j0 j1 y0 y1 k0 k1 k0e k1e kv kve",
-    others: "owens_t binom poch exp1 expi dawsn erfi ellipk ellipe",
+    others: "owens_t exp1 expi erfi ellipk ellipe",
 }.items():
     for _name in _names.split():
         real_ufunc(getattr(special, _name))(_primitive(getattr(_module, _name)))
@@ -65,7 +68,7 @@ for _name in ("jv", "yv", "iv", "ive"):
 real_ufunc(special.expit)(_primitive(transcendental.sigmoid))
 real_ufunc(special.hyp1f1)(_primitive(others.hyp1f1, fixed=2))
 real_ufunc(special.hyp2f1)(_primitive(others.hyp2f1, fixed=3))
-implements(special.wofz)(_primitive(others.wofz))
+implements(special.wofz)(_primitive(faddeeva.wofz))
 
 _FORMULAS: dict[Any, Callable[..., Any]] = {
     special.kn: lambda n, x: special.kv(np.trunc(n), x),
@@ -74,7 +77,6 @@ _FORMULAS: dict[Any, Callable[..., Any]] = {
     special.cosm1: lambda x: -2 * np.sin(0.5 * x) ** 2,
     special.log_expit: lambda x: -np.logaddexp(0, -x),
     special.loggamma: lambda x: special.gammaln(x) * nan_unless(x >= 0),
-    special.rgamma: lambda x: _unless_pole(x, 1 / special.gamma(x)),
     special.chdtr: lambda df, x: special.gammainc(df / 2, x / 2),
     special.chdtrc: lambda df, x: special.gammaincc(df / 2, np.maximum(x, 0) / 2),
     special.pdtr: lambda k, mean: special.gammaincc(np.floor(k) + 1, mean) * nan_unless(k >= 0),
@@ -98,16 +100,11 @@ def log1p_ratio(x: Any) -> Any:
     return 1 / special.exprel(np.log1p(x))
 
 
-def _unless_pole(x: Any, reciprocal: Any) -> Any:
-    """At a pole of gamma, the reflection formula gives the reciprocal its zero and its slopes."""
-    nearest = np.rint(x)
-    reflected = special.gamma(1 - x) * np.sin(np.pi * (x - nearest)) * (1 - 2 * (nearest % 2)) / np.pi
-    return np.where((x <= 0) & (x == nearest), reflected, reciprocal)
-
-
 def _box_cox(x: Any, logarithm: Any, power: Any) -> Any:
-    at_end = np.where(power == 0, logarithm, (np.power(x, power) - 1) / power)
-    return np.where(np.isinf(logarithm), at_end, logarithm * special.exprel(power * logarithm))
+    """Where the power of `x` is far from one, its slopes are lost beside that one in `exprel`."""
+    is_far = np.isinf(logarithm) | (abs(held(power * logarithm)) > 1)
+    far = np.where(held(power) == 0, logarithm, (np.power(x, power) - 1) / power)
+    return np.where(is_far, far, logarithm * special.exprel(power * logarithm))
 
 
 @real_ufunc(special.beta)
@@ -129,17 +126,11 @@ def huber(delta: Any, r: Any) -> Any:
 
 @real_ufunc(special.pseudo_huber)
 def pseudo_huber(delta: Any, r: Any) -> Any:
-    return np.where(delta < 0, np.inf, delta * r * (r / (np.hypot(delta, r) + delta)))
-
-
-@real_ufunc(special.voigt_profile)
-def voigt_profile(x: Any, sigma: Any, width: Any) -> Any:
-    scale = math.sqrt(2) * sigma
-    blurred = special.wofz((x + 1j * width) / scale).real / (math.sqrt(math.pi) * scale)
-    # Blurring by a normal density adds `sigma**2 / 2` times the second derivative, to begin with.
-    square = x * x + width * width
-    sharp = width / (math.pi * square) * (1 + sigma**2 * (3 * x * x - width * width) / square**2)
-    return np.where(sigma == 0, sharp, blurred)
+    """As the nearer of its two asymptotes, and what remains."""
+    size, radius = abs(r), np.hypot(delta, r)
+    near = 0.5 * (r * r - (r * r / (radius + delta)) ** 2)
+    far = delta * (size - delta + delta * (delta / (radius + size)))
+    return np.where(delta < 0, np.inf, np.where(held(size) < held(delta), near, far))
 
 
 @implements(special.lambertw)
@@ -175,26 +166,30 @@ def polygamma(n: Any, x: Any) -> Any:
 def multigammaln(a: Any, d: Any) -> Any:
     a, d = asarray(a), concrete(d)
     if np.ndim(d) or d != int(d):
-        raise ValueError("d should be a positive integer (dimension)")
-    fail_if(a <= 0.5 * (d - 1), ValueError, f"condition a > 0.5 * (d-1) ({0.5 * (d - 1):f}) not met")
+        raise ValueError(f"the dimension `d` is one whole number, which {d} is not")
+    fail_if(a <= 0.5 * (d - 1), ValueError, f"in {d} dimensions, `a` has to exceed {0.5 * (d - 1)}")
     terms = (special.gammaln(a - j / 2) for j in range(int(d)))
     return functools.reduce(operator.add, terms, np.float64(d * (d - 1) * math.log(math.pi) / 4))
+
+
+def _selections(count: Callable[[Any, Any], Any], n: Any, k: Any) -> Any:
+    """There are none, unless `0 <= k <= n`."""
+    return np.where((k >= 0) & (k <= n), count(n, k), 0)[()]
 
 
 @implements(special.comb)
 def comb(N: Any, k: Any, *, exact: bool = False, repetition: bool = False) -> Any:
     refuse_unless(not exact, "exact=True")
     n, k = asarray(N), asarray(k)
-    if repetition:
-        return np.where((k == 0) & (n >= 0), 1, comb(n + k - 1, k))[()]
-    return np.where((k <= n) & (n >= 0) & (k >= 0), special.binom(n, k), 0)[()]
+    if repetition:  # stars and bars, which leave out the one empty selection from nothing
+        return np.where((k == 0) & (n >= 0), 1, _selections(special.binom, n + k - 1, k))[()]
+    return _selections(special.binom, n, k)
 
 
 @implements(special.perm)
 def perm(N: Any, k: Any, exact: bool = False) -> Any:
     refuse_unless(not exact, "exact=True")
-    n, k = asarray(N), asarray(k)
-    return np.where((k <= n) & (n >= 0) & (k >= 0), special.poch(n - k + 1, k), 0)[()]
+    return _selections(lambda n, k: special.poch(n - k + 1, k), asarray(N), asarray(k))
 
 
 @implements(special.factorial)

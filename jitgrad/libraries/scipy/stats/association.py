@@ -41,9 +41,7 @@ def pearsonr(x: Any, y: Any) -> PearsonRResult:
 @implements(stats.linregress)
 def linregress(x: Any, y: Any) -> Any:
     x, y = _samples(x, y)
-    fail_if(
-        x.max() == x.min(), ValueError, "Cannot calculate a linear regression if all x values are identical"
-    )
+    fail_if(x.max() == x.min(), ValueError, "`x` does not vary, so no line through the points has a slope")
     (xx, xy), (_, yy) = np.cov(x, y, bias=True)
     r, pvalue = pearsonr(x, y)
     slope, error = xy / xx, np.sqrt((1 - r**2) * yy / xx / (len(x) - 2))

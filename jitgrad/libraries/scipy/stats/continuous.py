@@ -1,4 +1,4 @@
-"""Continuous distributions in their standard forms."""
+"""Continuous distributions whose densities and tails are elementary functions."""
 
 from __future__ import annotations
 
@@ -7,46 +7,15 @@ from typing import Any
 
 import numpy as np
 from scipy import special
-from scipy.special import betaln, gammaln, log_ndtr, ndtr, ndtri, xlog1py, xlogy
+from scipy.special import xlogy
 
-from jitgrad.ir.special.incomplete import skew_normal_cdf
+from jitgrad.ir.surrogate import with_slopes_of
 from jitgrad.libraries.numpy.common import apply
 from jitgrad.libraries.scipy.common import held
-from jitgrad.libraries.scipy.stats.family import Family, Symmetric, log1m_exp
+from jitgrad.libraries.scipy.stats.family import BySmallerTail, Family, Symmetric, Transformed
+from jitgrad.libraries.scipy.stats.tails import LOG_TWO, log1m_exp, log_decayed
 
-LOG_TWO, LOG_PI = math.log(2), math.log(math.pi)
-LOG_ROOT_TWO_PI = 0.5 * math.log(2 * math.pi)
-
-
-def _log_bell(x: Any) -> Any:
-    return -0.5 * x * x - LOG_ROOT_TWO_PI
-
-
-class Normal(Symmetric, name="norm"):
-    def logpdf(self, x: Any) -> Any:
-        return _log_bell(x)
-
-    def cdf(self, x: Any) -> Any:
-        return ndtr(x)
-
-    def logcdf(self, x: Any) -> Any:
-        return log_ndtr(x)
-
-    def ppf(self, q: Any) -> Any:
-        return ndtri(q)
-
-
-class Student(Symmetric, name="t"):
-    def logpdf(self, x: Any) -> Any:
-        df = self.df
-        finite = -betaln(0.5 * df, 0.5) - 0.5 * np.log(df) - 0.5 * (df + 1) * np.log1p(x * x / df)
-        return np.where(np.isinf(df), _log_bell(x), finite)
-
-    def cdf(self, x: Any) -> Any:
-        return np.where(np.isinf(self.df), ndtr(x), special.stdtr(self.df, x))
-
-    def ppf(self, q: Any) -> Any:
-        return np.where(np.isinf(self.df), ndtri(q), special.stdtrit(self.df, q))
+LOG_PI = math.log(math.pi)
 
 
 class Cauchy(Symmetric, name="cauchy"):
@@ -57,8 +26,8 @@ class Cauchy(Symmetric, name="cauchy"):
         return np.arctan2(1, -x) / np.pi
 
     def ppf(self, q: Any) -> Any:
-        tails = np.where(q < 0.5, -1, 1) / np.tan(np.pi * np.minimum(q, 1 - q))
-        return np.where(abs(q - 0.5) < 0.25, np.tan(np.pi * (q - 0.5)), tails)
+        tails = np.where(held(q) < 0.5, -1, 1) / np.tan(np.pi * np.minimum(q, 1 - q))
+        return np.where(abs(held(q) - 0.5) < 0.25, np.tan(np.pi * (q - 0.5)), tails)
 
 
 class Laplace(Symmetric, name="laplace"):
@@ -89,14 +58,40 @@ class Logistic(Symmetric, name="logistic"):
         return special.logit(q)
 
 
-class GeneralisedNormal(Symmetric, name="gennorm"):
+class HyperbolicSecant(Symmetric, name="hypsecant"):
     def logpdf(self, x: Any) -> Any:
-        return np.log(0.5 * self.beta) - gammaln(1 / self.beta) - abs(x) ** self.beta
+        return (LOG_TWO - LOG_PI) - np.logaddexp(x, -x)
 
     def cdf(self, x: Any) -> Any:
-        tail = 0.5 * special.gammaincc(1 / self.beta, abs(x) ** self.beta)
-        # At the centre the chain rule would meet zero times infinity.
-        return np.where(x == 0, 0.5 + x * np.exp(self.logpdf(x)), np.where(x < 0, tail, 1 - tail))
+        is_left = held(x) < 0
+        tail = 2 / np.pi * np.arctan(np.exp(np.where(is_left, x, -x)))
+        return np.where(is_left, tail, 1 - tail)
+
+    def logcdf(self, x: Any) -> Any:
+        return np.where(held(x) > -9, super().logcdf(x), x - np.exp(2 * x) / 3 + (LOG_TWO - LOG_PI))
+
+
+class Semicircular(Symmetric, name="semicircular"):
+    low, high = -1.0, 1.0
+
+    def logpdf(self, x: Any) -> Any:
+        return 0.5 * (np.log1p(x) + np.log1p(-x)) + (LOG_TWO - LOG_PI)
+
+    def cdf(self, x: Any) -> Any:
+        return (np.arccos(-x) + x * np.sqrt((1 - x) * (1 + x))) / np.pi
+
+
+class Arcsine(Family, name="arcsine"):
+    low, high = 0.0, 1.0
+
+    def logpdf(self, x: Any) -> Any:
+        return -0.5 * (np.log(x) + np.log1p(-x)) - LOG_PI
+
+    def cdf(self, x: Any) -> Any:
+        return 2 / np.pi * np.arctan2(np.sqrt(x), np.sqrt(1 - x))
+
+    def sf(self, x: Any) -> Any:
+        return 2 / np.pi * np.arctan2(np.sqrt(1 - x), np.sqrt(x))
 
 
 class Uniform(Family, name="uniform"):
@@ -115,7 +110,7 @@ class Uniform(Family, name="uniform"):
         return 1 - q
 
 
-class Triangular(Family, name="triang"):
+class Triangular(BySmallerTail, name="triang"):
     low, high = 0.0, 1.0
 
     def is_valid(self) -> Any:
@@ -125,154 +120,149 @@ class Triangular(Family, name="triang"):
         return (x < self.c) | (self.c == 1)
 
     def logpdf(self, x: Any) -> Any:
-        return LOG_TWO + np.log(np.where(self._rises(x), x / self.c, (1 - x) / (1 - self.c)))
+        rises = self._rises(x)
+        return xlogy(1.0, np.where(rises, x, 1 - x)) + (LOG_TWO - np.log(np.where(rises, self.c, 1 - self.c)))
 
-    def cdf(self, x: Any) -> Any:
-        return np.where(self._rises(x), x * x / self.c, (x * (2 - x) - self.c) / (1 - self.c))
+    def log_below(self, x: Any) -> Any:
+        falling = np.log(self.c + (x - self.c) * (2 - x - self.c) / (1 - self.c))
+        return np.where(self._rises(x), 2 * np.log(x) - np.log(self.c), falling)
 
-    def sf(self, x: Any) -> Any:
-        return np.where(self._rises(x), 1 - x * x / self.c, (1 - x) ** 2 / (1 - self.c))
-
-
-class Positive(Family):
-    """A family whose density is zero at zero, where its formula fails."""
-
-    low = 0.0
-
-    def outside(self, x: Any) -> Any:
-        return x <= 0
+    def log_above(self, x: Any) -> Any:
+        rising = np.log(1 - self.c + (self.c - x) * (self.c + x) / self.c)
+        return np.where(self._rises(x), rising, 2 * np.log1p(-x) - np.log1p(-self.c))
 
 
-class LogNormal(Positive, name="lognorm"):
-    def logpdf(self, x: Any) -> Any:
-        return _log_bell(np.log(x) / self.s) - np.log(x) - np.log(self.s)
-
-    def logcdf(self, x: Any) -> Any:
-        return log_ndtr(np.log(x) / self.s)
-
-    def logsf(self, x: Any) -> Any:
-        return log_ndtr(-np.log(x) / self.s)
-
-    def ppf(self, q: Any) -> Any:
-        return np.exp(self.s * ndtri(q))
-
-    def isf(self, q: Any) -> Any:
-        return np.exp(-self.s * ndtri(q))
-
-
-class InverseGamma(Positive, name="invgamma"):
-    def logpdf(self, x: Any) -> Any:
-        return -(self.a + 1) * np.log(x) - 1 / x - gammaln(self.a)
-
-    def cdf(self, x: Any) -> Any:
-        return special.gammaincc(self.a, 1 / x)
-
-    def sf(self, x: Any) -> Any:
-        return special.gammainc(self.a, 1 / x)
-
-    def ppf(self, q: Any) -> Any:
-        return 1 / special.gammainccinv(self.a, q)
-
-    def isf(self, q: Any) -> Any:
-        return 1 / special.gammaincinv(self.a, q)
-
-
-class InverseGaussian(Positive, name="invgauss"):
-    def _standard(self, x: Any) -> Any:
-        return (x / self.mu - 1) / np.sqrt(x)
-
-    def _mirrored(self, x: Any) -> Any:
-        return 2 / self.mu + log_ndtr(-(x / self.mu + 1) / np.sqrt(x))
-
-    def logpdf(self, x: Any) -> Any:
-        return _log_bell(self._standard(x)) - 1.5 * np.log(x)
-
-    def logcdf(self, x: Any) -> Any:
-        return np.logaddexp(log_ndtr(self._standard(x)), self._mirrored(x))
-
-    def logsf(self, x: Any) -> Any:
-        direct = log_ndtr(-self._standard(x))
-        return direct + log1m_exp(self._mirrored(x) - direct)
-
-
-class Gamma(Family, name="gamma"):
-    low, stretch = 0.0, 1
-
-    def logpdf(self, x: Any) -> Any:
-        x = x / self.stretch
-        return xlogy(self.a - 1, x) - x - (gammaln(self.a) + math.log(self.stretch))
-
-    def cdf(self, x: Any) -> Any:
-        return special.gammainc(self.a, x / self.stretch)
-
-    def sf(self, x: Any) -> Any:
-        return special.gammaincc(self.a, x / self.stretch)
-
-    def ppf(self, q: Any) -> Any:
-        return self.stretch * special.gammaincinv(self.a, q)
-
-    def isf(self, q: Any) -> Any:
-        return self.stretch * special.gammainccinv(self.a, q)
-
-
-class ChiSquared(Gamma, name="chi2"):
-    stretch = 2
+class LogUniform(BySmallerTail, name="loguniform"):
+    @property
+    def low(self) -> Any:
+        return self.a
 
     @property
-    def a(self) -> Any:
-        return 0.5 * self.df
+    def high(self) -> Any:
+        return self.b
 
-
-class Beta(Family, name="beta"):
-    low, high = 0.0, 1.0
+    def is_valid(self) -> Any:
+        return (self.a > 0) & (self.b > self.a)
 
     def logpdf(self, x: Any) -> Any:
-        return xlogy(self.a - 1, x) + xlog1py(self.b - 1, -x) - betaln(self.a, self.b)
+        return -np.log(x) - _log_log_ratio(self.a, self.b)
 
-    def cdf(self, x: Any) -> Any:
-        return special.betainc(self.a, self.b, x)
+    def log_below(self, x: Any) -> Any:
+        return _log_log_ratio(self.a, x) - _log_log_ratio(self.a, self.b)
 
-    def sf(self, x: Any) -> Any:
-        return special.betaincc(self.a, self.b, x)
-
-    def ppf(self, q: Any) -> Any:
-        return special.betaincinv(self.a, self.b, q)
-
-    def isf(self, q: Any) -> Any:
-        return 1 - special.betaincinv(self.b, self.a, q)
+    def log_above(self, x: Any) -> Any:
+        return _log_log_ratio(x, self.b) - _log_log_ratio(self.a, self.b)
 
 
-class Fisher(Family, name="f"):
+def _log_log_ratio(low: Any, high: Any) -> Any:
+    is_near = held(high) < 2 * held(low)
+    return np.log(np.where(is_near, np.log1p((high - low) / low), np.log(high) - np.log(low)))
+
+
+class TruncatedExponential(BySmallerTail, name="truncexpon"):
     low = 0.0
 
+    @property
+    def high(self) -> Any:
+        return self.b
+
     def logpdf(self, x: Any) -> Any:
-        a, b, ratio = 0.5 * self.dfn, 0.5 * self.dfd, self.dfn / self.dfd
-        return a * np.log(ratio) + xlogy(a - 1, x) - (a + b) * np.log1p(ratio * x) - betaln(a, b)
+        return -x - log_decayed(self.b)
 
-    def cdf(self, x: Any) -> Any:
-        return special.betainc(0.5 * self.dfn, 0.5 * self.dfd, self.dfn * x / (self.dfn * x + self.dfd))
+    def log_below(self, x: Any) -> Any:
+        return log_decayed(x) - log_decayed(self.b)
 
-    def sf(self, x: Any) -> Any:
-        return special.betainc(0.5 * self.dfd, 0.5 * self.dfn, self.dfd / (self.dfn * x + self.dfd))
+    def log_above(self, x: Any) -> Any:
+        return log_decayed(self.b - x) + self.logpdf(x)
 
 
-class HalfNormal(Family, name="halfnorm"):
+class LogLaplace(Transformed, name="loglaplace"):
     low = 0.0
 
-    def logpdf(self, x: Any) -> Any:
-        return _log_bell(x) + LOG_TWO
+    def standard(self, x: Any) -> tuple[Family, Any]:
+        return Laplace(), self.c * np.log(x)
 
-    def cdf(self, x: Any) -> Any:
-        return special.erf(math.sqrt(0.5) * x)
+    def logpdf(self, x: Any) -> Any:
+        return xlogy(np.where(x < 1, self.c, -self.c) - 1, x) + np.log(0.5 * self.c)
+
+
+class AsymmetricLaplace(Family, name="laplace_asymmetric"):
+    def logpdf(self, x: Any) -> Any:
+        return np.where(x < 0, x / self.kappa, -x * self.kappa) - np.log(self.kappa + 1 / self.kappa)
+
+    def _log_tails(self, x: Any) -> tuple[Any, Any]:
+        return x / self.kappa - np.log1p(self.kappa**-2), -x * self.kappa - np.log1p(self.kappa**2)
+
+    def logcdf(self, x: Any) -> Any:
+        below, above = self._log_tails(x)
+        return np.where(held(x) < 0, below, log1m_exp(above))
 
     def logsf(self, x: Any) -> Any:
-        return np.where(x < 1, np.log1p(-self.cdf(x)), log_ndtr(-x) + LOG_TWO)
+        below, above = self._log_tails(x)
+        return np.where(held(x) < 0, log1m_exp(below), above)
 
-    def ppf(self, q: Any) -> Any:
-        return math.sqrt(2) * special.erfinv(q)
 
-    def isf(self, q: Any) -> Any:
-        return math.sqrt(2) * special.erfcinv(q)
+class HalfLogistic(Family, name="halflogistic"):
+    low = 0.0
+
+    def logpdf(self, x: Any) -> Any:
+        return Logistic().logpdf(x) + LOG_TWO
+
+    def cdf(self, x: Any) -> Any:
+        return np.tanh(0.5 * x)
+
+    def logsf(self, x: Any) -> Any:
+        return np.where(held(x) < 1, np.log1p(-self.cdf(x)), special.log_expit(-x) + LOG_TWO)
+
+
+class SkewCauchy(Family, name="skewcauchy"):
+    def is_valid(self) -> Any:
+        return abs(self.a) < 1
+
+    def _width(self, x: Any) -> Any:
+        return np.where(held(x) < 0, 1 - self.a, 1 + self.a)
+
+    def logpdf(self, x: Any) -> Any:
+        return -np.log1p((x / self._width(x)) ** 2) - LOG_PI
+
+    def cdf(self, x: Any) -> Any:
+        width = self._width(x)
+        tail = width / np.pi * np.arctan2(width, np.where(held(x) < 0, -x, x))
+        return np.where(held(x) < 0, tail, 1 - tail)
+
+    def sf(self, x: Any) -> Any:
+        return SkewCauchy(a=-self.a).cdf(-x)
+
+
+class FoldedCauchy(Family, name="foldcauchy"):
+    low = 0.0
+
+    def is_valid(self) -> Any:
+        return self.c >= 0
+
+    def _excess(self, x: Any) -> Any:
+        return apply(with_slopes_of, (x - self.c) * (x + self.c), x * x - self.c * self.c) - 1
+
+    def logpdf(self, x: Any) -> Any:
+        bottom = np.hypot(self._excess(x), 2 * x)
+        return np.log1p(x * x + self.c * self.c) - 2 * np.log(bottom) + (LOG_TWO - LOG_PI)
+
+    def cdf(self, x: Any) -> Any:
+        return np.arctan2(2 * x, -self._excess(x)) / np.pi
+
+    def sf(self, x: Any) -> Any:
+        return np.arctan2(2 * x, self._excess(x)) / np.pi
+
+
+class WrappedCauchy(Family, name="wrapcauchy", has_cdf=False):
+    low, high = 0.0, 2 * math.pi
+
+    def is_valid(self) -> Any:
+        return (self.c > 0) & (self.c < 1)
+
+    def logpdf(self, x: Any) -> Any:
+        c = self.c
+        return np.log((1 - c) * (1 + c) / (2 * np.pi)) - np.log((1 - c) ** 2 - 2 * c * special.cosm1(x))
 
 
 class HalfCauchy(Family, name="halfcauchy"):
@@ -291,85 +281,4 @@ class HalfCauchy(Family, name="halfcauchy"):
         return np.tan(np.pi / 2 * q)
 
     def isf(self, q: Any) -> Any:
-        return 1 / self.ppf(q)
-
-
-def _log_normal_mass(low: Any, high: Any) -> Any:
-    """The logarithm of the probability between two bounds, taken in the left tail, where it is accurate."""
-    # The density is zero at an infinite bound, so whatever produced that bound has no effect.
-    low, high = (np.where(np.isinf(x), held(x), x) for x in (low, high))
-    lower, upper = log_ndtr(np.where(low > 0, -high, low)), log_ndtr(np.where(low > 0, -low, high))
-    return upper + log1m_exp(lower - upper)
-
-
-class TruncatedNormal(Family, name="truncnorm"):
-    @property
-    def low(self) -> Any:
-        return self.a
-
-    @property
-    def high(self) -> Any:
-        return self.b
-
-    def is_valid(self) -> Any:
-        return self.a < self.b
-
-    def logpdf(self, x: Any) -> Any:
-        return _log_bell(x) - _log_normal_mass(self.a, self.b)
-
-    def logcdf(self, x: Any) -> Any:
-        return _log_normal_mass(self.a, x) - _log_normal_mass(self.a, self.b)
-
-    def logsf(self, x: Any) -> Any:
-        return _log_normal_mass(x, self.b) - _log_normal_mass(self.a, self.b)
-
-    def _quantile(self, below: Any, above: Any) -> Any:
-        a, b = (np.where(np.isinf(x), held(x), x) for x in (self.a, self.b))
-        left, right = above * ndtr(a) + below * ndtr(b), above * ndtr(-a) + below * ndtr(-b)
-        return np.where(left < 0.5, ndtri(left), -ndtri(right))
-
-    def ppf(self, q: Any) -> Any:
-        return self._quantile(q, 1 - q)
-
-    def isf(self, q: Any) -> Any:
-        return self._quantile(1 - q, q)
-
-
-class SkewNormal(Family, name="skewnorm"):
-    def is_valid(self) -> Any:
-        return np.isfinite(self.a)
-
-    def logpdf(self, x: Any) -> Any:
-        return LOG_TWO + _log_bell(x) + log_ndtr(self.a * x)
-
-    def cdf(self, x: Any) -> Any:
-        return apply(skew_normal_cdf, x, self.a)
-
-    def sf(self, x: Any) -> Any:
-        return apply(skew_normal_cdf, -x, -self.a)
-
-
-class ExponentialNormal(Family, name="exponnorm"):
-    def _log_delayed(self, x: Any) -> Any:
-        rate = 1 / self.K
-        return rate * (0.5 * rate - x) + log_ndtr(x - rate)
-
-    def logpdf(self, x: Any) -> Any:
-        return self._log_delayed(x) - np.log(self.K)
-
-    def logcdf(self, x: Any) -> Any:
-        return log_ndtr(x) + log1m_exp(self._log_delayed(x) - log_ndtr(x))
-
-    def logsf(self, x: Any) -> Any:
-        return np.logaddexp(log_ndtr(-x), self._log_delayed(x))
-
-
-class VonMises(Family, name="vonmises", has_cdf=False):
-    def is_valid(self) -> Any:
-        return self.kappa >= 0
-
-    def logpdf(self, x: Any) -> Any:
-        kappa = self.kappa
-        # The scaled Bessel function has a kink at zero, which the plain one lacks.
-        log_scaled = np.where(kappa < 1, np.log(special.i0(kappa)) - kappa, np.log(special.i0e(kappa)))
-        return kappa * special.cosm1(x) - (log_scaled + 2 * LOG_ROOT_TWO_PI)
+        return np.where(held(q) < 0.5, 1 / self.ppf(q), self.ppf(1 - q))

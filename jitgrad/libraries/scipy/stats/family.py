@@ -9,21 +9,18 @@ from __future__ import annotations
 import functools
 import operator
 from collections.abc import Callable
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 from scipy import stats
 
+from jitgrad.ir.special.logarithmic import exp_of_powers
 from jitgrad.ir.surrogate import with_slopes_of
 from jitgrad.libraries.numpy.common import apply, fail_if
 from jitgrad.libraries.scipy.common import doubles, held
 from jitgrad.libraries.scipy.special.functions import nan_unless
+from jitgrad.libraries.scipy.stats.tails import LOG_TWO, log1m_exp, log_of
 from jitgrad.tracer import implements
-
-
-def log1m_exp(x: Any) -> Any:
-    """`log(1 - exp(x))`."""
-    return np.where(x < -0.7, np.log1p(-np.exp(x)), np.log(-np.expm1(x)))
 
 
 def _replaced(values: Any, *cases: tuple[Any, Any]) -> Any:
@@ -41,16 +38,19 @@ class Family:
     """A distribution with its shape parameters, which become attributes under SciPy's names.
 
     A subclass is registered under its `name`. It gives its log-density, and at least one of `cdf`, `sf`,
-    `logcdf` and `logsf`: those that it has accurate formulas for. The others follow from them.
+    `logcdf` and `logsf`: those that it has accurate formulas for. The others follow from them. A power of
+    something that can be zero is written as `xlogy` or `xlog1py`, so that its exponential keeps its slopes.
     """
 
     name: str
+    registered: ClassVar[list[type[Family]]] = []
     low: Any = -np.inf
     high: Any = np.inf
 
     def __init_subclass__(cls, name: str | None = None, has_cdf: bool = True) -> None:
         if name is not None:
             cls.name = name
+            Family.registered.append(cls)
             _register(cls, getattr(stats, name), has_cdf)
 
     def __init__(self, **shapes: Any) -> None:
@@ -70,27 +70,23 @@ class Family:
 
     def cdf(self, x: Any) -> Any:
         if self._states("logcdf"):
-            return np.exp(self.logcdf(x))
+            return apply(exp_of_powers, self.logcdf(x))
         return -np.expm1(self.logsf(x)) if self._states("logsf") else 1 - self.sf(x)
 
     def sf(self, x: Any) -> Any:
         if self._states("logsf"):
-            return np.exp(self.logsf(x))
+            return apply(exp_of_powers, self.logsf(x))
         return -np.expm1(self.logcdf(x)) if self._states("logcdf") else 1 - self.cdf(x)
 
     def logcdf(self, x: Any) -> Any:
-        return log1m_exp(self.logsf(x)) if self._states("logsf") else _log_of(self.cdf(x), self.sf(x))
+        return log1m_exp(self.logsf(x)) if self._states("logsf") else log_of(self.cdf(x), self.sf(x))
 
     def logsf(self, x: Any) -> Any:
-        return log1m_exp(self.logcdf(x)) if self._states("logcdf") else _log_of(self.sf(x), self.cdf(x))
+        return log1m_exp(self.logcdf(x)) if self._states("logcdf") else log_of(self.sf(x), self.cdf(x))
 
     def outside(self, x: Any) -> Any:
         below = False if _is_unbounded(self.low) else x < self.low
         return below if _is_unbounded(self.high) else below | (x > self.high)
-
-
-def _log_of(probability: Any, complement: Any) -> Any:
-    return np.where(probability < 0.5, np.log(probability), np.log1p(-complement))
 
 
 class Symmetric(Family):
@@ -101,11 +97,69 @@ class Symmetric(Family):
         return self.logcdf(-x)
 
     def logcdf(self, x: Any) -> Any:
-        tail = self.cdf(np.where(x < 0, x, -x))
-        return np.where(x < 0, np.log(tail), np.log1p(-tail))
+        tail = self.cdf(np.where(held(x) < 0, x, -x))
+        return np.where(held(x) < 0, np.log(tail), np.log1p(-tail))
 
     def isf(self, q: Any) -> Any:
         return -self.ppf(q)
+
+
+class Positive(Family):
+    """A family whose density is zero at zero, where its formula fails."""
+
+    low = 0.0
+
+    def outside(self, x: Any) -> Any:
+        return x <= 0
+
+
+class Transformed(Family):
+    """A family whose tails are those of another: `standard(x)` gives that one, and the point in it."""
+
+    is_decreasing = False
+
+    def _tail(self, method: str, opposite: str, x: Any) -> Any:
+        family, z = self.standard(x)
+        return getattr(family, opposite if self.is_decreasing else method)(z)
+
+    def cdf(self, x: Any) -> Any:
+        return self._tail("cdf", "sf", x)
+
+    def sf(self, x: Any) -> Any:
+        return self._tail("sf", "cdf", x)
+
+    def logcdf(self, x: Any) -> Any:
+        return self._tail("logcdf", "logsf", x)
+
+    def logsf(self, x: Any) -> Any:
+        return self._tail("logsf", "logcdf", x)
+
+
+class BySmallerTail(Family):
+    """A family whose tails follow from the smaller, by default from `log_below` and `log_above`."""
+
+    def _smaller(self, x: Any) -> tuple[Any, Any, Any]:
+        """Whether the lower tail is the smaller, the smaller one, and its logarithm."""
+        below, above = self.log_below(x), self.log_above(x)
+        is_below = held(below) < -LOG_TWO
+        tail = np.where(is_below, apply(exp_of_powers, below), apply(exp_of_powers, above))
+        return is_below, tail, np.where(is_below, below, above)
+
+    def cdf(self, x: Any) -> Any:
+        is_below, tail, _ = self._smaller(x)
+        return np.where(is_below, tail, 1 - tail)
+
+    def sf(self, x: Any) -> Any:
+        is_below, tail, _ = self._smaller(x)
+        return np.where(is_below, 1 - tail, tail)
+
+    def logcdf(self, x: Any) -> Any:
+        is_below, tail, logarithm = self._smaller(x)
+        return np.where(is_below, logarithm, np.log1p(-tail))
+
+    def logsf(self, x: Any) -> Any:
+        is_below, tail, logarithm = self._smaller(x)
+        return np.where(is_below, np.log1p(-tail), logarithm)
 
 
 def _log_density(family: Family, x: Any, loc: Any, scale: Any) -> Any:
@@ -118,7 +172,7 @@ def _density(family: Family, x: Any, loc: Any, scale: Any) -> Any:
     logarithm = family.logpdf(z)
     # Where the density vanishes, at an end of its support, the logarithm's infinite slopes must not count.
     vanishes = family.outside(z) | np.isinf(z) | (logarithm == -np.inf)
-    return np.where(vanishes, 0, np.exp(logarithm) / scale)
+    return np.where(vanishes, 0, apply(exp_of_powers, logarithm) / scale)
 
 
 def _mass(method: str, nothing: float) -> Callable[..., Any]:
@@ -194,5 +248,5 @@ def _register(cls: type[Family], original: Any, has_cdf: bool) -> None:
 
 def _interval(ppf: Callable[..., Any], confidence: Any, *args: Any, **options: Any) -> tuple[Any, Any]:
     (mass,) = doubles(confidence)
-    fail_if((mass < 0) | (mass > 1), ValueError, "confidence must be between 0 and 1 inclusive")
+    fail_if((mass < 0) | (mass > 1), ValueError, "the `confidence` of an interval is outside [0, 1]")
     return ppf((1 - mass) / 2, *args, **options), ppf((1 + mass) / 2, *args, **options)

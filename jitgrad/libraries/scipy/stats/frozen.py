@@ -13,13 +13,16 @@ from scipy import stats
 from jitgrad.frontend.access import use
 from jitgrad.guards.reads import current_guards
 from jitgrad.libraries.scipy.common import untraced_member
-from jitgrad.libraries.scipy.stats import borrowed, continuous, discrete, lifetimes, noncentral
+from jitgrad.libraries.scipy.stats import continuous, discrete, gammas, lifetimes, noncentral, normals
 from jitgrad.libraries.scipy.stats.family import Family
 from jitgrad.tracer import Unsupported, asarray, dispatch, implements, stands_in_for
 from jitgrad.tracer.convert import is_traced_array
 from jitgrad.tracer.registry import TRACED
 from jitgrad.tracer.stand_in import StandIn
 from jitgrad.tracer.trace import current_trace
+
+# Importing these registers their families.
+__all__ = ["continuous", "discrete", "gammas", "lifetimes", "noncentral", "normals"]
 
 _OF_VECTORS = {
     "multivariate_normal": ("mean", "cov", "allow_singular"),
@@ -86,14 +89,9 @@ def _freezer(dist: Any, names: tuple[str, ...] = ()) -> Callable[..., Frozen]:
     return freeze
 
 
-for _members in (
-    *(vars(x).values() for x in (continuous, discrete, lifetimes, noncentral)),
-    borrowed.FAMILIES,
-):
-    for _family in _members:
-        if isinstance(_family, type) and issubclass(_family, Family) and "name" in vars(_family):
-            _dist = getattr(stats, _family.name)
-            implements(_dist, _dist.freeze)(_freezer(_dist))
+for _family in Family.registered:
+    _dist = getattr(stats, _family.name)
+    implements(_dist, _dist.freeze)(_freezer(_dist))
 for _name, _names in _OF_VECTORS.items():
     implements(getattr(stats, _name))(_freezer(getattr(stats, _name), _names))
 

@@ -40,7 +40,7 @@ class Density(StandIn):
         points = np.atleast_2d(*doubles(x))
         points = points.T if points.shape == (1, self.d) else points
         if len(points) != self.d:
-            raise ValueError(f"points have dimension {len(points)}, dataset has dimension {self.d}")
+            raise ValueError(f"a density in {self.d} dimensions got points with {len(points)} coordinates")
         root = np.linalg.cholesky(self.covariance)
         points, centres = (substitute(root, y, lower=True) for y in (points, *doubles(self.dataset)))
         squares = ((points[:, :, None] - centres[:, None, :]) ** 2).sum(0)
@@ -54,7 +54,7 @@ class Density(StandIn):
 
     def integrate_box_1d(self, low: Any, high: Any) -> Any:
         if self.d != 1:
-            raise ValueError("integrate_box_1d() only handles 1D pdfs")
+            raise ValueError(f"an interval is no region of a density in {self.d} dimensions")
         below = [
             np.where(
                 np.isinf(end), end > 0, special.ndtr((end - self.dataset[0]) / np.sqrt(self.covariance[0, 0]))

@@ -13,17 +13,19 @@ from numpy.linalg import LinAlgError
 from scipy import special, stats
 
 from jitgrad.ir.routines import triangular
-from jitgrad.libraries.numpy.common import fail_if
+from jitgrad.ir.special import gamma_ratios, logarithmic, normal
+from jitgrad.libraries.numpy.common import apply, fail_if
 from jitgrad.libraries.scipy.choices import only_for_gradients
-from jitgrad.libraries.scipy.common import doubles, refuse_unless, require_finite
+from jitgrad.libraries.scipy.common import doubles, held, refuse_unless, require_finite
 from jitgrad.libraries.scipy.linalg.solvers import substitute
 from jitgrad.libraries.scipy.special.functions import nan_unless
-from jitgrad.tracer import asarray, implements
+from jitgrad.libraries.scipy.stats.tails import log_bell, log_integral, log_poch
+from jitgrad.tracer import as_node, asarray, implements, wrap
 
 # SciPy calls a covariance singular if an eigenvalue is below this share of the largest.
 _SINGULAR = 1e6 * np.finfo(float).eps
 _CORRELATION_NODES = 64
-_FAR = 40  # standard deviations, beyond which there is no probability in double precision
+_FAR = 1e6  # standard deviations, which stand for an infinite limit
 
 
 def _with_density(distribution: Any, name: str) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
@@ -44,15 +46,15 @@ def _centre_and_spread(mean: Any, cov: Any) -> tuple[Any, Any]:
     refuse_unless(not isinstance(cov, stats.Covariance), "a Covariance object")
     (cov,) = doubles(1.0 if cov is None else cov)
     (mean,) = doubles(np.zeros(len(cov) if cov.ndim == 2 else 1) if mean is None else mean)
-    size = mean.size
-    if size == 1:
-        return mean.reshape(1), cov.reshape(1, 1)
+    mean = mean.ravel() if mean.size == 1 else mean
     if mean.ndim != 1:
-        raise ValueError(f"Array 'mean' must be a vector of length {size}.")
-    if cov.ndim < 2:
-        cov = np.diag(cov) if cov.ndim else cov * np.eye(size)
+        raise ValueError(f"the mean has the shape {mean.shape}, where a vector is needed")
+    size = len(mean)
+    # A number or a vector holds the variances of independent coordinates.
+    if cov.shape in ((), (size,)) or cov.size == size == 1:
+        return mean, np.where(np.eye(size, dtype=bool), cov.ravel(), 0)
     if cov.shape != (size, size):
-        raise ValueError(f"Dimension mismatch: 'cov' is of shape {cov.shape}, but 'mean' has length {size}.")
+        raise ValueError(f"a covariance of shape {cov.shape} does not go with a mean of {size} elements")
     return mean, cov
 
 
@@ -64,7 +66,7 @@ def _factor(cov: Any) -> tuple[Any, Any]:
     fail_if(
         failed | (pivots**2 <= _SINGULAR * np.diagonal(cov).max()),
         LinAlgError,
-        "the covariance matrix must be symmetric positive definite",
+        "the covariance is singular or not positive definite",
     )
     return factor, 2 * np.log(pivots).sum()
 
@@ -97,8 +99,28 @@ def _degenerate_normal_logpdf(x: Any, mean: Any, cov: Any) -> Any:
     return normal_logpdf(x, mean, cov)
 
 
-def _both_below(h: Any, k: Any, rho: Any) -> Any:
-    """The standard bivariate distribution function: its slope in `arctanh(rho)`, integrated from zero."""
+def _log_far_corner(h: Any, k: Any, rho: Any) -> Any:
+    """The integral, along the lower limit's coordinate, of the density times the other's probability."""
+    is_first, spread = held(h) < held(k), np.sqrt((1 - rho) * (1 + rho))
+    low, high = np.where(is_first, h, k), np.where(is_first, k, h)
+    z, pull = (high - rho * low) / spread, rho / spread
+
+    def log_ratio(s: Any, low: Any, z: Any) -> Any:
+        return s * (low - 0.5 * s) + (special.log_ndtr(z + pull * s) - special.log_ndtr(z))
+
+    rate = -low - pull * apply(normal.inverse_mills, z)
+    return log_bell(low) + special.log_ndtr(z) + log_integral(rate, log_ratio, low, z)
+
+
+def _both_below(h: Any, k: Any, rho: Any) -> tuple[Any, Any]:
+    """The standard bivariate distribution function, and its logarithm."""
+    near, far = _near_corner(h, k, rho), _log_far_corner(h, k, rho)
+    is_far = held(near) < np.maximum(1e-5 * held(special.ndtr(h) * special.ndtr(k)), 1e-100)
+    return np.where(is_far, np.exp(far), near), np.where(is_far, far, np.log(near))
+
+
+def _near_corner(h: Any, k: Any, rho: Any) -> Any:
+    """The slope in `arctanh(rho)`, integrated from zero. For a negative `rho` that cancels in the tail."""
     nodes, weights = np.polynomial.legendre.leggauss(_CORRELATION_NODES)
     half = np.arctanh(rho) / 2
     u, h, k = half * (nodes + 1), h[..., None], k[..., None]
@@ -107,32 +129,45 @@ def _both_below(h: Any, k: Any, rho: Any) -> Any:
     return (special.ndtr(h) * special.ndtr(k))[..., 0] + shared
 
 
+def _corner(mean: Any, cov: Any, *limits: Any) -> tuple[Any, Any]:
+    """The probability below a limit for each coordinate, and its logarithm."""
+    spread = np.sqrt(np.diagonal(cov))
+    h, *k = (
+        np.where(np.isinf(x), _FAR * np.sign(x), (x - mean[axis]) / spread[axis])
+        for axis, x in enumerate(limits)
+    )
+    return _both_below(h, k[0], cov[0, 1] / spread.prod()) if k else (special.ndtr(h), special.log_ndtr(h))
+
+
+def _for_cdf(mean: Any, cov: Any, *points: Any) -> tuple[Any, Any, list[list[Any]]]:
+    """The mean, the covariance, and for each coordinate its value in each of these arrays of points."""
+    only_for_gradients(mean, cov, points)
+    mean, cov = _centre_and_spread(mean, cov)
+    refuse_unless(len(mean) <= 2, "a random estimate, which SciPy makes beyond two dimensions,")
+    _factor(cov)
+    rows = [x[..., None] if len(mean) == 1 and x.ndim < 2 else x for x in doubles(*points)]
+    rows = [np.broadcast_arrays(x, mean)[0] for x in rows]
+    return mean, cov, [[x[..., axis] for x in rows] for axis in range(len(mean))]
+
+
 @implements(stats.multivariate_normal.cdf)
 def normal_cdf(
     x: Any, mean: Any = None, cov: Any = 1, allow_singular: bool = False, *, lower_limit: Any = None
 ) -> Any:
-    only_for_gradients(x, mean, cov, lower_limit)
-    mean, cov = _centre_and_spread(mean, cov)
-    refuse_unless(len(mean) <= 2, "a random estimate, which SciPy makes beyond two dimensions,")
-    _factor(cov)
-    spread = np.sqrt(np.diagonal(cov))
-
-    def standard(limit: Any) -> Any:
-        limit = limit[..., None] if len(mean) == 1 and limit.ndim < 2 else limit
-        return np.where(np.isinf(limit), _FAR * np.sign(limit), (limit - mean) / spread)
-
-    limits = [standard(y) for y in doubles(x, *([] if lower_limit is None else [lower_limit]))]
+    mean, cov, limits = _for_cdf(mean, cov, x, *([] if lower_limit is None else [lower_limit]))
     total = 0
-    for ends in itertools.product(range(len(limits)), repeat=len(mean)):
-        h, *k = (limits[end][..., axis] for axis, end in enumerate(ends))
-        corner = _both_below(h, k[0], cov[0, 1] / spread.prod()) if k else special.ndtr(h)
-        total = total + (-1) ** sum(ends) * corner
-    return np.squeeze(np.maximum(total, 0) if lower_limit is None else total)[()]
+    for corner in itertools.product(*map(enumerate, limits)):
+        ends, place = zip(*corner, strict=True)
+        total = total + (-1) ** sum(ends) * _corner(mean, cov, *place)[0]
+    return np.squeeze(total)[()]
 
 
 @implements(stats.multivariate_normal.logcdf)
 def normal_logcdf(x: Any, mean: Any = None, cov: Any = 1, allow_singular: bool = False) -> Any:
-    return np.log(normal_cdf(x, mean, cov, allow_singular))
+    mean, cov, limits = _for_cdf(mean, cov, x)
+    place = [limit for (limit,) in limits]
+    is_empty = functools.reduce(np.minimum, place) == -np.inf
+    return np.squeeze(np.where(is_empty, -np.inf, _corner(mean, cov, *place)[1]))[()]
 
 
 @implements(stats.multivariate_normal.entropy)
@@ -144,11 +179,10 @@ def normal_entropy(mean: Any = None, cov: Any = 1) -> Any:
 @_with_density(stats.multivariate_t, "pdf")
 def student_logpdf(x: Any, loc: Any = None, shape: Any = 1, df: Any = 1) -> Any:
     (df,), (distance, log_determinant, size) = doubles(df), _mahalanobis(x, loc, shape)
-    fail_if(~(df > 0), ValueError, "'df' must be greater than zero.")
-    scale = (
-        special.gammaln(0.5 * size) - special.betaln(0.5 * df, 0.5 * size) - 0.5 * size * np.log(df * np.pi)
-    )
-    finite = scale - 0.5 * log_determinant - 0.5 * (df + size) * np.log1p(distance / df)
+    fail_if(~(df > 0), ValueError, "the degrees of freedom `df` are not positive")
+    scale = apply(gamma_ratios.log_poch_excess, 0.5 * df, 0.5 * size) - 0.5 * size * math.log(2 * math.pi)
+    kernel = (1 + size / df) * apply(logarithmic.scaled_log1p, df, distance)
+    finite = scale - 0.5 * (log_determinant + kernel)
     return np.where(np.isinf(df), normal_logpdf(x, loc, shape), finite)[()]
 
 
@@ -157,16 +191,14 @@ def dirichlet_logpdf(x: Any, alpha: Any) -> Any:
     x, alpha = doubles(x, alpha)
     if alpha.ndim != 1 or x.ndim not in (1, 2) or len(alpha) - len(x) not in (0, 1):
         raise ValueError(f"'x' of shape {x.shape} must have one row for each of {alpha.shape}, or one fewer")
-    fail_if(alpha <= 0, ValueError, "All parameters must be greater than 0")
+    fail_if(alpha <= 0, ValueError, "a Dirichlet distribution needs a positive `alpha` throughout")
     if len(x) < len(alpha):
         x = np.concatenate([x, 1 - x.sum(0, keepdims=True)])
-    fail_if((x < 0) | (x > 1), ValueError, "Each entry in 'x' must be between zero and one.")
-    fail_if(
-        (x.T == 0) & (alpha < 1), ValueError, "Each entry in 'x' must be positive if its alpha is below one."
-    )
-    fail_if(abs(x.sum(0) - 1) > 1e-9, ValueError, "The input vector 'x' must lie within the normal simplex.")
-    log_beta = special.gammaln(alpha).sum() - special.gammaln(alpha.sum())
-    return np.squeeze(special.xlogy(alpha - 1, x.T).sum(-1) - log_beta)[()]
+    is_off = np.any(x < 0, axis=0) | np.any(x > 1, axis=0) | (abs(x.sum(0) - 1) > 1e-9)
+    fail_if(is_off, ValueError, "`x` is off the simplex: its shares must be in [0, 1] and add up to one")
+    fail_if((x.T == 0) & (alpha < 1), ValueError, "the density is infinite at a zero share with `alpha` < 1")
+    log_scale = special.gammaln(alpha).sum() - special.gammaln(alpha.sum())
+    return np.squeeze(special.xlogy(alpha - 1, x.T).sum(-1) - log_scale)[()]
 
 
 def _counts(x: Any, n: Any, categories: int) -> tuple[Any, Any, Any]:
@@ -178,8 +210,8 @@ def _counts(x: Any, n: Any, categories: int) -> tuple[Any, Any, Any]:
     return whole, n, np.any((whole != x) | (whole < 0), axis=-1) | (whole.sum(-1) != n)
 
 
-@_with_density(stats.multinomial, "pmf")
-def multinomial_logpmf(x: Any, n: Any, p: Any) -> Any:
+def _multinomial(x: Any, n: Any, p: Any) -> tuple[Any, Any, Any, Any]:
+    """The logarithms of the powers and of their factor, the impossible rows, and `nan_unless`."""
     slack = 10 * np.finfo(np.result_type(asarray(p).dtype, np.float32)).eps
     (p,) = doubles(p)
     # SciPy replaces the last probability when the sum is not one, so that one is a function of the others.
@@ -187,18 +219,30 @@ def multinomial_logpmf(x: Any, n: Any, p: Any) -> Any:
     last = np.where(is_adjusted, 1 - p[..., :-1].sum(-1, keepdims=True), p[..., -1:])
     p = np.concatenate([p[..., :-1], last], axis=-1)
     x, n, impossible = _counts(x, n, p.shape[-1])
-    value = special.gammaln(n + 1) + np.sum(special.xlogy(x, p) - special.gammaln(x + 1), axis=-1)
-    return np.where(impossible, -np.inf, value) * nan_unless((n >= 0) & np.all((p >= 0) & (p <= 1), axis=-1))
+    ways = special.gammaln(n + 1) - special.gammaln(x + 1).sum(-1)
+    return special.xlogy(x, p), ways, impossible, nan_unless((n >= 0) & np.all((p >= 0) & (p <= 1), axis=-1))
+
+
+@implements(stats.multinomial.logpmf)
+def multinomial_logpmf(x: Any, n: Any, p: Any) -> Any:
+    powers, ways, impossible, validity = _multinomial(x, n, p)
+    return np.where(impossible, -np.inf, powers.sum(-1) + ways) * validity
+
+
+@implements(stats.multinomial.pmf)
+def multinomial_pmf(x: Any, n: Any, p: Any) -> Any:
+    powers, ways, impossible, validity = _multinomial(x, n, p)
+    factors, rest = map(wrap, logarithmic.split_powers(as_node(powers)))
+    return np.where(impossible, 0, factors.prod(-1) * np.exp(rest.sum(-1) + ways)) * validity
 
 
 @_with_density(stats.dirichlet_multinomial, "pmf")
 def dirichlet_multinomial_logpmf(x: Any, alpha: Any, n: Any) -> Any:
     x, alpha, n = doubles(x, alpha, n)
-    fail_if((x < 0) | (x != np.floor(x)), ValueError, "`x` must contain only non-negative integers.")
-    fail_if((n < 0) | (n != np.floor(n)), ValueError, "`n` must be a non-negative integer.")
-    fail_if(alpha <= 0, ValueError, "`alpha` must contain only positive values.")
+    for name, counts in (("x", x), ("n", n)):
+        fail_if((counts < 0) | (counts != np.floor(counts)), ValueError, f"`{name}` must hold counts")
+    fail_if(alpha <= 0, ValueError, "a Dirichlet distribution needs a positive `alpha` throughout")
     x, n, impossible = _counts(x, n, alpha.shape[-1])
-    total, gammaln = alpha.sum(-1), special.gammaln
-    each = gammaln(x + alpha) - gammaln(alpha) - gammaln(x + 1)
-    value = gammaln(total) + gammaln(n + 1) - gammaln(n + total) + each.sum(-1)
+    each = log_poch(alpha, x) - special.gammaln(x + 1)
+    value = each.sum(-1) - (log_poch(alpha.sum(-1), n) - special.gammaln(n + 1))
     return np.where(impossible, -np.inf, value)[()]

@@ -7,12 +7,14 @@ from typing import Any
 import numpy as np
 from scipy import special, stats
 
+from jitgrad.ir.special.logarithmic import split_powers
 from jitgrad.ir.surrogate import with_slopes_of
 from jitgrad.libraries.numpy.common import apply, counting
 from jitgrad.libraries.scipy.choices import chosen
 from jitgrad.libraries.scipy.common import held, refuse_unless
-from jitgrad.libraries.scipy.stats.family import Family
-from jitgrad.tracer import concrete, dispatch
+from jitgrad.libraries.scipy.stats.family import BySmallerTail, Family
+from jitgrad.libraries.scipy.stats.gammas import BetaOdds, Gamma
+from jitgrad.tracer import as_node, concrete, dispatch, wrap
 
 _MOST_TERMS = 1 << 16
 # The trapezoidal rule, in a variable that spreads the nodes out away from the integrand's peak.
@@ -20,8 +22,11 @@ _STEP = 0.08
 _GRID = _STEP * np.arange(-84, 44)
 
 
-class Mixture(Family):
-    """Only the terms around the largest are summed. Their number is a power of two, under a guard."""
+class Mixture(BySmallerTail):
+    """Only the terms around the largest are summed. Their number is a power of two, under a guard.
+
+    Term `j` is the distribution `central(j)`, at `stretch() * x`.
+    """
 
     low = 0.0
 
@@ -37,27 +42,23 @@ class Mixture(Family):
         count = 2 ** int(concrete(np.ceil(np.log2(2 * reach.max(initial=15) + 1))))
         refuse_unless(count <= _MOST_TERMS, "so large a noncentrality")
         j, mean = np.maximum(np.floor(peak - reach), 0)[..., None] + counting(count), self.nc[..., None] / 2
-        # At zero the logarithm of a weight has no slope, but the weight has.
-        factor = np.where(mean == 0, mean ** counting(count), 1)
-        return j, factor, np.where(mean == 0, 0, j * np.log(mean)) - mean - special.gammaln(j + 1)
+        factor, weight = map(wrap, split_powers(as_node(special.xlogy(j, mean))))
+        return j, factor, weight - mean - special.gammaln(j + 1)
+
+    def _log_mean(self, method: str, x: Any) -> Any:
+        j, factor, weight = self._terms(x)
+        each = getattr(self.central(j), method)((self.stretch() * x)[..., None])
+        return dispatch.call(special.logsumexp, weight + each, -1, factor)
 
     def logpdf(self, x: Any) -> Any:
-        j, factor, weight = self._terms(x)
-        return dispatch.call(special.logsumexp, weight + self.central_logpdf(x[..., None], j), -1, factor)
+        return self._log_mean("logpdf", x) + np.log(self.stretch())
 
-    def _tails(self, x: Any) -> tuple[Any, Any]:
-        """Whether `x` is below the mean, and the probability of the tail on its side."""
-        (j, factor, weight), is_low = self._terms(x), x < self.centre()
-        each = np.where(is_low[..., None], *self.central_tails(x[..., None], j))
-        return is_low, (factor * np.exp(weight) * each).sum(-1)
-
-    def cdf(self, x: Any) -> Any:
-        is_low, tail = self._tails(x)
-        return np.where(is_low, tail, 1 - tail)
-
-    def sf(self, x: Any) -> Any:
-        is_low, tail = self._tails(x)
-        return np.where(is_low, 1 - tail, tail)
+    def _smaller(self, x: Any) -> tuple[Any, Any, Any]:
+        (j, factor, weight), is_below = self._terms(x), held(x) < held(self.centre())
+        central, z = self.central(j), (self.stretch() * x)[..., None]
+        each = np.where(is_below[..., None], central.cdf(z), central.sf(z))
+        logarithm = np.where(is_below, self._log_mean("logcdf", x), self._log_mean("logsf", x))
+        return is_below, (factor * np.exp(weight) * each).sum(-1), logarithm
 
 
 class NoncentralChiSquared(Mixture, name="ncx2"):
@@ -67,13 +68,11 @@ class NoncentralChiSquared(Mixture, name="ncx2"):
     def peak(self, x: Any) -> Any:
         return (np.sqrt(self.df**2 / 4 + self.nc * x) - self.df / 2) / 2
 
-    def central_logpdf(self, x: Any, j: Any) -> Any:
-        a = self.df[..., None] / 2 + j
-        return special.xlogy(a - 1, x / 2) - x / 2 - special.gammaln(a) - np.log(2)
+    def stretch(self) -> Any:
+        return 0.5
 
-    def central_tails(self, x: Any, j: Any) -> tuple[Any, Any]:
-        a = self.df[..., None] / 2 + j
-        return special.gammainc(a, x / 2), special.gammaincc(a, x / 2)
+    def central(self, j: Any) -> Family:
+        return Gamma(a=self.df[..., None] / 2 + j)
 
 
 class NoncentralFisher(Mixture, name="ncf"):
@@ -84,28 +83,18 @@ class NoncentralFisher(Mixture, name="ncf"):
         a, b, pull = self.dfn / 2, self.dfd / 2, self.nc / 2 * x / (x + self.dfd / self.dfn)
         return (pull - a + np.sqrt((pull - a) ** 2 + 4 * pull * (a + b))) / 2
 
-    def _beta(self, j: Any) -> tuple[Any, Any, Any]:
-        return self.dfn[..., None] / 2 + j, self.dfd[..., None] / 2, (self.dfn / self.dfd)[..., None]
+    def stretch(self) -> Any:
+        return self.dfn / self.dfd
 
-    def central_logpdf(self, x: Any, j: Any) -> Any:
-        a, b, ratio = self._beta(j)
-        return (
-            special.xlogy(a - 1, ratio * x)
-            - (a + b) * np.log1p(ratio * x)
-            - special.betaln(a, b)
-            + np.log(ratio)
-        )
-
-    def central_tails(self, x: Any, j: Any) -> tuple[Any, Any]:
-        a, b, ratio = self._beta(j)
-        return special.betainc(a, b, ratio * x / (1 + ratio * x)), special.betainc(b, a, 1 / (1 + ratio * x))
+    def central(self, j: Any) -> Family:
+        return BetaOdds(a=self.dfn[..., None] / 2 + j, b=self.dfd[..., None] / 2)
 
 
 def _student_cdf(x: Any, df: Any, nc: Any) -> list[Any]:
     return [stats.nct.cdf(x, df, nc)]
 
 
-class NoncentralStudent(Family, name="nct"):
+class NoncentralStudent(BySmallerTail, name="nct"):
     """Given the denominator `s`, the root of a chi-squared over `df`, the distribution is normal."""
 
     def is_valid(self) -> Any:
@@ -115,7 +104,8 @@ class NoncentralStudent(Family, name="nct"):
         """Fixed values of `log(s)` around where it matters for `x`, and the logarithms of their steps."""
         x, df, nc = (held(y)[..., None] for y in (x, self.df, nc))
         firmness = df + x * x
-        peak = (x * nc + np.sqrt((x * nc) ** 2 + 4 * (df + 1) * firmness)) / (2 * firmness)
+        root = np.sqrt((x * nc) ** 2 + 4 * (df + 1) * firmness)
+        peak = np.where(x * nc > 0, (root + x * nc) / (2 * firmness), 2 * (df + 1) / (root - x * nc))
         width = 1 / np.sqrt(firmness * peak**2 + df + 1)
         return np.log(peak) + width * np.sinh(_GRID), np.log(width * _STEP * np.cosh(_GRID))
 
@@ -129,7 +119,7 @@ class NoncentralStudent(Family, name="nct"):
         total = dispatch.call(special.logsumexp, normal + self._log_density(u) + log_step, -1)
         return np.where(np.isinf(x), -np.inf, total)
 
-    def _below(self, x: Any, nc: Any) -> Any:
+    def _near(self, x: Any, nc: Any) -> Any:
         """SciPy's value. The nodes move with `df` at fixed probabilities, so all slopes peak among them."""
         (u, log_step), half = self._nodes(x, nc), self.df[..., None] / 2
         square, is_low = held(half * np.exp(2 * u)), u < 0
@@ -141,8 +131,12 @@ class NoncentralStudent(Family, name="nct"):
         (value,) = chosen(_student_cdf, [x, self.df, nc], forms, (ValueError, "nct.cdf failed"))
         return apply(with_slopes_of, value, terms.sum(-1))
 
-    def cdf(self, x: Any) -> Any:
-        return self._below(x, self.nc)
-
-    def sf(self, x: Any) -> Any:
-        return self._below(-x, -self.nc)
+    def _smaller(self, x: Any) -> tuple[Any, Any, Any]:
+        """The side of `x`, and the tail there with its logarithm. Far out, the plain sum is the better."""
+        is_below = held(x) < held(self.nc)
+        x, nc = np.where(is_below, x, -x), np.where(is_below, self.nc, -self.nc)
+        u, log_step = self._nodes(x, nc)
+        normal = special.log_ndtr(x[..., None] * np.exp(u) - nc[..., None])
+        far = dispatch.call(special.logsumexp, normal + self._log_density(u) + log_step, -1)
+        is_far, near = held(far) < -12, self._near(x, nc)
+        return is_below, np.where(is_far, np.exp(far), near), np.where(is_far, far, np.log(near))

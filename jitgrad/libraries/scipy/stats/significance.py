@@ -83,7 +83,7 @@ def power_divergence(f_obs: Any, f_exp: Any = None, ddof: Any = 0, axis: Any = 0
 
 def _student(t: Any, df: Any, alternative: str) -> Significance:
     if alternative not in ("two-sided", "less", "greater"):
-        raise ValueError("`alternative` must be 'less', 'greater', or 'two-sided'.")
+        raise ValueError(f"unknown alternative {alternative!r}: a t-test is two-sided, less or greater")
     if alternative == "two-sided":
         return StudentResult(t, 2 * special.stdtr(df, -abs(t)))
     return StudentResult(t, special.stdtr(df, t if alternative == "less" else -t))

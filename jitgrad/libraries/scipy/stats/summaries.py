@@ -44,7 +44,7 @@ def _with_keepdims(summary: Callable[..., Any]) -> Callable[..., Any]:
 @_with_keepdims
 def entropy(pk: Any, qk: Any = None, base: Any = None, axis: Any = 0) -> Any:
     if base is not None and base <= 0:
-        raise ValueError("`base` must be a positive number or `None`.")
+        raise ValueError(f"there are no logarithms to the base {base}")
     arrays = np.broadcast_arrays(*(as_inexact(x) for x in (pk, qk) if x is not None))
     shares = [x / x.sum(axis, keepdims=True) for x in arrays]
     total = (special.entr if qk is None else special.rel_entr)(*shares).sum(axis)
@@ -158,7 +158,7 @@ def _gaps(u_values: Any, v_values: Any, u_weights: Any, v_weights: Any) -> tuple
     for x, given in zip(places, (u_weights, v_weights), strict=True):
         (w,) = doubles(np.ones(x.shape) if given is None else given)
         refuse_unless(x.ndim == 1 and x.size and w.shape == x.shape, "anything but vectors of one length")
-        fail_if((w < 0) | (w.sum() == 0), ValueError, "weights must be non-negative, with a positive sum")
+        fail_if((w < 0) | (w.sum() == 0), ValueError, "a weight is negative, or all of them are zero")
         masses.append(w / w.sum())
     order = np.argsort(joined := np.concatenate(places))
     return np.cumsum(np.concatenate([masses[0], -masses[1]])[order])[:-1], np.diff(joined[order])
