@@ -21,19 +21,11 @@ import pytest
 
 import jitgrad
 from jitgrad import grad, jit
-from jitgrad.runtime import dispatcher
 
 pytestmark = [pytest.mark.usefixtures("interpreted"), pytest.mark.filterwarnings("error")]
 X = np.array([1.0, 2.0, 3.0])
 SCALE = 2.0
 COUNT = 0
-
-
-@pytest.fixture
-def traces(monkeypatch):
-    made, record = [], dispatcher.record
-    monkeypatch.setattr(dispatcher, "record", lambda *args: made.append(1) or record(*args))
-    return made
 
 
 class Mode(enum.Enum):
