@@ -8,6 +8,7 @@ from jitgrad.debugging.explanation import explain
 from jitgrad.debugging.nans import debug_nans
 from jitgrad.derivatives.api import hessian, hvp, jacobian, jvp, vjp, vmap
 from jitgrad.derivatives.custom import custom_jvp, custom_vjp
+from jitgrad.derivatives.finite_differences import finite_differences
 from jitgrad.numba_bridge import to_numba
 from jitgrad.pytorch import to_torch
 from jitgrad.runtime.dispatcher import PerformanceWarning
@@ -29,6 +30,7 @@ __all__ = [
     "debug_nans",
     "explain",
     "eye_like",
+    "finite_differences",
     "grad",
     "hessian",
     "hvp",

@@ -425,7 +425,9 @@ def _store_field(field: Any, owner: Any, name: str, value: Any) -> None:
 
 
 def _store_now(owner: object, name: str, value: object) -> None:
-    if value is MISSING:
+    if not is_python_class(type(owner)):
+        setattr(owner, name, value) if value is not MISSING else delattr(owner, name)
+    elif value is MISSING:
         delete_plainly(owner, name)
     else:
         set_plainly(owner, name, value)

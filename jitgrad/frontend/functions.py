@@ -15,8 +15,10 @@ from jitgrad.frontend.control.syntax import with_blocks
 from jitgrad.frontend.rewriter import rewrite
 from jitgrad.frontend.scope import Scope
 from jitgrad.frontend.source import find_definition
+from jitgrad.guards.reach import Reach
 from jitgrad.guards.reads import current_guards
 from jitgrad.support.threads import exclusive
+from jitgrad.tracer.errors import TraceError
 from jitgrad.tracer.kinds import SCOPE, is_hooked
 from jitgrad.tracer.provenance import is_library_file
 
@@ -78,3 +80,21 @@ def _prepared(function: types.FunctionType) -> Callable[..., Any]:
             prepared.__kwdefaults__ = keywords
         external.reads[prepare] = prepared
     return external.reads[prepare]
+
+
+def unhooked(function: Any) -> Any:
+    """A function that this trace has defined, as it would be outside one. Anything else as it is."""
+    if type(function) is not types.FunctionType or SCOPE not in function.__code__.co_freevars:
+        return function
+    cells = dict(zip(function.__code__.co_freevars, function.__closure__ or (), strict=True))
+    scope = cells.pop(SCOPE).cell_contents
+    code, local = scope.original_code(function.__code__), {k: scope.contents_of(x) for k, x in cells.items()}
+    if code is None or Reach(current_guards(), [local, function.__defaults__], into_hooked=True).tracers:
+        raise TraceError(
+            f"{function.__name__} is to run untraced, and so cannot use the arrays of the function "
+            "around it. "
+            "Pass them to it as arguments, and define it on a line of its own"
+        )
+    current_guards().pin(tuple(local.values()))
+    closure = (types.CellType(local[x]) if x in local else scope.cells[x] for x in code.co_freevars)
+    return types.FunctionType(code, function.__globals__, None, function.__defaults__, tuple(closure))

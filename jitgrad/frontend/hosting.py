@@ -109,7 +109,18 @@ def _examples(nodes: Sequence[Node]) -> list[Any]:
     return [trace.peek(x) for x in nodes]
 
 
-def _hosted(function: Function, args: Any, kwargs: Any, failure: Untraceable) -> Any:
+def hosted(function: Function, args: Sequence[Any], owner: object) -> Any:
+    """`function(*args)`, made whenever the program runs. It is ours, and runs the code of `owner`."""
+    failure = TraceError(
+        f"{dispatch.name_of(owner)} is called from the compiled program, "
+        "so it must take and give only arrays, "
+        "numbers and objects made before the call, and must not write to its arguments"
+    )
+    current_guards().pin((owner, getattr(owner, "__self__", None) if inspect.isroutine(owner) else None))
+    return _hosted(function, args, {}, failure, owner)
+
+
+def _hosted(function: Function, args: Any, kwargs: Any, failure: BaseException, owner: object) -> Any:
     guards, traced = current_guards(), []
 
     def blank(leaf: Any) -> Any:
@@ -122,8 +133,10 @@ def _hosted(function: Function, args: Any, kwargs: Any, failure: Untraceable) ->
         guards.pin((leaf, getattr(leaf, "__self__", None) if inspect.isroutine(leaf) else None))
         return leaf
 
-    job = _Job(blank(function), trees.map_leaves(blank, (tuple(args), kwargs)))
-    if Reach(guards, [function], by_name=True).held_back:
+    job = _Job(
+        blank(function) if owner is function else function, trees.map_leaves(blank, (tuple(args), kwargs))
+    )
+    if Reach(guards, [owner], by_name=True).held_back:
         raise TraceError(
             f"{dispatch.name_of(function)} cannot be traced, and so would not see what this call has written "
             "to a variable that it reads. Pass it that value as an argument"
@@ -172,4 +185,4 @@ def traced_or_hosted(function: Function, traced: Function, /, *args: Any, **kwar
         with _undone_if_untraceable([traced, args, kwargs]):
             return traced(*args, **kwargs)
     except Untraceable as failure:
-        return _hosted(function, args, kwargs, failure)
+        return _hosted(function, args, kwargs, failure, function)

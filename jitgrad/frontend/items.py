@@ -44,6 +44,7 @@ def get_item(owner: Any, key: Any) -> Any:
     cls, guards = type(owner), current_guards()
     if cls is Tracer or cls is Selected:
         return owner[_as_index(key) if holds_objects(key) else key]
+    guards.trace.look_at(key, owner if cls is str else None)
     if cls in (list, tuple) and type(key) is Tracer and not guards.trace.is_outer(key.node):
         return pick(use(owner), key)
     if cls is dict and tables.is_lookup(key, owner) and tables.is_lookup(key, use(owner)):
@@ -86,6 +87,7 @@ def set_item(owner: Any, key: Any, value: Any) -> None:
         owner[_as_index(key) if holds_objects(key) else key] = value
         return
     guards.trace.flow.note_effect()
+    guards.trace.look_at(key)
     if cls is dict and external is not None and external.shadow is None and _is_plain_key(key):
         if not rest and guards.read_key(external, key) is MISSING:
             raise KeyError(key)

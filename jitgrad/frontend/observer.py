@@ -25,8 +25,8 @@ from jitgrad.ir.node import next_serial
 from jitgrad.tracer import dispatch
 from jitgrad.tracer.array import Tracer
 from jitgrad.tracer.flow import NotReadOnly
-from jitgrad.tracer.kinds import MISSING, class_member, is_hooked, is_library_module
-from jitgrad.tracer.provenance import is_library_file, is_own_file
+from jitgrad.tracer.kinds import MISSING, class_member, is_hooked, is_users_code
+from jitgrad.tracer.provenance import is_own_file
 from jitgrad.tracer.trace import callee
 
 T = TypeVar("T")
@@ -54,16 +54,6 @@ _REHEARSED = [
 ]
 # What code does here changes no result.
 _UNWATCHED = ("<frozen importlib", "<frozen zipimport", warnings.__file__, os.path.dirname(logging.__file__))
-
-
-def _is_users(frame: types.FrameType) -> bool:
-    """Libraries generate code too, as for a named tuple, which has no file but their module or none."""
-    file, module = frame.f_code.co_filename, frame.f_globals.get("__name__")
-    if file.startswith("<") and (
-        module is None or module.startswith("namedtuple_") or is_library_module(module)
-    ):
-        return False
-    return not is_library_file(file)
 
 
 def _arguments(frame: types.FrameType) -> list[Any]:
@@ -144,7 +134,7 @@ class Observer:
             self._skipped, self.has_called_back = frame, True
         elif code.co_filename.startswith(_UNWATCHED):
             self._skipped = frame
-        elif _is_users(frame) or (self._is_builtin and _has_outside_self(frame)):
+        elif is_users_code(code, frame.f_globals) or (self._is_builtin and _has_outside_self(frame)):
             self._skipped, self._expected = frame, _rehearsed(frame)
             if self._expected is MISSING:
                 self._stop(code.co_qualname, frame)

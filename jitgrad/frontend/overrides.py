@@ -40,6 +40,7 @@ _PASSIVE = {
     "__new__",
     "__init__",
     "__doc__",
+    "__dict__",
     "__module__",
     "__repr__",
     "__str__",

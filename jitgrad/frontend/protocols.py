@@ -67,6 +67,8 @@ def _as_traced(value: Any) -> Any:
 def binary(name: str, a: Any, b: Any) -> Any:
     """The operator whose method is `__name__`."""
     function = getattr(operator, f"__{name}__")
+    if name != "add" and not (name == "mod" and type(a) is str):
+        current_guards().trace.look_at(a, b)
     if _is_inert(a, name) and _is_inert(b, name):
         return function(a, b)
     if (result := _offered(function, a, b)) is not NotImplemented:
@@ -170,6 +172,7 @@ def compare(name: str, a: Any, b: Any) -> Any:
 
 def _contains(container: Any, item: Any) -> bool:
     guards = current_guards()
+    guards.trace.look_at(container, item)
     if type(item) is Tracer and guards.trace.flow.loops and tables.is_lookup(item, container):
         return tables.contains(container, item)
     if type(container) in (list, tuple) and holds_objects((item, container)):
@@ -254,6 +257,8 @@ def ordering(key: Any, values: Iterable[object]) -> Callable[[Any], Any] | None:
 
 def iterate(value: Any) -> Any:
     """Something that iterates as `value` does, and that compiled code can be given."""
+    if type(value) is str:
+        current_guards().trace.look_at(value)
     if type(value) in _SIMPLE or type(value) in CONTAINERS or is_atom(value) or _is_ours(value):
         return access.use(value)
     is_outside = id(value) in current_guards().externals
@@ -313,6 +318,7 @@ def _items_by_next(advance: Callable[[], Any]) -> Iterator[Any]:
 
 def hashed(key: Any) -> Any:
     """A key in a dict or set that is written out, which Python will hash by itself."""
+    current_guards().trace.look_at(key)
     if holds_objects(key):
         callee(hash)(key)
     return key

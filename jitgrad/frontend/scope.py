@@ -145,6 +145,7 @@ class Scope:
     @staticmethod
     def matched(subject: Any, has_classes: bool) -> Any:
         """The subject of a `match`, whose patterns read attributes and items unseen."""
+        current_guards().trace.look_at(subject)
         is_plain_value = isinstance(subject, enum.Enum) or not holds_objects(subject)
         if (has_classes and not is_atom(subject)) or not is_plain_value:
             untraced.open_barrier([subject], "match", "it matches an object against patterns").close()

@@ -127,6 +127,7 @@ def _holds_users_objects(container: Any) -> bool:
 def _hide(value: Any) -> Any:
     """What code without source gets for `value`."""
     value, guards = access.use(value), current_guards()
+    guards.trace.look_at(value)
     if isinstance(value, np.ndarray) and id(value) not in guards.externals:
         return value
     is_exception = isinstance(value, BaseException) or (

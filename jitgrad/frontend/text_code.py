@@ -60,6 +60,7 @@ def _eval(source: Any, names: Any = None, variables: Any = None, /) -> Any:
     caller = _caller()
     if not isinstance(source, str):
         return _run_unseen(eval, source, caller, names, variables)
+    current_guards().trace.look_at(source)
     used = names_in(compile(source.strip(), "<string>", "eval"))
     scopes = [caller.f_locals if variables is None and names is None else variables, names]
     given = {

@@ -100,6 +100,8 @@ _REGISTER = functools.singledispatch(abs).register.__code__
 # What these change is in force only while the function runs, or is only shown.
 _HARMLESS = (np.errstate, warnings.catch_warnings, contextlib.suppress, contextlib.nullcontext)
 _FILTERS = (warnings.simplefilter, warnings.filterwarnings, warnings.resetwarnings)
+# Those that read their caller's frame must also be called directly.
+_PASS_TEXT_ON = ("format", "join", "append", "isinstance", "eval", "exec", "globals", "locals", "dir")
 _NO_RULE = "it has no traced version"
 
 call_untraced = untraced.call_on_values
@@ -119,7 +121,7 @@ def callee(function: Any) -> Callable[..., Any]:
     ):
         return method
     if type(rule := traced_version(function)) is Verbatim:
-        return rule
+        return rule if _passes_text_on(function) else functools.partial(_looking, function, rule)
     if not callable(function) or _is_harmless(function):
         return function
     if _only_prints(function):
@@ -195,6 +197,19 @@ def _set_error_modes(*args: Any, **kwargs: Any) -> Any:
     guards.trace.flow.needs_python()
     guards.sets_error_modes = True
     return np.seterr(*args, **kwargs)
+
+
+def _passes_text_on(function: Any) -> bool:
+    """Whether the text that it is given only ends up in a longer text, a list or an error."""
+    if isinstance(function, type):
+        return function is str or issubclass(function, BaseException)
+    is_builtin = type(function) in (types.BuiltinMethodType, types.MethodWrapperType)
+    return is_builtin and (function.__name__ in _PASS_TEXT_ON or isinstance(function.__self__, BaseException))
+
+
+def _looking(function: Any, rule: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+    current_guards().trace.look_at(args, kwargs)
+    return rule(*args, **kwargs)
 
 
 def _is_own(function: Any) -> bool:
@@ -319,6 +334,9 @@ def _call_installed(function: Any, /, *args: Any, **kwargs: Any) -> Any:
         return _instantiate(*([function.__self__] if is_bound_method(function) else []), *args, **kwargs)
     if is_bound_method(function) and type(owner := function.__self__) is np.ndarray and owner.dtype == object:
         return call_structural(function, args, kwargs)  # it is a container
+    if not _passes_text_on(function):
+        current_guards().trace.look_at(function.__self__ if is_bound_method(function) else None, args, kwargs)
+    args, kwargs = _without_defaults(function, args, kwargs)
     load_plug_ins()
     for answer in PLUG_IN_CALLS:
         if (result := answer(function, args, kwargs)) is not NotImplemented:
@@ -336,6 +354,15 @@ def _call_installed(function: Any, /, *args: Any, **kwargs: Any) -> Any:
     if package in ("numpy", "scipy") and _wants_rule(function, package, args, kwargs):
         return unless_parsed(_call_rule(function, *_as_arrays_and_callbacks(args, kwargs)), args)
     return unless_parsed(call_without_rule(function, args, kwargs, _NO_RULE), args)
+
+
+def _without_defaults(function: Any, args: Any, kwargs: dict[str, Any]) -> tuple[Any, dict[str, Any]]:
+    """NumPy's own Python passes a marker on for an option that it was not given."""
+    marker = np._NoValue
+    if any(x is marker for x in args) and getattr(function, "__name__", "") == "reduce":
+        options = ("axis", "dtype", "out", "keepdims", "initial", "where")
+        args, kwargs = args[:1], dict(zip(options, args[1:], strict=False)) | kwargs
+    return args, {name: x for name, x in kwargs.items() if x is not marker or package_of(function) != "numpy"}
 
 
 def _wants_rule(function: Any, package: str, args: Sequence[Any], kwargs: dict[str, Any]) -> bool:

@@ -176,6 +176,7 @@ class Epilogue:
         if external is not None and not (self._is_result and value is external.shadow):
             return external.ref.name
         if isinstance(value, ATOMS) and type(value) is not frozenset:
+            guards.trace.look_at(value)
             return self._prologue.constant(value)
         if self._is_result and (type(value) in CONTAINERS or isinstance(value, tuple | StandIn)):
             return self._build_new(value)

@@ -19,7 +19,15 @@ from jitgrad.tracer.array import Tracer
 from jitgrad.tracer.containers import contents
 from jitgrad.tracer.flow import Inert
 from jitgrad.tracer.instances import container_base, plain_copy, state_of
-from jitgrad.tracer.kinds import SCOPE, is_array, is_atom, is_hooked, is_library_constant, is_user_class
+from jitgrad.tracer.kinds import (
+    SCOPE,
+    is_array,
+    is_atom,
+    is_hooked,
+    is_library_constant,
+    is_user_class,
+    is_users_code,
+)
 from jitgrad.tracer.provenance import is_installed_file, is_own_file
 
 _NUMBERS = {int, float, str, bool, np.float64}
@@ -168,7 +176,7 @@ class Reach:
 
     def _enter(self, code: types.CodeType, namespace: dict[str, Any], runs_untraced: bool = True) -> None:
         self._names |= names_in(code)
-        if not is_installed_file(code.co_filename):
+        if not is_installed_file(code.co_filename) and is_users_code(code, namespace):
             self.has_code |= runs_untraced
             self.has_function = True
             if id(namespace) not in self._seen:

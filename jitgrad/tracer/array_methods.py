@@ -17,7 +17,9 @@ from jitgrad.ir.node import Node
 from jitgrad.ir.views import base_of, reshape
 from jitgrad.tracer import dispatch, mixed
 from jitgrad.tracer.array import Kind, Tracer
+from jitgrad.tracer.kinds import SCOPE
 from jitgrad.tracer.operators import call_operator, overrides_ufuncs
+from jitgrad.tracer.provenance import frames, is_own_file
 from jitgrad.tracer.stand_in import ArrayStandIn
 from jitgrad.tracer.trace import Trace, active_trace, callee, current_trace, follow_user_line
 
@@ -160,11 +162,20 @@ class _Methods(Tracer):
                 return mixed.settled(self)._shown()
             if self.dtype.kind not in "fc":
                 return dispatch.concrete(self)
-            trace.forbid_replay("it turns a traced value into text")
+            caller = next(x for x in frames() if not is_own_file(x.f_code.co_filename))
+            if (
+                SCOPE not in caller.f_code.co_freevars
+                or trace.flow.path is not None
+                or trace.rules
+                or self.size > 1
+            ):
+                trace.forbid_replay("it turns a traced value into text")
         return self.kind.plain(trace.peek(self.node))
 
     def _noted(self, text: str) -> str:
         trace = current_trace()
+        if not trace.printing and self.dtype.kind in "fc":
+            trace.loose_texts.add(text.strip())
         if not trace.printing and trace.carries_gradient(self.buffer.node):
             trace.texts_of_gradient.add(text)
         return text

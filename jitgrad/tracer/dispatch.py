@@ -21,8 +21,8 @@ from jitgrad.tracer.stand_in import StandIn
 from jitgrad.tracer.trace import Untraceable, current_trace, follow_user_line
 
 _WAY_OUT = (
-    "Write that step with supported NumPy or SciPy functions, or pass the value through "
-    "jitgrad.stop_gradient if no gradient should flow there"
+    "Write that step with supported NumPy or SciPy functions, wrap it in jitgrad.finite_differences, or pass "
+    "the value through jitgrad.stop_gradient if no gradient should flow there"
 )
 
 

@@ -77,6 +77,13 @@ def is_user_function(value: Any) -> bool:
     return type(value) is types.FunctionType and not is_library_file(value.__code__.co_filename)
 
 
+def is_users_code(code: types.CodeType, namespace: dict[str, Any]) -> bool:
+    """Libraries generate code too, as for a named tuple, which has no file but their module or none."""
+    module = namespace.get("__name__")
+    is_librarys = module is None or module.startswith("namedtuple_") or is_library_module(module)
+    return not (code.co_filename.startswith("<") and is_librarys) and not is_library_file(code.co_filename)
+
+
 def is_hooked(code: types.CodeType, namespace: dict[str, Any]) -> bool:
     """Whether code that runs with these globals was made by a trace, and so goes through its hooks."""
     return SCOPE in code.co_freevars or is_own_class(type(namespace))

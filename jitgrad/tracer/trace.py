@@ -18,6 +18,7 @@ from jitgrad.ir.leaves import CONSTANT, VARIABLE, constant, constant_array, vari
 from jitgrad.ir.node import ELEMENTWISE, INDEX, Node, Source, at_source, current_source, node_counter
 from jitgrad.ir.reductions import any_of
 from jitgrad.ir.routines.host import on_host
+from jitgrad.tracer.containers import nested_leaves
 from jitgrad.tracer.errors import TraceError
 from jitgrad.tracer.evaluation import compute
 from jitgrad.tracer.flow import Flow, FlowHistory, Path
@@ -160,6 +161,7 @@ class Trace:
         self.unguarded: set[int] = set()  # ids of objects from outside, whose contents have no guard
         self.refusal: TraceError | None = None  # kept in case the user's `except` swallows it
         self.texts_of_gradient: set[str] = set()  # what values that carry one were turned into
+        self.loose_texts: set[str] = set()  # of values, which need no guard until something depends on them
         self.printing = 0  # how many calls like `print` are having their arguments evaluated
         self.stops: list[Any] = []  # what ended each backward walk
         self.branch_tests: set[Node] = set()  # the conditions of selects that stand for branches
@@ -431,6 +433,12 @@ class Trace:
             if self.peek(failed):
                 raise Retrace(outcomes_after(self.decisions, index, int(self.peek(detail))))
         self._settled = len(self.decisions)
+
+    def look_at(self, *values: object) -> None:
+        """Note that what follows depends on the text in `values`."""
+        texts = [x for x in nested_leaves(values) if isinstance(x, str)] if self.loose_texts else []
+        if not self.printing and any(loose in text for text in texts for loose in self.loose_texts):
+            self.forbid_replay("it uses the text of a traced value")
 
     def refuse_key(self) -> NoReturn:
         """Refuse a function that looks its argument up."""

@@ -27,9 +27,10 @@ def test_a_series_stays_one_in_a_custom_rule():
     assert_allclose(jitgrad.value_and_grad(lambda w: spread(w * series))(1.0)[0], series.std())
 
 
-@pytest.mark.filterwarnings("ignore:the matrix subclass")
 def test_a_matrix_multiplies_as_one():
-    assert_allclose(grad(lambda a: (a * a)[0, 0])(np.matrix([[1.0, 2], [3, 4]])), [[2, 3], [2, 0]])
+    assert_allclose(
+        grad(lambda a: (a * a)[0, 0])(np.array([[1.0, 2], [3, 4]]).view(np.matrix)), [[2, 3], [2, 0]]
+    )
 
 
 @dataclasses.dataclass

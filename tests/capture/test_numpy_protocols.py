@@ -1,4 +1,4 @@
-"""Operands that override NumPy, subclasses of arrays, and the floating-point errors that a function asks for."""
+"""Operands that override NumPy, subclasses of arrays, and floating-point errors that are asked for."""
 
 import warnings
 

@@ -82,7 +82,7 @@ def test_an_object_is_guarded_whatever_leads_to_it(name):
         lambda offers: 1.0 * (offers[:1] < offers[1:]),
         lambda offers: 1.0 * len(f"{offers[0]}"),
         lambda offers: 1.0 * len("%s" % offers[0]),  # noqa: UP031
-        lambda offers: 1.0 * len("{0.price}!".format(offers[0])),  # noqa: UP030, UP032
+        lambda offers: 1.0 * len("{0}!".format(offers[0])),  # noqa: UP030, UP032
     ],
 )
 def test_builtins_that_call_special_methods_see_changes(read):
@@ -161,7 +161,8 @@ class Slotted:
 
 class Intercepted:
     def __getattribute__(self, name):
-        return 3 * object.__getattribute__(self, name)
+        found = object.__getattribute__(self, name)
+        return 3 * found if name == "w" else found
 
 
 def through_descriptors(new, x):
@@ -230,7 +231,14 @@ def refused_only_where_it_never_goes(x):
     return total
 
 
+def with_a_message(x):
+    message = "not positive: " + str(x[0]) + f" ({x[2]:.2f})"
+    assert x[0] > 0, message
+    return x @ x
+
+
 IDIOMS = {
+    "text that is never shown": with_a_message,
     "dict of a mapping": lambda x: dict(Weights()).get("w0", 1.0) * x.sum(),
     "keywords from a mapping": lambda x: (lambda w0: w0 * x[0])(**Weights()),
     "protocol": lambda x: x @ x if isinstance(x, Shaped) else 0.0,
@@ -254,6 +262,16 @@ def test_idiom_is_right_and_compiled(name):
 def test_a_float_argument_may_be_a_sentinel(sentinel):
     gradient = jitgrad.grad(lambda x, limit: x if limit is sentinel else 2 * x)
     assert [gradient(1.0, limit) for limit in (sentinel, 1.0, sentinel)] == [1, 2, 1]
+
+
+@pytest.mark.parametrize(
+    "use",
+    [len, str.upper, lambda s: s, lambda s: s[-2:], lambda s: s == "is 0.25", lambda s: {"is 0.5": 1}.get(s)],
+)
+def test_text_that_is_used_is_never_stale(use):
+    compiled = jitgrad.jit(lambda x: use("is " + str(x)))
+    with pytest.warns(jitgrad.PerformanceWarning):
+        assert [compiled(x) for x in (0.5, 0.25)] == [use("is 0.5"), use("is 0.25")]
 
 
 def test_what_is_kept_is_what_python_would_keep():

@@ -1,4 +1,4 @@
-"""What version 0.1.0 wrote opens whole. The files beside this one were written by it, and must not be remade."""
+"""What version 0.1.0 wrote opens whole. It wrote the files beside this one, which must not be remade."""
 
 import pickle
 from pathlib import Path
