@@ -18,6 +18,8 @@ NARROWEST = 5  # lanes never run along a shorter axis
 NEAR_STRIDE = 16  # up to here, an access that is not contiguous along the lanes costs about its stride
 GATHER_COST = 32  # per element, of any other
 FOLLOWED_STREAMS = 64  # a prefetcher keeps up with this many
+CACHE_LINE, KEPT_LINES = 64, 512  # a walk down a column of more lines loses each before its neighbour's turn
+LINE_COST = 100  # of fetching a line again for one element
 REPACKED_ROWS = 64  # an array that at least this many rows read in full is worth copying into a better layout
 
 
@@ -129,12 +131,25 @@ def _fold_cost(group: Group, task: Task, along: int | None, mapping: Mapping, ta
 
 
 def _jump_cost(group: Group, task: Task, along: int | None, access: Access, target: Target) -> float:
-    """Per element, when lanes that run across rows leave each cache line for one of many distant ones."""
+    """Per element, when the lanes leave each cache line for one of many distant ones."""
+    if along is not None:
+        is_cached = access.node.nbytes <= target.cache_bytes or repackable(group, task, access)
+        return 0 if is_cached else _stride_cost(group, task, along, access)
     far = (a for a in group.inner_axes(task) if abs(access.strides.get(a) or 0) > STATIC_EXTENT)
-    in_each_row = along is None and not access.strides.keys().isdisjoint(group.row_axes[task])
+    in_each_row = not access.strides.keys().isdisjoint(group.row_axes[task])
     if not in_each_row or math.prod(task.domain[axis] for axis in far) <= FOLLOWED_STREAMS:
         return 0
     return 2 * target.memory_cost(access.node.nbytes) / access.node.size
+
+
+def _stride_cost(group: Group, task: Task, along: int, access: Access) -> float:
+    """Per element of a large array that the lanes walk down a column, or that a row visits in short runs."""
+    strides = {axis: abs(stride or 0) for axis, stride in access.strides.items()}
+    if strides.get(along, 0) * access.node.dtype.itemsize >= CACHE_LINE:
+        return LINE_COST if task.domain[along] > KEPT_LINES else 0
+    run = min((strides[axis] for axis in group.row_axes[task] if strides.get(axis)), default=0)
+    visits = math.prod(task.domain[axis] for axis in group.inner_axes(task) if strides.get(axis, 0) > run)
+    return 2 * LINE_COST / max(run, NEAR_STRIDE) if run and visits > FOLLOWED_STREAMS else 0
 
 
 def _lane_axis(group: Group, task: Task, width: int | None, accesses: list[Access]) -> int | None:

@@ -25,8 +25,9 @@ from jitgrad.ir.views import concatenate, keep_axes, reshape, varying_axes
 from jitgrad.schedule.fission import split_loops
 from jitgrad.schedule.half_precision import lower_half
 from jitgrad.schedule.memory import dense_strides
-from jitgrad.schedule.products import lower_product
+from jitgrad.schedule.products import factor_products, lower_product
 from jitgrad.schedule.shortcuts import share_reciprocal_roots, share_tables
+from jitgrad.schedule.sliding import as_shifted_copies
 from jitgrad.schedule.target import Target
 
 
@@ -35,7 +36,7 @@ def prepare(graph: Graph, target: Target) -> list[Node]:
     roots = [*graph.outputs, *([_status(graph.checks)] if graph.checks else [])]
     # Once the surrogates are gone, so are the loops and carries that only they needed.
     roots = replace_throughout(inline_custom(roots), lambda x: x.op is with_slopes_of, lambda x: x.args[0])
-    return share_reciprocal_roots(lower(split_loops(roots), target))
+    return share_reciprocal_roots(lower(factor_products(split_loops(roots)), target))
 
 
 def lower(roots: Sequence[Node], target: Target) -> list[Node]:
@@ -48,6 +49,8 @@ def lower(roots: Sequence[Node], target: Target) -> list[Node]:
             return node.op.expand(*node.args)
         if node.op is REDUCE and node.attrs[0] is multiply and node.dtype.kind == "f":
             return product(node.args[0], node.attrs[1])  # a lane's own product could leave the range
+        if (shifted := as_shifted_copies(node)) is not None:
+            return shifted
         if node.op is SCATTER and target.large_scatter and node.nbytes > target.table_bytes / 2:
             return _scatter_by_library(node, target.large_scatter)
         return None

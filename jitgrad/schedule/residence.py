@@ -94,6 +94,8 @@ class Residence:
             node = node.args[0]
         if node.op is CONSTANT:
             self._constant(node)
+        elif node.op is RESHAPE and node.args[0].op is VIEW:
+            self._require(node.args[0])  # which is copied along its own axes, with no index to divide
         else:
             self._require(node)
 

@@ -293,6 +293,11 @@ class CpuEmitter(Emitter[Offset]):
 
     def loop(self, statement: Loop) -> None:
         f, fast, general = self.function, statement.fast, statement.general
+        if self._is_hot_and_narrow(statement):
+            for start in range(0, statement.stop, statement.step):
+                is_whole = start + statement.step <= statement.stop
+                self._step(statement, statement.bodies[-1], f.constant(start, I64), masked=not is_whole)
+            return
         with self._counting(statement) as index:
             if fast and general:
                 low, high = indices.bounds(fast.counter)
@@ -304,6 +309,12 @@ class CpuEmitter(Emitter[Offset]):
                         self._step(statement, general, index, masked=True)
             else:
                 self._step(statement, statement.bodies[0], index, masked=not fast)
+
+    def _is_hot_and_narrow(self, loop: Loop) -> bool:
+        """Whether a lane loop is worth writing out, so that only its last step has a mask, a fixed one."""
+        is_inner = loop.lanes and not loop.over_rows and loop.start is None
+        is_short = loop.step < loop.stop <= min(2 * loop.step, STATIC_EXTENT)
+        return is_inner and is_short and self.nest.mapping.workers > 1
 
     @contextmanager
     def _counting(self, loop: Loop) -> Iterator[Value]:

@@ -12,8 +12,9 @@ from numpy.lib.array_utils import normalize_axis_tuple
 
 from jitgrad.ir import reductions
 from jitgrad.ir.arithmetic import add, cast
+from jitgrad.ir.indexing import GATHER
 from jitgrad.ir.node import INDEX, DType, Node
-from jitgrad.ir.views import Walk, reshape, view
+from jitgrad.ir.views import Walk, base_of, reshape, view
 from jitgrad.libraries.numpy.common import blank, deliver, laid_out
 from jitgrad.tracer import as_node, asarray, concrete, implements, result_type, wrap
 
@@ -43,6 +44,8 @@ def _contract(a: _Term, b: _Term, kept: Labels, extents: dict[Hashable, int]) ->
     a, b = a.summed_to([*kept, *b.labels]), b.summed_to([*kept, *a.labels])
     batch = [x for x in a.labels if x in b.labels and x in kept]
     inner = [x for x in a.labels if x in b.labels and x not in kept]
+    if GATHER in (base_of(a.node).op, base_of(b.node).op):
+        inner.sort(key=extents.__getitem__)  # windows must be copied, which is fastest in long runs
     left, right = [x for x in a.labels if x not in b.labels], [x for x in b.labels if x not in a.labels]
     m, k, n = (math.prod(extents[x] for x in group) for group in (left, inner, right))
     labels, merges = [*batch, *left, *right], max(map(len, (left, inner, right))) > 1

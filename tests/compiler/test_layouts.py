@@ -1,0 +1,104 @@
+"""Plans that follow the layout of memory, and do no work twice."""
+
+import numpy as np
+import pytest
+from numpy.lib.stride_tricks import sliding_window_view
+from numpy.testing import assert_allclose, assert_array_equal
+
+import jitgrad
+from jitgrad import explain, grad
+from jitgrad.ir.arithmetic import add, maximum
+from jitgrad.ir.indexing import SCATTER, scatter
+from jitgrad.ir.interpreter import evaluate
+from jitgrad.ir.leaves import constant, iota, variable
+from jitgrad.ir.views import Walk, broadcast_to, spread, view
+from jitgrad.schedule.plan import LibraryCall
+from jitgrad.schedule.sliding import as_shifted_copies
+
+RNG = np.random.default_rng(0)
+
+
+def library_calls(found):
+    return [step for step in found.numbers if isinstance(step, LibraryCall)]
+
+
+@pytest.mark.parametrize("order", "CF")
+def test_statistics_of_columns_walk_along_memory(order):
+    def loss(x):
+        z = (x - x.mean(0)) / x.std(0)
+        return np.mean(np.tanh(z) ** 2)
+
+    found = explain(grad(loss), np.zeros((5000, 96), order=order))
+    along = f"along an axis of {96 if order == 'C' else 5000},"
+    assert all(along in x.summary for kernel in found.kernels for x in kernel.nests if x.work > 400_000)
+    assert along in str(found)
+
+
+@pytest.mark.parametrize("width", [9, 13, 16])
+def test_narrow_rows_are_written_out(width):
+    x, w = RNG.normal(size=(20_001, width)), RNG.normal(size=width)
+    each = jitgrad.vmap(grad(lambda w, x: np.sin(x @ w)), (None, 0))
+    assert_allclose(each(w, x), np.cos(x @ w)[:, None] * x, atol=1e-13)
+
+
+SHAPE = (9, 3, 4)
+LONG, SHORT, OTHER = (spread(iota(n), [axis], SHAPE) for axis, n in enumerate(SHAPE))
+
+
+@pytest.mark.parametrize("combine", [add, maximum])
+@pytest.mark.parametrize(
+    ("indices", "table", "is_rewritten"),
+    [
+        ([LONG + SHORT, OTHER], (11, 4), True),
+        ([OTHER, LONG * 2 + SHORT * 2 + 1], (4, 11 + 11), False),  # most of each copy would be padding
+        ([spread(view(iota(9), [Walk(0, 8, -1)], [9]), [0], SHAPE) + OTHER + 1, SHORT], (13, 3), True),
+        ([LONG + SHORT + OTHER, broadcast_to(constant(0), SHAPE)], (14, 1), True),
+        ([LONG + SHORT, OTHER], (10, 4), False),  # some fall off the end
+        ([LONG, LONG + SHORT], (9, 11), False),
+        ([LONG * SHORT, OTHER], (17, 4), False),
+    ],
+)
+def test_a_scatter_through_windows_is_a_few_shifted_copies(combine, indices, table, is_rewritten):
+    values = variable(SHAPE, float)
+    node, given = scatter(combine, values, indices, table), {values: RNG.normal(size=SHAPE)}
+    shifted = as_shifted_copies(node)
+    assert node.op is SCATTER and (shifted is not None) == is_rewritten
+    if is_rewritten:
+        assert_allclose(*evaluate([shifted, node], given), atol=1e-14)
+
+
+@pytest.mark.parametrize(("channels", "filters"), [(2, 3), (12, 16)])
+def test_the_gradient_of_a_convolution_needs_no_scatter(put, channels, filters):
+    def layer(x, w):
+        return np.einsum("nchwij,ocij->nohw", sliding_window_view(x, (3, 2), axis=(2, 3)), w)
+
+    x, w = RNG.normal(size=(3, channels, 14, 12)), RNG.normal(size=(filters, channels, 3, 2))
+    y, expected = layer(x, w), np.zeros_like(x)
+    for i, j in np.ndindex(3, 2):
+        expected[:, :, i : i + 12, j : j + 11] += np.einsum("nohw,oc->nchw", y, w[:, :, i, j])
+    both = grad(lambda x, w: np.sum(layer(x, w) ** 2) / 2, (0, 1))
+    in_x, in_w = both(put(x), put(w))
+    assert_allclose(in_x.tolist(), expected, atol=1e-11)
+    assert_allclose(np.sum(np.array(in_w.tolist()) * w), np.sum(y * y))
+    found = explain(both, put(x), put(w))
+    assert "jg::Table" not in "".join(found.code)
+    assert all("matmul" in call.invocation.routine.name for call in library_calls(found))
+
+
+@pytest.mark.parametrize("shape", [(1030, 200), (2, 1024, 193)])
+def test_a_gram_matrix_and_its_gradient_take_less_than_two_whole_products(put, shape):
+    x = RNG.normal(size=shape) / 30
+    weights = RNG.normal(size=(shape[-1], shape[-1]))
+
+    def loss(x, weights):
+        gram = x.swapaxes(-1, -2) @ x
+        return np.sum(gram * weights), gram
+
+    both = grad(loss, has_aux=True)
+    slope, gram = (np.array(y.tolist()) for y in both(put(x), put(weights)))
+    assert_allclose(gram, x.mT @ x, atol=1e-13)
+    assert_array_equal(gram, gram.mT)
+    assert_allclose(slope, x @ (weights + weights.T), atol=1e-12)
+    calls = library_calls(explain(both, put(x), put(weights)))
+    multiplications = sum(np.prod(c.results[0].shape) * c.operands[0].shape[-1] for c in calls)
+    assert multiplications < 1.8 * x.size * shape[-1]
