@@ -136,6 +136,8 @@ def special_method(value: object, name: str) -> Callable[..., Any] | None:
     cls = class_of(value)
     if (member := lookup(cls, name)) is MISSING:
         return None
+    if value is None:
+        return getattr(value, name)
     return callee(_bind(member, value, cls, name))
 
 

@@ -72,6 +72,8 @@ def module_of(function: Any) -> str:
     """Where a function is defined; for a method, where the library's class that it came from is."""
     if type(function) is types.MethodType and type(function.__func__) is types.FunctionType:
         return module_of(function.__func__)
+    if type(function) is types.MethodWrapperType and function.__objclass__ is not object:
+        return _module_of_class(function.__objclass__)
     if is_bound_method(function):
         owner, name = function.__self__, function.__name__
         classes = [*(owner.__mro__ if isinstance(owner, type) else ()), *type(owner).__mro__]

@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import math
 import operator
+import os
 import re
 import string
 import types
@@ -60,7 +61,7 @@ def _complex(real: Any = 0.0, imag: Any = MISSING) -> Any:
 
 
 def _to_integer(
-    original: Callable[..., Any], rounding: np.ufunc, value: Any, /, *rest: Any, **options: Any
+    original: Callable[..., Any], rounding: np.ufunc, value: Any = 0, /, *rest: Any, **options: Any
 ) -> Any:
     if original is not int and (method := access.user_method(value, f"__{original.__name__}__")) is not None:
         return method()
@@ -246,6 +247,12 @@ for _builtin, _name in {
     str: "str", repr: "repr", format: "format", hash: "hash", operator.index: "index", divmod: "divmod"
 }.items():  # fmt: skip
     replaces(_builtin)(functools.partial(_by_special_method, _builtin, f"__{_name}__"))
+
+
+@replaces(os.fspath)
+def _as_path(path: Any) -> Any:
+    method = access.user_method(path, "__fspath__") if is_object(path) else None
+    return os.fspath(path) if method is None else method()
 
 
 @replaces(pow)

@@ -14,6 +14,7 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from typing import Any, NamedTuple
 
+from jitgrad.frontend.patterns import as_data
 from jitgrad.frontend.source import Definition
 from jitgrad.tracer.kinds import SCOPE
 
@@ -390,13 +391,28 @@ class Rewriter(Transformer):
         return node
 
     def visit_Match(self, node: ast.Match) -> ast.stmt:
-        node.subject = self.visit(node.subject)
-        has_classes = any(
-            isinstance(x, ast.MatchClass) for case in node.cases for x in ast.walk(case.pattern)
-        )
-        node.subject = _hook("matched", node.subject, node.subject, ast.Constant(has_classes))
+        """Each case takes any subject, and its guard does the matching and the binding."""
+        node.subject = _hook("subject", node.subject, self.visit(node.subject))
+        subject = f"_jitgrad_subject_{node.lineno}"
+
+        def member(name: str) -> ast.expr:
+            return ast.Attribute(ast.Name(subject, ast.Load()), name, ast.Load())
+
         for case in node.cases:
-            case.guard, case.body = case.guard and self._tested(case.guard), self._statements(case.body)
+            tests: list[ast.expr] = [ast.Call(member("matches"), [as_data(case.pattern, self.visit)], [])]
+            for name in dict.fromkeys(x for part in ast.walk(case.pattern) for x in _names_bound(part)):
+                value = ast.Subscript(member("bound"), ast.Constant(name), ast.Load())
+                is_outer = self._is_outer(name)
+                binding = (
+                    _hook("assign", node, name, value)
+                    if is_outer
+                    else ast.NamedExpr(ast.Name(name, ast.Store()), value)
+                )
+                tests.append(ast.List([binding], ast.Load()))  # which is true
+            tests.append(self._tested(case.guard) if case.guard else ast.Constant(True))
+            case.guard = ast.copy_location(ast.BoolOp(ast.And(), tests), case.pattern)
+            case.pattern = ast.copy_location(ast.MatchAs(None, subject), case.pattern)
+            case.body = self._statements(case.body)
         return node
 
 

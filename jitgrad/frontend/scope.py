@@ -2,20 +2,19 @@
 
 from __future__ import annotations
 
-import enum
 import functools
 import importlib
 import types
 from collections.abc import Callable
 from typing import Any, cast
 
-from jitgrad.frontend import access, protocols, untraced
+from jitgrad.frontend import access, protocols
 from jitgrad.frontend.control.hooks import Control
 from jitgrad.frontend.items import get_item, set_item
-from jitgrad.frontend.purity import holds_objects
+from jitgrad.frontend.patterns import Subject
 from jitgrad.frontend.source import nested_codes
 from jitgrad.guards.reads import current_guards
-from jitgrad.tracer.kinds import MISSING, is_atom
+from jitgrad.tracer.kinds import MISSING
 from jitgrad.tracer.provenance import is_library_file
 from jitgrad.tracer.trace import callee
 
@@ -47,6 +46,7 @@ def _is_fixed(value: object) -> bool:
 
 class Scope:
     control = Control
+    subject = Subject
     attribute = staticmethod(access.get_attribute)
     item = staticmethod(get_item)
     use = staticmethod(access.use)
@@ -141,12 +141,3 @@ class Scope:
         """`from module import name`, once the import itself has run."""
         found = importlib.import_module(module, self._globals.get("__package__"))
         return access.use(access.get_attribute(found, name))
-
-    @staticmethod
-    def matched(subject: Any, has_classes: bool) -> Any:
-        """The subject of a `match`, whose patterns read attributes and items unseen."""
-        current_guards().trace.look_at(subject)
-        is_plain_value = isinstance(subject, enum.Enum) or not holds_objects(subject)
-        if (has_classes and not is_atom(subject)) or not is_plain_value:
-            untraced.open_barrier([subject], "match", "it matches an object against patterns").close()
-        return subject

@@ -17,6 +17,7 @@ import contextlib
 import copy
 import enum
 import functools
+import importlib
 import inspect
 import logging
 import random
@@ -57,10 +58,11 @@ from jitgrad.guards.reads import current_guards
 from jitgrad.guards.side_effects import has_writes
 from jitgrad.tracer import dispatch
 from jitgrad.tracer.containers import map_nested, nested_leaves
-from jitgrad.tracer.convert import asarray, is_traced, tracers_in
+from jitgrad.tracer.convert import asarray, carries_gradient, is_traced, tracers_in
 from jitgrad.tracer.errors import TraceError
 from jitgrad.tracer.instances import has_only_attributes
 from jitgrad.tracer.kinds import (
+    COMPILED_CONTAINERS,
     MISSING,
     NumPyFunction,
     class_member,
@@ -235,7 +237,7 @@ def _is_harmless(function: Any) -> bool:
         current_guards().trace.records_warnings = (
             function.__name__ == "__enter__" and function.__self__._record
         )
-    return any(cls is x for x in (*_HARMLESS, *_FILTERS))
+    return any(cls is x for x in (*_HARMLESS, *_FILTERS, importlib.import_module, __import__))
 
 
 def _hostable(function: Any, traced: Callable[..., Any]) -> Callable[..., Any]:
@@ -282,6 +284,8 @@ def _instantiate(cls: Any, /, *args: Any, **kwargs: Any) -> Any:
         instance = create(cls)
         if (args or kwargs) and class_member(cls, "__init__") is object.__init__:
             raise TypeError(f"{cls.__name__}() takes no arguments")
+    elif getattr(create, "__self__", None) in COMPILED_CONTAINERS:
+        instance = create(cls)  # it is `__init__` that looks at the arguments
     elif str(getattr(create, "__module__", "")).startswith("namedtuple_"):
         instance = create(cls, *args, **kwargs)
     elif type(create) is types.FunctionType:
@@ -475,11 +479,12 @@ def call_without_rule(function: Any, args: Sequence[Any], kwargs: dict[str, Any]
     if isinstance(key, types.CodeType) and is_hooked(key, source.__globals__):
         return call_source(source, args, kwargs)
     if source is not None and package not in untraced.SYNCHRONISING and key is not _REGISTER:
-        if key not in guards.history.untraced and (is_cheap or not guards.trace.unreplayable):
+        is_within = guards.tentative_line == blamed_source()  # the trace of a package's source
+        is_worth_trying = key not in guards.history.untraced and (is_cheap or not guards.trace.unreplayable)
+        if is_within or is_worth_trying or _needs_source(operands, into_hooked=True):
             return _trace_tentatively(key, source, args, kwargs)
-        if _needs_source(operands, into_hooked=True):
-            return call_source(source, args, kwargs)
-    if Reach(guards, operands).has_gradient:  # which a callback can see only through the hooks
+    has_callbacks = any(callable(x) and is_object(x) for x in nested_leaves((args, kwargs)))
+    if has_callbacks and Reach(guards, operands).has_gradient:  # which they can see only through the hooks
         args, kwargs = (
             tuple(map(with_callbacks, args)),
             {name: with_callbacks(x) for name, x in kwargs.items()},
@@ -561,12 +566,17 @@ def _trace_tentatively(key: object, source: Any, args: Sequence[Any], kwargs: di
     steps_before = guards.step_count
 
     def give_up() -> None:
-        is_own_fault = (
-            blamed_source() == line and guards.step_count == steps_before and not trace.unreplayable
-        )
-        if is_own_fault and not Reach(guards, [source, args, kwargs], into_hooked=True).has_gradient:
+        is_own_fault = blamed_source() == line and guards.step_count == steps_before
+        if is_own_fault and not trace.unreplayable and key not in guards.history.untraced and is_optional():
             guards.history.untraced |= {key}
             raise Retrace([])
+
+    @functools.cache
+    def is_optional() -> bool:
+        return not (
+            carries_gradient((args, kwargs))
+            or Reach(guards, [source, args, kwargs], into_hooked=True).has_gradient
+        )
 
     outer = guards.tentative_line, trace.before_effect
     guards.tentative_line, trace.before_effect = line, give_up

@@ -23,6 +23,7 @@ class History:
     varying: frozenset[Hashable] = frozenset()  # numbers that have changed, and so are now inputs
     overlapping: frozenset[Hashable] = frozenset()  # arrays that share memory with one that is written
     untraced: frozenset[Hashable] = frozenset()  # installed functions whose source could not be traced
+    slow_calls: int = 0  # those that could not be replayed
     flow: FlowHistory = field(default_factory=FlowHistory)
 
     @property

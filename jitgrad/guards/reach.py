@@ -94,6 +94,7 @@ class Reach:
                 if name in written:
                     self.held_back.append(entries[name])
                 yield entries.pop(name)
+        self._unnamed = [x for x in self._unnamed if x[0]]
 
     def _await_names(self, owner: object, entries: dict[str, Any], is_global: bool = False) -> None:
         find, writes = self._guards.externals.get, {}

@@ -32,7 +32,7 @@ from jitgrad.ir.node import Node, Source
 from jitgrad.tracer.array import Kind, Tracer
 from jitgrad.tracer.containers import contents, nested_leaves
 from jitgrad.tracer.errors import TraceError
-from jitgrad.tracer.instances import container_base, has_only_attributes, plain_copy, refill
+from jitgrad.tracer.instances import compiled_base, container_base, has_only_attributes, plain_copy, refill
 from jitgrad.tracer.kinds import (
     ATOMS,
     CONTAINERS,
@@ -46,7 +46,6 @@ from jitgrad.tracer.kinds import (
     is_numeric,
     is_numerical_class,
     is_own_class,
-    is_python_class,
     is_user_class,
     is_user_function,
 )
@@ -301,8 +300,8 @@ class Guards:
         if isinstance(value, frozenset):
             seen = frozenset.__new__(cls, self._adopt_keys(ref, value))
         elif cls is tuple or type(cls.__iter__) is types.WrapperDescriptorType:
-            if cls is not tuple and not is_python_class(cls):  # as `sys.version_info`, which cannot be made
-                self.prologue.require_identity(ref, value)
+            if compiled_base(cls) is not tuple:  # as `sys.version_info`, which cannot be made
+                self.prologue.require_value(ref, value)
                 return value
             seen = tuple.__new__(cls, self._adopt_items(ref, value))
         else:

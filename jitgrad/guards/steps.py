@@ -6,6 +6,8 @@ variant, or the trace that follows, takes their results.
 
 from __future__ import annotations
 
+import os
+import types
 from collections.abc import Hashable, Sequence
 from typing import Any, NamedTuple
 
@@ -18,6 +20,8 @@ from jitgrad.guards.side_effects import has_writes
 from jitgrad.tracer.array import Kind, Tracer
 from jitgrad.tracer.containers import nested_leaves
 from jitgrad.tracer.kinds import is_array, is_atom, is_bound_method, is_library_constant, is_user_class
+
+_LASTING = (type, types.ModuleType, types.FunctionType, os.stat_result)
 
 
 class Inexpressible(Exception):
@@ -93,4 +97,7 @@ def begin_step(guards: Guards, key: Hashable, operands: str) -> Ref:
 
 def is_data(result: object) -> bool:
     """Whether guards can stand for it, as they cannot for a new object of a library's in each call."""
-    return all(is_atom(x) or is_array(x) or is_user_class(type(x)) for x in nested_leaves(result))
+    return all(
+        is_atom(x) or is_array(x) or is_user_class(type(x)) or isinstance(x, _LASTING)
+        for x in nested_leaves(result)
+    )

@@ -22,6 +22,7 @@ from jitgrad.tracer.trace import Outcome, Retrace, outcomes_after
 _VARIANTS_KEPT = 256
 _SCRATCH_KEPT = 256 << 20  # bytes, for a function's variants other than the last two
 _SLOW_PROGRAMS_KEPT = 16
+_CALLS_TO_SETTLE = 2
 # After this many traces for one set of argument shapes, only a graph that comes twice is compiled.
 _TRACES_BEFORE_INTERPRETING = 16
 
@@ -41,7 +42,7 @@ class Dispatcher:
         self.device = device
         self.history = History()
         self.replay: Replay = _nothing_yet  # of the variant that answered last
-        self._variants: list[Variant] = []
+        self.variants: list[Variant] = []
         self._traces: collections.Counter[Hashable] = collections.Counter()
         self._interpreted: collections.deque[int] = collections.deque(maxlen=_VARIANTS_KEPT)
         self._seen: collections.deque[int] = collections.deque(maxlen=_TRACES_BEFORE_INTERPRETING)
@@ -55,7 +56,7 @@ class Dispatcher:
         known: list[Outcome] = []
         fault, history = miss.source, self.history
         state, log = history.state, miss.log or StepLog()
-        for variant in sorted(self._variants, key=lambda variant: variant.replay is not tried):
+        for variant in sorted(self.variants, key=lambda variant: variant.replay is not tried):
             is_comparable = variant.history_state == state
             if is_comparable and variant.outcomes[: len(known)] != known:
                 continue
@@ -84,10 +85,10 @@ class Dispatcher:
             self._tracing.discard(call)
 
     def _prefer(self, variant: Variant) -> None:
-        others = [other for other in self._variants if other is not variant]
+        others = [other for other in self.variants if other is not variant]
         if len(others) == _VARIANTS_KEPT:
             self._traces[others.pop().shapes] -= 1  # to trace it again will be no fault of the function's
-        self._variants, self.replay = [variant, *others], variant.replay
+        self.variants, self.replay = [variant, *others], variant.replay
         if self._has_large_scratch:
             _limit_scratch([x.program for x in (variant, *others)])
 
@@ -108,7 +109,7 @@ class Dispatcher:
         values = placement.move(inputs)
         strides = strides_of(values)
         key = programs.program_key(graph, strides, placement.processor)
-        if trace.unreplayable:
+        if trace.unreplayable and not _may_settle(recording):
             source, reason = trace.unreplayable
             self._warn(source, f"is traced again on every call, because {reason}")
         # A thread that traces what another is still compiling has found no new variant.
@@ -155,6 +156,16 @@ class Dispatcher:
             self._has_warned = True
             message = f"this function {problem}. Its results are right, but slow to come"
             warnings.warn_explicit(message, PerformanceWarning, *(source or ("<unknown>", 0)))
+
+
+def _may_settle(recording: Recording) -> bool:
+    """Packages set themselves up on first use, under locks and from files. So the next call tries afresh."""
+    history = recording.guards.history
+    history.slow_calls += 1
+    if history.slow_calls > _CALLS_TO_SETTLE or not (recording.trace.is_packages_fault or history.untraced):
+        return False
+    history.untraced = frozenset()
+    return True
 
 
 def _limit_scratch(recent_first: Sequence[Program]) -> None:

@@ -114,6 +114,8 @@ def is_library_constant(value: object) -> bool:
     """Whether it is a library's module, class or function, or a compiled function, and so holds no state."""
     if isinstance(value, type):
         return not is_user_class(value) or value is types.SimpleNamespace
+    if type(value) is object:  # a sentinel
+        return True
     if isinstance(value, types.ModuleType):
         return is_library_module(value.__name__)
     if isinstance(value, types.FunctionType):

@@ -158,6 +158,7 @@ class Trace:
         self.stacks: dict[tuple[Node | None, ...], Node] = {}  # packed lists, by their items
         self.pinned: set[Node] = set()  # scalar inputs whose very value was asked for
         self.unreplayable: tuple[Source | None, str] | None = None
+        self.is_packages_fault = False  # whether that was found in the source of an installed package
         self.unguarded: set[int] = set()  # ids of objects from outside, whose contents have no guard
         self.refusal: TraceError | None = None  # kept in case the user's `except` swallows it
         self.texts_of_gradient: set[str] = set()  # what values that carry one were turned into
@@ -466,6 +467,7 @@ class Trace:
             if self.flow.debts:
                 raise Retrace([])
             self.unreplayable = (blamed_source(), reason)
+            self.is_packages_fault = blamed_source() != user_source()
 
 
 def check(failed: Node, error: Callable[[int], Exception], detail: Node | None = None) -> None:

@@ -43,7 +43,7 @@ def test_a_long_list_is_one_input(f, make, interpreted):
     compiled = jit(f)
     for xs in (make(), make()):
         assert_allclose(compiled(0.7, xs), f(0.7, xs), rtol=1e-4)
-    assert len(compiled.dispatcher._variants) == 1
+    assert len(compiled.dispatcher.variants) == 1
 
 
 @pytest.mark.parametrize(

@@ -237,7 +237,25 @@ def with_a_message(x):
     return x @ x
 
 
+def by_pattern(x):
+    total = 0.0
+    for thing in [Offer(x[0], 2.0), {"a": x[1], "b": 3}, (x[2], 1, 2), x[0], None, "text", Spring(x[1])]:
+        match thing:
+            case Offer(price, amount=2.0) if price > 0:
+                total += price
+            case {"a": a, **rest}:
+                total += a * rest["b"]
+            case [first, *others]:
+                total += first * len(others)
+            case float(number) | Spring(k=number):
+                total += number**2
+            case None | "text":
+                total *= 2
+    return total
+
+
 IDIOMS = {
+    "match": by_pattern,
     "text that is never shown": with_a_message,
     "dict of a mapping": lambda x: dict(Weights()).get("w0", 1.0) * x.sum(),
     "keywords from a mapping": lambda x: (lambda w0: w0 * x[0])(**Weights()),

@@ -263,7 +263,7 @@ def assert_like_numpy(function, cuts=CUTS, put=np.array):
             np.testing.assert_allclose(
                 float((gradient(put(X), c) * put(way)).sum()), slope, rtol=1e-5, atol=1e-5
             )
-    return len(compiled.dispatcher._variants), len(gradient.dispatcher._variants)
+    return len(compiled.dispatcher.variants), len(gradient.dispatcher.variants)
 
 
 @pytest.mark.parametrize("name", ONE_TRACE)
@@ -308,7 +308,7 @@ def test_costly_rows_are_packed_into_a_room_that_grows(put):
         slope = (smoothed(points, c + 1e-8) - smoothed(points, c - 1e-8)) / 2e-8
         found = compiled(put(points), c)
         np.testing.assert_allclose([float(x) for x in found], (smoothed(points, c), slope), rtol=1e-5)
-        assert len(compiled.dispatcher._variants) == variants
+        assert len(compiled.dispatcher.variants) == variants
 
 
 def test_a_long_loop_over_few_rows_is_spared_the_padding(interpreted):
@@ -325,7 +325,7 @@ def test_a_long_loop_over_few_rows_is_spared_the_padding(interpreted):
     for c in (0.0103, 0.0113, 0.5003):
         slope = (relaxed(points, c + 1e-9) - relaxed(points, c - 1e-9)) / 2e-9
         np.testing.assert_allclose(compiled(points, c), (relaxed(points, c), slope), rtol=1e-4)
-    assert len(compiled.dispatcher._variants) == 2
+    assert len(compiled.dispatcher.variants) == 2
     assert "f64[32]" in jitgrad.explain(compiled, points, 0.0103).ir.partition("loop(70")[2]
 
 

@@ -101,7 +101,7 @@ def test_each_gpu_gets_its_own_plan_and_a_slow_one_sums_without_float64(cupy, se
     exact = sums.__wrapped__(x.astype(float))
     for array in (cupy.asarray(x), put(x), cupy.asarray(x), put(x)):
         assert_allclose([float(total) for total in sums(array)], exact, rtol=1.2e-7)
-        program = sums.dispatcher._variants[0].program
+        program = sums.dispatcher.variants[0].program
         assert any("Compensated" in code for code in program.code.values()) == (array.device.id == 1)
         assert jitgrad.explain(sums, array).program is program
     for special in (np.inf, -np.inf, np.nan):

@@ -200,7 +200,7 @@ def test_foreign_code_is_called_from_the_program(device, put, foreign):
     for x in (X, X / 2, -X):
         value, slope = gradient(put(x))
         assert_allclose([float(value), *slope.tolist()], [np.sum(np.exp(4 * x)), *4 * np.exp(4 * x)])
-    assert len(gradient.dispatcher._variants) == 1
+    assert len(gradient.dispatcher.variants) == 1
 
 
 @pytest.mark.parametrize("foreign", [foreign_reverse, foreign_forward])

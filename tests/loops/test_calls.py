@@ -21,7 +21,7 @@ X = np.random.default_rng(0).normal(size=40)
 
 
 def variants(compiled):
-    return len(compiled.dispatcher._variants)
+    return len(compiled.dispatcher.variants)
 
 
 def assert_names_line(error, function, marker):

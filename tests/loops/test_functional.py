@@ -144,7 +144,7 @@ def test_scan_needs_one_length(arguments):
 def test_cond_is_one_program_for_both_outcomes(interpreted):
     f = grad(lambda x: cond(x > 0, np.sqrt, lambda x: x * x, x))
     assert [f(4.0), f(-3.0), f(1.0)] == [0.25, -6, 0.5]
-    assert len(f.dispatcher._variants) == 1
+    assert len(f.dispatcher.variants) == 1
 
 
 def test_a_costly_arm_is_a_real_branch():

@@ -208,7 +208,7 @@ def test_gives_pythons_result_and_its_slope(function, interpreted):
         assert_runs_as_python(function, P, series(length, seed), compiled=compiled)
     assert_slope(function, P, series(length))
     if function in ROLLED:
-        assert len(compiled.dispatcher._variants) <= 2
+        assert len(compiled.dispatcher.variants) <= 2
 
 
 @pytest.mark.parametrize("function", [x for x in ROLLED if x is not close_pairs])

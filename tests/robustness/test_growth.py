@@ -153,7 +153,7 @@ def test_lengths_that_keep_coming_back_stay_compiled_and_take_bounded_memory(mon
     for _ in range(18):
         for length in range(30, 34):
             assert_allclose(gradient(np.ones(length)), recurrence_slope(np.ones(length)))
-    assert len(gradient.dispatcher._variants) == 3
+    assert len(gradient.dispatcher.variants) == 3
 
 
 @pytest.mark.parametrize("steps", [2000, pytest.param(20_000, marks=pytest.mark.slow)])

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import inspect
 import operator
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -18,6 +19,7 @@ from jitgrad.libraries.pandas.columns import Column, is_frame, is_numeric_series
 from jitgrad.libraries.pandas.dataframes import Frame
 from jitgrad.tracer import dispatch
 from jitgrad.tracer.array import Tracer
+from jitgrad.tracer.containers import nested_leaves
 from jitgrad.tracer.convert import is_traced
 from jitgrad.tracer.errors import TraceError
 from jitgrad.tracer.kinds import class_module, is_bound_method
@@ -120,6 +122,8 @@ def _whole(function: Any) -> Callable[..., Any]:
             {name: with_callbacks(x) for name, x in kwargs.items()},
         )
         owner = function.__self__ if is_bound_method(function) else None
+        for operand in nested_leaves([owner, args, kwargs]):
+            plain_tables.guard_index(operand)
         is_pure = is_stateless(function) and not untraced.sees_outside([owner, args, kwargs])
         why = "it has no traced version"
         return untraced.call_on_values(function, args, kwargs, why, is_pure, plain_tables.as_constant)
@@ -132,6 +136,8 @@ def _answer(function: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
     if package == "operator" or function is iter:
         return _operate(function, args) if getattr(function, "__name__", None) else NotImplemented
     if package == "pandas":
+        if inspect.isfunction(function) and function.__globals__["__name__"].startswith("pandas.core.dtypes"):
+            return NotImplemented  # it only asks about types, and its source can be traced
         return _call_pandas(function, args, kwargs)
     if package not in ("numpy", "scipy"):
         return NotImplemented

@@ -69,8 +69,26 @@ def guard_contents(value: Any) -> bool:
 
 def is_guarded(value: Any) -> bool:
     """Whether pandas may read `value` in a trace that is replayed."""
-    is_index = isinstance(value, sys.modules["pandas"].Index)  # it cannot change, and its identity is guarded
-    return is_index or guard_contents(value) or not sees_outside([value])
+    return guard_index(value) or guard_contents(value) or not sees_outside([value])
+
+
+def _same_labels(index: Any, before: Any) -> bool:
+    return bool(index.identical(before)) and index.dtype == before.dtype
+
+
+def guard_index(value: Any) -> bool:
+    """Guard an index, whose labels cannot change, and say whether it is one."""
+    guards = current_guards()
+    if not isinstance(value, sys.modules["pandas"].Index):
+        return False
+    if (external := guards.externals.get(id(value))) is not None and id(value) not in guards.wholly_guarded:
+        constant = guards.prologue.constant
+        guards.prologue.require(
+            f"{external.ref.name} is {constant(value)} or "
+            f"{guards.prologue.call(_same_labels, external.ref.name, constant(value))}"
+        )
+        guards.wholly_guarded.add(id(value))
+    return True
 
 
 def is_pure_call(function: Any, operands: Iterable[Any], kwargs: dict[str, Any]) -> bool:

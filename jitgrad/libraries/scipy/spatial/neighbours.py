@@ -101,12 +101,22 @@ class Tree(StandIn):
 
 
 def _builder(cls: type, default_leafsize: int) -> Callable[..., Tree]:
-    def build(data: Any, leafsize: int = default_leafsize) -> Tree:
+    def build(
+        data: Any,
+        leafsize: int = default_leafsize,
+        compact_nodes: bool = True,
+        copy_data: bool = False,
+        balanced_tree: bool = True,
+    ) -> Tree:
         (points,) = doubles(data)
         if points.ndim != 2:
             raise ValueError("data must be of shape (n, m), where there are n points of dimension m")
         fail_if(~np.isfinite(points), ValueError, "data must be finite, check for nan or inf values")
-        return Tree(points.copy(), {"leafsize": concrete(leafsize)}, cls)
+        return Tree(
+            points.copy(),
+            concrete({"leafsize": leafsize, "compact_nodes": compact_nodes, "balanced_tree": balanced_tree}),
+            cls,
+        )
 
     return build
 
