@@ -99,8 +99,10 @@ def _ask(trace: Trace, ties: Ties, unknown: Collection[Node], stage: str, condit
     is_quick = stage in ("undefined", "broken") and _elements([condition]) < _SMALL
     if not (trace.concrete(condition) if is_quick else trace.expect_zero(cast(condition, INDEX))):
         return False
-    can_merge = not history.deciding <= history.merged and not trace.unreplayable
+    can_merge = history.deciding and not history.merges_steps and not trace.unreplayable
     if stage == "special" and can_merge and trace.peek(ties.is_guard_tied()):
-        history.merged |= history.deciding  # the other arm of a tied `if` must be in the graph too
+        # The other arm of a tied `if` must be in the graph too. If merging was not enough, it may `continue`.
+        history.merges_steps = history.deciding <= history.merged
+        history.merged |= history.deciding
         raise Retrace([])
     return True

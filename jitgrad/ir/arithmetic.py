@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -113,6 +114,12 @@ class _Select(Elementwise):
         )
 
 
+class _Cast(Conversion):
+    def apply(self, args: Sequence[Node], dtype: DType) -> Node:
+        is_test = dtype == BOOL and args[0].dtype.kind in "fc"
+        return not_equal(args[0], 0) if is_test else super().apply(args, dtype)
+
+
 add = Elementwise("add", np.add, [_one, _one], simplify=_simplify_add, commutative=True)
 subtract = Elementwise(
     "subtract",
@@ -195,7 +202,7 @@ invert: Elementwise = Elementwise(
 left_shift = Elementwise("left_shift", np.left_shift, [None, None])
 right_shift = Elementwise("right_shift", np.right_shift, [None, None])
 
-cast = Conversion("cast", _cast, [_one])
+cast = _Cast("cast", _cast, [_one])
 bitcast = Conversion("bitcast", lambda array, dtype: array.view(dtype), [None])
 
 stop_gradient = Elementwise("stop_gradient", lambda x: x, [None], expand=lambda x: x, cost=0)

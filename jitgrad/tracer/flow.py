@@ -51,12 +51,19 @@ class FlowHistory:
     capacity: dict[Site, int] = field(default_factory=dict)
     deciding: set[Site] = field(default_factory=set)  # branches outside loops that have needed a guard
     merged: frozenset[Site] = frozenset()  # those of them that no longer get one
+    merges_steps: bool = False  # whether a step that Python takes is merged whole, with its `continue`
     flips: int = 0  # how often such a guard has failed
     lookups: set[Any] = field(default_factory=set)  # the lines whose branches look in a cache
 
     @property
     def state(self) -> Hashable:
-        return self.caution.total(), sum(self.capacity.values()), self.merged, len(self.lookups)
+        return (
+            self.caution.total(),
+            sum(self.capacity.values()),
+            self.merged,
+            self.merges_steps,
+            len(self.lookups),
+        )
 
 
 class Path:

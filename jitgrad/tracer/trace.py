@@ -408,6 +408,7 @@ class Trace:
         self.demand(failed)
         if self.unreplayable or self.is_constant(failed):
             if self.peek(failed):
+                self.flow.branch_truths[failed] = True  # an `except` clause is an arm
                 raise error(int(self.peek(detail)))
             return
         outcome = self._next_known()
@@ -417,6 +418,7 @@ class Trace:
             return
         # The user's code may catch the error, and then this trace holds only while the check fails.
         self.decisions.append(Decision(Check(~failed, detail), outcome, user_source(), False))
+        self.flow.branch_truths[failed] = True
         raise error(outcome)
 
     @property

@@ -111,6 +111,10 @@ AT_ZERO = {
     "cancelling quotient": (lambda x: np.where(x == 0, 0, (1 - np.cos(x)) / x), 0.5),
     "narrow quotient": (lambda x: np.where(x == 0, 1e-6, x / -np.expm1(-1e6 * x)), 0.5),
     "patched": (lambda x: np.nan_to_num(np.log1p(x) / x, nan=1), -0.5),
+    "truth": (lambda x: np.where(x.astype(bool), np.sin(x), 0), 1),
+    "polar form": (lambda x: np.hypot(x, 2 * x) * np.cos(np.arctan2(2 * x, x)), 1),
+    "short wave": (lambda x: np.where(np.sin(1e8 * x) > 0, x, 0) + np.where(x < 0, x, 0), 1),
+    "time stamp": (lambda x: elu((x + 1e10) - 1e10), 1),
     "root of a square": (lambda x: x + np.cos(np.sqrt(x * x)), 1),
 }
 
@@ -138,6 +142,21 @@ def test_python_branches(interpreted, f, slope):
         close(gradient(x), (f(x + 1e-5) - f(x - 1e-5)) / 2e-5 if x else slope)
 
 
+@pytest.mark.parametrize("length", [3, 30])
+def test_a_step_that_skips_zeros(interpreted, length):
+    def total(x, term):
+        found = 0.0
+        for value in x:
+            if value == 0:
+                continue
+            found += term(value)
+        return found
+
+    x = np.arange(length) % 2.0
+    close(grad(total)(x, np.sin), np.cos(x))
+    close(grad(total)(x, lambda p: p * np.log(p)), x)
+
+
 def test_a_branch_in_a_batch(interpreted):
     close(vmap(grad(three_ways))(np.array([0.0, 1, -1])), [1, np.cos(1), np.exp(-1)])
 
@@ -149,7 +168,13 @@ def test_an_arm_that_cannot_be_merged_is_not_trusted(interpreted):
     def softplus(x):
         return np.sum(np.full(1, x) if x >= 0 else np.zeros(2)) + np.log1p(np.exp(-abs(x)))
 
-    assert np.isnan(grad(special_case)(0.0))
+    def caught(x):
+        try:
+            return math.expm1(x) / x
+        except ZeroDivisionError:
+            return 1.0
+
+    assert np.isnan(grad(special_case)(0.0)) and np.isnan(grad(caught)(0.0))
     close(grad(softplus)(0.0), 0.5)
 
 
@@ -269,6 +294,22 @@ def test_a_penalty_adds_nothing_at_zero(interpreted, penalty):
 def test_a_limit_that_cannot_be_found_is_nan(interpreted):
     assert np.isnan(grad(lambda x: np.where(x == 0, 0, x + x * x * np.sin(1 / x)))(np.float64(0)))
     assert np.isnan(grad(lambda x: np.cos(np.sqrt(x)))(0.0))
+
+
+@pytest.mark.parametrize("rate", 10.0 ** np.arange(-7, 12, 3))
+def test_a_limit_at_any_scale_is_right_or_nan(interpreted, rate):
+    slope = (
+        grad(lambda x, rate: np.where(x == 0, 0, (1 - np.cos(rate * x)) / x))(np.float64(0), rate) / rate**2
+    )
+    assert abs(slope - 0.5) < 1e-5 or (np.isnan(slope) and rate < 1e-3)
+
+
+@pytest.mark.parametrize("width", [1, 1e-3, 1e-8])
+def test_a_limit_in_a_narrow_peak(interpreted, width):
+    def peak(x):
+        return x + np.where(x == 0, 0, np.sin(x) ** 2 / x * np.exp(-((x / width) ** 2)))
+
+    close(grad(peak)(np.float64(0)), 2)
 
 
 def test_a_rule_of_the_users_own_is_kept(interpreted):

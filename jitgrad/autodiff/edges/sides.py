@@ -60,7 +60,7 @@ from jitgrad.ir.edges import divide_or_zero, multiply_or_zero, norm_root
 from jitgrad.ir.elementwise import Elementwise
 from jitgrad.ir.graph import dependents, ordered, rebuilt
 from jitgrad.ir.indexing import gather
-from jitgrad.ir.leaves import iota
+from jitgrad.ir.leaves import constant, iota
 from jitgrad.ir.library import RESULT
 from jitgrad.ir.loops.builder import Loop
 from jitgrad.ir.loops.passes import replace_throughout, with_bodies
@@ -69,11 +69,11 @@ from jitgrad.ir.node import INDEX, DType, Node, Primitive, at_source, derived
 from jitgrad.ir.powers import norm_power, power
 from jitgrad.ir.reductions import any_flag, identity
 from jitgrad.ir.routines.sorting import along_last, argsort
-from jitgrad.ir.transcendental import hypot
+from jitgrad.ir.transcendental import exp2, hypot
 from jitgrad.ir.views import full, reshape
 
 # The step to the shadows, relative to each input. Its square must show above the rounding of a tie.
-_STEPS = {8: 2.0**-22, 4: 2.0**-12, 2: 2.0**-6}
+_STEP_EXPONENTS = {8: -22, 4: -12, 2: -6}  # of two, by the size of a float
 
 
 class Pair(NamedTuple):
@@ -92,14 +92,17 @@ class Ray(NamedTuple):
     )
     sign: Node  # a float64 scalar
     moving: Mapping[Node, Node]  # for some inputs, the only elements that move
-    length: Node | None = None  # a float64 scalar, in place of a step that is only just visible
+    power: Node | float = 1.0  # to which the usual step is raised
+    length: Node | None = None  # a float64 scalar, in place of that step
 
     def moved(self, x: Node, salt: int) -> Node:
         """`x` a step along it, in double precision. Inputs that have the same `salt` move alike."""
         count = 2 if x.dtype.kind == "c" else 1
         parts = [reshape(_generic(x.size, self.number, 2 * salt + k), x.shape) for k in range(count)]
         direction = make_complex(*parts) if count == 2 else parts[0]
-        length = self.length or _STEPS[np.finfo(x.dtype).dtype.itemsize]
+        length = self.length or exp2(
+            constant(_STEP_EXPONENTS[np.finfo(x.dtype).dtype.itemsize], float) * self.power
+        )
         size = absolute(_widened(stop_gradient(x)))
         scale = select((size > 0) & (size < math.inf), size, 1) * (self.sign * length)
         step = direction * cast(scale, direction.dtype)
@@ -241,7 +244,7 @@ def _is_nan(x: Node) -> Node:
 
 
 def _has_moved(x: Pair) -> Node:
-    return not_equal(x.shadow, _widened(x.limit)) & ~_is_nan(x.shadow)
+    return not_equal(x.shadow, _widened(x.limit))
 
 
 def _decided(comparison: Elementwise, a: Pair, b: Pair, flags: list[Node]) -> Node:

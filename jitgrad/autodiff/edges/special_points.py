@@ -40,6 +40,8 @@ from jitgrad.ir.views import concatenate, full, keep_axes, reshape, slice_axis, 
 # A median looks smooth from both sides of any one direction, and of each further one with odds of 1 in 3.
 _EXACT_DIRECTIONS, _EXTRAPOLATED_DIRECTIONS = 6, 2
 _ASYMMETRY = 0.01  # of a correction, by which the means of opposite sides may differ
+# The usual step may be too long for a function of a length in metres, or too short beside a time stamp.
+_STEP_POWERS = (1.0, 2.0, 0.45)
 _MOST_PADDED = 1 << 20  # entries
 
 _Layout = Callable[[Sequence[Node]], list[Node]]
@@ -106,7 +108,9 @@ def settled(
         plain, outputs = _when(has_nan, undefined, lambda: problem.derive(masked()), plain), masked()
 
     def needs_sides() -> list[Node]:
-        is_broken = side_of([*problem.outputs, *problem.guards], inputs, first).breaks_a_tie
+        is_broken = side_of(
+            [*problem.outputs, *problem.guards], inputs, first._replace(power=_STEP_POWERS[-1])
+        ).breaks_a_tie
         return [is_broken if has_nan is False else is_broken | (undefined & is_undefined(problem, plain))]
 
     (is_broken,) = _when(is_special, special, needs_sides, [constant(False)])
@@ -236,7 +240,13 @@ class _Search:
             table = Table(values, select(is_spurious, math.nan, slopes))
             return Estimate(table, Table(*(16 * self._eps * absolute(x) for x in table)))
 
-        return self._in_rounds(estimate, _EXACT_DIRECTIONS)
+        loop = Loop(len(_STEP_POWERS), len(_STEP_POWERS), exits=True)
+        carries = [loop.carry(x) for x in (constant(True), self.plain.slopes, constant(False))]
+        power = loop.slice(constant(_STEP_POWERS))
+        slopes, is_open = self._in_rounds(lambda ray: estimate(ray._replace(power=power)), _EXACT_DIRECTIONS)
+        is_changed = any_of(not_equal(slopes, self.plain.slopes) & ~_is_nan(slopes))
+        loop.next.update(zip(carries, (~is_changed & ~is_open, slopes, is_open), strict=True))
+        return loop.listed()[1:3]
 
     def by_limits(self, exact: Node) -> Node:
         def estimate(ray: Ray) -> Estimate:

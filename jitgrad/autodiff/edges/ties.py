@@ -67,7 +67,7 @@ from jitgrad.ir.powers import power, small_power
 from jitgrad.ir.reductions import MATMUL, REDUCE, any_flag, any_of, reduce
 from jitgrad.ir.routines.sorting import along_last
 from jitgrad.ir.surrogate import tie_count
-from jitgrad.ir.transcendental import arccos, arccosh, arcsin, cbrt, exp, log
+from jitgrad.ir.transcendental import arccos, arccosh, arcsin, arctan2, cbrt, exp, log
 from jitgrad.ir.views import (
     RESHAPE,
     UPDATE,
@@ -85,7 +85,7 @@ _DEEPEST = 24  # operations, through which a value is followed back to see wheth
 _WIDE = 16  # columns, from which on a product costs far more than a look at its rows
 _KINKS = (*LENGTHS, maximum, minimum, tie_count)
 _JUMPS = (*COMPARISONS, *DIVISIONS, sign, copysign, divide_or_zero)
-_STEEP = (sqrt, cbrt, power, small_power, arcsin, arccos, arccosh)  # a finite value, with an infinite slope
+_STEEP = (sqrt, cbrt, power, small_power, arcsin, arccos, arccosh, arctan2)  # finite, with an infinite slope
 
 
 class _Motion(enum.IntEnum):

@@ -40,8 +40,15 @@ def _ending(signal: Signal) -> Signal | None:
 
 
 def _in_python(body: Callable[[Any], Signal | None], items: Iterable[Any]) -> Signal | None:
+    def step(item: Any) -> Signal:
+        signal = body(item) or NORMAL
+        return NORMAL if signal.exit is Exit.CONTINUE else signal
+
     for item in items:
-        if (ending := _ending(body(item) or NORMAL)) is not None:
+        is_merged = current_trace().flow.history.merges_steps
+        if (
+            ending := _ending(merged(functools.partial(step, item), "step") if is_merged else step(item))
+        ) is not None:
             return ending
     return None
 
