@@ -5,6 +5,7 @@ jitgrad must then give that, or NaN.
 """
 
 import collections
+import functools
 import math
 import traceback
 import warnings
@@ -19,7 +20,8 @@ import jitgrad
 from jitgrad.runtime import programs
 
 STEP, TOLERANCE = 2.0**-17, 1e-6
-WEIGHTS = [(1, 0, 0), (0, 1, 0), (0, 0, 1), (0.6, -0.7, 0.4), (-0.3, 0.5, 0.8)]  # of three random directions
+# Of three random directions. A kink may hide from the first few, so a fault is confirmed along all.
+WEIGHTS, FEW = np.vstack([np.eye(3), np.random.default_rng(0).uniform(-1, 1, (60, 3))]), 5
 
 
 def one_sided(function):
@@ -49,10 +51,10 @@ class Point:
             for k, x in zip(self.places, self.directions[0], strict=True)
         )
 
-    def slope(self, function):
+    def slope(self, function, count=FEW):
         """Along the first direction, or `None` if `function(*arguments)` has no derivative here."""
         slopes = []
-        for direction in self.directions:
+        for direction in self.directions[:count]:
             above, below = (
                 sign * one_sided(lambda t: function(*self.arguments(direction, sign * t)))  # noqa: B023
                 for sign in (1, -1)
@@ -61,7 +63,7 @@ class Point:
                 return None
             slopes.append(above)
         is_linear = np.allclose(
-            np.dot(WEIGHTS, slopes[:3]), slopes, 0, TOLERANCE * (1 + np.abs(slopes).max())
+            WEIGHTS[:count] @ slopes[:3], slopes, 0, TOLERANCE * (1 + np.abs(slopes).max())
         )
         return slopes[0] if is_linear else None
 
@@ -71,7 +73,7 @@ def _dot(gradients, direction):
 
 
 def _comparisons(program, mode, device):
-    """For each point at which a derivative exists: that, and a function that gives jitgrad's."""
+    """For each point: the derivative by differences, or `None` if there is none, and jitgrad's."""
     source = program.source.replace("jitgrad.stop_gradient", "np.positive")
     plain = load(source, {"np": np, "math": math, "jitgrad": UNTRACED})["program"]
     namespace = load(source, {"np": np, "math": math, "jitgrad": jitgrad})
@@ -84,22 +86,31 @@ def _comparisons(program, mode, device):
         return _dot(gradient(*arguments)[0], across)
 
     curvature = jitgrad.grad(along, tuple(k + 1 for k in places), device=device)
+
+    def loss(*arguments):
+        return plain(*arguments)[0]
+
     for point in points:
+        first, across = point.directions[:2]
+        function = functools.partial(along, across) if mode == "hvp" else loss
         try:
-            wanted = point.slope(lambda *arguments: plain(*arguments)[0])
+            wanted = point.slope(loss)
         except NUMPY_ERRORS:
             continue
-        first, across = point.directions[:2]
-        if wanted is not None and mode == "hvp":
-            wanted = point.slope(lambda *arguments: along(across, *arguments))  # noqa: B023
-        if wanted is None:
+        if wanted is None or (mode == "hvp" and (wanted := point.slope(function)) is None):
             yield None, None
-        elif mode == "jvp":
-            yield wanted, forward(point.tangents(), *point.arguments())[1]
+            continue
+        if mode == "jvp":
+            got = forward(point.tangents(), *point.arguments())[1]
         elif mode == "grad":
-            yield wanted, along(first, *point.arguments())
+            got = along(first, *point.arguments())
         else:
-            yield wanted, _dot(curvature(across, *point.arguments()), first)
+            got = _dot(curvature(across, *point.arguments()), first)
+        yield point.slope(function, len(WEIGHTS)) if _differ(got, wanted) else wanted, got
+
+
+def _differ(got, wanted):
+    return abs(got - wanted) > 20 * TOLERANCE * (1 + abs(wanted))
 
 
 def usual_runs(program, device, extras=1):
@@ -111,7 +122,7 @@ def usual_runs(program, device, extras=1):
 def _problem(program, mode, device, tally):
     for wanted, got in _comparisons(program, mode, device):
         tally["rough" if wanted is None else "nan" if np.isnan(got) else "slopes"] += 1
-        if wanted is not None and abs(got - wanted) > 20 * TOLERANCE * (1 + abs(wanted)):
+        if wanted is not None and _differ(got, wanted):
             return f"the slope is {got}, not {wanted}"
     return None
 
