@@ -24,6 +24,7 @@ from jitgrad.tracer.kinds import (
     ATOMS,
     CONTAINERS,
     MISSING,
+    SCOPE,
     class_member,
     is_atom,
     is_hooked,
@@ -412,6 +413,8 @@ def store_attribute(owner: Any, name: str, value: Any) -> None:
 
 def _store_field(field: Any, owner: Any, name: str, value: Any) -> None:
     external, is_slot = _record(owner), type(field) is types.MemberDescriptorType
+    if name == "__code__" and SCOPE not in value.co_freevars:
+        return _store_untraced(owner, name, value)
     if name == "__code__":
         raise TraceError("cannot trace a change to the code of a function. Assign another function instead")
     if external is None:

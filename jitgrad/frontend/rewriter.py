@@ -440,15 +440,18 @@ def rewrite(
     """The code of the rewritten function. Its free variables are `SCOPE` and some of the original's."""
     node: Any = _copied(definition)
     node.args.defaults, node.args.kw_defaults = [], [None] * len(node.args.kwonlyargs)
-    Rewriter(_enclosing_class(code.co_qualname)).rewrite_body(node)
+    class_name = _enclosing_class(code.co_qualname)
+    Rewriter(class_name).rewrite_body(node)
     node = second_pass(node)
     if isinstance(node, ast.FunctionDef):
         node.decorator_list, node.name = [], "rewritten"
         node.type_params = []  # type: ignore[attr-defined]
     module: Any = ast.parse(f"def enclosing({', '.join((SCOPE, *code.co_freevars))}): pass")
     module.body[0].body = [node if isinstance(node, ast.stmt) else ast.copy_location(ast.Expr(node), node)]
+    holder: Any = ast.parse(f"class {class_name if (class_name or '').isidentifier() else '_'}: pass")
+    holder.body[0].body, module = module.body, holder  # so that private names are mangled as they were
     flags = code.co_flags & __future__.annotations.compiler_flag
     compiled = compile(ast.fix_missing_locations(module), code.co_filename, "exec", flags, dont_inherit=True)
-    for _ in range(2):
+    for _ in range(3):
         compiled = next(x for x in compiled.co_consts if isinstance(x, types.CodeType))
     return compiled.replace(co_name=code.co_name, co_qualname=code.co_qualname)

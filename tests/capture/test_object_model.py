@@ -254,7 +254,13 @@ def by_pattern(x):
     return total
 
 
+class Private:
+    def scaled(self, x, *, __factor=2.0):
+        return __factor * x.sum()
+
+
 IDIOMS = {
+    "private parameter": lambda x: Private().scaled(x),
     "match": by_pattern,
     "text that is never shown": with_a_message,
     "dict of a mapping": lambda x: dict(Weights()).get("w0", 1.0) * x.sum(),

@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import inspect
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from typing import Any
 
 import numpy as np
@@ -240,6 +240,15 @@ def _to_frame(s: Column, name: Any = None) -> Any:
         raise Unsupported("pandas' own frames can do more")
     labels = (s.places().to_frame() if name is None else s.places().to_frame(name)).columns
     return dataframes.side_by_side([s], labels)
+
+
+@_method
+def _rename(s: Column, index: Any = None) -> Column:
+    if callable(index) or isinstance(index, dict | Column) or not isinstance(index, Hashable):
+        raise Unsupported("it is traced for a new name")
+    renamed = s.copy()
+    renamed.name = index
+    return renamed
 
 
 def _unstack(s: Column, level: Any = -1) -> Any:
