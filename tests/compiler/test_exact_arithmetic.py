@@ -74,8 +74,8 @@ def test_fsum_and_the_means_of_statistics(put):
     rng = np.random.default_rng(1)
     large = rng.normal(size=50) * 10.0 ** rng.integers(-200, 200, 50)
     terms = rng.permutation([*large, *-large, 1.0, 2.0**-53, 2.0**-200])
-    for function in (math.fsum, statistics.fmean, lambda x: statistics.fmean(x, [2.0] * 103)):
-        assert float(jitgrad.jit(lambda x, f=function: f(x))(put(terms))) == function(terms)
+    every = jitgrad.jit(lambda x: (math.fsum(x), statistics.fmean(x), statistics.fmean(x, [2.0] * 103)))
+    assert list(map(float, every(put(terms)))) == [1 + 2.0**-52, *[(1 + 2.0**-52) / 103] * 2]
     assert_array_equal(jitgrad.grad(lambda x: math.fsum(x) ** 2)(put(terms)).tolist(), 2 * math.fsum(terms))
     rows = jitgrad.vmap(lambda x: math.fsum(x))(put([[1e16, 1, -1e16], [1, 2, 3]]))
     assert rows.tolist() == [1, 6]
