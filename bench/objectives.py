@@ -84,11 +84,13 @@ def report(names: list[str]) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m bench.objectives", description=__doc__)
     parser.add_argument("names", nargs="*", metavar="NAME", help="the objectives to time (default: all)")
-    names = parser.parse_args().names or list(PROBLEMS)
+    parser.add_argument("--cache", help="a disk cache to keep, so that a second run shows a later process")
+    options = parser.parse_args()
+    names = options.names or list(PROBLEMS)
     if unknown := [name for name in names if name not in PROBLEMS]:
         parser.error(f"unknown objective {', '.join(unknown)}; choose from {', '.join(PROBLEMS)}")
     with tempfile.TemporaryDirectory() as empty_cache:
-        os.environ["JITGRAD_CACHE_DIR"] = empty_cache
+        os.environ["JITGRAD_CACHE_DIR"] = options.cache or empty_cache
         report(names)
 
 

@@ -30,6 +30,8 @@ assert_type(Model().size(1.0), int)
 assert_type(jitgrad.value_and_grad(loss, has_aux=True)(1.0), tuple[Any, Any])
 jitgrad.grad(jitgrad.grad(loss), 0).__wrapped__
 jitgrad.vmap(loss, in_axes=0)([1.0])
+jitgrad.custom_vjp(loss).defvjp(loss, loss)
+assert_type(jitgrad.custom_jvp(nondiff_argnums=[1])(loss)(1.0), float)
 jitgrad.hvp(loss)(1.0, 1.0, 2)
 jitgrad.grad(loss)("one")  # wrong
 jitgrad.grad(argnums=0)(loss)(1.0, shift=2)  # wrong

@@ -11,7 +11,7 @@ import functools
 import inspect
 import types
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any
+from typing import Any, Generic, overload
 
 from jitgrad.autodiff.linearity import is_linear
 from jitgrad.autodiff.reverse import NoDerivative, pullback
@@ -40,6 +40,7 @@ from jitgrad.ir.library import Routine, Site, call
 from jitgrad.ir.node import Node, at_source
 from jitgrad.ir.views import full
 from jitgrad.runtime.compiled import name_of
+from jitgrad.signatures import P, R
 from jitgrad.tracer import TraceError, Tracer, as_node
 from jitgrad.tracer.provenance import user_source
 from jitgrad.tracer.trace import RunningRule, Untraceable, active_trace, current_trace, is_tracing
@@ -68,7 +69,7 @@ def _closure_guard(values: Sequence[Node], binders: Sequence[Node], name: str) -
     return call(routine, operands, [((), values[0].dtype)])[0]
 
 
-class _Custom:
+class _Custom(Generic[P, R]):
     """What `custom_vjp` and `custom_jvp` share. Outside a trace, it is the function itself."""
 
     __wrapped__: Function
@@ -88,7 +89,7 @@ class _Custom:
     def __reduce__(self) -> Any:
         return name_of(self) or (type(self), (self.__wrapped__, self.nondiff_argnums), {"rules": self.rules})
 
-    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+    def __call__(self, /, *args: P.args, **kwargs: P.kwargs) -> R:
         trace = active_trace.get()
         if trace is None:
             return self.__wrapped__(*args, **kwargs)
@@ -248,7 +249,7 @@ def _stated(tree: Any, models: Sequence[Any], given: Any, rule: Function) -> Sta
     return directions_for(tree, numbers, given, f"{defined_at(rule)}the derivatives that this rule returns")
 
 
-class CustomVJP(_Custom):
+class CustomVJP(_Custom[P, R]):
     _is_reverse = True
 
     def defvjp(self, fwd: Function, bwd: Function) -> None:
@@ -281,7 +282,7 @@ class CustomVJP(_Custom):
         return result, outputs, directions, cotangents
 
 
-class CustomJVP(_Custom):
+class CustomJVP(_Custom[P, R]):
     _is_reverse = False
 
     def defjvp(self, jvp: Function) -> Function:
@@ -332,6 +333,10 @@ def _decorator(cls: Callable[..., Any], fun: Function | None, nondiff_argnums: S
     return cls(fun, nondiff_argnums)
 
 
+@overload
+def custom_vjp(fun: Callable[P, R], nondiff_argnums: Sequence[int] = ()) -> CustomVJP[P, R]: ...
+@overload
+def custom_vjp(*, nondiff_argnums: Sequence[int] = ()) -> Callable[[Callable[P, R]], CustomVJP[P, R]]: ...
 def custom_vjp(fun: Function | None = None, nondiff_argnums: Sequence[int] = ()) -> Any:
     """`fun`, with the reverse-mode rule that is then given to its method `defvjp`.
 
@@ -340,6 +345,10 @@ def custom_vjp(fun: Function | None = None, nondiff_argnums: Sequence[int] = ())
     return _decorator(CustomVJP, fun, nondiff_argnums)
 
 
+@overload
+def custom_jvp(fun: Callable[P, R], nondiff_argnums: Sequence[int] = ()) -> CustomJVP[P, R]: ...
+@overload
+def custom_jvp(*, nondiff_argnums: Sequence[int] = ()) -> Callable[[Callable[P, R]], CustomJVP[P, R]]: ...
 def custom_jvp(fun: Function | None = None, nondiff_argnums: Sequence[int] = ()) -> Any:
     """`fun`, with the forward-mode rule that is then given to its method `defjvp`.
 
