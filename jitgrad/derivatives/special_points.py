@@ -8,7 +8,8 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 import numpy as np
 from numpy.typing import NDArray
 
-from jitgrad.autodiff.edges.special_points import Problem, is_undefined, settled
+from jitgrad.autodiff.edges.special_points import is_undefined, settled
+from jitgrad.autodiff.edges.tables import Problem
 from jitgrad.autodiff.edges.ties import Ties
 from jitgrad.ir.arithmetic import cast, is_all
 from jitgrad.ir.graph import ordered, substitute

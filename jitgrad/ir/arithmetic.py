@@ -20,6 +20,10 @@ def is_all(x: Node, value: float) -> bool:
     return fill is not None and bool(fill == value)
 
 
+def is_nan(x: Node) -> Node:
+    return not_equal(x, x)
+
+
 def _boolean(_: DType) -> DType:
     return BOOL
 

@@ -296,20 +296,14 @@ def test_a_limit_that_cannot_be_found_is_nan(interpreted):
     assert np.isnan(grad(lambda x: np.cos(np.sqrt(x)))(0.0))
 
 
-@pytest.mark.parametrize("rate", 10.0 ** np.arange(-7, 12, 3))
-def test_a_limit_at_any_scale_is_right_or_nan(interpreted, rate):
-    slope = (
-        grad(lambda x, rate: np.where(x == 0, 0, (1 - np.cos(rate * x)) / x))(np.float64(0), rate) / rate**2
-    )
-    assert abs(slope - 0.5) < 1e-5 or (np.isnan(slope) and rate < 1e-3)
-
-
-@pytest.mark.parametrize("width", [1, 1e-3, 1e-8])
-def test_a_limit_in_a_narrow_peak(interpreted, width):
-    def peak(x):
-        return x + np.where(x == 0, 0, np.sin(x) ** 2 / x * np.exp(-((x / width) ** 2)))
-
-    close(grad(peak)(np.float64(0)), 2)
+@pytest.mark.parametrize("powers", [[-6, 5], pytest.param(range(-7, 12), marks=pytest.mark.slow)])
+def test_a_limit_at_any_scale_is_right_or_nan(interpreted, powers):
+    wave = grad(lambda x, rate: np.where(x == 0, 0, (1 - np.cos(rate * x)) / x))
+    peak = grad(lambda x, rate: x + np.where(x == 0, 0, np.sin(x) ** 2 / x * np.exp(-((rate * x) ** 2))))
+    for rate in 10.0 ** np.array(powers):
+        slope = wave(np.float64(0), rate) / rate**2
+        assert abs(slope - 0.5) < 1e-5 or (np.isnan(slope) and rate < 1e-4)
+        close(peak(np.float64(0), rate), 2)
 
 
 def test_a_rule_of_the_users_own_is_kept(interpreted):
@@ -328,7 +322,7 @@ DISTANCES = {
 
 
 @pytest.mark.parametrize("name", DISTANCES)
-@pytest.mark.parametrize("kernel", [lambda r: np.exp(-r), matern])
+@pytest.mark.parametrize("kernel", [pytest.param(lambda r: np.exp(-r), marks=pytest.mark.slow), matern])
 def test_kernels_of_a_distance(interpreted, name, kernel):
     def total(length):
         return np.sum(kernel(DISTANCES[name](POINTS / length)))

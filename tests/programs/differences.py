@@ -114,9 +114,12 @@ def _differ(got, wanted):
 
 
 def usual_runs(program, device, extras=1):
-    """Each program is interpreted in one mode, and one in `extras` is compiled instead."""
-    mode = ("hvp", *("grad", "jvp", "grad") * 3)[program.seed % 10]
-    return [("interpreter" if program.seed // 10 % extras else device, mode)]
+    """Each program is interpreted in one mode. One in `extras` is also compiled, and differentiated twice."""
+    mode = ("grad", "jvp", "grad")[program.seed % 3]
+    return [
+        ("interpreter", mode),
+        *([] if program.seed % extras else [(device, mode), ("interpreter", "hvp")]),
+    ]
 
 
 def _problem(program, mode, device, tally):

@@ -9,14 +9,13 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
-from typing import NamedTuple
 
+from jitgrad.autodiff.edges.tables import Estimate, Table, any_in_row, largest_in_row
 from jitgrad.ir.arithmetic import absolute, cast, copysign, equal, maximum, select
 from jitgrad.ir.loops.builder import Loop
 from jitgrad.ir.node import BOOL, INDEX, Node
-from jitgrad.ir.reductions import any_of, reduce
 from jitgrad.ir.transcendental import exp2
-from jitgrad.ir.views import concatenate, full, slice_axis, spread
+from jitgrad.ir.views import concatenate, full, slice_axis
 
 _STEPS = 52  # of which the first is twice the size of each input
 _RATIO = 1.913  # between two of them. Not a whole number, with which a short wave could look like a long one
@@ -25,29 +24,6 @@ _TOLERANCE = 1e-4  # within which an estimate has converged, relative to the lar
 _ABRUPT = 1e3  # a fall of the error in one step that truncation does not explain
 _CONFIRMED, _REFINED = 3, 10  # steps of a run, at which it overrules an earlier one and ends its search
 _TREND = 16  # steps over which an element that converges slowly, or not at all, must go one way
-
-
-class Table(NamedTuple):
-    """Functions by rows, in float64: the parts of the value of each, and all its derivatives."""
-
-    values: Node
-    slopes: Node
-
-
-class Estimate(NamedTuple):
-    """A limit, and a bound on its error. A slope that diverges is infinite, and an unknown one NaN."""
-
-    table: Table
-    error: Table
-
-
-def largest_in_row(x: Node) -> Node:
-    """The largest finite size in each row, as a column."""
-    return spread(reduce(maximum, select(absolute(x) < math.inf, absolute(x), 0), [1]), [0], (x.shape[0], 1))
-
-
-def any_in_row(flags: Node) -> Node:
-    return spread(any_of(flags, [1]), [0], (flags.shape[0], 1))
 
 
 def extrapolated(at: Callable[[Node], Table], plain: Table, eps: float) -> Estimate:

@@ -41,6 +41,7 @@ from jitgrad.ir.arithmetic import (
     floor,
     fmod,
     is_all,
+    is_nan,
     less,
     maximum,
     minimum,
@@ -239,17 +240,13 @@ def _has_inputs(node: Node) -> bool:
     return any(x.op is varied for x in with_bodies([node]))
 
 
-def _is_nan(x: Node) -> Node:
-    return not_equal(x, x)
-
-
 def _has_moved(x: Pair) -> Node:
     return not_equal(x.shadow, _widened(x.limit))
 
 
 def _decided(comparison: Elementwise, a: Pair, b: Pair, flags: list[Node]) -> Node:
     """The outcome of a comparison on this side. A limit that is NaN may be a 0 / 0, so it too is a tie."""
-    is_lost = _is_nan(a.limit) | _is_nan(b.limit)
+    is_lost = is_nan(a.limit) | is_nan(b.limit)
     outcome, is_tied = comparison(a.shadow, b.shadow), equal(a.limit, b.limit)
     noise = 4 * float(np.finfo(a.limit.dtype).eps) * absolute(a.shadow)  # as on the diagonal of a correlation
     differ = (absolute(a.shadow - b.shadow) > noise) | ((noise < math.inf) ^ (absolute(b.shadow) < math.inf))
@@ -291,7 +288,7 @@ def _nudged(x: Pair, is_on_edge: Node, flags: list[Node]) -> Node:
     """The limit of `x`, but a little toward its shadow on the edge of a step."""
     limit = _widened(x.limit)
     flags.append(is_on_edge & _has_moved(x))
-    return select(_is_nan(limit), x.shadow, select(is_on_edge, limit + 0.25 * sign(x.shadow - limit), limit))
+    return select(is_nan(limit), x.shadow, select(is_on_edge, limit + 0.25 * sign(x.shadow - limit), limit))
 
 
 def _settled_division(node: Node, plain: Pair, a: Pair, b: Pair, flags: list[Node]) -> Pair:

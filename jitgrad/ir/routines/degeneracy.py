@@ -16,8 +16,7 @@ import numpy as np
 from jitgrad.ir.arithmetic import absolute, add, cast, equal, maximum, select, sqrt
 from jitgrad.ir.elementwise import Elementwise
 from jitgrad.ir.library import RESULT, Routine
-from jitgrad.ir.markers import marker
-from jitgrad.ir.node import Node
+from jitgrad.ir.node import BOOL, Node
 from jitgrad.ir.reductions import any_of, reduce
 from jitgrad.ir.routines.matrices import (
     above_diagonal,
@@ -45,7 +44,13 @@ closed_gap = Elementwise("closed_gap", lambda x: np.full_like(x, np.nan), [_unde
 
 
 # False, except where `autodiff/edges/spectra.py` looks for poles.
-seeks_poles = marker("seeks_poles", False)
+seeks_poles = Elementwise(
+    "seeks_poles",
+    lambda x: np.zeros_like(x, bool),
+    [None],
+    expand=lambda x: full(x.shape, False, BOOL),
+    result=lambda _: BOOL,
+)
 
 
 @dataclass(frozen=True, eq=False)
