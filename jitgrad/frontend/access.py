@@ -15,7 +15,6 @@ from jitgrad.guards.externals import External
 from jitgrad.guards.reach import Reach
 from jitgrad.guards.reads import Guards, current_guards
 from jitgrad.guards.side_effects import has_writes
-from jitgrad.tracer import mixed
 from jitgrad.tracer.array import Tracer
 from jitgrad.tracer.errors import TraceError
 from jitgrad.tracer.flow import Inert
@@ -329,7 +328,7 @@ def get_attribute(owner: Any, name: str) -> Any:
     if cls is Tracer or cls is Selected:
         if name in ("shape", "size") and is_padded(owner):
             return owner.sizes() if name == "shape" else owner.elements()
-        return mixed.settled(owner).python_type if name == "__class__" else getattr(owner, name)
+        return callee(type)(owner) if name == "__class__" else getattr(owner, name)
     if cls is types.ModuleType:
         return _module_attribute(owner, name)
     if cls in CONTAINERS:

@@ -22,7 +22,7 @@ from jitgrad.frontend.purity import holds_objects, is_object
 from jitgrad.frontend.structural import call_structural
 from jitgrad.guards.reads import current_guards
 from jitgrad.ir.arithmetic import select
-from jitgrad.tracer import dispatch, mixed
+from jitgrad.tracer import devices, dispatch, mixed
 from jitgrad.tracer.array import Kind, Tracer
 from jitgrad.tracer.convert import as_node, is_traced, is_weak
 from jitgrad.tracer.instances import (
@@ -120,7 +120,7 @@ def _len(value: Any, /) -> Any:
 def _original_class(value: Any) -> type | None:
     """The class that `value` would have outside a trace, if it is one of our stand-ins."""
     if isinstance(value, Tracer):
-        return mixed.settled(value).python_type
+        return devices.array_class(mixed.settled(value))
     if type(value) in (Growing, Ragged):
         return list if type(value) is Growing else np.ndarray
     if (external := current_guards().stand_ins.get(id(value))) is not None:
@@ -147,7 +147,8 @@ def _isinstance(value: Any, classes: Any, /) -> bool:
     ):
         return protocols.truth(access.special_method(classes, "__instancecheck__")(value))  # type: ignore[misc]
     if isinstance(value, Tracer):  # a protocol may ask an instance for its attributes
-        cls = mixed.settled(value).python_type
+        if (cls := devices.array_class(mixed.settled(value))) is not mixed.settled(value).python_type:
+            return issubclass(cls, classes)
         return isinstance(np.empty(0, value.dtype) if cls is np.ndarray else cls(0), classes)
     guards = current_guards()
     external, original = guards.find(value), _original_class(value)
@@ -179,7 +180,7 @@ def _getattr(owner: Any, name: str, default: Any = MISSING, /) -> Any:
 @replaces(hasattr)
 def _hasattr(owner: Any, name: str, /) -> bool:
     if isinstance(owner, Tracer):
-        return hasattr(owner.python_type, name)
+        return hasattr(devices.array_class(owner), name)
     absent = object()
     return _getattr(owner, name, absent) is not absent
 

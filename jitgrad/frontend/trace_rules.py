@@ -348,8 +348,6 @@ def _call_installed(function: Any, /, *args: Any, **kwargs: Any) -> Any:
     if Ragged in map(type, args) and isinstance(function, np.ufunc | NumPyFunction):
         return function(*args, **kwargs)
     package = package_of(function)
-    if package == "cupy" and hasattr(np, name := function.__name__.removeprefix("cupy_")):
-        function, package = getattr(np, name), "numpy"
     takes_arrays = package in ("numpy", "scipy") or (
         args and type(args[0]) is Subclassed and hasattr(function, "__objclass__")
     )

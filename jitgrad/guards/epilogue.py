@@ -18,6 +18,7 @@ from jitgrad.guards.reach import Reach
 from jitgrad.guards.reads import Guards
 from jitgrad.guards.side_effects import require_distinct, require_own_memory, written_arrays
 from jitgrad.ir.node import Node
+from jitgrad.ir.routines.host import on_host
 from jitgrad.ir.views import window_strides
 from jitgrad.tracer import dispatch, mixed
 from jitgrad.tracer.array import Kind, Tracer
@@ -53,6 +54,10 @@ from jitgrad.tracer.selected.array import is_padded
 from jitgrad.tracer.stand_in import StandIn
 from jitgrad.tracer.storage import Packed, Reshaped, Windowed
 from jitgrad.tracer.trace import callee
+
+
+def _on_host(array: Any) -> Any:
+    return np.asarray(on_host(array))
 
 
 def _overwrite(array: Any, values: Any) -> None:
@@ -353,6 +358,8 @@ class Epilogue:
             padded, mask = map(self._output, (tracer.padded.node, tracer.mask.flat))
             return f"{padded}.compress({mask}, {tracer.axis})"
         output = self._output(tracer.node)
+        if tracer.buffer.on_gpu is False and not tracer.weak:
+            return self._prologue.call(_on_host, output) + ("" if tracer.kind is Kind.ARRAY else "[()]")
         if tracer.weak:
             return f"{output}.item()"
         return f"as_array({output})" if tracer.kind is Kind.ARRAY and not tracer.shape else output

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import operator
+import sys
 from collections.abc import Callable, Iterator
 from types import GetSetDescriptorType, ModuleType
 from typing import Any
@@ -15,7 +16,7 @@ from jitgrad.ir.arithmetic import multiply, rint
 from jitgrad.ir.leaves import CONSTANT, constant_array
 from jitgrad.ir.node import Node
 from jitgrad.ir.views import base_of, reshape
-from jitgrad.tracer import dispatch, mixed
+from jitgrad.tracer import devices, dispatch, mixed
 from jitgrad.tracer.array import Kind, Tracer
 from jitgrad.tracer.kinds import SCOPE
 from jitgrad.tracer.operators import call_operator, overrides_ufuncs
@@ -50,6 +51,12 @@ def _binary(function: Callable[..., Any]) -> tuple[Callable[..., Any], ...]:
 
 class _Methods(Tracer):
     def __getattr__(self, name: str) -> Any:
+        if name == "get" and devices.is_on_gpu(self):
+            return lambda stream=None, order="C": devices.moved(self.copy(order), to_gpu=False)
+        if name == "device" and devices.is_on_gpu(self):
+            return (
+                next((x.device for x in devices.gpu_inputs(self)), None) or sys.modules["cupy"].cuda.Device()
+            )
         if name.startswith("_") or (not hasattr(self.python_type, name) and not hasattr(np.ndarray, name)):
             raise AttributeError(f"'{self.type_name}' object has no attribute '{name}'")
         member = getattr(np.ndarray, name, None)
@@ -75,7 +82,7 @@ class _Methods(Tracer):
         return np.empty(0).__array_namespace__(api_version=api_version)  # type: ignore[arg-type]
 
     def __cupy_override_elementwise_kernel__(self, kernel: Any, *args: Any, **kwargs: Any) -> Any:
-        return dispatch.call(getattr(np, kernel.name.removeprefix("cupy_")), *args, **kwargs)
+        return callee(kernel)(*args, **kwargs)
 
     def __getitem__(self, key: Any) -> Any:
         return dispatch.call_member(np.ndarray.__getitem__, self, key)

@@ -11,7 +11,7 @@ from typing import Any, NoReturn
 import numpy as np
 
 from jitgrad.ir.node import next_serial
-from jitgrad.tracer import array, convert, float_errors, mixed, ufuncs
+from jitgrad.tracer import array, convert, devices, float_errors, mixed, ufuncs
 from jitgrad.tracer.containers import contents, map_nested, nested_leaves
 from jitgrad.tracer.errors import Unsupported
 from jitgrad.tracer.instances import refill
@@ -187,7 +187,11 @@ def _call_either(original: Any, traced: Callable[..., Any] | None, plain: Any, a
             if (result := intercept(original, traced, args, kwargs)) is not NotImplemented:
                 return result
         try:
-            return _owning(next_serial(), traced(*args, **kwargs))
+            since = next_serial()
+            result = _owning(since, traced(*args, **kwargs))
+            if current_trace().has_moved_arrays:
+                devices.follow(result, (args, kwargs), since)
+            return result
         except Unsupported as error:
             reason = error.args[0]
         except TypeError:

@@ -118,12 +118,13 @@ class Buffer:
     A write to it then invalidates them, and using an invalid buffer calls the fault that it was marked with.
     """
 
-    __slots__ = ("__weakref__", "_aliases", "invalid", "node", "on_read", "serial", "trace")
+    __slots__ = ("__weakref__", "_aliases", "invalid", "node", "on_gpu", "on_read", "serial", "trace")
 
     def __init__(self, node: Node) -> None:
         self.node, self.trace, self.serial = node, active_trace.get(), next_serial()
         self._aliases: dict[weakref.ref[Buffer], Callable[[], None]] = {}
         self.invalid: Callable[[], None] | None = None
+        self.on_gpu: bool | None = None  # if that is not just where the inputs that it comes of are
         self.on_read: Callable[[], None] | None = None
 
     @property

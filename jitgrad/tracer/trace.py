@@ -174,6 +174,7 @@ class Trace:
         self.finishers: set[Callable[[Any], None]] = set()  # these get the result of the whole call
         self.warning_filters = warnings.filters  # another list, within `warnings.catch_warnings`
         self.records_warnings = False
+        self.has_moved_arrays = False  # between the host and a GPU
         self.has_selections = False
         self.operation_is_new = False  # an operation counts once it makes a node
         self._known = known

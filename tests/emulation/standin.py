@@ -6,6 +6,7 @@ import importlib
 import inspect
 import sys
 from importlib.machinery import ModuleSpec
+from pathlib import Path
 from types import ModuleType, SimpleNamespace
 
 import numpy as np
@@ -100,6 +101,8 @@ def install():
         empty=arrays.empty,
         empty_like=arrays.empty_like,
     )
+    sys.modules["cupy"].__path__ = [str(Path(__file__).parent)]  # so that its code counts as a library's
+    arrays.ufunc.__module__ = "cupy"
     _module("cupy.cuda", **cuda_api.NAMES)
     _module("cupyx", errstate=_errstate)
     for name in ("cupy.lib", "cupyx.scipy", *arrays.NAMES):

@@ -1,0 +1,1 @@
+"""Code that is written for CuPy, in a trace."""
