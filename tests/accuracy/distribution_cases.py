@@ -40,7 +40,7 @@ from accuracy.ranges import (
     unit,
     whole,
 )
-from accuracy.special_cases import DEGREES, owens_t, scaled_k, student_log_density
+from accuracy.special_cases import DEGREES, normal_quantile, owens_t, scaled_k, student_log_density
 from accuracy.sweep import Case
 
 CASES = {}
@@ -375,6 +375,19 @@ family(
     lambda draw, a: a + draw.size(-3, 4),
     quantiles=True,
 )
+
+
+def truncated_quantile(a, b, below, above):
+    """It is a normal quantile. SciPy's own is too rough a start for Newton's method."""
+    left, right = (above * ndtr(sign * a) + below * ndtr(sign * b) for sign in (1, -1))
+    return normal_quantile(left) if left < right else -normal_quantile(right)
+
+
+for name, definition in {
+    "truncnorm.ppf": lambda a, b, q: truncated_quantile(a, b, q, 1 - q),
+    "truncnorm.isf": lambda a, b, q: truncated_quantile(a, b, 1 - q, q),
+}.items():
+    CASES[name] = CASES[name]._replace(exact=definition)
 family(
     "truncexpon",
     lambda x, b: -x - log_tail(*from_hazard(b)),

@@ -52,7 +52,7 @@ def erfcx(x):
 
 
 def normal_quantile(q):
-    start = special.ndtri(float(q)) if q < 0.5 else -special.ndtri(float(1 - q))
+    start = special.ndtri_exp(float(mp.log(q))) if q < 0.5 else -special.ndtri(float(1 - q))
     return exact.quantile(normal_tails, lambda x: -x * x / 2 - mp.log(2 * mp.pi) / 2, 0, q, start)
 
 
@@ -115,11 +115,8 @@ add("log_ndtr", lambda x: exact.log_tail(*normal_tails(x)), REAL)
 add("ndtri", normal_quantile, probability)
 add(
     "ndtri_exp",
-    lambda y: mp.findroot(
-        lambda x: mp.log(exact.log_tail(*normal_tails(x)) / y),
-        (z := mp.mpf(special.ndtri_exp(float(y))), z * (1 + 1e-14)),
-    ),
-    negated(POSITIVE),
+    lambda y: normal_quantile(exp(y)) if y < -1 else -normal_quantile(-mp.expm1(y)),
+    negated(positive(high=12)),
 )
 add("erfcinv", lambda q: -normal_quantile(q / 2) / mp.sqrt(2), probability)
 add("erfinv", mp.erfinv, signed_unit)
@@ -301,7 +298,7 @@ for kind, (definition, argument) in BESSEL.items():
         whole_line = either(argument, negated(argument)) if letter in "ji" else argument
         add(f"{letter}{order}{suffix}", lambda x, f=definition, n=order: f(mp.mpf(n), x), whole_line)
     name = f"{letter}v{suffix}"
-    add(name, definition, ORDER, argument, fixed=() if letter == "k" else [0])
+    add(name, definition, ORDER, argument)
     for order in (2, 2.5):
         add(
             f"{name}({order})",
@@ -315,7 +312,6 @@ for kind, (definition, argument) in BESSEL.items():
             f"{name}p",
             lambda v, x, f=definition, s=slope: (s[0] * f(v - 1, x) + s[1] * f(v + 1, x)) / 2,
             *(ORDER, argument),
-            fixed=[0],
         )
         add(
             f"spherical_{letter}n",
@@ -330,6 +326,33 @@ for kind, (definition, argument) in BESSEL.items():
 add("exp1", mp.e1, positive(high=2.7))
 add("expi", mp.ei, GROWING)
 add("ellipk", mp.ellipk, BELOW_ONE)
+add("ellipkm1", lambda p: mp.ellipk(1 - p), POSITIVE)
+for name, definition in {"ellipkinc": mp.ellipf, "ellipeinc": mp.ellipe}.items():
+    add(name, definition, real(-9, 3), either(unit, negated(positive(high=9))))
+SPREAD = positive(-9, 9)
+add("elliprc", lambda x, y: mp.elliprc(x, y), SPREAD, either(SPREAD, negated(SPREAD)))
+for name, count in {"elliprd": 3, "elliprf": 3, "elliprg": 3, "elliprj": 4}.items():
+    add(name, getattr(mp, name), *[SPREAD] * count)
+
+
+@exact.remembered
+def amplitude(u, m):
+    start = mp.mpf(special.ellipj(float(u), float(m))[3])
+    return mp.findroot(lambda phi: mp.ellipf(phi, m) / u - 1, (start, start * (1 + 1e-14)))
+
+
+for k, part in enumerate([mp.sin, mp.cos, None, lambda phi: phi]):
+    add(
+        f"ellipj[{k}]",
+        lambda u, m, f=part: f(amplitude(u, m)) if f else mp.sqrt(1 - m * mp.sin(amplitude(u, m)) ** 2),
+        *(real(-9, 2), either(positive(high=-0.3), lambda draw, u: 1 - draw.size(-5, -0.3))),
+        function=lambda u, m, k=k: special.ellipj(u, m)[k],
+    )
+add("spence", lambda x: mp.polylog(2, 1 - x).real, POSITIVE)
+RIEMANN = ThroughZero(either(real(high=2), lambda draw: 1 + draw.sign() * draw.gap()))
+add("zeta", mp.zeta, RIEMANN)
+add("zetac", lambda s: mp.zeta(s) - 1, RIEMANN)
+add("zeta(s, q)", mp.zeta, lambda draw: 1 + draw.size(-5, 1.3), positive(-9, 9), function=special.zeta)
 add("ellipe", mp.ellipe, BELOW_ONE)
 for name, parts, argument in [
     ("fresnel", [mp.fresnels, mp.fresnelc], real(high=4)),
@@ -348,11 +371,23 @@ add(
     either(POSITIVE, lambda draw: -unit(draw) * 0.3678),
     function=lambda x: special.lambertw(x).real,
 )
+
+
+def _gauss_converges(a, b, c, x):
+    """Where the series about one have poles, only that about zero is summed."""
+    excess = c - a - b if x > 0 else a - b
+    return -300 < x < 0.997 or abs(excess - round(excess)) > 0.003
+
+
 PARAMETER = either(positive(-2, 1.3), real(-1, 0.7))
+add("hyp1f1", mp.hyp1f1, PARAMETER, PARAMETER, either(real(high=2.3), negated(positive(high=6))))
 add(
-    "hyp1f1", mp.hyp1f1, PARAMETER, PARAMETER, either(real(high=2.3), negated(positive(high=6))), fixed=[0, 1]
+    "hyp2f1",
+    mp.hyp2f1,
+    *[positive(-2, 0.8)] * 3,
+    either(unit, negated(positive(high=8))),
+    is_inside=_gauss_converges,
 )
-add("hyp2f1", mp.hyp2f1, *[positive(-2, 0.8)] * 3, either(unit, negated(positive(high=8))), fixed=[0, 1, 2])
 
 POLYNOMIALS = {
     "legendre": (mp.legendre,),

@@ -126,6 +126,8 @@ def worst_errors(case, points, dtype, reference=None, device=None):
                 abs(x) < limits.largest for x, o in zip(wanted, orders, strict=True) if len(o) <= len(order)
             ):
                 size = abs(wanted[entry]) + limits.smallest / limits.tolerances[0]
+                if len(set(order)) == 2 and abs(wanted[entry]) < exact.NEGLIGIBLE:  # it has no size
+                    size += abs(wanted[1 + order[0]] * wanted[1 + order[1]]) / max(abs(wanted[0]), 1)
                 slack = _invisible(case, point, dict(zip(orders, wanted, strict=True)), order, eps)
                 for got in (float(x[n]) for x in found[entry]):
                     miss = abs(got - wanted[entry]) - slack if np.isfinite(got) else mp.inf
@@ -159,12 +161,17 @@ def main(cases):
     options = parser.parse_args()
     interpret_programs(pytest.MonkeyPatch(), expands=True)
     names = [name for name in cases if any(fnmatch.fnmatch(name, x) for x in options.patterns)]
-    count = 0
+    count, found = 0, {dtype: [] for dtype in PRECISIONS}
     for name in names:
         for dtype in PRECISIONS:
             errors = sweep(name, cases[name], dtype, options.points, options.seed)
+            found[dtype].append([e.size for e in errors])
             print(f"{name:32} {dtype.__name__}", *(f"{e.size:8.0e}" for e in errors), flush=True)
             for error in failures(errors, dtype):
                 count += 1
                 print("   ", error)
+    for dtype, sizes in found.items():
+        for share in (50, 90, 100):
+            label = f"{share}% of {len(sizes)} cases"
+            print(f"{label:32} {dtype.__name__}", *(f"{x:8.0e}" for x in np.percentile(sizes, share, axis=0)))
     raise SystemExit(f"{count} errors are beyond the tolerances" if count else 0)

@@ -19,7 +19,8 @@ CASES = special_cases.CASES | distribution_cases.CASES
 SPECIAL = "betaln poch rgamma log_ndtr dawsn voigt_profile i0e kve gammaincc logsumexp wofz[complex]"
 DISTRIBUTIONS = "t.logpdf t.logcdf gamma.logsf beta.logcdf nbinom.logpmf(mean) truncnorm.logcdf rayleigh.pdf"
 SLICE = [*(f"special.{name}" for name in SPECIAL.split()), *DISTRIBUTIONS.split()]
-SLICE += random.Random(1).sample([name for name in CASES if not name.startswith(("nc", "multi"))], 20)
+SLOW_IN_MPMATH = ("nc", "multi", "skewnorm", "truncnorm", "special.ellip", "special.hyp", "special.eval")
+SLICE += random.Random(1).sample([name for name in CASES if not name.startswith(SLOW_IN_MPMATH)], 20)
 
 
 @pytest.fixture(autouse=True)

@@ -32,6 +32,7 @@ SCOPE = {
     "SWEEP": spatial.transform.Slerp([0, 0.5, 2], spatial.transform.Rotation.from_rotvec(np.eye(3))),
     "SHEET": interpolate.RectBivariateSpline(np.arange(5), np.arange(5), np.random.default_rng(6).normal(size=(5, 5)), s=9),
     "CLOUD": stats.gaussian_kde([0, 1, 3.5]),
+    "TORUS": spatial.KDTree(np.random.default_rng(4).uniform(size=(30, 3)), boxsize=1),
     "TREE": spatial.KDTree(np.random.default_rng(4).normal(size=(30, 3))),
     "RADIAL": interpolate.RBFInterpolator(np.random.default_rng(5).normal(size=(8, 2)), np.arange(8.0)),
     "PLANT": signal.StateSpace([[0, 1], [-2, -0.5]], [[0], [1.0]], [[1.0, 0]], [[0.0]]),
@@ -67,6 +68,9 @@ SPECIAL = [
     *each("sp.@@(i, 2 * z), sp.@@(i, z, True), sp.@@(i, 3 * p), sp.@@(0, s, derivative=True)", "spherical_jn spherical_yn spherical_in spherical_kn"),
     *lines("""
         sp.hankel1(0, 3 * p), sp.jve(1, v), sp.yve(1, p), sp.hyp1f1(0.5, 2, z), sp.hyp2f1(0.5, 1, 2.5, z / 2), sp.eval_legendre(i, z), sp.eval_genlaguerre(2, s, z)
+        sp.spence(4 * p), sp.zeta(3 * v), sp.zeta(1 + p, s), sp.zeta(2, p - 2), sp.zetac(3 * v), sp.ndtri_exp(-p), sp.betainccinv(3 + v, s, p)
+        sp.ellipj(3 * v, p), sp.ellipkinc(4 * v, p), sp.ellipeinc(4 * v, -p), sp.ellipkm1(p), sp.elliprc(s, v), sp.elliprd(p, s, 2), sp.elliprf(0, p, s), sp.elliprg(p, s, 2), sp.elliprj(p, 0, 2, s)
+        sp.jv(2 * v, 4 * p), sp.yv(2 * v, 4 * p), sp.iv(2 * v, p), sp.ive(2 * v, 90 * p), sp.hyp1f1(v, p, 3 * w), sp.hyp2f1(v, s, 1 + p, -(w**2))
         sp.fresnel(v), sp.sici(np.r_[p, s - 0.69]), sp.airy(v)
         sp.eval_gegenbauer(4, s, v), sp.eval_genlaguerre(i, s, v), sp.eval_jacobi(i, s, p, v), sp.polygamma(2, p - 2), sp.spherical_jn(i, v, True)
         sp.wofz(z), sp.voigt_profile(v, p, s), sp.lambertw(p), sp.hyp1f1(0.5, 2, v), sp.hyp2f1(0.5, 1, 2.5, p), sp.multigammaln(3 + p, 3)
@@ -258,6 +262,8 @@ OTHER_FAMILIES = [
 ]  # fmt: skip
 
 SYSTEMS = lines("""
+    ip.Akima1DInterpolator(grid, v)(p), ip.Akima1DInterpolator(grid + p / 9, m, 1, method='makima', extrapolate=True)(w, 1), ip.Akima1DInterpolator([0, 1], u[:2])(p), ip.Akima1DInterpolator([0, 1, 3], u)(p)
+    m, u, v = (x.astype(float) for x in (m, u, v)); c = m.T @ m; stats.multivariate_normal.logpdf(u @ m + v, v, c, allow_singular=True), stats.multivariate_normal(cov=c, allow_singular=True).pdf(np.r_[a3 @ m, [w]])
     ip.pchip_interpolate(grid, v, w, 1), ip.splint(0, s, ip.splrep(grid, v))
     signal.welch(long, 2, nperseg=16), signal.welch(wide.T, window=p, noverlap=1, nfft=7, detrend='linear', scaling='spectrum', axis=0), signal.periodogram(long, s)
     [solve(sparse.csr_array(pd5), v, rtol=1e-14) for solve in (spla.cg, spla.bicgstab)], spla.gmres(pd5, v, w, rtol=1e-13)
@@ -289,6 +295,7 @@ GEOMETRY = [
         R.from_rotvec(u - u.round(1) * 0.999).as_rotvec(), R.from_rotvec(u * 1e-4).as_rotvec(True), R.from_matrix(R.from_rotvec(3 * m.T).as_matrix()).as_quat()
         r = R.concatenate([R.from_mrp(m.T), TURN]); (r**0.75).as_quat(), (r**-1).as_quat(), r.as_mrp(), r[:5].mean(p).as_matrix(), R.from_matrix(pd5[:3, :3] + a3).as_quat()
         Slerp(grid, R.from_rotvec(m.T))(grid[0] + p).as_quat(), SWEEP(s).as_rotvec()
+        tree = spatial.KDTree(wide.T % 1, boxsize=[1 + s, 0]); tree.query(m[:2].T, 2), sorted(tree.query_pairs(0.4)), tree.boxsize, TORUS.query(m.T)
         spatial.KDTree(big[0].T[:, :3]).query(m.T, 3), spatial.cKDTree(m.T).query(n.T, p=1, distance_upper_bound=2), TREE.query(m.T), spatial.cKDTree.query(TREE, n.T, 2)
         tree = spatial.KDTree(wide.T); wide.T[tree.query_pairs(s, output_type='ndarray')], sorted(tree.query_pairs(0.3)), tree.query_ball_point(u[:2], s)
     """),
@@ -326,6 +333,7 @@ CHOICES = [
         csgraph.laplacian(sparse.csr_array(a5**2), True).toarray(), csgraph.laplacian(a3, return_diag=True, use_out_degree=True)
         spla.eigsh(sparse.csr_array(a5 + a5.T), 2, return_eigenvectors=False), abs(spla.eigsh(a5 + a5.T, 2, pd5 + pd5.T, 0.1)[1]), spla.eigsh(a5 + a5.T, 3, which='SA')[0]
         linalg.eigh(a5, subset_by_index=(1, 3)), linalg.eigh(a5, pd5), linalg.eigh(a5, driver='ev'), linalg.eigh_tridiagonal(v, w[1:], select='i', select_range=(0, 2))
+        linalg.schur(a5), linalg.schur(a3 + a3.T), linalg.schur(a5, sort='lhp'), [abs(x)[0] for x in linalg.schur(a3, 'complex')]
         linalg.leslie(v, w[1:]), linalg.companion(v), m[optimize.linear_sum_assignment(m)], optimize.linear_sum_assignment(a5, True)
     """),
 ]  # fmt: skip

@@ -31,13 +31,26 @@ def containing(*words):
 WITH_OWN_RULES = [
     *scipy_cases.SPECIAL,
     *containing(
-        "lu_factor", "solve_banded", "expm", "solve_sylvester", "_are(", "splu", "lfilter", "skewnorm"
+        "lu_factor",
+        "solve_banded",
+        "expm",
+        "solve_sylvester",
+        "_are(",
+        "splu",
+        "lfilter",
+        "skewnorm",
+        "schur",
     ),
 ]
 # Between them these use each routine, on either device.
 COMPILED = [
     "sp.gammainc(p, s), sp.kv(s, p), sp.wofz(z), sp.digamma(z), sp.ive(i, z), stats.t.logpdf(v, 3 * s, s)",
+    pytest.param(
+        "sp.jv(3 * s, p), sp.elliprd(p, s, 2), sp.zeta(1 + p, s), sp.hyp1f1(s, 2, v), sp.binom(v, s)",
+        marks=pytest.mark.slow,
+    ),
     "linalg.lu_solve(linalg.lu_factor(a5), v), linalg.solve_banded((1, 1), m, v), linalg.expm(a3)",
+    "linalg.schur(a3), sp.log_softmax(m, 1), sp.logsumexp(m, 0), stats.poisson.pmf(i, p)",
     "A = sparse.csr_array((v, COLUMNS, [0, 2, 2, 5])); A @ w, spla.spsolve(sparse.diags(p), w)",
     "m[optimize.linear_sum_assignment(m)], signal.butter(2, s, output='sos')",
     "signal.lfilter(u, [2, s], long), distance.squareform(distance.pdist(a5))",

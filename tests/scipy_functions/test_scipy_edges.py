@@ -4,7 +4,7 @@ import mpmath
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
-from scipy import interpolate, linalg, ndimage, signal, sparse, special, stats
+from scipy import interpolate, linalg, ndimage, signal, sparse, spatial, special, stats
 from scipy.sparse.linalg import spsolve
 from scipy.spatial import distance
 
@@ -12,6 +12,8 @@ import jitgrad
 from jitgrad.tracer import TraceError
 
 pytestmark = pytest.mark.filterwarnings("error")
+
+PLANE = np.array([[1.0, 1, 0], [1, 1, 0], [0, 0, 1]])
 
 AWKWARD = {
     "impossible event": (lambda x: special.logsumexp(x + np.array([-np.inf, 0.0])), [1.0, 2.0], [0, 1]),
@@ -60,6 +62,39 @@ AWKWARD = {
         [-1.0, 1.0],
         [0, 0.5 / np.e],
     ),
+    "collinear data": (
+        lambda x: interpolate.Akima1DInterpolator(np.arange(6.0), x[0] * np.arange(6.0) + x[1])(2.3),
+        [0.0, 1.0],
+        [2.3, 1],
+    ),
+    "singular normal": (
+        lambda x: stats.multivariate_normal.logpdf([x[0], x[0], 0], cov=x[1] * PLANE, allow_singular=True),
+        [3.0, 2.0],
+        [-1.5, 9 / 8 - 1 / 2],
+    ),
+    "across the box": (
+        lambda x: spatial.KDTree([[x[0]], [4.0]], boxsize=x[1]).query([9.0])[0],
+        [0.5, 10.0],
+        [1, 1],
+    ),
+    "series at zero": (
+        lambda x: special.hyp2f1(*x) + special.hyp1f1(*x[1:]),
+        [1.0, 2.0, 4.0, 0.0],
+        [0, 0, 0, 1],
+    ),
+    "series that ends": (lambda x: special.hyp2f1(-1, *x), [2.0, 4.0, 3.0], [-3 / 4, 3 / 8, -1 / 2]),
+    "Gauss's sum": (lambda x: special.hyp2f1(1, x[0], 3, 1.0), [0.5], [2 / 1.5**2]),
+    "order at zero": (lambda x: special.jv(x[0], 0.0) + special.iv(x[0], 0.0), [1.5], [0]),
+    "circular and hyperbolic ends": (
+        lambda x: special.ellipj(0.7, x[0])[3] + special.ellipj(0.7, x[1])[3] + special.ellipk(x[2]),
+        [0.0, 1.0, 0.0],
+        [(np.sin(1.4) / 2 - 0.7) / 4, (0.7 / np.cosh(0.7) - np.sinh(0.7)) / 4, np.pi / 8],
+    ),
+    "zeta and spence": (
+        lambda x: special.zeta(x[0]) + special.spence(x[1]),
+        [0.0, 1.0],
+        [-np.log(2 * np.pi) / 2, -1],
+    ),
     "stored zero": (lambda x: sparse.csr_array(np.diag(x)).sum(), [0.0, 1.0], [1, 1]),
     "ends of a quantile": (lambda q: stats.uniform.ppf(q, 1, 3).sum(), [0.0, 1.0], [3, 3]),
 }
@@ -94,6 +129,22 @@ def test_slopes_of_the_noncentral_student(interpreted):
     wanted = [(stats.nct.logsf(*(x + h)) - stats.nct.logsf(*(x - h))) / (2 * h.sum(0)) for h in steps]
     assert_allclose(found, wanted, rtol=1e-5)
     assert_allclose(jitgrad.jit(stats.nct.pdf)(*x), stats.nct.pdf(*x), rtol=1e-9)
+
+
+def test_schur_has_no_slope_where_its_basis_is_picked_at_will(interpreted):
+    a = np.array([[1.0, 2, 0], [-3, 1, 1], [1, 0, 2]])
+    assert np.isnan(jitgrad.grad(lambda a: linalg.schur(a)[1][0, 1])(np.eye(2))).any()
+    assert np.isnan(jitgrad.grad(lambda a: linalg.schur(a, "complex")[1][0, 1].real)(a)).any()
+
+    def rebuilt(a):
+        t, z = linalg.schur(a, "complex")
+        return (z @ t @ z.conj().T).real
+
+    for slopes in (
+        jitgrad.jacobian(rebuilt)(a),
+        [jitgrad.jvp(rebuilt, (a,), (e,))[1] for e in np.eye(9).reshape(9, 3, 3)],
+    ):
+        assert_allclose(np.reshape(slopes, (9, 9)), np.eye(9), atol=1e-12)
 
 
 def test_light_tail_of_the_skew_normal(interpreted):
@@ -187,7 +238,8 @@ def test_distances_need_no_array_of_pairs():
 @pytest.mark.parametrize(
     ("function", "reason"),
     [
-        (lambda x: special.jv(x[0], 2.0), "order"),
+        (lambda x: special.hyp2f1(x[0], 1 - x[0], 2, 1 - 1e-9), "converges too slowly"),
+        (lambda x: linalg.schur(np.diag(x), sort=np.isreal)[0].sum(), "sort"),
         (lambda x: special.gammaln(x[0]) + special.xlogy(2, 1j * x[0]).real, "complex"),
         (lambda x: special.hankel1(x[0], 2j).real, "order"),
         (lambda x: stats.ttest_1samp(x, 0).confidence_interval().low, "confidence_interval"),

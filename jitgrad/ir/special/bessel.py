@@ -10,28 +10,25 @@ import numpy as np
 
 from jitgrad.ir.arithmetic import (
     absolute,
-    add,
-    cast,
     copysign,
     equal,
-    rint,
     select,
     sign,
     sqrt,
     stop_gradient,
 )
+from jitgrad.ir.edges import multiply_or_zero
 from jitgrad.ir.elementwise import Elementwise, Rule
-from jitgrad.ir.leaves import constant
 from jitgrad.ir.node import Node
 from jitgrad.ir.powers import power
-from jitgrad.ir.reductions import reduce
-from jitgrad.ir.routines.matrices import per_row
+from jitgrad.ir.special.bessel_orders import hankel_order_slopes, i_order_slope, k_order_slope
 from jitgrad.ir.special.common import by_formula, fitted, horner, in_double, like_scipy
+from jitgrad.ir.special.gamma import sin_cos_pi
 from jitgrad.ir.special.library import library_function
-from jitgrad.ir.transcendental import arccosh, arcsinh, cos, exp, expm1, hypot, log, sin, sinh
+from jitgrad.ir.special.logarithmic import quotient_or_zero
+from jitgrad.ir.transcendental import arcsinh, cos, exp, hypot, log, sin
 from jitgrad.ir.views import broadcast_to, full, uniform_value
 
-_ORDER_NODES = 192
 _MOST_RECURRENCES = 12
 
 
@@ -171,41 +168,64 @@ _i1e_slope: Elementwise = _first_order_slope(
 )
 
 
-def _k_order_slope(order: Node, x: Node, scaled: bool) -> Node:
-    """The integral of `t * sinh(order * t) * exp(-x * cosh(t))`, by the trapezoidal rule."""
-    dtype, order, x = x.dtype, cast(order, np.float64), cast(x, np.float64)
-    end = arcsinh(absolute(order) / x) + arccosh(1 + 45 / hypot(order, x))
-    step = stop_gradient(end * (1 / _ORDER_NODES))
-    t = per_row(step) * constant(np.arange(1.0, _ORDER_NODES + 1))
-    half = sinh(0.5 * t)
-    direction = per_row(select(order < 0, constant(-1.0), 1))
-    growth = direction * per_row(order) * t
-    decay = per_row(x) * (2 * half * half + (0 if scaled else 1))
-    terms = -0.5 * direction * t * exp(growth - decay) * expm1(-2 * growth)
-    return cast(step * reduce(add, terms, [x.ndim]), dtype)
+def _reflected(order: Node) -> tuple[Node, Node, Node, Node]:
+    """Whether the order is negative, its size, and the sine and cosine of `pi` times that."""
+    is_negative = stop_gradient(order) < 0
+    size = select(is_negative, -order, order)
+    return is_negative, size, *sin_cos_pi(size)
 
 
-# Only K has a slope in its order here. For the others, the caller must refuse an order that needs one.
+def _zero_at_zero(order: Node, x: Node, slope: Node) -> Node:
+    return select(equal(stop_gradient(x), 0) & (stop_gradient(order) > 0), 0, slope)
+
+
+def _j_order_slope(y: Node, order: Node, x: Node) -> Node:
+    is_negative, size, sine, cosine = _reflected(order)
+    of_j, of_y = hankel_order_slopes(size, x)
+    reflected = math.pi * _yv(order, x) + sine * of_y - cosine * of_j
+    return _zero_at_zero(order, x, select(is_negative, reflected, of_j))
+
+
+def _y_order_slope(y: Node, order: Node, x: Node) -> Node:
+    is_negative, size, sine, cosine = _reflected(order)
+    of_j, of_y = hankel_order_slopes(size, x)
+    return select(is_negative, -(math.pi * _jv(order, x) + sine * of_j + cosine * of_y), of_y)
+
+
+def _ive_order_slope(y: Node, order: Node, x: Node) -> Node:
+    is_negative, size, sine, cosine = _reflected(order)
+    of_k = (2 * cosine * _kv(size, x) + 2 / math.pi * sine * k_order_slope(size, x, False)) * exp(-x)
+    of_i = i_order_slope(size, x)
+    return _zero_at_zero(order, x, select(is_negative, -(of_i + of_k), of_i))
+
+
 _jv: Rule = library_function(
-    "jv", [None, lambda y, v, x: 0.5 * (_jv(v - 1, x) - _jv(v + 1, x))], in_cupy=False
+    "jv", [_j_order_slope, lambda y, v, x: 0.5 * (_jv(v - 1, x) - _jv(v + 1, x))], in_cupy=False
 )
 _yv: Rule = library_function(
-    "yv", [None, lambda y, v, x: 0.5 * (_yv(v - 1, x) - _yv(v + 1, x))], in_cupy=False
+    "yv", [_y_order_slope, lambda y, v, x: 0.5 * (_yv(v - 1, x) - _yv(v + 1, x))], in_cupy=False
 )
 _iv: Rule = library_function(
-    "iv", [None, lambda y, v, x: 0.5 * (_iv(v - 1, x) + _iv(v + 1, x))], in_cupy=False
+    "iv",
+    [
+        lambda y, v, x: exp(x) * _ive_order_slope(y, v, x),
+        lambda y, v, x: 0.5 * (_iv(v - 1, x) + _iv(v + 1, x)),
+    ],
+    in_cupy=False,
 )
 _ive: Rule = library_function(
-    "ive", [None, lambda y, v, x: 0.5 * (_ive(v - 1, x) + _ive(v + 1, x)) - sign(x) * y], in_cupy=False
+    "ive",
+    [_ive_order_slope, lambda y, v, x: 0.5 * (_ive(v - 1, x) + _ive(v + 1, x)) - sign(x) * y],
+    in_cupy=False,
 )
 _kv: Rule = library_function(
     "kv",
-    [lambda y, v, x: _k_order_slope(v, x, False), lambda y, v, x: -0.5 * (_kv(v - 1, x) + _kv(v + 1, x))],
+    [lambda y, v, x: k_order_slope(v, x, False), lambda y, v, x: -0.5 * (_kv(v - 1, x) + _kv(v + 1, x))],
     in_cupy=False,
 )
 _kve: Rule = library_function(
     "kve",
-    [lambda y, v, x: _k_order_slope(v, x, True), lambda y, v, x: y - 0.5 * (_kve(v - 1, x) + _kve(v + 1, x))],
+    [lambda y, v, x: k_order_slope(v, x, True), lambda y, v, x: y - 0.5 * (_kve(v - 1, x) + _kve(v + 1, x))],
     in_cupy=False,
 )
 
@@ -220,15 +240,19 @@ def _debye_polynomials() -> list[list[float]]:
     return [u.coef[k::2][::-1].tolist() for k, u in enumerate(found)]
 
 
-def _debye(direction: int, order: Node, x: Node) -> Node:
-    """`ive` for a `direction` of 1 and `kve` for -1, where the order or `x` is large."""
+def _debye(direction: int, order: Node, x: Node, log_scale: Node | float = 0) -> Node:
+    """`ive` (`direction` 1) or `kve` (-1) times `exp(log_scale)`, if the order or `x` is large."""
     radius = sqrt(order * order + x * x)
     step, p = direction / radius, order / radius
     series = 0 * step
     for polynomial in reversed(_debye_polynomials()):
         series = series * step + horner(polynomial, p * p)
     exponent = direction * order * (order / (radius + x) - arcsinh(order / x))
-    return exp(exponent) * series * sqrt((0.5 / math.pi if direction > 0 else 0.5 * math.pi) / radius)
+    return (
+        exp(exponent + log_scale)
+        * series
+        * sqrt((0.5 / math.pi if direction > 0 else 0.5 * math.pi) / radius)
+    )
 
 
 def _is_debye(order: Node, x: Node) -> Node:
@@ -239,14 +263,15 @@ def _is_debye(order: Node, x: Node) -> Node:
     )
 
 
-@in_double
-def _uniform_ive(order: Node, x: Node) -> Node:
-    size = absolute(x)
-    # A negative order adds a multiple of K, and a negative argument needs a whole order.
-    is_far = _is_debye(order, size) & (-2 * stop_gradient(order) < stop_gradient(size))
-    half_turns = absolute(stop_gradient(order - 2 * rint(0.5 * order)))
-    parity = select(equal(half_turns, rint(half_turns)), 1 - 2 * half_turns, np.nan)
-    return select(is_far, select(x < 0, parity, 1) * _debye(1, order, size), _ive(order, x))
+def _uniform_i(order: Node, x: Node, *, scaled: bool) -> Node:
+    """A negative order adds a multiple of K, and a negative argument needs a whole order."""
+    size, (is_negative, order_size, sine, cosine) = absolute(x), _reflected(order)
+    far = _debye(1, order_size, size, 0 if scaled else size)
+    of_k = _debye(-1, order_size, size, -2 * size if scaled else -size)
+    far = far + select(is_negative, 2 / math.pi * multiply_or_zero(sine, of_k), 0)
+    parity = select(equal(sine, 0), cosine + quotient_or_zero(sine, 0), np.nan)
+    near = (_ive if scaled else _iv)(order, x)
+    return select(_is_debye(order, size), select(stop_gradient(x) < 0, parity, 1) * far, near)
 
 
 @in_double
@@ -281,5 +306,6 @@ def _k_of_any_order(order: Node, x: Node, *, scaled: bool) -> Node:
 
 
 jv, yv = _of_any_order(_jv, j0, j1), _of_any_order(_yv, y0, y1)
-iv, ive = _of_any_order(_iv, i0, i1), _of_any_order(_uniform_ive, i0e, i1e)
+iv = _of_any_order(in_double(functools.partial(_uniform_i, scaled=False)), i0, i1)
+ive = _of_any_order(in_double(functools.partial(_uniform_i, scaled=True)), i0e, i1e)
 kv, kve = functools.partial(_k_of_any_order, scaled=False), functools.partial(_k_of_any_order, scaled=True)

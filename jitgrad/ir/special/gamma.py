@@ -12,7 +12,7 @@ from jitgrad.ir.elementwise import Elementwise
 from jitgrad.ir.node import DType, Node
 from jitgrad.ir.powers import power
 from jitgrad.ir.special.common import by_formula, fitted, horner, is_infinite, like_scipy
-from jitgrad.ir.transcendental import exp, log
+from jitgrad.ir.transcendental import cos, exp, log, sin
 
 STIRLING_FROM = 3  # where Stirling's formula takes over
 _LOG_ROOT_TWO_PI = 0.5 * math.log(2 * math.pi)
@@ -30,6 +30,13 @@ BERNOULLI = [
 def _sin_pi(r: Node) -> Node:
     """`sin(pi * r)`, for `abs(r) <= 0.5`."""
     return r * fitted("sin_pi", r * r)
+
+
+def sin_cos_pi(x: Node) -> tuple[Node, Node]:
+    """Of `pi * x`, exact at whole numbers, and differentiable."""
+    nearest = rint(x)
+    parity = 1 - 2 * absolute(nearest - 2 * rint(0.5 * nearest))
+    return parity * sin(math.pi * (x - nearest)), parity * cos(math.pi * (x - nearest))
 
 
 def _cot_pi(x: Node) -> Node:

@@ -7,7 +7,7 @@ import math
 
 import numpy as np
 
-from jitgrad.ir.arithmetic import absolute, equal, maximum, minimum, rint, select, stop_gradient
+from jitgrad.ir.arithmetic import absolute, equal, maximum, minimum, select, stop_gradient
 from jitgrad.ir.elementwise import Elementwise
 from jitgrad.ir.node import Node
 from jitgrad.ir.special.coefficients import FITS
@@ -20,12 +20,13 @@ from jitgrad.ir.special.gamma import (
     gamma,
     gammaln,
     polygamma,
+    sin_cos_pi,
     stirling,
 )
 from jitgrad.ir.special.library import library_function
 from jitgrad.ir.special.logarithmic import quotient_or_zero, scaled_log1p
 from jitgrad.ir.surrogate import with_slopes_of
-from jitgrad.ir.transcendental import cos, exp, log, log1p, sin
+from jitgrad.ir.transcendental import exp, log, log1p
 
 
 def _expand_digamma_rise(a: Node, m: Node) -> Node:
@@ -93,16 +94,10 @@ def log_poch_excess(a: Node, m: Node) -> Node:
     return (scaled_log1p(a, m) - m) + (m - 0.5) * log1p(m / a) + (stirling(0)(a + m) - stirling(0)(a))
 
 
-def _sin_cos_pi(x: Node) -> tuple[Node, Node]:
-    nearest = rint(x)
-    parity = 1 - 2 * absolute(nearest - 2 * rint(0.5 * nearest))
-    return parity * sin(math.pi * (x - nearest)), parity * cos(math.pi * (x - nearest))
-
-
 def _betaln_slope(a: Node, b: Node) -> Node:
     is_left, ends_left = stop_gradient(a) < 0, stop_gradient(a + b) < 0
     rise = digamma_rise(select(is_left, 1 - (a + b), a), b)
-    cotangents = math.pi * _sin_cos_pi(b)[0] / (_sin_cos_pi(a)[0] * _sin_cos_pi(a + b)[0])
+    cotangents = math.pi * sin_cos_pi(b)[0] / (sin_cos_pi(a)[0] * sin_cos_pi(a + b)[0])
     return select(is_left ^ ends_left, digamma(a) - digamma(a + b), select(is_left, rise - cotangents, -rise))
 
 
@@ -115,14 +110,14 @@ def _reciprocal_gamma(x: Node) -> tuple[Node, Node]:
     """`1 / gamma(x)` as `factor * exp(logarithm)`, both smooth: by reflection, the factor has the zeros."""
     is_left = stop_gradient(x) < 0.5
     logarithm = gammaln(select(is_left, 1 - x, x))
-    return select(is_left, _sin_cos_pi(x)[0] / math.pi, 1), select(is_left, logarithm, -logarithm)
+    return select(is_left, sin_cos_pi(x)[0] / math.pi, 1), select(is_left, logarithm, -logarithm)
 
 
 def _pochhammer(x: Node, m: Node, end: Node) -> tuple[Node, Node]:
     """`gamma(end) / gamma(x)` in that form, where `end` is `x + m`."""
     is_left, ends_left = stop_gradient(x) < 0.5, stop_gradient(end) < 0.5
     (top, log_top), (bottom, log_bottom) = _reciprocal_gamma(x), _reciprocal_gamma(end)
-    (sin_x, cos_x), (sin_m, cos_m) = _sin_cos_pi(x), _sin_cos_pi(m)
+    (sin_x, cos_x), (sin_m, cos_m) = sin_cos_pi(x), sin_cos_pi(m)
     # For a whole `m` the poles cancel, and near one the slopes of the two sines would.
     is_nearly_whole = absolute(stop_gradient(sin_m)) <= 0.5 * absolute(stop_gradient(sin_x))
     sines = select(is_nearly_whole, 1 / (cos_m + quotient_or_zero(sin_m, sin_x) * cos_x), top / bottom)

@@ -9,7 +9,8 @@ from jitgrad.ir.arithmetic import absolute, select, stop_gradient
 from jitgrad.ir.elementwise import Rule
 from jitgrad.ir.node import Node
 from jitgrad.ir.special.library import library_function, library_parts
-from jitgrad.ir.transcendental import cos, erf, exp, sin
+from jitgrad.ir.special.logarithmic import exprel
+from jitgrad.ir.transcendental import cos, erf, exp, log, sin
 
 _TWO_OVER_ROOT_PI = 2 / math.sqrt(math.pi)
 
@@ -23,6 +24,7 @@ def _owens_ratio_slope(_: Node, h: Node, a: Node) -> Node:
 
 
 owens_t = library_function("owens_t", [_owens_height_slope, _owens_ratio_slope], in_cupy=True)
+spence = library_function("spence", [lambda y, x: -1 / exprel(log(x))], in_cupy=False)
 exp1 = library_function("exp1", [lambda y, x: -exp(-x) / x], in_cupy=True)
 expi = library_function("expi", [lambda y, x: exp(x) / x], in_cupy=True)
 erfi = library_function("erfi", [lambda y, x: _TWO_OVER_ROOT_PI * exp(x * x)], in_cupy=True)
@@ -30,7 +32,7 @@ erfi = library_function("erfi", [lambda y, x: _TWO_OVER_ROOT_PI * exp(x * x)], i
 # The principal branch, on complex numbers.
 lambertw = library_function("lambertw", [lambda w, z: exp(-w) / (1 + w)], in_cupy=True)
 
-# The hypergeometric functions have slopes in their last operand only. The caller must refuse the others.
+# The hypergeometric functions have slopes in their last operand only. The others are the caller's to add.
 hyp1f1: Rule = library_function(
     "hyp1f1", [None, None, lambda y, a, b, x: a / b * hyp1f1(a + 1, b + 1, x)], in_cupy=False
 )
@@ -39,21 +41,6 @@ hyp2f1: Rule = library_function(
     [None, None, None, lambda y, a, b, c, x: a * b / c * hyp2f1(a + 1, b + 1, c + 1, x)],
     in_cupy=False,
 )
-
-
-def _ellipk_slope(y: Node, m: Node) -> Node:
-    near = math.pi / 8 * hyp2f1(1.5, 1.5, 2, m)
-    return select(absolute(stop_gradient(m)) < 0.5, near, (ellipe(m) / (1 - m) - y) / (2 * m))
-
-
-def _ellipe_slope(y: Node, m: Node) -> Node:
-    near = -math.pi / 8 * hyp2f1(0.5, 1.5, 2, m)
-    return select(absolute(stop_gradient(m)) < 0.5, near, (y - ellipk(m)) / (2 * m))
-
-
-# Written as hypergeometric functions, their slopes do not cancel at zero.
-ellipk = library_function("ellipk", [_ellipk_slope], in_cupy=True)
-ellipe = library_function("ellipe", [_ellipe_slope], in_cupy=False)
 
 
 def _sine_ratio(x: Node) -> Node:

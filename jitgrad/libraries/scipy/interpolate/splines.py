@@ -11,7 +11,7 @@ from scipy import interpolate
 from jitgrad.ir.routines.sparse import solve_sparse
 from jitgrad.libraries.numpy.common import counting, fail_if, trailing
 from jitgrad.libraries.numpy.joins import rows_at
-from jitgrad.libraries.scipy.common import doubles, refuse_unless
+from jitgrad.libraries.scipy.common import doubles, held, refuse_unless
 from jitgrad.libraries.scipy.interpolate.piecewise import (
     Interpolant,
     Piecewise,
@@ -70,6 +70,25 @@ def pchip(x: Any, y: Any, axis: int = 0, extrapolate: Any = None) -> Piecewise:
     inner = np.where(is_monotone, (before + after) / (before / mean[:-1] + after / mean[1:]), 0)
     slopes = np.concatenate([_monotone_end(h, mean)[None], inner, _monotone_end(h[::-1], mean[::-1])[None]])
     return hermite(x, y, slopes, extrapolate, axis).as_a(interpolate.PchipInterpolator)
+
+
+@implements(interpolate.Akima1DInterpolator)
+def akima(x: Any, y: Any, axis: int = 0, *, method: str = "akima", extrapolate: Any = None) -> Piecewise:
+    """Akima (1970): the slope at a knot leans to the side on which the secants change less."""
+    if method not in ("akima", "makima"):
+        raise NotImplementedError(f"Akima's interpolation has no method {method!r}")
+    x, y, axis = knots_and_values(x, doubles(y)[0], axis)
+    mean = secants(x, y)[1]
+    # Two more secants at each end continue the parabola through the last three points.
+    for _ in range(2):
+        inner = min(len(mean) - 1, 1)
+        mean = np.concatenate([[2 * mean[0] - mean[inner]], mean, [2 * mean[-1] - mean[-1 - inner]]])
+    bends = abs(np.diff(mean, axis=0)) + (abs(mean[1:] + mean[:-1]) / 2 if method == "makima" else 0)
+    total = bends[:-2] + bends[2:]
+    leaning = (bends[2:] * mean[1:-2] + bends[:-2] * mean[2:-1]) / total
+    is_straight = held(total) <= 1e-9 * held(total).max(initial=0)
+    slopes = np.where(is_straight, (mean[1:-2] + mean[2:-1]) / 2, leaning)
+    return hermite(x, y, slopes, bool(extrapolate), axis).as_a(interpolate.Akima1DInterpolator)
 
 
 @implements(interpolate.pchip_interpolate)

@@ -8,8 +8,10 @@ import numpy as np
 from scipy import linalg
 
 from jitgrad.ir.routines import lu as packed_lu
+from jitgrad.ir.routines import schur as schur_form
 from jitgrad.ir.routines import spectral
 from jitgrad.ir.routines.gauge import with_free_phases
+from jitgrad.ir.surrogate import with_slopes_of
 from jitgrad.libraries.numpy.common import apply, fail_if, filled
 from jitgrad.libraries.scipy.choices import chosen, only_for_gradients
 from jitgrad.libraries.scipy.common import held, refuse_unless
@@ -164,6 +166,33 @@ def _signed(vectors: Any, solve: Any, operands: Any, is_free: Any = False, **opt
         return vectors * phases
     is_free = is_free | (abs(phases.imag) > np.finfo(vectors.dtype).eps ** 0.5)
     return Tracer(with_free_phases(as_node(vectors * phases), as_node(is_free)))
+
+
+@implements(linalg.schur)
+def schur(
+    a: Any,
+    output: str = "real",
+    lwork: Any = None,
+    overwrite_a: bool = False,
+    sort: Any = None,
+    check_finite: bool = True,
+) -> Any:
+    only_for_gradients(a)
+    if output not in ("real", "complex", "r", "c"):
+        raise ValueError(f"a Schur form is real or complex, and not {output!r}")
+    refuse_unless(sort is None or isinstance(sort, str), "a function as `sort`")
+    if sort not in (None, "lhp", "rhp", "iuc", "ouc"):
+        raise ValueError(f"{sort!r} names no region of eigenvalues: there are lhp, rhp, iuc and ouc")
+    (a,) = operands(a, check_finite=check_finite)
+    require_square(a)
+    refuse_unless(a.ndim == 2 and a.size, "anything but one matrix with elements")
+    a = asarray(a, np.result_type(a.dtype, 1j)) if output.startswith("c") else a
+    t, z, count, failed = map(Tracer, schur_form.schur(a.node, sort))
+    fail_if(failed, np.linalg.LinAlgError, "the Schur form was not found")
+    if a.dtype.kind == "c":  # LAPACK's iteration picks the phase of each column
+        z = Tracer(with_free_phases(z.node, as_node(True)))
+        t = apply(with_slopes_of, t, np.triu(np.conj(z).T @ a @ z))
+    return (t, z) if sort is None else (t, z, int(concrete(count)))
 
 
 @implements(linalg.eigh)

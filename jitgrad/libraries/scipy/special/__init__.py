@@ -1,5 +1,5 @@
 """`scipy.special`."""
 
-from jitgrad.libraries.scipy.special import exponentials, functions, polynomials, waves
+from jitgrad.libraries.scipy.special import exponentials, functions, hypergeometric, polynomials, waves
 
-__all__ = ["exponentials", "functions", "polynomials", "waves"]
+__all__ = ["exponentials", "functions", "hypergeometric", "polynomials", "waves"]

@@ -18,7 +18,11 @@ from jitgrad.tracer import asarray, implements
 def _holomorphic(name: str) -> Callable[..., Any]:
     def traced(*operands: Any) -> Any:
         *parameters, z = operands
-        return apply(FUNCTIONS[name], *(without_gradient(x, "order or parameters") for x in parameters), z)
+        return apply(
+            FUNCTIONS[name],
+            *(without_gradient(x, "order or parameters") for x in parameters),
+            z,
+        )
 
     return traced
 

@@ -12,12 +12,23 @@ import numpy as np
 from scipy import special
 
 from jitgrad.ir import transcendental
-from jitgrad.ir.special import bessel, faddeeva, gamma, gamma_ratios, incomplete, logarithmic, normal, others
+from jitgrad.ir.special import (
+    bessel,
+    elliptic,
+    faddeeva,
+    gamma,
+    gamma_ratios,
+    incomplete,
+    logarithmic,
+    normal,
+    others,
+    zeta,
+)
 from jitgrad.ir.surrogate import with_slopes_of
 from jitgrad.libraries.numpy.common import apply, fail_if
 from jitgrad.libraries.scipy.common import doubles, held, refuse_unless, without_gradient
 from jitgrad.libraries.scipy.special.complex_loops import COMPLEX_LOOPS, spherical_by_scipy
-from jitgrad.tracer import Unsupported, asarray, concrete, implements
+from jitgrad.tracer import Unsupported, asarray, concrete, implements, result_type
 
 
 def real_ufunc(ufunc: Any) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
@@ -37,14 +48,9 @@ def real_ufunc(ufunc: Any) -> Callable[[Callable[..., Any]], Callable[..., Any]]
     return register
 
 
-def _primitive(builder: Callable[..., Any], fixed: int = 0) -> Callable[..., Any]:
-    """The traced form of an IR builder, which has no slopes in its first `fixed` operands."""
-
-    def traced(*operands: Any) -> Any:
-        parameters = [without_gradient(x, "order or parameters") for x in operands[:fixed]]
-        return apply(builder, *(asarray(x, operands[-1].dtype) for x in (*parameters, *operands[fixed:])))
-
-    return traced
+def _primitive(builder: Callable[..., Any]) -> Callable[..., Any]:
+    """The traced form of an IR builder."""
+    return lambda *operands: apply(builder, *(asarray(x, operands[-1].dtype) for x in operands))
 
 
 for _module, _names in {
@@ -56,18 +62,15 @@ for _module, _names in {
     logarithmic: "exprel logit xlogy xlog1py entr rel_entr",
     incomplete: "gammainc gammaincc gammaincinv gammainccinv stdtr stdtrit"
     " betainc betaincc betaincinv betainccinv",
-    bessel: "i0 i1 i0e i1e j0 j1 y0 y1 k0 k1 k0e k1e kv kve",
-    others: "owens_t exp1 expi erfi ellipk ellipe",
+    bessel: "i0 i1 i0e i1e j0 j1 y0 y1 k0 k1 k0e k1e jv yv iv ive kv kve",
+    others: "owens_t exp1 expi erfi spence",
+    elliptic: "ellipk ellipkm1 ellipe ellipkinc ellipeinc elliprc elliprd elliprf elliprg elliprj",
+    zeta: "zetac",
 }.items():
     for _name in _names.split():
         real_ufunc(getattr(special, _name))(_primitive(getattr(_module, _name)))
 
-for _name in ("jv", "yv", "iv", "ive"):
-    real_ufunc(getattr(special, _name))(_primitive(getattr(bessel, _name), fixed=1))
-
 real_ufunc(special.expit)(_primitive(transcendental.sigmoid))
-real_ufunc(special.hyp1f1)(_primitive(others.hyp1f1, fixed=2))
-real_ufunc(special.hyp2f1)(_primitive(others.hyp2f1, fixed=3))
 implements(special.wofz)(_primitive(faddeeva.wofz))
 
 _FORMULAS: dict[Any, Callable[..., Any]] = {
@@ -137,6 +140,14 @@ def pseudo_huber(delta: Any, r: Any) -> Any:
 def lambertw(z: Any, k: Any = 0) -> Any:
     refuse_unless(concrete(k) == 0, "a branch other than k=0")
     return apply(others.lambertw, asarray(z, complex))
+
+
+@implements(special.zeta)
+def zeta_function(x: Any, q: Any = None) -> Any:
+    given = [x] if q is None else [x, q]
+    dtype = np.promote_types(result_type(*given), np.float32)
+    refuse_unless(dtype.kind == "f", "a complex argument")
+    return apply(zeta.riemann if q is None else zeta.hurwitz, *(asarray(y, dtype) for y in given))
 
 
 @implements(special.softplus)

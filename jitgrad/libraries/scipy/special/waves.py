@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from scipy import special
 
-from jitgrad.ir.special import others
+from jitgrad.ir.special import elliptic, others
 from jitgrad.libraries.numpy.common import apply
 from jitgrad.libraries.scipy.choices import only_for_gradients
 from jitgrad.libraries.scipy.common import doubles, only_doubles, refuse_unless
@@ -17,12 +17,13 @@ from jitgrad.libraries.scipy.special.functions import real_ufunc
 from jitgrad.tracer import asarray, concrete, implements, plain_value, result_type
 
 
-def _several(builders: Any) -> Callable[[Any], tuple[Any, ...]]:
-    return lambda x: tuple(apply(build, x) for build in builders)
+def _several(builders: Any) -> Callable[..., tuple[Any, ...]]:
+    return lambda *operands: tuple(apply(build, *operands) for build in builders)
 
 
 for _name in ("fresnel", "sici", "airy"):
     implements(getattr(special, _name))(_several(getattr(others, _name)))
+implements(special.ellipj)(_several(elliptic.ellipj))
 
 
 def _derivative(function: Any, step_sign: int, sign: int) -> Callable[..., Any]:

@@ -110,7 +110,7 @@ class Uniform(Family, name="uniform"):
         return 1 - q
 
 
-class Triangular(BySmallerTail, name="triang"):
+class Triangular(Family, name="triang"):
     low, high = 0.0, 1.0
 
     def is_valid(self) -> Any:
@@ -123,13 +123,21 @@ class Triangular(BySmallerTail, name="triang"):
         rises = self._rises(x)
         return xlogy(1.0, np.where(rises, x, 1 - x)) + (LOG_TWO - np.log(np.where(rises, self.c, 1 - self.c)))
 
-    def log_below(self, x: Any) -> Any:
-        falling = np.log(self.c + (x - self.c) * (2 - x - self.c) / (1 - self.c))
-        return np.where(self._rises(x), 2 * np.log(x) - np.log(self.c), falling)
+    def _log_corner(self, x: Any) -> Any:
+        """The logarithm of the tail that does not hold the peak."""
+        return np.where(self._rises(x), 2 * np.log(x) - np.log(self.c), 2 * np.log1p(-x) - np.log1p(-self.c))
 
-    def log_above(self, x: Any) -> Any:
-        rising = np.log(1 - self.c + (self.c - x) * (self.c + x) / self.c)
-        return np.where(self._rises(x), rising, 2 * np.log1p(-x) - np.log1p(-self.c))
+    def cdf(self, x: Any) -> Any:
+        return np.where(self._rises(x), x * x / self.c, -np.expm1(self._log_corner(x)))
+
+    def sf(self, x: Any) -> Any:
+        return np.where(self._rises(x), 1 - x * x / self.c, (1 - x) ** 2 / (1 - self.c))
+
+    def logcdf(self, x: Any) -> Any:
+        return np.where(self._rises(x), self._log_corner(x), log1m_exp(self._log_corner(x)))
+
+    def logsf(self, x: Any) -> Any:
+        return np.where(self._rises(x), log1m_exp(self._log_corner(x)), self._log_corner(x))
 
 
 class LogUniform(BySmallerTail, name="loguniform"):

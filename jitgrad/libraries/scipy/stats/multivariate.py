@@ -17,6 +17,7 @@ from jitgrad.ir.special import gamma_ratios, logarithmic, normal
 from jitgrad.libraries.numpy.common import apply, fail_if
 from jitgrad.libraries.scipy.choices import only_for_gradients
 from jitgrad.libraries.scipy.common import doubles, held, refuse_unless, require_finite
+from jitgrad.libraries.scipy.linalg.operands import mirrored
 from jitgrad.libraries.scipy.linalg.solvers import substitute
 from jitgrad.libraries.scipy.special.functions import nan_unless
 from jitgrad.libraries.scipy.stats.tails import log_bell, log_integral, log_poch
@@ -93,10 +94,22 @@ def normal_logpdf(x: Any, mean: Any = None, cov: Any = 1, allow_singular: bool =
 
 
 def _degenerate_normal_logpdf(x: Any, mean: Any, cov: Any) -> Any:
-    """With `allow_singular`, a covariance of full rank is still the usual case, and the only one traced."""
-    spectrum = np.linalg.eigvalsh(_centre_and_spread(mean, cov)[1])
-    refuse_unless(spectrum[0] > _SINGULAR * spectrum[-1], "a singular covariance")
-    return normal_logpdf(x, mean, cov)
+    """A singular normal is one of fewer dimensions, on the plane that its covariance spans."""
+    (x,), (mean, cov) = doubles(x), _centre_and_spread(mean, cov)
+    require_finite(cov)
+    spectrum = np.linalg.eigvalsh(cov)
+    cutoff = _SINGULAR * abs(held(spectrum)).max()
+    if spectrum[0] > cutoff:
+        return normal_logpdf(x, mean, cov)
+    fail_if(spectrum[0] < -cutoff, ValueError, "the covariance has a negative eigenvalue")
+    cov, is_kept = mirrored(cov, lower=True), held(spectrum) > cutoff
+    deviations = (x[..., None] if len(mean) == 1 and x.ndim < 2 else x) - mean
+    pull = deviations @ np.linalg.pinv(cov, _SINGULAR, hermitian=True)
+    log_volume = np.where(is_kept, np.log(2 * math.pi * spectrum), 0).sum()
+    # SciPy counts a point as on the plane if it is within this distance.
+    vectors = np.linalg.eigh(held(cov))[1]
+    is_off = np.linalg.norm(np.where(is_kept, 0, held(deviations) @ vectors), axis=-1) >= 1e3 * cutoff
+    return np.squeeze(np.where(is_off, -np.inf, -0.5 * ((pull * deviations).sum(-1) + log_volume)))[()]
 
 
 def _log_far_corner(h: Any, k: Any, rho: Any) -> Any:
