@@ -230,7 +230,7 @@ INTERPOLATE = [
         f = ip.BSpline(np.r_[-3, -3, -3, -3, s, 3, 3, 3, 3], v, 3); f(m), f(w, 2), f.derivative()(w), f.antiderivative()(w), f.integrate(-s, 4, False)
         ip.splev(w, ip.splrep(grid, v)), ip.splrep(grid, v, k=2)[:2], [ip.splev(3 * w, ip.splrep(grid, v), nu, ext) for nu in (0, 1) for ext in (1, 3)]
         f = ip.InterpolatedUnivariateSpline(grid, v, ext='const'); f(3 * w), f.derivative()(w), f.integral(-s, 9), ip.UnivariateSpline(grid, v, k=4, s=0)(w)
-        X, Y = np.arange(17.0), np.sin(np.arange(17.0)); ip.UnivariateSpline(X, Y)(p), ip.Akima1DInterpolator(X, Y)(p), ip.make_smoothing_spline(X, Y, lam=1.0)(p)
+        X, Y = np.arange(17.0), np.sin(np.arange(17.0)); ip.UnivariateSpline(X, Y)(p), ip.PPoly.from_bernstein_basis(ip.BPoly(np.c_[Y], [0, 1]))(p), ip.make_smoothing_spline(X, Y, lam=1.0)(p)
     """),
 ]  # fmt: skip
 

@@ -120,3 +120,26 @@ ndtri = like_scipy(
     "ndtri", [lambda y, p: _ROOT_TWO_PI * exp(0.5 * y * y)], lambda p: -math.sqrt(2) * erfcinv(2 * p), 110
 )
 ndtri_exp = like_scipy("ndtri_exp", [lambda x, y: 1 / inverse_mills(x)], _expand_ndtri_exp, 450)
+
+
+def _edge_density(h: Node, k: Node, rho: Node) -> Node:
+    return _bell(h) / _ROOT_TWO_PI * ndtr((k - rho * h) / sqrt((1 - rho) * (1 + rho)))
+
+
+def _corner_density(h: Node, k: Node, rho: Node) -> Node:
+    spread = sqrt((1 - rho) * (1 + rho))
+    return _bell(h) * _bell((k - rho * h) / spread) / (2 * math.pi * spread)
+
+
+# `(value, h, k, rho)`: gives its slopes to a value of the standard bivariate distribution function.
+as_bivariate_cdf = by_formula(
+    "as_bivariate_cdf",
+    [
+        None,
+        lambda y, _, h, k, rho: _edge_density(h, k, rho),
+        lambda y, _, h, k, rho: _edge_density(k, h, rho),
+        lambda y, _, h, k, rho: _corner_density(h, k, rho),
+    ],
+    lambda value, h, k, rho: value,
+    cost=0,
+)

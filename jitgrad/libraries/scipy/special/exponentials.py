@@ -63,8 +63,10 @@ def _weighted_log_sum(a: Any, b: Any, axis: Any) -> tuple[Any, Any]:
     shifted = np.where(held(b) == 0, a - peak, apply(gap, a, peak))
     growth = np.exp(shifted)
     # A term of weight zero keeps its slope in the weight, unless that is not finite.
-    total = np.sum(b * np.where((held(b) == 0) & ~np.isfinite(growth), 0, growth), axis=axis, keepdims=True)
-    return np.log(abs(total)) + peak, np.where(peak == -np.inf, 0, np.sign(total))
+    total = np.sum(
+        b * np.where((held(b) == 0) & ~np.isfinite(held(growth)), 0, growth), axis=axis, keepdims=True
+    )
+    return np.log(abs(total)) + peak, np.where(peak == -np.inf, 0, np.sign(held(total)))
 
 
 @implements(special.logsumexp)
@@ -74,7 +76,7 @@ def logsumexp(
     a = np.atleast_1d(_floats(a) if b is None else _floats(a, b))
     if b is None:
         value = _log_sum(a, axes := axes_of(axis, a.ndim))
-        sign = np.sign(np.where(value == -np.inf, 0, abs(value) + 1))
+        sign = np.sign(np.where(held(value) == -np.inf, 0, abs(held(value)) + 1))
     else:
         a, b = np.broadcast_arrays(a, asarray(b, a.dtype))
         value, sign = _weighted_log_sum(a, b, axes := axes_of(axis, a.ndim))

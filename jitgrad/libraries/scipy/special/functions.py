@@ -95,7 +95,7 @@ for _ufunc, _formula in _FORMULAS.items():
 
 def nan_unless(valid: Any) -> Any:
     """A factor that spoils a value and its gradient together. A `where` would leave the gradient zero."""
-    return np.where(valid, np.float32(1), np.float32(np.nan))
+    return np.where(held(valid), np.float32(1), np.float32(np.nan))
 
 
 def log1p_ratio(x: Any) -> Any:
@@ -105,7 +105,7 @@ def log1p_ratio(x: Any) -> Any:
 
 def _box_cox(x: Any, logarithm: Any, power: Any) -> Any:
     """Where the power of `x` is far from one, its slopes are lost beside that one in `exprel`."""
-    is_far = np.isinf(logarithm) | (abs(held(power * logarithm)) > 1)
+    is_far = np.isinf(held(logarithm)) | (abs(held(power * logarithm)) > 1)
     far = np.where(held(power) == 0, logarithm, (np.power(x, power) - 1) / power)
     return np.where(is_far, far, logarithm * special.exprel(power * logarithm))
 
@@ -123,7 +123,7 @@ def kl_div(x: Any, y: Any) -> Any:
 
 @real_ufunc(special.huber)
 def huber(delta: Any, r: Any) -> Any:
-    loss = np.where(abs(r) <= delta, 0.5 * r * r, delta * (abs(r) - 0.5 * delta))
+    loss = np.where(held(abs(r) <= delta), 0.5 * r * r, delta * (abs(r) - 0.5 * delta))
     return np.where(delta < 0, np.inf, loss)
 
 
@@ -185,7 +185,7 @@ def multigammaln(a: Any, d: Any) -> Any:
 
 def _selections(count: Callable[[Any, Any], Any], n: Any, k: Any) -> Any:
     """There are none, unless `0 <= k <= n`."""
-    return np.where((k >= 0) & (k <= n), count(n, k), 0)[()]
+    return np.where(held((k >= 0) & (k <= n)), count(n, k), 0)[()]
 
 
 @implements(special.comb)
@@ -193,7 +193,7 @@ def comb(N: Any, k: Any, *, exact: bool = False, repetition: bool = False) -> An
     refuse_unless(not exact, "exact=True")
     n, k = asarray(N), asarray(k)
     if repetition:  # stars and bars, which leave out the one empty selection from nothing
-        return np.where((k == 0) & (n >= 0), 1, _selections(special.binom, n + k - 1, k))[()]
+        return np.where(held((k == 0) & (n >= 0)), 1, _selections(special.binom, n + k - 1, k))[()]
     return _selections(special.binom, n, k)
 
 
@@ -209,8 +209,8 @@ def factorial(n: Any, exact: bool = False, extend: str = "zero") -> Any:
     (n,) = doubles(n)
     value = special.gamma(n + 1)
     # The factorial of a whole number is whole, which the rounding errors of gamma must not spoil.
-    whole = apply(with_slopes_of, np.where(n == np.floor(n), np.rint(value), value), value)
-    return np.where(n < 0, 0, whole)[()]
+    whole = apply(with_slopes_of, held(np.where(n == np.floor(n), np.rint(value), value)), value)
+    return np.where(held(n) < 0, 0, whole)[()]
 
 
 def _spherical(name: str, cylindrical: Any, at_zero: Callable[[int, Any], Any] | None) -> Callable[..., Any]:
@@ -220,9 +220,9 @@ def _spherical(name: str, cylindrical: Any, at_zero: Callable[[int, Any], Any] |
         (z,) = doubles(z)
 
         def value(order: int) -> Any:
-            parity = np.where(z < 0, (-1) ** (order + (at_zero is None)), 1)
+            parity = np.where(held(z) < 0, (-1) ** (order + (at_zero is None)), 1)
             general = parity * np.sqrt(0.5 * np.pi / abs(z)) * cylindrical(order + 0.5, abs(z))
-            return general if at_zero is None else np.where(abs(z) < 0.01, at_zero(order, z), general)
+            return general if at_zero is None else np.where(abs(held(z)) < 0.01, at_zero(order, z), general)
 
         def slope(order: int) -> Any:
             return (order * value(max(order - 1, 0)) - (order + 1) * value(order + 1)) / (2 * order + 1)

@@ -35,13 +35,13 @@ class Laplace(Symmetric, name="laplace"):
         return -abs(x) - LOG_TWO
 
     def cdf(self, x: Any) -> Any:
-        return np.where(x < 0, 0.5 * np.exp(x), 1 - 0.5 * np.exp(-x))
+        return np.where(held(x) < 0, 0.5 * np.exp(x), 1 - 0.5 * np.exp(-x))
 
     def logcdf(self, x: Any) -> Any:
-        return np.where(x < 0, x - LOG_TWO, np.log1p(-0.5 * np.exp(-x)))
+        return np.where(held(x) < 0, x - LOG_TWO, np.log1p(-0.5 * np.exp(-x)))
 
     def ppf(self, q: Any) -> Any:
-        return np.where(q < 0.5, np.log(2 * q), -np.log(2 * (1 - q)))
+        return np.where(held(q) < 0.5, np.log(2 * q), -np.log(2 * (1 - q)))
 
 
 class Logistic(Symmetric, name="logistic"):
@@ -117,7 +117,7 @@ class Triangular(Family, name="triang"):
         return (self.c >= 0) & (self.c <= 1)
 
     def _rises(self, x: Any) -> Any:
-        return (x < self.c) | (self.c == 1)
+        return held((x < self.c) | (self.c == 1))
 
     def logpdf(self, x: Any) -> Any:
         rises = self._rises(x)

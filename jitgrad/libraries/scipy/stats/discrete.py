@@ -82,7 +82,7 @@ class Bernoulli(Discrete, name="bernoulli"):
 class OfTrials(Discrete):
     @property
     def high(self) -> Any:
-        return np.floor(self.n)
+        return np.floor(held(self.n))
 
 
 class Binomial(Transformed, OfTrials, name="binom"):
@@ -112,7 +112,7 @@ class BetaNegativeBinomial(Discrete, name="betanbinom", has_cdf=False):
         return _is_count(self.n) & (self.a > 0) & (self.b > 0)
 
     def logpmf(self, k: Any) -> Any:
-        n, a, b = np.floor(self.n), self.a, self.b
+        n, a, b = np.floor(held(self.n)), self.a, self.b
         return _log_choose(n + k - 1, k) + log_poch(a, n) + log_poch(b, k) - log_poch(a + b, n + k)
 
 
@@ -145,7 +145,7 @@ class Geometric(Discrete, name="geom"):
         return xlog1py(k, -self.p)
 
     def cdf(self, k: Any) -> Any:
-        return np.where(held(self.p) < 0.5, super().cdf(k), 1 - self.sf(k))
+        return np.where(held(self.p) < 0.5, -np.expm1(self.logsf(k)), 1 - self.sf(k))
 
     def logcdf(self, k: Any) -> Any:
         return np.where(held(self.p) < 0.5, super().logcdf(k), np.log1p(-self.sf(k)))

@@ -2,6 +2,7 @@
 
 A family states its formulas for the standard form, inside its support. As in SciPy, results are double
 precision, and NaN for an invalid parameter. The gradient is then NaN too, where the formula is used.
+A choice between formulas compares `held` values, so that a point on its boundary is not searched as a tie.
 """
 
 from __future__ import annotations
@@ -26,7 +27,7 @@ from jitgrad.tracer import implements
 def _replaced(values: Any, *cases: tuple[Any, Any]) -> Any:
     for condition, value in cases:
         if condition is not False:
-            values = np.where(condition, value, values)
+            values = np.where(held(condition), value, values)
     return values
 
 
@@ -171,23 +172,25 @@ def _density(family: Family, x: Any, loc: Any, scale: Any) -> Any:
     z = (x - loc) / scale
     logarithm = family.logpdf(z)
     # Where the density vanishes, at an end of its support, the logarithm's infinite slopes must not count.
-    vanishes = family.outside(z) | np.isinf(z) | (logarithm == -np.inf)
+    vanishes = held(family.outside(z)) | np.isinf(held(z)) | (held(logarithm) == -np.inf)
     return np.where(vanishes, 0, apply(exp_of_powers, logarithm) / scale)
 
 
 def _mass(method: str, nothing: float) -> Callable[..., Any]:
     def mass(family: Family, k: Any, loc: Any, _: Any) -> Any:
-        whole = np.floor(k - loc)
-        return np.where(family.outside(whole) | (whole < k - loc), nothing, getattr(family, method)(whole))
+        whole = np.floor(held(k - loc))
+        return np.where(
+            held(family.outside(whole) | (whole < k - loc)), nothing, getattr(family, method)(whole)
+        )
 
     return mass
 
 
 def _tail(method: str, before: float, after: float, is_discrete: bool) -> Callable[..., Any]:
     def tail(family: Family, x: Any, loc: Any, scale: Any) -> Any:
-        z = np.floor(x - loc) if is_discrete else (x - loc) / scale
-        is_before = (z < family.low) if is_discrete else (z <= family.low)
-        return _replaced(getattr(family, method)(z), (is_before, before), (z >= family.high, after))
+        z = np.floor(held(x - loc)) if is_discrete else (x - loc) / scale
+        is_before = (z < family.low) if is_discrete else (held(z) <= family.low)
+        return _replaced(getattr(family, method)(z), (is_before, before), (held(z) >= family.high, after))
 
     return tail
 
@@ -197,8 +200,8 @@ def _quantile(method: str, at_low: int) -> Callable[..., Any]:
         z = _replaced(getattr(family, method)(q), (q == at_low, family.low), (q == 1 - at_low, family.high))
         # The ends of the support are exact, but the quantile still moves with `q` there.
         slope = (1 - 2 * at_low) * np.exp(-family.logpdf(z))
-        z = apply(with_slopes_of, z, np.where((q == 0) | (q == 1), z + q * held(slope), z))
-        return np.where(np.isinf(z), z, loc + scale * z) * nan_unless((q >= 0) & (q <= 1))
+        z = apply(with_slopes_of, z, np.where(held((q == 0) | (q == 1)), z + q * held(slope), z))
+        return np.where(np.isinf(held(z)), z, loc + scale * z) * nan_unless((q >= 0) & (q <= 1))
 
     return quantile
 

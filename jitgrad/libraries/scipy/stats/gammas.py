@@ -150,20 +150,20 @@ class GeneralisedNormal(Symmetric, name="gennorm"):
 class Student(Symmetric, name="t"):
     def logpdf(self, x: Any) -> Any:
         return np.where(
-            np.isinf(self.df), Normal().logpdf(x), apply(incomplete.log_student_density, self.df, x)
+            np.isinf(held(self.df)), Normal().logpdf(x), apply(incomplete.log_student_density, self.df, x)
         )
 
     def cdf(self, x: Any) -> Any:
-        return np.where(np.isinf(self.df), special.ndtr(x), special.stdtr(self.df, x))
+        return np.where(np.isinf(held(self.df)), special.ndtr(x), special.stdtr(self.df, x))
 
     def logcdf(self, x: Any) -> Any:
         is_left = held(x) < 0
         tail = special.stdtr(self.df, np.where(is_left, x, -x))
         finite = np.where(is_left, log_tail(tail, 1 - tail, tails.far_student(self.df, x)), np.log1p(-tail))
-        return np.where(np.isinf(self.df), special.log_ndtr(x), finite)
+        return np.where(np.isinf(held(self.df)), special.log_ndtr(x), finite)
 
     def ppf(self, q: Any) -> Any:
-        return np.where(np.isinf(self.df), special.ndtri(q), special.stdtrit(self.df, q))
+        return np.where(np.isinf(held(self.df)), special.ndtri(q), special.stdtrit(self.df, q))
 
 
 class Beta(Family, name="beta"):

@@ -150,7 +150,7 @@ class LogLogistic(ByInvertibleHazard, name="fisk"):
 class GeneralisedPareto(ByInvertibleHazard, name="genpareto"):
     @property
     def high(self) -> Any:
-        return np.where(self.c < 0, -1 / self.c, np.inf)
+        return np.where(held(self.c) < 0, -1 / self.c, np.inf)
 
     def is_valid(self) -> Any:
         return np.isfinite(self.c)
@@ -210,11 +210,11 @@ class Gumbel(Family, name="gumbel_r"):
 class GeneralisedExtreme(Gumbel, name="genextreme"):
     @property
     def low(self) -> Any:
-        return np.where(self.c < 0, 1 / self.c, -np.inf)
+        return np.where(held(self.c) < 0, 1 / self.c, -np.inf)
 
     @property
     def high(self) -> Any:
-        return np.where(self.c > 0, 1 / self.c, np.inf)
+        return np.where(held(self.c) > 0, 1 / self.c, np.inf)
 
     def is_valid(self) -> Any:
         return np.isfinite(self.c)
@@ -228,7 +228,7 @@ class GeneralisedExtreme(Gumbel, name="genextreme"):
     def logpdf(self, x: Any) -> Any:
         y = self._to_gumbel(x)
         inside = apply(multiply_or_zero, self.c - 1, y) - np.exp(-y)
-        return np.where((self.c * x == 1) & (self.c != 1), -np.inf, inside)
+        return np.where(held((self.c * x == 1) & (self.c != 1)), -np.inf, inside)
 
 
 class ReflectedWeibull(Transformed, name="weibull_max"):

@@ -127,7 +127,8 @@ def _log_far_corner(h: Any, k: Any, rho: Any) -> Any:
 
 def _both_below(h: Any, k: Any, rho: Any) -> tuple[Any, Any]:
     """The standard bivariate distribution function, and its logarithm."""
-    near, far = _near_corner(h, k, rho), _log_far_corner(h, k, rho)
+    near = apply(normal.as_bivariate_cdf, held(_near_corner(h, k, rho)), h, k, rho)
+    far = _log_far_corner(h, k, rho)
     is_far = held(near) < np.maximum(1e-5 * held(special.ndtr(h) * special.ndtr(k)), 1e-100)
     return np.where(is_far, np.exp(far), near), np.where(is_far, far, np.log(near))
 
@@ -146,7 +147,7 @@ def _corner(mean: Any, cov: Any, *limits: Any) -> tuple[Any, Any]:
     """The probability below a limit for each coordinate, and its logarithm."""
     spread = np.sqrt(np.diagonal(cov))
     h, *k = (
-        np.where(np.isinf(x), _FAR * np.sign(x), (x - mean[axis]) / spread[axis])
+        np.where(np.isinf(held(x)), _FAR * np.sign(held(x)), (x - mean[axis]) / spread[axis])
         for axis, x in enumerate(limits)
     )
     return _both_below(h, k[0], cov[0, 1] / spread.prod()) if k else (special.ndtr(h), special.log_ndtr(h))
@@ -196,7 +197,7 @@ def student_logpdf(x: Any, loc: Any = None, shape: Any = 1, df: Any = 1) -> Any:
     scale = apply(gamma_ratios.log_poch_excess, 0.5 * df, 0.5 * size) - 0.5 * size * math.log(2 * math.pi)
     kernel = (1 + size / df) * apply(logarithmic.scaled_log1p, df, distance)
     finite = scale - 0.5 * (log_determinant + kernel)
-    return np.where(np.isinf(df), normal_logpdf(x, loc, shape), finite)[()]
+    return np.where(np.isinf(held(df)), normal_logpdf(x, loc, shape), finite)[()]
 
 
 @_with_density(stats.dirichlet, "pdf")

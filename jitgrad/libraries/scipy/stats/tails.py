@@ -100,7 +100,7 @@ def far_student(df: Any, x: Any) -> Any:
 
 def held_if_infinite(bound: Any) -> Any:
     """A density is zero at an infinite bound, so whatever produced that bound has no effect."""
-    return np.where(np.isinf(bound), held(bound), bound)
+    return np.where(np.isinf(held(bound)), held(bound), bound)
 
 
 def log_normal_mass(low: Any, high: Any, width: Any) -> Any:
