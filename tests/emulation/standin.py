@@ -74,7 +74,9 @@ def _module(name, **members):
         return getattr(module, attribute)
 
     module = sys.modules[name] = ModuleType(name)
-    vars(module).update(members, __getattr__=look_up, __path__=[], __spec__=ModuleSpec(name, None))
+    vars(module).update(
+        members, __getattr__=look_up, __file__=__file__, __path__=[], __spec__=ModuleSpec(name, None)
+    )
     parent, _, child = name.rpartition(".")
     if parent:
         setattr(sys.modules[parent], child, module)
@@ -102,7 +104,6 @@ def install():
         empty_like=arrays.empty_like,
     )
     sys.modules["cupy"].__path__ = [str(Path(__file__).parent)]  # so that its code counts as a library's
-    arrays.ufunc.__module__ = "cupy"
     _module("cupy.cuda", **cuda_api.NAMES)
     _module("cupyx", errstate=_errstate)
     for name in ("cupy.lib", "cupyx.scipy", *arrays.NAMES):
