@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import random
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -123,4 +124,24 @@ def draw(method: Any, /, *args: Any, **kwargs: Any) -> Any:
     draws.keep_state(generator, draws.get_state(generator))
     value = method(*(x for _, x in positional), **{key: x for key, (_, x) in named.items()})
     keywords = ", ".join(f"{prologue.constant(key)}: {text}" for key, (text, _) in named.items())
-    return draws.repeat(prologue.call(method, *(text for text, _ in positional), f"**{{{keywords}}}"), value)
+    function = (
+        f"{guards.root(generator).ref.name}.{name}"
+        if hasattr(method, "__self__")
+        else prologue.constant(method)
+    )
+    operands = ", ".join([*(text for text, _ in positional), f"**{{{keywords}}}"])
+    return draws.repeat(f"{function}({operands})", value)
+
+
+def seeded_by_input(make: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+    """A generator that each replay makes from its own seed, if the seed is an input; else `None`."""
+    guards, operands = current_guards(), [*args, *kwargs.values()]
+    is_maker = any(make is x for x in (np.random.default_rng, np.random.RandomState, random.Random))
+    if not is_maker or len(operands) != 1 or guards.trace.flow.path is not None or guards.trace.rules:
+        return None
+    entry = guards.input_of(operands[0]) if isinstance(operands[0], Tracer) else None
+    if entry is None or entry.is_written or entry.binder.dtype.kind not in "iu":
+        return None
+    generator, prologue = make(entry.value), guards.prologue
+    ref = prologue.read(entry.ref, make, prologue.call(make, entry.ref.name), generator)
+    return guards.register(ref, generator, generator).seen

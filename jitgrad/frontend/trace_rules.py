@@ -459,6 +459,8 @@ def call_without_rule(function: Any, args: Sequence[Any], kwargs: dict[str, Any]
     guards, package, source = current_guards(), package_of(function), _source_of(function)
     owner = function.__self__ if is_bound_method(function) else function
     operands = [owner, args, kwargs]
+    if (generator := draws.seeded_by_input(function, args, kwargs)) is not None:
+        return generator
     if isinstance(function, type) and issubclass(function, GENERATORS) and not is_user_class(function):
         return _new_generator(function, args, kwargs)
     if package in NUMERICAL_PACKAGES:
@@ -493,7 +495,7 @@ def call_without_rule(function: Any, args: Sequence[Any], kwargs: dict[str, Any]
 def _new_generator(cls: type, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
     is_seeded = cls is not random.SystemRandom and any(x is not None for x in (*args, *kwargs.values()))
     is_pure = is_seeded and not untraced.sees_outside([args, kwargs])
-    if not is_pure or cls is not random.Random:
+    if not is_pure or cls is np.random.Generator:  # the others take entropy, which the seed then replaces
         return untraced.call_on_values(cls, args, kwargs, _NO_RULE, is_pure)
     generator = dispatch.call_on_values(cls, args, kwargs, "a seed")
     current_guards().made[id(generator)] = generator

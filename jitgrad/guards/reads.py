@@ -166,9 +166,9 @@ class Guards:
 
     def root(self, value: Any) -> External:
         """The record of an object that is the same in every call, such as a module or a cell."""
-        return self.externals.get(id(value)) or self._register(self.prologue.root(value), value, value)
+        return self.externals.get(id(value)) or self.register(self.prologue.root(value), value, value)
 
-    def _register(self, ref: Ref, value: Any, seen: Any) -> External:
+    def register(self, ref: Ref, value: Any, seen: Any) -> External:
         external = self.externals[id(value)] = External(ref, value, seen)
         self.trace.flow.watch(external)
         if seen is value:
@@ -195,13 +195,13 @@ class Guards:
         if id(value) in self.stored:
             return self.stored[id(value)][1]
         if is_array(value):
-            return self._register(ref, value, self._adopt_array(ref, value)).seen
+            return self.register(ref, value, self._adopt_array(ref, value)).seen
         if is_foreign_array(value):
             array = shared_array(value)
             seen = self.adopt(
                 prologue.read(ref, "dlpack", prologue.call(shared_array, ref.name), array), array
             )
-            return self._register(ref, value, seen).seen
+            return self.register(ref, value, seen).seen
         if is_atom(value):
             return self._adopt_atom(ref, value)
         if isinstance(value, ATOMS) and not isinstance(
@@ -308,7 +308,7 @@ class Guards:
             items = tuple.__getitem__(value, slice(None))
             whole = self.prologue.call(tuple.__getitem__, ref.name, "slice(None)")
             seen = tuple.__new__(cls, self._adopt_items(self.prologue.read(ref, tuple, whole, items), items))
-        return self._register(ref, value, seen).seen if cls.__dictoffset__ else seen
+        return self.register(ref, value, seen).seen if cls.__dictoffset__ else seen
 
     def _adopt_keys(self, ref: Ref, container: Any) -> list[Any]:
         """The keys of a dict or the members of a set. Numbers among them stay plain, to be hashed."""
@@ -400,7 +400,7 @@ class Guards:
             self.prologue.require_type(ref, value)
         else:
             self.prologue.require_identity(ref, value)
-        external = self._register(ref, value, value)
+        external = self.register(ref, value, value)
         if (stand_in := self._stand_in(external)) is not None:
             external.seen, self.stand_ins[id(stand_in)] = stand_in, external
         return external.seen

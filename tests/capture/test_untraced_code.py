@@ -62,6 +62,20 @@ def test_a_size_that_is_an_argument_may_change():
 
 
 @compiled
+@pytest.mark.parametrize("make", [np.random.default_rng, np.random.RandomState, statistics.random.Random])
+def test_a_seed_is_a_value(make, traces):
+    def f(x, seed):
+        rng, total = make(seed), 0.0
+        for _ in range(30):
+            total = 0.9 * total + x * rng.random()
+        return total * rng.uniform(1, 2) + make(seed).random()
+
+    traced = jitgrad.jit(f)
+    assert [traced(2.0, seed) for seed in range(8)] == pytest.approx([f(2.0, seed) for seed in range(8)])
+    assert len(traces) == 2
+
+
+@compiled
 def test_a_pure_call_is_made_once(monkeypatch):
     calls = []
     gradient = jitgrad.grad(lambda x: x @ special.roots_legendre(3)[1])

@@ -53,8 +53,8 @@ class Draw(NamedTuple):
         has_arrays = tuple in map(type, (*parameters, *dict(options).values()))
         return None if has_arrays else (self.name, parameters, options)
 
-    def sample(self) -> list[Any]:
-        return [getattr(self.generator, self.name)(*self.args, **dict(self.options))]
+    def sample(self, generator: Any) -> list[Any]:
+        return [getattr(generator, self.name)(*self.args, **dict(self.options))]
 
     def split(self, numbers: NDArray[Any]) -> list[NDArray[Any]]:
         return [numbers.reshape(*numbers.shape[:-1], *self.form.shape)]
@@ -79,11 +79,11 @@ class Repeat(NamedTuple):
         kinds = {part.bulk for part in self.parts}
         return kinds.pop() if len(kinds) == 1 else None
 
-    def sample(self) -> list[Any]:
+    def sample(self, generator: Any) -> list[Any]:
         if (bulk := self.bulk) is not None:
             name, parameters, options = bulk
-            return self.split(getattr(self.generator, name)(*parameters, size=_size(self), **dict(options)))
-        steps = [[x for part in self.parts for x in part.sample()] for _ in range(self.steps)]
+            return self.split(getattr(generator, name)(*parameters, size=_size(self), **dict(options)))
+        steps = [[x for part in self.parts for x in part.sample(generator)] for _ in range(self.steps)]
         return [np.array(x, form.dtype) for x, form in zip(zip(*steps, strict=True), self.forms, strict=True)]
 
     def split(self, numbers: NDArray[Any]) -> list[NDArray[Any]]:
@@ -164,10 +164,12 @@ def draw_for_steps(last: Pending, steps: int) -> dict[Node, Node]:
     if is_deferred(generator):
         stacks = _defer(repeat)
     elif id(generator) not in guards.externals:
-        stacks = [as_node(x) for x in repeat.sample()]
+        stacks = [as_node(x) for x in repeat.sample(generator)]
     else:
         draws.keep_state(generator, draws.get_state(generator))
-        stacks = [draws.as_input(x).node for x in repeat.sample()]
+        stacks = [draws.as_input(x).node for x in repeat.sample(generator)]
         names = ", ".join(entry.ref.name for entry in guards.inputs[-len(stacks) :])
-        guards.draws.append(f"[{names}] = {guards.prologue.call(repeat.sample)}")
+        guards.draws.append(
+            f"[{names}] = {guards.prologue.call(repeat.sample, guards.root(generator).ref.name)}"
+        )
     return dict(zip((x for pending in history for x in pending.binders), stacks, strict=True))
