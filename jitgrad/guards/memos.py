@@ -11,7 +11,7 @@ import collections
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from jitgrad.ir.arithmetic import absolute, equal, less_equal, not_equal, select, subtract
+from jitgrad.ir.arithmetic import absolute, equal, less_equal, not_equal, select, stop_gradient, subtract
 from jitgrad.ir.graph import substitute
 from jitgrad.ir.leaves import constant
 from jitgrad.ir.node import Node, Primitive, Source
@@ -69,7 +69,8 @@ class Memos:
         if line not in self.lookups:
             self.suspects.setdefault(line, []).extend(found)
             return test
-        return substitute([test], {x.node: select(x.matches, x.result(False), x.node) for x in found})[0]
+        missing = substitute([test], {x.node: select(x.matches, x.result(False), x.node) for x in found})
+        return substitute(missing, {x.value: stop_gradient(x.value) for x in found})[0]  # a hit is no tie
 
     def _force(self, trace: Trace, test: Node, found: list[Comparison], is_match: bool) -> Node:
         self._forced_tests += 1

@@ -63,15 +63,15 @@ def exclusive(function: Callable[P, T]) -> Callable[P, T]:
         if threading.current_thread() is not threading.main_thread() or not callable(handler):
             with _exclusion:
                 return function(*args, **kwargs)
-        interrupts: list[Any] = []
+        interrupts: list[int] = []  # not their frames, whose objects would then be finalised unprotected
         try:
-            signal.signal(signal.SIGINT, lambda *interrupt: interrupts.append(interrupt))
+            signal.signal(signal.SIGINT, lambda number, _: interrupts.append(number))
             with _exclusion:
                 return function(*args, **kwargs)
         finally:
             signal.signal(signal.SIGINT, handler)
             if interrupts:
-                handler(*interrupts[0])
+                handler(interrupts[0], None)
 
     return alone
 

@@ -167,3 +167,16 @@ def test_state_that_is_no_cache_keeps_its_meaning():
     assert compiled(np.ones(3))[0] == 3
     assert compiled(np.full(3, 3.0))[0] == 118
     assert compiled(np.full(3, 3.0))[0] == 22.5
+
+
+def test_a_call_at_the_remembered_point_is_no_tie(traces):
+    kept = {"x": np.ones(3), "y": np.exp(np.ones(3))}
+
+    def f(x):
+        if not np.array_equal(x, kept["x"]):
+            kept["x"], kept["y"] = x.copy(), np.exp(x)
+        return kept["y"].sum()
+
+    gradient = jitgrad.grad(f)
+    np.testing.assert_allclose([gradient(np.ones(3)), gradient(np.ones(3))], np.e)
+    assert len(traces) == 1
