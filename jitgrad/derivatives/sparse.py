@@ -77,11 +77,20 @@ class SparseJacobian:
         return "jacobian"
 
     def __call__(self, function: Function, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
-        run, blocks = run_varying(function, args, kwargs, self.argnums, self.has_aux), []
+        run, blocks = self._run(function, args, kwargs), []
         for y, x in _pairs(run, function):
             entries = _entries(y, x, run.binders)
             blocks.append(_matrix(entries.rows, entries, (y.size, x.size)))
         return self._result(run, blocks, run.aux)
+
+    def _run(self, function: Function, args: Sequence[Any], kwargs: dict[str, Any]) -> Run:
+        """With both arms of each branch, so that the pattern holds whichever is taken."""
+        flow = current_trace().flow
+        before, flow.merges_at_once = flow.merges_at_once, True
+        try:
+            return run_varying(function, args, kwargs, self.argnums, self.has_aux)
+        finally:
+            flow.merges_at_once = before
 
     def _result(self, run: Run, blocks: Sequence[Any], aux: Any) -> Any:
         return (_in_containers(run, blocks), aux) if self.has_aux else _in_containers(run, blocks)
@@ -97,7 +106,7 @@ class SparseHessian(SparseJacobian):
         layouts: list[tuple[Places, int]] = []
 
         def first(function: Function, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
-            run, blocks = run_varying(function, args, kwargs, self.argnums, self.has_aux), []
+            run, blocks = self._run(function, args, kwargs), []
             for y, x in _pairs(run, function):
                 entries = _gradient(y, x) or _entries(y, x, run.binders)
                 layouts.append((entries.rows * x.size + entries.columns, y.size * x.size))

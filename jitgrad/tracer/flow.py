@@ -91,6 +91,7 @@ class Path:
 class Flow(Inert):
     def __init__(self, history: FlowHistory) -> None:
         self.history = history
+        self.merges_at_once = False  # whether branches outside loops are merged without waiting for flips
         self.path: Path | None = None
         self.read_only_since = _NEVER  # while code may change nothing older, the serial number at its start
         self.ranges: dict[Node, Interval] = {}

@@ -129,6 +129,12 @@ def branching(x):
     return out
 
 
+def branching_once(x):
+    if x[0] > 0:
+        return chain(x) * max(x[2], -x[3])
+    return x[:0:-1] ** 2 if x[1] < 5 else x[:0:-1]
+
+
 def ragged(x):
     out = np.zeros(len(STARTS))
     for row in range(len(STARTS)):
@@ -290,6 +296,14 @@ def test_data_and_masks_leave_the_pattern_alone(method):
     blank = found(X, np.zeros(N - 1), np.zeros(N, bool), np.zeros(N, int))
     check(full := found(X, X[1:], X > 0, GROUPS), hessian(lagrangian)(X, X[1:], X > 0, GROUPS))
     assert np.array_equal(pattern(blank), pattern(full)) and not blank.data.any()
+
+
+def test_a_branch_outside_a_loop_keeps_both_arms(method):
+    found, patterns = jacobian(branching_once, sparse=True), []
+    for x in (np.ones(N), -np.ones(N), np.append([1, 1, -3, 2], X[4:])):
+        check(found(x), dense(jacobian, branching_once, x))
+        patterns.append(pattern(found(x)))
+    assert np.all(patterns[0] == patterns) and patterns[0][:, 2:4].all() and patterns[0][0, -1]
 
 
 def test_what_is_masked_cannot_poison_an_entry(method):

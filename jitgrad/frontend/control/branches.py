@@ -297,7 +297,7 @@ def branch(block: Block, site: Site) -> Signal:
     """Run a block that may branch. Outside loops it gets guards, until they have failed too often."""
     trace = current_trace()
     flow, history = trace.flow, trace.flow.history
-    is_merged = flow.path is not None or site in history.merged
+    is_merged = flow.path is not None or flow.merges_at_once or site in history.merged
     earlier, earlier_truths = len(flow.branch_guards), len(trace.truths)
     signal = merged(block, site) if is_merged else block() or NORMAL
     flow.branch_truths.update(itertools.islice(trace.truths.items(), earlier_truths, None))
