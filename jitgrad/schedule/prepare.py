@@ -7,7 +7,17 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from jitgrad.ir.arithmetic import bitwise_and, bitwise_or, cast, maximum, minimum, multiply, select
+from jitgrad.ir.addresses import simplify_access
+from jitgrad.ir.arithmetic import (
+    bitwise_and,
+    bitwise_or,
+    cast,
+    maximum,
+    minimum,
+    multiply,
+    select,
+    stop_gradient,
+)
 from jitgrad.ir.complex_lowering import lower_complex
 from jitgrad.ir.custom import inline_custom
 from jitgrad.ir.elementwise import Elementwise
@@ -15,7 +25,7 @@ from jitgrad.ir.graph import Check, Graph, rewrite
 from jitgrad.ir.indexing import SCATTER, carried_axis
 from jitgrad.ir.leaves import constant
 from jitgrad.ir.library import Routine, call
-from jitgrad.ir.loops.passes import replace_throughout
+from jitgrad.ir.loops.passes import has_loops, replace_throughout
 from jitgrad.ir.node import INDEX, Node
 from jitgrad.ir.pairwise import product
 from jitgrad.ir.reductions import REDUCE
@@ -34,9 +44,14 @@ from jitgrad.schedule.target import Target
 def prepare(graph: Graph, target: Target) -> list[Node]:
     """The outputs of `graph`, followed by its status if it has checks."""
     roots = [*graph.outputs, *([_status(graph.checks)] if graph.checks else [])]
-    # Once the surrogates are gone, so are the loops and carries that only they needed.
-    roots = replace_throughout(inline_custom(roots), lambda x: x.op is with_slopes_of, lambda x: x.args[0])
+    # Without what only derivatives needed, loops that differed in that alone are one, and others go unused.
+    roots = replace_throughout(inline_custom(roots), _only_steers_derivatives, lambda x: x.args[0])
+    roots = rewrite(roots, simplify_access) if has_loops(roots) else roots
     return share_reciprocal_roots(lower(factor_products(split_loops(roots)), target))
+
+
+def _only_steers_derivatives(node: Node) -> bool:
+    return node.op in (with_slopes_of, stop_gradient)
 
 
 def lower(roots: Sequence[Node], target: Target) -> list[Node]:

@@ -8,12 +8,14 @@ from dataclasses import replace
 import numpy as np
 
 from jitgrad.ir.arithmetic import absolute, cast, equal, select
-from jitgrad.ir.node import INDEX, Node
+from jitgrad.ir.leaves import iota
+from jitgrad.ir.node import INDEX, Node, next_serial
 from jitgrad.ir.surrogate import with_slopes_of
-from jitgrad.ir.views import full
+from jitgrad.ir.views import full, reshape
 from jitgrad.libraries.scipy.solvers.callbacks import Callback, State, moves
 from jitgrad.libraries.scipy.solvers.ode.events import Event, Events, up_to
 from jitgrad.libraries.scipy.solvers.ode.methods import RK45, STIFF, Method
+from jitgrad.libraries.scipy.solvers.ode.partials import tabulated
 from jitgrad.libraries.scipy.solvers.ode.radau import COLLOCATION, has_own_slopes
 from jitgrad.libraries.scipy.solvers.ode.sensitivity import differentiable_curve
 from jitgrad.libraries.scipy.solvers.ode.sparse import sparse_method
@@ -25,8 +27,9 @@ from jitgrad.libraries.scipy.solvers.ode.step_control import (
     starts_and_widths,
 )
 from jitgrad.libraries.scipy.solvers.status import Room
-from jitgrad.libraries.scipy.solvers.vectors import FALSE, ZERO, held, leading, rows_at, stacked
+from jitgrad.libraries.scipy.solvers.vectors import FALSE, ZERO, flat, held, leading, rows_at, stacked
 from jitgrad.tracer.flow import Inert
+from jitgrad.tracer.trace import current_trace
 
 # An explicit method gives way once stability has bounded this many steps, and many more are to come.
 _STIFF_STEPS, _STABILITY_EDGE, _STEPS_TO_COME = 25, 2.0, 1000
@@ -57,7 +60,7 @@ class Trajectory(Inert):
         elif self.method is STIFF:
             self.method = sparse_method(field.formula) or STIFF
         self.control = control = replace(control, capacity=room.size)
-        self._field, self._t0, self._events = field, t0, watched
+        self._field, self._t0, self._events, self._since = field, t0, watched, next_serial()
 
         y, rate = held(y0), field(control.start, held(y0))
         size = first_step or control.first_step(field, y, rate, self.method.error_order)
@@ -122,7 +125,18 @@ class Trajectory(Inert):
         values, slopes = self._values(held(t), self._values.step_at(near)), self._slopes
         is_beyond = self.control.direction * near > self.control.direction * self._covered
         validity = leading(select(is_beyond, full((), np.nan, float), 1), values.shape)
-        return with_slopes_of(values, slopes(t, slopes.step_at(near)) * validity)
+        return with_slopes_of(values, self._moving(slopes, t, slopes.step_at(near)) * validity)
+
+    def _moving(self, curve: Piecewise, t: Node, step: Node) -> Node:
+        """`curve(t, step)`. Under nested derivatives, it or its polynomials come from tables if they can."""
+        field = self._field.formula.graph
+        if current_trace().levels < 2 or not t.size or has_own_slopes(field.outputs, field.inputs):
+            return curve(t, step)
+        if not moves(t):
+            return tabulated(curve(t, step), self._since) or curve(t, step)
+        origins, widths, terms = (rows_at(x, flat(step)) for x in (curve.origins, curve.widths, curve.terms))
+        picked = replace(curve, origins=origins, widths=widths, terms=tabulated(terms, self._since) or terms)
+        return picked(t, reshape(iota(step.size), step.shape))
 
     @property
     def points(self) -> Node:
