@@ -26,7 +26,9 @@ def as_callback(value: Any) -> Any:
         target = target.func if type(target) is functools.partial else target.__func__
     if type(target) is functools._lru_cache_wrapper:
         target = target.__wrapped__
-    is_users = is_user_function(target) or is_user_class(type(target))
+    # A subclass that inherits its call from SciPy, as a `LinearOperator` does, is wanted as an object.
+    inherits_call = str(getattr(type(target).__call__, "__module__", "")).startswith("scipy.")
+    is_users = is_user_function(target) or (is_user_class(type(target)) and not inherits_call)
     return (
         routed(value)
         if is_users or draws.is_draw(target) or type(traced_version(target)) is Verbatim

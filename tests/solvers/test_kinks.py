@@ -65,7 +65,7 @@ def final(ramp, method="RK45", rtol=1e-6):
     return solve
 
 
-@spellings("maximum", "abs", "max", "norm")
+@spellings("maximum", "max", "sort", "norm")
 def test_a_field(name):
     np.testing.assert_allclose(
         jitgrad.grad(final(RAMPS[name]))(KNOTS), -0.01 * (2 - KNOTS), rtol=0, atol=1e-7
@@ -82,7 +82,7 @@ def test_each_method(method, rtol):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("name", ["maximum", "abs", "max", "scattered maximum", "norm"])
+@pytest.mark.parametrize("name", ["maximum", "abs", "max", "sort", "scattered maximum", "norm"])
 def test_the_curvature_of_a_trajectory(name):
     found = jitgrad.hvp(final(RAMPS[name]))(KNOTS, KNOTS)
     np.testing.assert_allclose(found, 0.01 * KNOTS, rtol=1e-4)
@@ -98,7 +98,7 @@ def test_an_integrand(name):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("name", ["maximum", "abs", "max", "scattered maximum", "norm"])
+@pytest.mark.parametrize("name", ["maximum", "abs", "max", "sort", "scattered maximum", "norm"])
 def test_the_curvature_of_an_integral(name):
     np.testing.assert_allclose(jitgrad.hvp(area(RAMPS[name]))(KNOTS, KNOTS), KNOTS * np.exp(KNOTS), rtol=1e-7)
 
@@ -110,6 +110,18 @@ def test_a_root(name, interpreted):
 
     is_passed = root(KNOTS) > KNOTS
     np.testing.assert_allclose(jitgrad.grad(root)(KNOTS), is_passed / is_passed.sum(), rtol=1e-10, atol=1e-14)
+
+
+def test_kinks_that_the_integral_itself_does_not_show(interpreted):
+    def ripples(p):
+        return quad(lambda x: p[0] * np.maximum(np.sin(9 * x) - p[1], 0), 0, 2 * np.pi)[0]
+
+    def near_an_end(p):
+        return quad(lambda x: p * abs(x - 0.9985) + np.exp(x), 0, 1)[0]
+
+    exposed = 2 * np.sqrt(1 - 0.9**2) - 0.9 * (np.pi - 2 * np.arcsin(0.9))
+    np.testing.assert_allclose(jitgrad.grad(ripples)(np.array([0, 0.9])), [exposed, 0], rtol=1e-8)
+    assert jitgrad.grad(near_an_end)(1.0) == pytest.approx((0.9985**2 + 0.0015**2) / 2, rel=1e-10)
 
 
 def test_a_curved_approach_to_a_kink():

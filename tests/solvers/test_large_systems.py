@@ -1,5 +1,7 @@
 """Iterative solvers and `eigsh`, on operators and on matrices that are too large to write out."""
 
+import warnings
+
 import numpy as np
 import pytest
 from comparisons import POINT, assert_like_scipy, count_traces
@@ -115,6 +117,21 @@ def test_an_operator_from_outside_reads_what_is_current(interpreted):
     for _ in range(2):
         weights += 1
         np.testing.assert_allclose(slope(LOAD), 1 / weights, rtol=1e-9)
+
+
+def test_a_subclass(interpreted):
+    class Scaling(LinearOperator):
+        def __init__(self, weights):
+            super().__init__(float, (SIZE, SIZE))
+            self.weights = weights
+
+        def _matvec(self, v):
+            return self.weights * v
+
+    slope = jitgrad.grad(lambda d: linalg.cg(Scaling(d), LOAD, rtol=1e-12)[0].sum())
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", jitgrad.PerformanceWarning)
+        np.testing.assert_allclose(slope(RAMP), -LOAD / RAMP**2, rtol=1e-8)
 
 
 def summary(values, vectors):

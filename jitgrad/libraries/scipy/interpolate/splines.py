@@ -33,9 +33,7 @@ def cubic_spline(
     x, y, axis = knots_and_values(x, y, axis)
     if bc_type == "periodic":
         differs = ~np.isclose(y[0], y[-1], rtol=1e-15, atol=1e-15)
-        fail_if(
-            differs, ValueError, "The first and last `y` point must be identical when bc_type='periodic'."
-        )
+        fail_if(differs, ValueError, "a periodic spline must end at the value that it starts with")
         slopes, extrapolate = periodic_slopes(x, y), "periodic" if extrapolate is None else extrapolate
     else:
         slopes = spline_slopes(x, y, *((bc_type, bc_type) if isinstance(bc_type, str) else bc_type))

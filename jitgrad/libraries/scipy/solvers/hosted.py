@@ -241,7 +241,7 @@ class Search(Inert):
         return result, (number(self._message), dict(fields))
 
 
-class Found(Record):
+class SearchResult(Record):
     """An `OptimizeResult`. A field that is not among `fields` is read from SciPy's, and has no derivative."""
 
     def __init__(self, search: Search, **fields: object) -> None:

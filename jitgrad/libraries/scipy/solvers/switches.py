@@ -27,14 +27,14 @@ from jitgrad.ir.arithmetic import (
 )
 from jitgrad.ir.graph import Graph, ordered, rewrite, substitute
 from jitgrad.ir.indexing import SCATTER, gather
-from jitgrad.ir.leaves import constant, variable
+from jitgrad.ir.leaves import VARIABLE, constant, variable
 from jitgrad.ir.library import CALL, RESULT, Routine
 from jitgrad.ir.loops.builder import Loop
 from jitgrad.ir.loops.region import LOOP
 from jitgrad.ir.node import ELEMENTWISE, Node
 from jitgrad.ir.reductions import REDUCE, identity, reduce
 from jitgrad.ir.routines.cumulative import EXTREME, prefix_scan
-from jitgrad.ir.routines.sorting import ARGSORT, argsort_by_comparison
+from jitgrad.ir.routines.sorting import ARGSORT, along_last, argsort, argsort_by_comparison, sort
 from jitgrad.ir.surrogate import with_slopes_of
 from jitgrad.ir.transcendental import cos, sin
 from jitgrad.ir.views import base_of, full, operands_behind, positions, reshape, slice_axis, spread
@@ -70,13 +70,18 @@ class Switches(NamedTuple):
 def _lead(x: Node, extreme: Node) -> Node | None:
     """How far each element is ahead of all its rivals, if `extreme` is their maximum or minimum."""
     fold = base_of(extreme)
-    if fold.op is not REDUCE or fold.args[0] is not x or fold.attrs[0] not in (maximum, minimum):
+    if fold.op is not REDUCE or fold.attrs[0] not in (maximum, minimum):
         return None
-    combine, axes = fold.attrs
-    sign, wins = 1 if combine is maximum else -1, equal(x, extreme)
-    second = reduce(combine, select(wins, -sign * math.inf, x), axes)
+    (operand,), (combine, axes) = fold.args, fold.attrs
+    # The fold is a kink itself, and so may have a bias by now.
+    is_biased = x in operand.args and any(y.op is VARIABLE and y is not x for y in operand.args)
+    if operand is not x and not (is_biased and operand.op.name in ("add", "subtract")):
+        return None
     kept = [axis for axis in range(x.ndim) if axis not in axes]
-    return sign * (x - select(wins, spread(second, kept, x.shape), extreme))
+    sign, best = 1 if combine is maximum else -1, spread(reduce(combine, x, axes), kept, x.shape)
+    wins = equal(x, best)
+    second = reduce(combine, select(wins, -sign * math.inf, x), axes)
+    return sign * (x - select(wins, spread(second, kept, x.shape), best))
 
 
 # The level and the gap of an operation, its side, and its value under a bias.
@@ -148,13 +153,31 @@ def _spelled_out(node: Node) -> Node | None:
         )
     if node.op is with_slopes_of and (best := node.args[0]).op is RESULT and _calls(best.args[0], EXTREME):
         (x,), options = best.args[0].args, dict(best.args[0].attrs.options)
-        if x.op is stop_gradient:
-            return prefix_scan(ELEMENTWISE[options["combine"]], x.args[0], x.ndim - 1)
+        if _unheld(x) is not x:
+            return prefix_scan(ELEMENTWISE[options["combine"]], _unheld(x), x.ndim - 1)
+    if (values := _briefly_sorted(node)) is not None:
+        return gather(values, along_last(argsort_by_comparison(values)))
     if _is_order(node):  # that within `sort`, which need not be stable, is a kink, and any other a jump
-        (keys,), options = node.args[0].args, dict(node.args[0].attrs.options)
-        if options["stable"] or _is_affordable(keys.size * keys.shape[-1]):
+        (keys,), is_stable = node.args[0].args, _is_stable(node)
+        if not is_stable and (x := _unheld(keys)) is not keys:
+            return argsort(x, stable=False)
+        if is_stable or _is_affordable(keys.size * keys.shape[-1]):
             return argsort_by_comparison(keys)
     return None
+
+
+def _unheld(x: Node) -> Node:
+    return operands_behind(x)[0] if base_of(x).op is stop_gradient else x
+
+
+def _briefly_sorted(node: Node) -> Node | None:
+    """`x`, if `node` is its sort in the form that a short axis has, which compares held values."""
+    if node.op is not REDUCE or (pairs := node.args[0]).op is not select or pairs.dtype.kind != "f":
+        return None
+    if not node.ndim or pairs.shape != (*node.shape, node.shape[-1]):
+        return None
+    x = reshape(slice_axis(pairs.args[1], node.ndim - 1, range(1)), node.shape)
+    return x if sort(x) is node else None
 
 
 def _is_affordable(pairs: int) -> bool:
@@ -168,6 +191,10 @@ def _is_scattered_extreme(node: Node) -> bool:
 
 def _is_order(node: Node) -> bool:
     return node.op is RESULT and _calls(node.args[0], ARGSORT) and node.args[0].args[0].dtype.kind == "f"
+
+
+def _is_stable(order: Node) -> bool:
+    return dict(order.args[0].attrs.options)["stable"]
 
 
 def _without_gap(node: Node) -> _Switch:
@@ -194,13 +221,16 @@ def _with_biases(
     outputs: Sequence[Node], varying: Iterable[Node], moving: Iterable[Node]
 ) -> tuple[list[Node], list[_Switch]]:
     """`outputs` with a bias at each switch that depends on the binders `varying`, and those switches."""
-    outputs = rewrite(outputs, _spelled_out)
+    continuous: set[Node] = set()  # comparisons that only stand for a kink
+
+    def spelled_out(node: Node) -> Node | None:
+        if (other := _spelled_out(node)) is not None and not (_is_order(node) and _is_stable(node)):
+            continuous.update(ordered([other], set(ordered(node.args))))
+        return other
+
+    outputs = rewrite(outputs, spelled_out)
     order = ordered(outputs)
     varies, moves = _following(order, varying), _following(order, moving)
-    # A short sort takes maxima only among equal elements, once its comparisons have placed them.
-    varies -= {
-        x for y in order if y.op is with_slopes_of and {x.op for x in y.args} == {REDUCE} for x in y.args
-    }
     new: dict[Node, Node] = {}
     results: dict[Node, list[Node]] = {}
     switches: list[_Switch] = []
@@ -222,7 +252,9 @@ def _with_biases(
             for find in (_jump, _kink) if bias.dtype.kind == "f" else ():
                 if found := find(rebuilt, bias):
                     level, gap, side, new[node] = found
-                    switches.append(_Switch(level, gap, side, bias, node in moves, find is _kink))
+                    switches.append(
+                        _Switch(level, gap, side, bias, node in moves, find is _kink or node in continuous)
+                    )
     return [new[y] for y in outputs], switches
 
 

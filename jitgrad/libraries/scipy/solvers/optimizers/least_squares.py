@@ -20,7 +20,15 @@ from jitgrad.ir.views import full
 from jitgrad.libraries.scipy.solvers.callbacks import bound, moves, real, scalar
 from jitgrad.libraries.scipy.solvers.compiled import Array
 from jitgrad.libraries.scipy.solvers.formulas import Formula, jacobian
-from jitgrad.libraries.scipy.solvers.hosted import COUNT, FLAG, NUMBER, Found, HostFunction, Made, Search
+from jitgrad.libraries.scipy.solvers.hosted import (
+    COUNT,
+    FLAG,
+    NUMBER,
+    HostFunction,
+    Made,
+    Search,
+    SearchResult,
+)
 from jitgrad.libraries.scipy.solvers.optimizers.constraints import array_or_matrix, bounds_by_side, derivative
 from jitgrad.libraries.scipy.solvers.optimizers.solutions import (
     Minimum,
@@ -89,7 +97,7 @@ def _fields(size: int, count: int) -> dict[str, Any]:
     return vectors | {"cost": NUMBER, "success": FLAG, "status": COUNT}
 
 
-def least_squares(*given: Any, **named: Any) -> Found:
+def least_squares(*given: Any, **named: Any) -> SearchResult:
     options = inspect.signature(optimize.least_squares).bind(*given, **named).arguments
     args, kwargs = options.pop("args", ()), options.pop("kwargs", None) or {}
     if (start := real(options.pop("x0"))).ndim > 1:
@@ -114,7 +122,7 @@ def least_squares(*given: Any, **named: Any) -> Found:
     if has_jacobian:
         x = fitted["x"].node
         fitted["jac"] = lambda: Tracer(with_slopes_of(search.fields["jac"], jacobian(residuals, x)))
-    return Found(search, **fitted)
+    return SearchResult(search, **fitted)
 
 
 def _whitened(deviations: Node, sigma: Node | None) -> Node:
@@ -219,13 +227,13 @@ def _linear(A: Any, b: Any) -> tuple[Any, Node, Formula]:
     return matrix, side, Formula.of(lambda x: [real(matrix @ Tracer(x)) - flat(side)], start)
 
 
-def lsq_linear(A: Any, b: Any, bounds: Any = _UNBOUNDED, *args: Any, **options: Any) -> Found:
+def lsq_linear(A: Any, b: Any, bounds: Any = _UNBOUNDED, *args: Any, **options: Any) -> SearchResult:
     matrix, side, residuals = _linear(A, b)
     limits, fields = bounds_by_side(bounds, matrix.shape[1]), _fields(*matrix.shape[::-1])
     search = Search(
         "lsq_linear", Made(optimize.lsq_linear, matrix, side, limits, *args, **options), nit=COUNT, **fields
     )
-    return Found(search, **_fitted(search, residuals, _cost(residuals, {}), limits))
+    return SearchResult(search, **_fitted(search, residuals, _cost(residuals, {}), limits))
 
 
 def _nnls(*args: Any, **options: Any) -> dict[str, object]:

@@ -7,7 +7,15 @@ from typing import Any
 from scipy import optimize
 
 from jitgrad.libraries.scipy.solvers.callbacks import as_arguments, bound, real, scalar
-from jitgrad.libraries.scipy.solvers.hosted import COUNT, FLAG, NUMBER, Found, HostFunction, Made, Search
+from jitgrad.libraries.scipy.solvers.hosted import (
+    COUNT,
+    FLAG,
+    NUMBER,
+    HostFunction,
+    Made,
+    Search,
+    SearchResult,
+)
 from jitgrad.libraries.scipy.solvers.optimizers.constraints import (
     bounds_by_variable,
     constraints_of,
@@ -40,7 +48,7 @@ def minimize(
     tol: Any = None,
     callback: Any = None,
     options: Any = None,
-) -> Found:
+) -> SearchResult:
     if real(x0).ndim > 1:
         raise ValueError("the start `x0` must be a vector")
     args, start = as_arguments(args), held(flat(real(x0)))
@@ -70,4 +78,4 @@ def minimize(
         limits if name in _WITH_BOUNDS else unlimited(start.size),
         [x for _, x in limited if name in _WITH_CONSTRAINTS],
     )
-    return Found(search, x=Tracer(x), fun=wrap(value))
+    return SearchResult(search, x=Tracer(x), fun=wrap(value))

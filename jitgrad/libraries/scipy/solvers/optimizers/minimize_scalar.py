@@ -14,7 +14,15 @@ from jitgrad.ir.node import Node
 from jitgrad.ir.surrogate import with_slopes_of
 from jitgrad.libraries.scipy.solvers.callbacks import Callback, State, as_arguments, bound, real, scalar
 from jitgrad.libraries.scipy.solvers.formulas import Formula, slope
-from jitgrad.libraries.scipy.solvers.hosted import COUNT, FLAG, NUMBER, Found, HostFunction, Made, Search
+from jitgrad.libraries.scipy.solvers.hosted import (
+    COUNT,
+    FLAG,
+    NUMBER,
+    HostFunction,
+    Made,
+    Search,
+    SearchResult,
+)
 from jitgrad.libraries.scipy.solvers.optimizers import brent
 from jitgrad.libraries.scipy.solvers.optimizers.solutions import one_order_higher
 from jitgrad.libraries.scipy.solvers.results import Record, Text, number
@@ -67,7 +75,7 @@ def _unbounded_minimum(f: HostFunction, bracket: Any, method: str, options: dict
     x = _stationary(
         State(x=found["x"], going=~found["success"], low=found["x"] - reach, high=found["x"] + reach), formula
     )
-    return Found(search, x=wrap(x), fun=wrap(with_slopes_of(found["fun"], formula(x))))
+    return SearchResult(search, x=wrap(x), fun=wrap(with_slopes_of(found["fun"], formula(x))))
 
 
 def minimize_scalar(

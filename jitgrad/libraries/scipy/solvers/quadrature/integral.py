@@ -87,8 +87,8 @@ def _with_derivatives(
     inputs = zip(formula.graph.inputs, (segments.edges, *formula.operands), strict=True)
     if not (moving := [binder for binder, x in inputs if moves(x)]):
         return mesh.total
-    if (switches := switches_of(formula, moving, kinks_move=True)) is not None and switches.moving:
-        found.append(crossings(switches.gaps, segments, mesh))
+    if (switches := switches_of(formula, moving, kinks_move=True)) is not None:
+        found.append(crossings(switches, segments, mesh))
     if (indices := table_indices(formula, moving)) is not None:
         found.append(knots(indices, segments))
     segments = cut(*found)

@@ -16,7 +16,7 @@ from jitgrad.ir.reductions import reduce, swap_last
 from jitgrad.ir.surrogate import with_slopes_of
 from jitgrad.ir.views import reshape
 from jitgrad.libraries.scipy.solvers.callbacks import Callback, as_arguments, bound, real, scalar
-from jitgrad.libraries.scipy.solvers.hosted import COUNT, FLAG, Found, HostFunction, Made, Search
+from jitgrad.libraries.scipy.solvers.hosted import COUNT, FLAG, HostFunction, Made, Search, SearchResult
 from jitgrad.libraries.scipy.solvers.optimizers.constraints import derivative
 from jitgrad.libraries.scipy.solvers.optimizers.solutions import (
     Minimum,
@@ -135,7 +135,7 @@ def fsolve(
 
 def _hosted_root(
     function: Callable[[Any], Any], x0: Any, method: str, jac: Any, tol: Any, callback: Any, options: Any
-) -> Found:
+) -> SearchResult:
     """MINPACK's methods take a vector, and the others keep the shape of the start."""
     is_minpack, is_joint = method.lower() in ("hybr", "lm"), jac and not callable(jac)
     start = held(flat(real(x0)) if is_minpack else real(x0))
@@ -163,7 +163,7 @@ def _hosted_root(
         x = moving_minimum(Minimum(x, cost(x)), success, cost, unlimited(x.size)).x
     else:
         x = moving_root(x, success, formula)
-    return Found(
+    return SearchResult(
         search, x=Tracer(x), fun=Tracer(with_slopes_of(search.fields["fun"], reshape(formula(x), shape)))
     )
 
