@@ -18,7 +18,7 @@ from jitgrad.ir.reductions import any_of
 from jitgrad.ir.views import reshape
 from jitgrad.libraries.scipy.solvers.formulas import Formula, binders_like
 from jitgrad.libraries.scipy.solvers.status import deferring_warnings, start_again, status_of, warn_if
-from jitgrad.libraries.scipy.solvers.vectors import FALSE, ZERO, first_true, held, rows_at
+from jitgrad.libraries.scipy.solvers.vectors import FALSE, ZERO, first_true, held, item, rows_at
 from jitgrad.tracer import Kind, Tracer, Unsupported, as_node, dispatch
 from jitgrad.tracer.flow import NEEDS_PYTHON, NO_EVENT
 from jitgrad.tracer.trace import current_trace
@@ -203,10 +203,9 @@ class Callback:
             callback._recall(final)
         return final
 
-    def conclude_at(self, is_noted: Node, arguments: Sequence[Node]) -> None:
+    def conclude_at(self, event: Node, flags: Node, arguments: Sequence[Node]) -> None:
         """`conclude`, after calls from the host, of which the one at `arguments` may have gone wrong."""
-        event, *flags = self.watched.all(*arguments)[len(self.formula.graph.outputs) :]
-        self._note(select(is_noted, event, NO_EVENT), arguments, [is_noted & x for x in flags])
+        self._note(event, arguments, [item(flags, k) for k in range(flags.size)])
         self.conclude()
 
     def conclude(self) -> None:

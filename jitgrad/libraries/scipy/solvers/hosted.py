@@ -104,20 +104,21 @@ class _CallbackFailed(BaseException):
 
 
 class _Caller:
-    """A `HostFunction` in one run. It keeps the arguments at which the function went wrong, or warned."""
+    """A `HostFunction` in one run. It keeps its warnings, and how and where it went wrong."""
 
     def __init__(self, function: _Prepared, operands: Sequence[Array]) -> None:
         self._function, self._run = function, function.compiled.given(operands[function.operands])
         self.culprits: Sequence[Array] = operands[function.examples]
-        self.is_noted = False
+        self.event, self.flags = 0, np.zeros(function.warnings, bool)
 
     def __call__(self, *arguments: Array) -> object:
         outputs = self._run(*arguments)
         event, *flags = outputs[self._function.width :]
-        if event or any(flags):
-            pairs = zip(arguments, self.culprits, strict=True)
-            self.culprits, self.is_noted = [np.array(x).reshape(y.shape) for x, y in pairs], True
+        if flags:
+            self.flags |= flags
         if event:
+            pairs = zip(arguments, self.culprits, strict=True)
+            self.culprits, self.event = [np.array(x).reshape(y.shape) for x, y in pairs], int(event)
             raise _CallbackFailed
         return _filled(self._function.result, outputs, lambda x: x)
 
@@ -130,6 +131,10 @@ class _Prepared(NamedTuple):
     width: int  # the number of its own outputs, after which come its event and its warnings
     operands: slice
     examples: slice
+
+    @property
+    def warnings(self) -> int:
+        return len(self.compiled.graph.outputs) - self.width - 1
 
 
 class _Job:
@@ -158,7 +163,7 @@ class _Job:
             pass
         except Exception as error:
             self.latest.outcome, failed = error, True
-        return [failed, *found, *(x for caller in callers for x in (caller.is_noted, *caller.culprits))]
+        return [failed, *found, *(y for x in callers for y in (x.event, x.flags, *x.culprits))]
 
 
 @dataclass(frozen=True)
@@ -210,13 +215,15 @@ class Search(Inert):
             for x in functions
         ]  # fmt: skip
         self._job = _Job(described, prepared, list(fields))
-        notes = [form for x in functions for form in (FLAG, *((y.shape, y.dtype) for y in x.examples))]
+        notes: list[Form] = []
+        for function, ready in zip(functions, prepared, strict=True):
+            notes += [COUNT, ((ready.warnings,), BOOL), *((x.shape, x.dtype) for x in function.examples)]
         given = [current_trace().flow.is_reached(), *map(held, operands)]
         found = iter(call(_routine(solver), given, [FLAG, COUNT, *fields.values(), *notes], job=self._job))
         failed, self._message = next(found), next(found)
         self.fields = dict(zip(fields, found, strict=False))
         for function in functions:
-            function.callback.conclude_at(next(found), [next(found) for _ in function.examples])
+            function.callback.conclude_at(next(found), next(found), [next(found) for _ in function.examples])
         if status_of(failed):
             raise self.outcome("fails")
 
