@@ -20,7 +20,6 @@ from jitgrad.frontend.access import OnFirstRead
 from jitgrad.frontend.control.branches import explore
 from jitgrad.frontend.control.snapshot import Opaque, Snapshot
 from jitgrad.frontend.trees import paired_parts, with_leaves
-from jitgrad.guards.barrier import shallow_state
 from jitgrad.guards.externals import are_identical
 from jitgrad.guards.overlap import overlap
 from jitgrad.guards.reach import Reach, names_in
@@ -31,7 +30,14 @@ from jitgrad.tracer.array import Kind, Tracer
 from jitgrad.tracer.containers import map_nested, nested_leaves
 from jitgrad.tracer.convert import as_node, is_plain_numeric, is_traced_array, tracer_behind
 from jitgrad.tracer.errors import TraceError
-from jitgrad.tracer.instances import is_plain_instance, new_instance, refill, set_state, state_of
+from jitgrad.tracer.instances import (
+    is_plain_instance,
+    new_instance,
+    refill,
+    set_state,
+    shallow_state,
+    state_of,
+)
 from jitgrad.tracer.kinds import CONTAINERS, MISSING, class_member, is_atom
 from jitgrad.tracer.trace import callee, check, current_trace
 
@@ -69,8 +75,8 @@ class Copy:
         cls, state = type(old), state_of(new)
         fields = {x.name for x in dataclasses.fields(old)}
         for name in state.keys() - fields:
-            if isinstance(class_member(cls, name), functools.cached_property):
-                del vars(new)[name], state[name]
+            if isinstance(member := class_member(cls, name), functools.cached_property):
+                vars(new)[name] = OnFirstRead(functools.partial(_recached, new, member, state.pop(name)))
         if not (others := {name: x for name, x in state.items() if name not in fields and not _is_label(x)}):
             return
         derived = _derived(new, {name: state[name] for name in fields if name in state}, others)
@@ -178,6 +184,15 @@ def _derived(copy: Any, fields: dict[str, Any], others: dict[str, Any]) -> dict[
         return dict.fromkeys(others if is_named else (), MISSING)
     names = (name for name in others if any(has_gradient(state.get(name)) for state in states))
     return {name: states[0][name] if len(states) == 1 else MISSING for name in names}
+
+
+def _recached(copy: Any, cached: functools.cached_property[Any], stored: Any) -> Any:
+    """A cached property is computed again for the sake of its gradient, and must come out as it is held."""
+    name, value = str(cached.attrname), callee(cached.func)(copy)
+    if not Reach(current_guards(), [value], into_hooked=True).has_gradient:
+        return stored.read() if type(stored) is OnFirstRead else stored
+    vars(copy)[name] = _verified(type(copy), name, stored, value)
+    return value
 
 
 def _refuse(cls: type, name: str) -> NoReturn:

@@ -6,11 +6,13 @@ import functools
 import operator
 import threading
 import types
+import weakref
 from collections.abc import Callable
 from typing import Any, NoReturn
 
 import numpy as np
 
+from jitgrad.guards.barrier import Barrier
 from jitgrad.guards.externals import External
 from jitgrad.guards.reach import Reach
 from jitgrad.guards.reads import Guards, current_guards
@@ -86,6 +88,10 @@ def _member(guards: Guards, cls: type, name: str) -> Any:
 def lookup(cls: type, name: str, after: type | None = None, is_guarded: bool = True) -> Any:
     """What the class or its bases hold under `name`, after this call's writes; `MISSING` if nothing."""
     guards, bases = current_guards(), cls.__mro__
+    if len(bases) > 2 and is_guarded and is_user_class(cls):  # its `__bases__` can be assigned
+        guards.prologue.require(
+            f"{guards.prologue.constant(cls)}.__mro__ is {guards.prologue.constant(bases)}"
+        )
     for base in bases if after is None else bases[bases.index(after) + 1 :]:
         external = guards.externals.get(id(base))
         if external is not None and (setattr, name) in external.writes:
@@ -129,6 +135,19 @@ def _bind(member: Any, instance: Any, cls: type, name: str) -> Any:
 
 def _unreadable(name: str, instance: object) -> NoReturn:
     raise AttributeError(f"property '{name}' of '{type(instance).__name__}' object has no getter")
+
+
+def _name_of(member: Any) -> str:
+    return str(getattr(member.fget if isinstance(member, property) else member, "__name__", ""))
+
+
+def get_through(member: Any, instance: Any, cls: type | None = None) -> Any:
+    """`__get__` of a property or a slot."""
+    if instance is None:
+        return member
+    if isinstance(member, property):
+        return callee(member.fget or functools.partial(_unreadable, ""))(instance)
+    return use(_field(member, instance, member.__name__))
 
 
 def special_method(value: object, name: str) -> Callable[..., Any] | None:
@@ -319,12 +338,27 @@ def _has_python_attributes(owner: object) -> bool:
     if isinstance(owner, type):
         return is_python_class(owner) and not is_numerical_class(owner) and not is_own_class(owner)
     if is_numerical_class(cls):
-        return id(owner) in current_guards().built
+        return id(owner) in current_guards().built or isinstance(owner, dict)
     return cls is types.SimpleNamespace or (is_python_class(cls) and not isinstance(owner, threading.local))
+
+
+def _referent(proxy: Any) -> Any:
+    return proxy.__init__.__self__
+
+
+def _behind(proxy: Any) -> Any:
+    """The object that a weak proxy stands for."""
+    guards = current_guards()
+    if (external := guards.externals.get(id(proxy))) is None:
+        return _referent(proxy)
+    expression = guards.prologue.call(_referent, external.ref.name)
+    return guards.read(external, _referent, expression, lambda: _referent(proxy))
 
 
 def get_attribute(owner: Any, name: str) -> Any:
     cls = type(owner)
+    if cls in weakref.ProxyTypes:
+        return get_attribute(_behind(owner), name)
     if cls is Tracer or cls is Selected:
         if name in ("shape", "size") and is_padded(owner):
             return owner.sizes() if name == "shape" else owner.elements()
@@ -369,6 +403,7 @@ def get_attribute(owner: Any, name: str) -> Any:
 
 
 def set_attribute(owner: Any, name: str, value: Any) -> None:
+    owner = _behind(owner) if type(owner) in weakref.ProxyTypes else owner
     special, rest = ("__delattr__", ()) if value is MISSING else ("__setattr__", (value,))
     cls = class_of(owner)
     method = lookup(cls, special)
@@ -389,10 +424,7 @@ def store_attribute(owner: Any, name: str, value: Any) -> None:
             f"cannot trace a change to `{name}` of a {owner.original_class().__name__}. Make a new one"
         )
     if type(member) is property:
-        if (setter := member.fset if rest else member.fdel) is None:
-            action = "setter" if rest else "deleter"
-            raise AttributeError(f"property '{name}' of '{class_of(owner).__name__}' object has no {action}")
-        callee(setter)(owner, *rest)
+        set_through(member, owner, value)
     elif (
         type(owner) is Subclassed
         and getattr(member, "__objclass__", None) is np.ndarray
@@ -408,6 +440,18 @@ def store_attribute(owner: Any, name: str, value: Any) -> None:
         )
     else:
         store_own(owner, name, value)
+
+
+def set_through(member: Any, owner: Any, value: Any = MISSING) -> None:
+    """`__set__` or `__delete__` of a property or a slot."""
+    current_guards().trace.flow.note_effect()
+    name, rest = _name_of(member), () if value is MISSING else (value,)
+    if not isinstance(member, property):
+        return _store_field(member, owner, name, value)
+    if (setter := member.fset if rest else member.fdel) is None:
+        action = "setter" if rest else "deleter"
+        raise AttributeError(f"property '{name}' of '{class_of(owner).__name__}' object has no {action}")
+    callee(setter)(owner, *rest)
 
 
 def _store_field(field: Any, owner: Any, name: str, value: Any) -> None:
@@ -479,6 +523,8 @@ def store_own(owner: Any, name: str, value: Any) -> None:
         external.writes[setattr, name] = value
     else:
         guards.write_key(namespace, name, value)
+    if isinstance(owner, type) and name.startswith("__") and name.endswith("__"):  # builtins read it unseen
+        Barrier(guards, f"it assigns a class's {name}", ()).close()
 
 
 def _set_array_attribute(array: Tracer, name: str, value: Any) -> None:

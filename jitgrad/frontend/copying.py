@@ -13,6 +13,8 @@ from typing import Any
 
 from jitgrad.frontend import access, untraced
 from jitgrad.frontend.purity import is_object
+from jitgrad.guards import draws
+from jitgrad.guards.reach import Reach
 from jitgrad.guards.reads import current_guards
 from jitgrad.tracer.array import Tracer
 from jitgrad.tracer.instances import (
@@ -101,7 +103,8 @@ def _duplicate(value: Any, change: Callable[[Any], Any], memo: dict[int, Any]) -
 
 
 def _by_library(function: Any, value: Any, *rest: Any) -> Any:
-    if is_object(value) and untraced.sees_outside([value]):
+    generators = Reach(current_guards(), [value]).generators if is_object(value) else []
+    if (is_object(value) and untraced.sees_outside([value])) or any(map(draws.is_outside, generators)):
         return untraced.call_on_values(function, (value,), {}, "it copies a library's object", is_pure=False)
     duplicate = function(value, *rest)
     if duplicate is not value and id(value) in current_guards().made:

@@ -58,7 +58,14 @@ def _prepared(function: types.FunctionType) -> Callable[..., Any]:
         return sourceless.entered(function)
     guards = current_guards()
     external = guards.root(function)
-    if prepare not in external.reads:
+    defaults, keywords = (
+        guards.use(guards.read_attribute(external, name))
+        if external.writes or getattr(function, name)
+        else None
+        for name in ("__defaults__", "__kwdefaults__")
+    )
+    key = prepare, id(defaults), id(keywords)
+    if key not in external.reads:
         if not is_library_file(function.__code__.co_filename) or external.ref.is_argument:
             guards.prologue.require(
                 f"{external.ref.name}.__code__ is {guards.prologue.constant(function.__code__)}"
@@ -66,8 +73,6 @@ def _prepared(function: types.FunctionType) -> Callable[..., Any]:
         if not external.ref.is_argument:
             for cell in function.__closure__ or ():
                 guards.adopt(guards.prologue.root(cell), cell)  # an argument may share it in this call only
-        defaults = function.__defaults__ and guards.read_attribute(external, "__defaults__")
-        keywords = function.__kwdefaults__ and guards.use(guards.read_attribute(external, "__kwdefaults__"))
         hooks = Scope(function)
         linecache.lazycache(function.__code__.co_filename, function.__globals__)
         code = _rewritten_code(function.__code__, function.__code__.co_filename)
@@ -78,8 +83,8 @@ def _prepared(function: types.FunctionType) -> Callable[..., Any]:
             closure = tuple(cells[name] for name in code.co_freevars)
             prepared = types.FunctionType(code, function.__globals__, function.__name__, defaults, closure)
             prepared.__kwdefaults__ = keywords
-        external.reads[prepare] = prepared
-    return external.reads[prepare]
+        external.reads[key] = prepared
+    return external.reads[key]
 
 
 def unhooked(function: Any) -> Any:

@@ -255,6 +255,10 @@ def ordering(key: Any, values: Iterable[object]) -> Callable[[Any], Any] | None:
     return lambda value: _Ordered(access.use(callee(key)(value)))
 
 
+def is_iterable(value: object) -> bool:
+    return hasattr(type(value), "__iter__") or hasattr(type(value), "__getitem__")
+
+
 def iterate(value: Any) -> Any:
     """Something that iterates as `value` does, and that compiled code can be given."""
     if type(value) is str:

@@ -154,6 +154,10 @@ def _isinstance(value: Any, classes: Any, /) -> bool:
     external, original = guards.find(value), _original_class(value)
     if external is None or type(classes) is type:
         return isinstance(value, classes) if original is None else issubclass(original, classes)
+    if getattr(classes, "_is_runtime_protocol", False) and classes not in type(external.value).__mro__:
+        members = typing._get_protocol_attrs(classes)  # type: ignore[attr-defined]
+        if not all(callable(getattr(classes, name, None)) for name in members):
+            return all(_hasattr(value, name) for name in sorted(members))
     found = isinstance(external.value, classes)  # an abstract class may gain members
     guards.prologue.require(
         f"isinstance({external.ref.name}, {guards.prologue.constant(classes)}) is {found}"
@@ -191,8 +195,11 @@ replaces(object.__setattr__)(lambda *args: access.store_attribute(*args))
 replaces(object.__init__)(lambda *args, **options: None)
 replaces(object.__delattr__)(lambda owner, name: access.store_attribute(owner, name, MISSING))
 replaces(type.__setattr__)(access.store_attribute)
-replaces(object.__getattribute__)(access.object_attribute)
-replaces(type.__getattribute__)(access.type_attribute)
+replaces(object.__getattribute__)(lambda *args: access.use(access.object_attribute(*args)))
+replaces(type.__getattribute__)(lambda *args: access.use(access.type_attribute(*args)))
+for _descriptor in (property, types.MemberDescriptorType):
+    replaces(_descriptor.__get__)(access.get_through)
+    replaces(_descriptor.__set__, _descriptor.__delete__)(access.set_through)
 replaces(object.__new__)(object.__new__)
 replaces(super)(access.Super)
 replaces(operator.setitem)(set_item)

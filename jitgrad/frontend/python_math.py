@@ -103,9 +103,7 @@ def _math_error(overflowed: int) -> Exception:
 def _on_tracers(
     original: Callable[..., Any], traced: Callable[..., Any], /, *args: Any, **options: Any
 ) -> Any:
-    args = tuple(
-        list(protocols.iterate(x)) if is_object(x) and hasattr(type(x), "__iter__") else x for x in args
-    )
+    args = tuple(list(protocols.iterate(x)) if is_object(x) and protocols.is_iterable(x) else x for x in args)
     return (traced if is_traced(args, options) else original)(*args, **options)
 
 

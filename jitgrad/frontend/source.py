@@ -25,7 +25,8 @@ def _texts(code: types.CodeType) -> Iterator[str]:
     """The texts that `code` may have been compiled from."""
     if code.co_filename == "<string>" and sys.argv[:1] == ["-c"] and len(sys.orig_argv) > len(sys.argv):
         yield sys.orig_argv[-len(sys.argv)]
-    yield "".join(linecache.getlines(code.co_filename))
+    frozen = sys.modules.get(code.co_filename.removeprefix("<frozen ").removesuffix(">"))
+    yield "".join(linecache.getlines(getattr(frozen, "__file__", None) or code.co_filename))
     if hasattr(linecache, "_getlines_from_code"):  # where the newest prompts keep their text
         yield "".join(linecache._getlines_from_code(code))
     if code.co_filename in ("<stdin>", "<console>") and "readline" in sys.modules:

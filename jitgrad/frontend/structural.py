@@ -11,7 +11,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from jitgrad.frontend import access, protocols, untraced
-from jitgrad.frontend.callbacks import as_callback, routed
+from jitgrad.frontend.callbacks import routed
 from jitgrad.frontend.control import tables
 from jitgrad.frontend.purity import holds_objects, is_object, package_of
 from jitgrad.guards.reads import current_guards
@@ -214,7 +214,4 @@ def _for_itertools(function: Any, value: Any) -> Any:
         return value
     if function == itertools.chain.from_iterable:
         return map(protocols.iterate, protocols.iterate(value))
-    is_iterable = hasattr(type(value), "__iter__") or hasattr(type(value), "__getitem__")
-    return (
-        protocols.iterate(value) if is_iterable else routed(value) if callable(value) else as_callback(value)
-    )
+    return protocols.iterate(value) if protocols.is_iterable(value) else routed(value)

@@ -53,6 +53,7 @@ from jitgrad.frontend.purity import (
 from jitgrad.frontend.structural import call_structural
 from jitgrad.frontend.text_code import unless_parsed
 from jitgrad.guards.draws import GENERATORS, is_draw
+from jitgrad.guards.externals import Construction
 from jitgrad.guards.reach import Reach
 from jitgrad.guards.reads import current_guards
 from jitgrad.guards.side_effects import has_writes
@@ -80,7 +81,7 @@ from jitgrad.tracer.provenance import blamed_source, is_installed_file, is_own_f
 from jitgrad.tracer.ragged import Ragged
 from jitgrad.tracer.registry import PLUG_IN_CALLS, Verbatim, load_plug_ins, replaces, traced_version
 from jitgrad.tracer.selected.calls import call_curve
-from jitgrad.tracer.stand_in import ArrayStandIn, Curve
+from jitgrad.tracer.stand_in import ArrayStandIn, Curve, StandIn
 from jitgrad.tracer.subclasses import Subclassed, class_of
 from jitgrad.tracer.trace import Retrace, Untraceable
 
@@ -254,7 +255,8 @@ def _only_prints(function: Any) -> bool:
         function is print
         or function is warnings.warn
         or is_logger
-        or (module in ("logging", "pprint") and not isinstance(function, type))
+        or (module == "logging" and not isinstance(function, type))
+        or (module == "pprint" and getattr(function, "__name__", "") in ("pprint", "pp"))
     )
 
 
@@ -433,8 +435,12 @@ def _call_rule(function: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> An
         return untraced.call_on_values(function, args, kwargs, _NO_RULE, is_pure=False)
     if type(owner) is np.ndarray and is_numeric(owner.dtype):
         constant = asarray(owner)
-        constant.writeable = False  # the array belongs to a library's object, which would not see a write
+        constant.buffer.on_write = lambda: guards.trace.refuse(
+            "cannot trace a write into an array that a library's object holds. Write into a copy of it"
+        )
         return getattr(constant, function.__name__)(*args, **kwargs)
+    if isinstance(owner, np.ndarray) and function.__name__ == "__setitem__":  # not the trace's to write to
+        return call_without_rule(function, args, kwargs, "it writes to an array that is not traced")
     if isinstance(function, np.vectorize):
         function = copy.copy(function)
         function.pyfunc = as_callback(function.pyfunc)
@@ -451,6 +457,8 @@ def _call_rule(function: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> An
     ):
         return function(*args, **kwargs)
     result = dispatch.call(function, *args, **kwargs)
+    if isinstance(function, type) and isinstance(result, StandIn):
+        guards.constructions[id(result)] = Construction(functools.partial(function, *args, **kwargs), result)
     return dispatch.lift(result) if type(result) is np.ndarray else result
 
 
@@ -505,11 +513,15 @@ def _new_generator(cls: type, args: Sequence[Any], kwargs: dict[str, Any]) -> An
 def _has_instances(operands: Sequence[object]) -> bool:
     """Whether Python code of the standard library would read the attributes of an object, or call one."""
     leaves = (x for x in nested_leaves(operands) if is_object(x) and not isinstance(x, type))
-    guards = current_guards()
-    return any(
-        is_user_class(class_of(x)) or (id(x) in guards.externals and has_only_attributes(type(x)))
-        for x in leaves
-    ) or _wraps_users_code(operands[0])
+    return any(map(_is_instance_to_trace, leaves)) or _wraps_users_code(operands[0])
+
+
+def _is_instance_to_trace(value: object) -> bool:
+    """The user's, one from outside, or one that leads to those, as the view of a mapping does."""
+    if is_user_class(class_of(value)) or not has_only_attributes(type(value)):
+        return is_user_class(class_of(value))
+    reach = Reach(current_guards(), [value], into_hooked=True)
+    return bool(reach.externals) or reach.has_function or id(value) in current_guards().externals
 
 
 def _wraps_users_code(function: object) -> bool:

@@ -10,7 +10,6 @@
 
 from __future__ import annotations
 
-import pickle
 import types
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
@@ -20,7 +19,7 @@ import numpy as np
 from jitgrad.frontend.observer import Observer
 from jitgrad.frontend.purity import holds_objects, is_object, package_of
 from jitgrad.guards import draws, steps
-from jitgrad.guards.barrier import Barrier, shallow_state
+from jitgrad.guards.barrier import Barrier, take_in_writes
 from jitgrad.guards.externals import are_identical
 from jitgrad.guards.prologue import Ref
 from jitgrad.guards.reach import Reach
@@ -28,18 +27,13 @@ from jitgrad.guards.reads import current_guards
 from jitgrad.tracer import dispatch
 from jitgrad.tracer.array import Tracer
 from jitgrad.tracer.containers import contents, nested_leaves
-from jitgrad.tracer.convert import carries_gradient
-from jitgrad.tracer.instances import is_plain_instance, state_of
+from jitgrad.tracer.convert import carries_gradient, is_plain_numeric
+from jitgrad.tracer.instances import is_plain_instance, shallow_state, state_of
 from jitgrad.tracer.kinds import CONTAINERS, MISSING, is_atom, is_bound_method, is_own_class
 from jitgrad.tracer.provenance import user_source
 
 # Their objects order the work of threads, which may read or change anything in between.
 SYNCHRONISING = ("thread", "threading", "queue", "multiprocessing", "concurrent", "asyncio")
-
-
-def _stream(generator: Any) -> bytes:
-    seeds = getattr(getattr(generator, "bit_generator", None), "seed_seq", None)
-    return pickle.dumps((draws.get_state(generator), getattr(seeds, "n_children_spawned", None)))
 
 
 def _made_here(roots: Sequence[object]) -> dict[int, Any]:
@@ -164,9 +158,8 @@ class _Call:
         except Exception:
             self._end_effects(None, has_failed=True)
             raise
-        for array, copy in zip(given, before, strict=False):
-            if array.tobytes() != copy.tobytes():
-                self._keep_write(array, copy)
+        if any(x.tobytes() != y.tobytes() for x, y in zip(given, before, strict=False)):
+            take_in_writes(guards, f"it lets {self._name} write to an array", given, before)
         return operands.take_back(result, self._end_effects, as_whole=True)
 
     def _begin_with(self, given: list[Any]) -> None:
@@ -175,19 +168,12 @@ class _Call:
         if self._barrier is not None and given:
             self._barrier.watch(given)
 
-    def _keep_write(self, array: Any, before: Any) -> None:
-        """A step has changed an input. Between barriers, the program keeps what it was."""
-        now, array[...] = array.copy(), before
-        barrier = Barrier(self._guards, f"it lets {self._name} write to an array", [array])
-        array[...] = now
-        barrier.close()
-
     def observed(self, operands: dispatch.PlainOperands | None, admit: Callable[[Any], Any]) -> Any:
         """Without `operands`, the function takes tracers as they are, and draws nothing."""
         guards, observer = self._guards, Observer(self._begin_effects, is_builtin=operands is None)
         args, kwargs = (self._args, self._kwargs) if operands is None else (operands.args, operands.kwargs)
         generators = [] if operands is None else self._outside_generators()
-        states = [(x, draws.get_state(x), _stream(x)) for x in generators]
+        states = [(x, draws.get_state(x), draws.stream_of(x)) for x in generators]
         objects = [
             (x, shallow_state(x))
             for x in nested_leaves([self._owner, args, kwargs])
@@ -199,7 +185,7 @@ class _Call:
             if self._step is not None and isinstance(error, Exception):
                 guards.log.note(self._key, None, error)
             for generator, state, stream in states:
-                if _stream(generator) != stream and not guards.trace.unreplayable:
+                if draws.stream_of(generator) != stream and not guards.trace.unreplayable:
                     draws.keep_state(generator, state)
             if (self._step or self._barrier) and isinstance(error, Exception):
                 self._end_effects(None, has_failed=True)
@@ -213,14 +199,21 @@ class _Call:
                 else operands.take_back(result, self._end_effects, as_whole=True)
             )
         if operands is None:
-            return result
-        if drawn := [(x, state) for x, state, stream in states if _stream(x) != stream]:
+            return guards.use(result)
+        if drawn := [(x, state) for x, state, stream in states if draws.stream_of(x) != stream]:
             is_repeatable = not observer.has_called_back and all(
                 are_identical(shallow_state(x), y) for x, y in objects
             )
             return self._as_draw(result, operands, drawn, is_repeatable)
         self._note_made(result, operands, generators)
-        return operands.take_back(result, admit)
+        return operands.take_back(result, lambda x: x if self._is_untraced_view(x) else admit(x))
+
+    def _is_untraced_view(self, result: object) -> bool:
+        """Whether it shares the memory of an array that no tracer stands for, as a field of records does."""
+        owners = (
+            x for x in (self._owner, *self._args) if isinstance(x, np.ndarray) and not is_plain_numeric(x)
+        )
+        return type(result) is np.ndarray and any(np.may_share_memory(result, x) for x in owners)
 
     def _outside_generators(self) -> list[Any]:
         has_objects = holds_objects([self._owner, self._args, self._kwargs])
@@ -230,7 +223,8 @@ class _Call:
     def _note_made(self, result: object, operands: dispatch.PlainOperands, outside: list[Any]) -> None:
         for value in filter(is_object, nested_leaves(result)):
             reach = Reach(self._guards, [value])
-            self._guards.made.update({id(x): x for x in reach.generators if not any(x is y for y in outside)})
+            new = (x for x in reach.generators if not self._guards.find(x))
+            self._guards.made.update({id(x): x for x in new if not any(x is y for y in outside)})
             for tracer in operands.lenders([x for x in reach.arrays if isinstance(x, np.ndarray)]):
                 self._guards.borrowers[id(value)] = value, tracer, tracer.buffer.node
 
@@ -260,11 +254,13 @@ def _apply(function: Callable[..., object], args: Sequence[object], kwargs: dict
     return function(*args, **kwargs)
 
 
-def sees_outside(operands: Sequence[object]) -> bool:
-    """Whether code that looks into `operands` could read what has no guard."""
+def sees_outside(operands: Sequence[object], may_write: object = False) -> bool:
+    """Whether code that looks into `operands` could read what has no guard, or write outside the call."""
     if not holds_objects(operands):
         return False
     guards = current_guards()
+    if may_write:
+        guards.wholly_guarded.clear()
     reach = Reach(guards, operands)
     has_records = any(id(x) in guards.trace.unguarded for x in reach.arrays)
     has_inputs = not guards.wholly_guarded and any(id(x) in guards.externals for x in reach.arrays)

@@ -20,15 +20,9 @@ from jitgrad.guards.side_effects import has_writes, written_arrays
 from jitgrad.ir.routines.host import on_host
 from jitgrad.tracer.array import Kind, Tracer
 from jitgrad.tracer.containers import contents, nested_leaves
-from jitgrad.tracer.instances import container_base, plain_copy, state_of
+from jitgrad.tracer.instances import plain_copy, shallow_state, state_of
 from jitgrad.tracer.kinds import MISSING, beside, is_array, is_atom, is_numeric
 from jitgrad.tracer.storage import Buffer
-
-
-def shallow_state(value: Any) -> list[object]:
-    """What an object holds directly, to be compared by identity."""
-    items = contents(plain_copy(value)) if container_base(type(value)) else []
-    return [*items, *contents(state_of(value))]
 
 
 def _bytes_of(array: Any) -> bytes:
@@ -151,3 +145,16 @@ class Barrier:
         if _bytes_of(memory) != known.tobytes():
             entry.stored = guards.new_drawn_input(memory.copy()).node
             entry.tracer.buffer.replace(entry.stored)
+
+
+def take_in_writes(guards: Guards, reason: str, arrays: Sequence[Any], copies: Sequence[Any]) -> None:
+    """A barrier around code that has run already. The program keeps what `arrays` held before: `copies`."""
+    changed = [(x, y, x.copy()) for x, y in zip(arrays, copies, strict=False) if x.tobytes() != y.tobytes()]
+    for array, before, _ in changed:
+        array[...] = before
+    try:
+        barrier = Barrier(guards, reason, arrays)
+    finally:
+        for array, _, now in changed:
+            array[...] = now
+    barrier.close()

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import pickle
 import random
 from typing import Any
 
@@ -29,6 +30,11 @@ def get_state(generator: Any) -> Any:
     if isinstance(generator, np.random.Generator):
         return generator.bit_generator.state
     return generator.getstate() if isinstance(generator, random.Random) else generator.get_state(legacy=False)
+
+
+def stream_of(generator: Any) -> bytes:
+    seeds = getattr(getattr(generator, "bit_generator", None), "seed_seq", None)
+    return pickle.dumps((get_state(generator), getattr(seeds, "n_children_spawned", None)))
 
 
 def set_state(generator: Any, state: Any) -> None:

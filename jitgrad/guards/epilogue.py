@@ -51,7 +51,7 @@ from jitgrad.tracer.kinds import (
     is_user_function,
 )
 from jitgrad.tracer.selected.array import is_padded
-from jitgrad.tracer.stand_in import StandIn
+from jitgrad.tracer.stand_in import Recipe, StandIn
 from jitgrad.tracer.storage import Packed, Reshaped, Windowed
 from jitgrad.tracer.trace import callee
 
@@ -138,11 +138,16 @@ class Epilogue:
             self.lines.append(f"if {output} is not {name}: {self._prologue.call(_overwrite, name, output)}")
         given_away = list(guards.given_away.values()) if is_last else []
         self._built |= {id(x): self._prologue.constant(x) for x in guards.given_away.values()}
-        changed = [external for external in list(guards.externals.values()) if self._write_back(external)]
-        require_distinct(guards, changed)
-        self.lines += [f"{self._prologue.constant(x)}()" for x in guards.last_effects]
+        copies = [(self._prologue.constant(x), y) for x, y in guards.stored.values() if self._is_fillable(y)]
+        self._built |= {id(model): name for name, model in copies}
+        self.made |= copies
         for value in given_away:
             self._fill(self._prologue.constant(value), value)
+        for name, model in copies:  # made at a barrier, and kept up to date since
+            self._fill(name, model)
+        changed = [external for external in list(guards.externals.values()) if self._write_back(external)]
+        require_distinct(guards, changed)
+        self.lines += [f"{self._build_new(x)}()" for x in guards.last_effects]
         self._is_result = True
         self.lines.append(f"result = {self._build(result)}")
 
@@ -205,12 +210,21 @@ class Epilogue:
             self.lines.append(f"{name} = {expression}")
         return known[id(original)]
 
+    def _recipe(self, stand_in: StandIn) -> Recipe | None:
+        """One that its class has written, or else the call that made it, if nothing has changed since."""
+        made = self._guards.constructions.get(id(stand_in))
+        is_repeatable = made and type(stand_in).rebuild is StandIn.rebuild and made.is_unchanged()
+        return made.recipe() if made and is_repeatable else stand_in.rebuild()
+
+    def _is_fillable(self, value: Any) -> bool:
+        return type(value) in CONTAINERS or (not isinstance(value, ATOMS) and self._is_made_of_parts(value))
+
     def _is_made_of_parts(self, value: Any) -> bool:
         cls = type(value)
         if (
             cls in CONTAINERS
             or isinstance(value, Tracer)
-            or (isinstance(value, StandIn) and value.rebuild() is not None)
+            or (isinstance(value, StandIn) and self._recipe(value) is not None)
         ):
             return False
         is_known = not is_numerical_class(cls) or id(value) in self._guards.built
@@ -286,7 +300,7 @@ class Epilogue:
     def _build_kept_array(self, tracer: Tracer) -> str:
         """An array that the function keeps stays a view of whatever it was a view of."""
         for alias, fault in tracer.buffer.aliases.items():
-            if id(alias) in self._built:  # the two are one array in some calls
+            if id(alias) in self._built or id(alias) in self._origins:  # the two are one array in some calls
                 fault()
         if is_padded(tracer) and not tracer.padded.lenses:
             return self._build_once(tracer.buffer, lambda: self._build_array(tracer))
@@ -336,7 +350,7 @@ class Epilogue:
                 return prologue.call(getattr, self._build(value.__self__), prologue.text(name))
         elif cls is types.MethodType:
             return prologue.call(cls, self._build(value.__func__), self._build(value.__self__))
-        if isinstance(value, StandIn) and (recipe := value.rebuild()) is not None:
+        if isinstance(value, StandIn) and (recipe := self._recipe(value)) is not None:
             build, parts = recipe
             return prologue.call(build, *map(self._build, parts))
         is_defined_outside = is_user_function(value) and not is_hooked(value.__code__, value.__globals__)

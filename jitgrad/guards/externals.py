@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+import functools
 import operator
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field, replace
@@ -12,7 +13,10 @@ from jitgrad.guards.prologue import Ref
 from jitgrad.ir.node import Node
 from jitgrad.tracer.array import Tracer
 from jitgrad.tracer.containers import contents
+from jitgrad.tracer.convert import tracers_in
 from jitgrad.tracer.flow import FlowHistory
+from jitgrad.tracer.instances import shallow_state
+from jitgrad.tracer.stand_in import Recipe
 
 
 @dataclass
@@ -74,6 +78,24 @@ class External:
     @property
     def is_written(self) -> bool:
         return bool(self.writes or self.appended) or self.is_refilled
+
+
+class Construction:
+    """A call of a library's class, for which its rule has made a stand-in."""
+
+    def __init__(self, call: functools.partial[object], stand_in: object) -> None:
+        self._call, self._stand_in = call, stand_in
+        self._before = self._state()
+
+    def _state(self) -> list[object]:
+        parts = shallow_state(self._stand_in)
+        return [*parts, *(x.buffer.node for x in tracers_in((self._call.args, self._call.keywords, parts)))]
+
+    def is_unchanged(self) -> bool:
+        return are_identical(self._state(), self._before)
+
+    def recipe(self) -> Recipe:
+        return operator.call, (self._call,)
 
 
 def are_identical(a: list[Any], b: list[Any]) -> bool:

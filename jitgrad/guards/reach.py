@@ -2,25 +2,30 @@
 
 from __future__ import annotations
 
+import array
+import ctypes
 import functools
 import gc
+import mmap
 import operator
 import types
+import zlib
 from collections.abc import Iterable, Iterator
 from typing import Any
 
 import numpy as np
 
-from jitgrad.guards.draws import is_generator
+from jitgrad.guards.draws import NUMPY_GLOBAL, PYTHON_GLOBAL, is_generator, stream_of
 from jitgrad.guards.externals import External
 from jitgrad.guards.overlap import overlap
 from jitgrad.guards.reads import Guards
 from jitgrad.tracer.array import Tracer
 from jitgrad.tracer.containers import contents
 from jitgrad.tracer.flow import Inert
-from jitgrad.tracer.instances import container_base, plain_copy, state_of
+from jitgrad.tracer.instances import container_base, has_only_attributes, shallow_state, state_of
 from jitgrad.tracer.kinds import (
     SCOPE,
+    class_module,
     is_array,
     is_atom,
     is_hooked,
@@ -31,6 +36,8 @@ from jitgrad.tracer.kinds import (
 from jitgrad.tracer.provenance import is_installed_file, is_own_file
 
 _NUMBERS = {int, float, str, bool, np.float64}
+_BUFFERS = (array.array, bytearray, memoryview, mmap.mmap, ctypes.Array)  # an array may be a view of these
+_UNSEEN_STATE = ("io", "queue", "contextvars", "array")  # modules whose objects change unseen
 # Code that names one of these may read an attribute that it does not name.
 _REFLECTIVE = {"getattr", "vars", "__dict__", "globals", "eval", "exec", "attrgetter", "asdict", "astuple"}
 
@@ -39,6 +46,12 @@ _REFLECTIVE = {"getattr", "vars", "__dict__", "globals", "eval", "exec", "attrge
 def names_in(code: types.CodeType) -> frozenset[str]:
     inner = (names_in(x) if isinstance(x, types.CodeType) else (x,) for x in code.co_consts)
     return frozenset(code.co_names).union(name for names in inner for name in names if type(name) is str)
+
+
+def _exporter(value: Any) -> object:
+    """The object that owns the memory of an array or a view."""
+    inner = value.obj if type(value) is memoryview else value.base if isinstance(value, np.ndarray) else None
+    return value if inner is None else _exporter(inner)
 
 
 class Reach:
@@ -86,6 +99,20 @@ class Reach:
         held = {id(x) for x in Reach(self._guards, self.held_back).tracers}
         return any(id(x) not in held for x in self.tracers)
 
+    def marks(self) -> list[object]:
+        """What the user's objects, containers and arrays here hold now, to tell whether code changes them."""
+        marks: list[object] = [stream_of(x) for x in (NUMPY_GLOBAL, PYTHON_GLOBAL, *self.generators)]
+        marks += [zlib.crc32(x.tobytes()) for x in self.arrays]
+        for value in self._seen.values():
+            cls = type(value)
+            if isinstance(value, type | types.ModuleType | types.FunctionType):
+                marks += map(id, () if is_library_constant(value) else vars(value).values())
+            elif is_user_class(cls) or container_base(cls) or cls is types.CellType:
+                marks += map(id, gc.get_referents(value) if cls is types.CellType else shallow_state(value))
+            elif hasattr(cls, "__next__") or class_module(cls).lstrip("_") in _UNSEEN_STATE:
+                marks.append(object())
+        return marks
+
     def _newly_named(self) -> Iterator[object]:
         is_reflective = not self._names.isdisjoint(_REFLECTIVE)
         for entries, written, is_global in self._unnamed:
@@ -129,6 +156,11 @@ class Reach:
         if is_array(value) or isinstance(value, np.ndarray):
             self.arrays.append(value)
             return list(value.flat) if value.dtype.hasobject and not value.dtype.names else ()
+        if cls is np.flatiter:
+            return [value.base]
+        if isinstance(value, _BUFFERS):
+            inputs = (self._guards.memory_of(x) for x in self._guards.inputs if not x.is_drawn)
+            self.arrays += [x for x in inputs if _exporter(x) is _exporter(value)]
         if is_generator(value):
             self.generators.append(value)
             return ()
@@ -145,14 +177,8 @@ class Reach:
             self.held_back += items or [None]
         if is_user_class(cls) or (external is not None and cls.__dictoffset__):
             self._await_names(value, state_of(value))
-            inner = (
-                contents(plain_copy(value))
-                if container_base(cls)
-                else value
-                if isinstance(value, tuple)
-                else ()
-            )
-            return [cls, *items, *inner]
+            compiled = () if has_only_attributes(cls) else gc.get_referents(value)  # items, or hidden fields
+            return [cls, *items, *compiled]
         referents = gc.get_referents(value)
         return [
             *items,

@@ -23,7 +23,7 @@ import numpy as np
 
 from jitgrad.guards import overlap
 from jitgrad.guards.dlpack import is_foreign_array, shared_array
-from jitgrad.guards.externals import External, History, Input
+from jitgrad.guards.externals import Construction, External, History, Input
 from jitgrad.guards.memos import Memos
 from jitgrad.guards.packing import first_number, packed, unpacked
 from jitgrad.guards.prologue import Prologue, Ref, same_value
@@ -38,6 +38,7 @@ from jitgrad.tracer.kinds import (
     CONTAINERS,
     LARGEST_INTEGER,
     MISSING,
+    class_member,
     class_module,
     is_array,
     is_atom,
@@ -82,6 +83,7 @@ class Guards:
         self.library_depth = 0  # whether a numerical library's source is being traced
         self.namespaces: dict[int, Mapping[str, Any]] = {}  # one view of each class's members
         self.built: dict[int, Any] = {}  # a library's objects that its traced source has made
+        self.constructions: dict[int, Construction] = {}  # by the id of the stand-in
         self.origins: dict[int, tuple[Tracer, Tracer]] = {}  # each differentiated leaf, and the caller's own
         self.prologue = Prologue()
         self.memos = Memos(history.flow.lookups)
@@ -211,8 +213,10 @@ class Guards:
             return value
         if isinstance(value, tuple | slice | frozenset):
             return self._adopt_frozen(ref, value)
-        if isinstance(value, types.MethodType | functools.partial):
-            return self._adopt_bound(ref, value)
+        if type(value) is types.MethodType:
+            return self._adopt_method(ref, value)
+        if class_member(type(value), "__call__") is functools.partial.__call__:
+            return self._register(ref, value, self._adopt_partial(ref, value)).seen
         if is_bound_method(value):
             prologue.require(f"{ref.name}.__name__ == {prologue.constant(value.__name__)}")
             return getattr(self.use(self._adopt_attribute(ref, value, "__self__")), value.__name__)
@@ -368,23 +372,22 @@ class Guards:
         self._packed_rows.update(zip((row.name for row in refs), seen, strict=True))
         return [self.use(self.adopt(*pair)) for pair in zip(refs, items, strict=True)]
 
-    def _adopt_bound(self, ref: Ref, value: Any) -> Any:
+    def _adopt_method(self, ref: Ref, value: Any) -> Any:
         self.prologue.require_type(ref, value)
-        if isinstance(value, types.MethodType):
-            function, owner = (self._adopt_attribute(ref, value, name) for name in ("__func__", "__self__"))
-            is_replaced = owner is not value.__self__ and type(owner) not in (
-                Subclassed,
-                type(value.__self__),
-            )
-            return (
-                getattr(owner, function.__name__)
-                if is_replaced
-                else types.MethodType(function, self.use(owner))
-            )
-        function, args, keywords = (
-            self._adopt_attribute(ref, value, name) for name in ("func", "args", "keywords")
+        function, owner = (self._adopt_attribute(ref, value, name) for name in ("__func__", "__self__"))
+        is_replaced = owner is not value.__self__ and type(owner) not in (Subclassed, type(value.__self__))
+        return (
+            getattr(owner, function.__name__) if is_replaced else types.MethodType(function, self.use(owner))
         )
-        return functools.partial(function, *args, **self.use(keywords))
+
+    def _adopt_partial(self, ref: Ref, value: Any) -> Any:
+        """Its like, which holds the very shadows of its dicts, so that a write to one is seen and kept."""
+        self.prologue.require_type(ref, value)
+        names = ("func", "args", "keywords", "__dict__")
+        state = tuple(self.use(self._adopt_attribute(ref, value, name)) for name in names)
+        seen: Any = functools.partial(state[0])
+        seen.__setstate__(state)
+        return seen
 
     def _adopt_object(self, ref: Ref, value: Any) -> Any:
         cls = type(value)

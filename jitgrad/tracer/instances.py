@@ -7,6 +7,7 @@ import types
 from collections.abc import Iterable
 from typing import Any
 
+from jitgrad.tracer.containers import contents
 from jitgrad.tracer.kinds import COMPILED_CONTAINERS, is_numerical_class, is_python_class
 
 
@@ -86,6 +87,12 @@ def plain_copy(container: Any) -> Any:
     if base is collections.defaultdict:
         return base(container.default_factory, dict.items(container))
     return base(base.items(container) if issubclass(base, dict) else base.__iter__(container))
+
+
+def shallow_state(value: Any) -> list[object]:
+    """What an object holds directly, to be compared by identity."""
+    items = contents(plain_copy(value)) if container_base(type(value)) else []
+    return [*items, *contents(state_of(value))]
 
 
 def refill(container: Any, items: Iterable[Any]) -> None:

@@ -118,7 +118,7 @@ class Buffer:
     A write to it then invalidates them, and using an invalid buffer calls the fault that it was marked with.
     """
 
-    __slots__ = ("__weakref__", "_aliases", "invalid", "node", "on_gpu", "on_read", "serial", "trace")
+    __slots__ = ("__weakref__", "_aliases", "invalid", "node", "on_gpu", "on_read", "on_write", "serial", "trace")
 
     def __init__(self, node: Node) -> None:
         self.node, self.trace, self.serial = node, active_trace.get(), next_serial()
@@ -126,6 +126,7 @@ class Buffer:
         self.invalid: Callable[[], None] | None = None
         self.on_gpu: bool | None = None  # if that is not just where the inputs that it comes of are
         self.on_read: Callable[[], None] | None = None
+        self.on_write: Callable[[], None] | None = None
 
     @property
     def aliases(self) -> dict[Buffer, Callable[[], None]]:
@@ -161,6 +162,8 @@ class Buffer:
         return node
 
     def write(self, lenses: Sequence[Lens], values: Node) -> None:
+        if self.on_write:
+            self.on_write()
         bases, lenses = [self.read(())], _joined(lenses)
         for lens in lenses[:-1]:
             bases.append(lens.read(bases[-1]))

@@ -113,7 +113,9 @@ def _fields(value: Any) -> dict[Any, Any] | None:
         return dict(enumerate(value))
     if cls is dict:
         return value
-    return state_of(value) if is_plain_instance(value) and not issubclass(cls, Inert | type) else None
+    return (
+        state_of(value) if is_plain_instance(value) and not issubclass(cls, (Inert, type, *ATOMS)) else None
+    )
 
 
 def _form_of_items(value: Any) -> Form | None:

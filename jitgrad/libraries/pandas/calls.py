@@ -27,6 +27,16 @@ from jitgrad.tracer.registry import PLUG_IN_CALLS, stands_in_for
 from jitgrad.tracer.trace import callee
 
 _TAKE_VALUES = (np.asarray, np.array, np.dot, np.matmul)
+_IN_PLACE = (
+    "__setitem__",
+    "__delitem__",
+    "__setattr__",
+    "__delattr__",
+    "insert",
+    "isetitem",
+    "pop",
+    "update",
+)
 
 
 @stands_in_for(pd.Series)
@@ -124,7 +134,8 @@ def _whole(function: Any) -> Callable[..., Any]:
         owner = function.__self__ if is_bound_method(function) else None
         for operand in nested_leaves([owner, args, kwargs]):
             plain_tables.guard_index(operand)
-        is_pure = is_stateless(function) and not untraced.sees_outside([owner, args, kwargs])
+        changes = getattr(function, "__name__", "") in _IN_PLACE or kwargs.get("inplace")
+        is_pure = is_stateless(function) and not untraced.sees_outside([owner, args, kwargs], changes)
         why = "it has no traced version"
         return untraced.call_on_values(function, args, kwargs, why, is_pure, plain_tables.as_constant)
 

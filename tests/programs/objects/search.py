@@ -23,7 +23,7 @@ from objects.kinds import ALL
 from objects.reduction import reduced
 from objects.writer import Program, write_program
 
-PATIENCE = 20  # seconds, after which a program counts as hung
+PATIENCE = 20  # seconds of CPU time, or ten times as many on the clock, until a program counts as hung
 
 
 class Hung(BaseException):
@@ -35,12 +35,14 @@ def give_up(*_):
 
 
 def judge_in_time(*arguments):
-    signal.alarm(PATIENCE)
+    signal.setitimer(signal.ITIMER_PROF, PATIENCE)
+    signal.alarm(10 * PATIENCE)
     try:
         return judge(*arguments)
     except Hung:
         return Verdict(Fault("some mode", -1, "raises no end", traceback.format_exc(limit=-8)))
     finally:
+        signal.setitimer(signal.ITIMER_PROF, 0)
         signal.alarm(0)
 
 
@@ -166,6 +168,7 @@ def main():
     options = parser.parse_args()
     faulthandler.enable()
     signal.signal(signal.SIGALRM, give_up)
+    signal.signal(signal.SIGPROF, give_up)
     with tempfile.TemporaryDirectory() as folder:
         os.environ.setdefault("JITGRAD_CACHE_DIR", str(Path(folder, "cache")))
         tally = search(options, folder)

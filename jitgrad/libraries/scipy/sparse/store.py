@@ -11,9 +11,19 @@ from jitgrad.libraries.numpy.common import counting
 from jitgrad.libraries.scipy.sparse.entries import Cells, Entries, take
 from jitgrad.tracer import TraceError, asarray, concrete, dispatch
 from jitgrad.tracer.convert import carries_gradient
+from jitgrad.tracer.trace import current_trace
 
 FORMATS = ("csr", "csc", "coo", "dia", "lil", "dok")
 WITH_DATA = ("csr", "csc", "coo")  # the formats whose arrays are traced
+
+
+def _shown(indices: Any) -> Any:
+    """An array of the pattern. It is a copy, so the matrix would miss a write to it."""
+    shown = indices.astype(np.int32)
+    shown.buffer.on_write = lambda: current_trace().refuse(
+        "cannot trace a write to the indices of a sparse matrix. Build a new matrix from a copy of them"
+    )
+    return shown
 
 
 class Store:
@@ -146,8 +156,8 @@ class Stored:
             return len(entries.values)
         return int(np.count_nonzero(entries.witness))
 
-    row = property(lambda self: self._stored().rows.astype(np.int32))
-    col = property(lambda self: self._stored().columns.astype(np.int32))
+    row = property(lambda self: _shown(self._stored().rows))
+    col = property(lambda self: _shown(self._stored().columns))
     indices = property(lambda self: self.row if self._format == "csc" else self.col)
 
     @property
@@ -157,8 +167,8 @@ class Stored:
         stored = self._stored() if self._format == "csr" else self._stored().transposed
         lines, count = stored.rows, stored.shape[0]
         if lines.node.op is CONSTANT:
-            return asarray(np.searchsorted(concrete(lines), np.arange(count + 1)), np.int32)
-        return np.searchsorted(lines, counting(count + 1)).astype(np.int32)
+            return _shown(asarray(np.searchsorted(concrete(lines), np.arange(count + 1))))
+        return _shown(np.searchsorted(lines, counting(count + 1)))
 
     def sum_duplicates(self) -> None:
         if self._store.is_ordered:
