@@ -53,6 +53,7 @@ class Copy:
         self.value = with_leaves(original, leaves)
         self._arrays = [x for x in map(tracer_behind, old_leaves) if is_traced_array(x)]
         self._containers: list[tuple[Any, Any]] = []
+        self._followers: list[tuple[Tracer, Tracer, Node]] = []  # stored, derived, and what that first held
         self._copies = {id(old): new for old, new in zip(old_leaves[::-1], leaves[::-1], strict=True)}
         self._originals = {id(new): old for old, new in zip(old_leaves, leaves, strict=True)}
         self._pair(original, self.value)
@@ -76,15 +77,44 @@ class Copy:
         fields = {x.name for x in dataclasses.fields(old)}
         for name in state.keys() - fields:
             if isinstance(member := class_member(cls, name), functools.cached_property):
-                vars(new)[name] = OnFirstRead(functools.partial(_recached, new, member, state.pop(name)))
+                vars(new)[name] = OnFirstRead(functools.partial(self._recached, new, member, state.pop(name)))
         if not (others := {name: x for name, x in state.items() if name not in fields and not _is_label(x)}):
             return
         derived = _derived(new, {name: state[name] for name in fields if name in state}, others)
         for name, stored in others.items():
             if name in derived:
-                vars(new)[name] = OnFirstRead(functools.partial(_verified, cls, name, stored, derived[name]))
+                vars(new)[name] = OnFirstRead(
+                    functools.partial(self._follow, cls, name, stored, derived[name])
+                )
             else:
                 vars(new)[name] = self._aliased(stored, functools.partial(_refuse, cls, name))
+
+    def _recached(self, copy: Any, cached: functools.cached_property[Any], stored: Any) -> Any:
+        """A cached property is computed again for the sake of its gradient, and must come out as it is."""
+        name, value = str(cached.attrname), callee(cached.func)(copy)
+        if not Reach(current_guards(), [value], into_hooked=True).has_gradient:
+            return stored.read() if type(stored) is OnFirstRead else stored
+        vars(copy)[name] = self._follow(type(copy), name, stored, value)
+        return value
+
+    def _follow(self, cls: type, name: str, stored: Any, derived: Any) -> Any:
+        """`derived`, whose new arrays stand for those of `stored` when they are written to or kept."""
+        stored, origins = stored.read() if type(stored) is OnFirstRead else stored, current_guards().origins
+        if id(derived) not in self._originals:
+            _verify(cls, name, stored, derived)
+            known = {inner.buffer for inner, _ in origins.values()}
+            for old, new in zip(nested_leaves(stored), nested_leaves(derived), strict=False):
+                if (
+                    is_traced_array(old)
+                    and is_traced_array(new)
+                    and not new.lenses
+                    and new.buffer not in known
+                ):
+                    origins[id(new)] = new, old
+                    self._followers.append((old, new, new.buffer.node))
+            if current_trace().flow.path is None:  # or else the check holds on that path alone
+                self._originals[id(derived)] = stored
+        return derived
 
     def _reaches_a_leaf(self, value: object) -> bool:
         guards = current_guards()
@@ -135,6 +165,9 @@ class Copy:
         def original(value: Any) -> Any:
             return self._originals.get(id(value), value)
 
+        for stored, derived, first in self._followers:
+            if derived.buffer.node is not first:
+                stored[...] = derived
         for (old, new), (before, attributes) in zip(self._containers, self._before, strict=True):
             if are_identical(shallow_state(new), before):
                 continue
@@ -186,15 +219,6 @@ def _derived(copy: Any, fields: dict[str, Any], others: dict[str, Any]) -> dict[
     return {name: states[0][name] if len(states) == 1 else MISSING for name in names}
 
 
-def _recached(copy: Any, cached: functools.cached_property[Any], stored: Any) -> Any:
-    """A cached property is computed again for the sake of its gradient, and must come out as it is held."""
-    name, value = str(cached.attrname), callee(cached.func)(copy)
-    if not Reach(current_guards(), [value], into_hooked=True).has_gradient:
-        return stored.read() if type(stored) is OnFirstRead else stored
-    vars(copy)[name] = _verified(type(copy), name, stored, value)
-    return value
-
-
 def _refuse(cls: type, name: str) -> NoReturn:
     current_trace().refuse(_stale(cls, name))
 
@@ -207,9 +231,8 @@ def _stale(cls: type, name: str) -> str:
     )
 
 
-def _verified(cls: type, name: str, stored: Any, derived: Any) -> Any:
-    """`derived`, in the calls where it equals what the object holds."""
-    stored = stored.read() if type(stored) is OnFirstRead else stored
+def _verify(cls: type, name: str, stored: Any, derived: Any) -> None:
+    """Fail the calls in which `derived` is not what the object holds."""
     old, new = (
         [*nested_leaves(map_nested(lambda x: np.asarray(x) if type(x) in (int, float) else x, side))]
         for side in (stored, derived)
@@ -229,7 +252,6 @@ def _verified(cls: type, name: str, stored: Any, derived: Any) -> Any:
                 a, b, rounding, rounding * np.max(abs(np.nan_to_num(b)), initial=0), equal_nan=True
             )
             check(as_node(~is_close), lambda _: TraceError(_stale(cls, name)))
-    return derived
 
 
 @contextlib.contextmanager

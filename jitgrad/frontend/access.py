@@ -315,12 +315,23 @@ def _is_users(function: object) -> bool:
     return is_user_function(function) or is_user_class(type(function))
 
 
+def _closure_of(function: types.FunctionType) -> tuple[types.CellType, ...] | None:
+    """The cells that a function which this trace has defined would have outside one."""
+    guards = current_guards()
+    cells = dict(zip(function.__code__.co_freevars, function.__closure__ or (), strict=True))
+    scope = cells[SCOPE].cell_contents
+    if (code := scope.original_code(function.__code__)) is None:
+        guards.trace.refuse("cannot trace the `__closure__` of this function. Define it on a line of its own")
+    return tuple(cells.get(name) or guards.root(scope.cells[name]).value for name in code.co_freevars) or None
+
+
 def _library_attribute(owner: Any, name: str) -> Any:
     """An attribute of an object whose class is compiled, or a numerical library's, read as a whole."""
     guards, member = current_guards(), class_member(type(owner), name)
     guards.require_unchanged(owner)
     if (external := _record(owner)) is None:
-        return getattr(owner, name)
+        is_rewritten = type(owner) is types.FunctionType and SCOPE in owner.__code__.co_freevars
+        return _closure_of(owner) if is_rewritten and name == "__closure__" else getattr(owner, name)
     if (
         callable(member)
         and name not in getattr(owner, "__dict__", ())
@@ -506,8 +517,10 @@ def store_own(owner: Any, name: str, value: Any) -> None:
         return
     if isinstance(owner, types.ModuleType):
         namespace: External | None = external
-    elif isinstance(owner, threading.local):
-        return _store_untraced(owner, name, value)
+    elif isinstance(owner, threading.local):  # only its own `getattr` and `setattr` find this thread's dict
+        if value is MISSING:
+            return _store_untraced(owner, name, value)
+        namespace = None
     elif not isinstance(owner, type) and _dict_of(external.value) is None:
         _found(MISSING, owner, name)
     else:

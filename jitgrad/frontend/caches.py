@@ -161,7 +161,7 @@ def _past_the_cache(cache: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> 
     return result
 
 
-def _remember(cache: Any, answer: float | None, /, *args: Any, **kwargs: Any) -> None:
+def _remember(cache: Any, answer: Any, /, *args: Any, **kwargs: Any) -> None:
     """Keep the sum of a result, or `None` if the function had effects, for as long as the cache would."""
     answers, key, info = _ANSWERS.setdefault(cache, {}), (args, tuple(kwargs.items())), cache.cache_info()
     if not info.misses:  # it has been cleared since

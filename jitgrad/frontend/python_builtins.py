@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import abc
 import functools
 import math
 import operator
@@ -153,7 +154,8 @@ def _isinstance(value: Any, classes: Any, /) -> bool:
     guards = current_guards()
     external, original = guards.find(value), _original_class(value)
     if external is None or type(classes) is type:
-        return isinstance(value, classes) if original is None else issubclass(original, classes)
+        found = isinstance(value, classes) if original is None else issubclass(original, classes)
+        return found or _stays_outside(original or type(value), classes)
     if getattr(classes, "_is_runtime_protocol", False) and classes not in type(external.value).__mro__:
         members = typing._get_protocol_attrs(classes)  # type: ignore[attr-defined]
         if not all(callable(getattr(classes, name, None)) for name in members):
@@ -163,6 +165,19 @@ def _isinstance(value: Any, classes: Any, /) -> bool:
         f"isinstance({external.ref.name}, {guards.prologue.constant(classes)}) is {found}"
     )
     return found
+
+
+def _stays_outside(cls: type, classes: Any) -> bool:
+    """`False`, for as long as `cls` is not registered with an abstract class among `classes`."""
+    prologue = current_guards().prologue
+    for other in classes if type(classes) is tuple else [classes]:
+        is_open = isinstance(other, abc.ABCMeta) and not getattr(other, "_is_protocol", False)
+        if is_open and (is_user_class(cls) or is_user_class(other)):
+            prologue.require(f"not issubclass({prologue.constant(cls)}, {prologue.constant(other)})")
+    return False
+
+
+replaces(issubclass)(lambda cls, classes: call_structural(issubclass, (cls, classes), {}) or _stays_outside(cls, classes))
 
 
 @replaces(type)

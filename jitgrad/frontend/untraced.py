@@ -21,6 +21,7 @@ from jitgrad.frontend.purity import holds_objects, is_object, package_of
 from jitgrad.guards import draws, steps
 from jitgrad.guards.barrier import Barrier, take_in_writes
 from jitgrad.guards.externals import are_identical
+from jitgrad.guards.overlap import view_through
 from jitgrad.guards.prologue import Ref
 from jitgrad.guards.reach import Reach
 from jitgrad.guards.reads import current_guards
@@ -129,8 +130,8 @@ class _Call:
 
     def _as_callers_own(self, value: Any) -> Any:
         """What an operand stands for outside the trace, where that is up to date."""
-        if isinstance(value, Tracer) and (entry := self._guards.input_of(value)) is not None:
-            return value if entry.is_written else self._guards.memory_of(entry)
+        if isinstance(value, Tracer) and (entry := self._guards.input_behind(value)) is not None:
+            return value if entry.is_written else view_through(self._guards.memory_of(entry), value.lenses)
         if (external := self._guards.stand_ins.get(id(value))) is not None:
             return external.value
         if type(value) not in (tuple, list, dict):
@@ -145,7 +146,7 @@ class _Call:
         if not guards.trace.rules and carries_gradient((self._args, self._kwargs)):
             dispatch.refuse(self._user)
         arrays = [x for x in nested_leaves((self._args, self._kwargs)) if isinstance(x, Tracer) and x.shape]
-        given = [guards.memory_of(entry) for x in arrays if (entry := guards.input_of(x)) is not None]
+        given = [guards.memory_of(entry) for x in arrays if (entry := guards.input_behind(x)) is not None]
         self._begin_with(given)
         args, kwargs = self._as_callers_own((self._args, self._kwargs))
         operands = dispatch.PlainOperands(args, kwargs, self._user)
@@ -160,7 +161,13 @@ class _Call:
             raise
         if any(x.tobytes() != y.tobytes() for x, y in zip(given, before, strict=False)):
             take_in_writes(guards, f"it lets {self._name} write to an array", given, before)
-        return operands.take_back(result, self._end_effects, as_whole=True)
+        kept = operands.kept()
+        result = operands.take_back(result, self._end_effects, as_whole=True)
+        for tracer, array in kept:
+            if not tracer.lenses and guards.find(array) is None and guards.find(tracer) is None:
+                guards.trace.forbid_replay(f"it gives {self._name} an array to keep")
+                guards.take_as_input(tracer, array)
+        return result
 
     def _begin_with(self, given: list[Any]) -> None:
         """The caller's arrays count as reached by a barrier, but do not stand in the way of a step."""

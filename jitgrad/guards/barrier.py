@@ -20,7 +20,7 @@ from jitgrad.guards.side_effects import has_writes, written_arrays
 from jitgrad.ir.routines.host import on_host
 from jitgrad.tracer.array import Kind, Tracer
 from jitgrad.tracer.containers import contents, nested_leaves
-from jitgrad.tracer.instances import plain_copy, shallow_state, state_of
+from jitgrad.tracer.instances import get_plainly, plain_copy, shallow_state, state_of
 from jitgrad.tracer.kinds import MISSING, beside, is_array, is_atom, is_numeric
 from jitgrad.tracer.storage import Buffer
 
@@ -44,7 +44,7 @@ def _now_at(external: External, setter: Callable[..., Any], key: Any) -> object:
 
 def _slot(external: External, name: str) -> object:
     state = state_of(external.value)
-    return state[name] if name in state else object.__getattribute__(external.value, name)
+    return state[name] if name in state else get_plainly(external.value, name)
 
 
 class Barrier:

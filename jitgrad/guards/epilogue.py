@@ -5,7 +5,7 @@ from __future__ import annotations
 import collections
 import functools
 import operator
-import sys
+import threading
 import types
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -13,13 +13,12 @@ from typing import Any
 import numpy as np
 
 from jitgrad.guards.externals import External, are_identical
-from jitgrad.guards.overlap import Picked
+from jitgrad.guards.overlap import Picked, are_strided, view_through
 from jitgrad.guards.reach import Reach
 from jitgrad.guards.reads import Guards
 from jitgrad.guards.side_effects import require_distinct, require_own_memory, written_arrays
 from jitgrad.ir.node import Node
 from jitgrad.ir.routines.host import on_host
-from jitgrad.ir.views import window_strides
 from jitgrad.tracer import dispatch, mixed
 from jitgrad.tracer.array import Kind, Tracer
 from jitgrad.tracer.convert import as_node
@@ -42,7 +41,6 @@ from jitgrad.tracer.kinds import (
     MISSING,
     SCOPE,
     is_bound_method,
-    is_cupy_array,
     is_hooked,
     is_library_constant,
     is_numeric,
@@ -52,7 +50,7 @@ from jitgrad.tracer.kinds import (
 )
 from jitgrad.tracer.selected.array import is_padded
 from jitgrad.tracer.stand_in import Recipe, StandIn
-from jitgrad.tracer.storage import Packed, Reshaped, Windowed
+from jitgrad.tracer.storage import Packed
 from jitgrad.tracer.trace import callee
 
 
@@ -72,7 +70,11 @@ def _delete_attribute(owner: Any, name: str) -> None:
 
 def _store_attribute(owner: Any, name: str, value: Any) -> None:
     """Past any descriptor of the class, which has run in the trace."""
-    if hasattr(type(owner), name) and is_python_class(type(owner)) and not isinstance(owner, type):
+    if (
+        hasattr(type(owner), name)
+        and is_python_class(type(owner))
+        and not isinstance(owner, type | threading.local)
+    ):
         set_state(owner, {name: value})
     else:
         set_plainly(owner, name, value)
@@ -99,18 +101,6 @@ def _method_name(method: Any) -> str | None:
         return str(method.__name__)
     classes = type(method.__self__).__mro__
     return next((name for cls in classes for name, x in vars(cls).items() if x is method.__func__), None)
-
-
-def _view_of(array: Any, lenses: tuple[Windowed | Reshaped, ...]) -> Any:
-    as_strided = sys.modules["cupy" if is_cupy_array(array) else "numpy"].lib.stride_tricks.as_strided
-    for lens in lenses:
-        if isinstance(lens, Reshaped):
-            array = array.reshape(lens.shape)
-        else:
-            corner = array[(*(slice(walk.start, None) for walk in lens.window), ...)]
-            _, strides = window_strides(array.strides, lens.window, len(lens.shape))
-            array = as_strided(corner, lens.shape, strides)
-    return array
 
 
 class Epilogue:
@@ -311,8 +301,7 @@ class Epilogue:
         lenses = tracer.lenses[len(packing) :]
         if (owner := self._outside_view(tracer)) is not None:
             origin, lenses = owner, tracer.lenses[len(owner.lenses) :]
-        is_strided = all(type(x) is Reshaped or (type(x) is Windowed and not x.offsets) for x in lenses)
-        if tracer.kind is not Kind.ARRAY or not tracer.size or not is_strided:
+        if tracer.kind is not Kind.ARRAY or not tracer.size or not are_strided(lenses):
             return self._build_array(tracer)
         if origin is None:
             base = self._build_once(
@@ -320,7 +309,7 @@ class Epilogue:
             )
         else:
             base = self._build(origin)
-        return self._prologue.call(_view_of, base, self._prologue.constant(lenses)) if lenses else base
+        return self._prologue.call(view_through, base, self._prologue.constant(lenses)) if lenses else base
 
     def _build_new(self, value: Any) -> str:
         prologue, cls = self._prologue, type(value)

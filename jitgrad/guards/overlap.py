@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import sys
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -9,10 +11,11 @@ import numpy as np
 from jitgrad.ir.indexing import gather
 from jitgrad.ir.leaves import constant
 from jitgrad.ir.node import INDEX, Node
-from jitgrad.ir.views import full, positions
+from jitgrad.ir.views import full, positions, window_strides
 from jitgrad.tracer.array import Tracer
 from jitgrad.tracer.indexing import put
 from jitgrad.tracer.kinds import is_array, is_cupy_array
+from jitgrad.tracer.storage import Reshaped, Windowed
 
 
 class Picked(NamedTuple):
@@ -25,6 +28,23 @@ class Picked(NamedTuple):
 
     def write(self, base: Node, values: Node) -> Node:
         return put(base, self.coordinates, values)
+
+
+def are_strided(lenses: Sequence[object]) -> bool:
+    return all(type(x) is Reshaped or (type(x) is Windowed and not x.offsets) for x in lenses)
+
+
+def view_through(array: Any, lenses: Sequence[Any]) -> Any:
+    """The view of a real array that these lenses, which must be strided, give of a traced one."""
+    as_strided = sys.modules["cupy" if is_cupy_array(array) else "numpy"].lib.stride_tricks.as_strided
+    for lens in lenses:
+        if isinstance(lens, Reshaped):
+            array = array.reshape(lens.shape)
+        else:
+            corner = array[(*(slice(walk.start, None) for walk in lens.window), ...)]
+            _, strides = window_strides(array.strides, lens.window, len(lens.shape))
+            array = as_strided(corner, lens.shape, strides)
+    return array
 
 
 def overlap(a: Any, b: Any) -> bool:

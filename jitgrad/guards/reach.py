@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import array
+import contextvars
 import ctypes
 import functools
 import gc
 import mmap
 import operator
 import types
+import weakref
 import zlib
 from collections.abc import Iterable, Iterator
 from typing import Any
@@ -156,8 +158,11 @@ class Reach:
         if is_array(value) or isinstance(value, np.ndarray):
             self.arrays.append(value)
             return list(value.flat) if value.dtype.hasobject and not value.dtype.names else ()
-        if cls is np.flatiter:
+        if cls is np.flatiter or isinstance(value, np.void):
             return [value.base]
+        if cls is contextvars.ContextVar or cls is weakref.ref:
+            self.externals += [external] if external else []
+            return [value() if cls is weakref.ref else value.get(None), *gc.get_referents(value)]
         if isinstance(value, _BUFFERS):
             inputs = (self._guards.memory_of(x) for x in self._guards.inputs if not x.is_drawn)
             self.arrays += [x for x in inputs if _exporter(x) is _exporter(value)]

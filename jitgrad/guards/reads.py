@@ -128,6 +128,21 @@ class Guards:
         entry = self._inputs_by_tracer.get(id(tracer))
         return None if entry is None or entry.is_drawn else entry
 
+    def input_behind(self, tracer: Tracer) -> Input | None:
+        """The input that `tracer` is, or is a view of that NumPy could make of the caller's array."""
+        if not (tracer.lenses and tracer.size and overlap.are_strided(tracer.lenses)):
+            return self.input_of(tracer)
+        whole = (x for x in self.inputs if x.tracer.buffer is tracer.buffer and is_array(x.value))
+        return next((x for x in whole if not x.is_drawn and not x.tracer.lenses), None)
+
+    def take_as_input(self, tracer: Tracer, array: Any) -> None:
+        """Untraced code has kept `array`, its copy of `tracer`. From here on they are one array."""
+        ref = Ref(self.prologue.variable(array), None)
+        binder = self.trace.new_input(array, tracer.shape, tracer.dtype)
+        self.inputs.append(Input(ref, array, binder, tracer, False, stored=tracer.buffer.node))
+        self._inputs_by_tracer[id(tracer)] = self.inputs[-1]
+        self._register(ref, array, tracer)
+
     def memory_of(self, entry: Input) -> Any:
         """The caller's own array, of which the program may get a copy."""
         return self.prologue.values[entry.ref.name]
@@ -192,7 +207,7 @@ class Guards:
             if known.ref.name != ref.name:
                 prologue.require(f"{ref.name} is {known.ref.name}")
             return known.seen
-        if id(value) in self.made:
+        if id(value) in self.made or id(value) in self.stand_ins:
             return value
         if id(value) in self.stored:
             return self.stored[id(value)][1]
@@ -235,7 +250,9 @@ class Guards:
                 return value
             frozen = np.array(value)
             frozen.flags.writeable = False
-            self.prologue.require(self.prologue.call(_same_array, ref.name, self.prologue.constant(frozen)))
+            self.prologue.require(
+                self.prologue.call(_same_array, ref.name, self.prologue.constant(np.array(value)))
+            )
             return frozen
         if ref.path in self.history.overlapping and (view := self._as_view(ref, value)) is not None:
             return view

@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from jitgrad.guards.overlap import view_through
 from jitgrad.guards.prologue import Ref
 from jitgrad.guards.reach import Reach
 from jitgrad.guards.reads import Guards
@@ -41,9 +42,10 @@ class Operands(NamedTuple):
     def _expression(self, value: Any) -> str:
         guards, prologue = self.guards, self.guards.prologue
         if isinstance(value, Tracer):
-            entry = guards.input_of(value)
+            entry = guards.input_behind(value)
             if entry is not None and not entry.is_written:
-                return entry.ref.name
+                lenses = value.lenses and prologue.constant(value.lenses)
+                return prologue.call(view_through, entry.ref.name, lenses) if lenses else entry.ref.name
             plain = value.kind.plain(np.array(guards.trace.concrete(value.node)))
             return prologue.constant(plain) + (".copy()" if value.kind is Kind.ARRAY else "")
         if type(value) in (tuple, list):

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import inspect
+import sys
 from collections.abc import Callable, Sequence
 from types import GetSetDescriptorType
 from typing import Any, NoReturn
@@ -93,6 +94,15 @@ class PlainOperands:
         self.kwargs = {name: self._unpack(x) for name, x in kwargs.items()}
         self._arrays = [(x, y, y.tobytes()) for x, y in self._given.values() if x.kind is array.Kind.ARRAY]
         self._tracers = {id(value): tracer for tracer, value in self._given.values()}
+        self._holders = self._count_holders()
+
+    def _count_holders(self) -> list[int]:
+        return [sys.getrefcount(value) for _, value, _ in self._arrays]
+
+    def kept(self) -> list[tuple[array.Tracer, Any]]:
+        """The arrays, and their values, that the code has stored somewhere or given back."""
+        counts = zip(self._arrays, self._holders, self._count_holders(), strict=True)
+        return [(tracer, value) for (tracer, value, _), before, now in counts if now > before]
 
     def _give(self, x: Any) -> Any:
         if isinstance(x, StandIn):

@@ -37,6 +37,10 @@ def _compiled_method(owner: object, name: str) -> Any:
     return next(x for x in members if isinstance(x, types.WrapperDescriptorType))
 
 
+def get_plainly(owner: object, name: str) -> object:
+    return _compiled_method(owner, "__getattribute__")(owner, name)
+
+
 def set_plainly(owner: object, name: str, value: object) -> None:
     """`setattr`, less the class's own `__setattr__`, which has run in the trace."""
     _compiled_method(owner, "__setattr__")(owner, name, value)
