@@ -1,0 +1,442 @@
+"""Faults that the search over objects has found, each cut down to a few lines."""
+
+import array
+import collections
+import contextvars
+import copy
+import dataclasses
+import fractions
+import functools
+import io
+import math
+import pprint
+import threading
+import types
+import typing
+import weakref
+
+import numpy as np
+import pandas as pd
+import pytest
+from scipy import interpolate, optimize, sparse
+
+import jitgrad
+
+pytestmark = [
+    pytest.mark.usefixtures("interpreted"),
+    pytest.mark.filterwarnings("ignore::jitgrad.PerformanceWarning"),
+]
+POINT = np.array([0.3, -0.7, 0.9])
+CASES = []
+
+
+def case(make):
+    """`make` gives a function, and one that runs after each call to report or change what is outside it."""
+    CASES.append(make)
+    return make
+
+
+class Box:
+    def __init__(self, w):
+        self.w = w
+
+
+def nothing():
+    return 0
+
+
+@case
+def keywords_of_a_partial():
+    get = functools.partial(lambda w: w, w=1.0)
+    kept = Box(None)
+
+    def f(x):
+        get.keywords["w"] = get.keywords["w"] * x[0]
+        kept.w = get
+        return get()
+
+    return f, lambda: (get(), kept.w is get)
+
+
+@case
+def container_from_getattribute():
+    box = Box({1, 5})
+
+    def f(x):
+        box.w.clear()
+        return x[0] if 1 in object.__getattribute__(box, "w") else x[1]
+
+    return f, nothing
+
+
+@case
+def views_of_a_mapping():
+    table, rows = collections.UserDict(w=1.0), collections.UserList([Box(2.0)])
+
+    def f(x):
+        table["w"] = x[0]
+        return next(iter(table.items()))[1] * (type(next(iter(rows))) is Box)
+
+    return f, nothing
+
+
+@case
+def exact_sum_of_a_sequence():
+    class Doubled(Box):
+        def __getitem__(self, k):
+            return 2 * self.w[k]
+
+    numbers = Doubled([1.0])
+
+    def f(x):
+        numbers.w.append(x[0])
+        return math.fsum(numbers)
+
+    return f, nothing
+
+
+@case
+def fraction_made_in_a_loop():
+    box = Box(None)
+
+    def f(x):
+        n = 0
+        while n < 10 + x[0]:
+            n += 1
+            box.w = fractions.Fraction(2, 7)
+        return x[0]
+
+    return f, lambda: float(box.w)
+
+
+@case
+def buffer_under_an_array():
+    memory = array.array("d", [1.0, 2.0, 3.0])
+    view = np.frombuffer(memory)
+
+    def f(x):
+        before = view @ x
+        memory[1] += 1.0
+        return before
+
+    return f, nothing
+
+
+@case
+def records():
+    table = np.rec.fromarrays([[1.0, 2.0], [1, 2]], names="w,n")
+    plain = np.array([(1.0, 1)], [("w", float), ("n", int)])
+
+    def f(x):
+        table["n"] += 1
+        before = plain["w"][0]
+        plain[0]["w"] = 5.0
+        made = np.rec.fromarrays([[1.0, 2.0], [1, 2]], names="w,n")
+        made["w"][0] = 7.0
+        return x[0] * before * made["w"][0]
+
+    return f, lambda: table["n"][0]
+
+
+@case
+def pretty_text():
+    box = Box([1])
+    return (lambda x: x[0] * len(pprint.pformat(box.w))), lambda: box.w.append(1) or 0
+
+
+@case
+def new_bases():
+    first, second = (type("Base", (Box,), {"gain": k}) for k in (2.0, 3.0))
+    thing = type("Thing", (first,), {})(0)
+    return (lambda x: thing.gain * x[0]), lambda: setattr(type(thing), "__bases__", (second,)) or 0
+
+
+@case
+def slot_through_its_descriptor():
+    cls = type("Slotted", (), {"__slots__": ("w",), "__module__": __name__})
+    thing = cls()
+    thing.w = 1.0
+
+    def f(x):
+        cls.w.__set__(thing, thing.w * x[0])
+        return cls.w.__get__(thing)
+
+    return f, lambda: thing.w
+
+
+@case
+def object_changed_after_untraced_code():
+    table, stream = {}, io.StringIO()
+
+    def f(x):
+        table["w"] = Box(2.0)
+        stream.write("a")
+        for box in {**table}.values():
+            box.w *= x[0]
+        return x[0]
+
+    return f, lambda: table["w"].w
+
+
+@case
+def interpolant_that_is_kept():
+    box, knots = Box(None), np.arange(3.0)
+
+    def f(x):
+        box.w = interpolate.interp1d(knots, x)
+        return x[0]
+
+    return f, lambda: (box.w(0.5), type(box.w) is interpolate.interp1d)
+
+
+@case
+def weak_proxy():
+    box = Box(2.0)
+    proxy = weakref.proxy(box)
+
+    def f(x):
+        proxy.w *= x[0]
+        return box.w
+
+    return f, lambda: box.w
+
+
+@case
+def protocol_met_by_a_new_attribute():
+    @typing.runtime_checkable
+    class Weighted(typing.Protocol):
+        weight: float
+
+    box = Box(0)
+
+    def f(x):
+        box.weight = 1.0
+        return x[0] if isinstance(box, Weighted) else x[1]
+
+    return f, nothing
+
+
+@case
+def comparison_replaced_in_the_call():
+    cls = type("Offer", (Box,), {"__lt__": lambda a, b: a.w < b.w})
+    low, high = [cls(1.0)], [cls(2.0)]
+
+    def f(x):
+        cls.__lt__ = lambda a, b: a.w > b.w
+        return x[0] * (low < high)
+
+    return f, nothing
+
+
+@case
+def frame_read_and_then_changed():
+    frame = pd.DataFrame({"u": [1.0, 2.0]})
+
+    def f(x):
+        total = frame.shift().u.sum()
+        frame["u"] = [total + 1, 0.0]
+        return x[0] * total
+
+    return f, lambda: frame.u[0]
+
+
+@case
+def new_dict_and_then_an_attribute():
+    box = Box(0.0)
+
+    def f(x):
+        box.__dict__ = {"w": 1.0}
+        box.w = x[0]
+        return x[0]
+
+    return f, lambda: box.w
+
+
+@case
+def defaults_set_in_the_call():
+    def get(w=1.0):
+        return w
+
+    def f(x):
+        before = get()
+        get.__defaults__ = (before * x[0],)
+        return get()
+
+    return f, get
+
+
+@case
+def copy_of_a_generator():
+    rng = np.random.default_rng(0)
+    return (lambda x: x[0] * copy.deepcopy(rng).random()), rng.random
+
+
+@case
+def attribute_of_a_result():
+    result = optimize.OptimizeResult(w=1.0)
+
+    def f(x):
+        result.w = x[0]
+        return result.w
+
+    return f, lambda: result["w"]
+
+
+@case
+def view_kept_by_a_thread_or_a_context():
+    data, local, variable = np.ones(3), threading.local(), contextvars.ContextVar("variable")
+
+    def f(x):
+        local.w = data[::-1]
+        variable.set(data[1:])
+        return x[0]
+
+    return f, lambda: [np.shares_memory(data, view) for view in (local.w, variable.get())]
+
+
+@case
+def array_written_after_it_is_given_away():
+    variable = contextvars.ContextVar("variable")
+
+    def f(x):
+        variable.set(made := np.zeros(3))
+        made[0] = x[0]
+        return x[0]
+
+    return f, lambda: variable.get()[0]
+
+
+@case
+def number_in_an_array_of_objects():
+    cells = np.array([2.0], object)
+
+    def f(x):
+        cells[0] *= 3.0
+        return x[0] * cells[0]
+
+    return f, lambda: cells[0]
+
+
+@case
+def cache_whose_misses_have_effects():
+    box, data, variable = Box(1.0), np.ones(3), contextvars.ContextVar("variable", default=1.0)
+
+    @functools.cache
+    def fill(n):
+        box.w += n
+        data[0] += n
+        variable.set(variable.get() + n)
+
+    def f(x):
+        before = box.w * data[0]
+        fill(1)
+        return x[0] * before * box.w * data[0] * variable.get()
+
+    return f, lambda: fill.cache_clear() or box.w
+
+
+@case
+def cache_hit_within_a_call():
+    rng = np.random.default_rng(0)
+    noisy = functools.cache(lambda v: v * rng.random())
+    return (lambda x: noisy(float(x[0])) + noisy(float(x[0]))), lambda: noisy.cache_clear() or 0
+
+
+@case
+def cache_cleared_after_a_change():
+    box = Box(1.0)
+    scaled = functools.cache(lambda v: v * box.w)
+
+    def change():
+        box.w += 1
+        return scaled.cache_clear() or 0
+
+    return (lambda x: scaled(float(x[0]))), change
+
+
+# more cases
+
+
+def history(make, transform):
+    f, between = make()
+    f = transform(f)
+    return [np.hstack([f(POINT.copy()), between()]) for _ in range(3)]
+
+
+def value_under_grad(f):
+    both = jitgrad.value_and_grad(f)
+    return lambda x: both(x)[0]
+
+
+@pytest.mark.parametrize("transform", [jitgrad.jit, value_under_grad])
+@pytest.mark.parametrize("make", CASES)
+def test_it_does_what_python_does(make, transform):
+    np.testing.assert_allclose(history(make, transform), history(make, lambda f: f), rtol=1e-12)
+
+
+def test_a_stale_hit_for_an_argument_with_a_gradient_is_refused():
+    box = Box(1.0)
+    scaled = functools.cache(lambda v: v * box.w)
+    slope = jitgrad.grad(lambda x: scaled(x))
+    assert (slope(2.0), slope(2.0)) == (1.0, 1.0)
+    box.w = 3.0
+    assert slope(5.0) == 3.0
+    with pytest.raises(jitgrad.TraceError, match="cache_clear"):
+        slope(2.0)
+
+
+def test_a_write_to_the_pattern_of_a_sparse_matrix_is_refused():
+    matrix = sparse.csr_array(np.eye(3))
+
+    def f(x):
+        matrix.indices[:] = [2, 0, 1]
+        return matrix @ x
+
+    with pytest.raises(jitgrad.TraceError, match="indices of a sparse matrix"):
+        jitgrad.jit(f)(POINT)
+
+
+@dataclasses.dataclass
+class Point:
+    w: np.ndarray
+
+    def __post_init__(self):
+        self.doubled = 2 * self.w
+
+    @functools.cached_property
+    def bent(self):
+        return np.sin(self.w)
+
+
+def test_a_write_to_a_derived_attribute_reaches_the_argument():
+    point, kept = Point(POINT.copy()), types.SimpleNamespace()
+
+    def f(p):
+        kept.doubled = p.doubled
+        p.doubled[0] = 5.0
+        return p.doubled.sum()
+
+    np.testing.assert_array_equal(jitgrad.grad(f)(point).w, [0, 2, 2])
+    assert point.doubled[0] == 5.0 and kept.doubled is point.doubled
+
+
+def test_a_stale_cached_property_is_refused():
+    point, slope = Point(POINT.copy()), jitgrad.grad(lambda p: p.bent.sum())
+    for _ in range(2):
+        np.testing.assert_allclose(slope(point).w, np.cos(POINT))
+    point.bent[0] = 5.0
+    with pytest.raises(jitgrad.TraceError, match="`bent` of this Point"):
+        slope(point)
+
+
+def test_an_argument_of_a_subclass_that_a_loop_keeps_is_the_callers():
+    point, box = POINT.copy().view(type("Tagged", (np.ndarray,), {})), Box(np.ones(3))
+
+    def f(p):
+        x, n = np.asarray(p), 0
+        while n < 12:
+            n, box.w = n + 1, x
+        return x[0]
+
+    jitgrad.grad(f)(point)
+    assert np.shares_memory(box.w, point)
