@@ -147,22 +147,26 @@ def _past_the_cache(cache: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> 
         return entries[key]
     effects = _effects()
     result = callee(cache.__wrapped__)(*args, **kwargs)
-    numbers = [x for x in tracers_in(result) if x.dtype.kind in "biuf"]
-    if trace.flow.path is not None or trace.rules or _is_local(cache):
+    if trace.rules or _is_local(cache):
         return result
-    entries[key] = result
-    if not is_cleared and all(trace.is_known(x.node) for x in (*numbers, *tracers_in((args, kwargs)))):
-        answer = (
-            sum(map(np.sum, numbers), result if isinstance(result, Real) else 0)
-            if are_identical(_effects(), effects)
-            else None
-        )
-        guards.last_effects.append(functools.partial(_remember, cache, answer, *args, **kwargs))
+    if has_effects := not are_identical(_effects(), effects):
+        trace.flow.needs_python()
+    if trace.flow.path is None:
+        entries[key] = result
+    numbers = [x for x in tracers_in(result) if x.dtype.kind in "biuf"]
+    is_reached = Tracer(trace.flow.is_reached())
+    if not is_cleared and all(
+        trace.is_known(x.node) for x in tracers_in((numbers, is_reached, args, kwargs))
+    ):
+        answer = None if has_effects else sum(map(np.sum, numbers), result if isinstance(result, Real) else 0)
+        guards.last_effects.append(functools.partial(_remember, cache, is_reached, answer, *args, **kwargs))
     return result
 
 
-def _remember(cache: Any, answer: Any, /, *args: Any, **kwargs: Any) -> None:
+def _remember(cache: Any, is_reached: object, answer: Any, /, *args: Any, **kwargs: Any) -> None:
     """Keep the sum of a result, or `None` if the function had effects, for as long as the cache would."""
+    if not is_reached:
+        return
     answers, key, info = _ANSWERS.setdefault(cache, {}), (args, tuple(kwargs.items())), cache.cache_info()
     if not info.misses:  # it has been cleared since
         answers.clear()

@@ -177,7 +177,9 @@ def _stays_outside(cls: type, classes: Any) -> bool:
     return False
 
 
-replaces(issubclass)(lambda cls, classes: call_structural(issubclass, (cls, classes), {}) or _stays_outside(cls, classes))
+replaces(issubclass)(
+    lambda cls, classes: call_structural(issubclass, (cls, classes), {}) or _stays_outside(cls, classes)
+)
 
 
 @replaces(type)

@@ -118,7 +118,17 @@ class Buffer:
     A write to it then invalidates them, and using an invalid buffer calls the fault that it was marked with.
     """
 
-    __slots__ = ("__weakref__", "_aliases", "invalid", "node", "on_gpu", "on_read", "on_write", "serial", "trace")
+    __slots__ = (
+        "__weakref__",
+        "_aliases",
+        "invalid",
+        "node",
+        "on_gpu",
+        "on_read",
+        "on_write",
+        "serial",
+        "trace",
+    )
 
     def __init__(self, node: Node) -> None:
         self.node, self.trace, self.serial = node, active_trace.get(), next_serial()

@@ -1,5 +1,6 @@
 """Faults that the search over objects has found, each cut down to a few lines."""
 
+import abc
 import array
 import collections
 import contextvars
@@ -354,6 +355,53 @@ def cache_cleared_after_a_change():
     return (lambda x: scaled(float(x[0]))), change
 
 
+@case
+def array_from_an_iterable():
+    class Backward(Box):
+        def __iter__(self):
+            yield from self.w[::-1]
+
+    numbers = Backward([1.0])
+
+    def f(x):
+        numbers.w.append(x[0] * len(numbers.w))
+        return np.fromiter(numbers, float)[0]
+
+    return f, nothing
+
+
+@case
+def cell_of_a_function_made_in_the_call():
+    def f(x):
+        w = Box(1.0)
+
+        def get():
+            return w.w
+
+        get.__closure__[0].cell_contents.w = x[0]
+        return get()
+
+    return f, nothing
+
+
+@case
+def class_registered_between_calls():
+    abstract, cls = abc.ABCMeta("Abstract", (), {}), type("Thing", (), {})
+    return (lambda x: x[0] if isinstance(cls(), abstract) else x[1]), lambda: abstract.register(cls) is cls
+
+
+@case
+def container_that_untraced_code_gives_back():
+    cells, stream = np.array([{}], object), io.StringIO()
+
+    def f(x):
+        cells.flat[0][len(cells[0])] = 1.0
+        stream.write("a")
+        return x[0]
+
+    return f, lambda: len(cells[0])
+
+
 # more cases
 
 
@@ -377,7 +425,7 @@ def test_it_does_what_python_does(make, transform):
 def test_a_stale_hit_for_an_argument_with_a_gradient_is_refused():
     box = Box(1.0)
     scaled = functools.cache(lambda v: v * box.w)
-    slope = jitgrad.grad(lambda x: scaled(x))
+    slope = jitgrad.grad(lambda x: scaled(x) if x > 0 else x)
     assert (slope(2.0), slope(2.0)) == (1.0, 1.0)
     box.w = 3.0
     assert slope(5.0) == 3.0

@@ -19,6 +19,7 @@ from jitgrad.tracer.dispatch import map_nested
 from jitgrad.tracer.kinds import is_user_class
 from jitgrad.tracer.stand_in import ArrayStandIn
 from jitgrad.tracer.subclasses import view_arguments, view_as
+from jitgrad.tracer.trace import callee
 
 _SCALAR_TYPES = {np.dtype(code).type for code in "?bBhHiIlLqQefdFD"}
 
@@ -94,7 +95,7 @@ def require(a: Any, dtype: Any = None, requirements: Any = None, *, like: Any = 
 @implements(np.fromiter)
 def fromiter(iter: Any, dtype: Any, count: Any = -1, *, like: Any = None) -> Any:
     as_node(0, dtype)  # refuse the dtype before the iterator is used up
-    items = list(iter if count < 0 else itertools.islice(iter, count))
+    items = list(callee(itertools.islice)(iter, None if count < 0 else count))
     if len(items) < count:
         raise ValueError(f"iterator too short: Expected {count} but iterator had only {len(items)} items.")
     return asarray(items, dtype)
