@@ -41,7 +41,7 @@ from jitgrad.tracer.registry import load_plug_ins
 from jitgrad.tracer.selected.array import Selected, is_padded
 from jitgrad.tracer.stand_in import StandIn
 from jitgrad.tracer.subclasses import Subclassed, class_of
-from jitgrad.tracer.trace import callee
+from jitgrad.tracer.trace import callee, is_tracing
 
 _COMPILED_METHODS = (types.MethodDescriptorType, types.WrapperDescriptorType)
 _COMPILED_FIELDS = (types.GetSetDescriptorType, types.MemberDescriptorType)
@@ -353,6 +353,14 @@ def _has_python_attributes(owner: object) -> bool:
     return cls is types.SimpleNamespace or (is_python_class(cls) and not isinstance(owner, threading.local))
 
 
+def _append(owner: list[Any], item: object, /) -> None:
+    """To a list from outside, which may have been given a shadow since this method was looked up."""
+    if is_tracing() and (external := current_guards().externals.get(id(owner))) is not None:
+        current_guards().trace.flow.note_effect()
+        owner = external.appended if external.shadow is None else external.shadow
+    owner.append(item)
+
+
 def _referent(proxy: Any) -> Any:
     return proxy.__init__.__self__
 
@@ -379,7 +387,7 @@ def get_attribute(owner: Any, name: str) -> Any:
     if cls in CONTAINERS:
         external = current_guards().externals.get(id(owner))
         if name == "append" and cls is list and external is not None and external.shadow is None:
-            return external.appended.append
+            return functools.partial(_append, owner)
         return getattr(use(owner), name)
     if cls is Super:
         instance = owner.instance

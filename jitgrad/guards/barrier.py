@@ -112,8 +112,7 @@ class Barrier:
                     zip(external.stored, items, strict=True) if type(external.shadow) is not set else ()
                 ):
                     guards.note_stored(*pair)
-                if all(map(self._is_final, items)):
-                    external.snapshot = items
+                external.snapshot = items if all(map(self._is_final, items)) else [MISSING]  # still written
 
     @staticmethod
     def _state(value: Any) -> object:

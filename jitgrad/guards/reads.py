@@ -47,6 +47,7 @@ from jitgrad.tracer.kinds import (
     is_numeric,
     is_numerical_class,
     is_own_class,
+    is_python_class,
     is_user_class,
     is_user_function,
 )
@@ -321,7 +322,8 @@ class Guards:
         if isinstance(value, frozenset):
             seen = frozenset.__new__(cls, self._adopt_keys(ref, value))
         elif cls is tuple or type(cls.__iter__) is types.WrapperDescriptorType:
-            if compiled_base(cls) is not tuple:  # as `sys.version_info`, which cannot be made
+            if cls is not tuple and not (is_python_class(cls) and compiled_base(cls) is tuple):
+                # as `sys.version_info`, which cannot be made
                 self.prologue.require_value(ref, value)
                 return value
             seen = tuple.__new__(cls, self._adopt_items(ref, value))

@@ -11,6 +11,7 @@ import functools
 import io
 import math
 import pprint
+import sys
 import threading
 import types
 import typing
@@ -400,6 +401,31 @@ def container_that_untraced_code_gives_back():
         return x[0]
 
     return f, lambda: len(cells[0])
+
+
+@case
+def append_of_what_the_list_gives():
+    totals = [1.0]
+
+    def f(x):
+        totals.append(x[0] + sum(totals))
+        return totals[-1]
+
+    return f, lambda: len(totals)
+
+
+@case
+def container_changed_and_changed_back():
+    cls, stream = type("Percent", (float,), {}), io.StringIO()
+    window = collections.deque([cls(1), cls(2)])
+
+    def f(x):
+        window.rotate()
+        stream.write("a")
+        window.rotate()
+        return x[0] * sys.flags.optimize
+
+    return f, lambda: float(window[0])
 
 
 # more cases
