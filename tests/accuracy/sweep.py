@@ -74,7 +74,7 @@ def draw_points(name, case, dtype, count, seed):
     return points
 
 
-def computed(case, points, dtype, device=None):
+def computed(case, points, dtype):
     """For each order, jitgrad's results at all the points, in each order of differentiation."""
     varied = tuple(case.varied)
     slopes = jitgrad.grad(lambda *xs: (np.sum(y := case.function(*xs)), y), varied, has_aux=True)
@@ -83,7 +83,7 @@ def computed(case, points, dtype, device=None):
         rows = [jitgrad.grad(lambda *xs, i=i: np.sum(slopes(*xs)[0][i]), varied) for i in range(len(varied))]
         return *slopes(*xs)[::-1], [row(*xs) for row in rows]
 
-    value, first, second = jitgrad.jit(everything, device=device)(*np.array(points, dtype).T.copy())
+    value, first, second = jitgrad.jit(everything)(*np.array(points, dtype).T.copy())
     mixed = [[second[i][j], second[j][i]] for i, j in exact.orders(len(varied))[1 + len(varied) :]]
     return [[value], *([x] for x in first), *mixed]
 
@@ -105,12 +105,12 @@ def _invisible(case, point, exactly, order, eps):
     return ROUNDINGS**2 * eps * (slopes + mp.sqrt(abs(exactly[i, i] * exactly[j, j])))
 
 
-def worst_errors(case, points, dtype, reference=None, device=None):
+def worst_errors(case, points, dtype, reference=None):
     """The worst error of the value, of a slope and of a second derivative."""
     reference = functools.cache(
         reference or (lambda point: exact.derivatives(case.exact, point, case.varied))
     )
-    limits, found = PRECISIONS[dtype], computed(case, points, dtype, device)
+    limits, found = PRECISIONS[dtype], computed(case, points, dtype)
     orders, worst = exact.orders(len(case.varied)), [Error(0.0, (), (), 0.0, 0.0)] * 3
     eps = float(np.finfo(dtype).eps)
 
@@ -158,8 +158,10 @@ def main(cases):
     parser.add_argument("patterns", nargs="*", default=["*"])
     parser.add_argument("--points", type=int, default=40)
     parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--compiled", action="store_true", help="run machine code, and not the interpreter")
     options = parser.parse_args()
-    interpret_programs(pytest.MonkeyPatch(), expands=True)
+    if not options.compiled:
+        interpret_programs(pytest.MonkeyPatch(), expands=True)
     names = [name for name in cases if any(fnmatch.fnmatch(name, x) for x in options.patterns)]
     count, found = 0, {dtype: [] for dtype in PRECISIONS}
     for name in names:

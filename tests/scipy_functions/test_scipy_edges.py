@@ -147,6 +147,22 @@ def test_schur_has_no_slope_where_its_basis_is_picked_at_will(interpreted):
         assert_allclose(np.reshape(slopes, (9, 9)), np.eye(9), atol=1e-12)
 
 
+def test_values_at_infinity_and_for_negative_widths(interpreted):
+    def each(x):
+        families = [stats.wald, stats.foldnorm, stats.foldcauchy, stats.skewnorm, stats.rayleigh]
+        logarithms = [d.logpdf(x, *[0] * d.numargs) for d in families]
+        return (
+            *logarithms,
+            stats.yulesimon.logpmf(x, 0.5),
+            special.voigt_profile(x, [[1], [-1]], [[[2]], [[-9]]]),
+        )
+
+    x = np.array([-np.inf, 1.0, 20.0, np.inf])
+    with np.errstate(all="ignore"):
+        for found, wanted in zip(jitgrad.jit(each)(x), each(x), strict=True):
+            assert_allclose(found, wanted, rtol=1e-11)
+
+
 def test_light_tail_of_the_skew_normal(interpreted):
     exact = mpmath.quad(lambda t: 2e45 * mpmath.npdf(t) * mpmath.ncdf(5 * t), np.linspace(-5, -3, 41)) / 1e45
     assert_allclose(jitgrad.jit(lambda x: stats.skewnorm.cdf(x, 5))(-3.0), float(exact), rtol=1e-10)

@@ -256,11 +256,8 @@ def _debye(direction: int, order: Node, x: Node, log_scale: Node | float = 0) ->
 
 
 def _is_debye(order: Node, x: Node) -> Node:
-    return (
-        (hypot(stop_gradient(order), stop_gradient(x)) > 50)
-        & (stop_gradient(x) > 0)
-        & (stop_gradient(x) < 1e150)
-    )
+    radius = hypot(stop_gradient(order), stop_gradient(x))
+    return (radius > 50) & (radius < 1e150) & (stop_gradient(x) > 0)
 
 
 def _uniform_i(order: Node, x: Node, *, scaled: bool) -> Node:

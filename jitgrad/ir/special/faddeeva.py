@@ -12,7 +12,7 @@ import numpy as np
 from jitgrad.ir.arithmetic import absolute, cast, select, stop_gradient
 from jitgrad.ir.complex import imag, real
 from jitgrad.ir.node import Node
-from jitgrad.ir.special.common import horner, in_double
+from jitgrad.ir.special.common import horner, in_double, is_infinite
 from jitgrad.ir.special.library import library_function
 from jitgrad.ir.transcendental import exp
 
@@ -31,22 +31,23 @@ def _is_far(z: Node) -> Node:
     return absolute(stop_gradient(z)) > _FAR
 
 
-def _bell_slope(z: Node, shift: int) -> Node:
-    """That of the term which the series leaves out: `exp(-z**2)` once near the real axis, and twice below."""
+def _bells(z: Node, shift: int = 0) -> Node:
+    """The term that the series leaves out: `exp(-z**2)` once near the real axis, and twice below it."""
     height = imag(stop_gradient(z))
     count = cast(height < 0.5, z.dtype) + cast(height < -0.5, z.dtype) + shift
-    return select(absolute(stop_gradient(count)) > 0, -2 * count * z * exp(-(z * z)), 0)
+    is_felt = (absolute(count) > 0) & ~(real(stop_gradient(z * z)) > 750)
+    return select(is_felt, count * exp(-(z * z)), 0)
 
 
 def wofz_slope(w: Node, z: Node) -> Node:
-    far = 2j / _ROOT_PI * far_dawson_slope(z * z) + _bell_slope(z, 0)
+    far = 2j / _ROOT_PI * far_dawson_slope(z * z) - 2 * z * _bells(z)
     return select(_is_far(z), far, 2j / _ROOT_PI - 2 * z * w)
 
 
 def _dawson_slope(y: Node, x: Node) -> Node:
     far = far_dawson_slope(x * x)
     if x.dtype.kind == "c":
-        far = far - 0.5j * _ROOT_PI * _bell_slope(x, -1)
+        far = far + 1j * _ROOT_PI * x * _bells(x, -1)
     return select(_is_far(x), far, 1 - 2 * x * y)
 
 
@@ -62,7 +63,7 @@ def voigt_profile(x: Node, sigma: Node, width: Node) -> Node:
     # In powers of `sigma`, the series starts with Lorentz's profile, and holds at zero.
     ratio = cast(sigma, place.dtype) / place
     wings = -imag(horner(_DOUBLE_FACTORIALS, ratio * ratio) / place) / math.pi
-    core = select(imag(stop_gradient(z)) < 0.5, real(exp(-(z * z))) / (_ROOT_PI * scale), 0)
-    far = wings + select(absolute(stop_gradient(z)) < 40, core, 0)
-    is_far = absolute(stop_gradient(place)) >= _FAR * stop_gradient(scale)
-    return select(is_far, far, real(wofz(z)) / (_ROOT_PI * scale))
+    far = wings + select(stop_gradient(sigma) > 0, real(_bells(z)) / (_ROOT_PI * scale), 0)
+    is_far = (absolute(stop_gradient(place)) >= _FAR * stop_gradient(scale)) & (stop_gradient(sigma) >= 0)
+    is_flat = is_infinite(stop_gradient(absolute(x) + absolute(sigma) + absolute(width)))
+    return select(is_flat, 0, select(is_far, far, real(wofz(z)) / (_ROOT_PI * scale)))

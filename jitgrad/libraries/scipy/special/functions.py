@@ -124,7 +124,7 @@ def kl_div(x: Any, y: Any) -> Any:
 @real_ufunc(special.huber)
 def huber(delta: Any, r: Any) -> Any:
     loss = np.where(held(abs(r) <= delta), 0.5 * r * r, delta * (abs(r) - 0.5 * delta))
-    return np.where(delta < 0, np.inf, loss)
+    return np.where(held(delta) < 0, np.inf, loss)
 
 
 @real_ufunc(special.pseudo_huber)
@@ -133,7 +133,7 @@ def pseudo_huber(delta: Any, r: Any) -> Any:
     size, radius = abs(r), np.hypot(delta, r)
     near = 0.5 * (r * r - (r * r / (radius + delta)) ** 2)
     far = delta * (size - delta + delta * (delta / (radius + size)))
-    return np.where(delta < 0, np.inf, np.where(held(size) < held(delta), near, far))
+    return np.where(held(delta) < 0, np.inf, np.where(held(size) < held(delta), near, far))
 
 
 @implements(special.lambertw)

@@ -243,6 +243,7 @@ class SkewCauchy(Family, name="skewcauchy"):
 
 
 class FoldedCauchy(Family, name="foldcauchy"):
+    fails_at_infinity = True
     low = 0.0
 
     def is_valid(self) -> Any:

@@ -8,12 +8,12 @@ import numpy as np
 from scipy import special
 from scipy.special import gammaln, xlog1py, xlogy
 
-from jitgrad.ir.arithmetic import add, divide
+from jitgrad.ir.arithmetic import add, cast, divide
 from jitgrad.ir.node import Node
 from jitgrad.ir.special.logarithmic import exp_of_powers
 from jitgrad.ir.views import base_of, operands_behind
 from jitgrad.libraries.numpy.common import apply
-from jitgrad.libraries.scipy.common import held
+from jitgrad.libraries.scipy.common import doubles, held
 from jitgrad.libraries.scipy.stats.family import Family, Transformed
 from jitgrad.libraries.scipy.stats.gammas import Beta, Gamma
 from jitgrad.libraries.scipy.stats.tails import log_beta, log_decayed, log_poch
@@ -34,7 +34,8 @@ def _log_choose(n: Any, k: Any) -> Any:
 
 
 def _shares(p: Node) -> tuple[Node, Node] | None:
-    """`a` and `b`, if `p` is `a / (a + b)`."""
+    """`a` and `b`, if `p` is `a / (a + b)`, in any precision."""
+    p = operands_behind(p)[0] if base_of(p).op is cast else p
     if base_of(p).op is divide and base_of((ratio := operands_behind(p))[1]).op is add:
         terms = operands_behind(ratio[1])
         for a, b in (terms, terms[::-1]):
@@ -108,6 +109,8 @@ class BetaBinomial(OfTrials, name="betabinom", has_cdf=False):
 
 
 class BetaNegativeBinomial(Discrete, name="betanbinom", has_cdf=False):
+    fails_at_infinity = True
+
     def is_valid(self) -> Any:
         return _is_count(self.n) & (self.a > 0) & (self.b > 0)
 
@@ -125,7 +128,7 @@ class NegativeBinomial(Transformed, Discrete, name="nbinom"):
         if (shares := _shares(as_node(self.p))) is None:
             return ways + self.n * np.log(self.p) + xlog1py(k, -self.p)
         # So it is given by its mean. Near the Poisson limit, `p` has lost the digits that the slopes need.
-        a, b = map(wrap, shares)
+        a, b = doubles(*map(wrap, shares))
         return ways - self.n * np.log1p(b / a) + xlogy(k, b / (a + b))
 
     def standard(self, k: Any) -> tuple[Family, Any]:
@@ -170,6 +173,7 @@ class LogSeries(Discrete, name="logser", has_cdf=False):
 
 
 class YuleSimon(Discrete, name="yulesimon", has_cdf=False):
+    fails_at_infinity = True
     low = 1.0
 
     def logpmf(self, k: Any) -> Any:

@@ -47,6 +47,7 @@ class Family:
     registered: ClassVar[list[type[Family]]] = []
     low: Any = -np.inf
     high: Any = np.inf
+    fails_at_infinity = False  # whether the formula of the log-density gives NaN there
 
     def __init_subclass__(cls, name: str | None = None, has_cdf: bool = True) -> None:
         if name is not None:
@@ -84,6 +85,9 @@ class Family:
 
     def logsf(self, x: Any) -> Any:
         return log1m_exp(self.logcdf(x)) if self._states("logcdf") else log_of(self.sf(x), self.cdf(x))
+
+    def is_impossible(self, x: Any) -> Any:
+        return self.outside(x) | np.isinf(held(x)) if self.fails_at_infinity else self.outside(x)
 
     def outside(self, x: Any) -> Any:
         below = False if _is_unbounded(self.low) else x < self.low
@@ -165,7 +169,7 @@ class BySmallerTail(Family):
 
 def _log_density(family: Family, x: Any, loc: Any, scale: Any) -> Any:
     z = (x - loc) / scale
-    return _replaced(family.logpdf(z) - np.log(scale), (family.outside(z), -np.inf))
+    return _replaced(family.logpdf(z) - np.log(scale), (family.is_impossible(z), -np.inf))
 
 
 def _density(family: Family, x: Any, loc: Any, scale: Any) -> Any:
@@ -180,7 +184,7 @@ def _mass(method: str, nothing: float) -> Callable[..., Any]:
     def mass(family: Family, k: Any, loc: Any, _: Any) -> Any:
         whole = np.floor(held(k - loc))
         return np.where(
-            held(family.outside(whole) | (whole < k - loc)), nothing, getattr(family, method)(whole)
+            held(family.is_impossible(whole) | (whole < k - loc)), nothing, getattr(family, method)(whole)
         )
 
     return mass

@@ -73,6 +73,8 @@ class Weibull(ByInvertibleHazard, name="weibull_min"):
 
 
 class Rayleigh(ByInvertibleHazard, name="rayleigh"):
+    fails_at_infinity = True
+
     def logpdf(self, x: Any) -> Any:
         return xlogy(1.0, x) - 0.5 * x * x
 
@@ -148,6 +150,8 @@ class LogLogistic(ByInvertibleHazard, name="fisk"):
 
 
 class GeneralisedPareto(ByInvertibleHazard, name="genpareto"):
+    fails_at_infinity = True
+
     @property
     def high(self) -> Any:
         return np.where(held(self.c) < 0, -1 / self.c, np.inf)
@@ -208,6 +212,8 @@ class Gumbel(Family, name="gumbel_r"):
 
 
 class GeneralisedExtreme(Gumbel, name="genextreme"):
+    fails_at_infinity = True
+
     @property
     def low(self) -> Any:
         return np.where(held(self.c) < 0, 1 / self.c, -np.inf)

@@ -83,6 +83,7 @@ class JohnsonBounded(JohnsonUnbounded, name="johnsonsb"):
 class FirstPassage(Positive):
     """A family that is written in `z = (x / centre - 1) / (spread * sqrt(x))`."""
 
+    fails_at_infinity = True
     centre: Any = 1.0
     spread: Any = 1.0
 
@@ -157,6 +158,7 @@ class HalfNormal(Family, name="halfnorm"):
 
 
 class FoldedNormal(BySmallerTail, name="foldnorm"):
+    fails_at_infinity = True
     low = 0.0
 
     def is_valid(self) -> Any:
@@ -214,6 +216,8 @@ class TruncatedNormal(BySmallerTail, name="truncnorm"):
 
 
 class SkewNormal(BySmallerTail, name="skewnorm"):
+    fails_at_infinity = True
+
     def is_valid(self) -> Any:
         return np.isfinite(self.a)
 
@@ -286,6 +290,8 @@ class Rice(Family, name="rice", has_cdf=False):
 
 
 class NormalInverseGaussian(Family, name="norminvgauss", has_cdf=False):
+    fails_at_infinity = True
+
     def is_valid(self) -> Any:
         return abs(self.b) < self.a
 
