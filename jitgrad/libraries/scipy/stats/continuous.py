@@ -236,7 +236,9 @@ class SkewCauchy(Family, name="skewcauchy"):
     def cdf(self, x: Any) -> Any:
         width = self._width(x)
         tail = width / np.pi * np.arctan2(width, np.where(held(x) < 0, -x, x))
-        return np.where(held(x) < 0, tail, 1 - tail)
+        square = (x / width) ** 2  # near the centre the width drops out, which only a series shows
+        central = (1 - self.a) / 2 + x / np.pi * (1 - square * (1 / 3 - square * (1 / 5 - square / 7)))
+        return np.where(held(square) < 1e-4, central, np.where(held(x) < 0, tail, 1 - tail))
 
     def sf(self, x: Any) -> Any:
         return SkewCauchy(a=-self.a).cdf(-x)
