@@ -199,6 +199,14 @@ def test_a_rotation_by_no_angle(device, dtype):
     close(found, [[0, 3, -2], [-3, 0, 1], [2, -1, 0]], atol=1e-8 if dtype == "f8" else 1e-5)
 
 
+@pytest.mark.parametrize(
+    "total",
+    [lambda y: np.sum(np.floor(y) + y % 1), lambda y: np.sum(np.sort(np.append(y, np.arange(20, 30)))[:2])],
+)
+def test_choices_that_follow_a_special_case(interpreted, total):
+    close(grad(lambda x: total(np.where(x == 0, 1, np.expm1(x) / x)))(np.zeros(2)), [0.5, 0.5])
+
+
 def test_a_limit_in_single_precision(interpreted):
     close(grad(lambda x: np.where(x == 0, 0, (1 - np.cos(x)) / x))(np.float32(0)), 0.5, rtol=1e-5)
 

@@ -17,6 +17,8 @@ from interpreting import interpret_programs
 from judge import NUMPY_ERRORS, UNTRACED, Call, Fault, load
 
 import jitgrad
+from jitgrad.ir.graph import ordered
+from jitgrad.ir.loops.region import LOOP
 from jitgrad.runtime import programs
 
 STEP, TOLERANCE = 2.0**-17, 1e-6
@@ -130,6 +132,22 @@ def _problem(program, mode, device, tally):
     return None
 
 
+def _work(roots):
+    return sum(x.attrs.length * _work(x.attrs.body.outputs) if x.op is LOOP else 1 for x in ordered(roots))
+
+
+def _interpret_light_programs(patch):
+    """A limit through a loop takes so many steps that compiling it is quicker."""
+    compiled = programs.compile_graph
+    interpret_programs(patch)
+    interpreted = programs.compile_graph
+
+    def either(graph, *others):
+        return (compiled if _work(graph.roots) > 5_000_000 else interpreted)(graph, *others)
+
+    patch.setattr(programs, "compile_graph", either)
+
+
 def find_fault(program, runs, tally=None):
     tally = collections.Counter() if tally is None else tally
     with np.errstate(all="ignore"), warnings.catch_warnings(action="ignore"):
@@ -137,7 +155,7 @@ def find_fault(program, runs, tally=None):
             with pytest.MonkeyPatch.context() as patch:
                 patch.setattr(programs, "_programs", type(programs._programs)())
                 if engine == "interpreter":
-                    interpret_programs(patch)
+                    _interpret_light_programs(patch)
                 elif engine == "cuda":
                     emulation.enable()
                 tally["compiled"] += engine != "interpreter"

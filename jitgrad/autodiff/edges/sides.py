@@ -191,8 +191,8 @@ class _Walk:
 
     def _order(self, x: Pair) -> Node:
         """The order of the limits, and among equal ones that of the shadows."""
-        first = argsort(x.shadow)
-        order = gather(first, along_last(argsort(gather(x.limit, along_last(first)))))
+        first, keys = argsort(x.shadow), select(is_nan(x.limit), x.shadow, _widened(x.limit))
+        order = gather(first, along_last(argsort(gather(keys, along_last(first)))))
         self.flags += [not_equal(order, argsort(x.limit)), not_equal(argsort(-x.shadow), argsort(-x.limit))]
         return order
 
@@ -295,6 +295,7 @@ def _settled_division(node: Node, plain: Pair, a: Pair, b: Pair, flags: list[Nod
     is_on_edge = equal(fmod(a.limit, b.limit), 0)
     ratio = Pair(rint(a.limit / b.limit), a.shadow / b.shadow)
     on_edge = cast((trunc if node.op is fmod else floor)(_nudged(ratio, is_on_edge, flags)), node.dtype)
+    is_on_edge |= is_nan(ratio.limit)
     if node.op is floor_divide:
         limit = select(is_on_edge, on_edge, plain.limit)
         return Pair(limit, _widened(limit))
