@@ -155,8 +155,8 @@ def _spelled_out(node: Node) -> Node | None:
         (x,), options = best.args[0].args, dict(best.args[0].attrs.options)
         if _unheld(x) is not x:
             return prefix_scan(ELEMENTWISE[options["combine"]], _unheld(x), x.ndim - 1)
-    if (values := _briefly_sorted(node)) is not None:
-        return gather(values, along_last(argsort_by_comparison(values)))
+    if (short := _briefly_sorted(node)) is not None:
+        return gather(short, along_last(argsort_by_comparison(short)))
     if _is_order(node):  # that within `sort`, which need not be stable, is a kink, and any other a jump
         (keys,), is_stable = node.args[0].args, _is_stable(node)
         if not is_stable and (x := _unheld(keys)) is not keys:
