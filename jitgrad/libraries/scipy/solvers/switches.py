@@ -39,7 +39,7 @@ from jitgrad.ir.surrogate import with_slopes_of
 from jitgrad.ir.transcendental import cos, sin
 from jitgrad.ir.views import base_of, full, operands_behind, positions, reshape, slice_axis, spread
 from jitgrad.libraries.scipy.solvers.formulas import Formula
-from jitgrad.libraries.scipy.solvers.vectors import joined
+from jitgrad.libraries.scipy.solvers.vectors import held, joined
 from jitgrad.tracer.trace import current_trace
 
 _MOST_PAIRS = 1 << 14
@@ -79,7 +79,7 @@ def _lead(x: Node, extreme: Node) -> Node | None:
         return None
     kept = [axis for axis in range(x.ndim) if axis not in axes]
     sign, best = 1 if combine is maximum else -1, spread(reduce(combine, x, axes), kept, x.shape)
-    wins = equal(x, best)
+    wins = equal(held(x), held(best))
     second = reduce(combine, select(wins, -sign * math.inf, x), axes)
     return sign * (x - select(wins, spread(second, kept, x.shape), best))
 
@@ -90,8 +90,9 @@ _Found = tuple[Node, Node, Node, Node]
 
 def _jump(node: Node, bias: Node) -> _Found | None:
     name, first, last = node.op.name, node.args[0], node.args[-1]
-    if name in ("less", "less_equal"):
-        return first - last, first - last, cast(node, float), node.op.rebuild(node, first + bias, last)
+    if name in ("less", "less_equal"):  # held, or each element's tie with itself in a sort would be examined
+        biased = node.op.rebuild(node, held(first + bias), held(last))
+        return first - last, first - last, cast(node, float), biased
     if name in ("sign", "copysign"):
         side = cast(copysign(1, last) if name == "copysign" else node, float)
         return last, last, side, node.op.rebuild(node, *node.args[:-1], last + bias)
