@@ -157,7 +157,12 @@ class Reach:
             return ()
         if is_array(value) or isinstance(value, np.ndarray):
             self.arrays.append(value)
-            return list(value.flat) if value.dtype.hasobject and not value.dtype.names else ()
+            if cls.__dictoffset__:  # a subclass's attributes, such as a mask
+                self._await_names(value, state_of(value))
+            if value.dtype != object:
+                return ()
+            self.held_back += (written := list(external.writes.values()) if external else [])
+            return [*value.flat, *written]
         if cls is np.flatiter or isinstance(value, np.void):
             return [value.base]
         if cls is contextvars.ContextVar or cls is weakref.ref:

@@ -428,6 +428,30 @@ def container_changed_and_changed_back():
     return f, lambda: float(window[0])
 
 
+@case
+def mask_changed_after_it_is_read():
+    data = np.ma.array([1.0, 2.0, 3.0], mask=[False, True, False])
+
+    def f(x):
+        before = np.mean(x + data)
+        data.mask = False
+        return before * np.mean(x + data)
+
+    return f, nothing
+
+
+@case
+def cache_that_reads_an_array_of_objects():
+    cells = np.array([Box(1.0)], object)
+    first = functools.cache(lambda: cells[0].w)
+
+    def f(x):
+        cells[0] = Box(2.0)
+        return x[0] * first()
+
+    return f, nothing
+
+
 # more cases
 
 
