@@ -15,7 +15,7 @@ from jitgrad.frontend import access, items, untraced
 from jitgrad.frontend.control import tables
 from jitgrad.frontend.purity import holds_objects, is_object
 from jitgrad.guards.reads import current_guards
-from jitgrad.tracer import dispatch
+from jitgrad.tracer import dispatch, mixed
 from jitgrad.tracer.array import Kind, Tracer
 from jitgrad.tracer.convert import as_node, is_plain_numeric
 from jitgrad.tracer.errors import TraceError
@@ -159,6 +159,12 @@ def _is_identical(a: Any, b: Any) -> bool:
             found = entry.value is other
             guards.prologue.require(f"({entry.ref.name} is {guards.prologue.constant(other)}) is {found}")
             return found
+        elif x.weak and type(other) in (int, float) and mixed.settled(x).python_type is type(other):
+            if not (x == other if other == other else x != x):
+                return False
+            if type(other) is float:  # a merged branch may have chosen that very object
+                guards.trace.refuse(f"cannot tell whether this `is` {other}, or only equals it. Use `==`")
+            return True
     guards.keep_distinct(a, b)
     return a is b
 

@@ -10,6 +10,8 @@
 
 from __future__ import annotations
 
+import contextvars
+import sys
 import types
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
@@ -150,6 +152,8 @@ class _Call:
         self._begin_with(given)
         args, kwargs = self._as_callers_own((self._args, self._kwargs))
         operands = dispatch.PlainOperands(args, kwargs, self._user)
+        iterators = [x for x in nested_leaves((args, kwargs)) if hasattr(type(x), "__next__")]
+        holders = list(map(sys.getrefcount, iterators))
         before = [np.array(x) for x in given if self._step and isinstance(x, np.ndarray)]
         try:
             if self._step is not None or self.is_logged:
@@ -162,6 +166,13 @@ class _Call:
         if any(x.tobytes() != y.tobytes() for x, y in zip(given, before, strict=False)):
             take_in_writes(guards, f"it lets {self._name} write to an array", given, before)
         kept = operands.kept()
+        is_stored = not is_object(result) or type(result) is contextvars.Token
+        if (
+            is_stored
+            and list(map(sys.getrefcount, iterators)) != holders
+            and Reach(guards, iterators).tracers
+        ):
+            guards.trace.refuse(f"{self._name} keeps an iterator over a traced array. Give it a list instead")
         result = operands.take_back(result, self._end_effects, as_whole=True)
         for tracer, array in kept:
             if not tracer.lenses and guards.find(array) is None and guards.find(tracer) is None:

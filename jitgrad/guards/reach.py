@@ -91,6 +91,9 @@ class Reach:
                 self.held_back.append(entry.tracer)
                 self.tracers.append(entry.tracer)
 
+    def __contains__(self, value: object) -> bool:
+        return id(value) in self._seen
+
     @property
     def has_gradient(self) -> bool:
         return any(self._guards.trace.carries_gradient(x.buffer.node) for x in self.tracers)

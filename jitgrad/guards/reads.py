@@ -142,7 +142,7 @@ class Guards:
         binder = self.trace.new_input(array, tracer.shape, tracer.dtype)
         self.inputs.append(Input(ref, array, binder, tracer, False, stored=tracer.buffer.node))
         self._inputs_by_tracer[id(tracer)] = self.inputs[-1]
-        self._register(ref, array, tracer)
+        self.register(ref, array, tracer)
 
     def memory_of(self, entry: Input) -> Any:
         """The caller's own array, of which the program may get a copy."""
@@ -232,7 +232,7 @@ class Guards:
         if type(value) is types.MethodType:
             return self._adopt_method(ref, value)
         if class_member(type(value), "__call__") is functools.partial.__call__:
-            return self._register(ref, value, self._adopt_partial(ref, value)).seen
+            return self.register(ref, value, self._adopt_partial(ref, value)).seen
         if is_bound_method(value):
             prologue.require(f"{ref.name}.__name__ == {prologue.constant(value.__name__)}")
             return getattr(self.use(self._adopt_attribute(ref, value, "__self__")), value.__name__)
@@ -548,6 +548,9 @@ class Guards:
     def inputs_share_memory(self, a: Tracer, b: Tracer, test: Callable[[Any, Any], bool]) -> bool:
         """Whether two tracers are views of inputs of which `test` holds, under a guard."""
         behind = {id(x.tracer.buffer): x for x in self.inputs if is_array(x.value) and not x.is_drawn}
+        behind |= {
+            id(x.buffer): behind[id(y.buffer)] for x, y in self.origins.values() if id(y.buffer) in behind
+        }
         first, second = behind.get(id(a.buffer)), behind.get(id(b.buffer))
         if first is None or second is None:
             return False

@@ -63,11 +63,13 @@ def _adopt_arguments(
     return seen[: len(args)], dict(zip(kwargs, seen[len(args) :], strict=True))
 
 
-def _close_generators(guards: Guards) -> None:
+def _close_generators(guards: Guards, is_final: bool = False) -> None:
     """Their `finally` clauses must run in this trace, not in whichever is running when they are collected."""
+    written = [[x.writes, x.appended, x.shadow] for x in guards.externals.values() if x.is_written]
+    kept = Reach(guards, written if is_final and guards.generators_made else [], into_hooked=True)
     for reference in reversed(guards.generators_made):
         with contextlib.suppress(Exception, Retrace, Refused, Inconclusive, Untraceable):
-            if (generator := reference()) is not None:
+            if (generator := reference()) is not None and generator not in kept:
                 generator.close()
 
 
@@ -78,7 +80,7 @@ def _attempt(
     try:
         result = body(*_adopt_arguments(guards, args, kwargs))
     except Exception as raised:
-        _close_generators(guards)
+        _close_generators(guards, is_final=True)
         trace.settle()  # an earlier bad index comes first
         name_user_line(raised)
         error = raised

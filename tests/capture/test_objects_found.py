@@ -472,6 +472,48 @@ def test_it_does_what_python_does(make, transform):
     np.testing.assert_allclose(history(make, transform), history(make, lambda f: f), rtol=1e-12)
 
 
+def test_a_generator_that_is_kept_outlasts_an_error():
+    box = Box(None)
+
+    def f(x):
+        if box.w is None:
+            box.w = count_from(2.0)
+            raise ValueError
+        return x * next(box.w)
+
+    def count_from(n):
+        yield n
+
+    f = jitgrad.jit(f)
+    with pytest.raises(ValueError):
+        f(1.0)
+    assert f(1.0) == 2.0
+
+
+def test_the_identity_of_a_float_that_a_branch_has_chosen_is_refused():
+    def f(x):
+        bound = 1.0
+        for k in range(11):
+            if k > x:
+                bound = np.inf
+        return x * (bound is np.inf)
+
+    assert jitgrad.jit(f)(20.0) == 0
+    with pytest.raises(jitgrad.TraceError, match="Use `==`"):
+        jitgrad.jit(f)(2.0)
+
+
+def test_a_differentiated_argument_shares_memory_with_itself():
+    data = POINT.copy()
+    assert jitgrad.grad(lambda x: x[0] * np.shares_memory(x, data))(data)[0] == 1
+
+
+def test_an_iterator_over_a_traced_array_is_not_given_away():
+    variable = contextvars.ContextVar("variable")
+    with pytest.raises(jitgrad.TraceError, match="keeps an iterator"):
+        jitgrad.jit(lambda x: variable.set(iter(2 * x)) and x)(POINT)
+
+
 def test_a_stale_hit_for_an_argument_with_a_gradient_is_refused():
     box = Box(1.0)
     scaled = functools.cache(lambda v: v * box.w)

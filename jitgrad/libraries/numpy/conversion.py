@@ -250,7 +250,9 @@ def may_share_memory(a: Any, b: Any, /, max_work: Any = None) -> bool:
 def shares_memory(a: Any, b: Any, /, max_work: Any = None) -> bool:
     a, b = asarray(a), asarray(b)
     outside = current_guards()
-    if a.buffer is not b.buffer and id(a) in outside.stand_ins and id(b) in outside.stand_ins:
+    if a.buffer is not b.buffer and all(
+        id(x) in outside.stand_ins or id(x) in outside.origins for x in (a, b)
+    ):
         return outside.inputs_share_memory(a, b, np.shares_memory)
     if a is not b and may_share_memory(a, b):
         raise TraceError(
