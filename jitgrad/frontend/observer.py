@@ -24,8 +24,16 @@ from jitgrad.guards.reads import current_guards
 from jitgrad.ir.node import next_serial
 from jitgrad.tracer import dispatch
 from jitgrad.tracer.array import Tracer
+from jitgrad.tracer.containers import nested_leaves
 from jitgrad.tracer.flow import NotReadOnly
-from jitgrad.tracer.kinds import MISSING, class_member, is_hooked, is_users_code
+from jitgrad.tracer.kinds import (
+    MISSING,
+    class_member,
+    is_hooked,
+    is_python_class,
+    is_user_class,
+    is_users_code,
+)
 from jitgrad.tracer.provenance import is_own_file
 from jitgrad.tracer.trace import callee
 
@@ -54,6 +62,22 @@ _REHEARSED = [
 ]
 # What code does here changes no result.
 _UNWATCHED = ("<frozen importlib", "<frozen zipimport", warnings.__file__, os.path.dirname(logging.__file__))
+
+
+def guard_special_methods(operands: object) -> None:
+    """Those that a builtin may call, or find missing, in the classes of the user's objects."""
+    guards, classes = current_guards(), dict.fromkeys(map(type, nested_leaves(operands)))
+    for base in (x for cls in classes for x in cls.__mro__ if is_user_class(x) and is_python_class(x)):
+        record, prologue = guards.root(base), guards.prologue
+        if _special_methods not in record.reads:
+            found = record.reads[_special_methods] = _special_methods(base)
+            prologue.require(
+                f"{prologue.call(_special_methods, record.ref.name)} == {prologue.constant(found)}"
+            )
+
+
+def _special_methods(cls: type) -> list[object]:
+    return list(map(vars(cls).get, _REHEARSED))
 
 
 def _arguments(frame: types.FrameType) -> list[Any]:

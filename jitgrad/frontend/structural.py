@@ -13,6 +13,7 @@ from typing import Any
 from jitgrad.frontend import access, protocols, untraced
 from jitgrad.frontend.callbacks import routed
 from jitgrad.frontend.control import tables
+from jitgrad.frontend.observer import guard_special_methods
 from jitgrad.frontend.purity import holds_objects, is_object, package_of
 from jitgrad.guards.reads import current_guards
 from jitgrad.tracer.containers import nested_leaves
@@ -92,6 +93,7 @@ def _run(function: Any, args: Sequence[Any], kwargs: dict[str, Any], looked_into
         return function(*args, **kwargs)
     if any(map(_hides_state, nested_leaves(looked_into))):
         return untraced.call_on_values(function, args, kwargs, "it is compiled", is_pure=False)
+    guard_special_methods(looked_into)
     return untraced.call_on_tracers(function, args, kwargs)
 
 

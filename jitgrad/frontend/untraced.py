@@ -136,6 +136,8 @@ class _Call:
             return value if entry.is_written else view_through(self._guards.memory_of(entry), value.lenses)
         if (external := self._guards.stand_ins.get(id(value))) is not None:
             return external.value
+        if (made := self._guards.constructions.get(id(value))) is not None and made.is_unchanged():
+            return dispatch.call_on_values(made.call.func, made.call.args, made.call.keywords, self._user)
         if type(value) not in (tuple, list, dict):
             return value
         parts = list(value.values() if type(value) is dict else value)

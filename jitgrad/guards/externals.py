@@ -84,18 +84,18 @@ class Construction:
     """A call of a library's class, for which its rule has made a stand-in."""
 
     def __init__(self, call: functools.partial[object], stand_in: object) -> None:
-        self._call, self._stand_in = call, stand_in
+        self.call, self._stand_in = call, stand_in
         self._before = self._state()
 
     def _state(self) -> list[object]:
         parts = shallow_state(self._stand_in)
-        return [*parts, *(x.buffer.node for x in tracers_in((self._call.args, self._call.keywords, parts)))]
+        return [*parts, *(x.buffer.node for x in tracers_in((self.call.args, self.call.keywords, parts)))]
 
     def is_unchanged(self) -> bool:
         return are_identical(self._state(), self._before)
 
     def recipe(self) -> Recipe:
-        return operator.call, (self._call,)
+        return operator.call, (self.call,)
 
 
 def are_identical(a: list[Any], b: list[Any]) -> bool:

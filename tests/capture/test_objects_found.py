@@ -452,6 +452,28 @@ def cache_that_reads_an_array_of_objects():
     return f, nothing
 
 
+@case
+def special_method_added_between_calls():
+    thing = type("Thing", (), {"__repr__": lambda self: "r"})()
+
+    def change():
+        type(thing).__str__ = lambda self: "longer"
+        return 0
+
+    return (lambda x: x[0] * len("%s %r" % (thing, thing))), change  # noqa: UP031
+
+
+@case
+def spline_that_untraced_code_keeps():
+    variable = contextvars.ContextVar("variable")
+
+    def f(x):
+        variable.set(interpolate.CubicSpline(np.arange(3.0), np.ones(3)))
+        return x[0]
+
+    return f, lambda: type(variable.get()) is interpolate.CubicSpline
+
+
 # more cases
 
 

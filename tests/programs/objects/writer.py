@@ -157,7 +157,7 @@ class Writer:
         if not scope.numbers:
             return self.constant()
         if scope.depth < _DEEPEST and self.chance(0.12):
-            return f"np.sin({self.use(scope.deeper())})"
+            return f"np.sin(1.0 * {self.use(scope.deeper())})"  # the sine of a bool is a float16
         number = self.rng.choice(scope.numbers)
         return self.rng.choice([number, f"({self.constant()} * {number})"])
 
