@@ -115,3 +115,13 @@ def test_a_failing_program_is_cut_down(monkeypatch, tmp_path):
     source, fault = reduced(HISTORY, find_fault(HISTORY), find_fault, seconds=float("inf"))
     assert fault.symptom == "wrong value"
     assert not any(word in source for word in ("unused", "append", "raise"))
+
+
+@pytest.mark.parametrize("first", range(0, 200, 50))
+def test_generated_programs_behave_as_in_plain_python(tmp_path, first):
+    slopes = 0
+    for number in range(first, first + 50):
+        verdict = judge(write_program(0, number).source, tmp_path, is_compiled=number == first)
+        assert verdict.fault is None, f"search.py --seed 0 --only {number}: {verdict.fault}"
+        slopes += verdict.slopes
+    assert slopes > 100  # which refusing everything would not give
