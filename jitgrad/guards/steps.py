@@ -21,6 +21,7 @@ from jitgrad.guards.side_effects import has_writes
 from jitgrad.tracer.array import Kind, Tracer
 from jitgrad.tracer.containers import nested_leaves
 from jitgrad.tracer.kinds import is_array, is_atom, is_bound_method, is_library_constant, is_user_class
+from jitgrad.tracer.trace import stop_if_abandoned
 
 _LASTING = (type, types.ModuleType, types.FunctionType, os.stat_result)
 
@@ -84,6 +85,7 @@ def can_repeat(guards: Guards, reach: Reach) -> bool:
 
 def begin_step(guards: Guards, key: Hashable, operands: str) -> Ref:
     """Add a step to the prologue, after the guards on all that led to it, and name its result."""
+    stop_if_abandoned()
     prologue = guards.prologue
     for entry in guards.inputs:
         if is_array(entry.value):  # else the program would check these, too late

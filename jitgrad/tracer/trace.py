@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 import warnings
 from collections import Counter
 from collections.abc import Callable, Container, Hashable, Iterator, Sequence
@@ -60,6 +61,15 @@ class Retrace(BaseException):
 
     def __init__(self, outcomes: list[Outcome]) -> None:
         self.outcomes = outcomes
+
+
+def stop_if_abandoned() -> None:
+    """Before a lasting effect. A `finally` clause also runs when a trace is given up, and will run again."""
+    error = sys.exception()
+    while error is not None:
+        if isinstance(error, Retrace):
+            raise error
+        error = error.__context__
 
 
 class Inconclusive(BaseException):
@@ -456,6 +466,7 @@ class Trace:
 
     def forbid_replay(self, reason: str) -> None:
         """From here on the run is the call itself: it decides at once, and is never repeated."""
+        stop_if_abandoned()
         if self.rules:
             raise Untraceable
         self.flow.needs_python()

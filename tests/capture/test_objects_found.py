@@ -474,6 +474,21 @@ def spline_that_untraced_code_keeps():
     return f, lambda: type(variable.get()) is interpolate.CubicSpline
 
 
+@case
+def finally_clause_of_a_trace_that_is_given_up():
+    key, table = Box(0), weakref.WeakKeyDictionary()
+    table[key] = 1.0
+
+    def f(x):
+        try:
+            before = table[key]
+        finally:
+            table[key] += 1.0
+        return x[0] * before
+
+    return f, lambda: table[key]
+
+
 # more cases
 
 

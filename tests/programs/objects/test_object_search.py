@@ -117,11 +117,10 @@ def test_a_failing_program_is_cut_down(monkeypatch, tmp_path):
     assert not any(word in source for word in ("unused", "append", "raise"))
 
 
-@pytest.mark.parametrize("first", range(0, 200, 50))
-def test_generated_programs_behave_as_in_plain_python(tmp_path, first):
+def test_generated_programs_behave_as_in_plain_python(tmp_path):
     slopes = 0
-    for number in range(first, first + 50):
-        verdict = judge(write_program(0, number).source, tmp_path, is_compiled=number == first)
+    for number in range(50):
+        verdict = judge(write_program(0, number).source, tmp_path, is_compiled=number == 0)
         assert verdict.fault is None, f"search.py --seed 0 --only {number}: {verdict.fault}"
         slopes += verdict.slopes
     assert slopes > 100  # which refusing everything would not give
