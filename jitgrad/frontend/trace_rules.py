@@ -338,7 +338,9 @@ def _call_installed(function: Any, /, *args: Any, **kwargs: Any) -> Any:
         return call_without_rule(function, args, kwargs, _NO_RULE)
     if getattr(function, "__objclass__", None) is type and function.__name__ == "__call__":
         return _instantiate(*([function.__self__] if is_bound_method(function) else []), *args, **kwargs)
-    if is_bound_method(function) and type(owner := function.__self__) is np.ndarray and owner.dtype == object:
+    owner = function.__self__ if is_bound_method(function) else None
+    owner = owner.base if type(owner) is np.flatiter else owner
+    if type(owner) is np.ndarray and owner.dtype == object:
         return call_structural(function, args, kwargs)  # it is a container
     if not _passes_text_on(function):
         current_guards().trace.look_at(function.__self__ if is_bound_method(function) else None, args, kwargs)

@@ -96,6 +96,8 @@ class Barrier:
             self._made.append((names[name], self._state(names[name])))
             if type(model) is not Buffer:
                 guards.stored[id(names[name])] = names[name], model
+                if model is not names[name]:
+                    guards.made[id(model)] = model  # it stays the trace's, should untraced code give it back
         for entry in written:
             entry.stored = entry.tracer.buffer.node
         for external in guards.externals.values():

@@ -489,6 +489,17 @@ def finally_clause_of_a_trace_that_is_given_up():
     return f, lambda: table[key]
 
 
+@case
+def own_object_that_untraced_code_gives_back():
+    cells = np.array([None], object)
+
+    def f(x):
+        cells[0] = Box(2 * x)
+        return cells.flat[0].w[0]
+
+    return f, lambda: cells[0].w
+
+
 # more cases
 
 
