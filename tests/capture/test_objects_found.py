@@ -500,9 +500,6 @@ def own_object_that_untraced_code_gives_back():
     return f, lambda: cells[0].w
 
 
-# more cases
-
-
 def history(make, transform):
     f, between = make()
     f = transform(f)
