@@ -244,6 +244,8 @@ def _field(field: Any, instance: Any, name: str) -> Any:
         return field.__get__(instance)
     if (setattr, name) in external.writes:
         return _found(external.writes[setattr, name], instance, name)
+    if name == "__dict__" and external.has_had_writes and _namespace(external) is None:
+        guards.trace.flow.needs_python()  # the writes move to the dict, which no other path would know
     expression = guards.prologue.call(_field_or_missing, guards.prologue.constant(field), external.ref.name)
     value = guards.read(external, name, expression, lambda: _field_or_missing(field, external.value))
     if name == "__dict__":  # from here on, the attributes are read and written as its items
@@ -541,7 +543,7 @@ def store_own(owner: Any, name: str, value: Any) -> None:
                 guards.read_key(namespace, name) if namespace else _own_attribute(owner, name), owner, name
             )
     if namespace is None:
-        external.writes[setattr, name] = value
+        external.writes[setattr, name], external.has_had_writes = value, True
     else:
         guards.write_key(namespace, name, value)
     if isinstance(owner, type) and name.startswith("__") and name.endswith("__"):  # builtins read it unseen

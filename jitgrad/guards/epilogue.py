@@ -322,6 +322,10 @@ class Epilogue:
         if isinstance(value, BaseException) and container_base(cls) is None:
             args, state = map(self._build_container, (value.args, state_of(value)))
             return prologue.call(_exception, prologue.constant(cls), args, state)
+        if cls is property:
+            return prologue.call(cls, *map(self._build, (value.fget, value.fset, value.fdel, value.__doc__)))
+        if cls is staticmethod or cls is classmethod:
+            return prologue.call(cls, self._build(value.__func__))
         if cls is functools.partial and value.func is dispatch.call_member:  # a method of an array
             return prologue.call(getattr, self._build(value.args[1]), prologue.text(value.args[0].__name__))
         if cls is functools.partial:

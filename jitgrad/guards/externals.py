@@ -66,6 +66,7 @@ class External:
     reads: dict[Hashable, Any] = field(default_factory=dict)
     writes: dict[tuple[Callable[..., Any], Any], Any] = field(default_factory=dict)  # by (setter, key)
     appended: list[Any] = field(default_factory=list)
+    has_had_writes: bool = False  # to its attributes, even on a path that was only tried
     shadow: Any = None
     snapshot: list[Any] = field(default_factory=list)  # the contents of the shadow that `stored` stands for
     stored: list[Any] = field(default_factory=list)  # the contents of the container itself

@@ -500,6 +500,32 @@ def own_object_that_untraced_code_gives_back():
     return f, lambda: cells[0].w
 
 
+@case
+def property_made_in_the_call():
+    thing = type("Thing", (Box,), {})(2.0)
+
+    def f(x):
+        type(thing).doubled = property(lambda self: 2 * self.w)
+        return x[0]
+
+    return f, lambda: thing.doubled
+
+
+@case
+def dict_of_attributes_first_used_in_a_branch():
+    box = Box(1.0)
+
+    def f(x):
+        box.w = 2.0
+        for k in range(11):
+            if k * x[0] > 9:
+                box.__dict__["w"] = 5.0
+        box.w = 3.0
+        return x[0] * box.w
+
+    return f, lambda: box.w
+
+
 def history(make, transform):
     f, between = make()
     f = transform(f)
