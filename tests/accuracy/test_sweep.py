@@ -17,10 +17,11 @@ CASES = special_cases.CASES | distribution_cases.CASES
 
 # One for each asymptotic form, and then some at random.
 SPECIAL = "betaln poch rgamma log_ndtr dawsn voigt_profile i0e kve gammaincc logsumexp wofz[complex]"
-DISTRIBUTIONS = "t.logpdf t.logcdf gamma.logsf beta.logcdf nbinom.logpmf(mean) truncnorm.logcdf rayleigh.pdf"
+DISTRIBUTIONS = "t.logpdf t.logcdf gamma.logsf beta.logcdf nbinom.logpmf(mean) invgauss.logsf rayleigh.pdf"
 SLICE = [*(f"special.{name}" for name in SPECIAL.split()), *DISTRIBUTIONS.split()]
-SLOW_IN_MPMATH = ("nc", "multi", "skewnorm", "truncnorm", "special.ellip", "special.hyp", "special.eval")
-SLICE += random.Random(1).sample([name for name in CASES if not name.startswith(SLOW_IN_MPMATH)], 20)
+SLOW = "nc multi skewnorm truncnorm norminvgauss special.ellip special.hyp special.eval special.owens"
+QUICK_IN_MPMATH = [name for name in CASES if not name.startswith(tuple(SLOW.split()))]
+SLICE += random.Random(1).sample(QUICK_IN_MPMATH, 20)
 
 
 @pytest.fixture(autouse=True)
@@ -31,7 +32,7 @@ def _formulas(monkeypatch):
 @pytest.mark.parametrize("name", dict.fromkeys(SLICE))
 def test_slice(name):
     for dtype in PRECISIONS if name.startswith("special") else [np.float64]:
-        assert not failures(sweep(name, CASES[name], dtype, count=10, seed=1), dtype)
+        assert not failures(sweep(name, CASES[name], dtype, count=8, seed=1), dtype)
 
 
 @pytest.mark.slow

@@ -51,7 +51,8 @@ def _narrow_normal(a: Any, b: Any) -> tuple[Any, Any]:
 def _normal_tail(a: Any, b: Any) -> tuple[Any, Any]:
     """From the moments about `a` of all that lies above it, less those of all above `b`."""
     at_a, at_b, width = apply(mills_excess, -a), apply(mills_excess, -b), b - a
-    odds = 1 / np.expm1(log_ndtr(-a) - log_ndtr(-b))
+    log_share = log_ndtr(-b) - log_ndtr(-a)
+    odds = -np.exp(log_share) / np.expm1(log_share)
     whole = at_a, 1 - a * at_a
     beyond = width + at_b, width * (width + 2 * at_b) + (1 - b * at_b)
     shift, square = (
