@@ -253,6 +253,8 @@ class Statements(Expressions):
             x = self.let(f"np.zeros({shape}, np.{self.one(*self.dtypes)})")
         key = self.fancy(shape, writes=True)
         values = f"({self.bounded(self.shape_of(f'{x}[{key}]'))} * 1)"
+        if self.contents == ("signs",):  # NumPy is the only judge, and its `add.at` can fail to broadcast
+            values = f"({values} + np.zeros({self.shape_of(f'{x}[{key}]')}))"
         if ":" in key:
             self.do(f"{x}[{key}] {self.one('=', '+=')} {values}")
         else:
