@@ -526,6 +526,18 @@ def dict_of_attributes_first_used_in_a_branch():
     return f, lambda: box.w
 
 
+@case
+def spline_kept_after_a_write_to_its_values():
+    box, values = Box(None), np.ones(3)
+
+    def f(x):
+        box.w = interpolate.CubicSpline(np.arange(3.0), values)
+        values[:] = x
+        return x[0]
+
+    return f, lambda: (box.w(0.5), type(box.w) is interpolate.CubicSpline)
+
+
 def history(make, transform):
     f, between = make()
     f = transform(f)

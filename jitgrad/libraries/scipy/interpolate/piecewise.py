@@ -73,7 +73,8 @@ class Piecewise(Interpolant):
 
     def plain_value(self, user: str) -> Any:
         c, x = plain_value((self.c, self.x), user)
-        return interpolate.PPoly.construct_fast(c, x, self.extrapolate, self.axis)
+        cls: Any = self.scipy_class if issubclass(self.scipy_class, interpolate.PPoly) else interpolate.PPoly
+        return cls.construct_fast(c, x, self.extrapolate, self.axis)
 
     def _within_period(self, x: Any) -> tuple[Any, Any]:
         turns, rest = np.divmod(x - self.x[0], self.x[-1] - self.x[0])
