@@ -328,6 +328,14 @@ class Epilogue:
             return prologue.call(cls, self._build(value.__func__))
         if cls is functools.partial and value.func is dispatch.call_member:  # a method of an array
             return prologue.call(getattr, self._build(value.args[1]), prologue.text(value.args[0].__name__))
+        owner = getattr(value.func, "__self__", None) if cls is functools.partial else None
+        if (
+            isinstance(owner, StandIn)
+            and not hasattr(owner.original_class(), value.func.__name__)
+            and len(value.args) == 1
+        ):
+            name = getattr(value.args[0], "__name__", value.args[0])  # of a method that it has made up
+            return prologue.call(getattr, self._build(owner), prologue.text(name))
         if cls is functools.partial:
             return prologue.call(
                 cls,

@@ -395,9 +395,9 @@ class Guards:
         self.prologue.require_type(ref, value)
         function, owner = (self._adopt_attribute(ref, value, name) for name in ("__func__", "__self__"))
         is_replaced = owner is not value.__self__ and type(owner) not in (Subclassed, type(value.__self__))
-        return (
-            getattr(owner, function.__name__) if is_replaced else types.MethodType(function, self.use(owner))
-        )
+        if is_replaced:
+            return self.register(ref, value, getattr(owner, function.__name__)).seen
+        return types.MethodType(function, self.use(owner))
 
     def _adopt_partial(self, ref: Ref, value: Any) -> Any:
         """Its like, which holds the very shadows of its dicts, so that a write to one is seen and kept."""

@@ -20,7 +20,7 @@ import weakref
 import numpy as np
 import pandas as pd
 import pytest
-from scipy import interpolate, optimize, sparse
+from scipy import interpolate, optimize, sparse, stats
 
 import jitgrad
 
@@ -536,6 +536,17 @@ def spline_kept_after_a_write_to_its_values():
         return x[0]
 
     return f, lambda: (box.w(0.5), type(box.w) is interpolate.CubicSpline)
+
+
+@case
+def methods_of_distributions_that_are_kept():
+    cdf, box = stats.norm(1.0, 2.0).cdf, Box(None)
+
+    def f(x):
+        box.w = cdf, stats.norm(x[0], 2.0).cdf
+        return cdf(x[0])
+
+    return f, lambda: (box.w[0] == cdf, box.w[1](0.5), box.w[1].__name__ == "cdf")
 
 
 def history(make, transform):
