@@ -549,6 +549,18 @@ def methods_of_distributions_that_are_kept():
     return f, lambda: (box.w[0] == cdf, box.w[1](0.5), box.w[1].__name__ == "cdf")
 
 
+@case
+def table_kept_after_a_write_to_its_values():
+    box, values = Box(None), np.ones(3)
+
+    def f(x):
+        box.w = interpolate.interp1d(np.arange(3.0), values, copy=False, assume_sorted=True)
+        values[:] += x
+        return x[0]
+
+    return f, lambda: (box.w(0.5), type(box.w) is interpolate.interp1d)
+
+
 def history(make, transform):
     f, between = make()
     f = transform(f)

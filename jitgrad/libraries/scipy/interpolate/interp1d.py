@@ -13,7 +13,7 @@ from jitgrad.libraries.numpy.joins import rows_at
 from jitgrad.libraries.scipy.common import refuse_unless
 from jitgrad.libraries.scipy.interpolate.piecewise import Interpolant, interval, placed
 from jitgrad.libraries.scipy.interpolate.splines import make_interp_spline
-from jitgrad.tracer import asarray, concrete, implements, stands_in_for
+from jitgrad.tracer import asarray, concrete, implements, plain_value, stands_in_for
 
 _LOOKUPS = ("linear", "nearest", "nearest-up", "previous", "next")
 
@@ -26,6 +26,11 @@ class Table(Interpolant):
     def __init__(self, x: Any, values: Any, kind: Any, axis: int, raises: bool, fills: Any) -> None:
         self.x, self.y, self.axis = x, np.moveaxis(values, 0, axis), axis
         self._values, self._kind, self._raises, self._fills = values, kind, raises, fills
+
+    def plain_value(self, user: str) -> Any:
+        x, y, fills = plain_value((self.x, self.y, self._fills or "extrapolate"), user)
+        kind = self._kind if isinstance(self._kind, str) else self._kind.k
+        return interpolate.interp1d(x, y, kind, self.axis, False, self._raises, fills, assume_sorted=True)
 
     def _inside(self, at: Any) -> Any:
         x, y, kind, extra = self.x, self._values, self._kind, self._values.ndim - 1
