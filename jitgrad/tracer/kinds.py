@@ -30,6 +30,7 @@ COMPILED_CONTAINERS = CONTAINERS - {collections.Counter}
 SCOPE = "_jitgrad_scope_"  # the variable through which rewritten code calls its hooks
 NumPyFunction = type(np.sum)
 _IMMUTABLE_TYPE, _HEAP_TYPE = 1 << 8, 1 << 9  # bits of `type.__flags__`
+_INDEX_TRICKS = set(map(id, (np.r_, np.c_, np.s_, np.index_exp, np.mgrid, np.ogrid)))
 _COMPILED_CODE = (
     NumPyFunction, types.CodeType, types.MethodDescriptorType, types.WrapperDescriptorType,
     types.GetSetDescriptorType, types.MemberDescriptorType, types.ClassMethodDescriptorType,
@@ -114,7 +115,7 @@ def is_library_constant(value: object) -> bool:
     """Whether it is a library's module, class or function, or a compiled function, and so holds no state."""
     if isinstance(value, type):
         return not is_user_class(value) or value is types.SimpleNamespace
-    if type(value) is object:  # a sentinel
+    if type(value) is object or id(value) in _INDEX_TRICKS:  # a sentinel, or a function that takes brackets
         return True
     if isinstance(value, types.ModuleType):
         return is_library_module(value.__name__)

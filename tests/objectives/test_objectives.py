@@ -5,7 +5,9 @@ import pytest
 import jitgrad
 from objectives import PROBLEMS, SMALL_PROBLEMS, direction, moved, problem
 
-pytestmark = pytest.mark.filterwarnings("ignore:the matrix subclass", "ignore:.*DataFrame.apply")
+pytestmark = pytest.mark.filterwarnings(
+    "error::jitgrad.PerformanceWarning", "ignore:the matrix subclass", "ignore:.*DataFrame.apply"
+)
 
 ALSO_COMPILED = ("speckle_strain_correlation", "bioequivalence_sample_size")
 SLOW_TO_INTERPRET = (
