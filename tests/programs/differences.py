@@ -39,6 +39,8 @@ class Point:
         self.places = tuple(k for k, x in enumerate(program.arguments) if x.name in program.varied)
         rng = np.random.default_rng([program.seed, number])
         basis = [rng.normal(size=(*program.arguments[k].shape, 3)) for k in self.places]
+        for x in basis:  # a test such as `any(x < 0)` at zeros is false along hardly any other direction
+            x[..., 2] = np.abs(x[..., 2])
         self.directions = [[np.asarray(x @ weights) for x in basis] for weights in WEIGHTS]
 
     def arguments(self, direction=None, step=0.0):
