@@ -30,7 +30,7 @@ from jitgrad.tracer.kinds import ATOMS, MISSING, is_hooked, is_user_class
 from jitgrad.tracer.trace import active_trace, callee
 
 _MISSES_WATCHED = 32  # for effects, of each cache in one trace
-# For each cache, what it would hold for the arguments that have had a gradient.
+# For each cache, what it would hold for the arguments that have had a gradient, and its uses until then.
 _ANSWERS: weakref.WeakKeyDictionary[Any, dict[Hashable, Any]] = weakref.WeakKeyDictionary()
 
 
@@ -170,15 +170,17 @@ def _remember(cache: Any, is_reached: object, answer: Any, /, *args: Any, **kwar
     answers, key, info = _ANSWERS.setdefault(cache, {}), (args, tuple(kwargs.items())), cache.cache_info()
     if not info.misses:  # it has been cleared since
         answers.clear()
-        if not cache.__wrapped__.__code__.co_flags & inspect.CO_VARKEYWORDS:
-            with contextlib.suppress(TypeError):
-                cache(**{"no such parameter": None})  # counts as a miss, and runs nothing
-    earlier = answers.pop(key, MISSING)
-    answers[key] = answer
+    uses = info.hits + info.misses
+    earlier, _ = answers.pop(key, (MISSING, None))
+    answers[key] = answer if earlier is MISSING else earlier, uses
     if info.maxsize is not None and len(answers) > info.maxsize:
         del answers[next(iter(answers))]
+    if info.currsize and len(answers) == info.maxsize and next(iter(answers.values()))[1] == uses:
+        cache.cache_clear()  # these would have pushed out all that it holds
+    if not cache.cache_info().misses and not cache.__wrapped__.__code__.co_flags & inspect.CO_VARKEYWORDS:
+        with contextlib.suppress(TypeError):
+            cache(**{"no such parameter": None})  # counts as a miss, and runs nothing
     if earlier is not MISSING and (None in (answer, earlier) or abs(answer - earlier) > 1e-9 * abs(earlier)):
-        answers[key] = earlier
         raise TraceError(
             f"{dispatch.name_of(cache)} has this argument in its cache, and that result has no gradient and "
             "is not what the function would give or do now. Call its cache_clear, or take its cache away"

@@ -163,7 +163,7 @@ class Reach:
             if cls.__dictoffset__:  # a subclass's attributes, such as a mask
                 self._await_names(value, state_of(value))
             if value.dtype != object:
-                return ()
+                return [cls]
             self.held_back += (written := list(external.writes.values()) if external else [])
             return [*value.flat, *written]
         if cls is np.flatiter or isinstance(value, np.void):

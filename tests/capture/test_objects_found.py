@@ -561,6 +561,28 @@ def table_kept_after_a_write_to_its_values():
     return f, lambda: (box.w(0.5), type(box.w) is interpolate.interp1d)
 
 
+@case
+def cache_that_reads_an_array_subclass():
+    cls = type("Scaled", (np.ndarray,), {"unit": 1.0, "__neg__": lambda self: self.unit})
+    data = np.ones(3).view(cls)
+    unit = functools.cache(lambda: -data)
+
+    def f(x):
+        data.unit = 2.0
+        return x[0] * unit()
+
+    return f, nothing
+
+
+def test_an_argument_with_a_gradient_pushes_another_out_of_a_cache():
+    box = Box(1.0)
+    scaled = functools.lru_cache(maxsize=1)(lambda v: v * box.w)
+    both = jitgrad.value_and_grad(lambda x: scaled(0.5) + scaled(x))
+    assert both(2.0) == (2.5, 1.0)
+    box.w = 2.0
+    assert both(3.0) == (7.0, 2.0)
+
+
 def history(make, transform):
     f, between = make()
     f = transform(f)
