@@ -383,7 +383,9 @@ class Trace:
         """The value of a boolean scalar: on the running path if there is one, and else under a guard."""
         if self._open:
             test = self.revise(test)
-        if self.flow.path is not None and not self.is_constant(test):
+        # A key that has been hashed has its value under a guard. No path may find it to be another.
+        is_decided = test.args and all(x in self._concrete or x.op is CONSTANT for x in test.args)
+        if self.flow.path is not None and not self.is_constant(test) and not is_decided:
             return self.flow.fork(test)
         earlier = len(self.decisions)
         value = self.truths[test] = bool(self.concrete(test))

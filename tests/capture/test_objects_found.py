@@ -583,6 +583,20 @@ def test_an_argument_with_a_gradient_pushes_another_out_of_a_cache():
     assert both(3.0) == (7.0, 2.0)
 
 
+@case
+def member_added_in_a_branch_that_is_not_taken():
+    seen = {2}
+
+    def f(x):
+        best = int(np.argmax(x))
+        for k in range(11):
+            if k * x[0] > 9:
+                seen.add(best)
+        return x[0] * len(seen)
+
+    return f, lambda: len(seen)
+
+
 def history(make, transform):
     f, between = make()
     f = transform(f)
