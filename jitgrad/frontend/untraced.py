@@ -32,7 +32,7 @@ from jitgrad.tracer.array import Tracer
 from jitgrad.tracer.containers import contents, nested_leaves
 from jitgrad.tracer.convert import carries_gradient, is_plain_numeric
 from jitgrad.tracer.instances import is_plain_instance, shallow_state, state_of
-from jitgrad.tracer.kinds import CONTAINERS, MISSING, is_atom, is_bound_method, is_own_class
+from jitgrad.tracer.kinds import CONTAINERS, MISSING, is_atom, is_bound_method, is_own_class, is_user_class
 from jitgrad.tracer.provenance import user_source
 
 # Their objects order the work of threads, which may read or change anything in between.
@@ -55,6 +55,12 @@ def _made_here(roots: Sequence[object]) -> dict[int, Any]:
             found[id(value)] = value
             pending += contents(value) if type(value) in CONTAINERS else state_of(value).values()
     return found
+
+
+def _lasts_only_for_the_trace(value: object) -> bool:
+    """An iterator, or the callback that stands for a callable object."""
+    inner = vars(value).get("__wrapped__") if type(value) is types.FunctionType else None
+    return hasattr(type(value), "__next__") or is_user_class(type(inner))
 
 
 def refuse_unseen(reach: Reach, name: str) -> None:
@@ -154,8 +160,8 @@ class _Call:
         self._begin_with(given)
         args, kwargs = self._as_callers_own((self._args, self._kwargs))
         operands = dispatch.PlainOperands(args, kwargs, self._user)
-        iterators = [x for x in nested_leaves((args, kwargs)) if hasattr(type(x), "__next__")]
-        holders = list(map(sys.getrefcount, iterators))
+        lent = list(filter(_lasts_only_for_the_trace, nested_leaves((args, kwargs))))
+        holders = list(map(sys.getrefcount, lent))
         before = [np.array(x) for x in given if self._step and isinstance(x, np.ndarray)]
         try:
             if self._step is not None or self.is_logged:
@@ -169,12 +175,12 @@ class _Call:
             take_in_writes(guards, f"it lets {self._name} write to an array", given, before)
         kept = operands.kept()
         is_stored = not is_object(result) or type(result) is contextvars.Token
-        if (
-            is_stored
-            and list(map(sys.getrefcount, iterators)) != holders
-            and Reach(guards, iterators).tracers
-        ):
-            guards.trace.refuse(f"{self._name} keeps an iterator over a traced array. Give it a list instead")
+        is_held = is_stored and list(map(sys.getrefcount, lent)) != holders
+        if is_held and Reach(guards, lent, into_hooked=True).tracers:
+            guards.trace.refuse(
+                f"{self._name} keeps an iterator or an object that holds a traced array. "
+                "Give it a list or the array itself, or keep the object in an attribute"
+            )
         result = operands.take_back(result, self._end_effects, as_whole=True)
         for tracer, array in kept:
             if not tracer.lenses and guards.find(array) is None and guards.find(tracer) is None:

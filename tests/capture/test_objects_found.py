@@ -656,6 +656,15 @@ def test_an_iterator_over_a_traced_array_is_not_given_away():
         jitgrad.jit(lambda x: variable.set(iter(2 * x)) and x)(POINT)
 
 
+def test_a_callable_object_with_a_gradient_is_not_given_away():
+    variable, cls = (
+        contextvars.ContextVar("variable"),
+        type("Term", (Box,), {"__call__": lambda self: self.w}),
+    )
+    with pytest.raises(jitgrad.TraceError, match="holds a traced array"):
+        jitgrad.grad(lambda x: variable.set(cls(x)) and x)(1.0)
+
+
 def test_a_stale_hit_for_an_argument_with_a_gradient_is_refused():
     box = Box(1.0)
     scaled = functools.cache(lambda v: v * box.w)
