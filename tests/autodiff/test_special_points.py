@@ -157,6 +157,16 @@ def test_a_step_that_skips_zeros(interpreted, length):
     close(grad(total)(x, lambda p: p * np.log(p)), x)
 
 
+def test_a_kink_in_a_spectrum(interpreted):
+    def signed(spectrum):
+        return grad(lambda x: np.sign(x) * spectrum(x))(0.0)
+
+    close(signed(lambda x: np.linalg.eigvalsh(x * np.array([[0.0, 1], [1, 0]]))[-1]), 1)
+    close(signed(lambda x: np.linalg.norm(x * np.diag([1.0, 2, 3]), "nuc")), 6)
+    smallest = signed(lambda x: np.linalg.svdvals(np.array([[x, 0], [0, 2]]))[-1])
+    assert np.isnan(smallest) or smallest == pytest.approx(1)
+
+
 def test_a_branch_in_a_batch(interpreted):
     close(vmap(grad(three_ways))(np.array([0.0, 1, -1])), [1, np.cos(1), np.exp(-1)])
 

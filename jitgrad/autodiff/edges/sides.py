@@ -68,7 +68,9 @@ from jitgrad.ir.loops.passes import replace_throughout, with_bodies
 from jitgrad.ir.loops.region import LOOP
 from jitgrad.ir.node import INDEX, DType, Node, Primitive, at_source, derived
 from jitgrad.ir.powers import norm_power, power
-from jitgrad.ir.reductions import any_flag, identity
+from jitgrad.ir.reductions import any_flag, any_of, identity
+from jitgrad.ir.routines.degeneracy import is_spectrum
+from jitgrad.ir.routines.matrices import on_diagonal, per_column, per_row
 from jitgrad.ir.routines.sorting import along_last, argsort
 from jitgrad.ir.transcendental import exp2, hypot
 from jitgrad.ir.views import full, reshape
@@ -168,6 +170,8 @@ class _Walk:
             self._listed[node] = self._loop(node)
         elif node.op is RESULT:
             self.shadows[node] = _widened(node.op.rebuild(node, self.shadows[node.args[0]]))
+            if is_differentiated and is_spectrum(node):
+                self.limits[node] = self._rule(node, self.pair(node), [], self.flags).limit
         elif is_argsort(node):
             self._listed[node] = [(self._order(self.pair(node.args[0])),) * 2]
         else:
@@ -315,7 +319,19 @@ _UNPATCHED: dict[Primitive, tuple[int | None, Callable[..., Node]]] = {
 }
 
 
+def _settled_spectrum(plain: Pair) -> Pair:
+    """A spectrum is sorted, and singular values are lengths. At such a kink, a side has no formula."""
+    values = plain.limit
+    pairs = equal(per_row(values), per_column(values))
+    is_tied = any_of(pairs & ~on_diagonal(pairs.shape), [values.ndim])
+    at_kink = (is_tied | equal(values, 0)) & _has_moved(plain)
+    change = values - stop_gradient(values)
+    return Pair(select(at_kink, values + sqrt(change * change), values), plain.shadow)
+
+
 def _settled(node: Node, plain: Pair, operands: Sequence[Pair], flags: list[Node]) -> Pair:
+    if is_spectrum(node):
+        return _settled_spectrum(plain) if node.dtype.kind == "f" else plain
     a, b = operands[0], operands[-1]
     if is_extreme(node):
         return _settled_extreme(node, plain, operands, flags)
