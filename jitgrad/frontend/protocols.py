@@ -165,6 +165,7 @@ def _is_identical(a: Any, b: Any) -> bool:
             if type(other) is float:  # a merged branch may have chosen that very object
                 guards.trace.refuse(f"cannot tell whether this `is` {other}, or only equals it. Use `==`")
             return True
+    a, b = (guards.origins.get(id(x), (x, x))[1] for x in (a, b))  # a differentiated array is the caller's
     guards.keep_distinct(a, b)
     return a is b
 

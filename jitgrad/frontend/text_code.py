@@ -12,10 +12,11 @@ from typing import Any
 import optree
 
 from jitgrad.frontend import access, items, protocols, untraced
-from jitgrad.guards.reach import names_in
+from jitgrad.guards.reach import Reach, names_in
 from jitgrad.guards.reads import current_guards
 from jitgrad.tracer import dispatch
 from jitgrad.tracer.convert import is_traced
+from jitgrad.tracer.kinds import is_user_function
 from jitgrad.tracer.registry import replaces
 from jitgrad.tracer.trace import callee
 
@@ -91,6 +92,11 @@ def _run_unseen(run: Any, code: types.CodeType, caller: types.FrameType, names: 
     as_function = types.FunctionType(code, names) if not code.co_freevars else None
     barrier = untraced.open_barrier([as_function, *named], run.__name__, f"it calls {run.__name__}")
     try:
-        return run(code, names, variables)
+        result = run(code, names, variables)
     finally:
         barrier.close()
+    if Reach(current_guards(), filter(is_user_function, named)).holds_unstored:
+        current_guards().trace.refuse(
+            f"a function that {run.__name__} has run untraced has kept a traced value. Call it directly"
+        )
+    return result

@@ -257,6 +257,13 @@ class Guards:
             return frozen
         if ref.path in self.history.overlapping and (view := self._as_view(ref, value)) is not None:
             return view
+        stored = (x for x in self.inputs if x.stored is not x.binder) if self.trace.unreplayable else ()
+        for entry in stored:
+            if self.trace.carries_gradient(entry.stored) and overlap.overlap(self.memory_of(entry), value):
+                self.trace.refuse(
+                    "this array shares memory with one that was given a value with a gradient before "
+                    "untraced code ran. Keep that array in a variable, and read the value from there"
+                )
         if value.ndim == 0:
             self.prologue.require_type(ref, value)
         return self.new_input(ref, value, Kind.ARRAY)

@@ -665,6 +665,33 @@ def test_a_callable_object_with_a_gradient_is_not_given_away():
         jitgrad.grad(lambda x: variable.set(cls(x)) and x)(1.0)
 
 
+def test_a_differentiated_argument_is_the_callers_array():
+    data = POINT.copy()
+    assert jitgrad.grad(lambda x: x[0] * (x is data))(data)[0] == 1
+
+
+def test_a_field_read_again_after_untraced_code_does_not_lose_its_gradient():
+    table, stream = np.zeros(2, [("w", float)]), io.StringIO()
+
+    def f(x):
+        table["w"][0] = x
+        stream.write("a")
+        return table["w"].sum()
+
+    with pytest.raises(jitgrad.TraceError, match="shares memory with one"):
+        jitgrad.grad(f)(1.0)
+
+
+def test_a_traced_value_that_exec_lets_escape_is_refused():
+    box = Box(None)
+
+    def keep(v):
+        box.w = v
+
+    with pytest.raises(jitgrad.TraceError, match="has kept a traced value"):
+        jitgrad.jit(lambda x: exec("keep(v)", {"keep": keep, "v": 2 * x}))(POINT)
+
+
 def test_a_stale_hit_for_an_argument_with_a_gradient_is_refused():
     box = Box(1.0)
     scaled = functools.cache(lambda v: v * box.w)
