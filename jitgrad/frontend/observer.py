@@ -35,7 +35,7 @@ from jitgrad.tracer.kinds import (
     is_users_code,
 )
 from jitgrad.tracer.provenance import is_own_file
-from jitgrad.tracer.trace import callee
+from jitgrad.tracer.trace import callee, stop_if_abandoned
 
 T = TypeVar("T")
 
@@ -131,6 +131,9 @@ class Observer:
         try:
             sys.setprofile(self._hear)
             return function(*args, **kwargs)
+        except SystemError:  # compiled code has gone on after its callback raised
+            stop_if_abandoned()
+            raise
         finally:
             sys.setprofile(None)
             if isinstance(earlier, cProfile.Profile):

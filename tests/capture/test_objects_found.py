@@ -9,6 +9,7 @@ import dataclasses
 import fractions
 import functools
 import io
+import json
 import math
 import pprint
 import sys
@@ -20,7 +21,7 @@ import weakref
 import numpy as np
 import pandas as pd
 import pytest
-from scipy import interpolate, optimize, sparse, stats
+from scipy import interpolate, ndimage, optimize, sparse, stats
 
 import jitgrad
 
@@ -595,6 +596,16 @@ def member_added_in_a_branch_that_is_not_taken():
         return x[0] * len(seen)
 
     return f, lambda: len(seen)
+
+
+@case
+def trace_given_up_under_compiled_code():
+    data = np.array([2.0])
+
+    def level(window):
+        return float(json.loads(json.dumps(data.tolist()))[0])
+
+    return (lambda x: x[0] * ndimage.generic_filter(np.ones(2), level, 1)[0]), nothing
 
 
 def history(make, transform):
