@@ -91,7 +91,7 @@ def load_plug_ins() -> None:
     while (count := len(sys.modules)) != _loaded_for[0]:
         imported("numpy.ma")  # NumPy would import it later by itself, which a fork or Ctrl-C could break
         for trigger, name in _plug_ins():
-            if trigger in sys.modules:
+            if sys.modules.get(trigger) is not None:  # `None` blocks an import
                 imported(name)
         _loaded_for[0] = count
 

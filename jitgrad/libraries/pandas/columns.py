@@ -35,7 +35,7 @@ _NEED_EQUAL_LABELS = (*COMPARISONS, np.bitwise_and, np.bitwise_or, np.bitwise_xo
 
 
 def is_series(value: Any) -> bool:
-    return "pandas" in sys.modules and type(value) is sys.modules["pandas"].Series
+    return type(value) is getattr(sys.modules.get("pandas"), "Series", None)
 
 
 def is_numeric_series(value: Any) -> bool:
@@ -43,7 +43,7 @@ def is_numeric_series(value: Any) -> bool:
 
 
 def is_frame(value: Any) -> bool:
-    return "pandas" in sys.modules and type(value) is sys.modules["pandas"].DataFrame
+    return type(value) is getattr(sys.modules.get("pandas"), "DataFrame", None)
 
 
 def same_index(a: Any, b: Any) -> bool:
