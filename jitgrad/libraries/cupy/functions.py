@@ -77,7 +77,8 @@ def _array_module(*arrays: object) -> Any:
 
 
 def _answer(function: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
-    cupy = sys.modules["cupy"]
+    if (cupy := sys.modules.get("cupy")) is None:
+        return NotImplemented
     if function is vars(cupy).get("get_array_module"):
         return _array_module(*args)
     if function is vars(cupy).get("asnumpy") and is_traced(args):
