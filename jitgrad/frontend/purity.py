@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import abc
 import builtins
 import itertools
 import sys
@@ -35,8 +36,10 @@ STRUCTURAL_PACKAGES = {
 # The code of those packages also calls into these, to look after itself.
 _HOUSEKEEPING = {"sys", "thread", "contextvars", "weakref", "warnings", "struct", "sre", "unicodedata", "ast"}
 _STATELESS_PACKAGES = NUMERICAL_PACKAGES | STRUCTURAL_PACKAGES
-# The compiled functions of those packages that reach files, the terminal, or memory by its address.
+# The compiled functions of those packages that reach files, the terminal, or settings of the process.
 _STATEFUL = (
+    abc.ABCMeta.register,
+    vars(abc)["_abc_register"],
     builtins.input,
     builtins.breakpoint,
     np.fromfile,
@@ -95,7 +98,8 @@ def is_stateless(function: Any, is_internal: bool = False) -> bool:
     package, owner = package_of(function), getattr(function, "__self__", None)
     if package not in _STATELESS_PACKAGES and not (is_internal and package in _HOUSEKEEPING):
         return False
-    unbound = getattr(type(owner), function.__name__, None) if isinstance(owner, np.ndarray) else function
+    is_method = isinstance(owner, np.ndarray | abc.ABCMeta)
+    unbound = getattr(type(owner), function.__name__, None) if is_method else function
     return not any(unbound is x for x in _STATEFUL) and not module_of(function).startswith(_STATEFUL_MODULES)
 
 

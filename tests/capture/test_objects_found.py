@@ -769,3 +769,19 @@ def test_an_argument_of_a_subclass_that_a_loop_keeps_is_the_callers():
 
     jitgrad.grad(f)(point)
     assert np.shares_memory(box.w, point)
+
+
+def test_a_class_is_registered_only_by_an_arm_that_is_taken():
+    kind, member = abc.ABCMeta("Kind", (), {}), type("Member", (), {})
+
+    @jitgrad.grad
+    def f(x):
+        total = 0.0
+        for value in x:
+            if value > 2:
+                kind.register(member)
+            total = total + value
+        return total * (3 if issubclass(member, kind) else 1)
+
+    assert (f(np.ones(40)) == 1).all() and not issubclass(member, kind)
+    assert (f(np.arange(40.0)) == 3).all() and issubclass(member, kind)
