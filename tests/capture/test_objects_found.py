@@ -785,3 +785,17 @@ def test_a_class_is_registered_only_by_an_arm_that_is_taken():
 
     assert (f(np.ones(40)) == 1).all() and not issubclass(member, kind)
     assert (f(np.arange(40.0)) == 3).all() and issubclass(member, kind)
+
+
+def test_a_function_that_reads_its_frame_cannot_swallow_a_refusal():
+    box = Box(pd.Series([1.0, 2.0], ["a", "b"]))
+
+    def f(x):
+        try:
+            box.w.loc["b"] += 1.0
+        except Exception:
+            x = 2 * x
+        return (vars(box)["w"] * x).sum()
+
+    with pytest.raises(jitgrad.TraceError, match="pandas column"):
+        jitgrad.grad(f)(1.0)

@@ -274,11 +274,6 @@ class _Blocks(Transformer):
                 return items
         return self.visit(value)
 
-    def visit_ExceptHandler(self, node: ast.ExceptHandler) -> ast.ExceptHandler:
-        self.generic_visit(node)
-        node.body.insert(0, ast.Expr(_control("caught", node)))
-        return node
-
     def visit_match_case(self, node: ast.match_case) -> ast.match_case:
         node.guard, node.body = node.guard and self.visit(node.guard), self._statements(node.body)
         return node
@@ -400,6 +395,8 @@ def with_blocks(definition: Any) -> Any:
     """A function that the first pass has rewritten, with its control flow handed to `Control`."""
     nodes = list(ast.walk(definition))
     reads_frame = any(_hook_name(x) == "load" and x.args[0].value in _READS_ITS_FRAME for x in nodes)  # type: ignore[attr-defined]
-    if reads_frame or _depth(definition) > _DEEPEST:
-        return definition
-    return _Blocks().visit(definition)
+    if not reads_frame and _depth(definition) <= _DEEPEST:
+        definition = _Blocks().visit(definition)
+    for handler in [x for x in ast.walk(definition) if isinstance(x, ast.ExceptHandler)]:
+        handler.body.insert(0, _located(ast.Expr(_control("caught", handler)), handler))
+    return definition
