@@ -275,6 +275,17 @@ def object_attribute(owner: Any, name: str) -> Any:
     return _bind(_found(lookup(cls, name), owner, name), owner, cls, name)
 
 
+def _own_names(cls: type) -> list[str]:
+    """The keys of the dict of a class, under a guard, as this call has left them."""
+    if (external := _record(cls)) is None:
+        return list(vars(cls))
+    prologue = current_guards().prologue
+    keys = prologue.call(list, prologue.call(vars, external.ref.name))
+    prologue.require(f"{keys} == {prologue.constant(list(vars(cls)))}")
+    written = {key: value for (setter, key), value in external.writes.items() if setter is setattr}
+    return [key for key, value in {**vars(cls), **written}.items() if value is not MISSING]
+
+
 def type_attribute(cls: Any, name: str) -> Any:
     """`type.__getattribute__`: a data descriptor of the metaclass, then the class, then the metaclass."""
     inherited = lookup(type(cls), name)
@@ -283,7 +294,7 @@ def type_attribute(cls: Any, name: str) -> Any:
     if not _is_data_descriptor(inherited) and (member := lookup(cls, name)) is not MISSING:
         return _bind(member, None, cls, name)
     if name == "__dict__":
-        return types.MappingProxyType({key: lookup(cls, key) for key in vars(cls)})
+        return types.MappingProxyType({key: lookup(cls, key) for key in _own_names(cls)})
     return _bind(_found(inherited, cls, name), cls, type(cls), name)
 
 

@@ -799,3 +799,20 @@ def test_a_function_that_reads_its_frame_cannot_swallow_a_refusal():
 
     with pytest.raises(jitgrad.TraceError, match="pandas column"):
         jitgrad.grad(f)(1.0)
+
+
+def test_the_dict_of_a_class_shows_writes_from_inside_and_outside():
+    kind = type("Kind", (), {"old": 1.0})
+
+    @jitgrad.grad
+    def f(x):
+        kind.new = 2.0
+        del kind.old
+        names = [name for name in vars(kind) if not name.startswith("_")]
+        del kind.new
+        kind.old = 1.0
+        return x * sum(vars(kind).get(name, 2.0) for name in names)
+
+    assert f(1.0) == f(1.0) == 2
+    kind.other = 5.0
+    assert f(1.0) == 7 and not hasattr(kind, "new")
