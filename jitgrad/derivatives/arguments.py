@@ -16,9 +16,9 @@ from typing import Any, NoReturn
 import numpy as np
 
 from jitgrad.frontend import access
-from jitgrad.frontend.access import OnFirstRead
 from jitgrad.frontend.control.branches import explore
 from jitgrad.frontend.control.snapshot import Opaque, Snapshot
+from jitgrad.frontend.namespaces import OnFirstRead, store_own
 from jitgrad.frontend.trees import paired_parts, with_leaves
 from jitgrad.guards.externals import are_identical
 from jitgrad.guards.overlap import overlap
@@ -183,7 +183,7 @@ class Copy:
             for name in attributes.keys() | state.keys():
                 was, now = attributes.get(name, MISSING), state.get(name, MISSING)
                 if now is not was:
-                    (access.store_own if hasattr(old, "__dict__") else access.store_attribute)(
+                    (store_own if hasattr(old, "__dict__") else access.store_attribute)(
                         old, name, original(now)
                     )
 

@@ -12,23 +12,29 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from jitgrad.guards.barrier import Barrier
-from jitgrad.guards.externals import External
+from jitgrad.frontend.namespaces import (
+    COMPILED_FIELDS,
+    lookup,
+    or_attribute_error,
+    own_attribute,
+    own_names,
+    read_field,
+    record_of,
+    store_field,
+    store_own,
+)
 from jitgrad.guards.reach import Reach
-from jitgrad.guards.reads import Guards, current_guards
+from jitgrad.guards.reads import current_guards
 from jitgrad.guards.side_effects import has_writes
 from jitgrad.tracer.array import Tracer
 from jitgrad.tracer.errors import TraceError
 from jitgrad.tracer.flow import Inert
-from jitgrad.tracer.instances import delete_plainly, set_plainly
 from jitgrad.tracer.kinds import (
-    ATOMS,
     CONTAINERS,
     MISSING,
     SCOPE,
     class_member,
     is_atom,
-    is_hooked,
     is_library_constant,
     is_library_module,
     is_numerical_class,
@@ -44,9 +50,6 @@ from jitgrad.tracer.subclasses import Subclassed, class_of
 from jitgrad.tracer.trace import callee, is_tracing
 
 _COMPILED_METHODS = (types.MethodDescriptorType, types.WrapperDescriptorType)
-_COMPILED_FIELDS = (types.GetSetDescriptorType, types.MemberDescriptorType)
-# Members of a class that hold no state of their own.
-_FIXED_MEMBERS = (types.FunctionType, property, staticmethod, classmethod, *_COMPILED_FIELDS)
 
 
 class Super:
@@ -56,51 +59,8 @@ class Super:
         self.start, self.instance = start, instance
 
 
-class OnFirstRead(Inert):
-    """Holds the place of an attribute whose value may be had only if the code asks for it."""
-
-    def __init__(self, read: Callable[[], Any]) -> None:
-        self.read = read
-
-
 def use(value: Any) -> Any:
     return current_guards().use(value) if type(value) in CONTAINERS else value
-
-
-# Classes
-
-
-def _member(guards: Guards, cls: type, name: str) -> Any:
-    """What one class holds under `name`, under a guard: a notebook may change that between calls."""
-    member, prologue = vars(cls).get(name, MISSING), guards.prologue
-    if not is_python_class(cls) or not (is_user_class(cls) or type(member) in CONTAINERS):
-        return member
-    members, key = prologue.constant(guards.namespaces.setdefault(id(cls), vars(cls))), prologue.text(name)
-    if member is MISSING:
-        prologue.require(f"{key} not in {members}")
-    elif type(member) in _FIXED_MEMBERS:
-        prologue.require(f"{members}[{key}] is {prologue.constant(member)}")
-    else:
-        return guards.read(guards.root(cls), name, f"{members}[{key}]", lambda: member)
-    return member
-
-
-def lookup(cls: type, name: str, after: type | None = None, is_guarded: bool = True) -> Any:
-    """What the class or its bases hold under `name`, after this call's writes; `MISSING` if nothing."""
-    guards, bases = current_guards(), cls.__mro__
-    if len(bases) > 2 and is_guarded and is_user_class(cls):  # its `__bases__` can be assigned
-        guards.prologue.require(
-            f"{guards.prologue.constant(cls)}.__mro__ is {guards.prologue.constant(bases)}"
-        )
-    for base in bases if after is None else bases[bases.index(after) + 1 :]:
-        external = guards.externals.get(id(base))
-        if external is not None and (setattr, name) in external.writes:
-            member = external.writes[setattr, name]
-        else:
-            member = _member(guards, base, name) if is_guarded else vars(base).get(name, MISSING)
-        if member is not MISSING:
-            return member
-    return MISSING
 
 
 def _is_data_descriptor(member: object) -> bool:
@@ -122,8 +82,8 @@ def _bind(member: Any, instance: Any, cls: type, name: str) -> Any:
             value = callee(member.func)(instance)
             store_own(instance, member.attrname, value)
             return value
-        if kind in _COMPILED_FIELDS:
-            return _field(member, instance, name)
+        if kind in COMPILED_FIELDS:
+            return read_field(member, instance, name)
         if kind in _COMPILED_METHODS and type(instance) is Subclassed:
             return types.MethodType(member, instance)
     getter = lookup(kind, "__get__")
@@ -147,7 +107,7 @@ def get_through(member: Any, instance: Any, cls: type | None = None) -> Any:
         return member
     if isinstance(member, property):
         return callee(member.fget or functools.partial(_unreadable, ""))(instance)
-    return use(_field(member, instance, member.__name__))
+    return use(read_field(member, instance, member.__name__))
 
 
 def special_method(value: object, name: str) -> Callable[..., Any] | None:
@@ -170,132 +130,27 @@ def user_method(value: object, name: str) -> Callable[..., Any] | None:
     return None if is_compiled else callee(_bind(member, value, cls, name))
 
 
-# The attributes of an instance
-
-
-def _record(owner: Any) -> External | None:
-    """That of an object from outside. Definitions, and numbers or names with attributes, are always that."""
-    guards, cls = current_guards(), type(owner)
-    if cls is Subclassed or issubclass(cls, tuple | frozenset):
-        return guards.find(owner)
-    if cls is types.FunctionType:
-        is_lasting = not is_hooked(owner.__code__, owner.__globals__) and not is_library_constant(owner)
-    else:
-        is_lasting = (
-            is_python_class(owner) if issubclass(cls, type) else issubclass(cls, ATOMS) and is_user_class(cls)
-        )
-    return guards.root(owner) if is_lasting and not is_atom(owner) else guards.externals.get(id(owner))
-
-
-def _dict_of(instance: object) -> dict[str, Any] | None:
-    return object.__getattribute__(instance, "__dict__") if type(instance).__dictoffset__ else None
-
-
-def _namespace(external: External) -> External | None:
-    """The record of the dict that holds the attributes, if the code has got at that."""
-    attributes = None if isinstance(external.value, type) else _dict_of(external.value)
-    return None if attributes is None else current_guards().externals.get(id(attributes))
-
-
-def _own_attribute(owner: object, name: str) -> Any:
-    """What the dict of an instance holds under `name`, or `MISSING`."""
-    guards = current_guards()
-    if (external := _record(owner)) is None:
-        value = (_dict_of(owner) or {}).get(name, MISSING)
-        return value.read() if type(value) is OnFirstRead else value
-    if (setattr, name) in external.writes:
-        return external.writes[setattr, name]
-    if (namespace := _namespace(external)) is not None:
-        return guards.read_key(namespace, name)
-    if (attributes := _dict_of(external.value)) is None:
-        return MISSING
-    cls, prologue, ref = type(external.value), guards.prologue, external.ref.name
-    is_intercepted = type(class_member(cls, "__getattribute__")) is not types.WrapperDescriptorType
-    source, key = prologue.call(_dict_of, ref) if is_intercepted else f"{ref}.__dict__", prologue.text(name)
-    if name not in attributes:
-        prologue.require(f"{key} not in {source}")
-        return MISSING
-    if is_intercepted or class_member(cls, name) is not MISSING or hasattr(cls, "__getattr__"):
-        return guards.read(external, name, f"{source}[{key}]", lambda: attributes[name])
-    return guards.read_attribute(external, name)
-
-
-def _field_or_missing(field: Any, instance: object) -> Any:
-    try:
-        return field.__get__(instance)
-    except AttributeError:
-        return MISSING
-
-
-def _field(field: Any, instance: Any, name: str) -> Any:
-    """A slot, or an attribute that compiled code keeps."""
-    guards, external = current_guards(), _record(instance)
-    if name == "__class__":
-        return class_of(instance)
-    if type(instance) is Subclassed and field.__objclass__ is np.ndarray:
-        return callee(field.__get__)(instance)
-    if external is None:
-        if type(instance) is Subclassed:
-            return (
-                vars(instance)
-                if name == "__dict__"
-                else _found(_own_attribute(instance, name), instance, name)
-            )
-        return field.__get__(instance)
-    if (setattr, name) in external.writes:
-        return _found(external.writes[setattr, name], instance, name)
-    if name == "__dict__" and external.has_had_writes and _namespace(external) is None:
-        guards.trace.flow.needs_python()  # the writes move to the dict, which no other path would know
-    expression = guards.prologue.call(_field_or_missing, guards.prologue.constant(field), external.ref.name)
-    value = guards.read(external, name, expression, lambda: _field_or_missing(field, external.value))
-    if name == "__dict__":  # from here on, the attributes are read and written as its items
-        for setter, key in [x for x in external.writes if x[0] is setattr]:
-            if type(class_member(type(external.value), key)) is not types.MemberDescriptorType:
-                guards.write_key(guards.root(value), key, external.writes.pop((setter, key)))
-    return _found(value, instance, name)
-
-
-def _found(value: Any, owner: Any, name: str) -> Any:
-    if value is not MISSING:
-        return value
-    described = f"'{class_of(owner).__name__}' object"
-    if isinstance(owner, types.ModuleType | type):
-        described = f"{'type object' if isinstance(owner, type) else 'module'} '{owner.__name__}'"
-    raise AttributeError(f"{described} has no attribute '{name}'", name=name, obj=owner)
-
-
 def object_attribute(owner: Any, name: str) -> Any:
     """`object.__getattribute__`: a data descriptor, then the instance's dict, then the class."""
     cls = class_of(owner)
     if (
         not _is_data_descriptor(lookup(cls, name, is_guarded=False))
-        and (value := _own_attribute(owner, name)) is not MISSING
+        and (value := own_attribute(owner, name)) is not MISSING
     ):
         return value
-    return _bind(_found(lookup(cls, name), owner, name), owner, cls, name)
-
-
-def _own_names(cls: type) -> list[str]:
-    """The keys of the dict of a class, under a guard, as this call has left them."""
-    if (external := _record(cls)) is None:
-        return list(vars(cls))
-    prologue = current_guards().prologue
-    keys = prologue.call(list, prologue.call(vars, external.ref.name))
-    prologue.require(f"{keys} == {prologue.constant(list(vars(cls)))}")
-    written = {key: value for (setter, key), value in external.writes.items() if setter is setattr}
-    return [key for key, value in {**vars(cls), **written}.items() if value is not MISSING]
+    return _bind(or_attribute_error(lookup(cls, name), owner, name), owner, cls, name)
 
 
 def type_attribute(cls: Any, name: str) -> Any:
     """`type.__getattribute__`: a data descriptor of the metaclass, then the class, then the metaclass."""
     inherited = lookup(type(cls), name)
-    if type(inherited) in _COMPILED_FIELDS and name != "__dict__":
+    if type(inherited) in COMPILED_FIELDS and name != "__dict__":
         return getattr(cls, name)
     if not _is_data_descriptor(inherited) and (member := lookup(cls, name)) is not MISSING:
         return _bind(member, None, cls, name)
     if name == "__dict__":
-        return types.MappingProxyType({key: lookup(cls, key) for key in _own_names(cls)})
-    return _bind(_found(inherited, cls, name), cls, type(cls), name)
+        return types.MappingProxyType({key: lookup(cls, key) for key in own_names(cls)})
+    return _bind(or_attribute_error(inherited, cls, name), cls, type(cls), name)
 
 
 def _module_attribute(module: types.ModuleType, name: str) -> Any:
@@ -320,7 +175,7 @@ def _module_attribute(module: types.ModuleType, name: str) -> Any:
     if hasattr(type(module), name):
         return guards.read_attribute(guards.root(module), name)
     fallback = guards.read_key(namespace, "__getattr__")
-    return _found(fallback, module, name) if fallback is MISSING else callee(fallback)(name)
+    return or_attribute_error(fallback, module, name) if fallback is MISSING else callee(fallback)(name)
 
 
 def _is_users(function: object) -> bool:
@@ -342,7 +197,7 @@ def _library_attribute(owner: Any, name: str) -> Any:
     """An attribute of an object whose class is compiled, or a numerical library's, read as a whole."""
     guards, member = current_guards(), class_member(type(owner), name)
     guards.require_unchanged(owner)
-    if (external := _record(owner)) is None:
+    if (external := record_of(owner)) is None:
         is_rewritten = type(owner) is types.FunctionType and SCOPE in owner.__code__.co_freevars
         return _closure_of(owner) if is_rewritten and name == "__closure__" else getattr(owner, name)
     if (
@@ -353,7 +208,7 @@ def _library_attribute(owner: Any, name: str) -> Any:
         return getattr(owner, name)  # a method, which is judged when it is called
     if type(member) is property and has_writes(guards) and Reach(guards, [owner]).held_back:
         return object_attribute(owner, name)
-    return _found(guards.read_attribute(external, name), owner, name)
+    return or_attribute_error(guards.read_attribute(external, name), owner, name)
 
 
 def _has_python_attributes(owner: object) -> bool:
@@ -407,7 +262,7 @@ def get_attribute(owner: Any, name: str) -> Any:
         is_class = isinstance(instance, type) and issubclass(instance, owner.start)
         actual = instance if is_class else class_of(instance)
         return _bind(
-            _found(lookup(actual, name, owner.start), owner, name),
+            or_attribute_error(lookup(actual, name, owner.start), owner, name),
             None if is_class else instance,
             actual,
             name,
@@ -463,13 +318,13 @@ def store_attribute(owner: Any, name: str, value: Any) -> None:
         and not callable(member)
     ):
         _set_array_attribute(owner.base_array, name, value)
-    elif type(member) in _COMPILED_FIELDS:
-        _store_field(member, owner, name, value)
+    elif type(member) in COMPILED_FIELDS:
+        store_field(member, owner, name, value)
     elif hasattr(type(member), "__set__") or hasattr(type(member), "__delete__"):
         method = special_method(member, "__set__" if rest else "__delete__")
-        _found(MISSING if method is None else method, member, "__set__" if rest else "__delete__")(
-            owner, *rest
-        )
+        or_attribute_error(
+            MISSING if method is None else method, member, "__set__" if rest else "__delete__"
+        )(owner, *rest)
     else:
         store_own(owner, name, value)
 
@@ -479,86 +334,11 @@ def set_through(member: Any, owner: Any, value: Any = MISSING) -> None:
     current_guards().trace.flow.note_effect()
     name, rest = _name_of(member), () if value is MISSING else (value,)
     if not isinstance(member, property):
-        return _store_field(member, owner, name, value)
+        return store_field(member, owner, name, value)
     if (setter := member.fset if rest else member.fdel) is None:
         action = "setter" if rest else "deleter"
         raise AttributeError(f"property '{name}' of '{class_of(owner).__name__}' object has no {action}")
     callee(setter)(owner, *rest)
-
-
-def _store_field(field: Any, owner: Any, name: str, value: Any) -> None:
-    external, is_slot = _record(owner), type(field) is types.MemberDescriptorType
-    if name == "__code__" and SCOPE not in value.co_freevars:
-        return _store_untraced(owner, name, value)
-    if name == "__code__":
-        raise TraceError("cannot trace a change to the code of a function. Assign another function instead")
-    if external is None:
-        (store_own if type(owner) is Subclassed else _store_now)(owner, name, value)
-    elif (is_slot and is_python_class(field.__objclass__)) or isinstance(
-        owner, types.FunctionType | types.CellType
-    ):
-        if value is MISSING:
-            _field(field, owner, name)
-        external.writes[setattr, name] = value
-    else:
-        _store_untraced(owner, name, value)
-
-
-def _store_now(owner: object, name: str, value: object) -> None:
-    if not is_python_class(type(owner)):
-        setattr(owner, name, value) if value is not MISSING else delattr(owner, name)
-    elif value is MISSING:
-        delete_plainly(owner, name)
-    else:
-        set_plainly(owner, name, value)
-
-
-def _store_untraced(owner: object, name: str, value: object) -> None:
-    function, rest = (delattr, ()) if value is MISSING else (setattr, (value,))
-    trace = current_guards().trace
-    trace.frontend.call_untraced(function, (owner, name, *rest), {}, "it changes an object", is_pure=False)
-
-
-def store_own(owner: Any, name: str, value: Any) -> None:
-    """Into the dict of the instance, or of the class or module, itself."""
-    guards = current_guards()
-    guards.trace.flow.note_effect()
-    external = guards.root(vars(owner)) if isinstance(owner, types.ModuleType) else _record(owner)
-    if external is None and id(owner) in guards.stand_ins:
-        raise TraceError(
-            f"cannot trace a change to a {callee(type)(owner).__name__}. Make it before the call"
-        )
-    if external is None:
-        if isinstance(owner, type) or (attributes := _dict_of(owner)) is None:
-            _store_now(owner, name, value)
-        elif value is not MISSING:
-            attributes[name] = value
-        else:
-            _found(attributes.pop(name, MISSING), owner, name)
-        return
-    if isinstance(owner, types.ModuleType):
-        namespace: External | None = external
-    elif isinstance(owner, threading.local):  # only its own `getattr` and `setattr` find this thread's dict
-        if value is MISSING:
-            return _store_untraced(owner, name, value)
-        namespace = None
-    elif not isinstance(owner, type) and _dict_of(external.value) is None:
-        _found(MISSING, owner, name)
-    else:
-        namespace = _namespace(external)
-    if value is MISSING:
-        if isinstance(owner, type):
-            _found(external.writes.get((setattr, name), _member(guards, owner, name)), owner, name)
-        else:
-            _found(
-                guards.read_key(namespace, name) if namespace else _own_attribute(owner, name), owner, name
-            )
-    if namespace is None:
-        external.writes[setattr, name], external.has_had_writes = value, True
-    else:
-        guards.write_key(namespace, name, value)
-    if isinstance(owner, type) and name.startswith("__") and name.endswith("__"):  # builtins read it unseen
-        Barrier(guards, f"it assigns a class's {name}", ()).close()
 
 
 def _set_array_attribute(array: Tracer, name: str, value: Any) -> None:

@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 
 from jitgrad.frontend import access, items
+from jitgrad.frontend.namespaces import lookup
 from jitgrad.frontend.purity import holds_objects
 from jitgrad.tracer import dispatch
 from jitgrad.tracer.array import Tracer
@@ -56,7 +57,7 @@ def _takers(operands: Sequence[Any], protocol: str) -> list[tuple[Any, Callable[
         cls = class_of(operand)
         if not is_user_class(cls) or any(class_of(x) is cls for x, _ in found):
             continue
-        if access.lookup(cls, protocol) is None:
+        if lookup(cls, protocol) is None:
             raise TypeError(f"operand '{cls.__name__}' does not support ufuncs (__array_ufunc__=None)")
         if (method := access.user_method(operand, protocol)) is not None:
             place = next((n for n, (x, _) in enumerate(found) if issubclass(cls, class_of(x))), len(found))
@@ -152,11 +153,11 @@ def _probe_class(cls: type) -> type[_Probe]:
     def take_over(*args: object, **options: object) -> None:
         raise _NeedsUfunc
 
-    members = {"subclass": cls, "__array_priority__": access.lookup(cls, "__array_priority__")}
+    members = {"subclass": cls, "__array_priority__": lookup(cls, "__array_priority__")}
     if type(members["__array_priority__"]) is types.GetSetDescriptorType:
         del members["__array_priority__"]
     for name, method in (("__array_wrap__", wrap), ("__array_ufunc__", take_over)):
-        if type(access.lookup(cls, name)) is types.FunctionType:
+        if type(lookup(cls, name)) is types.FunctionType:
             members[name] = method
     return type("Probe", (_Probe,), members)
 

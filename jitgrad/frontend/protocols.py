@@ -13,6 +13,7 @@ import numpy as np
 
 from jitgrad.frontend import access, items, untraced
 from jitgrad.frontend.control import tables
+from jitgrad.frontend.namespaces import lookup
 from jitgrad.frontend.purity import holds_objects, is_object
 from jitgrad.guards.reads import current_guards
 from jitgrad.tracer import dispatch, mixed
@@ -308,7 +309,7 @@ def mapping(value: Any) -> Any:
     """The operand of `**`."""
     if type(value) in CONTAINERS:
         return access.use(value)
-    if isinstance(value, dict) and access.lookup(type(value), "__iter__") is dict.__iter__:
+    if isinstance(value, dict) and lookup(type(value), "__iter__") is dict.__iter__:
         external = current_guards().externals.get(id(value))  # Python reads these items directly
         return dict(dict.items(value)) if external is None else current_guards().shadow_of(external)
     keys = callee(access.get_attribute(value, "keys"))()

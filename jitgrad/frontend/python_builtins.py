@@ -19,6 +19,7 @@ import numpy as np
 from jitgrad.frontend import access, protocols, python_math, untraced
 from jitgrad.frontend.control.growing import Growing
 from jitgrad.frontend.items import get_item, set_item
+from jitgrad.frontend.namespaces import lookup
 from jitgrad.frontend.purity import holds_objects, is_object
 from jitgrad.frontend.structural import call_structural
 from jitgrad.guards.reads import current_guards
@@ -230,7 +231,7 @@ replaces(all)(lambda values: all(map(protocols.truth, protocols.iterate(values))
 replaces(operator.getitem)(lambda owner, key: access.use(get_item(owner, key)))
 replaces(abs)(lambda value: protocols.unary("abs", value))
 replaces(callable)(
-    lambda x: access.lookup(type(x), "__call__") is not MISSING if is_user_class(type(x)) else callable(x)
+    lambda x: lookup(type(x), "__call__") is not MISSING if is_user_class(type(x)) else callable(x)
 )
 replaces(vars)(lambda owner: _getattr(owner, "__dict__"))
 

@@ -14,8 +14,7 @@ import copy
 import functools
 import operator
 import types
-import weakref
-from collections.abc import Callable, Hashable, Mapping
+from collections.abc import Callable, Hashable
 from contextvars import ContextVar
 from typing import Any
 
@@ -23,12 +22,10 @@ import numpy as np
 
 from jitgrad.guards import overlap
 from jitgrad.guards.dlpack import is_foreign_array, shared_array
-from jitgrad.guards.externals import Construction, External, History, Input
-from jitgrad.guards.memos import Memos
+from jitgrad.guards.externals import External
+from jitgrad.guards.ledger import Ledger
 from jitgrad.guards.packing import first_number, packed, unpacked
-from jitgrad.guards.prologue import Prologue, Ref, same_value
-from jitgrad.guards.step_log import StepLog
-from jitgrad.ir.node import Node, Source
+from jitgrad.guards.prologue import Ref, same_value
 from jitgrad.tracer.array import Kind, Tracer
 from jitgrad.tracer.containers import contents, nested_leaves
 from jitgrad.tracer.errors import TraceError
@@ -53,7 +50,7 @@ from jitgrad.tracer.kinds import (
 )
 from jitgrad.tracer.registry import load_plug_ins, stand_in_builder
 from jitgrad.tracer.subclasses import Subclassed
-from jitgrad.tracer.trace import Trace, current_trace
+from jitgrad.tracer.trace import current_trace
 
 active_guards: ContextVar[Guards] = ContextVar("active_outside")
 
@@ -76,125 +73,7 @@ def _same_array(array: Any, before: Any) -> bool:
     return type(array) is type(before) and array.dtype == before.dtype and np.array_equal(array, before)
 
 
-class Guards:
-    def __init__(self, trace: Trace, history: History, log: StepLog) -> None:
-        self.trace, self.history, self.log = trace, history, log.rewound()
-        self.step_count = self.result_count = 0  # of the calls with effects: those replayed, and the others
-        self.tentative_line: Source | None = None  # the user's call of a package whose source is being tried
-        self.library_depth = 0  # whether a numerical library's source is being traced
-        self.namespaces: dict[int, Mapping[str, Any]] = {}  # one view of each class's members
-        self.built: dict[int, Any] = {}  # a library's objects that its traced source has made
-        self.constructions: dict[int, Construction] = {}  # by the id of the stand-in
-        self.origins: dict[int, tuple[Tracer, Tracer]] = {}  # each differentiated leaf, and the caller's own
-        self.prologue = Prologue()
-        self.memos = Memos(history.flow.lookups)
-        trace.revise = functools.partial(self.memos.revise, trace)
-        self.inputs: list[Input] = []
-        self.externals: dict[int, External] = {}  # by the id of the real object
-        self.stand_ins: dict[int, External] = {}  # by the id of the tracer or shadow that replaces it
-        self.proxies: dict[int, Any] = {}  # one for each object, so that `is` holds in code without source
-        self.made: dict[int, Any] = {}  # a library's objects that are known to belong to this call alone
-        self.caches: dict[int, dict[Hashable, Any]] = {}  # what stands for each cache that it has cleared
-        self.last_effects: list[Callable[[], object]] = []  # the epilogue calls these
-        self.borrowers: dict[
-            int, tuple[object, Tracer, Node]
-        ] = {}  # each shares memory with a copy of an array
-        self.generators_made: list[weakref.ref[Any]] = []  # those that run traced code
-        self.wholly_guarded: set[int] = set()  # objects from outside with a guard on all their contents
-        self.given_away: dict[int, Any] = {}  # objects of this call's, which untraced code may have kept
-        self.sets_error_modes = False
-        self.stored: dict[int, tuple[Any, Any]] = {}  # values written early, and what they were in the trace
-        self._inputs_by_tracer: dict[int, Input] = {}
-        self.draws: list[str] = []  # lines that come after every guard
-        self.generators: dict[int, tuple[Ref, Any, Any]] = {}  # each with its state before the call
-        self._packed_rows: dict[str, list[Any]] = {}  # the items of each, by its name in the prologue
-
-    def new_input(self, ref: Ref, value: Any, kind: Kind, is_drawn: bool = False) -> Tracer:
-        described = value if kind is Kind.ARRAY else np.asarray(value)
-        binder = self.trace.new_input(
-            described if is_drawn else value, described.shape, described.dtype.newbyteorder("=")
-        )
-        tracer = Tracer(binder, kind, [stride // described.itemsize for stride in described.strides])
-        tracer.buffer.serial = -1  # it was there before any loop that first meets it
-        tracer.writeable = not isinstance(value, np.ndarray) or value.flags.writeable
-        self.inputs.append(Input(ref, value, binder, tracer, is_drawn, stored=binder))
-        self._inputs_by_tracer[id(tracer)] = self.inputs[-1]
-        return tracer
-
-    def new_drawn_input(self, value: Any) -> Tracer:
-        """An input that belongs to this call alone. The prologue knows it by its newest variable."""
-        return self.new_input(Ref(self.prologue.variable(value), None), value, Kind.of(value), is_drawn=True)
-
-    def input_of(self, tracer: Tracer) -> Input | None:
-        entry = self._inputs_by_tracer.get(id(tracer))
-        return None if entry is None or entry.is_drawn else entry
-
-    def input_behind(self, tracer: Tracer) -> Input | None:
-        """The input that `tracer` is, or is a view of that NumPy could make of the caller's array."""
-        if not (tracer.lenses and tracer.size and overlap.are_strided(tracer.lenses)):
-            return self.input_of(tracer)
-        whole = (x for x in self.inputs if x.tracer.buffer is tracer.buffer and is_array(x.value))
-        return next((x for x in whole if not x.is_drawn and not x.tracer.lenses), None)
-
-    def take_as_input(self, tracer: Tracer, array: Any) -> None:
-        """Untraced code has kept `array`, its copy of `tracer`. From here on they are one array."""
-        ref = Ref(self.prologue.variable(array), None)
-        binder = self.trace.new_input(array, tracer.shape, tracer.dtype)
-        self.inputs.append(Input(ref, array, binder, tracer, False, stored=tracer.buffer.node))
-        self._inputs_by_tracer[id(tracer)] = self.inputs[-1]
-        self.register(ref, array, tracer)
-
-    def memory_of(self, entry: Input) -> Any:
-        """The caller's own array, of which the program may get a copy."""
-        return self.prologue.values[entry.ref.name]
-
-    def require_pinned(self) -> None:
-        for entry in self.inputs:
-            if entry.binder in self.trace.pinned:
-                self.prologue.require_value(entry.ref, entry.value)
-
-    def note_stored(self, stored: object, value: object) -> None:
-        """The call has written `value` early, as `stored`. To read that back gives `value` again."""
-        for pair in (
-            zip(nested_leaves(stored), nested_leaves(value), strict=False) if type(value) is tuple else ()
-        ):
-            if type(pair[0]) is not tuple:
-                self.note_stored(*pair)
-        if isinstance(value, Tracer) and value.dtype.kind in "fc":
-            self.stored[id(stored)] = stored, value
-
-    def require_unchanged(self, value: object) -> None:
-        """Before the use of a library's object, which would have seen a write to the array it was made of."""
-        if (loan := self.borrowers.get(id(value))) is not None and loan[1].buffer.node is not loan[2]:
-            self.trace.refuse(
-                f"this {type(value).__name__} shares memory with an array that has been written to since. "
-                "Make it of a copy, or after the write"
-            )
-
-    def forget_reads(self) -> None:
-        """Untraced code has run, and may have changed anything."""
-        self.prologue.forget_requirements()
-        self.wholly_guarded.clear()
-        for external in self.externals.values():
-            external.reads.clear()
-
-    def find(self, value: object) -> External | None:
-        """The record of an object from outside, or of what it is seen as."""
-        return self.externals.get(id(value)) or self.stand_ins.get(id(value))
-
-    def root(self, value: Any) -> External:
-        """The record of an object that is the same in every call, such as a module or a cell."""
-        return self.externals.get(id(value)) or self.register(self.prologue.root(value), value, value)
-
-    def register(self, ref: Ref, value: Any, seen: Any) -> External:
-        external = self.externals[id(value)] = External(ref, value, seen)
-        self.trace.flow.watch(external)
-        if seen is value:
-            self.trace.unguarded.add(id(value))
-        else:
-            self.stand_ins[id(seen)] = external
-        return external
-
+class Guards(Ledger):
     def adopt(self, ref: Ref, value: Any) -> Any:
         """What the user's code sees for the value that `ref` names."""
         prologue = self.prologue
@@ -541,40 +420,6 @@ class Guards:
         else:
             refill(shadow, (self._adopt_keys if isinstance(value, set) else self._adopt_items)(ref, value))
         external.snapshot, external.stored = contents(shadow), contents(value)
-
-    def keep_distinct(self, a: Any, b: Any) -> None:
-        """Guard that two objects from outside are not one, for code that has asked."""
-        first, second = self.find(a), self.find(b)
-        if first and second and first is not second:
-            self.prologue.require(f"{first.ref.name} is not {second.ref.name}")
-        elif (first or second) and isinstance(
-            b if first else a, type | types.FunctionType | types.ModuleType
-        ):
-            self.pin((a, b))
-
-    def inputs_share_memory(self, a: Tracer, b: Tracer, test: Callable[[Any, Any], bool]) -> bool:
-        """Whether two tracers are views of inputs of which `test` holds, under a guard."""
-        behind = {id(x.tracer.buffer): x for x in self.inputs if is_array(x.value) and not x.is_drawn}
-        behind |= {
-            id(x.buffer): behind[id(y.buffer)] for x, y in self.origins.values() if id(y.buffer) in behind
-        }
-        first, second = behind.get(id(a.buffer)), behind.get(id(b.buffer))
-        if first is None or second is None:
-            return False
-        found = bool(test(self.memory_of(first), self.memory_of(second)))
-        self.prologue.require(f"{self.prologue.call(test, first.ref.name, second.ref.name)} == {found}")
-        return found
-
-    def pin(self, value: Any) -> None:
-        """Guard the identity of an object, for code that depends on more than its attributes, as a key's."""
-        if isinstance(value, tuple):
-            for item in value:
-                self.pin(item)
-        elif isinstance(value, str):
-            if any(len(text) > 2 and text in value for text in self.trace.texts_of_gradient):
-                self.trace.refuse_key()
-        elif (external := self.externals.get(id(value))) is not None:
-            self.prologue.require_identity(external.ref, value)
 
 
 def _is_read_through_guards(value: object) -> bool:
