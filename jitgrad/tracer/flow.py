@@ -12,7 +12,7 @@ from typing import Any, NoReturn
 from jitgrad.ir.arithmetic import invert, not_equal, select
 from jitgrad.ir.intervals import Interval, bounds, decided
 from jitgrad.ir.leaves import constant
-from jitgrad.ir.node import BOOL, INDEX, Node
+from jitgrad.ir.node import BOOL, INDEX, Node, next_serial
 
 Site = Hashable  # names a loop or a branch in the user's code
 
@@ -49,6 +49,7 @@ class FlowHistory:
 
     caution: collections.Counter[Site] = field(default_factory=collections.Counter)
     capacity: dict[Site, int] = field(default_factory=dict)
+    large_nests: set[tuple[Site, int]] = field(default_factory=set)  # short loops that are rolled anyway
     deciding: set[Site] = field(default_factory=set)  # branches outside loops that have needed a guard
     merged: frozenset[Site] = frozenset()  # those of them that no longer get one
     merges_steps: bool = False  # whether a step that Python takes is merged whole, with its `continue`
@@ -60,6 +61,7 @@ class FlowHistory:
         return (
             self.caution.total(),
             sum(self.capacity.values()),
+            len(self.large_nests),
             self.merged,
             self.merges_steps,
             len(self.lookups),
@@ -71,6 +73,7 @@ class Path:
 
     def __init__(self, parent: Path | None, assumed: dict[Node, bool], is_step: bool) -> None:
         self.parent, self.assumed, self.is_step = parent, assumed, is_step
+        self.serial = next_serial()
         self.taken: dict[Node, bool] = {}  # the assumptions that the code has met so far
         self.event = constant(NO_EVENT, INDEX)
         self.is_refused = False  # remembered, since the user's code may swallow the exception
@@ -104,7 +107,7 @@ class Flow(Inert):
         self.capacity_sites: list[Site] = []
         self.failures: collections.Counter[Hashable] = collections.Counter()
         self.runs = 0  # of paths, since the outermost one began
-        self.copies = 1  # how many times the short loops around this point repeat it
+        self.short_loops: list[tuple[Site, int]] = []  # those unrolled around this point, with their lengths
         self.branch_truths: dict[Node, bool] = {}  # the guarded conditions of such branches
         self.branch_guards: list[int] = []  # the decisions that were branches outside any path
 

@@ -16,8 +16,17 @@ from numpy.typing import NDArray
 from jitgrad.ir.arithmetic import bitcast, cast, not_equal, stop_gradient
 from jitgrad.ir.graph import Check, ordered, rewrite
 from jitgrad.ir.leaves import CONSTANT, VARIABLE, constant, constant_array, variable
-from jitgrad.ir.node import ELEMENTWISE, INDEX, Node, Source, at_source, current_source, node_counter
-from jitgrad.ir.reductions import any_of
+from jitgrad.ir.node import (
+    ELEMENTWISE,
+    INDEX,
+    Node,
+    Primitive,
+    Source,
+    at_source,
+    current_source,
+    node_counter,
+)
+from jitgrad.ir.reductions import MATMUL, REDUCE, any_of
 from jitgrad.ir.routines.host import on_host
 from jitgrad.tracer.containers import nested_leaves
 from jitgrad.tracer.errors import TraceError
@@ -39,6 +48,7 @@ CACHE_LOOKUP = (
 
 MOST_NODES = 400_000  # that one trace may make, those of derivatives included
 MOST_OPERATIONS = 120_000  # of the function's own, which take far longer to trace
+_KERNELS, _KERNEL_SIZE = (REDUCE, MATMUL), 20  # these need loops of their own, which are slow to compile
 
 active_trace: ContextVar[Trace | None] = ContextVar("active_trace", default=None)
 
@@ -187,6 +197,7 @@ class Trace:
         self.has_moved_arrays = False  # between the host and a GPU
         self.has_selections = False
         self.operation_is_new = False  # an operation counts once it makes a node
+        self.code_size = 0  # of all the nodes made so far, by their cost to compile
         self._known = known
         self._rooms: dict[Hashable, int] = {}
         self._node_count = self._operation_count = 0
@@ -217,7 +228,8 @@ class Trace:
             finally:
                 node_counter.set(counter)
 
-    def _count_node(self) -> None:
+    def _count_node(self, op: Primitive) -> None:
+        self.code_size += _KERNEL_SIZE if op in _KERNELS or op.several_results else 1
         self._node_count += 1
         self._nodes_by_line[current_source.get()] += 1
         self._operation_count += self.operation_is_new
@@ -386,11 +398,16 @@ class Trace:
         # A key that has been hashed has its value under a guard. No path may find it to be another.
         is_decided = test.args and all(x in self._concrete or x.op is CONSTANT for x in test.args)
         if self.flow.path is not None and not self.is_constant(test) and not is_decided:
-            return self.flow.fork(test)
+            return self.flow.fork(self._repeatable(test, self.flow.path))
         earlier = len(self.decisions)
         value = self.truths[test] = bool(self.concrete(test))
         self.flow.branch_guards += range(earlier, len(self.decisions))
         return value
+
+    def _repeatable(self, test: Node, path: Path) -> Node:
+        """`test` without the binders of transformations that began on `path`, which each run makes anew."""
+        new = {x: y for x, y in (self._closed | self._open).items() if x.serial > path.serial}
+        return rewrite([test], new.get)[0] if new else test
 
     def rarely(self, test: Node) -> bool:
         """`truth` for a test that is seldom true: a step or a branch in which it is, is left to Python."""

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import itertools
+import math
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
@@ -21,7 +22,9 @@ from jitgrad.tracer.array import Tracer
 from jitgrad.tracer.flow import SHORT, UNROLLED, Site
 from jitgrad.tracer.trace import Retrace, current_trace
 
-_MOST_COPIES = 64  # of the body of short loops within one another
+# Short loops within one another are rolled if they copy their body this often, and to this size of code.
+_MANY_COPIES, _LARGE_NEST = 16, 1000
+_SMALL_NEST = 100  # the innermost of them stay unrolled up to this size
 _LONGEST_PLAIN = 2000  # a loop that needs no traced value is run by Python up to this length
 _LONGEST_BOUND = 2**31
 _AMPLE = 1024  # steps, beyond which a mere bound is too much room to give
@@ -127,6 +130,21 @@ def _gave_up(site: Site) -> None:
     flow.failures[site, len(flow.loops)] += 1
 
 
+def _roll_if_large(size: int) -> None:
+    """Trace again with the short loops around this point rolled, if they copy a step of `size` too often."""
+    trace = current_trace()
+    nest, known = list(trace.flow.short_loops), trace.flow.history.large_nests
+    copies = math.prod(length for _, length in nest)
+    if copies <= _MANY_COPIES or copies * size <= _LARGE_NEST:
+        return
+    while (size := size * nest[-1][1]) <= _SMALL_NEST:
+        nest.pop()
+    rolled = {loop for loop in nest if loop[1] > 1} - known
+    known |= rolled
+    if rolled and not trace.unreplayable:
+        raise Retrace([])
+
+
 class _For:
     def __init__(self, steps: Steps, body: Callable[[Any], Signal | None], site: Site, short: int) -> None:
         self._steps, self._body, self._site, self._short = steps, body, site, short
@@ -194,18 +212,25 @@ class _For:
             return self._roll()
         return result
 
-    def _is_short(self, length: int) -> bool:
-        return length <= self._short and (length < 2 or length * self._trace.flow.copies <= _MOST_COPIES)
+    def _measured(self, item: Any) -> Signal | None:
+        before = self._trace.code_size
+        signal = self._body(item)
+        _roll_if_large(self._trace.code_size - before)
+        return signal
 
     def run(self) -> Signal:
         flow, count = self._trace.flow, self._count()
         length = int(self._trace.concrete(count)) if count.op is CONSTANT else None
-        if length is not None and self._is_short(length):
-            copies, flow.copies = flow.copies, flow.copies * max(length, 1)
+        if (
+            length is not None
+            and length <= self._short
+            and (self._site, length) not in flow.history.large_nests
+        ):
+            flow.short_loops.append((self._site, length))
             try:
-                return self._unrolled()
+                return self._unrolled(self._measured)
             finally:
-                flow.copies = copies
+                flow.short_loops.pop()
         firsts = list(_first_steps(self._site))
         if firsts and length is not None and flow.path is None:
             firsts += [late for late in _LATE_STARTS if 4 * late <= length]
@@ -223,18 +248,18 @@ class _For:
             if isinstance(result, Signal):
                 return _resumed(result, self._site, self._take_step, self._roll)
             if result is Verdict.PLAIN:
-                return self._unrolled()
+                return self._unrolled(self._body)
         _gave_up(self._site)
-        return self._unrolled()
+        return self._unrolled(self._body)
 
-    def _unrolled(self) -> Signal:
+    def _unrolled(self, body: Callable[[Any], Signal | None]) -> Signal:
         count = self._steps.count()
         if self._trace.flow.loops and not self._steps.sources:  # its bounds may move with an outer step
             steps = range(self._done, int(self._trace.concrete(count)))
             items: Iterable[Any] = (self._steps.at(constant(step, INDEX)) for step in steps)
         else:
             items = itertools.islice(self._steps, self._done, None)
-        return _in_python(self._body, items) or _RAN_OUT
+        return _in_python(body, items) or _RAN_OUT
 
 
 def _concluded(ending: Signal, otherwise: Block | None) -> Signal:

@@ -88,6 +88,7 @@ class Attempt(Inert):
         self._appended: list[Appended] = []
         self._returned = Carried(None, optional=True)
         self._is_abandoned = self._is_counted = False
+        self._is_endless = is_all(extent.steps, LONGEST)  # only its own steps can end it
         self._earlier_tests = set(self._trace.branch_tests)
 
     @property
@@ -298,7 +299,7 @@ class Attempt(Inert):
         loop, extent = self._loop, self._extent
         if is_all(going := loop.next[self._going], True) or self._exits == {Exit.NORMAL, Exit.PAUSE}:
             return
-        steps = steps_until_false(going, loop.position) if is_all(extent.steps, LONGEST) else None
+        steps = steps_until_false(going, loop.position) if self._is_endless else None
         if steps is not None:
             self._extent, self._is_counted = Extent(constant(steps, INDEX), steps), True
             loop.count = select(self._flow.is_reached(), self._extent.steps, 0)
@@ -397,7 +398,8 @@ class Attempt(Inert):
         if Exit.PAUSE in self._exits and self._trace.concrete(equal(exit_code, int(Exit.PAUSE))):
             self._flow.limit(results.steps, loop.length)
             return Signal(Exit.PAUSE, results.steps - 1)
-        if Exit.RETURN in self._exits and Tracer(equal(exit_code, int(Exit.RETURN)), Kind.PYTHON):
+        must_return = self._is_endless and self._exits.isdisjoint({Exit.BREAK, Exit.FINISHED})
+        if Exit.RETURN in self._exits and (must_return or Tracer(equal(exit_code, int(Exit.RETURN)))):
             leaves = [finals[x] for x in self._returned.leaves]
             return Signal(Exit.RETURN, self._returned.final(leaves, True, fault))
         return Signal(Exit.FINISHED, Tracer(not_equal(exit_code, int(Exit.BREAK)), Kind.PYTHON))
