@@ -7,6 +7,7 @@ unless that holds up the pass over the data and the caller can check afterwards 
 
 from __future__ import annotations
 
+import functools
 import itertools
 import operator
 from collections.abc import Sequence
@@ -33,8 +34,8 @@ from jitgrad.ir.reductions import REDUCE, any_flag
 from jitgrad.ir.transcendental import exp
 from jitgrad.ir.views import RESHAPE, VIEW, base_of, varying_axes
 
-# A scale that comes from a reduction of no more elements than this is known before any pass over data.
-_SHORT_FOLD = 16
+# A scale that comes from a reduction of no more elements than this is not worth postponing.
+_SHORT_FOLD = 256
 # A scale up to this size lifts only the very smallest numbers out of underflow.
 _SLIGHT = 256
 
@@ -70,8 +71,18 @@ def may_have_left_range(gradients: Sequence[Node], activity: Activity) -> Node:
         size, bound = absolute(x), float(np.finfo(x.dtype).max) ** (1 / 3)
         return (size > bound) | ((size < 1 / bound) & not_equal(size, 0))
 
+    def own_factors(x: Node) -> list[Node]:
+        if base_of(x) in activity.nodes or not base_of(x).args:
+            return [x]
+        return [z for y in x.args for z in own_factors(y)] if x.op is multiply else []
+
+    def is_lost(x: Node) -> Node:
+        """A zero of the function's own makes a product zero in any order."""
+        is_tiny = absolute(x) < float(np.finfo(x.dtype).tiny)
+        return functools.reduce(operator.and_, (not_equal(y, 0) for y in own_factors(x)), is_tiny)
+
     overflows = any_flag(~(absolute(x) < np.inf) for x in gradients if x in scaled)
-    underflows = any_flag(absolute(x) < float(np.finfo(x.dtype).tiny) for x in unscaled)
+    underflows = any_flag(map(is_lost, unscaled))
     return (
         any_flag(map(is_extreme, scales))
         | overflows

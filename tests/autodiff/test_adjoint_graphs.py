@@ -92,9 +92,9 @@ def test_logsumexp_reuses_its_sum_and_leaves_its_maximum_alone():
 
 
 def test_a_finished_reduction_scales_the_gradient_last():
-    w, data = variable((), float), variable((100,), float)
+    w, data = variable((), float), variable((1000,), float)
     squares = total(sin(w * data) * sin(w * data))
-    (g,) = pullback([sqrt(squares / 100)], [ONE], [w], postpones=True).gradients
+    (g,) = pullback([sqrt(squares / 1000)], [ONE], [w], postpones=True).gradients
     sums = set(nodes_of(REDUCE, g)) - {squares}
     assert len(sums) == 1
     assert squares not in ordered(sums)

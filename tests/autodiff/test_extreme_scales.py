@@ -7,7 +7,7 @@ import jitgrad
 from jitgrad import grad, jvp, optim, vjp, vmap
 
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
-ONES = np.ones(40)
+ONES = np.ones(400)  # enough for a scale to be postponed
 
 
 def log_sum(w, x):
@@ -45,10 +45,10 @@ CASES = {
     "rows": (lambda w, x: np.log(np.exp(np.tile(w, (3, 1)) * x).sum(1)).mean(), 7e-4, 1e6, 1e6),
     "large root": (lambda w, x: np.sqrt(np.mean((w * x) ** 2)), 1e-20, 1e170, 1e170),
     "small root": (lambda w, x: np.sqrt(np.mean((w * x) ** 2)), 1e50, 1e-200, 1e-200),
-    "early scale": (lambda w, x: np.sum(np.exp(w * x)) / x[0] ** 2, 7e-98, 1e100, 40 * np.exp(700) / 1e100),
+    "early scale": (lambda w, x: np.sum(np.exp(w * x)) / x[0] ** 2, 7e-98, 1e100, 400 / 1e100 * np.exp(700)),
     "subnormal divisor": (lambda w, x: np.log(w / x[0]), 1e-300, 1e-310, 1e300),
-    "shared divisor": (lambda w, x: np.sum(np.log(w * (x > 0) / x[0])), 1e-300, 1e-310, 4e301),
-    "divided sum": (lambda w, x: np.sum(np.log((w + x) / x[0])), 1e-300, 1e-310, 4e301),
+    "shared divisor": (lambda w, x: np.sum(np.log(w * (x > 0) / x[0])), 1e-300, 1e-310, 4e302),
+    "divided sum": (lambda w, x: np.sum(np.log((w + x) / x[0])), 1e-300, 1e-310, 4e302),
 }
 
 
@@ -62,11 +62,20 @@ def test_a_scale_keeps_the_other_factors_in_range(interpreted, case, mode):
 def test_ordinary_and_extreme_calls_take_turns(device):
     gradient = grad(log_sum, device=device)
     for w, x in [(0.1, 2.0), (0.08, 1e3), (0.2, 3.0), (-8e21, 1e-20), (2e-29, 1e30), (-3e35, 1e-34)]:
-        np.testing.assert_allclose(gradient(np.float32(w), np.full(40, x, np.float32)), x, rtol=1e-5)
+        np.testing.assert_allclose(gradient(np.float32(w), np.full(400, x, np.float32)), x, rtol=1e-5)
 
 
 def test_the_ordinary_case_is_one_pass():
     assert len(jitgrad.explain(grad(log_sum), 0.1, np.ones(100_000)).kernels) == 2
+
+
+@pytest.mark.parametrize("size", [20, 2000])
+def test_exact_zeros_are_not_taken_for_underflow(interpreted, size):
+    returns = np.sin(np.arange(size)) * 1e-3
+    gradient = grad(lambda w: 1 / np.sqrt(np.mean(np.minimum(w * returns, 0) ** 2)))
+    losses = np.minimum(returns, 0) ** 2
+    np.testing.assert_allclose(gradient(np.ones(size)), -(np.mean(losses) ** -1.5) * losses / size)
+    assert len(gradient.dispatcher.variants) == 1
 
 
 def halving_steps(x):
@@ -106,8 +115,8 @@ def test_half_precision_derivatives_are_rounded_once(interpreted, loss, expected
     ],
 )
 def test_an_extreme_scale_keeps_its_place_in_the_chain(device, loss, scale, w, x, expected):
-    found = grad(loss, device=device)(np.float32(w), np.full(40, x, np.float32), scale)
-    np.testing.assert_allclose(found, 40 * expected, rtol=1e-4)
+    found = grad(loss, device=device)(np.float32(w), np.full(400, x, np.float32), scale)
+    np.testing.assert_allclose(found, 400 * expected, rtol=1e-4)
 
 
 @pytest.mark.parametrize(("dtype", "tiny"), [(np.float32, 1e-40), (np.float64, 1e-310)])
