@@ -195,8 +195,8 @@ class Scope:
 
     def tied(self, node: Node) -> Node:
         """Where a kink or a jump is exactly tied, and a move of the inputs might break the tie."""
-        if is_extreme(node):
-            return self._tied_extreme(node)
+        if is_extreme(node) or node.op is tie_count:
+            return self.tied_group(node)
         a, b = node.args[0], node.args[-1]
         if node.op in (*COMPARISONS, maximum, minimum):
             for x, other in ((a, b), (b, a)):
@@ -207,7 +207,7 @@ class Scope:
                     and fold.args[0] is x
                     and unfolded(fold, fold) is other
                 ):
-                    return self._tied_extreme(fold)  # one element is always equal to the maximum
+                    return self.tied_group(fold)  # one element is always equal to the maximum
             are_equal = equal(a, b) if uniform_value(a) is not None or uniform_value(b) is not None else None
             are_still = (self.is_still(a) & self.is_still(b)) | _same_element(a, b)
             return (are_equal or equal(a - b, 0)) & ~are_still
@@ -220,8 +220,6 @@ class Scope:
                 functools.partial(slice_axis, axis=last, kept=range(k, a.shape[-1] - 1 + k)) for k in (0, 1)
             )
             return equal(earlier(x) - later(x), 0) & ~(earlier(still) & later(still))
-        if node.op is tie_count:
-            return (a > 1) & ~self.is_still(b)
         if node.op in LENGTHS:
             return equal(a if node.op is absolute else node, 0) & ~self.is_still(node)
         if node.op in DIVISIONS:
@@ -230,7 +228,10 @@ class Scope:
             return (equal(a, 0) & ~self.is_still(a)) | (equal(b, 0) & ~self.is_still(b))
         return (is_on_a_step(node, b) if is_rounding(node) else equal(b, 0)) & ~self.is_still(b)
 
-    def _tied_extreme(self, node: Node) -> Node:
+    def tied_group(self, node: Node, size: int = 2) -> Node:
+        """`tied` for an extreme or a place in a sort, which at least `size` elements share."""
+        if node.op is tie_count:
+            return (node.args[0] >= size) & ~self.is_still(node.args[1])
         x, *indices = node.args
 
         def count(flags: Node) -> Node:
@@ -239,5 +240,5 @@ class Scope:
 
         attains = equal(x - (gather(node, indices) if indices else unfolded(node, node)), 0)
         if is_all(still := self.is_still(x), False):
-            return count(attains) > 1
-        return (count(attains) > 1) & (count(attains & ~still) > 0)
+            return count(attains) >= size
+        return (count(attains) >= size) & (count(attains & ~still) > 0)

@@ -1,8 +1,9 @@
 """The cheap test that every call makes: is it at a point where the chain rule could give a wrong number?
 
 A *kink*, such as `abs` or `maximum`, gives the mean of its two sides. That is right in any smooth function,
-unless one tied kink feeds another. A *jump*, such as a comparison or `sign`, takes one side or neither, so
-any tie of one counts. A tie between values that are known to stay put does not, like that of a dead unit.
+unless one tied kink feeds another, or three values are tied. A *jump*, such as a comparison or `sign`, takes
+one side or neither, so any tie of one counts. A tie between values that are known to stay put does not, like
+that of a dead unit.
 """
 
 from __future__ import annotations
@@ -22,6 +23,7 @@ from jitgrad.autodiff.edges.choices import (
     carried_out,
     is_argsort,
     is_behind_derivative,
+    is_extreme,
     is_rounding,
     reached,
 )
@@ -43,8 +45,8 @@ from jitgrad.ir.arithmetic import (
     subtract,
 )
 from jitgrad.ir.edges import divide_or_zero, multiply_or_zero
-from jitgrad.ir.graph import ordered
-from jitgrad.ir.leaves import constant
+from jitgrad.ir.graph import dependents, ordered
+from jitgrad.ir.leaves import VARIABLE, constant
 from jitgrad.ir.library import RESULT
 from jitgrad.ir.loops.builder import Loop
 from jitgrad.ir.loops.passes import with_bodies
@@ -55,8 +57,12 @@ from jitgrad.ir.reductions import any_flag, any_of
 from jitgrad.ir.surrogate import tie_count
 from jitgrad.ir.transcendental import arccos, arccosh, arcsin, arctan2, cbrt, exp, log
 from jitgrad.ir.views import (
+    RESHAPE,
+    VIEW,
     base_of,
+    count_long_axes,
     uniform_value,
+    varying_axes,
 )
 
 _JUMPS = (*COMPARISONS, *DIVISIONS, sign, copysign, divide_or_zero)
@@ -102,15 +108,18 @@ class Ties:
     """The special points of `outputs` as functions of `inputs`, and of the `guards` of their branches."""
 
     def __init__(self, outputs: Sequence[Node], inputs: Sequence[Node], guards: Sequence[Node]) -> None:
-        self._outputs, self._guards = outputs, guards
+        self._outputs, self._inputs, self._guards = outputs, set(inputs), guards
         nodes = list(with_bodies(ordered([*outputs, *guards])))
-        self._hold_derivatives = any(isinstance(x.source, Derived) for x in nodes)
+        # A constant is shared with other graphs, and has the source of the first that made it.
+        varying = dependents(nodes, [x for x in nodes if x.op is VARIABLE])
+        self._hold_derivatives = any(isinstance(x.source, Derived) for x in varying)
         is_suspect = self._hold_derivatives or any(
             is_kink(x) or _is_jump(x) or x.op is log or (x.op in _STEEP and _is_steep(x)) for x in nodes
         )
         self._scope = Scope([*outputs, *guards] if is_suspect else [], dict.fromkeys(inputs, Motion.SMOOTH))
         moving = [(scope, x) for scope, x in self._scope.walk() if any(map(scope.motion, x.args))]
         self._has_nested_kinks = any(is_kink(x) and scope.is_nested(x) for scope, x in moving)
+        self._has_several_kinks = sum(is_kink(x) for _, x in moving) > 1
         self._patches_nan = any(_tests_finiteness(x) for _, x in moving)
         # Whether an infinite slope may meet a zero, where the function itself is finite.
         self.may_be_undefined = any(self._is_singular(*pair) for pair in self._scope.walk())
@@ -159,6 +168,17 @@ class Ties:
             flags.jumps.append(scope.tied(node))
         elif is_kink(node) and self._has_nested_kinks and is_differentiated:
             flags.kinks.append(scope.tied(node))
+        if is_differentiated and self._may_be_smooth_among_three(node):
+            flags.jumps.append(scope.tied_group(node, 3))
+
+    def _may_be_smooth_among_three(self, node: Node) -> bool:
+        """As `median([0, 0, x])` is. Equal shares are right if the three are inputs, and so independent."""
+        if node.op is not tie_count and not (is_extreme(node) and self._has_several_kinks):
+            return False
+        values = node.args[node.op is tie_count]
+        while values.op in (VIEW, RESHAPE) and len(varying_axes(values)) == count_long_axes(values.shape):
+            values = values.args[0]
+        return values not in self._inputs
 
     def _flags(self, scope: Scope, roots: Sequence[Node], note: _Note) -> _Flags:
         flags, wanted = _Flags([], []), defaultdict(set)

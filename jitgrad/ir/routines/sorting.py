@@ -94,7 +94,11 @@ def sort(x: Node) -> Node:
     end = _count_last(~precedes(_down(keys), _across(keys)))
     place = _down(positions(x.shape, x.ndim - 1))
     fills = (_across(first) <= place) & (place < _across(end))
-    return reduce(maximum, select(fills, _across(x), constant(identity(maximum, x.dtype))), [x.ndim])
+    ordered = reduce(maximum, select(fills, _across(keys), constant(identity(maximum, x.dtype))), [x.ndim])
+    if x.dtype.kind != "f":
+        return ordered
+    shares = x / tie_count(cast(end - first, x.dtype), x)
+    return with_slopes_of(ordered, reduce(add, select(fills, _across(shares), 0), [x.ndim]))
 
 
 def searchsorted(table: Node, values: Node, *, right: bool) -> Node:
