@@ -23,9 +23,8 @@ from jitgrad.frontend.namespaces import (
     store_field,
     store_own,
 )
-from jitgrad.guards.reach import Reach
+from jitgrad.guards.reach import written_within
 from jitgrad.guards.reads import current_guards
-from jitgrad.guards.side_effects import has_writes
 from jitgrad.tracer.array import Tracer
 from jitgrad.tracer.errors import TraceError
 from jitgrad.tracer.flow import Inert
@@ -206,7 +205,7 @@ def _library_attribute(owner: Any, name: str) -> Any:
         and (setattr, name) not in external.writes
     ):
         return getattr(owner, name)  # a method, which is judged when it is called
-    if type(member) is property and has_writes(guards) and Reach(guards, [owner]).held_back:
+    if type(member) is property and written_within(guards, [owner]):
         return object_attribute(owner, name)
     return or_attribute_error(guards.read_attribute(external, name), owner, name)
 

@@ -1,101 +1,129 @@
-"""Functions under `lru_cache`. The cache is asked on each call, and never gets a tracer."""
+"""Functions under `lru_cache`. The cache gets no tracer, and just the entries that Python would give it.
+
+| The call | What happens |
+|---|---|
+| Its result depends on its arguments alone | The cache is asked, in the trace and by the prologue |
+| Is a hit | So too, under a guard that it still is |
+| Is a miss that sees nothing held back | It is made for real, though never on a path that is only tried |
+| Any other | The function is traced, and the epilogue puts the result in the cache |
+"""
 
 from __future__ import annotations
 
-import contextlib
 import functools
-import inspect
-import weakref
-from collections.abc import Hashable, Sequence
-from numbers import Real
+import types
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
 
-from jitgrad.frontend import untraced
-from jitgrad.frontend.purity import holds_objects
+from jitgrad.frontend import trees, untraced
+from jitgrad.frontend.purity import is_stateless, module_of
+from jitgrad.guards import lru
 from jitgrad.guards.barrier import take_in_writes
-from jitgrad.guards.externals import are_identical
+from jitgrad.guards.externals import HeldEntries, LastEffect, are_identical
+from jitgrad.guards.lru import Cache
 from jitgrad.guards.prologue import Ref
-from jitgrad.guards.reach import Reach
+from jitgrad.guards.reach import Reach, names_in, written_within
 from jitgrad.guards.reads import current_guards
-from jitgrad.guards.side_effects import has_writes, written_arrays
+from jitgrad.guards.side_effects import written_arrays
 from jitgrad.ir.node import current_source, node_counter
 from jitgrad.tracer import dispatch
 from jitgrad.tracer.array import Tracer
 from jitgrad.tracer.containers import contents, map_nested, nested_leaves
-from jitgrad.tracer.convert import carries_gradient, tracers_in
+from jitgrad.tracer.convert import carries_gradient, is_plain_numeric, tracers_in
 from jitgrad.tracer.errors import TraceError
-from jitgrad.tracer.kinds import ATOMS, MISSING, is_hooked, is_user_class
-from jitgrad.tracer.trace import active_trace, callee
+from jitgrad.tracer.kinds import (
+    ATOMS,
+    is_atom,
+    is_hooked,
+    is_library_constant,
+    is_user_class,
+    is_user_function,
+)
+from jitgrad.tracer.trace import Retrace, active_trace, callee
+
+Keywords = dict[str, Any]
 
 _MISSES_WATCHED = 32  # for effects, of each cache in one trace
-# For each cache, what it would hold for the arguments that have had a gradient, and its uses until then.
-_ANSWERS: weakref.WeakKeyDictionary[Any, dict[Hashable, Any]] = weakref.WeakKeyDictionary()
+_LEAD_TO_STATE = {"random", "rvs", "qmc", "globals", "eval", "exec"}  # though a library has these names
 
 
-def clear(cache: Any) -> None:
-    """`cache_clear`. For the rest of the call, a dict of the trace's own stands for the cache."""
+def clear(cache: Cache) -> None:
     guards = current_guards()
     guards.trace.flow.needs_python()
-    if _is_local(cache):
-        return cache.cache_clear()
-    if id(cache) not in guards.caches:
-        guards.last_effects.append(cache.cache_clear)
-    guards.caches[id(cache)] = {}
+    guards.caches[cache] = HeldEntries(is_cleared=True)
+    if not _is_local(cache):
+        guards.last_effects.append(LastEffect(cache.cache_clear))
 
 
-def _is_local(cache: Any) -> bool:
+def _is_local(cache: Cache) -> bool:
     return is_hooked(cache.__wrapped__.__code__, cache.__wrapped__.__globals__)
 
 
 def _belongs_to_call(value: object) -> bool:
-    return (
-        is_user_class(type(value))
-        and not isinstance(value, (type, *ATOMS))
-        and not current_guards().find(value)
-    )
+    is_instance = is_user_class(type(value)) and not isinstance(value, (type, *ATOMS))
+    return is_instance and not current_guards().find(value)
 
 
-def call(cache: Any, /, *args: Any, **kwargs: Any) -> Any:
-    guards, function = current_guards(), cache.__wrapped__
+def _data_behind(value: Any, seen: set[int]) -> Iterator[object]:
+    """All that code can read through `value`, but for other code."""
+    if id(value) in seen:
+        return
+    seen.add(id(value))
+    parts: list[object] = []
+    if type(value) is Cache:
+        parts = [value.__wrapped__]
+    elif is_user_function(value):
+        names = names_in(value.__code__)
+        defaults = (*(value.__defaults__ or ()), *(value.__kwdefaults__ or {}).values())
+        parts += [value.__globals__[x] for x in names if x in value.__globals__]
+        parts += [*(value.__closure__ or ()), *vars(value).values(), *(x for x in defaults if not is_atom(x))]
+        parts += [np.random] if names & _LEAD_TO_STATE else []
+    elif type(value) is types.CellType:
+        parts = [value.cell_contents] if value != types.CellType() else []
+    elif not is_library_constant(value) or not is_stateless(value) or "random" in module_of(value):
+        yield value
+    for part in parts:
+        yield from _data_behind(part, seen)
+
+
+def _data_read(cache: Cache, arguments: Sequence[object]) -> list[object]:
+    return [*_data_behind(cache, set()), *(x for x in arguments if not (is_atom(x) or type(x) is Tracer))]
+
+
+def call(cache: Cache, /, *args: Any, **kwargs: Any) -> Any:
+    guards, size = current_guards(), cache.cache_info().maxsize
+    if size == 0:
+        return callee(cache.__wrapped__)(*args, **kwargs)
     if carries_gradient((args, kwargs)):
-        return _past_the_cache(cache, args, kwargs)
-    if _is_local(cache):
-        return cache(*args, **kwargs)
-    if any(map(_belongs_to_call, nested_leaves((args, kwargs)))):
-        return callee(function)(*args, **kwargs)
+        return _traced(cache, args, kwargs)
     args, kwargs = dispatch.concrete((args, kwargs))
     guards.pin((*args, *kwargs.values()))
-    key = (args, tuple(kwargs.items()))
-    if (entries := guards.caches.get(id(cache))) is not None:
-        if key not in entries:
-            guards.trace.flow.needs_python()
-            entries[key] = callee(function)(*args, **kwargs)
-        return entries[key]
-    owner, prologue = guards.root(cache), guards.prologue
-    if key in owner.reads:
-        return guards.use(owner.reads[key])
-    is_watched = has_writes(guards) or len(owner.reads) < _MISSES_WATCHED
-    reach = Reach(guards, [function, args, kwargs] if is_watched else [], by_name=True)
-    if reach.held_back:
-        return _after_writes(cache, args, kwargs)
-    if function.__code__ in guards.history.untraced:  # only a hit, which has no effect, can be replayed
-        prologue.require(f"{owner.ref.name}.cache_info()[1:] == {cache.cache_info()[1:]}")
-    misses, marks = cache.cache_info().misses, is_watched and reach.marks()
-    copies = [x.copy() for x in reach.arrays]
-    if guards.trace.flow.path is None:
-        guards.trace.settle()
-    value = _ask(cache, args, kwargs)
-    if cache.cache_info().misses != misses:
-        if is_watched and reach.marks() != marks:
-            return _after_effects(cache, value, reach.arrays, copies)
-        guards.forget_reads()
-    expression = f"{owner.ref.name}(*{prologue.constant(args)}, **{prologue.constant(kwargs)})"
-    return guards.use(guards.read(owner, key, expression, lambda: value))
+    held, leaves = guards.caches.get(cache, HeldEntries()), list(nested_leaves((args, kwargs)))
+    if held.is_cleared or _is_local(cache) or any(map(_belongs_to_call, leaves)):
+        return _traced(cache, args, kwargs)
+    key, table, prologue = lru.key_of(cache, args, kwargs), lru.table_of(cache), guards.prologue
+    roots = [cache.__wrapped__, args, kwargs]
+    reach = written_within(guards, roots, by_name=True)
+    others = [x for x, y in guards.caches.items() if y.is_written and x is not cache]
+    sees_writes = reach or (others and any(map(Reach(guards, roots, by_name=True).__contains__, others)))
+    if not sees_writes and not _data_read(cache, leaves):
+        return _read(cache, args, kwargs)
+    if reach and not guards.trace.rules:
+        untraced.refuse_unseen(reach, f"{dispatch.name_of(cache)}, under its cache,")
+    room = np.inf if size is None else size - held.additions
+    may_fill = len(table) < room and not (sees_writes or held.additions or guards.trace.is_trial)
+    if may_fill and key not in table and (result := _fill(cache, key, args, kwargs)) is not None:
+        return result[0]
+    is_hit = key in table
+    prologue.require(f"({prologue.constant(key)} in {prologue.constant(table)}) is {is_hit}")
+    if is_hit and size is not None and held.additions:  # which may have pushed it out
+        prologue.require(f"(len({prologue.constant(table)}) <= {room}) is {len(table) <= room}")
+    return (_read if is_hit and len(table) <= room else _traced)(cache, args, kwargs)
 
 
-def _ask(cache: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+def _ask(cache: Cache, args: Sequence[Any], kwargs: Keywords) -> object:
     """Call it as if no trace were running, in the caller's own context."""
     tokens = [x.set(None) for x in (active_trace, node_counter, current_source)]
     try:
@@ -105,24 +133,60 @@ def _ask(cache: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
             token.var.reset(token)  # type: ignore[arg-type]
 
 
-def _adopted(value: object) -> Any:
+def _read(cache: Cache, args: Sequence[Any], kwargs: Keywords) -> Any:
     guards = current_guards()
-    return guards.use(guards.adopt(Ref(guards.prologue.variable(value), None, is_argument=True), value))
+    owner, step = guards.root(cache), (lru.key_of(cache, args, kwargs),)
+    expression = f"{owner.ref.name}(*{guards.prologue.constant(args)}, **{guards.prologue.constant(kwargs)})"
+    return guards.use(guards.read(owner, step, expression, lambda: _ask(cache, args, kwargs)))
 
 
-def _after_effects(cache: Any, value: object, arrays: list[Any], copies: list[Any]) -> Any:
-    """A miss has turned out to change something. It cannot be taken back, so this trace must be the call."""
+def before_filling(table: object, key: Hashable) -> Callable[[], None]:
+    """A cache is to gain `key`, but only if the call really gets here. Call the result afterwards."""
+    guards = current_guards()
+    trace, prologue, place = guards.trace, guards.prologue, (id(table), key)
+    if trace.flow.path is None:
+        trace.settle()
+    elif not trace.rules:
+        guards.awaited_keys.add(place)
+        prologue.require(f"{prologue.constant(key)} not in {prologue.constant(table)}")
+        trace.flow.needs_python()
+
+    def start_again() -> None:
+        if place in guards.awaited_keys and not trace.unreplayable:
+            raise Retrace([])  # now the loop or branch that missed it can be traced
+
+    return start_again
+
+
+def _fill(cache: Cache, key: Hashable, args: Sequence[Any], kwargs: Keywords) -> tuple[Any] | None:
+    """Make the call for real. If that changes something, this trace must be the call, and gets its result."""
     guards, name = current_guards(), dispatch.name_of(cache)
-    trace = guards.trace
-    guards.history.untraced |= {cache.__wrapped__.__code__}
-    if trace.flow.path is not None or trace.flow.debts or trace.is_trial or trace.rules:
-        trace.refusal = TraceError(
-            f"{name} changes something outside it as it fills its cache, in a loop or a branch that is "
-            "only being tried. Call it once before the function, or take its cache away"
+    trace, filled = guards.trace, before_filling(lru.table_of(cache), key)
+    guards.misses[cache] += 1
+    is_watched = guards.misses[cache] <= _MISSES_WATCHED
+    reach = Reach(guards, [cache.__wrapped__, args, kwargs] if is_watched else [], by_name=True)
+    marks, copies = reach.marks(), [x.copy() for x in reach.arrays]
+    try:
+        value = _ask(cache, args, kwargs)
+    finally:
+        if has_effects := not reach.is_as_marked(marks):
+            guards.history.untraced |= {cache.__wrapped__.__code__}  # one such call needs no warning
+            if trace.flow.debts or trace.rules:
+                trace.refusal = TraceError(
+                    f"{name} changes something outside it as it fills its cache, in or after a loop or a "
+                    "branch that is only being tried. Call it before the function, or take its cache away"
+                )
+                raise trace.refusal
+            reason = f"it calls {name}, which changes something as it fills its cache"
+            take_in_writes(guards, reason, reach.arrays, copies)
+    if has_effects:
+        return (
+            guards.use(guards.adopt(Ref(guards.prologue.variable(value), None, is_argument=True), value)),
         )
-        raise trace.refusal
-    take_in_writes(guards, f"it calls {name}, which changes something as it fills its cache", arrays, copies)
-    return _adopted(value)
+    filled()
+    if not is_watched:
+        guards.forget_reads()
+    return None
 
 
 def _effects() -> list[object]:
@@ -135,67 +199,70 @@ def _effects() -> list[object]:
     return [*effects, *[None] * (guards.step_count + guards.result_count)]
 
 
-def _past_the_cache(cache: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
-    """A result from the cache has no gradient, so the function is traced. A hit must make no difference."""
+def _symbol(leaf: object) -> object:
+    return leaf.node if isinstance(leaf, Tracer) else (id, id(leaf)) if _belongs_to_call(leaf) else leaf
+
+
+def _traced(cache: Cache, args: Sequence[Any], kwargs: Keywords) -> Any:
     guards, trace = current_guards(), current_guards().trace
-    key = map_nested(lambda x: x.node if isinstance(x, Tracer) else x, (args, tuple(kwargs.items())))
-    is_cleared = id(cache) in guards.caches
-    entries = guards.caches[id(cache)] if is_cleared else guards.root(cache).reads
-    if any(x.shape for x in tracers_in((args, kwargs))) or holds_objects((args, kwargs)):
-        return callee(cache.__wrapped__)(*args, **kwargs)
-    if key in entries and cache.cache_info().maxsize != 0:
-        return entries[key]
-    effects = _effects()
-    result = callee(cache.__wrapped__)(*args, **kwargs)
-    if trace.rules or _is_local(cache):
+    held, size = guards.caches.setdefault(cache, HeldEntries()), cache.cache_info().maxsize
+    key, is_tried = lru.key_of(cache, *map_nested(_symbol, (args, kwargs))), trace.flow.path is not None
+    if key in held.results:
+        if not is_tried:
+            held.results.move_to_end(key)
+        return held.results[key][0]
+    function, is_local = functools.partial(callee(cache.__wrapped__), *args, **kwargs), _is_local(cache)
+    leaves = list(nested_leaves((args, kwargs)))
+    owners = [x for x in leaves if _belongs_to_call(x) and type(x).__hash__ is object.__hash__]
+    data = [] if is_local else _data_read(cache, leaves)
+    is_closed = not is_local and not data and carries_gradient(leaves)
+    if trace.rules:
+        return function()
+    if is_tried and not any(x not in trace.flow.snapshots[-1] for x in ([cache] if is_local else owners)):
+        # The entry would outlast the path. It can be done without if no later call is likely to want it.
+        varies = not all(trace.is_outer(x.node) for x in tracers_in(leaves))
+        if not is_closed and not (varies and all(map(is_atom, data))):
+            trace.flow.needs_python()
+        before, result = _effects(), function()
+        if not are_identical(_effects(), before):
+            trace.flow.needs_python()
         return result
-    if has_effects := not are_identical(_effects(), effects):
-        trace.flow.needs_python()
-    if trace.flow.path is None:
-        entries[key] = result
-    numbers = [x for x in tracers_in(result) if x.dtype.kind in "biuf"]
-    is_reached = Tracer(trace.flow.is_reached())
-    if not is_cleared and all(
-        trace.is_known(x.node) for x in tracers_in((numbers, is_reached, args, kwargs))
-    ):
-        answer = None if has_effects else sum(map(np.sum, numbers), result if isinstance(result, Real) else 0)
-        guards.last_effects.append(functools.partial(_remember, cache, is_reached, answer, *args, **kwargs))
+    before, result = _effects(), function()
+    held.results[key] = result, leaves  # which keeps the ids in the key from being used again
+    if size is not None and len(held.results) > size and (is_local or not is_tried):
+        held.results.popitem(last=False)
+    if not (is_tried or is_local or is_closed):
+        held.additions += 1
+        guards.root(cache)
+        has_effects = not are_identical(_effects(), before)
+        versions = () if has_effects else (trees.map_leaves(_as_it_is_now, result), result)
+        keep = functools.partial(_keep, cache, result, versions, args, kwargs)
+        guards.last_effects.append(LastEffect(keep, owners))
     return result
 
 
-def _remember(cache: Any, is_reached: object, answer: Any, /, *args: Any, **kwargs: Any) -> None:
-    """Keep the sum of a result, or `None` if the function had effects, for as long as the cache would."""
-    if not is_reached:
-        return
-    answers, key, info = _ANSWERS.setdefault(cache, {}), (args, tuple(kwargs.items())), cache.cache_info()
-    if not info.misses:  # it has been cleared since
-        answers.clear()
-    uses = info.hits + info.misses
-    earlier, _ = answers.pop(key, (MISSING, None))
-    answers[key] = answer if earlier is MISSING else earlier, uses
-    if info.maxsize is not None and len(answers) > info.maxsize:
-        del answers[next(iter(answers))]
-    if info.currsize and len(answers) == info.maxsize and next(iter(answers.values()))[1] == uses:
-        cache.cache_clear()  # these would have pushed out all that it holds
-    if not cache.cache_info().misses and not cache.__wrapped__.__code__.co_flags & inspect.CO_VARKEYWORDS:
-        with contextlib.suppress(TypeError):
-            cache(**{"no such parameter": None})  # counts as a miss, and runs nothing
-    if earlier is not MISSING and (None in (answer, earlier) or abs(answer - earlier) > 1e-9 * abs(earlier)):
+def _as_it_is_now(leaf: object) -> object:
+    return leaf.copy() if isinstance(leaf, Tracer) and leaf.shape else leaf
+
+
+def _keep(
+    cache: Cache, result: object, versions: Sequence[object], args: Sequence[Any], kwargs: Keywords
+) -> None:
+    """A hit must have made no difference. There are no `versions` of a result that came with effects."""
+    found = lru.offer(cache, result, args, kwargs)
+    if found is not result and not (versions and all(_agree(found, x) for x in versions)):
         raise TraceError(
             f"{dispatch.name_of(cache)} has this argument in its cache, and that result has no gradient and "
             "is not what the function would give or do now. Call its cache_clear, or take its cache away"
         )
 
 
-def _after_writes(cache: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
-    """On a miss, the function would read what this call has written."""
-    name = dispatch.name_of(cache)
-    reason = f"it calls {name}, whose cache is filled from what this call has written"
-    barrier = untraced.open_barrier(
-        [cache.__wrapped__, args, kwargs], f"{name}, under its cache,", reason, by_name=True
+def _agree(first: object, second: object) -> bool:
+    """Whether the numbers of two results are the same, to rounding."""
+    a, b = ([np.asarray(x) for x in trees.leaves_of(tree) if is_plain_numeric(x)] for tree in (first, second))
+    if [x.shape for x in a] != [x.shape for x in b]:
+        return False
+    errors = (np.finfo(x.dtype).eps ** 0.6 if x.dtype.kind in "fc" else 0 for x in b)
+    return all(
+        np.allclose(x, y, error, error, equal_nan=True) for x, y, error in zip(a, b, errors, strict=True)
     )
-    try:
-        value = _ask(cache, args, kwargs)
-    finally:
-        barrier.close()
-    return _adopted(value)

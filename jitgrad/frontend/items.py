@@ -13,7 +13,7 @@ from jitgrad.frontend.control import tables
 from jitgrad.frontend.control.lists import assign, pick
 from jitgrad.frontend.purity import holds_objects
 from jitgrad.guards.externals import External
-from jitgrad.guards.reach import Reach
+from jitgrad.guards.reach import written_within
 from jitgrad.guards.reads import current_guards
 from jitgrad.guards.side_effects import has_writes
 from jitgrad.tracer import dispatch
@@ -59,7 +59,7 @@ def get_item(owner: Any, key: Any) -> Any:
             return value
         is_position = cls is list and type(key) is int and -len(owner) <= key < len(owner)
         is_table = cls not in CONTAINERS and class_module(cls).startswith(("pandas", "numpy"))
-        if is_table and has_writes(guards) and Reach(guards, [owner]).held_back:
+        if is_table and has_writes(guards) and written_within(guards, [owner]):
             is_table = False
         if (is_position and not external.appended) or is_table:
             expression = f"{external.ref.name}[{guards.prologue.constant(key)}]"

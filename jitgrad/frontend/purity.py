@@ -73,6 +73,8 @@ def _module_of_class(cls: type) -> str:
 
 def module_of(function: Any) -> str:
     """Where a function is defined; for a method, where the library's class that it came from is."""
+    if isinstance(function, types.ModuleType):
+        return function.__name__
     if type(function) is types.MethodType and type(function.__func__) is types.FunctionType:
         return module_of(function.__func__)
     if type(function) is types.MethodWrapperType and function.__objclass__ is not object:

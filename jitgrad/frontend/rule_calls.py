@@ -15,9 +15,8 @@ from jitgrad.frontend.callbacks import as_callback
 from jitgrad.frontend.purity import is_object, package_of
 from jitgrad.frontend.source_calls import NO_RULE, call_without_rule
 from jitgrad.guards.externals import Construction
-from jitgrad.guards.reach import Reach
+from jitgrad.guards.reach import written_within
 from jitgrad.guards.reads import current_guards
-from jitgrad.guards.side_effects import has_writes
 from jitgrad.tracer import dispatch
 from jitgrad.tracer.containers import nested_leaves
 from jitgrad.tracer.convert import asarray, is_traced
@@ -89,7 +88,7 @@ def call_rule(function: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any
         function = copy.copy(function)
         function.pyfunc = as_callback(function.pyfunc)
     elif id(owner) in guards.externals and not class_module(type(owner)).startswith("scipy.stats"):
-        if has_writes(guards) and Reach(guards, [owner]).held_back:
+        if written_within(guards, [owner]):
             untraced.open_barrier([owner], name, f"it changes an object that {name} reads").close()
         guards.guard_state(owner)
     stand_ins = [x for x in nested_leaves(args) if isinstance(x, ArrayStandIn)]

@@ -37,6 +37,7 @@ from jitgrad.frontend.source_calls import NO_RULE, call_source, call_without_rul
 from jitgrad.frontend.structural import call_structural
 from jitgrad.frontend.text_code import unless_parsed
 from jitgrad.guards.draws import is_draw
+from jitgrad.guards.lru import Cache
 from jitgrad.guards.reads import current_guards
 from jitgrad.tracer.kinds import (
     MISSING,
@@ -124,9 +125,9 @@ def _unwrapped(function: Any) -> Callable[..., Any] | None:
         and not is_python_class(type(function.__self__))
     ):
         return None if isinstance(function.__self__, type) else callee(function.__self__)
-    if cls is functools._lru_cache_wrapper and is_user_function(function.__wrapped__):
+    if cls is Cache and is_user_function(function.__wrapped__):
         return functools.partial(caches.call, function)
-    if cls is types.BuiltinMethodType and type(cache := function.__self__) is functools._lru_cache_wrapper:
+    if cls is types.BuiltinMethodType and type(cache := function.__self__) is Cache:
         is_clearing = function.__name__ == "cache_clear" and is_user_function(cache.__wrapped__)
         return functools.partial(caches.clear, cache) if is_clearing else None
     if cls is types.FunctionType:
@@ -154,7 +155,12 @@ def _under_errstate(decorated: Any, /, *args: Any, **kwargs: Any) -> Any:
 
 def _dispatch_on_type(choose: Any, cls: type) -> Any:
     """How `functools.singledispatch` picks its function, which a later `register` may change."""
-    prologue, chosen = current_guards().prologue, choose(cls)
+    prologue, table = current_guards().prologue, inspect.getclosurevars(choose).nonlocals["dispatch_cache"]
+    filled = None if cls in table else caches.before_filling(table, cls)
+    chosen = choose(cls)
+    if filled:
+        filled()
+    prologue.require(f"{prologue.constant(cls)} in {prologue.constant(table)}")
     prologue.require(f"{prologue.call(choose, prologue.constant(cls))} is {prologue.constant(chosen)}")
     return chosen
 

@@ -29,11 +29,12 @@ from jitgrad.guards.reach import Reach
 from jitgrad.guards.reads import current_guards
 from jitgrad.tracer import dispatch
 from jitgrad.tracer.array import Tracer
-from jitgrad.tracer.containers import contents, nested_leaves
+from jitgrad.tracer.containers import contents, nested_leaves, nested_parts
 from jitgrad.tracer.convert import carries_gradient, is_plain_numeric
 from jitgrad.tracer.instances import is_plain_instance, shallow_state, state_of
 from jitgrad.tracer.kinds import CONTAINERS, MISSING, is_atom, is_bound_method, is_own_class, is_user_class
 from jitgrad.tracer.provenance import user_source
+from jitgrad.tracer.storage import Buffer
 
 # Their objects order the work of threads, which may read or change anything in between.
 SYNCHRONISING = ("thread", "threading", "queue", "multiprocessing", "concurrent", "asyncio")
@@ -58,9 +59,11 @@ def _made_here(roots: Sequence[object]) -> dict[int, Any]:
 
 
 def _lasts_only_for_the_trace(value: object) -> bool:
-    """An iterator, or the callback that stands for a callable object."""
-    inner = vars(value).get("__wrapped__") if type(value) is types.FunctionType else None
-    return hasattr(type(value), "__next__") or is_user_class(type(inner))
+    """Whether the epilogue cannot take the tracers out of it, as of an iterator, a partial or a callback."""
+    guards = current_guards()
+    if type(value) is types.FunctionType:
+        return is_user_class(type(vars(value).get("__wrapped__")))
+    return is_object(value) and not guards.find(value) and id(value) not in guards.given_away
 
 
 def refuse_unseen(reach: Reach, name: str) -> None:
@@ -160,7 +163,7 @@ class _Call:
         self._begin_with(given)
         args, kwargs = self._as_callers_own((self._args, self._kwargs))
         operands = dispatch.PlainOperands(args, kwargs, self._user)
-        lent = list(filter(_lasts_only_for_the_trace, nested_leaves((args, kwargs))))
+        lent = list(nested_parts([*operands.args, *operands.kwargs.values()]))[1:]
         holders = list(map(sys.getrefcount, lent))
         before = [np.array(x) for x in given if self._step and isinstance(x, np.ndarray)]
         try:
@@ -173,20 +176,41 @@ class _Call:
             raise
         if any(x.tobytes() != y.tobytes() for x, y in zip(given, before, strict=False)):
             take_in_writes(guards, f"it lets {self._name} write to an array", given, before)
-        kept = operands.kept()
+        counts = zip(lent, holders, list(map(sys.getrefcount, lent)), strict=True)
+        kept = {id(x): x for part, old, new in counts if new > old for x in nested_leaves(part)}
+        held = [x for x in kept.values() if id(x) not in operands.originals and _lasts_only_for_the_trace(x)]
         is_stored = not is_object(result) or type(result) is contextvars.Token
-        is_held = is_stored and list(map(sys.getrefcount, lent)) != holders
-        if is_held and Reach(guards, lent, into_hooked=True).tracers:
+        if is_stored and Reach(guards, held, into_hooked=True).tracers:
             guards.trace.refuse(
                 f"{self._name} keeps an iterator or an object that holds a traced array. "
                 "Give it a list or the array itself, or keep the object in an attribute"
             )
         result = operands.take_back(result, self._end_effects, as_whole=True)
-        for tracer, array in kept:
-            if not tracer.lenses and guards.find(array) is None and guards.find(tracer) is None:
-                guards.trace.forbid_replay(f"it gives {self._name} an array to keep")
-                guards.take_as_input(tracer, array)
+        self._follow([(operands.originals.get(key, x), x) for key, x in kept.items()], result)
         return result
+
+    def _follow(self, kept: list[tuple[object, object]], result: object) -> None:
+        """A whole array that the code has kept stays one with its copy. Other copies must not go stale."""
+        guards, buffers = self._guards, set[Buffer]()
+
+        def refuse() -> None:
+            guards.trace.refuse(
+                f"{self._name} keeps something that shares memory with another array. Give it a copy"
+            )
+
+        for operand, copy in kept:
+            if (loan := guards.borrowers.get(id(copy))) is None and operand is copy:
+                continue
+            own = {x.buffer for x in ([loan[1]] if loan else Reach(guards, [operand]).tracers)}
+            if any(x.family() & buffers for x in own):
+                refuse()
+            buffers |= own
+            if not isinstance(operand, Tracer) or operand.lenses:
+                for buffer in own if operand is not result else ():
+                    buffer.on_write = refuse
+            elif guards.find(copy) is None and guards.find(operand) is None:
+                guards.trace.forbid_replay(f"it gives {self._name} an array to keep")
+                guards.take_as_input(operand, copy)
 
     def _begin_with(self, given: list[Any]) -> None:
         """The caller's arrays count as reached by a barrier, but do not stand in the way of a step."""

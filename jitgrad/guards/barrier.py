@@ -57,7 +57,7 @@ class Barrier:
         self._made: list[tuple[object, object]] = []  # each copy of a mutable object, with its state
         self._inputs: list[Input] = []
         self.watch(arrays)
-        if has_writes(guards):
+        if has_writes(guards) or guards.last_effects:
             self._commit()
 
     def watch(self, arrays: Sequence[Any] | None) -> None:
@@ -92,6 +92,11 @@ class Barrier:
         model = next((x.value for x in guards.inputs if is_array(x.value) and hasattr(x.value, "get")), None)
         outputs = [x[()] if model is None else beside(model, x) for x in values]
         names = epilogue.run(outputs, np.asarray if model is None else lambda x: x)
+        guards.last_effects.clear()
+        for name, tracer in epilogue.arrays.items():
+            guards.take_as_input(tracer, names[name])
+            self.watch([names[name]])
+            del epilogue.made[name]
         for name, model in epilogue.made.items():
             self._made.append((names[name], self._state(names[name])))
             if type(model) is not Buffer:

@@ -96,6 +96,14 @@ def _exception(cls: type, args: tuple[Any, ...], state: dict[str, Any]) -> BaseE
     return error
 
 
+def _whole(tracer: Tracer) -> Tracer:
+    if not tracer.lenses:
+        return tracer
+    whole = Tracer(tracer.buffer.node)
+    whole.buffer = tracer.buffer
+    return whole
+
+
 def _method_name(method: Any) -> str | None:
     if not isinstance(method, types.MethodType):
         return str(method.__name__)
@@ -119,6 +127,7 @@ class Epilogue:
         self._origins = {id(inner.buffer): outer for inner, outer in guards.origins.values()}
         self._returned: dict[int, str] = {}
         self.made: dict[str, object] = {}  # the name of each object that it makes to be kept, and its model
+        self.arrays: dict[str, Tracer] = {}  # those of them that are all the memory of an array
         self._originals: list[object] = []  # held, so that no two have one id
         written = written_arrays(guards)
         self.writes = tuple(n for n, x in enumerate(guards.inputs) if x.is_written and not x.is_drawn)
@@ -137,7 +146,9 @@ class Epilogue:
             self._fill(name, model)
         changed = [external for external in list(guards.externals.values()) if self._write_back(external)]
         require_distinct(guards, changed)
-        self.lines += [f"{self._build_new(x)}()" for x in guards.last_effects]
+        for call, owners in guards.last_effects:
+            if not is_last or all(id(x) in self._built for x in owners):
+                self.lines.append(f"{self._build_new(call)}()")
         self._is_result = True
         self.lines.append(f"result = {self._build(result)}")
 
@@ -307,6 +318,8 @@ class Epilogue:
             base = self._build_once(
                 tracer.buffer, lambda: self._build_array(Tracer(tracer.buffer.read(packing)))
             )
+            if base in self.made and not packing and (base not in self.arrays or not lenses):
+                self.arrays[base] = _whole(tracer)
         else:
             base = self._build(origin)
         return self._prologue.call(view_through, base, self._prologue.constant(lenses)) if lenses else base

@@ -5,9 +5,10 @@ from __future__ import annotations
 import copy
 import functools
 import operator
-from collections.abc import Callable, Hashable
+from collections import OrderedDict
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 from jitgrad.guards.prologue import Ref
 from jitgrad.ir.node import Node
@@ -79,6 +80,28 @@ class External:
     @property
     def is_written(self) -> bool:
         return bool(self.writes or self.appended) or self.is_refilled
+
+
+@dataclass
+class HeldEntries:
+    """What a call has done to an `lru_cache`, and the epilogue has yet to do."""
+
+    is_cleared: bool = False
+    additions: int = 0
+    results: OrderedDict[Hashable, tuple[Any, object]] = field(
+        default_factory=OrderedDict
+    )  # with their arguments
+
+    @property
+    def is_written(self) -> bool:
+        return self.is_cleared or self.additions > 0
+
+
+class LastEffect(NamedTuple):
+    """A call for the epilogue to make, unless one of its `owners` does not outlast the function."""
+
+    call: Callable[[], object]
+    owners: Sequence[object] = ()
 
 
 class Construction:

@@ -5,13 +5,15 @@ from __future__ import annotations
 import functools
 import types
 import weakref
+from collections import Counter
 from collections.abc import Callable, Hashable, Mapping
 from typing import Any
 
 import numpy as np
 
 from jitgrad.guards import overlap
-from jitgrad.guards.externals import Construction, External, History, Input
+from jitgrad.guards.externals import Construction, External, HeldEntries, History, Input, LastEffect
+from jitgrad.guards.lru import Cache
 from jitgrad.guards.memos import Memos
 from jitgrad.guards.prologue import Prologue, Ref
 from jitgrad.guards.step_log import StepLog
@@ -40,8 +42,10 @@ class Ledger:
         self.stand_ins: dict[int, External] = {}  # by the id of the tracer or shadow that replaces it
         self.proxies: dict[int, Any] = {}  # one for each object, so that `is` holds in code without source
         self.made: dict[int, Any] = {}  # a library's objects that are known to belong to this call alone
-        self.caches: dict[int, dict[Hashable, Any]] = {}  # what stands for each cache that it has cleared
-        self.last_effects: list[Callable[[], object]] = []  # the epilogue calls these
+        self.caches: dict[Cache, HeldEntries] = {}
+        self.misses: Counter[Cache] = Counter()  # those that the trace has let happen
+        self.awaited_keys: set[Hashable] = set()  # of caches, for want of which a path was given up
+        self.last_effects: list[LastEffect] = []
         self.borrowers: dict[
             int, tuple[object, Tracer, Node]
         ] = {}  # each shares memory with a copy of an array

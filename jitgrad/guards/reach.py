@@ -18,13 +18,20 @@ from typing import Any
 import numpy as np
 
 from jitgrad.guards.draws import NUMPY_GLOBAL, PYTHON_GLOBAL, is_generator, stream_of
-from jitgrad.guards.externals import External
+from jitgrad.guards.externals import External, are_identical
 from jitgrad.guards.overlap import overlap
 from jitgrad.guards.reads import Guards
+from jitgrad.guards.side_effects import has_writes
 from jitgrad.tracer.array import Tracer
 from jitgrad.tracer.containers import contents
 from jitgrad.tracer.flow import Inert
-from jitgrad.tracer.instances import container_base, has_only_attributes, shallow_state, state_of
+from jitgrad.tracer.instances import (
+    container_base,
+    has_only_attributes,
+    is_plain_instance,
+    shallow_state,
+    state_of,
+)
 from jitgrad.tracer.kinds import (
     SCOPE,
     class_module,
@@ -32,10 +39,13 @@ from jitgrad.tracer.kinds import (
     is_atom,
     is_hooked,
     is_library_constant,
+    is_python_class,
     is_user_class,
     is_users_code,
 )
 from jitgrad.tracer.provenance import is_installed_file, is_own_file
+
+Marks = tuple[list[object], list[object]]  # to be compared by value, and by identity
 
 _NUMBERS = {int, float, str, bool, np.float64}
 _BUFFERS = (array.array, bytearray, memoryview, mmap.mmap, ctypes.Array)  # an array may be a view of these
@@ -104,19 +114,26 @@ class Reach:
         held = {id(x) for x in Reach(self._guards, self.held_back).tracers}
         return any(id(x) not in held for x in self.tracers)
 
-    def marks(self) -> list[object]:
-        """What the user's objects, containers and arrays here hold now, to tell whether code changes them."""
-        marks: list[object] = [stream_of(x) for x in (NUMPY_GLOBAL, PYTHON_GLOBAL, *self.generators)]
-        marks += [zlib.crc32(x.tobytes()) for x in self.arrays]
+    def marks(self) -> Marks:
+        """What the objects, containers and arrays here hold now, to tell whether code changes them."""
+        digests: list[object] = [stream_of(x) for x in (NUMPY_GLOBAL, PYTHON_GLOBAL, *self.generators)]
+        digests += [zlib.crc32(x.tobytes()) for x in self.arrays]
+        parts: list[object] = []
         for value in self._seen.values():
             cls = type(value)
             if isinstance(value, type | types.ModuleType | types.FunctionType):
-                marks += map(id, () if is_library_constant(value) else vars(value).values())
-            elif is_user_class(cls) or container_base(cls) or cls is types.CellType:
-                marks += map(id, gc.get_referents(value) if cls is types.CellType else shallow_state(value))
+                parts += () if is_library_constant(value) else vars(value).values()
             elif hasattr(cls, "__next__") or class_module(cls).lstrip("_") in _UNSEEN_STATE:
-                marks.append(object())
-        return marks
+                parts.append(object())
+            elif is_user_class(cls) or container_base(cls) or is_plain_instance(value):
+                parts += shallow_state(value)
+            elif cls is types.CellType:
+                parts += gc.get_referents(value)
+        return digests, parts
+
+    def is_as_marked(self, marks: Marks) -> bool:
+        digests, parts = self.marks()
+        return digests == marks[0] and are_identical(parts, marks[1])
 
     def _newly_named(self) -> Iterator[object]:
         is_reflective = not self._names.isdisjoint(_REFLECTIVE)
@@ -151,7 +168,7 @@ class Reach:
         if isinstance(value, type | types.ModuleType):
             if not is_installed_file(getattr(value, "__file__", None) or ""):
                 self._await_names(value, dict(vars(value)), is_global=cls is types.ModuleType)
-            return getattr(value, "__bases__", ())
+            return [cls, *getattr(value, "__bases__", ())]
         if cls in (types.GeneratorType, types.FrameType):
             frame = value if cls is types.FrameType else value.gi_frame
             if frame is not None and not is_hooked(frame.f_code, frame.f_globals):
@@ -190,6 +207,8 @@ class Reach:
             self.held_back += items or [None]
         if is_user_class(cls) or (external is not None and cls.__dictoffset__):
             self._await_names(value, state_of(value))
+            if not all(is_user_class(x) or not is_python_class(x) for x in cls.__mro__):
+                self._names.update(self._unnamed[-1][0])  # a library's code is not read, and may name any
             compiled = () if has_only_attributes(cls) else gc.get_referents(value)  # items, or hidden fields
             return [cls, *items, *compiled]
         referents = gc.get_referents(value)
@@ -226,3 +245,11 @@ class Reach:
 
 def _is_special(name: object, is_global: bool) -> bool:
     return not is_global and isinstance(name, str) and name.startswith("__") and name != "__init__"
+
+
+def written_within(guards: Guards, roots: Iterable[object], by_name: bool = False) -> Reach | None:
+    """The reach of `roots`, if this call has written to anything in it."""
+    if not has_writes(guards) and not guards.trace.unreplayable:  # which spares the search
+        return None
+    reach = Reach(guards, roots, by_name)
+    return reach if reach.held_back else None

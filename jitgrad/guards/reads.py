@@ -114,7 +114,8 @@ class Guards(Ledger):
             return self.register(ref, value, self._adopt_partial(ref, value)).seen
         if is_bound_method(value):
             prologue.require(f"{ref.name}.__name__ == {prologue.constant(value.__name__)}")
-            return getattr(self.use(self._adopt_attribute(ref, value, "__self__")), value.__name__)
+            method = getattr(self.use(self._adopt_attribute(ref, value, "__self__")), value.__name__)
+            return self.register(ref, value, method).seen if is_atom(value.__self__) else method
         return self._adopt_object(ref, value)
 
     def _adopt_attribute(self, ref: Ref, owner: Any, name: str) -> Any:

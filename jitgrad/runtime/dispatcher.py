@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import collections
+import gc
 import warnings
+import weakref
 from collections.abc import Hashable, Sequence
 from typing import Any
 
@@ -81,6 +83,11 @@ class Dispatcher:
                 except Retrace as again:
                     recording.undo_draws()
                     known = again.outcomes
+                finally:
+                    # Cycles in the trace would keep alive what the function has put in a weak table.
+                    if any(map(weakref.getweakrefcount, recording.guards.given_away.values())):
+                        del recording
+                        gc.collect()
         finally:
             self._tracing.discard(call)
 

@@ -13,7 +13,7 @@ import numpy as np
 from jitgrad.frontend import trace_rules
 from jitgrad.guards import draws
 from jitgrad.guards.epilogue import Epilogue
-from jitgrad.guards.externals import History
+from jitgrad.guards.externals import History, LastEffect
 from jitgrad.guards.lookups import find_lookups
 from jitgrad.guards.prologue import Ref
 from jitgrad.guards.reach import Reach
@@ -96,7 +96,7 @@ def _attempt(
     if guards.sets_error_modes:
         guards.prologue.require(f"{guards.prologue.call(np.geterr)} == {guards.prologue.constant(modes)}")
         changed = dict(np.geterr().items() - as_if_unasked(modes).items())
-        guards.last_effects.append(functools.partial(np.seterr, **changed))
+        guards.last_effects.append(LastEffect(functools.partial(np.seterr, **changed)))
     epilogue = Epilogue(guards, result)
     guards.require_pinned()
     checks = () if trace.unreplayable else tuple(decision.check for decision in trace.decisions)

@@ -30,6 +30,14 @@ def nested_leaves(value: object) -> Iterator[Any]:
             yield from nested_leaves(part)
 
 
+def nested_parts(value: object) -> Iterator[Any]:
+    """`value`, and the containers and leaves within it."""
+    yield value
+    for part in _parts(value) or ():
+        if type(part) is not float and type(part) is not int:
+            yield from nested_parts(part)
+
+
 def map_nested(change: Callable[[Any], object], value: Any) -> Any:
     """`value` with `change` applied to its leaves."""
     if (parts := _parts(value)) is None:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import functools
 import inspect
-import sys
 from collections.abc import Callable, Sequence
 from types import GetSetDescriptorType
 from typing import Any, NoReturn
@@ -90,23 +89,17 @@ class PlainOperands:
         self._copied: list[
             tuple[Any, Any, list[Any]]
         ] = []  # each container, its copy and that one's contents
+        self.originals: dict[int, object] = {}  # of the arrays and stand-ins, by the id of the plain value
         self.args = [self._unpack(x) for x in args]
         self.kwargs = {name: self._unpack(x) for name, x in kwargs.items()}
         self._arrays = [(x, y, y.tobytes()) for x, y in self._given.values() if x.kind is array.Kind.ARRAY]
+        self.originals |= {id(y): x for x, y, _ in self._arrays}
         self._tracers = {id(value): tracer for tracer, value in self._given.values()}
-        self._holders = self._count_holders()
-
-    def _count_holders(self) -> list[int]:
-        return [sys.getrefcount(value) for _, value, _ in self._arrays]
-
-    def kept(self) -> list[tuple[array.Tracer, Any]]:
-        """The arrays, and their values, that the code has stored somewhere or given back."""
-        counts = zip(self._arrays, self._holders, self._count_holders(), strict=True)
-        return [(tracer, value) for (tracer, value, _), before, now in counts if now > before]
 
     def _give(self, x: Any) -> Any:
         if isinstance(x, StandIn):
-            return x.plain_value(self._user)
+            self.originals[id(plain := x.plain_value(self._user))] = x
+            return plain
         if not isinstance(x, array.Tracer):
             return x
         if id(x) not in self._given:

@@ -24,6 +24,7 @@ import pytest
 from scipy import interpolate, ndimage, optimize, sparse, stats
 
 import jitgrad
+from jitgrad.guards import lru
 
 pytestmark = [
     pytest.mark.usefixtures("interpreted"),
@@ -608,6 +609,155 @@ def trace_given_up_under_compiled_code():
     return (lambda x: x[0] * ndimage.generic_filter(np.ones(2), level, 1)[0]), nothing
 
 
+@case
+def cache_in_an_arm_that_is_first_taken_later():
+    box, limit = Box(np.ones(3)), Box(20.0)
+    term = functools.cache(lambda n: box.w[n])
+
+    def f(x):
+        total = x[0]
+        for k in range(11):
+            if k * x[2] > limit.w:
+                total = total + term(1)
+        return total
+
+    def change():
+        box.w[1] += 1
+        limit.w = 5.0
+        return 0
+
+    return f, change
+
+
+@case
+def cache_that_is_filled_after_the_call_has_cleared_it():
+    box = Box(np.ones(3))
+    term = functools.lru_cache(2)(lambda n, scale=1: scale * box.w[n])
+
+    def f(x):
+        box.w = x * box.w[2]
+        term.cache_clear()
+        return term(0) + term(1, scale=2) + term(2)
+
+    def change():
+        box.w = box.w + 1
+        return term(2), term(1, scale=2), term(0)
+
+    return f, change
+
+
+@case
+def cached_method_of_an_object_that_the_call_keeps():
+    class Model(Box):
+        term = functools.cache(lambda self: self.w[0])
+
+    kept = Box(None)
+
+    def f(x):
+        kept.w = Model(2 * x)
+        return kept.w.term() + Model(3 * x).term()
+
+    def change():
+        kept.w.w = np.zeros(3)
+        return kept.w.term()
+
+    return f, change
+
+
+@case
+def local_cache_whose_misses_have_effects():
+    calls = Box(0)
+
+    def f(x):
+        @functools.lru_cache(1)
+        def counted(v):
+            calls.w += 1
+            return v * calls.w
+
+        first, second = float(x[0]), float(x[1])
+        return counted(first) + counted(first) + counted(second) + counted(first)
+
+    return f, lambda: calls.w
+
+
+@case
+def cache_with_effects_that_is_cleared_after_a_replay():
+    box = Box(1.0)
+    step = functools.cache(lambda: setattr(box, "w", box.w + 1))
+    step()
+    turns = iter([False, True, False])
+
+    def f(x):
+        before = box.w
+        step()
+        return x[0] * before + box.w
+
+    return f, lambda: (next(turns) and step.cache_clear()) or box.w
+
+
+@case
+def cache_that_reads_through_a_class_of_the_library():
+    table = collections.ChainMap({"w": Box(1.0)})
+    read = functools.cache(lambda: table["w"].w)
+
+    def f(x):
+        table["w"].w += 1
+        return x[0] * read()
+
+    return f, lambda: read.cache_clear() or 0
+
+
+@case
+def array_that_untraced_code_moves():
+    box, other = Box(None), Box(None)
+    move = functools.partial(ndimage.generic_filter, np.ones(1), lambda _: setattr(other, "w", box.w) or 0, 1)
+
+    def f(x):
+        box.w = np.ones(3)
+        with threading.Lock():
+            move()
+        box.w[0] = 5.0
+        return x[0] * other.w[0]
+
+    return f, lambda: box.w is other.w
+
+
+@case
+def array_in_a_tuple_that_untraced_code_keeps():
+    variable = contextvars.ContextVar("variable")
+
+    def f(x):
+        values = np.ones(3)
+        variable.set((values, 1))
+        values[0] = 4.0
+        return x[0] * variable.get()[0][0]
+
+    return f, lambda: variable.get()[0][0]
+
+
+@case
+def method_of_a_number_in_two_places():
+    box, other = Box(np.float64(2).__mul__), Box(None)
+
+    def f(x):
+        other.w = box.w
+        return x[0]
+
+    return f, lambda: other.w is box.w
+
+
+@case
+def weak_key_that_the_call_has_made():
+    table, model = weakref.WeakKeyDictionary(), Point(np.ones(3))
+
+    def f(x):
+        total = sum([model.bent[0] for _ in range(11)])
+        table[Box(1.0)] = 1
+        return x[0] * total
+
+    return f, lambda: len(table)
+
+
 def history(make, transform):
     f, between = make()
     f = transform(f)
@@ -623,6 +773,52 @@ def value_under_grad(f):
 @pytest.mark.parametrize("make", CASES)
 def test_it_does_what_python_does(make, transform):
     np.testing.assert_allclose(history(make, transform), history(make, lambda f: f), rtol=1e-12)
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda values: functools.partial(np.dot, values),
+        lambda values: (values, pd.Series(values, copy=False)),
+        lambda values: (values, pd.DataFrame(values[:, None], copy=False)),
+    ],
+)
+def test_untraced_code_cannot_keep_what_would_lose_its_array(make):
+    variable = contextvars.ContextVar("variable")
+    with pytest.raises(jitgrad.TraceError, match="keeps"):
+        jitgrad.jit(lambda x: variable.set(make(2 * x)) and x[0])(POINT)
+
+
+@pytest.mark.filterwarnings("error::jitgrad.PerformanceWarning")
+@pytest.mark.parametrize("reads_data", [False, True])
+def test_a_cached_helper_in_an_arm_leaves_its_loop_rolled(reads_data, traces):
+    nodes = np.arange(3.0)
+    table = functools.lru_cache((lambda n: n * nodes) if reads_data else (lambda n: n * np.arange(3.0)))
+
+    @jitgrad.grad
+    def f(x):
+        total = 0.0
+        for value in x:
+            if value > 0:
+                total = total + value * table(2)[1] + table(3)[1]
+        return total
+
+    for x in (-np.ones(5000), np.arange(5000) - 99.5, np.arange(5000) - 9.5):
+        traces.clear()
+        np.testing.assert_array_equal(f(x), 2 * (x > 0))
+    assert not traces and len(jitgrad.explain(f, x).ir.splitlines()) < 200
+
+
+@pytest.mark.parametrize("size", [None, 4])
+@pytest.mark.parametrize("typed", [False, True])
+def test_the_keys_and_entries_of_a_cache_are_found_as_it_finds_them(size, typed):
+    cache = functools.lru_cache(size, typed)(lambda *args, **kwargs: {"of": args})
+    for args, kwargs in [((), {}), ((1,), {}), ((2.0,), {}), (("a",), {}), ((1, 2), {"k": 3})]:
+        key, result = lru.key_of(cache, args, kwargs), object()
+        assert key not in lru.table_of(cache)
+        assert lru.offer(cache, result, args, kwargs) is result is cache(*args, **kwargs)
+        assert key in lru.table_of(cache) and lru.offer(cache, None, args, kwargs) is result
+    assert cache(7) == {"of": (7,)}
 
 
 def test_a_generator_that_is_kept_outlasts_an_error():

@@ -188,8 +188,19 @@ def uncleared():
     return f
 
 
+def uncleared_after_a_barrier():
+    model, lock = Model(), threading.Lock()
+
+    def f(x):
+        model.w = 2 * x
+        with lock:
+            return model.term(0)
+
+    return f
+
+
 @slow_path
-@pytest.mark.parametrize("make", [sharing, uncleared])
+@pytest.mark.parametrize("make", [sharing, uncleared, uncleared_after_a_barrier])
 def test_stored_values_are_shown_to_untraced_code_but_their_gradients_are_not_lost(make):
     assert jitgrad.jit(make())(X) == pytest.approx(make()(X))
     with pytest.raises(jitgrad.TraceError, match=r"test_untraced_code.py:\d+: .*would not see the gradient"):
