@@ -81,13 +81,18 @@ def test_exponentials_of_stiff_and_spoilt_matrices():
 @pytest.mark.parametrize(("below", "above"), [(1, 1), (0, 2), (3, 0), (4, 2)])
 def test_banded_systems(below, above):
     def solved(bands, b):
-        return [scipy.linalg.solve_banded((below, above), bands, x) for x in (b, b[:, 1])]
+        return [scipy.linalg.solve_banded((below, above), bands, x) for x in (b, b[:, 1], b[:, ::-1])]
 
     bands = normal(below + above + 1, 14)
     bands[above] += 3 * (not below or not above)
     check(solved, (bands, normal(14, 3)), (bands[:, :3], normal(3, 2)), ulps=2000)
     with pytest.raises(np.linalg.LinAlgError):
         jitgrad.jit(solved)(0 * bands, normal(14, 3))
+
+    b, weights = normal(14, 3), normal(14, 3)
+    slopes = jitgrad.grad(lambda b: np.sum(solved(bands, b)[0] * weights))(b)
+    inverse = scipy.linalg.solve_banded((below, above), bands, np.eye(14))
+    np.testing.assert_allclose(slopes, inverse.T @ weights, rtol=1e-9)
 
 
 @pytest.mark.parametrize("shape", [(1, 1), (2, 4), (40, 3), (2, 7, 7)])

@@ -7,7 +7,7 @@ from graphs import run
 from jitgrad.autodiff.batching import batch
 from jitgrad.autodiff.forward import pushforward
 from jitgrad.ir.leaves import constant, variable
-from jitgrad.ir.routines import lu, matrix_functions, schur, sparse
+from jitgrad.ir.routines import banded, lu, matrix_functions, schur, sparse
 from jitgrad.ir.routines.recursive_filter import recursive_filter
 from jitgrad.ir.special import bessel, incomplete
 from jitgrad.ir.views import keep_axes, reshape
@@ -22,7 +22,7 @@ ROUTINES = {
     "sylvester": lambda a, b: matrix_functions.solve_sylvester(a, b, a * b),
     "schur": lambda a, b: schur.schur(a * b, None)[1],
     "lu": lambda a, b: lu.lu_factor(a * b)[0],
-    "banded": lambda a, b: sparse.solve_banded(a, 1, b)[0],
+    "banded": lambda a, b: banded.solve_banded(a, 1, b)[0],
     "sparse": lambda a, b: sparse.solve_sparse(_ROWS, _COLUMNS, reshape(a, (9,)), b)[0],
     "filter": lambda a, b: recursive_filter(keep_axes(a, [1]), b),
 }

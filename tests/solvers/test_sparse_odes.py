@@ -6,8 +6,9 @@ from numpy.testing import assert_allclose
 from scipy import integrate, linalg, sparse
 
 import jitgrad
-from jitgrad.ir.leaves import constant
 from jitgrad.ir.routines.sparse_lu import Pattern
+from jitgrad.libraries.scipy.solvers.ode.sparse import solver_on
+from jitgrad.tracer import Tracer, as_node
 
 rng = np.random.default_rng(0)
 TIGHT = {"rtol": 1e-7, "atol": 1e-9}
@@ -17,23 +18,57 @@ def banded(size, *offsets):
     return sparse.diags_array([rng.normal(size=size - abs(k)) for k in offsets], offsets=offsets)
 
 
+def mesh(side):
+    return sparse.kronsum(banded(side, -1, 0, 1), banded(side, -1, 0, 1), format="csr")
+
+
 PATTERNS = {
     "tridiagonal": lambda: banded(90, -1, 0, 1),
     "diagonal": lambda: banded(90, 0),
     "two species": lambda: banded(90, -45, -1, 0, 1, 2, 45),
+    "a ring": lambda: banded(90, -89, -1, 0, 1, 89),
     "scattered": lambda: banded(200, 0) + sparse.random_array((200, 200), density=0.03, rng=rng),
+    "a mesh": lambda: mesh(30),
+    "one full row": lambda: banded(90, 0) + sparse.eye_array(90, 1) @ sparse.csr_array(np.ones((1, 90))),
 }
 
 
 @pytest.mark.parametrize("name", PATTERNS)
-def test_factors_on_a_pattern(name):
-    matrix = PATTERNS[name]().tocoo()
-    size = matrix.shape[0]
-    pattern, b = Pattern(*(constant(x, np.int64) for x in matrix.coords), size), rng.normal(size=(size, 2))
-    for scale in (1, 2):
-        assert_allclose(scale * matrix @ pattern.solve(scale * matrix.data, b, False), b, atol=1e-7)
-        assert_allclose(scale * matrix.T @ pattern.solve(scale * matrix.data, b, True), b, atol=1e-7)
-    assert pattern.solve(np.where(matrix.row == 3, 0, matrix.data), b, False) is None
+def test_solves_on_a_pattern(name):
+    """Rows are exchanged for the matrix as it is drawn, but not once its diagonal is large."""
+    matrix = sparse.csr_array(PATTERNS[name]())
+    matrix.eliminate_zeros()
+    (rows, columns), b = (x.astype(np.int64) for x in matrix.tocoo().coords), rng.normal(size=matrix.shape[0])
+    solve = solver_on(rows, columns, len(b))
+
+    @jitgrad.jit
+    def solved(values, b):
+        x, pullback = jitgrad.vjp(lambda *given: Tracer(solve(*map(as_node, given))), values, b)
+        return x, *pullback(b)
+
+    for shift in (0, 30):
+        values = matrix.data + shift * (rows == columns)
+        x, slopes, y = solved(values, b)
+        shifted = sparse.csr_array((values, (rows, columns)))
+        assert_allclose([shifted @ x, shifted.T @ y], [b, b], atol=1e-12 if shift else 1e-7)
+        assert_allclose(slopes, -y[rows] * x[columns], rtol=1e-6)
+    assert not np.isfinite(solved(np.where(rows == 3, 0, values), b)[0]).all()
+
+
+def test_a_mesh_is_factored_without_superlu(monkeypatch):
+    side, line = 30, np.sin(np.pi * np.arange(1, 31) / 31)
+    start, decay = np.outer(line, line).ravel(), 0.1 * 8 * np.sin(np.pi / 62) ** 2
+
+    def field(t, y, rate):
+        u = np.pad(y.reshape(side, side), 1)
+        return rate * ((u[2:, 1:-1] + u[:-2, 1:-1] + u[1:-1, 2:] + u[1:-1, :-2]).ravel() - 4 * y)
+
+    def left(rate):
+        end = integrate.solve_ivp(field, (0, 0.1), start, "BDF", [0.1], args=(rate,), **TIGHT).y[:, 0]
+        return end @ start / (start @ start)
+
+    monkeypatch.delattr(Pattern, "solve")
+    assert_allclose(jitgrad.jvp(left, (500.0,), (1.0,)), np.exp(-500 * decay) * np.array([1, -decay]), 1e-6)
 
 
 def test_ten_thousand_states():

@@ -26,7 +26,7 @@ _LARGEST_TOGETHER = 16
 
 
 @functools.cache
-def _lapack(name: str, dtype: np.dtype[Any]) -> Any:
+def lapack(name: str, dtype: np.dtype[Any]) -> Any:
     return imported("scipy.linalg").get_lapack_funcs(name, dtype=dtype)
 
 
@@ -40,7 +40,7 @@ def _cholesky(a: Any, factors: Any) -> bool:
     if a.dtype.kind == "c" or not np.array_equal(a, a.T):
         return False
     factors[...] = a
-    if _lapack("potrf", a.dtype)(factors.T, lower=True, overwrite_a=True, clean=False)[1]:
+    if lapack("potrf", a.dtype)(factors.T, lower=True, overwrite_a=True, clean=False)[1]:
         return False
     return bool((factors.diagonal() ** 2 > SMALLEST_PIVOT * a.diagonal()).all())
 
@@ -54,7 +54,7 @@ def _factor_one(xp: Any, a: Any, factors: Any, pivots: Any) -> None:
         pivots.fill(CHOLESKY)
     else:
         factors.T[...] = a
-        pivots[...] = _lapack("getrf", a.dtype)(factors.T, overwrite_a=True)[1]
+        pivots[...] = lapack("getrf", a.dtype)(factors.T, overwrite_a=True)[1]
 
 
 def _swap_rows(xp: Any, stack: Any, row: int, others: Any) -> None:
@@ -97,9 +97,9 @@ def _solve_one(xp: Any, factors: Any, pivots: Any, b: Any, transposed: bool) -> 
         linalg = scipy_module(xp, "linalg")
         return linalg.lu_solve((factors.T, pivots), b, trans=int(transposed), check_finite=False)
     if pivots[0] == CHOLESKY:
-        return _lapack("potrs", b.dtype)(factors.T, b, lower=True)[0]
+        return lapack("potrs", b.dtype)(factors.T, b, lower=True)[0]
     # SciPy's wrapper changes the pivots while it runs, and other threads may be reading them.
-    return _lapack("getrs", b.dtype)(factors.T, pivots.copy(), b, trans=int(transposed))[0]
+    return lapack("getrs", b.dtype)(factors.T, pivots.copy(), b, trans=int(transposed))[0]
 
 
 def _solve_together(xp: Any, x: Any, factors: Any, pivots: Any, transposed: bool) -> None:
@@ -139,5 +139,5 @@ def inverse_transpose(xp: Any, out: Sequence[Any], a: Any, factors: Any, pivots:
         return
     inverse[...] = factors
     for matrix in _flat(inverse, 2):
-        _lapack("potri", a.dtype)(matrix.T, lower=True, overwrite_c=True)
+        lapack("potri", a.dtype)(matrix.T, lower=True, overwrite_c=True)
         np.copyto(matrix, matrix.T, where=np.tri(len(matrix), k=-1, dtype=bool))

@@ -6,13 +6,23 @@ import functools
 import math
 from collections.abc import Callable
 
-from jitgrad.backends.cpu.dense import blocked, exponential, lines, products, small, unblocked
+from jitgrad.backends.cpu.dense import (
+    bands,
+    blocked,
+    exponential,
+    lines,
+    products,
+    small,
+    supernodes,
+    unblocked,
+)
 from jitgrad.backends.cpu.dense.spelling import Spelling
 from jitgrad.backends.cpu.llvm_types import F32, F64
 from jitgrad.backends.matrices import block, count, transposed
 from jitgrad.ir import masked
 from jitgrad.ir.library import Routine
 from jitgrad.ir.routines import (
+    banded,
     cumulative,
     fourier,
     linalg,
@@ -20,6 +30,7 @@ from jitgrad.ir.routines import (
     singular,
     sorting,
     sparse,
+    sparse_lu,
     triangular,
 )
 from jitgrad.schedule.memory import Array, Storage
@@ -76,7 +87,10 @@ _SPELLINGS: dict[Routine, tuple[Callable[..., bool], Callable[..., None]]] = {
     linalg.FACTOR: (_is_real, blocked.factor),
     linalg.SOLVE: (_is_real, blocked.solve),
     linalg.INVERSE_TRANSPOSE: (_is_real, blocked.inverse_transpose),
-    sparse.BANDED: (small.is_narrow, small.solve_banded),
+    banded.FACTOR: (bands.is_narrow, bands.factor),
+    banded.SOLVE: (bands.is_narrow, bands.solve),
+    sparse_lu.FACTOR: (supernodes.can_factor, supernodes.factor),
+    sparse.SOLVE: (supernodes.can_solve, supernodes.solve),
     singular.PINV: (small.is_small, small.pseudo_inverse),
     matrix_functions.FUNCTION: (exponential.is_small_exponential, exponential.value),
     matrix_functions.DERIVATIVE: (exponential.is_small_exponential, exponential.derivative),

@@ -1,69 +1,18 @@
-"""Narrow banded systems and small pseudo-inverses, which take less time than a call to Python."""
+"""Small pseudo-inverses, which take less time than a call to Python."""
 
 from __future__ import annotations
 
-import math
-
 from jitgrad.backends.cpu.builder import Value
 from jitgrad.backends.cpu.dense.spelling import Spelling
-from jitgrad.backends.cpu.dense.stacks import Matrix, Piece, launch, least
+from jitgrad.backends.cpu.dense.stacks import Matrix, Piece, launch
 from jitgrad.backends.cpu.llvm_types import F32, F64, I64
 from jitgrad.backends.matrices import as_stack, transposed
 from jitgrad.schedule.memory import Array
 
-_MOST_BANDS = 11
 _MOST_PAIRED = 2048  # pairs of rows, times their length
 _MOST_SWEEPS = 20
 _ORTHOGONAL, _NEGLIGIBLE = 2.0**-100, 2.0**-120  # a squared cosine, and a ratio of squared lengths
 _SAFE_SQUARES = 1e-100, 1e100
-
-
-def _eliminate(piece: Piece) -> None:
-    """Gauss's method with exchanges of rows. Row `i` of `work` holds the columns from `i - below` on."""
-    f, (x, bands, work, failed), (above,) = piece.f, piece.matrices, piece.numbers
-    size, below = x.rows, bands.rows - 1 - above
-    a = Matrix(work.at(0, below), work.dtype, size, size, work.down - 1, work.across)
-    with f.range(0, size) as i:
-        with f.range(0, work.columns) as j:
-            work[i, j] = 0
-        with f.range(i - least(i, below), least(i + above + 1, size)) as j:
-            a[i, j] = bands[above + i - j, j]
-    with f.range(0, size) as k:
-        bottom, right, chosen = least(k + below + 1, size), least(k + bands.rows, size), f.variable(k)
-        with f.range(k + 1, bottom) as i:
-            chosen.set(f.select(abs(a[i, k]) > abs(a[chosen.get(), k]), i, chosen.get()))
-        other = chosen.get()
-        with f.if_(other.ne(k)):
-            for m, start, stop in ((a, k, right), (x, f.constant(0, I64), x.columns)):
-                with f.range(start, stop) as j:
-                    m[k, j], m[other, j] = m[other, j], m[k, j]
-        pivot = a[k, k]
-        with f.if_(~((abs(pivot) > 0) & (abs(pivot) < math.inf)), rare=True):
-            failed[0, 0] = True
-            f.ret()
-        with f.range(k + 1, bottom) as i:
-            ratio = -a[i, k] / pivot
-            for m, start, stop in ((a, k + 1, right), (x, f.constant(0, I64), x.columns)):
-                with f.range(start, stop) as j:
-                    m[i, j] = f.fma(ratio, m[k, j], m[i, j])
-    with f.range(size - 1, -1, -1) as k, f.range(0, x.columns) as j:
-        rest = f.variable(x[k, j])
-        with f.range(least(k + bands.rows, size) - 1, k, -1) as i:
-            rest.set(f.fma(-a[k, i], x[i, j], rest.get()))
-        x[k, j] = rest.get() / a[k, k]
-
-
-def is_narrow(x: Array, singular: Array, bands: Array, b: Array, *, above: int) -> bool:
-    return bands.shape[0] <= _MOST_BANDS and x.dtype == bands.dtype and x.dtype in (F32, F64)
-
-
-def solve_banded(s: Spelling, x: Array, singular: Array, bands: Array, b: Array, *, above: int) -> None:
-    count, size = bands.shape
-    work = s.scratch((size, 2 * count - 1 - above), x.dtype)
-    s.clear(singular)
-    s.copy(x, b)
-    with s.or_in_python():
-        s.each_matrix(_eliminate, [x, bands, work, as_stack(s.flag, x)], 20 * size * count, [above])
 
 
 def _dot(m: Matrix, i: Value, j: Value, length: Value) -> Value:

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.linalg import LinAlgError
 from scipy import linalg
 
-from jitgrad.ir.routines import lu, sparse, triangular
+from jitgrad.ir.routines import banded, lu, triangular
 from jitgrad.libraries.numpy.common import apply, fail_if
 from jitgrad.libraries.scipy.common import refuse_unless, require_finite
 from jitgrad.libraries.scipy.linalg.operands import mirrored, operands, require_square, triangle
@@ -144,7 +144,7 @@ def det(a: Any, overwrite_a: bool = False, check_finite: bool = True) -> Any:
 
 def solve_bands(bands: Any, above: int, b: Any) -> Any:
     refuse_unless(bands.ndim == 2 and b.ndim <= 2, "a stack of systems")
-    x, singular = sparse.solve_banded(as_node(bands), above, as_node(_as_columns(b, bands.shape[1])))
+    x, singular = banded.solve_banded(as_node(bands), above, as_node(_as_columns(b, bands.shape[1])))
     fail_if(singular, LinAlgError, "singular matrix")
     return _shaped_like(b, Tracer(x))
 
@@ -176,9 +176,9 @@ def solveh_banded(
     ab, b = operands(ab, b, check_finite=check_finite)
     refuse_unless(ab.ndim == 2 and ab.dtype.kind == "f", "a stack of systems, or a complex one")
     width = len(ab) - 1
-    mirror = Tracer(sparse.transposed_bands(ab.node, 0 if lower else width))
+    mirror = Tracer(banded.transposed_bands(ab.node, 0 if lower else width))
     fail_if(
-        sparse.is_indefinite(ab.node, lower=bool(lower)), LinAlgError, "the matrix is not positive definite"
+        banded.is_indefinite(ab.node, lower=bool(lower)), LinAlgError, "the matrix is not positive definite"
     )
     return solve_bands(np.concatenate([mirror[:-1], ab] if lower else [ab, mirror[1:]]), width, b)
 
