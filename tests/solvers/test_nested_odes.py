@@ -91,6 +91,16 @@ def test_reverse_mode_does_not_multiply_the_loops():
     )
 
 
+def test_a_few_numbers_of_a_long_vector_share_tables():
+    def third(f):
+        return grad(lambda p: np.sum(grad(lambda p: np.sum(grad(lambda p: f(p[-3::-7]))(p) ** 2))(p) ** 2))
+
+    point = np.ones(20)
+    point[-3::-7] = POINT
+    assert nodes_of(third(solved), point) < 7000
+    assert_allclose(third(solved)(point), third(exact)(point), rtol=1e-3, atol=1e-5)
+
+
 @pytest.mark.slow
 def test_the_hessian_of_a_laplace_term():
     def laplace(f, theta):

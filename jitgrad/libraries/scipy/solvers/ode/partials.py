@@ -21,12 +21,14 @@ from jitgrad.ir.graph import Graph, ordered, substitute
 from jitgrad.ir.leaves import constant, iota, variable
 from jitgrad.ir.library import Invocation, Site, call
 from jitgrad.ir.loops.merging import simplify_loops
+from jitgrad.ir.loops.region import LOOP
 from jitgrad.ir.node import INDEX, Node
 from jitgrad.ir.reductions import reduce
-from jitgrad.ir.views import full, reshape, spread
+from jitgrad.ir.views import VIEW, full, reshape, spread
 from jitgrad.libraries.scipy.solvers.callbacks import moves
 from jitgrad.libraries.scipy.solvers.formulas import Formula, binders_like
 from jitgrad.libraries.scipy.solvers.vectors import flat, joined, rows_at
+from jitgrad.sparsity.places import Places, take, window_places
 
 Varied = tuple[int, ...]  # the positions of some arguments
 
@@ -43,12 +45,29 @@ def tabulated(root: Node, since: int) -> Node | None:
     order = ordered([root], _Given(since))
     given = {x for node in order for x in node.args}.difference(order)
     arguments = sorted(filter(moves, given), key=lambda x: x.serial)
-    if not 0 < sum(x.size for x in arguments) <= _MOST_NUMBERS or any(x.dtype.kind != "f" for x in arguments):
+    if any(x.dtype.kind != "f" for x in arguments):
         return None
     binders = binders_like(arguments)
     (cut,) = substitute([root], {x: x for x in given} | dict(zip(arguments, binders, strict=True)))
     formula = Formula.closing(binders, [flat(cut)])
-    return reshape(_Partials(formula).table(0, (), [*arguments, *formula.operands]), root.shape)
+    read = [_places_read(x, formula.graph) for x in binders]
+    if not 0 < sum(map(len, read)) <= _MOST_NUMBERS:
+        return None
+    return reshape(_Partials(formula, read).table(0, (), [*arguments, *formula.operands]), root.shape)
+
+
+def _places_read(x: Node, graph: Graph) -> Places:
+    """The elements of an input that matter, since a model often takes a few from a long vector."""
+    is_read = np.full(x.size, x in graph.outputs)
+    for node in ordered(graph.outputs):
+        for position in (k for k, operand in enumerate(node.args) if operand is x):
+            if node.op is VIEW:
+                is_read[window_places(node.attrs, node.shape, x.shape)] = True
+            elif node.op is LOOP and position > node.attrs.carries + node.attrs.slices:
+                is_read[_places_read(node.attrs.body.inputs[position], node.attrs.body)] = True
+            else:
+                is_read[:] = True
+    return np.flatnonzero(is_read)
 
 
 class _Given:
@@ -64,22 +83,20 @@ class _Given:
 
 
 class _Partials:
-    """Of a formula with one output, a vector."""
+    """Of a formula with one output, a vector, in the elements of each argument that it has `read`."""
 
-    def __init__(self, formula: Formula) -> None:
-        self._formula, self._arguments = formula, formula.arguments
+    def __init__(self, formula: Formula, read: Sequence[Places]) -> None:
+        self._formula, self._arguments, self._read = formula, formula.arguments, read
+        self._starts = [0, *itertools.accumulate(x.size for x in formula.arguments)]
         self._calls: dict[tuple[int, Varied], Invocation] = {}
 
-    def _elements(self, varied: Varied) -> dict[int, range]:
+    def _elements(self, varied: Varied) -> list[int]:
         """The numbers of the elements of these arguments, among those of all."""
-        ends = list(itertools.accumulate(x.size for x in self._arguments))
-        return {k: range(ends[k] - self._arguments[k].size, ends[k]) for k in varied}
+        return [self._starts[k] + int(place) for k in varied for place in self._read[k]]
 
     def _entries(self, order: int, varied: Varied) -> list[tuple[int, ...]]:
         """For each row of a table, the elements in which it is the derivative."""
-        return list(
-            itertools.combinations_with_replacement(itertools.chain(*self._elements(varied).values()), order)
-        )
+        return list(itertools.combinations_with_replacement(self._elements(varied), order))
 
     def table(self, order: int, varied: Varied, operands: Sequence[Node]) -> Node:
         if (known := self._calls.get((order, varied))) is not None:
@@ -91,7 +108,7 @@ class _Partials:
 
     def _graph(self, order: int, varied: Varied) -> Graph:
         (y,), chosen = self._formula.graph.outputs, [variable((), INDEX) for _ in range(order)]
-        numbers = {self._arguments[k]: iota(len(r)) + r.start for k, r in self._elements(varied).items()}
+        numbers = {self._arguments[k]: iota(self._arguments[k].size) + self._starts[k] for k in varied}
         for element in chosen:
             picks = {x: reshape(equal(ours, element), x.shape) for x, ours in numbers.items()}
             if order <= _HIGHEST_MASKED:
@@ -111,8 +128,8 @@ class _Partials:
         row_of = {entry: row for row, entry in enumerate(self._entries(order + 1, wider))}
         rows = [
             [row_of[tuple(sorted((*entry, element)))] for entry in self._entries(order, varied)]
-            for element in itertools.chain(*self._elements(tuple(moving)).values())
+            for element in self._elements(tuple(moving))
         ]
         slopes = rows_at(self.table(order + 1, wider, site.operands), constant(rows, INDEX))
-        along = joined([cast(v, slopes.dtype) for v in moving.values()])
+        along = joined([cast(take(v, self._read[k]), slopes.dtype) for k, v in moving.items()])
         return [reduce(add, slopes * spread(along, [0], slopes.shape), [0])]
