@@ -29,6 +29,7 @@ from jitgrad.ir.node import Node
 from jitgrad.tracer.array import Kind, Tracer
 from jitgrad.tracer.containers import map_nested, nested_leaves
 from jitgrad.tracer.convert import as_node, is_plain_numeric, is_traced_array, tracer_behind
+from jitgrad.tracer.deferred import forced
 from jitgrad.tracer.errors import TraceError
 from jitgrad.tracer.instances import (
     is_plain_instance,
@@ -63,6 +64,7 @@ class Copy:
         self._before = [(shallow_state(new), state_of(new)) for _, new in self._containers]
 
     def _pair(self, old: Any, new: Any) -> None:
+        old = forced(old)
         if id(new) in self._originals or new is None or old is new:
             return
         self._copies[id(old)], self._originals[id(new)] = new, old

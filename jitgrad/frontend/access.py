@@ -26,6 +26,7 @@ from jitgrad.frontend.namespaces import (
 from jitgrad.guards.reach import written_within
 from jitgrad.guards.reads import current_guards
 from jitgrad.tracer.array import Tracer
+from jitgrad.tracer.deferred import Deferred, forced
 from jitgrad.tracer.errors import TraceError
 from jitgrad.tracer.flow import Inert
 from jitgrad.tracer.kinds import (
@@ -59,7 +60,12 @@ class Super:
 
 
 def use(value: Any) -> Any:
-    return current_guards().use(value) if type(value) in CONTAINERS else value
+    return current_guards().use(value) if type(value) in CONTAINERS else forced(value)
+
+
+def pass_on(value: Any) -> Any:
+    is_plain = type(value) not in CONTAINERS and not isinstance(value, Deferred)
+    return value if is_plain else current_guards().pass_on(value)
 
 
 def _is_data_descriptor(member: object) -> bool:
@@ -223,7 +229,7 @@ def _has_python_attributes(owner: object) -> bool:
 def _append(owner: list[Any], item: object, /) -> None:
     """To a list from outside, which may have been given a shadow since this method was looked up."""
     if is_tracing() and (external := current_guards().externals.get(id(owner))) is not None:
-        current_guards().trace.flow.note_effect()
+        current_guards().trace.flow.note_effect(owner)
         owner = external.appended if external.shadow is None else external.shadow
     owner.append(item)
 
@@ -242,7 +248,7 @@ def _behind(proxy: Any) -> Any:
 
 
 def get_attribute(owner: Any, name: str) -> Any:
-    cls = type(owner)
+    cls = type(owner := forced(owner))
     if cls in weakref.ProxyTypes:
         return get_attribute(_behind(owner), name)
     if cls is Tracer or cls is Selected:
@@ -289,7 +295,7 @@ def get_attribute(owner: Any, name: str) -> Any:
 
 
 def set_attribute(owner: Any, name: str, value: Any) -> None:
-    owner = _behind(owner) if type(owner) in weakref.ProxyTypes else owner
+    owner = _behind(owner) if type(owner) in weakref.ProxyTypes else forced(owner)
     special, rest = ("__delattr__", ()) if value is MISSING else ("__setattr__", (value,))
     cls = class_of(owner)
     method = lookup(cls, special)
@@ -301,7 +307,7 @@ def set_attribute(owner: Any, name: str, value: Any) -> None:
 
 def store_attribute(owner: Any, name: str, value: Any) -> None:
     """`object.__setattr__`."""
-    current_guards().trace.flow.note_effect()
+    current_guards().trace.flow.note_effect(owner)
     if isinstance(owner, Tracer):
         return _set_array_attribute(owner, name, value)
     member, rest = lookup(class_of(owner), name), () if value is MISSING else (value,)
@@ -330,7 +336,7 @@ def store_attribute(owner: Any, name: str, value: Any) -> None:
 
 def set_through(member: Any, owner: Any, value: Any = MISSING) -> None:
     """`__set__` or `__delete__` of a property or a slot."""
-    current_guards().trace.flow.note_effect()
+    current_guards().trace.flow.note_effect(owner)
     name, rest = _name_of(member), () if value is MISSING else (value,)
     if not isinstance(member, property):
         return store_field(member, owner, name, value)

@@ -8,18 +8,21 @@ from typing import Any
 
 import numpy as np
 
-from jitgrad.frontend.access import get_attribute, special_method, use
+from jitgrad.frontend.access import get_attribute, pass_on, special_method, use
 from jitgrad.frontend.control import tables
-from jitgrad.frontend.control.lists import assign, pick
+from jitgrad.frontend.control.lists import assign
+from jitgrad.frontend.control.records import Rows, record_at
 from jitgrad.frontend.purity import holds_objects
+from jitgrad.guards.columns import Unread
 from jitgrad.guards.externals import External
 from jitgrad.guards.reach import written_within
 from jitgrad.guards.reads import current_guards
 from jitgrad.guards.side_effects import has_writes
 from jitgrad.tracer import dispatch
-from jitgrad.tracer.array import Tracer
+from jitgrad.tracer.array import Kind, Tracer
 from jitgrad.tracer.containers import nested_leaves
-from jitgrad.tracer.convert import asarray, is_traced
+from jitgrad.tracer.convert import as_node, asarray, is_traced
+from jitgrad.tracer.deferred import Deferred, forced
 from jitgrad.tracer.kinds import CONTAINERS, MISSING, class_module, is_atom, is_numeric
 from jitgrad.tracer.selected.array import Selected
 from jitgrad.tracer.subclasses import class_of
@@ -45,8 +48,15 @@ def get_item(owner: Any, key: Any) -> Any:
     if cls is Tracer or cls is Selected:
         return owner[_as_index(key) if holds_objects(key) else key]
     guards.trace.look_at(key, owner if cls is str else None)
-    if cls in (list, tuple) and type(key) is Tracer and not guards.trace.is_outer(key.node):
-        return pick(use(owner), key)
+    is_unread = cls is Unread and not owner.is_read
+    is_sequence = (type(owner.external.value) if is_unread else cls) in (list, tuple)
+    if cls is Rows and type(key) in (int, Tracer):
+        return record_at(owner, Tracer(as_node(key), Kind.PYTHON))
+    if is_sequence and type(key) is Tracer and not guards.trace.is_outer(key.node):
+        return record_at(pass_on(owner), key)
+    if isinstance(owner, Deferred):
+        is_picked = is_unread and (type(key) is int or not is_sequence)
+        return get_item(owner.external.value if is_picked else owner.force(), key)
     if cls is dict and tables.is_lookup(key, owner) and tables.is_lookup(key, use(owner)):
         return tables.value_at(use(owner), key)
     external = guards.externals.get(id(owner))
@@ -57,7 +67,7 @@ def get_item(owner: Any, key: Any) -> Any:
             if (value := guards.read_key(external, key)) is MISSING:
                 raise KeyError(key)
             return value
-        is_position = cls is list and type(key) is int and -len(owner) <= key < len(owner)
+        is_position = cls in (list, tuple) and type(key) is int and -len(owner) <= key < len(owner)
         is_table = cls not in CONTAINERS and class_module(cls).startswith(("pandas", "numpy"))
         if is_table and has_writes(guards) and written_within(guards, [owner]):
             is_table = False
@@ -80,13 +90,13 @@ def get_item(owner: Any, key: Any) -> Any:
 
 def set_item(owner: Any, key: Any, value: Any) -> None:
     """`owner[key] = value`, or `del owner[key]` if `value` is `MISSING`."""
-    cls, guards = type(owner), current_guards()
+    cls, guards = type(owner := forced(owner)), current_guards()
     name, rest = ("__delitem__", ()) if value is MISSING else ("__setitem__", (value,))
     external = guards.externals.get(id(owner))
     if isinstance(owner, Tracer) and rest:
         owner[_as_index(key) if holds_objects(key) else key] = value
         return
-    guards.trace.flow.note_effect()
+    guards.trace.flow.note_effect(owner)
     guards.trace.look_at(key)
     if cls is dict and external is not None and external.shadow is None and _is_plain_key(key):
         if not rest and guards.read_key(external, key) is MISSING:

@@ -213,7 +213,7 @@ def _store_untraced(owner: object, name: str, value: object) -> None:
 def store_own(owner: Any, name: str, value: Any) -> None:
     """Into the dict of the instance, or of the class or module, itself."""
     guards = current_guards()
-    guards.trace.flow.note_effect()
+    guards.trace.flow.note_effect(owner)
     external = guards.root(vars(owner)) if isinstance(owner, types.ModuleType) else record_of(owner)
     if external is None and id(owner) in guards.stand_ins:
         raise TraceError(

@@ -19,6 +19,7 @@ from jitgrad.guards.reads import current_guards
 from jitgrad.tracer import dispatch, mixed
 from jitgrad.tracer.array import Kind, Tracer
 from jitgrad.tracer.convert import as_node, is_plain_numeric
+from jitgrad.tracer.deferred import Deferred, forced
 from jitgrad.tracer.errors import TraceError
 from jitgrad.tracer.kinds import CONTAINERS, MISSING, is_atom, is_own_class, is_python_class
 from jitgrad.tracer.registry import PLUG_IN_CALLS
@@ -145,7 +146,8 @@ def unary(name: str, value: Any) -> Any:
 
 
 def _is_identical(a: Any, b: Any) -> bool:
-    guards = current_guards()
+    guards, forcing = current_guards(), access.pass_on if a is None or b is None else forced
+    a, b = (forcing(x) if isinstance(x, Deferred) else x for x in (a, b))
     for x, other in ((a, b), (b, a)) if a is not b else ():
         if not isinstance(x, Tracer):
             continue

@@ -27,6 +27,7 @@ from jitgrad.ir.arithmetic import select
 from jitgrad.tracer import devices, dispatch, mixed
 from jitgrad.tracer.array import Kind, Tracer
 from jitgrad.tracer.convert import as_node, is_traced, is_weak
+from jitgrad.tracer.deferred import forced
 from jitgrad.tracer.instances import (
     container_base,
 )
@@ -132,6 +133,7 @@ def _original_class(value: Any) -> type | None:
 
 @replaces(isinstance)
 def _isinstance(value: Any, classes: Any, /) -> bool:
+    value = forced(value)
     if mixed.is_mixed(value) and len({issubclass(x, classes) for x in mixed.types_of([value])}) == 1:
         return issubclass(value.python_type, classes)
     if (
@@ -323,6 +325,7 @@ def _reversed(value: Any) -> Any:
 @replaces(id)
 def _id(value: Any) -> int:
     guards = current_guards()
+    guards.trace.flow.needs_identity(value)
     if (external := guards.find(value)) is None:
         return id(value)
     if isinstance(value, Tracer):

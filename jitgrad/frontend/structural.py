@@ -91,6 +91,7 @@ def _hides_state(value: object) -> bool:
 def _run(function: Any, args: Sequence[Any], kwargs: dict[str, Any], looked_into: Sequence[object]) -> Any:
     if not holds_objects(looked_into) or current_guards().trace.printing:
         return function(*args, **kwargs)
+    current_guards().trace.flow.needs_identity(*nested_leaves(looked_into))
     if any(map(_hides_state, nested_leaves(looked_into))):
         return untraced.call_on_values(function, args, kwargs, "it is compiled", is_pure=False)
     guard_special_methods(looked_into)
@@ -116,7 +117,7 @@ def _call_method(owner: Any, function: Any, args: Sequence[Any], kwargs: dict[st
     if type(owner) is dict and name == "get" and args and tables.is_lookup(args[0], owner):
         return tables.get(owner, *args, **kwargs)
     if name not in _ONLY_READ:
-        guards.trace.flow.note_effect()
+        guards.trace.flow.note_effect(owner)
     if items is not owner:
         function = getattr(items, name)
     is_hashed = isinstance(owner, dict | set)

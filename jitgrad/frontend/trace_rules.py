@@ -39,6 +39,7 @@ from jitgrad.frontend.text_code import unless_parsed
 from jitgrad.guards.draws import is_draw
 from jitgrad.guards.lru import Cache
 from jitgrad.guards.reads import current_guards
+from jitgrad.tracer.deferred import forced
 from jitgrad.tracer.kinds import (
     MISSING,
     NumPyFunction,
@@ -182,7 +183,12 @@ def _passes_text_on(function: Any) -> bool:
     return is_builtin and (function.__name__ in _PASS_TEXT_ON or isinstance(function.__self__, BaseException))
 
 
+def _forced(args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[tuple[Any, ...], dict[str, Any]]:
+    return tuple(map(forced, args)), {name: forced(x) for name, x in kwargs.items()}
+
+
 def _looking(function: Any, rule: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+    args, kwargs = _forced(args, kwargs)
     current_guards().trace.look_at(args, kwargs)
     return rule(*args, **kwargs)
 
@@ -250,6 +256,7 @@ def _printer(function: Callable[..., Any]) -> Callable[..., Any]:
 
 
 def _call_installed(function: Any, /, *args: Any, **kwargs: Any) -> Any:
+    args, kwargs = _forced(args, kwargs)
     if type(function) is types.FunctionType and is_user_function(function):
         return call_without_rule(function, args, kwargs, NO_RULE)
     if getattr(function, "__objclass__", None) is type and function.__name__ == "__call__":

@@ -11,6 +11,7 @@ import optree
 
 from jitgrad.frontend.access import get_attribute, use
 from jitgrad.guards.reads import current_guards
+from jitgrad.tracer.deferred import Deferred, forced
 from jitgrad.tracer.instances import new_instance, state_of
 from jitgrad.tracer.trace import callee, is_tracing
 
@@ -30,6 +31,8 @@ def map_leaves(change: Callable[[Any], Any], tree: Any) -> Any:
     """A container like `tree` with `change` applied to each leaf. Trees of one structure go in one order."""
 
     def visit(leaf: Any) -> Any:
+        if isinstance(leaf, Deferred):
+            return map_leaves(change, leaf.force())
         if not dataclasses.is_dataclass(leaf) or isinstance(leaf, type):
             return change(leaf)
         state = state_of(leaf)
@@ -56,6 +59,7 @@ def with_leaves(tree: Any, leaves: list[Any]) -> Any:
 
 def leaves_like(model: Any, tree: Any, name: str) -> list[Any]:
     """The part of `tree` at each leaf of `model`. A `None` in `tree` stands for all the leaves below it."""
+    model, tree = forced(model), forced(tree)
     if tree is None:
         return [None] * len(leaves_of(model))
     if model is None or isinstance(model, type):
@@ -67,6 +71,7 @@ def leaves_like(model: Any, tree: Any, name: str) -> list[Any]:
 
 def paired_parts(container: Any, other: Any, name: str) -> list[tuple[Any, Any]]:
     """The items of two like containers, side by side. Lists and tuples count as alike."""
+    container, other = forced(container), forced(other)
     if dataclasses.is_dataclass(container):
         if type(other) is type(container):
             names = [x.name for x in dataclasses.fields(container) if x.name in state_of(container)]

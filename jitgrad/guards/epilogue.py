@@ -12,16 +12,23 @@ from typing import Any
 
 import numpy as np
 
+from jitgrad.guards.columns import Unread
 from jitgrad.guards.externals import External, are_identical
 from jitgrad.guards.overlap import Picked, are_strided, view_through
 from jitgrad.guards.reach import Reach
 from jitgrad.guards.reads import Guards
-from jitgrad.guards.side_effects import require_distinct, require_own_memory, written_arrays
+from jitgrad.guards.side_effects import (
+    require_distinct,
+    require_own_memory,
+    require_records_unwritten,
+    written_arrays,
+)
 from jitgrad.ir.node import Node
 from jitgrad.ir.routines.host import on_host
 from jitgrad.tracer import dispatch, mixed
 from jitgrad.tracer.array import Kind, Tracer
 from jitgrad.tracer.convert import as_node
+from jitgrad.tracer.deferred import Deferred
 from jitgrad.tracer.errors import TraceError
 from jitgrad.tracer.instances import (
     container_base,
@@ -129,6 +136,7 @@ class Epilogue:
         self.made: dict[str, object] = {}  # the name of each object that it makes to be kept, and its model
         self.arrays: dict[str, Tracer] = {}  # those of them that are all the memory of an array
         self._originals: list[object] = []  # held, so that no two have one id
+        require_records_unwritten(guards)
         written = written_arrays(guards)
         self.writes = tuple(n for n, x in enumerate(guards.inputs) if x.is_written and not x.is_drawn)
         require_own_memory(guards, written)
@@ -179,6 +187,10 @@ class Epilogue:
     def _build(self, value: Any) -> str:
         """An expression for `value` in a later call."""
         guards = self._guards
+        if type(value) is Unread and not self._is_result:
+            return value.external.ref.name
+        if isinstance(value, Deferred):
+            value.give_up()
         if type(value) is np.ndarray and is_numeric(value.dtype):
             return self._build_array(Tracer(as_node(value)))
         if isinstance(value, Tracer) and self._is_result:

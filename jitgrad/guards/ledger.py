@@ -20,7 +20,9 @@ from jitgrad.guards.step_log import StepLog
 from jitgrad.ir.node import Node, Source
 from jitgrad.tracer.array import Kind, Tracer
 from jitgrad.tracer.containers import nested_leaves
+from jitgrad.tracer.deferred import Deferred
 from jitgrad.tracer.kinds import is_array
+from jitgrad.tracer.storage import Buffer
 from jitgrad.tracer.trace import Trace
 
 
@@ -52,6 +54,8 @@ class Ledger:
         self.generators_made: list[weakref.ref[Any]] = []  # those that run traced code
         self.wholly_guarded: set[int] = set()  # objects from outside with a guard on all their contents
         self.given_away: dict[int, Any] = {}  # objects of this call's, which untraced code may have kept
+        self.unread: dict[int, Any] = {}  # what stands for each container of records, by the id of that
+        self.columns: dict[Buffer, Deferred] = {}  # copies of the arrays in records, and whose they are
         self.sets_error_modes = False
         self.stored: dict[int, tuple[Any, Any]] = {}  # values written early, and what they were in the trace
         self._inputs_by_tracer: dict[int, Input] = {}
@@ -145,8 +149,17 @@ class Ledger:
             self.stand_ins[id(seen)] = external
         return external
 
+    def _require_originals(self, a: object, b: object) -> None:
+        """Before two values are asked whether they are one, which copies of records cannot say."""
+        if type(a) is type(b) and a is not b:
+            self.trace.flow.needs_identity(a, b)
+            if isinstance(a, Tracer) and isinstance(b, Tracer):
+                for buffer in self.columns.keys() & (a.buffer.family() | b.buffer.family()):
+                    self.columns[buffer].give_up()
+
     def keep_distinct(self, a: Any, b: Any) -> None:
         """Guard that two objects from outside are not one, for code that has asked."""
+        self._require_originals(a, b)
         first, second = self.find(a), self.find(b)
         if first and second and first is not second:
             self.prologue.require(f"{first.ref.name} is not {second.ref.name}")
@@ -157,6 +170,7 @@ class Ledger:
 
     def inputs_share_memory(self, a: Tracer, b: Tracer, test: Callable[[Any, Any], bool]) -> bool:
         """Whether two tracers are views of inputs of which `test` holds, under a guard."""
+        self._require_originals(a, b)
         behind = {id(x.tracer.buffer): x for x in self.inputs if is_array(x.value) and not x.is_drawn}
         behind |= {
             id(x.buffer): behind[id(y.buffer)] for x, y in self.origins.values() if id(y.buffer) in behind
@@ -178,3 +192,5 @@ class Ledger:
                 self.trace.refuse_key()
         elif (external := self.externals.get(id(value))) is not None:
             self.prologue.require_identity(external.ref, value)
+        else:
+            self.trace.flow.needs_identity(value)

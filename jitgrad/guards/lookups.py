@@ -91,7 +91,7 @@ def find_lookups(guards: Guards, trial: Trial) -> bool:
     if not memos.suspects:
         return False
     matched = {line: [x for x in tests if _is_match(trace, x)] for line, tests in memos.suspects.items()}
-    if not any(matched.values()) and not _stored(guards):
+    if not (any(matched.values()) or memos.searches_records or _stored(guards)):
         return False
     hits = dict.fromkeys(memos.suspects, True)
     try:

@@ -57,6 +57,7 @@ class Memos:
         self.lookups = lookups
         self.suspects: dict[Source | None, list[Comparison]] = {}
         self.forced: dict[Source | None, bool] = {}
+        self.searches_records = False  # whether a suspect is in a loop over records, and may match any
         self._forced_tests = 0
 
     def revise(self, trace: Trace, test: Node) -> Node:
@@ -67,6 +68,7 @@ class Memos:
         if line in self.forced:
             return self._force(trace, test, found, self.forced[line])
         if line not in self.lookups:
+            self.searches_records |= any(loop.lent for loop in trace.flow.loops)
             self.suspects.setdefault(line, []).extend(found)
             return test
         missing = substitute([test], {x.node: select(x.matches, x.result(False), x.node) for x in found})

@@ -24,6 +24,7 @@ from jitgrad.guards.reads import Guards
 from jitgrad.guards.side_effects import has_writes
 from jitgrad.tracer.array import Tracer
 from jitgrad.tracer.containers import contents
+from jitgrad.tracer.deferred import Deferred
 from jitgrad.tracer.flow import Inert
 from jitgrad.tracer.instances import (
     container_base,
@@ -158,6 +159,10 @@ class Reach:
             self.tracers.append(value)
             return ()
         self._guards.require_unchanged(value)
+        if isinstance(value, Deferred):
+            value.give_up()
+        if type(value) is not tuple:
+            self._guards.trace.flow.needs_identity(value)
         if isinstance(value, Inert) or is_library_constant(value):
             return ()
         if (original := self._guards.stand_ins.get(id(value))) is not None:

@@ -21,6 +21,7 @@ from typing import Any
 import numpy as np
 
 from jitgrad.guards import overlap
+from jitgrad.guards.columns import Unread, holds_records
 from jitgrad.guards.dlpack import is_foreign_array, shared_array
 from jitgrad.guards.externals import External
 from jitgrad.guards.ledger import Ledger
@@ -28,6 +29,7 @@ from jitgrad.guards.packing import first_number, packed, unpacked
 from jitgrad.guards.prologue import Ref, same_value
 from jitgrad.tracer.array import Kind, Tracer
 from jitgrad.tracer.containers import contents, nested_leaves
+from jitgrad.tracer.deferred import Deferred, forced
 from jitgrad.tracer.errors import TraceError
 from jitgrad.tracer.instances import compiled_base, container_base, has_only_attributes, plain_copy, refill
 from jitgrad.tracer.kinds import (
@@ -106,6 +108,10 @@ class Guards(Ledger):
         ):  # with attributes, as an enum's member
             prologue.require_identity(ref, value)
             return value
+        if type(value) is tuple and self._may_defer(ref, value):
+            external = self.register(ref, value, None)
+            external.seen = self._deferred(external, functools.cache(lambda: self._adopt_frozen(ref, value)))
+            return external.seen
         if isinstance(value, tuple | slice | frozenset):
             return self._adopt_frozen(ref, value)
         if type(value) is types.MethodType:
@@ -256,7 +262,7 @@ class Guards(Ledger):
             prologue.require(prologue.call(_same_atoms, expression, prologue.constant(items)))
             return items
         refs = prologue.unpack(ref, expression, items)
-        return [self.use(self.adopt(*pair)) for pair in zip(refs, items, strict=True)]
+        return [self.pass_on(self.adopt(*pair)) for pair in zip(refs, items, strict=True)]
 
     def _pack(self, ref: Ref, container: Any) -> list[Any] | None:
         """Tracers for the numbers of a long argument, nested as they are, if one input can hold them all."""
@@ -369,7 +375,7 @@ class Guards(Ledger):
 
     def write_key(self, owner: External, key: Hashable, value: Any) -> None:
         """Set an item of a dict, or with `MISSING`, delete it."""
-        self.trace.flow.note_effect()
+        self.trace.flow.note_effect(owner.value)
         if owner.shadow is None:
             owner.writes[operator.setitem, key] = value
         elif value is MISSING:
@@ -380,8 +386,27 @@ class Guards(Ledger):
     def use(self, value: Any) -> Any:
         """`value`, or its shadow if it is a container from outside."""
         if type(value) not in CONTAINERS or (external := self.externals.get(id(value))) is None:
-            return value
+            return forced(value)
         return self.shadow_of(external)
+
+    def pass_on(self, value: Any) -> Any:
+        """`use`, for a place that can take what is deferred."""
+        if type(value) in (list, dict) and (external := self.externals.get(id(value))) is not None:
+            if id(value) not in self.unread and self._may_defer(external.ref, value):
+                self._deferred(external, functools.partial(self.shadow_of, external))
+            value = self.unread.get(id(value), value)
+        if type(value) is Unread:
+            return value.force() if value.is_read else value
+        return value if isinstance(value, Deferred) and value.is_passed_on else self.use(value)
+
+    def _may_defer(self, ref: Ref, container: Any) -> bool:
+        is_avoided = self.trace.unreplayable or self.history.flow.caution[Unread, ref.path]
+        return not is_avoided and holds_records(container)
+
+    def _deferred(self, external: External, read: Callable[[], Any]) -> Unread:
+        unread = self.unread[id(external.value)] = Unread(self, external, read)
+        self.trace.flow.debts.append(unread.avoid)
+        return unread
 
     def shadow_of(self, external: External) -> Any:
         """The built-in container that holds, in the trace, the items of one from outside."""

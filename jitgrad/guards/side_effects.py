@@ -41,6 +41,17 @@ def require_own_memory(guards: Guards, written: list[Input]) -> None:
     guards.prologue.require(guards.prologue.call(are_free_to_write, str(len(written)), *names))
 
 
+def require_records_unwritten(guards: Guards) -> None:
+    targets = guards.trace.flow.targets
+    objects = [
+        x
+        for x in (guards.externals.values() if guards.unread else ())
+        if x.is_written or id(x.value) in targets or (x.shadow is not None and id(x.shadow) in targets)
+    ]
+    for records in guards.unread.values():
+        records.require_unwritten(written_arrays(guards), objects)
+
+
 def require_distinct(guards: Guards, changed: list[External]) -> None:
     """Objects that were guarded by type alone must not turn out to be one and the same."""
     groups = collections.defaultdict(list)

@@ -59,7 +59,7 @@ def _adopt_arguments(
         refs += prologue.unpack(
             Ref("kwargs", tuple(kwargs), is_argument=True), "kwargs.values()", list(kwargs.values())
         )
-    seen = [guards.use(guards.adopt(*pair)) for pair in zip(refs, (*args, *kwargs.values()), strict=True)]
+    seen = [guards.pass_on(guards.adopt(*pair)) for pair in zip(refs, (*args, *kwargs.values()), strict=True)]
     return seen[: len(args)], dict(zip(kwargs, seen[len(args) :], strict=True))
 
 

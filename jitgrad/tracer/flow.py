@@ -100,6 +100,7 @@ class Flow(Inert):
         self.ranges: dict[Node, Interval] = {}
         self.snapshots: list[Any] = []  # those that are open, and hear of state that comes to light
         self.loops: list[Any] = []  # the attempts to roll a loop that are running
+        self.targets: set[int] = set()  # the ids of what has been written to, even if that was undone
         self.may_pause = False  # whether the outermost of them leaves changes of structure to Python
         self.wants_pause = False  # whether such a change has been met
         self.last_draw: list[Any] = [None]  # in a list, where snapshots see it
@@ -126,9 +127,21 @@ class Flow(Inert):
         if self.path is not None:
             self.refuse()
 
-    def note_effect(self) -> None:
+    def note_effect(self, target: object = None) -> None:
+        """Before a write, to `target` if that is an object or a container."""
         if self.is_read_only:
             raise NotReadOnly
+        if any(id(target) in loop.frozen for loop in self.loops):
+            self.refuse()
+        self.targets.add(id(target))
+
+    def is_lent(self, value: object) -> bool:
+        """Whether it is a copy that stands for another record in each step."""
+        return any(id(value) in loop.lent for loop in self.loops)
+
+    def needs_identity(self, *values: object) -> None:
+        if any(map(self.is_lent, values)):
+            self.refuse()
 
     def limit(self, count: Node, most: int) -> None:
         """Note the bound that a count has from when it is made."""

@@ -12,15 +12,20 @@ from typing import Any
 import numpy as np
 
 from jitgrad.frontend import access, protocols
-from jitgrad.frontend.control import lists
+from jitgrad.frontend.control import lists, sequences
 from jitgrad.frontend.control.branches import Block, Exit, Signal, branch
 from jitgrad.frontend.control.faults import Unknown
 from jitgrad.frontend.control.lists import Private
 from jitgrad.frontend.control.loops import run_for, run_while
-from jitgrad.frontend.control.sequences import INTEGER, describing
+from jitgrad.frontend.control.records import Rows, record_at
+from jitgrad.frontend.control.steps import INTEGER
 from jitgrad.frontend.items import get_item
+from jitgrad.guards.columns import Unread
 from jitgrad.tracer.array import Tracer
 from jitgrad.tracer.convert import is_traced
+from jitgrad.tracer.deferred import Deferred, forced
+from jitgrad.tracer.flow import Site
+from jitgrad.tracer.provenance import user_source
 from jitgrad.tracer.trace import callee, current_trace
 
 _LONG_LIST = 16
@@ -37,7 +42,7 @@ def _abnormal(signal: Signal) -> Signal | None:
     return None if signal.exit is Exit.NORMAL else signal
 
 
-def _for(iterable: Any, body: Callable[[Any], Any], otherwise: Block | None, site: types.CodeType) -> Signal:
+def _for(iterable: Any, body: Callable[[Any], Any], otherwise: Block | None, site: Site) -> Signal:
     """Inside another loop, whether this one takes a first step, and how it ends, are branches."""
     whole = functools.partial(run_for, iterable, body, otherwise, site)
     return branch(whole, (site, "entry")) if current_trace().flow.path else whole()
@@ -84,10 +89,22 @@ class Fold:
         return self.best[0] if self.best else self.function(())
 
 
+def _folded(function: Any, terms: Deferred) -> Any:
+    fold = Fold(function)
+    _for(terms, fold.append, None, (Fold, user_source()))
+    return fold.result()
+
+
+def _length(items: Unread | Rows) -> Any:
+    return INTEGER.value(items.count) if isinstance(items, Rows) else items.length()
+
+
 class Control:
     BREAK, CONTINUE = Signal(Exit.BREAK), Signal(Exit.CONTINUE)
     private = Private
-    describing = staticmethod(describing)
+    describing, postponing = staticmethod(sequences.describing), staticmethod(sequences.postponing)
+    viewing, generator = staticmethod(sequences.viewing), sequences.Generator
+    pass_on = staticmethod(access.pass_on)
 
     @staticmethod
     def returned(value: Any = None) -> Signal:
@@ -98,7 +115,12 @@ class Control:
         """What a local variable holds."""
         if type(value) is Unknown:
             value.fault()
-        return value.shared() if type(value) is Private else value
+        return value.shared() if type(value) is Private else forced(value)
+
+    @staticmethod
+    def passed(value: Any) -> Any:
+        """`seen`, for a place that can take what is deferred."""
+        return access.pass_on(value) if isinstance(value, Deferred) else Control.seen(value)
 
     @staticmethod
     def caught() -> None:
@@ -145,10 +167,12 @@ class Control:
     @staticmethod
     def listed(value: Any) -> Any:
         """`seen`, for something that a loop runs over."""
-        return value if type(value) is Private and value.gives_items else Control.seen(value)
+        return value if type(value) is Private and value.gives_items else Control.passed(value)
 
     @staticmethod
     def truth(value: Any) -> bool:
+        if isinstance(value, Deferred) and isinstance(value := Control.passed(value), Unread | Rows):
+            return bool(_length(value) > 0)
         if type(value) is not Private or type(value.items) is not list:
             return protocols.truth(Control.seen(value))
         return bool(INTEGER.value(lists.count_of(value.items)) > 0)
@@ -167,8 +191,8 @@ class Control:
             return lists.item_at(owner.items, key) if owner.has_runs else owner.items[key]
         is_moving = type(key) is Tracer and not current_trace().is_outer(key.node)
         if type(owner) is Private and type(owner.items) is list and is_moving:
-            return lists.pick(owner.items, key)
-        return get_item(Control.seen(owner), key)
+            return record_at(owner.items, key)
+        return get_item(Control.passed(owner), key)
 
     @staticmethod
     def part(owner: Any, key: Any) -> Any:
@@ -178,11 +202,22 @@ class Control:
         return access.use(Control.item(owner, key))
 
     @staticmethod
+    def slicing(owner: Any, key: slice) -> Any:
+        """`owner[key]`, for something that a loop runs over."""
+        return sequences.slicing(Control.passed(owner), key)
+
+    @staticmethod
     def consumer(function: Any) -> Callable[..., Any]:
         """What to call in place of `function`, if its first argument may be a list that a loop has filled."""
         plain = callee(function)
 
         def call(first: Any, /, *args: Any, **kwargs: Any) -> Any:
+            if isinstance(first, Deferred) and not (args or kwargs):
+                first = Control.passed(first)
+                if function is builtins.len and isinstance(first, Unread | Rows):
+                    return _length(first)
+                if Control.folds(function) and type(first) in (sequences.Postponed, Rows):
+                    return _folded(function, first)
             items = first.items if type(first) is Private else first
             has_runs = type(first) is Private and first.has_runs
             is_private_list = type(items) is list and items is not first

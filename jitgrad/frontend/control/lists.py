@@ -18,6 +18,7 @@ from jitgrad.frontend.control.values import (
     is_number,
     node_of,
 )
+from jitgrad.guards.columns import MANY
 from jitgrad.ir.arithmetic import equal, maximum, minimum, select
 from jitgrad.ir.leaves import CONSTANT, constant, iota
 from jitgrad.ir.node import BOOL, INDEX, DType, Node
@@ -336,7 +337,7 @@ def pick(items: Sequence[Any], index: Tracer) -> Any:
     if arrays := [x for x in picked if x.kind is Kind.ARRAY]:
         leaves = (x for item in items for x in (item.stacks if type(item) is Run else structure.leaves(item)))
         originals = {x.buffer for x in leaves if isinstance(x, Tracer)}
-        if len(originals) > _MOST_ARRAYS and any(x.size > _SMALL_ARRAY for x in arrays):
+        if _MOST_ARRAYS < len(originals) <= MANY and any(x.size > _SMALL_ARRAY for x in arrays):
             flow.refuse()  # such as the layers of a network, which it would cost a copy to stack
         for array in arrays:
             for buffer in set().union(*(x.family() for x in originals)):

@@ -12,8 +12,9 @@ from jitgrad.frontend import protocols
 from jitgrad.frontend.control.branches import NORMAL, Block, Exit, Signal, branch, capacity_of, merged
 from jitgrad.frontend.control.faults import Fault
 from jitgrad.frontend.control.rolling import Attempt, Extent, FailedStep, Verdict
-from jitgrad.frontend.control.sequences import Steps, steps_of
+from jitgrad.frontend.control.sequences import steps_for_loop
 from jitgrad.frontend.control.snapshot import Opaque
+from jitgrad.frontend.control.steps import SKIPPED, Steps, size_of
 from jitgrad.ir.arithmetic import is_all
 from jitgrad.ir.intervals import LONGEST, bounds
 from jitgrad.ir.leaves import CONSTANT, constant
@@ -253,12 +254,12 @@ class _For:
         return self._unrolled(self._body)
 
     def _unrolled(self, body: Callable[[Any], Signal | None]) -> Signal:
-        count = self._steps.count()
-        if self._trace.flow.loops and not self._steps.sources:  # its bounds may move with an outer step
-            steps = range(self._done, int(self._trace.concrete(count)))
-            items: Iterable[Any] = (self._steps.at(constant(step, INDEX)) for step in steps)
+        steps = self._steps
+        if steps.runs_code or (self._trace.flow.loops and not steps.sources):  # its bounds may move
+            numbers = itertools.takewhile(lambda n: n < size_of(steps), itertools.count(self._done))
+            items: Iterable[Any] = (steps.at(constant(number, INDEX)) for number in numbers)
         else:
-            items = itertools.islice(self._steps, self._done, None)
+            items = itertools.islice(steps, self._done, None)
         return _in_python(body, items) or _RAN_OUT
 
 
@@ -275,9 +276,10 @@ def run_for(
     site: Site,
     short: int = SHORT,
 ) -> Signal:
-    if (steps := steps_of(iterable)) is None:
+    if (steps := steps_for_loop(iterable)) is None:
         return _concluded(_in_python(body, protocols.iterate(iterable)) or _RAN_OUT, otherwise)
-    return _concluded(_For(steps, body, site, short).run(), otherwise)
+    step = (lambda item: None if item is SKIPPED else body(item)) if steps.skips else body
+    return _concluded(_For(steps, step, site, short).run(), otherwise)
 
 
 def _repeat(step: Callable[[Node], Signal], site: Site) -> Signal:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import enum
 import operator
 import types
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple
 
 from jitgrad.frontend.control.appending import Appended
@@ -25,7 +25,7 @@ from jitgrad.frontend.control.carries import Carried, Leaf, Memory, holdings
 from jitgrad.frontend.control.faults import Fault
 from jitgrad.frontend.control.pauses import with_pauses
 from jitgrad.frontend.control.sampling import Pending, draw_for_steps
-from jitgrad.frontend.control.snapshot import Snapshot, State, assign, read
+from jitgrad.frontend.control.snapshot import Snapshot, State, assign, is_same, read
 from jitgrad.frontend.control.values import Mismatch, Ownership
 from jitgrad.ir.arithmetic import equal, is_all, maximum, not_equal, select
 from jitgrad.ir.graph import ordered
@@ -82,6 +82,8 @@ class Attempt(Inert):
         self._flow, self.fault = self._trace.flow, Fault(site)
         self.snapshot = Snapshot([step, *sources])
         self.draws: dict[Any, Pending] = {}
+        self.lent: dict[int, tuple[Any, State | None]] = {}  # the copies of records, and what each held
+        self.frozen: dict[int, Any] = {}  # those and their originals, to which no step may write
         self._carried: dict[tuple[int, Any], Carried] = {}
         self._written: dict[Buffer, None] = {}
         self._invalid: dict[Buffer, None] = {}
@@ -100,6 +102,13 @@ class Attempt(Inert):
     def _leaves(self) -> list[Leaf]:
         tails = (x for appended in self._appended for x in appended.tail)
         return [leaf for x in (*self._carried.values(), *tails, self._returned) for leaf in x.leaves]
+
+    def lend(self, record: Any) -> None:
+        self.lent[id(record)] = record, None if isinstance(record, tuple) else read(record)
+        self.freeze([record])
+
+    def freeze(self, records: Iterable[Any]) -> None:
+        self.frozen.update((id(x), x) for x in records)
 
     def _abandon(self) -> None:
         self._is_abandoned = True
@@ -147,6 +156,8 @@ class Attempt(Inert):
                 if any(lengthened):
                     return True
                 if self._is_abandoned or all(_exit_of(x) is Exit.PAUSE for x in self._outcomes):
+                    raise Mismatch
+                if not all(state is None or is_same(read(x), state) for x, state in self.lent.values()):
                     raise Mismatch
                 if self._finds_uneven_lists(inner):
                     return True

@@ -94,7 +94,7 @@ def assign(holder: Any, key: Any, value: Any) -> None:
     write(holder, read(holder) | {key: value})
 
 
-def _is_same(a: State, b: State) -> bool:
+def is_same(a: State, b: State) -> bool:
     return list(a) == list(b) and all(map(operator.is_, a.values(), b.values()))
 
 
@@ -178,7 +178,7 @@ class Snapshot(Inert):
     def changes(self) -> dict[int, State]:
         """The present state of each holder that has changed."""
         now = {key: read(holder) for key, holder in self.holders.items()}
-        return {key: state for key, state in now.items() if not _is_same(state, self.before[key])}
+        return {key: state for key, state in now.items() if not is_same(state, self.before[key])}
 
     def apply(self, changes: dict[int, State]) -> None:
         for key, state in changes.items():

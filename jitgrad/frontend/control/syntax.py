@@ -7,6 +7,7 @@ and set from outside. It gives a `Signal` in place of `break`, `continue` and `r
 from __future__ import annotations
 
 import ast
+import builtins
 import copy
 import itertools
 from collections.abc import Iterable, Iterator
@@ -18,10 +19,11 @@ _PREFIX = "_jitgrad_"
 _FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.Lambda)
 _TIED_TO_FRAME = (ast.Yield, ast.YieldFrom, ast.Await, ast.NamedExpr)
 _READS_ITS_FRAME = frozenset(["locals", "vars", "eval", "exec", "dir"])
-_SEQUENCES = {
-    "range", "zip", "enumerate", "reversed", "ndindex", "product", "combinations",
-    "combinations_with_replacement", "permutations",
+_ITERATORS = {
+    "zip", "enumerate", "map", "product", "combinations", "combinations_with_replacement", "permutations",
 }  # fmt: skip
+_SEQUENCES = {*_ITERATORS, "range", "reversed", "ndindex", "pairwise"}
+_VIEWS = ("keys", "values", "items")
 _CONSUMERS = {
     "array", "asarray", "stack", "vstack", "concatenate", "sum", "mean", "max", "min", "std", "var", "prod",
     "cumsum", "len",
@@ -95,6 +97,12 @@ def _is_fold(node: Any) -> bool:
 def _is_solve(node: Any) -> bool:
     """Whether it is like `quad(lambda x: ...)`, which is done with the lambda when it returns."""
     return _name_called(node) in _SOLVERS and bool(node.args) and isinstance(node.args[0], ast.Lambda)
+
+
+def _sliced(node: Any) -> tuple[ast.expr, ast.expr] | None:
+    """The owner and the key, if it is like `x[a:b]`."""
+    is_item = _hook_name(node) == "use" and _hook_name(node.args[0]) == "item"
+    return tuple(node.args[0].args) if is_item and isinstance(node.args[0].args[1], ast.Slice) else None
 
 
 def _is_variable(node: ast.AST) -> bool:
@@ -185,7 +193,7 @@ class _Blocks(Transformer):
     # Statements
 
     def visit_Return(self, node: ast.Return) -> ast.stmt:
-        self.generic_visit(node)
+        node.value = node.value and self._passed(node.value)
         if self._in_block:
             node.value = _control("returned", node, *filter(None, [node.value]))
         return node
@@ -248,12 +256,48 @@ class _Blocks(Transformer):
         node = node.args[0] if _hook_name(node) == "iterate" else node
         if _is_variable(node):
             return _control("listed", node, node)
+        is_view = _name_called(node) in _VIEWS and not (node.args or node.keywords)
+        if is_view and _hook_name(method := node.func.args[0]) == "attribute":
+            return _control("viewing", node, self._passed(method.args[0]), method.args[1])
+        if (sliced := _sliced(node)) is not None:
+            owner, key = sliced
+            return _control("slicing", node, self._passed(owner), self.visit(key))
         if _name_called(node) not in _SEQUENCES:
-            return self.visit(node)
+            return self._passed(node)
         node.func = _control("describing", node, self.visit(node.func.args[0]))
         node.args = [self._sequence(x) for x in node.args]
         node.keywords = [self.visit(x) for x in node.keywords]
         return node
+
+    def _passed(self, node: Any) -> ast.expr:
+        """`node`, in a place that only stores its value or hands it on, and so can take a deferred one."""
+        if _is_variable(node):
+            return _control("passed", node, node)
+        if _hook_name(node) == "use":
+            return _control("pass_on", node, self.visit(node.args[0]))
+        if isinstance(node, ast.GeneratorExp) and len(node.generators) == 1 and self._can_roll(node):
+            return self._generator(node)
+        if _name_called(node) not in _ITERATORS or self._is_plain:
+            return self.visit(node)
+        node.func = _control("postponing", node, self.visit(node.func.args[0]))
+        node.args, node.keywords = list(map(self._passed, node.args)), list(map(self.visit, node.keywords))
+        return node
+
+    def _plainly(self, node: Any) -> Any:
+        """A copy of `node` with its control flow left as it is."""
+        saved, self._is_plain = self._is_plain, True
+        original = self.generic_visit(copy.deepcopy(node))
+        self._is_plain = saved
+        return original
+
+    def _generator(self, node: ast.GeneratorExp) -> ast.expr:
+        first: Any = node.generators[0]
+        iterable, items = first.iter.args[0], self._name()
+        first.iter.args[0] = _load(items)
+        original = ast.Lambda(_arguments(items), self._plainly(node))
+        body = self._item_body(node, node.generators)
+        maker = _control("generator", node, body, original, ast.Constant(bool(first.ifs)))
+        return _located(ast.Call(_control("postponing", node, maker), [self._sequence(iterable)], []), node)
 
     def visit_Assign(self, node: ast.Assign) -> ast.AST:
         if self._is_plain or len(node.targets) > 1:
@@ -272,7 +316,11 @@ class _Blocks(Transformer):
             if not is_spread and len(target.elts) == len(items.elts):
                 items.elts = list(map(self._assigned, target.elts, items.elts))
                 return items
-        return self.visit(value)
+        return (
+            self._passed(value)
+            if isinstance(target, ast.Subscript) and _hook_name(target.value) == "attributes"
+            else self.visit(value)
+        )
 
     def visit_match_case(self, node: ast.match_case) -> ast.match_case:
         node.guard, node.body = node.guard and self.visit(node.guard), self._statements(node.body)
@@ -296,13 +344,11 @@ class _Blocks(Transformer):
 
     def _maybe_private(self, node: Any) -> ast.expr:
         """`node`, in a place that can take a `Private` list."""
-        if _hook_name(node) == "use" and _hook_name(item := node.args[0]) == "item":
-            owner, key = item.args
-            if _is_variable(owner) and isinstance(key, ast.Slice):
-                return _control("part", node, owner, self.visit(key))
+        if (sliced := _sliced(node)) is not None and _is_variable(sliced[0]):
+            return _control("part", node, sliced[0], self.visit(sliced[1]))
         if isinstance(node, ast.ListComp) and self._can_roll(node):
             return self._each(_control("private", node, ast.List([], ast.Load())), node, node.generators)
-        return self.visit(node)
+        return self._passed(node)
 
     def _can_roll(self, node: ast.ListComp | ast.GeneratorExp) -> bool:
         """Each item gets variables of its own, which only code that runs later could notice."""
@@ -315,9 +361,12 @@ class _Blocks(Transformer):
         return self._can_defer(node) and not is_lazy and not any(x.is_async for x in node.generators)
 
     def _each(self, sink: ast.expr, node: Any, generators: list[ast.comprehension]) -> ast.expr:
+        sequence = self._sequence(generators[0].iter)
+        return _control("each", node, sink, sequence, self._item_body(node, generators))
+
+    def _item_body(self, node: Any, generators: list[ast.comprehension]) -> ast.Lambda:
         first, *rest = generators
         inner_sink, item = self._name(), self._name()
-        sequence = self._sequence(first.iter)
         if rest:
             element = self._each(_load(inner_sink), node, rest)
         else:
@@ -325,7 +374,7 @@ class _Blocks(Transformer):
         once = ast.Tuple([unpacking(first.target, _located(_load(item), node))], ast.Load())
         tests = [self.visit(x) for x in first.ifs]
         body = ast.ListComp(element, [ast.comprehension(self.visit(first.target), once, tests, 0)])
-        return _control("each", node, sink, sequence, ast.Lambda(_arguments(inner_sink, item), body))
+        return ast.Lambda(_arguments(inner_sink, item), body)
 
     def visit_ListComp(self, node: ast.ListComp) -> ast.AST:
         if not self._can_roll(node):
@@ -335,10 +384,7 @@ class _Blocks(Transformer):
     def _folded(self, node: Any) -> ast.expr:
         """The call as a loop, or as it was if the name turns out not to be the builtin's."""
         (terms,), function = node.args, node.func.args[0]
-        original = copy.deepcopy(node)
-        saved, self._is_plain = self._is_plain, True
-        self.generic_visit(original)
-        self._is_plain = saved
+        original = self._plainly(node)
         fold = self._each(_control("fold", node, function), terms, terms.generators)
         result = ast.Call(ast.Attribute(fold, "result", ast.Load()), [], [])
         return _located(ast.IfExp(_control("folds", node, function), result, original), node)
@@ -355,12 +401,19 @@ class _Blocks(Transformer):
         is_append = hook == "callee" and _hook_name(first) == "attribute" and first.args[1].value == "append"
         if is_append and _is_variable(first.args[0]):
             return _control("appender", node, first.args[0])
-        if _hook_name(node.func) != "callee" or first is None:
+        if hook == "compare" and first.value in ("is", "is_not"):
+            node.args[1:] = map(self._passed, node.args[1:])
+            return node
+        if _hook_name(node.func) != "callee":
             return self.generic_visit(node)
         if _is_fold(node) and self._can_roll(first):
             return self._folded(node)
-        if _name_called(node) not in _CONSUMERS or isinstance(first, ast.Starred):
-            return self.generic_visit(node)
+        if (name := _name_called(node)) not in _CONSUMERS or first is None or isinstance(first, ast.Starred):
+            visit = self.visit if name in vars(builtins) else self._passed
+            node.func, node.args = self.visit(node.func), list(map(visit, node.args))
+            for keyword in node.keywords:
+                keyword.value = visit(keyword.value)
+            return node
         node.func = _control("consumer", node.func, self.visit(node.func.args[0]))
         node.args = [
             first if _is_variable(first) else self._maybe_private(first),

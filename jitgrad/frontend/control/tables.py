@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from jitgrad.frontend.control.lists import pick
+from jitgrad.frontend.control.records import record_at
 from jitgrad.frontend.control.values import is_number
 from jitgrad.ir.arithmetic import cast, equal, maximum, select
 from jitgrad.ir.leaves import constant, iota
@@ -43,7 +43,7 @@ def contains(keys: Collection[Any], key: Tracer) -> bool:
 def value_at(table: dict[Any, Any], key: Tracer) -> Any:
     place = _place(key, table)
     current_trace().flow.fail_if(place < 0)
-    return pick(list(table.values()), Tracer(place, Kind.PYTHON))
+    return record_at(list(table.values()), Tracer(place, Kind.PYTHON))
 
 
 def get(table: dict[Any, Any], key: Tracer, default: Any = None, /) -> Any:

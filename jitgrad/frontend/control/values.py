@@ -13,6 +13,7 @@ from jitgrad.ir.node import BOOL, DType, Node, Shape
 from jitgrad.ir.views import full
 from jitgrad.tracer.array import Kind, Tracer
 from jitgrad.tracer.convert import as_node, is_traced_array
+from jitgrad.tracer.deferred import Deferred
 from jitgrad.tracer.flow import Inert
 from jitgrad.tracer.instances import is_plain_instance, new_instance, state_of
 from jitgrad.tracer.kinds import ATOMS, LARGEST_INTEGER, is_numeric
@@ -109,6 +110,8 @@ def lay_out_like(value: Any, models: Sequence[Any]) -> Any:
 def _fields(value: Any) -> dict[Any, Any] | None:
     """The parts of a container that can be built again from them."""
     cls = type(value)
+    if issubclass(cls, Deferred) or (not issubclass(cls, tuple) and current_trace().flow.is_lent(value)):
+        return None
     if cls in (tuple, list) or (issubclass(cls, tuple) and hasattr(cls, "_make")):
         return dict(enumerate(value))
     if cls is dict:
@@ -116,6 +119,14 @@ def _fields(value: Any) -> dict[Any, Any] | None:
     return (
         state_of(value) if is_plain_instance(value) and not issubclass(cls, (Inert, type, *ATOMS)) else None
     )
+
+
+def assembled(cls: type, fields: dict[Any, Any]) -> Any:
+    if issubclass(cls, tuple):
+        return tuple.__new__(cls, fields.values())
+    if cls in (list, dict):
+        return fields if cls is dict else list(fields.values())
+    return new_instance(cls, fields)
 
 
 def _form_of_items(value: Any) -> Form | None:
@@ -197,12 +208,7 @@ class Structure(NamedTuple):
         if self.packed:
             stack = Tracer(next_leaf().node)
             return [row_of(stack, index, self.packed) for index in range(len(stack))]
-        fields = {key: part.build(next_leaf) for key, part in self.fields}
-        if issubclass(self.cls, tuple):
-            return tuple.__new__(self.cls, fields.values())
-        if self.cls in (list, dict):
-            return fields if self.cls is dict else list(fields.values())
-        return new_instance(self.cls, fields)
+        return assembled(self.cls, {key: part.build(next_leaf) for key, part in self.fields})
 
     @property
     def is_mutable(self) -> bool:

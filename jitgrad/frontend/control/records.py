@@ -1,0 +1,388 @@
+"""`records[i]`, for an index that changes from step to step: a record that is made from columns.
+
+| A field that holds | Is in each step |
+|---|---|
+| One and the same object | That object |
+| Numbers, or arrays of one shape | A row of their stack |
+| Arrays of differing lengths | A slice of their concatenation |
+| Tuples, lists, dicts or objects with the same fields | Another such record |
+| Lists of differing lengths | Some `Rows` of the column of all their items |
+| A few kinds of those, or a few labels | A branch on the kind |
+
+The record is a copy, which the loop *lends* to its step. To change it, keep it or ask which object it is
+leaves the loop to Python. So does a field of any other sort, but only if the step reads it.
+"""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Hashable, Sequence
+from typing import Any, NoReturn, Self
+
+import numpy as np
+
+from jitgrad.frontend import access
+from jitgrad.frontend.control.lists import Run, pick
+from jitgrad.frontend.control.values import assembled, is_number
+from jitgrad.guards import columns
+from jitgrad.guards.columns import MANY, Unread, Values
+from jitgrad.guards.prologue import Ref
+from jitgrad.guards.reads import current_guards
+from jitgrad.ir.arithmetic import equal, select
+from jitgrad.ir.indexing import gather
+from jitgrad.ir.intervals import LONGEST
+from jitgrad.ir.leaves import constant
+from jitgrad.ir.node import INDEX, Node
+from jitgrad.ir.views import concatenate
+from jitgrad.support.threads import cached_property
+from jitgrad.tracer import mixed
+from jitgrad.tracer.array import Kind, Tracer
+from jitgrad.tracer.convert import as_node, is_traced_array
+from jitgrad.tracer.deferred import Deferred, forced
+from jitgrad.tracer.flow import Inert
+from jitgrad.tracer.instances import state_of
+from jitgrad.tracer.kinds import is_numeric
+from jitgrad.tracer.selected.array import is_padded
+from jitgrad.tracer.trace import current_trace
+
+_DEEPEST = 6  # of containers in containers, since one may hold itself
+_MOST_FIELDS, _MOST_KINDS = 64, 8
+_LARGE_ARRAY = 4096  # elements. A few such, as the layers of a network, are not worth a copy in each call
+
+Reader = Callable[[Node], Any]  # gives the value at an index
+
+
+def _integer(node: Node) -> Tracer:
+    return Tracer(node, Kind.PYTHON)
+
+
+class _Lent(Deferred, Inert):
+    """It has a meaning only in the step of a rolled loop."""
+
+    def force(self) -> Any:
+        self.give_up()
+
+    def give_up(self) -> NoReturn:
+        current_trace().flow.refuse()
+
+
+class _Field(_Lent):
+    is_passed_on = False
+
+    def __init__(self, read: Callable[[], Any]) -> None:
+        self._read = read
+
+    def force(self) -> Any:
+        value = self._read()
+        return value.force() if type(value) is _Field else value
+
+
+class Rows(_Lent):
+    """A list of `count` items of a column, from `start` on."""
+
+    def __init__(self, column: Column, start: Node, count: Node) -> None:
+        self._column, self._start, self.count = column, start, count
+
+    def at(self, index: Node) -> Any:
+        return self._column.at(self._start + index)
+
+
+def _unlike(index: Node) -> _Field:
+    return _Field(current_trace().flow.refuse)
+
+
+class Column(Inert):
+    """One field of all the records. A subclass knows how to get at the parts of its `values`."""
+
+    def __init__(self, values: Values, depth: int = 0) -> None:
+        self.values, self._depth = values, depth
+
+    def at(self, index: Node) -> Any:
+        return self._reader(index)
+
+    @cached_property
+    def _reader(self) -> Reader:
+        values, first = self.values, self.values[0]
+        if not isinstance(first, float | complex | np.inexact) and columns.are_one(values):
+            shared = self._shared()
+            return lambda _: shared
+        if (reader := self._numbers()) is not None:
+            return reader
+        if len(examples := list({columns.kind_of(x): x for x in values}.values())) > 1:
+            return self._by_kind(examples) if len(examples) <= _MOST_KINDS else _unlike
+        if type(first) is np.ndarray or is_traced_array(first):
+            return self._arrays()
+        if not columns.is_record(first) or self._depth > _DEEPEST:
+            return _unlike
+        if isinstance(first, list | tuple) and len(set(map(len, values))) > 1:
+            return self._lists() if type(first) in (list, tuple) else _unlike
+        if type(first) is list and len(first) > _MOST_FIELDS:
+            return self._lists()
+        fields = self._fields()
+        return _unlike if fields is None else functools.partial(self._record, type(first), fields)
+
+    def _record(self, cls: type, fields: dict[Any, Self], index: Node) -> Any:
+        if cls is dict or issubclass(cls, list | tuple):
+            record = assembled(cls, {key: column.at(index) for key, column in fields.items()})
+        else:  # an object may lead to very many others
+            record = assembled(cls, {k: _Field(functools.partial(x.at, index)) for k, x in fields.items()})
+        current_trace().flow.loops[-1].lend(record)
+        return record
+
+    def _span(self, offsets: Node, index: Node) -> tuple[Node, Node]:
+        """The start and the length of one of the values, once they are joined."""
+        start, stop = gather(offsets, [index]), gather(offsets, [index + 1])
+        ranges = current_trace().flow.ranges
+        ranges[start] = ranges[stop] = (0, LONGEST)
+        ranges[stop - start] = (0, self._longest)
+        return start, stop
+
+    @cached_property
+    def _longest(self) -> int:
+        return max(map(len, self.values))
+
+    def _lists(self) -> Reader:
+        offsets, items = self._offsets(), self._items()
+
+        def rows(index: Node) -> Rows:
+            start, stop = self._span(offsets, index)
+            return Rows(items, start, stop - start)
+
+        return rows
+
+    def _arrays(self) -> Reader:
+        (_, ndim, dtype), *others = {(x.shape[1:], x.ndim, x.dtype) for x in self.values}
+        if others or not is_numeric(dtype):
+            return _unlike
+        is_ragged = ndim > 0 and len(set(map(len, self.values))) > 1
+        if len(self.values) <= MANY and sum(x.size for x in self.values) > _LARGE_ARRAY * len(self.values):
+            return _unlike
+        if not is_ragged:
+            return self._rows()
+        offsets, whole = self._offsets(), self._concatenated()
+        return lambda index: whole[slice(*map(_integer, self._span(offsets, index)))]
+
+    def _by_kind(self, examples: Values) -> Reader:
+        places, groups = self._grouped(examples)
+
+        def choose(index: Node) -> Any:
+            kind, place = (gather(places, [index, constant(n, INDEX)]) for n in (0, 1))
+            number = next((n for n in range(len(groups) - 1) if Tracer(equal(kind, n))), -1)
+            return groups[number].at(place)
+
+        return lambda index: _Field(functools.partial(choose, index))
+
+    def _shared(self) -> Any:
+        raise NotImplementedError
+
+    def _numbers(self) -> Reader | None:
+        raise NotImplementedError
+
+    def _rows(self) -> Reader:
+        raise NotImplementedError
+
+    def _concatenated(self) -> Tracer:
+        raise NotImplementedError
+
+    def _offsets(self) -> Node:
+        raise NotImplementedError
+
+    def _items(self) -> Self:
+        raise NotImplementedError
+
+    def _fields(self) -> dict[Any, Self] | None:
+        raise NotImplementedError
+
+    def _grouped(self, examples: Values) -> tuple[Node, list[Self]]:
+        raise NotImplementedError
+
+
+def _keys_of(records: Values) -> tuple[Hashable, ...] | None:
+    """Those of dicts that all have the same."""
+    keys = tuple(records[0])
+    is_plain = len(keys) <= _MOST_FIELDS and all(type(key) in (str, int) for key in keys)
+    return keys if is_plain and all(tuple(x) == keys for x in records) else None
+
+
+class Outside(Column):
+    """Of records that the prologue reads anew in each call. `ref` names the values there."""
+
+    def __init__(self, source: Unread, ref: Ref, values: Values, depth: int = 0) -> None:
+        super().__init__(values, depth)
+        self._source, self._ref, self._guards = source, ref, current_guards()
+
+    @staticmethod
+    def of(source: Unread, view: Callable[[Any], Any] = iter) -> Outside:
+        """The items of `source`, or of a view of it."""
+        external, prologue = source.external, current_guards().prologue
+        if (Outside, view) not in external.reads:
+            expression, values = f"[*{prologue.call(view, external.ref.name)}]", list(view(external.value))
+            ref = prologue.read(external.ref, view, expression, values)
+            prologue.require(f"len({ref.name}) == {len(values)}")
+            source.has_columns = True
+            external.reads[Outside, view] = Outside(source, ref, values)
+        return external.reads[Outside, view]
+
+    def _read(self, function: Callable[..., Any], *options: object) -> tuple[Ref, Any]:
+        prologue, found = self._guards.prologue, function(self.values, *options)
+        expression = prologue.call(function, self._ref.name, *map(prologue.constant, options))
+        return prologue.read(self._ref, function, expression, found), found
+
+    def _input(self, ref: Ref, array: Any) -> Tracer:
+        tracer = self._guards.new_input(ref, array, Kind.ARRAY)
+        tracer.buffer.on_write = self._source.give_up
+        self._source.inputs.append(self._guards.inputs[-1])
+        return tracer
+
+    def _parts(self, ref: Ref, parts: Sequence[Values], depth: int) -> list[Self]:
+        refs = self._guards.prologue.unpack(ref, ref.name, list(parts))
+        return [type(self)(self._source, *pair, depth) for pair in zip(refs, parts, strict=True)]
+
+    def _look_into(self) -> None:
+        self._read(columns.of_types, {type(self.values[0])})
+        if not isinstance(self.values[0], tuple):
+            is_array = type(self.values[0]) is np.ndarray
+            (self._source.arrays if is_array else self._source.containers).append(self._ref)
+
+    def _shared(self) -> Any:
+        guards, first = self._guards, self.values[0]
+        guards.prologue.require(guards.prologue.call(columns.are_one, self._ref.name))
+        return guards.pass_on(
+            guards.adopt(guards.prologue.read(self._ref, 0, f"{self._ref.name}[0]", first), first)
+        )
+
+    def _numbers(self) -> Reader | None:
+        classes = set(map(type, self.values))
+        is_mixed, cls = classes == {int, float}, float if float in classes else type(self.values[0])
+        if (len(classes) > 1 and not is_mixed) or not all(map(is_number, self.values)):
+            return None
+        self._read(columns.of_types, classes)
+        stack = self._input(*self._read(columns.numbers, np.dtype(cls), int in classes)).node
+        flags = self._input(*self._read(columns.are_integers)).node if is_mixed else None
+
+        def number(index: Node) -> Any:
+            value = Tracer(gather(stack, [index]), Kind.of(cls(0)))
+            return value if flags is None else mixed.marked(value, [(int, gather(flags, [index]))])
+
+        return number
+
+    def _stack(self, is_ragged: bool) -> Tracer:
+        self._look_into()
+        stack = self._input(*self._read(columns.stacked, self.values[0].dtype, is_ragged))
+        self._guards.columns[stack.buffer] = self._source
+        return stack
+
+    def _rows(self) -> Reader:
+        stack = self._stack(is_ragged=False)
+        return lambda index: stack[_integer(index), ...]
+
+    def _concatenated(self) -> Tracer:
+        return self._stack(is_ragged=True)
+
+    def _offsets(self) -> Node:
+        return self._input(*self._read(columns.offsets, self._longest)).node
+
+    def _items(self) -> Self:
+        self._look_into()
+        return type(self)(self._source, *self._read(columns.joined), self._depth + 1)
+
+    def _fields(self) -> dict[Any, Self] | None:
+        first = self.values[0]
+        if isinstance(first, list | tuple):
+            self._look_into()
+            return dict(enumerate(self._parts(*self._read(columns.by_position, len(first)), self._depth + 1)))
+        if (
+            keys := _keys_of(self.values if type(first) is dict else columns.attributes(self.values))
+        ) is None:
+            return None
+        self._look_into()
+        if type(first) is not dict:
+            return type(self)(self._source, *self._read(columns.attributes), -1)._fields()
+        return dict(zip(keys, self._parts(*self._read(columns.by_key, keys), self._depth + 1), strict=True))
+
+    def _grouped(self, examples: Values) -> tuple[Node, list[Self]]:
+        ref, (places, groups) = self._read(columns.by_kind, examples)
+        first, second = self._guards.prologue.unpack(ref, ref.name, [places, groups])
+        return self._input(first, places).node, self._parts(second, groups, self._depth)
+
+
+class Traced(Column):
+    """Of records that the trace holds. They may change between two looks, so it serves for one."""
+
+    def __init__(self, values: Values, depth: int = 0) -> None:
+        super().__init__([x.force() if type(x) is Unread else x for x in values], depth)
+
+    def _shared(self) -> Any:
+        return self.values[0]
+
+    def _numbers(self) -> Reader | None:
+        is_scalar = all(is_number(x) and not is_traced_array(x) for x in self.values)
+        return self._rows() if is_scalar or any(map(is_padded, self.values)) else None
+
+    def _rows(self) -> Reader:
+        return lambda index: pick(self.values, _integer(index))
+
+    def _concatenated(self) -> Tracer:
+        whole, flow = Tracer(concatenate(list(map(as_node, self.values)), 0)), current_trace().flow
+        whole.buffer.on_write = flow.refuse
+        for array in self.values:
+            for buffer in array.buffer.family() if isinstance(array, Tracer) else ():
+                whole.buffer.may_alias(buffer, flow.loops[-1].fault)
+        return whole
+
+    def _offsets(self) -> Node:
+        return constant(columns.offsets(self.values, self._longest))
+
+    def _part(self, values: Values) -> Self:
+        return type(self)(values, self._depth + 1)
+
+    def _items(self) -> Self:
+        current_trace().flow.loops[-1].freeze(self.values)
+        return self._part(columns.joined(self.values))
+
+    def _fields(self) -> dict[Any, Self] | None:
+        first, records = self.values[0], self.values
+        current_trace().flow.loops[-1].freeze(records)
+        if isinstance(first, list | tuple):
+            return dict(enumerate(map(self._part, columns.by_position(records, len(first)))))
+        if type(first) is not dict:
+            return type(self)(list(map(_attributes, records)), -1)._fields()
+        if (keys := _keys_of(records)) is None:
+            return None
+        return dict(zip(keys, map(self._part, columns.by_key(records, keys)), strict=True))
+
+    def _grouped(self, examples: Values) -> tuple[Node, list[Self]]:
+        places, groups = columns.by_kind(self.values, examples)
+        return constant(places), [type(self)(x, self._depth) for x in groups]
+
+
+def _attributes(instance: object) -> dict[str, Any]:
+    if current_guards().find(instance) is None:
+        return state_of(instance)
+    own = access.use(access.object_attribute(instance, "__dict__")) if hasattr(instance, "__dict__") else {}
+    slots = [name for name in state_of(instance) if name not in getattr(instance, "__dict__", ())]
+    return {name: access.use(access.object_attribute(instance, name)) for name in slots} | own
+
+
+def _place(index: Tracer, count: Node | int) -> Node:
+    flow = current_trace().flow
+    if index.shape or index.dtype.kind != "i":
+        flow.refuse()
+    place = as_node(index, INDEX)
+    place = place if flow.known(place >= 0) else select(place < 0, place + count, place)
+    flow.fail_if((place < 0) | (place >= count))
+    return place
+
+
+def record_at(items: Sequence[Any] | Unread | Rows, index: Tracer) -> Any:
+    """`items[index]`, for an index that changes from step to step."""
+    flow = current_trace().flow
+    if isinstance(items, Rows):
+        return items.at(_place(index, items.count))
+    if isinstance(items, Unread) and flow.loops and not items.is_read:
+        column: Column = Outside.of(items)
+    elif flow.loops and (items := forced(items)) and Run not in map(type, items):
+        column = Traced(items)
+    else:
+        return pick(forced(items), index)
+    return column.at(_place(index, len(column.values)))
