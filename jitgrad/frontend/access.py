@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import functools
 import operator
+import sys
 import threading
 import types
 import weakref
 from collections.abc import Callable
-from typing import Any, NoReturn
+from typing import Any
 
 import numpy as np
 
@@ -82,7 +83,7 @@ def _bind(member: Any, instance: Any, cls: type, name: str) -> Any:
         return member if instance is None else types.MethodType(member, instance)
     if instance is not None:
         if kind is property or (isinstance(member, types.DynamicClassAttribute) and member.fget is not None):
-            return callee(member.fget or functools.partial(_unreadable, name))(instance)
+            return _get_property(member, instance, name)
         if kind is functools.cached_property:
             value = callee(member.func)(instance)
             store_own(instance, member.attrname, value)
@@ -98,8 +99,10 @@ def _bind(member: Any, instance: Any, cls: type, name: str) -> Any:
     return (callee(getter) if is_traced else getter)(member, instance, cls)
 
 
-def _unreadable(name: str, instance: object) -> NoReturn:
-    raise AttributeError(f"property '{name}' of '{type(instance).__name__}' object has no getter")
+def _get_property(member: property | types.DynamicClassAttribute, instance: object, name: str) -> Any:
+    if member.fget is None:
+        raise AttributeError(f"property '{name}' of '{type(instance).__name__}' object has no getter")
+    return callee(member.fget)(instance)
 
 
 def _name_of(member: Any) -> str:
@@ -111,7 +114,7 @@ def get_through(member: Any, instance: Any, cls: type | None = None) -> Any:
     if instance is None:
         return member
     if isinstance(member, property):
-        return callee(member.fget or functools.partial(_unreadable, ""))(instance)
+        return _get_property(member, instance, "")
     return use(read_field(member, instance, member.__name__))
 
 
@@ -171,8 +174,7 @@ def _module_attribute(module: types.ModuleType, name: str) -> Any:
         is_code = isinstance(value, types.ModuleType) or (callable(value) and not _is_users(value))
         if is_code or (module.__name__ in ("numpy", "math") and not callable(value)):
             if name in vars(module):
-                members, key = guards.prologue.constant(vars(module)), guards.prologue.text(name)
-                guards.prologue.require(f"{members}[{key}] is {guards.prologue.constant(value)}")
+                guards.prologue.require("{}[{}] is {}", vars(module), sys.intern(name), value)
             return value
     namespace = guards.root(vars(module))
     if (value := guards.read_key(namespace, name)) is not MISSING:

@@ -10,9 +10,10 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import types
-from collections.abc import Callable, Hashable, Iterator, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -23,7 +24,6 @@ from jitgrad.guards import lru
 from jitgrad.guards.barrier import take_in_writes
 from jitgrad.guards.externals import HeldEntries, LastEffect, are_identical
 from jitgrad.guards.lru import Cache
-from jitgrad.guards.prologue import Ref
 from jitgrad.guards.reach import Reach, names_in, written_within
 from jitgrad.guards.reads import current_guards
 from jitgrad.guards.side_effects import written_arrays
@@ -114,12 +114,13 @@ def call(cache: Cache, /, *args: Any, **kwargs: Any) -> Any:
         untraced.refuse_unseen(reach, f"{dispatch.name_of(cache)}, under its cache,")
     room = np.inf if size is None else size - held.additions
     may_fill = len(table) < room and not (sees_writes or held.additions or guards.trace.is_trial)
-    if may_fill and key not in table and (result := _fill(cache, key, args, kwargs)) is not None:
-        return result[0]
+    if may_fill and key not in table:
+        with filling(table, key):
+            _fill(cache, args, kwargs)
     is_hit = key in table
-    prologue.require(f"({prologue.constant(key)} in {prologue.constant(table)}) is {is_hit}")
+    prologue.require("({} in {}) is {}", key, table, is_hit)
     if is_hit and size is not None and held.additions:  # which may have pushed it out
-        prologue.require(f"(len({prologue.constant(table)}) <= {room}) is {len(table) <= room}")
+        prologue.require("(len({}) <= {}) is {}", table, room, len(table) <= room)
     return (_read if is_hit and len(table) <= room else _traced)(cache, args, kwargs)
 
 
@@ -140,53 +141,43 @@ def _read(cache: Cache, args: Sequence[Any], kwargs: Keywords) -> Any:
     return guards.use(guards.read(owner, step, expression, lambda: _ask(cache, args, kwargs)))
 
 
-def before_filling(table: object, key: Hashable) -> Callable[[], None]:
-    """A cache is to gain `key`, but only if the call really gets here. Call the result afterwards."""
-    guards = current_guards()
-    trace, prologue, place = guards.trace, guards.prologue, (id(table), key)
+@contextlib.contextmanager
+def filling(table: object, key: Hashable) -> Iterator[None]:
+    """Around code that adds `key` to a cache, which must not happen unless the call really gets here."""
+    guards, trace, place = current_guards(), current_guards().trace, (id(table), key)
     if trace.flow.path is None:
         trace.settle()
     elif not trace.rules:
         guards.awaited_keys.add(place)
-        prologue.require(f"{prologue.constant(key)} not in {prologue.constant(table)}")
+        guards.prologue.require("{} not in {}", key, table)
         trace.flow.needs_python()
-
-    def start_again() -> None:
-        if place in guards.awaited_keys and not trace.unreplayable:
-            raise Retrace([])  # now the loop or branch that missed it can be traced
-
-    return start_again
+    yield
+    if place in guards.awaited_keys and not trace.unreplayable:
+        raise Retrace([])  # now the loop or branch that missed it can be traced
 
 
-def _fill(cache: Cache, key: Hashable, args: Sequence[Any], kwargs: Keywords) -> tuple[Any] | None:
-    """Make the call for real. If that changes something, this trace must be the call, and gets its result."""
+def _fill(cache: Cache, args: Sequence[Any], kwargs: Keywords) -> None:
+    """Make the call for real. If that changes something, this trace must be the call."""
     guards, name = current_guards(), dispatch.name_of(cache)
-    trace, filled = guards.trace, before_filling(lru.table_of(cache), key)
     guards.misses[cache] += 1
     is_watched = guards.misses[cache] <= _MISSES_WATCHED
     reach = Reach(guards, [cache.__wrapped__, args, kwargs] if is_watched else [], by_name=True)
     marks, copies = reach.marks(), [x.copy() for x in reach.arrays]
     try:
-        value = _ask(cache, args, kwargs)
+        _ask(cache, args, kwargs)
     finally:
-        if has_effects := not reach.is_as_marked(marks):
+        if not reach.is_as_marked(marks):
             guards.history.untraced |= {cache.__wrapped__.__code__}  # one such call needs no warning
-            if trace.flow.debts or trace.rules:
-                trace.refusal = TraceError(
+            if guards.trace.flow.debts or guards.trace.rules:
+                guards.trace.refusal = TraceError(
                     f"{name} changes something outside it as it fills its cache, in or after a loop or a "
                     "branch that is only being tried. Call it before the function, or take its cache away"
                 )
-                raise trace.refusal
+                raise guards.trace.refusal
             reason = f"it calls {name}, which changes something as it fills its cache"
             take_in_writes(guards, reason, reach.arrays, copies)
-    if has_effects:
-        return (
-            guards.use(guards.adopt(Ref(guards.prologue.variable(value), None, is_argument=True), value)),
-        )
-    filled()
-    if not is_watched:
-        guards.forget_reads()
-    return None
+        elif not is_watched:
+            guards.forget_reads()
 
 
 def _effects() -> list[object]:

@@ -26,10 +26,7 @@ from jitgrad.tracer.instances import (
     set_state,
     state_of,
 )
-from jitgrad.tracer.kinds import (
-    CONTAINERS,
-    is_numerical_class,
-)
+from jitgrad.tracer.kinds import CONTAINERS, is_numerical_class
 from jitgrad.tracer.registry import replaces
 from jitgrad.tracer.stand_in import StandIn
 from jitgrad.tracer.subclasses import Subclassed
@@ -94,8 +91,7 @@ def _duplicate(value: Any, change: Callable[[Any], Any], memo: dict[int, Any]) -
         for part in state if type(state) is tuple else [state]:
             set_state(duplicate, part or {})
     if container_base(type(value)):
-        external = current_guards().externals.get(id(value))
-        items = plain_copy(value) if external is None else current_guards().shadow_of(external)
+        items = plain_copy(current_guards().items_of(value))
         if isinstance(items, collections.defaultdict):
             duplicate.default_factory = items.default_factory
         refill(duplicate, change(items))

@@ -67,9 +67,7 @@ def _prepared(function: types.FunctionType) -> Callable[..., Any]:
     key = prepare, id(defaults), id(keywords)
     if key not in external.reads:
         if not is_library_file(function.__code__.co_filename) or external.ref.is_argument:
-            guards.prologue.require(
-                f"{external.ref.name}.__code__ is {guards.prologue.constant(function.__code__)}"
-            )
+            guards.prologue.require("{}.__code__ is {}", external.ref, function.__code__)
         if not external.ref.is_argument:
             for cell in function.__closure__ or ():
                 guards.adopt(guards.prologue.root(cell), cell)  # an argument may share it in this call only

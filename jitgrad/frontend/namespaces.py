@@ -61,9 +61,7 @@ def lookup(cls: type, name: str, after: type | None = None, is_guarded: bool = T
     """What the class or its bases hold under `name`, after this call's writes; `MISSING` if nothing."""
     guards, bases = current_guards(), cls.__mro__
     if len(bases) > 2 and is_guarded and is_user_class(cls):  # its `__bases__` can be assigned
-        guards.prologue.require(
-            f"{guards.prologue.constant(cls)}.__mro__ is {guards.prologue.constant(bases)}"
-        )
+        guards.prologue.require("{}.__mro__ is {}", cls, bases)
     for base in bases if after is None else bases[bases.index(after) + 1 :]:
         external = guards.externals.get(id(base))
         if external is not None and (setattr, name) in external.writes:
@@ -79,9 +77,7 @@ def own_names(cls: type) -> list[str]:
     """The keys of the dict of a class, under a guard, as this call has left them."""
     if (external := record_of(cls)) is None:
         return list(vars(cls))
-    prologue = current_guards().prologue
-    keys = prologue.call(list, prologue.call(vars, external.ref.name))
-    prologue.require(f"{keys} == {prologue.constant(list(vars(cls)))}")
+    current_guards().prologue.require("[*vars({})] == {}", external.ref, list(vars(cls)))
     written = {key: value for (setter, key), value in external.writes.items() if setter is setattr}
     return [key for key, value in {**vars(cls), **written}.items() if value is not MISSING]
 
@@ -179,6 +175,8 @@ def or_attribute_error(value: Any, owner: Any, name: str) -> Any:
 
 def store_field(field: Any, owner: Any, name: str, value: Any) -> None:
     external, is_slot = record_of(owner), type(field) is types.MemberDescriptorType
+    if name == "__class__":
+        current_guards().trace.flow.needs_python()  # no snapshot undoes it
     if name == "__code__" and SCOPE not in value.co_freevars:
         return _store_untraced(owner, name, value)
     if name == "__code__":

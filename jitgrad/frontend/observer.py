@@ -40,26 +40,9 @@ from jitgrad.tracer.trace import callee, stop_if_abandoned
 T = TypeVar("T")
 
 _REHEARSED = [
-    f"__{name}__"
-    for name in [
-        "eq",
-        "ne",
-        "lt",
-        "le",
-        "gt",
-        "ge",
-        "hash",
-        "bool",
-        "len",
-        "contains",
-        "index",
-        "int",
-        "float",
-        "str",
-        "repr",
-        "format",
-    ]
-]
+    "__eq__", "__ne__", "__lt__", "__le__", "__gt__", "__ge__", "__hash__", "__bool__", "__len__",
+    "__contains__", "__index__", "__int__", "__float__", "__str__", "__repr__", "__format__",
+]  # fmt: skip
 # What code does here changes no result.
 _UNWATCHED = ("<frozen importlib", "<frozen zipimport", warnings.__file__, os.path.dirname(logging.__file__))
 
@@ -71,9 +54,7 @@ def guard_special_methods(operands: object) -> None:
         record, prologue = guards.root(base), guards.prologue
         if _special_methods not in record.reads:
             found = record.reads[_special_methods] = _special_methods(base)
-            prologue.require(
-                f"{prologue.call(_special_methods, record.ref.name)} == {prologue.constant(found)}"
-            )
+            prologue.require("{}({}) == {}", _special_methods, record.ref, found)
 
 
 def _special_methods(cls: type) -> list[object]:

@@ -21,6 +21,7 @@ from jitgrad.tracer.array import Kind, Tracer
 from jitgrad.tracer.convert import as_node, is_plain_numeric
 from jitgrad.tracer.deferred import Deferred, forced
 from jitgrad.tracer.errors import TraceError
+from jitgrad.tracer.instances import plain_copy
 from jitgrad.tracer.kinds import CONTAINERS, MISSING, is_atom, is_own_class, is_python_class
 from jitgrad.tracer.registry import PLUG_IN_CALLS
 from jitgrad.tracer.selected.array import Selected
@@ -160,7 +161,7 @@ def _is_identical(a: Any, b: Any) -> bool:
             and x.kind is not Kind.ARRAY
         ):  # a number that may be a sentinel, as `np.inf` is
             found = entry.value is other
-            guards.prologue.require(f"({entry.ref.name} is {guards.prologue.constant(other)}) is {found}")
+            guards.prologue.require("({} is {}) is {}", entry.ref, other, found)
             return found
         elif x.weak and type(other) in (int, float) and mixed.settled(x).python_type is type(other):
             if not (x == other if other == other else x != x):
@@ -312,8 +313,7 @@ def mapping(value: Any) -> Any:
     if type(value) in CONTAINERS:
         return access.use(value)
     if isinstance(value, dict) and lookup(type(value), "__iter__") is dict.__iter__:
-        external = current_guards().externals.get(id(value))  # Python reads these items directly
-        return dict(dict.items(value)) if external is None else current_guards().shadow_of(external)
+        return plain_copy(current_guards().items_of(value))  # Python reads these items directly
     keys = callee(access.get_attribute(value, "keys"))()
     return {key: access.use(items.get_item(value, key)) for key in iterate(keys)}
 

@@ -28,15 +28,8 @@ from jitgrad.tracer import devices, dispatch, mixed
 from jitgrad.tracer.array import Kind, Tracer
 from jitgrad.tracer.convert import as_node, is_traced, is_weak
 from jitgrad.tracer.deferred import forced
-from jitgrad.tracer.instances import (
-    container_base,
-)
-from jitgrad.tracer.kinds import (
-    CONTAINERS,
-    LARGEST_INTEGER,
-    MISSING,
-    is_user_class,
-)
+from jitgrad.tracer.instances import container_base
+from jitgrad.tracer.kinds import CONTAINERS, LARGEST_INTEGER, MISSING, is_user_class
 from jitgrad.tracer.ragged import Ragged
 from jitgrad.tracer.registry import replaces
 from jitgrad.tracer.selected.array import is_padded
@@ -164,9 +157,7 @@ def _isinstance(value: Any, classes: Any, /) -> bool:
         if not all(callable(getattr(classes, name, None)) for name in members):
             return all(_hasattr(value, name) for name in sorted(members))
     found = isinstance(external.value, classes)  # an abstract class may gain members
-    guards.prologue.require(
-        f"isinstance({external.ref.name}, {guards.prologue.constant(classes)}) is {found}"
-    )
+    guards.prologue.require("isinstance({}, {}) is {}", external.ref, classes, found)
     return found
 
 
@@ -176,7 +167,7 @@ def _stays_outside(cls: type, classes: Any) -> bool:
     for other in classes if type(classes) is tuple else [classes]:
         is_open = isinstance(other, abc.ABCMeta) and not getattr(other, "_is_protocol", False)
         if is_open and (is_user_class(cls) or is_user_class(other)):
-            prologue.require(f"not issubclass({prologue.constant(cls)}, {prologue.constant(other)})")
+            prologue.require("not issubclass({}, {})", cls, other)
     return False
 
 

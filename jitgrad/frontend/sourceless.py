@@ -19,7 +19,7 @@ from jitgrad.frontend import access, protocols
 from jitgrad.frontend.items import get_item, set_item
 from jitgrad.guards.reads import current_guards
 from jitgrad.tracer.array import Tracer
-from jitgrad.tracer.containers import contents
+from jitgrad.tracer.containers import contents, with_items_changed
 from jitgrad.tracer.flow import Wrapper
 from jitgrad.tracer.kinds import ATOMS, CONTAINERS, MISSING, is_user_class, is_user_function
 from jitgrad.tracer.provenance import is_library_file
@@ -106,12 +106,7 @@ def reveal(value: Any) -> Any:
     """`value` without proxies. A container that holds none stays the same object."""
     if type(value) is Proxy:
         return object.__getattribute__(value, "_jitgrad_target")
-    if type(value) in (tuple, list, dict):
-        items = list(value.values() if type(value) is dict else value)
-        revealed = [reveal(item) for item in items]
-        if any(a is not b for a, b in zip(items, revealed, strict=True)):
-            return dict(zip(value, revealed, strict=True)) if type(value) is dict else type(value)(revealed)
-    return value
+    return with_items_changed(reveal, value)
 
 
 def _holds_users_objects(container: Any) -> bool:

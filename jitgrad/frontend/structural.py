@@ -56,12 +56,6 @@ def _among(function: object, group: Sequence[object]) -> bool:
     return any(function is x for x in group)
 
 
-def _items(container: Any) -> Any:
-    """What compiled code is to get for a container from outside, of any subclass."""
-    external = current_guards().externals.get(id(container))
-    return current_guards().shadow_of(external) if external and container_base(type(container)) else container
-
-
 def _pairs(value: Any) -> Any:
     """An argument of `dict` or `update`."""
     if type(value) not in CONTAINERS and hasattr(type(value), "keys"):
@@ -113,7 +107,7 @@ def _with_missing(owner: Any, items: Any, key: Any) -> Any:
 
 def _call_method(owner: Any, function: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
     """A method of a built-in container, which `owner` may be of a subclass of."""
-    guards, name, items = current_guards(), function.__name__, _items(owner)
+    guards, name, items = current_guards(), function.__name__, current_guards().items_of(owner)
     if type(owner) is dict and name == "get" and args and tables.is_lookup(args[0], owner):
         return tables.get(owner, *args, **kwargs)
     if name not in _ONLY_READ:
@@ -132,7 +126,7 @@ def _call_method(owner: Any, function: Any, args: Sequence[Any], kwargs: dict[st
             is_mapping = takes_pairs or (isinstance(owner, dict) and hasattr(args[0], "keys"))
             args = (_pairs(args[0]) if is_mapping else _listed(args[0]), *args[1:])
     elif name.startswith("__") and name not in _TAKE_A_KEY:
-        args = tuple(map(_items, args))
+        args = tuple(map(guards.items_of, args))
     if name == "sort":
         kwargs = {**kwargs, "key": protocols.ordering(kwargs.get("key"), items)}
         looked_into: Sequence[object] = ()

@@ -157,12 +157,9 @@ def _under_errstate(decorated: Any, /, *args: Any, **kwargs: Any) -> Any:
 def _dispatch_on_type(choose: Any, cls: type) -> Any:
     """How `functools.singledispatch` picks its function, which a later `register` may change."""
     prologue, table = current_guards().prologue, inspect.getclosurevars(choose).nonlocals["dispatch_cache"]
-    filled = None if cls in table else caches.before_filling(table, cls)
-    chosen = choose(cls)
-    if filled:
-        filled()
-    prologue.require(f"{prologue.constant(cls)} in {prologue.constant(table)}")
-    prologue.require(f"{prologue.call(choose, prologue.constant(cls))} is {prologue.constant(chosen)}")
+    with contextlib.nullcontext() if cls in table else caches.filling(table, cls):
+        chosen = choose(cls)
+    prologue.require("{0} in {1} and {2}({0}) is {3}", cls, table, choose, chosen)
     return chosen
 
 

@@ -29,12 +29,14 @@ from jitgrad.guards.reach import Reach
 from jitgrad.guards.reads import current_guards
 from jitgrad.tracer import dispatch
 from jitgrad.tracer.array import Tracer
-from jitgrad.tracer.containers import contents, nested_leaves, nested_parts
+from jitgrad.tracer.containers import contents, nested_leaves, nested_parts, with_items_changed
 from jitgrad.tracer.convert import carries_gradient, is_plain_numeric
 from jitgrad.tracer.instances import is_plain_instance, shallow_state, state_of
 from jitgrad.tracer.kinds import CONTAINERS, MISSING, is_atom, is_bound_method, is_own_class, is_user_class
 from jitgrad.tracer.provenance import user_source
 from jitgrad.tracer.storage import Buffer
+
+Admit = Callable[[Any], Any]  # gives what the trace is to see of the result of a pure call
 
 # Their objects order the work of threads, which may read or change anything in between.
 SYNCHRONISING = ("thread", "threading", "queue", "multiprocessing", "concurrent", "asyncio")
@@ -64,6 +66,10 @@ def _lasts_only_for_the_trace(value: object) -> bool:
     if type(value) is types.FunctionType:
         return is_user_class(type(vars(value).get("__wrapped__")))
     return is_object(value) and not guards.find(value) and id(value) not in guards.given_away
+
+
+def _have_changed(states: list[tuple[object, list[object]]]) -> bool:
+    return not all(are_identical(shallow_state(x), before) for x, before in states)
 
 
 def refuse_unseen(reach: Reach, name: str) -> None:
@@ -128,16 +134,13 @@ class _Call:
         guards = self._guards
         if self._barrier is not None:
             self._barrier.close()
-            guards.result_count += 1
-            ref = Ref(guards.prologue.variable(result), ("result", guards.result_count), is_argument=True)
-        else:
-            assert self._step is not None
-            ref, guards.prologue.values[self._step.name] = self._step, result
-            guards.forget_reads()
-            is_unchanged = all(are_identical(shallow_state(x), before) for x, before in self._containers)
-            if has_failed or not is_unchanged or not steps.is_data(result):
-                guards.trace.forbid_replay(f"it calls {self._name}, whose effect cannot be repeated")
-        return guards.use(guards.adopt(ref, result))
+            return guards.adopt_result(result)
+        assert self._step is not None
+        guards.prologue.values[self._step.name] = result
+        guards.forget_reads()
+        if has_failed or _have_changed(self._containers) or not steps.is_data(result):
+            guards.trace.forbid_replay(f"it calls {self._name}, whose effect cannot be repeated")
+        return guards.use(guards.adopt(self._step, result))
 
     def _as_callers_own(self, value: Any) -> Any:
         """What an operand stands for outside the trace, where that is up to date."""
@@ -147,12 +150,7 @@ class _Call:
             return external.value
         if (made := self._guards.constructions.get(id(value))) is not None and made.is_unchanged():
             return dispatch.call_on_values(made.call.func, made.call.args, made.call.keywords, self._user)
-        if type(value) not in (tuple, list, dict):
-            return value
-        parts = list(value.values() if type(value) is dict else value)
-        if are_identical(own := [self._as_callers_own(x) for x in parts], parts):
-            return value
-        return dict(zip(value, own, strict=True)) if type(value) is dict else type(value)(own)
+        return with_items_changed(self._as_callers_own, value)
 
     def with_effects(self) -> Any:
         guards = self._guards
@@ -160,7 +158,9 @@ class _Call:
             dispatch.refuse(self._user)
         arrays = [x for x in nested_leaves((self._args, self._kwargs)) if isinstance(x, Tracer) and x.shape]
         given = [guards.memory_of(entry) for x in arrays if (entry := guards.input_behind(x)) is not None]
-        self._begin_with(given)
+        self._begin_effects()
+        if self._barrier is not None:  # the caller's arrays count for it, but do not stand in a step's way
+            self._barrier.watch(given)
         args, kwargs = self._as_callers_own((self._args, self._kwargs))
         operands = dispatch.PlainOperands(args, kwargs, self._user)
         lent = list(nested_parts([*operands.args, *operands.kwargs.values()]))[1:]
@@ -212,13 +212,7 @@ class _Call:
                 guards.trace.forbid_replay(f"it gives {self._name} an array to keep")
                 guards.take_as_input(operand, copy)
 
-    def _begin_with(self, given: list[Any]) -> None:
-        """The caller's arrays count as reached by a barrier, but do not stand in the way of a step."""
-        self._begin_effects()
-        if self._barrier is not None and given:
-            self._barrier.watch(given)
-
-    def observed(self, operands: dispatch.PlainOperands | None, admit: Callable[[Any], Any]) -> Any:
+    def observed(self, operands: dispatch.PlainOperands | None, admit: Admit = dispatch.lift) -> Any:
         """Without `operands`, the function takes tracers as they are, and draws nothing."""
         guards, observer = self._guards, Observer(self._begin_effects, is_builtin=operands is None)
         args, kwargs = (self._args, self._kwargs) if operands is None else (operands.args, operands.kwargs)
@@ -242,18 +236,12 @@ class _Call:
             raise
         if self._step is not None:
             guards.log.note(self._key, result, None)
-        if self._step or self._barrier:
-            return (
-                self._end_effects(result)
-                if operands is None
-                else operands.take_back(result, self._end_effects, as_whole=True)
-            )
         if operands is None:
-            return guards.use(result)
+            return self._end_effects(result) if self._step or self._barrier else guards.use(result)
+        if self._step or self._barrier:
+            return operands.take_back(result, self._end_effects, as_whole=True)
         if drawn := [(x, state) for x, state, stream in states if draws.stream_of(x) != stream]:
-            is_repeatable = not observer.has_called_back and all(
-                are_identical(shallow_state(x), y) for x, y in objects
-            )
+            is_repeatable = not observer.has_called_back and not _have_changed(objects)
             return self._as_draw(result, operands, drawn, is_repeatable)
         self._note_made(result, operands, generators)
         return operands.take_back(result, lambda x: x if self._is_untraced_view(x) else admit(x))
@@ -323,7 +311,7 @@ def call_on_values(
     kwargs: dict[str, Any],
     why: str,
     is_pure: bool,
-    admit: Callable[[Any], Any] = dispatch.lift,
+    admit: Admit = dispatch.lift,
 ) -> Any:
     """`is_pure` says that it may prove to be. `why` it is not traced goes into the error for a gradient."""
     call = _Call(function, args, kwargs, why)
@@ -335,7 +323,7 @@ def call_on_values(
 def call_on_tracers(function: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
     """Run a builtin that takes tracers as they are, but may call the methods of other operands."""
     call = _Call(function, args, kwargs, "it is compiled")
-    return call.with_effects() if call.is_logged else call.observed(None, dispatch.lift)
+    return call.with_effects() if call.is_logged else call.observed(None)
 
 
 def items_of(iterator: Any) -> Iterator[Any]:
@@ -349,8 +337,7 @@ def items_of(iterator: Any) -> Iterator[Any]:
             item = call_on_values(next, (iterator, MISSING), {}, "it is compiled", is_pure=False)
         else:  # the search for what it may reach would take as long as the items that are left
             guards.trace.flow.needs_python()
-            item = next(iterator, MISSING)
-            item = guards.use(guards.adopt(Ref(guards.prologue.variable(item), None, is_argument=True), item))
+            item = guards.adopt_result(next(iterator, MISSING))
         if item is MISSING:
             return
         is_first = False

@@ -48,9 +48,7 @@ class Ledger:
         self.misses: Counter[Cache] = Counter()  # those that the trace has let happen
         self.awaited_keys: set[Hashable] = set()  # of caches, for want of which a path was given up
         self.last_effects: list[LastEffect] = []
-        self.borrowers: dict[
-            int, tuple[object, Tracer, Node]
-        ] = {}  # each shares memory with a copy of an array
+        self.borrowers: dict[int, tuple[object, Tracer, Node]] = {}  # each shares memory with a copy
         self.generators_made: list[weakref.ref[Any]] = []  # those that run traced code
         self.wholly_guarded: set[int] = set()  # objects from outside with a guard on all their contents
         self.given_away: dict[int, Any] = {}  # objects of this call's, which untraced code may have kept
@@ -179,7 +177,7 @@ class Ledger:
         if first is None or second is None:
             return False
         found = bool(test(self.memory_of(first), self.memory_of(second)))
-        self.prologue.require(f"{self.prologue.call(test, first.ref.name, second.ref.name)} == {found}")
+        self.prologue.require("{}({}, {}) == {}", test, first.ref, second.ref, found)
         return found
 
     def pin(self, value: Any) -> None:

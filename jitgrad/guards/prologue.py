@@ -78,7 +78,10 @@ class Prologue:
     def call(self, function: Any, *arguments: str) -> str:
         return f"{self.constant(function)}({', '.join(arguments)})"
 
-    def require(self, condition: str) -> None:
+    def require(self, condition: str, *operands: object) -> None:
+        """Each `{}` in `condition` stands for an operand: a `Ref`, or else a constant."""
+        if operands:
+            condition = condition.format(*(x.name if type(x) is Ref else self.constant(x) for x in operands))
         if condition not in self._required:
             self._required.add(condition)
             self.lines.append(f"if not ({condition}): return {self.constant(Miss(blamed_source()))}")
@@ -87,15 +90,14 @@ class Prologue:
         self._required.clear()
 
     def require_type(self, ref: Ref, value: Any) -> None:
-        self.require(f"type({ref.name}) is {self.constant(type(value))}")
+        self.require("type({}) is {}", ref, type(value))
 
     def require_identity(self, ref: Ref, value: Any) -> None:
         if ref.name != self.constant(value):
-            self.require(f"{ref.name} is {self.constant(value)}")
+            self.require("{} is {}", ref, value)
 
     def require_value(self, ref: Ref, value: Any) -> None:
-        constant = self.constant(value)
-        self.require(f"{ref.name} is {constant} or {self.call(same_value, ref.name, constant)}")
+        self.require("{0} is {1} or {2}({0}, {1})", ref, value, same_value)
 
 
 def same_value(a: Any, b: Any) -> bool:

@@ -119,10 +119,16 @@ class Guards(Ledger):
         if class_member(type(value), "__call__") is functools.partial.__call__:
             return self.register(ref, value, self._adopt_partial(ref, value)).seen
         if is_bound_method(value):
-            prologue.require(f"{ref.name}.__name__ == {prologue.constant(value.__name__)}")
+            prologue.require("{}.__name__ == {}", ref, value.__name__)
             method = getattr(self.use(self._adopt_attribute(ref, value, "__self__")), value.__name__)
             return self.register(ref, value, method).seen if is_atom(value.__self__) else method
         return self._adopt_object(ref, value)
+
+    def adopt_result(self, value: object) -> Any:
+        """What untraced code has given, in a trace that will not be replayed."""
+        self.result_count += 1
+        ref = Ref(self.prologue.variable(value), ("result", self.result_count), is_argument=True)
+        return self.use(self.adopt(ref, value))
 
     def _adopt_attribute(self, ref: Ref, owner: Any, name: str) -> Any:
         value = getattr(owner, name)
@@ -137,9 +143,7 @@ class Guards(Ledger):
                 return value
             frozen = np.array(value)
             frozen.flags.writeable = False
-            self.prologue.require(
-                self.prologue.call(_same_array, ref.name, self.prologue.constant(np.array(value)))
-            )
+            self.prologue.require("{}({}, {})", _same_array, ref, np.array(value))
             return frozen
         if ref.path in self.history.overlapping and (view := self._as_view(ref, value)) is not None:
             return view
@@ -162,8 +166,7 @@ class Guards(Ledger):
         whole = self.adopt(
             prologue.read(ref, "base", prologue.call(overlap.owner_of, ref.name), owner), owner
         )
-        placement = prologue.constant(overlap.placement_of(array))
-        prologue.require(f"{prologue.call(overlap.placement_of, ref.name)} == {placement}")
+        prologue.require("{}({}) == {}", overlap.placement_of, ref, overlap.placement_of(array))
         return overlap.view_at(whole, array)
 
     def _adopt_objects(self, ref: Ref, array: Any) -> Any:
@@ -182,9 +185,7 @@ class Guards(Ledger):
         for name, item in getattr(value, "__dict__", {}).items():
             ref = self.prologue.read_attribute(external.ref, name, item)
             if isinstance(item, np.ndarray):
-                self.prologue.require(
-                    self.prologue.call(_same_array, ref.name, self.prologue.constant(item.copy()))
-                )
+                self.prologue.require("{}({}, {})", _same_array, ref, item.copy())
             elif isinstance(item, ATOMS):
                 self.prologue.require_value(ref, item)
             elif not isinstance(item, types.MethodType):
@@ -230,9 +231,9 @@ class Guards(Ledger):
         """The keys of a dict or the members of a set. Numbers among them stay plain, to be hashed."""
         prologue, keys = self.prologue, list(container)
         if all(type(key) is str for key in keys):
-            prologue.require(f"[*{ref.name}] == {prologue.constant(keys)}")
+            prologue.require("[*{}] == {}", ref, keys)
         elif all(map(is_atom, nested_leaves(keys))):
-            prologue.require(prologue.call(_same_atoms, f"[*{ref.name}]", prologue.constant(keys)))
+            prologue.require("{}([*{}], {})", _same_atoms, ref, keys)
         else:
             refs = prologue.unpack(ref._replace(path=(ref.path, "keys")), ref.name, keys)
             for place, (key_ref, key) in enumerate(zip(refs, keys, strict=True)):
@@ -333,8 +334,8 @@ class Guards(Ledger):
 
     def _guard_definition(self, ref: Ref, function: types.FunctionType) -> None:
         """A lambda in a loop is a new object in each call, but it is the same function of other cells."""
-        self.prologue.require(f"{ref.name}.__code__ is {self.prologue.constant(function.__code__)}")
-        self.prologue.require(f"{ref.name}.__globals__ is {self.prologue.constant(function.__globals__)}")
+        self.prologue.require("{}.__code__ is {}", ref, function.__code__)
+        self.prologue.require("{}.__globals__ is {}", ref, function.__globals__)
         if function.__closure__:
             cells = list(function.__closure__)
             for pair in zip(self.prologue.unpack(ref, f"{ref.name}.__closure__", cells), cells, strict=True):
@@ -354,9 +355,7 @@ class Guards(Ledger):
         if name not in owner.reads:
             value = getattr(owner.value, name, MISSING)
             if value is MISSING:
-                self.prologue.require(
-                    f"not {self.prologue.call(hasattr, owner.ref.name, self.prologue.constant(name))}"
-                )
+                self.prologue.require("not hasattr({}, {})", owner.ref, name)
                 return MISSING
             owner.reads[name] = self.adopt(self.prologue.read_attribute(owner.ref, name, value), value)
         return owner.reads[name]
@@ -407,6 +406,11 @@ class Guards(Ledger):
         unread = self.unread[id(external.value)] = Unread(self, external, read)
         self.trace.flow.debts.append(unread.avoid)
         return unread
+
+    def items_of(self, value: Any) -> Any:
+        """`use`, for a container of any subclass."""
+        external = self.externals.get(id(value))
+        return self.shadow_of(external) if external and container_base(type(value)) else value
 
     def shadow_of(self, external: External) -> Any:
         """The built-in container that holds, in the trace, the items of one from outside."""

@@ -90,8 +90,9 @@ def begin_step(guards: Guards, key: Hashable, operands: str) -> Ref:
     for entry in guards.inputs:
         if is_array(entry.value):  # else the program would check these, too late
             prologue.require_type(entry.ref, entry.value)
-            form = prologue.constant((entry.value.shape, entry.value.dtype))
-            prologue.require(f"({entry.ref.name}.shape, {entry.ref.name}.dtype) == {form}")
+            prologue.require(
+                "({0}.shape, {0}.dtype) == {1}", entry.ref, (entry.value.shape, entry.value.dtype)
+            )
     guards.require_pinned()
     guards.step_count += 1
     ref = Ref(prologue.variable(None), ("step", guards.step_count), is_argument=True)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
@@ -46,3 +47,11 @@ def map_nested(change: Callable[[Any], object], value: Any) -> Any:
     if cls is dict:
         return dict(zip(value, changed, strict=True))
     return changed if cls is list else slice(*changed) if cls is slice else tuple.__new__(cls, changed)
+
+
+def with_items_changed(change: Callable[[Any], object], value: Any) -> Any:
+    """`change` applied to the items of a plain tuple, list or dict. If none changes, `value` itself."""
+    items = list(value.values() if type(value) is dict else value if type(value) in (tuple, list) else ())
+    if all(map(operator.is_, changed := list(map(change, items)), items)):
+        return value
+    return dict(zip(value, changed, strict=True)) if type(value) is dict else type(value)(changed)

@@ -758,6 +758,47 @@ def weak_key_that_the_call_has_made():
     return f, lambda: len(table)
 
 
+@case
+def class_assigned_in_an_arm_that_is_not_taken():
+    doubled = type("Doubled", (Box,), {"scale": 2.0})
+
+    def f(x):
+        made = Box(1.0)
+        for k in range(11):
+            if k * x[0] > 9:
+                made.__class__ = doubled
+        return x[0] * getattr(made, "scale", 1.0)
+
+    return f, nothing
+
+
+@case
+def cache_whose_miss_goes_through_a_metaclass():
+    class Counting(type):
+        def __call__(cls):
+            cls.made += 1
+
+    kind = Counting("Kind", (), {"made": 0})
+    make = functools.cache(lambda: kind())
+
+    def f(x):
+        kind()
+        make()
+        return x[0]
+
+    return f, lambda: make.cache_clear() or kind.made
+
+
+@case
+def dispatch_in_an_arm_that_is_not_taken():
+    weight = functools.singledispatch(lambda thing: 1.0)
+
+    def f(x):
+        return sum(weight(x[0]) if k * x[0] > 9 else x[1] for k in range(11))
+
+    return f, lambda: len(weight._clear_cache.__self__)
+
+
 def history(make, transform):
     f, between = make()
     f = transform(f)

@@ -7,6 +7,7 @@ and the causes of refusals and slow paths.
 import argparse
 import collections
 import faulthandler
+import gc
 import itertools
 import os
 import signal
@@ -128,6 +129,8 @@ def search(options, folder):
     for number, program in chosen_programs(options):
         if time.monotonic() > deadline:
             break
+        gc.collect()
+        gc.freeze()  # or each full collection would walk through all of pandas and SciPy
         title = f"# --seed {options.seed} --only {number}"
         is_compiled = bool(options.compiled) and (number + 1) % options.compiled == 0
         if options.show:
