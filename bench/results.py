@@ -83,8 +83,6 @@ def summary(comparisons: list[Comparison]) -> str:
 
 
 def table(comparisons: list[Comparison]) -> str:
-    """A Markdown table that also reads well in a terminal."""
-
     def cell(outcome: Outcome) -> str:
         if isinstance(outcome, str):
             return outcome
@@ -94,7 +92,12 @@ def table(comparisons: list[Comparison]) -> str:
     for row in comparisons:
         error = "" if row.error is None else f"{row.error:.0e}"
         rows.append([row.workload.name, *map(cell, row.outcomes.values()), error, row.verdict])
+    return markdown(rows)
+
+
+def markdown(rows: list[list[str]]) -> str:
+    """A table, with its heads in the first row, that also reads well in a terminal."""
     first, *widths = (max(map(len, column)) for column in zip(*rows, strict=True))
-    rows.insert(1, ["-" * first, *("-" * (width - 1) + ":" for width in widths)])
+    rows = [rows[0], ["-" * first, *("-" * (width - 1) + ":" for width in widths)], *rows[1:]]
     lines = (" | ".join([name.ljust(first), *map(str.rjust, cells, widths)]) for name, *cells in rows)
     return "\n".join(f"| {line} |" for line in lines)

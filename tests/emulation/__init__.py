@@ -30,6 +30,6 @@ def stalled():
     """A context in which emulated kernels seem to take for ever, until the host waits for them."""
     if has_gpu():
         return contextlib.nullcontext()
-    from . import cuda_api
+    from . import streams
 
-    return cuda_api.stalled()
+    return streams.stalled()

@@ -8,7 +8,8 @@ from types import SimpleNamespace
 
 import numpy as np
 
-from .cuda_api import Device, MemoryPointer, UnownedMemory, alloc, current
+from .cuda_api import Device, MemoryPointer, UnownedMemory, alloc
+from .streams import current, wait
 
 
 def _read_names():
@@ -62,6 +63,7 @@ class ndarray:
         return 2, self._device
 
     def get(self, stream=None, order="C"):
+        wait()
         return self._host.copy(order)
 
     def set(self, arr, stream=None):

@@ -1,15 +1,13 @@
-"""The stand-in's `cupy.cuda`: memory, devices, streams, NVRTC and the driver. All work is done at once."""
+"""The stand-in's `cupy.cuda`: memory, devices, streams, NVRTC and the driver."""
 
 import ctypes
-import itertools
 import mmap
-import threading
 import weakref
-from contextlib import contextmanager
 from types import SimpleNamespace
 from typing import ClassVar
 
 from . import libraries, toolchain
+from .streams import CUDARuntimeError, Stream, current, enqueue, get_current_stream, wait
 
 GARBAGE = 0xFB  # huge as a float, negative as an integer
 DEVICES = 2
@@ -29,24 +27,12 @@ _protect = ctypes.CDLL(None).mprotect
 _protect.argtypes = [ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int]
 
 
-class CUDARuntimeError(RuntimeError):
-    pass
-
-
 class CUDADriverError(RuntimeError):
     pass
 
 
 class NVRTCError(RuntimeError):
     pass
-
-
-class _Current(threading.local):
-    def __init__(self):
-        self.device, self.devices, self.streams, self.queue = 0, [], [], None
-
-
-current = _Current()
 
 
 class Device:
@@ -84,30 +70,6 @@ class Device:
         pass
 
 
-class Stream:
-    _handles = itertools.count(16)
-
-    def __init__(self, null=False, non_blocking=False):
-        self.ptr = 0 if null else next(self._handles)
-
-    def __enter__(self):
-        current.streams.append(self)
-        return self
-
-    def __exit__(self, *error):
-        current.streams.pop()
-
-    def synchronize(self):
-        pass
-
-
-Stream.null = Stream(null=True)
-
-
-def get_current_stream(device_id=-1):
-    return current.streams[-1] if current.streams else Stream.null
-
-
 class UnownedMemory:
     def __init__(self, ptr, size, owner, device_id=-1):
         self.ptr, self.size, self.owner = ptr, size, owner
@@ -127,7 +89,7 @@ def alloc(size):
     usable = size + -size % page
     block = mmap.mmap(-1, usable + 2 * page, mmap.MAP_PRIVATE)
     start = ctypes.addressof(ctypes.c_char.from_buffer(block)) + page
-    ctypes.memset(start, GARBAGE, usable)
+    ctypes.memset(start, GARBAGE, 0 if current.is_dry else usable)
     for guard in (start - page, start + usable):
         _protect(guard, page, 0)
     return MemoryPointer(UnownedMemory(start + (usable - size) // 16 * 16, size, block), 0)
@@ -153,55 +115,48 @@ class Module:
         return Function(self, name)
 
 
-def _launch(*arguments):
-    if current.queue is None:
-        _run(*arguments)
-    else:
-        current.queue.append(arguments)
-
-
-def _synchronise(stream):
-    while current.queue:
-        _run(*current.queue.pop(0))
-
-
-@contextmanager
-def stalled():
-    """Kernels start only when the host waits for them, and until then the stream is busy."""
-    current.queue = []
-    try:
-        yield
-    finally:
-        current.queue = None
-
-
-def _run(
+def _launch(
     handle, blocks, grid_y, grid_z, threads, block_y, block_z, shared_bytes, stream, table, extra, resident=1
 ):
     function = Function.loaded[handle]
     needs = function.needs
     assert (grid_y, grid_z, block_y, block_z, extra) == (1, 1, 1, 1, 0), "only .x is emulated"
-    assert stream == get_current_stream().ptr, "a launch on another stream than the current one"
+
+    def report(fault):
+        if fault:
+            raise CUDADriverError(f"{function.symbol}: {fault}")
+
     if function.module.device != current.device:
-        fault = "the function belongs to another device"
-    elif not 0 < blocks < 2**31 or not 0 < threads <= needs["max_threads"]:
-        fault = f"cannot launch {blocks} blocks of {threads} threads"
-    elif shared_bytes > needs["dynamic_shared"]:
-        fault = f"{shared_bytes} bytes of dynamic shared memory are more than it is allowed"
-    elif -(-needs["registers"] // 8) * 8 * -(-threads // 128) * 128 > 65536:
-        fault = f"{threads} threads of {needs['registers']} registers do not fit in a multiprocessor"
-    else:
-        packed = ctypes.c_void_p.from_address(table).value
-        fault = function.module.library.launch(
-            function.symbol, packed, blocks, threads, shared_bytes, resident
-        )
-    if fault:
-        raise CUDADriverError(f"{function.symbol}: {fault}")
+        report("the function belongs to another device")
+    if not 0 < blocks < 2**31 or not 0 < threads <= needs["max_threads"]:
+        report(f"cannot launch {blocks} blocks of {threads} threads")
+    if shared_bytes > needs["dynamic_shared"]:
+        report(f"{shared_bytes} bytes of dynamic shared memory are more than it is allowed")
+    if -(-needs["registers"] // 8) * 8 * -(-threads // 128) * 128 > 65536:
+        report(f"{threads} threads of {needs['registers']} registers do not fit in a multiprocessor")
+    packed = ctypes.string_at(ctypes.c_void_p.from_address(table).value, needs["argument_bytes"])
+
+    def run():
+        current.tally.kernels.append(needs)
+        if not current.is_dry:
+            report(
+                function.module.library.launch(
+                    function.symbol, packed, blocks, threads, shared_bytes, resident
+                )
+            )
+
+    enqueue(stream, run)
 
 
 def _launch_cooperatively(handle, blocks, *rest):
     assert 0 < blocks <= ATTRIBUTES["MultiProcessorCount"], "more blocks than are resident"
     _launch(handle, blocks, *rest, 0, blocks)
+
+
+def _copy(target, source, size, kind, stream):
+    if kind == runtime.memcpyHostToDevice:  # pageable memory is read before the call returns
+        source = ctypes.string_at(source, size)
+    enqueue(stream, lambda: ctypes.memmove(target, source, size))
 
 
 def _set_attribute(handle, attribute, value):
@@ -232,9 +187,11 @@ runtime = SimpleNamespace(
     getDeviceCount=lambda: DEVICES,
     getDevice=lambda: current.device,
     setDevice=lambda device: setattr(current, "device", device),
-    memcpyAsync=lambda target, source, size, kind, stream: ctypes.memmove(target, source, size),
-    memsetAsync=lambda target, value, size, stream: ctypes.memset(target, value, size),
-    streamSynchronize=_synchronise,
+    memcpyAsync=_copy,
+    memsetAsync=lambda target, value, size, stream: enqueue(
+        stream, lambda: ctypes.memset(target, value, size)
+    ),
+    streamSynchronize=wait,
     streamQuery=lambda stream: 600 if current.queue else 0,
     deviceSynchronize=lambda: None,
 )

@@ -9,6 +9,8 @@ from types import SimpleNamespace
 
 import numpy as np
 
+from .streams import current, enqueue, get_current_stream
+
 CUBLAS_HANDLE, CUSOLVER_HANDLE, WORK = 101, 102, 7
 
 
@@ -87,8 +89,10 @@ def getrf_bufferSize(dtype, m, n, a, lda):
 def _library(own_handle, *functions):
     def call(function, dtype, handle, *arguments):
         assert handle == own_handle and all(isinstance(x, int) for x in arguments)
-        with np.errstate(all="ignore"):
+        if function.__name__.endswith("bufferSize"):
             return function(dtype, *arguments)
+        quietly = np.errstate(all="ignore")(function)
+        return enqueue(get_current_stream().ptr, lambda: current.is_dry or quietly(dtype, *arguments))
 
     kinds = {"s": np.float32, "d": np.float64}.items()
     return SimpleNamespace(

@@ -89,10 +89,12 @@ def resources(source, headers, options):
 
     kernels = {}
     for symbol, declaration in re.findall(r"\.entry (\w+)\(([^{]*)\{", ptx):
-        usage = re.search(rf"entry function '{symbol}'.*?(Used [^\n]*)", log, re.DOTALL)[1]
+        usage = re.search(rf"entry function '{symbol}'(.*?Used [^\n]*)", log, re.DOTALL)[1]
         kernels[symbol] = {
             "registers": number(r"(\d+) registers", usage, 0),
+            "spilled": number(r"(\d+) bytes spill stores", usage, 0),
             "static_shared": number(r"(\d+) bytes smem", usage, 0),
+            "argument_bytes": number(r"_param_0\[(\d+)\]", declaration, 8),
             "max_threads": number(r"\.maxntid (\d+)", declaration, 1024),
         }
     return kernels
