@@ -103,7 +103,7 @@ def counted(workload: Workload, size: str, emulator: Any) -> list[str]:
             lambda x: cupy.empty(x.shape, setting.dtype if x.dtype.kind == "f" else x.dtype),
             (parameters, *data),
         )
-        for _ in range(4):
+        for _ in range(10):
             with emulator.counting() as tally:
                 function(*arguments)
         plan = jitgrad.explain(function, *arguments).program.plan

@@ -98,6 +98,11 @@ template <class S> JG_DEVICE void report_failure(const S& s) {
   if (threadIdx.x == 0 && s.template get<1, int>(0)(0, 0)) s.template get<0, bool>(0)(0, 0) = true;
 }
 
+// Sets the flag unless the option says rightly whether the first pivot is CHOLESKY, the only negative one.
+template <class S> JG_DEVICE void expect_cholesky(const S& s) {
+  if (threadIdx.x == 0 && (s.template get<0, int>(0)(0, 0) < 0) != s.option) s.template get<1, int>(0)(0, 0) = 1;
+}
+
 // Writes the sign and the logarithm, which are stacks 2 and 3, from LU factors with pivots counted from `base`.
 template <class S, class Factors>
 JG_DEVICE void determinant(const S& s, Long item, Factors factors, Matrix<int> pivots, int base) {

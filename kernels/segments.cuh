@@ -7,7 +7,8 @@
 // The plan is reused from call to call. Since `order` is a permutation, finding each entry's key to be the slot
 // that it is folded into proves that no key has changed, without a copy of the keys to compare with.
 //
-// The module that includes this defines Key, Value, Index, LONGEST, COLUMNS (a divisor of the width) and `combine`.
+// The module that includes this defines Key, Value, Index, LONGEST, COLUMNS (a divisor of the width) and `combine`,
+// and KEY_STEP, the stride of the keys, and IS_DENSE, whether an entry's values are neighbours.
 #pragma once
 
 #define FOR_EACH(i, count) \
@@ -46,7 +47,7 @@ struct Fold {
   const Value* values;
   Value *out, *partial;
   int* changed;
-  long long count, width;
+  long long count, width, down, across;  // the last two are the strides of `values`
   Value identity;
 };
 
@@ -55,8 +56,8 @@ __device__ __forceinline__ Index rank_of(Key key, long long slots) { return key 
 extern "C" __global__ void classify(Classify a) {
   bool descends = false;
   FOR_EACH(i, a.n) {
-    Index rank = a.ranks[i] = rank_of(a.keys[i], a.slots);
-    descends |= i > 0 && rank < rank_of(a.keys[i - 1], a.slots);
+    Index rank = a.ranks[i] = rank_of(a.keys[i * KEY_STEP], a.slots);
+    descends |= i > 0 && rank < rank_of(a.keys[(i - 1) * KEY_STEP], a.slots);
   }
   if (descends) *a.unsorted = 1;
 }
@@ -85,7 +86,7 @@ extern "C" __global__ void bound(Bound a) {
 
 // Folds COLUMNS columns of a piece, from `column` on, into `row`. Says whether a key was not the piece's slot.
 template <bool VERIFY> __device__ __forceinline__ bool fold(const Fold& a, Piece piece, Index column, Value* row) {
-  const Index width = a.width;
+  const Index down = a.down, across = IS_DENSE ? 1 : a.across;
   Key difference = 0;
   Value totals[COLUMNS];
   UNROLLED(c, COLUMNS) totals[c] = a.identity;
@@ -96,10 +97,10 @@ template <bool VERIFY> __device__ __forceinline__ bool fold(const Fold& a, Piece
     UNROLLED(k, BATCH) entries[k] = base + k * piece.step < piece.end ? base + k * piece.step : base;
     if (a.order) UNROLLED(k, BATCH) entries[k] = a.order[entries[k]];
     UNROLLED(k, BATCH) {
-      const Value* entry = a.values + (entries[k] * width + column);
-      UNROLLED(c, COLUMNS) terms[k][c] = entry[c];
+      const Value* entry = a.values + (entries[k] * down + column * across);
+      UNROLLED(c, COLUMNS) terms[k][c] = entry[c * across];
     }
-    if (VERIFY) UNROLLED(k, BATCH) difference |= a.keys[entries[k]] ^ Key(piece.slot);
+    if (VERIFY) UNROLLED(k, BATCH) difference |= a.keys[entries[k] * KEY_STEP] ^ Key(piece.slot);
     UNROLLED(c, COLUMNS) {
       Value sum = a.identity;
       UNROLLED(k, BATCH) sum = base + k * piece.step < piece.end ? combine(sum, terms[k][c]) : sum;
@@ -119,7 +120,7 @@ extern "C" __global__ void FOLD_BOUNDS fold_slots(Fold a) {
     if (end - first > LONGEST) continue;
     changed |= fold<true>(a, {first, end, 1, slot, -1}, i % per_row * COLUMNS, a.out + slot * width);
   }
-  FOR_EACH(position, dropped) changed |= rank_of(a.keys[a.order ? a.order[position] : position], a.count) >= 0;
+  FOR_EACH(position, dropped) changed |= rank_of(a.keys[(a.order ? a.order[position] : position) * KEY_STEP], a.count) >= 0;
   if (changed) *a.changed = 1;
 }
 

@@ -29,9 +29,6 @@ class Routine:
     whichever holds the operands; these may have any strides and must be left as they are. It never
     raises on account of values: it reports failure in a result, for a check to raise.
 
-    If it `keeps_state`, a back end may also pass `state`: a dict, empty at first, that belongs to one call
-    site of one program, and to one thread and stream. What it holds may change speed, never results.
-
     Its derivative is stated once, for every mode and order, in nodes:
 
     tangents:   `(site, *operand tangents) ->` a tangent, or `None`, for each result. An operand that is
@@ -60,7 +57,6 @@ class Routine:
     tangents: Callable[..., Sequence[Node | None]] | None = None
     transpose: Callable[[Site, Node], Node] | None = None
     reach: Callable[[Site, Node], Node] | None = None
-    keeps_state: bool = False
     feeds: Callable[[Site, Node], Node] | None = None
     cotangents: Callable[..., Sequence[Node | None]] | None = None
     batching: Literal["stacked", "columns"] | None = None

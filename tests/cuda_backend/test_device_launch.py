@@ -138,17 +138,16 @@ def test_a_failed_check_raises_and_the_next_call_works(cupy):
     assert run(2**63) is None
 
 
-def test_library_calls_get_views_state_and_full_precision(cupy):
+def test_library_calls_get_views_and_full_precision(cupy):
     settings, seen = cupy._core._routines_linalg, []
 
-    def product(xp, out, a, b, *, factor, state):
-        state["calls"] = state.get("calls", 0) + 1
-        seen.append((state["calls"], settings.get_compute_type("f")))
+    def product(xp, out, a, b, *, factor):
+        seen.append(settings.get_compute_type("f"))
         out[0][...] = factor * (a @ b)
 
     x, y = allocate((3, 3), F32), allocate((2, 2), F32)
     a, b = x._replace(shape=(2, 3), offset=3), x._replace(shape=(3, 2), strides=(-1, 3), offset=2)
-    invocation = Invocation(Routine("product", product, keeps_state=True), (("factor", 2),), ())
+    invocation = Invocation(Routine("product", product), (("factor", 2),), ())
     run = program((x,), (y,), [LibraryCall(invocation, (a, b), (y,)) for _ in range(2)])
     host, before = np.arange(9, dtype=F32).reshape(3, 3), settings.get_compute_type("f")
     settings.set_compute_type("f", settings.COMPUTE_TYPE_TF32)
@@ -158,7 +157,7 @@ def test_library_calls_get_views_state_and_full_precision(cupy):
         assert settings.get_compute_type("f") == settings.COMPUTE_TYPE_TF32
     finally:
         settings.set_compute_type("f", before)
-    assert seen == [(calls, settings.COMPUTE_TYPE_DEFAULT) for calls in (1, 1, 2, 2)]
+    assert seen == [settings.COMPUTE_TYPE_DEFAULT] * 4
 
 
 def test_threads_and_streams_do_not_mix(cupy):

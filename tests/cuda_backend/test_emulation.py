@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 from jitgrad.backends.cuda.kernel_step import DeviceKernel, launch_step
+from jitgrad.backends.cuda.work import STREAM
 
 emulated_only = pytest.mark.skipif(emulation.has_gpu(), reason="a real GPU would hang or lose its context")
 
@@ -67,7 +68,7 @@ extern "C" __global__ void passing(Together a) {
 def run(cupy, symbol, which=0, threads=64, blocks=1):
     out = cupy.asarray(np.zeros((64, 12), np.int32))
     kernel = DeviceKernel(symbol, ("out",), struct.pack("q", which), blocks, threads, 16, blocks > 1)
-    launch_step(SOURCE, kernel, cupy.cuda.get_current_stream().ptr)({"out": out.data.ptr})
+    launch_step(SOURCE, kernel).run({"out": out.data.ptr, STREAM: cupy.cuda.get_current_stream().ptr})
     return out.get()
 
 

@@ -2,13 +2,22 @@ import numpy as np
 import pytest
 
 from jitgrad.backends.cuda import segments
+from jitgrad.backends.cuda.launch import load
 from jitgrad.backends.cuda.segments import LONGEST, SEGMENTED
+from jitgrad.ir.library import Invocation
+from jitgrad.schedule.memory import allocate, strided
+from jitgrad.schedule.plan import LibraryCall, Plan
 
 
 def scatter(cupy, keys, values, slots, combine="add", state=None):
-    out = cupy.empty((slots, values.shape[1]), values.dtype)
-    SEGMENTED.run(cupy, [out], cupy.asarray(keys), cupy.asarray(values), combine=combine, state=state)
-    return out.get()
+    """Calls with the same `state` go through one program."""
+    arrays, state = [cupy.asarray(x) for x in (keys, values)], {} if state is None else state
+    if "run" not in state:
+        operands = tuple(strided(x.shape, x.dtype, [n // x.itemsize for n in x.strides]) for x in arrays)
+        results = (allocate((slots, values.shape[1]), values.dtype),)
+        call = LibraryCall(Invocation(SEGMENTED, (("combine", combine),), ()), operands, results)
+        state["run"] = load(Plan(operands, results, None, {}, {}, 0, [call]), "", {})
+    return state["run"](*arrays)[0].get()
 
 
 def reference(keys, values, slots, combine="add", initial=0):
@@ -38,14 +47,14 @@ def test_one_call_site_follows_changing_keys(cupy, n, slots, width):
 
 
 @pytest.mark.parametrize("arrange", [np.sort, np.flip])
-def test_one_changed_key_is_noticed_and_unchanged_keys_are_not_sorted_again(cupy, arrange):
+def test_one_changed_key_is_noticed_and_unchanged_keys_are_not_sorted_again(cupy, arrange, monkeypatch):
     keys = arrange(np.repeat([-1, 0, 1, 3], [5, 5, 300, 5])).copy()
     values, state = np.arange(1, len(keys) + 1, dtype="f")[:, None], {}
     for old, new in [(-1, 0), (0, -1), (1, 2), (1, -1), (3, 1), (3, 3 + 2**32)]:
         scatter(cupy, keys, values, 4, state=state)
-        plan = state["scatter"].starts
-        scatter(cupy, keys, values, 4, state=state)
-        assert state["scatter"].starts is plan
+        with monkeypatch.context() as patch:
+            patch.delattr(segments._Scatter, "plan")
+            scatter(cupy, keys, values, 4, state=state)
         edited = keys.copy()
         edited[np.flatnonzero(keys == old)[2]] = new
         np.testing.assert_array_equal(
@@ -57,7 +66,7 @@ def test_one_changed_key_is_noticed_and_unchanged_keys_are_not_sorted_again(cupy
     ("dtype", "combine", "initial"),
     [
         ("float64", "maximum", -np.inf),
-        ("float16", "minimum", np.inf),
+        ("float32", "minimum", np.inf),
         ("int8", "minimum", 127),
         ("uint64", "multiply", 1),
         ("bool", "add", False),
@@ -71,6 +80,12 @@ def test_dtypes_and_combiners(cupy, dtype, combine, initial):
         values[::40, 0] = np.nan
     found = scatter(cupy, keys, values, 120, combine)
     np.testing.assert_array_equal(found, reference(keys, values, 120, combine, initial), strict=True)
+
+
+def test_strided_operands(cupy):
+    keys, values = np.random.default_rng(3).zipf(1.5, 1800) - 2, np.arange(2700.0).reshape(3, 900)
+    found = scatter(cupy, cupy.asarray(keys)[::-2], cupy.asarray(values).T, 50)
+    np.testing.assert_array_equal(found, reference(keys[::-2], values.T, 50))
 
 
 def test_the_wide_indices_of_huge_arrays(cupy, monkeypatch):

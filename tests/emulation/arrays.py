@@ -9,7 +9,7 @@ from types import SimpleNamespace
 import numpy as np
 
 from .cuda_api import Device, MemoryPointer, UnownedMemory, alloc
-from .streams import current, wait
+from .streams import current, refuse_in_capture, wait
 
 
 def _read_names():
@@ -106,6 +106,7 @@ _OPERANDS = (ndarray, np.ndarray, np.generic, int, float, complex)
 
 def unwrap(x, allow_host=False):
     if isinstance(x, ndarray):
+        refuse_in_capture("an operation of CuPy's")  # which this one would not replay
         return x._host
     if isinstance(x, np.ndarray) and not allow_host:
         raise TypeError("Unsupported type <class 'numpy.ndarray'>")

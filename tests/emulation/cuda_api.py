@@ -7,7 +7,7 @@ from types import SimpleNamespace
 from typing import ClassVar
 
 from . import libraries, toolchain
-from .streams import CUDARuntimeError, Stream, current, enqueue, get_current_stream, wait
+from .streams import CUDARuntimeError, Stream, current, enqueue, get_current_stream, refuse_in_capture, wait
 
 GARBAGE = 0xFB  # huge as a float, negative as an integer
 DEVICES = 2
@@ -90,6 +90,8 @@ def alloc(size):
     block = mmap.mmap(-1, usable + 2 * page, mmap.MAP_PRIVATE)
     start = ctypes.addressof(ctypes.c_char.from_buffer(block)) + page
     ctypes.memset(start, GARBAGE, 0 if current.is_dry else usable)
+    if (graph := get_current_stream().capture) is not None:
+        graph.allocated.append(weakref.ref(block))
     for guard in (start - page, start + usable):
         _protect(guard, page, 0)
     return MemoryPointer(UnownedMemory(start + (usable - size) // 16 * 16, size, block), 0)
@@ -109,6 +111,7 @@ class Function:
 
 class Module:
     def load(self, image):
+        refuse_in_capture("loading a module")
         self.library, self.device = toolchain.Library(image), current.device
 
     def get_function(self, name):
@@ -155,6 +158,7 @@ def _launch_cooperatively(handle, blocks, *rest):
 
 def _copy(target, source, size, kind, stream):
     if kind == runtime.memcpyHostToDevice:  # pageable memory is read before the call returns
+        refuse_in_capture("a copy from pageable memory")
         source = ctypes.string_at(source, size)
     enqueue(stream, lambda: ctypes.memmove(target, source, size))
 
@@ -192,6 +196,7 @@ runtime = SimpleNamespace(
         stream, lambda: ctypes.memset(target, value, size)
     ),
     streamSynchronize=wait,
+    streamIsCapturing=lambda stream: get_current_stream().capture is not None,
     streamQuery=lambda stream: 600 if current.queue else 0,
     deviceSynchronize=lambda: None,
 )
@@ -224,7 +229,6 @@ NAMES = {
     "UnownedMemory": UnownedMemory,
     "alloc": alloc,
     "alloc_pinned_memory": alloc,
-    "cublas": libraries.cublas,
     "cusolver": libraries.cusolver,
     "driver": driver,
     "get_current_stream": get_current_stream,

@@ -1,4 +1,4 @@
-"""The stand-in's `cupy.cuda.cublas` and `cupy.cuda.cusolver`: the calls that jitgrad makes, by SciPy.
+"""The stand-in's `nvmath.bindings.cublas` and `cupy.cuda.cusolver`: the calls that jitgrad makes, by SciPy.
 
 Matrices are addresses of columns, as in the real libraries, and each call checks its leading dimensions.
 """
@@ -9,7 +9,7 @@ from types import SimpleNamespace
 
 import numpy as np
 
-from .streams import current, enqueue, get_current_stream
+from .streams import current, enqueue, get_current_stream, refuse_in_capture
 
 CUBLAS_HANDLE, CUSOLVER_HANDLE, WORK = 101, 102, 7
 
@@ -40,7 +40,7 @@ def gemm(dtype, transa, transb, m, n, k, alpha, a, lda, b, ldb, beta, c, ldc):
     result[...] = product + beta * result if beta else product
 
 
-def gemmStridedBatched(dtype, ta, tb, m, n, k, alpha, a, lda, sa, b, ldb, sb, beta, c, ldc, sc, count):
+def gemm_strided_batched(dtype, ta, tb, m, n, k, alpha, a, lda, sa, b, ldb, sb, beta, c, ldc, sc, count):
     assert min(sa, sb) >= 0 and sc >= m * n
     for i in range(0, count * np.dtype(dtype).itemsize, np.dtype(dtype).itemsize):
         gemm(dtype, ta, tb, m, n, k, alpha, a + i * sa, lda, b + i * sb, ldb, beta, c + i * sc, ldc)
@@ -86,23 +86,51 @@ def getrf_bufferSize(dtype, m, n, a, lda):
     return WORK
 
 
-def _library(own_handle, *functions):
-    def call(function, dtype, handle, *arguments):
-        assert handle == own_handle and all(isinstance(x, int) for x in arguments)
-        if function.__name__.endswith("bufferSize"):
-            return function(dtype, *arguments)
-        quietly = np.errstate(all="ignore")(function)
-        return enqueue(get_current_stream().ptr, lambda: current.is_dry or quietly(dtype, *arguments))
+def _queued(function, dtype, stream, arguments):
+    assert all(isinstance(x, int) for x in arguments)
+    quietly = np.errstate(all="ignore")(function)
+    enqueue(stream, lambda: current.is_dry or quietly(dtype, *arguments))
 
+
+def set_stream(handle, stream):
+    current.blas_stream, current.blas_workspace = stream, None
+
+
+def set_workspace(handle, address, size):
+    assert size >= 16 << 10, "cuBLAS may fail with so small a workspace"
+    current.blas_workspace = address, size
+
+
+def _blas(function, dtype, handle, *arguments):
+    """It spoils its workspace, and would allocate one for each graph if it had none."""
+    assert handle == CUBLAS_HANDLE
+    if (workspace := current.blas_workspace) is None:
+        refuse_in_capture("cuBLAS without a workspace")
+
+    def spoiling(*arguments):
+        if workspace:
+            _vector(np.uint8, *workspace)[:] = 0xFB
+        function(*arguments)
+
+    _queued(spoiling, dtype, current.blas_stream, arguments)
+
+
+def _solver(function, dtype, handle, *arguments):
+    assert handle == CUSOLVER_HANDLE
+    refuse_in_capture("cuSOLVER")
+    if function.__name__.endswith("bufferSize"):
+        return function(dtype, *arguments)
+    return _queued(function, dtype, get_current_stream().ptr, arguments)
+
+
+def _typed(call, *functions):
     kinds = {"s": np.float32, "d": np.float64}.items()
-    return SimpleNamespace(
-        **{
-            letter + f.__name__: functools.partial(call, f, dtype)
-            for f in functions
-            for letter, dtype in kinds
-        }
-    )
+    return {
+        letter + f.__name__: functools.partial(call, f, dtype) for f in functions for letter, dtype in kinds
+    }
 
 
-cublas = _library(CUBLAS_HANDLE, gemm, gemmStridedBatched, trsm)
-cusolver = _library(CUSOLVER_HANDLE, potrf, getrf, getrs, potrf_bufferSize, getrf_bufferSize)
+CUBLAS = {"set_stream": set_stream, "set_workspace": set_workspace} | _typed(
+    _blas, gemm, gemm_strided_batched, trsm
+)
+cusolver = SimpleNamespace(**_typed(_solver, potrf, getrf, getrs, potrf_bufferSize, getrf_bufferSize))

@@ -11,7 +11,7 @@ from types import ModuleType, SimpleNamespace
 
 import numpy as np
 
-from . import arrays, cuda_api, sparse, toolchain
+from . import arrays, cuda_api, libraries, sparse, toolchain
 
 _compute_types = {"f": 1, "F": 1}
 _linalg_errors = contextvars.ContextVar("linalg_errors", default="ignore")
@@ -105,6 +105,9 @@ def install():
     )
     sys.modules["cupy"].__path__ = [str(Path(__file__).parent)]  # so that its code counts as a library's
     _module("cupy.cuda", **cuda_api.NAMES)
+    for name in ("nvmath", "nvmath.bindings"):
+        _module(name)
+    _module("nvmath.bindings.cublas", **libraries.CUBLAS)
     _module("cupyx", errstate=_errstate)
     for name in ("cupy.lib", "cupyx.scipy", *arrays.NAMES):
         if name not in ("cupy", "cupy.ndarray"):

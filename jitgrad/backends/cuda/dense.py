@@ -1,12 +1,11 @@
 """Spells products and factorisations of real matrices as our own kernels and direct library calls.
 
-Only `factor` and its users wait for the GPU, and only for a matrix that is too large for one block: the host
-must learn whether Cholesky's method applies.
+Only `factor` and its users may wait for the GPU, and only for a matrix that is too large for one block: the
+host must learn, or guess, whether Cholesky's method applies.
 """
 
 from __future__ import annotations
 
-import ctypes
 import typing
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -15,9 +14,10 @@ import numpy as np
 
 from jitgrad.backends.cuda import libraries
 from jitgrad.backends.cuda.device import require_cupy
-from jitgrad.backends.cuda.kernel_step import Action, Addresses
 from jitgrad.backends.cuda.products import tensor_product
 from jitgrad.backends.cuda.stacks import Launcher, fits_a_block
+from jitgrad.backends.cuda.target import WARP
+from jitgrad.backends.cuda.work import STREAM, Addresses, Guesses, Needs, Work
 from jitgrad.backends.matrices import Pattern, as_stack, batch_axes, count, invert_from_cholesky, transposed
 from jitgrad.ir import masked
 from jitgrad.ir.library import Routine
@@ -44,11 +44,10 @@ def _one_by_one(like: Array, *arrays: Array) -> Iterator[list[Array]]:
 
 
 class _Spelling:
-    def __init__(self, dtype: DType, stream: int) -> None:
-        self.steps: list[Action] = []
-        self.arena = Storage(0)
-        self._kernels, self._stream, self._cuda = Launcher(dtype, stream), stream, require_cupy().cuda
-        self._taken = 0
+    def __init__(self, dtype: DType, arena: Storage, guesses: Guesses) -> None:
+        self.steps: list[Work] = []
+        self.arena, self._taken, self._guesses = arena, 0, guesses
+        self._kernels, self._cuda = Launcher(dtype), require_cupy().cuda
 
     def scratch(self, shape: Shape, dtype: DType) -> Array:
         array = allocate(shape, dtype)
@@ -65,30 +64,52 @@ class _Spelling:
 
     def _fill(self, x: Array, byte: int) -> None:
         """Sets every byte of the first element."""
-        fill, storage, offset, stream = self._cuda.runtime.memsetAsync, x.storage, x.byte_offset, self._stream
-        self.steps.append(lambda addresses: fill(addresses[storage] + offset, byte, x.dtype.itemsize, stream))
+        fill, storage, offset, size = (
+            self._cuda.runtime.memsetAsync,
+            x.storage,
+            x.byte_offset,
+            x.dtype.itemsize,
+        )
+        self.steps.append(
+            Work(lambda addresses: fill(addresses[storage] + offset, byte, size, addresses[STREAM]))
+        )
 
     @contextmanager
-    def _into(self, steps: list[Action]) -> Iterator[None]:
+    def _into(self, steps: list[Work]) -> Iterator[None]:
         outer, self.steps = self.steps, steps
         yield
         self.steps = outer
 
-    def _branch(self, pivots: Array) -> tuple[list[Action], list[Action]]:
+    def _branch(self, pivots: Array) -> tuple[list[Work], list[Work]]:
         """Lists for the steps to run if the first pivot is `CHOLESKY`, and for those to run if not."""
-        runtime, stream, pinned = self._cuda.runtime, self._stream, self._cuda.alloc_pinned_memory(4)
-        cholesky: list[Action] = []
-        lu: list[Action] = []
+        guesses, wrong, is_cholesky = self._guesses, allocate((1, 1), _INT), None
+        stacks = [as_stack(pivots, wrong) if len(pivots.shape) == 1 else pivots, wrong]
+        expect = [
+            self._kernels.launch("expect_cholesky", stacks, answer, threads=WARP).run for answer in (0, 1)
+        ]
+        arms = list[Work](), list[Work]()
 
         def step(addresses: Addresses) -> None:
-            source = addresses[pivots.storage] + pivots.byte_offset
-            runtime.memcpyAsync(pinned.ptr, source, 4, runtime.memcpyDeviceToHost, stream)
-            runtime.streamSynchronize(stream)
-            for action in cholesky if ctypes.c_int32.from_address(pinned.ptr).value == CHOLESKY else lu:
-                action(addresses)
+            nonlocal is_cholesky
+            placed, guess = addresses | {wrong.storage: guesses.pinned.ptr}, bool(is_cholesky)
+            if guesses.are_on:
+                expect[guess](placed)
+            else:
+                answer = guess == guesses.holds(expect[guess], placed)
+                guesses.changes += is_cholesky not in (None, answer)
+                is_cholesky = answer
+            for work in arms[not is_cholesky]:
+                work.run(addresses)
 
-        self.steps.append(step)
-        return cholesky, lu
+        self.steps.append(Work(step, Needs.GUESS | Needs.OWN_LAUNCH))
+        return arms
+
+    def _workspace(self, result: Array, depth: int) -> Array:
+        """For one call to cuBLAS, so the next request may have the same memory."""
+        taken = self._taken
+        workspace = self.scratch((libraries.workspace_bytes(result, depth),), np.dtype(np.uint8))
+        self._taken = taken
+        return workspace
 
     def copy(self, to: Array, source: Array, pattern: Pattern = "whole") -> None:
         option = typing.get_args(Pattern).index(pattern)
@@ -109,11 +130,11 @@ class _Spelling:
     def multiply(self, c: Array, a: Array, b: Array, *, scale: int = 1, adds: bool = False) -> None:
         a, b = self._readable(a), self._readable(b)
         own = tensor_product(self._kernels, c, a, b) if scale == 1 and not adds else None
-        self.steps.append(own or libraries.gemm(c, a, b, scale, adds))
+        self.steps.append(own or libraries.gemm(c, a, b, scale, adds, self._workspace(c, a.shape[-1])))
 
     def substitute(self, x: Array, triangle: Array, *, lower: bool) -> None:
         for one, its_triangle in _one_by_one(x, self._readable(triangle)):
-            self.steps.append(libraries.trsm(one, its_triangle, lower))
+            self.steps.append(libraries.trsm(one, its_triangle, lower, self._workspace(one, one.shape[-2])))
 
     def masked_product(self, c: Array, a: Array, b: Array, a_live: Array, b_live: Array) -> None:
         self.multiply(c, a, b)
@@ -223,17 +244,9 @@ def is_direct(call: LibraryCall) -> bool:
     return a.dtype in (np.float32, np.float64) and min(extents) > 0 and max(extents) <= libraries.LARGEST_INT
 
 
-def direct_step(call: LibraryCall, stream: int) -> Action:
+def direct_steps(call: LibraryCall, workspace: Storage, guesses: Guesses) -> list[Work]:
+    """They use the start of `workspace`, which grows to hold what they need."""
     routine, options, _ = call.invocation
-    spelling = _Spelling(call.operands[0].dtype, stream)
+    spelling = _Spelling(call.operands[0].dtype, workspace, guesses)
     _SPELLINGS[routine](spelling, *call.results, *call.operands, **dict(options))
-    steps, arena, alloc = spelling.steps, spelling.arena, require_cupy().cuda.alloc
-
-    def step(addresses: Addresses) -> None:
-        if arena.nbytes:  # it goes back to the pool on return, which reuses it only later on this stream
-            memory = alloc(arena.nbytes)
-            addresses[arena] = memory.ptr
-        for action in steps:
-            action(addresses)
-
-    return step
+    return spelling.steps

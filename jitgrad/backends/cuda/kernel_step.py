@@ -5,16 +5,13 @@ from __future__ import annotations
 import ctypes
 import struct
 import time
-from collections.abc import Callable
 from operator import itemgetter
 from typing import Any, NamedTuple
 
 from jitgrad.backends.cuda.compiler import function
 from jitgrad.backends.cuda.device import limits, require_cupy
+from jitgrad.backends.cuda.work import STREAM, Action, Addresses, Needs, Work
 from jitgrad.schedule.memory import Storage
-
-Addresses = dict[Storage, int]
-Action = Callable[[Addresses], None]
 
 NOT_READY = 600  # cudaErrorNotReady
 SPIN_SECONDS = 0.002
@@ -38,11 +35,11 @@ class DeviceKernel(NamedTuple):
     polls: bool = False
 
 
-def launch_step(source: str, kernel: DeviceKernel, stream: int) -> Action:
+def launch_step(source: str, kernel: DeviceKernel) -> Work:
     """A launch on the current GPU. It has one argument buffer, so it belongs to one thread."""
     symbol, storages, parameters, blocks, threads, shared_bytes, persistent, polls = kernel
     if not blocks or not storages:
-        return lambda addresses: None
+        return Work(lambda addresses: None, operations=0)
     cupy = require_cupy()
     driver = cupy.cuda.driver
     compiled = function(source, symbol, shared_bytes > 0)
@@ -66,17 +63,17 @@ def launch_step(source: str, kernel: DeviceKernel, stream: int) -> Action:
 
     def step(addresses: Addresses, keep_alive: Any = (compiled, arrivals)) -> None:
         write(buffer, 0, *look_up(addresses))
-        launch(handle, blocks, 1, 1, threads, 1, 1, shared_bytes, stream, table, *extra)
+        launch(handle, blocks, 1, 1, threads, 1, 1, shared_bytes, addresses[STREAM], table, *extra)
 
-    return _interruptible(step, stop, stream) if polls else step
+    return Work(_interruptible(step, stop), Needs.HOST) if polls else Work(step)
 
 
-def _interruptible(launch: Action, stop: Any, stream: int) -> Action:
+def _interruptible(launch: Action, stop: Any) -> Action:
     """Waits in Python, where Ctrl-C is heard, so that no later step runs on what a stopped kernel leaves."""
     runtime = require_cupy().cuda.runtime
 
     def step(addresses: Addresses) -> None:
-        wish = ctypes.c_uint32.from_address(stop.ptr)
+        wish, stream = ctypes.c_uint32.from_address(stop.ptr), addresses[STREAM]
         wish.value, start = 0, time.perf_counter()
         try:
             launch(addresses)

@@ -16,8 +16,9 @@ from typing import Any
 import numpy as np
 
 from jitgrad.backends.cuda.device import Limits, limits, require_cupy
-from jitgrad.backends.cuda.kernel_step import Addresses, DeviceKernel
+from jitgrad.backends.cuda.kernel_step import DeviceKernel
 from jitgrad.backends.cuda.steps import Binder
+from jitgrad.backends.cuda.work import STREAM, Addresses
 from jitgrad.ir.graph import CheckFailed
 from jitgrad.schedule.memory import Array
 from jitgrad.schedule.plan import Kernel, Plan
@@ -54,7 +55,9 @@ class _Frame:
         cupy = require_cupy()
         self.plan, self.stream, self.cuda, self.ndarray = plan, stream, cupy.cuda, cupy.ndarray
         self.cuda.runtime.setDevice(device)  # gives a new thread the context that the driver's calls need
-        self.steps = Binder(source, kernels, stream).bind(plan.steps)
+        binder = Binder(source, kernels)
+        self.queue_steps, self.workspace = binder.bind(plan), binder.workspace
+        self.arena_bytes = plan.scratch_bytes + self.workspace.nbytes
         positions = {array.storage: position for position, array in enumerate(plan.inputs)}
         self.outputs = [(x.storage, x.shape, x.dtype, positions.get(x.storage)) for x in plan.outputs]
 
@@ -63,7 +66,8 @@ class _Frame:
             for storage, value in plan.constants.items()
         }
         self.addresses: Addresses = {storage: x.data.ptr for storage, x in self.constants.items()}
-        self.scratch = self._place_scratch() if plan.scratch_bytes <= KEPT_SCRATCH_BYTES else None
+        self.addresses[STREAM] = stream
+        self.scratch = self._place_scratch() if self.arena_bytes <= KEPT_SCRATCH_BYTES else None
 
         scalars = [array for array in plan.inputs if not array.shape]
         self.staged = np.zeros((len(scalars), ALIGNMENT), np.uint8)
@@ -82,8 +86,9 @@ class _Frame:
             self.addresses[plan.status.storage] = self.pinned.ptr
 
     def _place_scratch(self) -> Any:
-        arena = self.cuda.alloc(self.plan.scratch_bytes)
+        arena = self.cuda.alloc(self.arena_bytes)
         start = arena.ptr
+        self.addresses[self.workspace] = start + self.plan.scratch_bytes
         for storage, offset in self.plan.scratch.items():
             self.addresses[storage] = start + offset
         return arena
@@ -149,8 +154,7 @@ class _Frame:
         if status is not None:
             status[0], status[1] = -1, 0
         try:
-            for step in self.steps:
-                step(addresses)
+            self.queue_steps(addresses)
         finally:
             if status is not None:  # after an error too, or a late write could fail the next call
                 self.cuda.runtime.streamSynchronize(self.stream)

@@ -8,9 +8,9 @@ from typing import NamedTuple
 import numpy as np
 
 from jitgrad.backends.cuda.device import limits
-from jitgrad.backends.cuda.kernel_step import Action
 from jitgrad.backends.cuda.stacks import MOST_BLOCKS, Launcher
 from jitgrad.backends.cuda.target import WARP
+from jitgrad.backends.cuda.work import Work
 from jitgrad.backends.matrices import count, transposed
 from jitgrad.schedule.memory import Array
 from jitgrad.schedule.target import ceil_div, round_up
@@ -45,7 +45,7 @@ def _is_packed(x: Array) -> bool:
     )
 
 
-def tensor_product(kernels: Launcher, c: Array, a: Array, b: Array) -> Action | None:
+def tensor_product(kernels: Launcher, c: Array, a: Array, b: Array) -> Work | None:
     """`c = a @ b`, or `None` for a product that is better left to cuBLAS."""
     operands, depth = (a, transposed(b)), a.shape[-1]
     if c.dtype != np.float32 or not limits().has_float64_tensor_cores:

@@ -8,8 +8,9 @@ from collections.abc import Sequence
 
 from jitgrad.backends.cuda.device import limits
 from jitgrad.backends.cuda.emit_operations import c_type
-from jitgrad.backends.cuda.kernel_step import Action, DeviceKernel, launch_step
+from jitgrad.backends.cuda.kernel_step import DeviceKernel, launch_step
 from jitgrad.backends.cuda.target import BLOCK, LARGEST_BLOCK, WARP
+from jitgrad.backends.cuda.work import Work
 from jitgrad.backends.matrices import batch_axes, count, layout_words
 from jitgrad.ir.node import DType
 from jitgrad.ir.routines.factorisation import SMALLEST_PIVOT
@@ -40,10 +41,10 @@ def fits_a_block(a: Array) -> bool:
 
 
 class Launcher:
-    """Makes steps for one stream, on matrices of one dtype."""
+    """Makes steps on matrices of one dtype."""
 
-    def __init__(self, dtype: DType, stream: int) -> None:
-        self._element, self._stream = c_type(dtype), stream
+    def __init__(self, dtype: DType) -> None:
+        self._element = c_type(dtype)
 
     def launch(
         self,
@@ -53,7 +54,7 @@ class Launcher:
         blocks: int = 1,
         threads: int = BLOCK,
         shared_bytes: int = 0,
-    ) -> Action:
+    ) -> Work:
         """`name` may have template arguments. `blocks` is for each matrix."""
         symbol = name.partition("<")[0]
         axes = batch_axes(stacks) or [(1, *(0 for _ in stacks))]
@@ -74,14 +75,14 @@ class Launcher:
         storages, parameters = tuple(x.storage for x in stacks), struct.pack(f"{len(words)}q", *words)
         blocks = min(blocks * count(stacks[0]), MOST_BLOCKS)
         kernel = DeviceKernel(symbol, storages, parameters, blocks, threads, shared_bytes)
-        return launch_step(source, kernel, self._stream)
+        return launch_step(source, kernel)
 
-    def each_element(self, name: str, stacks: Sequence[Array], option: int = 0) -> Action:
+    def each_element(self, name: str, stacks: Sequence[Array], option: int = 0) -> Work:
         return self.launch(name, stacks, option, math.prod(ceil_div(x, SQUARE) for x in stacks[0].shape[-2:]))
 
     def in_blocks(
         self, name: str, stacks: Sequence[Array], a: Array, option: int = 0, columns: int = 1
-    ) -> Action:
+    ) -> Work:
         """A kernel that holds `a` in shared memory, beside some of the `columns` of a right-hand side."""
         size, is_crowded = a.shape[-1], count(a) > 8 * limits().multiprocessors
         threads = BLOCK if size <= 64 else LARGEST_BLOCK

@@ -3,15 +3,17 @@
 from __future__ import annotations
 
 import threading
-from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any, ClassVar
 
 from jitgrad.backends.cuda import dense
 from jitgrad.backends.cuda.device import require_cupy
-from jitgrad.backends.cuda.kernel_step import Action, Addresses, DeviceKernel, launch_step
-from jitgrad.schedule.memory import Array
-from jitgrad.schedule.plan import Kernel, LibraryCall, Step, While
+from jitgrad.backends.cuda.graphs import in_graphs, repeated
+from jitgrad.backends.cuda.kernel_step import DeviceKernel, launch_step
+from jitgrad.backends.cuda.segments import SEGMENTED, scatter_steps
+from jitgrad.backends.cuda.work import Action, Addresses, Guesses, Needs, Work, in_turn
+from jitgrad.schedule.memory import Array, Storage
+from jitgrad.schedule.plan import Kernel, LibraryCall, Plan, Step, While, leaves
 
 
 class _FullPrecision:
@@ -54,10 +56,7 @@ def _viewer(cupy: Any, array: Array) -> Callable[[Addresses], Any]:
 
 def library_step(call: LibraryCall) -> Action:
     cupy = require_cupy()
-    routine = call.invocation.routine
-    options: dict[str, Any] = dict(call.invocation.options)
-    if routine.keeps_state:
-        options["state"] = {}
+    routine, options = call.invocation.routine, dict(call.invocation.options)
     operands, results = ([_viewer(cupy, x) for x in arrays] for arrays in (call.operands, call.results))
     full_precision = _FullPrecision(cupy)
 
@@ -69,33 +68,57 @@ def library_step(call: LibraryCall) -> Action:
     return step
 
 
-def _loop_step(loop: While, body: list[Action]) -> Action:
-    """A loop that calls a library, and so is not one kernel. With a known count, it never waits."""
-    flag = _viewer(require_cupy(), loop.flag)
+def _while_set(flag: Array, body: Work) -> Work:
+    """A loop that calls a library, and so is not one kernel, and whose count only the GPU knows."""
+    is_going = _viewer(require_cupy(), flag)
 
-    def step(addresses: Addresses) -> None:
-        turns = iter(lambda: bool(flag(addresses)), False) if loop.count is None else range(loop.count)
-        for _ in turns:
-            for action in body:
-                action(addresses)
+    def run(addresses: Addresses) -> None:
+        while is_going(addresses):
+            body.run(addresses)
 
-    return step
+    return Work(run, Needs.HOST)
 
 
-@dataclass(frozen=True)
+def _writes(step: Step) -> Iterator[Storage]:
+    for leaf in leaves([step]):
+        if isinstance(leaf, Kernel):
+            yield from (storage for nest in leaf.nests for storage in nest.writes)
+        else:
+            yield from (x.storage for x in leaf.results)
+
+
 class Binder:
-    """Makes steps for one thread and one stream of the current GPU."""
+    """Makes steps for one thread and one stream of the current GPU. Library calls share `workspace`."""
 
-    source: str
-    kernels: Mapping[Kernel, DeviceKernel]
-    stream: int
+    def __init__(self, source: str, kernels: Mapping[Kernel, DeviceKernel]) -> None:
+        self._source, self._kernels, self._guesses = source, kernels, Guesses()
+        self.workspace = Storage(0)
 
-    def bind(self, steps: Iterable[Step]) -> list[Action]:
-        return [self._bind(step) for step in steps]
+    def bind(self, plan: Plan) -> Action:
+        """Steps may run on guesses up to the first that involves the host, or that overwrites an input."""
+        first, rest = list[Work](), list[Work]()
+        for step in plan.steps:
+            works = self._bind([step])
+            is_final = Needs.HOST in in_turn(works).needs or not plan.overwritten.isdisjoint(_writes(step))
+            (rest if rest or is_final else first).extend(works)
+        if Needs.GUESS not in in_turn(first).needs:
+            return in_graphs([*first, *rest], self._guesses).run
+        return in_graphs(
+            [self._guesses.tried_first(in_graphs(first, self._guesses)), *rest], self._guesses
+        ).run
 
-    def _bind(self, step: Step) -> Action:
-        if isinstance(step, LibraryCall):
-            return dense.direct_step(step, self.stream) if dense.is_direct(step) else library_step(step)
+    def _bind(self, steps: Iterable[Step]) -> list[Work]:
+        return [work for step in steps for work in self._works(step)]
+
+    def _works(self, step: Step) -> list[Work]:
+        if isinstance(step, Kernel):
+            return [launch_step(self._source, self._kernels[step])]
         if isinstance(step, While):
-            return _loop_step(step, self.bind(step.body))
-        return launch_step(self.source, self.kernels[step], self.stream)
+            if step.count is not None:
+                return repeated(self._bind(step.body), step.count, self._guesses)
+            return [_while_set(step.flag, in_graphs(self._bind(step.body), self._guesses))]
+        if step.invocation.routine is SEGMENTED:
+            return scatter_steps(step, self._guesses)
+        if dense.is_direct(step):
+            return dense.direct_steps(step, self.workspace, self._guesses)
+        return [Work(library_step(step), Needs.HOST)]
