@@ -119,6 +119,11 @@ class Dispatcher:
         if trace.unreplayable and not _may_settle(recording):
             source, reason = trace.unreplayable
             self._warn(source, f"is traced again on every call, because {reason}")
+        if (loop := trace.flow.slowest_loop()) is not None:
+            self._warn(
+                loop.source,
+                f"has a loop here that is unrolled into {loop.steps:,} steps, because {loop.cause}",
+            )
         # A thread that traces what another is still compiling has found no new variant.
         counts = is_first and (is_alone or hash(key) not in self._seen)
         self._seen.append(hash(key))

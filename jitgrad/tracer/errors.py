@@ -23,12 +23,15 @@ class Unsupported(TraceError):
     """A traced version refuses these arguments. If none of them carries a gradient, the original runs."""
 
 
-def name_user_line(error: BaseException) -> None:
-    """Note on `error` the innermost line of the user's code that it passed through."""
+def raised_at(error: BaseException) -> Source | None:
+    """The innermost line of the user's code that it passed through."""
     lines = [Source(frame.f_code.co_filename, line) for frame, line in traceback.walk_tb(error.__traceback__)]
     tests = (is_installed_file, is_library_file)
-    source = next((line for test in tests for line in reversed(lines) if not test(line.file)), None)
-    if source is not None and str(source) not in str(error):
+    return next((line for test in tests for line in reversed(lines) if not test(line.file)), None)
+
+
+def name_user_line(error: BaseException) -> None:
+    if (source := raised_at(error)) is not None and str(source) not in str(error):
         note = f"Raised at {source}"
         if note not in getattr(error, "__notes__", ()):
             error.add_note(note)

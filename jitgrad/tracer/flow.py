@@ -5,24 +5,31 @@ from __future__ import annotations
 import collections
 import functools
 import operator
-from collections.abc import Callable, Hashable, Iterator
+import os
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NoReturn
 
 from jitgrad.ir.arithmetic import invert, not_equal, select
 from jitgrad.ir.intervals import Interval, bounds, decided
 from jitgrad.ir.leaves import constant
-from jitgrad.ir.node import BOOL, INDEX, Node, next_serial
+from jitgrad.ir.node import BOOL, INDEX, Node, Source, next_serial
+from jitgrad.tracer.provenance import blamed_source
 
 Site = Hashable  # names a loop or a branch in the user's code
 
 # A path's event is what first goes wrong on it. Higher numbers name a loop that has outgrown its capacity.
 NO_EVENT, NEEDS_PYTHON = 0, 1
+EVENTS = 1 << 12  # a report is an event, plus any multiple of this
+FIRST_CAPACITY, _GROWTH = 32, 4
 # A site's caution is the number of first steps that Python takes. At this level it takes them all.
 UNROLLED = 3
 SHORT = 8  # steps, which are simply unrolled
 _NEVER = -2  # less than any serial number
 MOST_PATHS = 32  # through one block
+# An unrolled loop is slow from this many steps and this size of code on, or at the greater size alone.
+_LONG, _SIZEABLE, _HUGE = 100, 1000, 20_000
+NEEDS_VALUE = "needs the plain value of something that changes at each step"
 
 
 class Refused(BaseException):
@@ -48,6 +55,7 @@ class FlowHistory:
     """What the traces of one function have learnt about its loops and branches."""
 
     caution: collections.Counter[Site] = field(default_factory=collections.Counter)
+    causes: dict[Site, str] = field(default_factory=dict)  # of those cautions, and of failed attempts
     capacity: dict[Site, int] = field(default_factory=dict)
     large_nests: set[tuple[Site, int]] = field(default_factory=set)  # short loops that are rolled anyway
     deciding: set[Site] = field(default_factory=set)  # branches outside loops that have needed a guard
@@ -55,6 +63,9 @@ class FlowHistory:
     merges_steps: bool = False  # whether a step that Python takes is merged whole, with its `continue`
     flips: int = 0  # how often such a guard has failed
     lookups: set[Any] = field(default_factory=set)  # the lines whose branches look in a cache
+
+    def enlarge(self, site: Site) -> None:
+        self.capacity[site] = self.capacity.get(site, FIRST_CAPACITY) * _GROWTH
 
     @property
     def state(self) -> Hashable:
@@ -66,6 +77,28 @@ class FlowHistory:
             self.merges_steps,
             len(self.lookups),
         )
+
+
+def at_line(source: Source | None) -> str:
+    return f"line {source.line} of {os.path.basename(source.file)}" if source else "its body"
+
+
+def outgrown_site(capacity_sites: Sequence[Site], event: int) -> Site:
+    return capacity_sites[event - NEEDS_PYTHON - 1]
+
+
+@dataclass
+class Unrolled:
+    """A loop whose steps Python takes, summed over all the times that it is entered."""
+
+    source: Source | None
+    cause: str
+    steps: int = 0
+    code_size: int = 0
+
+    @property
+    def is_slow(self) -> bool:
+        return self.code_size >= (_SIZEABLE if self.steps >= _LONG else _HUGE)
 
 
 class Path:
@@ -106,6 +139,8 @@ class Flow(Inert):
         self.last_draw: list[Any] = [None]  # in a list, where snapshots see it
         self.debts: list[Callable[[], None]] = []  # each gives up a shortcut that may yet need a retrace
         self.capacity_sites: list[Site] = []
+        self.obstacle: str | None = None  # the first that the running attempt, or the last, has met
+        self.unrolled: dict[Source | None, Unrolled] = {}
         self.failures: collections.Counter[Hashable] = collections.Counter()
         self.runs = 0  # of paths, since the outermost one began
         self.short_loops: list[tuple[Site, int]] = []  # those unrolled around this point, with their lengths
@@ -116,8 +151,13 @@ class Flow(Inert):
     def is_read_only(self) -> bool:
         return self.read_only_since != _NEVER
 
-    def refuse(self) -> NoReturn:
+    def note_obstacle(self, problem: str, source: Source | None = None) -> None:
+        """Say what the running line, or the one at `source`, does that keeps a loop from being rolled."""
+        self.obstacle = self.obstacle or f"{at_line(source or blamed_source())} {problem}"
+
+    def refuse(self, problem: str = NEEDS_VALUE) -> NoReturn:
         assert self.path is not None
+        self.note_obstacle(problem)
         self.path.is_refused = True
         raise Refused
 
@@ -125,14 +165,14 @@ class Flow(Inert):
         """What follows has an effect that cannot be undone, or be made conditional."""
         self.note_effect()
         if self.path is not None:
-            self.refuse()
+            self.refuse("has an effect that only Python can make")
 
     def note_effect(self, target: object = None) -> None:
         """Before a write, to `target` if that is an object or a container."""
         if self.is_read_only:
             raise NotReadOnly
         if any(id(target) in loop.frozen for loop in self.loops):
-            self.refuse()
+            self.refuse("writes to a record")
         self.targets.add(id(target))
 
     def is_lent(self, value: object) -> bool:
@@ -141,7 +181,12 @@ class Flow(Inert):
 
     def needs_identity(self, *values: object) -> None:
         if any(map(self.is_lent, values)):
-            self.refuse()
+            self.refuse("depends on which object a record is")
+
+    def slowest_loop(self) -> Unrolled | None:
+        """The unrolled loop that has made the most code, if that is much."""
+        slow = (x for x in self.unrolled.values() if x.is_slow)
+        return max(slow, key=operator.attrgetter("code_size"), default=None)
 
     def limit(self, count: Node, most: int) -> None:
         """Note the bound that a count has from when it is made."""
@@ -170,7 +215,7 @@ class Flow(Inert):
         owner = next((path for path in self.path.lineage() if test in path.assumed), self.path)
         owner.taken[test] = owner.assumed.setdefault(test, True)
         if len(owner.assumed) >= MOST_PATHS:
-            self.refuse()
+            self.refuse("branches too often")
         return owner.taken[test]
 
     def is_reached(self) -> Node:
@@ -186,9 +231,6 @@ class Flow(Inert):
         if site not in self.capacity_sites:
             self.capacity_sites.append(site)
         return NEEDS_PYTHON + 1 + self.capacity_sites.index(site)
-
-    def outgrown_site(self, event: int) -> Site:
-        return self.capacity_sites[event - NEEDS_PYTHON - 1]
 
     def watch(self, value: Any) -> None:
         """Make the present state of `value` the one to which the open snapshots return."""

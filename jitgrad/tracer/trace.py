@@ -31,7 +31,7 @@ from jitgrad.ir.routines.host import on_host
 from jitgrad.tracer.containers import nested_leaves
 from jitgrad.tracer.errors import TraceError
 from jitgrad.tracer.evaluation import compute
-from jitgrad.tracer.flow import Flow, FlowHistory, Path
+from jitgrad.tracer.flow import EVENTS, NEEDS_PYTHON, Flow, FlowHistory, Path, Site, outgrown_site
 from jitgrad.tracer.provenance import blamed_source, user_depth, user_source
 from jitgrad.tracer.registry import load_plug_ins
 
@@ -52,9 +52,16 @@ _KERNELS, _KERNEL_SIZE = (REDUCE, MATMUL), 20  # these need loops of their own, 
 
 active_trace: ContextVar[Trace | None] = ContextVar("active_trace", default=None)
 
+
+class Outgrown(NamedTuple):
+    """A capacity was too small. The next trace raises it, and decides everything afresh."""
+
+    site: Site
+
+
 # What a decision found: the bits of a scalar, or the detail of an error. `None` is "no error" for a
 # check, and "look again" for an array.
-Outcome = int | None
+Outcome = int | Outgrown | None
 
 
 class Decision(NamedTuple):
@@ -64,6 +71,7 @@ class Decision(NamedTuple):
     outcome: Outcome
     source: Source | None
     reports_outcome: bool  # whether the detail of a failed check is the new outcome
+    capacity_sites: Sequence[Site] = ()  # those that the detail may name, if it reports an event
 
 
 class Retrace(BaseException):
@@ -149,6 +157,8 @@ def current_trace() -> Trace:
 def outcomes_after(decisions: Sequence[Decision], index: int, detail: int) -> list[Outcome]:
     """What is known once the check of decision `index` has failed, and no earlier one."""
     passed = [decision.outcome for decision in decisions[:index]]
+    if (sites := decisions[index].capacity_sites) and detail % EVENTS > NEEDS_PYTHON:
+        return [*passed, Outgrown(outgrown_site(sites, detail % EVENTS))]
     return [*passed, detail] if decisions[index].reports_outcome else passed
 
 
@@ -198,7 +208,10 @@ class Trace:
         self.has_selections = False
         self.operation_is_new = False  # an operation counts once it makes a node
         self.code_size = 0  # of all the nodes made so far, by their cost to compile
-        self._known = known
+        self._known = [x for x in known if not isinstance(x, Outgrown)]
+        if known and isinstance(last := known[-1], Outgrown):
+            self._known = []
+            self.flow.history.enlarge(last.site)
         self._rooms: dict[Hashable, int] = {}
         self._node_count = self._operation_count = 0
         self._nodes_by_line: Counter[Source | None] = Counter()
@@ -235,15 +248,29 @@ class Trace:
         self._operation_count += self.operation_is_new
         self.operation_is_new = False
         if self._node_count > MOST_NODES or self._operation_count > MOST_OPERATIONS:
-            self.refusal = self.refusal or TraceError(
-                f"this function is too large to compile: it takes over {MOST_OPERATIONS:,} operations, or "
-                f"over {MOST_NODES:,} elementary ones with its derivatives. "
-                "If a loop here was unrolled, write it with array operations, or with `jitgrad.scan` or "
-                "`jitgrad.while_loop`. Otherwise transform its parts separately"
+            self.refuse_size()
+
+    @property
+    def fullness(self) -> float:
+        """Its size, as a part of the greatest that is allowed."""
+        return max(self._node_count / MOST_NODES, self._operation_count / MOST_OPERATIONS)
+
+    def refuse_size(self) -> NoReturn:
+        loop = self.flow.slowest_loop()
+        self.refusal = self.refusal or TraceError(
+            f"this function is too large to compile: it takes over {MOST_OPERATIONS:,} operations, or "
+            f"over {MOST_NODES:,} elementary ones with its derivatives. "
+            + (
+                f"The loop here is unrolled, because {loop.cause}. Write"
+                if loop
+                else "If a loop is unrolled, write"
             )
-            lines = (line for line, _ in self._nodes_by_line.most_common() if line)
-            self.refusal.source = next(lines, self.refusal.source)  # the line most at fault, not the last
-            raise self.refusal
+            + " it with array operations, or with `jitgrad.scan` or `jitgrad.while_loop`. "
+            "Otherwise transform its parts separately"
+        )
+        lines = (line for line, _ in self._nodes_by_line.most_common() if line)  # the one most at fault
+        self.refusal.source = loop.source if loop else next(lines, self.refusal.source)
+        raise self.refusal
 
     def new_input(self, value: Any, shape: Sequence[int], dtype: Any) -> Node:
         binder = variable(shape, dtype)
@@ -420,14 +447,19 @@ class Trace:
         """The value of a test under a guard. If it may change from step to step, it is taken to hold."""
         return bool(self.concrete(test)) if self.is_outer(test) else not self.rarely(~test)
 
-    def expect_zero(self, node: Node) -> int:
+    def expect_zero(self, node: Node, capacity_sites: Sequence[Site] = ()) -> int:
         """The value of an int64 scalar, under a guard: 0, until the program finds otherwise."""
         self.demand(node)
         if self.unreplayable:
             return int(self.peek(node))
         value = self._next_known() or 0
-        self.decisions.append(Decision(Check(not_equal(node, value), node), value, user_source(), True))
+        check = Check(not_equal(node, value), node)
+        self.decisions.append(Decision(check, value, user_source(), True, capacity_sites))
         return value
+
+    def expect_no_event(self, report: Node) -> int:
+        """`expect_zero`, but a call that outgrows a capacity gets a greater one with no trace in between."""
+        return self.expect_zero(report, self.flow.capacity_sites)
 
     def check(self, failed: Node, error: Callable[[int], Exception], detail: Node) -> None:
         """Raise `error(detail)` here, in the calls where `failed` is true."""
@@ -455,7 +487,7 @@ class Trace:
     def decisions_given(self) -> int:
         return len(self._known)
 
-    def _next_known(self) -> Outcome:
+    def _next_known(self) -> int | None:
         position = len(self.decisions)
         return self._known[position] if position < len(self._known) else None
 

@@ -29,14 +29,23 @@ from jitgrad.ir.leaves import constant
 from jitgrad.ir.node import BOOL, INDEX, Node
 from jitgrad.tracer import mixed
 from jitgrad.tracer.array import Kind, Tracer
-from jitgrad.tracer.flow import MOST_PATHS, NEEDS_PYTHON, NO_EVENT, Path, Refused, Site
+from jitgrad.tracer.errors import raised_at
+from jitgrad.tracer.flow import (
+    FIRST_CAPACITY,
+    MOST_PATHS,
+    NEEDS_PYTHON,
+    NO_EVENT,
+    Path,
+    Refused,
+    Site,
+    outgrown_site,
+)
 from jitgrad.tracer.storage import Buffer
 from jitgrad.tracer.trace import Retrace, current_trace
 
 _MOST_RUNS = 4000  # of all the blocks in one outermost loop
 _DEEPEST = 40
 _FLIPS_BEFORE_MERGING = 3
-_FIRST_CAPACITY, _GROWTH = 32, 4
 
 
 class Exit(enum.IntEnum):
@@ -81,13 +90,17 @@ def explore(block: Block, snapshot: Snapshot, is_step: bool = False) -> list[Out
     while pending:
         flow.runs += 1
         if flow.runs > _MOST_RUNS or len(outcomes) + len(pending) > MOST_PATHS:
+            flow.note_obstacle("has too many ways through its branches")
             return []
         given = pending.pop()
         path = flow.path = Path(parent, dict(given), is_step)
         try:
             signal = block() or NORMAL
-        except (Refused, Exception):
+        except Refused:
             signal = None
+        except Exception as error:
+            signal = None
+            flow.note_obstacle(f"cannot take a value that changes at each step ({error!r})", raised_at(error))
         finally:
             flow.path = parent
         if signal is None or path.is_refused:
@@ -221,14 +234,13 @@ class Merger:
 
 
 def capacity_of(site: Site) -> int:
-    return current_trace().flow.history.capacity.get(site, _FIRST_CAPACITY)
+    return current_trace().flow.history.capacity.get(site, FIRST_CAPACITY)
 
 
 def enlarge(event: int) -> None:
-    """Give more room to the loop that `event` names. Unless the trace is the call itself, it starts again."""
+    """Raise the capacity of the loop that `event` names. A trace that will be replayed starts again."""
     trace = current_trace()
-    site = trace.flow.outgrown_site(event)
-    trace.flow.history.capacity[site] = capacity_of(site) * _GROWTH
+    trace.flow.history.enlarge(outgrown_site(trace.flow.capacity_sites, event))
     if not trace.unreplayable:
         raise Retrace([])
 
@@ -287,7 +299,7 @@ def _passes(event: Node) -> bool:
     if trace.flow.path is not None:
         trace.flow.path.report(event)
         return True
-    found = NO_EVENT if is_all(event, NO_EVENT) else trace.expect_zero(event)
+    found = NO_EVENT if is_all(event, NO_EVENT) else trace.expect_no_event(event)
     if found > NEEDS_PYTHON:
         enlarge(found)
     return found == NO_EVENT

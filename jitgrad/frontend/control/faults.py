@@ -11,8 +11,11 @@ from collections.abc import Callable
 from typing import NoReturn
 
 from jitgrad.tracer.errors import TraceError
-from jitgrad.tracer.flow import UNROLLED, Inert, Site
+from jitgrad.tracer.flow import UNROLLED, Inert, Site, at_line
+from jitgrad.tracer.provenance import blamed_source
 from jitgrad.tracer.trace import Retrace, current_trace
+
+_UNCARRIED = "reads a value whose shape, type or memory depends on the step"
 
 
 class Fault(Inert):
@@ -28,7 +31,9 @@ class Fault(Inert):
         trace = current_trace()
         if self.abandon is not None:
             self.abandon()
-            trace.flow.refuse()
+            trace.flow.obstacle = None  # what came before may have been on a path that is seldom taken
+            trace.flow.refuse(_UNCARRIED)
+        trace.flow.history.causes[self.site] = f"{at_line(blamed_source())} {_UNCARRIED}"
         self.give_up(trace.flow.history.caution[self.site] + 1)
         if not trace.unreplayable:
             raise Retrace([])

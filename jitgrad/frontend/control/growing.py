@@ -95,7 +95,7 @@ class Growing:
         return bool(self.size() > 0)
 
     def _refuse(self, *args: Any, **kwargs: Any) -> NoReturn:
-        current_trace().flow.refuse()
+        current_trace().flow.refuse("reads more than the end of a list that the loop appends to")
 
     def __getattr__(self, name: str) -> Any:
         if hasattr(list, name) and not name.startswith("__"):

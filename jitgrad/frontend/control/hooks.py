@@ -19,6 +19,7 @@ from jitgrad.frontend.control.lists import Private
 from jitgrad.frontend.control.loops import run_for, run_while
 from jitgrad.frontend.control.records import Rows, record_at
 from jitgrad.frontend.control.steps import INTEGER
+from jitgrad.frontend.control.unrolling import unrolled
 from jitgrad.frontend.items import get_item
 from jitgrad.guards.columns import Unread
 from jitgrad.tracer.array import Tracer
@@ -104,7 +105,7 @@ class Control:
     private = Private
     describing, postponing = staticmethod(sequences.describing), staticmethod(sequences.postponing)
     viewing, generator = staticmethod(sequences.viewing), sequences.Generator
-    pass_on = staticmethod(access.pass_on)
+    pass_on, unrolled = staticmethod(access.pass_on), staticmethod(unrolled)
 
     @staticmethod
     def returned(value: Any = None) -> Signal:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import itertools
 import math
+import types
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
@@ -15,12 +16,16 @@ from jitgrad.frontend.control.rolling import Attempt, Extent, FailedStep, Verdic
 from jitgrad.frontend.control.sequences import steps_for_loop
 from jitgrad.frontend.control.snapshot import Opaque
 from jitgrad.frontend.control.steps import SKIPPED, Steps, size_of
+from jitgrad.frontend.control.unrolling import unrolled
+from jitgrad.guards.reach import names_in
 from jitgrad.ir.arithmetic import is_all
 from jitgrad.ir.intervals import LONGEST, bounds
 from jitgrad.ir.leaves import CONSTANT, constant
 from jitgrad.ir.node import INDEX, Node
 from jitgrad.tracer.array import Tracer
-from jitgrad.tracer.flow import SHORT, UNROLLED, Site
+from jitgrad.tracer.flow import NEEDS_VALUE, SHORT, UNROLLED, Site
+from jitgrad.tracer.kinds import CONTAINERS
+from jitgrad.tracer.subclasses import class_of
 from jitgrad.tracer.trace import Retrace, current_trace
 
 # Short loops within one another are rolled if they copy their body this often, and to this size of code.
@@ -95,15 +100,22 @@ def _roll_once(
     site: Site, step: Callable[[Node], Signal], extent: Callable[[], Extent], sources: Sequence[Any],
     declines: Sequence[Verdict], may_pause: bool,
 ) -> Signal | Verdict:  # fmt: skip
+    trace, fault = current_trace(), Fault(site)
+    flow, causes = trace.flow, trace.flow.history.causes
+    outer, flow.obstacle = flow.obstacle, None
     try:
         result: Signal | Verdict | FailedStep = Verdict.OUTGROWN
         while result is Verdict.OUTGROWN:
             result = Attempt(site, step, extent(), sources, may_pause).roll(declines=declines)
-    except Opaque:
-        return Verdict.UNFIT
+    except Opaque as error:
+        result, flow.obstacle = Verdict.UNFIT, f"it can reach a {error}, whose state is hidden"
+    if result is Verdict.UNFIT:
+        causes[site] = flow.obstacle or "its steps change the size, type or structure of what they hand on"
+    elif isinstance(result, FailedStep):
+        causes[site] = flow.obstacle or f"its step {result.step} needs Python, or raises an error"
+    flow.obstacle = outer
     if not isinstance(result, FailedStep):
         return result
-    trace, fault = current_trace(), Fault(site)
     if trace.unreplayable:
         return Verdict.UNFIT
     # Python takes the step that goes wrong, from the state that the earlier ones leave, and raises its error.
@@ -126,9 +138,16 @@ def _first_steps(site: Site) -> range:
     return range(UNROLLED if is_hopeless else flow.history.caution[site], UNROLLED)
 
 
-def _gave_up(site: Site) -> None:
+def _gave_up(site: Site) -> str:
+    """Note that the loop is unrolled, and give the cause."""
     flow = current_trace().flow
     flow.failures[site, len(flow.loops)] += 1
+    return flow.history.causes.get(site, "the function has an effect that a replay cannot make")
+
+
+def _may_leave(site: Site) -> bool:
+    """Whether a loop may end before its last item. The site of the user's own is the code of its body."""
+    return isinstance(site, types.CodeType) and not names_in(site).isdisjoint(["BREAK", "returned"])
 
 
 def _roll_if_large(size: int) -> None:
@@ -229,13 +248,15 @@ class _For:
         ):
             flow.short_loops.append((self._site, length))
             try:
-                return self._unrolled(self._measured)
+                return _in_python(self._measured, self._rest()) or _RAN_OUT
             finally:
                 flow.short_loops.pop()
         firsts = list(_first_steps(self._site))
         if firsts and length is not None and flow.path is None:
             firsts += [late for late in _LATE_STARTS if 4 * late <= length]
         for first in firsts:
+            if first >= UNROLLED and flow.history.causes.get(self._site, "").endswith(NEEDS_VALUE):
+                break  # that will be so at any step
             while True:
                 must_know = self._done < first or self._count().op is CONSTANT
                 if must_know and not Tracer(self._count() > self._done):
@@ -249,18 +270,16 @@ class _For:
             if isinstance(result, Signal):
                 return _resumed(result, self._site, self._take_step, self._roll)
             if result is Verdict.PLAIN:
-                return self._unrolled(self._body)
-        _gave_up(self._site)
-        return self._unrolled(self._body)
+                return _in_python(self._body, self._rest()) or _RAN_OUT
+        left = None if length is None or _may_leave(self._site) else length - self._done
+        return _in_python(self._body, unrolled(self._rest(), _gave_up(self._site), left)) or _RAN_OUT
 
-    def _unrolled(self, body: Callable[[Any], Signal | None]) -> Signal:
+    def _rest(self) -> Iterable[Any]:
         steps = self._steps
         if steps.runs_code or (self._trace.flow.loops and not steps.sources):  # its bounds may move
             numbers = itertools.takewhile(lambda n: n < size_of(steps), itertools.count(self._done))
-            items: Iterable[Any] = (steps.at(constant(number, INDEX)) for number in numbers)
-        else:
-            items = itertools.islice(steps, self._done, None)
-        return _in_python(body, items) or _RAN_OUT
+            return (steps.at(constant(number, INDEX)) for number in numbers)
+        return itertools.islice(steps, self._done, None)
 
 
 def _concluded(ending: Signal, otherwise: Block | None) -> Signal:
@@ -277,7 +296,10 @@ def run_for(
     short: int = SHORT,
 ) -> Signal:
     if (steps := steps_for_loop(iterable)) is None:
-        return _concluded(_in_python(body, protocols.iterate(iterable)) or _RAN_OUT, otherwise)
+        items = protocols.iterate(iterable)
+        length = None if _may_leave(site) or type(items) not in CONTAINERS else len(items)
+        items = unrolled(items, f"it runs over a {class_of(items).__name__}", length)
+        return _concluded(_in_python(body, items) or _RAN_OUT, otherwise)
     step = (lambda item: None if item is SKIPPED else body(item)) if steps.skips else body
     return _concluded(_For(steps, step, site, short).run(), otherwise)
 
@@ -288,8 +310,8 @@ def _repeat(step: Callable[[Node], Signal], site: Site) -> Signal:
     def extent() -> Extent:
         return Extent(constant(LONGEST, INDEX), capacity_of(site), is_capacity=True)
 
-    def in_python(count: int | None) -> Signal | None:
-        return _in_python(step, itertools.islice(itertools.repeat(constant(0, INDEX)), count))
+    def in_python(count: int) -> Signal | None:
+        return _in_python(step, [constant(0, INDEX)] * count)
 
     done = 0
     for first in _first_steps(site):
@@ -300,8 +322,7 @@ def _repeat(step: Callable[[Node], Signal], site: Site) -> Signal:
             result = in_python(_LONGEST_PLAIN) or _roll(site, step, extent, (), ())
         if isinstance(result, Signal):
             return _resumed(result, site, lambda _: in_python(1), lambda: _roll(site, step, extent, (), ()))
-    _gave_up(site)
-    return in_python(None) or _RAN_OUT
+    return _in_python(step, unrolled(itertools.repeat(constant(0, INDEX)), _gave_up(site))) or _RAN_OUT
 
 
 def run_while(

@@ -63,7 +63,7 @@ class _Lent(Deferred, Inert):
         self.give_up()
 
     def give_up(self) -> NoReturn:
-        current_trace().flow.refuse()
+        current_trace().flow.refuse("needs the whole of a list or a field that differs from record to record")
 
 
 class _Field(_Lent):
@@ -88,7 +88,7 @@ class Rows(_Lent):
 
 
 def _unlike(index: Node) -> _Field:
-    return _Field(current_trace().flow.refuse)
+    return _Field(lambda: current_trace().flow.refuse("reads what is not alike in all the records"))
 
 
 class Column(Inert):

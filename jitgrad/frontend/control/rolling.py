@@ -35,12 +35,11 @@ from jitgrad.ir.loops.builder import Loop, Results
 from jitgrad.ir.node import BOOL, INDEX, Node
 from jitgrad.ir.reductions import reduce
 from jitgrad.tracer.array import Kind, Tracer
-from jitgrad.tracer.flow import NEEDS_PYTHON, NO_EVENT, SHORT, Inert, Path, Site
+from jitgrad.tracer.flow import EVENTS, NEEDS_PYTHON, NO_EVENT, SHORT, Inert, Path, Site
 from jitgrad.tracer.storage import Buffer
 from jitgrad.tracer.trace import current_trace
 
 _MOST_RUNS = 12
-_EVENTS = 1 << 12  # a loop reports its first event as `(length - step) * _EVENTS + event`
 
 
 class Extent(NamedTuple):
@@ -342,9 +341,9 @@ class Attempt(Inert):
             return Verdict.UNFIT
         report = self._report(results)
         if path is not None:
-            path.report(report & (_EVENTS - 1))
+            path.report(report & (EVENTS - 1))
         elif is_checked and not is_all(report, 0):
-            remaining, event = divmod(trace.expect_zero(report), _EVENTS)
+            remaining, event = divmod(trace.expect_no_event(report), EVENTS)
             if event > NEEDS_PYTHON:
                 enlarge(event)
                 return Verdict.OUTGROWN
@@ -356,9 +355,10 @@ class Attempt(Inert):
         return self._finish(results)
 
     def _report(self, results: Results) -> Node:
+        """The first event, as `(length - step) * EVENTS + event`."""
         loop, extent = self._loop, self._extent
         events = results.stacks[loop.rows[-1]]
-        dated = select(not_equal(events, NO_EVENT), (loop.length - iota(loop.length)) * _EVENTS + events, 0)
+        dated = select(not_equal(events, NO_EVENT), (loop.length - iota(loop.length)) * EVENTS + events, 0)
         report = reduce(maximum, dated)
         if extent.is_capacity:
             is_outgrown = results.finals[self._going] & (extent.steps > loop.length)

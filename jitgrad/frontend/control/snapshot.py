@@ -156,7 +156,7 @@ class Snapshot(Inert):
                 continue
             is_container = cls in (types.CellType, list, set, collections.deque, *MAPPINGS)
             if not (is_container or is_plain_instance(value) or draws.is_generator(value)):
-                raise Opaque
+                raise Opaque(cls.__name__)
             state = self._keep(value)
             pending += [*state.values(), *(state if cls in MAPPINGS or cls is set else ())]
 

@@ -232,9 +232,18 @@ class _Blocks(Transformer):
             blocks.append(self._block(node.orelse, node))
         return self._run(blocks, _control(hook, node, *head, *(_load(x.name) for x in blocks)), node, exits)
 
+    def _left_to_python(self, node: ast.For | ast.comprehension, cause: str) -> ast.AST:
+        self.generic_visit(node)
+        node.iter = _control("unrolled", node.iter, node.iter, ast.Constant(cause))
+        return node
+
+    def visit_comprehension(self, node: ast.comprehension) -> ast.AST:
+        cause = "it is a comprehension that neither makes a list nor feeds a loop"
+        return self.generic_visit(node) if node.is_async else self._left_to_python(node, cause)
+
     def visit_For(self, node: ast.For) -> Any:
         if self._is_plain:
-            return self.generic_visit(node)
+            return self._left_to_python(node, "it is in a generator")
         exits, item = _loop_exits(node), self._name()
         target = _located(
             ast.Assign([node.target], unpacking(node.target, _located(_load(item), node))), node
