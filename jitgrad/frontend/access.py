@@ -27,13 +27,13 @@ from jitgrad.frontend.namespaces import (
 from jitgrad.guards.reach import written_within
 from jitgrad.guards.reads import current_guards
 from jitgrad.tracer.array import Tracer
+from jitgrad.tracer.closures import is_rewritten, original_of
 from jitgrad.tracer.deferred import Deferred, forced
 from jitgrad.tracer.errors import TraceError
 from jitgrad.tracer.flow import Inert
 from jitgrad.tracer.kinds import (
     CONTAINERS,
     MISSING,
-    SCOPE,
     class_member,
     is_atom,
     is_library_constant,
@@ -193,11 +193,9 @@ def _is_users(function: object) -> bool:
 def _closure_of(function: types.FunctionType) -> tuple[types.CellType, ...] | None:
     """The cells that a function which this trace has defined would have outside one."""
     guards = current_guards()
-    cells = dict(zip(function.__code__.co_freevars, function.__closure__ or (), strict=True))
-    scope = cells[SCOPE].cell_contents
-    if (code := scope.original_code(function.__code__)) is None:
+    if (original := original_of(function)) is None:
         guards.trace.refuse("cannot trace the `__closure__` of this function. Define it on a line of its own")
-    return tuple(cells.get(name) or guards.root(scope.cells[name]).value for name in code.co_freevars) or None
+    return tuple(x if id(x) in original.contents else guards.root(x).value for x in original.cells) or None
 
 
 def _library_attribute(owner: Any, name: str) -> Any:
@@ -205,8 +203,7 @@ def _library_attribute(owner: Any, name: str) -> Any:
     guards, member = current_guards(), class_member(type(owner), name)
     guards.require_unchanged(owner)
     if (external := record_of(owner)) is None:
-        is_rewritten = type(owner) is types.FunctionType and SCOPE in owner.__code__.co_freevars
-        return _closure_of(owner) if is_rewritten and name == "__closure__" else getattr(owner, name)
+        return _closure_of(owner) if is_rewritten(owner) and name == "__closure__" else getattr(owner, name)
     if (
         callable(member)
         and name not in getattr(owner, "__dict__", ())
@@ -242,11 +239,8 @@ def _referent(proxy: Any) -> Any:
 
 def _behind(proxy: Any) -> Any:
     """The object that a weak proxy stands for."""
-    guards = current_guards()
-    if (external := guards.externals.get(id(proxy))) is None:
-        return _referent(proxy)
-    expression = guards.prologue.call(_referent, external.ref.name)
-    return guards.read(external, _referent, expression, lambda: _referent(proxy))
+    external = current_guards().externals.get(id(proxy))
+    return _referent(proxy) if external is None else current_guards().read_by(_referent, external)
 
 
 def get_attribute(owner: Any, name: str) -> Any:

@@ -30,17 +30,11 @@ from jitgrad.guards.side_effects import written_arrays
 from jitgrad.ir.node import current_source, node_counter
 from jitgrad.tracer import dispatch
 from jitgrad.tracer.array import Tracer
+from jitgrad.tracer.closures import is_prepared
 from jitgrad.tracer.containers import contents, map_nested, nested_leaves
 from jitgrad.tracer.convert import carries_gradient, is_plain_numeric, tracers_in
 from jitgrad.tracer.errors import TraceError
-from jitgrad.tracer.kinds import (
-    ATOMS,
-    is_atom,
-    is_hooked,
-    is_library_constant,
-    is_user_class,
-    is_user_function,
-)
+from jitgrad.tracer.kinds import ATOMS, is_atom, is_library_constant, is_user_class, is_user_function
 from jitgrad.tracer.trace import Retrace, active_trace, callee
 
 Keywords = dict[str, Any]
@@ -58,7 +52,7 @@ def clear(cache: Cache) -> None:
 
 
 def _is_local(cache: Cache) -> bool:
-    return is_hooked(cache.__wrapped__.__code__, cache.__wrapped__.__globals__)
+    return is_prepared(cache.__wrapped__)
 
 
 def _belongs_to_call(value: object) -> bool:

@@ -14,7 +14,7 @@ from jitgrad.guards import draws
 from jitgrad.guards.reads import current_guards
 from jitgrad.tracer import dispatch
 from jitgrad.tracer.array import Tracer
-from jitgrad.tracer.containers import nested_leaves
+from jitgrad.tracer.containers import is_among, nested_leaves
 from jitgrad.tracer.convert import asarray, is_traced
 
 
@@ -136,12 +136,12 @@ def draw(method: Any, /, *args: Any, **kwargs: Any) -> Any:
 def seeded_by_input(make: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
     """A generator that each replay makes from its own seed, if the seed is an input; else `None`."""
     guards, operands = current_guards(), [*args, *kwargs.values()]
-    is_maker = any(make is x for x in (np.random.default_rng, np.random.RandomState, random.Random))
+    is_maker = is_among(make, (np.random.default_rng, np.random.RandomState, random.Random))
     if not is_maker or len(operands) != 1 or guards.trace.flow.path is not None or guards.trace.rules:
         return None
     entry = guards.input_of(operands[0]) if isinstance(operands[0], Tracer) else None
     if entry is None or entry.is_written or entry.binder.dtype.kind not in "iu":
         return None
     generator, prologue = make(entry.value), guards.prologue
-    ref = prologue.read(entry.ref, make, prologue.call(make, entry.ref.name), generator)
+    ref = prologue.derive(make, entry.ref, generator)
     return guards.register(ref, generator, generator).seen

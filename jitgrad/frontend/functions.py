@@ -18,8 +18,9 @@ from jitgrad.frontend.source import find_definition
 from jitgrad.guards.reach import Reach
 from jitgrad.guards.reads import current_guards
 from jitgrad.support.threads import exclusive
+from jitgrad.tracer.closures import is_prepared, is_rewritten, original_of
 from jitgrad.tracer.errors import TraceError
-from jitgrad.tracer.kinds import SCOPE, is_hooked
+from jitgrad.tracer.kinds import SCOPE
 from jitgrad.tracer.provenance import is_library_file
 
 
@@ -29,11 +30,6 @@ def _rewritten_code(code: types.CodeType, file: str) -> types.CodeType | None:
     """`file` is part of the key, since equal code objects may come from different files."""
     definition = find_definition(code)
     return None if definition is None else rewrite(definition, code, with_blocks)
-
-
-def is_prepared(function: types.FunctionType) -> bool:
-    """Whether `function` was made by this trace, and so goes through the hooks already."""
-    return is_hooked(function.__code__, function.__globals__)
 
 
 def prepare(function: types.FunctionType) -> Callable[..., Any]:
@@ -52,7 +48,7 @@ def prepare(function: types.FunctionType) -> Callable[..., Any]:
 
 
 def _prepared(function: types.FunctionType) -> Callable[..., Any]:
-    if SCOPE in function.__code__.co_freevars:
+    if is_rewritten(function):
         return function
     if is_prepared(function):
         return sourceless.entered(function)
@@ -87,17 +83,15 @@ def _prepared(function: types.FunctionType) -> Callable[..., Any]:
 
 def unhooked(function: Any) -> Any:
     """A function that this trace has defined, as it would be outside one. Anything else as it is."""
-    if type(function) is not types.FunctionType or SCOPE not in function.__code__.co_freevars:
+    if not is_rewritten(function):
         return function
-    cells = dict(zip(function.__code__.co_freevars, function.__closure__ or (), strict=True))
-    scope = cells.pop(SCOPE).cell_contents
-    code, local = scope.original_code(function.__code__), {k: scope.contents_of(x) for k, x in cells.items()}
-    if code is None or Reach(current_guards(), [local, function.__defaults__], into_hooked=True).tracers:
+    guards, original = current_guards(), original_of(function)
+    if not original or Reach(guards, [original.contents, function.__defaults__], into_hooked=True).tracers:
         raise TraceError(
-            f"{function.__name__} is to run untraced, and so cannot use the arrays of the function "
-            "around it. "
-            "Pass them to it as arguments, and define it on a line of its own"
+            f"{function.__name__} is to run untraced, and so cannot use the arrays of the function around "
+            "it. Pass them to it as arguments, and define it on a line of its own"
         )
-    current_guards().pin(tuple(local.values()))
-    closure = (types.CellType(local[x]) if x in local else scope.cells[x] for x in code.co_freevars)
-    return types.FunctionType(code, function.__globals__, None, function.__defaults__, tuple(closure))
+    code, cells, contents = original
+    guards.pin(tuple(contents.values()))
+    closure = tuple(types.CellType(contents[id(x)]) if id(x) in contents else x for x in cells)
+    return types.FunctionType(code, function.__globals__, None, function.__defaults__, closure)

@@ -19,7 +19,7 @@ from typing import Any
 import numpy as np
 import optree
 
-from jitgrad.frontend import functions, trees
+from jitgrad.frontend import trees
 from jitgrad.frontend.control.snapshot import Opaque, Snapshot
 from jitgrad.guards.reach import Reach
 from jitgrad.guards.reads import current_guards
@@ -31,6 +31,7 @@ from jitgrad.ir.routines.host import host_routine
 from jitgrad.ir.views import full
 from jitgrad.tracer import dispatch
 from jitgrad.tracer.array import Kind, Tracer
+from jitgrad.tracer.closures import is_prepared
 from jitgrad.tracer.convert import is_plain_numeric, tracer_behind
 from jitgrad.tracer.errors import TraceError, name_user_line
 from jitgrad.tracer.kinds import ATOMS
@@ -91,7 +92,7 @@ def _is_fixed(value: Any) -> bool:
     if id(value) in guards.externals:
         return inspect.isfunction(value) or not Reach(guards, [value]).held_back
     if isinstance(value, types.FunctionType):
-        return not functions.is_prepared(value)
+        return not is_prepared(value)
     if inspect.isroutine(value):
         return _is_fixed(getattr(value, "__self__", None))
     return isinstance(value, (type, types.ModuleType, *ATOMS)) or type(value) in (np.ufunc, type(np.sum))

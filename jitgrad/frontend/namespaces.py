@@ -12,6 +12,7 @@ import numpy as np
 from jitgrad.guards.barrier import Barrier
 from jitgrad.guards.externals import External
 from jitgrad.guards.reads import Guards, current_guards
+from jitgrad.tracer.closures import is_prepared
 from jitgrad.tracer.errors import TraceError
 from jitgrad.tracer.flow import Inert
 from jitgrad.tracer.instances import delete_plainly, set_plainly
@@ -22,7 +23,6 @@ from jitgrad.tracer.kinds import (
     SCOPE,
     class_member,
     is_atom,
-    is_hooked,
     is_library_constant,
     is_python_class,
     is_user_class,
@@ -88,7 +88,7 @@ def record_of(owner: Any) -> External | None:
     if cls is Subclassed or issubclass(cls, tuple | frozenset):
         return guards.find(owner)
     if cls is types.FunctionType:
-        is_lasting = not is_hooked(owner.__code__, owner.__globals__) and not is_library_constant(owner)
+        is_lasting = not is_prepared(owner) and not is_library_constant(owner)
     else:
         is_lasting = (
             is_python_class(owner) if issubclass(cls, type) else issubclass(cls, ATOMS) and is_user_class(cls)

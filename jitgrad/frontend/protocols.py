@@ -36,6 +36,8 @@ _SYMBOLS = {
     "matmul": "@", "and": "&", "or": "|", "xor": "^", "lshift": "<<", "rshift": ">>",
     "lt": "<", "le": "<=", "gt": ">", "ge": ">=",
 }  # fmt: skip
+COMPARISONS = tuple(_REFLECTED)
+ARITHMETIC = tuple(name for name in _SYMBOLS if name not in COMPARISONS)
 
 
 def _is_ours(value: object) -> bool:

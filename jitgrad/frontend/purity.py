@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from jitgrad.tracer.array import Tracer
-from jitgrad.tracer.containers import nested_leaves
+from jitgrad.tracer.containers import is_among, nested_leaves
 from jitgrad.tracer.kinds import (
     class_module,
     is_array,
@@ -89,7 +89,7 @@ def module_of(function: Any) -> str:
         )
     if type(function).__name__ == "fortran":
         wrapped = (vars(sys.modules[name]).values() for name in _FORTRAN if name in sys.modules)
-        return "scipy.linalg" if any(function is x for x in itertools.chain(*wrapped)) else "an extension"
+        return "scipy.linalg" if is_among(function, itertools.chain(*wrapped)) else "an extension"
     defined_in = getattr(function, "__objclass__", function)
     module = getattr(defined_in, "__module__", None)
     return module if isinstance(module, str) else _module_of_class(type(function))
@@ -102,7 +102,7 @@ def is_stateless(function: Any, is_internal: bool = False) -> bool:
         return False
     is_method = isinstance(owner, np.ndarray | abc.ABCMeta)
     unbound = getattr(type(owner), function.__name__, None) if is_method else function
-    return not any(unbound is x for x in _STATEFUL) and not module_of(function).startswith(_STATEFUL_MODULES)
+    return not is_among(unbound, _STATEFUL) and not module_of(function).startswith(_STATEFUL_MODULES)
 
 
 def is_object(value: Any) -> bool:

@@ -228,10 +228,10 @@ replaces(callable)(
 )
 replaces(vars)(lambda owner: _getattr(owner, "__dict__"))
 
-for _name in ("add", "sub", "mul", "truediv", "floordiv", "mod", "pow", "matmul", "and", "or", "xor"):
+for _name in protocols.ARITHMETIC:
     replaces(getattr(operator, f"__{_name}__"))(functools.partial(protocols.binary, _name))
     replaces(getattr(operator, f"__i{_name}__"))(functools.partial(protocols.in_place, _name))
-for _name in ("lt", "le", "gt", "ge", "eq", "ne", "is_", "is_not"):
+for _name in (*protocols.COMPARISONS, "is_", "is_not"):
     replaces(getattr(operator, _name))(functools.partial(protocols.compare, _name.removesuffix("_")))
 for _name in ("neg", "pos", "abs", "invert"):
     replaces(getattr(operator, _name))(functools.partial(protocols.unary, _name))

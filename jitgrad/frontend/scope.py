@@ -14,6 +14,7 @@ from jitgrad.frontend.items import get_item, set_item
 from jitgrad.frontend.patterns import Subject
 from jitgrad.frontend.source import nested_codes
 from jitgrad.guards.reads import current_guards
+from jitgrad.tracer.closures import cells_of
 from jitgrad.tracer.kinds import MISSING
 from jitgrad.tracer.provenance import is_library_file
 from jitgrad.tracer.trace import callee
@@ -70,7 +71,7 @@ class Scope:
         self._globals, self._builtins = function.__globals__, cast(Any, function).__builtins__
         self._code = function.__code__
         self._is_library = is_library_file(function.__code__.co_filename)
-        self.cells = dict(zip(function.__code__.co_freevars, function.__closure__ or (), strict=True))
+        self.cells = cells_of(function)
 
     def load(self, name: str) -> Any:
         """A global, or a variable of a function around the rewritten one."""

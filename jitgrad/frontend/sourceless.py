@@ -11,33 +11,21 @@ import functools
 import sys
 import types
 from collections.abc import Callable, Iterator
-from typing import Any, Protocol
+from typing import Any
 
 import numpy as np
 
 from jitgrad.frontend import access, protocols
 from jitgrad.frontend.items import get_item, set_item
+from jitgrad.frontend.source import nested_codes
 from jitgrad.guards.reads import current_guards
 from jitgrad.tracer.array import Tracer
+from jitgrad.tracer.closures import Variables
 from jitgrad.tracer.containers import contents, with_items_changed
 from jitgrad.tracer.flow import Wrapper
 from jitgrad.tracer.kinds import ATOMS, CONTAINERS, MISSING, is_user_class, is_user_function
 from jitgrad.tracer.provenance import is_library_file
 from jitgrad.tracer.trace import callee
-
-
-class Scope(Protocol):
-    cells: dict[str, types.CellType]
-
-    def load(self, name: str) -> Any: ...
-
-    def store(self, name: str, value: Any) -> None: ...
-
-
-_BINARY = (
-    "add", "sub", "mul", "truediv", "floordiv", "mod", "pow", "matmul",
-    "and", "or", "xor", "lshift", "rshift",
-)  # fmt: skip
 
 
 class Proxy(Wrapper):
@@ -77,20 +65,20 @@ def _forward(name: str, hook: Callable[..., Any]) -> None:
 
 
 def _define_operators() -> None:
-    for name in _BINARY:
-        _forward(name, lambda a, b, name=name: protocols.binary(name, a, b))
+    for name in protocols.ARITHMETIC:
+        _forward(name, functools.partial(protocols.binary, name))
         _forward(f"r{name}", lambda a, b, name=name: protocols.binary(name, b, a))
-        _forward(f"i{name}", lambda a, b, name=name: protocols.in_place(name, a, b))
-    for name in ("lt", "le", "gt", "ge", "eq", "ne"):
-        _forward(name, lambda a, b, name=name: protocols.binary(name, a, b))
+        _forward(f"i{name}", functools.partial(protocols.in_place, name))
+    for name in protocols.COMPARISONS:
+        _forward(name, functools.partial(protocols.binary, name))
     for name in ("neg", "pos", "invert"):
-        _forward(name, lambda a, name=name: protocols.unary(name, a))
-    _forward("setattr", lambda *args: access.set_attribute(*args))
+        _forward(name, functools.partial(protocols.unary, name))
+    _forward("setattr", access.set_attribute)
     _forward("delattr", lambda owner, name: access.set_attribute(owner, name, MISSING))
     _forward("delitem", lambda owner, key: set_item(owner, key, MISSING))
-    _forward("getitem", lambda *args: get_item(*args))
-    _forward("setitem", lambda *args: set_item(*args))
-    _forward("bool", lambda value: protocols.truth(value))
+    _forward("getitem", get_item)
+    _forward("setitem", set_item)
+    _forward("bool", protocols.truth)
     _forward("contains", lambda container, item: protocols.compare("in", item, container))
     _forward("enter", lambda manager: protocols.context(manager).__enter__())
     _forward("exit", lambda manager, *error: protocols.context(manager).__exit__(*error))
@@ -144,7 +132,7 @@ def _hide(value: Any) -> Any:
 class Globals(dict[str, Any]):
     """Reads each global through the hooks. What the dict itself holds, the function has written."""
 
-    def __init__(self, scope: Scope) -> None:
+    def __init__(self, scope: Variables) -> None:
         super().__init__()
         self._scope = scope
 
@@ -170,12 +158,12 @@ def entered(function: types.FunctionType) -> Callable[..., Any]:
 
 
 def _imports(code: types.CodeType) -> bool:
-    nested = (x for x in code.co_consts if isinstance(x, types.CodeType))
-    names = (step.opname for step in dis.get_instructions(code))
-    return "IMPORT_NAME" in names or any(map(_imports, nested))
+    return any(step.opname == "IMPORT_NAME" for x in nested_codes(code) for step in dis.get_instructions(x))
 
 
-def rebound(function: types.FunctionType, scope: Scope, defaults: Any, keywords: Any) -> Callable[..., Any]:
+def rebound(
+    function: types.FunctionType, scope: Variables, defaults: Any, keywords: Any
+) -> Callable[..., Any]:
     if _imports(function.__code__):
         current_guards().trace.forbid_replay("its source text is not available, and it imports a module")
 

@@ -16,7 +16,7 @@ from jitgrad.frontend.control import tables
 from jitgrad.frontend.observer import guard_special_methods
 from jitgrad.frontend.purity import holds_objects, is_object, package_of
 from jitgrad.guards.reads import current_guards
-from jitgrad.tracer.containers import nested_leaves
+from jitgrad.tracer.containers import is_among, nested_leaves
 from jitgrad.tracer.convert import is_traced
 from jitgrad.tracer.instances import container_base, has_only_attributes
 from jitgrad.tracer.kinds import COMPILED_CONTAINERS, CONTAINERS, MISSING, is_bound_method, is_user_class
@@ -26,6 +26,10 @@ _MAPPING = (map, filter, functools.reduce, itertools.starmap, itertools.takewhil
 _LAZY = (zip, enumerate, list, tuple, collections.deque)  # these look at no item
 _CONSUMING = (set, frozenset, sorted, collections.Counter, heapq.nsmallest, heapq.nlargest)
 _TAKE_PAIRS = (dict, collections.OrderedDict, collections.defaultdict, collections.Counter)
+_HOLDERS = (  # these only keep what they are given
+    BaseException, property, staticmethod, classmethod, types.SimpleNamespace, types.MethodType,
+    types.MappingProxyType,
+)  # fmt: skip
 # The methods of containers, by what they do.
 _TAKE_ITEMS = {
     "extend", "extendleft", "update", "__init__", "__iadd__", "join", "fromkeys", "union", "intersection",
@@ -33,16 +37,8 @@ _TAKE_ITEMS = {
     "difference_update", "subtract",
 }  # fmt: skip
 _ONLY_STORE = {
-    "append",
-    "appendleft",
-    "insert",
-    "extend",
-    "extendleft",
-    "__iadd__",
-    "__add__",
-    "__mul__",
-    "__rmul__",
-}
+    "append", "appendleft", "insert", "extend", "extendleft", "__iadd__", "__add__", "__mul__", "__rmul__",
+}  # fmt: skip
 _TAKE_A_KEY = {"get", "pop", "setdefault", "__getitem__", "__setitem__", "__delitem__", "__contains__"}
 _SEARCH = {"index", "count", "remove", "sort", "__contains__", "__repr__", "__str__", "__hash__"} | {
     f"__{name}__" for name in ("eq", "ne", "lt", "le", "gt", "ge")
@@ -50,10 +46,6 @@ _SEARCH = {"index", "count", "remove", "sort", "__contains__", "__repr__", "__st
 _ONLY_READ = (_SEARCH - {"remove", "sort"}) | {
     "get", "keys", "values", "items", "copy", "__getitem__", "__len__", "__iter__", "__add__", "__mul__",
 }  # fmt: skip
-
-
-def _among(function: object, group: Sequence[object]) -> bool:
-    return any(function is x for x in group)
 
 
 def _pairs(value: Any) -> Any:
@@ -155,11 +147,11 @@ def call_structural(function: Any, args: Sequence[Any], kwargs: dict[str, Any]) 
     owner = function.__self__ if is_bound_method(function) else MISSING
     if container_base(type(owner)) and package_of(function) in ("builtins", "collections"):
         return _call_method(owner, function, args, kwargs)
-    if _among(function, (memoryview, bytes, bytearray)) and is_traced(args):
+    if is_among(function, (memoryview, bytes, bytearray)) and is_traced(args):
         return untraced.call_on_values(
             function, args, kwargs, "it is compiled", is_pure=function is not memoryview
         )
-    if _among(function, _MAPPING) and args:
+    if is_among(function, _MAPPING) and args:
         start = args[2:] if function is functools.reduce else ()
         rest = args[1:2] if function is functools.reduce else args[1:]
         return function(
@@ -167,9 +159,9 @@ def call_structural(function: Any, args: Sequence[Any], kwargs: dict[str, Any]) 
         )
     if package_of(function) == "functools" and isinstance(function, type):
         return function(*args, **kwargs)
-    if not _among(function, _TAKE_PAIRS):
+    if not is_among(function, _TAKE_PAIRS):
         kwargs = {name: routed(x) if name in ("key", "func") else x for name, x in kwargs.items()}
-    if _among(function, _LAZY):
+    if is_among(function, _LAZY):
         return function(
             *map(protocols.iterate, args[:1] if function is not zip else args),
             *(() if function is zip else args[1:]),
@@ -177,7 +169,7 @@ def call_structural(function: Any, args: Sequence[Any], kwargs: dict[str, Any]) 
         )
     if package_of(function) == "itertools":
         return function(*map(_for_itertools, [function] * len(args), args), **kwargs)
-    if _among(function, _TAKE_PAIRS) and len(args) > (first := int(function is collections.defaultdict)):
+    if is_among(function, _TAKE_PAIRS) and len(args) > (first := int(function is collections.defaultdict)):
         source = args[first]
         is_counted = function is collections.Counter and not hasattr(source, "keys")
         args = (*args[:first], _listed(source) if is_counted else _pairs(source))
@@ -187,21 +179,12 @@ def call_structural(function: Any, args: Sequence[Any], kwargs: dict[str, Any]) 
             else [next(iter(x), None) for x in args[-1]]
         )
         return _run(function, args, kwargs, keys)
-    if _among(function, _TAKE_PAIRS):
+    if is_among(function, _TAKE_PAIRS):
         return function(*args, **kwargs)
-    if _among(function, _CONSUMING) or getattr(function, "__name__", "") in ("join", "fromkeys"):
+    if is_among(function, _CONSUMING) or getattr(function, "__name__", "") in ("join", "fromkeys"):
         place = int(function in (heapq.nsmallest, heapq.nlargest))
         args = (*args[:place], *map(_listed, args[place : place + 1]), *args[place + 1 :])
-    if isinstance(function, type) and issubclass(
-        function,
-        BaseException
-        | property
-        | staticmethod
-        | classmethod
-        | types.SimpleNamespace
-        | types.MethodType
-        | types.MappingProxyType,
-    ):
+    if isinstance(function, type) and issubclass(function, _HOLDERS):
         return function(*args, **kwargs)
     return _run(function, args, kwargs, [*([] if owner is MISSING else [owner]), *args, *kwargs.values()])
 

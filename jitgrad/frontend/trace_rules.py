@@ -39,6 +39,7 @@ from jitgrad.frontend.text_code import unless_parsed
 from jitgrad.guards.draws import is_draw
 from jitgrad.guards.lru import Cache
 from jitgrad.guards.reads import current_guards
+from jitgrad.tracer.containers import is_among
 from jitgrad.tracer.deferred import forced
 from jitgrad.tracer.kinds import (
     MISSING,
@@ -213,7 +214,7 @@ def _is_harmless(function: Any) -> bool:
         current_guards().trace.records_warnings = (
             function.__name__ == "__enter__" and function.__self__._record
         )
-    return any(cls is x for x in (*_HARMLESS, *_FILTERS, importlib.import_module, __import__))
+    return is_among(cls, (*_HARMLESS, *_FILTERS, importlib.import_module, __import__))
 
 
 def _hostable(function: Any, traced: Callable[..., Any]) -> Callable[..., Any]:

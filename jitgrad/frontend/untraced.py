@@ -29,7 +29,7 @@ from jitgrad.guards.reach import Reach
 from jitgrad.guards.reads import current_guards
 from jitgrad.tracer import dispatch
 from jitgrad.tracer.array import Tracer
-from jitgrad.tracer.containers import contents, nested_leaves, nested_parts, with_items_changed
+from jitgrad.tracer.containers import contents, is_among, nested_leaves, nested_parts, with_items_changed
 from jitgrad.tracer.convert import carries_gradient, is_plain_numeric
 from jitgrad.tracer.instances import is_plain_instance, shallow_state, state_of
 from jitgrad.tracer.kinds import CONTAINERS, MISSING, is_atom, is_bound_method, is_own_class, is_user_class
@@ -262,7 +262,7 @@ class _Call:
         for value in filter(is_object, nested_leaves(result)):
             reach = Reach(self._guards, [value])
             new = (x for x in reach.generators if not self._guards.find(x))
-            self._guards.made.update({id(x): x for x in new if not any(x is y for y in outside)})
+            self._guards.made.update({id(x): x for x in new if not is_among(x, outside)})
             for tracer in operands.lenders([x for x in reach.arrays if isinstance(x, np.ndarray)]):
                 self._guards.borrowers[id(value)] = value, tracer, tracer.buffer.node
 

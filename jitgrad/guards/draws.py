@@ -15,15 +15,8 @@ from jitgrad.tracer.convert import is_plain_numeric
 GENERATORS = (np.random.Generator, np.random.RandomState, random.Random)
 NUMPY_GLOBAL, PYTHON_GLOBAL = np.random.normal.__self__, random.random.__self__  # type: ignore[attr-defined]
 UNREPLAYABLE = (
-    "spawn",
-    "get_state",
-    "set_state",
-    "getstate",
-    "setstate",
-    "bytes",
-    "randbytes",
-    "getrandbits",
-)
+    "spawn", "get_state", "set_state", "getstate", "setstate", "bytes", "randbytes", "getrandbits",
+)  # fmt: skip
 
 
 def get_state(generator: Any) -> Any:

@@ -27,6 +27,7 @@ from jitgrad.ir.node import Node
 from jitgrad.ir.routines.host import on_host
 from jitgrad.tracer import dispatch, mixed
 from jitgrad.tracer.array import Kind, Tracer
+from jitgrad.tracer.closures import is_prepared, original_of
 from jitgrad.tracer.convert import as_node
 from jitgrad.tracer.deferred import Deferred
 from jitgrad.tracer.errors import TraceError
@@ -46,9 +47,7 @@ from jitgrad.tracer.kinds import (
     CONTAINERS,
     MAPPINGS,
     MISSING,
-    SCOPE,
     is_bound_method,
-    is_hooked,
     is_library_constant,
     is_numeric,
     is_numerical_class,
@@ -59,6 +58,8 @@ from jitgrad.tracer.selected.array import is_padded
 from jitgrad.tracer.stand_in import Recipe, StandIn
 from jitgrad.tracer.storage import Packed
 from jitgrad.tracer.trace import callee
+
+_FUNCTION_ATTRIBUTES = ("__defaults__", "__kwdefaults__", "__dict__", "__name__", "__qualname__", "__doc__")
 
 
 def _on_host(array: Any) -> Any:
@@ -166,6 +167,11 @@ class Epilogue:
         exec(compile("\n".join(self.lines), "<jitgrad epilogue>", "exec"), names)
         return names
 
+    @property
+    def _known(self) -> dict[int, str]:
+        """The names of what is built already. The result shares nothing with what the function keeps."""
+        return self._returned if self._is_result else self._built
+
     def _output(self, node: Node) -> str:
         self.outputs.append(node)
         return f"out[{len(self.outputs) - 1}]"
@@ -203,17 +209,15 @@ class Epilogue:
             return self._prologue.constant(value)
         if self._is_result and (type(value) in CONTAINERS or isinstance(value, tuple | StandIn)):
             return self._build_new(value)
-        if type(value) is types.FunctionType and is_hooked(value.__code__, value.__globals__):
-            known = (self._returned if self._is_result else self._built).get(id(value))
-            if (name := known or self._build_function(value)) is not None:
-                return name
+        if is_prepared(value) and (name := self._known.get(id(value)) or self._build_function(value)):
+            return name
         if self._is_made_of_parts(value):
             return self._build_instance(value)
         return self._build_once(value, lambda: self._build_new(value))
 
     def _build_once(self, original: Any, build: Callable[[], str]) -> str:
         """What the function keeps in two places is one object afterwards too."""
-        known = self._returned if self._is_result else self._built
+        known = self._known
         if id(original) not in known:
             expression = build()
             name = known[id(original)] = f"made{len(self._originals)}"
@@ -245,10 +249,7 @@ class Epilogue:
 
     def _build_instance(self, value: Any) -> str:
         """It is made empty and then filled, since its attributes may lead back to it."""
-        prologue, is_new = (
-            self._prologue,
-            id(value) not in (self._returned if self._is_result else self._built),
-        )
+        prologue, is_new = self._prologue, id(value) not in self._known
         name = self._build_once(
             value, lambda: prologue.call(new_instance, prologue.constant(type(value)), "{}")
         )
@@ -272,43 +273,25 @@ class Epilogue:
 
     def _build_function(self, function: types.FunctionType) -> str | None:
         """A function that the call has defined, with the code that it has outside a trace."""
-        cells = dict(zip(function.__code__.co_freevars, function.__closure__ or (), strict=True))
-        scope = cells[SCOPE].cell_contents if SCOPE in cells else None
-        if scope is None or (code := scope.original_code(function.__code__)) is None:
+        if (original := original_of(function)) is None:
             return None
-        closure = [cells.get(name) or scope.cells.get(name) for name in code.co_freevars]
-        if None in closure:
-            return None
-        prologue, known = self._prologue, self._returned if self._is_result else self._built
-        fresh = [x for x in closure if id(x) not in known and x not in scope.cells.values()]
-        names = [self._build_cell(x, scope) for x in closure]
-        made = prologue.call(
-            types.FunctionType,
-            *map(prologue.constant, (code, function.__globals__)),
-            "None, None",
-            f"({''.join(f'{x}, ' for x in names)})",
-        )
-        name = self._build_once(function, lambda: made)
+        prologue, (code, cells, contents) = self._prologue, original
+        fresh = [x for x in cells if id(x) in contents and id(x) not in self._known]
+        closure = "".join(f"{self._build_cell(x, id(x) in contents)}, " for x in cells)
+        constants = map(prologue.constant, (code, function.__globals__, None, None))
+        name = self._build_once(function, lambda: prologue.call(type(function), *constants, f"({closure})"))
         for cell in fresh:
-            if (value := scope.contents_of(cell)) is not MISSING:
-                self.lines.append(f"{known[id(cell)]}.cell_contents = {self._build(value)}")
-        for attribute in (
-            "__defaults__",
-            "__kwdefaults__",
-            "__dict__",
-            "__name__",
-            "__qualname__",
-            "__doc__",
-        ):
-            value = code.co_qualname if attribute == "__qualname__" else getattr(function, attribute)
-            if value:
+            if (value := contents[id(cell)]) is not MISSING:
+                self.lines.append(f"{self._known[id(cell)]}.cell_contents = {self._build(value)}")
+        for attribute in _FUNCTION_ATTRIBUTES:
+            if value := code.co_qualname if attribute == "__qualname__" else getattr(function, attribute):
                 self.lines.append(f"{name}.{attribute} = {self._build(value)}")
         return name
 
-    def _build_cell(self, cell: Any, scope: Any) -> str:
-        if any(cell is x for x in scope.cells.values()):
-            return self._guards.root(cell).ref.name
-        return self._build_once(cell, lambda: self._prologue.call(types.CellType))
+    def _build_cell(self, cell: types.CellType, is_made_here: bool) -> str:
+        if is_made_here:
+            return self._build_once(cell, lambda: self._prologue.call(types.CellType))
+        return self._guards.root(cell).ref.name
 
     def _build_kept_array(self, tracer: Tracer) -> str:
         """An array that the function keeps stays a view of whatever it was a view of."""
@@ -379,7 +362,7 @@ class Epilogue:
         if isinstance(value, StandIn) and (recipe := self._recipe(value)) is not None:
             build, parts = recipe
             return prologue.call(build, *map(self._build, parts))
-        is_defined_outside = is_user_function(value) and not is_hooked(value.__code__, value.__globals__)
+        is_defined_outside = is_user_function(value) and not is_prepared(value)
         if not (
             is_library_constant(value) or is_defined_outside or isinstance(value, type | types.ModuleType)
         ):

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import keyword
 import sys
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable
 from typing import Any, NamedTuple
 
 from jitgrad.guards.step_log import StepLog
@@ -62,6 +62,10 @@ class Prologue:
         self.lines.append(f"{name} = {expression}")
         self.paths.add((parent.path, step))
         return Ref(name, (parent.path, step), parent.is_argument)
+
+    def derive(self, function: Callable[..., object], parent: Ref, value: object, *rest: object) -> Ref:
+        """Name `function(parent, *rest)`, which is `value` now."""
+        return self.read(parent, function, self.call(function, parent.name, *map(self.constant, rest)), value)
 
     def read_attribute(self, parent: Ref, name: str, value: Any) -> Ref:
         if name.isascii() and name.isidentifier() and not keyword.iskeyword(name):

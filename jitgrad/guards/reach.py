@@ -23,6 +23,7 @@ from jitgrad.guards.overlap import overlap
 from jitgrad.guards.reads import Guards
 from jitgrad.guards.side_effects import has_writes
 from jitgrad.tracer.array import Tracer
+from jitgrad.tracer.closures import cells_of, is_prepared
 from jitgrad.tracer.containers import contents
 from jitgrad.tracer.deferred import Deferred
 from jitgrad.tracer.flow import Inert
@@ -34,7 +35,6 @@ from jitgrad.tracer.instances import (
     state_of,
 )
 from jitgrad.tracer.kinds import (
-    SCOPE,
     class_module,
     is_array,
     is_atom,
@@ -223,20 +223,17 @@ class Reach:
         ]
 
     def _parts_of_function(self, function: types.FunctionType) -> Iterable[object]:
-        code, cells = function.__code__, function.__closure__ or ()
-        if (
-            is_own_file(code.co_filename) and not self._into_hooked
-        ):  # a callback, which goes through the hooks
+        code = function.__code__
+        if is_own_file(code.co_filename) and not self._into_hooked:  # a callback, which uses the hooks
             return ()
-        if not is_hooked(code, function.__globals__):
+        if not is_prepared(function):
             self._enter(code, function.__globals__)
             self._await_names(function, vars(function))
         elif self._into_hooked:
             self._enter(code, function.__globals__, runs_untraced=False)
         else:
             return ()
-        cells = tuple(x for name, x in zip(code.co_freevars, cells, strict=True) if name != SCOPE)
-        return [*cells, function.__defaults__, function.__kwdefaults__]
+        return [*cells_of(function).values(), function.__defaults__, function.__kwdefaults__]
 
     def _enter(self, code: types.CodeType, namespace: dict[str, Any], runs_untraced: bool = True) -> None:
         self._names |= names_in(code)

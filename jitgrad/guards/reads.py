@@ -97,15 +97,11 @@ class Guards(Ledger):
             return self.register(ref, value, self._adopt_array(ref, value)).seen
         if is_foreign_array(value):
             array = shared_array(value)
-            seen = self.adopt(
-                prologue.read(ref, "dlpack", prologue.call(shared_array, ref.name), array), array
-            )
+            seen = self.adopt(prologue.derive(shared_array, ref, array), array)
             return self.register(ref, value, seen).seen
         if is_atom(value):
             return self._adopt_atom(ref, value)
-        if isinstance(value, ATOMS) and not isinstance(
-            value, frozenset | np.void
-        ):  # with attributes, as an enum's member
+        if isinstance(value, ATOMS) and not isinstance(value, frozenset | np.void):  # as an enum's member
             prologue.require_identity(ref, value)
             return value
         if type(value) is tuple and self._may_defer(ref, value):
@@ -163,9 +159,7 @@ class Guards(Ledger):
         owner, prologue = overlap.owner_of(array), self.prologue
         if owner is array or owner.dtype != array.dtype or not owner.flags.c_contiguous:
             return None
-        whole = self.adopt(
-            prologue.read(ref, "base", prologue.call(overlap.owner_of, ref.name), owner), owner
-        )
+        whole = self.adopt(prologue.derive(overlap.owner_of, ref, owner), owner)
         prologue.require("{}({}) == {}", overlap.placement_of, ref, overlap.placement_of(array))
         return overlap.view_at(whole, array)
 
@@ -223,8 +217,8 @@ class Guards(Ledger):
             seen = tuple.__new__(cls, self._adopt_items(ref, value))
         else:
             items = tuple.__getitem__(value, slice(None))
-            whole = self.prologue.call(tuple.__getitem__, ref.name, "slice(None)")
-            seen = tuple.__new__(cls, self._adopt_items(self.prologue.read(ref, tuple, whole, items), items))
+            whole = self.prologue.derive(tuple.__getitem__, ref, items, slice(None))
+            seen = tuple.__new__(cls, self._adopt_items(whole, items))
         return self.register(ref, value, seen).seen if cls.__dictoffset__ else seen
 
     def _adopt_keys(self, ref: Ref, container: Any) -> list[Any]:
@@ -271,10 +265,7 @@ class Guards(Ledger):
             return None
         if (values := packed(container, *first)) is None or values.size <= _LONG_CONTAINER:
             return None
-        prologue = self.prologue
-        ref = prologue.read(
-            ref, packed, prologue.call(packed, ref.name, *map(prologue.constant, first)), values
-        )
+        prologue, ref = self.prologue, self.prologue.derive(packed, ref, values, *first)
         prologue.require(f"{ref.name} is not None")
         return unpacked(self.new_input(ref, values, Kind.ARRAY), first[0])
 
@@ -326,10 +317,7 @@ class Guards(Ledger):
         if (build := stand_in_builder(type(value))) is not None:
             return build(value, functools.partial(self.read_attribute, external))
         if isinstance(value, np.ndarray) and is_user_class(type(value)) and is_numeric(value.dtype):
-            expression = self.prologue.call(np.asarray, external.ref.name)
-            return Subclassed(
-                type(value), self.read(external, np.asarray, expression, lambda: np.asarray(value))
-            )
+            return Subclassed(type(value), self.read_by(np.asarray, external))
         return None
 
     def _guard_definition(self, ref: Ref, function: types.FunctionType) -> None:
@@ -347,6 +335,11 @@ class Guards(Ledger):
             value = fetch()
             owner.reads[step] = self.adopt(self.prologue.read(owner.ref, step, expression, value), value)
         return owner.reads[step]
+
+    def read_by(self, function: Callable[[Any], object], owner: External) -> Any:
+        """Adopt what `function` gives for the object."""
+        expression = self.prologue.call(function, owner.ref.name)
+        return self.read(owner, function, expression, lambda: function(owner.value))
 
     def read_attribute(self, owner: External, name: str) -> Any:
         """An attribute that runs none of the user's code, or `MISSING`."""
@@ -438,7 +431,7 @@ class Guards(Ledger):
         ref, value, shadow = external.ref, external.value, external.shadow
         if type(value) not in CONTAINERS:
             value = plain_copy(value)
-            ref = self.prologue.read(ref, plain_copy, self.prologue.call(plain_copy, ref.name), value)
+            ref = self.prologue.derive(plain_copy, ref, value)
         if isinstance(value, collections.defaultdict):
             shadow.default_factory = self._adopt_attribute(ref, value, "default_factory")
         elif isinstance(value, collections.deque):

@@ -19,7 +19,7 @@ from jitgrad.guards.reach import Reach
 from jitgrad.guards.reads import Guards
 from jitgrad.guards.side_effects import has_writes
 from jitgrad.tracer.array import Kind, Tracer
-from jitgrad.tracer.containers import nested_leaves
+from jitgrad.tracer.containers import is_among, nested_leaves
 from jitgrad.tracer.kinds import is_array, is_atom, is_bound_method, is_library_constant, is_user_class
 from jitgrad.tracer.trace import stop_if_abandoned
 
@@ -60,7 +60,7 @@ class Operands(NamedTuple):
         if is_bound_method(value):
             name = prologue.constant(value.__name__)
             return prologue.call(getattr, self._expression(value.__self__), name)
-        if is_atom(value) or is_library_constant(value) or any(value is x for x in self.constants):
+        if is_atom(value) or is_library_constant(value) or is_among(value, self.constants):
             return prologue.constant(value)
         raise Inexpressible
 

@@ -12,6 +12,11 @@ def contents(container: Iterable[Any]) -> list[Any]:
     return [*container, *container.values()] if isinstance(container, dict) else list(container)
 
 
+def is_among(value: object, group: Iterable[object]) -> bool:
+    """`value in group` by identity, since `==` may run the user's code or compare arrays."""
+    return any(value is x for x in group)
+
+
 def _parts(value: Any) -> Iterable[Any] | None:
     cls = type(value)
     if cls is list or cls is tuple or (issubclass(cls, tuple) and hasattr(cls, "_make")):

@@ -799,6 +799,18 @@ def dispatch_in_an_arm_that_is_not_taken():
     return f, lambda: len(weight._clear_cache.__self__)
 
 
+@case
+def kept_closure_whose_variable_equals_an_outer_one():
+    kept, scale = [], 2.0
+
+    def f(x):
+        shift = 2.0
+        kept.append(lambda: scale + shift)
+        return x[0]
+
+    return f, lambda: kept[-1]()
+
+
 def history(make, transform):
     f, between = make()
     f = transform(f)

@@ -20,9 +20,10 @@ from jitgrad.guards.externals import External
 from jitgrad.guards.reads import current_guards
 from jitgrad.ir.node import Node, next_serial
 from jitgrad.tracer.array import Tracer
+from jitgrad.tracer.closures import cells_of
 from jitgrad.tracer.flow import Inert, Wrapper
 from jitgrad.tracer.instances import is_plain_instance, state_of
-from jitgrad.tracer.kinds import ATOMS, MAPPINGS, SCOPE, class_module, is_user_class
+from jitgrad.tracer.kinds import ATOMS, MAPPINGS, class_module, is_user_class
 from jitgrad.tracer.storage import Buffer
 
 State = dict[Any, Any]  # what one object holds, by attribute, key or position
@@ -102,8 +103,7 @@ def _parts(value: Any) -> Iterable[Any] | None:
     """What an object leads to, if it cannot itself be changed."""
     cls = type(value)
     if cls is types.FunctionType:
-        cells = zip(value.__code__.co_freevars, value.__closure__ or (), strict=True)
-        return [value.__defaults__, value.__kwdefaults__, *(cell for name, cell in cells if name != SCOPE)]
+        return [value.__defaults__, value.__kwdefaults__, *cells_of(value).values()]
     if cls is types.MethodType:
         return value.__func__, value.__self__
     if cls in (types.BuiltinMethodType, types.MethodWrapperType):

@@ -126,9 +126,7 @@ def _reader(name: str) -> Callable[..., Frozen]:
     def read_parameters(original: Any, read: Callable[[str], Any]) -> Frozen:
         guards, parameters = current_guards(), {key: read(key) for key in _OF_VECTORS[name]}
         for key in parameters.keys() & {"cov", "shape"}:
-            external = guards.externals[id(original)]
-            expression = guards.prologue.call(_scatter_of, external.ref.name)
-            parameters[key] = guards.read(external, _scatter_of, expression, lambda: _scatter_of(original))
+            parameters[key] = guards.read_by(_scatter_of, guards.externals[id(original)])
         return Frozen(getattr(stats, name), (), parameters, original)
 
     return read_parameters
