@@ -7,17 +7,20 @@ from __future__ import annotations
 
 import atexit
 import functools
+import importlib.util
+import itertools
 import os
 import sys
 import time
 import traceback
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from typing import Any, NoReturn
 
 import numpy as np
 
 from jitgrad import transforms
+from jitgrad.backends.cuda.collectives import Sum, sum_on_gpus
 from jitgrad.frontend.trees import leaves_of, with_leaves
 from jitgrad.ir.arithmetic import cast
 from jitgrad.ir.routines.host import on_host
@@ -79,6 +82,7 @@ def _end_job_after(hook: Callable[..., Any], *failure: Any) -> None:
 
 
 _ring = _Ring()
+_all_have_cupy = all(_ring.comm.allgather(bool(sys.modules.get("cupy") or importlib.util.find_spec("cupy"))))
 if size > 1:
     sys.excepthook = functools.partial(_end_job_after, sys.excepthook)
 
@@ -98,21 +102,40 @@ def _together() -> Iterator[None]:
 
 
 def _like(model: Any, values: Any) -> Any:
-    values = values.reshape(model.shape)
-    values = np.array(values if model.dtype.kind == "c" else values.real, model.dtype)
+    values = (values if model.dtype.kind == "c" else values.real).astype(model.dtype).reshape(model.shape)
     if is_cupy_array(model):
         return beside(model, values)
     return values if isinstance(model, np.ndarray) else values[()]
+
+
+@functools.cache
+def _sum_between(gpus: tuple[int, ...]) -> Sum | None:
+    return sum_on_gpus(_ring.comm) if min(gpus) >= 0 else None
+
+
+def _gpus_of_ranks(gpu: int) -> tuple[int, ...]:
+    """This also shows that no rank has left, which the collectives of GPUs would not notice."""
+    gpus = np.full(size, gpu)
+    _ring.wait(_ring.comm.Iallgather(MPI.IN_PLACE, gpus))
+    return tuple(gpus.tolist())
 
 
 def _total(tree: Any) -> Any:
     """The sum over all ranks of each array of floats in `tree`."""
     leaves = leaves_of(tree)
     dtype = np.result_type(np.float32, *{x.dtype for x in leaves})
-    message = np.concatenate([on_host(x) for x in leaves], axis=None, dtype=dtype)
-    _ring.wait(_ring.comm.Iallreduce(MPI.IN_PLACE, message))
-    parts = np.split(message, np.cumsum([x.size for x in leaves[:-1]], dtype=int))
-    return with_leaves(tree, [_like(*pair) for pair in zip(leaves, parts, strict=True)])
+    gpu = leaves[0].device.id if all(map(is_cupy_array, leaves)) else -1
+    with leaves[0].device if gpu >= 0 else nullcontext():
+        if _all_have_cupy and (add := _sum_between(_gpus_of_ranks(gpu))):
+            message = sys.modules["cupy"].concatenate([x.astype(dtype, copy=False).ravel() for x in leaves])
+            add(message.view(np.finfo(dtype).dtype))
+        else:
+            message = np.concatenate([on_host(x) for x in leaves], axis=None, dtype=dtype)
+            _ring.wait(_ring.comm.Iallreduce(MPI.IN_PLACE, message))
+        ends = itertools.accumulate(x.size for x in leaves)
+        return with_leaves(
+            tree, [_like(x, message[end - x.size : end]) for x, end in zip(leaves, ends, strict=True)]
+        )
 
 
 def shard(array: Any) -> Any:

@@ -49,6 +49,10 @@ class Device:
     def compute_capability(self):
         return self.attributes.get("capability", "90")
 
+    @property
+    def pci_bus_id(self):
+        return f"0000:{self.id:02x}:00.0"
+
     def __int__(self):
         return self.id
 

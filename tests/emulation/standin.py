@@ -11,7 +11,7 @@ from types import ModuleType, SimpleNamespace
 
 import numpy as np
 
-from . import arrays, cuda_api, libraries, sparse, toolchain
+from . import arrays, cuda_api, libraries, nccl, sparse, toolchain
 
 _compute_types = {"f": 1, "F": 1}
 _linalg_errors = contextvars.ContextVar("linalg_errors", default="ignore")
@@ -105,6 +105,7 @@ def install():
     )
     sys.modules["cupy"].__path__ = [str(Path(__file__).parent)]  # so that its code counts as a library's
     _module("cupy.cuda", **cuda_api.NAMES)
+    _module("cupy.cuda.nccl", **nccl.NAMES)
     for name in ("nvmath", "nvmath.bindings"):
         _module(name)
     _module("nvmath.bindings.cublas", **libraries.CUBLAS)

@@ -44,6 +44,21 @@ def test_two_ranks_match_one_process(tmp_path):
     assert params["idle"].tolist() == [1, 1] != params["rare"].tolist()
 
 
+def test_gradients_are_summed_in_gpu_memory_where_all_ranks_can(tmp_path):
+    job = run("on_gpus", tmp_path)
+    assert job.returncode == 0, job.stderr
+    a, b = ranks.MIXED
+    errors = a * ranks.X + b
+    expected = np.sum(abs(errors) ** 2), np.sum(2 * errors.real * ranks.X, 0), np.sum(2 * errors)
+    results = pickle.loads((tmp_path / "1").read_bytes())
+    for way, (found, visits_host, waits) in results.items():
+        for x, y, dtype in zip(found, expected, "dfD", strict=True):
+            np.testing.assert_allclose([x.real, abs(x.imag)], [y.real, abs(y.imag)], rtol=1e-6)
+            assert x.dtype == dtype
+        assert visits_host == (way in ("host", "mixed"))
+        assert waits == (way != "NCCL")
+
+
 @pytest.mark.parametrize(
     ("scenario", "message"),
     [("bad_index", "IndexError"), ("raises", "no shard here"), ("exits", "rank 1 has left")],
