@@ -7,9 +7,6 @@ engines also draws its chart into docs/. The exit status is 1 if an engine fails
 from __future__ import annotations
 
 import argparse
-import os
-import pickle
-import subprocess
 import sys
 import tempfile
 from pathlib import Path
@@ -17,23 +14,14 @@ from pathlib import Path
 from bench import chart
 from bench.engines import installed
 from bench.results import Comparison, Outcome, summary, table
+from bench.running import ROOT, measure, recorded
 from bench.workload import SETTINGS, select
 
-ROOT = Path(__file__).parents[1]
-CACHES = ("JITGRAD", "NUMBA", "CUPY", "TORCHINDUCTOR", "TRITON")
 
-
-def measure(engine: str, options: argparse.Namespace) -> dict[str, Outcome]:
-    print(f"Timing {engine}", file=sys.stderr)
-    with tempfile.TemporaryDirectory() as records, tempfile.TemporaryDirectory() as cache:
-        environment = {"XLA_PYTHON_CLIENT_PREALLOCATE": "false", **os.environ, "CUDA_CACHE_PATH": cache}
-        environment |= {f"{owner}_CACHE_DIR": cache for owner in CACHES}
-        command = [sys.executable, "-m", "pytest", "bench", "-q", "--tb=short", "--disable-warnings"]
-        command += [f"--{name}={getattr(options, name)}" for name in ("size", "suite", "only")]
-        command += [f"--engine={engine}", f"--records={records}", f"--benchmark-max-time={options.seconds}"]
-        command += ["--benchmark-min-rounds=3", "--benchmark-quiet"]
-        subprocess.run(command, cwd=ROOT, env=environment, stdout=sys.stderr)
-        return {path.name: pickle.loads(path.read_bytes()) for path in Path(records).iterdir()}
+def outcomes_of(engine: str, options: argparse.Namespace) -> dict[str, Outcome]:
+    with tempfile.TemporaryDirectory() as records:
+        measure(engine, options.size, options.suite, options.only, options.seconds, Path(records))
+        return recorded(Path(records))
 
 
 def main() -> int:
@@ -55,7 +43,7 @@ def main() -> int:
         parser.error(str(error))
 
     setting = SETTINGS[options.size]
-    measured = {engine: measure(engine, options) for engine in engines}
+    measured = {engine: outcomes_of(engine, options) for engine in engines}
     comparisons = []
     for workload in workloads:
         outcomes = {engine: measured[engine].get(workload.name, "failed") for engine in engines}

@@ -1,8 +1,12 @@
 """The benchmarks claim a lead only for a right answer."""
 
+import pickle
+import sys
+
 import numpy as np
 import pytest
 
+from bench import gpu
 from bench.results import Comparison, Measurement, summary, table
 from bench.workload import select
 
@@ -38,3 +42,29 @@ def test_a_failed_peer_leaves_no_lead():
 def test_an_unknown_workload_is_refused():
     with pytest.raises(ValueError, match="no workload rosenbrok"):
         select("gradients", "loops,rosenbrok")
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="ends a group of processes")
+def test_a_gpu_run_keeps_to_its_time_and_repeats_only_what_has_not_passed(tmp_path):
+    def checked(code, seconds=60):
+        return gpu.checked([sys.executable, "-c", code], tmp_path / "tests.log", seconds)
+
+    assert checked("import time; time.sleep(60)", 0.1) == "unfinished"
+    assert checked("exit('broken')") == "failed"
+    assert "broken" in (tmp_path / "tests.log").read_text()
+    assert checked("") == checked("exit(1)") == "passed"
+
+
+def test_a_gpu_race_passes_only_with_every_answer_right(tmp_path):
+    def raced(engine, answer):
+        (folder := tmp_path / f"sciences-cuda-{engine}").mkdir(exist_ok=True)
+        for workload in select("sciences"):
+            (folder / workload.name).write_bytes(pickle.dumps(Measurement(1.0, 1.0, answer)))
+        return gpu.raced(tmp_path, "cuda", "sciences", ["jitgrad", "jax"])
+
+    assert raced("jitgrad", RIGHT)[0] == "unfinished"
+    assert raced("jax", RIGHT[::-1])[0] == "failed"
+    verdict, report = raced("jax", RIGHT)
+    manual = gpu.with_report(gpu.MANUAL.read_text(encoding="utf-8"), report)
+    assert verdict == "passed" and gpu.with_report(manual, report) == manual
+    assert manual.split(gpu.MARK)[1].strip() == report and "Compared 10 of 10" in report
