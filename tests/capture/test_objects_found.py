@@ -811,6 +811,42 @@ def kept_closure_whose_variable_equals_an_outer_one():
     return f, lambda: kept[-1]()
 
 
+@case
+def exec_that_asks_for_a_type():
+    weight = functools.singledispatch(lambda thing: 1.0)
+    weight.register(float, lambda thing: thing)
+
+    def f(x):
+        names = {"weight": weight, "u": float(x[0])}
+        exec("y = z = weight(u)\ny = y + z * isinstance(u, float)", names)
+        return names["y"]
+
+    return f, nothing
+
+
+@case
+def exec_of_a_loop():
+    def f(x):
+        names = {"x": x, "y": 0.0}
+        exec("for k in range(2): y += x[k] ** 2", names)
+        return names["y"]
+
+    return f, nothing
+
+
+@case
+def error_that_holds_a_traced_value_in_an_arm_that_is_not_taken():
+    def f(x):
+        total = x[0]
+        for k in range(11):
+            if k * x[0] > 9:
+                raise ValueError(total)
+            total = total + x[1]
+        return total
+
+    return f, nothing
+
+
 def history(make, transform):
     f, between = make()
     f = transform(f)
@@ -948,8 +984,15 @@ def test_a_traced_value_that_exec_lets_escape_is_refused():
     def keep(v):
         box.w = v
 
-    with pytest.raises(jitgrad.TraceError, match="has kept a traced value"):
-        jitgrad.jit(lambda x: exec("keep(v)", {"keep": keep, "v": 2 * x}))(POINT)
+    def run(x, text):
+        exec(text, {"keep": keep, "box": box, "v": 2 * x})
+
+    for text in "if v.size: keep(v)", "box.w = v", "if type(v) is float: pass":
+        with pytest.raises(jitgrad.TraceError, match=r"(has kept|would show) a traced value"):
+            jitgrad.jit(run)(POINT, text)
+    box.w = None
+    jitgrad.jit(run)(POINT, "keep(v)")
+    assert type(box.w) is np.ndarray and np.array_equal(box.w, 2 * POINT)
 
 
 def test_a_stale_hit_for_an_argument_with_a_gradient_is_refused():

@@ -100,7 +100,8 @@ def explore(block: Block, snapshot: Snapshot, is_step: bool = False) -> list[Out
             signal = None
         except Exception as error:
             signal = None
-            flow.note_obstacle(f"cannot take a value that changes at each step ({error!r})", raised_at(error))
+            said = ": ".join([type(error).__name__, *(x for x in error.args if type(x) is str)])  # no tracer
+            flow.note_obstacle(f"cannot take a value that changes at each step ({said})", raised_at(error))
         finally:
             flow.path = parent
         if signal is None or path.is_refused:

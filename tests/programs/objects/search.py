@@ -40,8 +40,11 @@ def judge_in_time(*arguments):
     signal.alarm(10 * PATIENCE)
     try:
         return judge(*arguments)
-    except Hung:
-        return Verdict(Fault("some mode", -1, "raises no end", traceback.format_exc(limit=-8)))
+    except (KeyboardInterrupt, Exception):
+        raise
+    except BaseException as error:  # a hang, or a signal that should not have left the trace
+        symptom = f"raises {type(error).__name__}"
+        return Verdict(Fault("some mode", -1, symptom, traceback.format_exc(limit=-8)))
     finally:
         signal.setitimer(signal.ITIMER_PROF, 0)
         signal.alarm(0)
