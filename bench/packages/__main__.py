@@ -23,7 +23,7 @@ import jitgrad
 
 Case = Callable[[], tuple[Callable[[Any], Any], Any]]
 
-PATIENCE = 120  # seconds
+PATIENCE = 120  # seconds of CPU time
 SPREAD = 0.02  # of the points around the start, in proportion to it
 CALLS = 8  # at new points, after which a function that is still traced again counts as slow
 
@@ -42,7 +42,7 @@ def cases() -> Iterator[tuple[str, str, Case]]:
     for entry in pkgutil.iter_modules(import_module(__package__).__path__):
         if entry.name.startswith("round"):
             module = import_module(f"{__package__}.{entry.name}")
-            for name, case in vars(module).items():
+            for name, case in list(vars(module).items()):
                 if inspect.isfunction(case) and case.__module__ == module.__name__ and name[0] != "_":
                     yield entry.name, name, case
 
@@ -97,7 +97,7 @@ def run(case: Case, shows_errors: bool) -> Result | None:
             f, start = case()
     except ModuleNotFoundError:
         return None
-    signal.alarm(PATIENCE)
+    signal.setitimer(signal.ITIMER_PROF, PATIENCE)
     try:
         return judge(f, np.array(start, float))
     except (Exception, OutOfTime) as error:
@@ -106,7 +106,7 @@ def run(case: Case, shows_errors: bool) -> Result | None:
         verdict = "refused" if isinstance(error, jitgrad.TraceError) else "failed"
         return Result(verdict, detail=f"{type(error).__name__}: {error}")
     finally:
-        signal.alarm(0)
+        signal.setitimer(signal.ITIMER_PROF, 0)
 
 
 def main() -> None:
@@ -114,7 +114,7 @@ def main() -> None:
     parser.add_argument("words", nargs="*")
     parser.add_argument("--errors", action="store_true", help="print tracebacks")
     options = parser.parse_args()
-    signal.signal(signal.SIGALRM, give_up)
+    signal.signal(signal.SIGPROF, give_up)
     rounds: dict[str, list[Result]] = collections.defaultdict(list)
     for round_name, name, case in cases():
         is_wanted = not options.words or any(word in f"{round_name} {name}" for word in options.words)
