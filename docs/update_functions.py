@@ -14,7 +14,7 @@ import numpy as np
 
 from jitgrad import libraries
 from jitgrad.ir.node import ELEMENTWISE
-from jitgrad.tracer.registry import STAND_INS, TRACED, Verbatim, load_plug_ins, traced_version
+from jitgrad.tracer.registry import STAND_INS, TRACED, FromSource, Verbatim, load_plug_ins, traced_version
 
 PAGE = Path(__file__).with_name("functions.md")
 MARKER = "<!-- The rest of this page is written by update_functions.py. -->\n"
@@ -64,6 +64,8 @@ def _public(namespace: Any) -> Iterator[tuple[str, Any]]:
 def _family(traced: Any) -> str:
     if isinstance(traced, np.ufunc):
         return "ufuncs"
+    if type(traced) is FromSource:
+        return "from source"
     return getattr(traced, "func", traced).__module__.rpartition(".")[2].replace("_", " ")
 
 
@@ -76,7 +78,8 @@ def _rows(path: str) -> Iterator[tuple[str, str]]:
     by_methods: dict[str, list[str]] = defaultdict(list)
     for name, value in _public(pkgutil.resolve_name(path)):
         if (traced := _traced(value)) is not None:
-            groups[f" ({_family(traced)})" if path == "numpy" else ""].append(name)
+            is_told_apart = path == "numpy" or type(traced) is FromSource
+            groups[f" ({_family(traced)})" if is_told_apart else ""].append(name)
         if type(value).__module__.startswith("scipy.stats"):
             methods = [method for method, x in _public(value) if inspect.ismethod(x) and traced_version(x)]
             by_methods[_listed(methods)].append(name)

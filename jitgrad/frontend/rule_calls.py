@@ -5,6 +5,7 @@ from __future__ import annotations
 import copy
 import functools
 import inspect
+import types
 from collections.abc import Sequence
 from typing import Any
 
@@ -28,7 +29,7 @@ from jitgrad.tracer.kinds import (
     is_own_class,
     is_user_class,
 )
-from jitgrad.tracer.registry import traced_version
+from jitgrad.tracer.registry import FromSource, traced_version
 from jitgrad.tracer.stand_in import ArrayStandIn, StandIn
 
 # With no traced argument these still make a traced array, since theirs costs no memory or may hide tracers.
@@ -51,16 +52,17 @@ def wants_rule(function: Any, package: str, args: Sequence[Any], kwargs: dict[st
         is_user_class(type(x)) or inspect.isfunction(x) for x in nested_leaves(args)
     ):
         return True
-    is_eager = (
-        package == "scipy" or isinstance(function, np.vectorize) or any(function is x for x in _GENERATED)
-    )
+    has_owner = type(function) is types.MethodType or isinstance(function, np.vectorize)
+    is_eager = package == "scipy" or has_owner or any(function is x for x in _GENERATED)
     return is_eager and not isinstance(function, np.ufunc)
 
 
 def call_rule(function: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
     guards, name = current_guards(), dispatch.name_of(function)
     owner = function.__self__ if is_bound_method(function) else function
-    outside = [x for x in nested_leaves((args, kwargs)) if id(x) in guards.externals and is_object(x)]
+    reads_directly = type(traced_version(function)) is not FromSource  # and so not through the hooks
+    operands = nested_leaves((args, kwargs)) if reads_directly else ()
+    outside = [x for x in operands if id(x) in guards.externals and is_object(x)]
     if hidden := [
         x
         for x in outside
@@ -87,7 +89,11 @@ def call_rule(function: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any
     if isinstance(function, np.vectorize):
         function = copy.copy(function)
         function.pyfunc = as_callback(function.pyfunc)
-    elif id(owner) in guards.externals and not class_module(type(owner)).startswith("scipy.stats"):
+    elif (
+        reads_directly
+        and id(owner) in guards.externals
+        and not class_module(type(owner)).startswith("scipy.stats")
+    ):
         if written_within(guards, [owner]):
             untraced.open_barrier([owner], name, f"it changes an object that {name} reads").close()
         guards.guard_state(owner)

@@ -117,18 +117,19 @@ def call_without_rule(function: Any, args: Sequence[Any], kwargs: dict[str, Any]
     if isinstance(function, type) and issubclass(function, GENERATORS) and not is_user_class(function):
         return _new_generator(function, args, kwargs)
     if package in NUMERICAL_PACKAGES:
-        if source is not None and why is NO_RULE and _needs_source(operands, into_hooked=False):
-            return _trace_library(function, source, args, kwargs)
-        args, kwargs = as_arrays_and_callbacks(args, kwargs)
-        is_pure = is_stateless(function) and not untraced.sees_outside([owner, args, kwargs])
-        return untraced.call_on_values(function, args, kwargs, why, is_pure)
+        is_inner = bool(guards.library_depth)
+        if source is None or why is not NO_RULE or not _needs_source(operands, for_data=is_inner):
+            return _run_library(function, args, kwargs, why)
+        if guards.trace.rules and not is_inner:
+            raise Untraceable
+        return _trace_library(function, source, *args, **kwargs)
     if package in STRUCTURAL_PACKAGES and is_stateless(function):
         if source is None or not _has_instances(operands):
             return call_structural(function, args, kwargs)
         is_cheap = True  # to trace, even where there will be no replay
     else:
         is_cheap = False
-    key = getattr(getattr(source, "__func__", source), "__code__", source)
+    key = _key_of(source)
     if isinstance(key, types.CodeType) and is_hooked(key, source.__globals__):
         return call_source(source, args, kwargs)
     if source is not None and package not in untraced.SYNCHRONISING and key is not _REGISTER:
@@ -143,6 +144,25 @@ def call_without_rule(function: Any, args: Sequence[Any], kwargs: dict[str, Any]
             {name: with_callbacks(x) for name, x in kwargs.items()},
         )
     return untraced.call_on_values(function, args, kwargs, why, is_pure=False)
+
+
+def call_tested_source(function: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+    """The rule of a library function that is registered by `from_source`."""
+    key = _key_of(source := _source_of(function))
+    if not _needs_source([function, args, kwargs], for_data=key not in current_guards().history.untraced):
+        return _run_library(function, args, kwargs, NO_RULE)
+    return _trace_tentatively(key, functools.partial(_trace_library, function, source), args, kwargs)
+
+
+def _key_of(source: Any) -> object:
+    return getattr(getattr(source, "__func__", source), "__code__", source)
+
+
+def _run_library(function: Any, args: Sequence[Any], kwargs: dict[str, Any], why: str) -> Any:
+    owner = function.__self__ if is_bound_method(function) else function
+    args, kwargs = as_arrays_and_callbacks(args, kwargs)
+    is_pure = is_stateless(function) and not untraced.sees_outside([owner, args, kwargs])
+    return untraced.call_on_values(function, args, kwargs, why, is_pure)
 
 
 def _new_generator(cls: type, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
@@ -176,26 +196,30 @@ def _wraps_users_code(function: object) -> bool:
     )
 
 
-def _needs_source(operands: Sequence[object], into_hooked: bool) -> bool:
-    """Whether the code would meet a gradient, or a tracer that an object hides from being made plain."""
+def _needs_source(operands: Sequence[object], into_hooked: bool = False, for_data: bool = False) -> bool:
+    """Whether the code would meet a gradient, or a tracer that an object hides from being made plain.
+
+    `for_data`, also whether it would meet anything that may differ in the next call.
+    """
     guards = current_guards()
     given = {id(x): x for x in tracers_in(operands)}
     if any(guards.trace.carries_gradient(x.buffer.node) for x in given.values()):
         return True
-    if guards.library_depth and not all(guards.trace.is_constant(x.buffer.node) for x in given.values()):
-        return True  # data, which would otherwise need a guard on its every element
+    is_kept = isinstance(operands[0], type)  # by the new object, which may then write to it
+    if for_data and any(is_kept or not guards.trace.is_constant(x.buffer.node) for x in given.values()):
+        return True
     if not holds_objects(operands):
         return False
     reach = Reach(guards, operands, into_hooked=into_hooked)
+    if for_data and (reach.externals or reach.has_code):
+        return True
     held = {id(x) for x in Reach(guards, reach.held_back).tracers}
     return reach.has_gradient or any(id(x) not in given and id(x) not in held for x in reach.tracers)
 
 
-def _trace_library(function: Any, source: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+def _trace_library(function: Any, source: Any, /, *args: Any, **kwargs: Any) -> Any:
     """If the source cannot be traced, the error names the function that the user called."""
     guards = current_guards()
-    if guards.trace.rules:
-        raise Untraceable
     if guards.library_depth:
         return call_source(source, args, kwargs)
     guards.library_depth += 1

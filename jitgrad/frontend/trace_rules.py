@@ -33,7 +33,13 @@ from jitgrad.frontend.hosting import traced_or_hosted
 from jitgrad.frontend.operands import as_arrays_and_callbacks
 from jitgrad.frontend.purity import package_of
 from jitgrad.frontend.rule_calls import call_rule, wants_rule, without_defaults
-from jitgrad.frontend.source_calls import NO_RULE, call_source, call_without_rule, instantiate
+from jitgrad.frontend.source_calls import (
+    NO_RULE,
+    call_source,
+    call_tested_source,
+    call_without_rule,
+    instantiate,
+)
 from jitgrad.frontend.structural import call_structural
 from jitgrad.frontend.text_code import unless_parsed
 from jitgrad.guards.draws import is_draw
@@ -61,6 +67,7 @@ from jitgrad.tracer.subclasses import Subclassed, class_of
 __all__ = [
     "as_callback",
     "call_source",
+    "call_tested_source",
     "call_untraced",
     "call_without_rule",
     "callee",

@@ -57,7 +57,8 @@ class _Methods(Tracer):
             return (
                 next((x.device for x in devices.gpu_inputs(self)), None) or sys.modules["cupy"].cuda.Device()
             )
-        if name.startswith("_") or (not hasattr(self.python_type, name) and not hasattr(np.ndarray, name)):
+        is_private = name.startswith("_") and name != "__array_wrap__"
+        if is_private or (not hasattr(self.python_type, name) and not hasattr(np.ndarray, name)):
             raise AttributeError(f"'{self.type_name}' object has no attribute '{name}'")
         member = getattr(np.ndarray, name, None)
         if member is None:

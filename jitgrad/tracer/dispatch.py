@@ -16,7 +16,7 @@ from jitgrad.tracer.containers import contents, map_nested, nested_leaves
 from jitgrad.tracer.errors import Unsupported
 from jitgrad.tracer.instances import refill
 from jitgrad.tracer.kinds import is_numeric
-from jitgrad.tracer.registry import INTERCEPTORS, TRACED, traced_version
+from jitgrad.tracer.registry import INTERCEPTORS, TRACED, FromSource, traced_version
 from jitgrad.tracer.stand_in import StandIn
 from jitgrad.tracer.trace import Untraceable, current_trace, follow_user_line
 
@@ -239,3 +239,17 @@ def call_member(member: Any, /, *args: Any, **kwargs: Any) -> Any:
         rest, kwargs = _with_plain_integers(*mixed.arguments(member, args[1:], kwargs))
         args = (args[0], *rest)
     return call_either(member, TRACED.get(member), plain, args, kwargs)
+
+
+def _trace_source(original: Any, /, *args: Any, **kwargs: Any) -> Any:
+    return current_trace().frontend.call_tested_source(original, args, kwargs)
+
+
+def from_source(namespace: object, names: str) -> None:
+    """Register functions whose source is known to trace well, so that it is traced for data too.
+
+    That of any other function is traced only for a gradient. A name that this version lacks is skipped.
+    """
+    for original in filter(None, (getattr(namespace, name, None) for name in names.split())):
+        TRACED[original] = rule = FromSource(_trace_source, original)
+        vars(rule)["__wrapped__"] = original

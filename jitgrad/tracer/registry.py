@@ -27,6 +27,10 @@ class Verbatim(functools.partial[Any]):
     """A rule that is always called, and gets its arguments just as they are, as that of a builtin does."""
 
 
+class FromSource(functools.partial[Any]):
+    """The rule of a function whose own source is traced."""
+
+
 def implements(*originals: Any) -> Callable[[Function], Function]:
     """Register the decorated function as the traced version of each of `originals`.
 
@@ -114,7 +118,8 @@ def traced_version(function: Any) -> Callable[..., Any] | None:
     method = next((vars(cls)[name] for cls in holders if name in vars(cls)), None)
     if not _is_registered(method):
         return None
-    return (Verbatim if type(TRACED[method]) is Verbatim else functools.partial)(TRACED[method], owner)
+    rule = TRACED[method]
+    return (type(rule) if isinstance(rule, functools.partial) else functools.partial)(rule, owner)
 
 
 def stand_in_builder(cls: type) -> Callable[..., Any] | None:

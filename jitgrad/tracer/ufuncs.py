@@ -96,6 +96,7 @@ def _apply(
     operands, extra = operands[: ufunc.nin], operands[ufunc.nin :]
     if len(operands) < ufunc.nin or len(extra) > ufunc.nout:
         raise TypeError(f"{ufunc.__name__}() takes from {ufunc.nin} to {ufunc.nargs} positional arguments")
+    gives_arrays, out = out is ..., None if out is ... else out
     given = extra or (out if isinstance(out, tuple) else (out,))
     targets = [*given, *[None] * (ufunc.nout - len(given))]
     if not all(x is None or convert.is_traced_array(x) for x in targets):
@@ -126,6 +127,7 @@ def _apply(
     for result, target in zip(stored, targets, strict=True):
         if target is None and result.ndim > 1 and ufunc.signature is None:
             result.steps = _result_steps(result, operands, order)
+    stored = list(map(convert.asarray, stored)) if gives_arrays else stored
     return stored[0] if ufunc.nout == 1 else tuple(stored)
 
 

@@ -95,6 +95,7 @@ VIEWS = lines("""
     m.ravel()[3] = s; n.T.ravel()[3] = s; v[::2].ravel()[0] = s; w.flatten()[0] = s; m, n, v, w
     y = m.T.copy('K'); y.T.reshape(-1)[1] = s; x = np.array(n.T); x.reshape(-1)[1] = s; x, y
     (2 * m)[1:].base, P.polyutils.trimcoef(v), P.polynomial.polytrim([s, 0.01 * s], 0.1)
+    both = np.broadcast(u, s); y = 2 * v; y.setflags(write=False); [a * b for a, b in both], both.shape, y.flags.writeable
     np.ma.masked_invalid(holes).mean(), np.ma.masked_where(m < 0, m).sum(1).filled(0), np.ma.array(v, mask=mask).max(), np.ma.MaskedArray(v).std()
     d = np.ma.array([1.0, 2, 0, 4, 5], mask=[0, 1, 0, 0, 0]); [y.filled(s) for y in (v + d, d + v, v - d, d - v, v * d, d * v, v / d, d / v, p**d, d**p)]
     y = zm.view(m.dtype); y[1, 3] = s; y, zm, m[:, 1:].view(zm.dtype)

@@ -3,6 +3,7 @@
 import ast
 import contextlib
 import copy
+import functools
 import linecache
 
 import numpy as np
@@ -12,7 +13,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 
 import jitgrad
 from jitgrad.tracer.dispatch import name_of
-from jitgrad.tracer.registry import TRACED, load_plug_ins
+from jitgrad.tracer.registry import TRACED, FromSource, load_plug_ins
 
 _rng = np.random.default_rng(7)
 
@@ -147,18 +148,22 @@ def in_single_precision(args):
 def using_every_entry(library):
     """Fails unless the block calls each traced version of this library's functions."""
     load_plug_ins()
-    modules = {key: str(getattr(f, "func", f).__module__) for key, f in TRACED.items()}
-    # The solvers take callbacks, and have tests of their own.
-    unused = {
-        key for key, x in modules.items() if f".libraries.{library}." in x and ".scipy.solvers." not in x
-    }
 
-    def recording(key, function):
+    def is_wanted(key, rule):
+        if type(rule) is FromSource:  # the manual names the classes, and not their methods
+            return key.__module__.startswith(library) and "." not in key.__qualname__
+        module = str(getattr(rule, "func", rule).__module__)
+        # The solvers take callbacks, and have tests of their own.
+        return f".libraries.{library}." in module and ".scipy.solvers." not in module
+
+    unused = {key for key, rule in TRACED.items() if is_wanted(key, rule)}
+
+    def recording(key, rule):
         def record(*args, **options):
             unused.discard(key)
-            return function(*args, **options)
+            return rule(*args, **options)
 
-        return record
+        return type(rule)(record) if isinstance(rule, functools.partial) else record
 
     with pytest.MonkeyPatch.context() as patch:
         for key in list(unused):

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
-from jitgrad.tracer.registry import TRACED, Verbatim
+from jitgrad.tracer.registry import TRACED, FromSource, Verbatim
 
 GENERATOR = runpy.run_path(str(Path(__file__).parents[2] / "docs" / "update_functions.py"))
 
@@ -20,8 +20,10 @@ def test_table_is_current():
 
 def test_table_names_every_registered_function():
     listed = set(re.findall(r"`(\w+)`", GENERATOR["page"]().partition(GENERATOR["MARKER"])[2]))
-    methods_of_listed_classes = {"ev", "fit", "fromroots", "query"}
+    methods_of_listed_classes = {"ev", "fit", "fromroots", "query", "truncate", "setflags"}
     names = {
-        getattr(function, "__name__", "_") for function, rule in TRACED.items() if type(rule) is not Verbatim
+        getattr(function, "__name__", "_")
+        for function, rule in TRACED.items()
+        if type(rule) not in (Verbatim, FromSource)
     }
     assert not {name for name in names if not name.startswith("_")} - listed - methods_of_listed_classes

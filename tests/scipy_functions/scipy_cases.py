@@ -324,6 +324,8 @@ CHOICES = [
         [f(m**2) for f in (stats.hmean, stats.sem, stats.variation, stats.iqr, stats.circmean, stats.circvar)], stats.circstd(v, 4, -1), stats.moment(m, 3, 1), stats.median_abs_deviation(v, scale='normal'), stats.trim_mean(m, 0.2, None), stats.wasserstein_distance(u, v, None, p)
         K = stats.gaussian_kde(v, 'silverman'); K(u), K.integrate_box_1d(-np.inf, s), stats.gaussian_kde(m[:2], s, p).logpdf(a2), stats.gaussian_kde(m).pdf(u), CLOUD(v)
         sp.sph_harm_y(3, np.arange(-3, 4)[:, None], 2 * v, w), sp.sph_harm_y(0, 0, v, s), sp.lpmv([[0], [1], [-1], [2]], 4, p), ndimage.fourier_shift(zm, u[:2]), ndimage.fourier_gaussian(m, s, 8), signal.place_poles(a3, u[:, None], [-s, -1 + s * 1j, -1 - s * 1j]).gain_matrix
+        stats.ttest_1samp(v, 0).confidence_interval(), stats.zscore(holes[0], nan_policy='omit'), signal.filtfilt([1], [1, s / 2], long[:9], method='gust')
+        sp.fdtr(3, 4 * s, p), sp.fdtrc(s, 5, p), sp.gdtr(s, 2, p), sp.gdtrc(2, s, p), sp.chdtri(3 * s, p), sp.sindg(200 * v), sp.cosdg(200 * v)
         line = stats.linregress(v, w); tuple(line), line.intercept_stderr, tuple(stats.pearsonr(long, long2))
         [tuple(r) for r in (stats.chisquare(m**2), stats.chisquare(p, 1 + n**2, 1, -1, sum_check=False), stats.f_oneway(v, w, u), stats.jarque_bera(long), stats.jarque_bera(m, axis=1))]
         [tuple(stats.power_divergence(p, np.roll(p, 1), lambda_=power)) for power in (None, 0, -1, 0.3, 'freeman-tukey')]

@@ -226,8 +226,9 @@ def test_linear_system_from_outside_is_never_stale(interpreted):
     for change in (lambda: None, lambda: plant.A.fill(-2), lambda: setattr(plant, "B", [[3.0]])):
         change()
         assert_allclose(compiled(times), [loss(u) for u in np.eye(4)])
-    with pytest.raises(TraceError, match="assignment to `A`"):
-        jitgrad.grad(replacing)(times)
+    expected = [(replacing(times + step) - replacing(times - step)) / 2e-6 for step in 1e-6 * np.eye(4)]
+    assert_allclose(jitgrad.grad(replacing)(times), expected, rtol=1e-6)
+    assert plant.A.tolist() == [[0.0]]
 
 
 def test_cubic_grid_is_the_tensor_product_spline(interpreted):
@@ -258,13 +259,10 @@ def test_distances_need_no_array_of_pairs():
         (lambda x: linalg.schur(np.diag(x), sort=np.isreal)[0].sum(), "sort"),
         (lambda x: special.gammaln(x[0]) + special.xlogy(2, 1j * x[0]).real, "complex"),
         (lambda x: special.hankel1(x[0], 2j).real, "order"),
-        (lambda x: stats.ttest_1samp(x, 0).confidence_interval().low, "confidence_interval"),
         (lambda x: stats.vonmises.cdf(0.1, x[0]), "no traced version"),
         (lambda x: stats.norm(x[0]).moment(3), "no traced version"),
         (lambda x: linalg.qr(np.diag(x), pivoting=True)[1].sum(), "pivoting"),
         (lambda x: distance.pdist(x[:, None], "dice").sum(), "metric"),
-        (lambda x: signal.filtfilt([1], [1, 0.5], x, method="gust").sum(), "gust"),
-        (lambda x: stats.zscore(x, nan_policy="omit")[0], "nan_policy"),
     ],
 )
 def test_what_is_not_supported_is_refused(function, reason, interpreted):

@@ -14,8 +14,6 @@ from jitgrad.ir.indexing import gather
 from jitgrad.libraries.numpy.common import (
     MISSING,
     along,
-    as_inexact,
-    axes_of,
     axis_of,
     counting,
     fail_if,
@@ -48,53 +46,6 @@ def diff(a: Any, n: Any = 1, axis: Any = -1, prepend: Any = MISSING, append: Any
         after, before = a[along(a.ndim, axis, slice(1, None))], a[along(a.ndim, axis, slice(-1))]
         a = after != before if a.dtype.kind == "b" else after - before
     return a
-
-
-@implements(np.ediff1d)
-def ediff1d(ary: Any, to_end: Any = None, to_begin: Any = None) -> Any:
-    flat = asarray(ary).ravel()
-    pieces = [asarray(x) for x in (to_begin, flat[1:] - flat[:-1], to_end) if x is not None]
-    return np.concatenate(pieces, axis=None, dtype=flat.dtype)
-
-
-def _even_slopes(f: Any, step: Any, edge_order: int) -> list[Any]:
-    inner = (f[2:] - f[:-2]) / (2.0 * step)
-    if edge_order == 1:
-        return [(f[1:2] - f[:1]) / step, inner, (f[-1:] - f[-2:-1]) / step]
-    first = (-1.5 * f[:1] + 2.0 * f[1:2] - 0.5 * f[2:3]) / step
-    return [first, inner, (0.5 * f[-3:-2] - 2.0 * f[-2:-1] + 1.5 * f[-1:]) / step]
-
-
-def _uneven_slopes(f: Any, x: Any, edge_order: int) -> list[Any]:
-    """The slopes of the parabolas through neighbouring points, from divided differences."""
-    steps = trailing(np.diff(as_inexact(x)), f.ndim - 1)
-    secants = (f[1:] - f[:-1]) / steps
-    bends = (secants[1:] - secants[:-1]) / (steps[1:] + steps[:-1])
-    first, inner, last = secants[:1], secants[:-1] + bends * steps[:-1], secants[-1:]
-    if edge_order == 1:
-        return [first, inner, last]
-    return [first - bends[:1] * steps[:1], inner, last + bends[-1:] * steps[-1:]]
-
-
-@implements(np.gradient)
-def gradient(f: Any, *varargs: Any, axis: Any = None, edge_order: Any = 1) -> Any:
-    f = as_inexact(f)
-    axes, spacings, results = axes_of(axis, f.ndim), varargs or (1.0,), []
-    if len(spacings) == 1 and not asarray(spacings[0]).ndim:
-        spacings *= len(axes)
-    if len(spacings) != len(axes):
-        raise TypeError("invalid number of arguments")
-    if edge_order > 2:
-        raise ValueError("edge_order can be 1 or 2")
-    for axis, spacing in zip(axes, spacings, strict=True):
-        if f.shape[axis] < edge_order + 1:
-            raise ValueError("an axis needs more than edge_order elements for a gradient along it")
-        if asarray(spacing).shape not in ((), (f.shape[axis],)):
-            raise ValueError("distances must be scalars, or match the length of the corresponding dimension")
-        find_slopes = _uneven_slopes if asarray(spacing).ndim else _even_slopes
-        slopes = find_slopes(np.moveaxis(f, axis, 0), spacing, edge_order)
-        results.append(np.concatenate([np.moveaxis(x, 0, axis) for x in slopes], axis).astype(f.dtype))
-    return results[0] if len(results) == 1 else tuple(results)
 
 
 @implements(np.trapezoid)

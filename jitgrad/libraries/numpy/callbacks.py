@@ -5,7 +5,6 @@ from __future__ import annotations
 import functools
 import math
 import re
-from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -13,45 +12,9 @@ import numpy as np
 from jitgrad.frontend.control.branches import branch
 from jitgrad.frontend.control.loops import run_for
 from jitgrad.frontend.trace_rules import as_callback
-from jitgrad.ir.node import BOOL, Shape
-from jitgrad.libraries.numpy.common import axis_of
-from jitgrad.libraries.numpy.creation import indices
+from jitgrad.ir.node import BOOL
 from jitgrad.tracer import asarray, implements
 from jitgrad.tracer.provenance import user_source
-
-
-def _assembled(results: Sequence[Any], shape: Shape, dtype: Any = None) -> Any:
-    """One result for each place of `shape`, as an array. As in NumPy, the first sets the dtype."""
-    joined = asarray([asarray(x) for x in results], dtype or asarray(results[0]).dtype)
-    return joined.reshaped((*shape, *joined.shape[1:]))
-
-
-@implements(np.apply_along_axis)
-def apply_along_axis(func1d: Callable[..., Any], axis: Any, arr: Any, *args: Any, **kwargs: Any) -> Any:
-    arr = asarray(arr)
-    axis = axis_of(axis, arr.ndim)
-    lines = np.moveaxis(arr, axis, -1)
-    shape = lines.shape[:-1]
-    if 0 in shape:
-        raise ValueError("apply_along_axis has no slice to call the function on")
-    result = _assembled([func1d(lines[at], *args, **kwargs) for at in np.ndindex(shape)], shape)
-    return np.moveaxis(result, range(len(shape), result.ndim), range(axis, axis + result.ndim - len(shape)))
-
-
-@implements(np.apply_over_axes)
-def apply_over_axes(func: Callable[..., Any], a: Any, axes: Any) -> Any:
-    a = asarray(a)
-    for axis in np.atleast_1d(axes):
-        result = asarray(func(a, axis_of(axis, a.ndim)))
-        if result.ndim not in (a.ndim, a.ndim - 1):
-            raise ValueError("the function must keep the axes, or drop just the one that it is given")
-        a = result if result.ndim == a.ndim else np.expand_dims(result, axis)
-    return a
-
-
-@implements(np.fromfunction)
-def fromfunction(function: Any, shape: Any, *, dtype: Any = float, like: Any = None, **kwargs: Any) -> Any:
-    return function(*indices(shape, dtype), **kwargs)
 
 
 @implements(np.piecewise)

@@ -50,28 +50,3 @@ def real_part(val: Any) -> Any:
 @implements(np.imag, np.ndarray.imag)
 def imaginary_part(val: Any) -> Any:
     return _part(val, imaginary=True)
-
-
-@implements(np.angle)
-def angle(z: Any, deg: bool = False) -> Any:
-    z = asarray(z)
-    turned = np.arctan2(z.imag if z.dtype.kind == "c" else 0, z.real)
-    return np.degrees(turned) if deg else turned
-
-
-@implements(np.iscomplex)
-def iscomplex(x: Any) -> Any:
-    return imaginary_part(x) != 0
-
-
-@implements(np.isreal)
-def isreal(x: Any) -> Any:
-    return imaginary_part(x) == 0
-
-
-@implements(np.real_if_close)
-def real_if_close(a: Any, tol: Any = 100) -> Any:
-    a = asarray(a)
-    if a.dtype.kind != "c":
-        return a
-    return a.real if np.all(abs(a.imag) < (tol * np.finfo(a.dtype).eps if tol > 1 else tol)) else a

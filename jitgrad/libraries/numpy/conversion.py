@@ -84,14 +84,6 @@ def asfortranarray(a: Any, dtype: Any = None, *, like: Any = None) -> Any:
     return array(a, dtype, copy=None, order="F", ndmin=1)
 
 
-@implements(np.require)
-def require(a: Any, dtype: Any = None, requirements: Any = None, *, like: Any = None) -> Any:
-    np.require([], requirements=requirements)
-    wanted = {flag[0].upper() for flag in requirements or ()}
-    a = as_array(a, dtype, next((order for order in "CF" if order in wanted), None))
-    return copy(a) if ("W" in wanted and not a.writeable) or ("O" in wanted and a.lenses) else a
-
-
 @implements(np.fromiter)
 def fromiter(iter: Any, dtype: Any, count: Any = -1, *, like: Any = None) -> Any:
     as_node(0, dtype)  # refuse the dtype before the iterator is used up
@@ -121,12 +113,6 @@ def astype_method(
     if a.kind is not Kind.ARRAY:
         return wrap(as_node(a, dtype))
     return array(a, dtype, copy=copy or None, order=order)
-
-
-@implements(np.astype)
-def astype(x: Any, dtype: Any, /, *, copy: bool = True, device: Any = None) -> Any:
-    require_host(device)
-    return astype_method(x if isinstance(x, Tracer) else asarray(x), dtype, copy=copy)
 
 
 def _scalar(dtype: Any, value: Any = 0, imag: Any = None, /) -> Any:

@@ -16,7 +16,7 @@ from jitgrad.ir.intervals import bounds
 from jitgrad.ir.node import INDEX
 from jitgrad.libraries.numpy.common import counting, laid_out, require_host, shape_of
 from jitgrad.libraries.numpy.diagonals import diagonal_offsets
-from jitgrad.tracer import as_node, asarray, concrete, fit, implements, is_traced, result_type
+from jitgrad.tracer import as_node, asarray, fit, implements, is_traced, result_type
 from jitgrad.tracer.dispatch import lift
 from jitgrad.tracer.selected.array import Selected
 from jitgrad.tracer.selected.masks import Mask
@@ -200,34 +200,3 @@ def linspace(
         points = np.where(place == num - 1, stop, points)
     points = _as_grid(np.floor(points) if np.dtype(dtype).kind in "iu" else points, axis, dtype)
     return (points, step if intervals > 0 else np.nan) if retstep else points
-
-
-@_constant_if_plain(np.logspace)
-def logspace(
-    start: Any,
-    stop: Any,
-    num: Any = 50,
-    endpoint: bool = True,
-    base: Any = 10.0,
-    dtype: Any = None,
-    axis: Any = 0,
-) -> Any:
-    working = result_type(start, stop, 1.0)
-    start, stop, _ = np.broadcast_arrays(asarray(start, working), asarray(stop, working), base)
-    return _as_grid(np.power(base, linspace(start, stop, num, endpoint)), axis, dtype)
-
-
-@_constant_if_plain(np.geomspace)
-def geomspace(
-    start: Any, stop: Any, num: Any = 50, endpoint: bool = True, dtype: Any = None, axis: Any = 0
-) -> Any:
-    working = np.result_type(asarray(start).dtype, asarray(stop).dtype, float, np.dtype(dtype))
-    start, stop = asarray(start, working), asarray(stop, working)
-    if concrete(np.any((start == 0) | (stop == 0))):
-        raise ValueError("a geometric sequence can neither start nor stop at zero")
-    sign = np.sign(start)
-    points = sign * logspace(np.log10(start / sign), np.log10(stop / sign), num, endpoint)
-    points[:1] = start
-    if endpoint and num > 1:
-        points[-1] = stop
-    return _as_grid(points, axis, dtype)

@@ -43,8 +43,3 @@ def diag(v: Any, k: Any = 0) -> Any:
     padded = concatenate([v, filled((abs(k),), 0, v.dtype)])
     on_diagonal = diagonal_offsets(padded.size, padded.size) == k
     return np.where(on_diagonal, padded[:, None] if k >= 0 else padded, v.dtype.type(0))
-
-
-@implements(np.diagflat)
-def diagflat(v: Any, k: Any = 0) -> Any:
-    return diag(np.ravel(asarray(v)), k)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-import operator
 from typing import Any
 
 import numpy as np
@@ -98,11 +97,6 @@ def to_integer(x: Any) -> Any:
     return x if x.dtype.kind in "biu" else NotImplemented
 
 
-@implements(np.fix)
-def fix(x: Any, out: Any = None) -> Any:
-    return np.trunc(asarray(x), out=out)
-
-
 @implements(np.round, np.around, np.ndarray.round)
 def round_to(a: Any, decimals: Any = 0, out: Any = None) -> Any:
     a, decimals = asarray(a), int(decimals)
@@ -163,18 +157,6 @@ def isfinite(x: Any) -> Any:
     if x.dtype.kind == "c":
         return isfinite(x.real) & isfinite(x.imag)
     return abs(x) < np.inf if x.dtype.kind == "f" else filled(x.shape, True, BOOL)
-
-
-@implements(np.isposinf)
-def isposinf(x: Any, out: Any = None) -> Any:
-    x = asarray(x)
-    return deliver(np.isinf(x) & ~np.signbit(x), out)
-
-
-@implements(np.isneginf)
-def isneginf(x: Any, out: Any = None) -> Any:
-    x = asarray(x)
-    return deliver(np.isinf(x) & np.signbit(x), out)
 
 
 @implements(np.signbit)
@@ -288,13 +270,6 @@ def array_equal(a1: Any, a2: Any, equal_nan: bool = False) -> Any:
     return a.shape == b.shape and np.all((a == b) | (isnan(a) & isnan(b) & equal_nan))
 
 
-@implements(np.array_equiv)
-def array_equiv(a1: Any, a2: Any) -> Any:
-    a, b = asarray(a1), asarray(a2)
-    fits = all(m == n or 1 in (m, n) for m, n in zip(a.shape[::-1], b.shape[::-1], strict=False))
-    return fits and np.all(a == b)
-
-
 def _power_series(x: Any, coefficients: list[float]) -> Any:
     total = coefficients[-1]
     for coefficient in reversed(coefficients[:-1]):
@@ -320,10 +295,3 @@ def i0(x: Any) -> Any:
     size = abs(wide)
     tail = _power_series(1 / size, [math.comb(2 * k, k) ** 2 * math.factorial(k) / 32**k for k in range(24)])
     return where(size < 20, near, np.exp(size) / np.sqrt(2 * math.pi * size) * tail).astype(x.dtype)
-
-
-@implements(np.kaiser)
-def kaiser(M: Any, beta: Any) -> Any:
-    middle = (operator.index(M) - 1) / 2
-    offsets = (np.arange(operator.index(M)) - middle) / (middle or 1)
-    return i0(beta * np.sqrt(1 - offsets**2)) / i0(beta)

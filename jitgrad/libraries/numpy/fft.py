@@ -11,7 +11,6 @@ import numpy as np
 from jitgrad.ir.routines import fourier
 from jitgrad.libraries.numpy.common import (
     along,
-    axes_of,
     axis_of,
     counting,
     deliver,
@@ -124,20 +123,6 @@ for _name, _transform in {
 
 implements(np.fft.hfft)(_along_one(_from_hermitian, inverse=False))
 implements(np.fft.ihfft)(_along_one(_to_hermitian, inverse=True))
-
-
-@implements(np.fft.fftshift)
-def fftshift(x: Any, axes: Any = None) -> Any:
-    x = asarray(x)
-    axes = axes_of(axes, x.ndim)
-    return np.roll(x, [x.shape[axis] // 2 for axis in axes], axes)
-
-
-@implements(np.fft.ifftshift)
-def ifftshift(x: Any, axes: Any = None) -> Any:
-    x = asarray(x)
-    axes = axes_of(axes, x.ndim)
-    return np.roll(x, [-(x.shape[axis] // 2) for axis in axes], axes)
 
 
 def _frequencies(n: Any, d: Any, device: Any) -> tuple[int, Any]:

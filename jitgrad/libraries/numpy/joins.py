@@ -21,7 +21,7 @@ from jitgrad.libraries.numpy.common import (
     flat_or_axis,
     with_extent,
 )
-from jitgrad.tracer import Tracer, Unsupported, as_node, asarray, concrete, implements, is_traced, result_type
+from jitgrad.tracer import Tracer, as_node, asarray, concrete, implements, is_traced, result_type
 from jitgrad.tracer.convert import promotion_type
 
 # Beyond this many slices, one gather makes a smaller and faster kernel.
@@ -86,15 +86,6 @@ def vstack(tup: Any, *, dtype: Any = None, casting: Any = "same_kind") -> Any:
     return concatenate([np.atleast_2d(asarray(a)) for a in tup], dtype=dtype, casting=casting)
 
 
-if hasattr(np, "row_stack"):  # until NumPy 2.5
-    implements(np.row_stack)(vstack)
-
-
-@implements(np.dstack)
-def dstack(tup: Any) -> Any:
-    return concatenate([np.atleast_3d(asarray(a)) for a in tup], 2)
-
-
 @implements(np.column_stack)
 def column_stack(tup: Any) -> Any:
     return concatenate([a if a.ndim > 1 else a.reshaped((-1, 1)) for a in map(asarray, tup)], 1)
@@ -129,44 +120,6 @@ def block(arrays: Any) -> Any:
         return leaf.reshaped((*[1] * (ndim - leaf.ndim), *leaf.shape))
 
     return assemble(arrays, depths[0]).copy()
-
-
-def _stepped(key: slice) -> Any:
-    start, step = 0 if key.start is None else key.start, 1 if key.step is None else key.step
-    if np.iscomplexobj(step):
-        return np.linspace(asarray(start), key.stop, int(abs(step)))
-    return np.arange(start, key.stop, step, like=counting(0))
-
-
-@implements(type(np.r_).__getitem__)
-def concatenate_key(joiner: Any, key: Any) -> Any:
-    """`np.r_[...]` and `np.c_[...]`."""
-    items = list(key) if isinstance(key, tuple) else [key]
-    settings = [joiner.axis, joiner.ndmin, joiner.trans1d]
-    if items and isinstance(items[0], str):
-        if items[0] in ("r", "c"):
-            raise Unsupported("it would make an np.matrix. Leave out that directive")
-        given = [int(number) for number in items.pop(0).split(",")]
-        settings[: len(given)] = given
-    axis, ndmin, place = settings
-    items = [_stepped(item) if isinstance(item, slice) else item for item in items]
-    dtype, pieces = result_type(*items), []
-    for item in (asarray(item, dtype) for item in items):
-        extra = max(ndmin - item.ndim, 0)
-        before = place if place >= 0 else place + extra + 1
-        pieces.append(item.reshaped((*[1] * min(before, extra), *item.shape, *[1] * (extra - before))))
-    return concatenate(pieces, axis)
-
-
-@implements(type(np.mgrid).__getitem__)
-def grid_key(grid: Any, key: Any) -> Any:
-    """`np.mgrid[...]` and `np.ogrid[...]`."""
-    if isinstance(key, slice):
-        return _stepped(key)
-    steps = [_stepped(item) for item in key]
-    dtype = result_type(*steps)
-    axes = np.meshgrid(*(x.astype(dtype) for x in steps), indexing="ij", sparse=grid.sparse)
-    return axes if grid.sparse else stack(axes)
 
 
 def picked(x: Node, index: Node, axis: int) -> Node:
@@ -250,28 +203,6 @@ def resize(a: Any, new_shape: Any) -> Any:
     if not flat.size:
         return filled(wanted.shape, 0, flat.dtype)
     return tile(flat, -(-wanted.size // flat.size))[: wanted.size].reshaped(wanted.shape)
-
-
-@implements(np.delete)
-def delete(arr: Any, obj: Any, axis: Any = None) -> Any:
-    arr, axis = flat_or_axis(arr, axis)
-    return rearranged(arr, np.delete(np.arange(arr.shape[axis]), concrete(obj)), axis)
-
-
-@implements(np.insert)
-def insert(arr: Any, obj: Any, values: Any, axis: Any = None) -> Any:
-    arr, axis = flat_or_axis(arr, axis)
-    obj, values, length = concrete(obj), asarray(values, arr.dtype), arr.shape[axis]
-    count = len(np.insert(np.empty(length, bool), obj, False)) - length
-    if count == 1:  # at a single place, any number of values go in
-        values = values.reshaped((*[1] * (arr.ndim - values.ndim), *values.shape))
-        if not isinstance(obj, slice) and np.ndim(obj) == 0:
-            values = np.moveaxis(values, 0, axis)
-        count = values.shape[axis]
-    new = filled(with_extent(arr.shape, axis, count), 0, arr.dtype)
-    new[...] = values
-    sources = np.insert(np.arange(length), obj, length + np.arange(count))
-    return rearranged(concatenate([arr, new], axis), sources, axis)
 
 
 @implements(np.trim_zeros)

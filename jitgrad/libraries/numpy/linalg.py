@@ -14,10 +14,10 @@ from jitgrad.ir.arithmetic import cast
 from jitgrad.ir.node import Node
 from jitgrad.ir.routines import linalg, singular, small_matrices, spectral, triangular
 from jitgrad.ir.routines.matrices import adjoint, hermitian_from
-from jitgrad.libraries.numpy.common import MISSING, as_inexact, axes_of, deliver, fail_if, filled
+from jitgrad.libraries.numpy.common import MISSING, as_inexact, fail_if, filled
 from jitgrad.libraries.numpy.creation import eye
 from jitgrad.libraries.numpy.reductions import squared_modulus
-from jitgrad.tracer import Tracer, Unsupported, as_node, asarray, concrete, implements, wrap
+from jitgrad.tracer import Tracer, Unsupported, as_node, asarray, implements, wrap
 
 
 def matrices(a: Any, *, square: bool = False) -> Any:
@@ -196,19 +196,6 @@ def lstsq(a: Any, b: Any, rcond: Any = None) -> Any:
     return x.astype(a.dtype), residuals, rank.astype(np.int32), Tracer(spectral.svd(a.node)[1])
 
 
-@implements(np.linalg.matrix_rank)
-def matrix_rank(A: Any, tol: Any = None, hermitian: bool = False, *, rtol: Any = None) -> Any:
-    if rtol is not None and tol is not None:
-        raise ValueError("give `tol` or `rtol`, not both")
-    a = as_inexact(A)
-    if a.ndim < 2:
-        return a.any().astype(int)
-    s = svd(a, compute_uv=False, hermitian=hermitian)
-    if tol is None:
-        tol = s.max(-1, initial=0) * (_rounding(a) if rtol is None else rtol)
-    return np.count_nonzero(s > asarray(tol)[..., None], axis=-1)
-
-
 @implements(np.linalg.matrix_power)
 def matrix_power(a: Any, n: Any) -> Any:
     a, n = asarray(a), operator.index(n)
@@ -219,73 +206,3 @@ def matrix_power(a: Any, n: Any) -> Any:
     for bit in bin(abs(n))[3:]:
         result = result @ result @ base if bit == "1" else result @ result
     return result
-
-
-@implements(np.linalg.multi_dot)
-def multi_dot(arrays: Any, *, out: Any = None) -> Any:
-    chain: list[Any] = [asarray(a) for a in arrays]
-    if len(chain) < 2:
-        raise ValueError("multi_dot needs two or more factors")
-    if len(chain) > 2 and any(
-        a.ndim != 2 for a in (np.atleast_2d(chain[0]), *chain[1:-1], np.atleast_2d(chain[-1]))
-    ):
-        raise LinAlgError("each factor but the first and the last must be a matrix")
-    while len(chain) > 1:  # the product that removes the longest axis shrinks the work the most
-        k = max(range(len(chain) - 1), key=lambda k: chain[k].shape[-1:])
-        chain[k : k + 2] = [chain[k].dot(chain[k + 1])]
-    return deliver(chain[0], out)
-
-
-@implements(np.linalg.tensorinv)
-def tensorinv(a: Any, ind: Any = 2) -> Any:
-    a = asarray(a)
-    if ind <= 0:
-        raise ValueError("Invalid ind argument.")
-    return inv(a.reshape(math.prod(a.shape[ind:]), -1)).reshape(*a.shape[ind:], *a.shape[:ind])
-
-
-@implements(np.linalg.tensorsolve)
-def tensorsolve(a: Any, b: Any, axes: Any = None) -> Any:
-    a, b = asarray(a), asarray(b)
-    moved = () if axes is None else axes_of(concrete(axes), a.ndim)
-    a = np.moveaxis(a, moved, range(-len(moved), 0))
-    shape = a.shape[b.ndim :]
-    if a.size != math.prod(shape) ** 2:
-        raise LinAlgError("the tensor must hold as many equations as unknowns")
-    return solve(a.reshape(-1, math.prod(shape)), b.ravel()).reshape(shape)
-
-
-@implements(np.linalg.matmul)
-def matmul(x1: Any, x2: Any, /) -> Any:
-    return asarray(x1) @ x2
-
-
-@implements(np.linalg.vecdot)
-def vecdot(x1: Any, x2: Any, /, *, axis: Any = -1) -> Any:
-    return np.vecdot(asarray(x1), x2, axis=axis)  # type: ignore[call-overload]
-
-
-@implements(np.linalg.tensordot)
-def tensordot(x1: Any, x2: Any, /, *, axes: Any = 2) -> Any:
-    return np.tensordot(asarray(x1), x2, axes)
-
-
-@implements(np.linalg.trace)
-def trace(x: Any, /, *, offset: Any = 0, dtype: Any = None) -> Any:
-    return asarray(x).trace(offset, -2, -1, dtype)
-
-
-@implements(np.linalg.outer)
-def outer(x1: Any, x2: Any, /) -> Any:
-    a, b = asarray(x1), asarray(x2)
-    if a.ndim != 1 or b.ndim != 1:
-        raise ValueError(f"two vectors are needed, not arrays of the shapes {a.shape}, {b.shape}.")
-    return np.outer(a, b)
-
-
-@implements(np.linalg.cross)
-def cross(x1: Any, x2: Any, /, *, axis: Any = -1) -> Any:
-    a, b = asarray(x1), asarray(x2)
-    if a.shape[axis] != 3 or b.shape[axis] != 3:
-        raise ValueError("both factors need three components along the axis")
-    return np.cross(a, b, axis=axis)

@@ -63,11 +63,6 @@ def vector_norm(x: Any, /, *, axis: Any = None, keepdims: bool = False, ord: Any
     return with_kept_axes(_vector_norm(x, ord, axes), x.shape, axes, keepdims)
 
 
-@implements(np.linalg.matrix_norm)
-def matrix_norm(x: Any, /, *, keepdims: bool = False, ord: Any = "fro") -> Any:
-    return norm(x, ord, (-2, -1), keepdims)
-
-
 @implements(np.linalg.cond)
 def cond(x: Any, p: Any = None) -> Any:
     x, p = matrices(x), concrete(p)

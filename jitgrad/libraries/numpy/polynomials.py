@@ -12,7 +12,7 @@ from jitgrad.ir.arithmetic import stop_gradient
 from jitgrad.libraries.numpy.common import apply, as_inexact, counting, filled, inexact
 from jitgrad.libraries.numpy.degrees import FIRST, changed, cut, shortened, vanishes, whole
 from jitgrad.libraries.numpy.linalg import eigenpairs
-from jitgrad.libraries.numpy.series import POWERS, scaled_least_squares
+from jitgrad.libraries.numpy.series import POWERS
 from jitgrad.tracer import Unsupported, asarray, dispatch, implements, stands_in_for
 from jitgrad.tracer.stand_in import ArrayStandIn, Recipe
 
@@ -127,38 +127,6 @@ def roots(p: Any) -> Any:
     nearest = found[abs(exact[:, None] - found).argmin(1)]
     nearest = nearest if exact.dtype.kind == "c" else nearest.real
     return exact + (nearest - apply(stop_gradient, nearest))
-
-
-@implements(np.vander)
-def vander(x: Any, N: Any = None, increasing: bool = False) -> Any:
-    x = asarray(x)
-    if x.ndim != 1:
-        raise ValueError("vander takes a vector")
-    factors = np.broadcast_to(x[:, None], (len(x), len(x) if N is None else operator.index(N)))
-    factors = np.where(counting(factors.shape[1]) == 0, 1, factors)
-    powers = factors.astype(np.promote_types(x.dtype, int)).cumprod(1)
-    return powers if increasing else powers[:, ::-1]
-
-
-@implements(np.polyfit)
-def polyfit(
-    x: Any, y: Any, deg: Any, rcond: Any = None, full: bool = False, w: Any = None, cov: Any = False
-) -> Any:
-    if deg < 0:
-        raise ValueError("expected deg >= 0")
-    if asarray(x).ndim != 1:
-        raise TypeError("the abscissas of a fit must be a vector")
-    x = as_inexact(x)
-    rcond = len(x) * np.finfo(x.dtype).eps if rcond is None else rcond
-    c, diagnostics, basis = scaled_least_squares(vander(x, int(deg) + 1), y, rcond, w)
-    if full or not cov:
-        return (c, *diagnostics) if full else c
-    scale = np.linalg.norm(basis, axis=0)
-    covariance = np.linalg.inv((basis / scale).T @ (basis / scale)) / np.outer(scale, scale)
-    if cov != "unscaled" and len(x) <= len(c):
-        raise ValueError("a scaled covariance needs more points than coefficients")
-    variance = 1 if cov == "unscaled" else diagnostics[0] / (len(x) - len(c))
-    return c, (covariance if c.ndim == 1 else covariance[..., None]) * variance
 
 
 class Poly1d(ArrayStandIn):

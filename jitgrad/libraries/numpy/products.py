@@ -177,30 +177,6 @@ def outer(a: Any, b: Any, out: Any = None) -> Any:
     return np.multiply(asarray(a).ravel()[:, None], asarray(b).ravel(), out=out)
 
 
-@implements(np.kron)
-def kron(a: Any, b: Any) -> Any:
-    a, b = asarray(a), asarray(b)
-    ndim = max(a.ndim, b.ndim)
-    a, b = a[(None,) * (ndim - a.ndim)], b[(None,) * (ndim - b.ndim)]
-    product = a[(slice(None), None) * ndim] * b[(None, slice(None)) * ndim]
-    return wrap(reshape(product.node, [m * n for m, n in zip(a.shape, b.shape, strict=True)]))
-
-
-@implements(np.cross)
-def cross(a: Any, b: Any, axisa: Any = -1, axisb: Any = -1, axisc: Any = -1, axis: Any = None) -> Any:
-    if axis is not None:
-        axisa = axisb = axisc = axis
-    a, b = asarray(a), asarray(b)
-    u, v = list(np.moveaxis(a, axisa, 0)), list(np.moveaxis(b, axisb, 0))
-    if len(u) not in (2, 3) or len(v) not in (2, 3):
-        raise ValueError("a cross product takes vectors of two or three components")
-    z = u[0] * v[1] - u[1] * v[0]
-    if len(u) == len(v) == 2:
-        return z
-    u, v = [*u, 0], [*v, 0]
-    return np.stack([u[1] * v[2] - u[2] * v[1], u[2] * v[0] - u[0] * v[2], z], axisc)
-
-
 def _subscripts(sublist: Any) -> str:
     letters = string.ascii_uppercase + string.ascii_lowercase
     if any(x is not ... and not 0 <= x < len(letters) for x in sublist):
@@ -220,12 +196,6 @@ def _einsum_arguments(arguments: Sequence[Any]) -> tuple[str, list[Any]]:
     inputs = ",".join(map(_subscripts, concrete(list(arguments[1::2]))))
     output = f"->{_subscripts(concrete(arguments[-1]))}" if len(arguments) % 2 else ""
     return inputs + output, [asarray(x) for x in arguments[:-1:2]]
-
-
-@implements(np.einsum_path)
-def einsum_path(*operands: Any, optimize: Any = "greedy") -> Any:
-    subscripts, arrays = _einsum_arguments(operands)
-    return np.einsum_path(subscripts, *map(blank, arrays), optimize=optimize)
 
 
 @implements(np.einsum)

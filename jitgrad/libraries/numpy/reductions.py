@@ -182,12 +182,6 @@ implements(np.nanargmax)(_position(np.maximum, skip_nan=True))
 implements(np.nanargmin)(_position(np.minimum, skip_nan=True))
 
 
-@implements(np.ptp)
-def ptp(a: Any, axis: Any = None, out: Any = None, keepdims: Any = False) -> Any:
-    a = asarray(a)
-    return deliver(a.max(axis, keepdims=keepdims) - a.min(axis, keepdims=keepdims), out)
-
-
 @implements(np.count_nonzero)
 def count_nonzero(a: Any, axis: Any = None, *, keepdims: Any = False) -> Any:
     return asarray(a, BOOL).sum(axis, keepdims=keepdims)
@@ -277,23 +271,6 @@ def aligned_weights(weights: Any, a: Any, axis: Any) -> Any:
         raise ValueError("the weights do not match the array along this axis")
     padded = trailing(weights, a.ndim - len(axes))
     return np.broadcast_to(np.moveaxis(padded, range(len(axes)), axes), a.shape)
-
-
-@implements(np.average)
-def average(
-    a: Any, axis: Any = None, weights: Any = None, returned: bool = False, *, keepdims: Any = False
-) -> Any:
-    a = asarray(a)
-    if weights is None:
-        result = a.mean(axis, keepdims=keepdims)
-        total = np.full_like(result, _count(a, axis, keepdims, True))[()]
-    else:
-        weights = aligned_weights(weights, a, axis)
-        weights = weights.astype(np.result_type(inexact(a.dtype), weights.dtype))
-        total = weights.sum(axis, keepdims=keepdims)
-        fail_if(total == 0, ZeroDivisionError, "there is no average by weights whose sum is zero")
-        result = (a * weights).sum(axis, keepdims=keepdims) / total
-    return (result, total) if returned else result
 
 
 @implements(np.trace, np.ndarray.trace)

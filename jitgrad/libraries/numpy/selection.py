@@ -7,11 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from jitgrad.ir.indexing import gather
 from jitgrad.ir.node import BOOL, INDEX, Node
 from jitgrad.ir.views import broadcast_to, positions
 from jitgrad.libraries.numpy.common import deliver, fail_if, flat_or_axis, shape_of, with_extent
-from jitgrad.libraries.numpy.diagonals import diagonal_offsets
 from jitgrad.libraries.numpy.joins import picked
 from jitgrad.tracer import (
     Tracer,
@@ -73,12 +71,6 @@ def _coordinates_along(arr: Any, indices: Any, axis: int) -> list[Node]:
     return [broadcast_to(chosen if a == axis else positions(others, a), shape) for a in range(arr.ndim)]
 
 
-@implements(np.take_along_axis)
-def take_along_axis(arr: Any, indices: Any, axis: Any = -1) -> Any:
-    arr, axis = flat_or_axis(arr, axis)
-    return Tracer(gather(arr.node, _coordinates_along(arr, indices, axis)))
-
-
 @implements(np.put_along_axis)
 def put_along_axis(arr: Any, indices: Any, values: Any, axis: Any) -> None:
     target, axis = flat_or_axis(writable(arr), axis)
@@ -130,20 +122,6 @@ def fill(a: Any, value: Any) -> None:
     writable(a)[...] = asarray(value).reshaped(())
 
 
-@implements(np.fill_diagonal)
-def fill_diagonal(a: Any, val: Any, wrap: bool = False) -> None:
-    a, values = writable(a), asarray(val, a.dtype)
-    if a.ndim < 2:
-        raise ValueError("an array of fewer than two axes has no diagonal")
-    if a.ndim > 2 and len(set(a.shape)) > 1:
-        raise ValueError("the diagonal of several axes needs them to be equally long")
-    if a.ndim > 2 or wrap:
-        a.flat[:: sum(math.prod(a.shape[axis + 1 :]) for axis in range(a.ndim))] = values
-    elif values.size:
-        by_row = np.resize(values, len(a))[:, None] if values.ndim else values
-        a[...] = np.where(diagonal_offsets(*a.shape) == 0, by_row, a)
-
-
 @implements(np.nonzero, np.ndarray.nonzero)
 def nonzero(a: Any) -> tuple[Any, ...]:
     mask = as_node(a, BOOL)
@@ -175,11 +153,6 @@ def compress(condition: Any, a: Any, axis: Any = None, out: Any = None) -> Any:
 @implements(np.ndarray.compress)
 def compress_method(a: Any, condition: Any, axis: Any = None, out: Any = None) -> Any:
     return compress(condition, a, axis, out)
-
-
-@implements(np.extract)
-def extract(condition: Any, arr: Any) -> Any:
-    return asarray(arr).take(flatnonzero(condition))
 
 
 @implements(np.select)

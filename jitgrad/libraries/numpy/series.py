@@ -16,10 +16,11 @@ from typing import Any
 import numpy as np
 from numpy.polynomial import chebyshev, hermite, hermite_e, laguerre, legendre, polynomial, polyutils
 
-from jitgrad.libraries.numpy.common import as_inexact, fail_if, filled, trailing
+from jitgrad.libraries.numpy.common import as_inexact, fail_if, filled
 from jitgrad.libraries.numpy.degrees import LAST, changed, cut, shortened, whole
 from jitgrad.libraries.numpy.linalg import eigenpairs
-from jitgrad.tracer import asarray, concrete, implements
+from jitgrad.tracer import asarray, concrete, from_source, implements
+from jitgrad.tracer.trace import current_trace
 
 
 def coefficients(c: Any) -> Any:
@@ -57,22 +58,6 @@ def _count(value: Any, name: str) -> int:
     return count
 
 
-def scaled_least_squares(basis: Any, y: Any, rcond: Any, w: Any) -> tuple[Any, list[Any], Any]:
-    """The fit of `y` by the columns of `basis`, the diagnostics of `lstsq`, and the weighted basis."""
-    y = as_inexact(y)
-    if basis.ndim != 2 or not len(basis) or y.ndim not in (1, 2) or len(y) != len(basis):
-        raise TypeError("expected a non-empty vector for x, and a vector or matrix of the same length for y")
-    rcond = len(basis) * np.finfo(basis.dtype).eps if rcond is None else rcond
-    if w is not None:
-        if asarray(w).shape != (len(y),):
-            raise TypeError("there must be one weight for each point")
-        basis, y = basis * asarray(w)[:, None], (y.T * w).T
-    scale = np.linalg.norm(basis, axis=0)
-    scale = np.where(scale == 0, 1, scale)
-    c, *diagnostics = np.linalg.lstsq(basis / scale, y, rcond)
-    return (c.T / scale).T, [*diagnostics, rcond], basis
-
-
 @dataclass(frozen=True)
 class Family:
     """`P[k + 1] = (a * x + b) * P[k] - c * P[k - 1]`, where `(a, b, c) = recurrence(k)` and `P[0] = 1`.
@@ -104,57 +89,7 @@ class Family:
         return total
 
     def val(self, x: Any, c: Any, tensor: bool = True) -> Any:
-        x, c = asarray(x) if asarray(x).ndim else x, np.atleast_1d(as_inexact(whole(c)))
-        c = trailing(c, asarray(x).ndim) if tensor else c
-        total = self.clenshaw(list(c), lambda value: value * x)
-        return np.broadcast_arrays(total, x)[0].astype(np.result_type(c, x))[()]
-
-    def _at_points(self, c: Any, *xs: Any) -> Any:
-        if len({asarray(x).shape for x in xs}) > 1:
-            raise ValueError("the coordinates are incompatible: they must have one shape")
-        return functools.reduce(lambda c, x: self.val(x, c, tensor=False), xs[1:], self.val(xs[0], c))
-
-    def val2d(self, x: Any, y: Any, c: Any) -> Any:
-        return self._at_points(c, x, y)
-
-    def val3d(self, x: Any, y: Any, z: Any, c: Any) -> Any:
-        return self._at_points(c, x, y, z)
-
-    def grid2d(self, x: Any, y: Any, c: Any) -> Any:
-        return self.val(y, self.val(x, c))
-
-    def grid3d(self, x: Any, y: Any, z: Any, c: Any) -> Any:
-        return self.val(z, self.grid2d(x, y, c))
-
-    def vander(self, x: Any, deg: Any) -> Any:
-        x = np.atleast_1d(as_inexact(x))
-        terms = [np.ones_like(x)]
-        for k in range(_count(deg, "deg")):
-            a, b, back = self.recurrence(k)
-            term = (a * x + b if b else a * x) * terms[-1]
-            terms.append(term - back * terms[-2] if back and k else term)
-        return np.stack(terms, -1)
-
-    def _product_vander(self, xs: Sequence[Any], deg: Any) -> Any:
-        first, *others = (self.vander(x, n) for x, n in zip(xs, deg, strict=True))
-        for other in others:
-            first = (first[..., None] * other[..., None, :]).reshape(*first.shape[:-1], -1)
-        return first
-
-    def vander2d(self, x: Any, y: Any, deg: Any) -> Any:
-        return self._product_vander([x, y], deg)
-
-    def vander3d(self, x: Any, y: Any, z: Any, deg: Any) -> Any:
-        return self._product_vander([x, y, z], deg)
-
-    def fit(self, x: Any, y: Any, deg: Any, rcond: Any = None, full: bool = False, w: Any = None) -> Any:
-        deg = concrete(deg)
-        basis = self.vander(x, np.max(deg))
-        used = np.sort(deg) if np.ndim(deg) else slice(None)
-        found, diagnostics, _ = scaled_least_squares(basis[..., used], y, rcond, w)
-        c = filled((basis.shape[-1], *found.shape[1:]), 0, found.dtype)
-        c[used] = found
-        return (c, diagnostics) if full else c
+        return current_trace().frontend.call_tested_source(self.plain("val"), (x, whole(c), tensor), {})
 
     def line(self, off: Any, scl: Any) -> Any:
         a, b, _ = self.recurrence(0)
@@ -250,6 +185,7 @@ FAMILIES = [
     Family(hermite_e, "herme", lambda k: (1, 0, k)),
 ]
 POWERS = FAMILIES[0]
+_BY_NUMPY = ("val2d", "val3d", "grid2d", "grid3d", "vander", "vander2d", "vander3d", "fit", "valfromroots")
 
 
 def _converted(function: Callable[[Any], Any], c: Any) -> Any:
@@ -274,20 +210,10 @@ for _family in FAMILIES:
     for _name in vars(Family):
         if hasattr(_family.module, _family.prefix + _name):
             implements(_family.plain(_name))(_family.traced(_name))
+    from_source(_family.module, " ".join(_family.prefix + name for name in _BY_NUMPY))
     for _name in (f"{_family.prefix}2poly", f"poly2{_family.prefix}") if _family is not POWERS else ():
         _conversion = getattr(_family.module, _name)
         implements(_conversion)(functools.partial(_converted, _conversion))
 
 
-@implements(polynomial.polyvalfromroots)
-def polyvalfromroots(x: Any, r: Any, tensor: bool = True) -> Any:
-    x, r = asarray(x), np.atleast_1d(as_inexact(r))
-    if not tensor and x.ndim >= r.ndim:
-        raise ValueError("without `tensor`, the roots need more axes than x")
-    return (x - (trailing(r, x.ndim) if tensor else r)).prod(0)
-
-
-@implements(polyutils.mapdomain)
-def mapdomain(x: Any, old: Any, new: Any) -> Any:
-    offset, scale = polyutils.mapparms(old, new)
-    return offset + scale * (asarray(x) if asarray(x).ndim else x)
+from_source(polyutils, "mapdomain")

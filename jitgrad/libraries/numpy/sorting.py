@@ -6,7 +6,6 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
-from numpy.lib._arraysetops_impl import UniqueAllResult, UniqueCountsResult, UniqueInverseResult
 
 from jitgrad.ir.node import BOOL, Node
 from jitgrad.ir.routines import sorting
@@ -62,12 +61,6 @@ def _partitioned(arrange: Callable[..., Any]) -> Callable[..., Any]:
 implements(np.partition)(_partitioned(sort))
 implements(np.ndarray.partition)(_partitioned(sort_in_place))
 implements(np.argpartition, np.ndarray.argpartition)(_partitioned(argsort))
-
-
-@implements(np.sort_complex)
-def sort_complex(a: Any) -> Any:
-    a = asarray(a)
-    return sort(a).astype(np.sort_complex(np.zeros(1, a.dtype)).dtype)
 
 
 @implements(np.lexsort)
@@ -149,26 +142,6 @@ def unique(
     return tuple(results) if len(results) > 1 else results[0]
 
 
-@implements(np.unique_values)
-def unique_values(x: Any) -> Any:
-    return unique(x, equal_nan=False)
-
-
-@implements(np.unique_counts)
-def unique_counts(x: Any) -> Any:
-    return UniqueCountsResult(*unique(x, return_counts=True, equal_nan=False))
-
-
-@implements(np.unique_inverse)
-def unique_inverse(x: Any) -> Any:
-    return UniqueInverseResult(*unique(x, return_inverse=True, equal_nan=False))
-
-
-@implements(np.unique_all)
-def unique_all(x: Any) -> Any:
-    return UniqueAllResult(*unique(x, True, True, True, equal_nan=False))
-
-
 @implements(np.isin)
 def isin(
     element: Any, test_elements: Any, assume_unique: bool = False, invert: bool = False, *, kind: Any = None
@@ -181,22 +154,6 @@ def isin(
         table = sort(candidates)
         found = table.take(searchsorted(table, element), mode="clip") == element
     return ~found if invert else found
-
-
-@implements(np.union1d)
-def union1d(ar1: Any, ar2: Any) -> Any:
-    return unique(np.append(asarray(ar1), ar2))
-
-
-@implements(np.setdiff1d)
-def setdiff1d(ar1: Any, ar2: Any, assume_unique: bool = False) -> Any:
-    items = asarray(ar1).ravel() if assume_unique else unique(ar1)
-    return items[~isin(items, ar2)]
-
-
-@implements(np.setxor1d)
-def setxor1d(ar1: Any, ar2: Any, assume_unique: bool = False) -> Any:
-    return sort(np.append(setdiff1d(ar1, ar2, assume_unique), setdiff1d(ar2, ar1, assume_unique)))
 
 
 @implements(np.intersect1d)

@@ -95,65 +95,9 @@ def histogramdd(
     return _histogram(columns, edges, weights, density).astype(float), edges
 
 
-@implements(np.histogram2d)
-def histogram2d(
-    x: Any, y: Any, bins: Any = 10, range: Any = None, density: Any = None, weights: Any = None
-) -> Any:
-    if len(x) != len(y):
-        raise ValueError("x and y differ in length")
-    shared = np.iterable(bins) and len(list(bins)) != 2
-    counts, edges = histogramdd([x, y], [bins, bins] if shared else bins, range, density, weights)
-    return counts, *edges
-
-
-def _observation_weights(weights: Any, name: str, count: int) -> Any:
-    weights = asarray(weights, float)
-    if weights.shape != (count,):
-        raise RuntimeError(f"the samples do not match the {name}: {count} and shape {weights.shape}")
-    fail_if(weights < 0, ValueError, f"{name} cannot be negative")
-    return weights
-
-
-@implements(np.cov)
-def cov(
-    m: Any,
-    y: Any = None,
-    rowvar: bool = True,
-    bias: bool = False,
-    ddof: Any = None,
-    fweights: Any = None,
-    aweights: Any = None,
-    *,
-    dtype: Any = None,
-) -> Any:
-    if ddof is not None and ddof != int(ddof):
-        raise ValueError("ddof must be integer")
-    ddof = int(not bias) if ddof is None else int(ddof)
-    parts = [asarray(part) for part in (m, y) if part is not None]
-    if any(part.ndim > 2 for part in parts):
-        raise ValueError("the observations have more than 2 dimensions")
-    dtype = np.result_type(*parts, np.float64) if dtype is None else dtype
-    if y is not None and parts[1].ndim == 2 and len(parts[1]) == 1:  # NumPy never transposes a single row
-        parts[1] = parts[1][0]
-    x = np.vstack([part if rowvar else part.T for part in parts]).astype(dtype)
-    count, weights = x.shape[1], None
-    if fweights is not None:
-        weights = _observation_weights(fweights, "fweights", count)
-        fail_if(weights != np.rint(weights), TypeError, "fweights must be integer")
-    if aweights is not None:
-        aweights = _observation_weights(aweights, "aweights", count)
-        weights = aweights if weights is None else weights * aweights
-    x -= np.average(x, 1, weights, keepdims=True)
-    if weights is None:
-        return (x @ x.T.conj() / max(count - ddof, 0)).squeeze()
-    total = weights.sum()
-    freedom = total - (ddof if aweights is None else ddof * (weights * aweights).sum() / total)
-    return (x @ (x * weights).T.conj() / np.maximum(freedom, 0)).squeeze()
-
-
 @implements(np.corrcoef)
 def corrcoef(x: Any, y: Any = None, rowvar: bool = True, *, dtype: Any = None) -> Any:
-    c = cov(x, y, rowvar, dtype=dtype)
+    c = np.cov(asarray(x), y, rowvar, dtype=dtype)
     if not c.ndim:
         return c / c
     deviations = np.sqrt(c.diagonal().real)

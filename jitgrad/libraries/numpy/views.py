@@ -66,7 +66,8 @@ implements(np.ndarray.mT)(functools.partial(_as_numpy_views, np.matrix_transpose
 
 
 def _at_least(function: Callable[..., Any], *arrays: Any) -> Any:
-    results = tuple(_as_numpy_views(function, a) for a in arrays)
+    least = function(0).ndim
+    results = tuple(a if a.ndim >= least else _as_numpy_views(function, a) for a in map(asarray, arrays))
     return results[0] if len(results) == 1 else results
 
 

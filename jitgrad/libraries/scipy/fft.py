@@ -11,7 +11,7 @@ from scipy import fft
 
 from jitgrad.libraries.numpy.common import as_inexact, axes_of, counting
 from jitgrad.libraries.scipy.common import refuse_unless
-from jitgrad.tracer import asarray, concrete, implements
+from jitgrad.tracer import asarray, concrete, from_source, implements
 
 
 def _along_one(transform: Callable[..., Any]) -> Callable[..., Any]:
@@ -48,26 +48,6 @@ for _name in ("fft", "ifft", "rfft", "irfft", "hfft", "ihfft"):
 for _name in ("fft", "ifft", "rfft", "irfft"):
     implements(getattr(fft, f"{_name}2"))(_along_many(getattr(np.fft, f"{_name}2"), (-2, -1)))
     implements(getattr(fft, f"{_name}n"))(_along_many(getattr(np.fft, f"{_name}n"), None))
-
-
-@implements(fft.fftshift)
-def fftshift(x: Any, axes: Any = None) -> Any:
-    return np.fft.fftshift(asarray(x), axes)
-
-
-@implements(fft.ifftshift)
-def ifftshift(x: Any, axes: Any = None) -> Any:
-    return np.fft.ifftshift(asarray(x), axes)
-
-
-@implements(fft.fftfreq)
-def fftfreq(n: Any, d: Any = 1.0) -> Any:
-    return asarray(np.fft.fftfreq(n)) / d
-
-
-@implements(fft.rfftfreq)
-def rfftfreq(n: Any, d: Any = 1.0) -> Any:
-    return asarray(np.fft.rfftfreq(n)) / d
 
 
 def _waves(x: Any, is_sine: bool, kind: int, norm: str) -> Any:
@@ -143,3 +123,6 @@ for _name in ("dct", "idct", "dst", "idst"):
     _one, _many = _real_transforms(_name.endswith("st"), _name.startswith("i"))
     implements(getattr(fft, _name))(_one)
     implements(getattr(fft, f"{_name}n"))(_many)
+
+
+from_source(fft, "fftshift ifftshift fftfreq rfftfreq")

@@ -13,7 +13,7 @@ from jitgrad.libraries.numpy.common import apply, as_inexact, fail_if
 from jitgrad.libraries.scipy.choices import only_for_gradients
 from jitgrad.libraries.scipy.common import doubles, refuse_unless, require_finite
 from jitgrad.libraries.scipy.linalg.operands import operands, require_square
-from jitgrad.tracer import Tracer, as_node, asarray, implements
+from jitgrad.tracer import Tracer, as_node, asarray, from_source, implements
 from jitgrad.tracer.convert import carries_gradient
 
 # Up to this order, a discrete Lyapunov equation is solved as one linear system, as SciPy solves it.
@@ -50,24 +50,6 @@ def fractional_matrix_power(A: Any, t: Any) -> Any:
     return expm(t * logm(a))
 
 
-def _even_and_odd(A: Any, is_circular: bool) -> tuple[Any, Any]:
-    """The cosine and the sine, or the hyperbolic ones, which are blocks of one exponential."""
-    a = np.atleast_2d(as_inexact(A))
-    require_square(a)
-    zero, n = np.zeros_like(a), a.shape[-1]
-    both = expm(np.block([[zero, a], [-a if is_circular else a, zero]]))
-    return both[..., :n, :n], both[..., :n, n:]
-
-
-def _trigonometric(pick: Callable[[Any, Any], Any], is_circular: bool) -> Callable[[Any], Any]:
-    return lambda A: pick(*_even_and_odd(A, is_circular))
-
-
-for _name, _pick in {"cos": lambda c, _: c, "sin": lambda _, s: s, "tan": np.linalg.solve}.items():
-    implements(getattr(linalg, f"{_name}m"))(_trigonometric(_pick, is_circular=True))
-    implements(getattr(linalg, f"{_name}hm"))(_trigonometric(_pick, is_circular=False))
-
-
 @implements(linalg.expm_frechet)
 def expm_frechet(A: Any, E: Any, *, compute_expm: bool = True, check_finite: bool = True) -> Any:
     only_for_gradients(A, E)
@@ -75,24 +57,6 @@ def expm_frechet(A: Any, E: Any, *, compute_expm: bool = True, check_finite: boo
     require_square(a, e)
     both, n = expm(np.block([[a, e], [np.zeros_like(a), a]])), a.shape[-1]
     return (both[..., :n, :n], both[..., :n, n:]) if compute_expm else both[..., :n, n:]
-
-
-@implements(linalg.polar)
-def polar(a: Any, side: str = "right") -> tuple[Any, Any]:
-    if side not in ("right", "left"):
-        raise ValueError("a polar decomposition has a left `side` or a right one")
-    (a,) = operands(a, check_finite=True)
-    u, _, vh = np.linalg.svd(a, full_matrices=False)
-    turn = u @ vh
-    return turn, turn.mT.conj() @ a if side == "right" else a @ turn.mT.conj()
-
-
-@implements(linalg.orthogonal_procrustes)
-def orthogonal_procrustes(A: Any, B: Any, check_finite: bool = True) -> tuple[Any, Any]:
-    a, b = operands(A, B, check_finite=check_finite)
-    refuse_unless(a.ndim == 2 and a.shape == b.shape, "anything but two matrices of one shape")
-    turn, stretch = polar(a.conj().T @ b)
-    return turn, np.trace(stretch).real
 
 
 @implements(linalg.solve_sylvester)
@@ -145,3 +109,7 @@ def solve_continuous_are(a: Any, b: Any, q: Any, r: Any) -> Any:
 @implements(linalg.solve_discrete_are)
 def solve_discrete_are(a: Any, b: Any, q: Any, r: Any) -> Any:
     return _solve_riccati(a, b, q, r, discrete=True)
+
+
+from_source(linalg, "cosm sinm tanm coshm sinhm tanhm polar orthogonal_procrustes")
+from_source(linalg, "toeplitz hankel circulant leslie companion block_diag khatri_rao")

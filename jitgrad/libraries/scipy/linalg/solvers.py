@@ -12,8 +12,7 @@ from jitgrad.ir.routines import banded, lu, triangular
 from jitgrad.libraries.numpy.common import apply, fail_if
 from jitgrad.libraries.scipy.common import refuse_unless, require_finite
 from jitgrad.libraries.scipy.linalg.operands import mirrored, operands, require_square, triangle
-from jitgrad.libraries.scipy.linalg.structured import toeplitz
-from jitgrad.tracer import Tracer, as_node, asarray, concrete, implements
+from jitgrad.tracer import Tracer, as_node, asarray, concrete, dispatch, implements
 
 _TRANSPOSITIONS = {0: 0, "N": 0, 1: 1, "T": 1, 2: 2, "C": 2}
 
@@ -186,7 +185,7 @@ def solveh_banded(
 @implements(linalg.solve_toeplitz)
 def solve_toeplitz(c_or_cr: Any, b: Any, check_finite: bool = True) -> Any:
     sides = c_or_cr if isinstance(c_or_cr, tuple) else (c_or_cr,)
-    a, b = operands(toeplitz(*sides), b, check_finite=check_finite)
+    a, b = operands(dispatch.call(linalg.toeplitz, *sides), b, check_finite=check_finite)
     return np.linalg.solve(asarray(a, np.promote_types(a.dtype, float)), b)
 
 

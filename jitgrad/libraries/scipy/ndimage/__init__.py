@@ -1,5 +1,5 @@
 """`scipy.ndimage`, on images of real floats."""
 
-from jitgrad.libraries.scipy.ndimage import filters, fourier, ranks, regions, resampling
+from jitgrad.libraries.scipy.ndimage import filters, fourier, ranks, resampling
 
-__all__ = ["filters", "fourier", "ranks", "regions", "resampling"]
+__all__ = ["filters", "fourier", "ranks", "resampling"]

@@ -12,12 +12,10 @@ from jitgrad.libraries.numpy.common import fail_if, filled
 from jitgrad.libraries.numpy.degrees import FIRST, shortened, whole
 from jitgrad.libraries.scipy.choices import chosen
 from jitgrad.libraries.scipy.common import only_doubles, refuse_unless
-from jitgrad.libraries.scipy.linalg import functions
 from jitgrad.tracer import Unsupported, asarray, implements
 
 _NEGLIGIBLE = 1e-14  # at the head of a numerator, as in SciPy
 _MOST_STATES_BY_MINORS = 10
-_WEIGHTS_OF_NEXT_STATE = {"bilinear": 0.5, "tustin": 0.5, "euler": 0, "forward_diff": 0, "backward_diff": 1}
 
 
 @implements(signal.normalize)
@@ -29,26 +27,11 @@ def normalize(b: Any, a: Any) -> tuple[Any, Any]:
     return shortened(num / den[0], FIRST, _NEGLIGIBLE), den / den[0]
 
 
-def factors(z: Any, p: Any, k: Any) -> tuple[Any, Any, Any]:
-    z, p, k = np.atleast_1d(asarray(z)), np.atleast_1d(asarray(p)), asarray(k)
-    only_doubles(z.real, p.real, k)
-    refuse_unless(z.ndim == p.ndim == k.size == 1, "a system with several outputs")
-    return z, p, k[()]
-
-
 def matrices(*parts: Any) -> tuple[Any, ...]:
     A, B, C, D = map(np.atleast_2d, only_doubles(*parts))
     if A.shape != (len(B), C.shape[1]) or len(A) != A.shape[1] or D.shape != (len(C), B.shape[1]):
         raise Unsupported("its matrices must have the shapes (n, n), (n, p), (q, n) and (q, p)")
     return A, B, C, D
-
-
-def checked(parts: Any) -> tuple[Any, ...]:
-    """The two, three or four parts of a system, as SciPy's classes hold them."""
-    refuse_unless(len(parts) in (2, 3, 4), "a system that is not (num, den), (z, p, k) or (A, B, C, D)")
-    if len(parts) == 2:
-        return normalize(*parts)
-    return factors(*parts) if len(parts) == 3 else matrices(*parts)
 
 
 @implements(signal.tf2ss)
@@ -69,12 +52,6 @@ def tf2ss(num: Any, den: Any) -> tuple[Any, ...]:
 def tf2zpk(b: Any, a: Any) -> tuple[Any, Any, Any]:
     num, den = normalize(b, a)
     return np.roots(num), np.roots(den), num[0]
-
-
-@implements(signal.zpk2tf)
-def zpk2tf(z: Any, p: Any, k: Any) -> tuple[Any, Any]:
-    z, p, k = factors(z, p, k)
-    return k * np.atleast_1d(np.poly(z)), asarray(np.atleast_1d(np.poly(p)))
 
 
 def _schur_vectors(a: Any) -> list[Any]:
@@ -111,56 +88,6 @@ def ss2tf(A: Any, B: Any, C: Any, D: Any, input: int = 0) -> tuple[Any, Any]:
     den, direct = _characteristic(A), D[:, input, None]
     closed = np.stack([_characteristic(A - np.outer(B[:, input], row)) for row in C])
     return np.hstack([direct, closed + (direct - 1) * den]), np.append(1.0, den)
-
-
-@implements(signal.ss2zpk)
-def ss2zpk(A: Any, B: Any, C: Any, D: Any, input: int = 0) -> tuple[Any, Any, Any]:
-    return tf2zpk(*ss2tf(A, B, C, D, input))
-
-
-@implements(signal.zpk2ss)
-def zpk2ss(z: Any, p: Any, k: Any) -> tuple[Any, ...]:
-    return tf2ss(*zpk2tf(z, p, k))
-
-
-def converted(parts: Any, count: int) -> tuple[Any, ...]:
-    """The same system in the form that has `count` parts."""
-    if len(parts) == count:
-        return tuple(parts)
-    if len(parts) != 2:
-        parts = zpk2tf(*parts) if len(parts) == 3 else ss2tf(*parts)
-    return tuple(parts) if count == 2 else tf2zpk(*parts) if count == 3 else tf2ss(*parts)
-
-
-def one_step(A: Any, B: Any, dt: Any) -> list[Any]:
-    """How the state after `dt` follows from the state, the input, and the input's rise over the step."""
-    n, p = B.shape
-    joint = filled((n + 2 * p, n + 2 * p), 0, float)
-    joint[:n, :n], joint[:n, n : n + p], joint[n : n + p, n + p :] = A * dt, B * dt, np.eye(p)
-    return np.split(functions.expm(joint)[:n], [n, n + p], axis=1)
-
-
-def _sampled(A: Any, B: Any, C: Any, D: Any, dt: Any, method: str, alpha: Any) -> tuple[Any, ...]:
-    if method in ("zoh", "foh", "impulse"):
-        transition, held, rising = one_step(A, B, dt)
-        if method == "zoh":
-            return transition, held, C, D
-        if method == "foh":
-            return transition, held - rising + transition @ rising, C, D + C @ rising
-        fail_if(~np.isclose(D, 0), ValueError, "method='impulse' needs a system whose D is zero")
-        return transition, transition @ B * dt, C, C @ B * dt
-    alpha = alpha if method == "gbt" else _WEIGHTS_OF_NEXT_STATE.get(method)
-    if alpha is None:
-        raise ValueError(f"method {method!r} is unknown, or needs alpha")
-    fail_if((alpha < 0) | (alpha > 1), ValueError, "alpha must lie between 0 and 1")
-    inverse = np.linalg.inv(np.eye(len(A)) - alpha * dt * A)
-    drive = inverse @ B * dt
-    return inverse @ (np.eye(len(A)) + (1 - alpha) * dt * A), drive, C @ inverse, D + alpha * C @ drive
-
-
-def discretised(parts: Any, dt: Any, method: str, alpha: Any) -> tuple[Any, ...]:
-    A, B, C, D = converted(checked(parts), 4)
-    return converted(_sampled(A, B, C, D, dt, method, alpha), len(parts))
 
 
 @implements(signal.bilinear)

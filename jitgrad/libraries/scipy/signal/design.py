@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 from typing import Any
 
 import numpy as np
@@ -94,29 +93,3 @@ def iirfilter(
         options = {"N": N, "rp": rp, "rs": rs, "btype": band, "ftype": ftype}
         return _sections(zeros, poles, gain, edges if len(edges) > 1 else edges[0], options)
     return gain * POWERS.fromroots(zeros)[::-1].real, POWERS.fromroots(poles)[::-1].real
-
-
-def _of_family(ftype: str, ripples: tuple[str, ...], N: Any, *args: Any, **options: Any) -> Any:
-    given = dict(zip((*ripples, "Wn", "btype", "analog", "output", "fs"), args, strict=False))
-    refuse_unless(options.keys() <= {"rp", "rs", "Wn", "btype", "analog", "output", "fs"}, "this keyword")
-    refuse_unless(ftype != "bessel" or len(args) <= 4, "a norm")
-    given.setdefault("btype", "low")
-    return iirfilter(N, ftype=ftype, **given | options)
-
-
-_RIPPLES = {"butter": (), "bessel": (), "cheby1": ("rp",), "cheby2": ("rs",), "ellip": ("rp", "rs")}
-for _name, _ripples in _RIPPLES.items():
-    implements(getattr(signal, _name))(functools.partial(_of_family, _name, _ripples))
-
-
-def _resonator(is_notch: bool, w0: Any, Q: Any, fs: Any = 2.0) -> tuple[Any, Any]:
-    only_for_gradients(w0, Q, fs)
-    w0, Q = doubles(2 * w0 / fs, Q)
-    fail_if(~((w0 >= 0) & (w0 <= 1)), ValueError, "the frequency w0 must lie between zero and fs / 2")
-    gain, middle = 1 / (1 + np.tan(np.pi / 2 * w0 / Q)), -2 * np.cos(np.pi * w0)
-    num = [gain, gain * middle, gain] if is_notch else [1 - gain, 0.0, gain - 1]
-    return asarray(num), asarray([1.0, gain * middle, 2 * gain - 1])
-
-
-implements(signal.iirnotch)(functools.partial(_resonator, True))
-implements(signal.iirpeak)(functools.partial(_resonator, False))

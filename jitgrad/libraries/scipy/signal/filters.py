@@ -81,11 +81,6 @@ def convolve(in1: Any, in2: Any, mode: str = "full", method: str = "auto") -> An
     return _direct(b, a, mode) if mode == "full" and a.size < b.size else _direct(a, b, mode)
 
 
-@implements(signal.correlate)
-def correlate(in1: Any, in2: Any, mode: str = "full", method: str = "auto") -> Any:
-    return convolve(in1, np.flip(asarray(in2)).conj(), mode, method)
-
-
 @implements(signal.convolve2d)
 def convolve2d(in1: Any, in2: Any, mode: str = "full", boundary: str = "fill", fillvalue: Any = 0) -> Any:
     a, b = _pair(in1, in2, mode)
@@ -144,35 +139,6 @@ def lfilter_zi(b: Any, a: Any) -> Any:
     return np.cumsum((b - b.sum() / a.sum() * a)[:0:-1])[::-1]
 
 
-def _there_and_back(run: Any, x: Any, axis: Any, padtype: Any, padlen: int) -> Any:
-    """`run` forward and then backward along the last axis of a signal that is extended at both ends."""
-    if padtype not in ("even", "odd", "constant", None):
-        raise ValueError(f"padtype can be constant, even, odd or None, not {padtype!r}")
-    x, edge = np.moveaxis(as_inexact(x), axis, -1), 0 if padtype is None else padlen
-    if x.shape[-1] <= edge:
-        raise ValueError(f"the signal must be longer than its padding of {edge} samples")
-    widths = on_axis((edge, edge), x.ndim - 1, x.ndim)
-    if padtype == "constant":
-        x = np.pad(x, widths, "edge")
-    else:
-        x = np.pad(x, widths, "reflect", reflect_type=padtype or "odd")
-    y = run(run(x)[..., ::-1])[..., ::-1]
-    return np.moveaxis(y[..., edge : y.shape[-1] - edge], -1, axis)
-
-
-def _from_steady_state(b: Any, a: Any, x: Any, level: Any) -> Any:
-    return lfilter(b, a, x, zi=lfilter_zi(b, a) * level)[0]
-
-
-@implements(signal.filtfilt)
-def filtfilt(
-    b: Any, a: Any, x: Any, axis: Any = -1, padtype: Any = "odd", padlen: Any = None, method: str = "pad"
-) -> Any:
-    refuse_unless(method == "pad", f"method={method!r}")
-    padlen = 3 * max(asarray(a).size, asarray(b).size) if padlen is None else padlen
-    return _there_and_back(lambda y: _from_steady_state(b, a, y, y[..., :1]), x, axis, padtype, padlen)
-
-
 def _sections(sos: Any) -> Any:
     sos = np.atleast_2d(asarray(sos))
     if sos.ndim != 2 or sos.shape[1] != 6:
@@ -192,22 +158,6 @@ def sosfilt(sos: Any, x: Any, axis: Any = -1, zi: Any = None) -> Any:
             x, state = x
             states.append(state)
     return x if zi is None else (x, np.stack(states))
-
-
-@implements(signal.sosfiltfilt)
-def sosfiltfilt(sos: Any, x: Any, axis: Any = -1, padtype: Any = "odd", padlen: Any = None) -> Any:
-    sos = _sections(sos)
-    if padlen is None:
-        padlen = 3 * (2 * len(sos) + 1 - min(int((sos[:, k] == 0).sum()) for k in (2, 5)))
-
-    def run(y: Any) -> Any:
-        level = y[..., :1]
-        for section in sos:
-            y = _from_steady_state(section[:3], section[3:], y, level)
-            level = level * (section[:3].sum() / section[3:].sum())
-        return y
-
-    return _there_and_back(run, x, axis, padtype, padlen)
 
 
 @implements(signal.savgol_filter)
@@ -247,15 +197,3 @@ def detrend(data: Any, axis: Any = -1, type: str = "linear") -> Any:
         return centred
     ramp = along_axis(counting(length) - (length - 1) / 2, axis_of(axis, x.ndim), x.ndim).astype(x.real.dtype)
     return centred - ramp * ((ramp * centred).sum(axis, keepdims=True) / (length * (length**2 - 1) / 12))
-
-
-@implements(signal.hilbert)
-def hilbert(x: Any, N: Any = None, axis: Any = -1) -> Any:
-    x = asarray(x)
-    if x.dtype.kind == "c":
-        raise ValueError("x must be real.")
-    spectrum = np.fft.fft(x, N, axis)
-    doubled = 2 * along_axis(counting(spectrum.shape[axis]), axis_of(axis, x.ndim), x.ndim)
-    is_unpaired = (doubled == 0) | (doubled == spectrum.shape[axis])
-    kept = np.where(is_unpaired, spectrum, np.where(doubled < spectrum.shape[axis], 2 * spectrum, 0))
-    return np.fft.ifft(kept, axis=axis)

@@ -19,7 +19,7 @@ from jitgrad.ir.powers import norm_power
 from jitgrad.libraries.numpy.common import apply, as_inexact, counting, deliver, fail_if
 from jitgrad.libraries.numpy.joins import rows_at
 from jitgrad.libraries.scipy.common import doubles, held, refuse_unless
-from jitgrad.tracer import Tracer, Unsupported, as_node, asarray, implements
+from jitgrad.tracer import Tracer, Unsupported, as_node, asarray, from_source, implements
 
 
 def _total(terms: Any, w: Any) -> Any:
@@ -130,20 +130,6 @@ for _name, _metric in _METRICS.items():
         implements(getattr(distance, _name))(_between_vectors(_metric))
 
 
-@implements(distance.jensenshannon)
-def jensenshannon_along(p: Any, q: Any, base: Any = None, *, axis: Any = 0, keepdims: bool = False) -> Any:
-    dtype = np.result_type(as_inexact(p), as_inexact(q))
-    p, q = doubles(p, q)
-    refuse_unless(
-        p.ndim == q.ndim and np.ndim(axis) == 0 and axis is not None, "anything but one common axis"
-    )
-    found = jensenshannon(np.moveaxis(p, axis, -1), np.moveaxis(q, axis, -1))
-    found = (np.expand_dims(found, axis) if keepdims else found).astype(dtype)
-    if base is not None:
-        found /= np.sqrt(np.log(base))  # in place as in SciPy, so that only a scalar widens
-    return found
-
-
 def _measure(metric: Any, samples: list[Any], options: dict[str, Any]) -> functools.partial[Any]:
     """The metric with its options, of which two have defaults that come from the points themselves."""
     name = next((key for key in _METRICS if metric is getattr(distance, key)), metric)
@@ -217,6 +203,5 @@ def squareform(X: Any, force: str = "no", checks: bool = True) -> Any:
     return Tracer(gather(x.node, [as_node(np.where(i == j, -1, place))]))
 
 
-@implements(spatial.distance_matrix)
-def distance_matrix(x: Any, y: Any, p: Any = 2) -> Any:
-    return cdist(x, y, "minkowski", p=p)
+from_source(distance, "jensenshannon")
+from_source(spatial, "distance_matrix")

@@ -28,7 +28,7 @@ from jitgrad.ir.surrogate import with_slopes_of
 from jitgrad.libraries.numpy.common import apply, fail_if
 from jitgrad.libraries.scipy.common import doubles, held, refuse_unless, without_gradient
 from jitgrad.libraries.scipy.special.complex_loops import COMPLEX_LOOPS, spherical_by_scipy
-from jitgrad.tracer import Unsupported, asarray, concrete, implements, result_type
+from jitgrad.tracer import Unsupported, asarray, concrete, from_source, implements, result_type
 
 
 def real_ufunc(ufunc: Any) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
@@ -84,6 +84,13 @@ _FORMULAS: dict[Any, Callable[..., Any]] = {
     special.chdtrc: lambda df, x: special.gammaincc(df / 2, np.maximum(x, 0) / 2),
     special.pdtr: lambda k, mean: special.gammaincc(np.floor(k) + 1, mean) * nan_unless(k >= 0),
     special.pdtrc: lambda k, mean: special.gammainc(np.floor(k) + 1, mean) * nan_unless(k >= 0),
+    special.fdtr: lambda m, n, x: special.betainc(m / 2, n / 2, m * x / (n + m * x)),
+    special.fdtrc: lambda m, n, x: special.betainc(n / 2, m / 2, n / (n + m * x)),
+    special.gdtr: lambda rate, shape, x: special.gammainc(shape, rate * x),
+    special.gdtrc: lambda rate, shape, x: special.gammaincc(shape, rate * x),
+    special.chdtri: lambda df, p: 2 * special.gammainccinv(df / 2, p),
+    special.sindg: lambda x: np.sin(np.radians(x % 360)),
+    special.cosdg: lambda x: np.cos(np.radians(x % 360)),
     special.inv_boxcox: lambda y, power: np.exp(y * log1p_ratio(power * y)),
     special.inv_boxcox1p: lambda y, power: np.expm1(y * log1p_ratio(power * y)),
     special.boxcox: lambda x, power: _box_cox(x, np.log(x), power),
@@ -150,11 +157,6 @@ def zeta_function(x: Any, q: Any = None) -> Any:
     return apply(zeta.riemann if q is None else zeta.hurwitz, *(asarray(y, dtype) for y in given))
 
 
-@implements(special.softplus)
-def softplus(x: Any) -> Any:
-    return np.logaddexp(0, asarray(x))
-
-
 def by_order(order: Any, build: Callable[[int], Any]) -> Any:
     """`build(n)` for each element of `order`, which must hold whole numbers that are not negative."""
     orders = np.asarray(concrete(without_gradient(order, "order")))
@@ -181,26 +183,6 @@ def multigammaln(a: Any, d: Any) -> Any:
     fail_if(a <= 0.5 * (d - 1), ValueError, f"in {d} dimensions, `a` has to exceed {0.5 * (d - 1)}")
     terms = (special.gammaln(a - j / 2) for j in range(int(d)))
     return functools.reduce(operator.add, terms, np.float64(d * (d - 1) * math.log(math.pi) / 4))
-
-
-def _selections(count: Callable[[Any, Any], Any], n: Any, k: Any) -> Any:
-    """There are none, unless `0 <= k <= n`."""
-    return np.where(held((k >= 0) & (k <= n)), count(n, k), 0)[()]
-
-
-@implements(special.comb)
-def comb(N: Any, k: Any, *, exact: bool = False, repetition: bool = False) -> Any:
-    refuse_unless(not exact, "exact=True")
-    n, k = asarray(N), asarray(k)
-    if repetition:  # stars and bars, which leave out the one empty selection from nothing
-        return np.where(held((k == 0) & (n >= 0)), 1, _selections(special.binom, n + k - 1, k))[()]
-    return _selections(special.binom, n, k)
-
-
-@implements(special.perm)
-def perm(N: Any, k: Any, exact: bool = False) -> Any:
-    refuse_unless(not exact, "exact=True")
-    return _selections(lambda n, k: special.poch(n - k + 1, k), asarray(N), asarray(k))
 
 
 @implements(special.factorial)
@@ -241,3 +223,6 @@ def _spherical_series(order: int, z: Any) -> Any:
 
 implements(special.spherical_jn)(_spherical("spherical_jn", special.jv, _spherical_series))
 implements(special.spherical_yn)(_spherical("spherical_yn", special.yv, None))
+
+
+from_source(special, "softplus comb perm")

@@ -12,9 +12,9 @@ from scipy import special
 from jitgrad.ir.special import elliptic, others
 from jitgrad.libraries.numpy.common import apply
 from jitgrad.libraries.scipy.choices import only_for_gradients
-from jitgrad.libraries.scipy.common import doubles, only_doubles, refuse_unless
+from jitgrad.libraries.scipy.common import only_doubles, refuse_unless
 from jitgrad.libraries.scipy.special.functions import real_ufunc
-from jitgrad.tracer import asarray, concrete, implements, plain_value, result_type
+from jitgrad.tracer import from_source, implements, plain_value
 
 
 def _several(builders: Any) -> Callable[..., tuple[Any, ...]]:
@@ -24,25 +24,6 @@ def _several(builders: Any) -> Callable[..., tuple[Any, ...]]:
 for _name in ("fresnel", "sici", "airy"):
     implements(getattr(special, _name))(_several(getattr(others, _name)))
 implements(special.ellipj)(_several(elliptic.ellipj))
-
-
-def _derivative(function: Any, step_sign: int, sign: int) -> Callable[..., Any]:
-    """A derivative of a Bessel function, from those of the neighbouring orders."""
-
-    def derivative(v: Any, z: Any, n: Any = 1) -> Any:
-        only_for_gradients(v, z)
-        (v,), n = doubles(v), int(concrete(n))
-        z = asarray(z, result_type(z, v))
-        terms = (step_sign**k * math.comb(n, k) * function(v - n + 2 * k, z) for k in range(n + 1))
-        return (sign / 2) ** n * sum(terms)
-
-    return derivative
-
-
-for _name, _signs in {"jv": (-1, 1), "yv": (-1, 1), "iv": (1, 1), "kv": (1, -1)}.items():
-    implements(getattr(special, f"{_name}p"))(_derivative(getattr(special, _name), *_signs))
-implements(special.h1vp)(_derivative(special.hankel1, -1, 1))
-implements(special.h2vp)(_derivative(special.hankel2, -1, 1))
 
 
 def _by_degree_and_order(n: Any, m: Any, build: Callable[[int, int], Any]) -> Any:
@@ -93,3 +74,6 @@ def lpmv(m: Any, v: Any, x: Any) -> Any:
         return scale * _legendre(n, m, x, 1) * sines
 
     return _by_degree_and_order(v, m, function)
+
+
+from_source(special, "jvp yvp ivp kvp h1vp h2vp")
