@@ -22,7 +22,7 @@ MARKER = "<!-- The rest of this page is written by update_functions.py. -->\n"
 _SERIES = ("polynomial", "chebyshev", "legendre", "laguerre", "hermite", "hermite_e", "polyutils")
 _INNER = ("linalg", "csgraph", "distance", "windows", "transform")
 _NUMPY = [
-    *("numpy", "numpy.ndarray", "numpy.ufunc", "numpy.linalg", "numpy.fft", "numpy.emath", "numpy.ma"),
+    *("numpy", "numpy.ndarray", "numpy.ufunc", "numpy.linalg", "numpy.fft", "numpy.emath"),
     *("numpy.lib.stride_tricks", "numpy.polynomial", *(f"numpy.polynomial.{name}" for name in _SERIES)),
 ]
 

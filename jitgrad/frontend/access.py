@@ -47,7 +47,7 @@ from jitgrad.tracer.kinds import (
 from jitgrad.tracer.registry import load_plug_ins
 from jitgrad.tracer.selected.array import Selected, is_padded
 from jitgrad.tracer.stand_in import StandIn
-from jitgrad.tracer.subclasses import Subclassed, class_of
+from jitgrad.tracer.subclasses import Subclassed, array_interface, class_of
 from jitgrad.tracer.trace import callee, is_tracing
 
 _COMPILED_METHODS = (types.MethodDescriptorType, types.WrapperDescriptorType)
@@ -250,6 +250,8 @@ def get_attribute(owner: Any, name: str) -> Any:
     if cls is Tracer or cls is Selected:
         if name in ("shape", "size") and is_padded(owner):
             return owner.sizes() if name == "shape" else owner.elements()
+        if name == "__array_interface__":  # for Python code alone, since NumPy would read at the address
+            return array_interface(owner)
         return callee(type)(owner) if name == "__class__" else getattr(owner, name)
     if cls is types.ModuleType:
         return _module_attribute(owner, name)
@@ -345,6 +347,8 @@ def set_through(member: Any, owner: Any, value: Any = MISSING) -> None:
 def _set_array_attribute(array: Tracer, name: str, value: Any) -> None:
     if name in ("real", "imag", "flat"):
         operator.setitem(getattr(array, name), ..., value)
+    elif name == "shape" and array.reshaped(value).shape == array.shape:
+        return
     elif name == "shape" and id(array) not in current_guards().stand_ins:
         current_guards().trace.flow.needs_python()
         other = array.reshaped(value)

@@ -34,7 +34,7 @@ from jitgrad.tracer.kinds import (
     is_user_class,
     is_users_code,
 )
-from jitgrad.tracer.provenance import is_own_file
+from jitgrad.tracer.provenance import SUBCLASSES, is_own_file
 from jitgrad.tracer.trace import callee, stop_if_abandoned
 
 T = TypeVar("T")
@@ -63,6 +63,12 @@ def _special_methods(cls: type) -> list[object]:
 
 def _arguments(frame: types.FrameType) -> list[Any]:
     return [frame.f_locals[name] for name in frame.f_code.co_varnames[: frame.f_code.co_argcount]]
+
+
+def _is_foreign(frame: types.FrameType) -> bool:
+    """SciPy asks `np.ma` about most arrays, which is as pure as the rest of NumPy."""
+    is_numpys = str(frame.f_globals.get("__name__")).startswith(SUBCLASSES)
+    return not is_numpys and is_users_code(frame.f_code, frame.f_globals)
 
 
 def _has_outside_self(frame: types.FrameType) -> bool:
@@ -142,7 +148,7 @@ class Observer:
             self._skipped, self.has_called_back = frame, True
         elif code.co_filename.startswith(_UNWATCHED):
             self._skipped = frame
-        elif is_users_code(code, frame.f_globals) or (self._is_builtin and _has_outside_self(frame)):
+        elif _is_foreign(frame) or (self._is_builtin and _has_outside_self(frame)):
             self._skipped, self._expected = frame, _rehearsed(frame)
             if self._expected is MISSING:
                 self._stop(code.co_qualname, frame)

@@ -121,10 +121,16 @@ def _is_passive(cls: type) -> bool:
     return not any(hasattr(np.ndarray, name) and name not in _PASSIVE for name in written)
 
 
+def _drops_subclasses(source: types.FunctionType) -> bool:
+    """Most of `np.linalg` and `np.fft` hands base arrays to compiled code, and at most wraps the result."""
+    is_wrapper = source.__module__.startswith(("numpy.linalg", "numpy.fft"))
+    return is_wrapper and not {"asarray", "_makearray"}.isdisjoint(source.__code__.co_names)
+
+
 def _as_numpy_does(function: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
     source = getattr(function, "_implementation", function)
     is_passive = all(_is_passive(x.subclass) for x in nested_leaves((args, kwargs)) if type(x) is Subclassed)
-    if type(source) is types.FunctionType and not is_passive:
+    if type(source) is types.FunctionType and not is_passive and not _drops_subclasses(source):
         return current_trace().frontend.call_source(source, args, kwargs)
     return _rewrapped(callee(function)(*base_arrays(args), **base_arrays(kwargs)), source, args, kwargs)
 
@@ -176,7 +182,10 @@ def _rewrapped(result: Any, plain: Callable[..., Any], args: Sequence[Any], kwar
         elif trace.is_known(value.node) and not trace.unknown:
             probe = value.kind.plain(np.array(trace.peek(value.node)))
         else:
-            probe = value.kind.plain(np.full(value.shape, value.dtype.kind not in "iu", value.dtype))
+            regular = np.ones(value.shape) + (
+                np.eye(value.shape[-2], value.shape[-1]) if value.ndim > 1 else 0
+            )
+            probe = value.kind.plain(np.array(regular * (value.dtype.kind not in "iu"), value.dtype))
         operands[id(probe)] = probe, value
         return probe
 
@@ -261,6 +270,10 @@ def _inherited(member: Any, instance: Subclassed, args: Sequence[Any], kwargs: d
     if name in _IN_PYTHON and not _is_passive(instance.subclass):
         source = getattr(importlib.import_module("numpy._core._methods"), _IN_PYTHON[name])
         return current_trace().frontend.call_source(source, (instance, *args), kwargs)
+    if name == "__array__":
+        return callee(np.asarray)(array.view(), *args, **kwargs)
+    if name == "__array_interface__":
+        return access.get_attribute(array, name)
     if isinstance(member, types.GetSetDescriptorType):
         return _rewrapped(getattr(array, name), operator.attrgetter(name), [instance], {})
     method = (

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import dataclasses
+import functools
 import itertools
 import operator
 from collections.abc import Callable, Iterable, Iterator
@@ -81,6 +82,8 @@ def binary(name: str, a: Any, b: Any) -> Any:
     if all(_is_ours(x) or not is_object(x) for x in (a, b)):
         result = function(a, b)
         return dispatch.lift(result) if type(result) is np.ndarray else result
+    if name not in (*_REFLECTED, "matmul") and _are_arrays_of_objects(a, b):
+        return np.frompyfunc(functools.partial(binary, name), 2, 1)(a, b)
     first, second, reflected = class_of(a), class_of(b), f"__{_REFLECTED.get(name, 'r' + name)}__"
     if (
         isinstance(a, np.generic | Tracer)
@@ -111,6 +114,12 @@ def binary(name: str, a: Any, b: Any) -> Any:
     raise TypeError(f"unsupported operand type(s) for {_SYMBOLS[name]}: {' and '.join(names)}")
 
 
+def _are_arrays_of_objects(*operands: object) -> bool:
+    """Whether NumPy would apply an operator to each element of arrays that this call has made."""
+    is_plain = all(type(x) is np.ndarray or is_plain_numeric(x) for x in operands)
+    return is_plain and not any(id(x) in current_guards().externals for x in operands)
+
+
 def _is_sequence(value: object) -> bool:
     return all(access.user_method(value, name) for name in ("__len__", "__getitem__"))
 
@@ -130,6 +139,8 @@ def in_place(name: str, a: Any, b: Any) -> Any:
         return function(a, b)
     if (result := _offered(function, a, b)) is not NotImplemented:
         return result
+    if type(a) is list and issubclass(callee(type)(b), np.ndarray | np.number):
+        return binary(name, a, b)  # arithmetic comes before joining
     method = access.special_method(a, f"__i{name}__")
     if method is not None and (result := method(b)) is not NotImplemented:
         return result

@@ -20,7 +20,9 @@ from jitgrad.tracer.kinds import (
     is_bound_method,
     is_library_constant,
     is_user_class,
+    top_package,
 )
+from jitgrad.tracer.provenance import SUBCLASSES
 from jitgrad.tracer.stand_in import StandIn
 from jitgrad.tracer.subclasses import Subclassed
 from jitgrad.tracer.trace import current_trace
@@ -62,7 +64,7 @@ _FORTRAN = ("scipy.linalg._fblas", "scipy.linalg._flapack")
 
 
 def package_of(function: Any) -> str:
-    return module_of(function).partition(".")[0].lstrip("_")
+    return top_package(module_of(function)).lstrip("_")
 
 
 def _module_of_class(cls: type) -> str:
@@ -90,8 +92,13 @@ def module_of(function: Any) -> str:
     if type(function).__name__ == "fortran":
         wrapped = (vars(sys.modules[name]).values() for name in _FORTRAN if name in sys.modules)
         return "scipy.linalg" if is_among(function, itertools.chain(*wrapped)) else "an extension"
+    home = str(function.__globals__.get("__name__")) if type(function) is types.FunctionType else ""
+    if home.startswith(SUBCLASSES):  # NumPy exports some of these under its own name
+        return home
     defined_in = getattr(function, "__objclass__", function)
-    module = getattr(defined_in, "__module__", None)
+    module = (
+        class_module(defined_in) if isinstance(defined_in, type) else getattr(defined_in, "__module__", None)
+    )
     return module if isinstance(module, str) else _module_of_class(type(function))
 
 

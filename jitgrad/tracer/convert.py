@@ -111,10 +111,6 @@ def as_node(value: Any, dtype: DTypeLike | None = None) -> Node:
         node = value
     elif (whole := _packed_node(value)) is not None:
         node = whole
-    elif isinstance(value, np.ma.MaskedArray | np.matrix):
-        raise Unsupported(
-            f"{type(value).__name__} cannot be traced. Use a plain array, and np.where for masks"
-        )
     elif _needs_its_own_code(value):
         node = as_node(current_trace().frontend.callee(np.asarray)(value))
     elif isinstance(value, list | tuple) and any(

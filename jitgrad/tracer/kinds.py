@@ -16,7 +16,7 @@ from typing import Any
 
 import numpy as np
 
-from jitgrad.tracer.provenance import NUMERICAL, is_library_file, is_own_file
+from jitgrad.tracer.provenance import NUMERICAL, SUBCLASSES, is_library_file, is_own_file
 
 ATOMS = (
     type(None), type(...), bool, int, float, complex, str, bytes, range, frozenset, enum.Enum, np.generic,
@@ -39,6 +39,8 @@ _COMPILED_CODE = (
 
 def class_module(cls: type) -> str:
     """The module that defines a class. Cython's function type has a descriptor in place of the name."""
+    if cls is np.matrix:
+        return cls.__mul__.__module__
     return cls.__module__ if isinstance(cls.__module__, str) else "cython"
 
 
@@ -59,8 +61,12 @@ def is_python_class(cls: type) -> bool:
     return cls.__flags__ & (_IMMUTABLE_TYPE | _HEAP_TYPE) == _HEAP_TYPE
 
 
+def top_package(module: str) -> str:
+    return next((x for x in SUBCLASSES if f"{module}.".startswith(f"{x}.")), module.partition(".")[0])
+
+
 def is_numerical_class(cls: type) -> bool:
-    return class_module(cls).partition(".")[0] in NUMERICAL
+    return top_package(class_module(cls)) in NUMERICAL
 
 
 def is_user_class(cls: type) -> bool:

@@ -15,6 +15,8 @@ from types import FrameType
 from jitgrad.ir.node import Source
 
 NUMERICAL = ("numpy", "scipy", "pandas", "cupy", "cupyx", "cupy_backends", "numba", "llvmlite", "optree")
+# These parts of NumPy are subclasses of its array, and are traced as those of any other package are.
+SUBCLASSES = ("numpy.ma", "numpy.matrixlib")
 _PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
 # Where Python's modules really load from. With Homebrew, `sysconfig` names a link to that folder.
 _MODULES = os.path.dirname(functools.__file__)
@@ -30,6 +32,8 @@ def is_own_file(file: str) -> bool:
 def is_library_file(file: str) -> bool:
     # A package has been imported, or none of its code would be met.
     folders = (x + os.sep for name in NUMERICAL for x in getattr(sys.modules.get(name), "__path__", ()))
+    if any(f"{os.sep}{name}.".replace(".", os.sep) in file for name in SUBCLASSES):
+        return False
     if is_own_file(file) or file.startswith(("<frozen ", *folders)):
         return True
     return file.startswith(_STANDARD) and not any(folder in file for folder in _INSTALLED)

@@ -98,3 +98,13 @@ def view_as(cls: type, array: Tracer, parent: object) -> Subclassed:
 def view_arguments(dtype: Any = None, type: Any = None) -> tuple[Any, Any]:
     """The dtype and the class that `ndarray.view` is given. Its first argument may be either."""
     return (None, dtype) if inspect.isclass(dtype) and issubclass(dtype, np.ndarray) else (dtype, type)
+
+
+def array_interface(array: Tracer) -> dict[str, object]:
+    """In the place of an address is an object that is the same for all the views of one array."""
+    return array.layout().__array_interface__ | {
+        "data": (array.buffer, not array.writeable),
+        "typestr": array.dtype.str,
+        "descr": array.dtype.descr,
+        "strides": None if array.flags.c_contiguous else array.strides,
+    }

@@ -3,6 +3,7 @@
 import dataclasses
 import functools
 import types
+import warnings
 
 import numpy as np
 import pandas as pd
@@ -28,6 +29,7 @@ def test_a_series_stays_one_in_a_custom_rule():
 
 
 def test_a_matrix_multiplies_as_one():
+    warnings.simplefilter("ignore", PendingDeprecationWarning)  # NumPy's own, for each product of matrices
     assert_allclose(
         grad(lambda a: (a * a)[0, 0])(np.array([[1.0, 2], [3, 4]]).view(np.matrix)), [[2, 3], [2, 0]]
     )

@@ -116,7 +116,12 @@ def test_masked_data_is_left_out_and_read_on_each_call():
         gaps = data - x
         row = gaps[0]
         row *= 1 + x
-        return (gaps**2).mean() + np.sum(np.log(abs(x / data)).std(0)) + np.sqrt(gaps)[1].compressed().sum()
+        return (
+            (gaps**2).mean()
+            + gaps.std()
+            + np.sum(np.log(abs(x / data)).var(0))
+            + np.sqrt(gaps)[1].compressed().sum()
+        )
 
     compiled, x = jitgrad.value_and_grad(f), POINTS[0]
     for _ in range(2):
@@ -124,8 +129,8 @@ def test_masked_data_is_left_out_and_read_on_each_call():
             slopes = [(f(x + h) - f(x - h)) / 2e-6 for h in 1e-6 * np.eye(4)]
             np.testing.assert_allclose(np.append(*compiled(x)), [f(x), *slopes], atol=1e-7)
         data[0, 1], data[1, 0] = 5, np.ma.masked
-    with pytest.raises(jitgrad.TraceError, match="masked array"):
-        jitgrad.grad(lambda x: np.asarray(data - x).sum())(x)
+    beneath = jitgrad.grad(lambda x: np.nansum(np.asarray(data - x)[0]))(x)
+    np.testing.assert_array_equal(beneath, [-1, -1, -1, -1])
 
 
 def test_a_gradient_goes_past_a_sparse_comparison():

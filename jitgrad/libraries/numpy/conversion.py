@@ -17,6 +17,7 @@ from jitgrad.libraries.numpy.common import apply, blank, fail_if, laid_out, requ
 from jitgrad.tracer import Kind, TraceError, Tracer, Unsupported, as_node, asarray, implements, wrap
 from jitgrad.tracer.dispatch import map_nested
 from jitgrad.tracer.kinds import is_user_class
+from jitgrad.tracer.registry import replaces
 from jitgrad.tracer.stand_in import ArrayStandIn
 from jitgrad.tracer.subclasses import view_arguments, view_as
 from jitgrad.tracer.trace import callee
@@ -267,10 +268,15 @@ def _ask_numpy(function: Callable[..., Any], /, *args: Any, **options: Any) -> A
 
 
 for _function in (
-    *(np.shape, np.ndim, np.isscalar, np.iterable, np.iscomplexobj, np.isrealobj),
+    *(np.shape, np.ndim, np.iterable, np.iscomplexobj, np.isrealobj),
     *(np.result_type, np.can_cast, np.common_type, np.diag_indices_from),
 ):
     implements(_function)(functools.partial(_ask_numpy, _function))
+
+
+@replaces(np.isscalar)
+def isscalar(element: Any) -> bool:
+    return element.kind is not Kind.ARRAY if isinstance(element, Tracer) else np.isscalar(element)
 
 
 @implements(np.size)

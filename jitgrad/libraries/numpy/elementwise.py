@@ -44,7 +44,7 @@ def clip(
     return clip_method(asarray(a), a_min, a_max, out, dtype=dtype)
 
 
-@implements(np.ndarray.clip)
+@implements(np.ndarray.clip, np._core.umath.clip)  # type: ignore[attr-defined]
 def clip_method(a: Any, min: Any = None, max: Any = None, out: Any = None, *, dtype: Any = None) -> Any:
     if a.dtype.kind in "iu":  # a Python integer beyond the dtype's range bounds nothing
         min = None if type(min) is int and min <= np.iinfo(a.dtype).min else min

@@ -193,7 +193,7 @@ def _size(traced: Traced, a: Any) -> Any:
     return a.elements()
 
 
-@rule_for(np.ndim, np.isscalar, np.iscomplexobj, np.isrealobj, np.result_type)
+@rule_for(np.ndim, np.iscomplexobj, np.isrealobj, np.result_type)
 def _asked(traced: Traced, /, *args: Any) -> Any:
     require(all(type(x) not in (list, tuple) for x in args))
     return traced(*(x.padded if is_padded(x) else x for x in args))

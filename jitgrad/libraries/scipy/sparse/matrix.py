@@ -13,7 +13,6 @@ import numpy as np
 from scipy import sparse
 
 from jitgrad.libraries.numpy.common import axis_of
-from jitgrad.libraries.numpy.matrix import Matrix
 from jitgrad.libraries.scipy.common import untraced_member
 from jitgrad.libraries.scipy.sparse import entries as lists
 from jitgrad.libraries.scipy.sparse.entries import Entries
@@ -21,6 +20,7 @@ from jitgrad.libraries.scipy.sparse.results import Assembler
 from jitgrad.libraries.scipy.sparse.store import FORMATS, WITH_DATA, Stored
 from jitgrad.tracer import TraceError, asarray, concrete, dispatch, is_traced
 from jitgrad.tracer.stand_in import StandIn
+from jitgrad.tracer.subclasses import Subclassed, class_of, view_as
 
 _OF_THE_PATTERN = ("count_nonzero", "getnnz", "nonzero", "size")
 
@@ -70,7 +70,7 @@ class Sparse(StandIn, Stored):
         return self._like(entries.dropping_zeros(), "csc" if self._format == "csc" else "csr")
 
     def _dense(self, array: Any) -> Any:
-        return array if self.is_array else Matrix(array)
+        return array if self.is_array else _as_matrix(array)
 
     T = property(lambda self: self.transpose())
 
@@ -155,7 +155,7 @@ class Sparse(StandIn, Stored):
             return values.sum()
         kept = 1 - axis_of(axis, 2)
         sums = lists.total(values, [self.entries[kept]], (self._shape[kept],))
-        return sums if self.is_array else Matrix(np.expand_dims(sums, axis))
+        return sums if self.is_array else _as_matrix(np.expand_dims(sums, axis))
 
     def sum(self, axis: Any = None) -> Any:
         return self._sums(axis, 1)
@@ -268,16 +268,15 @@ class Sparse(StandIn, Stored):
         if is_sparse(other):
             return self._combined(lists.product(self.entries, x.entries))
         result = self.entries.times(x if x.ndim == 2 else x[:, None])
-        if type(other) is Matrix:
-            return Matrix(result)
+        if class_of(other) is np.matrix:
+            return _as_matrix(result)
         return result if x.ndim == 2 else result[:, 0]
 
     def __rmatmul__(self, other: Any) -> Any:
         if is_sparse(other):
             return as_sparse(other) @ self
-        return (
-            self._like(self.entries.transposed) @ (other.T if type(other) is Matrix else asarray(other).T)
-        ).T
+        result = (self._like(self.entries.transposed) @ asarray(other).T).T
+        return _as_matrix(result) if class_of(other) is np.matrix else result
 
     def dot(self, other: Any) -> Any:
         return self * other if _is_scalar(other) else self @ other
@@ -301,7 +300,7 @@ class Sparse(StandIn, Stored):
             return self._editable().read(int(picks[0]), int(picks[1]))
         if len(shape) == 1 and is_paired:
             values = self._block(*self._grid(key))
-            return values if self.is_array else Matrix(values[None])
+            return values if self.is_array else _as_matrix(values[None])
         if len(shape) == 1 and self.is_array:
             raise TraceError("a 1-d sparse array cannot be traced. Index with a list, as in `a[[i], :]`")
         if self._cells is not None and len(shape) == 2 and 0 < math.prod(shape) <= _SMALL_BLOCK:
@@ -346,8 +345,12 @@ def _picked(extent: int, key: Any) -> Any:
     return np.arange(extent)[key]
 
 
+def _as_matrix(array: Any) -> Subclassed:
+    return view_as(np.matrix, array, None)
+
+
 def _unwrapped(value: Any) -> Any:
-    return asarray(value) if isinstance(value, Matrix | list | tuple) else value
+    return asarray(value) if isinstance(value, Subclassed | list | tuple) else value
 
 
 def _is_scalar(value: Any) -> bool:
