@@ -85,8 +85,9 @@ class Copy:
         derived = _derived(new, {name: state[name] for name in fields if name in state}, others)
         for name, stored in others.items():
             if name in derived:
+                value = _with_own_memory(stored, derived[name])
                 vars(new)[name] = OnFirstRead(
-                    functools.partial(self._follow, cls, name, stored, derived[name])
+                    functools.partial(self._follow, cls, name, stored, value), value
                 )
             else:
                 vars(new)[name] = self._aliased(stored, functools.partial(_refuse, cls, name))
@@ -102,7 +103,7 @@ class Copy:
     def _follow(self, cls: type, name: str, stored: Any, derived: Any) -> Any:
         """`derived`, whose new arrays stand for those of `stored` when they are written to or kept."""
         stored, origins = stored.read() if type(stored) is OnFirstRead else stored, current_guards().origins
-        if id(derived) not in self._originals:
+        if access.use(self._originals.get(id(derived), MISSING)) is not access.use(stored):
             _verify(cls, name, stored, derived)
             known = {inner.buffer for inner, _ in origins.values()}
             for old, new in zip(nested_leaves(stored), nested_leaves(derived), strict=False):
@@ -115,7 +116,7 @@ class Copy:
                     origins[id(new)] = new, old
                     self._followers.append((old, new, new.buffer.node))
             if current_trace().flow.path is None:  # or else the check holds on that path alone
-                self._originals[id(derived)] = stored
+                self._originals.setdefault(id(derived), stored)
         return derived
 
     def _reaches_a_leaf(self, value: object) -> bool:
@@ -190,6 +191,19 @@ class Copy:
                     )
 
 
+def _with_own_memory(stored: object, derived: object) -> object:
+    """`derived`, with a copy of each view of a field that is none in `stored`, as after unpickling."""
+    guards, copies = current_guards(), {}
+    fields = {inner.buffer: outer for inner, outer in guards.origins.values()}
+    stored = stored.expected if type(stored) is OnFirstRead else stored
+    for old, new in zip(nested_leaves(stored), nested_leaves(derived), strict=False):
+        if is_traced_array(old) and is_traced_array(new) and (field := fields.get(new.buffer)) is not None:
+            is_view = old.buffer is field.buffer or guards.inputs_share_memory(old, field, overlap)
+            if not is_view:
+                copies[id(new)] = new.copy()
+    return map_nested(lambda x: copies.get(id(x), x), derived) if copies else derived
+
+
 def _is_label(value: object) -> bool:
     return is_atom(value) and not isinstance(value, float | complex | np.inexact)
 
@@ -227,9 +241,8 @@ def _refuse(cls: type, name: str) -> NoReturn:
 
 def _stale(cls: type, name: str) -> str:
     return (
-        f"`{name}` of this {cls.__name__} comes of a field that is being differentiated, "
-        "and its gradient cannot "
-        "be passed on to that field. Make it a property, or compute it in the function"
+        f"`{name}` of this {cls.__name__} comes of a field that is being differentiated, and its gradient "
+        "cannot be passed on to that field. Make it a property, or compute it in the function"
     )
 
 

@@ -195,9 +195,9 @@ def run_varying(
         ]
         inner = [x.holding(start) for x, start in zip(outer, starts, strict=True)]
         seen = [in_place_of(leaf, x) for (leaf, _), x in zip(leaves, inner, strict=True)]
+        current_guards().origins.update({id(x): (x, y) for x, y in zip(inner, outer, strict=True)})
         copy = Copy(chosen, [leaf for leaf, _ in leaves], seen)
         given.update(zip(places, copy.value, strict=True))
-        current_guards().origins.update({id(x): (x, y) for x, y in zip(inner, outer, strict=True)})
         try:
             with kept_in_step(list(zip(outer, inner, strict=True))):
                 result = function(

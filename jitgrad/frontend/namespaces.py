@@ -38,8 +38,8 @@ _FIXED_MEMBERS = (types.FunctionType, property, staticmethod, classmethod, *COMP
 class OnFirstRead(Inert):
     """Holds the place of an attribute whose value may be had only if the code asks for it."""
 
-    def __init__(self, read: Callable[[], Any]) -> None:
-        self.read = read
+    def __init__(self, read: Callable[[], Any], expected: object = MISSING) -> None:
+        self.read, self.expected = read, expected
 
 
 def _member(guards: Guards, cls: type, name: str) -> Any:

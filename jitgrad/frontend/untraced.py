@@ -32,7 +32,7 @@ from jitgrad.tracer.array import Tracer
 from jitgrad.tracer.containers import contents, is_among, nested_leaves, nested_parts, with_items_changed
 from jitgrad.tracer.convert import carries_gradient, is_plain_numeric
 from jitgrad.tracer.instances import is_plain_instance, shallow_state, state_of
-from jitgrad.tracer.kinds import CONTAINERS, MISSING, is_atom, is_bound_method, is_own_class, is_user_class
+from jitgrad.tracer.kinds import CONTAINERS, MISSING, is_atom, is_bound_method, is_own_class
 from jitgrad.tracer.provenance import user_source
 from jitgrad.tracer.storage import Buffer
 
@@ -64,7 +64,7 @@ def _lasts_only_for_the_trace(value: object) -> bool:
     """Whether the epilogue cannot take the tracers out of it, as of an iterator, a partial or a callback."""
     guards = current_guards()
     if type(value) is types.FunctionType:
-        return is_user_class(type(vars(value).get("__wrapped__")))
+        return type(vars(value).get("__wrapped__", value)) is not types.FunctionType
     return is_object(value) and not guards.find(value) and id(value) not in guards.given_away
 
 

@@ -7,7 +7,7 @@ import functools
 import operator
 import threading
 import types
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Sequence, Set
 from typing import Any
 
 import numpy as np
@@ -74,6 +74,14 @@ def _overwrite(array: Any, values: Any) -> None:
 def _delete_attribute(owner: Any, name: str) -> None:
     _store_attribute(owner, name, None)  # the call may have made it before deleting it
     delete_plainly(owner, name)
+
+
+def _keep_only(owner: object, names: Set[str]) -> None:
+    for name in state_of(owner).keys() - names:
+        if type(getattr(type(owner), name, None)) is types.MemberDescriptorType:
+            delete_plainly(owner, name)
+        else:
+            del object.__getattribute__(owner, "__dict__")[name]
 
 
 def _store_attribute(owner: Any, name: str, value: Any) -> None:
@@ -152,6 +160,9 @@ class Epilogue:
         for value in given_away:
             self._fill(self._prologue.constant(value), value)
         for name, model in copies:  # made at a barrier, and kept up to date since
+            self.lines.append(
+                self._prologue.call(_keep_only, name, self._prologue.constant({*state_of(model)}))
+            )
             self._fill(name, model)
         changed = [external for external in list(guards.externals.values()) if self._write_back(external)]
         require_distinct(guards, changed)

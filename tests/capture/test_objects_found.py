@@ -847,6 +847,19 @@ def error_that_holds_a_traced_value_in_an_arm_that_is_not_taken():
     return f, nothing
 
 
+@case
+def attribute_deleted_after_untraced_code_has_seen_the_object():
+    items = {}
+    view = types.MappingProxyType(items)
+
+    def f(x):
+        items["box"] = Box(1.0)
+        del view["box"].w
+        return x[0]
+
+    return f, lambda: len(vars(items["box"]))
+
+
 def history(make, transform):
     f, between = make()
     f = transform(f)
@@ -876,6 +889,47 @@ def test_untraced_code_cannot_keep_what_would_lose_its_array(make):
     variable = contextvars.ContextVar("variable")
     with pytest.raises(jitgrad.TraceError, match="keeps"):
         jitgrad.jit(lambda x: variable.set(make(2 * x)) and x[0])(POINT)
+
+
+@pytest.mark.parametrize(
+    "make", [lambda t: functools.partial(np.dot, t), lambda t: t.dot, lambda t: Box(t).__init__]
+)
+def test_untraced_code_cannot_keep_a_callable_that_holds_a_gradient(make):
+    variable = contextvars.ContextVar("variable")
+    with pytest.raises(jitgrad.TraceError):
+        jitgrad.grad(lambda x: variable.set(make(2 * x)) and x[0])(POINT)
+
+
+@dataclasses.dataclass
+class Aliasing:
+    w: np.ndarray
+
+    def __post_init__(self):
+        self.same, self.parts = self.w, [self.w[::-1]]
+
+
+@pytest.mark.parametrize("read", [lambda p: p.same, lambda p: p.parts[0]])
+def test_an_alias_of_a_field_that_is_now_a_copy(read):
+    def f(p):
+        value = np.sum(read(p) ** 2)
+        read(p)[0] = 7.0
+        return value
+
+    def detached():
+        point = Aliasing(POINT.copy())
+        point.w = point.w.copy()
+        return point
+
+    both = jitgrad.value_and_grad(f)
+    for make in detached, lambda: Aliasing(POINT.copy()), detached:
+        got, wanted = make(), make()
+        value, gradient = both(got)
+        np.testing.assert_allclose([value, *gradient.w], [f(wanted), *2 * POINT])
+        np.testing.assert_array_equal([got.w, read(got)], [wanted.w, read(wanted)])
+    stale = detached()
+    stale.w += 1
+    with pytest.raises(jitgrad.TraceError, match="comes of a field"):
+        both(stale)
 
 
 @pytest.mark.filterwarnings("error::jitgrad.PerformanceWarning")
