@@ -117,7 +117,8 @@ def binary(name: str, a: Any, b: Any) -> Any:
 def _are_arrays_of_objects(*operands: object) -> bool:
     """Whether NumPy would apply an operator to each element of arrays that this call has made."""
     is_plain = all(type(x) is np.ndarray or is_plain_numeric(x) for x in operands)
-    return is_plain and not any(id(x) in current_guards().externals for x in operands)
+    has_objects = any(type(x) is np.ndarray and x.dtype == object for x in operands)
+    return is_plain and has_objects and not any(id(x) in current_guards().externals for x in operands)
 
 
 def _is_sequence(value: object) -> bool:

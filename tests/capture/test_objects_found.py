@@ -860,6 +860,18 @@ def attribute_deleted_after_untraced_code_has_seen_the_object():
     return f, lambda: len(vars(items["box"]))
 
 
+@case
+def plain_number_beside_a_subclass_of_float():
+    class Percent(float):
+        def __mul__(self, other):
+            return float(self) * other / 100
+
+        __rmul__ = __mul__
+
+    rate = Percent(5)
+    return lambda x: x[0] * (2.0 * rate) + rate * np.float64(3), nothing
+
+
 def history(make, transform):
     f, between = make()
     f = transform(f)
