@@ -24,7 +24,9 @@ import pytest
 from scipy import interpolate, ndimage, optimize, sparse, stats
 
 import jitgrad
+from jitgrad.frontend.control import branches, loops, rolling
 from jitgrad.guards import lru
+from jitgrad.tracer.trace import current_trace
 
 pytestmark = [
     pytest.mark.usefixtures("interpreted"),
@@ -1174,3 +1176,29 @@ def test_the_dict_of_a_class_shows_writes_from_inside_and_outside():
     assert f(1.0) == f(1.0) == 2
     kind.other = 5.0
     assert f(1.0) == 7 and not hasattr(kind, "new")
+
+
+def test_a_loop_with_too_many_ways_through_it_is_given_up_once(monkeypatch):
+    box, runs = Box(set()), []
+
+    def f(t):
+        for i in range(11):
+            if i == 7:
+                box.w = {0, 5}
+                for k in range(11):
+                    if np.sin(3 * k) > 0.7 * np.sin(t):
+                        box.w.clear()
+                        t = 0.7 * t + len(box.w)
+            t = 0.9 * t - 0.6
+        return t
+
+    def counted(*args, explore=rolling.explore, **options):
+        outcomes, flow = explore(*args, **options), current_trace().flow
+        runs.append(0 if flow.path else flow.runs)
+        return outcomes
+
+    monkeypatch.setattr(rolling, "explore", counted)
+    for module in branches, loops:
+        monkeypatch.setattr(module, "MOST_RUNS", 200)
+    assert jitgrad.jit(f)(0.1) == pytest.approx(f(0.1))
+    assert sum(count > 200 for count in runs) == 1

@@ -43,7 +43,7 @@ from jitgrad.tracer.flow import (
 from jitgrad.tracer.storage import Buffer
 from jitgrad.tracer.trace import Retrace, current_trace
 
-_MOST_RUNS = 4000  # of all the blocks in one outermost loop
+MOST_RUNS = 4000  # of all the blocks in one outermost loop
 _DEEPEST = 40
 _FLIPS_BEFORE_MERGING = 3
 
@@ -85,11 +85,11 @@ def explore(block: Block, snapshot: Snapshot, is_step: bool = False) -> list[Out
     if parent is None:
         flow.runs = 0
     elif sum(1 for _ in parent.lineage()) > _DEEPEST:
-        flow.runs = _MOST_RUNS
+        flow.runs = MOST_RUNS
     pending: list[list[tuple[Node, bool]]] = [[]]
     while pending:
         flow.runs += 1
-        if flow.runs > _MOST_RUNS or len(outcomes) + len(pending) > MOST_PATHS:
+        if flow.runs > MOST_RUNS or len(outcomes) + len(pending) > MOST_PATHS:
             flow.note_obstacle("has too many ways through its branches")
             return []
         given = pending.pop()

@@ -10,7 +10,16 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 from jitgrad.frontend import protocols
-from jitgrad.frontend.control.branches import NORMAL, Block, Exit, Signal, branch, capacity_of, merged
+from jitgrad.frontend.control.branches import (
+    MOST_RUNS,
+    NORMAL,
+    Block,
+    Exit,
+    Signal,
+    branch,
+    capacity_of,
+    merged,
+)
 from jitgrad.frontend.control.faults import Fault
 from jitgrad.frontend.control.rolling import Attempt, Extent, FailedStep, Verdict
 from jitgrad.frontend.control.sequences import steps_for_loop
@@ -103,6 +112,7 @@ def _roll_once(
     trace, fault = current_trace(), Fault(site)
     flow, causes = trace.flow, trace.flow.history.causes
     outer, flow.obstacle = flow.obstacle, None
+    flow.runs = flow.runs if flow.path else 0
     try:
         result: Signal | Verdict | FailedStep = Verdict.OUTGROWN
         while result is Verdict.OUTGROWN:
@@ -114,6 +124,14 @@ def _roll_once(
     elif isinstance(result, FailedStep):
         causes[site] = flow.obstacle or f"its step {result.step} needs Python, or raises an error"
     flow.obstacle = outer
+    if (
+        not isinstance(result, Signal)
+        and flow.path is None
+        and flow.runs > MOST_RUNS
+        and not trace.unreplayable
+    ):
+        fault.give_up()  # each further attempt would take as long
+        raise Retrace([])
     if not isinstance(result, FailedStep):
         return result
     if trace.unreplayable:
