@@ -11,6 +11,7 @@ import numpy as np
 from jitgrad.autodiff.reverse import Pullback, masks_of_use, pullback
 from jitgrad.derivatives.special_points import at_special_points
 from jitgrad.derivatives.varying import Argnums, defined_at, run_varying
+from jitgrad.frontend.labels import labelled
 from jitgrad.ir.arithmetic import cast, is_all
 from jitgrad.ir.graph import ordered
 from jitgrad.ir.leaves import VARIABLE
@@ -22,7 +23,8 @@ from jitgrad.tracer.trace import current_trace
 
 
 def scalar_loss(loss: Any, function: Callable[..., Any]) -> Node:
-    is_number = isinstance(tracer_behind(loss), Tracer | np.ndarray | np.generic | int | float | complex)
+    loss = tracer_behind(labelled(loss))
+    is_number = isinstance(loss, Tracer | np.ndarray | np.generic | int | float | complex)
     node = as_node(loss) if is_number else None
     if node is not None and node.size == 1 and node.dtype.kind != "c":
         return reshape(node, ())  # SciPy's optimisers take an array of one element too

@@ -12,6 +12,7 @@ import numpy as np
 
 from jitgrad.derivatives.arguments import Copy, kept_in_step
 from jitgrad.frontend.access import get_attribute
+from jitgrad.frontend.labels import labelled
 from jitgrad.frontend.trees import leaves_like, leaves_of, map_leaves, with_leaves
 from jitgrad.guards.reads import current_guards
 from jitgrad.ir.arithmetic import cast, stop_gradient
@@ -91,7 +92,7 @@ def outputs_of(result: Any, function: Any) -> list[Tracer]:
     """The leaves of what `function` returned, as they are now."""
     outputs = []
     for leaf in leaves_of(result):
-        if (tracer := as_tracer(leaf)) is None:
+        if (tracer := as_tracer(labelled(leaf))) is None:
             raise TypeError(
                 f"{defined_at(function)}a derivative needs arrays or numbers, but the function returned "
                 f"a {type(leaf).__name__}. To return other things as well, use has_aux=True"
@@ -154,6 +155,7 @@ class Run(NamedTuple):
 
     arguments: Any  # the one that varies, or a tuple of those that do
     inputs: list[Tracer]  # their leaves
+    labels: list[Any]  # for each, what a gradient takes its class and labels from
     binders: list[Node]
     result: Any
     outputs: list[Tracer]  # its leaves
@@ -168,7 +170,8 @@ class Run(NamedTuple):
         return with_leaves(self.result, [like(y, y.node) for y in self.outputs])
 
     def like_arguments(self, nodes: Sequence[Node | None]) -> Any:
-        return with_leaves(self.arguments, list(map(like, self.inputs, nodes)))
+        leaves = map(in_place_of, self.labels, map(like, self.inputs, nodes))
+        return with_leaves(self.arguments, list(leaves))
 
     def like_result(self, nodes: Sequence[Node | None]) -> Any:
         return with_leaves(self.result, list(map(like, self.outputs, nodes)))
@@ -186,7 +189,9 @@ def run_varying(
     given: dict[Any, Any] = dict(enumerate(args)) | kwargs
     chosen = tuple(given[place] for place in places)
     leaves = [(leaf, place) for place, tree in zip(places, chosen, strict=True) for leaf in leaves_of(tree)]
-    outer = [_differentiable(leaf, place) for leaf, place in leaves]
+    wrappers = [labelled(leaf) for leaf, _ in leaves]
+    outer = [_differentiable(leaf, place) for leaf, (_, place) in zip(wrappers, leaves, strict=True)]
+    labels = [None if isinstance(leaf, Variable) else leaf for leaf in wrappers]
     arguments = with_leaves(chosen[0] if isinstance(argnums, int) else chosen, outer)
     with trace.fresh_binders([x.node for x in outer]) as binders:
         starts = [
@@ -194,7 +199,7 @@ def run_varying(
             for (leaf, _), binder in zip(leaves, binders, strict=True)
         ]
         inner = [x.holding(start) for x, start in zip(outer, starts, strict=True)]
-        seen = [in_place_of(leaf, x) for (leaf, _), x in zip(leaves, inner, strict=True)]
+        seen = list(map(in_place_of, wrappers, inner))
         current_guards().origins.update({id(x): (x, y) for x, y in zip(inner, outer, strict=True)})
         copy = Copy(chosen, [leaf for leaf, _ in leaves], seen)
         given.update(zip(places, copy.value, strict=True))
@@ -213,4 +218,4 @@ def run_varying(
         result, aux = result if has_aux else (result, None)
         outputs = leaves_in(result, function)
         nodes = trace.resolve([y.node for y in outputs])
-    return Run(arguments, outer, binders, result, list(map(Tracer.holding, outputs, nodes)), aux)
+    return Run(arguments, outer, labels, binders, result, list(map(Tracer.holding, outputs, nodes)), aux)

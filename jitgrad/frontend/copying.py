@@ -33,7 +33,7 @@ from jitgrad.tracer.subclasses import Subclassed
 from jitgrad.tracer.trace import callee
 
 
-def _state(instance: Any) -> dict[str, Any]:
+def attributes(instance: Any) -> dict[str, Any]:
     """The attributes of an object, in its dict and its slots, as the trace has them."""
     guards = current_guards()
     if id(instance) not in guards.externals:
@@ -55,7 +55,7 @@ _ABSENT = object()
 
 @replaces(object.__getstate__)
 def _get_state(instance: Any) -> Any:
-    state = _state(instance)
+    state = attributes(instance)
     slots = {
         name: state.pop(name)
         for name in list(state)
@@ -87,7 +87,7 @@ def _duplicate(value: Any, change: Callable[[Any], Any], memo: dict[int, Any]) -
     if set_own_state is not None:
         set_own_state(change(get_state() if get_state else _get_state(value)))
     else:
-        state = change(get_state() if get_state else _state(value))
+        state = change(get_state() if get_state else attributes(value))
         for part in state if type(state) is tuple else [state]:
             set_state(duplicate, part or {})
     if container_base(type(value)):

@@ -19,6 +19,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
+from jitgrad.frontend.namespaces import record_of
 from jitgrad.frontend.purity import is_stateless
 from jitgrad.guards.reads import current_guards
 from jitgrad.ir.node import next_serial
@@ -26,9 +27,11 @@ from jitgrad.tracer import dispatch
 from jitgrad.tracer.array import Tracer
 from jitgrad.tracer.containers import nested_leaves
 from jitgrad.tracer.flow import NotReadOnly
+from jitgrad.tracer.instances import delete_plainly, is_plain_instance, set_state, state_of
 from jitgrad.tracer.kinds import (
     MISSING,
     class_member,
+    is_atom,
     is_hooked,
     is_python_class,
     is_user_class,
@@ -87,13 +90,22 @@ def _rehearsed(frame: types.FrameType) -> object:
     function = next((x for x in functions if getattr(x, "__code__", None) is frame.f_code), None)
     if function is None:
         return MISSING
-    earlier, flow.read_only_since = flow.read_only_since, next_serial()
+    # An object of this call may remember its hash. That is undone here, and done again by the real call.
+    is_own = is_plain_instance(args[0]) and record_of(args[0]) is None
+    before = state_of(args[0]) if is_own else {}
+    earlier = flow.read_only_since, flow.writable
+    flow.read_only_since, flow.writable = next_serial(), args[0] if is_own else None
     try:
-        return sys.call_tracing(lambda: _as_plain(callee(function)(*args)), ())
+        result = sys.call_tracing(lambda: _as_plain(callee(function)(*args)), ())
     except NotReadOnly:
-        return MISSING
+        result = MISSING
     finally:
-        flow.read_only_since = earlier
+        flow.read_only_since, flow.writable = earlier
+        after = state_of(args[0]) if is_own else {}
+        for name in after.keys() - before.keys():
+            delete_plainly(args[0], name)
+        set_state(args[0], before)
+    return result if all(x is before.get(name) or is_atom(x) for name, x in after.items()) else MISSING
 
 
 def _as_plain(result: object) -> object:

@@ -20,9 +20,10 @@ from jitgrad.tracer.kinds import (
     is_bound_method,
     is_library_constant,
     is_user_class,
+    is_user_function,
     top_package,
 )
-from jitgrad.tracer.provenance import SUBCLASSES
+from jitgrad.tracer.provenance import is_installed_file
 from jitgrad.tracer.stand_in import StandIn
 from jitgrad.tracer.subclasses import Subclassed
 from jitgrad.tracer.trace import current_trace
@@ -92,9 +93,8 @@ def module_of(function: Any) -> str:
     if type(function).__name__ == "fortran":
         wrapped = (vars(sys.modules[name]).values() for name in _FORTRAN if name in sys.modules)
         return "scipy.linalg" if is_among(function, itertools.chain(*wrapped)) else "an extension"
-    home = str(function.__globals__.get("__name__")) if type(function) is types.FunctionType else ""
-    if home.startswith(SUBCLASSES):  # NumPy exports some of these under its own name
-        return home
+    if is_user_function(function) and is_installed_file(function.__code__.co_filename):
+        return str(function.__globals__.get("__name__"))  # a wrapper may have taken the name of another
     defined_in = getattr(function, "__objclass__", function)
     module = (
         class_module(defined_in) if isinstance(defined_in, type) else getattr(defined_in, "__module__", None)

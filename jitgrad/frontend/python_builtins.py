@@ -319,7 +319,7 @@ def _id(value: Any) -> int:
     guards.trace.flow.needs_identity(value)
     if (external := guards.find(value)) is None:
         return id(value)
-    if isinstance(value, Tracer):
+    if isinstance(value, Tracer) and external.ref.is_argument:
         guards.trace.forbid_replay("it asks for the id of an array")
     guards.prologue.require_identity(external.ref, external.value)
     return id(external.value)

@@ -160,7 +160,8 @@ def _key_of(source: Any) -> object:
 
 def _run_library(function: Any, args: Sequence[Any], kwargs: dict[str, Any], why: str) -> Any:
     owner = function.__self__ if is_bound_method(function) else function
-    args, kwargs = as_arrays_and_callbacks(args, kwargs)
+    if holds_objects((args, kwargs)):  # a library's function, as a callback, must then get plain values too
+        args, kwargs = as_arrays_and_callbacks(args, kwargs)
     is_pure = is_stateless(function) and not untraced.sees_outside([owner, args, kwargs])
     return untraced.call_on_values(function, args, kwargs, why, is_pure)
 
@@ -185,8 +186,12 @@ def _is_instance_to_trace(value: object) -> bool:
     """The user's, one from outside, or one that leads to those, as the view of a mapping does."""
     if is_user_class(class_of(value)) or not has_only_attributes(type(value)):
         return is_user_class(class_of(value))
-    reach = Reach(current_guards(), [value], into_hooked=True)
-    return bool(reach.externals) or reach.has_function or id(value) in current_guards().externals
+    guards = current_guards()
+
+    def leads_outside(reach: Reach) -> bool:
+        return bool(reach.externals) or reach.has_function or id(value) in guards.externals
+
+    return leads_outside(Reach(guards, [value], into_hooked=True, until=leads_outside))
 
 
 def _wraps_users_code(function: object) -> bool:

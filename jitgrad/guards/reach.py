@@ -12,7 +12,7 @@ import operator
 import types
 import weakref
 import zlib
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 import numpy as np
@@ -71,10 +71,16 @@ class Reach:
     """Code finds globals only by name. If `by_name`, the same is taken to hold for the attributes of objects.
 
     A function that this trace made goes through the hooks, and is looked into only if `into_hooked`.
+    The search stops as soon as `until` holds, since a whole registry may lie behind one object.
     """
 
     def __init__(
-        self, guards: Guards, roots: Iterable[object], by_name: bool = False, into_hooked: bool = False
+        self,
+        guards: Guards,
+        roots: Iterable[object],
+        by_name: bool = False,
+        into_hooked: bool = False,
+        until: Callable[[Reach], bool] | None = None,
     ) -> None:
         self.tracers: list[Tracer] = []
         self.held_back: list[object] = []  # what the call has written there, and not stored yet
@@ -95,6 +101,8 @@ class Reach:
                 if id(value) not in self._seen and not is_atom(value):
                     self._seen[id(value)] = value
                     pending += self._parts(value)
+                    if until is not None and until(self):
+                        return
             pending += self._newly_named()
         changed = (x for x in guards.inputs if not x.is_drawn and x.tracer.buffer.node is not x.binder)
         for entry in changed if self.arrays else ():

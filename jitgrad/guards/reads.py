@@ -12,6 +12,7 @@ from __future__ import annotations
 import collections
 import copy
 import functools
+import gc
 import operator
 import types
 from collections.abc import Callable, Hashable
@@ -75,6 +76,12 @@ def _same_array(array: Any, before: Any) -> bool:
     return type(array) is type(before) and array.dtype == before.dtype and np.array_equal(array, before)
 
 
+def _proxied(view: Any) -> Any:
+    """The dict behind a read-only view, unless it is that of a class, whose writes are tracked apart."""
+    (mapping,) = gc.get_referents(view)
+    return mapping if type(mapping) in CONTAINERS and "__module__" not in mapping else None
+
+
 class Guards(Ledger):
     def adopt(self, ref: Ref, value: Any) -> Any:
         """What the user's code sees for the value that `ref` names."""
@@ -110,6 +117,10 @@ class Guards(Ledger):
             return external.seen
         if isinstance(value, tuple | slice | frozenset):
             return self._adopt_frozen(ref, value)
+        if type(value) is types.MappingProxyType and (mapping := _proxied(value)) is not None:
+            prologue.require_type(ref, value)
+            seen = type(value)(self.use(self.adopt(prologue.derive(_proxied, ref, mapping), mapping)))
+            return self.register(ref, value, seen).seen
         if type(value) is types.MethodType:
             return self._adopt_method(ref, value)
         if class_member(type(value), "__call__") is functools.partial.__call__:

@@ -15,7 +15,7 @@ from jitgrad.tracer import array, convert, devices, float_errors, mixed, ufuncs
 from jitgrad.tracer.containers import contents, map_nested, nested_leaves
 from jitgrad.tracer.errors import Unsupported
 from jitgrad.tracer.instances import refill
-from jitgrad.tracer.kinds import is_numeric
+from jitgrad.tracer.kinds import MISSING, is_numeric
 from jitgrad.tracer.registry import INTERCEPTORS, TRACED, FromSource, traced_version
 from jitgrad.tracer.stand_in import StandIn
 from jitgrad.tracer.trace import Untraceable, current_trace, follow_user_line
@@ -167,6 +167,19 @@ def _refusal(traced: Callable[..., Any], args: Any, kwargs: Any) -> str | None:
     return None
 
 
+def _without_defaults(function: Any, kwargs: dict[str, Any]) -> dict[str, Any]:
+    """Packages pass on every option that they have, most of them as they came."""
+    try:
+        defaults = {name: x.default for name, x in inspect.signature(function).parameters.items()}
+    except (TypeError, ValueError):
+        return kwargs
+
+    def is_default(value: object, default: object) -> bool:
+        return value is default or (type(value) is type(default) in (int, float, str) and value == default)
+
+    return {name: x for name, x in kwargs.items() if not is_default(x, defaults.get(name, MISSING))}
+
+
 def _owning(since: int, result: Any) -> Any:
     """A result in new memory is the user's own array, even if the traced version made it as a view."""
     if type(result) is array.Tracer and result.buffer.serial > since:
@@ -200,6 +213,8 @@ def _call_either(original: Any, traced: Callable[..., Any] | None, plain: Any, a
         except TypeError:
             if (refusal := _refusal(traced, args, kwargs)) is None:
                 raise
+            if len(options := _without_defaults(original, kwargs)) < len(kwargs):
+                return _call_either(original, traced, plain, args, options)
             reason = f"its traced version {refusal}"
     if plain is original and not isinstance(plain, np.ufunc):
         return current_trace().frontend.call_without_rule(plain, args, kwargs, reason)

@@ -130,6 +130,7 @@ class Flow(Inert):
         self.merges_at_once = False  # whether branches outside loops are merged without waiting for flips
         self.path: Path | None = None
         self.read_only_since = _NEVER  # while code may change nothing older, the serial number at its start
+        self.writable: object = None  # the one object that it may change even so
         self.ranges: dict[Node, Interval] = {}
         self.snapshots: list[Any] = []  # those that are open, and hear of state that comes to light
         self.loops: list[Any] = []  # the attempts to roll a loop that are running
@@ -169,7 +170,7 @@ class Flow(Inert):
 
     def note_effect(self, target: object = None) -> None:
         """Before a write, to `target` if that is an object or a container."""
-        if self.is_read_only:
+        if self.is_read_only and (target is None or target is not self.writable):
             raise NotReadOnly
         if any(id(target) in loop.frozen for loop in self.loops):
             self.refuse("writes to a record")

@@ -207,6 +207,17 @@ def strides(a: Any) -> tuple[int, ...]:
     return tuple(step * a.itemsize for step in a.steps)
 
 
+@implements(np.ndarray.device)
+def device(a: Any) -> str:
+    return "cpu"
+
+
+@implements(np.ndarray.to_device)
+def to_device(a: Any, device: Any, /) -> Any:
+    require_host(device)
+    return a
+
+
 @implements(np.ndarray.base)
 def base(a: Any) -> Any:
     outside, owner = current_guards(), a if a.owner is None else a.owner

@@ -12,6 +12,7 @@ import pandas as pd
 
 from jitgrad.frontend import untraced
 from jitgrad.frontend.callbacks import with_callbacks
+from jitgrad.frontend.labels import Labelled, labelled
 from jitgrad.frontend.purity import is_stateless, package_of
 from jitgrad.guards.reads import current_guards
 from jitgrad.libraries.pandas import dataframes, frame_methods, plain_tables
@@ -56,11 +57,24 @@ def _is_pandas(value: object) -> bool:
     return class_module(type(value)).startswith("pandas") and not isinstance(value, type)
 
 
-def _product(frame: Any, vector: Tracer) -> Column:
-    guards, index = current_guards(), frame.index
+def _labels(frame: Any, axis: str) -> Any:
+    guards, labels = current_guards(), getattr(frame, axis)
     if (external := guards.externals.get(id(frame))) is not None:
         prologue = guards.prologue
-        prologue.require(prologue.call(same_index, f"{external.ref.name}.index", prologue.constant(index)))
+        prologue.require(prologue.call(same_index, f"{external.ref.name}.{axis}", prologue.constant(labels)))
+    return labels
+
+
+@labelled.register(pd.DataFrame)
+def _labelled(frame: Any) -> Any:
+    if not is_frame(frame) or not isinstance(values := callee(frame.to_numpy)(), Tracer):
+        return frame
+    index, columns = _labels(frame, "index"), _labels(frame, "columns")
+    return Labelled(values, lambda x: dataframes.from_matrix(x, index, columns))
+
+
+def _product(frame: Any, vector: Tracer) -> Column:
+    index = _labels(frame, "index")
     return Column(callee(frame.to_numpy)() @ vector, lambda: index)
 
 

@@ -167,9 +167,11 @@ def _fillna(frame: Any, value: Any) -> Any:
     return combined(lambda x, filling: x.fillna(filling), frame, value, must_match=True)
 
 
-def _dropna(frame: Any) -> Any:
-    numeric = [frame[name].notna().values for name in frame.traced]
-    return frame[frame.plain.notna().all(axis=1).to_numpy() & np.all(asarray(numeric), 0)]
+def _dropna(frame: Any, *, how: str = "any", axis: Any = 0) -> Any:
+    if _is_across(axis):
+        return _transposed(_dropna(_transposed(frame), how=how))
+    present = asarray([asarray(frame[name].notna().to_numpy()) for name in frame])
+    return frame[{"any": np.all, "all": np.any}[how](present, 0)]
 
 
 def _apply(frame: Any, func: Any, axis: Any = 0) -> Any:

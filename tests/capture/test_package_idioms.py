@@ -1,0 +1,95 @@
+"""Habits of installed packages, which must neither be refused nor have the function traced on every call."""
+
+import inspect
+import types
+
+import numpy as np
+import pandas as pd
+import pytest
+from agreement import X, assert_agrees, assert_follows
+from scipy import special
+
+import jitgrad
+
+pytestmark = [pytest.mark.usefixtures("interpreted"), pytest.mark.filterwarnings("error")]
+
+
+class Unit:
+    def __init__(self, name):
+        self.name, self.known_hash, self.uses = name, None, 0
+
+    def __hash__(self):
+        if self.known_hash is None:
+            self.known_hash = hash(self.name)
+        self.uses += 1
+        return self.known_hash
+
+    def __eq__(self, other):
+        return self.name == other.name
+
+
+def test_a_key_that_remembers_its_hash():
+    def f(x):
+        metre = Unit("m")
+        return {Unit("m"): 2.0, Unit("s"): 3.0}.get(metre) * (x @ x) * metre.uses
+
+    assert_agrees(f)
+
+
+def test_a_signature_that_a_decorator_has_kept():
+    signature = inspect.signature(lambda x, power=3: None)
+    assert_agrees(lambda x: sum(x ** [p.default for p in signature.parameters.values()][1]))
+
+
+def test_a_read_only_view_follows_its_dict():
+    view = types.MappingProxyType(table := {"a": 2.0})
+    assert_follows(lambda: sum(view.values()), lambda: table.update(b=3.0))
+
+    def f(x):
+        table["a"] = x @ x
+        return view["a"]
+
+    assert_agrees(f)
+
+
+def test_the_id_of_captured_data():
+    arrays = [np.ones(2), np.ones(2)]
+    weights = {id(arrays[0]): 2.0, id(arrays[1]): 3.0}
+    assert_follows(lambda: weights[id(arrays[0])], arrays.reverse)
+
+
+def test_options_that_are_passed_on_at_their_defaults():
+    def f(x):
+        prices = pd.DataFrame({"a": x + 2, "b": x[::-1] + 3})
+        return prices.pct_change(fill_method=None).dropna(how="all").to_numpy().prod()
+
+    assert_agrees(f)
+
+
+def test_scipy_may_ask_whether_an_array_is_masked():
+    assert_agrees(lambda x: x @ special.roots_legendre(3)[1])
+
+
+class Named(np.lib.mixins.NDArrayOperatorsMixin):
+    def __init__(self, values, name):
+        self.values, self.name = values, name
+
+    def __array__(self, dtype=None, copy=None):
+        return np.asarray(self.values, dtype)
+
+    def __array_ufunc__(self, ufunc, method, *inputs, **options):
+        return Named(getattr(ufunc, method)(*(getattr(x, "values", x) for x in inputs), **options), self.name)
+
+
+def test_the_gradient_of_an_object_around_an_array_is_such_an_object():
+    slope = jitgrad.grad(lambda x: np.add.reduce(x * x))
+    for x in (Named(X, "mass"), Named(2 * X, "speed")):
+        assert slope(x).name == x.name and slope(x) is not x
+        np.testing.assert_allclose(slope(x).values, 2 * x.values)
+
+
+def test_an_object_around_two_arrays_is_refused():
+    x = Named(X, "mass")
+    x.doubled = 2 * X
+    with pytest.raises(TypeError, match="cannot differentiate with respect to argument 0"):
+        jitgrad.grad(lambda x: x.doubled.sum())(x)
