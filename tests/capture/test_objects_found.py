@@ -1202,3 +1202,18 @@ def test_a_loop_with_too_many_ways_through_it_is_given_up_once(monkeypatch):
         monkeypatch.setattr(module, "MOST_RUNS", 200)
     assert jitgrad.jit(f)(0.1) == pytest.approx(f(0.1))
     assert sum(count > 200 for count in runs) == 1
+
+
+def test_a_grid_that_moves_in_a_loop_is_traced_once():
+    def f(centres):
+        total = 0.0
+        for centre in centres:
+            row = round(centre)
+            rows, columns = np.ogrid[row - 2 : row + 3, :4]
+            total += np.sum(rows * columns * centre)
+        return total
+
+    compiled = jitgrad.jit(f)
+    for point in np.arange(40.0).reshape(2, 20):
+        assert compiled(point) == f(point)
+    assert len(compiled.dispatcher.variants) == 1

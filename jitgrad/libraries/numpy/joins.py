@@ -122,6 +122,24 @@ def block(arrays: Any) -> Any:
     return assemble(arrays, depths[0]).copy()
 
 
+def _stepped(key: slice) -> Any:
+    start, step = 0 if key.start is None else key.start, 1 if key.step is None else key.step
+    if np.iscomplexobj(step):
+        return np.linspace(asarray(start), key.stop, int(abs(step)))
+    return np.arange(start, key.stop, step, like=counting(0))
+
+
+@implements(type(np.mgrid).__getitem__)
+def grid_key(grid: Any, key: Any) -> Any:
+    """`np.mgrid[...]` and `np.ogrid[...]`. NumPy's source would pin the ends of a window that moves."""
+    if isinstance(key, slice):
+        return _stepped(key)
+    steps = [_stepped(item) for item in key]
+    dtype = result_type(*steps)
+    axes = np.meshgrid(*(x.astype(dtype) for x in steps), indexing="ij", sparse=grid.sparse)
+    return axes if grid.sparse else stack(axes)
+
+
 def picked(x: Node, index: Node, axis: int) -> Node:
     """`take` for indices that are known to be in range."""
     shape = (*x.shape[:axis], *index.shape, *x.shape[axis + 1 :])

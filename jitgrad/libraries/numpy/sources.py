@@ -26,7 +26,6 @@ from_source(np.fft, "fftshift ifftshift")
 from_source(np.linalg, "matmul vecdot tensordot outer cross trace multi_dot")
 from_source(np.linalg, "matrix_rank matrix_norm tensorinv tensorsolve")
 from_source(type(np.r_), "__getitem__")
-from_source(type(np.mgrid), "__getitem__")
 
 
 @implements(np.broadcast)
