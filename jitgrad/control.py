@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import operator
 from collections.abc import Callable
 from typing import Any
 
@@ -15,6 +14,7 @@ from jitgrad.frontend.control.branches import Exit, Signal, explore, merged
 from jitgrad.frontend.control.hooks import Control
 from jitgrad.frontend.control.lists import Private, as_stacks, item_at
 from jitgrad.frontend.control.loops import run_for, run_while
+from jitgrad.frontend.control.sequences import describing
 from jitgrad.frontend.control.snapshot import Snapshot
 from jitgrad.frontend.control.values import Mismatch, Structure
 from jitgrad.frontend.trees import leaves_of, map_leaves, outline, with_leaves
@@ -26,6 +26,8 @@ from jitgrad.tracer import Kind, Tracer, as_node
 from jitgrad.tracer.convert import is_weak
 from jitgrad.tracer.errors import TraceError
 from jitgrad.tracer.kinds import is_array
+from jitgrad.tracer.layouts import as_shape
+from jitgrad.tracer.lengths import as_integers
 from jitgrad.tracer.provenance import user_source
 from jitgrad.tracer.trace import current_trace, is_tracing
 
@@ -77,7 +79,7 @@ def _next_carry(old: Any, new: Any, name: str) -> Any:
 def _scan_length(arrays: list[Any], length: int | None) -> int:
     if any(not x.shape for x in arrays):
         raise ValueError("scan runs along the first axis of each array in xs, but one of them is a scalar")
-    lengths = {x.shape[0] for x in arrays} | (set() if length is None else {operator.index(length)})
+    lengths = {x.shape[0] for x in arrays} | (set() if length is None else set(as_shape([length])))
     if len(lengths) != 1 or min(lengths) < 0:
         raise ValueError(f"scan needs one length, from xs or `length`, but was given {sorted(lengths)}")
     return lengths.pop()
@@ -142,7 +144,7 @@ def scan(f: Function, init: Any, xs: Any = None, length: int | None = None, reve
         outputs.items.append(output)
 
     if is_tracing():
-        run_for(range(count), step, None, _site("scan", f), short=1)
+        run_for(describing(range)(as_integers(count)), step, None, _site("scan", f), short=1)
     else:
         for index in range(count):
             step(index)

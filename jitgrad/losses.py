@@ -12,6 +12,7 @@ import numpy as np
 from jitgrad.ir.arithmetic import absolute, add, cast, equal, maximum, select, stop_gradient
 from jitgrad.ir.edges import gap, multiply_or_zero
 from jitgrad.ir.elementwise import Elementwise
+from jitgrad.ir.extents import broadcast_shapes
 from jitgrad.ir.indexing import gather
 from jitgrad.ir.node import INDEX, Node
 from jitgrad.ir.reductions import reduce
@@ -55,7 +56,7 @@ def _floats(prediction: Any, target: Any) -> tuple[Node, Node]:
 
 def _paired(prediction: Any, target: Any) -> tuple[Node, Node]:
     a, b = _floats(prediction, target)
-    if np.broadcast_shapes(a.shape, b.shape) not in (a.shape, b.shape):
+    if broadcast_shapes(a.shape, b.shape) not in (a.shape, b.shape):
         raise ValueError(
             f"the prediction has shape {a.shape} and the target {b.shape}, so each prediction would be "
             "compared with several targets. Reshape one to match the other"

@@ -16,6 +16,7 @@ from numpy.typing import DTypeLike
 
 from jitgrad.ir import generators
 from jitgrad.ir.arithmetic import cast, select
+from jitgrad.ir.extents import broadcast_shapes
 from jitgrad.ir.graph import Graph
 from jitgrad.ir.interpreter import interpret
 from jitgrad.ir.leaves import variable
@@ -138,7 +139,7 @@ def _parameter(name: str, value: Any, shape: Shape | None) -> Any:
     value = as_operand(value)
     if value.dtype.kind not in "biuf":
         raise TypeError(f"{name} must be real numbers, not {value.dtype}")
-    if shape is not None and np.broadcast_shapes(value.shape, shape) != shape:
+    if shape is not None and broadcast_shapes(value.shape, shape) != shape:
         raise ValueError(f"{name} has the shape {value.shape}, which does not broadcast to shape={shape}")
     return value
 

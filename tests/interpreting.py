@@ -5,7 +5,9 @@ from graphs import expanded
 
 from jitgrad.backends.program import Program
 from jitgrad.ir.interpreter import interpret
+from jitgrad.ir.lengths import scope_of
 from jitgrad.runtime import programs
+from jitgrad.schedule.scheduler import require_long_axes
 
 
 def _interpreting_program(graph, strides):
@@ -22,7 +24,20 @@ def _interpreting_program(graph, strides):
     def run(*inputs):
         return interpret(graph, inputs) if all(map(accepts, inputs, graph.inputs, strides)) else None
 
-    return Program(run, None, {})
+    if (lengths := scope_of(x.shape for x in graph.inputs)) is None:
+        return Program(run, None, {})
+    require_long_axes(graph, lengths)
+    fits = lengths.evaluator([])
+
+    def run_at_any_length(*inputs):
+        if fits(inputs) is None:
+            return None
+        for length in lengths.by_value.values():
+            length.value = inputs[length.position].shape[length.axis]
+        with lengths.evaluating():
+            return run(*inputs)
+
+    return Program(run_at_any_length, None, {})
 
 
 def interpret_programs(monkeypatch, expands=False):

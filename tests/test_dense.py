@@ -177,7 +177,7 @@ def test_a_stack_may_mix_the_factors_of_separate_calls(device):
     a, b = matrices("mixed", (2, 130, 130)), rng.normal(size=(2, 130, 2))
 
     def function(a, b):
-        calls = [site_of(linalg.slogdet(slice_axis(a, 0, range(i, i + 1)))[1].args[0]) for i in (0, 1)]
+        calls = [site_of(linalg.slogdet(slice_axis(a, 0, slice(i, i + 1)))[1].args[0]) for i in (0, 1)]
         factors = [concatenate([site.results[k] for site in calls], 0) for k in (2, 3)]
         return call(linalg.SOLVE, [a, *factors, b], [(b.shape, b.dtype)], transposed=False)
 

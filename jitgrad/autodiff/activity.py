@@ -9,6 +9,7 @@ from jitgrad.autodiff.windows import Span, spans
 from jitgrad.ir.arithmetic import cast
 from jitgrad.ir.custom import only_serves_rules
 from jitgrad.ir.elementwise import Elementwise
+from jitgrad.ir.extents import typical
 from jitgrad.ir.graph import ordered
 from jitgrad.ir.leaves import VARIABLE
 from jitgrad.ir.library import CALL, RESULT, Site
@@ -119,12 +120,14 @@ class Activity:
 
     def waits_for_a_pass(self, scalar: Node, over: Node) -> bool:
         """Whether `scalar` is only known after a pass over about as many elements as `over` has rows."""
-        return self.largest_fold(scalar) >= max(over.shape, default=1)
+        return self.largest_fold(scalar) >= max(map(typical, over.shape), default=1)
 
     def largest_fold(self, scalar: Node) -> int:
         """The size of the largest array that is reduced on the way to `scalar`."""
         for node in ordered([scalar], self._largest_fold):
-            folded = [x.size for x in node.args if node.op is not VIEW and x.size > node.size]
+            folded = [
+                n for x in node.args if node.op is not VIEW and (n := typical(x.size)) > typical(node.size)
+            ]
             self._largest_fold[node] = max([0, *folded, *(self._largest_fold[x] for x in node.args)])
         return self._largest_fold[scalar]
 

@@ -135,7 +135,7 @@ def _in_chunks(roots: Sequence[Node], extents: dict[Node, int], chunks: int) -> 
         rest, coordinates[coordinate] = above, rest - above * extent
     loop.rows += batch(roots, coordinates, size)
     stacks = zip(loop.listed(), roots, strict=False)
-    return [slice_axis(reshape(s, (chunks * size, *x.shape)), 0, range(count)) for s, x in stacks]
+    return [slice_axis(reshape(s, (chunks * size, *x.shape)), 0, slice(count)) for s, x in stacks]
 
 
 def _bytes_held(roots: Sequence[Node], binders: Sequence[Node]) -> int:

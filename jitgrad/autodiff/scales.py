@@ -28,6 +28,7 @@ from jitgrad.ir.arithmetic import (
     subtract,
 )
 from jitgrad.ir.edges import gap
+from jitgrad.ir.extents import same
 from jitgrad.ir.graph import dependents, ordered
 from jitgrad.ir.node import Node
 from jitgrad.ir.reductions import REDUCE, any_flag
@@ -93,7 +94,7 @@ def may_have_left_range(gradients: Sequence[Node], activity: Activity) -> Node:
 def _normalises_rows(x: Node) -> bool:
     """Whether `x` is a broadcast of the reciprocals of sums."""
     total = divisor_of(base_of(x))
-    if total is None or not varying_axes(x) or total.size == x.size:
+    if total is None or not varying_axes(x) or same(total.size, x.size):
         return False
     terms = total.args if total.op is add else [total]
     return any(y.op is REDUCE and y.attrs[0] is add for y in map(_behind, terms))

@@ -10,8 +10,9 @@ from typing import NamedTuple
 
 from jitgrad.autodiff.cotangent import Cotangent, common_factors, exact, total
 from jitgrad.ir.arithmetic import is_all
+from jitgrad.ir.extents import same
 from jitgrad.ir.node import BOOL, Node, Shape
-from jitgrad.ir.views import Window, full, update, varying_axes
+from jitgrad.ir.views import Window, bounds_of, full, update, varying_axes
 
 # The first and the last position of a region, in one lexicographic order of the axes.
 Span = tuple[tuple[int, ...], tuple[int, ...]]
@@ -26,7 +27,7 @@ class Piece(NamedTuple):
 
 def spans(window: Window, shape: Shape) -> list[Span]:
     """A region's span with each axis in turn as the outermost. Regions apart in any one are disjoint."""
-    ends = [sorted((visited[0], visited[-1])) for visited in (walk.positions(shape) for walk in window)]
+    ends = bounds_of(window, shape)
     first, last = tuple(end[0] for end in ends), tuple(end[1] for end in ends)
     return [(first[axis:] + first[:axis], last[axis:] + last[:axis]) for axis in range(len(window))]
 
@@ -37,7 +38,7 @@ def behind_view(node: Node, g: Cotangent) -> Cotangent | Piece:
     if len(kept) < node.ndim:
         g = g.summed(set(range(node.ndim)).difference(kept))
     window = tuple(w if w.axis is None else w._replace(axis=kept.index(w.axis)) for w in node.attrs)
-    if g.live.size < base.size:
+    if not same(g.live.size, base.size):
         return Piece(window, g)
     return g.viewed(lambda x: update(full(base.shape, 0, x.dtype), x, window))
 
@@ -74,6 +75,6 @@ def _tiled(pieces: Sequence[Piece], shape: Shape) -> Cotangent:
     value, live = full(shape, 0, cotangents[0].dtype), full(shape, False, BOOL)
     for window, g in pieces:
         value, live = update(value, g.without(common).dense(), window), update(live, g.live, window)
-    if sum(g.live.size for g in cotangents if is_all(g.live, True)) == live.size:
+    if same(sum(g.live.size for g in cotangents if is_all(g.live, True)), live.size):
         live = full(shape, True, BOOL)
     return functools.reduce(Cotangent.times, common, exact(value, live))

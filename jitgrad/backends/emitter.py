@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import math
+import struct
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any, Generic, TypeVar
 
 from jitgrad.ir.arithmetic import add, multiply
+from jitgrad.ir.extents import Extent
 from jitgrad.ir.graph import ordered
 from jitgrad.ir.node import DType, Node
 from jitgrad.schedule.indices import COUNTER
@@ -38,7 +40,7 @@ class Emitter(ABC, Generic[V]):
         self._most_parameters = min(room, MOST_PARAMETERS)
         self.nest, self.lanes = nest, nest.mapping.lanes
         self.storages = list(dict.fromkeys([*nest.reads, *nest.writes]))
-        self.parameters: dict[tuple[DType, bytes], int] = {}
+        self.parameters: dict[tuple[DType, bytes | int], int] = {}
         self.values: dict[Any, V] = {}
 
     @abstractmethod
@@ -103,6 +105,8 @@ class Emitter(ABC, Generic[V]):
 
         Whatever may change with the length of the data is a parameter, so that the code does not.
         """
+        if type(number) is Extent:
+            return self.parameters.setdefault((dtype, number), len(self.parameters))
         if not math.isfinite(number) or (abs(float(number)) <= STATIC_EXTENT and float(number) * 4 % 1 == 0):
             return None
         key = dtype, dtype.type(number).tobytes()
@@ -110,8 +114,25 @@ class Emitter(ABC, Generic[V]):
             self.parameters.setdefault(key, len(self.parameters))
         return self.parameters.get(key)
 
-    def parameter_bytes(self) -> bytes:
-        return b"".join(data.ljust(8, b"\0") for _, data in self.parameters)
+    def parameter_values(self) -> list[bytes | int]:
+        return [value for _, value in self.parameters]
+
+
+class Parameters:
+    """Those of one kernel, in words of 8 bytes. The words that are `symbolic` are filled in for each call."""
+
+    def __init__(self) -> None:
+        self.data = b""
+        self.symbolic: tuple[tuple[int, int], ...] = ()  # the number of a word, and its extent
+
+    def add(self, *values: bytes | int) -> int:
+        """Append these, and give the number of the first."""
+        first = len(self.data) // 8
+        for number, value in enumerate(values, first):
+            if type(value) is Extent:
+                self.symbolic, value = (*self.symbolic, (number, value)), 0
+            self.data += value.ljust(8, b"\0") if isinstance(value, bytes) else struct.pack("q", value)
+        return first
 
 
 def adds_product(store: Store) -> bool:

@@ -22,6 +22,7 @@ import numpy as np
 
 from jitgrad.backends import disk_cache
 from jitgrad.ir.elementwise import Elementwise
+from jitgrad.ir.extents import is_symbolic
 from jitgrad.ir.graph import Graph, ordered
 from jitgrad.ir.leaves import VARIABLE
 from jitgrad.ir.library import Invocation, Routine
@@ -68,6 +69,8 @@ class _Digest:
     def of_graph(self, graph: Graph) -> str:
         number = {node: n for n, node in enumerate(ordered((*graph.inputs, *graph.roots)))}
         self.node_count += len(number)
+        if any(is_symbolic(x.shape) for x in graph.inputs):
+            raise _Uncacheable
         nodes = [
             (self._name(x.op), self._attributes(x), x.shape, x.dtype.str, *map(number.get, x.args))
             for x in number

@@ -100,7 +100,10 @@ def _with_copies(inputs: Sequence[Any], written: Sequence[int]) -> list[Any]:
 def _copy_with_strides(array: Any) -> Any:
     if not array.ndim or not array.size:
         return array.copy()
-    xp, steps = sys.modules["cupy"] if is_cupy_array(array) else np, strides_of([array])[0]
+    xp, steps = (
+        sys.modules["cupy"] if is_cupy_array(array) else np,
+        [n // array.itemsize for n in array.strides],
+    )
     reaches = [(extent - 1) * step for extent, step in zip(array.shape, steps, strict=True)]
     memory = xp.empty(sum(map(abs, reaches)) + 1, array.dtype)
     start = -sum(reach for reach in reaches if reach < 0)
@@ -114,14 +117,14 @@ def explain(fn: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Explanation
     if isinstance(getattr(fn, "__func__", None), Compiled):
         fn, args = fn.__func__, (fn.__self__, *args)  # type: ignore[attr-defined]
     compiled = fn if isinstance(fn, Compiled) else Compiled(fn, None, None)
-    recording = record(compiled.traced, args, kwargs, compiled.dispatcher.history.copy())
+    recording = record(compiled.traced, args, kwargs, compiled.dispatcher.history.with_fixed_lengths())
     recording.undo_draws()
     if recording.error is not None:
         raise recording.error
     trace, graph, inputs = recording.trace, recording.graph, recording.guards.inputs
     placement = Placement(inputs, compiled.dispatcher.device)
     values = placement.move(inputs)
-    strides, device = strides_of(values), placement.device
+    strides, device = strides_of(values, graph.inputs), placement.device
     key = programs.program_key(graph, strides, placement.processor)
     program = programs.find_program(key, graph, strides, placement.processor)
     if program.is_recalled:

@@ -72,7 +72,7 @@ class Mapping:
         return "vmap"
 
     def _size(self, arrays: Sequence[Tracer]) -> int:
-        sizes = {len(x) for x in arrays} | ({self.axis_size} if self.axis_size is not None else set())
+        sizes = {x.shape[0] for x in arrays} | ({self.axis_size} if self.axis_size is not None else set())
         if not sizes:
             raise ValueError("vmap needs an argument to map over, or axis_size")
         if len(sizes) > 1:

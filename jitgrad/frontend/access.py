@@ -44,6 +44,7 @@ from jitgrad.tracer.kinds import (
     is_user_class,
     is_user_function,
 )
+from jitgrad.tracer.lengths import as_integers
 from jitgrad.tracer.registry import load_plug_ins
 from jitgrad.tracer.selected.array import Selected, is_padded
 from jitgrad.tracer.stand_in import StandIn
@@ -252,7 +253,7 @@ def get_attribute(owner: Any, name: str) -> Any:
             return owner.sizes() if name == "shape" else owner.elements()
         if name == "__array_interface__":  # for Python code alone, since NumPy would read at the address
             return array_interface(owner)
-        return callee(type)(owner) if name == "__class__" else getattr(owner, name)
+        return callee(type)(owner) if name == "__class__" else as_integers(getattr(owner, name))
     if cls is types.ModuleType:
         return _module_attribute(owner, name)
     if cls in CONTAINERS:
@@ -275,7 +276,7 @@ def get_attribute(owner: Any, name: str) -> Any:
         and isinstance(owner, StandIn | Inert)
         and id(owner) not in current_guards().externals
     ):
-        return callee(type)(owner) if name == "__class__" else getattr(owner, name)
+        return callee(type)(owner) if name == "__class__" else as_integers(getattr(owner, name))
     if is_atom(owner) or not _has_python_attributes(owner):
         return getattr(owner, name) if is_library_constant(owner) else _library_attribute(owner, name)
     cls = class_of(owner)

@@ -12,6 +12,7 @@ import numpy as np
 from jitgrad.frontend.control import sampling
 from jitgrad.guards import draws
 from jitgrad.guards.reads import current_guards
+from jitgrad.ir.extents import broadcast_shapes
 from jitgrad.tracer import dispatch
 from jitgrad.tracer.array import Tracer
 from jitgrad.tracer.containers import is_among, nested_leaves
@@ -19,9 +20,7 @@ from jitgrad.tracer.convert import asarray, is_traced
 
 
 def _shape(size: Any, *parameters: Any) -> Any:
-    return (
-        (np.broadcast_shapes(*map(np.shape, parameters)) or None) if size is None else dispatch.concrete(size)
-    )
+    return (broadcast_shapes(*map(np.shape, parameters)) or None) if size is None else dispatch.concrete(size)
 
 
 def _arithmetical(parameter: Any) -> Any:

@@ -24,13 +24,14 @@ from jitgrad.frontend.purity import holds_objects, is_object
 from jitgrad.frontend.structural import call_structural
 from jitgrad.guards.reads import current_guards
 from jitgrad.ir.arithmetic import select
+from jitgrad.ir.extents import moves
 from jitgrad.tracer import devices, dispatch, mixed
 from jitgrad.tracer.array import Kind, Tracer
 from jitgrad.tracer.convert import as_node, is_traced, is_weak
 from jitgrad.tracer.deferred import forced
 from jitgrad.tracer.instances import container_base
 from jitgrad.tracer.kinds import CONTAINERS, LARGEST_INTEGER, MISSING, is_user_class
-from jitgrad.tracer.ragged import Ragged
+from jitgrad.tracer.lengths import as_integers
 from jitgrad.tracer.registry import replaces
 from jitgrad.tracer.selected.array import is_padded
 from jitgrad.tracer.stand_in import ArrayStandIn, StandIn
@@ -101,8 +102,8 @@ def _len(value: Any, /) -> Any:
         return value.size()
     if is_padded(value):
         return value.sizes()[0]
-    if type(value) is Ragged:
-        return Tracer(value.length, Kind.PYTHON)
+    if type(value) is Tracer and value.shape:
+        return as_integers(value.shape[0])
     if (method := access.user_method(value, "__len__")) is not None:
         return operator.index(method())
     guards = current_guards()
@@ -117,8 +118,8 @@ def _original_class(value: Any) -> type | None:
     """The class that `value` would have outside a trace, if it is one of our stand-ins."""
     if isinstance(value, Tracer):
         return devices.array_class(mixed.settled(value))
-    if type(value) in (Growing, Ragged):
-        return list if type(value) is Growing else np.ndarray
+    if type(value) is Growing:
+        return list
     if (external := current_guards().stand_ins.get(id(value))) is not None:
         return type(external.value)
     return value.original_class() if isinstance(value, StandIn) else None
@@ -372,11 +373,16 @@ class _Formatter(string.Formatter):
         return protocols.shown(access.use(value)), first
 
 
+def _may_add_up(rows: Tracer) -> bool:
+    """The sum of no rows is Python's zero, which only a float64 scalar can stand for."""
+    return (moves(rows.shape[0]) and rows.ndim == 1 and rows.dtype == np.float64) or rows.shape[0] > 0
+
+
 @replaces(sum)
 def _sum(values: Any, /, start: Any = 0) -> Any:
-    if (type(values) is Ragged or is_padded(values)) and values.ndim == 1 and values.dtype == np.float64:
+    if is_padded(values) and values.ndim == 1 and values.dtype == np.float64:
         return start + np.sum(values)
-    if isinstance(values, Tracer) and values.ndim and len(values) and values.dtype.kind in "fc":
+    if isinstance(values, Tracer) and values.ndim and values.dtype.kind in "fc" and _may_add_up(values):
         return start + np.sum(values, axis=0)
     items = list(protocols.iterate(values))
     if all(type(x) in (int, float) for x in (start, *items)):

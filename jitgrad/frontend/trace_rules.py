@@ -49,7 +49,6 @@ from jitgrad.tracer.containers import is_among
 from jitgrad.tracer.deferred import forced
 from jitgrad.tracer.kinds import (
     MISSING,
-    NumPyFunction,
     class_module,
     is_bound_method,
     is_own_class,
@@ -58,7 +57,6 @@ from jitgrad.tracer.kinds import (
     is_user_function,
 )
 from jitgrad.tracer.provenance import blamed_source, is_installed_file, is_own_file, user_source
-from jitgrad.tracer.ragged import Ragged
 from jitgrad.tracer.registry import PLUG_IN_CALLS, Verbatim, load_plug_ins, replaces, traced_version
 from jitgrad.tracer.selected.calls import call_curve
 from jitgrad.tracer.stand_in import Curve
@@ -277,8 +275,6 @@ def _call_installed(function: Any, /, *args: Any, **kwargs: Any) -> Any:
     for answer in PLUG_IN_CALLS:
         if (result := answer(function, args, kwargs)) is not NotImplemented:
             return result
-    if Ragged in map(type, args) and isinstance(function, np.ufunc | NumPyFunction):
-        return function(*args, **kwargs)
     package = package_of(function)
     takes_arrays = package in ("numpy", "scipy") or (
         args and type(args[0]) is Subclassed and hasattr(function, "__objclass__")

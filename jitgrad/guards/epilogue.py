@@ -23,6 +23,7 @@ from jitgrad.guards.side_effects import (
     require_records_unwritten,
     written_arrays,
 )
+from jitgrad.ir.extents import Extent
 from jitgrad.ir.node import Node
 from jitgrad.ir.routines.host import on_host
 from jitgrad.tracer import dispatch, mixed
@@ -54,6 +55,7 @@ from jitgrad.tracer.kinds import (
     is_python_class,
     is_user_function,
 )
+from jitgrad.tracer.lengths import as_integers
 from jitgrad.tracer.selected.array import is_padded
 from jitgrad.tracer.stand_in import Recipe, StandIn
 from jitgrad.tracer.storage import Packed
@@ -203,7 +205,7 @@ class Epilogue:
 
     def _build(self, value: Any) -> str:
         """An expression for `value` in a later call."""
-        guards = self._guards
+        guards, value = self._guards, as_integers(value) if type(value) is Extent else value
         if type(value) is Unread and not self._is_result:
             return value.external.ref.name
         if isinstance(value, Deferred):

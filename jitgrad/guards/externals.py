@@ -11,13 +11,17 @@ from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 from jitgrad.guards.prologue import Ref
-from jitgrad.ir.node import Node
+from jitgrad.ir.lengths import Pin
+from jitgrad.ir.node import Node, Shape
 from jitgrad.tracer.array import Tracer
 from jitgrad.tracer.containers import contents
 from jitgrad.tracer.convert import tracers_in
 from jitgrad.tracer.flow import FlowHistory
 from jitgrad.tracer.instances import shallow_state
 from jitgrad.tracer.stand_in import Recipe
+
+_LONGEST_UNROLLED = 8  # an axis that stays this short is worth a program for each length
+_PINS_TOLERATED = 2  # the first may have been an error, or a branch that is seldom taken
 
 
 @dataclass
@@ -26,6 +30,9 @@ class History:
 
     numbers: dict[Hashable, Any] = field(default_factory=dict)
     varying: frozenset[Hashable] = frozenset()  # numbers that have changed, and so are now inputs
+    shapes: dict[Hashable, Shape] = field(default_factory=dict)  # the first that each array had
+    changing: frozenset[Hashable] = frozenset()  # the paths and numbers of axes whose length has changed
+    pins: set[Pin] = field(default_factory=set)
     overlapping: frozenset[Hashable] = frozenset()  # arrays that share memory with one that is written
     untraced: frozenset[Hashable] = frozenset()  # installed functions whose source could not be traced
     slow_calls: int = 0  # those that could not be replayed
@@ -34,11 +41,31 @@ class History:
     @property
     def state(self) -> Hashable:
         """Traces made in the same state number their decisions alike."""
-        return self.varying, self.overlapping, self.untraced, self.flow.state
+        return self.varying, self.changing, len(self.pins), self.overlapping, self.untraced, self.flow.state
 
     def copy(self) -> History:
         flow = FlowHistory(**{name: copy.copy(value) for name, value in vars(self.flow).items()})
-        return replace(self, numbers=dict(self.numbers), flow=flow)
+        return replace(
+            self, numbers=dict(self.numbers), shapes=dict(self.shapes), pins=set(self.pins), flow=flow
+        )
+
+    def with_fixed_lengths(self) -> History:
+        """A copy for one trace, which is made for the very shapes that it is given."""
+        return replace(self.copy(), shapes={}, changing=frozenset())
+
+    def open_axes(self, path: Hashable, shape: Shape) -> list[int]:
+        """Those of an array whose length is to be a run-time value."""
+        first, found = self.shapes.setdefault(path, shape), []
+        for axis, (before, length) in enumerate(
+            zip(first, shape, strict=False) if len(first) == len(shape) else ()
+        ):
+            if before != length and max(before, length) > _LONGEST_UNROLLED:
+                self.changing |= {(path, axis)}
+            if (path, axis) in self.changing and length > 1:
+                pins = [pin for pin in self.pins if pin.name == (path, axis)]
+                is_hopeless = sum(not pin.by_chance for pin in pins) >= _PINS_TOLERATED
+                found += [] if is_hopeless or any(pin.value == length for pin in pins) else [axis]
+        return found
 
 
 @dataclass(eq=False)

@@ -17,6 +17,7 @@ from jitgrad.guards.lru import Cache
 from jitgrad.guards.memos import Memos
 from jitgrad.guards.prologue import Prologue, Ref
 from jitgrad.guards.step_log import StepLog
+from jitgrad.ir.extents import strides_like
 from jitgrad.ir.node import Node, Source
 from jitgrad.tracer.array import Kind, Tracer
 from jitgrad.tracer.containers import nested_leaves
@@ -61,12 +62,18 @@ class Ledger:
         self.generators: dict[int, tuple[Ref, Any, Any]] = {}  # each with its state before the call
         self._packed_rows: dict[str, list[Any]] = {}  # the items of each, by its name in the prologue
 
-    def new_input(self, ref: Ref, value: Any, kind: Kind, is_drawn: bool = False) -> Tracer:
+    def new_input(
+        self, ref: Ref, value: Any, kind: Kind, is_drawn: bool = False, is_packed: bool = False
+    ) -> Tracer:
         described = value if kind is Kind.ARRAY else np.asarray(value)
+        shape, steps = list(described.shape), [stride // described.itemsize for stride in described.strides]
+        is_fixed = is_drawn or is_packed or self.trace.unreplayable
+        for axis in () if is_fixed else self.history.open_axes(ref.path, described.shape):
+            shape[axis] = self.trace.lengths.open((ref.path, axis), shape[axis], len(self.inputs), axis)
         binder = self.trace.new_input(
-            described if is_drawn else value, described.shape, described.dtype.newbyteorder("=")
+            described if is_drawn else value, shape, described.dtype.newbyteorder("=")
         )
-        tracer = Tracer(binder, kind, [stride // described.itemsize for stride in described.strides])
+        tracer = Tracer(binder, kind, strides_like(shape, described.shape, steps))
         tracer.buffer.serial = -1  # it was there before any loop that first meets it
         tracer.writeable = not isinstance(value, np.ndarray) or value.flags.writeable
         self.inputs.append(Input(ref, value, binder, tracer, is_drawn, stored=binder))

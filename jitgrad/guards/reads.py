@@ -278,7 +278,7 @@ class Guards(Ledger):
             return None
         prologue, ref = self.prologue, self.prologue.derive(packed, ref, values, *first)
         prologue.require(f"{ref.name} is not None")
-        return unpacked(self.new_input(ref, values, Kind.ARRAY), first[0])
+        return unpacked(self.new_input(ref, values, Kind.ARRAY, is_packed=True), first[0])
 
     def _adopt_packed(self, ref: Ref, items: list[Any], seen: list[Any]) -> list[Any]:
         if isinstance(seen[0], Tracer):

@@ -8,8 +8,9 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from jitgrad.ir.arithmetic import add, equal, less, less_equal, multiply, negative, select, subtract
+from jitgrad.ir.extents import Extent, at_most, least, most, same
 from jitgrad.ir.indexing import GATHER, PUT, SCATTER, carried_axis, gather, put
-from jitgrad.ir.leaves import IOTA
+from jitgrad.ir.leaves import EXTENT, IOTA
 from jitgrad.ir.loops.region import is_sparse
 from jitgrad.ir.node import BOOL, INDEX, Node, Shape
 from jitgrad.ir.reductions import identity
@@ -51,6 +52,8 @@ def linear(index: Node, depth: int = _DEEPEST_SUM) -> Linear | None:
     x, zero = keep_axes(index, []), Linear({}, 0)
     if (fill := uniform_value(x)) is not None:
         return Linear({}, int(fill))
+    if x.op is EXTENT:
+        return Linear({}, x.attrs)
     if depth and x.op in (add, subtract, negative, multiply):
         a, b = ([zero] + [linear(operand, depth - 1) or zero for operand in x.args])[-2:]
         if x.op is not multiply:
@@ -63,13 +66,14 @@ def linear(index: Node, depth: int = _DEEPEST_SUM) -> Linear | None:
 def stride_of(index: Node, position: Node) -> Walk | None:
     """How `index` moves with `position`, if it is `start + step * position` for numbers that are known."""
     form = linear(index)
-    if form is None or form.terms.keys() != {position}:
+    if form is None or form.terms.keys() != {position} or type(form.terms[position]) is Extent:
         return None
     return Walk(0, form.offset, form.terms[position])
 
 
 def stays_within(walk: Walk, length: int, extent: int) -> bool:
-    return 0 <= walk.start < extent and 0 <= walk.start + (length - 1) * walk.step < extent
+    ends = walk.start, walk.start + (length - 1) * walk.step
+    return all(at_most(0, end) and at_most(end + 1, extent) for end in ends)
 
 
 def _distance(a: Node, b: Node) -> Linear | None:
@@ -79,7 +83,7 @@ def _distance(a: Node, b: Node) -> Linear | None:
 
 def _same_places(a: Sequence[Node], b: Sequence[Node]) -> bool:
     pairs = zip(a, b, strict=True)
-    return a[0].shape == b[0].shape and all(i is j or _distance(i, j) == ({}, 0) for i, j in pairs)
+    return same(a[0].shape, b[0].shape) and all(i is j or _distance(i, j) == ({}, 0) for i, j in pairs)
 
 
 def _apart(a: Sequence[Node], b: Sequence[Node]) -> bool:
@@ -89,7 +93,7 @@ def _apart(a: Sequence[Node], b: Sequence[Node]) -> bool:
 def fixed_walk(index: Node, extent: int) -> Walk | None:
     """The walk that this index spells, if it is known, evenly spaced and in range."""
     walk = _ramp(index)
-    if walk is None or (walk.axis is not None and not walk.step):
+    if walk is None or type(walk.step) is Extent or (walk.axis is not None and not walk.step):
         return None
     return walk if stays_within(walk, 1 if walk.axis is None else index.shape[walk.axis], extent) else None
 
@@ -97,6 +101,8 @@ def fixed_walk(index: Node, extent: int) -> Walk | None:
 def _ramp(index: Node, depth: int = _DEEPEST_SUM) -> Walk | None:
     if (fill := uniform_value(index)) is not None:
         return Walk(None, int(fill))
+    if index.op is EXTENT:
+        return Walk(None, index.attrs)
     if index.op is IOTA:
         return Walk(0)
     if not depth or index.op not in (VIEW, add, subtract, multiply):
@@ -104,6 +110,8 @@ def _ramp(index: Node, depth: int = _DEEPEST_SUM) -> Walk | None:
     walks = [walk for x in index.args if (walk := _ramp(x, depth - 1)) is not None]
     if len(walks) < len(index.args):
         return None
+    if index.op is VIEW and not index.attrs:
+        return walks[0]
     if index.op is VIEW:
         return compose((walks[0],), index.attrs)[0]
     a, b = walks
@@ -211,6 +219,7 @@ def decided(node: Node, position: Node, length: int) -> Node | None:
     gap = _distance(*node.args)
     if gap is None or gap.terms.keys() - {position}:
         return None
-    low, high = sorted((gap.offset, gap.offset + gap.terms.get(position, 0) * (length - 1)))
+    ends = gap.offset, gap.offset + gap.terms.get(position, 0) * (length - 1)
+    low, high = min(map(least, ends)), max(map(most, ends))
     outcomes = {bool(node.op.reference(x, 0)) for x in (low, high, min(max(0, low), high))}
     return full((), outcomes.pop(), BOOL) if len(outcomes) == 1 else None

@@ -9,13 +9,16 @@ import numpy as np
 
 from jitgrad.ir.complex import IMAG, REAL
 from jitgrad.ir.elementwise import Conversion, Elementwise
+from jitgrad.ir.extents import Extent
 from jitgrad.ir.leaves import constant
 from jitgrad.ir.node import BOOL, ELEMENTWISE, DType, Node
-from jitgrad.ir.views import full, uniform_value
+from jitgrad.ir.views import base_of, full, uniform_value
 
 
 def is_all(x: Node, value: float) -> bool:
     """Whether every element of `x` is known to equal `value`."""
+    if type(value) is Extent:
+        return base_of(x) is constant(value)
     fill = uniform_value(x)
     return fill is not None and bool(fill == value)
 

@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from jitgrad.ir.graph import Graph, Older, dependents, ordered, substitute
-from jitgrad.ir.leaves import CONSTANT, IOTA, variable
+from jitgrad.ir.leaves import CONSTANT, EXTENT, IOTA, variable
 from jitgrad.ir.node import Node
 from jitgrad.ir.views import VIEW
 
@@ -29,7 +29,7 @@ def close_over(
         if (node := pending.pop()) in seen:
             continue
         seen.add(node)
-        if node in inside or node.op in (VIEW, CONSTANT, IOTA) or recomputes(node):
+        if node in inside or node.op in (VIEW, CONSTANT, EXTENT, IOTA) or recomputes(node):
             pending += node.args
         else:
             captured[node] = variable(node.shape, node.dtype)

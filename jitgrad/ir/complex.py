@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 
 from jitgrad.ir.elementwise import Elementwise
+from jitgrad.ir.extents import broadcast_shapes
 from jitgrad.ir.node import DType, Node, intern
 from jitgrad.ir.views import broadcast_to, full
 
@@ -39,7 +40,7 @@ class _Join(Elementwise):
     """Never moved inside a broadcast, so that a lowered graph stays lowered when it is rebuilt."""
 
     def apply(self, args: Sequence[Node], dtype: DType) -> Node:
-        shape = np.broadcast_shapes(*(x.shape for x in args))
+        shape = broadcast_shapes(*(x.shape for x in args))
         re, im = (broadcast_to(x, shape) for x in args)
         if 0 in shape:
             return full(shape, 0, dtype)

@@ -2,16 +2,50 @@
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
-from jitgrad.ir.leaves import CONSTANT, constant, constant_array
-from jitgrad.ir.node import ELEMENTWISE, DType, Node, Primitive, intern
+from jitgrad.ir.extents import at_most, broadcast_shapes, is_empty, least, most, same
+from jitgrad.ir.leaves import CONSTANT, EXTENT, constant, constant_array
+from jitgrad.ir.node import ELEMENTWISE, INDEX, DType, Node, Primitive, intern
 from jitgrad.ir.views import broadcast_to, full, keep_axes, spread, varying_axes
 
 Rule = Callable[..., Node]
+
+
+def _is_certain(holds: bool, fails: bool) -> bool | None:
+    return holds if holds or fails else None
+
+
+def _are_equal(a: int, b: int) -> bool | None:
+    return _is_certain(same(a, b), at_most(a + 1, b) or at_most(b + 1, a))
+
+
+# What is known of lengths with no guard. `None` leaves it to the program.
+_ON_EXTENTS: dict[str, Callable[..., int | None]] = {
+    "add": operator.add,
+    "subtract": operator.sub,
+    "multiply": operator.mul,
+    "negative": operator.neg,
+    "floor_divide": lambda a, b: a // b if at_most(1, b) and at_most(0, a) else None,
+    "remainder": lambda a, b: a % b if at_most(1, b) and at_most(0, a) else None,
+    "minimum": lambda a, b: a if at_most(a, b) else b if at_most(b, a) else None,
+    "maximum": lambda a, b: b if at_most(a, b) else a if at_most(b, a) else None,
+    "less": lambda a, b: _is_certain(at_most(a + 1, b), at_most(b, a)),
+    "less_equal": lambda a, b: _is_certain(at_most(a, b), at_most(b + 1, a)),
+    "equal": _are_equal,
+    "not_equal": lambda a, b: None if (found := _are_equal(a, b)) is None else not found,
+}
+
+
+def _on_extents(name: str, args: Sequence[Node]) -> int | None:
+    if name not in _ON_EXTENTS or any(x.op not in (CONSTANT, EXTENT) or x.dtype != INDEX for x in args):
+        return None
+    found = _ON_EXTENTS[name](*(x.attrs if x.op is EXTENT else int(constant_array(x)) for x in args))
+    return found if found is None or max(most(found), -least(found)) < 2**62 else None
 
 
 class Elementwise(Primitive):
@@ -58,17 +92,19 @@ class Elementwise(Primitive):
     def apply(self, args: Sequence[Node], dtype: DType) -> Node:
         shape = args[0].shape
         for operand in args:
-            if operand.shape != shape:
-                shape = np.broadcast_shapes(*(x.shape for x in args))
+            if operand.shape is not shape and not same(operand.shape, shape):
+                shape = broadcast_shapes(*(x.shape for x in args))
                 args = [broadcast_to(x, shape) for x in args]
                 break
-        if 0 in shape:
+        if is_empty(shape):
             return full(shape, 0, dtype)
         if shape and len(axes := sorted(set().union(*map(varying_axes, args)))) < len(shape):
             # Compute once what is the same along an axis, and broadcast the result.
             return spread(self.apply([keep_axes(x, axes) for x in args], dtype), axes, shape)
         if self.simplify and (simpler := self.simplify(*args)) is not None:
             return simpler
+        if EXTENT in (args[0].op, args[-1].op) and (folded := _on_extents(self.name, args)) is not None:
+            return constant(folded, dtype)
         node = intern(self, args, None, shape, dtype)
         if args[0].op is CONSTANT and all(x.op is CONSTANT for x in args):
             with np.errstate(all="ignore"):

@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 
 from jitgrad.ir.elementwise import Elementwise
+from jitgrad.ir.extents import broadcast_shapes, is_empty, same
 from jitgrad.ir.leaves import IOTA
 from jitgrad.ir.node import Node, Primitive, Shape, intern
 from jitgrad.ir.reductions import identity, reduce
@@ -20,7 +21,7 @@ from jitgrad.ir.views import VIEW, Walk, base_of, broadcast_to, full, keep_axes,
 
 
 def _in_range(indices: Sequence[Any], shape: Shape) -> Any:
-    return np.all([(index >= 0) & (index < n) for index, n in zip(indices, shape, strict=True)], axis=0)
+    return np.all([(index >= 0) & (index < int(n)) for index, n in zip(indices, shape, strict=True)], axis=0)
 
 
 def _gather(node: Node, x: Any, *indices: Any) -> Any:
@@ -55,7 +56,7 @@ def put(base: Node, values: Node, indices: Sequence[Node]) -> Node:
 
     If nothing needs `base` afterwards, this costs no more than `values` does: it is done in place.
     """
-    if values.size == 0 or base.size == 0:
+    if is_empty((*values.shape, *base.shape)):
         return base
     if not indices:
         return values
@@ -67,8 +68,8 @@ def gather(x: Node, indices: Sequence[Node]) -> Node:
     """`result[i] = x[indices[0][i], indices[1][i], ...]`, with the indices broadcast together."""
     if not indices:
         return x
-    shape = np.broadcast_shapes(*(index.shape for index in indices))
-    if x.size == 0 or 0 in shape:
+    shape = broadcast_shapes(*(index.shape for index in indices))
+    if is_empty((*x.shape, *shape)):
         return full(shape, 0, x.dtype)
     indices = [broadcast_to(index, shape) for index in indices]
     axes = sorted(set().union(*map(varying_axes, indices)))
@@ -80,7 +81,7 @@ def gather(x: Node, indices: Sequence[Node]) -> Node:
 def scatter(combine: Elementwise, values: Node, indices: Sequence[Node], shape: Sequence[int]) -> Node:
     """An array of `combine`'s identity, with each of `values` combined into the place it indexes."""
     shape = tuple(shape)
-    if values.size == 0 or 0 in shape:
+    if is_empty((*values.shape, *shape)):
         return full(shape, identity(combine, values.dtype), values.dtype)
     if not indices:
         return reduce(combine, values)
@@ -93,6 +94,6 @@ def carried_axis(index: Node, extent: int) -> int | None:
     if base_of(index).op is not IOTA:
         return None
     (walk,) = index.attrs if index.op is VIEW else (Walk(0),)
-    if walk.axis is None or walk != Walk(walk.axis) or index.shape[walk.axis] != extent:
+    if walk.axis is None or not same((walk, index.shape[walk.axis]), (Walk(walk.axis), extent)):
         return None
     return walk.axis

@@ -1,4 +1,4 @@
-"""Nodes without operands: binders, constants and counters."""
+"""Nodes without operands: binders, constants, counters and lengths."""
 
 from __future__ import annotations
 
@@ -9,7 +9,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike, NDArray
 
-from jitgrad.ir.node import INDEX, Node, Primitive, intern
+from jitgrad.ir.extents import Extent, Quotient, Symbol, moves
+from jitgrad.ir.node import ELEMENTWISE, INDEX, Node, Primitive, intern
 
 
 def _unbound(node: Node) -> None:
@@ -24,6 +25,7 @@ def constant_array(node: Node) -> NDArray[Any]:
 VARIABLE = Primitive("variable", _unbound, lambda node: node)
 CONSTANT = Primitive("constant", constant_array, lambda node: node)
 IOTA = Primitive("iota", lambda node: np.arange(node.shape[0], dtype=INDEX), lambda node: node)
+EXTENT = Primitive("extent", lambda node: np.array(int(node.attrs), INDEX), lambda node: node)
 
 _serials = itertools.count()
 
@@ -34,15 +36,28 @@ def variable(shape: Sequence[int], dtype: DTypeLike) -> Node:
 
 
 def constant(value: ArrayLike, dtype: DTypeLike | None = None) -> Node:
-    """A copy of `value`, identified by its bytes."""
+    """A copy of `value`, identified by its bytes. An extent gives the node that computes it."""
+    if type(value) is Extent:
+        node = value.given(_value_of) if moves(value) else intern(EXTENT, (), value, (), INDEX)
+        return ELEMENTWISE["cast"](node, INDEX if dtype is None else dtype)
     array = np.asarray(value, dtype)
     if not array.dtype.isnative:
         array = array.astype(array.dtype.newbyteorder("="))
     return intern(CONSTANT, (), array.tobytes(), array.shape, array.dtype)
 
 
+def _value_of(symbol: Symbol) -> Node:
+    if not symbol.moves:
+        return constant(symbol.extent)
+    if isinstance(symbol, Quotient):
+        return ELEMENTWISE["floor_divide"](constant(symbol.dividend, INDEX), constant(symbol.divisor, INDEX))
+    return symbol.node  # type: ignore[attr-defined]
+
+
 def iota(length: int) -> Node:
     """`arange(length)`."""
+    if type(length) is Extent:
+        return intern(IOTA, (), None, (length,), INDEX)
     if length <= 1:
         return constant(np.arange(length), INDEX)
     return intern(IOTA, (), None, (int(length),), INDEX)

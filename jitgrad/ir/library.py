@@ -8,6 +8,7 @@ from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
+from jitgrad.ir.extents import Extent
 from jitgrad.ir.node import BOOL, DType, Node, Primitive, Shape, intern
 from jitgrad.ir.reductions import any_of
 from jitgrad.ir.views import spread
@@ -88,11 +89,22 @@ def result(of: Node, index: int) -> Node:
     return intern(RESULT, (of,), index, *of.attrs.results[index])
 
 
+def _pinned(option: Any) -> Any:
+    """An option is the same in every call, so a length in one must be a number."""
+    return (
+        tuple(map(_pinned, option))
+        if type(option) is tuple
+        else int(option)
+        if type(option) is Extent
+        else option
+    )
+
+
 def call(
     routine: Routine, operands: Sequence[Node], results: Sequence[tuple[Shape, DType]], **options: Hashable
 ) -> tuple[Node, ...]:
     """The results, of these shapes and dtypes, of running `routine` on `operands`."""
-    invocation = Invocation(routine, tuple(sorted(options.items())), tuple(results))
+    invocation = Invocation(routine, _pinned(tuple(sorted(options.items()))), tuple(results))
     node = intern(CALL, operands, invocation, (), BOOL)
     return tuple(result(node, index) for index in range(len(results)))
 

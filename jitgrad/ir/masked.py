@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from jitgrad.ir.arithmetic import add, cast, is_all, select
+from jitgrad.ir.extents import is_empty
 from jitgrad.ir.library import Routine, call
 from jitgrad.ir.node import BOOL, Node, Primitive, intern
 from jitgrad.ir.reductions import any_of, matmul, product_terms, reduce
@@ -50,7 +51,7 @@ MASKED_PRODUCT = Routine("masked_matmul", _run)
 
 def masked_matmul(a: Node, a_live: Node, b: Node, b_live: Node) -> Node:
     """`matmul(a, b)`, summing only the terms whose two factors are both live."""
-    if a.size == 0 or b.size == 0 or (is_all(a_live, True) and is_all(b_live, True)):
+    if is_empty((*a.shape, *b.shape)) or (is_all(a_live, True) and is_all(b_live, True)):
         return matmul(a, b)
     return intern(MASKED_MATMUL, (a, b, a_live, b_live), None, (*a.shape[:-1], b.shape[-1]), a.dtype)
 

@@ -15,6 +15,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from jitgrad.ir.extents import Extent, moves
 from jitgrad.support.weak import WeakTable
 
 Shape = tuple[int, ...]
@@ -91,7 +92,10 @@ def _operator(name: str, swapped: bool = False) -> Callable[[Node, Any], Node]:
 class Node:
     """An array value. `==` is identity: compare elements with `equal`."""
 
-    __slots__ = ("__weakref__", "args", "attrs", "dtype", "memo", "op", "serial", "shape", "size", "source")
+    __slots__ = (
+        "__weakref__", "args", "attrs", "dtype", "memo", "moves", "op", "padded", "serial", "shape", "size",
+        "source",
+    )  # fmt: skip
     __array_ufunc__ = None  # so that `numpy_scalar * node` reaches `__rmul__`
 
     op: Primitive
@@ -103,6 +107,8 @@ class Node:
     source: Source | None
     serial: int  # nodes are numbered as they are made, so none depends on a later one
     memo: Any  # for its primitive to keep what follows from the other fields
+    moves: bool  # whether its shape changes from step to step of a loop: see `padding`
+    padded: Node | None
 
     @property
     def ndim(self) -> int:
@@ -149,4 +155,8 @@ def intern(op: Primitive, args: Sequence[Node], attrs: Hashable, shape: Shape, d
     node.op, node.args, node.attrs, node.shape, node.dtype = op, tuple(args), attrs, shape, dtype
     node.source, node.serial = current_source.get(), next_serial()
     node.size, node.memo = math.prod(shape), None
+    node.moves, node.padded = type(node.size) is Extent and moves(node.size), None
+    for x in () if node.moves else args:
+        if x.moves:
+            return x.size.newest.scope.padded(node)  # type: ignore[attr-defined]
     return _interned.setdefault(key, node)  # another thread may have made it meanwhile

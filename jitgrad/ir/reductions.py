@@ -11,6 +11,7 @@ import numpy as np
 
 from jitgrad.ir.arithmetic import add, bitwise_and, bitwise_or, cast, maximum, minimum, multiply
 from jitgrad.ir.elementwise import Elementwise
+from jitgrad.ir.extents import Extent, is_empty, is_one, moves
 from jitgrad.ir.leaves import CONSTANT, constant, constant_array
 from jitgrad.ir.node import DType, Node, Primitive, intern
 from jitgrad.ir.views import RESHAPE, full, keep_axes, spread, varying_axes
@@ -41,13 +42,13 @@ def reduce(combine: Elementwise, x: Node, axes: Iterable[int] | None = None) -> 
     folded = set(range(x.ndim) if axes is None else axes)
     kept = [axis for axis in range(x.ndim) if axis not in folded]
     shape = tuple(x.shape[axis] for axis in kept)
-    if x.size == 0:
+    if is_empty(x.shape):
         return full(shape, identity(combine, x.dtype), x.dtype)
     if not kept and x.op is RESHAPE:
         return reduce(combine, x.args[0])
     varying = varying_axes(x)
-    if combine is multiply:
-        varying |= {axis for axis in folded if x.shape[axis] > 1}
+    # An axis that moves may be empty.
+    varying |= {a for a in folded if moves(x.shape[a]) or (combine is multiply and not is_one(x.shape[a]))}
     if len(varying) < x.ndim:
         order = sorted(varying)
         core = reduce(combine, keep_axes(x, order), [order.index(axis) for axis in folded & varying])
@@ -66,7 +67,7 @@ def reduce(combine: Elementwise, x: Node, axes: Iterable[int] | None = None) -> 
 def _repeated_sum(x: Node, count: int) -> Node:
     if x.dtype == np.float16 and count > 1:  # it may not hold the count, though it holds the sum
         return cast(cast(x, np.float32) * count, x.dtype)
-    return x * constant(np.array(count).astype(x.dtype))
+    return x * constant(count if type(count) is Extent else np.array(count).astype(x.dtype), x.dtype)
 
 
 def any_of(x: Node, axes: Iterable[int] | None = None) -> Node:
@@ -81,7 +82,7 @@ def any_flag(flags: Iterable[Node]) -> Node:
 def matmul(a: Node, b: Node) -> Node:
     """`[..., m, k] @ [..., k, n]`, for operands of one dtype and one batch shape."""
     shape = (*a.shape[:-1], b.shape[-1])
-    if a.size == 0 or b.size == 0:
+    if is_empty((*a.shape, *b.shape)):
         return full(shape, 0, a.dtype)
     return intern(MATMUL, (a, b), None, shape, a.dtype)
 

@@ -8,7 +8,7 @@ from jitgrad.ir.arithmetic import bitcast, select
 from jitgrad.ir.elementwise import Conversion, Elementwise
 from jitgrad.ir.graph import Graph, ordered
 from jitgrad.ir.indexing import GATHER, PUT, SCATTER
-from jitgrad.ir.leaves import CONSTANT, IOTA, VARIABLE
+from jitgrad.ir.leaves import CONSTANT, EXTENT, IOTA, VARIABLE
 from jitgrad.ir.library import CALL, RESULT
 from jitgrad.ir.loops.region import LOOP, Region
 from jitgrad.ir.masked import MASKED_MATMUL
@@ -55,8 +55,8 @@ def _elementwise(node: Node, *args: Node) -> bool:
 def _inside(window: Window, shape: Shape, base: Node) -> bool:
     if len(window) != base.ndim or any(w.axis is not None and w.axis >= len(shape) for w in window):
         return False
-    visited = [walk.positions(shape) for walk in window]
-    return all(0 <= p[0] < n and 0 <= p[-1] < n for p, n in zip(visited, base.shape, strict=True))
+    ends = [walk.ends(shape) for walk in window]
+    return all(low >= 0 and high < n for (low, high), n in zip(ends, base.shape, strict=True))
 
 
 def _update(node: Node, base: Node, values: Node) -> bool:
@@ -111,6 +111,7 @@ def _loop(node: Node, *operands: Node) -> bool:
 _RULES: dict[Primitive, Callable[..., bool]] = {
     CONSTANT: lambda node: len(node.attrs) == node.nbytes,
     IOTA: lambda node: node.ndim == 1 and node.dtype == INDEX,
+    EXTENT: lambda node: not node.shape and node.dtype == INDEX,
     VIEW: lambda node, x: node.dtype == x.dtype and _inside(node.attrs, node.shape, x),
     UPDATE: _update,
     RESHAPE: lambda node, x: (node.size, node.dtype) == (x.size, x.dtype),

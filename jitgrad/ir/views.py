@@ -16,6 +16,7 @@ import numpy as np
 from numpy.lib.stride_tricks import as_strided
 from numpy.typing import DTypeLike, NDArray
 
+from jitgrad.ir.extents import Extent, at_most, is_empty, is_multiple, is_one, least, most, moves, same
 from jitgrad.ir.leaves import CONSTANT, IOTA, constant, constant_array, iota
 from jitgrad.ir.node import Node, Primitive, Shape, intern
 
@@ -27,9 +28,13 @@ class Walk(NamedTuple):
     start: int = 0
     step: int = 1
 
-    def positions(self, shape: Shape) -> range:
-        count = 1 if self.axis is None else shape[self.axis]
-        return range(self.start, self.start + count * self.step, self.step)
+    def count(self, shape: Shape) -> int:
+        return 1 if self.axis is None else shape[self.axis]
+
+    def ends(self, shape: Shape) -> tuple[int, int]:
+        """The lowest and the highest position that it visits."""
+        last = self.start + (self.count(shape) - 1) * self.step
+        return (self.start, last) if self.step > 0 else (last, self.start)
 
 
 Window = tuple[Walk, ...]
@@ -38,11 +43,11 @@ Window = tuple[Walk, ...]
 @functools.lru_cache(maxsize=1024)
 def whole(shape: Shape) -> Window:
     """The window that shows an array as it is."""
-    return tuple(Walk(None if extent == 1 else axis) for axis, extent in enumerate(shape))
+    return tuple(Walk(None if is_one(extent) else axis) for axis, extent in enumerate(shape))
 
 
 def _canonical(window: Sequence[Walk], shape: Shape) -> Window:
-    return tuple(Walk(None, w.start) if w.axis is None or shape[w.axis] == 1 else w for w in window)
+    return tuple(Walk(None, w.start) if w.axis is None or is_one(shape[w.axis]) else w for w in window)
 
 
 def compose(first: Window, then: Window) -> Window:
@@ -65,8 +70,11 @@ def window_strides(strides: Sequence[int], window: Window, ndim: int) -> tuple[i
 
 
 def _look(array: NDArray[Any], window: Window, shape: Shape) -> NDArray[Any]:
+    window = tuple(walk._replace(start=int(walk.start)) for walk in window)
     corner: tuple[Any, ...] = (*(slice(walk.start, None) for walk in window), ...)
-    return as_strided(array[corner], shape, window_strides(array.strides, window, len(shape))[1])
+    return as_strided(
+        array[corner], tuple(map(int, shape)), window_strides(array.strides, window, len(shape))[1]
+    )
 
 
 def _overwrite(node: Node, base: NDArray[Any], values: NDArray[Any]) -> NDArray[Any]:
@@ -85,11 +93,11 @@ RESHAPE = Primitive("reshape", lambda node, x: x.reshape(node.shape), lambda nod
 def view(x: Node, window: Sequence[Walk], shape: Sequence[int]) -> Node:
     """The array of this shape that `window` shows of `x`. Axes that no walk follows are broadcast."""
     shape = tuple(shape)
-    if 0 in shape:
-        return constant(np.empty(shape, x.dtype))
+    if is_empty(shape):
+        return intern(CONSTANT, (), b"", shape, x.dtype)
     window = _canonical(window, shape)
     while True:
-        if shape == x.shape and window == whole(shape):
+        if same(shape, x.shape) and same(window, whole(shape)):
             return x
         if x.op is VIEW:
             x, window = x.args[0], _canonical(compose(x.attrs, window), shape)
@@ -98,11 +106,24 @@ def view(x: Node, window: Sequence[Walk], shape: Sequence[int]) -> Node:
             x = run.base if are_apart(run.bounds, bounds_of(window, shape)) else x.args[0]
         elif x.op is UPDATE and (inner := _within(window, shape, x.attrs, x.args[1].shape)) is not None:
             x, window = x.args[1], inner
-        elif x.op in (CONSTANT, IOTA) and window and all(walk.axis is None for walk in window):
-            at = tuple(walk.start for walk in window)
-            x, window = constant(at[0] if x.op is IOTA else constant_array(x)[at], x.dtype), ()
+        elif x.op is IOTA and window[0].axis is None:
+            x, window = constant(window[0].start, x.dtype), ()
+        elif (
+            x.op is CONSTANT
+            and window
+            and all(w.axis is None and type(w.start) is not Extent for w in window)
+        ):
+            x, window = constant(constant_array(x)[tuple(walk.start for walk in window)], x.dtype), ()
         else:
-            return intern(VIEW, (x,), window, shape, x.dtype)
+            return _in_place(intern(VIEW, (x,), window, shape, x.dtype))
+
+
+def _in_place(node: Node) -> Node:
+    """A window of fixed shape on an array of fixed shape may still start at a place that moves."""
+    for walk in node.attrs if node.op in (VIEW, UPDATE) and not node.moves else ():
+        if moves(walk.start):
+            return walk.start.newest.scope.padded(node)
+    return node
 
 
 Bounds = tuple[tuple[int, int], ...]
@@ -120,8 +141,7 @@ class _Run(NamedTuple):
 
 
 def bounds_of(window: Window, shape: Shape) -> Bounds:
-    visited = (walk.positions(shape) for walk in window)
-    return tuple((min(p[0], p[-1]), max(p[0], p[-1])) for p in visited)
+    return tuple((least(low), most(high)) for low, high in (walk.ends(shape) for walk in window))
 
 
 def are_apart(a: Bounds, b: Bounds) -> bool:
@@ -142,10 +162,10 @@ def _run_ending_with(base: Node, bounds: Bounds) -> _Run:
 
 def disjoint(a: Window, a_shape: Shape, b: Window, b_shape: Shape) -> bool:
     for one, other in zip(a, b, strict=True):
-        p, q = one.positions(a_shape), other.positions(b_shape)
-        if max(p[0], p[-1]) < min(q[0], q[-1]) or max(q[0], q[-1]) < min(p[0], p[-1]):
+        p, q = one.ends(a_shape), other.ends(b_shape)
+        if at_most(p[1] + 1, q[0]) or at_most(q[1] + 1, p[0]):
             return True
-        if (p.start - q.start) % math.gcd(p.step, q.step):
+        if type(gap := one.start - other.start) is not Extent and gap % math.gcd(one.step, other.step):
             return True
     return False
 
@@ -154,31 +174,37 @@ def _within(read: Window, shape: Shape, written: Window, written_shape: Shape) -
     """`read` as a window on the written values, if it sees nothing else."""
     inner: dict[int, Walk] = {}
     for ours, theirs in zip(read, written, strict=True):
-        wanted, there = ours.positions(shape), theirs.positions(written_shape)
-        if any(position not in there for position in (*wanted[:2], wanted[-1])):
+        (low, high), (first, last) = ours.ends(shape), theirs.ends(written_shape)
+        distances = ours.start - theirs.start, 0 if ours.axis is None else ours.step
+        if not (
+            at_most(first, low)
+            and at_most(high, last)
+            and all(is_multiple(x, theirs.step) for x in distances)
+        ):
             return None
         if theirs.axis is not None:
             step = 1 if ours.axis is None else ours.step // theirs.step
-            walk = Walk(ours.axis, there.index(ours.start), step)
-            if inner.setdefault(theirs.axis, walk) != walk:
+            walk = Walk(ours.axis, distances[0] // theirs.step, step)
+            if not same(inner.setdefault(theirs.axis, walk), walk):
                 return None
     return tuple(inner.get(axis, Walk(None)) for axis in range(len(written_shape)))
 
 
 def update(base: Node, values: Node, window: Sequence[Walk]) -> Node:
     """`base` with `values` in place of what `window` shows. The window must not broadcast."""
-    if values.size == 0:
+    if is_empty(values.shape):
         return base
     window = _canonical(window, values.shape)
-    if values.size == base.size:
+    if same(values.size, base.size):
         walks = {w.axis: Walk(axis, w.start, w.step) for axis, w in enumerate(window) if w.axis is not None}
         return view(values, [walks.get(axis, Walk(None)) for axis in range(values.ndim)], base.shape)
-    if base.op is UPDATE and base.attrs == window and base.args[1].shape == values.shape:
+    if base.op is UPDATE and same((base.attrs, base.args[1].shape), (window, values.shape)):
         base = base.args[0]
     if (fill := uniform_scalar(base)) is not None and fill is uniform_scalar(values):
         return base
-    node = intern(UPDATE, (base, values), window, base.shape, base.dtype)
-    node.memo = _run_ending_with(base, bounds_of(window, values.shape))
+    node = _in_place(intern(UPDATE, (base, values), window, base.shape, base.dtype))
+    if node.op is UPDATE and node.memo is None:
+        node.memo = _run_ending_with(base, bounds_of(window, values.shape))
     return node
 
 
@@ -187,12 +213,12 @@ def reshape(x: Node, shape: Sequence[int]) -> Node:
     shape = tuple(shape)
     if x.op is RESHAPE:
         x = x.args[0]
-    if x.size == 0 or not varying_axes(x):
+    if is_empty(x.shape) or not varying_axes(x):
         return view(x, [Walk(None)] * x.ndim, shape)
-    long_axes = [axis for axis, extent in enumerate(shape) if extent != 1]
-    if [shape[axis] for axis in long_axes] == [extent for extent in x.shape if extent != 1]:
+    long_axes = [axis for axis, extent in enumerate(shape) if not is_one(extent)]
+    if same(tuple(shape[axis] for axis in long_axes), tuple(n for n in x.shape if not is_one(n))):
         remaining = iter(long_axes)
-        return view(x, [Walk(None if extent == 1 else next(remaining)) for extent in x.shape], shape)
+        return view(x, [Walk(None if is_one(extent) else next(remaining)) for extent in x.shape], shape)
     return intern(RESHAPE, (x,), None, shape, x.dtype)
 
 
@@ -207,7 +233,7 @@ def operands_behind(x: Node) -> tuple[Node, ...]:
 
 
 def count_long_axes(shape: Shape) -> int:
-    return sum(extent > 1 for extent in shape)
+    return sum(type(extent) is Extent or extent > 1 for extent in shape)
 
 
 def varying_axes(x: Node) -> set[int]:
@@ -243,12 +269,12 @@ def swap_axes(x: Node, first: int, second: int) -> Node:
 
 def spread(x: Node, axes: Sequence[int], shape: Sequence[int]) -> Node:
     """`x` laid along these axes of `shape`, and broadcast along the others."""
-    walks = [Walk(None if extent == 1 else axis) for axis, extent in zip(axes, x.shape, strict=True)]
+    walks = [Walk(None if is_one(extent) else axis) for axis, extent in zip(axes, x.shape, strict=True)]
     return view(x, walks, shape)
 
 
 def broadcast_to(x: Node, shape: Shape) -> Node:
-    return x if x.shape == shape else spread(x, range(len(shape) - x.ndim, len(shape)), shape)
+    return x if same(x.shape, shape) else spread(x, range(len(shape) - x.ndim, len(shape)), shape)
 
 
 def full(shape: Sequence[int], value: Any, dtype: DTypeLike) -> Node:
@@ -265,9 +291,33 @@ def slab(ndim: int, axis: int, start: int, step: int = 1) -> Window:
     return tuple(Walk(a, start, step) if a == axis else Walk(a) for a in range(ndim))
 
 
-def slice_axis(x: Node, axis: int, kept: range) -> Node:
-    shape = (*x.shape[:axis], len(kept), *x.shape[axis + 1 :])
-    return view(x, slab(x.ndim, axis, kept.start, kept.step), shape)
+def narrow(x: Node, axis: int, start: int, count: int, step: int = 1) -> Node:
+    """`count` positions of one axis."""
+    return view(x, slab(x.ndim, axis, start, step), (*x.shape[:axis], count, *x.shape[axis + 1 :]))
+
+
+def count_steps(span: int, step: int) -> int:
+    """How many positions, `step` apart, a stretch of this length holds."""
+    return max((span + abs(step) - 1) // abs(step), 0)
+
+
+def positions_in(kept: slice, extent: int) -> tuple[int, int, int]:
+    """The first of the positions that a slice takes, their number, and their step."""
+    step = 1 if kept.step is None else kept.step
+    shift = int(step < 0)  # ends are counted between elements
+
+    def clipped(end: int | None, default: int) -> int:
+        if end is None:
+            return default
+        return max(end + extent + shift, 0) if end < 0 else min(end + shift, extent)
+
+    low, high = map(clipped, (kept.stop, kept.start) if shift else (kept.start, kept.stop), (0, extent))
+    count = count_steps(high - low, step)
+    return 0 if is_empty([count]) else high - 1 if shift else low, count, step
+
+
+def slice_axis(x: Node, axis: int, kept: slice) -> Node:
+    return narrow(x, axis, *positions_in(kept, x.shape[axis]))
 
 
 def concatenate(pieces: Sequence[Node], axis: int) -> Node:

@@ -142,7 +142,9 @@ class NativeCall:
         self.entry = Entry(self._program(recording), self._answer_or_fail)
 
     def _record(self, args: Sequence[NDArray[Any]]) -> Recording:
-        recording = record(self._compiled.traced, args, {}, self._compiled.dispatcher.history.copy())
+        recording = record(
+            self._compiled.traced, args, {}, self._compiled.dispatcher.history.with_fixed_lengths()
+        )
         recording.undo_draws()
         return recording
 

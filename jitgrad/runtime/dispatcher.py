@@ -59,7 +59,8 @@ class Dispatcher:
         fault, history = miss.source, self.history
         state, log = history.state, miss.log or StepLog()
         for variant in sorted(self.variants, key=lambda variant: variant.replay is not tried):
-            is_comparable = variant.history_state == state
+            # Which lengths are open, and so which checks there are, is up to each trace.
+            is_comparable = variant.history_state == state and not history.changing
             if is_comparable and variant.outcomes[: len(known)] != known:
                 continue
             result = miss if variant.replay is tried else variant.replay(args, kwargs, log)
@@ -114,7 +115,7 @@ class Dispatcher:
             raise recording.error
         placement = Placement(inputs, self.device)
         values = placement.move(inputs)
-        strides = strides_of(values)
+        strides = strides_of(values, graph.inputs)
         key = programs.program_key(graph, strides, placement.processor)
         if trace.unreplayable and not _may_settle(recording):
             source, reason = trace.unreplayable

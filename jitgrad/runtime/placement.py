@@ -9,6 +9,8 @@ from typing import Any
 import numpy as np
 
 from jitgrad.guards.externals import Input
+from jitgrad.ir.extents import strides_like
+from jitgrad.ir.node import Node
 from jitgrad.runtime.programs import Strides
 from jitgrad.support.threads import imported
 from jitgrad.tracer.kinds import beside, is_cupy_array
@@ -85,5 +87,10 @@ class Placement:
         return tuple(beside(self.model[0].value, x) if self.model else x[()] for x in copies)
 
 
-def strides_of(values: Sequence[Any]) -> Strides:
-    return tuple(tuple(stride // x.itemsize for stride in getattr(x, "strides", ())) for x in values)
+def strides_of(values: Sequence[Any], binders: Sequence[Node]) -> Strides:
+    return tuple(
+        strides_like(binder.shape, x.shape, [stride // x.itemsize for stride in x.strides])
+        if binder.shape
+        else ()
+        for x, binder in zip(values, binders, strict=True)
+    )

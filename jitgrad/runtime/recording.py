@@ -81,6 +81,7 @@ def _attempt(
         result = body(*_adopt_arguments(guards, args, kwargs))
     except Exception as raised:
         _close_generators(guards, is_final=True)
+        trace.lengths.pin_all()  # so that the error is the one of plain lengths
         trace.settle()  # an earlier bad index comes first
         name_user_line(raised)
         error = raised
@@ -90,6 +91,7 @@ def _attempt(
         _close_generators(guards)
         raise
     if trace.refusal is not None:
+        trace.lengths.pin_all()
         raise trace.refusal
     for finish in trace.finishers if error is None else ():
         finish(result)  # if this raises, the call makes none of its writes
@@ -141,7 +143,7 @@ def _until_settled(
     log: StepLog,
 ) -> Recording:
     while True:
-        guards = Guards(Trace(trace_rules, known, history.flow), history, log)
+        guards = Guards(Trace(trace_rules, known, history.flow, history.pins), history, log)
         guards.memos.forced, guards.trace.is_trial = forced, bool(forced)
         token = active_guards.set(guards)
         try:

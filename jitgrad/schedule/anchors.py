@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+import math
+import sys
 from collections import Counter
 from collections.abc import Container, Sequence
 
 from jitgrad.ir.elementwise import Elementwise
+from jitgrad.ir.extents import Extent, typical
 from jitgrad.ir.indexing import GATHER, SCATTER
 from jitgrad.ir.node import Node
 from jitgrad.ir.reductions import REDUCE
@@ -20,7 +23,9 @@ SELECTED_UPDATES = 4  # a longer chain of updates is written piece by piece, not
 
 
 def folded_terms(node: Node) -> int:
-    return node.args[0].size // node.size
+    """A fold of a symbolic length counts as too long for anything to unroll."""
+    count = math.prod(node.args[0].shape[axis] for axis in node.attrs[1])
+    return sys.maxsize if type(count) is Extent else count
 
 
 def count_uses(order: Sequence[Node]) -> Counter[Node]:
@@ -32,7 +37,7 @@ def count_uses(order: Sequence[Node]) -> Counter[Node]:
             uses[node.args[0]] += max(uses[node], 1) + is_broadcast
             continue
         uses.update(set(node.args))
-        if node.op is GATHER and node.size > node.args[0].size:
+        if node.op is GATHER and typical(node.size) > typical(node.args[0].size):
             uses[node.args[0]] += 1
     return uses
 

@@ -14,7 +14,7 @@ from jitgrad.ir.arithmetic import add, cast, multiply, negative, select, subtrac
 from jitgrad.ir.complex import IMAG, REAL
 from jitgrad.ir.elementwise import Elementwise
 from jitgrad.ir.indexing import GATHER, SCATTER
-from jitgrad.ir.leaves import CONSTANT, IOTA, constant
+from jitgrad.ir.leaves import CONSTANT, EXTENT, IOTA, constant
 from jitgrad.ir.node import Node, Shape, intern
 from jitgrad.ir.powers import power
 from jitgrad.ir.reductions import REDUCE
@@ -116,7 +116,7 @@ class Elements:
         self, node: Node, point: Point, afresh: bool = False
     ) -> Generator[tuple[Node, Point], Node, Node]:
         op, args = node.op, node.args
-        if op is CONSTANT and not node.shape:
+        if op in (CONSTANT, EXTENT) and not node.shape:
             return node
         if node in self._kept and not afresh:
             return self._read(node, point, None)
@@ -196,7 +196,7 @@ def _locate(window: Window, shape: Shape, point: Point) -> tuple[Node, Point]:
     found: dict[int, Index] = {}
     for walk, index in zip(window, point, strict=True):
         sign, step = (1 if walk.step > 0 else -1), abs(walk.step)
-        span = (len(walk.positions(shape)) - 1) * step + 1
+        span = (walk.count(shape) - 1) * step + 1
         distance = indices.shifted(index, -sign * walk.start, sign)
         position, between = indices.divide(indices.clamp(distance, span), step)
         inside &= indices.within(distance, span) & indices.within(between, 1)

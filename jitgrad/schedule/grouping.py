@@ -9,6 +9,7 @@ import heapq
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import Any, TypeVar
 
+from jitgrad.ir.extents import same
 from jitgrad.schedule.tasks import Task
 
 Kind = TypeVar("Kind", bound=Hashable)
@@ -35,7 +36,7 @@ def group_tasks(
             ready.setdefault(kind[task], []).append(number[task])
 
     def joins(producer: Task, consumer: Task) -> bool:
-        return kind[producer] == kind[consumer] and fusable(producer, consumer)
+        return same(kind[producer], kind[consumer]) and fusable(producer, consumer)
 
     place: dict[Task, int] = {}
     loads: list[float] = []

@@ -9,7 +9,8 @@ from __future__ import annotations
 from collections.abc import Hashable, Iterable, Sequence
 from typing import Any, NamedTuple
 
-from jitgrad.ir.leaves import CONSTANT, constant, constant_array
+from jitgrad.ir.extents import at_most, is_multiple, is_one, same
+from jitgrad.ir.leaves import CONSTANT, EXTENT, constant, constant_array
 from jitgrad.ir.node import BOOL, INDEX, Node, Primitive, Shape, intern
 
 Index = int | Node
@@ -80,37 +81,38 @@ def affine(offset: int, scaled: Iterable[tuple[Index, int]]) -> Index:
         offset += shift * scale
         for term, coefficient in parts.items():
             terms[term] = terms.get(term, 0) + coefficient * scale
-    if 0 in terms.values():
-        terms = {term: coefficient for term, coefficient in terms.items() if coefficient}
+    if 0 in set(terms.values()):
+        terms = {term: coefficient for term, coefficient in terms.items() if not same(coefficient, 0)}
     for term, coefficient in terms.items():
         if term.op is REMAINDER:  # d * (x // d) + x % d is x
             whole, divisor = term.args[0], term.attrs.detail
             high_part = divide(whole, divisor)[0]
-            if isinstance(high_part, Node) and terms.get(high_part) == coefficient * divisor:
+            if isinstance(high_part, Node) and same(terms.get(high_part), coefficient * divisor):
                 del terms[term], terms[high_part]
                 return affine(offset, [(whole, coefficient), *terms.items()])
     if not terms:
         return offset
-    if offset == 0 and list(terms.values()) == [1]:
+    if same((offset, *terms.values()), (0, 1)):
         return next(iter(terms))
     low = high = offset
     for term, coefficient in terms.items():
         ends = coefficient * term.attrs.low, coefficient * term.attrs.high
-        low, high = low + min(ends), high + max(ends)
+        lowest, highest = ends if coefficient > 0 else ends[::-1]
+        low, high = low + lowest, high + highest
     return intern(AFFINE, tuple(terms), Ranged(low, high, (offset, frozenset(terms.items()))), (), INDEX)
 
 
 def shifted(index: Index, offset: int, scale: int = 1) -> Index:
-    return index if (offset, scale) == (0, 1) else affine(offset, [(index, scale)])
+    return index if same((offset, scale), (0, 1)) else affine(offset, [(index, scale)])
 
 
 def divide(index: Index, divisor: int) -> tuple[Index, Index]:
     """The quotient and remainder of an index that is never negative."""
     offset, terms = terms_of(index)
-    exact = [(term, c // divisor) for term, c in terms.items() if c % divisor == 0]
-    rest = affine(offset % divisor, [(term, c) for term, c in terms.items() if c % divisor])
+    exact = [(term, c // divisor) for term, c in terms.items() if is_multiple(c, divisor)]
+    rest = affine(offset % divisor, [(term, c) for term, c in terms.items() if not is_multiple(c, divisor)])
     low, high = bounds(rest)
-    if low // divisor == high // divisor:
+    if same(low // divisor, high // divisor):
         return affine(offset // divisor + low // divisor, exact), shifted(rest, -(low // divisor) * divisor)
     assert isinstance(index, Node)
     low, high = bounds(index)
@@ -135,16 +137,18 @@ def flatten(index: Sequence[Index], strides: Sequence[int], offset: Index = 0) -
 def clamp(index: Index, extent: int) -> Index:
     """An index within `range(extent)`, equal to `index` wherever that is."""
     low, high = bounds(index)
-    if low >= 0 and high < extent:
+    if isinstance(index, int):
+        return index if 0 <= index < extent else 0
+    if at_most(0, low) and at_most(high + 1, extent):
         return index
-    if isinstance(index, int) or extent == 1 or high < 0 or low >= extent:
+    if is_one(extent) or at_most(high, -1) or at_most(extent, low):
         return 0
     return intern(CLAMP, (index,), Ranged(0, extent - 1, None), (), INDEX)
 
 
 def nonnegative(index: Index) -> Node:
     low, high = bounds(index)
-    if isinstance(index, int) or low >= 0 or high < 0:
+    if isinstance(index, int) or at_most(0, low) or at_most(high, -1):
         return constant(low >= 0)
     return intern(NONNEGATIVE, (index,), None, (), BOOL)
 
@@ -163,12 +167,12 @@ def as_value(index: Index) -> Node:
 
 def as_index(node: Node) -> Index:
     """The inverse of `as_node`."""
-    return int(constant_array(node)) if node.op is CONSTANT else node
+    return int(constant_array(node)) if node.op is CONSTANT else node.attrs if node.op is EXTENT else node
 
 
 def checked(value: Node, extent: int) -> tuple[Index, Node]:
     """Data used as an index: an index that is safe to use, and whether it is the one asked for."""
-    if value.op in (CONSTANT, AS_VALUE):
+    if value.op in (CONSTANT, EXTENT, AS_VALUE):
         index = value.args[0] if value.op is AS_VALUE else as_index(value)
         return clamp(index, extent), within(index, extent)
     return intern(CLAMP, (value,), Ranged(0, extent - 1, None), (), INDEX), (value >= 0) & (value < extent)

@@ -10,6 +10,7 @@ from collections.abc import Container, Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from jitgrad.ir.extents import typical
 from jitgrad.ir.node import Node, Shape
 from jitgrad.schedule.target import STATIC_EXTENT, Demand, Mapping, Target, ceil_div
 from jitgrad.schedule.tasks import Access, Task
@@ -32,7 +33,7 @@ class Group:
     def __post_init__(self) -> None:
         extents = ([task.domain[axis] for axis in axes] for task, axes in self.row_axes.items())
         self.row_shape: Shape = tuple(map(max, zip(*extents, strict=True)))
-        self.rows = math.prod(self.row_shape)
+        self.rows = typical(math.prod(self.row_shape))  # for the cost model
 
     def inner_axes(self, task: Task) -> list[int]:
         return [axis for axis in task.axes if axis not in self.row_axes[task]]
@@ -63,7 +64,7 @@ class Lanes(NamedTuple):
 def traffic(accesses: Sequence[Access], target: Target) -> float:
     touched: dict[Node, int] = {}
     for access in accesses:
-        touched[access.node] = min(access.node.size, touched.get(access.node, 0) + access.points)
+        touched[access.node] = min(access.size, touched.get(access.node, 0) + access.points)
     return sum(target.memory_cost(count * node.dtype.itemsize) for node, count in touched.items())
 
 
@@ -75,7 +76,7 @@ def choose_lanes(group: Group, required: Container[Node], target: Target, serial
     }
     memory = traffic([access for found in accesses.values() for access in found], target)
     widths = {
-        task.domain[axis] for task in group.row_axes for axis in group.inner_axes(task) if axis != serial
+        task.extents[axis] for task in group.row_axes for axis in group.inner_axes(task) if axis != serial
     }
     choices = [None, *sorted(width for width in widths if width >= NARROWEST and group.row_shape)]
     return min((_estimate(group, width, accesses, memory, target) for width in choices), key=lambda x: x.time)
@@ -101,11 +102,11 @@ def _estimate(
         if along is None and width and mapping.tile == 1:
             time += work * (team if target.private_lanes else mapping.lanes)
             continue
-        extent = group.rows if along is None else task.domain[along]
+        extent = group.rows if along is None else task.extents[along]
         time += work * ceil_div(extent, mapping.lanes) * mapping.lanes / extent
         time += sum(access.points * _access_cost(group, task, along, access) for access in accesses[task])
         if task.combine and not task.scatters:
-            time += task.node.size * _fold_cost(group, task, along, mapping, target)
+            time += task.size * _fold_cost(group, task, along, mapping, target)
         if not target.private_lanes:
             time += sum(x.points * _jump_cost(group, task, along, x, target) for x in accesses[task])
         if along is not None:
@@ -115,7 +116,7 @@ def _estimate(
 
 
 def _crosses(group: Group, task: Task, along: int | None, access: Access, target: Target) -> bool:
-    if along is None or access.node.nbytes <= target.cache_bytes or not group.row_axes[task]:
+    if along is None or access.nbytes <= target.cache_bytes or not group.row_axes[task]:
         return False
     strides = access.strides
     return strides.get(group.row_axes[task][-1]) == 1 and abs(strides.get(along) or 0) > NEAR_STRIDE
@@ -133,22 +134,22 @@ def _fold_cost(group: Group, task: Task, along: int | None, mapping: Mapping, ta
 def _jump_cost(group: Group, task: Task, along: int | None, access: Access, target: Target) -> float:
     """Per element, when the lanes leave each cache line for one of many distant ones."""
     if along is not None:
-        is_cached = access.node.nbytes <= target.cache_bytes or repackable(group, task, access)
+        is_cached = access.nbytes <= target.cache_bytes or repackable(group, task, access)
         return 0 if is_cached else _stride_cost(group, task, along, access)
     far = (a for a in group.inner_axes(task) if abs(access.strides.get(a) or 0) > STATIC_EXTENT)
     in_each_row = not access.strides.keys().isdisjoint(group.row_axes[task])
-    if not in_each_row or math.prod(task.domain[axis] for axis in far) <= FOLLOWED_STREAMS:
+    if not in_each_row or math.prod(task.extents[axis] for axis in far) <= FOLLOWED_STREAMS:
         return 0
-    return 2 * target.memory_cost(access.node.nbytes) / access.node.size
+    return 2 * target.memory_cost(access.nbytes) / access.size
 
 
 def _stride_cost(group: Group, task: Task, along: int, access: Access) -> float:
     """Per element of a large array that the lanes walk down a column, or that a row visits in short runs."""
     strides = {axis: abs(stride or 0) for axis, stride in access.strides.items()}
     if strides.get(along, 0) * access.node.dtype.itemsize >= CACHE_LINE:
-        return LINE_COST if task.domain[along] > KEPT_LINES else 0
+        return LINE_COST if task.extents[along] > KEPT_LINES else 0
     run = min((strides[axis] for axis in group.row_axes[task] if strides.get(axis)), default=0)
-    visits = math.prod(task.domain[axis] for axis in group.inner_axes(task) if strides.get(axis, 0) > run)
+    visits = math.prod(task.extents[axis] for axis in group.inner_axes(task) if strides.get(axis, 0) > run)
     return 2 * LINE_COST / max(run, NEAR_STRIDE) if run and visits > FOLLOWED_STREAMS else 0
 
 
@@ -156,9 +157,9 @@ def _lane_axis(group: Group, task: Task, width: int | None, accesses: list[Acces
     if width is None:
         return None
     inner = group.inner_axes(task)[::-1]
-    fitting = [a for a in inner if task.domain[a] == width]
+    fitting = [a for a in inner if task.extents[a] == width]
     if not fitting:
-        fitting = [a for a in inner if task.domain[a] > STATIC_EXTENT]
+        fitting = [a for a in inner if task.extents[a] > STATIC_EXTENT]
     return min(
         fitting, key=lambda a: sum(x.points * _access_cost(group, task, a, x) for x in accesses), default=None
     )
@@ -169,7 +170,9 @@ def _access_cost(group: Group, task: Task, along: int | None, access: Access) ->
     if along is None:
         strides = [access.strides.get(axis, 0) for axis in row_axes]
         stride = strides[-1] if strides else 0
-        for outer, inner, extent in zip(strides, strides[1:], group.row_shape[1:], strict=False):
+        for outer, inner, extent in zip(
+            strides, strides[1:], map(typical, group.row_shape[1:]), strict=False
+        ):
             if inner is None or outer != inner * extent or task.has_edges:
                 return 2 * GATHER_COST  # it divides the row number, too
     else:
@@ -183,7 +186,7 @@ def _access_cost(group: Group, task: Task, along: int | None, access: Access) ->
 
 def repackable(group: Group, task: Task, access: Access) -> bool:
     in_every_row = access is not task.write and access.strides.keys().isdisjoint(group.row_axes[task])
-    return in_every_row and group.rows >= REPACKED_ROWS and access.node.size <= 16 * access.points
+    return in_every_row and group.rows >= REPACKED_ROWS and access.size <= 16 * access.points
 
 
 def _demand(group: Group, width: int | None, axis: dict[Task, int | None], memory: float) -> Demand:
@@ -197,7 +200,7 @@ def _demand(group: Group, width: int | None, axis: dict[Task, int | None], memor
         elif group.accumulates(task):
             private_bytes += task.nbytes
     floats = [task.values for task in axis if task.values is not None and task.values.dtype.kind == "f"]
-    itemsize = max(floats, key=lambda values: values.size).dtype.itemsize if floats else 8
+    itemsize = max(floats, key=lambda values: typical(values.size)).dtype.itemsize if floats else 8
     work = sum(task.work for task in axis) + memory
     row_work = sum(task.work for task, along in axis.items() if along is None)
     partial_bytes = lane_bytes + private_bytes + table_bytes

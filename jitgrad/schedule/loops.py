@@ -7,6 +7,7 @@ from collections import defaultdict
 from collections.abc import Callable, Hashable, Sequence
 
 from jitgrad.ir.elementwise import Elementwise
+from jitgrad.ir.extents import is_multiple, is_short, same, typical
 from jitgrad.ir.graph import ordered
 from jitgrad.ir.node import Node
 from jitgrad.ir.views import uniform_value
@@ -34,8 +35,8 @@ class Loops:
 
     def inner(self, extent: int, lanes: bool, cost: int, build: Build) -> list[Statement]:
         """`build(i)` for each `i`, where one step costs `cost`."""
-        is_short = extent <= UNROLLED_STEPS and extent * cost <= max(UNROLLED_COST, self._hot_cost)
-        if is_short and self._unrolls and not lanes:
+        unrolls = is_short(extent, UNROLLED_STEPS) and extent * cost <= max(UNROLLED_COST, self._hot_cost)
+        if unrolls and self._unrolls and not lanes:
             return [statement for index in range(extent) for statement in build(index)]
         return [self.loop(extent, lanes, build)]
 
@@ -47,15 +48,16 @@ class Loops:
         step, whole = self._mapping.lanes, _interleaved(whole)
         nodes = ordered(expressions(whole.statements))
         start, stop = _interior(counter, nodes)
-        if stop - start < extent and stop - start >= max(extent / 2, 3 * step):
+        length = typical(extent)
+        if max(length / 2, 3 * step) <= typical(stop - start) < length:
             inside = self.counter(stop, start)
             return Loop(extent, step, True, _interleaved(Body(inside, build(inside))), whole, over_rows)
         cost = sum(node.op.cost if isinstance(node.op, Elementwise) else node.op is LOAD for node in nodes)
         affordable = cost <= max(self._target.unmasked_cost, self._hot_cost)
-        worth_a_copy = affordable and extent > 2 * step and self._mapping.vector > 1
+        worth_a_copy = affordable and length > 2 * step and self._mapping.vector > 1
         # Where it costs no speed, many rows get the same code whether or not their last step is whole.
-        any_length = worth_a_copy and over_rows and extent >= MANY_ROWS and not self._target.private_lanes
-        if extent % step == 0 and not any_length:
+        any_length = worth_a_copy and over_rows and length >= MANY_ROWS and not self._target.private_lanes
+        if is_multiple(extent, step) and not any_length:
             return Loop(extent, step, True, whole, None, over_rows)
         return Loop(extent, step, True, whole if worth_a_copy else None, whole, over_rows)
 
@@ -68,14 +70,15 @@ def _interleaved(body: Body) -> Body:
         if isinstance(statement, Store) and statement.place.op is LOAD and uniform_value(statement.guard):
             offset, terms = indices.terms_of(indices.as_index(statement.place.args[0]))
             is_regular = all(term.op in (COUNTER, STEP) for term in terms)
-            if is_regular and 1 < terms.get(body.counter, 0) <= STATIC_EXTENT:
+            if is_regular and is_short(stride := terms.get(body.counter, 0), STATIC_EXTENT) and stride > 1:
                 key = terms[body.counter], statement.place.attrs, frozenset(terms.items())
                 sets[key][offset] = statement
                 continue
         statements.append(statement)
     for (stride, *_), by_offset in sets.items():
-        stores = [by_offset[offset] for offset in sorted(by_offset)]
-        full = len(stores) == stride == max(by_offset) - min(by_offset) + 1
+        offsets = sorted(by_offset, key=typical)
+        stores = [by_offset[offset] for offset in offsets]
+        full = same(tuple(offsets), tuple(offsets[0] + k for k in range(stride)))
         statements += [Interleave(stores)] if full else stores
     return Body(body.counter, statements)
 
@@ -92,5 +95,5 @@ def _interior(counter: Node, nodes: Sequence[Node]) -> tuple[int, int]:
                 for edge in (0,) if node.op is NONNEGATIVE else (0, node.attrs.high + 1):
                     # The first count on the far side of `scale * count + offset >= edge`.
                     cut = -((offset - edge) // scale) if scale > 0 else (offset - edge) // -scale + 1
-                    cuts.add(min(max(cut, 0), extent))
-    return max(itertools.pairwise(sorted(cuts)), key=lambda stretch: stretch[1] - stretch[0])
+                    cuts.update([cut] if 0 < typical(cut) < typical(extent) and 0 <= cut <= extent else [])
+    return max(itertools.pairwise(sorted(cuts, key=typical)), key=lambda ends: typical(ends[1] - ends[0]))

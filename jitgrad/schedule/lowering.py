@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import functools
 import math
-from collections.abc import Callable, Container, Mapping
+from collections.abc import Callable, Container, Hashable, Mapping
 from typing import NamedTuple
 
 import numpy as np
 
 from jitgrad.ir.arithmetic import add, cast
+from jitgrad.ir.extents import is_short, most, same, typical
 from jitgrad.ir.leaves import constant
 from jitgrad.ir.node import DType, Node, intern
 from jitgrad.ir.reductions import identity
@@ -116,13 +117,14 @@ class Lowering:
 
     def _rows_keep_apart(self, written: Container[Storage]) -> bool:
         """Whether all accesses to each storage that is written step through it alike from row to row."""
-        walks: dict[Storage, tuple[int | None, ...]] = {}
+        walks: dict[Storage, Hashable] = {}
         for task, axes in self._group.row_axes.items():
             for access in [*self._group.imports(task), *([task.write] if task in self._exported else [])]:
                 if (storage := self._homes[access.node].storage) in written:
-                    walk = tuple(access.strides.get(axis) for axis in axes)
+                    strides = list(zip(self._homes[access.node].strides, access.axes, strict=True))
+                    walk = tuple((access.strides.get(a), *(n for n, b in strides if b == a)) for a in axes)
                     plain = all(a in access.axes and access.follows(a, access.axes.index(a)) for a in axes)
-                    if not plain or walks.setdefault(storage, walk) != walk:
+                    if not plain or not same(walks.setdefault(storage, walk), walk):
                         return False
         return True
 
@@ -136,7 +138,7 @@ class Lowering:
     # Loops
 
     def _rows(self) -> Loop:
-        rows, tile, levels = self._group.rows, self._tree.tile, self._tree.top
+        rows, tile, levels = math.prod(self._group.row_shape), self._tree.tile, self._tree.top
         if tile == 1:
             (level,) = levels
             assert isinstance(level, Level)
@@ -257,9 +259,12 @@ class Lowering:
         layout, mapping = self._tree.totals[task].layout, self._mapping
         sharers = mapping.lanes if layout is Layout.TO_FOLD else 1
         sharers *= mapping.workers * mapping.teams if self._group.accumulates(task) else 1
-        is_column_sum = task.node.size > 16 and self._group.accumulates(task)
+        is_column_sum = task.size > 16 and self._group.accumulates(task)
         limit = FLOAT32_COLUMN_TERMS if is_column_sum else FLOAT32_TERMS
-        long_sum = task.combine is add and task.points / task.node.size / sharers > limit
+        long_sum = (
+            task.combine is add
+            and most(math.prod(task.domain[a] for a in task.axes if a not in task.kept)) / sharers > limit
+        )
         return np.dtype(np.float64) if long_sum and task.node.dtype == np.float32 else task.node.dtype
 
     def _start_accumulator(self, task: Task) -> Declare:
@@ -293,7 +298,7 @@ class Lowering:
         if remaining:
             axis, extent = remaining[0]
             is_shuffled = slot.layout is Layout.TO_FOLD and not self._target.private_lanes
-            cost = (FOLD_COST if is_shuffled else 4) * math.prod(extent for _, extent in remaining[1:])
+            cost = (FOLD_COST if is_shuffled else 4) * math.prod(typical(n) for _, n in remaining[1:])
             return self._loops.inner(
                 extent, axis == slot.lane_axis, cost, lambda i: self._finish_total(task, position | {axis: i})
             )
@@ -304,7 +309,7 @@ class Lowering:
 
 
 def _held(slot: Slot, dtype: DType) -> Held:
-    is_static = all(extent <= STATIC_EXTENT for extent in (*slot.axes.values(), slot.length))
+    is_static = all(is_short(extent, STATIC_EXTENT) for extent in (*slot.axes.values(), slot.length))
     return Held(slot, Local(dtype, slot.size, slot.layout, slot.length, is_static))
 
 
@@ -320,6 +325,8 @@ def _point(task: Task, position: Position) -> Point:
 def _cost(level: Level) -> int:
     """The length of the code in a loop's body, if its short inner loops are unrolled."""
     return sum(
-        _cost(item) * (min(item.extent, 8) if not item.lanes else 1) if isinstance(item, Level) else item.cost
+        _cost(item) * (min(typical(item.extent), 8) if not item.lanes else 1)
+        if isinstance(item, Level)
+        else item.cost
         for item in level.items
     )

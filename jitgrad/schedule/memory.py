@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from jitgrad.ir.extents import is_empty, is_one, is_short, typical
 from jitgrad.ir.node import DType, Shape
 from jitgrad.schedule.indices import Index, affine, shifted
 from jitgrad.schedule.target import round_up
@@ -29,7 +30,10 @@ class Storage:
     @property
     def is_small(self) -> bool:
         """Whether it could live in registers."""
-        return self.nbytes <= 512
+        return is_short(self.nbytes, 512)
+
+
+Lifetimes = Mapping[Storage, tuple[int, int]]  # the first and the last step that use each
 
 
 class Array(NamedTuple):
@@ -67,7 +71,7 @@ def allocate(shape: Shape, dtype: DType, order: Sequence[int] | None = None) -> 
 def strided(shape: Shape, dtype: DType, strides: Sequence[int]) -> Array:
     """An array whose storage runs from its element zero to the furthest one after it."""
     last = sum(max(0, (extent - 1) * stride) for extent, stride in zip(shape, strides, strict=True))
-    return Array(Storage(0 if 0 in shape else (last + 1) * dtype.itemsize), dtype, shape, tuple(strides))
+    return Array(Storage(0 if is_empty(shape) else (last + 1) * dtype.itemsize), dtype, shape, tuple(strides))
 
 
 def row_of(array: Array, index: Index) -> Array:
@@ -77,7 +81,7 @@ def row_of(array: Array, index: Index) -> Array:
 
 def squeezed(array: Array) -> Array:
     """The array without its axes of length one."""
-    long = [axis for axis, extent in enumerate(array.shape) if extent != 1]
+    long = [axis for axis, extent in enumerate(array.shape) if not is_one(extent)]
     return array._replace(
         shape=tuple(array.shape[a] for a in long), strides=tuple(array.strides[a] for a in long)
     )
@@ -97,8 +101,11 @@ def complex_part(array: Array, part: int | None) -> Array:
     )
 
 
-def pack(lifetimes: Mapping[Storage, tuple[int, int]]) -> tuple[dict[Storage, int], int]:
-    """Offsets in one arena, and its size. Blocks whose inclusive lifetimes do not meet may share memory."""
+def pack(lifetimes: Lifetimes, sizes: Mapping[Storage, int] | None = None) -> tuple[dict[Storage, int], int]:
+    """Offsets in one arena, and its size. Blocks whose inclusive lifetimes do not meet may share memory.
+
+    A block whose size is symbolic gets the bytes that `sizes` gives it, or else its typical number.
+    """
     offsets: dict[Storage, int] = {}
     live: list[tuple[int, int, int]] = []  # a heap of last use, start and end
     gaps: list[Gap] = [(0, math.inf)]  # in order
@@ -106,7 +113,7 @@ def pack(lifetimes: Mapping[Storage, tuple[int, int]]) -> tuple[dict[Storage, in
     for storage, (first, last) in sorted(lifetimes.items(), key=lambda item: item[1][0]):
         while live and live[0][0] < first:
             _free(gaps, *heapq.heappop(live)[1:])
-        needed = round_up(storage.nbytes, ALIGNMENT)
+        needed = round_up((sizes or {}).get(storage, typical(storage.nbytes)), ALIGNMENT)
         at = next(at for at, (start, end) in enumerate(gaps) if end - start >= needed)
         start, end = gaps[at]
         gaps[at : at + 1] = [] if start + needed == end else [(start + needed, end)]

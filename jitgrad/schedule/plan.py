@@ -8,9 +8,10 @@ from typing import Any, NamedTuple
 
 from numpy.typing import NDArray
 
+from jitgrad.ir.extents import typical
 from jitgrad.ir.library import Invocation
 from jitgrad.ir.node import Source
-from jitgrad.schedule.memory import Array, Storage
+from jitgrad.schedule.memory import Array, Lifetimes, Storage
 from jitgrad.schedule.nest import Nest
 from jitgrad.support.threads import cached_property
 
@@ -68,7 +69,7 @@ def flattened(items: Iterable[Item]) -> Iterator[Nest | LibraryCall]:
 
 def work_of(items: Sequence[Item], least: float = 0) -> float:
     """The most work that these nests and loops may do, if no step of a loop counts for less than `least`."""
-    loops = (x.steps * max(work_of(x.body, least), least) for x in items if isinstance(x, Repeat))
+    loops = (typical(x.steps) * max(work_of(x.body, least), least) for x in items if isinstance(x, Repeat))
     return sum(x.work for x in items if isinstance(x, Nest)) + sum(loops)
 
 
@@ -169,6 +170,7 @@ class Plan:
     scratch: dict[Storage, int]  # byte offsets into one arena, multiples of 256
     scratch_bytes: int
     steps: list[Step]
+    lifetimes: Lifetimes = field(default_factory=dict)  # of the scratch
 
     @cached_property
     def overwritten(self) -> set[Storage]:

@@ -21,6 +21,7 @@ from jitgrad.ir.arithmetic import (
 from jitgrad.ir.complex_lowering import lower_complex
 from jitgrad.ir.custom import inline_custom
 from jitgrad.ir.elementwise import Elementwise
+from jitgrad.ir.extents import most
 from jitgrad.ir.graph import Check, Graph, rewrite
 from jitgrad.ir.indexing import SCATTER, carried_axis
 from jitgrad.ir.leaves import constant
@@ -66,7 +67,7 @@ def lower(roots: Sequence[Node], target: Target) -> list[Node]:
             return product(node.args[0], node.attrs[1])  # a lane's own product could leave the range
         if (shifted := as_shifted_copies(node)) is not None:
             return shifted
-        if node.op is SCATTER and target.large_scatter and node.nbytes > target.table_bytes / 2:
+        if node.op is SCATTER and target.large_scatter and most(node.nbytes) > target.table_bytes / 2:
             return _scatter_by_library(node, target.large_scatter)
         return None
 
@@ -101,7 +102,7 @@ def _scatter_by_library(node: Node, routine: Routine) -> Node:
     for axis, stride in zip(keyed, dense_strides(slots), strict=True):
         index = keep_axes(indices[axis], entries)
         key, valid = key + index * stride, valid & (index >= 0) & (index < node.shape[axis])
-    key = cast(select(valid, key, -1), np.int32 if math.prod(slots) < 2**31 else INDEX)
+    key = cast(select(valid, key, -1), np.int32 if most(math.prod(slots)) < 2**31 else INDEX)
     rows = reshape(keep_axes(values, [*entries, *carried.values()]), (values.size // width, width))
     combine = {bitwise_or: maximum, bitwise_and: minimum}.get(node.attrs, node.attrs)
     result = [((math.prod(slots), width), node.dtype)]

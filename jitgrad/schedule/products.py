@@ -7,6 +7,7 @@ from collections.abc import Sequence
 
 from jitgrad.ir import masked
 from jitgrad.ir.arithmetic import add, select
+from jitgrad.ir.extents import Extent, typical
 from jitgrad.ir.graph import ordered, rewrite
 from jitgrad.ir.library import Routine, call
 from jitgrad.ir.node import Derived, Node
@@ -33,8 +34,9 @@ def lower_product(node: Node, target: Target) -> Node | None:
         a, b = node.args
         if (
             a is swap_last(b)
+            and type(a.shape[-2]) is not Extent
             and a.shape[-2] >= WIDE_GRAM
-            and a.shape[-1] >= DEEP_GRAM
+            and typical(a.shape[-1]) >= DEEP_GRAM
             and node.dtype.kind == "f"
         ):
             return _gram(a, b)
@@ -49,8 +51,8 @@ def _gram(a: Node, b: Node) -> Node:
     size, last = b.shape[-1], b.ndim - 1
     upper, height = full((*b.shape[:-2], size, size), 0, b.dtype), round_up(ceil_div(size, GRAM_BANDS), 48)
     for top in range(0, size, height):
-        rows = slice_axis(a, last - 1, range(top, min(top + height, size)))
-        columns = slice_axis(b, last, range(top, size))
+        rows = slice_axis(a, last - 1, slice(top, min(top + height, size)))
+        columns = slice_axis(b, last, slice(top, size))
         (band,) = call(PRODUCT, [rows, columns], [((*rows.shape[:-1], size - top), b.dtype)])
         upper = update(upper, band, [Walk(axis, top * (axis >= last - 1)) for axis in range(b.ndim)])
     return select(positions(upper.shape, last - 1) <= positions(upper.shape, last), upper, swap_last(upper))
@@ -81,5 +83,5 @@ def factor_products(roots: Sequence[Node]) -> list[Node]:
 
 
 def _fuses(product: Node, target: Target) -> bool:
-    short, middle, long = sorted((*product.args[0].shape[-2:], product.shape[-1]))
+    short, middle, long = sorted(map(typical, (*product.args[0].shape[-2:], product.shape[-1])))
     return short <= SKINNY or short * middle <= SMALL_MATRIX or short * middle * long <= target.fused_product

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Container, Mapping, Sequence
 from typing import NamedTuple
 
+from jitgrad.ir.extents import typical
 from jitgrad.ir.node import Node
 from jitgrad.ir.reductions import REDUCE
 from jitgrad.schedule.anchors import folded_terms
@@ -55,7 +56,7 @@ def _cone(task: Task, stays: Callable[[Task], bool]) -> _Cone | None:
     tasks, cost = [task], 0.0
     sources: dict[Node, bool] = {}
     for member in tasks:
-        cost += member.work / task.node.size
+        cost += member.work / task.size
         if cost > LONGEST_RECOMPUTED:
             return None
         for producer in member.producers:
@@ -84,11 +85,13 @@ def _pays(cone: _Cone, home: Mapping[Task, Group], loaded: Mapping[Group, set[No
         repeating -= task.work
     for node, unstored in cone.sources.items():
         passes = unstored + sum(node not in loaded[reader] for reader in readers)
-        repeating += passes * target.memory_cost(node.nbytes)
+        repeating += passes * target.memory_cost(typical(node.nbytes))
     if repeating < storing:
         return True
-    pair_sized = task.nbytes > PAIR_BYTES and task.node.size > PAIR_RATIO * sum(x.size for x in cone.sources)
-    return pair_sized and max(visits.values()) <= RECOMPUTED_TERMS * task.node.size
+    pair_sized = task.nbytes > PAIR_BYTES and task.size > PAIR_RATIO * sum(
+        typical(x.size) for x in cone.sources
+    )
+    return pair_sized and max(visits.values()) <= RECOMPUTED_TERMS * task.size
 
 
 def _repeatable(task: Task, at_any_price: bool) -> bool:

@@ -11,11 +11,13 @@ from collections.abc import Container, Mapping, Sequence
 from typing import Protocol
 
 from jitgrad.ir.arithmetic import minimum
+from jitgrad.ir.extents import typical
 from jitgrad.ir.leaves import constant
+from jitgrad.ir.lengths import extent_of
 from jitgrad.ir.library import result
 from jitgrad.ir.loops.region import Region
 from jitgrad.ir.node import BOOL, INDEX, Node
-from jitgrad.ir.views import full, uniform_value
+from jitgrad.ir.views import full
 from jitgrad.schedule import indices, nest
 from jitgrad.schedule.indices import Index
 from jitgrad.schedule.memory import Array, Storage, allocate, row_of
@@ -60,8 +62,8 @@ class RepeatBuilder:
         self._operands = region.split([residence.operand(x) for x in node.args])
         self._results = [result(node, index) for index in range(len(region.results))]
         self._outputs = lower(region.body.outputs, self._blocks.target)
-        count = uniform_value(node.args[0])
-        self._count = None if count is None or region.exits else min(max(int(count), 0), region.length)
+        count = None if region.exits else extent_of(node.args[0])
+        self._count = None if count is None else min(max(count, 0), region.length)
 
         self._step, self._flag = allocate((), INDEX), allocate((), BOOL)
         self._position = allocate((), INDEX) if region.reverse else self._step
@@ -169,7 +171,7 @@ class RepeatBuilder:
         lasting = {array.storage for number, array in self._sent.items() if number >= self._region.carries}
         independent = _rows_are_independent([*step, *ending], lasting)
         if independent:
-            step = blocks.schedule(self._inputs, outputs, owned, repeats=self._region.length)
+            step = blocks.schedule(self._inputs, outputs, owned, repeats=typical(self._region.length))
         entering = [*blocks.copy(self._entering), self._control(constant(0, INDEX))]
         longest = self._region.length if self._count is None else self._count
         body, leaving = [*step, *ending], blocks.copy(self._leaving)

@@ -7,6 +7,7 @@ from typing import Any
 
 from numpy.typing import NDArray
 
+from jitgrad.ir.extents import same
 from jitgrad.ir.graph import ordered
 from jitgrad.ir.indexing import PUT
 from jitgrad.ir.leaves import CONSTANT, VARIABLE, constant_array
@@ -74,9 +75,9 @@ class Residence:
         return Array(base.storage, node.dtype, node.shape, strides, shifted(base.offset, offset))
 
     def _send(self, root: Node, array: Array) -> None:
-        if not root.size or self.homes.get(root) == array:
+        if not root.size or same(self.homes.get(root), array):
             return
-        relabelled = root.op in (VIEW, RESHAPE) and root.args[0].size == root.size
+        relabelled = root.op in (VIEW, RESHAPE) and same(root.args[0].size, root.size)
         node = root.args[0] if relabelled and reshape(root.args[0], root.shape) is root else root
         if node in self.homes or node.op is CONSTANT:
             node = copy_of(node)
@@ -101,5 +102,5 @@ class Residence:
 
     def _is_dense(self, node: Node) -> bool:
         if node.op is VARIABLE:
-            return self.homes[node].strides == dense_strides(node.shape)
+            return same(self.homes[node].strides, dense_strides(node.shape))
         return node.op is not VIEW

@@ -12,6 +12,7 @@ import itertools
 from collections import Counter, defaultdict
 from collections.abc import Container, Hashable, Iterator
 
+from jitgrad.ir.extents import Extent, most, typical
 from jitgrad.ir.node import Node, Shape
 from jitgrad.schedule.grouping import group_tasks
 from jitgrad.schedule.lanes import Group, choose_lanes, traffic
@@ -40,7 +41,7 @@ def make_groups(
         row_axes.update(labels)
 
     def load(task: Task) -> float:
-        table = task.nbytes / target.table_bytes if task.scatters else 0
+        table = most(task.node.nbytes) / target.table_bytes if task.scatters else 0
         return max(task.cost / LONGEST_NEST, (len(task.reads) + 1) / MOST_ACCESSES, table)
 
     groups = group_tasks(
@@ -95,7 +96,7 @@ class _Labeller:
             return False
         if task.scatters or task.kept.issuperset(axes):
             return True
-        return task.kept.isdisjoint(axes) and task.nbytes <= self._target.accumulator_bytes
+        return task.kept.isdisjoint(axes) and most(task.node.nbytes) <= self._target.accumulator_bytes
 
     def _spread(self, seed: Task, axes: Axes) -> dict[Task, Axes]:
         """Label every task that can be reached, following the largest shared arrays first."""
@@ -120,10 +121,7 @@ class _Labeller:
                     theirs = tuple(axis for at in walked if (axis := visit.axes[at]) is not None)
                     if other not in self._free or len(theirs) < len(axes) or not self._allowed(other, theirs):
                         continue
-                    ratios = (
-                        other.domain[axis] / extent for axis, extent in zip(theirs, extents, strict=True)
-                    )
-                    if all(SIMILAR_EXTENT <= ratio <= 1 / SIMILAR_EXTENT for ratio in ratios):
+                    if all(map(_are_similar, (other.domain[axis] for axis in theirs), extents)):
                         heapq.heappush(heap, (-min(visit.points, access.points), next(serial), other, theirs))
         return {task: labels[task] for task in sorted(labels, key=self._number.__getitem__)}
 
@@ -142,6 +140,10 @@ class _Labeller:
         return apart - sum(
             choose_lanes(Group(group), self._required, target).time for group in groups.values()
         )
+
+
+def _are_similar(a: int, b: int) -> bool:
+    return type(a - b) is not Extent and SIMILAR_EXTENT <= typical(a) / typical(b) <= 1 / SIMILAR_EXTENT
 
 
 def _visits(task: Task) -> list[Access]:

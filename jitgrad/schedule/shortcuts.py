@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from jitgrad.ir.arithmetic import add, divide, multiply, negative, sqrt, subtract
 from jitgrad.ir.elementwise import Elementwise
+from jitgrad.ir.extents import is_short, same
 from jitgrad.ir.graph import ordered, rebuilt, rewrite
 from jitgrad.ir.indexing import SCATTER, scatter
 from jitgrad.ir.node import Node, at_source
@@ -56,9 +57,11 @@ def share_tables(roots: Sequence[Node]) -> list[Node]:
         if math.isinf(first.scale):  # it does not distribute: each table's zeros and signs count
             return None
         stacks, (values, *indices) = first.table.args, second.table.args
-        if stacks[0].shape == values.shape:
+        if same(stacks[0].shape, values.shape):
             stacks = tuple(reshape(x, (1, *x.shape)) for x in stacks)
-        if stacks[0].shape[1:] != values.shape or stacks[0].shape[0] >= SELECTED_UPDATES:
+        if not same(stacks[0].shape[1:], values.shape) or not is_short(
+            stacks[0].shape[0], SELECTED_UPDATES - 1
+        ):
             return None
         same_sign = (first.scale == second.scale) == (node.op is add)
         values, *indices = map(_stacked, stacks, [values if same_sign else -values, *indices])

@@ -60,7 +60,7 @@ def _strided_along_lanes(tree: Tree) -> dict[Node, int]:
 
 def _add_up(partials: dict[Task, Array], homes: Homes, target: Target) -> list[Nest]:
     by_shape: dict[Shape, dict[Node, tuple[Array, Array]]] = {}
-    for task in sorted(partials, key=lambda task: -task.node.size):
+    for task in sorted(partials, key=lambda task: -task.size):
         assert task.combine
         source, result = squeezed(partials[task]), squeezed(homes[task.node])
         with at_source(task.node.source):

@@ -16,6 +16,7 @@ from typing import NamedTuple
 from jitgrad.ir.arithmetic import multiply
 from jitgrad.ir.complex import COMPLEX, imag, real
 from jitgrad.ir.elementwise import Elementwise
+from jitgrad.ir.extents import is_symbolic, same, typical
 from jitgrad.ir.graph import ordered
 from jitgrad.ir.indexing import PUT, SCATTER
 from jitgrad.ir.leaves import constant
@@ -43,7 +44,15 @@ class Access(NamedTuple):
     axes: tuple[int | None, ...]
     exact: tuple[bool, ...]  # and whether that axis covers it exactly
     strides: dict[int, int | None]  # per axis of the task that it depends on; None if it is irregular
-    points: int
+    points: int  # these two are typical numbers, for the cost model
+
+    @property
+    def size(self) -> int:
+        return typical(self.node.size)
+
+    @property
+    def nbytes(self) -> int:
+        return typical(self.node.nbytes)
 
     def follows(self, axis: int, position: int) -> bool:
         """Whether the array's coordinate at `position` is just this axis of the task."""
@@ -71,11 +80,12 @@ class Task:
 
     def __post_init__(self) -> None:
         self.domain: Shape = () if self.values is None else self.values.shape
-        self.points = math.prod(self.domain)
+        self.extents = tuple(map(typical, self.domain))  # with the numbers below, for the cost model
+        self.points, self.size = math.prod(self.extents), typical(self.node.size)
         self.axes = [axis for axis, extent in enumerate(self.domain) if extent > 1]
         self.scatters = bool(self.index_arrays and self.combine)
         self.kept = {walk.axis for walk in self.window} & set(self.axes) if self.combine else set(self.axes)
-        self.nbytes = self.node.nbytes
+        self.nbytes = typical(self.node.nbytes)
 
     @cached_property
     def cost(self) -> int:
@@ -89,7 +99,7 @@ class Task:
     def work_within(self, outer: Iterable[int]) -> int:
         """The cost of all points, if nothing can be hoisted out of the loops over the `outer` axes."""
         return sum(
-            cost * math.prod(self.domain[axis] for axis in axes.union(outer if axes else ()))
+            cost * math.prod(self.extents[axis] for axis in axes.union(outer if axes else ()))
             for axes, cost in self.costs.items()
         )
 
@@ -102,7 +112,7 @@ class Task:
         """At one point of the domain: the value, where it goes, and whether it goes anywhere."""
         assert self.values is not None
         value = elements.at(self.values, point, afresh=self.is_map)
-        if self.node.op is REDUCE and self.points == 2 * self.node.size and value.op is multiply:
+        if self.node.op is REDUCE and same(self.values.size, 2 * self.node.size) and value.op is multiply:
             value = rounded(value)  # two products that meet must be able to cancel
         if not self.index_arrays:
             return value, through(self.window, point), constant(True)
@@ -116,7 +126,9 @@ class Task:
 
 def is_tiny(shape: Shape) -> bool:
     """Whether work on such an array is best written out as straight-line code, without rows or lanes."""
-    return math.prod(shape) <= (TINY_MATRIX if max(shape, default=1) <= 4 else TINY)
+    return not is_symbolic(shape) and math.prod(shape) <= (
+        TINY_MATRIX if max(shape, default=1) <= 4 else TINY
+    )
 
 
 def tasks_for(node: Node, updates: Sequence[Node], in_place: bool) -> list[Task]:
@@ -166,7 +178,7 @@ def _order_overlaps(fill: Task, pieces: list[Task]) -> list[Task]:
         piece.producers = {task: [] for task in before}
         phase.append(piece)
         covered = hull(covered, bounds)
-    if not before and sum(piece.points for piece in pieces) == fill.points:
+    if not before and same(sum(math.prod(piece.domain) for piece in pieces), fill.node.size):
         return pieces  # they tile the array, as in a concatenation
     for piece in pieces:
         piece.producers[fill] = []
@@ -250,14 +262,14 @@ class TaskGraph:
         flat = indices.flatten(inner, home.strides if home else dense_strides(node.shape))
         for term, stride in indices.terms_of(flat)[1].items():
             if term.op is COUNTER:
-                strides.setdefault(term.attrs.detail, stride)
+                strides.setdefault(term.attrs.detail, typical(stride))
             else:
                 strides.update(dict.fromkeys(_axes_in(term)))
         exact = tuple(
-            isinstance(index, Node) and index.op is COUNTER and index.attrs.high == extent - 1
+            isinstance(index, Node) and index.op is COUNTER and same(index.attrs.high, extent - 1)
             for index, extent in zip(point, node.shape, strict=True)
         )
-        points = math.prod(task.domain[axis] for axis in strides)
+        points = math.prod(task.extents[axis] for axis in strides)
         return Access(node, tuple(map(_walking_axis, inner)), exact, strides, points)
 
 
@@ -271,7 +283,7 @@ def _axes_in(term: Node) -> Iterator[int]:
 
 def _walking_axis(index: Index) -> int | None:
     terms = indices.terms_of(index)[1]
-    if list(terms.values()) != [1]:
+    if not same(tuple(terms.values()), (1,)):
         return None
     (term,) = terms
     return term.attrs.detail if term.op is COUNTER else None

@@ -10,6 +10,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
+from jitgrad.ir.extents import is_short, most, typical
 from jitgrad.schedule.grouping import group_tasks
 from jitgrad.schedule.lanes import Group, Lanes
 from jitgrad.schedule.nest import Layout
@@ -61,10 +62,10 @@ class Tree:
         """Long loops, then the lanes, then short loops that can be unrolled."""
 
         def rank(axis: int) -> int:
-            extent, kept = task.domain[axis], axis in task.kept
+            extent, kept = task.extents[axis], axis in task.kept
             if axis == self.lanes.axis[task]:
                 return 1 if kept and extent > LONGEST_ACCUMULATOR and not self.group.accumulates(task) else 3
-            if extent <= STATIC_EXTENT:
+            if is_short(task.domain[axis], STATIC_EXTENT):
                 return 4
             return 0 if kept else 2
 
@@ -74,7 +75,9 @@ class Tree:
         """The extent of the task's loop at this depth, 0 past the last, and whether it has the lanes."""
         along = self.lanes.axis[task]
         if depth == 0:
-            return self.group.rows, along is None and (self.lanes.demand.width is None or self.tile > 1)
+            return math.prod(self.group.row_shape), along is None and (
+                self.lanes.demand.width is None or self.tile > 1
+            )
         if depth == len(self.order[task]):
             return 0, False
         axis = self.order[task][depth]
@@ -89,7 +92,7 @@ class Tree:
             return aligned(producer, self.order[producer][depth], consumer, self.order[consumer][depth])
 
         items: list[Level | Task] = []
-        for members in group_tasks(tasks, loops, fusable, urgency=lambda loop: loop):
+        for members in group_tasks(tasks, loops, fusable, urgency=lambda loop: (typical(loop[0]), loop[1])):
             extent, lanes = loops[members[0]]
             if not extent:
                 items += members
@@ -160,4 +163,4 @@ class Tree:
 
 
 def _nbytes(task: Task, slot: Slot) -> int:
-    return slot.size * slot.length * task.node.dtype.itemsize
+    return most(slot.size * slot.length) * task.node.dtype.itemsize

@@ -65,7 +65,7 @@ def table_of(array: NDArray[np.int64] | NDArray[np.bool]) -> Node:
         return broadcast_to(constant(core), array.shape)
     # Behind a view, the cast is not folded into a constant of long integers again.
     padded = constant(np.concatenate([core, core[:1]]), np.int32)
-    return broadcast_to(cast(slice_axis(padded, 0, range(len(core))), INDEX), array.shape)
+    return broadcast_to(cast(slice_axis(padded, 0, slice(len(core))), INDEX), array.shape)
 
 
 def walk_along(index: Places, is_wanted: NDArray[np.bool], extent: int) -> Walk | None:

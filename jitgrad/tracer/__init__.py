@@ -3,7 +3,7 @@
 from jitgrad.tracer import array_methods
 from jitgrad.tracer.array import Kind, Tracer
 from jitgrad.tracer.convert import as_node, asarray, is_traced, result_type, wrap
-from jitgrad.tracer.dispatch import concrete, from_source, plain_value
+from jitgrad.tracer.dispatch import concrete, from_source, plain_value, sized
 from jitgrad.tracer.errors import TraceError, Unsupported
 from jitgrad.tracer.indexing import checked_index, fit, locate, put, true_positions
 from jitgrad.tracer.registry import implements, stands_in_for
@@ -28,6 +28,7 @@ __all__ = [
     "plain_value",
     "put",
     "result_type",
+    "sized",
     "stands_in_for",
     "true_positions",
     "wrap",

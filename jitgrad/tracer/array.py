@@ -11,10 +11,12 @@ import numpy as np
 from numpy.lib.stride_tricks import as_strided
 from numpy.typing import NDArray
 
+from jitgrad.ir.extents import typical
 from jitgrad.ir.node import DType, Node, Shape
 from jitgrad.ir.views import Walk, reshape, window_strides
 from jitgrad.tracer.errors import TraceError
-from jitgrad.tracer.storage import Buffer, Lens, Reshaped, Windowed, contiguous_strides
+from jitgrad.tracer.layouts import contiguous_strides, regrouped_strides, resolved_shape
+from jitgrad.tracer.storage import Buffer, Lens, Reshaped, Windowed
 from jitgrad.tracer.trace import ESCAPED, active_trace
 
 
@@ -103,21 +105,20 @@ class Tracer:
         steps = window_strides(self.steps, window, len(shape))[1]
         other = self.through(Windowed(window, shape, tuple(offsets)), shape, steps)
         walked = {walk.axis for walk in window}
-        other.writeable &= all(extent <= 1 or axis in walked for axis, extent in enumerate(shape))
+        other.writeable &= all(axis in walked or extent <= 1 for axis, extent in enumerate(shape))
         return other
 
     def reshaped(self, shape: Sequence[int]) -> Tracer:
         """`reshape` in C order, with NumPy's `-1` and errors: a view if NumPy's would be, else a copy."""
-        shape = np.broadcast_to(False, self.shape).reshape(shape).shape
-        try:
-            steps = self.layout().reshape(shape, copy=False).strides
-        except ValueError:
+        shape = resolved_shape(self.shape, shape)
+        if (steps := regrouped_strides(self.shape, self.steps, shape)) is None:
             return Tracer(reshape(self.node, shape))
         return self.through(Reshaped(shape), shape, steps)
 
     def layout(self) -> NDArray[Any]:
-        """A byte array with its shape and `steps`, to ask NumPy about layout. Never read its elements."""
-        return as_strided(np.empty(1, np.uint8), self.shape, self.steps, writeable=False)
+        """A byte array of its typical shape and `steps`, to ask NumPy about layout. Never read it."""
+        shape, steps = ([*map(typical, numbers)] for numbers in (self.shape, self.steps))
+        return as_strided(np.empty(1, np.uint8), shape, steps, writeable=False)
 
     @property
     def weak(self) -> bool:

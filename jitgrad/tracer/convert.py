@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 from jitgrad.ir.arithmetic import cast
+from jitgrad.ir.extents import Extent
 from jitgrad.ir.leaves import constant
 from jitgrad.ir.node import DType, Node
 from jitgrad.ir.routines.host import on_host
@@ -29,7 +30,9 @@ def is_plain_numeric(value: Any) -> bool:
 
 def is_weak(value: Any) -> bool:
     """Whether it is a Python number, traced or not."""
-    return value.weak if isinstance(value, array.Tracer) else type(value) in (bool, int, float, complex)
+    return (
+        value.weak if isinstance(value, array.Tracer) else type(value) in (bool, int, float, complex, Extent)
+    )
 
 
 def is_traced_array(value: Any) -> bool:
@@ -109,12 +112,14 @@ def as_node(value: Any, dtype: DTypeLike | None = None) -> Node:
         node = value.node
     elif isinstance(value, Node):
         node = value
+    elif type(value) is Extent:
+        node = constant(value)
     elif (whole := _packed_node(value)) is not None:
         node = whole
     elif _needs_its_own_code(value):
         node = as_node(current_trace().frontend.callee(np.asarray)(value))
     elif isinstance(value, list | tuple) and any(
-        is_traced(x) or _needs_its_own_code(x) for x in nested_leaves(value)
+        is_traced(x) or type(x) is Extent or _needs_its_own_code(x) for x in nested_leaves(value)
     ):
         rows = [as_node(item, dtype) for item in value]
         if any(row.shape != rows[0].shape for row in rows):
@@ -143,8 +148,8 @@ def promotion_type(value: Any) -> Any:
     """The dtype of `value`, or `int`, `float` or `complex` if it is a weak Python number."""
     if isinstance(value, array.Tracer):
         return value.python_type if value.weak and value.dtype.kind != "b" else value.dtype
-    if type(value) in (int, float, complex):
-        return type(value)
+    if type(value) in (int, float, complex, Extent):
+        return value.__class__
     if isinstance(value, np.ndarray | np.generic):
         return value.dtype.newbyteorder("=")
     return as_node(value).dtype

@@ -10,12 +10,14 @@ from typing import Any, NoReturn
 
 import numpy as np
 
+from jitgrad.ir.extents import moves
 from jitgrad.ir.node import next_serial
 from jitgrad.tracer import array, convert, devices, float_errors, mixed, ufuncs
 from jitgrad.tracer.containers import contents, map_nested, nested_leaves
 from jitgrad.tracer.errors import Unsupported
 from jitgrad.tracer.instances import refill
 from jitgrad.tracer.kinds import MISSING, is_numeric
+from jitgrad.tracer.lengths import as_extents, as_integers
 from jitgrad.tracer.registry import INTERCEPTORS, TRACED, FromSource, traced_version
 from jitgrad.tracer.stand_in import StandIn
 from jitgrad.tracer.trace import Untraceable, current_trace, follow_user_line
@@ -49,6 +51,11 @@ def concrete(value: Any) -> Any:
         return x.kind.plain(np.array(current_trace().concrete(x.node)))
 
     return map_nested(look, value)
+
+
+def sized(value: Any) -> Any:
+    """Like `concrete`, for a size or a shape: an integer that can be a length becomes an extent."""
+    return concrete(as_extents(value))
 
 
 def plain_value(value: Any, user: str) -> Any:
@@ -187,6 +194,14 @@ def _owning(since: int, result: Any) -> Any:
     return result
 
 
+def _leave_to_numbers(*operands: Any) -> None:
+    """An error is NumPy's own only if it is found with plain lengths."""
+    trace = current_trace()
+    if trace.flow.loops and any(moves(x.size) for x in convert.tracers_in(operands)):
+        trace.flow.refuse()
+    trace.lengths.pin_all()
+
+
 def call_either(original: Any, traced: Callable[..., Any] | None, plain: Any, args: Any, kwargs: Any) -> Any:
     """Call `traced`, or else `plain` on values, if there is none or it refuses these arguments."""
     if kinds := float_errors.asked_for(current_trace()):
@@ -207,11 +222,12 @@ def _call_either(original: Any, traced: Callable[..., Any] | None, plain: Any, a
             result = _owning(since, traced(*args, **kwargs))
             if current_trace().has_moved_arrays:
                 devices.follow(result, (args, kwargs), since)
-            return result
+            return as_integers(result)
         except Unsupported as error:
             reason = error.args[0]
-        except TypeError:
-            if (refusal := _refusal(traced, args, kwargs)) is None:
+        except Exception as error:
+            if not isinstance(error, TypeError) or (refusal := _refusal(traced, args, kwargs)) is None:
+                _leave_to_numbers(args, kwargs)
                 raise
             if len(options := _without_defaults(original, kwargs)) < len(kwargs):
                 return _call_either(original, traced, plain, args, options)
@@ -238,7 +254,7 @@ def _with_plain_integers(args: Any, kwargs: Any) -> tuple[Any, Any]:
         if type(x) is tuple:
             return tuple(map(plain, x))
         is_integer = isinstance(x, array.Tracer) and x.weak and x.dtype.kind == "i"
-        return concrete(x) if is_integer and current_trace().is_outer(x.node) else x
+        return sized(x) if is_integer and current_trace().is_outer(x.node) else x
 
     return plain(tuple(args)), {name: plain(x) for name, x in kwargs.items()}
 

@@ -8,10 +8,13 @@ from typing import Any
 import numpy as np
 
 from jitgrad.backends.cpu import compile_graph
+from jitgrad.ir.extents import is_symbolic
 from jitgrad.ir.graph import Graph, ordered
 from jitgrad.ir.interpreter import evaluate
-from jitgrad.ir.leaves import variable
+from jitgrad.ir.leaves import EXTENT, variable
+from jitgrad.ir.lengths import Lengths, value_of
 from jitgrad.ir.library import result
+from jitgrad.ir.loops.passes import with_bodies
 from jitgrad.ir.loops.region import LOOP, Region, loop_node
 from jitgrad.ir.node import DType, Node, Shape
 
@@ -19,7 +22,9 @@ _WORTH_COMPILING = 5000  # nodes to evaluate
 
 
 def _work(region: Region) -> int:
-    return region.length * sum(_work(x.attrs) if x.op is LOOP else 1 for x in ordered(region.body.outputs))
+    return value_of(region.length) * sum(
+        _work(x.attrs) if x.op is LOOP else 1 for x in ordered(region.body.outputs)
+    )
 
 
 @functools.lru_cache(maxsize=32)
@@ -31,10 +36,14 @@ def _compiled(region: Region, operands: tuple[tuple[Shape, DType], ...]) -> Any:
     return compile_graph(graph, strides).run
 
 
-def compute(root: Node, values: dict[Node, Any]) -> None:
+def compute(root: Node, values: dict[Node, Any], lengths: Lengths) -> None:
     """Add to `values` that of `root`, and of all that it needs."""
     for node in ordered([root], values):
         if node.op is LOOP and _work(node.attrs) > _WORTH_COMPILING:
+            if any(x.op is EXTENT or is_symbolic(x.shape) for x in (*node.args, *with_bodies([node]))):
+                lengths.pin_all()
             run = _compiled(node.attrs, tuple((x.shape, x.dtype) for x in node.args))
-            values[node] = run(*(np.array(x, order="C") for x in evaluate(node.args, values)))
-    evaluate([root], values)
+            with lengths.evaluating():
+                values[node] = run(*(np.array(x, order="C") for x in evaluate(node.args, values)))
+    with lengths.evaluating():
+        evaluate([root], values)

@@ -11,6 +11,7 @@ from dataclasses import dataclass, field
 from typing import Any, NoReturn
 
 from jitgrad.ir.arithmetic import invert, not_equal, select
+from jitgrad.ir.extents import Symbol
 from jitgrad.ir.intervals import Interval, bounds, decided
 from jitgrad.ir.leaves import constant
 from jitgrad.ir.node import BOOL, INDEX, Node, Source, next_serial
@@ -132,6 +133,7 @@ class Flow(Inert):
         self.read_only_since = _NEVER  # while code may change nothing older, the serial number at its start
         self.writable: object = None  # the one object that it may change even so
         self.ranges: dict[Node, Interval] = {}
+        self.symbols: dict[Node, Symbol] = {}  # for the counts that have been used as lengths
         self.snapshots: list[Any] = []  # those that are open, and hear of state that comes to light
         self.loops: list[Any] = []  # the attempts to roll a loop that are running
         self.targets: set[int] = set()  # the ids of what has been written to, even if that was undone

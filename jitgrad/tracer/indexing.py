@@ -9,8 +9,9 @@ import numpy as np
 
 from jitgrad.ir import indexing
 from jitgrad.ir.arithmetic import bitwise_or, cast, equal, maximum, minimum, select
+from jitgrad.ir.extents import Extent, broadcast_shapes, is_empty, is_one, typical
 from jitgrad.ir.indexing import gather, scatter
-from jitgrad.ir.leaves import CONSTANT, constant, constant_array, iota
+from jitgrad.ir.leaves import CONSTANT, EXTENT, constant, constant_array, iota
 from jitgrad.ir.node import BOOL, INDEX, Node, Shape
 from jitgrad.ir.reductions import reduce
 from jitgrad.ir.routines.sorting import argsort
@@ -18,10 +19,9 @@ from jitgrad.ir.views import Walk, broadcast_to, positions, reshape, spread
 from jitgrad.tracer.array import Kind, Tracer
 from jitgrad.tracer.convert import as_node, wrap
 from jitgrad.tracer.exactness import check_fits
-from jitgrad.tracer.ragged import ragged_slice
 from jitgrad.tracer.registry import implements
 from jitgrad.tracer.selected.masks import Mask
-from jitgrad.tracer.slices import moving_slice
+from jitgrad.tracer.slices import taken
 from jitgrad.tracer.trace import check, current_trace
 
 # A write to few elements of a large array avoids a table of the array's size.
@@ -40,7 +40,7 @@ def _out_of_bounds(index: int, axis: int, extent: int) -> IndexError:
 def checked_index(index: Node, extent: int, axis: int) -> Node:
     """`index` as int64 with negative values wrapped. One out of bounds raises NumPy's `IndexError`."""
     index = cast(index, INDEX)
-    if index.size == 0:
+    if is_empty(index.shape):
         return index
     low, high = reduce(minimum, index), reduce(maximum, index)
     too_high = high >= extent
@@ -68,14 +68,14 @@ def true_positions(mask: Node) -> list[Node]:
 
 def _parse(item: Any) -> Any:
     """One part of a key as `None`, `...`, a slice, an int, or a node of integers or booleans."""
-    if item is None or item is ... or isinstance(item, slice):
+    if item is None or item is ... or isinstance(item, slice) or type(item) is Extent:
         return item
     if not isinstance(item, Tracer | bool | np.ndarray) and hasattr(item, "__index__"):
         return operator.index(item)
     if isinstance(item, str | bytes | dict | set):
         raise IndexError(_INVALID)
     node = as_node(item)
-    if node.size == 0 and isinstance(item, list | tuple | range):
+    if isinstance(item, list | tuple | range) and node.size == 0:
         return cast(node, INDEX)
     if node.dtype.kind not in "biu":
         raise IndexError(
@@ -83,7 +83,7 @@ def _parse(item: Any) -> Any:
         )
     if node.op is CONSTANT and not node.shape and node.dtype != BOOL:
         return int(constant_array(node))
-    return node
+    return node.attrs if node.op is EXTENT and _is_scalar_key(item) else node
 
 
 def _axes_used(item: Any) -> int:
@@ -111,7 +111,7 @@ class Key(NamedTuple):
         for axis, pick in self.picks.items():
             picks.update(enumerate(true_positions(pick) if pick.dtype == BOOL else [pick], axis))
         try:
-            picked = np.broadcast_shapes(*(pick.shape for pick in picks.values()))
+            picked = broadcast_shapes(*(pick.shape for pick in picks.values()))
         except ValueError:
             shapes = " ".join(str(pick.shape) for pick in picks.values())
             raise IndexError(
@@ -157,18 +157,15 @@ def parse_key(x: Tracer, key: Any) -> Key:
             shape.append(1)
         elif item is ...:
             keep(x.ndim - used)
-        elif isinstance(item, slice) and (moving := moving_slice(item, x.shape[axis])) is not None:
-            offsets.append((axis, moving.start))
-            window.append(Walk(len(shape), 0, moving.step))
-            shape.append(moving.fixed_length())
         elif isinstance(item, slice):
-            kept = range(*item.indices(x.shape[axis]))
-            window.append(Walk(len(shape), kept.start if kept else 0, kept.step))
-            shape.append(len(kept))
+            start, length, step = taken(item, x.shape[axis])
+            offsets += [(axis, start)] if isinstance(start, Node) else []
+            window.append(Walk(len(shape), 0 if isinstance(start, Node) else start, step))
+            shape.append(length)
         elif isinstance(item, int):
             if not -x.shape[axis] <= item < x.shape[axis]:
                 raise _out_of_bounds(item, axis, x.shape[axis])
-            window.append(Walk(None, item % x.shape[axis]))
+            window.append(Walk(None, item + x.shape[axis] if item < 0 else item))
         elif is_basic:
             offsets.append((axis, checked_index(item, x.shape[axis], axis)))
             window.append(Walk(None))
@@ -208,8 +205,6 @@ def locate(x: Tracer, key: Any) -> tuple[Tracer, list[Node]]:
 def get_item(x: Tracer, key: Any) -> Any:
     if x.weak:
         raise TypeError(f"'{x.type_name}' object is not subscriptable")
-    if (ragged := ragged_slice(x, key)) is not None:
-        return ragged
     parsed = parse_key(x, key)
     view = parsed.view
     if not parsed.picks:
@@ -233,7 +228,7 @@ def _put_few(base: Node, coordinates: list[Node], values: Node) -> Node:
     keys, order = first, iota(count)
     for index, extent in zip(others, base.shape[1:], strict=True):
         keys = keys * extent + index
-    if count <= _COMPARED_IN_PAIRS:
+    if typical(count) <= _COMPARED_IN_PAIRS:
         later = spread(order, [0], (count, count)) < spread(order, [1], (count, count))
         same = equal(spread(keys, [0], later.shape), spread(keys, [1], later.shape))
         is_overwritten = reduce(bitwise_or, later & same, [1])
@@ -247,10 +242,11 @@ def _put_few(base: Node, coordinates: list[Node], values: Node) -> Node:
 
 def put(base: Node, coordinates: list[Node], values: Node) -> Node:
     """`base` with `values` at `coordinates`, which are in range. The last write to a place wins."""
-    if values.size == 0:
+    if is_empty(values.shape):
         return base
     is_repeated = bool(current_trace().flow.loops)  # so that even a small table is too much to pass over
-    if base.size > max(0 if is_repeated else _SMALL_TABLE, _SPARSE * values.size) and coordinates:
+    is_few = typical(base.size) > max(0 if is_repeated else _SMALL_TABLE, _SPARSE * typical(values.size))
+    if is_few and coordinates and not values.moves:
         return _put_few(base, coordinates, values)
     order = reshape(iota(values.size), values.shape)
     winner = scatter(maximum, order, coordinates, base.shape)
@@ -263,7 +259,8 @@ def fit(values: Node, shape: Shape) -> Node:
     surplus = max(values.ndim - len(shape), 0)
     kept = values.shape[surplus:]
     if any(extent != 1 for extent in values.shape[:surplus]) or any(
-        extent not in (1, wanted) for extent, wanted in zip(kept[::-1], shape[::-1], strict=False)
+        not is_one(extent) and extent != wanted
+        for extent, wanted in zip(kept[::-1], shape[::-1], strict=False)
     ):
         given, wanted = (str(x).replace(" ", "") for x in (values.shape, shape))
         raise ValueError(f"could not broadcast input array from shape {given} into shape {wanted}")
@@ -284,8 +281,6 @@ def _check_scalar(value: Tracer | np.generic, dtype: np.dtype[Any], is_basic: bo
 def set_item(x: Tracer, key: Any, values: Any) -> None:
     if x.kind is not Kind.ARRAY:
         raise TypeError(f"'{x.type_name}' object does not support item assignment")
-    if (ragged := ragged_slice(x, key)) is not None:
-        return ragged.assign(values)
     parsed = parse_key(x, key)
     if isinstance(values, Tracer | np.generic) and not values.shape:
         _check_scalar(values, x.dtype, is_basic=not parsed.picks)

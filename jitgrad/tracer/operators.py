@@ -20,6 +20,7 @@ from jitgrad.tracer.containers import map_nested
 from jitgrad.tracer.exactness import ordering
 from jitgrad.tracer.integers import growing_operation
 from jitgrad.tracer.kinds import LARGEST_INTEGER, is_user_class
+from jitgrad.tracer.lengths import as_integers
 from jitgrad.tracer.stand_in import ArrayStandIn, StandIn
 from jitgrad.tracer.trace import callee, check, current_trace
 from jitgrad.tracer.ufuncs import COMPARISONS
@@ -104,7 +105,7 @@ def python_arithmetic(function: Callable[..., Any], operands: Sequence[Any]) -> 
             if max(-low, high) <= LARGEST_INTEGER:
                 return Tracer(product, Kind.PYTHON)
         if all(map(trace.is_outer, nodes)):
-            return function(*dispatch.concrete(operands))  # Python's integers do not overflow
+            return as_integers(function(*dispatch.sized(operands)))  # Python's integers do not overflow
         return Tracer(growing_operation(trace.flow, function, *nodes), Kind.PYTHON)
     if dtype == BOOL and function not in (operator.and_, operator.or_, operator.xor):
         dtype = INDEX

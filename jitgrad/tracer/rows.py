@@ -49,7 +49,7 @@ class Span:
         if self.start is None or self.stop is None:
             node = as_node(self.first, dtype)
             return reshape(node, (1, *node.shape))
-        return as_node(slice_axis(self.first.buffer.read(()), 0, range(self.start, self.stop)), dtype)
+        return as_node(slice_axis(self.first.buffer.read(()), 0, slice(self.start, self.stop)), dtype)
 
 
 def spans(values: Iterable[Any]) -> list[Span]:

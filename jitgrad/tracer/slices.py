@@ -1,4 +1,4 @@
-"""Slices whose ends move from one step of a rolled loop to the next."""
+"""Which positions a slice takes, where its ends or the length of its axis may be traced."""
 
 from __future__ import annotations
 
@@ -7,67 +7,97 @@ from typing import Any, NamedTuple
 
 from jitgrad.ir.addresses import linear
 from jitgrad.ir.arithmetic import maximum, minimum, select
+from jitgrad.ir.division import floor_divide
+from jitgrad.ir.extents import Extent, capacity, moves, typical
 from jitgrad.ir.intervals import bounds
 from jitgrad.ir.leaves import constant
 from jitgrad.ir.node import INDEX, Node
+from jitgrad.ir.views import count_steps, positions_in
 from jitgrad.tracer.array import Tracer
 from jitgrad.tracer.convert import as_node
+from jitgrad.tracer.lengths import as_extents, moving_extent
 from jitgrad.tracer.trace import current_trace
 
 
-class Moving(NamedTuple):
-    """A slice with ends that are never negative, but may lie beyond an axis of this `extent`."""
+class Taken(NamedTuple):
+    """`length` positions, `step` apart, from `start` on. A start that moves is a node."""
 
-    start: Node
-    stop: Node
+    start: int | Node
+    length: int
     step: int
-    extent: int
-
-    def span(self) -> int | None:
-        """`stop - start`, if that is the same in each step."""
-        gap = linear(self.stop - self.start)
-        return None if gap is None or gap.terms else gap.offset
-
-    def fixed_length(self) -> int:
-        """Its length, which must not change. A step in which the slice is cut short is left to Python."""
-        flow = current_trace().flow
-        if (span := self.span()) is None or span > self.extent:
-            flow.refuse()
-        flow.fail_if(self.stop > self.extent)
-        return len(range(0, span, self.step))
-
-    def varying_length(self) -> tuple[Node, int]:
-        """Its length with a step of one, and the most that this can be."""
-        length = maximum(minimum(self.stop, self.extent) - self.start, 0)
-        longest = bounds(self.stop - self.start, current_trace().flow.ranges)[1]
-        return length, int(max(min(longest, self.extent), 1))
 
 
-def _end(value: Any, default: int, extent: int, wraps: bool) -> Node:
-    if not isinstance(value, Tracer):
-        return constant(default if value is None else slice(value).indices(extent)[1], INDEX)
-    if value.shape or value.dtype.kind not in "iu":
+def taken(item: slice, extent: int) -> Taken:
+    trace, step = current_trace(), 1 if item.step is None else operator.index(item.step)
+    if not step:
+        raise ValueError("slice step cannot be zero")
+    ends = (item.start, item.stop)[:: 1 if step > 0 else -1]
+    if moves(extent) or any(moves(x) or (type(x) is Tracer and not trace.is_outer(x.node)) for x in ends):
+        return _moving(ends, step, extent)
+    start, stop = (_fixed_end(as_extents(x)) for x in (item.start, item.stop))
+    return Taken(*positions_in(slice(start, stop, step), extent))
+
+
+def _fixed_end(end: Any) -> int | None:
+    return end if end is None or type(end) is Extent else _index(end)
+
+
+def _index(end: Any) -> int:
+    if not hasattr(end, "__index__"):
         raise TypeError("slice indices must be integers or None or have an __index__ method")
-    node, flow = as_node(value, INDEX), current_trace().flow
+    return operator.index(end)
+
+
+def _smaller(a: Node, b: Node) -> Node:
+    known = current_trace().flow.known
+    return a if known(a <= b) else b if known(b <= a) else minimum(a, b)
+
+
+def nonnegative(x: Node) -> Node:
+    return x if current_trace().flow.known(x >= 0) else maximum(x, 0)
+
+
+def _moving_end(end: Any, size: Node, shift: int, wraps: bool) -> Node:
+    """It is never negative, but may lie beyond the axis."""
+    is_traced_integer = type(end) is Extent or (
+        type(end) is Tracer and not end.shape and end.dtype.kind in "iu"
+    )
+    node = as_node(end if is_traced_integer else max(min(_index(end), 2**62), -(2**62)), INDEX)
+    flow = current_trace().flow
     if (is_negative := flow.known(node < 0)) is False:
-        return node
+        return node + shift
     if wraps:
-        return select(node < 0, maximum(node + extent, 0), node)
-    node = node + extent if is_negative else node
+        wrapped = nonnegative(node + size + shift)
+        return wrapped if is_negative else select(node < 0, wrapped, node + shift)
+    node = node + size if is_negative else node
     flow.fail_if(node < 0)
-    return node
+    return node + shift
 
 
-def moving_slice(item: slice, extent: int) -> Moving | None:
-    trace = current_trace()
-    if not trace.flow.loops or all(
-        trace.is_outer(x.node) for x in (item.start, item.stop) if type(x) is Tracer
-    ):
-        return None
-    step = 1 if item.step is None else operator.index(item.step)
-    if step < 1:
-        trace.flow.refuse()
-    has_two_ends = type(item.start) is type(item.stop) is Tracer
-    gap = linear(as_node(item.stop, INDEX) - as_node(item.start, INDEX)) if has_two_ends else None
-    wraps = gap is None or bool(gap.terms)
-    return Moving(_end(item.start, 0, extent, wraps), _end(item.stop, extent, extent, wraps), step, extent)
+def _span(low: Node, high: Node) -> int | None:
+    """`high - low`, if that is the same in each step."""
+    gap = linear(high - low)
+    return None if gap is None or gap.terms else gap.offset
+
+
+def _moving(ends: tuple[Any, ...], step: int, extent: int) -> Taken:
+    """A window of fixed length keeps it, and a step in which it is cut short is left to Python."""
+    flow, size = current_trace().flow, constant(extent, INDEX)
+    is_window = all(type(x) is Tracer for x in ends) and _span(*(as_node(x, INDEX) for x in ends)) is not None
+    low, high = (
+        default if x is None else _moving_end(x, size, step < 0, wraps=not is_window)
+        for x, default in zip(ends, (constant(0, INDEX), size), strict=True)
+    )
+    if is_window and (span := _span(low, high)) is not None and span <= capacity(extent):
+        flow.fail_if(high > size)
+        length = count_steps(span, step)
+    else:
+        longest = min(bounds(high - low, flow.ranges)[1], capacity(extent), key=typical)  # type: ignore[arg-type]
+        high = _smaller(high, size)
+        count = nonnegative(high - low)
+        if abs(step) > 1:
+            count = floor_divide(count + (abs(step) - 1), abs(step))
+        length = moving_extent(count, count_steps(longest, step))  # type: ignore[arg-type]
+    first = low if step > 0 else high - 1
+    fixed = _span(constant(0, INDEX), first)
+    return Taken(first if fixed is None else fixed, length, step)

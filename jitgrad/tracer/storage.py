@@ -92,7 +92,7 @@ class Shifted(NamedTuple):
     length: Node
 
     def _part(self, x: Node, start: int) -> Node:
-        return slice_axis(x, self.axis, range(start, start + x.shape[self.axis] - self.start))
+        return slice_axis(x, self.axis, slice(start, start + x.shape[self.axis] - self.start))
 
     def read(self, base: Node) -> Node:
         return update(
@@ -182,12 +182,3 @@ class Buffer:
         self.replace(values)
         for alias, fault in self.aliases.items():
             alias.invalidate(fault)
-
-
-def contiguous_strides(shape: Shape) -> tuple[int, ...]:
-    """The strides, in elements, of a C-ordered array."""
-    strides, step = [], 1
-    for extent in reversed(shape):
-        strides.append(step)
-        step *= extent
-    return tuple(reversed(strides))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import sys
 import warnings
 from collections import Counter
@@ -14,9 +15,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from jitgrad.ir.arithmetic import bitcast, cast, not_equal, stop_gradient
+from jitgrad.ir.extents import Extent
 from jitgrad.ir.graph import Check, ordered, rewrite
-from jitgrad.ir.leaves import CONSTANT, VARIABLE, constant, constant_array, variable
+from jitgrad.ir.leaves import CONSTANT, EXTENT, VARIABLE, constant, constant_array, variable
+from jitgrad.ir.lengths import Lengths, Pin, extent_of
 from jitgrad.ir.node import (
+    BOOL,
     ELEMENTWISE,
     INDEX,
     Node,
@@ -79,6 +83,11 @@ class Retrace(BaseException):
 
     def __init__(self, outcomes: list[Outcome]) -> None:
         self.outcomes = outcomes
+
+
+def _without_lengths(pins: set[Pin], needed: set[Pin]) -> NoReturn:
+    pins.update(needed)
+    raise Retrace([])
 
 
 def stop_if_abandoned() -> None:
@@ -178,11 +187,16 @@ class Trace:
     """The state of one run. `known` gives the outcomes of its first decisions, found by compiled code."""
 
     def __init__(
-        self, frontend: Frontend, known: Sequence[Outcome] = (), history: FlowHistory | None = None
+        self,
+        frontend: Frontend,
+        known: Sequence[Outcome] = (),
+        history: FlowHistory | None = None,
+        pins: set[Pin] | None = None,
     ) -> None:
         self.frontend = frontend
         self.before_effect: Callable[[], None] | None = None  # may give up what is traced tentatively
         self.flow = Flow(history or FlowHistory())
+        self.lengths = Lengths(functools.partial(_without_lengths, set() if pins is None else pins))
         self.revise: Callable[[Node], Node] = lambda test: test  # may change the test of a branch
         self.is_trial = False  # whether it only finds out what the function would do
         self.inputs: dict[Node, Any] = {}  # each binder of the graph, and its value in this call
@@ -333,9 +347,10 @@ class Trace:
         return not self._closed.keys().isdisjoint(ordered([node]))
 
     def is_constant(self, node: Node) -> bool:
-        """Whether `node` depends on no binder."""
+        """Whether `node` depends on no binder and no length."""
         for part in ordered([node], self._varies):
-            self._varies[part] = part.op is VARIABLE or any(self._varies[x] for x in part.args)
+            is_open = part.op in (VARIABLE, EXTENT) or type(part.size) is Extent
+            self._varies[part] = is_open or any(self._varies[x] for x in part.args)
         return not self._varies[node]
 
     def is_outer(self, node: Node) -> bool:
@@ -347,6 +362,8 @@ class Trace:
         pending = [node]
         while pending:
             for binder in ordered([pending.pop()], self._values):
+                if binder.moves:
+                    return False
                 if binder.op is VARIABLE and binder not in self.inputs:
                     if (meaning := self._open.get(binder) or self._closed.get(binder)) is None:
                         return False
@@ -373,7 +390,7 @@ class Trace:
             if waiting:
                 pending += waiting
             else:
-                compute(pending.pop(), self._values)
+                compute(pending.pop(), self._values, self.lengths)
         return self._values[node]
 
     def concrete(self, node: Node) -> NDArray[Any]:
@@ -404,6 +421,12 @@ class Trace:
         if isinstance(self.inputs.get(node), int | float | complex | np.generic):
             self.pinned.add(node)
             return self.peek(node)
+        if self.lengths.by_value:
+            if (extent := extent_of(node)) is not None:
+                return np.array(extent if type(extent) is bool else int(extent), node.dtype)
+            is_of_lengths = node.dtype != BOOL and not any(x.op is VARIABLE for x in ordered([node]))
+            if is_of_lengths or type(node.size) is Extent:
+                self.lengths.pin_all()  # a guard would fail at each new length
         self.settle()
         is_word = not node.shape and node.dtype.kind != "c"
         bits = np.dtype(f"i{node.dtype.itemsize}") if node.dtype.kind == "f" else node.dtype
@@ -424,6 +447,8 @@ class Trace:
         """The value of a boolean scalar: on the running path if there is one, and else under a guard."""
         if self._open:
             test = self.revise(test)
+        if self.lengths.by_value and (of_lengths := extent_of(test)) is not None:
+            return bool(of_lengths)
         # A key that has been hashed has its value under a guard. No path may find it to be another.
         is_decided = test.args and all(x in self._concrete or x.op is CONSTANT for x in test.args)
         if self.flow.path is not None and not self.is_constant(test) and not is_decided:
@@ -526,6 +551,7 @@ class Trace:
         if self.is_trial:
             raise Inconclusive
         if self.unreplayable is None:
+            self.lengths.pin_all()
             if self.before_effect is not None:
                 self.before_effect()
             self.settle()

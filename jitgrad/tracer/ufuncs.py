@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from jitgrad.ir.arithmetic import cast, equal, select
+from jitgrad.ir.extents import broadcast_shapes, same, typical
 from jitgrad.ir.leaves import constant
 from jitgrad.ir.node import BOOL, ELEMENTWISE, INDEX, DType, Node
 from jitgrad.ir.views import broadcast_to
@@ -54,16 +55,6 @@ def _compute(ufunc: np.ufunc, nodes: Sequence[Node], options: dict[str, Any]) ->
         raise Unsupported("it has no traced version")
     common = np.result_type(*(x.dtype for x in nodes))
     return [ELEMENTWISE[name](*(cast(x, common) for x in nodes))]
-
-
-def _broadcast_shape(shapes: Sequence[tuple[int, ...]]) -> tuple[int, ...]:
-    if len(distinct := {shape for shape in shapes if shape}) <= 1:
-        return distinct.pop() if distinct else ()
-    try:
-        return np.broadcast_shapes(*shapes)
-    except ValueError:
-        listed = " ".join(str(shape).replace(" ", "") for shape in shapes)
-        raise ValueError(f"operands could not be broadcast together with shapes {listed}") from None
 
 
 def _operand(value: Any, dtype: DType) -> Node:
@@ -115,7 +106,7 @@ def _apply(
     loop = _loop(ufunc, (*types, *(None if x is None else x.dtype for x in targets)), signature, casting)
     nodes = [_operand(x, t) for x, t in zip(operands, loop, strict=False)]
     if ufunc.signature is None:
-        shape = _broadcast_shape([x.shape for x in nodes])
+        shape = broadcast_shapes(*(x.shape for x in nodes))
         results = [broadcast_to(x, shape) for x in _compute(ufunc, nodes, options)]
     else:
         results = list(_compute(ufunc, nodes, options))
@@ -133,12 +124,12 @@ def _apply(
 
 def _result_steps(result: array.Tracer, operands: Sequence[Any], order: str) -> tuple[int, ...]:
     """NumPy lays a result out as its operands are, and that decides whether a later reshape is a view."""
-    models = [x for x in operands if isinstance(x, array.Tracer) and x.shape == result.shape]
-    if order == "C" or (order != "F" and (not models or any(x.steps == result.steps for x in models))):
+    models = [x for x in operands if isinstance(x, array.Tracer) and same(x.shape, result.shape)]
+    if order == "C" or (order != "F" and (not models or any(same(x.steps, result.steps) for x in models))):
         return result.steps
     fastest_first = list(range(result.ndim))
     if order != "F":
-        fastest_first.sort(key=lambda axis: (abs(models[0].steps[axis]) or np.inf, -axis))
+        fastest_first.sort(key=lambda axis: (abs(typical(models[0].steps[axis])) or np.inf, -axis))
     steps, step = [0] * result.ndim, 1
     for axis in fastest_first:
         steps[axis], step = step, step * result.shape[axis]
@@ -146,7 +137,7 @@ def _result_steps(result: array.Tracer, operands: Sequence[Any], order: str) -> 
 
 
 def _store(result: Node, target: array.Tracer | None, mask: Node | None) -> array.Tracer:
-    shape = _broadcast_shape([x.shape for x in (result, target, mask) if x is not None])
+    shape = broadcast_shapes(*(x.shape for x in (result, target, mask) if x is not None))
     if target is None:
         return convert.wrap(result if mask is None else select(mask, result, 0))
     if shape != target.shape:

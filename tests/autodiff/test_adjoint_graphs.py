@@ -79,7 +79,7 @@ def test_adjoint_nodes_belong_to_their_forward_line():
 
 def test_code_without_masks_has_no_booleans():
     x = variable((50,), float)
-    y = total(sin(slice_axis(x, 0, range(1, 50)) * slice_axis(x, 0, range(49))))
+    y = total(sin(slice_axis(x, 0, slice(1, 50)) * slice_axis(x, 0, slice(49))))
     (g,) = gradients(y, x)
     assert not [node for node in ordered([g]) if node.dtype == BOOL or node.op is SCATTER]
 

@@ -23,7 +23,7 @@ def ints(*values):
 
 
 def first(x):
-    return slice_axis(x, 0, range(1))
+    return slice_axis(x, 0, slice(1))
 
 
 def picked_from_rows(x):

@@ -153,11 +153,11 @@ def scattered_nodes(combine, x):
 
 # name: the same function in nodes and in NumPy.
 STRUCTURES = {
-    "slice": (lambda x: slice_axis(x, 1, range(4, 0, -2)), lambda x: x[:, 4:0:-2]),
+    "slice": (lambda x: slice_axis(x, 1, slice(4, 0, -2)), lambda x: x[:, 4:0:-2]),
     "diagonal": (lambda x: view(x, [Walk(0), Walk(0)], (N,)), np.diagonal),
     "broadcast": (lambda x: spread(x, [2, 0], (N, 3, N)), lambda x: x.T[:, None].repeat(3, 1)),
     "update": (
-        lambda x: update(x, slice_axis(x * x, 0, range(2)), slab(2, 0, 3)),
+        lambda x: update(x, slice_axis(x * x, 0, slice(2)), slab(2, 0, 3)),
         lambda x: np.concatenate([x[:3], x[:2] ** 2]),
     ),
     "reshape": (lambda x: reshape(swap_last(x), (N * N,)), lambda x: x.T.ravel()),

@@ -147,7 +147,7 @@ class Generator:
             axis = self.random.randrange(x.ndim)
             n, cut = x.shape[axis], self.random.choice([1, x.shape[axis] - 1, x.shape[axis] // 2])
             return (
-                views.concatenate([views.slice_axis(x, axis, r) for r in (range(cut, n), range(cut))], axis)
+                views.concatenate([views.slice_axis(x, axis, r) for r in (slice(cut, n), slice(cut))], axis)
                 - 0.8 * x
             )
 

@@ -107,7 +107,7 @@ def test_chains_of_views_and_updates(seed):
         part = slice(int(rng.integers(extent)), None, int(rng.choice([1, 2, -1, -2])))
         key, kept = (slice(None),) * axis + (part,), range(extent)[part]
         if kind == 0:
-            node, wanted = slice_axis(node, axis, kept), wanted[key]
+            node, wanted = slice_axis(node, axis, part), wanted[key]
         elif kind == 1:
             order = rng.permutation(3).tolist()
             node, wanted = keep_axes(node, order), wanted.transpose(order)
@@ -150,7 +150,7 @@ def test_out_of_range_indices_read_zero_and_write_nothing():
 def test_render():
     x = variable((4,), np.float32)
     with at_source(Source("/home/me/model.py", 12)):
-        y = reduce(add, 2 * slice_axis(x, 0, range(3, 0, -2)))
+        y = reduce(add, 2 * slice_axis(x, 0, slice(3, 0, -2)))
         graph = Graph((x,), (y,), (Check(y < 0, constant(7)),))
     assert [" ".join(line.split()) for line in render(graph).splitlines()] == [
         "graph(x0: f32[4]):",

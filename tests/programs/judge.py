@@ -230,6 +230,7 @@ def _transformed(program, mode, device):
 def _problem(program, calls, engine, mode, tally):
     function, check = _transformed(program, mode, "cuda" if engine == "cuda" else "cpu")
     for call in calls:
+        variants = program.length and len(function.dispatcher.variants)
         try:
             if call.error is None:
                 check(function, call, tally)
@@ -243,6 +244,9 @@ def _problem(program, calls, engine, mode, tally):
         tally["errors" if call.error else "calls"] += 1
         tally[f"{engine}.{mode}"] += 1
         tally["compiled"] += engine != "interpreter"
+        if program.length and call.number > 1 and not call.error:
+            tally["new lengths"] += 1
+            tally["reused"] += len(function.dispatcher.variants) == variants
     return None
 
 
@@ -260,12 +264,18 @@ def _check_error(function, call, mode):
 
 
 def decided_calls(program, tally):
-    """A first call, a cached one with other data, and one with hostile indices if it takes any."""
+    """A first call, a cached one with other data, and one with hostile indices if it takes any.
+
+    If its length changes, there are five calls, each at another.
+    """
     function = load(program.source, {"np": np, "math": math, "jitgrad": UNTRACED})["program"]
     dual_function, calls = load(program.source, MODULES)["program"], []
     takes_indices = any(isinstance(x.content, int) for x in program.arguments)
-    for number in range(2 + takes_indices):
-        call = Call(program, number, hostile=number == 2)
+    changes = [0] * (2 + takes_indices) if program.length is None else [0, 4, 9, -6, program.length + 1]
+    for number, change in enumerate(changes):
+        call = Call(
+            program.longer(change) if change else program, number, hostile=takes_indices and number == 2
+        )
         try:
             call.consult(function, dual_function)
             calls.append(call)

@@ -2,16 +2,19 @@
 
 import math
 import random
+import re
 import warnings
 from typing import NamedTuple
 
 import hypothesis
 import numpy as np
+from arguments import Argument
 from expressions import MOST_ELEMENTS
 from hypothesis import strategies as st
 from statements import MOVES, Statements
 
 EXTENTS = [3, 2, 5, 1, 4, 7, 8, 9, 13, 15, 16, 17, 31, 32, 33, 0, 63, 64, 65, 127, 130, 257, 1031, 4099]
+CHANGING, NEAR = [23, 47, 23, 47, 140, 1100], 3
 PRECISIONS = [("float64",), ("float64",), ("float32",), ("float64", "float32")]
 CONTENTS = [("normal",), ("normal", "halves"), ("halves",), ("normal", "normal", "special")]
 OUTLINE = [*MOVES, "loop", "reduce", "elementwise"]
@@ -47,6 +50,16 @@ class Program(NamedTuple):
     terms: list
     outputs: list
     hasty: bool = False  # whether LLVM uses its quickest code generator, after the usual passes
+    length: int | None = None  # the extent that changes from call to call, with those near it
+
+    def longer(self, by):
+        def moved(n):
+            return n + by if type(n) is int and abs(n - self.length) <= NEAR else n
+
+        arguments = [
+            x._replace(shape=tuple(map(moved, x.shape)), content=moved(x.content)) for x in self.arguments
+        ]
+        return self._replace(arguments=arguments)
 
     @property
     def source(self):
@@ -84,6 +97,25 @@ def with_ties(recipe):
     return recipe._replace(
         extents=extents, axes=min(recipe.axes, 2), dtypes=("float64",), contents=("signs",)
     )
+
+
+def write_with_lengths(recipe, seed, room=None):
+    """A program in which one extent, and each number near it, is read off the length of an argument."""
+    length = CHANGING[seed % len(CHANGING)]
+    extents = [n for n in recipe.extents if abs(n - length) > NEAR]
+    extents.insert(seed // len(CHANGING) % recipe.axes, length)
+    program = write_program(recipe._replace(extents=[*extents, length]), seed, room)
+    ruler = Argument(f"a{len(program.arguments)}", (length,), "float64", "normal", "C")
+
+    def spelled(number):
+        gap = int(number[0]) - length
+        return number[0] if abs(gap) > NEAR else f"(n + {gap})" if gap else "n"
+
+    lines = [
+        f"n = len({ruler.name})",
+        *(re.sub(r"(?<![\w.])\d+(?![\w.])", spelled, x) for x in program.lines),
+    ]
+    return program._replace(arguments=[*program.arguments, ruler], lines=lines, length=length)
 
 
 def write_program(recipe, seed, room=None):

@@ -22,7 +22,7 @@ sys.path.append(str(Path(__file__).parents[1]))
 import differences
 import judge
 from judge import Fault
-from recipes import draw_recipes, with_ties, write_program
+from recipes import draw_recipes, with_ties, write_program, write_with_lengths
 from reduction import reduced
 
 PATIENCE = 300  # seconds, after which a program counts as hung
@@ -57,7 +57,7 @@ def supervise(programs, options):
     context, total, process = multiprocessing.get_context("spawn"), collections.Counter(), None
     while time.monotonic() < options.deadline and (item := next(programs, None)):
         number, recipe = item
-        program = write_program(
+        program = (write_with_lengths if options.lengths else write_program)(
             with_ties(recipe) if options.ties else recipe, options.seed * 1_000_000 + number, options.lines
         )
         program = program._replace(hasty=options.hasty and program.seed // 16 % 4 > 0)
@@ -81,8 +81,8 @@ def supervise(programs, options):
                 print(program.seed, digest, counts, file=file)
         if text:
             total["failures"] += 1
-            ties = " --ties" * options.ties
-            print(f"--seed {options.seed} --count {options.count}{ties} --only {number}: {text}", flush=True)
+            kind = " --ties" * options.ties + " --lengths" * options.lengths
+            print(f"--seed {options.seed} --count {options.count}{kind} --only {number}: {text}", flush=True)
     if process is not None:
         process.terminate()
     return total
@@ -97,6 +97,7 @@ def main():
     parser.add_argument("--extras", type=int, default=1, help="one program in so many gets the other modes")
     parser.add_argument("--sparse", action="store_true", help="compare sparse derivatives with dense ones")
     parser.add_argument("--ties", action="store_true", help="inputs of -1, 0 and 1, judged by differences")
+    parser.add_argument("--lengths", action="store_true", help="an axis changes its length in each call")
     parser.add_argument("--lines", type=int, help="how long the programs get. By default most are short")
     parser.add_argument("--hasty", action="store_true", help="LLVM hurries over three programs in four")
     parser.add_argument("--record", type=Path, help="a file for each program's hash and what was compared")
@@ -121,6 +122,8 @@ def main():
             f"compared {total['calls']} results, {total['slopes']} slopes and {total['errors']} errors; "
             f"{total['undecided']} calls hung on rounding"
         )
+    if options.lengths:
+        compared += f"; {total['reused']} of {total['new lengths']} calls at a new length needed no trace"
     print(
         f"seed {options.seed}, {options.device}: {total['programs']} programs, {total['failures']} failures; "
         f"{total['with', 'compiled']} were compared as compiled code, {total['with', 'slopes']} with slopes; "

@@ -387,6 +387,26 @@ class Statements(Expressions):
         if kind == "array":
             self.let(table)
 
+    def move_triangle(self):
+        """A loop over slices whose lengths change from step to step."""
+        x, shape = self.target()
+        i, axis = self.new_name("i"), self.random.randrange(len(shape))
+        y, total = self.let(self.bounded(shape, whole=True)), self.let("0.0")
+        with self.block(f"for {i} in range({shape[axis]}):", {i: shape[axis]}, shape[axis]):
+            ends = self.one(
+                (f":{i}", f"{i} - 1::-1"), (f"{i}:", f"{i}:"), (f":{i} + 1", f"-1 - {i}:"),
+                (f"{i} + 1:", f":{i}:-1"), (f"{i} // 2:{i}",) * 2, (f"{i}::2",) * 2, (f":{i}",) * 2,
+            )  # fmt: skip
+            a, b = (f"{name}[{':, ' * axis}{part}]" for name, part in zip((x, y), ends, strict=True))
+            part = self.one(f"np.sin({a})", f"{a} * {b}", f"np.flip({a}, {axis}) - {b}", f"{a}[{b} > 0]")
+            fold = self.one(
+                "np.sum({})", "np.sum({})", "np.max({}, initial=0)", "np.sum(np.cumsum({}, 0))", "len({})"
+            )
+            self.emit(f"{total} = {total} + np.tanh(0.1 * {fold.format(part)})")
+            if self.chance(0.5):
+                self.emit(f"{a} {self.one('=', '*=')} np.cos({self.one(b, total)})")
+        self.let(f"{x} + {total}")
+
     def move_comprehension(self):
         i, n, shape = self.new_name("i"), self.one(self.extent(), 3, 20), self.one((), self.pick()[1][1:])
         with self.block("", {i: n}, n):

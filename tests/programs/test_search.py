@@ -9,7 +9,7 @@ from pathlib import Path
 import differences
 import pytest
 from judge import find_fault, sparse_runs, usual_runs
-from recipes import draw_recipes, with_ties, write_program
+from recipes import draw_recipes, with_ties, write_program, write_with_lengths
 
 from jitgrad.autodiff.edges.ties import Ties
 from jitgrad.ir.leaves import constant
@@ -30,6 +30,14 @@ def test_generated_programs_match_numpy_and_dual_numbers(device):
     for program in chosen:
         assert find_fault(program, usual_runs(program, device), tally) is None, program.source
     assert min(tally["calls"], tally["slopes"]) > 3 * len(chosen)
+
+
+def test_generated_programs_are_right_at_each_new_length(device):
+    tally, recipes = collections.Counter(), draw_recipes(1, 8 if device == "cpu" else 2)
+    for seed, recipe in enumerate(recipes):
+        program = write_with_lengths(recipe, seed, room=5)
+        assert find_fault(program, [(device, "grad")], tally) is None, program.source
+    assert tally["reused"] > len(recipes)
 
 
 def test_sparse_derivatives_of_generated_programs_match_dense_ones(device):

@@ -140,11 +140,11 @@ class _Scope:
 
     def do_wide(self):
         old = self.state["wide"]
-        self.set("wide", sin(old * self.value()) + 0.3 * slice_axis(old, 0, range(WIDE)[::-1]))
+        self.set("wide", sin(old * self.value()) + 0.3 * slice_axis(old, 0, slice(WIDE - 1, None, -1)))
 
     def do_product(self):
         column = reshape(self.state["short"], (SHORT, 1))
-        matrix = reshape(slice_axis(self.data, 0, range(SHORT**2)), (SHORT, SHORT))
+        matrix = reshape(slice_axis(self.data, 0, slice(SHORT**2)), (SHORT, SHORT))
         self.set("short", tanh(reshape(matmul(matrix, column), (SHORT,)) + self.value()))
 
     def do_emit(self):

@@ -102,7 +102,7 @@ class Comparison:
         loop.rows += [x if truth else ~x for x, truth in outcomes]
         stacks = loop.listed()[:-1]
         first, second = (
-            [keep_axes(slice_axis(x, 0, range(k, k + 1)), range(1, x.ndim)) for x in stacks] for k in (0, 1)
+            [keep_axes(slice_axis(x, 0, slice(k, k + 1)), range(1, x.ndim)) for x in stacks] for k in (0, 1)
         )
         # A side that takes another arm is unknown, but if the function is smooth, it is like the other side.
         holds = [functools.reduce(operator.and_, side[4:], constant(True)) for side in (first, second)]

@@ -33,7 +33,7 @@ def extrapolated(at: Callable[[Node], Table], plain: Table, eps: float) -> Estim
     sample, after = concatenate(at(step), 1), loop.next
 
     def parts(x: Node) -> Table:
-        return Table(slice_axis(x, 1, range(count)), slice_axis(x, 1, range(count, x.shape[1])))
+        return Table(slice_axis(x, 1, slice(count)), slice_axis(x, 1, slice(count, x.shape[1])))
 
     def carry(start: float) -> Node:
         return loop.carry(full(sample.shape, start, INDEX if type(start) is int else float))

@@ -217,7 +217,7 @@ class Scope:
                 a.ndim - 1,
             )
             earlier, later = (
-                functools.partial(slice_axis, axis=last, kept=range(k, a.shape[-1] - 1 + k)) for k in (0, 1)
+                functools.partial(slice_axis, axis=last, kept=slice(k, a.shape[-1] - 1 + k)) for k in (0, 1)
             )
             return equal(earlier(x) - later(x), 0) & ~(earlier(still) & later(still))
         if node.op in LENGTHS:

@@ -67,7 +67,7 @@ def _limits(derivatives: Sequence[Node], cotangents: Sequence[Node]) -> list[Nod
     loop.rows += substitute(_moved_apart(derivatives, loop.position), general)
     limits = []
     for stack in loop.listed()[:-1]:
-        rows = [keep_axes(slice_axis(stack, 0, range(k, k + 1)), range(1, stack.ndim)) for k in range(steps)]
+        rows = [keep_axes(slice_axis(stack, 0, slice(k, k + 1)), range(1, stack.ndim)) for k in range(steps)]
         limits.append(select(_poles(*rows[-2:]), np.nan, rows[0]))
     return limits
 

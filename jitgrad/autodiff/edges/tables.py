@@ -133,9 +133,9 @@ class Layout:
         found, top = [], 0
         for values, models in groups_of(self._problem, self._problem.outputs, self._models):
             rows = self._rows(values)
-            block, top = slice_axis(slopes, 0, range(top, top + rows)), top + rows
+            block, top = slice_axis(slopes, 0, slice(top, top + rows)), top + rows
             widths = [x.size // max(rows, 1) for x in models for _ in self._parts]
-            spans = itertools.starmap(range, itertools.pairwise(itertools.accumulate(widths, initial=0)))
+            spans = itertools.starmap(slice, itertools.pairwise(itertools.accumulate(widths, initial=0)))
             for x in models:
                 parts = [reshape(slice_axis(block, 1, next(spans)), x.shape) for _ in self._parts]
                 found.append(cast(make_complex(*parts) if x.dtype.kind == "c" else parts[0], x.dtype))
@@ -148,7 +148,7 @@ class Layout:
         flat, found, start = reshape(columns, (columns.size,)), {}, 0
         for x in self._problem.inputs:
             parts = (
-                slice_axis(flat, 0, range(n, n + x.size))
+                slice_axis(flat, 0, slice(n, n + x.size))
                 for n in (start, start + x.size * (len(self._parts) - 1))
             )
             found[x] = reshape(functools.reduce(operator.or_, parts), x.shape)

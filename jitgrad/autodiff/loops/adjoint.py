@@ -11,6 +11,7 @@ from jitgrad.autodiff.cotangent import Cotangent, exact, total
 from jitgrad.autodiff.loops.masks import Carried, MaskAxes, brought_in, emit, mask_axes, nothing, widened
 from jitgrad.autodiff.loops.tapes import choose_tapes, exceeds_budget, written_arrays
 from jitgrad.autodiff.windows import Piece, behind_view
+from jitgrad.ir.extents import typical
 from jitgrad.ir.graph import ordered
 from jitgrad.ir.leaves import IOTA
 from jitgrad.ir.library import result
@@ -42,7 +43,7 @@ def loop_contributions(
 
     backward, pending = _backward(forward, steps, cotangents, activity, walk)
     tapes = choose_tapes(forward, backward.outputs, activity.written)
-    if forward.length >= SHORTEST_SPLIT and exceeds_budget(tapes, forward.length):
+    if typical(forward.length) >= SHORTEST_SPLIT and exceeds_budget(tapes, typical(forward.length)):
         yield from _checkpointed(node, forward, cotangents, outer, walk)
         return
     taping = forward.copy()
@@ -112,7 +113,7 @@ def _invariant_contributions(
             pieces[contribution.window, contribution.cotangent.shape].append(contribution)
         else:
             dense.append(contribution)
-    if sum(same[0].cotangent.live.size for same in pieces.values()) > x.size:
+    if sum(typical(same[0].cotangent.live.size) for same in pieces.values()) > typical(x.size):
         dense += [piece for same in pieces.values() for piece in same]
         pieces.clear()
     for (window, _), same in pieces.items():

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Collection, Sequence
 
+from jitgrad.ir.extents import typical
 from jitgrad.ir.graph import dependents, ordered
 from jitgrad.ir.indexing import PUT
 from jitgrad.ir.leaves import VARIABLE
@@ -64,7 +65,11 @@ def _library_results(forward: Loop, order: Sequence[Node], backward: set[Node]) 
     """The results of a step's library calls, if they are so small that to record beats to call again."""
     found = {x for x in order if x.op is RESULT and x.args[0].op is CALL and x not in backward}
     found &= set(ordered(forward.outputs))
-    return found if 1 < forward.length <= _SMALL_TAPES / max(sum(x.nbytes for x in found), 1) else set()
+    return (
+        found
+        if 1 < typical(forward.length) <= _SMALL_TAPES / max(sum(typical(x.nbytes) for x in found), 1)
+        else set()
+    )
 
 
 def _small_reads(
@@ -81,8 +86,12 @@ def _small_reads(
             reads.append(node)
         else:
             large.add(node)
-    return reads if large.isdisjoint(outputs) and sum(x.size for x in reads) < array.size else None
+    return (
+        reads
+        if large.isdisjoint(outputs) and sum(typical(x.size) for x in reads) < typical(array.size)
+        else None
+    )
 
 
 def exceeds_budget(tapes: Sequence[Node], length: int) -> bool:
-    return length * sum(x.nbytes for x in tapes) > TAPE_BUDGET
+    return length * sum(typical(x.nbytes) for x in tapes) > TAPE_BUDGET

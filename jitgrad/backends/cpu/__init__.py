@@ -9,9 +9,11 @@ from jitgrad.backends import plan_cache
 from jitgrad.backends.cpu.emit_module import emit_module
 from jitgrad.backends.cpu.launch import NativeKernel, load
 from jitgrad.backends.cpu.machine import host
+from jitgrad.backends.cpu.resizing import load_resizable
 from jitgrad.backends.cpu.target import cpu_target
 from jitgrad.backends.program import Program
 from jitgrad.ir.graph import Graph
+from jitgrad.ir.lengths import scope_of
 from jitgrad.schedule.plan import Kernel, Plan
 from jitgrad.schedule.scheduler import schedule
 
@@ -27,5 +29,8 @@ def compile_graph(graph: Graph, strides: Sequence[tuple[int, ...]], recalls: boo
         source, kernels, code = emit_module(plan, host())
         entry.save((plan, source, kernels))
     idle_frames: list[object] = []
+    if (lengths := scope_of(x.shape for x in graph.inputs)) is not None:
+        run = load_resizable(lengths, plan, source, kernels, idle_frames)
+        return Program(run, plan, code, plan.scratch_bytes, idle_frames.clear)
     run, reload = load(plan, source, kernels, idle_frames), partial(load, source=source, kernels=kernels)
     return Program(run, plan, code, plan.scratch_bytes, idle_frames.clear, reload, recalled is not None)

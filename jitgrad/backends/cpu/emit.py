@@ -6,7 +6,6 @@ counter stay symbolic, as `Ramp`s, so that their loads and stores are contiguous
 
 from __future__ import annotations
 
-import sys
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
@@ -26,7 +25,8 @@ from jitgrad.backends.cpu.emit_operations import operate
 from jitgrad.backends.cpu.llvm_types import F64, I32, I64, POINTER, U8, type_name
 from jitgrad.backends.emitter import Emitter, adds_product
 from jitgrad.ir.elementwise import Elementwise
-from jitgrad.ir.leaves import CONSTANT, constant_array
+from jitgrad.ir.extents import Extent, is_multiple, is_one, is_short, most, same, typical
+from jitgrad.ir.leaves import CONSTANT, EXTENT, constant_array
 from jitgrad.ir.node import BOOL, DType, Node
 from jitgrad.ir.reductions import identity
 from jitgrad.schedule import indices
@@ -101,8 +101,8 @@ class CpuEmitter(Emitter[Offset]):
         """A loop's bound, which is a parameter however small it is, and whatever else it happens to equal."""
         return Value(self.function, f"%n{self._bounds.setdefault((role, number), len(self._bounds))}", I64)
 
-    def parameter_bytes(self) -> bytes:
-        return super().parameter_bytes() + b"".join(x.to_bytes(8, sys.byteorder) for _, x in self._bounds)
+    def parameter_values(self) -> list[bytes | int]:
+        return [*super().parameter_values(), *(bound for _, bound in self._bounds)]
 
     def _plain(self, node: Node) -> Value:
         return as_vector(self.value(node))
@@ -118,6 +118,8 @@ class CpuEmitter(Emitter[Offset]):
         self._bound_block()
         if op is CONSTANT:
             return self._number(constant_array(node)[()], node.dtype)
+        if op is EXTENT:
+            return self._number(node.attrs)
         if op in (LOAD, LOCAL):
             memory, offset, mask = self._locate(node)
             return read(memory, node.dtype, offset, mask)
@@ -145,11 +147,11 @@ class CpuEmitter(Emitter[Offset]):
             if isinstance(term, Ramp) and symbolic:
                 assert isinstance(term.stride, int)  # a term is a counter or a clamp, so its stride is small
                 stride, valid, term = stride + scale * term.stride, both(valid, term.valid), term.first
-            total += as_vector(term) if scale == 1 else as_vector(term) * self._number(scale)
-        if stride == 0 and valid is None:
+            total += as_vector(term) if is_one(scale) else as_vector(term) * self._number(scale)
+        if same(stride, 0) and valid is None:
             return total
         return Ramp(
-            total, stride if abs(stride) <= STATIC_EXTENT else self._number(stride), self.lanes, valid
+            total, stride if is_short(stride, STATIC_EXTENT) else self._number(stride), self.lanes, valid
         )
 
     def _clamp(self, index: Offset, last: Value) -> Offset:
@@ -162,7 +164,9 @@ class CpuEmitter(Emitter[Offset]):
         if index.lanes == 1:
             return index // self._number(divisor)
         # There is no vector division of integers. This is exact for indices below 2**50.
-        return ((index.cast(F64) + 0.5) * self._number(1 / divisor, F64)).cast(I64)
+        is_open = type(divisor) is Extent
+        share = 1.0 / self._number(divisor).cast(F64) if is_open else self._number(1 / divisor, F64)
+        return ((index.cast(F64) + 0.5) * share).cast(I64)
 
     def _fold(self, combine: Elementwise, x: Value) -> Value:
         while x.lanes > 1:
@@ -208,7 +212,7 @@ class CpuEmitter(Emitter[Offset]):
     def declare(self, statement: Declare) -> None:
         f, memory = self.function, statement.memory
         count = memory.size * self._padded(memory)
-        lanes = min(self._padded(memory), self.lanes)
+        lanes = min(most(self._padded(memory)), self.lanes)
         on_stack = memory.is_static and memory.size <= STACK_VALUES
         if memory.home:
             start = self._chunk * self._number(memory.home.strides[0])
@@ -218,7 +222,7 @@ class CpuEmitter(Emitter[Offset]):
             address = f.alloca(U8 if memory.dtype == BOOL else memory.dtype, count // lanes, lanes)
         else:
             address = f.offset(self._arena, self._number(self.local_bytes))
-            self.local_bytes += round_up(count * memory.dtype.itemsize, 64)
+            self.local_bytes += round_up(most(count) * memory.dtype.itemsize, 64)
         self._locals[memory] = address
         if statement.fill is None:
             return
@@ -267,12 +271,16 @@ class CpuEmitter(Emitter[Offset]):
 
     def _streams(self, place: Node, offset: Offset) -> bool:
         """Whether a store fills whole cache lines of an array that is too large to stay in the cache."""
-        if place.op is not LOAD or place.attrs.nbytes < STREAMED_BYTES or place.attrs in self.nest.reads:
+        if (
+            place.op is not LOAD
+            or typical(place.attrs.nbytes) < STREAMED_BYTES
+            or place.attrs in self.nest.reads
+        ):
             return False
         shift, terms = indices.terms_of(indices.as_index(place.args[0]))
         across = [scale for term, scale in terms.items() if not isinstance(self.values[term], Ramp)]
         contiguous = isinstance(offset, Ramp) and offset.stride == 1 and offset.valid is None
-        whole = all(number % self.lanes == 0 for number in (shift, *across))
+        whole = all(is_multiple(number, self.lanes) for number in (shift, *across))
         return contiguous and whole and self.lanes * place.dtype.itemsize >= 32
 
     def _combine_in_turn(
@@ -313,8 +321,8 @@ class CpuEmitter(Emitter[Offset]):
     def _is_hot_and_narrow(self, loop: Loop) -> bool:
         """Whether a lane loop is worth writing out, so that only its last step has a mask, a fixed one."""
         is_inner = loop.lanes and not loop.over_rows and loop.start is None
-        is_short = loop.step < loop.stop <= min(2 * loop.step, STATIC_EXTENT)
-        return is_inner and is_short and self.nest.mapping.workers > 1
+        is_narrow = is_short(loop.stop, min(2 * loop.step, STATIC_EXTENT)) and loop.step < loop.stop
+        return is_inner and is_narrow and self.nest.mapping.workers > 1
 
     @contextmanager
     def _counting(self, loop: Loop) -> Iterator[Value]:
@@ -326,7 +334,7 @@ class CpuEmitter(Emitter[Offset]):
                 yield start
                 return
             stop = f.intrinsic("smin", start + loop.tile, stop)
-        elif loop.stop <= loop.step:
+        elif most(loop.stop) <= loop.step:
             yield start
             return
         elif loop.over_rows and self.nest.mapping.workers > 1:
@@ -344,8 +352,9 @@ class CpuEmitter(Emitter[Offset]):
             self.values[body.counter] = index
             if loop.lanes and self.lanes > 1:
                 self.values[body.counter], self._in_lanes = Ramp(index, 1, self.lanes), True
-                if masked and (loop.stop % self.lanes or (loop.over_rows and loop.stop > STATIC_EXTENT)):
-                    stop = self._bound("stop", loop.stop) if loop.stop > STATIC_EXTENT else loop.stop
+                is_long = not is_short(loop.stop, STATIC_EXTENT)
+                if masked and (not is_multiple(loop.stop, self.lanes) or (loop.over_rows and is_long)):
+                    stop = self._bound("stop", loop.stop) if is_long else loop.stop
                     left = f.intrinsic("smin", stop - index, self.lanes).cast(I32)
                     self._active = f.vector(range(self.lanes), I32) < left
             self.run(body.statements)

@@ -12,6 +12,7 @@ from jitgrad.backends.cpu.llvm_types import I64, POINTER
 from jitgrad.backends.cpu.machine import Machine
 from jitgrad.backends.cpu.native import signals
 from jitgrad.backends.cpu.native.signals import WORK_BETWEEN_POLLS
+from jitgrad.backends.emitter import Parameters
 from jitgrad.ir.node import BOOL
 from jitgrad.schedule.nest import Nest
 from jitgrad.schedule.plan import Item, Kernel, Plan, Repeat, work_of
@@ -47,7 +48,7 @@ class _KernelWriter:
     def __init__(self, kernel: Kernel, module: Module, symbols: dict[str, str]) -> None:
         self._kernel, self._module, self._symbols = kernel, module, symbols
         self.texts: list[str] = []
-        self._parameters, self._local_bytes, self._polls = b"", 0, False
+        self._parameters, self._local_bytes, self._polls = Parameters(), 0, False
         self._f = f = module.function("unnamed_kernel", [POINTER, POINTER, I64, POINTER])
         self._nests, self._inlined = kernel.nests, 0
         flags = [repeat.flag.storage for repeat in kernel.repeats]
@@ -65,12 +66,13 @@ class _KernelWriter:
         self.native = NativeKernel(
             self._name(f.name),
             tuple(self._table),
-            self._parameters,
+            self._parameters.data,
             kernel.workers,
             self._local_bytes,
             kernel.loops,
             self._polls,
             int(min(work_of(kernel.items), WORK_BETWEEN_POLLS)),
+            self._parameters.symbolic,
         )
 
     def _name(self, placeholder: str) -> str:
@@ -82,10 +84,8 @@ class _KernelWriter:
         self.texts.append(str(function))
         return function.name
 
-    def _next_parameters(self, data: bytes) -> Value:
-        address = self._f.offset(self._f.args[1], len(self._parameters))
-        self._parameters += data
-        return address
+    def _next_parameters(self, *values: bytes | int) -> Value:
+        return self._f.offset(self._f.args[1], 8 * self._parameters.add(*values))
 
     def _run(self, items: Sequence[Item]) -> None:
         for item in items:
@@ -108,7 +108,7 @@ class _KernelWriter:
             nest, self._module, "unnamed_nest", "alwaysinline" if inline else "noinline", by_table
         )
         self._inlined += emitter.function.instruction_count if inline else 0
-        parameters = self._next_parameters(emitter.parameter_bytes())
+        parameters = self._next_parameters(*emitter.parameter_values())
         if by_table:
             pointers = [self._f.offset(self._f.args[0], len(self._table), POINTER)]
             self._table += emitter.storages
@@ -133,7 +133,7 @@ class _KernelWriter:
 
     def _poll(self, work: int) -> None:
         f, self._polls = self._f, True
-        self._credit.set(self._credit.get() - f.load(self._next_parameters(work.to_bytes(8, "little")), I64))
+        self._credit.set(self._credit.get() - f.load(self._next_parameters(work), I64))
         with f.if_(self._credit.get() < 0, rare=True):
             self._credit.set(WORK_BETWEEN_POLLS)
             with f.if_(signals.poll(f.args[0])):

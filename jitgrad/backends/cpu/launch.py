@@ -18,6 +18,7 @@ from jitgrad.backends.cpu.dense.stacks import Launch
 from jitgrad.backends.cpu.native import openblas, results, runner, signals, steps, threads
 from jitgrad.backends.cpu.native.cpython import WRITEABLE
 from jitgrad.backends.cpu.native.records import CACHE_LINE, WORD, Block, Keeper
+from jitgrad.ir.extents import typical
 from jitgrad.ir.graph import CheckFailed
 from jitgrad.ir.node import DType
 from jitgrad.schedule.memory import ALIGNMENT, Array, Storage
@@ -45,6 +46,7 @@ class NativeKernel(NamedTuple):
     loops: bool = False  # whether it may run for long on little data
     polls: bool = False  # whether it uses `signals.poll`
     work: int = 0  # up to `signals.WORK_BETWEEN_POLLS`
+    symbolic: tuple[tuple[int, int], ...] = ()  # the words of `parameters` that are extents
 
 
 def load(
@@ -119,7 +121,7 @@ class Tables:
         borrowed = openblas.threads() if is_busy else None
         self.borrowed = self.keeper.words(borrowed) if borrowed else 0
 
-    def program(self, idle_frames: list[Any]) -> int:
+    def program(self, idle_frames: list[Any], new_frame: Callable[[], object] | None = None) -> int:
         plan, keeper = self.plan, self.keeper
         first_step = self.chain(plan.steps, then=0)
         checks = {}
@@ -137,19 +139,19 @@ class Tables:
             first_step=first_step,
             idle_frames=keeper.object(idle_frames),
             pop_frame=keeper.object(idle_frames.pop),
-            new_frame=keeper.object(self.frame_recipe()),
+            new_frame=keeper.object(new_frame or self.frame_recipe(plan.scratch, plan.scratch_bytes)),
             **checks,
         )
         return keeper.words(program)
 
-    def frame_recipe(self) -> FrameRecipe:
+    def frame_recipe(self, scratch: Mapping[Storage, int], scratch_bytes: int) -> FrameRecipe:
         plan = self.plan
         constants = {}
         for storage, values in plan.constants.items():
             dense = np.require(values, requirements=["C", "ALIGNED"])
             constants[self.slots[storage]] = Block(dense, dense.ctypes.data)
-        offsets = {self.slots[storage]: offset for storage, offset in plan.scratch.items()}
-        end = round_up(plan.scratch_bytes, CACHE_LINE)
+        offsets = {self.slots[storage]: offset for storage, offset in scratch.items()}
+        end = round_up(scratch_bytes, CACHE_LINE)
         for storage in (self.flag, self.workspace, *([plan.status.storage] if plan.status else [])):
             offsets[self.slots[storage]] = end
             end += round_up(storage.nbytes, CACHE_LINE)
@@ -176,7 +178,7 @@ class Tables:
         )
 
     def _output(self, array: Array) -> list[int]:
-        is_large = array.storage.nbytes >= results.SMALLEST_BYTES
+        is_large = typical(array.storage.nbytes) >= results.SMALLEST_BYTES
         return runner.OUTPUT.pack(
             slot=self.slots[array.storage],
             dtype=self.keeper.object(array.dtype),
@@ -212,7 +214,7 @@ class Tables:
     def _work(self, step: Step) -> int:
         """Roughly, and only to pace the looks for Ctrl-C. An inner `While` counts its own."""
         if isinstance(step, LibraryCall):
-            return _LIBRARY_WORK_PER_BYTE * sum(x.nbytes for x in step.storages)
+            return _LIBRARY_WORK_PER_BYTE * sum(typical(x.nbytes) for x in step.storages)
         return self.kernels[step].work if isinstance(step, Kernel) else 0
 
     def _loop(self, loop: While, then: int) -> int:
@@ -230,7 +232,7 @@ class Tables:
         return self._native_chain(spelling.steps, call, then)
 
     def _native_chain(self, sequence: Sequence[NativeStep], call: LibraryCall, then: int) -> int:
-        is_long = sum(x.nbytes for x in call.storages) >= _TINY_BYTES
+        is_long = sum(typical(x.nbytes) for x in call.storages) >= _TINY_BYTES
         for step in reversed(sequence):
             if isinstance(step, Launch):
                 then = self.keeper.words(self._kernel_step(step, then, is_long=is_long))
@@ -247,10 +249,17 @@ class Tables:
     def _generated(self, kernel: NativeKernel, then: int) -> int:
         address = self.library.address(kernel.symbol)
         launch = Launch(address, kernel.storages, kernel.parameters, kernel.chunks, kernel.local_bytes)
-        is_long = kernel.loops or sum(x.nbytes for x in kernel.storages) >= _TINY_BYTES
-        return self.keeper.words(self._kernel_step(launch, then, is_long=is_long, polls=kernel.polls))
+        is_long = kernel.loops or sum(typical(x.nbytes) for x in kernel.storages) >= _TINY_BYTES
+        return self.keeper.words(self._kernel_step(launch, then, is_long, kernel.polls, kernel.symbolic))
 
-    def _kernel_step(self, kernel: Launch, then: int, *, is_long: bool, polls: bool = False) -> list[int]:
+    def _kernel_step(
+        self,
+        kernel: Launch,
+        then: int,
+        is_long: bool,
+        polls: bool = False,
+        symbolic: Sequence[tuple[int, int]] = (),
+    ) -> list[int]:
         self.widest_kernel = max(self.widest_kernel, len(kernel.storages))
         pool = threads.pool() if kernel.chunks > 1 else threads.Pool(share=0, state=0, threads=1)
         local_stride = round_up(kernel.local_bytes, CACHE_LINE)
@@ -261,7 +270,7 @@ class Tables:
             kernel=kernel.address,
             slot_count=len(kernel.storages),
             slots=self.keeper.words(self.slots[storage] for storage in kernel.storages),
-            parameters=self.keeper.data(kernel.parameters),
+            parameters=self.keeper.data(kernel.parameters, symbolic),
             polls=polls,
             chunks=kernel.chunks,
             local_stride=local_stride,

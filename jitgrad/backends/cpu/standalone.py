@@ -115,7 +115,7 @@ class Standalone:
         calls = (x for x in leaves(plan.steps) if isinstance(x, LibraryCall) and not routines.is_native(x))
         self.python_calls = sorted({call.invocation.routine.name for call in calls})
 
-        recipe = tables.frame_recipe()
+        recipe = tables.frame_recipe(plan.scratch, plan.scratch_bytes)
         constants, offsets, end = dict(recipe.constants), dict(recipe.offsets), recipe.arena_bytes
         for array, values in zip(plan.inputs[count:], captured, strict=True):
             constants[slots[array.storage]] = Block(values, values.ctypes.data)

@@ -9,6 +9,7 @@ from __future__ import annotations
 from jitgrad.backends.cuda.emit_operations import c_type
 from jitgrad.backends.cuda.emit_stores import REGISTER_VALUES, StoreEmitter, rounded
 from jitgrad.backends.cuda.emit_values import Lanes
+from jitgrad.ir.extents import Extent, is_multiple, is_short, least, most
 from jitgrad.ir.graph import ordered
 from jitgrad.ir.node import Node
 from jitgrad.schedule import indices
@@ -58,12 +59,16 @@ class CudaEmitter(StoreEmitter):
             self._serial_loop(statement, stop, index)
 
     def _lane_loop(self, loop: Loop, index: str) -> None:
-        steps, nodes = ceil_div(loop.stop, self.lanes), _nodes_in(loop)
+        steps, nodes = ceil_div(most(loop.stop), self.lanes), _nodes_in(loop)
         in_registers = any(node.op is LOCAL and node.attrs.layout is Layout.ALONG_LANES for node in nodes)
         if in_registers or steps <= UNROLLED_STEPS:
-            count, copies, surely_inside = str(steps), steps, f"{index} < {steps - 1}"
+            count, copies, surely_inside = (
+                str(steps),
+                steps,
+                f"{index} < {ceil_div(least(loop.stop), self.lanes) - 1}",
+            )
         else:
-            count, surely_inside = self._number(steps), ""
+            count, surely_inside = self._number(ceil_div(loop.stop, self.lanes)), ""
             copies = 2 if self._vector > 1 else 4
             if len(nodes) >= SHORT_BODY:
                 copies = 1
@@ -77,7 +82,11 @@ class CudaEmitter(StoreEmitter):
         """Locals stay in registers only if the loops that index them are unrolled."""
         body, head = loop.bodies[0], f"for (Index {index} = 0; {index} < {{}}; {index}++)"
         offsets = [x.args[0] for x in _nodes_in(loop) if x.op is LOCAL and not x.attrs.home]
-        if STATIC_EXTENT < loop.stop <= REGISTER_VALUES and body.counter in ordered(offsets):
+        if (
+            is_short(loop.stop, REGISTER_VALUES)
+            and loop.stop > STATIC_EXTENT
+            and body.counter in ordered(offsets)
+        ):
             self._line("#pragma unroll")
             steps = rounded(loop.stop)
             head = f"{head.format(steps)} if ({index} < {steps - 7} || {index} < {stop})"
@@ -87,7 +96,9 @@ class CudaEmitter(StoreEmitter):
     def _rows(self, loop: Loop, stop: str, base: str) -> None:
         span = self._threads * self._vector if loop.lanes else self._threads // self._team
         head = f"for (Index {base} = (Index)block * {span}; {base} < {stop}; {base} += blocks * {span})"
-        if self._all_workers and self.nest.mapping.workers == ceil_div(loop.stop, span):
+        if self._all_workers and self.nest.mapping.workers == ceil_div(most(loop.stop), span) == ceil_div(
+            least(loop.stop), span
+        ):
             head = f"if (const Index {base} = (Index)block * {span}; true)"
         with self._block(head):
             self._row_live = ""
@@ -95,7 +106,7 @@ class CudaEmitter(StoreEmitter):
                 self._lane_bodies(loop, self._let("Index", f"{base} + team * {self._vector}"), span, "")
             else:
                 row = f"{base} + team"
-                if loop.stop % span:
+                if not is_multiple(loop.stop, span):
                     self._row_live = self._let("bool", f"{row} < {stop}")
                     row = f"{self._row_live} ? {row} : {base}"
                 self._run(loop.bodies[0], (self._let("Index", row),))
@@ -105,8 +116,8 @@ class CudaEmitter(StoreEmitter):
         """One step of a lane loop, in which the threads that run it together cover `span` indices."""
         fast, general, stop = loop.fast, loop.general, self._number(loop.stop)
         narrowed = fast is not None and general is not None and fast is not general
-        whole_threads = loop.stop % self._vector == 0 and not narrowed
-        if whole_threads and loop.stop % span == 0 and loop.stop > 1:
+        whole_threads = is_multiple(loop.stop, self._vector) and not narrowed
+        if whole_threads and type(loop.stop) is not Extent and loop.stop % span == 0 and loop.stop > 1:
             self._lane_body(loop.bodies[0], first, None)
             return
         if whole_threads and not self._convergent:

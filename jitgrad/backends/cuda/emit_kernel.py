@@ -11,6 +11,7 @@ from collections.abc import Mapping, Sequence
 from jitgrad.backends.cuda.emit import CudaEmitter
 from jitgrad.backends.cuda.emit_operations import c_type
 from jitgrad.backends.cuda.kernel_step import DeviceKernel
+from jitgrad.backends.emitter import Parameters
 from jitgrad.schedule.memory import Storage
 from jitgrad.schedule.nest import Nest
 from jitgrad.schedule.plan import Item, Kernel, Repeat, work_of
@@ -49,7 +50,7 @@ class KernelWriter:
         self._fields += ["unsigned* arrivals;"] if self._persistent else []
         self._polls = any(_may_be_long(loop) for loop in kernel.repeats)
         self._fields += ["const unsigned* stop;"] if self._polls else []
-        self._parameters = b""
+        self._parameters = Parameters()
         private = (storage for storage in kernel.storages if storage in kernel.private)
         self._lines = [f"  alignas(16) char {self._pointers[s]}[{s.nbytes}];" for s in private]
         self._lines += ["  unsigned turns = 0;"] if self._polls else []
@@ -78,7 +79,8 @@ class KernelWriter:
         kernel = self._kernel
         shared_bytes = max(self._emitters[nest].shared_bytes for nest in kernel.nests)
         shape = kernel.workers, self._threads, shared_bytes
-        return DeviceKernel(symbol, kernel.shared, self._parameters, *shape, self._persistent, self._polls)
+        data, symbolic = self._parameters.data, self._parameters.symbolic
+        return DeviceKernel(symbol, kernel.shared, data, *shape, self._persistent, self._polls, symbolic)
 
     def _run(self, items: Sequence[Item], indent: str) -> None:
         for item in items:
@@ -97,7 +99,7 @@ class KernelWriter:
                 len(self._emitters[x].lines) if isinstance(x, Nest) else UNROLLED_LINES for x in repeat.body
             )
             copies = min(power_of_two_below(UNROLLED_LINES / lines), 32) if self._alone else 1
-            steps = self._parameter("long long", repeat.steps.to_bytes(8, "little"))
+            steps = self._parameter("long long", repeat.steps)
             if polls:  # between runs of steps, so that those can still be unrolled
                 self._lines.append(f"{indent}for (long long left = {steps}; left > 0; left -= {period}) {{")
                 steps = f"(left < {period} ? left : {period})"
@@ -154,13 +156,12 @@ class KernelWriter:
         elif nest.has_rows and not nest.accumulates:  # any number of workers will do
             line = call.format("blockIdx.x, gridDim.x")
         else:
-            workers = self._parameter("int", nest.mapping.workers.to_bytes(4, "little"))
+            workers = self._parameter("int", nest.mapping.workers)
             turns = f"for (int block = blockIdx.x; block < {workers}; block += gridDim.x)"
             line = f"{turns} {{ {call.format(f'block, {workers}')} }}"
         self._lines.append(indent + line)
 
-    def _parameter(self, kind: str, data: bytes) -> str:
-        name = f"p{len(self._parameters) // 8}"
+    def _parameter(self, kind: str, data: bytes | int) -> str:
+        name = f"p{self._parameters.add(data)}"
         self._fields.append(f"alignas(8) {kind} {name};")
-        self._parameters += data.ljust(8, b"\0")
         return f"a.{name}"

@@ -11,6 +11,7 @@ from jitgrad.backends.cuda.emit_values import Lanes, ValueEmitter
 from jitgrad.backends.cuda.target import WARP
 from jitgrad.backends.emitter import adds_product
 from jitgrad.ir.arithmetic import add
+from jitgrad.ir.extents import most
 from jitgrad.ir.leaves import CONSTANT, constant_array
 from jitgrad.ir.node import Node
 from jitgrad.ir.reductions import identity
@@ -43,10 +44,10 @@ class StoreEmitter(ValueEmitter):
         self._row_live: str | None = None  # None outside the loop over rows
 
     def _shape(self, memory: Local) -> list[int]:
-        size = rounded(memory.size)
+        size = rounded(most(memory.size))
         if memory.layout in (Layout.UNIFORM, Layout.TO_FOLD):
             return [size]
-        return [size, ceil_div(memory.length, self.lanes) * self._vector]
+        return [size, ceil_div(most(memory.length), self.lanes) * self._vector]
 
     def _for_all(self, memory: Local, spell: Callable[[str], str]) -> None:
         """Assign to each of this thread's elements of a local."""
@@ -65,7 +66,7 @@ class StoreEmitter(ValueEmitter):
             start, size = self._number(self.shared_bytes), self._number(memory.size)
             self._line(f"const jg::Table<{kind}> {name}(shared + {start}, {size}, {fill});")
             copies = self._threads // WARP
-            self.shared_bytes += round_up(copies * memory.size * memory.dtype.itemsize, 16)
+            self.shared_bytes += round_up(copies * most(memory.size) * memory.dtype.itemsize, 16)
             return
         kind = "jg::Compensated" if memory in self._compensated else kind
         self._line(f"{kind} {name}{''.join(f'[{extent}]' for extent in self._shape(memory))};")

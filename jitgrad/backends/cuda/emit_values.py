@@ -16,8 +16,9 @@ import numpy as np
 from jitgrad.backends.cuda.emit_operations import c_function, c_type, combiner, literal, operate
 from jitgrad.backends.emitter import Emitter
 from jitgrad.ir.arithmetic import negative
+from jitgrad.ir.extents import Extent, at_most, is_multiple, is_one, is_short, least, most, same
 from jitgrad.ir.graph import ordered
-from jitgrad.ir.leaves import CONSTANT, constant_array
+from jitgrad.ir.leaves import CONSTANT, EXTENT, constant_array
 from jitgrad.ir.node import INDEX, DType, Node
 from jitgrad.schedule import indices
 from jitgrad.schedule.indices import (
@@ -59,11 +60,13 @@ class ValueEmitter(Emitter[Lanes]):
         self._lane_live: Lanes | None = None  # None if all lanes are within the loop's range
 
         nodes = ordered(expressions(nest.statements))
-        reach = [abs(end) for node in nodes if node.op in INDEX_PRIMITIVES for end in indices.bounds(node)]
+        reach = [end for node in nodes if node.op in INDEX_PRIMITIVES for end in indices.bounds(node)]
         reach += [s.stop for s in walk(nest.statements) if isinstance(s, Loop)]
-        reach += [storage.nbytes // 4 for storage in self.storages]
+        reach += [most(storage.nbytes) // 4 for storage in self.storages]
         # The unrolled steps of a scalar loop share one address only if its counter is not narrowed.
-        is_narrow = max(reach, default=0) < 2**30 and (nest.has_rows or all(x.op is not STEP for x in nodes))
+        is_narrow = all(max(most(n), -least(n)) < 2**30 for n in reach) and (
+            nest.has_rows or all(x.op is not STEP for x in nodes)
+        )
         self._index = np.dtype(np.int32) if is_narrow else INDEX
         self._line(f"typedef {c_type(self._index)} Index;")
 
@@ -110,6 +113,8 @@ class ValueEmitter(Emitter[Lanes]):
         op = node.op
         if op is CONSTANT:
             return (self._number(constant_array(node)[()], node.dtype),)
+        if op is EXTENT:
+            return (self._number(node.attrs, INDEX),)
         kind = "Index" if op in INDEX_PRIMITIVES else c_type(node.dtype)
         if op is LOAD and (stretch := self._stretch(node)):
             return self._load_packs(node, stretch)
@@ -117,8 +122,8 @@ class ValueEmitter(Emitter[Lanes]):
             return self._each(kind, str, self._places(node))
         if op is AFFINE:
             offset, terms = indices.terms_of(node)
-            form = " + ".join("{}" if c == 1 else f"{{}} * {self._number(c)}" for c in terms.values())
-            form += f" + {self._number(offset)}" if offset else ""
+            form = " + ".join("{}" if is_one(c) else f"{{}} * {self._number(c)}" for c in terms.values())
+            form += f" + {self._number(offset)}" if not same(offset, 0) else ""
             return self._each(kind, form.format, *operands)
         if op is CLAMP:
             form = f"jg::clamp<Index>({{}}, {self._number(node.attrs.high)})"
@@ -157,10 +162,12 @@ class ValueEmitter(Emitter[Lanes]):
     def _stretch(self, place: Node) -> Stretch | None:
         offset, terms = indices.terms_of(indices.as_index(place.args[0]))
         stride = terms.get(self._lane_counter, 0) if self._lane_counter else 0
-        if self._vector == 1 or self._lane_live or not 0 < stride <= STATIC_EXTENT:
+        if self._vector == 1 or self._lane_live or not is_short(stride, STATIC_EXTENT) or stride <= 0:
             return None
         others = [term for term in terms if term is not self._lane_counter]
-        if any(terms[term] % self._vector or len(self.value(term)) > 1 for term in others):
+        if type(offset) is Extent or any(
+            not is_multiple(terms[term], self._vector) or len(self.value(term)) > 1 for term in others
+        ):
             return None
         self._dtypes[place.attrs] = place.dtype
         start = self.value(indices.as_node(indices.affine(0, terms.items())))[0]
@@ -175,8 +182,10 @@ class ValueEmitter(Emitter[Lanes]):
             start = offset - offset % size
             # How far the pack reaches beyond the last lane, in the thread that reads furthest.
             beyond = start + size - 1 - (stretch.offset + (size - 1) * stretch.stride)
-            overruns = beyond > 0 and (last + beyond + 1) * place.dtype.itemsize > place.attrs.nbytes
-            if overruns or (start < stretch.offset and first < 0):
+            overruns = beyond > 0 and not at_most(
+                (last + beyond + 1) * place.dtype.itemsize, place.attrs.nbytes
+            )
+            if overruns or (start < stretch.offset and least(first) < 0):
                 lanes.append(self._let(kind, f"{stretch.base}[{self._number(offset)}]"))
                 continue
             if (stretch.base, start) not in self.values:

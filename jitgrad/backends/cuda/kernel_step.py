@@ -33,11 +33,16 @@ class DeviceKernel(NamedTuple):
     shared_bytes: int
     persistent: bool = False
     polls: bool = False
+    symbolic: tuple[
+        tuple[int, int], ...
+    ] = ()  # words of `parameters` that depend on lengths, and their values
 
 
 def launch_step(source: str, kernel: DeviceKernel) -> Work:
     """A launch on the current GPU. It has one argument buffer, so it belongs to one thread."""
-    symbol, storages, parameters, blocks, threads, shared_bytes, persistent, polls = kernel
+    symbol, storages, parameters, blocks, threads, shared_bytes, persistent, polls, symbolic = kernel
+    for word, value in symbolic:
+        parameters = parameters[: 8 * word] + struct.pack("q", value) + parameters[8 * word + 8 :]
     if not blocks or not storages:
         return Work(lambda addresses: None, operations=0)
     cupy = require_cupy()

@@ -5,11 +5,13 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from jitgrad.ir.arithmetic import cast, is_all, select
+from jitgrad.ir.extents import typical
 from jitgrad.ir.graph import Older, ordered
 from jitgrad.ir.indexing import PUT
 from jitgrad.ir.loops.builder import Loop
 from jitgrad.ir.loops.region import LOOP
 from jitgrad.ir.node import BOOL, INDEX, Branching, Node, at_source, current_source
+from jitgrad.ir.padding import greatest, padded, unpadded
 from jitgrad.ir.views import RESHAPE, UPDATE, VIEW, full
 from jitgrad.tracer.trace import current_trace
 
@@ -22,7 +24,7 @@ def _cost(nodes: Sequence[Node], others: Sequence[Node], since: int) -> int:
     if any(x.op is LOOP for x in own):
         return 0  # it takes no steps where its arm is not taken
     return sum(
-        max(x.size, x.args[0].size if x.op.name != "gather" else 0)
+        max(typical(x.size), typical(x.args[0].size) if x.op.name != "gather" else 0)
         for x in own
         if x.op not in (VIEW, RESHAPE, UPDATE, PUT)
     )
@@ -31,9 +33,9 @@ def _cost(nodes: Sequence[Node], others: Sequence[Node], since: int) -> int:
 def one_step(taken: Node, nodes: Sequence[Node], since: int) -> list[Node]:
     """`nodes` if `taken`, and else zeros. What is newer than `since` is computed in a region of its own."""
     loop = Loop(cast(taken, INDEX), 1, since=since)
-    carries = [loop.carry(full(x.shape, 0, x.dtype)) for x in nodes]
-    loop.next.update(zip(carries, nodes, strict=True))
-    return loop.listed()[: len(nodes)]
+    carries = [loop.carry(full(greatest(x.shape), 0, x.dtype)) for x in nodes]
+    loop.next.update(zip(carries, map(padded, nodes), strict=True))
+    return [unpadded(y, x.shape) for x, y in zip(nodes, loop.listed(), strict=False)]
 
 
 def _only_if(taken: Node, nodes: Sequence[Node], others: Sequence[Node], since: int | None) -> Sequence[Node]:

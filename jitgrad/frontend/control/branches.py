@@ -188,7 +188,7 @@ class Merger:
         if all(x is values[0] for x in values):
             return lambda: values[0]
         values = [unwrapped(x) for x in values]
-        structure = Structure.of(values[0], self._snapshot.__contains__)
+        structure = Structure.of(values[0], self._snapshot.__contains__, may_move=True)
         distinct = {id(x): x for x in values}
         claimed = {key: self._ownership.claim(structure, x) for key, x in distinct.items()}
         columns = list(zip(*(claimed[id(x)] for x in values), strict=True))

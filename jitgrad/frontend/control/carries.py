@@ -6,6 +6,7 @@ and they widen, until a run changes nothing that they do not cover. By induction
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -24,10 +25,12 @@ from jitgrad.frontend.control.values import (
 )
 from jitgrad.ir.addresses import linear
 from jitgrad.ir.arithmetic import absolute
+from jitgrad.ir.extents import moves
 from jitgrad.ir.graph import substitute
 from jitgrad.ir.intervals import bounds
 from jitgrad.ir.loops.builder import Loop, Results
 from jitgrad.ir.node import Node
+from jitgrad.ir.padding import padded, unpadded
 from jitgrad.ir.views import full
 from jitgrad.tracer import mixed
 from jitgrad.tracer.array import Kind, Tracer
@@ -75,6 +78,8 @@ class Leaf(Inert):
     def __init__(self, start: Any, end: Any) -> None:
         self.start, self.end = start, end
         self.form: Form = common_form([end] if start is None else [end, start])
+        if start is None and moves(math.prod(self.form.shape)):
+            raise Mismatch  # its length may move with this very loop
         self.memory = Memory()
         self._types = mixed.types_of([end] if start is None else [end, start])
         self.given: Any = start  # what the last run got
@@ -89,12 +94,14 @@ class Leaf(Inert):
     def _first(self) -> Node:
         if self.start is None:
             return full(self.form.shape, 0, self.form.dtype)
-        return node_of(self.start, self.form)
+        return padded(node_of(self.start, self.form))
 
     def enter(self, loop: Loop, flow: Flow) -> Any:
         self.first = self._first()
         self.binder = loop.carry(self.first)
-        node = self.binder if self.stride is None else self.first + loop.position * self.stride
+        node = unpadded(self.binder, self.form.shape)
+        if self.stride is not None:
+            node = self.first + loop.position * self.stride
         if self.form.is_python_integer:
             flow.ranges[self.binder] = (-LARGEST_INTEGER, LARGEST_INTEGER)
         models = [self.end] if self.start is None else [self.end, self.start]
@@ -119,7 +126,7 @@ class Leaf(Inert):
 
     def leave(self, loop: Loop, flow: Flow) -> Node | None:
         """Set its next value, and give the condition under which that is too large to trace, if any."""
-        self.last = node_of(self.end, self.form)
+        self.last = padded(node_of(self.end, self.form))
         loop.next.update({flag: mixed.has_type(self.end, cls) for cls, flag in self._flags.items()})
         if self.stride is not None:
             return None
@@ -136,7 +143,7 @@ class Leaf(Inert):
         elif has_run and (form := linear(self.last)) and form.terms.keys() <= {loop.position}:
             (node,) = substitute([self.last], {loop.position: results.steps - 1})
         else:
-            node = results.finals[self.binder]
+            node = unpadded(results.finals[self.binder], self.form.shape)
         value = lay_out_like(self.form.value(node), [self.given if self.start is not None else self.end])
         possible = mixed.types_of([self.end]) if has_run else self._types
         return mixed.marked(
@@ -171,8 +178,8 @@ class Carried(Inert):
     def widen(self, end: Any, ownership: Ownership, is_old: Callable[[Any], bool]) -> bool:
         """Take in what a run left here, and say whether that needs another run."""
         try:
-            if self._is_new and (padded := _as_shrinking(self.start, end)) is not None:
-                self._unpadded, self.start, end = self.start, padded, padded
+            if self._is_new and (whole := _as_shrinking(self.start, end)) is not None:
+                self._unpadded, self.start, end = self.start, whole, whole
             elif self._unpadded is not None and not is_padded(end):  # a step never reads it, then
                 self.start, self._unpadded, self._is_new = self._unpadded, None, True
             if self._is_new:
@@ -193,7 +200,9 @@ class Carried(Inert):
             return True
 
     def _begin(self, end: Any, ownership: Ownership, is_old: Callable[[Any], bool]) -> None:
-        self.structure = structure = Structure.of(end, lambda x: is_old(x) or type(x) is Unknown)
+        self.structure = structure = Structure.of(
+            end, lambda x: is_old(x) or type(x) is Unknown, may_move=True
+        )
         ends = ownership.claim(structure, end)
         if type(end) is Unknown:
             raise Mismatch

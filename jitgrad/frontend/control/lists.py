@@ -20,7 +20,7 @@ from jitgrad.frontend.control.values import (
 )
 from jitgrad.guards.columns import MANY
 from jitgrad.ir.arithmetic import equal, maximum, minimum, select
-from jitgrad.ir.leaves import CONSTANT, constant, iota
+from jitgrad.ir.leaves import CONSTANT, EXTENT, constant, iota
 from jitgrad.ir.node import BOOL, INDEX, DType, Node
 from jitgrad.ir.views import concatenate, full, reshape
 from jitgrad.tracer import mixed
@@ -55,6 +55,10 @@ class Run(Inert):
 
     def __len__(self) -> int:
         return int(current_trace().concrete(self.count))
+
+    def rows(self) -> int:
+        """Its length, which may be symbolic."""
+        return self.count.attrs if self.count.op is EXTENT else len(self)
 
     def __getitem__(self, index: int) -> Any:
         if self.structure is NUMBER:
@@ -190,7 +194,7 @@ def as_stacks(
     items: Sequence[Any],
     structure: Structure,
     unify: Callable[[Sequence[Any]], Form] = common_form,
-    rows_of: Callable[[Run], int] = len,
+    rows_of: Callable[[Run], int] = Run.rows,
 ) -> tuple[list[Form], list[Node]]:
     """For each number in the items, which may include runs, its form and all its values."""
     columns: list[list[Span]] = [[] for _ in structure.leaves(_example(items))]
@@ -222,10 +226,10 @@ def _padded_stacks(
     items: Sequence[Any], structure: Structure, unify: Callable[[Sequence[Any]], Form]
 ) -> tuple[list[Form], list[Node], Mask | None]:
     """`as_stacks`, with padding in place of a guard on the length of a run."""
-    runs = [x for x in items if type(x) is Run and x.is_open]
+    runs = [x for x in items if type(x) is Run and x.is_open and x.count.op is not EXTENT]
     if not runs:
         return *as_stacks(items, structure, unify), None
-    found = as_stacks(items, structure, unify, lambda run: run.room if run in runs else len(run))
+    found = as_stacks(items, structure, unify, lambda run: run.room if run in runs else run.rows())
     # Only items that are there decide the dtype and the shape.
     is_uniform = all(x.forms == runs[0].forms for x in items if type(x) is Run)
     if is_uniform and all(type(x) is Run for x in items):
@@ -304,11 +308,11 @@ def sliced(owner: Private, key: slice) -> Any:
     if is_padded(rows):
         rows, count = rows.packed(rows.mask.room).padded, rows.mask.count
     else:
-        count = constant(len(rows), INDEX)
+        count = constant(rows.shape[0], INDEX)
     if form.kind is Kind.ARRAY or not len(rows):
         return owner.shared()[key]
     part = Private([])
-    part.add_run(Run(NUMBER, [form], [Tracer(rows.node)], count, len(rows), 0))
+    part.add_run(Run(NUMBER, [form], [Tracer(rows.node)], count, rows.shape[0], 0))
     return part
 
 

@@ -28,8 +28,9 @@ from jitgrad.frontend.control.steps import SKIPPED, Steps, size_of
 from jitgrad.frontend.control.unrolling import unrolled
 from jitgrad.guards.reach import names_in
 from jitgrad.ir.arithmetic import is_all
+from jitgrad.ir.extents import most
 from jitgrad.ir.intervals import LONGEST, bounds
-from jitgrad.ir.leaves import CONSTANT, constant
+from jitgrad.ir.leaves import CONSTANT, EXTENT, constant
 from jitgrad.ir.node import INDEX, Node
 from jitgrad.tracer.array import Tracer
 from jitgrad.tracer.flow import NEEDS_VALUE, SHORT, UNROLLED, Site
@@ -208,9 +209,9 @@ class _For:
         left = count - self._done if is_all(self._skipped, 0) else count - self._done - self._skipped
         low, high = bounds(left, flow.ranges)
         may_be_empty = low < 1 and flow.path is not None
-        is_likely_far_less = high > _AMPLE and flow.path is None and count.op is not CONSTANT
+        is_likely_far_less = count.op not in (CONSTANT, EXTENT) and flow.path is None and most(high) > _AMPLE
         if left.op is CONSTANT or (high < _LONGEST_BOUND and not is_likely_far_less):
-            return Extent(left, max(int(high), 0), may_be_empty=may_be_empty)
+            return Extent(left, int(max(high, 0)), may_be_empty=may_be_empty)
         if flow.path is None and (needed := int(self._trace.peek(left))) > capacity_of(self._site):
             flow.history.capacity[self._site] = 1 << (needed - 1).bit_length()
             if not self._trace.unreplayable:
@@ -243,7 +244,7 @@ class _For:
             is_brief = int(self._trace.concrete(count)) <= _LONGEST_PLAIN and is_all(self._skipped, 0)
             declines = [Verdict.PLAIN] if is_brief else []
         else:
-            declines = [] if self._trace.flow.path else [Verdict.NEEDS_COUNT]
+            declines = [] if self._trace.flow.path or count.op is EXTENT else [Verdict.NEEDS_COUNT]
         result = _roll(self._site, self._step(), self._extent, self._steps.sources, declines)
         if result is Verdict.NEEDS_COUNT:
             self._is_pinned = True

@@ -28,11 +28,14 @@ from jitgrad.frontend.control.sampling import Pending, draw_for_steps
 from jitgrad.frontend.control.snapshot import Snapshot, State, assign, is_same, read
 from jitgrad.frontend.control.values import Mismatch, Ownership
 from jitgrad.ir.arithmetic import equal, is_all, maximum, not_equal, select
+from jitgrad.ir.extents import most
 from jitgrad.ir.graph import ordered
 from jitgrad.ir.intervals import LONGEST, bounds, steps_until_false
 from jitgrad.ir.leaves import VARIABLE, constant, iota
+from jitgrad.ir.lengths import value_of
 from jitgrad.ir.loops.builder import Loop, Results
 from jitgrad.ir.node import BOOL, INDEX, Node
+from jitgrad.ir.padding import padded, unpadded
 from jitgrad.ir.reductions import reduce
 from jitgrad.tracer.array import Kind, Tracer
 from jitgrad.tracer.flow import EVENTS, NEEDS_PYTHON, NO_EVENT, SHORT, Inert, Path, Site
@@ -179,9 +182,9 @@ class Attempt(Inert):
         for (key, name), value in given.items():
             assign(self.snapshot.holders[key], name, value)
         self._given = [x.containers for x in self._carried.values()]
-        self._binders = {buffer: loop.carry(buffer.node) for buffer in self._written}
+        self._binders = {buffer: loop.carry(padded(buffer.node)) for buffer in self._written}
         for buffer, binder in self._binders.items():
-            buffer.replace(binder)
+            buffer.replace(unpadded(binder, buffer.node.shape))
         for buffer in self._invalid:
             buffer.invalidate(fault)
         arrays = holdings([x for x in self._leaves if x.start is not None], operator.attrgetter("given"))
@@ -288,7 +291,7 @@ class Attempt(Inert):
                 events.fail_if(overflows)
         self._event = events.event
         for buffer, binder in self._binders.items():
-            loop.next[binder] = binder if buffer.invalid else buffer.node
+            loop.next[binder] = binder if buffer.invalid else padded(buffer.node)
         for appended in self._appended:
             appended.leave(loop, inner.serial)
         exits = [_exit_of(outcome) for outcome in self._outcomes]
@@ -314,7 +317,7 @@ class Attempt(Inert):
             self._extent, self._is_counted = Extent(constant(steps, INDEX), steps), True
             loop.count = select(self._flow.is_reached(), self._extent.steps, 0)
             loop.next[self._going] = constant(True, BOOL)
-        elif extent.length > 2 * capacity_of(self._site):
+        elif most(extent.length) > 2 * capacity_of(self._site):
             self._extent = extent._replace(length=capacity_of(self._site), is_capacity=True)
         loop.length = self._extent.length
 
@@ -333,7 +336,7 @@ class Attempt(Inert):
         if self._last_draw is not None:
             if may_exit or not is_all(extent.steps, extent.length):
                 return Verdict.UNFIT
-            loop.slices |= draw_for_steps(self._last_draw, extent.length)
+            loop.slices |= draw_for_steps(self._last_draw, int(extent.length))
         results = loop.close()
         if Verdict.PLAIN in declines and self._is_plain(results):
             return Verdict.PLAIN
@@ -351,7 +354,7 @@ class Attempt(Inert):
                 self.fault.abandon = None
                 self.fault()  # its draws cannot be taken back
             if event:
-                return FailedStep(loop.length - remaining)
+                return FailedStep(value_of(loop.length) - remaining)
         return self._finish(results)
 
     def _report(self, results: Results) -> Node:
@@ -397,7 +400,7 @@ class Attempt(Inert):
         for (key, name), value in values.items():
             assign(self.snapshot.holders[key], name, value)
         for buffer, binder in self._binders.items():
-            buffer.replace(results.finals[binder])
+            buffer.replace(unpadded(results.finals[binder], buffer.node.shape))
         for buffer in self._invalid:
             buffer.invalidate(fault)
         for appended in self._appended:

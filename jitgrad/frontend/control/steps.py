@@ -112,6 +112,8 @@ class Items(Steps):
             return self._items.mask.count
         if (run := self._open_run()) is not None:
             return run.count
+        if type(self._items) is Tracer:
+            return constant(self._items.shape[0], INDEX)
         return constant(length_of(self._contents) if self.sources else len(self._items), INDEX)
 
     def at(self, step: Node) -> Any:

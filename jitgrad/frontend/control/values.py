@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from jitgrad.ir.arithmetic import cast
+from jitgrad.ir.extents import moves, same
 from jitgrad.ir.leaves import CONSTANT, constant_array
 from jitgrad.ir.node import BOOL, DType, Node, Shape
 from jitgrad.ir.views import full
@@ -51,7 +52,9 @@ def is_number(value: Any) -> bool:
         return abs(value) <= LARGEST_INTEGER
     if type(value) is Selected:
         return current_trace().is_outer(value.mask.count)
-    return type(value) in (Tracer, bool, float, complex) or (
+    if type(value) is Tracer:
+        return not moves(value.size)
+    return type(value) in (bool, float, complex) or (
         issubclass(type(value), np.generic) and is_numeric(value.dtype)
     )
 
@@ -143,6 +146,7 @@ class Structure(NamedTuple):
     """A container of class `cls`; without one, a number if `fixed` is empty, and else that very object.
 
     A long list of like scalars is `packed`: it counts as one array, of scalars of that kind.
+    An array whose shape moves has that shape as the keys of its fields.
     A selection along `axis` counts as two: its padded array, and its mask or, if that is
     `packed` too, its count.
     """
@@ -154,8 +158,10 @@ class Structure(NamedTuple):
     axis: int = 0
 
     @staticmethod
-    def of(value: Any, is_old: Callable[[Any], bool]) -> Structure:
+    def of(value: Any, is_old: Callable[[Any], bool], may_move: bool = False) -> Structure:
         """Mutable containers that are old stay as they are, since other code may hold them."""
+        if may_move and type(value) is Tracer and moves(value.size):
+            return Structure(Tracer, fields=tuple((n, NUMBER) for n in value.shape))
         if is_padded(value):
             return Structure(Selected, packed=Kind.PYTHON if value.mask.is_packed else None, axis=value.axis)
         if is_number(value):
@@ -165,7 +171,9 @@ class Structure(NamedTuple):
         if (form := _form_of_items(value)) is not None:
             return Structure(list, packed=form.kind)
         try:
-            return Structure(type(value), tuple((key, Structure.of(x, is_old)) for key, x in fields.items()))
+            return Structure(
+                type(value), tuple((key, Structure.of(x, is_old, may_move)) for key, x in fields.items())
+            )
         except RecursionError:
             raise Mismatch from None
 
@@ -177,6 +185,10 @@ class Structure(NamedTuple):
             return []
         if self.cls is None:
             if not is_number(value):
+                raise Mismatch
+            return [value]
+        if self.cls is Tracer:
+            if type(value) is not Tracer or not same(value.shape, tuple(n for n, _ in self.fields)):
                 raise Mismatch
             return [value]
         if self.cls is Selected:
@@ -198,7 +210,7 @@ class Structure(NamedTuple):
         return [leaf for key, part in self.fields for leaf in part.leaves(fields[key], containers)]
 
     def build(self, next_leaf: Callable[[], Any]) -> Any:
-        if self.cls is None:
+        if self.cls in (None, Tracer):
             return self.fixed[0] if self.fixed else next_leaf()
         if self.cls is Selected:
             padded, rows = next_leaf(), as_node(next_leaf())
@@ -212,7 +224,7 @@ class Structure(NamedTuple):
 
     @property
     def is_mutable(self) -> bool:
-        is_container = self.cls is not None and not issubclass(self.cls, tuple | Selected)
+        is_container = self.cls is not None and not issubclass(self.cls, tuple | Selected | Tracer)
         return is_container or any(part.is_mutable for _, part in self.fields)
 
     def fixed_parts(self) -> list[Any]:

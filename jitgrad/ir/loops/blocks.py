@@ -6,6 +6,7 @@ import math
 
 from jitgrad.ir.addresses import row_at
 from jitgrad.ir.arithmetic import quotient
+from jitgrad.ir.extents import typical
 from jitgrad.ir.graph import substitute
 from jitgrad.ir.loops.builder import Loop
 from jitgrad.ir.node import INDEX, Node
@@ -15,7 +16,7 @@ SHORTEST_SPLIT = 9
 
 
 def block_length(length: int) -> int:
-    return math.isqrt(length - 1) + 1
+    return math.isqrt(typical(length) - 1) + 1
 
 
 def block_count(length: int) -> int:
@@ -42,7 +43,7 @@ def in_blocks(whole: Loop) -> list[Node]:
     outer.outputs = [*block[: len(carries)], taken + steps, *block[len(carries) :]]
     found = outer.listed()
     stacks = [
-        slice_axis(reshape(x, (blocks * size, *x.shape[2:])), 0, range(whole.length))
+        slice_axis(reshape(x, (blocks * size, *x.shape[2:])), 0, slice(whole.length))
         for x in found[len(carries) + 1 : -1]
     ]
     return [*found[: len(carries)], *stacks, found[len(carries)] if whole.exits else count]

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from jitgrad.ir.addresses import decided, fixed_walk, simplify_access, stays_within, stride_of
 from jitgrad.ir.arithmetic import is_all, select
+from jitgrad.ir.extents import same
 from jitgrad.ir.graph import Graph, Older, dependents, ordered, rewrite, substitute
 from jitgrad.ir.indexing import GATHER
 from jitgrad.ir.leaves import CONSTANT, VARIABLE, constant
@@ -106,7 +107,11 @@ class Loop(OpenLoop):
             self.replace({**outer, **{x: x for x in self.outputs if x.serial < oldest}, **changed})
 
     def _is_plain_slice(self, array: Node) -> bool:
-        return array.shape[0] == self.length > 1 and len(varying_axes(array)) == count_long_axes(array.shape)
+        return (
+            same(array.shape[0], self.length)
+            and self.length > 1
+            and len(varying_axes(array)) == count_long_axes(array.shape)
+        )
 
     def _hoist(self) -> None:
         """Make an invariant of each largest expression that need not be inside."""

@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import NamedTuple
 
 from jitgrad.ir.addresses import row_at, stays_within, stride_of
+from jitgrad.ir.extents import typical
 from jitgrad.ir.graph import ordered, rebuilt
 from jitgrad.ir.indexing import GATHER, PUT, gather, put
 from jitgrad.ir.loops.open_loop import OpenLoop
@@ -46,7 +47,9 @@ def _lags(loop: OpenLoop, carry: Node, writes: list[Node], axis: int) -> dict[No
     walk = stride_of(writes[0].args[2 + axis], loop.position)
     if walk is None or not stays_within(walk, loop.length, carry.shape[axis]):
         return None
-    if carry.size // carry.shape[axis] > _SHORT_ROW * sum(write.args[1].size for write in writes):
+    if typical(carry.size) // typical(carry.shape[axis]) > _SHORT_ROW * sum(
+        typical(write.args[1].size) for write in writes
+    ):
         return None
     versions, lags = {carry, *writes}, {}
     if sum(x in versions for x in loop.outputs) > 1:

@@ -8,6 +8,7 @@ from collections import defaultdict
 from collections.abc import Hashable, Iterable, Sequence
 from typing import NamedTuple
 
+from jitgrad.ir.extents import typical
 from jitgrad.ir.graph import ordered, substitute
 from jitgrad.ir.loops.blocks import SHORTEST_SPLIT, block_count, in_blocks
 from jitgrad.ir.loops.builder import Loop
@@ -61,7 +62,9 @@ def _split_alike(roots: Sequence[Node]) -> Sequence[Node]:
     twins = {
         node
         for node, xs in starts.items()
-        if xs and node.attrs.length >= SHORTEST_SPLIT and (block_count(node.attrs.length), xs) in blocked
+        if xs
+        and typical(node.attrs.length) >= SHORTEST_SPLIT
+        and (block_count(node.attrs.length), xs) in blocked
     }
     if not twins:
         return roots

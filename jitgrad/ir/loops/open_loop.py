@@ -9,14 +9,14 @@ from typing import Self
 from jitgrad.ir.addresses import row_at
 from jitgrad.ir.arithmetic import cast, is_all, maximum, minimum, select
 from jitgrad.ir.graph import substitute
-from jitgrad.ir.leaves import CONSTANT, IOTA, constant, variable
+from jitgrad.ir.leaves import CONSTANT, EXTENT, IOTA, constant, variable
 from jitgrad.ir.node import INDEX, Node, next_serial
 from jitgrad.ir.views import (
     VIEW,
     full,
     keep_axes,
+    narrow,
     positions,
-    slice_axis,
     spread,
     varying_axes,
     view,
@@ -101,7 +101,7 @@ class OpenLoop:
         if 0 not in varying or self.length == 1:
             return self.invariant(keep_axes(array, range(1, array.ndim)))
         axes = sorted(varying)
-        core = keep_axes(slice_axis(array, 0, range(self.length)), axes)
+        core = keep_axes(narrow(array, 0, 0, self.length), axes)
         return spread(_bound(self.slices, core, core.shape[1:]), [axis - 1 for axis in axes[1:]], shape)
 
     def invariant(self, outer: Node) -> Node:
@@ -127,7 +127,7 @@ class OpenLoop:
 
 
 def is_free(node: Node) -> bool:
-    return node.op is IOTA or (node.op is CONSTANT and (not node.shape or not node.size))
+    return node.op in (IOTA, EXTENT) or (node.op is CONSTANT and (not node.shape or not node.size))
 
 
 def _bound(operands: dict[Node, Node], operand: Node, shape: Sequence[int]) -> Node:

@@ -12,6 +12,7 @@ from typing import Any, Generic, NamedTuple, TypeVar
 
 import numpy as np
 
+from jitgrad.ir.extents import typical
 from jitgrad.ir.graph import Graph
 from jitgrad.ir.interpreter import evaluate
 from jitgrad.ir.node import BOOL, INDEX, DType, Node, Primitive, Shape, intern
@@ -84,7 +85,7 @@ class Region:
 
 def is_sparse(part: Node, array: Node) -> bool:
     """Whether `part` is so small a part of `array` that a step must not pay for the rest."""
-    return array.size > 16 and 4 * part.size <= array.size
+    return typical(array.size) > 16 and 4 * typical(part.size) <= typical(array.size)
 
 
 def _iterate(node: Node, *operands: Any) -> list[Any]:

@@ -9,10 +9,12 @@ import numpy as np
 
 from jitgrad.ir.arithmetic import add, cast, equal, multiply, not_equal, select, stop_gradient
 from jitgrad.ir.elementwise import Elementwise
+from jitgrad.ir.extents import is_empty, most, typical
 from jitgrad.ir.leaves import constant
 from jitgrad.ir.library import Routine, Site, call
 from jitgrad.ir.loops.builder import Loop
 from jitgrad.ir.node import INDEX, Node
+from jitgrad.ir.padding import live, pad, unpadded
 from jitgrad.ir.reductions import identity, reduce
 from jitgrad.ir.surrogate import tie_count, with_slopes_of
 from jitgrad.ir.views import concatenate, full, positions, slab, slice_axis, spread, swap_axes, update
@@ -24,7 +26,7 @@ _SERIAL_LENGTH = 1 << 13
 
 
 def flip(x: Node, axis: int) -> Node:
-    return slice_axis(x, axis % x.ndim, range(x.shape[axis])[::-1])
+    return slice_axis(x, axis % x.ndim, slice(None, None, -1))
 
 
 def _run_sum(xp: Any, out: Sequence[Any], x: Any, *, axis: int) -> None:
@@ -84,8 +86,8 @@ def _serial_fold(step: Callable[..., Node], start: complex, axis: int, *arrays: 
 def _sum_in_runs(keys: Node, x: Node) -> Node:
     """The running sum along the last axis, begun afresh wherever the monotonic `keys` change."""
     last, length = x.ndim - 1, x.shape[-1]
-    if length <= _SERIAL_LENGTH:
-        earlier = update(keys, slice_axis(keys, last, range(length - 1)), slab(x.ndim, last, 1))
+    if typical(length) <= _SERIAL_LENGTH:
+        earlier = update(keys, slice_axis(keys, last, slice(length - 1)), slab(x.ndim, last, 1))
         return _serial_fold(
             lambda total, y, same: select(same, total, 0) + y, 0, last, x, equal(keys, earlier)
         )
@@ -109,8 +111,8 @@ SUM_IN_RUNS = Routine(
 
 def runs_of(monotonic: Node) -> Node:
     """For each element, how many changes of value lie before it."""
-    last, places, keys = monotonic.ndim - 1, range(monotonic.shape[-1]), stop_gradient(monotonic)
-    changes = not_equal(slice_axis(keys, last, places[1:]), slice_axis(keys, last, places[:-1]))
+    last, keys = monotonic.ndim - 1, stop_gradient(monotonic)
+    changes = not_equal(slice_axis(keys, last, slice(1, None)), slice_axis(keys, last, slice(-1)))
     return cumulate(
         add, concatenate([full((*keys.shape[:-1], 1), 0, INDEX), cast(changes, INDEX)], last), last
     )
@@ -128,12 +130,11 @@ def _running_extreme(combine: Elementwise, x: Node) -> Node:
 
 def prefix_scan(combine: Callable[[Node, Node], Node], x: Node, axis: int) -> Node:
     """The running fold of any associative function, in linear work and logarithmic depth."""
-    places = range(x.shape[axis])
-    if len(places) < 2:
+    if (length := int(x.shape[axis])) < 2:
         return x
-    pairs = combine(slice_axis(x, axis, places[:-1:2]), slice_axis(x, axis, places[1::2]))
+    pairs = combine(slice_axis(x, axis, slice(0, -1, 2)), slice_axis(x, axis, slice(1, None, 2)))
     odd = prefix_scan(combine, pairs, axis)
-    even = combine(slice_axis(odd, axis, range(len(places[2::2]))), slice_axis(x, axis, places[2::2]))
+    even = combine(slice_axis(odd, axis, slice((length - 1) // 2)), slice_axis(x, axis, slice(2, None, 2)))
     return update(update(x, odd, slab(x.ndim, axis, 1, 2)), even, slab(x.ndim, axis, 2, 2))
 
 
@@ -141,16 +142,19 @@ def cumulate(combine: Elementwise, x: Node, axis: int) -> Node:
     """The running fold along `axis`, by any `combine` that `reduce` takes. The dtype stays."""
     axis %= x.ndim
     length = x.shape[axis]
-    if length < 2 or x.size == 0:
+    if x.moves:  # the padding comes last, so no element sees it
+        filled = select(live(x.shape), pad(x), identity(combine, x.dtype))
+        return unpadded(cumulate(combine, filled, axis), x.shape)
+    if most(length) < 2 or is_empty(x.shape):
         return x
-    if length <= _INLINE_LENGTH:
+    if most(length) <= _INLINE_LENGTH:
         shape = (*x.shape, length)
         terms = spread(x, [x.ndim if a == axis else a for a in range(x.ndim)], shape)
         taken = positions(shape, x.ndim) <= positions(shape, axis)
         return reduce(combine, select(taken, terms, constant(identity(combine, x.dtype))), [x.ndim])
     if combine is add:
         return call(CUMSUM, [x], [(x.shape, x.dtype)], axis=axis - x.ndim)[0]
-    if combine is multiply and length <= _SERIAL_LENGTH:
+    if combine is multiply and typical(length) <= _SERIAL_LENGTH:
         return _serial_fold(multiply, 1, axis, x)
     if combine is multiply:
         # The library multiplies in NumPy's order, and the scan's slopes never divide by a zero factor.

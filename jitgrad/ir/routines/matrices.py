@@ -76,11 +76,11 @@ def patternless(shape: Shape, dtype: DType) -> Node:
 
 
 def rows(a: Node, start: int, stop: int) -> Node:
-    return slice_axis(a, a.ndim - 2, range(start, stop))
+    return slice_axis(a, a.ndim - 2, slice(start, stop))
 
 
 def columns(a: Node, start: int, stop: int) -> Node:
-    return slice_axis(a, a.ndim - 1, range(start, stop))
+    return slice_axis(a, a.ndim - 1, slice(start, stop))
 
 
 def within_columns(site: Site, live: Node) -> Node:

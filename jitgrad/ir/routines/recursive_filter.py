@@ -25,7 +25,7 @@ def _tangents(site: Site, moved: Node, _: None) -> list[Node]:
     (y,), last = site.results, site.results[0].ndim - 1
     total = zeros = full(y.shape, 0, y.dtype)
     for lag in range(1, min(moved.size + 1, y.shape[-1])):
-        earlier = slice_axis(y, last, range(y.shape[-1] - lag))
+        earlier = slice_axis(y, last, slice(y.shape[-1] - lag))
         term = view(moved, [Walk(None, lag - 1)], ()) * earlier
         total = total + update(zeros, term, slab(y.ndim, last, lag))
     return [-recursive_filter(site.operands[0], total)]
@@ -58,8 +58,8 @@ def filter_as_loop(node: Node) -> Node | None:
     last, loop = len(rows), Loop(length, length)
     owed = loop.carry(full((*rows, feedback.size), 0, x.dtype))  # what the past adds to each coming step
     sample = loop.slice(keep_axes(x, [last, *range(last)]))
-    y = sample + keep_axes(slice_axis(owed, last, range(1)), range(last))
-    later = concatenate([slice_axis(owed, last, range(1, feedback.size)), full((*rows, 1), 0, x.dtype)], last)
+    y = sample + keep_axes(slice_axis(owed, last, slice(1)), range(last))
+    later = concatenate([slice_axis(owed, last, slice(1, feedback.size)), full((*rows, 1), 0, x.dtype)], last)
     loop.next[owed] = later - feedback * spread(y, range(last), owed.shape)
     loop.rows.append(y)
     return keep_axes(loop.close().stacks[y], [*range(1, last + 1), 0])

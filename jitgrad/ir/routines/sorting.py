@@ -5,11 +5,15 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
+
 from jitgrad.ir.arithmetic import add, cast, equal, maximum, minimum, not_equal, select, stop_gradient
+from jitgrad.ir.extents import is_short, most
 from jitgrad.ir.indexing import gather, scatter
 from jitgrad.ir.leaves import constant
 from jitgrad.ir.library import Routine, call
 from jitgrad.ir.node import BOOL, INDEX, Node
+from jitgrad.ir.padding import live, pad, unpadded
 from jitgrad.ir.reductions import identity, reduce
 from jitgrad.ir.routines.cumulative import runs_of
 from jitgrad.ir.surrogate import tie_count, with_slopes_of
@@ -40,8 +44,13 @@ def _down(x: Node) -> Node:
     return spread(x, range(x.ndim), (*x.shape, x.shape[-1]))
 
 
+def _padded_last(x: Node) -> Node:
+    """With padding that a stable sort leaves at the end."""
+    return select(live(x.shape), pad(x), np.nan if x.dtype.kind in "fc" else identity(minimum, x.dtype))
+
+
 def _is_short(x: Node) -> bool:
-    return x.shape[-1] <= _INLINE_SORT and x.dtype.kind in "iuf"
+    return is_short(x.shape[-1], _INLINE_SORT) and x.dtype.kind in "iuf"
 
 
 def _run_argsort(xp: Any, out: Sequence[Any], x: Any, *, stable: bool) -> None:
@@ -52,6 +61,8 @@ ARGSORT = Routine("argsort", _run_argsort, batching="stacked")
 
 
 def argsort(x: Node, *, stable: bool = True) -> Node:
+    if x.moves:
+        return unpadded(argsort(_padded_last(x), stable=True), x.shape)
     if x.shape[-1] < 2 or x.size == 0:
         return positions(x.shape, x.ndim - 1)
     if not _is_short(x):
@@ -84,6 +95,8 @@ def _tie_means(ordered: Node) -> Node:
 
 def sort(x: Node) -> Node:
     """The sorted values. Equal elements share the gradient of the places that they fill."""
+    if x.moves:
+        return unpadded(sort(_padded_last(x)), x.shape)
     if x.shape[-1] < 2 or x.size == 0:
         return x
     keys = stop_gradient(x) if x.dtype.kind in "fc" else x  # a tie is a kink here, not a jump
@@ -108,10 +121,10 @@ def searchsorted(table: Node, values: Node, *, right: bool) -> Node:
         return ~precedes(value, entry) if right else precedes(entry, value)
 
     (length,) = table.shape
-    if length <= _LINEAR_SEARCH:
+    if is_short(length, _LINEAR_SEARCH):
         return _count_last(passed(table, spread(values, range(values.ndim), (*values.shape, length))))
     count = full(values.shape, 0, INDEX)
-    for bit in reversed(range(length.bit_length())):
+    for bit in reversed(range(most(length).bit_length())):
         trial = minimum(count + (1 << bit), length)
         count = select(passed(gather(table, [trial - 1]), values), trial, count)
     return count

@@ -19,6 +19,7 @@ from jitgrad.ir.arithmetic import (
 )
 from jitgrad.ir.edges import multiply_or_zero
 from jitgrad.ir.elementwise import Elementwise, Rule
+from jitgrad.ir.extents import broadcast_shapes
 from jitgrad.ir.node import Node
 from jitgrad.ir.powers import power
 from jitgrad.ir.special.bessel_orders import hankel_order_slopes, i_order_slope, k_order_slope
@@ -281,7 +282,7 @@ def _of_any_order(general: Rule, *low_orders: Elementwise) -> Rule:
         n = uniform_value(order)
         if n is None or n not in (0, 1):
             return general(order, x)
-        return broadcast_to(low_orders[int(n)](x), np.broadcast_shapes(order.shape, x.shape))
+        return broadcast_to(low_orders[int(n)](x), broadcast_shapes(order.shape, x.shape))
 
     return build
 
@@ -299,7 +300,7 @@ def _k_of_any_order(order: Node, x: Node, *, scaled: bool) -> Node:
     while reached < abs(n):
         above = below + 2 * reached / x * here if reached else below
         below, here, reached = here, above, reached + 1
-    return broadcast_to(here, np.broadcast_shapes(order.shape, x.shape))
+    return broadcast_to(here, broadcast_shapes(order.shape, x.shape))
 
 
 jv, yv = _of_any_order(_jv, j0, j1), _of_any_order(_yv, y0, y1)

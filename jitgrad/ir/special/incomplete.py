@@ -14,6 +14,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from jitgrad.ir.arithmetic import absolute, add, minimum, select, sqrt, stop_gradient
+from jitgrad.ir.extents import broadcast_shapes
 from jitgrad.ir.leaves import constant
 from jitgrad.ir.node import Node
 from jitgrad.ir.reductions import reduce
@@ -154,7 +155,7 @@ def _student_df_slope(df: Node, t: Node) -> Node:
 @in_double
 def skew_normal_cdf(x: Node, skew: Node) -> Node:
     """Owen's formula, but in the light tail, where its two terms cancel, the integral of the density."""
-    x = broadcast_to(x, np.broadcast_shapes(x.shape, skew.shape))
+    x = broadcast_to(x, broadcast_shapes(x.shape, skew.shape))
     direct = ndtr(x) - 2 * owens_t(x, skew)
     tail = _shape_slope(
         x,

@@ -11,6 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from jitgrad.ir.elementwise import Rule
+from jitgrad.ir.extents import broadcast_shapes
 from jitgrad.ir.leaves import constant
 from jitgrad.ir.library import Routine, Site, call
 from jitgrad.ir.node import Node
@@ -49,7 +50,7 @@ def library_function(
 
     @in_double
     def applied(*operands: Node) -> Node:
-        shape, dtype = np.broadcast_shapes(*(x.shape for x in operands)), operands[-1].dtype
+        shape, dtype = broadcast_shapes(*(x.shape for x in operands)), operands[-1].dtype
         if 0 in shape:
             return full(shape, 0, dtype)
         return call(routine, [broadcast_to(x, shape) for x in operands], [(shape, dtype)])[0]

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
+from jitgrad.ir.extents import typical
 from jitgrad.ir.indexing import gather
 from jitgrad.libraries.numpy.common import (
     MISSING,
@@ -91,7 +92,7 @@ def interp(x: Any, xp: Any, fp: Any, left: Any = None, right: Any = None, period
         x, left, right = x % abs(period), None, None
         xp, fp = _periodic(xp, fp, abs(period))
     inside = fp[0]
-    if len(xp) > 1:
+    if xp.size > 1:
         knot = np.maximum(np.searchsorted(xp, x, "right") - 1, 0)
         start, level = xp.take(knot, mode="clip"), fp.take(knot, mode="clip")
         inside = level + (diff(fp) / diff(xp)).take(knot, mode="clip") * (x - start)
@@ -104,8 +105,8 @@ def interp(x: Any, xp: Any, fp: Any, left: Any = None, right: Any = None, period
 
 def _blocked_products(signal: Any, taps: Any) -> Any:
     """The products with all windows, a block of them at a time, as one product with a banded matrix."""
-    count = len(signal) - len(taps) + 1
-    along_row = counting(len(taps) + _BLOCK - 1)
+    count = signal.size - taps.size + 1
+    along_row = counting(taps.size + _BLOCK - 1)
     places = _BLOCK * counting(-(-count // _BLOCK))[:, None] + along_row
     rows, band = (  # a gather gives zero past the ends
         Tracer(gather(x.node, [index.node]))
@@ -116,7 +117,7 @@ def _blocked_products(signal: Any, taps: Any) -> Any:
 
 def _suits_blocks(signal: Any, taps: Any) -> bool:
     """The zeros of the band must not meet an infinity or a NaN."""
-    if len(signal) < len(taps) + 8 * _BLOCK or np.result_type(signal, taps).kind not in "fc":
+    if typical(signal.size) < taps.size + 8 * _BLOCK or np.result_type(signal, taps).kind not in "fc":
         return False
     return not current_trace().rarely(as_node(~(np.isfinite(signal).all() & np.isfinite(taps).all())))
 
@@ -125,13 +126,13 @@ def sliding_products(signal: Any, taps: Any, before: int, after: int) -> Any:
     """The product of `taps` with each window of `signal`, overhanging its ends by so many places."""
     padded = np.pad(signal, (before, after))
     present = np.pad(filled(signal.shape, True, bool), (before, after))
-    count = len(padded) - len(taps) + 1
+    count = padded.size - taps.size + 1
     # The padding is masked, not multiplied, so that an infinite tap spoils only what it does in NumPy.
-    if len(taps) > _MOST_TAPS:
+    if taps.size > _MOST_TAPS:
         if _suits_blocks(padded, taps):
             return _blocked_products(padded, taps)
-        terms = sliding_window_view(padded, len(taps)) * taps
-        is_counted = sliding_window_view(present, len(taps)) if before or after else True
+        terms = sliding_window_view(padded, taps.size) * taps
+        is_counted = sliding_window_view(present, taps.size) if before or after else True
         return terms.sum(1, terms.dtype, where=is_counted)
     zero = np.result_type(signal, taps).type(0)
     shifted = (
@@ -155,13 +156,13 @@ def _overhang(taps: int, mode: str) -> tuple[int, int]:
 
 @implements(np.convolve)
 def convolve(a: Any, v: Any, mode: str = "full") -> Any:
-    signal, taps = sorted(_operands(a, v, mode), key=len, reverse=True)
-    return sliding_products(signal, taps[::-1], *_overhang(len(taps), mode))
+    signal, taps = sorted(_operands(a, v, mode), key=lambda x: x.size, reverse=True)
+    return sliding_products(signal, taps[::-1], *_overhang(taps.size, mode))
 
 
 @implements(np.correlate)
 def correlate(a: Any, v: Any, mode: str = "valid") -> Any:
     a, v = _operands(a, v, mode)
-    if len(a) < len(v):
-        return sliding_products(v.conj(), a, *_overhang(len(a), mode))[::-1].copy()
-    return sliding_products(a, v.conj(), *_overhang(len(v), mode))
+    if a.size < v.size:
+        return sliding_products(v.conj(), a, *_overhang(a.size, mode))[::-1].copy()
+    return sliding_products(a, v.conj(), *_overhang(v.size, mode))

@@ -12,6 +12,7 @@ import numpy as np
 from jitgrad.frontend.control.branches import branch
 from jitgrad.frontend.control.loops import run_for
 from jitgrad.frontend.trace_rules import as_callback
+from jitgrad.ir.extents import broadcast_shapes
 from jitgrad.ir.node import BOOL
 from jitgrad.tracer import asarray, implements
 from jitgrad.tracer.provenance import user_source
@@ -56,7 +57,7 @@ def call_vectorized(vectorized: Any, /, *args: Any, **kwargs: Any) -> Any:
     ranks = dict(zip(mapped, _core_ranks(vectorized.signature, len(mapped)), strict=True))
     if any(x.ndim < ranks[key] for key, x in mapped.items()):
         raise ValueError(f"an argument has too few dimensions for the signature {vectorized.signature!r}")
-    shape = np.broadcast_shapes(*(x.shape[: x.ndim - ranks[key]] for key, x in mapped.items()))
+    shape = broadcast_shapes(*(x.shape[: x.ndim - ranks[key]] for key, x in mapped.items()))
     otypes = vectorized.otypes
     if not math.prod(shape):
         if otypes is None or vectorized.signature:

@@ -11,11 +11,13 @@ from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 from numpy.typing import NDArray
 
 from jitgrad.ir.arithmetic import cast
+from jitgrad.ir.extents import is_symbolic
 from jitgrad.ir.leaves import iota
 from jitgrad.ir.node import DType, Node, Shape
 from jitgrad.ir.views import full
-from jitgrad.tracer import Kind, Tracer, Unsupported, as_node, asarray, check, concrete, wrap
+from jitgrad.tracer import Kind, Tracer, Unsupported, as_node, asarray, check, concrete, sized, wrap
 from jitgrad.tracer.convert import is_traced_array
+from jitgrad.tracer.layouts import as_shape, strides_in_order
 
 # The default of a parameter for which `None` has a meaning of its own.
 MISSING: Any = object()
@@ -58,7 +60,10 @@ def with_extent(shape: Shape, axis: int, extent: int) -> Shape:
 
 
 def shape_of(shape: Any) -> Shape:
-    return np.broadcast_to(False, concrete(shape)).shape
+    shape = sized(shape)
+    if not is_symbolic(found := as_shape(shape)) or any(n < 0 for n in found):
+        return np.broadcast_to(False, shape).shape
+    return found
 
 
 def blank(a: Any) -> NDArray[Any]:
@@ -122,9 +127,9 @@ def deliver(result: Any, out: Any) -> Any:
 
 def laid_out(node: Node, order: Any, model: Tracer | None = None) -> Tracer:
     """A new array in this memory `order`. The orders "K" and "A" follow `model`."""
-    if model is None:
-        return Tracer(node, Kind.ARRAY, np.empty(node.shape, np.uint8, order).strides)
-    return Tracer(node, Kind.ARRAY, np.empty_like(model.layout(), order=order, shape=node.shape).strides)
+    return Tracer(
+        node, Kind.ARRAY, strides_in_order(node.shape, order, None if model is None else model.layout())
+    )
 
 
 def with_kept_axes(result: Any, shape: Shape, axes: Iterable[int], keepdims: Any) -> Any:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import itertools
+import math
 import operator
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -13,8 +14,20 @@ from numpy.lib.stride_tricks import as_strided
 
 from jitgrad.guards.reads import current_guards
 from jitgrad.ir.complex import make_complex
-from jitgrad.libraries.numpy.common import apply, blank, fail_if, laid_out, require_host
-from jitgrad.tracer import Kind, TraceError, Tracer, Unsupported, as_node, asarray, implements, wrap
+from jitgrad.ir.extents import Extent, typical
+from jitgrad.ir.node import Shape
+from jitgrad.libraries.numpy.common import apply, axes_of, blank, fail_if, laid_out, require_host
+from jitgrad.tracer import (
+    Kind,
+    TraceError,
+    Tracer,
+    Unsupported,
+    as_node,
+    asarray,
+    implements,
+    is_traced,
+    wrap,
+)
 from jitgrad.tracer.dispatch import map_nested
 from jitgrad.tracer.kinds import is_user_class
 from jitgrad.tracer.registry import replaces
@@ -271,7 +284,9 @@ def isfortran(a: Any) -> bool:
 
 
 def _hollow(value: Any) -> Any:
-    return value.kind.plain(blank(value)) if isinstance(value, Tracer) else value
+    if not isinstance(value, Tracer):
+        return typical(value) if type(value) is Extent else value
+    return value.kind.plain(np.broadcast_to(np.zeros((), value.dtype), value.layout().shape))
 
 
 def _ask_numpy(function: Callable[..., Any], /, *args: Any, **options: Any) -> Any:
@@ -279,8 +294,8 @@ def _ask_numpy(function: Callable[..., Any], /, *args: Any, **options: Any) -> A
 
 
 for _function in (
-    *(np.shape, np.ndim, np.iterable, np.iscomplexobj, np.isrealobj),
-    *(np.result_type, np.can_cast, np.common_type, np.diag_indices_from),
+    *(np.ndim, np.iterable, np.iscomplexobj, np.isrealobj),
+    *(np.result_type, np.can_cast, np.common_type),
 ):
     implements(_function)(functools.partial(_ask_numpy, _function))
 
@@ -290,9 +305,18 @@ def isscalar(element: Any) -> bool:
     return element.kind is not Kind.ARRAY if isinstance(element, Tracer) else np.isscalar(element)
 
 
+@implements(np.shape)
+def shape(a: Any) -> Shape:
+    return as_node(a).shape if is_traced(a) else np.shape(_hollow(a))
+
+
 @implements(np.size)
 def size(a: Any, axis: Any = None) -> int:
-    return np.size(map_nested(_hollow, a), map_nested(lambda x: x if x is None else operator.index(x), axis))
+    extents = shape(a)
+    return math.prod(extents[x] for x in axes_of(axis, len(extents)))
+
+
+implements(np.diag_indices_from)(lambda arr: np.diag_indices_from(blank(asarray(arr))))
 
 
 @implements(np.tril_indices_from)

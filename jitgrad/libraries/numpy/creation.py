@@ -10,19 +10,16 @@ from typing import Any
 import numpy as np
 
 from jitgrad.ir.addresses import linear
-from jitgrad.ir.arithmetic import maximum
 from jitgrad.ir.division import floor_divide
-from jitgrad.ir.intervals import bounds
+from jitgrad.ir.extents import is_symbolic
+from jitgrad.ir.leaves import constant
 from jitgrad.ir.node import INDEX
 from jitgrad.libraries.numpy.common import counting, laid_out, require_host, shape_of
 from jitgrad.libraries.numpy.diagonals import diagonal_offsets
-from jitgrad.tracer import as_node, asarray, fit, implements, is_traced, result_type
+from jitgrad.tracer import as_node, asarray, fit, implements, is_traced, result_type, sized, wrap
 from jitgrad.tracer.dispatch import lift
-from jitgrad.tracer.selected.array import Selected
-from jitgrad.tracer.selected.masks import Mask
-from jitgrad.tracer.trace import current_trace
-
-_LONGEST_MOVING = 1 << 24
+from jitgrad.tracer.layouts import as_shape
+from jitgrad.tracer.slices import nonnegative
 
 
 @implements(np.full)
@@ -116,18 +113,6 @@ def indices(dimensions: Any, dtype: Any = int, sparse: bool = False) -> Any:
     return grids if sparse else np.stack(grids)
 
 
-def _moving_range(start: Any, stop: Any, step: Any) -> Selected | None:
-    """A range whose length changes from one step of a rolled loop to the next, if that has a bound."""
-    trace, gap = current_trace(), as_node(stop, INDEX) - as_node(start, INDEX)
-    if trace.is_outer(gap) or type(step) is not int or not step:
-        return None
-    length = maximum(gap if step > 0 else -gap, 0)
-    length = length if abs(step) == 1 else floor_divide(length + (abs(step) - 1), abs(step))
-    if not 1 < (room := bounds(length, trace.flow.ranges)[1]) < _LONGEST_MOVING:
-        return None
-    return Selected(asarray(start, INDEX) + step * counting(int(room)), Mask.first(length, int(room)))
-
-
 @implements(np.arange)
 def arange(
     start: Any = None,
@@ -146,11 +131,11 @@ def arange(
     if not is_traced(start, stop, step) and (natural.kind != "i" or dtype.kind == "b" or step == 0):
         return lift(np.arange(start, stop, step, dtype=dtype))
     if natural.kind == "i":
-        span = linear(as_node(stop, INDEX) - as_node(start, INDEX))  # often fixed while both ends move
-        if (span is None or span.terms) and (padded := _moving_range(start, stop, step)) is not None:
-            return padded.astype(dtype)
-        ends = (start, stop) if span is None or span.terms else (0, span.offset)
-        length = len(range(*map(operator.index, (*ends, step))))
+        step, span = operator.index(step), as_node(stop, INDEX) - as_node(start, INDEX)
+        if (form := linear(span)) is not None and not form.terms:  # often fixed while both ends move
+            span = constant(form.offset, INDEX)
+        span = nonnegative(span * (step // abs(step)))
+        length = sized(wrap(span if abs(step) == 1 else floor_divide(span + (abs(step) - 1), abs(step))))
     else:
         length = max(int(np.ceil((asarray(stop) - start) / step)), 0)
     first = asarray(start, dtype)
@@ -163,7 +148,8 @@ def _constant_if_plain(original: Callable[..., Any]) -> Callable[[Callable[..., 
     def register(traced: Callable[..., Any]) -> Callable[..., Any]:
         @functools.wraps(traced)
         def grid(*args: Any, **options: Any) -> Any:
-            return traced(*args, **options) if is_traced(args, options) else lift(original(*args, **options))
+            is_plain = not is_traced(args, options) and not is_symbolic((*args, *options.values()))
+            return lift(original(*args, **options)) if is_plain else traced(*args, **options)
 
         implements(original)(grid)
         return traced
@@ -189,7 +175,7 @@ def linspace(
     device: Any = None,
 ) -> Any:
     require_host(device)
-    num, working = operator.index(num), result_type(start, stop, 1.0)
+    (num,), working = as_shape([sized(num)]), result_type(start, stop, 1.0)
     if num < 0:
         raise ValueError(f"Number of samples, {num}, must be non-negative.")
     start, stop, intervals = asarray(start, working), asarray(stop, working), num - bool(endpoint)

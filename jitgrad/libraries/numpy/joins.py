@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-import operator
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from jitgrad.ir import views
+from jitgrad.ir.extents import Extent, is_empty
 from jitgrad.ir.indexing import gather
 from jitgrad.ir.node import Node
 from jitgrad.libraries.numpy.common import (
@@ -21,8 +21,18 @@ from jitgrad.libraries.numpy.common import (
     flat_or_axis,
     with_extent,
 )
-from jitgrad.tracer import Tracer, as_node, asarray, concrete, implements, is_traced, result_type
+from jitgrad.tracer import (
+    Tracer,
+    as_node,
+    asarray,
+    concrete,
+    implements,
+    is_traced,
+    result_type,
+    sized,
+)
 from jitgrad.tracer.convert import promotion_type
+from jitgrad.tracer.layouts import as_shape
 
 # Beyond this many slices, one gather makes a smaller and faster kernel.
 _MOST_SLICES = 8
@@ -52,7 +62,7 @@ def concatenate(
     axis = axis_of(0 if axis is None else axis, first.ndim)
     for place, piece in enumerate(pieces):
         sizes = zip(piece.shape, first.shape, strict=False)
-        if piece.ndim != first.ndim or any(m != n and a != axis for a, (m, n) in enumerate(sizes)):
+        if piece.ndim != first.ndim or any(a != axis and m != n for a, (m, n) in enumerate(sizes)):
             raise ValueError(
                 "all the input array dimensions except for the concatenation axis must match exactly, but "
                 f"the array at index 0 has shape {first.shape} and the one at index {place} has {piece.shape}"
@@ -181,12 +191,12 @@ def roll(a: Any, shift: Any, axis: Any = None) -> Any:
     result = a.copy()
     for k in range(count):
         steps, axis = shifts[k % len(shifts)], axis_of(axes[k % len(axes)], a.ndim)
-        length = a.shape[axis] or 1
+        length = 1 if is_empty([a.shape[axis]]) else a.shape[axis]
         if is_traced(shift):
             sources = (counting(a.shape[axis]) - steps.astype(int)) % length
             result = Tracer(picked(result.node, sources.node, axis))
         else:
-            cut = -int(steps) % length
+            cut = -int(steps) if abs(int(steps)) <= length else -int(steps) % length
             halves = (result[along(a.ndim, axis, part)] for part in (slice(cut, None), slice(cut)))
             result = concatenate(halves, axis)
     return result
@@ -195,17 +205,19 @@ def roll(a: Any, shift: Any, axis: Any = None) -> Any:
 @implements(np.repeat, np.ndarray.repeat)
 def repeat(a: Any, repeats: Any, axis: Any = None) -> Any:
     a, axis = flat_or_axis(a, axis)
-    counts = np.asarray(concrete(repeats))
-    if counts.size != 1 or counts.dtype.kind not in "iu" or counts.item() < 0:
-        return rearranged(a, np.repeat(np.arange(a.shape[axis]), counts), axis)
-    before, after, count = a.shape[: axis + 1], a.shape[axis + 1 :], counts.item()
+    if type(count := sized(repeats)) is not Extent:
+        counts = np.asarray(count)
+        if counts.size != 1 or counts.dtype.kind not in "iu" or counts.item() < 0:
+            return rearranged(a, np.repeat(np.arange(a.shape[axis]), counts), axis)
+        count = counts.item()
+    before, after = a.shape[: axis + 1], a.shape[axis + 1 :]
     copies = np.broadcast_to(a[along(a.ndim + 1, axis + 1, None)], (*before, count, *after))
     return Tracer(views.reshape(as_node(copies), (*before[:-1], before[-1] * count, *after)))
 
 
 @implements(np.tile)
 def tile(A: Any, reps: Any) -> Any:
-    x, counts = as_node(A), [operator.index(count) for count in np.ravel(concrete(reps))]
+    x, counts = as_node(A), list(as_shape(sized(reps)))
     if any(count < 0 for count in counts):
         raise ValueError("negative dimensions are not allowed")
     ndim = max(x.ndim, len(counts))

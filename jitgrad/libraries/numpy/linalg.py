@@ -11,6 +11,7 @@ from numpy.linalg import LinAlgError
 from numpy.linalg._linalg import EighResult, EigResult, QRResult, SlogdetResult, SVDResult
 
 from jitgrad.ir.arithmetic import cast
+from jitgrad.ir.extents import broadcast_shapes
 from jitgrad.ir.node import Node
 from jitgrad.ir.routines import linalg, singular, small_matrices, spectral, triangular
 from jitgrad.ir.routines.matrices import adjoint, hermitian_from
@@ -43,7 +44,7 @@ def solve(a: Any, b: Any) -> Any:
     sides = b[:, None] if b.ndim == 1 else b
     if not b.ndim or sides.shape[-2] != a.shape[-1]:
         raise ValueError(f"solve: shapes {a.shape} and {b.shape} have a mismatch in their core dimension")
-    batch, dtype = np.broadcast_shapes(a.shape[:-2], sides.shape[:-2]), np.result_type(a.dtype, b.dtype)
+    batch, dtype = broadcast_shapes(a.shape[:-2], sides.shape[:-2]), np.result_type(a.dtype, b.dtype)
     if a.ndim == 2 and batch and not small_matrices.is_small(a.node):  # one factorisation serves the stack
         rows = np.moveaxis(sides, -2, 0)
         flat = rows.reshape(len(a), math.prod(rows.shape[1:]))

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from jitgrad.ir.extents import Extent
 from jitgrad.libraries.numpy.common import along, filled, with_extent
 from jitgrad.libraries.numpy.joins import rearranged
 from jitgrad.tracer import Kind, Tracer, Unsupported, as_node, asarray, concrete, implements
@@ -70,9 +71,25 @@ def _ramps(a: Any, axis: int, widths: list[int], end_values: Any) -> list[Any]:
     return [before, np.flip(after, axis)]
 
 
+def _border(a: Any, axis: int, width: int, mode: str, side: int) -> Any:
+    """What is copied beside one end of an axis that is longer than `width`. The far end is a mirror image."""
+    if side:
+        return np.flip(_border(np.flip(a, axis), axis, width, mode, 0), axis)
+    if mode == "edge":
+        return np.repeat(a[along(a.ndim, axis, slice(1))], width, axis)
+    if mode == "wrap":
+        return a[along(a.ndim, axis, slice(a.shape[axis] - width, None))]
+    skipped = int(mode == "reflect")
+    return np.flip(a[along(a.ndim, axis, slice(skipped, skipped + width))], axis)
+
+
 def _copied(a: Any, axis: int, widths: list[int], mode: Any, odd: bool) -> Any:
     length = a.shape[axis]
-    copies = rearranged(a, np.pad(np.arange(length), widths, mode), axis)
+    if type(length) is Extent and not odd and max(widths) < length:
+        return np.concatenate(
+            [_border(a, axis, widths[0], mode, 0), a, _border(a, axis, widths[1], mode, 1)], axis
+        )
+    copies = rearranged(a, np.pad(np.arange(length := int(length)), widths, mode), axis)
     if not odd:
         return copies
 

@@ -12,10 +12,11 @@ from numpy.lib.array_utils import normalize_axis_tuple
 
 from jitgrad.ir import reductions
 from jitgrad.ir.arithmetic import add, cast
+from jitgrad.ir.extents import broadcast_shapes, is_one, most, typical
 from jitgrad.ir.indexing import GATHER
 from jitgrad.ir.node import INDEX, DType, Node
 from jitgrad.ir.views import Walk, base_of, reshape, view
-from jitgrad.libraries.numpy.common import blank, deliver, laid_out
+from jitgrad.libraries.numpy.common import deliver, laid_out
 from jitgrad.tracer import as_node, asarray, concrete, implements, result_type, wrap
 
 # Merging axes into one matrix makes an operand leave its kernel. BLAS repays that only if the product
@@ -45,11 +46,11 @@ def _contract(a: _Term, b: _Term, kept: Labels, extents: dict[Hashable, int]) ->
     batch = [x for x in a.labels if x in b.labels and x in kept]
     inner = [x for x in a.labels if x in b.labels and x not in kept]
     if GATHER in (base_of(a.node).op, base_of(b.node).op):
-        inner.sort(key=extents.__getitem__)  # windows must be copied, which is fastest in long runs
+        inner.sort(key=lambda x: typical(extents[x]))  # windows must be copied, which is fastest in long runs
     left, right = [x for x in a.labels if x not in b.labels], [x for x in b.labels if x not in a.labels]
     m, k, n = (math.prod(extents[x] for x in group) for group in (left, inner, right))
     labels, merges = [*batch, *left, *right], max(map(len, (left, inner, right))) > 1
-    if not inner or (merges and m * k * n < _BLAS_INTENSITY * (m * k + k * n + m * n)):
+    if not inner or (merges and typical(m * k * n) < _BLAS_INTENSITY * typical(m * k + k * n + m * n)):
         every = [*batch, *left, *inner, *right]
         return _Term(a.arranged(every, extents) * b.arranged(every, extents), every).summed_to(labels)
     stack = [extents[x] for x in batch]
@@ -61,7 +62,7 @@ def _contract(a: _Term, b: _Term, kept: Labels, extents: dict[Hashable, int]) ->
 
 
 def _window(shape: Sequence[int], labels: Labels, onto: Labels) -> list[Walk]:
-    return [Walk(None if n == 1 else onto.index(x)) for n, x in zip(shape, labels, strict=True)]
+    return [Walk(None if is_one(n) else onto.index(x)) for n, x in zip(shape, labels, strict=True)]
 
 
 def contract(
@@ -81,7 +82,9 @@ def contract(
     terms = []
     for operand, labels in zip(operands, inputs, strict=True):
         node = cast(as_node(operand, dtype), working)
-        long = {x: n for x, n in zip(labels, node.shape, strict=True) if n != 1}
+        long = {x: n for x, n in zip(labels, node.shape, strict=True) if not is_one(n)}
+        if any(not is_one(extents.get(x, 1)) and extents[x] != n for x, n in long.items()):
+            raise ValueError("operands could not be broadcast together")
         extents = dict.fromkeys(labels, 1) | extents | long
         squeezed = view(node, _window(node.shape, labels, list(long)), list(long.values()))
         terms.append(_Term(squeezed, list(long)))
@@ -109,7 +112,7 @@ def _stacked_product(name: str, a: Any, a_core: str, b: Any, b_core: str, core: 
     if a.ndim < len(a_core) or b.ndim < len(b_core):
         raise ValueError(f"{name}: operands of shapes {a.shape} and {b.shape} do not have enough dimensions")
     _require_aligned(name, a, a_core.index("k") - len(a_core), b, b_core.index("k") - len(b_core))
-    batch = np.broadcast_shapes(a.shape[: -len(a_core)], b.shape[: -len(b_core)])
+    batch = broadcast_shapes(a.shape[: -len(a_core)], b.shape[: -len(b_core)])
     inputs = [[*range(len(labels) - x.ndim, 0), *labels] for x, labels in ((a, a_core), (b, b_core))]
     return contract([a, b], inputs, [*range(-len(batch), 0), *core])
 
@@ -209,9 +212,11 @@ def einsum(
 ) -> Any:
     subscripts, arrays = _einsum_arguments(operands)
     # NumPy checks the subscripts and dtypes on operands cut to one element, and the lengths in the path.
-    corners = [np.zeros([min(n, 1) for n in a.shape], a.dtype) for a in arrays]
+    corners = [np.zeros([min(most(n), 1) for n in a.shape], a.dtype) for a in arrays]
     dtype = np.einsum(subscripts, *corners, dtype=dtype, casting=casting).dtype
-    path = np.einsum_path(subscripts, *map(blank, arrays), optimize=optimize or ("greedy", 2**62))[0][1:]
+    path = np.einsum_path(subscripts, *(a.layout() for a in arrays), optimize=optimize or ("greedy", 2**62))[
+        0
+    ][1:]
     given, arrow, wanted = subscripts.partition("->")
     parts = given.split(",")
     spans = [a.ndim - len(part.replace("...", "")) for a, part in zip(arrays, parts, strict=True)]

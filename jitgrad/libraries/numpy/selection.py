@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from jitgrad.ir.extents import broadcast_shapes
 from jitgrad.ir.node import BOOL, INDEX, Node
 from jitgrad.ir.views import broadcast_to, positions
 from jitgrad.libraries.numpy.common import deliver, fail_if, flat_or_axis, shape_of, with_extent
@@ -64,7 +65,7 @@ def _coordinates_along(arr: Any, indices: Any, axis: int) -> list[Node]:
         raise ValueError("`indices` needs as many axes as the array")
     others = with_extent(arr.shape, axis, 1)
     try:
-        shape = np.broadcast_shapes(others, indices.shape)
+        shape = broadcast_shapes(others, indices.shape)
     except ValueError:
         raise IndexError(f"shape mismatch: indices of shape {indices.shape} for {arr.shape}") from None
     chosen = checked_index(indices.node, arr.shape[axis], axis)

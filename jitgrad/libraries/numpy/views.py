@@ -3,18 +3,23 @@
 from __future__ import annotations
 
 import functools
+import operator
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
+from numpy.lib.array_utils import normalize_axis_tuple
 from numpy.lib.stride_tricks import as_strided, sliding_window_view
 from numpy.typing import NDArray
 
+from jitgrad.ir.extents import Extent, broadcast_shapes, is_one, same, typical
 from jitgrad.ir.indexing import gather
 from jitgrad.ir.node import INDEX, Node, Shape
 from jitgrad.ir.views import Walk, full, positions
-from jitgrad.libraries.numpy.common import blank
-from jitgrad.tracer import TraceError, Tracer, Unsupported, asarray, check, concrete, implements
+from jitgrad.libraries.numpy.common import blank, shape_of
+from jitgrad.tracer import TraceError, Tracer, Unsupported, asarray, check, concrete, implements, sized
+from jitgrad.tracer.containers import map_nested
+from jitgrad.tracer.layouts import resolved_shape
 
 _FIRST_PARAMETERS = ("a", "m", "x", "array", "ary")
 
@@ -32,16 +37,33 @@ def _walk(probe: NDArray[Any], seen: NDArray[Any]) -> Walk:
 
 
 def _as_numpy_views(function: Callable[..., Any], /, *args: Any, **options: Any) -> Any:
-    """The views that `function` gives, read off the strides with which it answers each probe."""
+    """The views that `function` gives, read off the strides with which it answers each probe.
+
+    A symbolic extent is asked about as a number that no other axis has.
+    """
     if not args:
         args = tuple(options.pop(name) for name in _FIRST_PARAMETERS if name in options)
-    a, (rest, options) = asarray(args[0]), concrete((args[1:], options))
-    expected = function(blank(a), *rest, **options)
-    probes = _probes(a.shape)
+    a, (rest, options) = asarray(args[0]), map_nested(_plain, concrete((args[1:], options)))
+    longest = max((n for n in a.shape if type(n) is not Extent), default=1)
+    symbolic: list[int] = [n for n in a.shape if type(n) is Extent]
+    numbers = {n: longest + 2 + k for k, n in enumerate(symbolic)}
+    if function in (np.squeeze, np.ndarray.squeeze) and 1 in list(numbers):
+        operator.index(a.size)
+    shape = tuple(numbers.get(n, n) for n in a.shape)
+    expected = function(np.broadcast_to(np.zeros((), a.dtype), shape), *rest, **options)
+    probes = _probes(shape)
     answers = [function(probe, *rest, **options) for probe in probes]
 
     def traced(model: Any, seen: list[Any]) -> Tracer:
-        result = a.windowed(list(map(_walk, probes, seen)), model.shape)
+        window, extents = list(map(_walk, probes, seen)), list(model.shape)
+        for axis, (extent, walk) in enumerate(zip(a.shape, window, strict=True)):
+            if extent in numbers:
+                if walk.axis is None or model.shape[walk.axis] != shape[axis]:  # it takes only a part
+                    operator.index(extent)
+                assert walk.axis is not None
+                extents[walk.axis] = extent
+                window[axis] = walk._replace(start=extent - 1 if walk.start else 0)
+        result = a.windowed(window, extents)
         result.writeable &= all(view.flags.writeable for view in seen)
         return result
 
@@ -52,9 +74,24 @@ def _as_numpy_views(function: Callable[..., Any], /, *args: Any, **options: Any)
     return traced(expected, answers)
 
 
+def _plain(option: Any) -> Any:
+    return int(option) if type(option) is Extent else option
+
+
+@implements(np.broadcast_to)
+def broadcast_to(array: Any, shape: Any, subok: bool = False) -> Any:
+    a, shape = asarray(array), shape_of(shape)
+    if a.ndim > len(shape) or broadcast_shapes(a.shape, shape) != shape:
+        np.broadcast_to(blank(a), shape)  # NumPy's error
+    walks = [Walk(None if is_one(n) else axis) for axis, n in enumerate(a.shape, len(shape) - a.ndim)]
+    result = a.windowed(walks, shape)
+    result.writeable = False
+    return result
+
+
 for _function in (
     *(np.transpose, np.matrix_transpose, np.linalg.matrix_transpose, np.swapaxes, np.moveaxis, np.rollaxis),
-    *(np.flip, np.fliplr, np.flipud, np.rot90, np.squeeze, np.expand_dims, np.broadcast_to),
+    *(np.flip, np.fliplr, np.flipud, np.rot90, np.squeeze, np.expand_dims),
     *(np.diagonal, np.linalg.diagonal, np.unstack),
     *(np.split, np.array_split, np.hsplit, np.vsplit, np.dsplit),
     *(np.ndarray.transpose, np.ndarray.swapaxes, np.ndarray.squeeze, np.ndarray.diagonal),
@@ -78,8 +115,8 @@ for _function in (np.atleast_1d, np.atleast_2d, np.atleast_3d):
 @implements(np.broadcast_arrays)
 def broadcast_arrays(*args: Any, subok: bool = False) -> tuple[Any, ...]:
     arrays = [asarray(a) for a in args]
-    shape = np.broadcast_shapes(*(a.shape for a in arrays))
-    return tuple(a if a.shape == shape else np.broadcast_to(a, shape) for a in arrays)
+    shape = broadcast_shapes(*(a.shape for a in arrays))
+    return tuple(a if same(a.shape, shape) else np.broadcast_to(a, shape) for a in arrays)
 
 
 def _is_fortran(a: Tracer, order: Any) -> bool:
@@ -90,9 +127,9 @@ def _is_fortran(a: Tracer, order: Any) -> bool:
 
 @implements(np.reshape)
 def reshape(a: Any, /, shape: Any, order: Any = "C", *, copy: bool | None = None) -> Any:
-    a, shape = asarray(a), concrete(shape)
+    a, shape = asarray(a), sized(shape)
     if _is_fortran(a, order):
-        return reshape(a.T, blank(a).reshape(shape).shape[::-1], copy=copy).T
+        return reshape(a.T, resolved_shape(a.shape, shape)[::-1], copy=copy).T
     result = (a.copy() if copy else a).reshaped(shape)
     if copy is False and result.buffer is not a.buffer:
         raise ValueError("Unable to avoid creating a copy while reshaping.")
@@ -108,7 +145,7 @@ def reshape_method(a: Any, *shape: Any, order: Any = "C", copy: bool | None = No
 def ravel(a: Any, order: Any = "C") -> Any:
     a = asarray(a)
     if order in ("K", "k"):
-        a = a.transpose(sorted(range(a.ndim), key=lambda axis: -abs(a.steps[axis])))
+        a = a.transpose(sorted(range(a.ndim), key=lambda axis: -abs(typical(a.steps[axis]))))
     elif _is_fortran(a, order):
         a = a.T
     return (a if a.layout().flags.c_contiguous else a.copy()).reshaped((-1,))
@@ -139,14 +176,18 @@ def sliding_windows(
     if writeable:
         raise Unsupported("overlapping windows cannot be written to. Leave out writeable")
     x, (window_shape, axis) = asarray(x), concrete((window_shape, axis))
-    shape = sliding_window_view(blank(x), window_shape, axis).shape
-    indices = []
-    for probe in _probes(x.shape):
-        steps = sliding_window_view(probe, window_shape, axis).strides
-        walked = (positions(shape, a) for a, step in enumerate(steps) if step)
-        indices.append(sum(walked, full(shape, 0, INDEX)))
-    layout = sliding_window_view(x.layout(), window_shape, axis)
-    windows = x.through(_Gathered(indices), shape, layout.strides)
+    layout = sliding_window_view(x.layout(), window_shape, axis)  # which NumPy checks
+    axes = range(x.ndim) if axis is None else normalize_axis_tuple(axis, x.ndim, allow_duplicate=True)
+    extents, widths = list(x.shape), layout.shape[x.ndim :]
+    for along, width in zip(axes, widths, strict=True):
+        if extents[along] < width:
+            raise ValueError("window shape cannot be larger than input array shape")
+        extents[along] -= width - 1
+    shape = (*extents, *widths)
+    indices = [positions(shape, along) for along in range(x.ndim)]
+    for place, along in enumerate(axes, x.ndim):
+        indices[along] += positions(shape, place)
+    windows = x.through(_Gathered(indices), shape, (*x.steps, *(x.steps[along] for along in axes)))
     windows.writeable = False
     return windows
 

@@ -12,6 +12,7 @@ from collections.abc import Collection, Sequence
 from jitgrad.ir.addresses import simplify_access
 from jitgrad.ir.arithmetic import equal, select
 from jitgrad.ir.custom import inline_custom
+from jitgrad.ir.extents import typical
 from jitgrad.ir.graph import ordered, rewrite
 from jitgrad.ir.indexing import GATHER, PUT
 from jitgrad.ir.leaves import constant
@@ -77,9 +78,11 @@ def _cost(loop: Loop) -> float:
         if node.op.several_results:
             return float("inf")
         if node.op in (PUT, UPDATE):
-            total += node.args[1].size
+            total += typical(node.args[1].size)
         elif node.args and node.op is not VIEW:
-            touched = node.size if node.op is GATHER else max(x.size for x in (node, *node.args))
+            touched = (
+                typical(node.size) if node.op is GATHER else max(typical(x.size) for x in (node, *node.args))
+            )
             total += touched * getattr(node.op, "cost", 1)
     return total
 
@@ -118,7 +121,9 @@ def _without_settling_carries(loop: Loop) -> list[Node]:
     if not settling or loop.length == 1:
         return loop.listed()
     order = ordered(loop.outputs)
-    is_small = len(order) <= _LARGEST_PEELED and all(x.size <= NARROW and x.op is not LOOP for x in order)
+    is_small = len(order) <= _LARGEST_PEELED and all(
+        typical(x.size) <= NARROW and x.op is not LOOP for x in order
+    )
     if loop.is_full and is_small:
         return _peeled(loop)
     is_first = equal(loop.position, loop.invariant(loop.first_position))
@@ -129,8 +134,8 @@ def _without_settling_carries(loop: Loop) -> list[Node]:
 def _peeled(loop: Loop) -> list[Node]:
     """The first step on its own, and a loop of the others."""
     outputs, rest = loop.step(loop.first_position, loop.starts, loop.outputs), loop.copy()
-    kept = range(loop.length - 1) if loop.reverse else range(1, loop.length)
-    rest.length, rest.count = len(kept), constant(len(kept), INDEX)
+    kept = slice(0, loop.length - 1) if loop.reverse else slice(1, loop.length)
+    rest.length, rest.count = loop.length - 1, constant(loop.length - 1, INDEX)
     rest.starts = dict(zip(loop.starts, outputs, strict=False))
     rest.slices = {x: slice_axis(array, 0, kept) for x, array in loop.slices.items()}
     rest.replace({loop.position: loop.position + kept.start})

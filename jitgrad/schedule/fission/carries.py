@@ -6,6 +6,7 @@ from collections.abc import Callable
 
 from jitgrad.ir.addresses import row_at
 from jitgrad.ir.arithmetic import add, cast, equal, select, subtract
+from jitgrad.ir.extents import typical
 from jitgrad.ir.graph import dependents, ordered, substitute
 from jitgrad.ir.leaves import constant
 from jitgrad.ir.loops.builder import Loop
@@ -64,7 +65,7 @@ def _echo(loop: Loop) -> tuple[Node, Node, Final] | None:
         # In a recurrence, a carry that settles on a number is cheaper peeled off than tested for.
         if is_read and recurs and settles:
             continue
-        if not is_read or settles or all(x.size <= NARROW for x in ordered([after]) if x.args):
+        if not is_read or settles or all(typical(x.size) <= NARROW for x in ordered([after]) if x.args):
             return _echoed(loop, carry)
     return None
 

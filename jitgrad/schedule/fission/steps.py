@@ -8,6 +8,7 @@ from collections.abc import Mapping, Sequence
 from jitgrad.autodiff.batching import batch
 from jitgrad.ir.arithmetic import is_all
 from jitgrad.ir.elementwise import Elementwise
+from jitgrad.ir.extents import typical
 from jitgrad.ir.graph import dependents, ordered
 from jitgrad.ir.indexing import GATHER, PUT, SCATTER, scatter
 from jitgrad.ir.leaves import constant, iota
@@ -37,7 +38,7 @@ def split_steps(whole: Loop, is_ragged: bool) -> list[Node]:
     for carry, listed in sums.items():
         work = ordered(x for term in listed for x in _parts(term))
         is_free = whole.starts.keys().isdisjoint(work) and _fits(loop, work)
-        if vanishes or (spreads and is_free and carry.size <= NARROW):
+        if vanishes or (spreads and is_free and typical(carry.size) <= NARROW):
             terms[carry] = _joined(listed)
         elif _folds_wide_arrays(listed):
             running[carry] = [
@@ -95,22 +96,22 @@ def _folds_wide_arrays(terms: Sequence[Term]) -> bool:
     if any(term.indices for term in terms):
         return False
     parts = [part for term in terms for part in unfolded(term.combine, term.values)]
-    return any(axes for _, axes in parts) and sum(x.nbytes for x, _ in parts) <= ADDED_BYTES
+    return any(axes for _, axes in parts) and sum(typical(x.nbytes) for x, _ in parts) <= ADDED_BYTES
 
 
 def _may_spread(loop: Loop, is_ragged: bool) -> bool:
     """Whether it is worth working on all `length` positions, of which the loop may visit far fewer."""
-    if loop.is_full or loop.length <= _SPECULATED:
+    if loop.is_full or typical(loop.length) <= _SPECULATED:
         return True
-    largest = max((x.size for x in loop.operands.values()), default=0)
+    largest = max((typical(x.size) for x in loop.operands.values()), default=0)
     may_end_early = loop.exits or loop.count.op is RESULT  # the adjoint of such a loop takes as many steps
-    return not may_end_early and not is_ragged and loop.length <= largest
+    return not may_end_early and not is_ragged and typical(loop.length) <= largest
 
 
 def _may_pass(loop: Loop, nodes: Sequence[Node]) -> bool:
     """Whether these values of a step are worth a place in memory for each step."""
-    sizes = {base_of(x): base_of(x).size for x in nodes}
-    added = loop.length * sum(size * x.dtype.itemsize for x, size in sizes.items())
+    sizes = {base_of(x): typical(base_of(x).size) for x in nodes}
+    added = typical(loop.length) * sum(size * x.dtype.itemsize for x, size in sizes.items())
     return (
         max(sizes.values(), default=0) <= NARROW
         and sum(sizes.values()) <= _MOST_PASSED
@@ -124,7 +125,7 @@ def _is_movable(loop: Loop, node: Node) -> bool:
     if node.op is LOOP:  # on such values it might not end; and a branch is too costly to take always
         is_plain = node.attrs.length > 1 and not node.attrs.exits
         return is_plain and all(_is_movable(loop, x) for x in ordered(node.attrs.body.outputs))
-    return node.op not in (PUT, SCATTER) or node.size <= NARROW
+    return node.op not in (PUT, SCATTER) or typical(node.size) <= NARROW
 
 
 def _fits(loop: Loop, nodes: Sequence[Node]) -> bool:
@@ -132,7 +133,7 @@ def _fits(loop: Loop, nodes: Sequence[Node]) -> bool:
     stored = {x for x in nodes if x.op in (PUT, SCATTER, MATMUL, MASKED_MATMUL, RESULT)}
     given = (base_of(a) for x in nodes if x.op in (MATMUL, MASKED_MATMUL, CALL) for a in x.args[:2])
     stored |= {x for x in given if x.args}
-    added = loop.length * sum(x.nbytes for x in stored)
+    added = typical(loop.length) * sum(typical(x.nbytes) for x in stored)
     return added <= ADDED_BYTES and all(_is_movable(loop, node) for node in nodes)
 
 
@@ -151,7 +152,7 @@ def _passed_on(loop: Loop, wanted: Sequence[Node]) -> list[Node]:
         x
         for x in order
         if not _is_movable(loop, x)
-        or (x in carried and any(y.size > NARROW and y in carried for y in (x, *x.args)))
+        or (x in carried and any(typical(y.size) > NARROW and y in carried for y in (x, *x.args)))
     ]
     inside = {x for x in ordered([*nexts, *pinned]) if x in carried} | set(pinned) | set(loop.starts)
     inside |= {x for x in order if x.op is RESULT and x.args[0] in inside}
@@ -170,7 +171,7 @@ def _with_prelude(loop: Loop) -> Results:
     for node in reversed(order):
         if node not in inside:
             continue
-        is_small_array = node.size <= NARROW and not node.op.several_results and node.op is not VIEW
+        is_small_array = typical(node.size) <= NARROW and not node.op.several_results and node.op is not VIEW
         if node in costly and node not in late and is_small_array:
             early.append(node)
         else:

@@ -22,6 +22,7 @@ from jitgrad.ir.arithmetic import (
     subtract,
 )
 from jitgrad.ir.elementwise import Elementwise
+from jitgrad.ir.extents import most, typical
 from jitgrad.ir.graph import dependents, ordered
 from jitgrad.ir.indexing import GATHER, PUT
 from jitgrad.ir.leaves import constant
@@ -61,8 +62,8 @@ def accumulators(loop: Loop) -> dict[Node, list[Term]]:
                 terms[node] = _terms(node, terms)
         if (listed := terms[loop.next[carry]]) and len({term.combine for term in listed}) == 1:
             # A scatter pays for the whole array, which a few writes in an inner loop must not.
-            written = loop.length * sum(term.values.size for term in listed)
-            if 4 * written >= carry.size:
+            written = typical(loop.length) * sum(typical(term.values.size) for term in listed)
+            if 4 * written >= typical(carry.size):
                 found[carry] = listed
     return found
 
@@ -124,7 +125,7 @@ class Running(NamedTuple):
 
     @staticmethod
     def _begin(loop: Loop, combine: Elementwise, values: Node, axes: Sequence[int]) -> Running:
-        if combine is add and values.dtype.kind in "fc" and loop.length > _LONGEST_SINGLE_SUM:
+        if combine is add and values.dtype.kind in "fc" and most(loop.length) > _LONGEST_SINGLE_SUM:
             values = cast(values, np.result_type(values.dtype, np.float64))
         carry = loop.carry(spread(constant(identity(combine, values.dtype)), [], values.shape))
         loop.next[carry] = combine(carry, values)
@@ -136,7 +137,7 @@ class Running(NamedTuple):
 
 def unfolded(combine: Elementwise, x: Node, depth: int = 8) -> Iterator[tuple[Node, tuple[int, ...]]]:
     """`x` as parts to be combined, each with axes still to be folded, so that no step folds a wide array."""
-    if x.op is REDUCE and x.attrs[0] is combine and x.args[0].size > NARROW:
+    if x.op is REDUCE and x.attrs[0] is combine and typical(x.args[0].size) > NARROW:
         yield x.args[0], x.attrs[1]
         return
     if depth and x.op in ((add, subtract) if combine is add else (combine,)):
@@ -179,7 +180,7 @@ def summed_rows(roots: Sequence[Node]) -> dict[Node, list[Node]]:
         if stack.attrs < loop.attrs.carries or loop.attrs.length == 1 or not all(map(_sums_steps, readers)):
             continue
         row = loop.attrs.body.outputs[stack.attrs]
-        if row.size > NARROW or any(axes for _, axes in unfolded(readers[0].attrs[0], row)):
+        if typical(row.size) > NARROW or any(axes for _, axes in unfolded(readers[0].attrs[0], row)):
             found[loop] += readers
     return found
 

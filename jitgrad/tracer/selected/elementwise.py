@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
+from jitgrad.ir.extents import broadcast_shapes
 from jitgrad.ir.node import BOOL
 from jitgrad.ir.views import concatenate, full
 from jitgrad.tracer.array import Tracer
@@ -64,7 +65,7 @@ def broadcastable(
         for n, x in enumerate(values)
         if not _is_setting(x)
     ]
-    row = np.broadcast_shapes(*rows)
+    row = broadcast_shapes(*rows)
     require(row[-1 - trailing] == 1)
     views = aligned(list(selections.values()), math.prod(row))
     mask, padded = views[0].mask, dict(zip(selections, map(unfold, views), strict=True))

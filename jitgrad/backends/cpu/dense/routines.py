@@ -20,6 +20,7 @@ from jitgrad.backends.cpu.dense.spelling import Spelling
 from jitgrad.backends.cpu.llvm_types import F32, F64
 from jitgrad.backends.matrices import block, count, transposed
 from jitgrad.ir import masked
+from jitgrad.ir.extents import is_symbolic
 from jitgrad.ir.library import Routine
 from jitgrad.ir.routines import (
     banded,
@@ -104,7 +105,9 @@ _SPELLINGS: dict[Routine, tuple[Callable[..., bool], Callable[..., None]]] = {
 
 def is_native(call: LibraryCall) -> bool:
     (routine, options, _), arrays = call.invocation, (*call.results, *call.operands)
-    if routine not in _SPELLINGS or any(0 in x.shape for x in arrays):
+    if routine not in _SPELLINGS or any(
+        is_symbolic((*x.shape, *x.strides, x.offset)) or 0 in x.shape for x in arrays
+    ):
         return False
     return _SPELLINGS[routine][0](*arrays, **dict(options))
 

@@ -6,7 +6,7 @@ import ctypes
 from typing import Any
 
 import numpy as np
-from numpy._core import _multiarray_umath  # type: ignore[attr-defined]
+from numpy._core import _multiarray_umath
 
 from jitgrad.backends.cpu.builder import Function, Module, Value
 from jitgrad.backends.cpu.compiler import PLUMBING, Library, load_library

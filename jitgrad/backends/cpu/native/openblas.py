@@ -12,10 +12,11 @@ import ctypes
 import math
 from collections.abc import Iterable
 
-from numpy._core import _multiarray_umath  # type: ignore[attr-defined]
+from numpy._core import _multiarray_umath
 
 from jitgrad.backends.cpu.llvm_types import POINTER
 from jitgrad.backends.cpu.native.records import Layout
+from jitgrad.ir.extents import typical
 from jitgrad.schedule.plan import LibraryCall
 
 # `void run(int count, void (*function)(void *), void *arguments, int stride)`, and an `int *`.
@@ -38,7 +39,8 @@ def threads() -> list[int] | None:
 
 def is_kept_busy(calls: Iterable[LibraryCall]) -> bool:
     return any(
-        math.prod(call.results[0].shape[-2:]) * call.operands[0].shape[-1] >= _THREADED_MULTIPLICATIONS
+        typical(math.prod(call.results[0].shape[-2:]) * call.operands[0].shape[-1])
+        >= _THREADED_MULTIPLICATIONS
         for call in calls
         if call.invocation.routine.name in _PRODUCTS
     )

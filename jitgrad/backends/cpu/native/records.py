@@ -12,6 +12,7 @@ import numpy as np
 
 from jitgrad.backends.cpu.builder import Value
 from jitgrad.backends.cpu.llvm_types import I64
+from jitgrad.ir.extents import Extent
 from jitgrad.ir.node import DType
 from jitgrad.schedule.target import round_up
 
@@ -83,21 +84,25 @@ class Keeper:
 
     def __init__(self) -> None:
         self._kept: list[Any] = []
+        self.symbolic: list[tuple[array.array[int], int, int]] = []  # words to be filled in with an extent
 
     def object(self, thing: Any) -> int:
         self._kept.append(thing)
         return id(thing)
 
     def words(self, words: Iterable[int]) -> int:
-        table = array.array("q", words)
+        words = list(words)
+        table = array.array("q", [0 if type(word) is Extent else word for word in words])
+        self.symbolic += [(table, at, word) for at, word in enumerate(words) if type(word) is Extent]
         self._kept.append(table)
         return table.buffer_info()[0]
 
     def records(self, records: Iterable[Sequence[int]]) -> int:
         return self.words(word for record in records for word in record)
 
-    def data(self, content: bytes) -> int:
-        return self.words(array.array("q", content.ljust(round_up(len(content), WORD), b"\0")))
+    def data(self, content: bytes, symbolic: Iterable[tuple[int, int]] = ()) -> int:
+        words = dict(enumerate(array.array("q", content.ljust(round_up(len(content), WORD), b"\0"))))
+        return self.words((words | dict(symbolic)).values())
 
     def block(self, nbytes: int, alignment: int = CACHE_LINE) -> Block:
         """Uninitialised memory."""

@@ -13,6 +13,7 @@ from jitgrad.backends.cpu.builder import Function, Module, Value
 from jitgrad.backends.cpu.llvm_types import I64, POINTER
 from jitgrad.backends.cpu.native import cpython
 from jitgrad.backends.cpu.native.records import CACHE_LINE, WORD, Keeper, Layout, Record, immortal, word_at
+from jitgrad.ir.node import BOOL
 from jitgrad.support.threads import once
 
 SMALLEST_BYTES = 32 << 10  # below this, `malloc` recycles well enough
@@ -43,9 +44,17 @@ def _give_to_numpy(f: Function, state: Record, block: Value) -> None:
     f.call_void(numpy["free"], numpy["context"], header["start"], header["nbytes"] + _SLACK)
 
 
+def _size_class(nbytes: Value) -> Value:
+    """Rounded up to its five leading bits, so that results whose length changes a little share blocks."""
+    f = nbytes.function
+    leading_zeros = f.call("llvm.ctlz.i64", I64, nbytes | 32, f.constant(False, BOOL))
+    spare = (f.constant(1, I64) << (59 - leading_zeros)) - 1
+    return (nbytes + spare) & ~spare
+
+
 def _define_allocate(module: Module) -> None:
     f = module.function("allocate", [POINTER, I64], POINTER)
-    state, nbytes = _STATE.at(f.args[0]), f.args[1]
+    state, nbytes = _STATE.at(f.args[0]), _size_class(f.args[1])
     with f.range(state["count"] - 1, -1, -1) as position:  # the newest is the likeliest to be in the cache
         candidate = _header(word_at(state["idle"], position, POINTER))
         with f.if_(candidate["nbytes"].eq(nbytes)):

@@ -8,6 +8,7 @@ import numpy as np
 from numpy.linalg import LinAlgError
 from scipy import linalg
 
+from jitgrad.ir.extents import broadcast_shapes
 from jitgrad.ir.routines import banded, lu, triangular
 from jitgrad.libraries.numpy.common import apply, fail_if
 from jitgrad.libraries.scipy.common import refuse_unless, require_finite
@@ -32,7 +33,7 @@ def substitute(a: Any, b: Any, lower: bool) -> Any:
     """Solve with one triangle of `a`."""
     require_square(a)
     sides = _as_columns(b, a.shape[-1])
-    batch = np.broadcast_shapes(a.shape[:-2], sides.shape[:-2])
+    batch = broadcast_shapes(a.shape[:-2], sides.shape[:-2])
     matrix, right = (as_node(np.broadcast_to(x, (*batch, *x.shape[-2:]))) for x in (a, sides))
     return _shaped_like(b, Tracer(triangular.solve_triangular(matrix, right, lower=bool(lower))))
 

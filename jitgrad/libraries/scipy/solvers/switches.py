@@ -177,7 +177,7 @@ def _briefly_sorted(node: Node) -> Node | None:
         return None
     if not node.ndim or pairs.shape != (*node.shape, node.shape[-1]):
         return None
-    x = reshape(slice_axis(pairs.args[1], node.ndim - 1, range(1)), node.shape)
+    x = reshape(slice_axis(pairs.args[1], node.ndim - 1, slice(1)), node.shape)
     return x if sort(x) is node else None
 
 
@@ -304,7 +304,7 @@ def switches_of(formula: Formula, moving: list[Node], *, kinks_move: bool = Fals
     edges = [0, *itertools.accumulate(x.size for x in binders)]
     bias = variable((edges[-1],), float)
     pieces = {
-        x: cast(reshape(slice_axis(bias, 0, range(*ends)), x.shape), x.dtype)
+        x: cast(reshape(slice_axis(bias, 0, slice(*ends)), x.shape), x.dtype)
         for x, ends in zip(binders, itertools.pairwise(edges), strict=True)
     }
     biased = Graph((*arguments, bias, *inputs[len(arguments) :]), tuple(substitute(outputs, pieces)))

@@ -86,7 +86,7 @@ def stacked(rows: Sequence[Node]) -> Node:
 
 
 def item(x: Node, index: int) -> Node:
-    return reshape(slice_axis(x, 0, range(index, index + 1)), x.shape[1:])
+    return reshape(slice_axis(x, 0, slice(index, index + 1)), x.shape[1:])
 
 
 def leading(x: Node, shape: Sequence[int]) -> Node:

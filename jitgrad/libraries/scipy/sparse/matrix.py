@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
+from jitgrad.ir.extents import broadcast_shapes
 from jitgrad.libraries.numpy.common import axis_of
 from jitgrad.libraries.scipy.common import untraced_member
 from jitgrad.libraries.scipy.sparse import entries as lists
@@ -177,7 +178,7 @@ class Sparse(StandIn, Stored):
 
     def _joint_shape(self, shape: tuple[int, ...]) -> tuple[int, ...]:
         try:
-            return np.broadcast_shapes(self._shape, shape)
+            return broadcast_shapes(self._shape, shape)
         except ValueError:
             raise ValueError(f"inconsistent shapes {self._shape} and {shape}") from None
 
@@ -295,7 +296,7 @@ class Sparse(StandIn, Stored):
         picks = list(map(_picked, self._shape, parts))
         is_paired = not any(isinstance(part, slice) for part in parts)
         shapes = [x.shape for x in picks]
-        shape = np.broadcast_shapes(*shapes) if is_paired else shapes[0] + shapes[1]
+        shape = broadcast_shapes(*shapes) if is_paired else shapes[0] + shapes[1]
         if not shape:
             return self._editable().read(int(picks[0]), int(picks[1]))
         if len(shape) == 1 and is_paired:

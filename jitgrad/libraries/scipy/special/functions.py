@@ -12,6 +12,7 @@ import numpy as np
 from scipy import special
 
 from jitgrad.ir import transcendental
+from jitgrad.ir.extents import broadcast_shapes
 from jitgrad.ir.special import (
     bessel,
     elliptic,
@@ -166,7 +167,7 @@ def by_order(order: Any, build: Callable[[int], Any]) -> Any:
     result = build(first)
     for n in rest:
         result = np.where(orders == n, build(n), result)
-    return np.broadcast_to(result, np.broadcast_shapes(orders.shape, result.shape)).copy()[()]
+    return np.broadcast_to(result, broadcast_shapes(orders.shape, result.shape)).copy()[()]
 
 
 @implements(special.polygamma)

@@ -151,7 +151,7 @@ def differentiable_curve(
         room = Room("jumps")
         room.grow_if(found.most_further >= room.size)
         if room.has_grown:
-            ends = (slice_axis(found.times, 0, range(k, control.capacity + k)) for k in (0, 1))
+            ends = (slice_axis(found.times, 0, slice(k, control.capacity + k)) for k in (0, 1))
             start, end = zip(map(loop.slice, ends), map(loop.slice, (found.left, found.reached)), strict=True)
             y = past_further_jumps(switches, start, end, t, y, room.size - 1)
     step = method.step(field, field, t, y, field(t, y), h)

@@ -75,7 +75,7 @@ def _unpacked(y: Node, is_complex: bool) -> Node:
     if not is_complex:
         return y
     half = y.shape[-1] // 2
-    return make_complex(*(slice_axis(y, y.ndim - 1, range(at, at + half)) for at in (0, half)))
+    return make_complex(*(slice_axis(y, y.ndim - 1, slice(at, at + half)) for at in (0, half)))
 
 
 class _Interpolant(StandIn, Inert):

@@ -154,7 +154,7 @@ class Piecewise(Inert):
     terms: Node
 
     def step_at(self, t: Node) -> Node:
-        inner = slice_axis(self.times, 0, range(1, self.times.size - 1))
+        inner = slice_axis(self.times, 0, slice(1, self.times.size - 1))
         keys = select(iota(inner.size) + 1 < self.count, self.direction * inner, np.inf)
         return searchsorted(keys, self.direction * t, right=False)
 
@@ -169,12 +169,12 @@ class Piecewise(Inert):
 
 def _along(x: Node, axis: int) -> Sequence[Node]:
     shape = (*x.shape[:axis], *x.shape[axis + 1 :])
-    return [reshape(slice_axis(x, axis, range(i, i + 1)), shape) for i in range(x.shape[axis])]
+    return [reshape(slice_axis(x, axis, slice(i, i + 1)), shape) for i in range(x.shape[axis])]
 
 
 def starts_and_widths(times: Node) -> tuple[Node, Node]:
-    starts = slice_axis(times, 0, range(times.size - 1))
-    return starts, slice_axis(times, 0, range(1, times.size)) - starts
+    starts = slice_axis(times, 0, slice(times.size - 1))
+    return starts, slice_axis(times, 0, slice(1, times.size)) - starts
 
 
 def first_terms(method: Method, y: Node, capacity: int) -> Node:

@@ -150,10 +150,10 @@ def moving_minimum(
     low, high = joined(lows), joined(highs)
 
     def lagrange(z: Node) -> list[Node]:
-        x = slice_axis(z, 0, range(count))
+        x = slice_axis(z, 0, slice(count))
         if not constraints:
             return [objective(x)]
-        multipliers = slice_axis(z, 0, range(count, z.size))
+        multipliers = slice_axis(z, 0, slice(count, z.size))
         return [objective(x) + reduce(add, multipliers * joined([c.function(x) for c in constraints]))]
 
     lagrangian = Formula.of(lagrange, low)
@@ -178,5 +178,5 @@ def moving_minimum(
     given = [found.value, z, fixed, targets, *operands]
     (value,) = custom_call("least value", first_operand(given), given, tangents=envelope)
     causes = (low, high, *operands)
-    x = _with_slopes(found.x, slice_axis(z, 0, range(count)), exists & is_unique, causes)
+    x = _with_slopes(found.x, slice_axis(z, 0, slice(count)), exists & is_unique, causes)
     return Minimum(x, _with_slopes(found.value, value, exists, causes))

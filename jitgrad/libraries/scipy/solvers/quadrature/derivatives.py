@@ -37,7 +37,7 @@ def from_reals(vector: Node, models: Sequence[Node]) -> list[Node]:
     for model in models:
         pieces = []
         for _ in range(2 if model.dtype.kind == "c" else 1):
-            pieces.append(reshape(slice_axis(vector, 0, range(start, start + model.size)), model.shape))
+            pieces.append(reshape(slice_axis(vector, 0, slice(start, start + model.size)), model.shape))
             start += model.size
         parts.append(cast(make_complex(*pieces) if pieces[1:] else pieces[0], model.dtype))
     return parts
