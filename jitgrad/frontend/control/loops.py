@@ -7,7 +7,7 @@ import itertools
 import math
 import types
 from collections.abc import Callable, Iterable, Sequence
-from typing import Any
+from typing import Any, cast
 
 from jitgrad.frontend import protocols
 from jitgrad.frontend.control.branches import (
@@ -211,7 +211,7 @@ class _For:
         may_be_empty = low < 1 and flow.path is not None
         is_likely_far_less = count.op not in (CONSTANT, EXTENT) and flow.path is None and most(high) > _AMPLE
         if left.op is CONSTANT or (high < _LONGEST_BOUND and not is_likely_far_less):
-            return Extent(left, int(max(high, 0)), may_be_empty=may_be_empty)
+            return Extent(left, cast(int, max(high, 0)), may_be_empty=may_be_empty)
         if flow.path is None and (needed := int(self._trace.peek(left))) > capacity_of(self._site):
             flow.history.capacity[self._site] = 1 << (needed - 1).bit_length()
             if not self._trace.unreplayable:
