@@ -39,7 +39,7 @@ class _Settled:
 
 
 def greatest(shape: Shape) -> Shape:
-    return tuple(capacity(n) if not moves(n) or at_most(1, capacity(n)) else 1 for n in shape)
+    return tuple(max(capacity(n), 1) if moves(n) else n for n in shape)
 
 
 def pad(node: Node) -> Node:
