@@ -30,7 +30,7 @@ from jitgrad.tracer.array import Kind, Tracer
 from jitgrad.tracer.convert import as_node, is_traced, is_weak
 from jitgrad.tracer.deferred import forced
 from jitgrad.tracer.instances import container_base
-from jitgrad.tracer.kinds import CONTAINERS, LARGEST_INTEGER, MISSING, is_user_class
+from jitgrad.tracer.kinds import CONTAINERS, LARGEST_INTEGER, MISSING, class_member, is_user_class
 from jitgrad.tracer.lengths import as_integers
 from jitgrad.tracer.registry import replaces
 from jitgrad.tracer.selected.array import is_padded
@@ -196,7 +196,7 @@ def _getattr(owner: Any, name: str, default: Any = MISSING, /) -> Any:
 @replaces(hasattr)
 def _hasattr(owner: Any, name: str, /) -> bool:
     if isinstance(owner, Tracer):
-        return hasattr(devices.array_class(owner), name)
+        return class_member(devices.array_class(owner), name) is not MISSING
     absent = object()
     return _getattr(owner, name, absent) is not absent
 

@@ -108,9 +108,15 @@ class Scope:
         return items if shape is None else (protocols.unpacked(x, shape) for x in items)
 
     def original_code(self, rewritten: types.CodeType) -> types.CodeType | None:
-        """That of a function which the rewritten one defines, if only one starts on its line."""
-        place = rewritten.co_name, rewritten.co_firstlineno
-        found = [x for x in nested_codes(self._code) if (x.co_name, x.co_firstlineno) == place]
+        """That of a function which the rewritten one defines, by the places that both were written at."""
+
+        def key(code: types.CodeType) -> object:
+            return code.co_name, code.co_firstlineno, code.co_varnames[: code.co_argcount]
+
+        places = set(rewritten.co_positions())
+        twins = [x for x in nested_codes(self._code) if key(x) == key(rewritten)]
+        shared = [len(places.intersection(x.co_positions())) for x in twins]
+        found = [x for x, count in zip(twins, shared, strict=True) if count == max(shared)]
         return found[0] if len(found) == 1 and found[0] is not self._code else None
 
     @staticmethod

@@ -93,3 +93,25 @@ def test_an_object_around_two_arrays_is_refused():
     x.doubled = 2 * X
     with pytest.raises(TypeError, match="cannot differentiate with respect to argument 0"):
         jitgrad.grad(lambda x: x.doubled.sum())(x)
+
+
+def test_lambdas_of_one_line_that_are_kept_work_outside_the_call():
+    table = {}
+
+    def f(x):
+        if not table:
+            table.update(up=(lambda a: lambda y: a + y)(1.0), down=lambda y: -y, twice=lambda y: 2 * y)
+        return table["up"](x) @ table["down"](x) + table["twice"](x[0])
+
+    assert_agrees(f)
+    assert [g(3.0) for g in table.values()] == [4, -3, 6]
+
+
+def test_an_array_has_not_the_attributes_of_its_class():
+    names = ("__call__", "__name__", "mro", "shape", "__len__")
+    assert jitgrad.jit(lambda x: [hasattr(x, name) for name in names])(X) == [hasattr(X, x) for x in names]
+
+
+def test_whole_comparisons_give_pythons_own_truth():
+    compare = jitgrad.jit(lambda x: (np.allclose(x, 1), np.array_equal(x, x + 0), np.array_equiv(x, 1)))
+    assert list(map(type, compare(X))) == [bool] * 3

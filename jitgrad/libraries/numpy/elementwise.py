@@ -261,13 +261,13 @@ def isclose(a: Any, b: Any, rtol: Any = 1e-5, atol: Any = 1e-8, equal_nan: bool 
 
 @implements(np.allclose)
 def allclose(a: Any, b: Any, rtol: Any = 1e-5, atol: Any = 1e-8, equal_nan: bool = False) -> Any:
-    return np.all(isclose(a, b, rtol, atol, equal_nan))
+    return np.all(isclose(a, b, rtol, atol, equal_nan)).item()
 
 
 @implements(np.array_equal)
 def array_equal(a1: Any, a2: Any, equal_nan: bool = False) -> Any:
     a, b = asarray(a1), asarray(a2)
-    return a.shape == b.shape and np.all((a == b) | (isnan(a) & isnan(b) & equal_nan))
+    return a.shape == b.shape and np.all((a == b) | (isnan(a) & isnan(b) & equal_nan)).item()
 
 
 def _power_series(x: Any, coefficients: list[float]) -> Any:
