@@ -15,6 +15,7 @@ from typing import Any
 import numpy as np
 
 import jitgrad
+from jitgrad.backends.cpu.loader import finish_compiling
 from tests.objectives import PROBLEMS, direction, moved, problem
 
 SECONDS_PER_TIMING = 0.1
@@ -65,6 +66,7 @@ def measure(name: str) -> Timing:
     plain = mean_seconds(objective, start)
     compiled = jitgrad.value_and_grad(objective)
     first_call = seconds(compiled, start)
+    finish_compiling()
     return Timing(first_call, plain, mean_seconds(compiled, start))
 
 

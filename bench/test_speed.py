@@ -9,6 +9,7 @@ import pytest
 
 from bench.engines import DERIVATIVES, Engine
 from bench.results import Measurement
+from jitgrad.backends.cpu.loader import finish_compiling
 
 COMPARED = 100_000  # entries of each result
 
@@ -45,6 +46,7 @@ def test_speed(benchmark, engine, setting, workload, pytestconfig):
     start = time.perf_counter()
     function(parameters, *data)
     benchmark.extra_info["first_call"] = first_call = time.perf_counter() - start
+    finish_compiling()
 
     parameters = place(problem.parameters, True)
     function(parameters, *data)

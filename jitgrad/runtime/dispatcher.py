@@ -19,6 +19,7 @@ from jitgrad.runtime import programs
 from jitgrad.runtime.placement import Placement, strides_of
 from jitgrad.runtime.recording import Body, Recording, record
 from jitgrad.runtime.variant import Replay, Variant, argument_shapes, finish
+from jitgrad.support.threads import seldom_collected
 from jitgrad.tracer.trace import Outcome, Retrace, outcomes_after
 
 _VARIANTS_KEPT = 256
@@ -52,6 +53,7 @@ class Dispatcher:
         self._slow_programs: list[Program] = []  # of traces that cannot be replayed
         self._has_large_scratch = self._has_warned = False
 
+    @seldom_collected
     def answer(
         self, body: Body, args: Sequence[Any], kwargs: dict[str, Any], tried: Replay, miss: Miss
     ) -> Any:

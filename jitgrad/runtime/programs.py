@@ -8,7 +8,7 @@ from collections.abc import Hashable
 from jitgrad.backends.program import Program
 from jitgrad.ir.graph import Graph, ordered
 from jitgrad.ir.leaves import CONSTANT
-from jitgrad.support.threads import imported, uncollected
+from jitgrad.support.threads import imported, seldom_collected
 from jitgrad.support.weak import WeakTable
 
 Strides = tuple[tuple[int, ...], ...]
@@ -20,7 +20,7 @@ _LIGHT_BYTES = 1 << 20
 _BYTES_PER_NODE = 1 << 10
 
 
-@uncollected
+@seldom_collected
 def compile_graph(graph: Graph, strides: Strides, device: str, **options: bool) -> Program:
     """`device` is "cpu", "cuda", or "cuda:1" for a particular GPU."""
     backend, *gpu = device.split(":")

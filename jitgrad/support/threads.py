@@ -24,7 +24,8 @@ T = TypeVar("T")
 _exclusion = threading.RLock()
 # A child must not inherit a lock that nobody releases. Each of these may be taken under an earlier one.
 _held_across_fork: list[Any] = [_exclusion]
-_pauses: set[int] = set()  # the threads that have switched the garbage collector off
+_usual_threshold: list[int] = []
+_OBJECTS_BETWEEN_COLLECTIONS = 200_001
 
 
 def hold_across_fork(lock: Any) -> None:
@@ -45,9 +46,7 @@ def _after_fork() -> None:
 
 def _in_child() -> None:
     _after_fork()
-    if _pauses:  # the threads that would have ended them are gone
-        _pauses.clear()
-        gc.enable()
+    _collect_as_usual()  # the thread that would have seen to it may be gone
 
 
 if hasattr(os, "register_at_fork"):
@@ -101,22 +100,27 @@ def side_by_side(tasks: Sequence[Callable[[], T]]) -> list[T]:
     return [future.result() for future in futures]
 
 
-def uncollected(function: Callable[P, T]) -> Callable[P, T]:
+def seldom_collected(function: Callable[P, T]) -> Callable[P, T]:
     """For work whose many objects live until it ends, which the garbage collector would keep scanning."""
 
     @functools.wraps(function)
-    def paused(*args: P.args, **kwargs: P.kwargs) -> T:
-        if not gc.isenabled():
+    def relaxed(*args: P.args, **kwargs: P.kwargs) -> T:
+        if not 0 < (usual := gc.get_threshold()[0]) < _OBJECTS_BETWEEN_COLLECTIONS:
             return function(*args, **kwargs)
         try:
-            _pauses.add(threading.get_ident())
-            gc.disable()
+            _usual_threshold[:] = [usual]
+            gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
             return function(*args, **kwargs)
         finally:
-            gc.enable()
-            _pauses.discard(threading.get_ident())
+            _collect_as_usual()
 
-    return paused
+    return relaxed
+
+
+def _collect_as_usual() -> None:
+    if gc.get_threshold()[0] == _OBJECTS_BETWEEN_COLLECTIONS:  # and the user has not chosen another
+        for usual in _usual_threshold:
+            gc.set_threshold(usual)
 
 
 def once(build: Callable[..., T]) -> Callable[..., T]:

@@ -11,7 +11,7 @@ import pytest
 from handmade import scaling_source, scaling_twice
 
 import jitgrad
-from jitgrad.backends.cpu import compiler, partition
+from jitgrad.backends.cpu import compiler, loader, partition
 from jitgrad.backends.cpu.builder import Module, Value
 from jitgrad.backends.cpu.llvm_types import F32, F64, I32, I64, POINTER, U8
 from jitgrad.backends.cpu.machine import Machine, host
@@ -27,7 +27,7 @@ def computed(body, *arrays):
         f.store(f.offset(f.args[0], 128 * position), value)
     out = np.zeros((len(values), 128), U8)
     signature = ctypes.CFUNCTYPE(None, *[ctypes.c_void_p] * len(f.args))
-    signature(compiler.load_library(str(module)).address("body"))(*(x.ctypes.data for x in (out, *arrays)))
+    signature(loader.load_library(str(module)).address("body"))(*(x.ctypes.data for x in (out, *arrays)))
     return [row.view(value.dtype)[: value.lanes] for row, value in zip(out, values, strict=True)]
 
 
@@ -78,7 +78,7 @@ def test_float16_conversions_round_as_numpy_does(machine):
                 f.offset(f.args[0], i, out.dtype),
                 f.load(f.offset(f.args[1], i, x.dtype), x.dtype).cast(dtype),
             )
-        address = compiler.load_library(str(module), machine).address("convert")
+        address = loader.load_library(str(module), machine).address("convert")
         ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_void_p)(address)(out.ctypes.data, x.ctypes.data)
         np.testing.assert_array_equal(out, x.astype(dtype))
         np.testing.assert_array_equal(np.signbit(out), np.signbit(x))
@@ -190,14 +190,14 @@ def test_mistakes_are_refused():
 
 
 def test_a_text_is_compiled_once_and_symbols_may_repeat():
-    assert compiler.load_library(scaling_source(5.0)) is compiler.load_library(scaling_source(5.0))
+    assert loader.load_library(scaling_source(5.0)) is loader.load_library(scaling_source(5.0))
     first, second = scaling_twice(1, factor=5.0), scaling_twice(1, factor=6.0)
     assert (first(np.ones(1))[0], second(np.ones(1))[0]) == (25, 36)
 
 
 def test_a_second_process_compiles_nothing(tmp_path):
     script = "import numpy, handmade; print(handmade.scaling_twice(1 << 14, 4)(numpy.ones(1 << 14))[0].sum())"
-    forbid = "from jitgrad.backends.cpu import compiler; compiler._object_code = None; "
+    forbid = "from jitgrad.backends.cpu import compiler; compiler.object_code = None; "
     environment = {**os.environ, "JITGRAD_CACHE_DIR": str(tmp_path)}
     for code in (script, forbid + script):
         command = [sys.executable, "-c", code]

@@ -11,8 +11,9 @@ import scipy.special
 
 from jitgrad.backends.cpu import maths
 from jitgrad.backends.cpu.builder import Module
-from jitgrad.backends.cpu.compiler import assembly, load_library
+from jitgrad.backends.cpu.compiler import assembly
 from jitgrad.backends.cpu.llvm_types import F32, F64, I64, POINTER
+from jitgrad.backends.cpu.loader import load_library
 from jitgrad.backends.cpu.machine import Machine, host
 
 NAMES = sorted(maths.NAMES)

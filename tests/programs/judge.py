@@ -21,14 +21,14 @@ from guard_pages import use_guard_pages
 from interpreting import interpret_programs
 
 import jitgrad
-from jitgrad.backends.cpu import compiler, launch
+from jitgrad.backends.cpu import compiler, launch, loader
 from jitgrad.runtime import programs
 from jitgrad.sparsity import forward
 
 NUMPY_ERRORS = (IndexError, ValueError, ZeroDivisionError, OverflowError)
 # Outside a trace, the functions of jitgrad that programs use are plain Python, except for this one.
 UNTRACED = SimpleNamespace(**vars(jitgrad) | {"vmap": lambda f: lambda xs: np.stack([f(x) for x in xs])})
-LOAD_HASTILY = functools.partial(compiler.load_library, effort=compiler.KERNEL._replace(level=0))
+LOAD_HASTILY = functools.partial(loader.load_library, effort=compiler.QUICK)
 MOST_DENSE_ENTRIES = 500_000
 MAY_RETRACE = re.compile(r"\b(if|while|int|and|or|range)\b|\[[^]]*[<>=~]")  # so that its graph is another
 

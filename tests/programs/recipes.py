@@ -49,7 +49,7 @@ class Program(NamedTuple):
     lines: list
     terms: list
     outputs: list
-    hasty: bool = False  # whether LLVM uses its quickest code generator, after the usual passes
+    hasty: bool = False  # whether it runs the first tier's code
     length: int | None = None  # the extent that changes from call to call, with those near it
 
     def longer(self, by):

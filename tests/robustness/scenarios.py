@@ -90,8 +90,8 @@ def count_compilations():
     """A list that grows whenever LLVM makes machine code."""
     from jitgrad.backends.cpu import compiler
 
-    compilations, compile_ = [], compiler._object_code
-    compiler._object_code = lambda *args: compilations.append(args) or compile_(*args)
+    compilations, compile_ = [], compiler.object_code
+    compiler.object_code = lambda *args: compilations.append(args) or compile_(*args)
     return compilations
 
 

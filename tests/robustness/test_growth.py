@@ -11,7 +11,7 @@ from numpy.testing import assert_allclose
 from scenarios import output_of, recurrence, recurrence_slope, smooth, smooth_slope
 
 import jitgrad
-from jitgrad.backends.cpu import compiler
+from jitgrad.backends.cpu import loader
 from jitgrad.runtime import dispatcher, programs
 from jitgrad.schedule import memory, overwrite
 from jitgrad.tracer import trace
@@ -21,7 +21,7 @@ MB = 1 << 20
 
 
 def modules_loaded():
-    return max((int(x._name.removeprefix("module")) for x in compiler._libraries.values()), default=0)
+    return max((int(x.tiers[-1].name.removeprefix("module")) for x in loader._libraries.values()), default=0)
 
 
 @pytest.fixture
@@ -104,7 +104,7 @@ def test_machine_code_is_unloaded_once_nothing_uses_it(monkeypatch):
         return jitgrad.jit(lambda x: x**n)
 
     monkeypatch.setattr(programs, "_LIGHT_BYTES", 0)
-    monkeypatch.setattr(compiler, "_UNUSED_KEPT", 1)
+    monkeypatch.setattr(loader, "_UNUSED_KEPT", 1)
     kept = power(2)
     assert kept(2.0) == 4
     before = executable_mappings()
@@ -168,8 +168,9 @@ def test_a_deep_graph_needs_no_recursion(steps):
 def test_compiling_leaves_the_garbage_collector_as_it_was(was_on):
     try:
         (gc.enable if was_on else gc.disable)()
+        thresholds = gc.get_threshold()
         jitgrad.grad(smooth)(np.ones(1234 + was_on))
-        assert gc.isenabled() == was_on
+        assert (gc.isenabled(), gc.get_threshold()) == (was_on, thresholds)
     finally:
         gc.enable()
 

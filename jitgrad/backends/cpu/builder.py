@@ -361,6 +361,20 @@ class Function:
     def call_void(self, callee: str | Value, *args: Value, attributes: str = "") -> None:
         self.emit(self._call(callee, None, args, attributes))
 
+    def inline(self, name: str, body: Callable[..., Value | None], *args: Value) -> Value:
+        """`body(*args)`, written once in the module for each `name` and types. The optimiser inlines it."""
+        symbol = ".".join([name, *(mangled(x.dtype, x.lanes) + x.dtype.kind for x in args)])
+        if (callee := self.module.functions.get(symbol)) is None:
+            kinds = [(x.dtype, x.lanes) for x in args]
+            callee = self.module.function(symbol, kinds, internal=True, attributes="alwaysinline")
+            if (result := body(*callee.args)) is not None:
+                callee.result = result.dtype, result.lanes
+                callee.ret(result)
+        if callee.result is None:
+            self.call_void(symbol, *args)
+            return self.undefined(BOOL)
+        return self.call(symbol, callee.result, *args)
+
     def _call(self, callee: str | Value, result: Type | None, args: Sequence[Value], attributes: str) -> str:
         returned = _result_name(result)
         if isinstance(callee, str) and callee not in self.module.globals:

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from functools import partial
 from typing import Any
 
 from jitgrad.backends.cpu.builder import Module, Value
@@ -53,6 +54,20 @@ STREAMED_BYTES = 16 << 20
 # of many statements is cut into blocks, though that would slow a hot loop down.
 MANY_STATEMENTS, LONGEST_BLOCK = 100, 300
 STACK_VALUES = 64  # a local of up to this many values is on the stack, from where it can move to registers
+
+
+def _fold(combine: Elementwise, x: Value) -> Value:
+    while x.lanes > 1:
+        halves = (x.function.shuffle(x, range(at, at + x.lanes // 2)) for at in (0, x.lanes // 2))
+        x = operate(combine.name, x.dtype, *halves)
+    return x
+
+
+def _in_turn(combine: Elementwise, lanes: int, memory: Value, offsets: Value, x: Value) -> None:
+    f = memory.function
+    for lane in range(lanes):
+        address = f.offset(memory, f.extract(offsets, lane), x.dtype)
+        f.store(address, operate(combine.name, x.dtype, f.load(address, x.dtype), f.extract(x, lane)))
 
 
 class CpuEmitter(Emitter[Offset]):
@@ -137,7 +152,7 @@ class CpuEmitter(Emitter[Offset]):
         if op in (AS_VALUE, STEP):
             return args[0]
         if op is FOLD:
-            return self._fold(node.attrs, args[0])
+            return self.function.inline(f"fold.{node.attrs.name}", partial(_fold, node.attrs), args[0])
         return operate(op.name, node.dtype, *args)
 
     def _affine(self, offset: int, terms: list[tuple[Offset, int]]) -> Offset:
@@ -167,12 +182,6 @@ class CpuEmitter(Emitter[Offset]):
         is_open = type(divisor) is Extent
         share = 1.0 / self._number(divisor).cast(F64) if is_open else self._number(1 / divisor, F64)
         return ((index.cast(F64) + 0.5) * share).cast(I64)
-
-    def _fold(self, combine: Elementwise, x: Value) -> Value:
-        while x.lanes > 1:
-            halves = (self.function.shuffle(x, range(at, at + x.lanes // 2)) for at in (0, x.lanes // 2))
-            x = operate(combine.name, x.dtype, *halves)
-        return x
 
     # Memory
 
@@ -290,9 +299,9 @@ class CpuEmitter(Emitter[Offset]):
         f, offsets = self.function, as_vector(offset)
         if mask is not None:
             offsets, x = f.select(mask, offsets, 0), f.select(mask, x, identity(combine, x.dtype))
-        for lane in range(self.lanes):
-            address = f.offset(memory, f.extract(offsets, lane), x.dtype)
-            f.store(address, operate(combine.name, x.dtype, f.load(address, x.dtype), f.extract(x, lane)))
+        f.inline(
+            f"in_turn.{combine.name}.{self.lanes}", partial(_in_turn, combine, self.lanes), memory, offsets, x
+        )
 
     def merge(self, statement: Merge) -> None:
         """A worker is one thread here, with one copy of each accumulator."""

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from functools import partial
 from typing import NamedTuple
 
 from jitgrad.backends.cpu.builder import Value
@@ -51,15 +52,24 @@ def read(memory: Value, dtype: DType, offset: Offset, active: Value | None) -> V
         wide = f.load(f.offset(memory, first + lowest, dtype), dtype, abs(stride) * (lanes - 1) + 1)
         return f.shuffle(wide, [stride * lane - lowest for lane in range(lanes)])
     if mask is None:
-        return _pick(memory, dtype, [first + stride * lane for lane in range(lanes)])
+        step = f.coerce(stride, I64)
+        return f.inline(f"stride.{dtype}.{lanes}", partial(_walk, dtype, lanes), memory, first, step)
     return _gather(memory, dtype, offset.vector(), mask)
 
 
 def _gather(memory: Value, dtype: DType, offsets: Value, mask: Value | None) -> Value:
     f = memory.function
-    if mask is not None:  # this is the rare edge, so short code matters more
+    if mask is not None or offsets.lanes == 1:  # a mask marks the rare edge, so short code matters more
         return f.load(f.offset(memory, offsets, dtype), dtype, mask=mask)
-    return _pick(memory, dtype, [f.extract(offsets, lane) for lane in range(offsets.lanes)])
+    return f.inline(f"gather.{dtype}", partial(_look_up, dtype), memory, offsets)
+
+
+def _walk(dtype: DType, lanes: int, memory: Value, first: Value, stride: Value) -> Value:
+    return _pick(memory, dtype, [first + stride * lane for lane in range(lanes)])
+
+
+def _look_up(dtype: DType, memory: Value, offsets: Value) -> Value:
+    return _pick(memory, dtype, [memory.function.extract(offsets, lane) for lane in range(offsets.lanes)])
 
 
 def _pick(memory: Value, dtype: DType, offsets: Sequence[Value]) -> Value:

@@ -5,16 +5,17 @@ from __future__ import annotations
 import contextvars
 import ctypes
 import functools
+import math
 from collections.abc import Callable, Mapping, Sequence
 from itertools import filterfalse
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from jitgrad.backends.cpu.compiler import load_library
 from jitgrad.backends.cpu.dense import routines
 from jitgrad.backends.cpu.dense.spelling import Branch, Clear, NativeStep
 from jitgrad.backends.cpu.dense.stacks import Launch
+from jitgrad.backends.cpu.loader import load_library
 from jitgrad.backends.cpu.native import openblas, results, runner, signals, steps, threads
 from jitgrad.backends.cpu.native.cpython import WRITEABLE
 from jitgrad.backends.cpu.native.records import CACHE_LINE, WORD, Block, Keeper
@@ -110,7 +111,9 @@ class Tables:
         self, plan: Plan, source: str, kernels: Mapping[Kernel, NativeKernel], from_c: bool = False
     ) -> None:
         self.plan, self.kernels, self.from_c, self.keeper = plan, kernels, from_c, Keeper()
-        self.library = load_library(source, user=self.keeper)
+        work = max((x.work for x in kernels.values()), default=0)
+        is_long = work >= signals.WORK_BETWEEN_POLLS
+        self.library = load_library(source, user=self.keeper, work=math.inf if is_long else work)
         arrays = (*plan.inputs, *plan.outputs, *filter(None, [plan.status]))
         self.flag, self.workspace = Storage(1), Storage(0)  # for whichever native library call is running
         storages = [*(x.storage for x in arrays), *plan.constants, *plan.scratch, self.flag, self.workspace]
@@ -247,10 +250,11 @@ class Tables:
         return then
 
     def _generated(self, kernel: NativeKernel, then: int) -> int:
-        address = self.library.address(kernel.symbol)
-        launch = Launch(address, kernel.storages, kernel.parameters, kernel.chunks, kernel.local_bytes)
+        launch = Launch(0, kernel.storages, kernel.parameters, kernel.chunks, kernel.local_bytes)
         is_long = kernel.loops or sum(typical(x.nbytes) for x in kernel.storages) >= _TINY_BYTES
-        return self.keeper.words(self._kernel_step(launch, then, is_long, kernel.polls, kernel.symbolic))
+        step = self.keeper.words(self._kernel_step(launch, then, is_long, kernel.polls, kernel.symbolic))
+        self.library.follow(kernel.symbol, step + WORD * steps.KERNEL_STEP.positions["kernel"], self.keeper)
+        return step
 
     def _kernel_step(
         self,

@@ -13,8 +13,8 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from jitgrad.backends.cpu.builder import Function, Module, Operand, Value
-from jitgrad.backends.cpu.compiler import load_library
 from jitgrad.backends.cpu.llvm_types import I64, POINTER
+from jitgrad.backends.cpu.loader import load_library
 from jitgrad.backends.cpu.machine import Machine, host
 from jitgrad.backends.cpu.native.records import WORD, Layout, word_at
 from jitgrad.backends.matrices import batch_axes, count, layout_words

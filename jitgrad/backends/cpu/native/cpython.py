@@ -9,8 +9,9 @@ import numpy as np
 from numpy._core import _multiarray_umath
 
 from jitgrad.backends.cpu.builder import Function, Module, Value
-from jitgrad.backends.cpu.compiler import PLUMBING, Library, load_library
+from jitgrad.backends.cpu.compiler import QUICK
 from jitgrad.backends.cpu.llvm_types import I32, I64, POINTER
+from jitgrad.backends.cpu.loader import Library, load_library
 from jitgrad.backends.cpu.native.records import WORD, Layout, Record
 
 HEADER_BYTES = object.__basicsize__  # a float, a complex or a NumPy scalar has its number right after
@@ -59,7 +60,7 @@ def _address(name: str) -> Any:
 def link(module: Module) -> Library:
     """Load a module that uses these interfaces."""
     imports = {x: _address(x.removeprefix(_PREFIX)) for x in module.globals if x.startswith(_PREFIX)}
-    return load_library(str(module), effort=PLUMBING, imports=imports)
+    return load_library(str(module), effort=QUICK, imports=imports)
 
 
 def call(name: str, *args: Value, result: Any = POINTER) -> Value:

@@ -10,8 +10,8 @@ from collections.abc import Callable
 from typing import Any
 
 from jitgrad.backends.cpu.builder import Function, Module, Value
-from jitgrad.backends.cpu.compiler import Library
 from jitgrad.backends.cpu.llvm_types import I32, I64, POINTER, U8
+from jitgrad.backends.cpu.loader import Library
 from jitgrad.backends.cpu.native import cpython
 from jitgrad.backends.cpu.native.records import Keeper, Layout, Record, immortal, word_at
 from jitgrad.backends.cpu.native.signals import define_interrupted
