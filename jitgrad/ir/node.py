@@ -140,7 +140,7 @@ class Node:
 _interned: WeakTable[Node] = WeakTable()
 next_serial = itertools.count().__next__
 # Hears of each new node, and raises if there are too many.
-node_counter: ContextVar[Callable[[Primitive], None] | None] = ContextVar("node_counter", default=None)
+node_counter: ContextVar[Callable[[Primitive, Shape], None] | None] = ContextVar("node_counter", default=None)
 
 
 def intern(op: Primitive, args: Sequence[Node], attrs: Hashable, shape: Shape, dtype: DType) -> Node:
@@ -150,7 +150,7 @@ def intern(op: Primitive, args: Sequence[Node], attrs: Hashable, shape: Shape, d
     if (found := _interned.get(key)) is not None:
         return found
     if (count := node_counter.get()) is not None:
-        count(op)
+        count(op, shape)
     node = Node()
     node.op, node.args, node.attrs, node.shape, node.dtype = op, tuple(args), attrs, shape, dtype
     node.source, node.serial = current_source.get(), next_serial()

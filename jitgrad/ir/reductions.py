@@ -16,6 +16,10 @@ from jitgrad.ir.leaves import CONSTANT, constant, constant_array
 from jitgrad.ir.node import DType, Node, Primitive, intern
 from jitgrad.ir.views import RESHAPE, full, keep_axes, spread, varying_axes
 
+# A product is bound by memory, and gains more from fusion than from a call, if one side is this short,
+# or if its smallest matrix has no more elements than this.
+SKINNY, SMALL_MATRIX = 6, 192
+
 
 def identity(combine: Elementwise, dtype: DType) -> Any:
     """The value that leaves the other operand of `combine` as it is."""
@@ -85,6 +89,11 @@ def matmul(a: Node, b: Node) -> Node:
     if is_empty((*a.shape, *b.shape)):
         return full(shape, 0, a.dtype)
     return intern(MATMUL, (a, b), None, shape, a.dtype)
+
+
+def is_skinny(*sides: int) -> bool:
+    short, middle, _ = sorted(sides)
+    return short <= SKINNY or short * middle <= SMALL_MATRIX
 
 
 def product_terms(a: Node, b: Node) -> tuple[Node, Node]:

@@ -48,7 +48,7 @@ def prepare(graph: Graph, target: Target) -> list[Node]:
     # Without what only derivatives needed, loops that differed in that alone are one, and others go unused.
     roots = replace_throughout(inline_custom(roots), _only_steers_derivatives, lambda x: x.args[0])
     roots = rewrite(roots, simplify_access) if has_loops(roots) else roots
-    return share_reciprocal_roots(lower(factor_products(split_loops(roots)), target))
+    return share_reciprocal_roots(lower(factor_products(split_loops(roots), target), target))
 
 
 def _only_steers_derivatives(node: Node) -> bool:

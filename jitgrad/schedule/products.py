@@ -2,48 +2,47 @@
 
 from __future__ import annotations
 
+import math
 from collections import Counter
 from collections.abc import Sequence
 
 from jitgrad.ir import masked
 from jitgrad.ir.arithmetic import add, select
+from jitgrad.ir.convolutions import as_correlation
 from jitgrad.ir.extents import Extent, typical
 from jitgrad.ir.graph import ordered, rewrite
 from jitgrad.ir.library import Routine, call
 from jitgrad.ir.node import Derived, Node
-from jitgrad.ir.reductions import MATMUL, matmul, product_terms, reduce, swap_last
+from jitgrad.ir.reductions import MATMUL, is_skinny, matmul, product_terms, reduce, swap_last
 from jitgrad.ir.views import VIEW, Walk, full, positions, slice_axis, update
+from jitgrad.schedule.indirect import as_indirect_product
 from jitgrad.schedule.target import Target, ceil_div, round_up
-
-# A product is bound by memory, and gains more from fusion than from a call, if one side is this short,
-# or if its smallest matrix has no more elements than this.
-SKINNY, SMALL_MATRIX = 6, 192
 
 # Mirroring half of `x.T @ x` is faster than computing it, if `x` has this many columns and rows.
 WIDE_GRAM, DEEP_GRAM, GRAM_BANDS = 192, 1024, 4
 
+_PRODUCTS = MATMUL, masked.MASKED_MATMUL
 PRODUCT = Routine("matmul", lambda xp, out, a, b: xp.matmul(a, b, out=out[0]))
 
 
 def lower_product(node: Node, target: Target) -> Node | None:
     """The form that `node` takes, if it is a product."""
-    if node.op is MATMUL:
-        if _fuses(node, target):
-            a, b = product_terms(*node.args)
-            return reduce(add, a * b, [node.ndim - 1])
-        a, b = node.args
-        if (
-            a is swap_last(b)
-            and type(a.shape[-2]) is not Extent
-            and a.shape[-2] >= WIDE_GRAM
-            and typical(a.shape[-1]) >= DEEP_GRAM
-            and node.dtype.kind == "f"
-        ):
-            return _gram(a, b)
-        return call(PRODUCT, node.args, [(node.shape, node.dtype)])[0]
+    if node.op not in _PRODUCTS:
+        return None
+    if _fuses(node, target):
+        if node.op is masked.MASKED_MATMUL:
+            return masked.as_terms(node)
+        a, b = product_terms(*node.args)
+        return reduce(add, a * b, [node.ndim - 1])
+    if target.reads_windows and (indirect := as_indirect_product(node)) is not None:
+        return indirect
     if node.op is masked.MASKED_MATMUL:
-        return masked.as_terms(node) if _fuses(node, target) else masked.as_call(node)
-    return None
+        return masked.as_call(node)
+    a, b = node.args
+    is_gram = a is swap_last(b) and node.dtype.kind == "f" and type(a.shape[-2]) is not Extent
+    if is_gram and a.shape[-2] >= WIDE_GRAM and typical(a.shape[-1]) >= DEEP_GRAM:
+        return _gram(a, b)
+    return call(PRODUCT, node.args, [(node.shape, node.dtype)])[0]
 
 
 def _gram(a: Node, b: Node) -> Node:
@@ -58,8 +57,8 @@ def _gram(a: Node, b: Node) -> Node:
     return select(positions(upper.shape, last - 1) <= positions(upper.shape, last), upper, swap_last(upper))
 
 
-def factor_products(roots: Sequence[Node]) -> list[Node]:
-    """`x @ g + x @ h` as `x @ (g + h)` in a derivative, such as that of `x.T @ x` or `x @ x.T`."""
+def factor_products(roots: Sequence[Node], target: Target) -> list[Node]:
+    """`x @ g + x @ h` as `x @ (g + h)` in a derivative, such as that of `x.T @ x`. And correlations."""
     order = ordered(roots)
     readers = Counter([*roots, *(x for node in order for x in node.args)])
 
@@ -77,11 +76,11 @@ def factor_products(roots: Sequence[Node]) -> list[Node]:
             match list(map(factors, node.args)):
                 case [(a, b), (c, d)] if a is c or b is d:
                     return matmul(a, b + d) if a is c else matmul(a + c, b)
-        return None
+        return as_correlation(node) if target.reads_windows else None
 
-    return rewrite(roots, factored) if any(node.op is MATMUL for node in order) else list(roots)
+    return rewrite(roots, factored) if any(node.op in _PRODUCTS for node in order) else list(roots)
 
 
 def _fuses(product: Node, target: Target) -> bool:
-    short, middle, long = sorted(map(typical, (*product.args[0].shape[-2:], product.shape[-1])))
-    return short <= SKINNY or short * middle <= SMALL_MATRIX or short * middle * long <= target.fused_product
+    sides = list(map(typical, (*product.args[0].shape[-2:], product.shape[-1])))
+    return is_skinny(*sides) or math.prod(sides) <= target.fused_product

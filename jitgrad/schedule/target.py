@@ -61,6 +61,7 @@ class Target(ABC):
     private_lanes: bool  # whether a lane cannot see the locals of another
     has_barrier: bool  # whether the workers of one kernel can wait for each other
     fused_product: int  # a matrix product with no more multiplications than this is never a library call
+    reads_windows: bool  # whether its product can read overlapping windows where they lie
     filters_in_loops: bool  # whether a recursive filter is a loop, and not a library call
 
     @abstractmethod

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import math
 import sys
 import warnings
 from collections import Counter
@@ -15,7 +16,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from jitgrad.ir.arithmetic import bitcast, cast, not_equal, stop_gradient
-from jitgrad.ir.extents import Extent
+from jitgrad.ir.extents import Extent, typical
 from jitgrad.ir.graph import Check, ordered, rewrite
 from jitgrad.ir.leaves import CONSTANT, EXTENT, VARIABLE, constant, constant_array, variable
 from jitgrad.ir.lengths import Lengths, Pin, extent_of
@@ -25,6 +26,7 @@ from jitgrad.ir.node import (
     INDEX,
     Node,
     Primitive,
+    Shape,
     Source,
     at_source,
     current_source,
@@ -224,6 +226,7 @@ class Trace:
         self.has_selections = False
         self.operation_is_new = False  # an operation counts once it makes a node
         self.code_size = 0  # of all the nodes made so far, by their cost to compile
+        self.sums = 0  # elements that their reductions and products give
         self._known = [x for x in known if not isinstance(x, Outgrown)]
         if known and isinstance(last := known[-1], Outgrown):
             self._known = []
@@ -257,8 +260,9 @@ class Trace:
             finally:
                 node_counter.set(counter)
 
-    def _count_node(self, op: Primitive) -> None:
+    def _count_node(self, op: Primitive, shape: Shape) -> None:
         self.code_size += _KERNEL_SIZE if op in _KERNELS or op.several_results else 1
+        self.sums += typical(math.prod(shape)) if op in _KERNELS else 0
         self._node_count += 1
         self._nodes_by_line[current_source.get()] += 1
         self._operation_count += self.operation_is_new

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from jitgrad.ir.arithmetic import cast, equal, select
+from jitgrad.ir.convolutions import add_shifted
 from jitgrad.ir.extents import broadcast_shapes, same, typical
 from jitgrad.ir.leaves import constant
 from jitgrad.ir.node import BOOL, ELEMENTWISE, INDEX, DType, Node
@@ -54,7 +55,8 @@ def _compute(ufunc: np.ufunc, nodes: Sequence[Node], options: dict[str, Any]) ->
     if name not in ELEMENTWISE or options:
         raise Unsupported("it has no traced version")
     common = np.result_type(*(x.dtype for x in nodes))
-    return [ELEMENTWISE[name](*(cast(x, common) for x in nodes))]
+    nodes = [cast(x, common) for x in nodes]
+    return [(add_shifted(nodes[0], nodes[1]) if name == "add" else None) or ELEMENTWISE[name](*nodes)]
 
 
 def _operand(value: Any, dtype: DType) -> Node:

@@ -100,6 +100,7 @@ def cuda_target(limits: Limits) -> CudaTarget:
         private_lanes=True,
         has_barrier=True,
         fused_product=1 << 15,
+        reads_windows=False,
         filters_in_loops=True,
         multiprocessors=limits.multiprocessors,
     )

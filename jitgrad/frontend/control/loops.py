@@ -28,9 +28,11 @@ from jitgrad.frontend.control.steps import SKIPPED, Steps, size_of
 from jitgrad.frontend.control.unrolling import unrolled
 from jitgrad.guards.reach import names_in
 from jitgrad.ir.arithmetic import is_all
+from jitgrad.ir.convolutions import SMALLEST_RESULT
 from jitgrad.ir.extents import most
 from jitgrad.ir.intervals import LONGEST, bounds
 from jitgrad.ir.leaves import CONSTANT, EXTENT, constant
+from jitgrad.ir.linear_indices import MOST_SHIFTS
 from jitgrad.ir.node import INDEX, Node
 from jitgrad.tracer.array import Tracer
 from jitgrad.tracer.flow import NEEDS_VALUE, SHORT, UNROLLED, Site
@@ -169,13 +171,15 @@ def _may_leave(site: Site) -> bool:
     return isinstance(site, types.CodeType) and not names_in(site).isdisjoint(["BREAK", "returned"])
 
 
-def _roll_if_large(size: int) -> None:
+def _roll_if_large(size: int, sums: int) -> None:
     """Trace again with the short loops around this point rolled, if they copy a step of `size` too often."""
     trace = current_trace()
     nest, known = list(trace.flow.short_loops), trace.flow.history.large_nests
     copies = math.prod(length for _, length in nest)
     if copies <= _MANY_COPIES or copies * size <= _LARGE_NEST:
         return
+    if copies <= MOST_SHIFTS and size <= _SMALL_NEST and sums >= SMALLEST_RESULT:
+        return  # side by side, such steps can be one product, or one pass over their large arrays
     while (size := size * nest[-1][1]) <= _SMALL_NEST:
         nest.pop()
     rolled = {loop for loop in nest if loop[1] > 1} - known
@@ -252,9 +256,9 @@ class _For:
         return result
 
     def _measured(self, item: Any) -> Signal | None:
-        before = self._trace.code_size
+        size, sums = self._trace.code_size, self._trace.sums
         signal = self._body(item)
-        _roll_if_large(self._trace.code_size - before)
+        _roll_if_large(self._trace.code_size - size, self._trace.sums - sums)
         return signal
 
     def run(self) -> Signal:

@@ -11,11 +11,9 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
 from jitgrad.ir.arithmetic import is_all
+from jitgrad.ir.linear_indices import MOST_SHIFTS
 from jitgrad.libraries.numpy.calculus import sliding_products
 from jitgrad.tracer import asarray
-
-# Up to this many taps, each is a shifted view, whose adjoint needs no scatter. More compile slowly.
-MOST_SHIFTS = 49
 
 _PADDING = {
     "reflect": "symmetric",

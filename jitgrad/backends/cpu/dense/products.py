@@ -8,13 +8,14 @@ stay in the second-level cache, and then passes each `ROWS` rows of `a` over all
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from jitgrad.backends.cpu.builder import Value
 from jitgrad.backends.cpu.dense import tiles
 from jitgrad.backends.cpu.dense.stacks import Launch, Piece, compiled, lanes_before, launch, least
 from jitgrad.backends.cpu.dense.tiles import ROWS
-from jitgrad.backends.cpu.llvm_types import POINTER
+from jitgrad.backends.cpu.llvm_types import I64, POINTER
 from jitgrad.backends.cpu.machine import host
 from jitgrad.backends.matrices import count
 from jitgrad.ir.node import BOOL
@@ -45,7 +46,7 @@ class _Numbers(NamedTuple):
 
 
 def _multiply_block(piece: Piece) -> None:
-    f, (c, a, b, found_nan), given = piece.f, piece.matrices, _Numbers(*piece.numbers)
+    f, (c, b, found_nan, a, *tables), given = piece.f, piece.matrices, _Numbers(*piece.numbers)
     dtype, machine = c.dtype, f.module.machine
     lanes, panel = machine.lanes(dtype), tiles.panel_width(machine, dtype)
     top = piece.number % given.row_pieces * given.piece_rows
@@ -85,6 +86,8 @@ def _multiply_block(piece: Piece) -> None:
                 f.call_void(given.pack_left.cast(POINTER), packed, a.at(i, k), a.across, height, depth)
             start = f.select(packs, f.offset(packed, within * depth, dtype), a.at(i, k))
             rows = [start, a.down, f.select(packs, ROWS, a.across)]
+            if tables:
+                rows = [a.start, tables[0].at(i, 0).cast(I64), tables[1].at(0, k).cast(I64)]
             with f.range(0, width, panel) as j:
                 multiply_tile(rows, least(bottom - i, ROWS), i, j, depth, (turn | given.adds).ne(0))
 
@@ -118,8 +121,13 @@ def _dense_side(b: Array) -> str:
     return "columns" if b.strides[-2] == 1 else "neither"
 
 
-def product(c: Array, a: Array, b: Array, found_nan: Array, scale: int, adds: bool) -> Launch:
-    """`c = scale * a @ b`, or `c += ...`. The flag is set if a sum of terms is NaN, and may be otherwise."""
+def product(
+    c: Array, a: Array, b: Array, found_nan: Array, scale: int, adds: bool, tables: Sequence[Array]
+) -> Launch:
+    """`c = scale * a @ b`, or `c += ...`. The flag is set if a sum of terms is NaN, and may be otherwise.
+
+    Two `tables`, in the shape of `a`, give the offsets of its rows and of its columns in place of strides.
+    """
     (height, depth), width, dtype, machine = a.shape[-2:], b.shape[-1], c.dtype, host()
     panel, lanes = tiles.panel_width(machine, dtype), machine.lanes(dtype)
     rows, columns = _piece_shape(c, depth, panel)
@@ -127,14 +135,16 @@ def product(c: Array, a: Array, b: Array, found_nan: Array, scale: int, adds: bo
     down, across = a.strides[-2:]
     packs = down == 1 and across > ROWS and (width > panel or across * dtype.itemsize > 1024)
     functions = [
-        compiled(tiles.define_tile, machine, dtype, panel // lanes) if width >= panel else 0,
-        compiled(tiles.define_tile, machine, dtype, ceil_div(width % panel, lanes)) if width % panel else 0,
+        compiled(tiles.define_tile, machine, dtype, panel // lanes, bool(tables)) if width >= panel else 0,
+        compiled(tiles.define_tile, machine, dtype, ceil_div(width % panel, lanes), bool(tables))
+        if width % panel
+        else 0,
         compiled(tiles.define_pack_right, machine, dtype, _dense_side(b)),
         compiled(tiles.define_pack_left, machine, dtype) if packs else 0,
     ]
     return launch(
         _multiply_block,
-        [c, a, b, found_nan],
+        [c, b, found_nan, a, *tables],
         cycles=cycles(c, depth),
         pieces=ceil_div(height, rows) * ceil_div(width, columns),
         numbers=[rows, columns, ceil_div(height, rows), _even(depth, DEPTH, 16), scale, adds, *functions],

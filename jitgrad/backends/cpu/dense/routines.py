@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 from jitgrad.backends.cpu.dense import (
     bands,
@@ -34,6 +35,7 @@ from jitgrad.ir.routines import (
     sparse_lu,
     triangular,
 )
+from jitgrad.schedule.indirect import INDIRECT_PRODUCT
 from jitgrad.schedule.memory import Array, Storage
 from jitgrad.schedule.plan import LibraryCall
 from jitgrad.schedule.products import PRODUCT
@@ -44,13 +46,13 @@ LARGEST_PRODUCT = 1 << 34
 LARGEST_SPLIT = 1 << 14  # elements of a product whose inner axis may be shared out
 
 
-def _product(s: Spelling, c: Array, a: Array, b: Array) -> None:
+def _product(s: Spelling, c: Array, a: Array, b: Array, tables: Sequence[Array] = ()) -> None:
     """A small result of a long inner axis has few pieces, so stretches of that axis become a batch."""
     depth, size = a.shape[-1], math.prod(c.shape)
     affordable = products.cycles(c, depth) / products.PIECE_CYCLES
     parts = int(min(affordable, products.ENOUGH_PIECES / count(c), depth / products.DEPTH))
     if parts < 2 or size > LARGEST_SPLIT:
-        s.multiply(c, a, b)
+        s.multiply(c, a, b, tables=tables)
         return
     length = depth // parts
 
@@ -59,16 +61,34 @@ def _product(s: Spelling, c: Array, a: Array, b: Array) -> None:
         return first._replace(shape=(parts, *first.shape), strides=(length * x.strides[-2], *x.strides))
 
     sums = s.scratch((parts, *c.shape), c.dtype)
-    s.multiply(sums, transposed(in_parts(transposed(a))), in_parts(b))
+    left, *parted = (transposed(in_parts(transposed(x))) for x in (a, *tables))
+    s.multiply(sums, left, in_parts(b), tables=parted)
     first = sums._replace(shape=c.shape, strides=sums.strides[1:])
     s.each_row(unblocked.add_parts, [c, first], numbers=(parts, size))
     if rest := range(parts * length, depth):
-        s.multiply(c, transposed(block(transposed(a), rest)), block(b, rest), adds=True)
+        left, *parted = (block(x, range(c.shape[-2]), rest) for x in (a, *tables))
+        s.multiply(c, left, block(b, rest), adds=True, tables=parted)
 
 
 def _masked_product(s: Spelling, c: Array, a: Array, b: Array, *live: Array) -> None:
     with s.or_in_python():
         _product(s, c, a, b)
+
+
+def _indirect_product(
+    s: Spelling, c: Array, rows: Array, columns: Array, elements: Array, b: Array, *live: Array
+) -> None:
+    shape = (*rows.shape, *columns.shape)
+    a, *tables = (
+        x._replace(shape=shape, strides=strides)
+        for x, strides in ((elements, (0, 0)), (rows, (1, 0)), (columns, (0, 1)))
+    )
+    with s.or_in_python() if live else contextlib.nullcontext():
+        _product(s, c, a, b, tables)
+
+
+def _is_dense(c: Array, *operands: Array) -> bool:
+    return all(x.strides == (1,) for x in operands[:3])
 
 
 def _is_real(result: Array, *others: Array, **options: object) -> bool:
@@ -83,6 +103,7 @@ def _is_moderate(c: Array, a: Array, *others: Array) -> bool:
 _SPELLINGS: dict[Routine, tuple[Callable[..., bool], Callable[..., None]]] = {
     PRODUCT: (_is_moderate, _product),
     masked.MASKED_PRODUCT: (_is_moderate, _masked_product),
+    INDIRECT_PRODUCT: (_is_dense, _indirect_product),
     triangular.SOLVE_TRIANGULAR: (_is_real, blocked.solve_triangular),
     triangular.CHOLESKY: (_is_real, blocked.cholesky),
     linalg.FACTOR: (_is_real, blocked.factor),

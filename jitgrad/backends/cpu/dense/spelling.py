@@ -92,9 +92,18 @@ class Spelling:
     def copy(self, to: Array, source: Array, pattern: Pattern = "whole") -> None:
         self.each_row(unblocked.copy, [to, source], pattern)
 
-    def multiply(self, c: Array, a: Array, b: Array, *, scale: int = 1, adds: bool = False) -> None:
+    def multiply(
+        self,
+        c: Array,
+        a: Array,
+        b: Array,
+        *,
+        scale: int = 1,
+        adds: bool = False,
+        tables: Sequence[Array] = (),
+    ) -> None:
         """It sets the flag if it meets a NaN."""
-        self.steps.append(products.product(c, a, b, as_stack(self.flag, c), scale, adds))
+        self.steps.append(products.product(c, a, b, as_stack(self.flag, c), scale, adds, tables))
 
     def substitute(self, x: Array, triangle: Array, *, lower: bool, unit_diagonal: bool = False) -> None:
         size, columns = x.shape[-2:]

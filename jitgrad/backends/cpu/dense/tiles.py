@@ -12,6 +12,7 @@ from jitgrad.backends.cpu.builder import Function, Module, Value
 from jitgrad.backends.cpu.dense.stacks import lanes_before, least
 from jitgrad.backends.cpu.llvm_types import I64, POINTER
 from jitgrad.backends.cpu.machine import Machine
+from jitgrad.backends.cpu.native.records import word_at
 from jitgrad.ir.node import BOOL, DType
 
 ROWS = 6
@@ -30,17 +31,25 @@ def panel_step(width: Value, dtype: DType) -> Value:
     return least((width + (lanes - 1)) & -lanes, panel_width(machine, dtype))
 
 
-def define_tile(module: Module, dtype: DType, vectors: int) -> None:
-    """Writes or adds a whole tile, repeating the last row of `a` if need be, and tells if it has a NaN."""
+def define_tile(module: Module, dtype: DType, vectors: int, is_indirect: bool) -> None:
+    """Writes or adds a whole tile, repeating the last row of `a` if need be, and tells if it has a NaN.
+
+    If it `is_indirect`, each stride of `a` is instead the address of a table of offsets.
+    """
     f = module.function("tile", [POINTER, I64, I64, I64, POINTER, I64, I64, POINTER, I64, BOOL], BOOL)
     a, a_down, a_across, height, b, b_down, depth, c, c_down, adds = f.args
     lanes = module.machine.lanes(dtype)
-    rows = [f.offset(a, least(height - 1, i) * a_down, dtype) for i in range(ROWS)]
+
+    def offset(stride: Value, position: Value) -> Value:
+        return word_at(stride.cast(POINTER), position) if is_indirect else position * stride
+
+    rows = [f.offset(a, offset(a_down, least(height - 1, i)), dtype) for i in range(ROWS)]
     sums = {(i, j): f.variable(f.constant(0, dtype, lanes)) for i in range(ROWS) for j in range(vectors)}
     with f.range(0, depth) as k:
         right = [f.load(f.offset(b, k * b_down + j * lanes, dtype), dtype, lanes) for j in range(vectors)]
+        column = offset(a_across, k)
         for i, row in enumerate(rows):
-            left = f.splat(f.load(f.offset(row, k * a_across, dtype), dtype), lanes)
+            left = f.splat(f.load(f.offset(row, column, dtype), dtype), lanes)
             for j in range(vectors):
                 sums[i, j].set(f.fma(left, right[j], sums[i, j].get()))
     starts = [f.offset(c, c_down * i, dtype) for i in range(ROWS)]

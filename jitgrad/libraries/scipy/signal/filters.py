@@ -8,10 +8,11 @@ from typing import Any
 import numpy as np
 from scipy import fft, signal
 
+from jitgrad.ir.linear_indices import MOST_SHIFTS
 from jitgrad.ir.routines.recursive_filter import recursive_filter
 from jitgrad.libraries.numpy.common import apply, as_inexact, axes_of, axis_of, blank, counting, fail_if
 from jitgrad.libraries.scipy.common import refuse_unless, sliced
-from jitgrad.libraries.scipy.stencils import MOST_SHIFTS, along_axis, extended, on_axis, slide
+from jitgrad.libraries.scipy.stencils import along_axis, extended, on_axis, slide
 from jitgrad.tracer import asarray, implements
 
 _BOUNDARIES = {"fill": "constant", "pad": "constant", "wrap": "wrap", "circular": "wrap"}
