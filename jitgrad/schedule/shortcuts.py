@@ -52,9 +52,10 @@ def share_tables(roots: Sequence[Node]) -> list[Node]:
         if node.op not in (add, subtract) or node.dtype.kind != "f":
             return None
         first, second = _scattered(node.args[0]), _scattered(node.args[1])
-        if first is None or second is None or second.rest or abs(first.scale) != abs(second.scale):
+        if first is None or second is None or second.rest:
             return None
-        if math.isinf(first.scale):  # it does not distribute: each table's zeros and signs count
+        # An infinite scale does not distribute: each table's zeros and signs count.
+        if math.isinf(first.scale) or abs(ratio := second.scale / first.scale) not in (0.25, 0.5, 1, 2, 4):
             return None
         stacks, (values, *indices) = first.table.args, second.table.args
         if same(stacks[0].shape, values.shape):
@@ -63,8 +64,7 @@ def share_tables(roots: Sequence[Node]) -> list[Node]:
             stacks[0].shape[0], SELECTED_UPDATES - 1
         ):
             return None
-        same_sign = (first.scale == second.scale) == (node.op is add)
-        values, *indices = map(_stacked, stacks, [values if same_sign else -values, *indices])
+        values, *indices = map(_stacked, stacks, [values * (ratio if node.op is add else -ratio), *indices])
         return functools.reduce(add, first.rest, scatter(add, values, indices, node.shape) * first.scale)
 
     return rewrite(roots, merged)

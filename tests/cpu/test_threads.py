@@ -10,13 +10,12 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
-from handmade import SIGNATURE, library_call, program, scale, scaling_twice, storage_address
+from handmade import SIGNATURE, library_call, program, scaling_twice, storage_address
 
 from jitgrad.backends.cpu import compiler
 from jitgrad.backends.cpu.builder import Module
 from jitgrad.backends.cpu.launch import NativeKernel
-from jitgrad.backends.cpu.llvm_types import F64, I32, I64
-from jitgrad.backends.cpu.native import openblas
+from jitgrad.backends.cpu.llvm_types import I32, I64
 from jitgrad.schedule.memory import allocate
 from jitgrad.support import cores
 
@@ -28,11 +27,7 @@ def running_threads():
     return set(os.listdir("/proc/self/task"))
 
 
-def product(x, y):
-    return library_call(lambda xp, out, a: np.matmul(a, a, out=out[0]), [x], [y], "matmul")
-
-
-def meeting(count, after_product=False):
+def meeting(count):
     """A program that ends only if `count` threads run its chunks at once, and gives their identities."""
     module = Module()
     f = module.function("meet", SIGNATURE)
@@ -42,13 +37,10 @@ def meeting(count, after_product=False):
     with f.loop() as loop:
         loop.break_if(f.value(f"load atomic i64, {arrived.typed} seq_cst, align 8", I64) >= count)
         f.call("sched_yield", I32)
-    counter, out, square, squared = (
-        allocate(*x) for x in [((), I64), ((count,), I64), *[((128, 128), F64)] * 2]
-    )
-    steps = [library_call(lambda xp, out: out[0].fill(0), [], [x]) for x in (counter, square)]
-    steps += [product(square, squared)] * after_product
+    counter, out = allocate((), I64), allocate((count,), I64)
+    steps = [library_call(lambda xp, out: out[0].fill(0), [], [counter])]
     steps.append(NativeKernel("meet", (counter.storage, out.storage), b"", count, 0))
-    run = program([], [out], steps, scratch=[counter, square, squared], source=str(module))
+    run = program([], [out], steps, scratch=[counter], source=str(module))
     return lambda: set(run()[0].tolist())
 
 
@@ -139,28 +131,6 @@ def exit_during_a_call():
     started.wait()
 
 
-def products_lend_their_threads():
-    from threadpoolctl import threadpool_limits
-
-    x, square, y = (allocate((128, 128), F64) for _ in range(3))
-    run = program([x], [y], [product(x, square), scale(square, y, 16)], scratch=[square])
-
-    def call(seed):
-        a = np.random.default_rng(seed).integers(9, size=(128, 128)).astype(F64)
-        for _ in range(10):
-            assert np.array_equal(run(a)[0], 2 * a @ a)
-
-    with threadpool_limits(3):
-        before = running_threads()
-        assert len(meeting(3, after_product=True)()) == 3
-        assert running_threads() == before
-        with ThreadPoolExecutor(2) as callers:
-            list(callers.map(call, range(2)))
-        assert succeeds_in_child(lambda: call(0))
-    with threadpool_limits(1):
-        assert len(meeting(THREADS, after_product=True)()) == THREADS
-
-
 @pytest.mark.parametrize(
     "scenario",
     [
@@ -168,10 +138,6 @@ def products_lend_their_threads():
         concurrent_callers,
         forks,
         exit_during_a_call,
-        pytest.param(
-            products_lend_their_threads,
-            marks=pytest.mark.skipif(not openblas.threads(), reason="NumPy's BLAS lends no threads"),
-        ),
     ],
 )
 def test_scenario(scenario):

@@ -17,6 +17,7 @@ from jitgrad.backends.cpu.emit_access import (
     Ramp,
     as_vector,
     both,
+    prefetch_if_backward,
     read,
     write,
     write_interleaved,
@@ -49,7 +50,7 @@ from jitgrad.schedule.nest import (
 )
 from jitgrad.schedule.target import STATIC_EXTENT, ceil_div, round_up
 
-STREAMED_BYTES = 16 << 20
+STREAMED_BYTES, ZIGZAG_BYTES = 16 << 20, 1 << 20
 # The time that LLVM takes to select and order a block's instructions grows as their square. So a small nest
 # of many statements is cut into blocks, though that would slow a hot loop down.
 MANY_STATEMENTS, LONGEST_BLOCK = 100, 300
@@ -137,6 +138,8 @@ class CpuEmitter(Emitter[Offset]):
             return self._number(node.attrs)
         if op in (LOAD, LOCAL):
             memory, offset, mask = self._locate(node)
+            if op is LOAD and isinstance(offset, Ramp) and typical(node.attrs.nbytes) > ZIGZAG_BYTES:
+                prefetch_if_backward(memory, node.dtype, offset)
             return read(memory, node.dtype, offset, mask)
         if op is AFFINE:
             shift, terms = indices.terms_of(node)

@@ -7,7 +7,6 @@ import ctypes
 import functools
 import math
 from collections.abc import Callable, Mapping, Sequence
-from itertools import filterfalse
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -16,14 +15,14 @@ from jitgrad.backends.cpu.dense import routines
 from jitgrad.backends.cpu.dense.spelling import Branch, Clear, NativeStep
 from jitgrad.backends.cpu.dense.stacks import Launch
 from jitgrad.backends.cpu.loader import load_library
-from jitgrad.backends.cpu.native import openblas, results, runner, signals, steps, threads
+from jitgrad.backends.cpu.native import results, runner, signals, steps, threads
 from jitgrad.backends.cpu.native.cpython import WRITEABLE
 from jitgrad.backends.cpu.native.records import CACHE_LINE, WORD, Block, Keeper
 from jitgrad.ir.extents import typical
 from jitgrad.ir.graph import CheckFailed
 from jitgrad.ir.node import DType
 from jitgrad.schedule.memory import ALIGNMENT, Array, Storage
-from jitgrad.schedule.plan import Kernel, LibraryCall, Plan, Step, While, leaves
+from jitgrad.schedule.plan import Kernel, LibraryCall, Plan, Step, While
 from jitgrad.schedule.target import round_up
 
 # A kernel of one chunk on less memory than this keeps the GIL: taking it back from a busy thread takes 5 ms.
@@ -119,10 +118,6 @@ class Tables:
         storages = [*(x.storage for x in arrays), *plan.constants, *plan.scratch, self.flag, self.workspace]
         self.slots = {storage: slot for slot, storage in enumerate(dict.fromkeys(storages))}
         self.local_bytes = self.widest_kernel = 0
-        calls = (step for step in leaves(plan.steps) if isinstance(step, LibraryCall))
-        is_busy = openblas.is_kept_busy(filterfalse(routines.is_native, calls))
-        borrowed = openblas.threads() if is_busy else None
-        self.borrowed = self.keeper.words(borrowed) if borrowed else 0
 
     def program(self, idle_frames: list[Any], new_frame: Callable[[], object] | None = None) -> int:
         plan, keeper = self.plan, self.keeper
@@ -278,7 +273,6 @@ class Tables:
             polls=polls,
             chunks=kernel.chunks,
             local_stride=local_stride,
-            borrowed=0 if polls else self.borrowed,  # the caller must be free to look for signals
             releases_gil=not self.from_c and (kernel.chunks > 1 or is_long),
             share=pool.share if pool.threads > 1 else 0,
             pool=pool.state,

@@ -9,6 +9,7 @@ import math
 
 from jitgrad.backends.cpu.dense import unblocked
 from jitgrad.backends.cpu.dense.spelling import Branch, InPython, NativeStep, Spelling
+from jitgrad.backends.cpu.dense.stacks import dense_side
 from jitgrad.backends.matrices import as_stack, bands, block, invert_from_cholesky, transposed
 from jitgrad.schedule.memory import Array
 
@@ -86,7 +87,7 @@ def factor(s: Spelling, sign: Array, log_size: Array, factors: Array, pivots: Ar
     others = [as_stack(x, a) for x in (sign, log_size, pivots)]
     if size > LARGEST_UNBLOCKED:
         s.clear(s.flag)
-        s.each_row(unblocked.copy_if_symmetric, [factors, a, flag])
+        s.each_row(unblocked.copy_if_symmetric, [factors, a, flag], dense_side(a))
         with s.into(s.branch().if_clear):
             _cholesky_in_place(s, factors, s.flag)
             s.each_matrix(unblocked.accept_cholesky, [factors, a, *others, flag], 50 * size)

@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 from jitgrad.backends.cpu.builder import Value
 from jitgrad.backends.cpu.dense import tiles
-from jitgrad.backends.cpu.dense.stacks import Launch, Piece, compiled, lanes_before, launch, least
+from jitgrad.backends.cpu.dense.stacks import Launch, Piece, compiled, dense_side, lanes_before, launch, least
 from jitgrad.backends.cpu.dense.tiles import ROWS
 from jitgrad.backends.cpu.llvm_types import I64, POINTER
 from jitgrad.backends.cpu.machine import host
@@ -115,12 +115,6 @@ def _piece_shape(c: Array, depth: int, panel: int) -> tuple[int, int]:
     return rows, columns
 
 
-def _dense_side(b: Array) -> str:
-    if b.strides[-1] == 1 or b.shape[-1] == 1:
-        return "rows"
-    return "columns" if b.strides[-2] == 1 else "neither"
-
-
 def product(
     c: Array, a: Array, b: Array, found_nan: Array, scale: int, adds: bool, tables: Sequence[Array]
 ) -> Launch:
@@ -139,7 +133,7 @@ def product(
         compiled(tiles.define_tile, machine, dtype, ceil_div(width % panel, lanes), bool(tables))
         if width % panel
         else 0,
-        compiled(tiles.define_pack_right, machine, dtype, _dense_side(b)),
+        compiled(tiles.define_pack_right, machine, dtype, dense_side(b)),
         compiled(tiles.define_pack_left, machine, dtype) if packs else 0,
     ]
     return launch(

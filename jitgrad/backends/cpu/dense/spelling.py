@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from jitgrad.backends.cpu.dense import products, unblocked
-from jitgrad.backends.cpu.dense.stacks import Launch, launch
+from jitgrad.backends.cpu.dense.stacks import Launch, dense_side, launch
 from jitgrad.backends.cpu.machine import host
 from jitgrad.backends.matrices import Pattern, as_stack, block
 from jitgrad.ir.node import BOOL, DType, Shape
@@ -90,7 +90,7 @@ class Spelling:
         self.steps.append(launch(body, stacks, *variant, cycles=cycles, pieces=pieces, numbers=numbers))
 
     def copy(self, to: Array, source: Array, pattern: Pattern = "whole") -> None:
-        self.each_row(unblocked.copy, [to, source], pattern)
+        self.each_row(unblocked.copy, [to, source], pattern, dense_side(source))
 
     def multiply(
         self,

@@ -43,6 +43,10 @@ class Matrix:
     down: Value
     across: Value
 
+    @property
+    def transposed(self) -> Matrix:
+        return Matrix(self.start, self.dtype, self.columns, self.rows, self.across, self.down)
+
     def at(self, row: Value | int, column: Value | int) -> Value:
         return self.start.function.offset(self.start, self.down * row + self.across * column, self.dtype)
 
@@ -72,6 +76,13 @@ class Launch(NamedTuple):
     parameters: bytes
     chunks: int
     local_bytes: int
+
+
+def dense_side(x: Array) -> str:
+    """Whether its "rows", its "columns" or "neither" are contiguous."""
+    if x.strides[-1] == 1 or x.shape[-1] == 1:
+        return "rows"
+    return "columns" if x.strides[-2] == 1 else "neither"
 
 
 def least(a: Value, b: Value | int) -> Value:

@@ -62,7 +62,7 @@ def define_tile(module: Module, dtype: DType, vectors: int, is_indirect: bool) -
     f.ret(f.reduce("or", functools.reduce(operator.or_, [x.ne(x) for x in totals.values()])))
 
 
-def _transpose(f: Function, vectors: list[Value]) -> list[Value]:
+def transposed_square(f: Function, vectors: list[Value]) -> list[Value]:
     lanes, half = len(vectors), len(vectors) // 2
     zips = [[start + i // 2 + i % 2 * lanes for i in range(lanes)] for start in (0, half)]
     for _ in range(half.bit_length()):
@@ -98,7 +98,7 @@ def define_pack_right(module: Module, dtype: DType, dense: str) -> None:
             columns = [column(j + lane) for lane in range(lanes)]
             with f.range(0, whole, lanes) as k:
                 square = [f.load(f.offset(x, k, dtype), dtype, lanes) for x in columns]
-                for lane, row in enumerate(_transpose(f, square)):
+                for lane, row in enumerate(transposed_square(f, square)):
                     put(k + lane, j, row)
     with f.range(whole, depth) as k, f.range(0, (width + (lanes - 1)) & -lanes) as j:
         put(k, j, f.load(f.offset(column(j), k * down, dtype), dtype))

@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+import functools
+import operator
 from collections.abc import Iterator
 from contextlib import contextmanager
 
 from jitgrad.backends.cpu.builder import Value
 from jitgrad.backends.cpu.dense.stacks import Matrix, Piece, lanes_before, least
+from jitgrad.backends.cpu.dense.tiles import transposed_square
 from jitgrad.backends.cpu.llvm_types import I32, I64
 from jitgrad.backends.matrices import Pattern
 from jitgrad.ir.routines.factorisation import CHOLESKY, SMALLEST_PIVOT
@@ -25,24 +28,65 @@ def _elements(piece: Piece, matrix: Matrix) -> Iterator[tuple[Value, Value]]:
         yield i, j
 
 
-def copy(piece: Piece, pattern: Pattern) -> None:
+@contextmanager
+def _squares(piece: Piece, matrix: Matrix) -> Iterator[tuple[Value, Value]]:
+    """The corners of squares with sides of one vector."""
+    f, top, lanes = piece.f, piece.number * BAND, piece.f.module.machine.lanes(matrix.dtype)
+    with f.range(0, matrix.columns, lanes) as j, f.range(top, least(top + BAND, matrix.rows), lanes) as i:
+        yield i, j
+
+
+def _read_square(m: Matrix, top: Value, left: Value, dense: str) -> list[Value]:
+    """Its rows, with any numbers outside the matrix."""
+    f, lanes = top.function, top.function.module.machine.lanes(m.dtype)
+    if dense == "columns":
+        return transposed_square(f, _read_square(m.transposed, left, top, "rows"))
+    columns = left if dense == "rows" else left + f.vector(range(lanes), I64)
+    mask = lanes_before(m.columns - left, lanes)
+    return [f.load(m.at(least(top + i, m.rows - 1), columns), m.dtype, lanes, mask) for i in range(lanes)]
+
+
+def _inside(m: Matrix, top: Value, left: Value, lanes: int) -> list[Value]:
+    return [(top + i < m.rows) & lanes_before(m.columns - left, lanes) for i in range(lanes)]
+
+
+def _write_square(m: Matrix, top: Value, left: Value, rows: list[Value]) -> None:
+    for i, mask in enumerate(_inside(m, top, left, len(rows))):
+        top.function.store(m.at(least(top + i, m.rows - 1), left), rows[i], mask)
+
+
+def copy(piece: Piece, pattern: Pattern, dense: str) -> None:
     f, (to, source) = piece.f, piece.matrices
-    with _elements(piece, to) as (i, j):
+    lanes = f.module.machine.lanes(to.dtype)
+    with _squares(piece, to) as (top, left):
+        below = [top + i - left - f.vector(range(lanes), I64) for i in range(lanes)]  # the diagonal
         if pattern == "identity":
-            to[i, j] = i.eq(j).cast(to.dtype)
+            rows = [x.eq(0).cast(to.dtype) for x in below]
         elif pattern == "mirrored":
-            to[i, j] = source[least(i, j), f.intrinsic("smax", i, j)]
+            upper = _read_square(source, least(top, left), f.intrinsic("smax", top, left), dense)
+            rows = [
+                f.select(x > 0, a, b)
+                for x, a, b in zip(below, transposed_square(f, upper), upper, strict=True)
+            ]
         else:
-            to[i, j] = f.select(i >= j, source[i, j], 0) if pattern == "lower" else source[i, j]
+            rows = _read_square(source, top, left, dense)
+        if pattern == "lower":
+            rows = [f.select(x >= 0, row, 0) for x, row in zip(below, rows, strict=True)]
+        _write_square(to, top, left, rows)
 
 
-def copy_if_symmetric(piece: Piece) -> None:
-    to, source, failed = piece.matrices
-    with _elements(piece, to) as (i, j):
-        to[i, j] = value = source[i, j]
-        with piece.f.if_(value.ne(source[j, i]), rare=True):
+def copy_if_symmetric(piece: Piece, dense: str) -> None:
+    f, (to, source, failed) = piece.f, piece.matrices
+    with _squares(piece, to) as (top, left):
+        rows = _read_square(source, top, left, dense)
+        mirror = transposed_square(f, _read_square(source, left, top, dense))
+        _write_square(to, top, left, rows)
+        sides = zip(rows, mirror, _inside(to, top, left, len(rows)), strict=True)
+        with f.if_(
+            f.reduce("or", functools.reduce(operator.or_, (a.ne(b) & x for a, b, x in sides))), rare=True
+        ):
             failed[0, 0] = True
-            piece.f.ret()
+            f.ret()
 
 
 def transpose(piece: Piece) -> None:
@@ -94,12 +138,11 @@ def substitute(piece: Piece, lanes: int) -> None:
 def cholesky(piece: Piece) -> None:
     """Replaces an upper triangle with its factor."""
     f, (upper, failed) = piece.f, piece.matrices
-    lower = Matrix(upper.start, upper.dtype, upper.columns, upper.rows, upper.across, upper.down)
     lanes, root = 2 * f.module.machine.lanes(upper.dtype), f.variable(f.constant(0, upper.dtype))
     with f.range(0, upper.rows) as i:
         with f.range(i, upper.columns, lanes) as left:
             mask = lanes_before(upper.columns - left, lanes)
-            row = _reduced_row(upper, lower, i, left, lanes, mask)
+            row = _reduced_row(upper, upper.transposed, i, left, lanes, mask)
             with f.if_(left.eq(i)):
                 root.set(f.intrinsic("sqrt", f.extract(row, 0)))
                 with f.if_(f.extract(row, 0) <= 0, rare=True):

@@ -154,6 +154,7 @@ def _is_integer(x: Value) -> Value:
 
 def power(x: Value, y: Value) -> Value:
     size, is_whole = abs(x), _is_integer(y)
-    result = select(y.eq(0) | (size.eq(1) & y.eq(y)) | x.eq(1), 1, _positive_power(size, y))
-    result = select(has_sign_bit(x) & is_whole & ~_is_integer(y * 0.5), -result, result)
-    return select((x < 0) & (x > -math.inf) & ~is_whole, math.nan, result)
+    # The special cases are gathered apart from the result, whose latency is that of a recurrence.
+    sign = choose(has_sign_bit(x) & is_whole & ~_is_integer(y * 0.5), -1, 1, x)
+    factor = select((x < 0) & (x > -math.inf) & ~is_whole, math.nan, sign)
+    return select(y.eq(0) | (size.eq(1) & y.eq(y)) | x.eq(1), 1, _positive_power(size, y)) * factor

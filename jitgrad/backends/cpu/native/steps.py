@@ -38,7 +38,6 @@ KERNEL_STEP = Layout(
     parameters=POINTER,
     chunks=I64,
     local_stride=I64,
-    borrowed=POINTER,
     releases_gil=I64,
     polls=I64,  # whether it may return early, with a signal handler's exception pending
     share=POINTER,  # null to run every chunk on the calling thread

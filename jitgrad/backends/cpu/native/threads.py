@@ -15,7 +15,7 @@ from typing import NamedTuple
 
 from jitgrad.backends.cpu.builder import Function, Module, Value, Variable
 from jitgrad.backends.cpu.llvm_types import I32, I64, POINTER
-from jitgrad.backends.cpu.native import cpython, openblas, signals
+from jitgrad.backends.cpu.native import cpython, signals
 from jitgrad.backends.cpu.native.records import CACHE_LINE, WORD, Keeper, Layout, Record, immortal
 from jitgrad.ir.node import DType
 from jitgrad.support.cores import thread_count
@@ -30,7 +30,6 @@ JOB = Layout(
     local=POINTER,
     local_stride=I64,
     polls=I64,
-    borrowed=POINTER,  # null, or `openblas.THREADS` to use instead of the pool's own
 )
 
 
@@ -75,28 +74,21 @@ def _relax(f: Function, spins: Variable) -> None:
                 f.call_void("llvm.x86.sse2.pause")
 
 
-def _define_take_chunks(module: Module) -> None:
-    f = module.function("take_chunks", [POINTER], internal=True)
-    worker = _WORKER.at(f.args[0])
-    pool = _POOL.at(worker["pool"])
-    job = JOB.at(pool["job"])
-    with f.loop() as loop:
-        chunk = pool.atomic("add", "next_chunk", 1)
-        loop.break_if(chunk >= job["chunks"])
-        run_chunk(job, chunk, worker["number"])
-
-
 def _define_take_part(module: Module) -> None:
     """Waking is a system call, so it spreads as a tree: each thread wakes two more before it works."""
     f = module.function("take_part", [POINTER], internal=True)
     worker = _WORKER.at(f.args[0])
     pool, first = _POOL.at(worker["pool"]), 2 * worker["number"] + 1
-    useful = f.intrinsic("smin", pool["threads"], JOB.at(pool["job"])["chunks"])
+    job = JOB.at(pool["job"])
+    useful = f.intrinsic("smin", pool["threads"], job["chunks"])
     with f.range(first, f.intrinsic("smin", first + 2, useful)) as number:
         other = _WORKER.at(pool["workers"], number)
         with f.if_(other.atomic_load("asleep").ne(0)), f.if_(other.atomic("xchg", "asleep", 0).ne(0)):
             cpython.call_void("PyThread_release_lock", other["lock"])
-    f.call_void("take_chunks", worker.pointer)
+    with f.loop() as loop:
+        chunk = pool.atomic("add", "next_chunk", 1)
+        loop.break_if(chunk >= job["chunks"])
+        run_chunk(job, chunk, worker["number"])
 
 
 def _define_worker(module: Module) -> None:
@@ -145,7 +137,7 @@ def _start_workers(f: Function, pool: Record) -> None:
     pool["started"] = 1
 
 
-def _run_on_own_threads(f: Function, pool: Record, job: Record) -> None:
+def _run_together(f: Function, pool: Record, job: Record) -> None:
     with f.if_(pool["started"].eq(0)):
         _start_workers(f, pool)
     pool.atomic("xchg", "open", 1)
@@ -158,20 +150,6 @@ def _run_on_own_threads(f: Function, pool: Record, job: Record) -> None:
         _relax(f, spins)
         with f.if_((spins.get() % _SPINS_BETWEEN_POLLS).eq(0) & job["polls"].ne(0)):
             signals.poll(job["storages"])
-
-
-def _run_together(f: Function, pool: Record, job: Record) -> None:
-    borrowed, available = openblas.THREADS.at(job["borrowed"]), f.variable(f.constant(0, I64))
-    with f.if_(borrowed.pointer.ne(0)):
-        available.set(f.load(borrowed["count"], I32).cast(I64))
-    # If OpenBLAS is held to half of the cores or fewer, ours have the rest.
-    with f.if_else(2 * available.get() > pool["threads"]) as (theirs, ours):
-        with theirs:
-            count = f.intrinsic("smin", f.intrinsic("smin", available.get(), pool["threads"]), job["chunks"])
-            function, stride = Value(f, "@take_chunks", POINTER), f.constant(_WORKER.nbytes, I32)
-            f.call_void(borrowed["run"], count.cast(I32), function, pool["workers"], stride)
-        with ours:
-            _run_on_own_threads(f, pool, job)
 
 
 def _define_share(module: Module) -> None:
@@ -197,7 +175,7 @@ def pool() -> Pool:
     """The pool of this process. Its threads start with its first job."""
     threads = thread_count()
     module = Module()
-    for define in (_define_take_chunks, _define_take_part, _define_worker, _define_share):
+    for define in (_define_take_part, _define_worker, _define_share):
         define(module)
     share = cpython.link(module).address("share")
 
