@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from jitgrad.ir.leaves import VARIABLE
-from jitgrad.ir.node import Node, at_source
+from jitgrad.ir.node import Node, at_source, current_source
 
 
 class Check(NamedTuple):
@@ -72,18 +72,20 @@ def ordered(
     """
     done: dict[Node, None] = {}
     path: list[Node] = []
-    needs = [iter(roots)]  # and then those of each node on the path
-    while needs:
-        for node in needs[-1]:
+    needs, paused = iter(roots), []  # those of the last node on the path, and of each earlier one
+    while True:
+        for node in needs:
             if node not in done and node not in known:
-                path.append(node)
-                needs.append(iter((*node.args, *before[node]) if before and node in before else node.args))
-                break
+                if args := (*node.args, *before[node]) if before and node in before else node.args:
+                    path.append(node)
+                    paused.append(needs)
+                    needs = iter(args)
+                    break
+                done[node] = None
         else:
-            needs.pop()
-            if path:
-                done[path.pop()] = None
-    return list(done)
+            if not path:
+                return list(done)
+            done[path.pop()], needs = None, paused.pop()
 
 
 def rebuilt(node: Node, args: tuple[Node, ...]) -> Node:
@@ -99,21 +101,22 @@ def rewrite(roots: Sequence[Node], rule: Callable[[Node], Node | None]) -> list[
     new: dict[Node, Node] = {}
     pending = ordered(roots, new)[::-1]
     redirected: dict[Node, Node] = {}
-    while pending:
-        node = pending.pop()
-        if node in redirected:
-            new[node] = new[redirected.pop(node)]
-        elif node not in new:
-            args = tuple(map(new.__getitem__, node.args))
-            with at_source(node.source):
+    with at_source(None):  # which ends by restoring the caller's
+        while pending:
+            node = pending.pop()
+            if node in redirected:
+                new[node] = new[redirected.pop(node)]
+            elif node not in new:
+                args = tuple(map(new.__getitem__, node.args))
+                current_source.set(node.source)
                 other = node.op.rebuild(node, *args) if args != node.args else rule(node)
-            if other is None or other is node:
-                new[node] = node
-            else:
-                redirected[node] = other
-                pending += [node, *ordered([other], new)[::-1]]
+                if other is None or other is node:
+                    new[node] = node
+                else:
+                    redirected[node] = other
+                    pending += [node, *ordered([other], new)[::-1]]
                 continue
-        new.setdefault(new[node], new[node])
+            new.setdefault(new[node], new[node])
     return [new[root] for root in roots]
 
 

@@ -137,7 +137,7 @@ class Elements:
                 return (yield (args[1], inner) if certain else (args[0], point))
             return select(inside, (yield args[1], inner), (yield args[0], point))
         if op is GATHER:
-            source, valid = [], constant(True)
+            source, valid = [], indices.ALWAYS
             for index, extent in zip(args[1:], args[0].shape, strict=True):
                 safe, in_range = indices.checked((yield index, point), extent)
                 source.append(safe)
@@ -192,7 +192,7 @@ def _in_base(node: Node, point: Point) -> Point:
 
 def _locate(window: Window, shape: Shape, point: Point) -> tuple[Node, Point]:
     """Whether a window covers `point` of its base, and the position in the window that does."""
-    inside = constant(True)
+    inside = indices.ALWAYS
     found: dict[int, Index] = {}
     for walk, index in zip(window, point, strict=True):
         sign, step = (1 if walk.step > 0 else -1), abs(walk.step)

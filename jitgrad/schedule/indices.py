@@ -38,6 +38,8 @@ INDEX_PRIMITIVES = frozenset({COUNTER, STEP, AFFINE, QUOTIENT, REMAINDER, CLAMP}
 NONNEGATIVE = scalar_primitive("nonnegative")
 AS_VALUE = scalar_primitive("as_value")  # an index as int64 data; a back end may keep indices narrower
 
+ALWAYS, _NEVER, _ZERO = constant(True), constant(False), constant(0, INDEX)
+
 
 class Ranged(NamedTuple):
     """The attributes of an index node: its inclusive range, and what its primitive needs."""
@@ -74,13 +76,15 @@ def affine(offset: int, scaled: Iterable[tuple[Index, int]]) -> Index:
     """`offset` plus each index times its coefficient."""
     terms: dict[Node, int] = {}
     for index, scale in scaled:
-        if isinstance(index, int):
+        if not isinstance(index, Node):
             offset += index * scale
-            continue
-        shift, parts = terms_of(index)
-        offset += shift * scale
-        for term, coefficient in parts.items():
-            terms[term] = terms.get(term, 0) + coefficient * scale
+        elif index.op is not AFFINE:
+            terms[index] = terms.get(index, 0) + scale
+        else:
+            shift, parts = terms_of(index)
+            offset += shift * scale
+            for term, coefficient in parts.items():
+                terms[term] = terms.get(term, 0) + coefficient * scale
     if 0 in set(terms.values()):
         terms = {term: coefficient for term, coefficient in terms.items() if not same(coefficient, 0)}
     for term, coefficient in terms.items():
@@ -149,15 +153,20 @@ def clamp(index: Index, extent: int) -> Index:
 def nonnegative(index: Index) -> Node:
     low, high = bounds(index)
     if isinstance(index, int) or at_most(0, low) or at_most(high, -1):
-        return constant(low >= 0)
+        return ALWAYS if low >= 0 else _NEVER
     return intern(NONNEGATIVE, (index,), None, (), BOOL)
 
 
 def within(index: Index, extent: int) -> Node:
+    low, high = bounds(index)
+    if at_most(0, low) and at_most(high + 1, extent):
+        return ALWAYS
     return nonnegative(index) & nonnegative(shifted(index, extent - 1, -1))
 
 
 def as_node(index: Index) -> Node:
+    if type(index) is int and not index:
+        return _ZERO
     return constant(index, INDEX) if isinstance(index, int) else index
 
 

@@ -16,7 +16,7 @@ from jitgrad.ir.node import DType, Node, intern
 from jitgrad.ir.reductions import identity
 from jitgrad.schedule import indices, nest
 from jitgrad.schedule.elements import Elements, Point, through
-from jitgrad.schedule.indices import Index
+from jitgrad.schedule.indices import ALWAYS, Index
 from jitgrad.schedule.loops import Loops
 from jitgrad.schedule.memory import Array, Storage, allocate, complex_part, dense_strides, part_dtype
 from jitgrad.schedule.nest import (
@@ -42,8 +42,6 @@ Position = dict[int, Index]  # by axis of a task
 # along the last axis pairwise, but down columns term by term, so column sums are given more room.
 FLOAT32_TERMS, FLOAT32_COLUMN_TERMS = 32, 1024
 FOLD_COST = 12  # the length of the code that folds a vector and stores the result
-
-_ALWAYS = constant(True)
 
 
 class Held(NamedTuple):
@@ -187,7 +185,7 @@ class Lowering:
         return list(zip(self._group.row_axes[task], digits, strict=True))
 
     def _has_this_row(self, task: Task) -> Node:
-        guard = _ALWAYS
+        guard = ALWAYS
         for axis, digit in self._row_digits(task):
             guard &= indices.within(digit, task.domain[axis])
         return guard
@@ -211,17 +209,17 @@ class Lowering:
         statements: list[Statement] = []
         place = through(task.window, _point(task, position))
         if task in self.partials:
-            return [Store(nest.load(self.partials[task], (self._worker, *place)), value, None, _ALWAYS)]
+            return [Store(nest.load(self.partials[task], (self._worker, *place)), value, None, ALWAYS)]
         if task in self._results:
             statements.append(
-                Store(self._results[task].at(position), cast(value, task.node.dtype), None, _ALWAYS)
+                Store(self._results[task].at(position), cast(value, task.node.dtype), None, ALWAYS)
             )
         elif task in self._tree.results:
             self._scalars[task] = cast(value, task.node.dtype)
             statements.append(Let(self._scalars[task]))
         if task in self._exported:
             home = complex_part(self._homes[task.node], task.part)
-            guard = self._has_this_row(task) if self._open else _ALWAYS
+            guard = self._has_this_row(task) if self._open else ALWAYS
             statements.append(Store(nest.load(home, place), cast(value, home.dtype), None, guard))
         return statements
 

@@ -23,6 +23,7 @@ Axes = tuple[int, ...]
 
 SIMILAR_EXTENT = 0.8  # a task may share the rows of one this much shorter, which then skips the last few
 LONGEST_NEST = 6000  # in the cost of one point; compilers slow down on longer code
+MOST_UNRELATED = 16  # families in one nest; further nests of them tend to have the same code, which is shared
 MOST_ACCESSES = 2000  # bounds the number of a kernel's arguments
 
 
@@ -33,9 +34,12 @@ def make_groups(
     labeller = _Labeller(graph, required, barred, target)
     family: dict[Task, Hashable] = {}
     work: Counter[Hashable] = Counter()
+    alike: Counter[Shape] = Counter()
     row_axes: dict[Task, Axes] = {}
     for number, labels in enumerate(labeller.families()):
-        name = _flat_shape(labels) or number
+        name: Hashable = number
+        if shape := _flat_shape(labels):
+            name, alike[shape] = (shape, alike[shape] // MOST_UNRELATED), alike[shape] + 1
         family.update(dict.fromkeys(labels, name))
         work[name] += sum(task.work for task in labels)
         row_axes.update(labels)

@@ -19,7 +19,6 @@ from jitgrad.ir.elementwise import Elementwise
 from jitgrad.ir.extents import is_symbolic, same, typical
 from jitgrad.ir.graph import ordered
 from jitgrad.ir.indexing import PUT, SCATTER
-from jitgrad.ir.leaves import constant
 from jitgrad.ir.library import RESULT
 from jitgrad.ir.node import Node, Shape, Source, intern
 from jitgrad.ir.reductions import REDUCE
@@ -115,8 +114,8 @@ class Task:
         if self.node.op is REDUCE and same(self.values.size, 2 * self.node.size) and value.op is multiply:
             value = rounded(value)  # two products that meet must be able to cancel
         if not self.index_arrays:
-            return value, through(self.window, point), constant(True)
-        place, valid = [], constant(True)
+            return value, through(self.window, point), indices.ALWAYS
+        place, valid = [], indices.ALWAYS
         for index, extent in zip(self.index_arrays, self.node.shape, strict=True):
             safe, in_range = indices.checked(elements.at(index, point), extent)
             place.append(safe)

@@ -30,6 +30,7 @@ def type_name(dtype: DType, lanes: int = 1) -> str:
     return _NAMES[dtype] if lanes == 1 else f"<{lanes} x {_NAMES[dtype]}>"
 
 
+@functools.cache
 def mangled(dtype: DType, lanes: int = 1) -> str:
     """How a type is spelt in the name of an intrinsic, as in `v8f64`."""
     name = {"f": f"f{8 * dtype.itemsize}", "O": "p0"}.get(dtype.kind, _NAMES[dtype])
@@ -37,6 +38,8 @@ def mangled(dtype: DType, lanes: int = 1) -> str:
 
 
 def literal(number: Any, dtype: DType) -> str:
+    if type(number) is int and dtype.kind == "i" and -128 <= number < 128:
+        return str(number)
     if dtype.kind == "f":
         if dtype != F64:
             with np.errstate(all="ignore"):
