@@ -16,6 +16,7 @@ from jitgrad.backends.cpu.native.records import word_at
 from jitgrad.ir.node import BOOL, DType
 
 ROWS = 6
+ROWS_AHEAD = 8  # are prefetched while an operand is packed
 
 
 def panel_width(machine: Machine, dtype: DType) -> int:
@@ -87,6 +88,7 @@ def define_pack_right(module: Module, dtype: DType, dense: str) -> None:
         whole = width & -lanes
         with f.range(0, depth) as k:
             with f.range(0, whole, lanes) as j:
+                f.prefetch(f.offset(b, (k + ROWS_AHEAD) * down + j, dtype))
                 put(k, j, f.load(f.offset(b, k * down + j, dtype), dtype, lanes))
             with f.if_(whole < width):
                 mask = lanes_before(width - whole, lanes)
@@ -112,6 +114,7 @@ def define_pack_left(module: Module, dtype: DType) -> None:
     with f.range(0, depth) as k:
         column, place = f.offset(a, k * across, dtype), f.offset(packed, k * ROWS, dtype)
         with f.range(0, whole, ROWS) as i:
+            f.prefetch(f.offset(column, ROWS_AHEAD * across + i, dtype))
             f.store(f.offset(place, i * depth, dtype), f.load(f.offset(column, i, dtype), dtype, ROWS))
         with f.range(whole, height) as i:
             last_rows = f.offset(place, whole * (depth - 1) + i, dtype)
