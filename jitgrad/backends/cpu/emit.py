@@ -17,7 +17,6 @@ from jitgrad.backends.cpu.emit_access import (
     Ramp,
     as_vector,
     both,
-    prefetch_if_backward,
     read,
     write,
     write_interleaved,
@@ -25,6 +24,7 @@ from jitgrad.backends.cpu.emit_access import (
 )
 from jitgrad.backends.cpu.emit_operations import operate
 from jitgrad.backends.cpu.llvm_types import F64, I32, I64, POINTER, U8, type_name
+from jitgrad.backends.cpu.prefetch import AHEAD_BYTES, is_zigzag, next_rows, prefetch
 from jitgrad.backends.emitter import Emitter, adds_product
 from jitgrad.ir.elementwise import Elementwise
 from jitgrad.ir.extents import Extent, is_multiple, is_one, is_short, most, same, typical
@@ -50,7 +50,7 @@ from jitgrad.schedule.nest import (
 )
 from jitgrad.schedule.target import STATIC_EXTENT, ceil_div, round_up
 
-STREAMED_BYTES, ZIGZAG_BYTES = 16 << 20, 1 << 20
+STREAMED_BYTES = 16 << 20
 # The time that LLVM takes to select and order a block's instructions grows as their square. So a small nest
 # of many statements is cut into blocks, though that would slow a hot loop down.
 MANY_STATEMENTS, LONGEST_BLOCK = 100, 300
@@ -81,7 +81,7 @@ class CpuEmitter(Emitter[Offset]):
         super().__init__(nest)
         signature = [POINTER, I64, POINTER, *[POINTER] * (1 if by_table else len(self.storages))]
         self.function = f = module.function(name, signature, internal=True, attributes=attributes)
-        self.local_bytes = 0
+        self.local_bytes, self._next_rows = 0, next_rows(nest)
         self._is_sprawling = nest.mapping.workers == 1 and len(list(walk(nest.statements))) > MANY_STATEMENTS
         self._bounds: dict[tuple[str, int], int] = {}
         self._locals: dict[Local, Value] = {}
@@ -138,8 +138,8 @@ class CpuEmitter(Emitter[Offset]):
             return self._number(node.attrs)
         if op in (LOAD, LOCAL):
             memory, offset, mask = self._locate(node)
-            if op is LOAD and isinstance(offset, Ramp) and typical(node.attrs.nbytes) > ZIGZAG_BYTES:
-                prefetch_if_backward(memory, node.dtype, offset)
+            if op is LOAD and isinstance(offset, Ramp) and is_zigzag(node, offset):
+                prefetch(memory, node.dtype, offset, AHEAD_BYTES)
             return read(memory, node.dtype, offset, mask)
         if op is AFFINE:
             shift, terms = indices.terms_of(node)
@@ -369,5 +369,7 @@ class CpuEmitter(Emitter[Offset]):
                     stop = self._bound("stop", loop.stop) if is_long else loop.stop
                     left = f.intrinsic("smin", stop - index, self.lanes).cast(I32)
                     self._active = f.vector(range(self.lanes), I32) < left
+            for load, offset in self._next_rows.get(body.counter, ()):
+                prefetch(self._address(load.attrs), load.dtype, self.value(offset))
             self.run(body.statements)
         self._active, self._in_lanes = outer

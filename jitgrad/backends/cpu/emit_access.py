@@ -11,7 +11,6 @@ from jitgrad.backends.cpu.llvm_types import I64
 from jitgrad.ir.node import BOOL, DType
 
 SHUFFLED_STRIDE = 16  # up to this, one wide load and a shuffle beat a gather
-PREFETCHED_BYTES = 4096  # ahead of what is read
 
 
 class Ramp(NamedTuple):
@@ -56,14 +55,6 @@ def read(memory: Value, dtype: DType, offset: Offset, active: Value | None) -> V
         step = f.coerce(stride, I64)
         return f.inline(f"stride.{dtype}.{lanes}", partial(_walk, dtype, lanes), memory, first, step)
     return _gather(memory, dtype, offset.vector(), mask)
-
-
-def prefetch_if_backward(memory: Value, dtype: DType, offset: Ramp) -> None:
-    """The processor's own prefetcher loses track of rows that are each walked from their end."""
-    if isinstance(offset.stride, int) and offset.stride == -1:
-        f = memory.function
-        for line in range(0, offset.lanes * dtype.itemsize, 64):
-            f.prefetch(f.offset(f.offset(memory, offset.first, dtype), PREFETCHED_BYTES + line))
 
 
 def _gather(memory: Value, dtype: DType, offsets: Value, mask: Value | None) -> Value:

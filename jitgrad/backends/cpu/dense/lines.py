@@ -11,8 +11,8 @@ from numpy.typing import NDArray
 from jitgrad.backends.cpu.builder import Value
 from jitgrad.backends.cpu.dense.spelling import Spelling, parts_of
 from jitgrad.backends.cpu.dense.stacks import Piece, launch
-from jitgrad.backends.cpu.emit_access import PREFETCHED_BYTES
 from jitgrad.backends.cpu.llvm_types import F32, F64, I64, POINTER
+from jitgrad.backends.cpu.prefetch import AHEAD_BYTES
 from jitgrad.backends.matrices import as_stack
 from jitgrad.schedule.memory import Array
 from jitgrad.support.threads import once
@@ -130,7 +130,7 @@ def _add_up(piece: Piece) -> None:
     total = f.variable(x[0, 0])
     sums[0, 0] = total.get()
     with f.range(1, x.columns) as i:
-        f.prefetch(f.offset(x.at(0, i), PREFETCHED_BYTES))  # for rows that are walked from their end
+        f.prefetch(f.offset(x.at(0, i), AHEAD_BYTES))  # for rows that are walked from their end
         total.set(total.get() + x[0, i])
         sums[0, i] = total.get()
 
