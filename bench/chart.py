@@ -8,8 +8,10 @@ from pathlib import Path
 from matplotlib.figure import Figure
 
 from bench.results import Comparison, Measurement, summary
+from bench.workload import SETTINGS
 
 AHEAD, BEHIND, MUTED = "#2a6fb0", "#c8552d", "#666666"
+NAMES = {"jax": "JAX", "torch": "PyTorch"}
 
 
 def draw(comparisons: list[Comparison], title: str, path: Path) -> None:
@@ -19,20 +21,21 @@ def draw(comparisons: list[Comparison], title: str, path: Path) -> None:
     for position, row in enumerate(comparisons):
         label, lead = row.verdict, row.lead or 1.0
         if row.lead is not None:
-            label = f"{lead:.1f}x  {row.fastest_peer}"
+            factor, verdict = (lead, "faster") if lead >= 1 else (1 / lead, "slower")
+            label = f"{factor:.{int(factor < 10)}f}x {verdict} than {NAMES.get(row.fastest_peer, row.fastest_peer)}"
             axes.barh(position, lead - 1, left=1, height=0.7, color=AHEAD if lead >= 1 else BEHIND)
             leads.append(lead)
         style = {"va": "center", "fontsize": 9, "color": MUTED if row.lead is None else "black"}
         axes.annotate(label, (max(lead, 1), position), (5, 0), textcoords="offset points", **style)
 
     # On a logarithmic axis, twice as fast and half as fast are bars of one length.
-    low, high = math.floor(math.log2(min(leads))), math.ceil(math.log2(max(leads)) * 1.25 + 0.3)
+    low, high = math.floor(math.log2(min(leads))), math.ceil(math.log2(max(leads)) * 1.6 + 0.8)
     axes.set_xscale("log", base=2)
     ticks = [2.0**power for power in range(low, high + 1)]
     axes.set_xticks(ticks, [f"{tick:g}x" for tick in ticks])
     axes.set_yticks(range(len(comparisons)), [row.workload.name for row in comparisons])
     axes.set(xlim=(ticks[0], ticks[-1]), ylim=(len(comparisons) - 0.4, -0.6), axisbelow=True)
-    axes.set_xlabel("Time of the fastest peer (named) over jitgrad's")
+    axes.set_xlabel("Time of the fastest peer over jitgrad's")
     axes.set_title(f"{title}\n{summary(comparisons)}", loc="left", fontsize=11)
     axes.axvline(1, color="black", linewidth=1)
     axes.grid(axis="x", color="#e4e4e4")
@@ -61,3 +64,10 @@ def draw_sweep(comparisons: list[Comparison], title: str, path: Path) -> None:
         axes.grid(color="#e4e4e4")
     panels[0].legend(frameon=False)
     figure.savefig(path, dpi=110)
+
+
+def save(comparisons: list[Comparison], size: str, suite: str, path: Path) -> None:
+    setting, is_sweep = SETTINGS[size], suite == "sweep"
+    inputs = "" if is_sweep else "small " if setting.scale == "small" else "large "
+    title = f"The suite “{suite}” on the {'GPU' if setting.on_gpu else 'CPU'}, {inputs}{setting.dtype} inputs"
+    (draw_sweep if is_sweep else draw)(comparisons, title, path)

@@ -3,7 +3,6 @@
 Run `python -m bench.dense`. Those get their operands in Fortran's order, and are called with no checks.
 """
 
-import argparse
 import functools
 import statistics
 import time
@@ -15,6 +14,7 @@ import scipy.linalg
 from scipy.linalg import blas, lapack
 
 import jitgrad
+from bench.results import markdown
 from jitgrad.backends.cpu.loader import finish_compiling
 
 
@@ -76,17 +76,15 @@ def table(clock: Callable[[], float] = time.perf_counter) -> str:
         answers.append(compiled(*case.operands))
         finish_compiling()
         ours.append(seconds(compiled, case.operands, clock))
-    lines = ["| Call | jitgrad, µs | SciPy, µs | Lead |", "|---|--:|--:|--:|"]
+    rows = [["Call", "jitgrad, µs", "SciPy, µs", "Lead"]]
     for case, mine, answer in zip(every, ours, answers, strict=True):
         operands = tuple(map(np.asfortranarray, case.operands))
         error = np.linalg.norm(case.theirs(*operands) - answer) / np.linalg.norm(answer)
         assert error < np.finfo(answer.dtype).eps ** 0.5, f"{case.name} is off by {error}"
         theirs = seconds(case.theirs, operands, clock)
-        lines.append(f"| {case.name} | {mine * 1e6:,.1f} | {theirs * 1e6:,.1f} | {theirs / mine:.2f}x |")
-    return "\n".join(lines)
+        rows.append([case.name, f"{mine * 1e6:,.1f}", f"{theirs * 1e6:,.1f}", f"{theirs / mine:.2f}x"])
+    return markdown(rows)
 
 
 if __name__ == "__main__":
-    parser = argparse.ArgumentParser(prog="python -m bench.dense", description=__doc__)
-    parser.add_argument("--cpu-time", action="store_true", help="for one thread on a busy machine")
-    print(table(time.process_time if parser.parse_args().cpu_time else time.perf_counter))
+    print(table())

@@ -66,9 +66,9 @@ def raced(folder: Path, size: str, suite: str, engines: list[str]) -> tuple[str,
     return verdict, f"{table(rows)}\n\n{summary(rows)}"
 
 
-def with_report(manual: str, report: str) -> str:
-    before, _, after = manual.split(MARK)
-    return f"{before}{MARK}\n{report}\n{MARK}{after}"
+def with_report(manual: str, report: str, mark: str = MARK) -> str:
+    before, _, after = manual.split(mark)
+    return f"{before}{mark}\n{report}\n{mark}{after}"
 
 
 def main() -> int:

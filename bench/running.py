@@ -8,10 +8,12 @@ import signal
 import subprocess
 import sys
 import tempfile
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from bench.results import Outcome
+from bench.results import Comparison, Outcome
+from bench.workload import SETTINGS, select
 
 ROOT = Path(__file__).parents[1]
 CACHES = ("JITGRAD", "NUMBA", "CUPY", "TORCHINDUCTOR", "TRITON")
@@ -49,3 +51,19 @@ def measure(
 
 def recorded(records: Path) -> dict[str, Outcome]:
     return {path.name: pickle.loads(path.read_bytes()) for path in records.glob("*")}
+
+
+def race(size: str, suite: str, only: str, engines: Sequence[str], seconds: float) -> list[Comparison]:
+    measured = {}
+    for engine in engines:
+        with tempfile.TemporaryDirectory() as records:
+            measure(engine, size, suite, only, seconds, Path(records))
+            measured[engine] = recorded(Path(records))
+    return [
+        Comparison(
+            x,
+            {engine: measured[engine].get(x.name, "failed") for engine in engines},
+            SETTINGS[size].tolerance,
+        )
+        for x in select(suite, only)
+    ]

@@ -1,7 +1,6 @@
 """Times one engine, chosen by `--engine`. `python -m bench` runs this once for each, and compares them."""
 
 import pickle
-import time
 
 import numpy
 import optree
@@ -43,9 +42,10 @@ def test_speed(benchmark, engine, setting, workload, pytestconfig):
         function = engine.derivative(workload.task, problem.loss)
     else:
         function = getattr(engine, workload.task)(problem.loss)
-    start = time.perf_counter()
+    clock = pytestconfig.option.benchmark_timer
+    start = clock()
     function(parameters, *data)
-    benchmark.extra_info["first_call"] = first_call = time.perf_counter() - start
+    benchmark.extra_info["first_call"] = first_call = clock() - start
     finish_compiling()
 
     parameters = place(problem.parameters, True)
