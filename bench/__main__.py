@@ -1,7 +1,7 @@
 """Times jitgrad beside the peers that are installed, checks its answers against theirs, and prints a table.
 
-Each engine has a process to itself, and starts with empty caches. The exit status is 1 if an engine fails or an
-answer is wrong. `python -m bench.report` writes such tables into the manual.
+Each engine has a process to itself, and starts with empty caches. The exit status is 1 if an engine fails
+or an answer is wrong. `python -m bench.report` writes such tables into the manual.
 """
 
 from __future__ import annotations

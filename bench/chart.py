@@ -22,7 +22,8 @@ def draw(comparisons: list[Comparison], title: str, path: Path) -> None:
         label, lead = row.verdict, row.lead or 1.0
         if row.lead is not None:
             factor, verdict = (lead, "faster") if lead >= 1 else (1 / lead, "slower")
-            label = f"{factor:.{int(factor < 10)}f}x {verdict} than {NAMES.get(row.fastest_peer, row.fastest_peer)}"
+            peer = NAMES.get(row.fastest_peer, row.fastest_peer)
+            label = f"{factor:.{int(factor < 10)}f}x {verdict} than {peer}"
             axes.barh(position, lead - 1, left=1, height=0.7, color=AHEAD if lead >= 1 else BEHIND)
             leads.append(lead)
         style = {"va": "center", "fontsize": 9, "color": MUTED if row.lead is None else "black"}

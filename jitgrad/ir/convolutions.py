@@ -98,7 +98,7 @@ def _from_matrices(core: Node, places: tuple[Any, ...]) -> _Product | None:
 
 
 def _from_terms(core: Node, places: tuple[Any, ...]) -> _Product | None:
-    combine, folded, terms = (*core.attrs, core.args[0]) if core.op is REDUCE else (add, (), core)
+    (combine, folded), terms = (core.attrs, core.args[0]) if core.op is REDUCE else ((add, ()), core)
     if combine is not add or terms.op is not multiply or is_symbolic(terms.shape):
         return None
     a, b = terms.args
