@@ -34,25 +34,6 @@ def hold_across_fork(lock: Any) -> None:
         _held_across_fork.insert(1, lock)
 
 
-def _before_fork() -> None:
-    for lock in _held_across_fork:
-        lock.acquire()
-
-
-def _after_fork() -> None:
-    for lock in reversed(_held_across_fork):
-        lock.release()
-
-
-def _in_child() -> None:
-    _after_fork()
-    _collect_as_usual()  # the thread that would have seen to it may be gone
-
-
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(before=_before_fork, after_in_parent=_after_fork, after_in_child=_in_child)
-
-
 def exclusive(function: Callable[P, T]) -> Callable[P, T]:
     """For work that must not be left half done, such as an import. Threads, `fork` and Ctrl-C wait for it."""
 
@@ -73,6 +54,26 @@ def exclusive(function: Callable[P, T]) -> Callable[P, T]:
                 handler(interrupts[0], None)
 
     return alone
+
+
+@exclusive  # a Ctrl-C would leave some of the locks taken
+def _before_fork() -> None:
+    for lock in _held_across_fork:
+        lock.acquire()
+
+
+def _after_fork() -> None:
+    for lock in reversed(_held_across_fork):
+        lock.release()
+
+
+def _in_child() -> None:
+    _after_fork()
+    _collect_as_usual()  # the thread that would have seen to it may be gone
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(before=_before_fork, after_in_parent=_after_fork, after_in_child=_in_child)
 
 
 def exclude_others_for_good() -> None:

@@ -108,3 +108,40 @@ print(any(len(x.tiers) > 1 or not x.is_final for x in loader._libraries.values()
         path.write_text(script.format(line))
         printed = subprocess.check_output([sys.executable, path], env=environment, text=True)
         assert printed.split() == ["40.0", is_tiered]
+
+
+INTERRUPTED = """
+import os, signal, threading, time, numpy, jitgrad
+from jitgrad.backends.cpu import compiler, loader
+from jitgrad.support.threads import exclusive
+
+def slowly(source, machine, effort, in_background=False, compile_=compiler.object_code):
+    if in_background:
+        is_waiting.wait()
+        time.sleep(0.1)
+        signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
+        time.sleep(0.2)
+        print("compiled", flush=True)
+    return compile_(source, machine, effort, in_background)
+
+is_waiting, loader.SMALLEST_TIERED, compiler.object_code = threading.Event(), 0, slowly
+signal.signal(signal.SIGINT, signal.default_int_handler)
+jitgrad.grad(lambda x: numpy.exp(numpy.sin(x)).sum())(numpy.zeros(40))
+is_waiting.set()
+"""
+FORK = """
+if os.fork() == 0:
+    os._exit(not all(x.is_final for x in loader._libraries.values()))
+(other := threading.Thread(target=exclusive(print), args=[os.wait()[1]], daemon=True)).start()
+other.join(30)
+"""
+
+
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="there is no fork")
+@pytest.mark.parametrize(
+    ("ending", "printed"), [("", ["compiled"]), (FORK, ["compiled", "0"])], ids=["exit", "fork"]
+)
+def test_ctrl_c_does_not_cut_short_the_wait_for_the_final_code(tmp_path, ending, printed):
+    (path := tmp_path / "script.py").write_text(INTERRUPTED + ending)
+    environment = {**os.environ, "JITGRAD_CACHE_DIR": str(tmp_path / "cache"), "JITGRAD_NUM_THREADS": "2"}
+    assert subprocess.check_output([sys.executable, path], env=environment, text=True).split() == printed

@@ -340,7 +340,10 @@ class Function:
 
     def fma(self, a: Operand, b: Operand, c: Operand) -> Value:
         """`a * b + c`, rounded once on machines that have the instruction and twice on the rest."""
-        return self.intrinsic("fma" if self.module.machine.has_fma else "fmuladd", a, b, c)
+        if self.module.machine.has_fma:
+            return self.intrinsic("fma", a, b, c)
+        x, y, z = self.unify(a, b, c)
+        return x * y + z  # and no `fmuladd`, whose rounding is the optimiser's choice
 
     def intrinsic(self, name: str, *operands: Operand) -> Value:
         """An LLVM intrinsic whose operands and result have one type: "sqrt", "copysign", "smax"..."""

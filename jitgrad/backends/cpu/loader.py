@@ -7,6 +7,7 @@ of rounding, so both give the same numbers.
 
 from __future__ import annotations
 
+import atexit
 import ctypes
 import itertools
 import marshal
@@ -107,6 +108,7 @@ _relinking = threading.Lock()  # only for `exclusive` work and the background th
 _latest_in_background: list[threading.Thread] = []
 
 
+@exclusive
 def finish_compiling() -> None:
     """Wait until every program has its final code."""
     for thread in _latest_in_background[:]:
@@ -114,6 +116,7 @@ def finish_compiling() -> None:
 
 
 hold_across_fork(SimpleNamespace(acquire=finish_compiling, release=lambda: None))
+atexit.register(finish_compiling)  # Ctrl-C ends Python's own wait, and LLVM must not be destroyed at work
 
 
 def _in_background(work: Callable[[], None]) -> None:
