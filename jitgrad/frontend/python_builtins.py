@@ -111,7 +111,7 @@ def _len(value: Any, /) -> Any:
         if container_base(type(value)):
             return len(guards.shadow_of(external))
         guards.prologue.require(f"len({external.ref.name}) == {len(value)}")
-    return len(value)
+    return value.length() if issubclass(type(value), StandIn) else len(value)
 
 
 def _original_class(value: Any) -> type | None:

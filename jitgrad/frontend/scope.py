@@ -17,14 +17,17 @@ from jitgrad.guards.reads import current_guards
 from jitgrad.tracer.closures import cells_of
 from jitgrad.tracer.kinds import MISSING
 from jitgrad.tracer.provenance import is_library_file
+from jitgrad.tracer.stand_in import StandIn
 from jitgrad.tracer.trace import callee
 
 
 class Target:
     """Lets `target[key]` stand wherever Python takes a name, attribute or item to assign or delete."""
 
-    def __init__(self, read: Callable[[Any], Any], write: Callable[[Any, Any], None]) -> None:
-        self._read, self._write = read, write
+    def __init__(
+        self, read: Callable[[Any], Any], write: Callable[[Any, Any], None], container: Any = None
+    ) -> None:
+        self._read, self._write, self._container = read, write, container
 
     def __setitem__(self, key: Any, value: Any) -> None:
         self._write(key, value)
@@ -34,6 +37,8 @@ class Target:
 
     def augment(self, key: Any, name: str) -> Callable[[Any], None]:
         """The first half of `target[key] += value`, which reads before `value` is evaluated."""
+        if issubclass(type(self._container), StandIn) and (rest := self._container.augmenting(key, name)):
+            return rest
         before = access.use(self._read(key))
         return lambda value: self._write(key, protocols.in_place(name, before, value))
 
@@ -142,7 +147,7 @@ class Scope:
 
     @staticmethod
     def items(owner: Any) -> Target:
-        return Target(functools.partial(get_item, owner), functools.partial(set_item, owner))
+        return Target(functools.partial(get_item, owner), functools.partial(set_item, owner), owner)
 
     def imported(self, module: str, name: str) -> Any:
         """`from module import name`, once the import itself has run."""

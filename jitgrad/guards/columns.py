@@ -29,6 +29,8 @@ from jitgrad.tracer.trace import Retrace
 MANY = 64  # records, beyond which even those of mere numbers, or of large arrays, are read as columns
 _NARROW = 16  # numbers; wider rows of them are better packed into one array
 Values = Sequence[Any]
+# Plug-ins name their classes of record. Each makes what stands for one, given their column and an index.
+TABLES: dict[type, Callable[..., Any]] = {}
 
 
 def is_record(value: object) -> bool:
@@ -50,7 +52,8 @@ def holds_records(container: Any) -> bool:
     if type(first) in (tuple, list) and all(map(is_atom, first)):
         return len(container) > MANY and len(first) <= _NARROW
     is_on_host = type(first) is not tuple or not any(map(is_cupy_array, nested_leaves(first[:MANY])))
-    return (is_record(first) and is_on_host) or type(first) is np.ndarray
+    is_table = type(first) in TABLES and first.ndim > 1
+    return (is_record(first) and is_on_host) or type(first) is np.ndarray or is_table
 
 
 def _require(holds: object) -> None:
@@ -85,6 +88,10 @@ def attributes(records: Values) -> Values:
     return list(map(state_of if has_slots or not type(records[0]).__dictoffset__ else vars, records))
 
 
+def mapped(records: Values, function: Callable[..., Any], *options: Hashable) -> Values:
+    return [function(record, *options) for record in records]
+
+
 def numbers(values: Values, dtype: np.dtype[Any], has_integers: bool) -> NDArray[Any]:
     array = np.fromiter(values, dtype, len(values))
     if has_integers:  # Python's, which must not have been rounded
@@ -116,7 +123,7 @@ def joined(sequences: Values) -> Values:
 def kind_of(value: Any) -> Hashable:
     """What values that can share columns have in common. A label or a function is a kind of its own."""
     cls = value.python_type if isinstance(value, Tracer) else type(value)
-    if cls in (int, float, complex, np.ndarray) or issubclass(cls, np.number) or is_record(value):
+    if cls in (int, float, complex, np.ndarray, *TABLES) or issubclass(cls, np.number) or is_record(value):
         return cls
     return (cls, value) if issubclass(cls, str) and is_atom(value) else id(value)
 

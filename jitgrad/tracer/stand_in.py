@@ -33,6 +33,14 @@ class StandIn:
         """The library's own object, for the untraced code named `user`. It must not drop a gradient."""
         return self
 
+    def augmenting(self, key: Any, name: str) -> Callable[[Any], None] | None:
+        """The rest of `self[key] += ...` or the like, if that can do without a read."""
+        return None
+
+    def length(self) -> Any:
+        """What `len` gives, which may be traced."""
+        return len(self)  # type: ignore[arg-type]
+
     def rebuild(self) -> Recipe | None:
         """How to make the caller's object, if this is returned or kept. With `None`, as any other."""
         if type(self).plain_value is StandIn.plain_value:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NoReturn
 
 from jitgrad.frontend.control.lists import Maybe, count_of
@@ -15,7 +15,7 @@ from jitgrad.ir.views import full
 from jitgrad.tracer import mixed
 from jitgrad.tracer.array import Kind, Tracer
 from jitgrad.tracer.convert import as_node
-from jitgrad.tracer.trace import current_trace
+from jitgrad.tracer.trace import callee, current_trace
 
 _LONGEST_LAG = 16
 
@@ -60,6 +60,9 @@ class Growing:
 
     def append(self, item: Any) -> None:
         self.new.append(item)
+
+    def extend(self, items: Iterable[Any]) -> None:
+        callee(self.new.extend)(items)
 
     def size(self) -> Tracer:
         return Tracer(self._length() + count_of(self.new), Kind.PYTHON)

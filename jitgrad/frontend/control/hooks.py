@@ -26,6 +26,7 @@ from jitgrad.tracer.array import Tracer
 from jitgrad.tracer.convert import is_traced
 from jitgrad.tracer.deferred import Deferred, forced
 from jitgrad.tracer.flow import Site
+from jitgrad.tracer.kinds import class_module
 from jitgrad.tracer.provenance import user_source
 from jitgrad.tracer.trace import callee, current_trace
 
@@ -98,6 +99,23 @@ def _folded(function: Any, terms: Deferred) -> Any:
 
 def _length(items: Unread | Rows) -> Any:
     return INTEGER.value(items.count) if isinstance(items, Rows) else items.length()
+
+
+def _listed(items: Any) -> list[Any]:
+    return callee(list)(items)
+
+
+class _Spelled(tuple[Any, ...]):
+    """A tuple that is written out in a call, whose items may be `Private` lists."""
+
+    def plain(self, takes_arrays: bool) -> tuple[Any, ...]:
+        def item(x: Any) -> Any:
+            if type(x) is _Spelled:
+                return x.plain(takes_arrays)
+            array = lists.as_array(x.items) if takes_arrays and type(x) is Private and x.has_runs else None
+            return Control.seen(x) if array is None else array
+
+        return tuple(map(item, self))
 
 
 class Control:
@@ -179,10 +197,25 @@ class Control:
         return bool(INTEGER.value(lists.count_of(value.items)) > 0)
 
     @staticmethod
-    def appender(owner: Any) -> Any:
-        if type(owner) is Private:
-            return owner.items.append
-        return callee(access.get_attribute(Control.seen(owner), "append"))
+    def appender(owner: Any, name: str = "append") -> Any:
+        """Its method `append` or `extend`."""
+        if type(owner) is not Private:
+            return callee(access.get_attribute(Control.seen(owner), name))
+        return owner.items.append if name == "append" else lambda more: owner.items.extend(_listed(more))
+
+    @staticmethod
+    def adder(owner: Any) -> Callable[[Any], Any]:
+        """The first half of `owner += ...`."""
+        if type(owner) is not Private:
+            return functools.partial(protocols.in_place, "add", Control.seen(owner))
+
+        def add(more: Any) -> Any:
+            if type(more) not in (list, tuple):  # an array has the first say
+                return protocols.in_place("add", owner.shared(), more)
+            owner.items.extend(_listed(more))
+            return owner
+
+        return add
 
     @staticmethod
     def item(owner: Any, key: Any) -> Any:
@@ -208,11 +241,18 @@ class Control:
         return sequences.slicing(Control.passed(owner), key)
 
     @staticmethod
+    def spelled(*items: Any) -> _Spelled:
+        return _Spelled(items)
+
+    @staticmethod
     def consumer(function: Any) -> Callable[..., Any]:
         """What to call in place of `function`, if its first argument may be a list that a loop has filled."""
         plain = callee(function)
 
         def call(first: Any, /, *args: Any, **kwargs: Any) -> Any:
+            if type(first) is _Spelled:
+                is_sparse = isinstance(function, type) and class_module(function).startswith("scipy.sparse")
+                first = first.plain(takes_arrays=is_sparse)
             if isinstance(first, Deferred) and not (args or kwargs):
                 first = Control.passed(first)
                 if function is builtins.len and isinstance(first, Unread | Rows):

@@ -121,7 +121,8 @@ def _roll_once(
         while result is Verdict.OUTGROWN:
             result = Attempt(site, step, extent(), sources, may_pause).roll(declines=declines)
     except Opaque as error:
-        result, flow.obstacle = Verdict.UNFIT, f"it can reach a {error}, whose state is hidden"
+        result = Verdict.UNFIT  # if a step that Python took has left it there, the first cause says more
+        flow.obstacle = causes.get(site, f"it can reach a {error}, whose state is hidden")
     if result is Verdict.UNFIT:
         causes[site] = flow.obstacle or "its steps change the size, type or structure of what they hand on"
     elif isinstance(result, FailedStep):

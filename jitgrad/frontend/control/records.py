@@ -7,6 +7,7 @@
 | Arrays of differing lengths | A slice of their concatenation |
 | Tuples, lists, dicts or objects with the same fields | Another such record |
 | Lists of differing lengths | Some `Rows` of the column of all their items |
+| Data frames, or their rows | What the plug-in makes, which asks for their columns one by one |
 | A few kinds of those, or a few labels | A branch on the kind |
 
 The record is a copy, which the loop *lends* to its step. To change it, keep it or ask which object it is
@@ -39,6 +40,7 @@ from jitgrad.tracer import mixed
 from jitgrad.tracer.array import Kind, Tracer
 from jitgrad.tracer.convert import as_node, is_traced_array
 from jitgrad.tracer.deferred import Deferred, forced
+from jitgrad.tracer.dispatch import lift
 from jitgrad.tracer.flow import Inert
 from jitgrad.tracer.instances import state_of
 from jitgrad.tracer.kinds import is_numeric
@@ -96,6 +98,13 @@ class Column(Inert):
 
     def __init__(self, values: Values, depth: int = 0) -> None:
         self.values, self._depth = values, depth
+        self._mapped: dict[Hashable, Self] = {}
+
+    def mapped(self, plain: Callable[..., Any], traced: Callable[..., Any], *options: Hashable) -> Self:
+        """The column of `plain(value, *options)`. Values that the trace holds go to `traced`."""
+        if (plain, options) not in self._mapped:
+            self._mapped[plain, options] = self._map(plain, traced, options)
+        return self._mapped[plain, options]
 
     def at(self, index: Node) -> Any:
         return self._reader(index)
@@ -112,6 +121,9 @@ class Column(Inert):
             return self._by_kind(examples) if len(examples) <= _MOST_KINDS else _unlike
         if type(first) is np.ndarray or is_traced_array(first):
             return self._arrays()
+        if type(first) in columns.TABLES:
+            self._look_into()
+            return functools.partial(columns.TABLES[type(first)], self)
         if not columns.is_record(first) or self._depth > _DEEPEST:
             return _unlike
         if isinstance(first, list | tuple) and len(set(map(len, values))) > 1:
@@ -172,6 +184,13 @@ class Column(Inert):
 
         return lambda index: _Field(functools.partial(choose, index))
 
+    def _look_into(self) -> None:
+        """Before the parts of the values are read."""
+        raise NotImplementedError
+
+    def _map(self, plain: Callable[..., Any], traced: Callable[..., Any], options: Values) -> Self:
+        raise NotImplementedError
+
     def _shared(self) -> Any:
         raise NotImplementedError
 
@@ -223,10 +242,10 @@ class Outside(Column):
             external.reads[Outside, view] = Outside(source, ref, values)
         return external.reads[Outside, view]
 
-    def _read(self, function: Callable[..., Any], *options: object) -> tuple[Ref, Any]:
+    def _read(self, function: Callable[..., Any], *options: object, key: Hashable = None) -> tuple[Ref, Any]:
         prologue, found = self._guards.prologue, function(self.values, *options)
         expression = prologue.call(function, self._ref.name, *map(prologue.constant, options))
-        return prologue.read(self._ref, function, expression, found), found
+        return prologue.read(self._ref, key or function, expression, found), found
 
     def _input(self, ref: Ref, array: Any) -> Tracer:
         tracer = self._guards.new_input(ref, array, Kind.ARRAY)
@@ -243,6 +262,10 @@ class Outside(Column):
         if not isinstance(self.values[0], tuple):
             is_array = type(self.values[0]) is np.ndarray
             (self._source.arrays if is_array else self._source.containers).append(self._ref)
+
+    def _map(self, plain: Callable[..., Any], traced: Callable[..., Any], options: Values) -> Self:
+        found = self._read(columns.mapped, plain, *options, key=(plain, *options))
+        return type(self)(self._source, *found, self._depth + 1)
 
     def _shared(self) -> Any:
         guards, first = self._guards, self.values[0]
@@ -312,6 +335,13 @@ class Traced(Column):
     def __init__(self, values: Values, depth: int = 0) -> None:
         super().__init__([x.force() if type(x) is Unread else x for x in values], depth)
 
+    def _look_into(self) -> None:
+        current_trace().flow.loops[-1].freeze(self.values)
+
+    def _map(self, plain: Callable[..., Any], traced: Callable[..., Any], options: Values) -> Self:
+        found = columns.mapped(self.values, traced, *options)
+        return self._part([lift(x) if type(x) is np.ndarray else x for x in found])
+
     def _shared(self) -> Any:
         return self.values[0]
 
@@ -337,12 +367,12 @@ class Traced(Column):
         return type(self)(values, self._depth + 1)
 
     def _items(self) -> Self:
-        current_trace().flow.loops[-1].freeze(self.values)
+        self._look_into()
         return self._part(columns.joined(self.values))
 
     def _fields(self) -> dict[Any, Self] | None:
         first, records = self.values[0], self.values
-        current_trace().flow.loops[-1].freeze(records)
+        self._look_into()
         if isinstance(first, list | tuple):
             return dict(enumerate(map(self._part, columns.by_position(records, len(first)))))
         if type(first) is not dict:

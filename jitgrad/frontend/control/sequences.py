@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import builtins
 import itertools
-from collections.abc import Callable, Sequence
+import types
+from collections.abc import Callable, Hashable, Sequence
 from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
@@ -18,6 +19,7 @@ from jitgrad.frontend.control.steps import (
     Enumerate,
     Generated,
     Items,
+    Listed,
     Mapped,
     Numbers,
     Pairwise,
@@ -54,6 +56,7 @@ _ITERTOOLS = (
 )
 _MOST_CHOICES = 2**21
 _TAKEN = "taken"
+LISTED: set[Hashable] = set()  # plug-ins' classes and methods whose items can be listed beforehand
 
 
 def _from_itertools(function: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Steps | None:
@@ -88,6 +91,8 @@ def steps_of(value: Any) -> Steps | None:
         rows = asarray(value)  # a library's own array, such as the values of a frame
         rows.writeable = False
         return Items(rows)
+    if type(value) in LISTED:
+        return Listed(protocols.iterate(value))
     if isinstance(value, ArrayStandIn) and value.yields_numbers:
         return Numbers(value.traced_array())
     if type(value) in (list, tuple) or (isinstance(value, Tracer) and value.ndim):
@@ -117,6 +122,8 @@ class Generator(NamedTuple):
 
 
 def _described(function: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Steps | None:
+    if type(function) is types.MethodType and function.__func__ in LISTED:
+        return Listed(protocols.iterate(_called(function, args, kwargs)))
     if function is builtins.range:
         return Range(*args) if 1 <= len(args) <= 3 and not kwargs and all(map(_is_integer, args)) else None
     if function is builtins.enumerate and args and (inner := _operand(args[0])) is not None:

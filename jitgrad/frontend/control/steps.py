@@ -6,7 +6,7 @@ import functools
 import itertools
 import math
 import operator
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -139,6 +139,13 @@ class Items(Steps):
 
     def __reversed__(self) -> Iterator[Any]:
         return reversed(self._whole())
+
+
+class Listed(Items):
+    """What a library's iterable gives. No other code has those items, so no step can have changed them."""
+
+    def __init__(self, items: Iterable[Any]) -> None:
+        self._items = tuple(items)
 
 
 class Numbers(Items):

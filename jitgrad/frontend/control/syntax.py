@@ -22,11 +22,11 @@ _READS_ITS_FRAME = frozenset(["locals", "vars", "eval", "exec", "dir"])
 _ITERATORS = {
     "zip", "enumerate", "map", "product", "combinations", "combinations_with_replacement", "permutations",
 }  # fmt: skip
-_SEQUENCES = {*_ITERATORS, "range", "reversed", "ndindex", "pairwise"}
+_SEQUENCES = {*_ITERATORS, "range", "reversed", "ndindex", "pairwise", "iterrows", "itertuples"}
 _VIEWS = ("keys", "values", "items")
 _CONSUMERS = {
     "array", "asarray", "stack", "vstack", "concatenate", "sum", "mean", "max", "min", "std", "var", "prod",
-    "cumsum", "len",
+    "cumsum", "len", "coo_array", "csr_array", "csc_array", "coo_matrix", "csr_matrix", "csc_matrix",
 }  # fmt: skip
 _SOLVERS = {
     "quad", "quad_vec", "dblquad", "fixed_quad", "solve_ivp", "odeint", "brentq", "bisect", "newton",
@@ -407,9 +407,13 @@ class _Blocks(Transformer):
             return _control("truth", node, first)
         if hook == "compare_chain" and self._can_defer(node):
             return self._visit_choice(node)
-        is_append = hook == "callee" and _hook_name(first) == "attribute" and first.args[1].value == "append"
-        if is_append and _is_variable(first.args[0]):
-            return _control("appender", node, first.args[0])
+        method = first.args[1].value if hook == "callee" and _hook_name(first) == "attribute" else None
+        if method in ("append", "extend") and _is_variable(first.args[0]):
+            return _control("appender", node, *first.args)
+        if hook == "in_place" and first.value == "add" and _is_variable(node.args[1]):
+            return _located(
+                ast.Call(_control("adder", node, node.args[1]), [self.visit(node.args[2])], []), node
+            )
         if hook == "compare" and first.value in ("is", "is_not"):
             node.args[1:] = map(self._passed, node.args[1:])
             return node
@@ -424,12 +428,15 @@ class _Blocks(Transformer):
                 keyword.value = visit(keyword.value)
             return node
         node.func = _control("consumer", node.func, self.visit(node.func.args[0]))
-        node.args = [
-            first if _is_variable(first) else self._maybe_private(first),
-            *map(self.visit, node.args[1:]),
-        ]
+        node.args = [self._consumed(first), *map(self.visit, node.args[1:])]
         node.keywords = [self.visit(x) for x in node.keywords]
         return node
+
+    def _consumed(self, node: ast.expr) -> ast.expr:
+        """The first argument of a call that can take a `Private` list there, or in a tuple there."""
+        if isinstance(node, ast.Tuple) and not any(isinstance(x, ast.Starred) for x in node.elts):
+            return _control("spelled", node, *map(self._consumed, node.elts))
+        return node if _is_variable(node) else self._maybe_private(node)
 
 
 def _is_recursive(node: Any) -> bool:

@@ -234,6 +234,9 @@ class Column(ArrayStandIn, NDArrayOperatorsMixin):
     def __len__(self) -> int:
         return len(self.values)
 
+    def length(self) -> Any:
+        return callee(len)(self.values)
+
     def __contains__(self, label: Any) -> bool:
         return dispatch.concrete(label) in self.index
 

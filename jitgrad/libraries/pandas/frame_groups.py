@@ -11,7 +11,7 @@ from jitgrad.tracer.errors import TraceError
 from jitgrad.tracer.trace import callee
 
 
-class _Grouped:
+class Grouped:
     def __init__(self, frame: Frame, by: Any, options: dict[str, Any]) -> None:
         given = by if isinstance(by, list) else [by]
         keys = [frame[x] if isinstance(x, str) else x for x in given]
@@ -40,4 +40,4 @@ class _Grouped:
         return ((key, self._frame.rows(rows)) for key, rows in grouped)
 
 
-METHODS["groupby"] = lambda frame, by, **options: _Grouped(frame, by, options)
+METHODS["groupby"] = lambda frame, by, **options: Grouped(frame, by, options)

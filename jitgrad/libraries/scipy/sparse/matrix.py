@@ -16,12 +16,14 @@ from jitgrad.ir.extents import broadcast_shapes
 from jitgrad.libraries.numpy.common import axis_of
 from jitgrad.libraries.scipy.common import untraced_member
 from jitgrad.libraries.scipy.sparse import entries as lists
+from jitgrad.libraries.scipy.sparse.assembly import cells_at
 from jitgrad.libraries.scipy.sparse.entries import Entries
 from jitgrad.libraries.scipy.sparse.results import Assembler
 from jitgrad.libraries.scipy.sparse.store import FORMATS, WITH_DATA, Stored
 from jitgrad.tracer import TraceError, asarray, concrete, dispatch, is_traced
 from jitgrad.tracer.stand_in import StandIn
 from jitgrad.tracer.subclasses import Subclassed, class_of, view_as
+from jitgrad.tracer.trace import current_trace
 
 _OF_THE_PATTERN = ("count_nonzero", "getnnz", "nonzero", "size")
 
@@ -312,7 +314,30 @@ class Sparse(StandIn, Stored):
     def _block(self, rows: Any, columns: Any) -> Any:
         return asarray(list(map(self._editable().read, rows.ravel().tolist(), columns.ravel().tolist())))
 
+    def _listing(self, key: Any, replaces: bool) -> Callable[[Any], None] | None:
+        """What notes a write of a rolled loop for later, if it is one that can wait."""
+        writes, flow = self._writes, current_trace().flow
+        if writes is None or not flow.loops or self._is_outside or self._dtype.kind not in "fc":
+            return None
+        if (cells := cells_at(key, self._shape)) is None:
+            return None
+
+        def note(values: Any) -> None:
+            if is_sparse(values) or not np.can_cast(
+                (values := asarray(values)).dtype, self._dtype, "same_kind"
+            ):
+                flow.refuse()
+            writes.append(cells, values.astype(self._dtype), replaces)
+
+        return note
+
+    def augmenting(self, key: Any, name: str) -> Callable[[Any], None] | None:
+        note = self._listing(key, replaces=False) if name in ("add", "sub") else None
+        return note if note is None or name == "add" else lambda values: note(-1.0 * asarray(values))
+
     def __setitem__(self, key: Any, values: Any) -> None:
+        if not is_sparse(values) and (note := self._listing(key, replaces=True)):
+            return note(values)
         rows, columns = map(np.asarray, self._grid(concrete(key)))
         values = as_sparse(values).toarray() if is_sparse(values) else _unwrapped(values)
         if np.ndim(values) > rows.ndim and np.size(values) == rows.size:

@@ -8,6 +8,7 @@ import numpy as np
 
 from jitgrad.ir.leaves import CONSTANT
 from jitgrad.libraries.numpy.common import counting
+from jitgrad.libraries.scipy.sparse.assembly import Writes
 from jitgrad.libraries.scipy.sparse.entries import Cells, Entries, take
 from jitgrad.tracer import TraceError, asarray, concrete, dispatch
 from jitgrad.tracer.convert import carries_gradient
@@ -82,6 +83,7 @@ class Stored:
             entries = entries.dropping_zeros()
         self._kept: Store | None = Store(entries, format == "csc", is_stored)  # or else the cells have it
         self._cells: Cells | None = None
+        self._writes = Writes() if format in ("lil", "dok") else None  # that neither of those has yet
         self._is_flipped = False  # whether the store holds its transpose
         self._is_outside, self.is_array = is_outside, is_array
         self._format, self._shape, self._dtype = format, entries.shape, entries.values.dtype
@@ -97,6 +99,10 @@ class Stored:
             entries = self._cells.entries()
             entries = entries if self._format in WITH_DATA else entries.dropping_zeros()
             self._kept, self._cells.source = Store(entries, self._format == "csc"), entries.values.node
+        if self._writes:
+            assembled = self._writes.made_on(self._upright(self._kept.entries))
+            self._kept, self._cells, self._writes = Store(assembled, False), None, Writes()
+            self._is_flipped = False
         return self._kept
 
     def _upright(self, stored: Entries) -> Entries:
@@ -185,7 +191,8 @@ class Stored:
             self._replace(self.entries.dropping_zeros())
 
     def _editable(self) -> Cells:
-        if self._cells is None or (self._kept and self._cells.source is not self.entries.values.node):
+        source = self.entries.values.node if self._kept or self._writes else None
+        if self._cells is None or source not in (None, self._cells.source):
             self._cells = Cells(self.entries)
         return self._cells
 
