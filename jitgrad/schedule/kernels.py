@@ -5,14 +5,16 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Container, Iterator, Sequence
 
+from jitgrad.ir.extents import is_symbolic, typical
 from jitgrad.schedule.memory import Storage
 from jitgrad.schedule.nest import Nest
-from jitgrad.schedule.plan import Item, Kernel, LibraryCall, Repeat, Step, While, flattened, leaves
+from jitgrad.schedule.plan import Item, Kernel, LibraryCall, Repeat, Step, While, flattened, leaves, work_of
 from jitgrad.schedule.target import Target
 
 SHARED_NESTS = 32  # small nests share a kernel up to this many; it bounds the code
 MOST_STORAGES = 3000  # of one kernel, whose arguments they are
 LOOP_NESTS = 300  # a longer body is several kernels, which the runtime repeats
+_MOST_OWN_BYTES, _LIKELY_STEPS = 4 << 20, 32
 
 
 def into_steps(items: Sequence[Item], target: Target) -> list[Step]:
@@ -72,8 +74,29 @@ def privatise(steps: Sequence[Step], scratch: Container[Storage], target: Target
     for kernel in leaves(steps):
         if isinstance(kernel, Kernel) and kernel.loops:
             written = {storage for nest in kernel.nests for storage in nest.writes}
-            own = {s for s in written if s.is_small and s in scratch and users[s] == 1}
+            own = {s for s in written if s in scratch and users[s] == 1}
+            if (shares := _shares(kernel, own, target)) > 1:
+                kernel.private, kernel.shares = own, shares
+                continue
+            own = {s for s in own if s.is_small}
             kernel.private = own if _has_one_thread(kernel, target) else _written_by_each(own, kernel.nests)
+
+
+def _shares(kernel: Kernel, own: set[Storage], target: Target) -> int:
+    """How many workers can take the steps of a loop in turn, each with its own copy of what a step uses."""
+    loop, *others = kernel.items
+    if others or not isinstance(loop, Repeat) or not loop.is_map or kernel.workers > 1:
+        return 1
+    if is_symbolic(sizes := [storage.nbytes for storage in own]) or sum(sizes) > _MOST_OWN_BYTES:
+        return 1
+    return target.shares(typical(loop.steps), sum(map(_likely_work, loop.body)))
+
+
+def _likely_work(item: Item) -> float:
+    if not isinstance(item, Repeat):
+        return work_of([item])
+    steps = typical(item.steps) if item.exact else min(typical(item.steps), _LIKELY_STEPS)
+    return steps * sum(map(_likely_work, item.body))
 
 
 def _has_one_thread(kernel: Kernel, target: Target) -> bool:

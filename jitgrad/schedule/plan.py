@@ -54,6 +54,7 @@ class Repeat:
     exact: bool  # whether it always takes that many
     independent: bool  # whether each worker can take all the steps of its rows without waiting for others
     carries: list[Carry]  # those that are neither tiny nor updated in place
+    is_map: bool = False  # whether a step hands on nothing but its number, which its last item advances
 
 
 Item = Nest | LibraryCall | Repeat
@@ -83,6 +84,7 @@ class Kernel:
     items: list[Item]
     reason: str = "it is the last step"  # why it could not fuse with the next
     private: set[Storage] = field(default_factory=set)
+    shares: int = 1  # if it is one loop, how many workers take its steps in turn
 
     @property
     def storages(self) -> list[Storage]:
@@ -103,7 +105,7 @@ class Kernel:
 
     @property
     def workers(self) -> int:
-        return max(nest.mapping.workers for nest in self.nests)
+        return max(self.shares, *(nest.mapping.workers for nest in self.nests))
 
     @property
     def repeats(self) -> list[Repeat]:
@@ -120,7 +122,7 @@ class Kernel:
     @property
     def needs_barriers(self) -> bool:
         """Whether its workers have to wait for each other."""
-        return self.workers > 1 and any(
+        return self.workers > self.shares and any(
             isinstance(item, Repeat) and not item.independent for item in self.items
         )
 

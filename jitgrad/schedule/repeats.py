@@ -184,6 +184,7 @@ class RepeatBuilder:
             exact=self._count is not None,
             independent=independent,
             carries=self._carries,
+            is_map=not self._region.carries,
         )
 
     def _control(self, step: Node) -> Nest:

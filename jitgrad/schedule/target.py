@@ -67,6 +67,10 @@ class Target(ABC):
     @abstractmethod
     def spread(self, demand: Demand) -> Mapping: ...
 
+    def shares(self, steps: int, work: float) -> int:
+        """How many workers should take in turn the steps of a loop, if each is apart and this much work."""
+        return 1
+
     def inside_loop(self) -> Target:
         """The budgets for nests that may share a kernel with the rest of a loop's body."""
         return self

@@ -11,12 +11,14 @@ from jitgrad.backends.cpu.launch import NativeKernel
 from jitgrad.backends.cpu.llvm_types import I64, POINTER
 from jitgrad.backends.cpu.machine import Machine
 from jitgrad.backends.cpu.native import signals
+from jitgrad.backends.cpu.native.records import CACHE_LINE
 from jitgrad.backends.cpu.native.signals import WORK_BETWEEN_POLLS
 from jitgrad.backends.emitter import Parameters
 from jitgrad.ir.node import BOOL
+from jitgrad.schedule.memory import Storage
 from jitgrad.schedule.nest import Nest
 from jitgrad.schedule.plan import Item, Kernel, Plan, Repeat, work_of
-from jitgrad.schedule.target import ceil_div
+from jitgrad.schedule.target import ceil_div, round_up
 
 MOST_ARGUMENTS = 48  # a nest with more storages looks each up where it needs it, which LLVM finds far easier
 MOST_INLINED = 20_000  # instructions in one kernel
@@ -57,9 +59,10 @@ class _KernelWriter:
         self._addresses = {
             s: f.load(f.offset(f.args[0], i, POINTER), POINTER) for i, s in enumerate(self._table)
         }
-        self._addresses |= {
-            s: f.alloca(I64, ceil_div(s.nbytes, 8)) for s in kernel.storages if s in kernel.private
-        }
+        self._own_bytes = 0  # at the start of the thread's memory
+        self._addresses |= {s: self._own(s) for s in kernel.storages if s in kernel.private}
+        self._worker = f.args[2] if kernel.shares == 1 else f.args[2] * 0
+        self._local = f.offset(f.args[3], self._own_bytes) if self._own_bytes else f.args[3]
         # Chunks start with different credit, so that some poll even if each is short.
         self._credit = f.variable((f.args[2] + 1) * _GOLDEN_SHARE % WORK_BETWEEN_POLLS)
         self._run(kernel.items)
@@ -68,12 +71,18 @@ class _KernelWriter:
             tuple(self._table),
             self._parameters.data,
             kernel.workers,
-            self._local_bytes,
+            self._own_bytes + self._local_bytes,
             kernel.loops,
             self._polls,
             int(min(work_of(kernel.items), WORK_BETWEEN_POLLS)),
             self._parameters.symbolic,
         )
+
+    def _own(self, storage: Storage) -> Value:
+        if storage.is_small:
+            return self._f.alloca(I64, ceil_div(storage.nbytes, 8))
+        start, self._own_bytes = self._own_bytes, self._own_bytes + round_up(storage.nbytes, CACHE_LINE)
+        return self._f.offset(self._f.args[3], start)
 
     def _name(self, placeholder: str) -> str:
         """Give a finished function its symbol, or drop it for an earlier one with the same text."""
@@ -114,7 +123,7 @@ class _KernelWriter:
             self._table += emitter.storages
         else:
             pointers = [self._addresses[storage] for storage in emitter.storages]
-        self._f.call_void(self._name(emitter.function.name), parameters, *self._f.args[2:], *pointers)
+        self._f.call_void(self._name(emitter.function.name), parameters, self._worker, self._local, *pointers)
         self._local_bytes = max(self._local_bytes, emitter.local_bytes)
 
     def _repeat(self, repeat: Repeat) -> None:
@@ -122,13 +131,23 @@ class _KernelWriter:
         if polls and self._kernel.workers > 1:
             with f.if_(signals.has_stopped(f.args[0]), rare=True):
                 f.ret()
+        is_shared = self._kernel.shares > 1 and repeat is self._kernel.items[0]
+        turn = f.variable(f.args[2]) if is_shared else None  # the steps to pass over before its next
         self._run(repeat.entering)
         with f.loop() as loop:
             loop.break_if(~f.load(self._addresses[repeat.flag.storage], BOOL))
-            self._run(repeat.body)
+            if turn is None:
+                self._run(repeat.body)
+            else:
+                with f.if_(turn.get() <= 0):
+                    turn.set(f.load(self._next_parameters(self._kernel.shares), I64))
+                    self._run(repeat.body[:-1])
+                turn.set(turn.get() - 1)
+                self._run(repeat.body[-1:])
             if polls:
                 silent = [x for x in repeat.body if not (isinstance(x, Repeat) and _may_be_long(x))]
-                self._poll(int(work_of(silent)) // self._kernel.workers + 1)
+                workers = self._kernel.workers // (1 if is_shared else self._kernel.shares)
+                self._poll(int(work_of(silent)) // workers + 1)
         self._run(repeat.leaving)
 
     def _poll(self, work: int) -> None:

@@ -14,6 +14,8 @@ MOST_CHUNKS = 64
 PARTIAL_BYTES = 32 << 20
 TILED_WIDTH = 256  # a tile of rows this wide stays in the first-level cache
 FIRST_LEVEL_BYTES = 32 << 10
+_WAKING = 2  # chunks' work, for a share of a loop
+_SKIPPING = 400  # ten times the work of passing over another share's step
 
 
 @dataclass(frozen=True)
@@ -41,6 +43,10 @@ class CpuTarget(Target):
         efficiency = min(1, workers / min(wanted, self.cores))
         efficiency /= 1 + math.sqrt(demand.private_bytes * lanes // FIRST_LEVEL_BYTES)
         return Mapping(lanes, lanes, tile, workers, 1, efficiency)
+
+    def shares(self, steps: int, work: float) -> int:
+        worthwhile = power_of_two_below(steps * work / CHUNK_WORK / _WAKING)
+        return int(min(steps, worthwhile, MOST_CHUNKS, max(work // _SKIPPING, 1)))
 
 
 def cpu_target(machine: Machine) -> CpuTarget:

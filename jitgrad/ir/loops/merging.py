@@ -12,7 +12,7 @@ from jitgrad.ir.extents import typical
 from jitgrad.ir.graph import ordered, substitute
 from jitgrad.ir.loops.blocks import SHORTEST_SPLIT, block_count, in_blocks
 from jitgrad.ir.loops.builder import Loop
-from jitgrad.ir.loops.passes import Listed, carry_over, has_loops, map_loops
+from jitgrad.ir.loops.passes import Listed, carry_over, has_loops, iterates, map_loops
 from jitgrad.ir.loops.pruning import prune_loops
 from jitgrad.ir.loops.region import LOOP
 from jitgrad.ir.node import Node, at_source
@@ -103,7 +103,10 @@ def _merged(nodes: Sequence[Node], new: dict[Node, Node]) -> dict[Node, Listed]:
 
 
 def _joined(first: Loop, second: Loop) -> tuple[Loop, list[int], list[int]] | None:
-    """One loop for both and where their outputs are among its own, if they have an output in common."""
+    """One loop for both and where their outputs are among its own, if they have an output in common.
+
+    If both run solvers, those are likely to be the same.
+    """
     both = first.copy()
     given = {second.position: both.position, **{x: both.carry(a) for x, a in second.starts.items()}}
     given |= {x: both.slice(a) for x, a in second.slices.items()}
@@ -119,7 +122,8 @@ def _joined(first: Loop, second: Loop) -> tuple[Loop, list[int], list[int]] | No
         both.drop(carry)
     both.replace(same)
     ours, theirs = both.rows[: len(first.rows)], both.rows[len(first.rows) :]
-    if not any(same[x] in first.starts for x in carries) and set(ours).isdisjoint(theirs):
+    is_apart = not any(same[x] in first.starts for x in carries) and set(ours).isdisjoint(theirs)
+    if is_apart and not (iterates(first.outputs) and iterates(second.outputs)):
         return None
     place, rows = {x: i for i, x in enumerate(both.starts)}, range(len(both.starts), len(both.outputs))
     return (

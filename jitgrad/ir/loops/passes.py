@@ -13,6 +13,11 @@ from jitgrad.ir.node import Node, at_source
 Listed = Sequence[Node | None]  # a loop's results in order; `None` for one that nothing uses
 
 
+def iterates(roots: Sequence[Node]) -> bool:
+    """Whether they need a loop with an exit, as a solver's results do."""
+    return any(node.op is LOOP and node.attrs.exits for node in ordered(roots))
+
+
 def has_loops(roots: Iterable[Node]) -> bool:
     return any(node.op is LOOP for node in ordered(roots))
 

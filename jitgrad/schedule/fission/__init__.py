@@ -18,7 +18,7 @@ from jitgrad.ir.indexing import GATHER, PUT
 from jitgrad.ir.leaves import constant
 from jitgrad.ir.loops.builder import Loop
 from jitgrad.ir.loops.merging import simplify_loops
-from jitgrad.ir.loops.passes import has_loops, map_loops
+from jitgrad.ir.loops.passes import has_loops, iterates, map_loops
 from jitgrad.ir.loops.pruning import prune_loops
 from jitgrad.ir.loops.region import LOOP
 from jitgrad.ir.node import INDEX, Node
@@ -26,7 +26,7 @@ from jitgrad.ir.reductions import reduce
 from jitgrad.ir.views import UPDATE, VIEW, broadcast_to, concatenate, slice_axis, uniform_scalar
 from jitgrad.schedule.fission.carries import without_false_recurrences
 from jitgrad.schedule.fission.steps import split_steps
-from jitgrad.schedule.fission.sums import NARROW, Running, summed_rows
+from jitgrad.schedule.fission.sums import NARROW, Running, accumulators, summed_rows
 
 _CHEAP_BRANCH = 200  # in additions: about the price of a few functions such as `exp`
 _LARGEST_PEELED = 40  # nodes of a body
@@ -37,8 +37,18 @@ def split_loops(roots: Sequence[Node]) -> list[Node]:
     roots = inline_custom(roots)
     if not has_loops(roots):
         return roots
+    regions = (node.attrs for node in ordered(roots) if node.op is LOOP)
+    if any(region.reverse and iterates(region.body.outputs) for region in regions):
+        roots = map_loops(simplify_loops(roots), _forwards)
     roots = _split_all(_fold_rows(simplify_loops(roots)))
     return rewrite(prune_loops(_finish_all(_fold_rows(prune_loops(roots)))), simplify_access)
+
+
+def _forwards(node: Node, loop: Loop) -> list[Node]:
+    """An adjoint that only sums can run the way of its loop, and so be merged with it."""
+    if loop.reverse and iterates(loop.outputs) and len(accumulators(loop)) == len(loop.starts):
+        loop.reverse = False
+    return loop.listed()
 
 
 def _split_all(roots: Sequence[Node], data: Collection[Node] | None = None) -> list[Node]:

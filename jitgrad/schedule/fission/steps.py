@@ -14,6 +14,7 @@ from jitgrad.ir.indexing import GATHER, PUT, SCATTER, scatter
 from jitgrad.ir.leaves import constant, iota
 from jitgrad.ir.library import CALL, RESULT
 from jitgrad.ir.loops.builder import Loop, Results
+from jitgrad.ir.loops.passes import iterates
 from jitgrad.ir.loops.region import LOOP
 from jitgrad.ir.masked import MASKED_MATMUL
 from jitgrad.ir.node import Node
@@ -40,7 +41,7 @@ def split_steps(whole: Loop, is_ragged: bool) -> list[Node]:
         is_free = whole.starts.keys().isdisjoint(work) and _fits(loop, work)
         if vanishes or (spreads and is_free and typical(carry.size) <= NARROW):
             terms[carry] = _joined(listed)
-        elif _folds_wide_arrays(listed):
+        elif _folds_wide_arrays(listed) and not iterates(whole.outputs):
             running[carry] = [
                 part for term in listed for part in Running.parts(loop, term.combine, term.values)
             ]

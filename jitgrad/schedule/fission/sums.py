@@ -28,6 +28,7 @@ from jitgrad.ir.indexing import GATHER, PUT
 from jitgrad.ir.leaves import constant
 from jitgrad.ir.library import RESULT
 from jitgrad.ir.loops.builder import Loop
+from jitgrad.ir.loops.passes import iterates
 from jitgrad.ir.loops.region import LOOP
 from jitgrad.ir.node import BOOL, Node
 from jitgrad.ir.reductions import REDUCE, identity, reduce
@@ -180,6 +181,8 @@ def summed_rows(roots: Sequence[Node]) -> dict[Node, list[Node]]:
         if stack.attrs < loop.attrs.carries or loop.attrs.length == 1 or not all(map(_sums_steps, readers)):
             continue
         row = loop.attrs.body.outputs[stack.attrs]
+        if typical(row.size) <= NARROW and iterates(loop.attrs.body.outputs):
+            continue  # a carry would save little, and keep the steps from threads
         if typical(row.size) > NARROW or any(axes for _, axes in unfolded(readers[0].attrs[0], row)):
             found[loop] += readers
     return found
