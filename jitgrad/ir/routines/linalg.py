@@ -14,6 +14,7 @@ from jitgrad.ir.library import Routine, Site, call
 from jitgrad.ir.node import BOOL, Node
 from jitgrad.ir.reductions import any_of, matmul, reduce, swap_last
 from jitgrad.ir.routines import factorisation
+from jitgrad.ir.routines.bordering import bordered
 from jitgrad.ir.routines.matrices import within_columns
 from jitgrad.ir.views import full
 
@@ -78,18 +79,21 @@ def _is_singular(a: Node) -> Node:
     return any_of(equal(_factored(_double(a))[0], 0)) if a.size else full((), False, BOOL)
 
 
+@bordered
 def solve(a: Node, b: Node) -> tuple[Node, Node]:
     """`x` with `a @ x == b`, and whether any matrix is singular. `b` is `[..., n, k]`, batched as `a` is."""
     x = cast(_solve(_double(a), _double(b), transposed=False), b.dtype) if b.size else b
     return x, _is_singular(a)
 
 
+@bordered
 def inverse(a: Node) -> tuple[Node, Node]:
     """The inverse, and whether any matrix is singular."""
     inverted = cast(swap_last(_inverse_transpose(_double(a))), a.dtype) if a.size else a
     return inverted, _is_singular(a)
 
 
+@bordered
 def slogdet(a: Node) -> tuple[Node, Node]:
     """The sign of each determinant, and the logarithm of its size."""
     part = np.finfo(a.dtype).dtype

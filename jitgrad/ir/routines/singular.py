@@ -14,6 +14,7 @@ from jitgrad.ir.loops.builder import Loop
 from jitgrad.ir.node import INDEX, Node
 from jitgrad.ir.reductions import any_of, matmul, reduce, swap_last
 from jitgrad.ir.routines import small_matrices
+from jitgrad.ir.routines.bordering import bordered
 from jitgrad.ir.routines.linalg import slogdet
 from jitgrad.ir.routines.matrices import (
     FAILED,
@@ -76,6 +77,7 @@ DET = Routine("det", _run_det, tangents=_det_tangents, batching="stacked")
 COFACTORS = Routine("cofactors", _run_cofactors, tangents=_cofactor_tangents, batching="stacked")
 
 
+@bordered
 def det(a: Node) -> Node:
     if a.size == 0:
         return full(a.shape[:-2], 1, a.dtype)

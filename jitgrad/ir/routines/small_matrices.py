@@ -9,8 +9,10 @@ from collections.abc import Sequence
 from jitgrad.ir.arithmetic import absolute, cast, equal, select, sign, sqrt
 from jitgrad.ir.complex import conjugate, real
 from jitgrad.ir.edges import divide_or_zero
+from jitgrad.ir.extents import capacity
 from jitgrad.ir.node import Node
 from jitgrad.ir.reductions import any_of
+from jitgrad.ir.routines.bordering import bordered
 from jitgrad.ir.routines.matrices import columns, rows
 from jitgrad.ir.surrogate import with_slopes_of
 from jitgrad.ir.transcendental import log
@@ -23,7 +25,7 @@ Entries = list[list[Node]]
 
 
 def is_small(a: Node) -> bool:
-    return 0 < a.shape[-1] <= _LARGEST
+    return 0 < capacity(a.shape[-1]) <= _LARGEST
 
 
 def _rows(a: Node) -> list[Node]:
@@ -69,6 +71,7 @@ def solve_triangular(a: Node, b: Node, *, lower: bool) -> Node:
     return _substitute(_entries(a), _rows(b), lower=lower)
 
 
+@bordered
 def solve(a: Node, b: Node) -> tuple[Node, Node]:
     """`x` such that `a @ x == b`, and whether any matrix is singular."""
     m = [[*row, side] for row, side in zip(_entries(a), _rows(b), strict=True)]
@@ -83,6 +86,7 @@ def _parity_and_pivots(a: Node) -> tuple[Node, list[Node]]:
     return _per_matrix(parity), [_per_matrix(row[i]) for i, row in enumerate(m)]
 
 
+@bordered
 def slogdet(a: Node) -> tuple[Node, Node]:
     parity, pivots = _parity_and_pivots(a)
     sizes = (log(absolute(pivot)) for pivot in pivots)

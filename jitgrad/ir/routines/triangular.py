@@ -14,6 +14,7 @@ from jitgrad.ir.library import Routine, Site, call
 from jitgrad.ir.node import Node
 from jitgrad.ir.reductions import matmul, swap_last
 from jitgrad.ir.routines import small_matrices
+from jitgrad.ir.routines.bordering import bordered
 from jitgrad.ir.routines.degeneracy import Decomposition, closed_gap, column_sizes, generalised, is_zero_pivot
 from jitgrad.ir.routines.host import scipy_module
 from jitgrad.ir.routines.matrices import (
@@ -72,6 +73,7 @@ SOLVE_TRIANGULAR = Routine(
 )
 
 
+@bordered
 def solve_triangular(a: Node, b: Node, *, lower: bool) -> Node:
     """`x` such that `a @ x == b`, reading one triangle of `a`. A zero pivot gives infinities."""
     if b.size == 0:
@@ -97,6 +99,7 @@ CHOLESKY = Routine(
 )
 
 
+@bordered
 def cholesky(a: Node) -> tuple[Node, Node]:
     """The lower factor, from the lower triangle, and whether any matrix is not positive definite."""
     if small_matrices.is_small(a):
