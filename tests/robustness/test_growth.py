@@ -161,7 +161,9 @@ def test_a_deep_graph_needs_no_recursion(steps):
     x, slope = 1.0, 1.0
     for step in range(steps):
         x, slope = np.sin(x) + step, slope * np.cos(x)
-    assert_allclose(jitgrad.value_and_grad(scenarios.unrolled)(1.0, steps), (x, slope), atol=1e-9)
+    with pytest.warns(jitgrad.PerformanceWarning, match="unrolled"):
+        got = jitgrad.value_and_grad(scenarios.unrolled)(1.0, steps)
+    assert_allclose(got, (x, slope), atol=1e-9)
 
 
 @pytest.mark.parametrize("was_on", [True, False])
