@@ -26,12 +26,11 @@ TRUTH = np.array([1.2, 30.0, 10.0, 0.4, 0.2, 0.3, 0.12])
 
 
 class Subject(NamedTuple):
-    """Subjects give differing numbers of samples. Padded to one length, they share one compiled program."""
+    """Subjects give differing numbers of samples."""
 
     dose: float
     times: np.ndarray
     log_levels: np.ndarray
-    is_sampled: np.ndarray
 
 
 def flows(amounts: np.ndarray, t: float, absorption: float, volume: float, elimination: float) -> list[float]:
@@ -49,7 +48,7 @@ def joint(effects: np.ndarray, theta: np.ndarray, subject: Subject) -> float:
     """Less the log of the density of a subject's effects and samples. `theta` holds logarithms."""
     typical, spreads, noise = theta[:3], theta[3:6], theta[6]
     errors = subject.log_levels - np.log(levels(typical + effects, subject.dose, subject.times))
-    misfits = np.where(subject.is_sampled, 0.5 * (errors / np.exp(noise)) ** 2 + noise, 0)
+    misfits = 0.5 * (errors / np.exp(noise)) ** 2 + noise
     return np.sum(misfits) + np.sum(0.5 * (effects / np.exp(spreads)) ** 2 + spreads)
 
 
@@ -67,15 +66,24 @@ def expansion(theta: np.ndarray, subject: Subject, guess: np.ndarray) -> tuple:
     return gradient, (value, gradient, effects)
 
 
+@jitgrad.jit
+def expansions(theta: np.ndarray, subjects: list[Subject], guesses: np.ndarray) -> tuple:
+    """Those of all the subjects, from one compiled loop."""
+    values, gradients, hessians, effects = [], [], [], []
+    for subject, guess in zip(subjects, guesses, strict=True):
+        hessian, (value, gradient, mode) = expansion(theta, subject, guess)
+        values.append(value)
+        gradients.append(gradient)
+        hessians.append(hessian)
+        effects.append(mode)
+    return [sum(values), sum(gradients), sum(hessians)], np.array(effects)
+
+
 def simulate(rng: np.random.Generator) -> Subject:
     count, dose = rng.integers(4, MOST_SAMPLES + 1), rng.choice([100.0, 200.0, 300.0])
-    times = np.pad(
-        np.sort(np.exp(rng.uniform(np.log(0.25), np.log(24), count))), (0, MOST_SAMPLES - count), "edge"
-    )
+    times = np.sort(np.exp(rng.uniform(np.log(0.25), np.log(24), count)))
     exact = levels(np.log(TRUTH[:3]) + rng.normal(0, TRUTH[3:6]), dose, times)
-    return Subject(
-        dose, times, np.log(exact) + rng.normal(0, TRUTH[6], MOST_SAMPLES), np.arange(MOST_SAMPLES) < count
-    )
+    return Subject(dose, times, np.log(exact) + rng.normal(0, TRUTH[6], count))
 
 
 def fit(subjects: list[Subject], theta: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
@@ -84,9 +92,7 @@ def fit(subjects: list[Subject], theta: np.ndarray) -> tuple[np.ndarray, np.ndar
 
     def total(theta: np.ndarray) -> list:
         if (key := theta.tobytes()) not in totals:
-            hessians, rest = zip(*map(expansion, [theta] * len(subjects), subjects, effects), strict=True)
-            values, gradients, effects[:] = zip(*rest, strict=True)
-            totals[key] = [sum(values), sum(gradients), sum(hessians)]
+            totals[key], effects[:] = expansions(theta, subjects, effects)
         return totals[key]
 
     value, gradient, hessian = (lambda theta, order=order: total(theta)[order] for order in range(3))
@@ -97,10 +103,10 @@ def fit(subjects: list[Subject], theta: np.ndarray) -> tuple[np.ndarray, np.ndar
 def plot(subjects: list[Subject], theta: np.ndarray, effects: np.ndarray, path: str) -> None:
     figure, hours = Figure(figsize=(9, 4), layout="constrained"), np.linspace(0.02, 24, 300)
     panels = figure.subplots(2, 4, sharex=True, sharey=True)
-    for axes, (dose, times, log_levels, is_sampled), own in zip(panels.flat, subjects, effects, strict=False):
+    for axes, (dose, times, log_levels), own in zip(panels.flat, subjects, effects, strict=False):
         axes.plot(hours, levels(theta[:3], dose, hours), "--", color="0.6", label="population")
         axes.plot(hours, levels(theta[:3] + own, dose, hours), color="tab:blue", label="subject")
-        axes.plot(times[is_sampled], np.exp(log_levels[is_sampled]), ".", color="black", label="samples")
+        axes.plot(times, np.exp(log_levels), ".", color="black", label="samples")
     panels[0, -1].legend(frameon=False)
     figure.supxlabel("hours after the dose")
     figure.supylabel("level in the blood")

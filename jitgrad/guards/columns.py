@@ -165,8 +165,7 @@ class Unread(Deferred, Inert):
         return self._read()
 
     def length(self) -> int:
-        self._ledger.prologue.require(f"len({self.external.ref.name}) == {len(self.external.value)}")
-        return len(self.external.value)
+        return self._ledger.length_of(self.external.ref, self.external.value)
 
     def avoid(self) -> None:
         self._ledger.history.flow.caution[Unread, self.external.ref.path] = UNROLLED

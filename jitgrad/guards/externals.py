@@ -33,6 +33,7 @@ class History:
     shapes: dict[Hashable, Shape] = field(default_factory=dict)  # the first that each array had
     changing: frozenset[Hashable] = frozenset()  # the paths and numbers of axes whose length has changed
     pins: set[Pin] = field(default_factory=set)
+    is_fixed: bool = False  # whether loops have plain numbers for their capacities
     overlapping: frozenset[Hashable] = frozenset()  # arrays that share memory with one that is written
     untraced: frozenset[Hashable] = frozenset()  # installed functions whose source could not be traced
     slow_calls: int = 0  # those that could not be replayed
@@ -51,7 +52,7 @@ class History:
 
     def with_fixed_lengths(self) -> History:
         """A copy for one trace, which is made for the very shapes that it is given."""
-        return replace(self.copy(), shapes={}, changing=frozenset())
+        return replace(self.copy(), shapes={}, changing=frozenset(), is_fixed=True)
 
     def open_axes(self, path: Hashable, shape: Shape) -> list[int]:
         """Those of an array whose length is to be a run-time value."""

@@ -22,6 +22,7 @@ from jitgrad.ir.node import Node, Source
 from jitgrad.tracer.array import Kind, Tracer
 from jitgrad.tracer.containers import nested_leaves
 from jitgrad.tracer.deferred import Deferred
+from jitgrad.tracer.flow import Capacity, Site
 from jitgrad.tracer.kinds import is_array
 from jitgrad.tracer.storage import Buffer
 from jitgrad.tracer.trace import Trace
@@ -60,16 +61,49 @@ class Ledger:
         self._inputs_by_tracer: dict[int, Input] = {}
         self.draws: list[str] = []  # lines that come after every guard
         self.generators: dict[int, tuple[Ref, Any, Any]] = {}  # each with its state before the call
+        self.capacities: dict[Site, Capacity] = {}
+        self._lengths: dict[Hashable, int] = {}  # of containers, by their names in the prologue, and of those
         self._packed_rows: dict[str, list[Any]] = {}  # the items of each, by its name in the prologue
+
+    def length_of(self, ref: Ref, sized: Any) -> int:
+        """`len(sized)`. It enters as an array's length, and so is a run-time value once it has changed."""
+        if ref.name not in self._lengths:
+            expression = self.prologue.call(np.empty, f"len({ref.name})", "bool")
+            array = np.empty(len(sized), bool)
+            tracer = self.new_input(self.prologue.read(ref, len, expression, array), array, Kind.ARRAY)
+            self._lengths[ref.name] = tracer.shape[0]
+        return self._lengths[ref.name]
+
+    def open_capacity(self, site: Site, size: int) -> int:
+        """A loop's capacity as a run-time value, which is `size` until a call outgrows that."""
+        if (
+            self.trace.unreplayable
+            or self.history.is_fixed
+            or any(pin.name == site for pin in self.history.pins)
+        ):
+            return size
+        if site not in self.capacities:
+            capacity = self.capacities[site] = Capacity(size)
+            ref = self.prologue.read_attribute(self.prologue.root(capacity), "array", capacity.array)
+            extent = self.trace.lengths.open_upwards(site, size, len(self.inputs))
+            self._add_input(ref, capacity.array, Kind.ARRAY, [extent])
+            self._lengths[site] = extent
+        return self._lengths[site]
 
     def new_input(
         self, ref: Ref, value: Any, kind: Kind, is_drawn: bool = False, is_packed: bool = False
     ) -> Tracer:
-        described = value if kind is Kind.ARRAY else np.asarray(value)
-        shape, steps = list(described.shape), [stride // described.itemsize for stride in described.strides]
+        shape = list(value.shape if kind is Kind.ARRAY else ())
         is_fixed = is_drawn or is_packed or self.trace.unreplayable
-        for axis in () if is_fixed else self.history.open_axes(ref.path, described.shape):
+        for axis in () if is_fixed else self.history.open_axes(ref.path, tuple(shape)):
             shape[axis] = self.trace.lengths.open((ref.path, axis), shape[axis], len(self.inputs), axis)
+        return self._add_input(ref, value, kind, shape, is_drawn)
+
+    def _add_input(
+        self, ref: Ref, value: Any, kind: Kind, shape: list[int], is_drawn: bool = False
+    ) -> Tracer:
+        described = value if kind is Kind.ARRAY else np.asarray(value)
+        steps = [stride // described.itemsize for stride in described.strides]
         binder = self.trace.new_input(
             described if is_drawn else value, shape, described.dtype.newbyteorder("=")
         )

@@ -13,6 +13,7 @@ from jitgrad.ir.node import BOOL, INDEX, Node
 
 STRETCH = 4  # a program serves lengths up to this many times longer or shorter than those it is planned for
 _LEAST_TYPICAL, _ANY_SHORTER = 64, 256
+_UNBOUNDED = 1 << 40
 
 
 class Pin(NamedTuple):
@@ -60,7 +61,7 @@ class Lengths(Scope):
 
     def __init__(self, give_up: Callable[[set[Pin]], NoReturn]) -> None:
         self._give_up = give_up
-        self.by_value: dict[int, Length] = {}
+        self.by_value: dict[Hashable, Length] = {}
         self.guards: dict[tuple[Extent, Relation], None] = {}
         self._is_evaluating = self._is_sealed = False
 
@@ -68,6 +69,12 @@ class Lengths(Scope):
         """Axes that are equally long now are taken to stay so: the program refuses other inputs."""
         length = self.by_value.setdefault(value, Length(self, value, position, axis))
         length.names.append(name)
+        return length.extent
+
+    def open_upwards(self, name: Hashable, value: int, position: int) -> Extent:
+        """The length of a vector, which is tied to no other and may grow without bound."""
+        length = self.by_value[name] = Length(self, value, position, 0)
+        length.names, length.low, length.high = [name], value, _UNBOUNDED
         return length.extent
 
     def example(self, extent: Extent) -> int:

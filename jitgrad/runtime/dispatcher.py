@@ -20,7 +20,8 @@ from jitgrad.runtime.placement import Placement, strides_of
 from jitgrad.runtime.recording import Body, Recording, record
 from jitgrad.runtime.variant import Replay, Variant, argument_shapes, finish
 from jitgrad.support.threads import seldom_collected
-from jitgrad.tracer.trace import Outcome, Retrace, outcomes_after
+from jitgrad.tracer.flow import Capacity, Site
+from jitgrad.tracer.trace import Outcome, Outgrown, Retrace, outcomes_after
 
 _VARIANTS_KEPT = 256
 _SCRATCH_KEPT = 256 << 20  # bytes, for a function's variants other than the last two
@@ -69,6 +70,9 @@ class Dispatcher:
             if type(result) is not Miss:
                 self._prefer(variant)
                 return result
+            if self._enlarge(variant.capacities, result.outcomes):
+                self._prefer(variant)
+                return self.answer(body, args, kwargs, _nothing_yet, Miss(log=log))
             if is_comparable and result.outcomes is not None and len(result.outcomes) >= len(known):
                 known, fault = result.outcomes, result.source
         call = object()
@@ -85,7 +89,8 @@ class Dispatcher:
                     return self._complete(recording, fault, is_first, is_alone)
                 except Retrace as again:
                     recording.undo_draws()
-                    known = again.outcomes
+                    if self._enlarge(recording.guards.capacities, known := again.outcomes):
+                        return self.answer(body, args, kwargs, _nothing_yet, Miss(log=log))
                 finally:
                     # Cycles in the trace would keep alive what the function has put in a weak table.
                     if any(map(weakref.getweakrefcount, recording.guards.given_away.values())):
@@ -93,6 +98,16 @@ class Dispatcher:
                         gc.collect()
         finally:
             self._tracing.discard(call)
+
+    def _enlarge(self, capacities: dict[Site, Capacity], outcomes: Sequence[Outcome] | None) -> bool:
+        """If a program has outgrown one of its run-time capacities, raise that, so that it can run again."""
+        if not outcomes or not isinstance(last := outcomes[-1], Outgrown) or last.site not in capacities:
+            return False
+        history = self.history.copy()
+        known = history.flow.capacity
+        known[last.site] = max(capacities[last.site].grow(), known.get(last.site, 0))
+        self.history = history
+        return True
 
     def _prefer(self, variant: Variant) -> None:
         others = [other for other in self.variants if other is not variant]

@@ -52,6 +52,7 @@ class Variant:
         decisions = recording.trace.decisions
         self.outcomes: list[Outcome] = [decision.outcome for decision in decisions]
         self.program, self.history_state = program, history_state
+        self.capacities = recording.guards.capacities
         self.shapes = argument_shapes(recording)
 
         def miss(failure: CheckFailed) -> Miss:

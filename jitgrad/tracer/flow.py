@@ -10,6 +10,8 @@ from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NoReturn
 
+import numpy as np
+
 from jitgrad.ir.arithmetic import invert, not_equal, select
 from jitgrad.ir.extents import Symbol
 from jitgrad.ir.intervals import Interval, bounds, decided
@@ -49,6 +51,17 @@ class Wrapper:
     """An object of ours that never changes, but leads to one that a snapshot must look at."""
 
     __slots__ = ()
+
+
+class Capacity:
+    """The most steps that a program lets a loop take. It reads that as the length of `array`."""
+
+    def __init__(self, size: int) -> None:
+        self.array = np.broadcast_to(False, size)
+
+    def grow(self) -> int:
+        self.array = array = np.broadcast_to(False, len(self.array) * _GROWTH)
+        return len(array)
 
 
 @dataclass

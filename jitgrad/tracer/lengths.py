@@ -65,6 +65,8 @@ def moving_extent(count: Node, longest: int) -> int:
     form, known = linear(count), current_trace().flow.ranges
     assert form is not None
     ranges = {term: bounds(term, known) for term in form.terms}
+    if count in ranges and most(ranges[count][1]) > most(longest):
+        return _symbol(count, 0, longest)
     if all(least(low) >= 0 and most(high) < math.inf for low, high in ranges.values()):
         total = form.offset + sum(scale * _symbol(x, *ranges[x]) for x, scale in form.terms.items())
         if least(total) >= 0 and typical(capacity(total)) <= typical(longest):

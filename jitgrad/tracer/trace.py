@@ -271,6 +271,14 @@ class Trace:
             self.refuse_size()
 
     @property
+    def spent(self) -> tuple[int, int]:
+        return self._node_count, self._operation_count
+
+    def discount(self, spent: tuple[int, int]) -> None:
+        """Do not count towards the limits what has been made since so much was `spent`."""
+        self._node_count, self._operation_count = spent
+
+    @property
     def fullness(self) -> float:
         """Its size, as a part of the greatest that is allowed."""
         return max(self._node_count / MOST_NODES, self._operation_count / MOST_OPERATIONS)

@@ -1,4 +1,4 @@
-"""Loops whose exit depends on a derivative that is taken in their body."""
+"""Loops whose exit depends on what they compute, such as a derivative that is taken in their body."""
 
 import numpy as np
 import pytest
@@ -61,3 +61,26 @@ def test_descents_within_a_descent(interpreted):
     compiled, centre = jitgrad.jit(saddle), np.array([2.0, -1.0])
     np.testing.assert_allclose(compiled(centre), centre - 0.25, atol=1e-4)
     assert size_of(graph_of(compiled, centre).roots) < 3000
+
+
+def compounded(rate):
+    balance = 1.0
+    while balance < 2:
+        balance *= 1 + rate
+    return balance
+
+
+def listed(rate):
+    balances = [1.0]
+    while balances[-1] < 2:
+        balances.append(balances[-1] * (1 + rate))
+    return np.max(balances)
+
+
+@pytest.mark.parametrize("function", [compounded, listed])
+def test_tapes_and_lists_grow_with_no_new_trace(function, device):
+    gradient = grad(function, device=device)
+    for rate in (3e-3, 1e-3, 1e-4, 0.1):
+        steps = np.ceil(np.log(2) / np.log1p(rate))
+        np.testing.assert_allclose(gradient(rate), steps * (1 + rate) ** (steps - 1))
+    assert len(gradient.dispatcher.variants) == 3

@@ -24,6 +24,7 @@ from jitgrad.frontend.control.values import (
     memory_of,
     node_of,
 )
+from jitgrad.guards.reads import current_guards
 from jitgrad.ir.arithmetic import is_all
 from jitgrad.ir.leaves import constant
 from jitgrad.ir.node import BOOL, INDEX, Node
@@ -46,6 +47,7 @@ from jitgrad.tracer.trace import Retrace, current_trace
 MOST_RUNS = 4000  # of all the blocks in one outermost loop
 _DEEPEST = 40
 _FLIPS_BEFORE_MERGING = 3
+_SPECIALISED = 128  # steps, all of which a program may work on at once
 
 
 class Exit(enum.IntEnum):
@@ -236,6 +238,12 @@ class Merger:
 
 def capacity_of(site: Site) -> int:
     return current_trace().flow.history.capacity.get(site, FIRST_CAPACITY)
+
+
+def steps_allowed(site: Site) -> int:
+    """The capacity of a loop. Once it is more than a few steps, it grows with no new trace."""
+    size = capacity_of(site)
+    return size if size <= _SPECIALISED else current_guards().open_capacity(site, size)
 
 
 def enlarge(event: int) -> None:

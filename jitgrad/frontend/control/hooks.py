@@ -27,6 +27,7 @@ from jitgrad.tracer.convert import is_traced
 from jitgrad.tracer.deferred import Deferred, forced
 from jitgrad.tracer.flow import Site
 from jitgrad.tracer.kinds import class_module
+from jitgrad.tracer.lengths import as_integers
 from jitgrad.tracer.provenance import user_source
 from jitgrad.tracer.trace import callee, current_trace
 
@@ -54,6 +55,9 @@ def _on_whole_list(function: Any, items: list[Any], args: Any, kwargs: Any) -> A
     """`function(items, ...)` without a look at each item, or `None` if it needs that."""
     if function is builtins.sum:
         return None if args or kwargs else lists.total(items)
+    is_joined = (function is np.concatenate or function is np.vstack) and not (args or kwargs)
+    if is_joined and (joined := lists.concatenated(items)) is not None:
+        return joined if joined.ndim > 1 or function is np.concatenate else None
     is_known = any(function is x for x in (*_TAKE_AN_ARRAY, *_JOIN))
     array: Any = lists.as_array(items) if is_known else None
     if array is None:
@@ -98,7 +102,7 @@ def _folded(function: Any, terms: Deferred) -> Any:
 
 
 def _length(items: Unread | Rows) -> Any:
-    return INTEGER.value(items.count) if isinstance(items, Rows) else items.length()
+    return INTEGER.value(items.count) if isinstance(items, Rows) else as_integers(items.length())
 
 
 def _listed(items: Any) -> list[Any]:
@@ -259,6 +263,9 @@ class Control:
                     return _length(first)
                 if Control.folds(function) and type(first) in (sequences.Postponed, Rows):
                     return _folded(function, first)
+            is_array = type(first) is Rows and any(function is x for x in _TAKE_AN_ARRAY)
+            if is_array and (array := first.as_array()) is not None:
+                return plain(array, *args, **kwargs)
             items = first.items if type(first) is Private else first
             has_runs = type(first) is Private and first.has_runs
             is_private_list = type(items) is list and items is not first

@@ -22,7 +22,7 @@ from jitgrad.guards.columns import MANY
 from jitgrad.ir.arithmetic import equal, maximum, minimum, select
 from jitgrad.ir.leaves import CONSTANT, EXTENT, constant, iota
 from jitgrad.ir.node import BOOL, INDEX, DType, Node
-from jitgrad.ir.views import concatenate, full, reshape
+from jitgrad.ir.views import concatenate, full, positions, reshape, spread
 from jitgrad.tracer import mixed
 from jitgrad.tracer.array import Kind, Tracer
 from jitgrad.tracer.convert import as_node
@@ -35,6 +35,7 @@ from jitgrad.tracer.trace import current_trace
 _MOST_ARRAYS, _SMALL_ARRAY = 8, 64
 _LONGEST_ASSIGNED = 64
 _LONGEST_PACKED = 5000
+RAGGED = Structure(Selected, packed=Kind.PYTHON)  # of an array whose first axis differs from item to item
 
 
 class Run(Inert):
@@ -287,6 +288,17 @@ def as_array(items: Sequence[Any]) -> Tracer | None:
     columns = [reshape(as_node(x, dtype), (count, 1, *forms[0].shape)) for x in stacks]
     array = reshape(concatenate(columns, 1), (count, *shape, *forms[0].shape))
     return _array_of(array, mask)
+
+
+def concatenated(items: Sequence[Any]) -> Selected | None:
+    """`np.concatenate(items)`, if they are the arrays of differing lengths that one loop has appended."""
+    run, *others = items
+    if others or type(run) is not Run or run.structure != RAGGED or not run.has(1):
+        return None
+    padded, lengths = (x.node for x in run.stacks)
+    shape = padded.shape[:2]
+    is_real = (positions(shape, 1) < spread(lengths, [0], shape)) & (positions(shape, 0) < run.count)
+    return Selected.folding(Tracer(padded), Mask.of(is_real), 0)
 
 
 def _nested_shape(structure: Structure) -> tuple[int, ...]:

@@ -19,9 +19,10 @@ from jitgrad.frontend.control.branches import (
     branch,
     capacity_of,
     merged,
+    steps_allowed,
 )
 from jitgrad.frontend.control.faults import Fault
-from jitgrad.frontend.control.rolling import Attempt, Extent, FailedStep, Verdict
+from jitgrad.frontend.control.rolling import Attempt, FailedStep, Trips, Verdict
 from jitgrad.frontend.control.sequences import steps_for_loop
 from jitgrad.frontend.control.snapshot import Opaque
 from jitgrad.frontend.control.steps import SKIPPED, Steps, size_of
@@ -75,12 +76,12 @@ def _in_python(body: Callable[[Any], Signal | None], items: Iterable[Any]) -> Si
 
 
 def _roll(
-    site: Site, step: Callable[[Node], Signal], extent: Callable[[], Extent], sources: Sequence[Any],
+    site: Site, step: Callable[[Node], Signal], trips: Callable[[], Trips], sources: Sequence[Any],
     declines: Sequence[Verdict],
 ) -> Signal | Verdict:  # fmt: skip
     """Roll the remaining steps. It may pause if that is the only way, or if a value was lost before."""
     trace = current_trace()
-    flow, roll = trace.flow, functools.partial(_roll_once, site, step, extent, sources, declines)
+    flow, roll = trace.flow, functools.partial(_roll_once, site, step, trips, sources, declines)
     if flow.path is not None or trace.unreplayable or flow.history.caution[site, "pauses"]:
         return roll(may_pause=False)
     flow.wants_pause, at_once = False, bool(flow.history.caution[site])
@@ -109,7 +110,7 @@ def _resumed(
 
 
 def _roll_once(
-    site: Site, step: Callable[[Node], Signal], extent: Callable[[], Extent], sources: Sequence[Any],
+    site: Site, step: Callable[[Node], Signal], trips: Callable[[], Trips], sources: Sequence[Any],
     declines: Sequence[Verdict], may_pause: bool,
 ) -> Signal | Verdict:  # fmt: skip
     trace, fault = current_trace(), Fault(site)
@@ -119,7 +120,7 @@ def _roll_once(
     try:
         result: Signal | Verdict | FailedStep = Verdict.OUTGROWN
         while result is Verdict.OUTGROWN:
-            result = Attempt(site, step, extent(), sources, may_pause).roll(declines=declines)
+            result = Attempt(site, step, trips(), sources, may_pause).roll(declines=declines)
     except Opaque as error:
         result = Verdict.UNFIT  # if a step that Python took has left it there, the first cause says more
         flow.obstacle = causes.get(site, f"it can reach a {error}, whose state is hidden")
@@ -142,7 +143,7 @@ def _roll_once(
         return Verdict.UNFIT
     # Python takes the step that goes wrong, from the state that the earlier ones leave, and raises its error.
     trace.flow.debts.append(fault.give_up)
-    earlier = Extent(constant(result.step, INDEX), result.step)
+    earlier = Trips(constant(result.step, INDEX), result.step)
     if (
         not result.step
         or type(Attempt(site, step, earlier, sources, may_pause).roll(is_checked=False)) is Signal
@@ -209,19 +210,19 @@ class _For:
                 self._is_pinned = self._trace.has_decided(count) or not Tracer(count > fewest)
         return constant(self._trace.concrete(count)) if self._is_pinned else count
 
-    def _extent(self) -> Extent:
+    def _trips(self) -> Trips:
         flow, count = self._trace.flow, self._count()
         left = count - self._done if is_all(self._skipped, 0) else count - self._done - self._skipped
         low, high = bounds(left, flow.ranges)
         may_be_empty = low < 1 and flow.path is not None
         is_likely_far_less = count.op not in (CONSTANT, EXTENT) and flow.path is None and most(high) > _AMPLE
         if left.op is CONSTANT or (high < _LONGEST_BOUND and not is_likely_far_less):
-            return Extent(left, cast(int, max(high, 0)), may_be_empty=may_be_empty)
+            return Trips(left, cast(int, max(high, 0)), may_be_empty=may_be_empty)
         if flow.path is None and (needed := int(self._trace.peek(left))) > capacity_of(self._site):
             flow.history.capacity[self._site] = 1 << (needed - 1).bit_length()
             if not self._trace.unreplayable:
                 raise Retrace([])
-        return Extent(left, capacity_of(self._site), is_capacity=True, may_be_empty=may_be_empty)
+        return Trips(left, steps_allowed(self._site), is_capacity=True, may_be_empty=may_be_empty)
 
     def _step(self) -> Callable[[Node], Signal]:
         body, steps, done, skipped = self._body, self._steps, self._done, self._skipped
@@ -250,7 +251,7 @@ class _For:
             declines = [Verdict.PLAIN] if is_brief else []
         else:
             declines = [] if self._trace.flow.path or count.op is EXTENT else [Verdict.NEEDS_COUNT]
-        result = _roll(self._site, self._step(), self._extent, self._steps.sources, declines)
+        result = _roll(self._site, self._step(), self._trips, self._steps.sources, declines)
         if result is Verdict.NEEDS_COUNT:
             self._is_pinned = True
             return self._roll()
@@ -331,8 +332,8 @@ def run_for(
 def _repeat(step: Callable[[Node], Signal], site: Site) -> Signal:
     """Take steps until one ends the loop. There is at least one."""
 
-    def extent() -> Extent:
-        return Extent(constant(LONGEST, INDEX), capacity_of(site), is_capacity=True)
+    def trips() -> Trips:
+        return Trips(constant(LONGEST, INDEX), steps_allowed(site), is_capacity=True)
 
     def in_python(count: int) -> Signal | None:
         return _in_python(step, [constant(0, INDEX)] * count)
@@ -341,11 +342,11 @@ def _repeat(step: Callable[[Node], Signal], site: Site) -> Signal:
     for first in _first_steps(site):
         if ending := in_python(first - done):
             return ending
-        done, result = first, _roll(site, step, extent, (), [Verdict.PLAIN])
+        done, result = first, _roll(site, step, trips, (), [Verdict.PLAIN])
         if result is Verdict.PLAIN:
-            result = in_python(_LONGEST_PLAIN) or _roll(site, step, extent, (), ())
+            result = in_python(_LONGEST_PLAIN) or _roll(site, step, trips, (), ())
         if isinstance(result, Signal):
-            return _resumed(result, site, lambda _: in_python(1), lambda: _roll(site, step, extent, (), ()))
+            return _resumed(result, site, lambda _: in_python(1), lambda: _roll(site, step, trips, (), ()))
     return _in_python(step, unrolled(itertools.repeat(constant(0, INDEX)), _gave_up(site))) or _RAN_OUT
 
 

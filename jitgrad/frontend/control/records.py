@@ -23,7 +23,7 @@ from typing import Any, NoReturn, Self
 import numpy as np
 
 from jitgrad.frontend import access
-from jitgrad.frontend.control.lists import Run, pick
+from jitgrad.frontend.control.lists import Run, as_array, pick
 from jitgrad.frontend.control.values import assembled, is_number
 from jitgrad.guards import columns
 from jitgrad.guards.columns import MANY, Unread, Values
@@ -40,7 +40,6 @@ from jitgrad.tracer import mixed
 from jitgrad.tracer.array import Kind, Tracer
 from jitgrad.tracer.convert import as_node, is_traced_array
 from jitgrad.tracer.deferred import Deferred, forced
-from jitgrad.tracer.dispatch import lift
 from jitgrad.tracer.flow import Inert
 from jitgrad.tracer.instances import state_of
 from jitgrad.tracer.kinds import is_numeric
@@ -80,13 +79,21 @@ class _Field(_Lent):
 
 
 class Rows(_Lent):
-    """A list of `count` items of a column, from `start` on."""
+    """A list of the items of a column from `start` up to `stop`."""
 
-    def __init__(self, column: Column, start: Node, count: Node) -> None:
-        self._column, self._start, self.count = column, start, count
+    def __init__(self, column: Column, start: Node, stop: Node) -> None:
+        self._column, self._start, self._stop, self.count = column, start, stop, stop - start
 
     def at(self, index: Node) -> Any:
         return self._column.at(self._start + index)
+
+    def as_array(self) -> Tracer | None:
+        """`np.array` of it, if its items are numbers of one type."""
+        if (whole := self._column.vector) is None:
+            return None
+        if whole.dtype != float:
+            current_trace().flow.fail_if(equal(self.count, 0))  # NumPy makes floats of an empty list
+        return whole[_integer(self._start) : _integer(self._stop)].copy()
 
 
 def _unlike(index: Node) -> _Field:
@@ -105,6 +112,10 @@ class Column(Inert):
         if (plain, options) not in self._mapped:
             self._mapped[plain, options] = self._map(plain, traced, options)
         return self._mapped[plain, options]
+
+    @property
+    def count(self) -> int:
+        return len(self.values)
 
     def at(self, index: Node) -> Any:
         return self._reader(index)
@@ -133,6 +144,13 @@ class Column(Inert):
         fields = self._fields()
         return _unlike if fields is None else functools.partial(self._record, type(first), fields)
 
+    @cached_property
+    def vector(self) -> Tracer | None:
+        """The values as an array, if they are scalars of one type."""
+        types = {x.python_type if isinstance(x, Tracer) else type(x) for x in self.values}
+        is_scalar = all(is_number(x) and not is_traced_array(x) for x in self.values)
+        return self._vector() if is_scalar and len(types) == 1 else None
+
     def _record(self, cls: type, fields: dict[Any, Self], index: Node) -> Any:
         if cls is dict or issubclass(cls, list | tuple):
             record = assembled(cls, {key: column.at(index) for key, column in fields.items()})
@@ -155,12 +173,7 @@ class Column(Inert):
 
     def _lists(self) -> Reader:
         offsets, items = self._offsets(), self._items()
-
-        def rows(index: Node) -> Rows:
-            start, stop = self._span(offsets, index)
-            return Rows(items, start, stop - start)
-
-        return rows
+        return lambda index: Rows(items, *self._span(offsets, index))
 
     def _arrays(self) -> Reader:
         (_, ndim, dtype), *others = {(x.shape[1:], x.ndim, x.dtype) for x in self.values}
@@ -195,6 +208,9 @@ class Column(Inert):
         raise NotImplementedError
 
     def _numbers(self) -> Reader | None:
+        raise NotImplementedError
+
+    def _vector(self) -> Tracer | None:
         raise NotImplementedError
 
     def _rows(self) -> Reader:
@@ -237,10 +253,21 @@ class Outside(Column):
         if (Outside, view) not in external.reads:
             expression, values = f"[*{prologue.call(view, external.ref.name)}]", list(view(external.value))
             ref = prologue.read(external.ref, view, expression, values)
-            prologue.require(f"len({ref.name}) == {len(values)}")
             source.has_columns = True
             external.reads[Outside, view] = Outside(source, ref, values)
         return external.reads[Outside, view]
+
+    @property
+    def count(self) -> int:
+        return self._guards.length_of(self._ref, self.values)
+
+    @cached_property
+    def _longest(self) -> int:
+        """Once a longer value has come, a bound that serves for many more."""
+        longest, known = max(map(len, self.values)), self._guards.history.numbers
+        if known.setdefault(key := (self._ref.path, "longest"), longest) < longest:
+            known[key] = 1 << longest.bit_length()
+        return known[key]
 
     def _read(self, function: Callable[..., Any], *options: object, key: Hashable = None) -> tuple[Ref, Any]:
         prologue, found = self._guards.prologue, function(self.values, *options)
@@ -274,13 +301,17 @@ class Outside(Column):
             guards.adopt(guards.prologue.read(self._ref, 0, f"{self._ref.name}[0]", first), first)
         )
 
-    def _numbers(self) -> Reader | None:
+    def _vector(self) -> Tracer:
         classes = set(map(type, self.values))
-        is_mixed, cls = classes == {int, float}, float if float in classes else type(self.values[0])
-        if (len(classes) > 1 and not is_mixed) or not all(map(is_number, self.values)):
-            return None
         self._read(columns.of_types, classes)
-        stack = self._input(*self._read(columns.numbers, np.dtype(cls), int in classes)).node
+        dtype = np.dtype(float if float in classes else type(self.values[0]))
+        return self._input(*self._read(columns.numbers, dtype, int in classes))
+
+    def _numbers(self) -> Reader | None:
+        is_mixed = set(map(type, self.values)) == {int, float} and all(map(is_number, self.values))
+        if (vector := self._vector() if is_mixed else self.vector) is None:
+            return None
+        stack, cls = vector.node, float if is_mixed else type(self.values[0])
         flags = self._input(*self._read(columns.are_integers)).node if is_mixed else None
 
         def number(index: Node) -> Any:
@@ -339,8 +370,7 @@ class Traced(Column):
         current_trace().flow.loops[-1].freeze(self.values)
 
     def _map(self, plain: Callable[..., Any], traced: Callable[..., Any], options: Values) -> Self:
-        found = columns.mapped(self.values, traced, *options)
-        return self._part([lift(x) if type(x) is np.ndarray else x for x in found])
+        return self._part(columns.mapped(self.values, traced, *options))
 
     def _shared(self) -> Any:
         return self.values[0]
@@ -349,11 +379,23 @@ class Traced(Column):
         is_scalar = all(is_number(x) and not is_traced_array(x) for x in self.values)
         return self._rows() if is_scalar or any(map(is_padded, self.values)) else None
 
+    def _vector(self) -> Tracer | None:
+        return as_array(self.values)
+
     def _rows(self) -> Reader:
-        return lambda index: pick(self.values, _integer(index))
+        if not self._are_plain:
+            return lambda index: pick(self.values, _integer(index))
+        stack = self._concatenated().reshape(len(self.values), *self.values[0].shape)
+        return lambda index: stack[_integer(index), ...]
+
+    @property
+    def _are_plain(self) -> bool:
+        """Whether they are a library's own arrays, and so constants."""
+        return all(type(x) is np.ndarray and x.ndim for x in self.values)
 
     def _concatenated(self) -> Tracer:
-        whole, flow = Tracer(concatenate(list(map(as_node, self.values)), 0)), current_trace().flow
+        parts = [np.concatenate(self.values)] if self._are_plain else self.values
+        whole, flow = Tracer(concatenate(list(map(as_node, parts)), 0)), current_trace().flow
         whole.buffer.on_write = flow.refuse
         for array in self.values:
             for buffer in array.buffer.family() if isinstance(array, Tracer) else ():
@@ -415,4 +457,4 @@ def record_at(items: Sequence[Any] | Unread | Rows, index: Tracer) -> Any:
         column = Traced(items)
     else:
         return pick(forced(items), index)
-    return column.at(_place(index, len(column.values)))
+    return column.at(_place(index, column.count))

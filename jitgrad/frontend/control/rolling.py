@@ -20,6 +20,7 @@ from jitgrad.frontend.control.branches import (
     enlarge,
     event_of,
     explore,
+    steps_allowed,
 )
 from jitgrad.frontend.control.carries import Carried, Leaf, Memory, holdings
 from jitgrad.frontend.control.faults import Fault
@@ -45,7 +46,7 @@ from jitgrad.tracer.trace import current_trace
 _MOST_RUNS = 12
 
 
-class Extent(NamedTuple):
+class Trips(NamedTuple):
     """How many steps a loop takes at most. If `length` is a mere capacity, exceeding it is an event."""
 
     steps: Node
@@ -74,12 +75,12 @@ class Attempt(Inert):
         self,
         site: Site,
         step: Callable[[Node], Signal],
-        extent: Extent,
+        trips: Trips,
         sources: Sequence[Any],
         may_pause: bool,
     ) -> None:
         self._may_pause = may_pause
-        self._site, self._step, self._extent, self._sources = site, step, extent, sources
+        self._site, self._step, self._trips, self._sources = site, step, trips, sources
         self._trace = current_trace()
         self._flow, self.fault = self._trace.flow, Fault(site)
         self.snapshot = Snapshot([step, *sources])
@@ -92,7 +93,8 @@ class Attempt(Inert):
         self._appended: list[Appended] = []
         self._returned = Carried(None, optional=True)
         self._is_abandoned = self._is_counted = False
-        self._is_endless = is_all(extent.steps, LONGEST)  # only its own steps can end it
+        self._is_endless = is_all(trips.steps, LONGEST)  # only its own steps can end it
+        self._spent = self._trace.spent
         self._earlier_tests = set(self._trace.branch_tests)
 
     @property
@@ -140,11 +142,12 @@ class Attempt(Inert):
     def _run(self) -> bool:
         """Run the body once, on the carries known so far, and say whether it must run again."""
         flow = self._flow
+        self._trace.discount(self._spent)  # the nodes of the last run are no part of the graph
         loop = self._loop = Loop(
-            select(flow.is_reached(), self._extent.steps, 0), self._extent.length, exits=True
+            select(flow.is_reached(), self._trips.steps, 0), self._trips.length, exits=True
         )
         self._going = loop.carry(constant(True, BOOL))
-        flow.ranges[loop.position] = (0, LONGEST if self._extent.is_capacity else loop.length - 1)
+        flow.ranges[loop.position] = (0, LONGEST if self._trips.is_capacity else loop.length - 1)
         try:
             self._enter(loop)
             with Snapshot([self._step, *self._sources, *self._given]) as inner:
@@ -228,7 +231,7 @@ class Attempt(Inert):
         return [value()] if returned else []
 
     def _widen(self, inner: Snapshot, returned: list[Any]) -> bool:
-        extent = self._size()
+        size = self._size()
         changes, is_old = inner.changes(), inner.__contains__
         ownership = Ownership(is_old)
         if any(id(x) in changes for x in self._protected()):
@@ -247,7 +250,7 @@ class Attempt(Inert):
                 raise Mismatch
             widened.append(carried.widen(state[name], ownership, is_old))
         Memory.relate(self._ends(known), self.snapshot.serial)
-        if any(widened) or self._size() != extent:
+        if any(widened) or self._size() != size:
             self.snapshot.undo()
             Memory.relate(holdings(self._leaves, operator.attrgetter("start")), self.snapshot.serial)
             return True
@@ -257,9 +260,10 @@ class Attempt(Inert):
         return holdings(self._leaves, operator.attrgetter("end")) | {x.memory: x.buffers for x in appended}
 
     def _size(self) -> int:
-        memories = [*(x.memory for x in self._leaves), *(x.memory for x in self._appended)]
-        records = len(self._carried) + len(self._written) + len(self._invalid) + len(self._appended)
-        return records + sum(x.extent for x in memories)
+        """It grows with what a run begins with. Which arrays are peers matters only if it can read them."""
+        given = sum(x.memory.extent for x in self._leaves if x.start is not None)
+        listed = sum(len(x.memory.outer) + x.memory.is_invalid + 1 for x in self._appended)
+        return len(self._carried) + len(self._written) + len(self._invalid) + given + listed
 
     def _is_variable(self, key: int) -> bool:
         return type(self.snapshot.holders[key]) is types.CellType
@@ -300,7 +304,7 @@ class Attempt(Inert):
         loop.next[self._going], loop.next[self._exit] = choose(self._outcomes, nodes)
         loop.rows.append(self._event)
         loop.outputs = self._trace.resolve(loop.outputs)
-        if not self._extent.may_be_empty:  # the arrays that it began with are no longer in the carries
+        if not self._trips.may_be_empty:  # the arrays that it began with are no longer in the carries
             for memory in self._ends(self._appended):
                 memory.outer, memory.peers, memory.is_invalid = set(), set(), False
             Memory.relate(self._ends(self._appended), self.snapshot.serial)
@@ -309,34 +313,32 @@ class Attempt(Inert):
 
     def _fit_length(self) -> None:
         """A loop that may end early needs only so much room, and one that ends on a counter has a length."""
-        loop, extent = self._loop, self._extent
+        loop, trips = self._loop, self._trips
         if is_all(going := loop.next[self._going], True) or self._exits == {Exit.NORMAL, Exit.PAUSE}:
             return
         steps = steps_until_false(going, loop.position) if self._is_endless else None
         if steps is not None:
-            self._extent, self._is_counted = Extent(constant(steps, INDEX), steps), True
-            loop.count = select(self._flow.is_reached(), self._extent.steps, 0)
+            self._trips, self._is_counted = Trips(constant(steps, INDEX), steps), True
+            loop.count = select(self._flow.is_reached(), self._trips.steps, 0)
             loop.next[self._going] = constant(True, BOOL)
-        elif most(extent.length) > 2 * capacity_of(self._site):
-            self._extent = extent._replace(length=capacity_of(self._site), is_capacity=True)
-        loop.length = self._extent.length
+        elif not trips.is_capacity and most(trips.length) > 2 * capacity_of(self._site):
+            self._trips = trips._replace(length=steps_allowed(self._site), is_capacity=True)
+        loop.length = self._trips.length
 
     def _close(self, declines: Sequence[Verdict], is_checked: bool) -> Signal | Verdict | FailedStep:
         self._fit_length()
-        loop, extent, trace, path = self._loop, self._extent, self._trace, self._flow.path
-        may_exit = not is_all(loop.next[self._going], True) or extent.is_capacity
+        loop, trips, trace, path = self._loop, self._trips, self._trace, self._flow.path
+        may_exit = not is_all(loop.next[self._going], True) or trips.is_capacity
         if Verdict.PLAIN in declines and self._is_counted and loop.length <= SHORT:
             return Verdict.PLAIN
-        has_checks = (
-            not is_all(self._event, NO_EVENT) and bounds(extent.steps, self._flow.ranges)[1] > LONGEST
-        )
+        has_checks = not is_all(self._event, NO_EVENT) and bounds(trips.steps, self._flow.ranges)[1] > LONGEST
         needs_count = self._appended or self._last_draw or has_checks
         if Verdict.NEEDS_COUNT in declines and needs_count:
             return Verdict.NEEDS_COUNT
         if self._last_draw is not None:
-            if may_exit or not is_all(extent.steps, extent.length):
+            if may_exit or not is_all(trips.steps, trips.length):
                 return Verdict.UNFIT
-            loop.slices |= draw_for_steps(self._last_draw, int(extent.length))
+            loop.slices |= draw_for_steps(self._last_draw, int(trips.length))
         results = loop.close()
         if Verdict.PLAIN in declines and self._is_plain(results):
             return Verdict.PLAIN
@@ -359,12 +361,12 @@ class Attempt(Inert):
 
     def _report(self, results: Results) -> Node:
         """The first event, as `(length - step) * EVENTS + event`."""
-        loop, extent = self._loop, self._extent
+        loop, trips = self._loop, self._trips
         events = results.stacks[loop.rows[-1]]
         dated = select(not_equal(events, NO_EVENT), (loop.length - iota(loop.length)) * EVENTS + events, 0)
         report = reduce(maximum, dated)
-        if extent.is_capacity:
-            is_outgrown = results.finals[self._going] & (extent.steps > loop.length)
+        if trips.is_capacity:
+            is_outgrown = results.finals[self._going] & (trips.steps > loop.length)
             event = constant(self._flow.capacity_event(self._site), INDEX)
             report = maximum(report, select(is_outgrown, event, 0))
         return report
@@ -385,7 +387,7 @@ class Attempt(Inert):
         return is_unknown or bool(self._invalid) or any(memory.extent for memory in memories)
 
     def _finish(self, results: Results) -> Signal:
-        loop, fault, has_run = self._loop, self.fault, not self._extent.may_be_empty
+        loop, fault, has_run = self._loop, self.fault, not self._trips.may_be_empty
         finals = {leaf: leaf.final(loop, results, has_run) for leaf in self._leaves}
         values = {
             place: x.final([finals[leaf] for leaf in x.leaves], has_run, fault)

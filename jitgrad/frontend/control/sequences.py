@@ -37,6 +37,7 @@ from jitgrad.frontend.control.steps import (
 from jitgrad.frontend.control.values import form_of, is_number
 from jitgrad.frontend.items import get_item
 from jitgrad.guards.columns import Unread, holds_records
+from jitgrad.ir.arithmetic import not_equal
 from jitgrad.ir.leaves import CONSTANT
 from jitgrad.tracer.array import Tracer
 from jitgrad.tracer.convert import asarray
@@ -110,7 +111,13 @@ def _zipped(operands: Sequence[Any], strict: bool = False) -> Zip | None:
     if not parts or len(parts) < len(operands):
         return None
     must_agree = strict or any(part.runs_code for part in parts)  # or Python would make one item too many
-    return None if must_agree and len({part.count() for part in parts}) > 1 else Zip(parts, strict)
+    trace, counts = current_trace(), {part.count() for part in parts}
+    if must_agree and len(counts) > 1:
+        if not strict or trace.flow.path is None or all(map(trace.is_outer, counts)):
+            return None
+        for part in parts[1:]:  # as the lengths of two fields of a record
+            trace.flow.fail_if(not_equal(part.count(), parts[0].count()))
+    return Zip(parts, strict)
 
 
 class Generator(NamedTuple):

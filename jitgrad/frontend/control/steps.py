@@ -192,14 +192,15 @@ class Records(Items):
 
     def count(self) -> Node:
         column = Outside.of(self._source, self._view)
-        return constant(len(self._whole() if self._source.is_read else column.values), INDEX)
+        return constant(len(self._whole()) if self._source.is_read else column.count, INDEX)
 
     def at(self, step: Node) -> Any:
         source, index = self._source, INTEGER.value(step)
         if not source.is_read and type(index) is not int and current_trace().flow.loops:
             return Outside.of(source, self._view).at(step)
-        if not source.is_read and type(index) is int and type(whole := source.external.value) is not dict:
-            return access.pass_on(get_item(source, list(self._view(range(len(whole))))[index]))
+        if not source.is_read and type(index) is int and type(source.external.value) is not dict:
+            place = index if self._view is iter else self._view(range(source.length()))[index]
+            return access.pass_on(get_item(source, place))
         return Items(tuple(self._whole())).at(step)
 
     def frozen(self) -> Steps:

@@ -10,13 +10,15 @@ from typing import Any
 import numpy as np
 from numpy.lib.mixins import NDArrayOperatorsMixin
 
-from jitgrad.ir.arithmetic import is_all
+from jitgrad.ir import extents
 from jitgrad.ir.leaves import constant, iota
 from jitgrad.ir.node import INDEX, Node
 from jitgrad.libraries.scipy.solvers.status import status_of
 from jitgrad.tracer import Kind, Tracer, check, concrete, dispatch, wrap
 from jitgrad.tracer.flow import Inert
+from jitgrad.tracer.lengths import moving_extent
 from jitgrad.tracer.stand_in import ArrayStandIn, Recipe, StandIn
+from jitgrad.tracer.trace import current_trace
 
 
 def number(node: Node) -> Tracer:
@@ -82,7 +84,7 @@ class Ragged(ArrayStandIn, NDArrayOperatorsMixin, Inert):
     """An array with `count` entries, at most `capacity`, along `axis`. `entries(indices)` computes some.
 
     Picking one entry, or indexing the other axis, leaves the count free to change from call to call. Any
-    other use puts it under a guard.
+    other use puts it under a guard, or in a rolled loop makes it a length that moves.
     """
 
     def __init__(
@@ -95,9 +97,17 @@ class Ragged(ArrayStandIn, NDArrayOperatorsMixin, Inert):
     def original_class(self) -> type:
         return np.ndarray
 
+    def _extent(self) -> int:
+        if current_trace().is_outer(self._count):
+            return int(concrete(number(self._count)))
+        return moving_extent(self._count, extents.capacity(self._capacity))
+
+    def length(self) -> Any:
+        return len(self) if self._axis else number(self._count)
+
     def traced_array(self) -> Tracer:
         if self._whole is None:
-            self._whole = self._entries(iota(concrete(number(self._count))))
+            self._whole = self._entries(iota(self._extent()))
         return self._whole
 
     def plain_value(self, user: str) -> Any:
@@ -137,7 +147,7 @@ class Ragged(ArrayStandIn, NDArrayOperatorsMixin, Inert):
 
     def __len__(self) -> int:
         if self._axis == 0:
-            return int(concrete(number(self._count)))
+            return int(self._extent())
         return len(self._entries(constant(0, INDEX)))
 
     def __iter__(self) -> Iterator[Any]:
@@ -161,6 +171,6 @@ class Ragged(ArrayStandIn, NDArrayOperatorsMixin, Inert):
 
 def ragged(entries: Callable[[Node], Node], count: Node, capacity: int, ndim: int = 1) -> Any:
     """The array whose rows `entries(indices)` gives, for the indices below `count`."""
-    if is_all(count, capacity):
+    if count is constant(capacity, INDEX):
         return wrap(entries(iota(capacity)))
     return Ragged(lambda at: wrap(entries(at)), count, capacity, 0, ndim)

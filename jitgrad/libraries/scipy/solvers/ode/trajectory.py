@@ -10,6 +10,7 @@ import numpy as np
 from jitgrad.ir.arithmetic import absolute, cast, equal, select
 from jitgrad.ir.leaves import iota
 from jitgrad.ir.node import INDEX, Node, next_serial
+from jitgrad.ir.padding import live, pad, unpadded
 from jitgrad.ir.surrogate import with_slopes_of
 from jitgrad.ir.views import full, reshape
 from jitgrad.libraries.scipy.solvers.callbacks import Callback, State, moves
@@ -120,6 +121,9 @@ class Trajectory(Inert):
     def states(self, t: Node, near: Node | None = None) -> Node:
         """The state at each of `t`, along a last axis, by the steps that hold `near` or else `t` itself."""
         near = held(near or t)
+        if t.moves:  # the tables of nested derivatives have one shape for all the steps of a loop
+            found = self.states(*(select(live(t.shape), pad(x), self.control.start) for x in (t, near)))
+            return unpadded(found, (*t.shape, found.shape[-1]))
         if self._slopes is None:
             return self._values(t, self._values.step_at(near))
         values, slopes = self._values(held(t), self._values.step_at(near)), self._slopes
