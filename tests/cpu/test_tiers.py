@@ -62,6 +62,15 @@ def test_the_final_code_takes_over_with_the_same_bits(hold_back, dtype):
     assert bits(gradient(x)) == quick
 
 
+def test_the_first_tier_gathers_and_folds_booleans(hold_back):
+    def flags(table, index):
+        return table[:, 1] & table[index, 2], table[:4, 0] ^ table[:4, 3], table.any(axis=0), table.all()
+
+    table, index = np.arange(170).reshape(34, 5) % 3 == 0, np.arange(34) * 7 % 34
+    assert bits(jitgrad.jit(flags)(table, index)) == bits(flags(table, index))
+    assert pending()
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize("name", list(PROBLEMS)[::3])
 def test_objectives_have_the_same_bits_in_both_tiers(hold_back, name):

@@ -365,18 +365,23 @@ class Function:
         self.emit(self._call(callee, None, args, attributes))
 
     def inline(self, name: str, body: Callable[..., Value | None], *args: Value) -> Value:
-        """`body(*args)`, written once in the module for each `name` and types. The optimiser inlines it."""
+        """`body(*args)`, written once in the module for each `name` and types. The optimiser inlines it.
+
+        Booleans pass as bytes, since LLVM's quickest code generator aborts on a call with a vector of them.
+        """
         symbol = ".".join([name, *(mangled(x.dtype, x.lanes) + x.dtype.kind for x in args)])
+        passed = [x.cast(_in_memory(x.dtype)) for x in args]
         if (callee := self.module.functions.get(symbol)) is None:
-            kinds = [(x.dtype, x.lanes) for x in args]
+            kinds = [(x.dtype, x.lanes) for x in passed]
             callee = self.module.function(symbol, kinds, internal=True, attributes="alwaysinline")
-            if (result := body(*callee.args)) is not None:
-                callee.result = result.dtype, result.lanes
-                callee.ret(result)
+            result = body(*(x.cast(given.dtype) for x, given in zip(callee.args, args, strict=True)))
+            if result is not None:
+                callee.result, callee.notes["dtype"] = (_in_memory(result.dtype), result.lanes), result.dtype
+                callee.ret(result.cast(_in_memory(result.dtype)))
         if callee.result is None:
-            self.call_void(symbol, *args)
+            self.call_void(symbol, *passed)
             return self.undefined(BOOL)
-        return self.call(symbol, callee.result, *args)
+        return self.call(symbol, callee.result, *passed).cast(callee.notes["dtype"])
 
     def _call(self, callee: str | Value, result: Type | None, args: Sequence[Value], attributes: str) -> str:
         returned = _result_name(result)
