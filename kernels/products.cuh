@@ -88,9 +88,45 @@ struct Sums {
   }
 };
 
+// An epilogue is `float finish(stacks, item, row, column, product)`. Its stacks have the bare product fourth, if the
+// option says that it is kept, and then what else it reads.
+struct NoEpilogue {
+  static constexpr bool EXISTS = false;
+};
+
+// For a product that cuBLAS has made.
+template <class Epilogue, class S> JG_DEVICE void finish_each(const S& s) {
+  each_element(s, [&](Long item, Long i, Long j) {
+    s.template get<0>(item)(i, j) = Epilogue::finish(s, item, i, j, s.template get<3>(item)(i, j));
+  });
+}
+
+// For a tile in shared memory. A thread makes a batch of values before it stores any, so that their loads overlap.
+template <class Epilogue, int ROWS, int COLUMNS, class S>
+JG_DEVICE void finish_tile(const S& s, Long item, const Matrix<float>& tile, int top, int left) {
+  constexpr int BATCH = 8, LEAP = THREADS / COLUMNS;
+  const auto c = s.template get<0, float>(item), bare = s.template get<3, float>(item);
+  const int j = threadIdx.x % COLUMNS, rows = min(c.rows - top, (Long)ROWS);
+#pragma unroll 1
+  for (int first = threadIdx.x / COLUMNS; first < rows && left + j < c.columns; first += BATCH * LEAP) {
+    float values[BATCH];
+#pragma unroll
+    for (int k = 0; k < BATCH; k++) {
+      const int i = min(first + k * LEAP, rows - 1);
+      values[k] = Epilogue::finish(s, item, top + i, left + j, tile(i, j));
+    }
+#pragma unroll
+    for (int k = 0, i = first; k < BATCH; k++, i += LEAP) {
+      if (i < rows) c(top + i, left + j) = values[k];
+      if (i < rows && s.option) bare(top + i, left + j) = tile(i, j);
+    }
+  }
+}
+
 // The stacks are the result, `a`, and the transpose of `b`. A tile is ROWS by COLUMNS,
 // and a warp's part of it is HIGH by WIDE groups.
-template <int ROWS, int COLUMNS, int HIGH, int WIDE, int STAGES, bool A_ALONG_DEPTH, bool B_ALONG_DEPTH, class S>
+template <int ROWS, int COLUMNS, int HIGH, int WIDE, int STAGES, bool A_ALONG_DEPTH, bool B_ALONG_DEPTH,
+          class Epilogue = NoEpilogue, class S>
 JG_DEVICE void tiled_product(const S& s) {
   struct Stage {
     Slab<ROWS, A_ALONG_DEPTH> a;
@@ -130,11 +166,22 @@ JG_DEVICE void tiled_product(const S& s) {
   }
   await_copy_groups<0>();
 
-  const auto c = s.template get<0, float>(item);
+  auto store = [&](const Matrix<float>& c, int top, int left) {
 #pragma unroll
-  for (int part = 0; part < HIGH * WIDE; part++) {
-    const int i = part / WIDE, j = part % WIDE;
-    sums[i][j].store(c, top + (row_group + i) * GROUP, left + (column_group + j) * GROUP);
+    for (int part = 0; part < HIGH * WIDE; part++) {
+      const int i = part / WIDE, j = part % WIDE;
+      sums[i][j].store(c, top + (row_group + i) * GROUP, left + (column_group + j) * GROUP);
+    }
+  };
+  if constexpr (Epilogue::EXISTS) {
+    static_assert(ROWS * (COLUMNS + 4) * sizeof(float) <= STAGES * sizeof(Stage) && THREADS % COLUMNS == 0);
+    const Matrix<float> tile = {(float*)shared, ROWS, COLUMNS, COLUMNS + 4, 1};
+    __syncthreads();
+    store(tile, 0, 0);
+    __syncthreads();
+    finish_tile<Epilogue, ROWS, COLUMNS>(s, item, tile, top, left);
+  } else {
+    store(s.template get<0, float>(item), top, left);
   }
 }
 

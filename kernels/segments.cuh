@@ -8,7 +8,7 @@
 // that it is folded into proves that no key has changed, without a copy of the keys to compare with.
 //
 // The module that includes this defines Key, Value, Index, LONGEST, COLUMNS (a divisor of the width) and `combine`,
-// and KEY_STEP, the stride of the keys, and IS_DENSE, whether an entry's values are neighbours.
+// SOURCES, the number of scatters that share the table, and IS_DENSE, whether keys, and an entry's values, are neighbours.
 #pragma once
 
 #define FOR_EACH(i, count) \
@@ -19,7 +19,7 @@
 
 constexpr int BATCH = 8;  // entries that a thread has in flight
 
-// Positions first, first + step, ... below end. The result goes to row `target` of `partial`, or if negative, to `out`.
+// Positions first, first + step, ... below end. The result goes to row `target` of `partial`, or if negative, into `out`.
 struct Piece {
   Index first, end, step, slot, target;
 };
@@ -28,7 +28,7 @@ struct Classify {
   const Key* keys;
   Index* ranks;
   int* unsorted;
-  long long n, slots;
+  long long n, slots, key_step;
 };
 
 struct Bound {
@@ -39,15 +39,28 @@ struct Bound {
   long long n, slots;
 };
 
-struct Fold {
+struct Source {
   const Key* keys;     // null above the first level
   const Index* order;  // null if positions are entries
   const Index* starts;
-  const Piece* pieces;
   const Value* values;
-  Value *out, *partial;
+  long long key_step, down, across, is_negated;  // the strides of the keys and of the values
+};
+
+struct Slots {
+  Source sources[SOURCES];
+  Value* out;
   int* changed;
-  long long count, width, down, across;  // the last two are the strides of `values`
+  long long count, width;
+  Value identity;
+};
+
+struct Pieces {
+  Source source;
+  const Piece* pieces;
+  Value *partial, *out;
+  int* changed;
+  long long count, width;
   Value identity;
 };
 
@@ -56,8 +69,8 @@ __device__ __forceinline__ Index rank_of(Key key, long long slots) { return key 
 extern "C" __global__ void classify(Classify a) {
   bool descends = false;
   FOR_EACH(i, a.n) {
-    Index rank = a.ranks[i] = rank_of(a.keys[i * KEY_STEP], a.slots);
-    descends |= i > 0 && rank < rank_of(a.keys[(i - 1) * KEY_STEP], a.slots);
+    Index rank = a.ranks[i] = rank_of(a.keys[i * a.key_step], a.slots);
+    descends |= i > 0 && rank < rank_of(a.keys[(i - 1) * a.key_step], a.slots);
   }
   if (descends) *a.unsorted = 1;
 }
@@ -84,12 +97,11 @@ extern "C" __global__ void bound(Bound a) {
   }
 }
 
-// Folds COLUMNS columns of a piece, from `column` on, into `row`. Says whether a key was not the piece's slot.
-template <bool VERIFY> __device__ __forceinline__ bool fold(const Fold& a, Piece piece, Index column, Value* row) {
-  const Index down = a.down, across = IS_DENSE ? 1 : a.across;
+// Folds COLUMNS columns of a piece, from `column` on. Says whether a key was not the piece's slot.
+template <bool VERIFY>
+__device__ __forceinline__ bool fold(const Source& a, Piece piece, Index column, Value identity, Value (&totals)[COLUMNS]) {
+  const Index down = a.down, across = IS_DENSE ? 1 : a.across, key_step = IS_DENSE ? 1 : a.key_step;
   Key difference = 0;
-  Value totals[COLUMNS];
-  UNROLLED(c, COLUMNS) totals[c] = a.identity;
   for (Index base = piece.first; base < piece.end; base += BATCH * piece.step) {
     Index entries[BATCH];
     Value terms[BATCH][COLUMNS];
@@ -100,39 +112,51 @@ template <bool VERIFY> __device__ __forceinline__ bool fold(const Fold& a, Piece
       const Value* entry = a.values + (entries[k] * down + column * across);
       UNROLLED(c, COLUMNS) terms[k][c] = entry[c * across];
     }
-    if (VERIFY) UNROLLED(k, BATCH) difference |= a.keys[entries[k] * KEY_STEP] ^ Key(piece.slot);
+    if (VERIFY) UNROLLED(k, BATCH) difference |= a.keys[entries[k] * key_step] ^ Key(piece.slot);
     UNROLLED(c, COLUMNS) {
-      Value sum = a.identity;
+      Value sum = identity;
       UNROLLED(k, BATCH) sum = base + k * piece.step < piece.end ? combine(sum, terms[k][c]) : sum;
-      totals[c] = combine(totals[c], sum);
+      totals[c] = combine(totals[c], a.is_negated ? Value(-sum) : sum);
     }
   }
-  UNROLLED(c, COLUMNS) row[column + c] = totals[c];
   return difference != 0;
 }
 
-// Writes every slot but the long ones; `count` is the number of slots.
-extern "C" __global__ void FOLD_BOUNDS fold_slots(Fold a) {
-  const Index width = a.width, per_row = width / COLUMNS, dropped = a.starts[0];
+// Writes every slot, with all but the long runs of each source; `count` is the number of slots.
+extern "C" __global__ void FOLD_BOUNDS fold_slots(Slots a) {
+  const Index width = a.width, per_row = width / COLUMNS;
   bool changed = false;
   FOR_EACH(i, a.count * per_row) {
-    Index slot = i / per_row, first = a.starts[slot], end = a.starts[slot + 1];
-    if (end - first > LONGEST) continue;
-    changed |= fold<true>(a, {first, end, 1, slot, -1}, i % per_row * COLUMNS, a.out + slot * width);
+    Index slot = i / per_row, column = i % per_row * COLUMNS;
+    Value totals[COLUMNS];
+    UNROLLED(c, COLUMNS) totals[c] = a.identity;
+    UNROLLED(s, SOURCES) {
+      Index first = a.sources[s].starts[slot], end = a.sources[s].starts[slot + 1];
+      if (end - first <= LONGEST) changed |= fold<true>(a.sources[s], {first, end, 1, slot, -1}, column, a.identity, totals);
+    }
+    UNROLLED(c, COLUMNS) a.out[slot * width + column + c] = totals[c];
   }
-  FOR_EACH(position, dropped) changed |= rank_of(a.keys[(a.order ? a.order[position] : position) * KEY_STEP], a.count) >= 0;
+  UNROLLED(s, SOURCES) {
+    const Source& source = a.sources[s];
+    FOR_EACH(position, source.starts[0])
+      changed |= rank_of(source.keys[(source.order ? source.order[position] : position) * source.key_step], a.count) >= 0;
+  }
   if (changed) *a.changed = 1;
 }
 
-// One level of the long slots' trees; `count` is the number of pieces.
-extern "C" __global__ void FOLD_BOUNDS fold_pieces(Fold a) {
+// One level of the trees of one source's long runs; `count` is the number of pieces.
+extern "C" __global__ void FOLD_BOUNDS fold_pieces(Pieces a) {
   const Index width = a.width, per_row = width / COLUMNS;
   bool changed = false;
   FOR_EACH(i, a.count * per_row) {
     Piece piece = a.pieces[i / per_row];
-    Value* row = piece.target < 0 ? a.out + piece.slot * width : a.partial + piece.target * width;
     Index column = i % per_row * COLUMNS;
-    changed |= a.keys ? fold<true>(a, piece, column, row) : fold<false>(a, piece, column, row);
+    Value* row = column + (piece.target < 0 ? a.out + piece.slot * width : a.partial + piece.target * width);
+    Value totals[COLUMNS];
+    UNROLLED(c, COLUMNS) totals[c] = piece.target < 0 ? row[c] : a.identity;
+    changed |= (a.source.keys ? fold<true>(a.source, piece, column, a.identity, totals)
+                              : fold<false>(a.source, piece, column, a.identity, totals));
+    UNROLLED(c, COLUMNS) row[c] = totals[c];
   }
   if (changed) *a.changed = 1;
 }

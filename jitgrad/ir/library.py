@@ -51,6 +51,8 @@ class Routine:
                 reports a failure.
     "columns":  that way too, and it treats each column of its last operand on its own, giving that column
                 of its only result.
+
+    `expand(site)` may give its results in other nodes. A GPU takes those, and so need not visit the host.
     """
 
     name: str
@@ -62,6 +64,7 @@ class Routine:
     cotangents: Callable[..., Sequence[Node | None]] | None = None
     batching: Literal["stacked", "columns"] | None = None
     has_cuts: bool = False  # whether the sign of a zero in a complex operand may matter
+    expand: Callable[[Site], Sequence[Node] | None] | None = None
 
 
 class Invocation(NamedTuple):

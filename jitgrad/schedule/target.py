@@ -11,6 +11,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from jitgrad.ir.library import Routine
+from jitgrad.ir.node import DType, Shape
 
 STATIC_EXTENT = 16  # larger numbers are run-time parameters, so that a new length reuses the machine code
 
@@ -62,7 +63,7 @@ class Target(ABC):
     has_barrier: bool  # whether the workers of one kernel can wait for each other
     fused_product: int  # a matrix product with no more multiplications than this is never a library call
     reads_windows: bool  # whether its product can read overlapping windows where they lie
-    filters_in_loops: bool  # whether a recursive filter is a loop, and not a library call
+    expands_routines: bool  # whether a routine that can be written in other nodes is, in place of its call
 
     @abstractmethod
     def spread(self, demand: Demand) -> Mapping: ...
@@ -74,6 +75,10 @@ class Target(ABC):
     def inside_loop(self) -> Target:
         """The budgets for nests that may share a kernel with the rest of a loop's body."""
         return self
+
+    def takes_epilogue(self, shape: Shape, depth: int, dtype: DType) -> bool:
+        """Whether the kernel of such a product can go on to elementwise work."""
+        return False
 
     def memory_cost(self, nbytes: float) -> float:
         """The time to read or write an array once."""

@@ -2,6 +2,7 @@
 
 import dataclasses
 
+import emulation
 import numpy as np
 import pytest
 import record_cases as cases
@@ -55,3 +56,14 @@ def test_records_that_the_function_has_looked_at(function, make, interpreted):
         return function(x, type(records)(records))
 
     assert_as_python(jitgrad.jit(looking), function, make)
+
+
+@each([x for x in cases.ROLLED if x[0].__name__ == "of_ragged_arrays"])
+@pytest.mark.parametrize(
+    "device", [pytest.param("cuda", marks=[pytest.mark.gpu] * emulation.has_gpu())], indirect=True
+)
+def test_records_follow_an_array_to_the_gpu(function, make, put):
+    gradient = jitgrad.grad(lambda x, records: np.sum(np.sin(function(x, records))))
+    for seed, count in enumerate((14, 14, 19, 23)):
+        records = made(make, count, seed)
+        np.testing.assert_allclose(gradient(put(X), records).get(), gradient(X, records), atol=1e-12)

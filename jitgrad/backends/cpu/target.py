@@ -64,7 +64,7 @@ def cpu_target(machine: Machine) -> CpuTarget:
         has_barrier=False,
         fused_product=1 << 12,
         reads_windows=True,
-        filters_in_loops=False,
+        expands_routines=False,
         vector_bytes=machine.vector_bytes,
         vectors_per_step=2 if machine.has("avx512f") or machine.has("neon") else 1,
         cores=min(os.cpu_count() or 1, 16),

@@ -9,11 +9,9 @@ from jitgrad.backends.cuda.batched_loops import keep_rows_in_threads
 from jitgrad.backends.cuda.device import limits
 from jitgrad.backends.cuda.emit_module import emit_module
 from jitgrad.backends.cuda.launch import load
-from jitgrad.backends.cuda.resizing import loaded_for_each
 from jitgrad.backends.cuda.target import cuda_target
 from jitgrad.backends.program import Program
 from jitgrad.ir.graph import Graph
-from jitgrad.ir.lengths import scope_of
 from jitgrad.schedule.scheduler import schedule
 
 
@@ -26,7 +24,4 @@ def compile_graph(graph: Graph, strides: Sequence[tuple[int, ...]], gpu: int | N
         keep_rows_in_threads(kernel, target)
     source, kernels, code = emit_module(plan, card.has_slow_float64)
     reload = partial(load, source=source, kernels=kernels, card=card)
-    if (lengths := scope_of(x.shape for x in graph.inputs)) is not None:
-        run = loaded_for_each(lengths, plan, kernels, lambda sized, own: reload(sized, kernels=own))
-        return Program(run, plan, code)
     return Program(reload(plan), plan, code, reload=reload)

@@ -14,17 +14,18 @@ import numpy as np
 
 from jitgrad.backends.cuda import libraries
 from jitgrad.backends.cuda.device import require_cupy
-from jitgrad.backends.cuda.products import tensor_product
+from jitgrad.backends.cuda.products import epilogue_source, tensor_product
 from jitgrad.backends.cuda.stacks import Launcher, fits_a_block
 from jitgrad.backends.cuda.target import WARP
-from jitgrad.backends.cuda.work import STREAM, Addresses, Guesses, Needs, Work
+from jitgrad.backends.cuda.work import STREAM, WORKSPACE, Addresses, Guesses, Needs, Work
 from jitgrad.backends.matrices import Pattern, as_stack, batch_axes, count, invert_from_cholesky, transposed
 from jitgrad.ir import masked
 from jitgrad.ir.library import Routine
 from jitgrad.ir.node import DType, Shape
 from jitgrad.ir.routines import linalg, triangular
 from jitgrad.ir.routines.factorisation import CHOLESKY
-from jitgrad.schedule.memory import ALIGNMENT, Array, Storage, allocate, dense_strides, row_of
+from jitgrad.schedule.epilogues import FINISHED_PRODUCT, Epilogue
+from jitgrad.schedule.memory import ALIGNMENT, Array, allocate, dense_strides, row_of
 from jitgrad.schedule.plan import LibraryCall
 from jitgrad.schedule.products import PRODUCT
 from jitgrad.schedule.target import round_up
@@ -44,16 +45,16 @@ def _one_by_one(like: Array, *arrays: Array) -> Iterator[list[Array]]:
 
 
 class _Spelling:
-    def __init__(self, dtype: DType, arena: Storage, guesses: Guesses) -> None:
+    def __init__(self, dtype: DType, guesses: Guesses) -> None:
         self.steps: list[Work] = []
-        self.arena, self._taken, self._guesses = arena, 0, guesses
+        self.needed, self._taken, self._guesses = 0, 0, guesses
         self._kernels, self._cuda = Launcher(dtype), require_cupy().cuda
 
     def scratch(self, shape: Shape, dtype: DType) -> Array:
         array = allocate(shape, dtype)
         start, self._taken = self._taken, self._taken + round_up(array.storage.nbytes, ALIGNMENT)
-        self.arena.nbytes = max(self.arena.nbytes, self._taken)
-        return array._replace(storage=self.arena, offset=start // dtype.itemsize)
+        self.needed = max(self.needed, self._taken)
+        return array._replace(storage=WORKSPACE, offset=start // dtype.itemsize)
 
     def _each_matrix(self, like: Array, *arrays: Array) -> Iterator[list[Array]]:
         """As `_one_by_one`, with each turn reusing the scratch of the last."""
@@ -131,6 +132,14 @@ class _Spelling:
         a, b = self._readable(a), self._readable(b)
         own = tensor_product(self._kernels, c, a, b) if scale == 1 and not adds else None
         self.steps.append(own or libraries.gemm(c, a, b, scale, adds, self._workspace(c, a.shape[-1])))
+
+    def finished_product(self, c: Array, *arrays: Array, epilogue: Epilogue) -> None:
+        *kept, a, b = arrays[: len(arrays) - len(epilogue.others)]
+        finishing = [*(kept or [c]), *arrays[len(kept) + 2 :]]
+        kernels, a, b = Launcher(c.dtype, epilogue_source(epilogue)), self._readable(a), self._readable(b)
+        if (own := tensor_product(kernels, c, a, b, *finishing)) is None:
+            self.multiply(finishing[0], a, b)
+        self.steps.append(own or kernels.each_element("finish_each<Epilogue>", [c, a, b, *finishing]))
 
     def substitute(self, x: Array, triangle: Array, *, lower: bool) -> None:
         for one, its_triangle in _one_by_one(x, self._readable(triangle)):
@@ -227,6 +236,7 @@ class _Spelling:
 
 _SPELLINGS: dict[Routine, Callable[..., None]] = {
     PRODUCT: _Spelling.multiply,
+    FINISHED_PRODUCT: _Spelling.finished_product,
     masked.MASKED_PRODUCT: _Spelling.masked_product,
     triangular.SOLVE_TRIANGULAR: _Spelling.solve_triangular,
     triangular.CHOLESKY: _Spelling.cholesky,
@@ -244,9 +254,9 @@ def is_direct(call: LibraryCall) -> bool:
     return a.dtype in (np.float32, np.float64) and min(extents) > 0 and max(extents) <= libraries.LARGEST_INT
 
 
-def direct_steps(call: LibraryCall, workspace: Storage, guesses: Guesses) -> list[Work]:
-    """They use the start of `workspace`, which grows to hold what they need."""
+def direct_steps(call: LibraryCall, guesses: Guesses) -> tuple[list[Work], int]:
+    """With how many bytes of the workspace they need."""
     routine, options, _ = call.invocation
-    spelling = _Spelling(call.operands[0].dtype, workspace, guesses)
+    spelling = _Spelling(call.operands[0].dtype, guesses)
     _SPELLINGS[routine](spelling, *call.results, *call.operands, **dict(options))
-    return spelling.steps
+    return spelling.steps, spelling.needed

@@ -5,12 +5,13 @@ from __future__ import annotations
 import ctypes
 import struct
 import time
+from collections.abc import Mapping
 from operator import itemgetter
 from typing import Any, NamedTuple
 
 from jitgrad.backends.cuda.compiler import function
 from jitgrad.backends.cuda.device import limits, require_cupy
-from jitgrad.backends.cuda.work import STREAM, Action, Addresses, Needs, Work
+from jitgrad.backends.cuda.work import NUMBERS, STREAM, Action, Addresses, Needs, Work
 from jitgrad.schedule.memory import Storage
 
 NOT_READY = 600  # cudaErrorNotReady
@@ -33,16 +34,15 @@ class DeviceKernel(NamedTuple):
     shared_bytes: int
     persistent: bool = False
     polls: bool = False
-    symbolic: tuple[
-        tuple[int, int], ...
-    ] = ()  # words of `parameters` that depend on lengths, and their values
+    symbolic: tuple[tuple[int, int], ...] = ()  # words of `parameters`, each with the extent that goes there
 
 
-def launch_step(source: str, kernel: DeviceKernel) -> Work:
-    """A launch on the current GPU. It has one argument buffer, so it belongs to one thread."""
+def launch_step(source: str, kernel: DeviceKernel, places: Mapping[int, int] | None = None) -> Work:
+    """A launch on the current GPU. It has one argument buffer, so it belongs to one thread.
+
+    `places` says where each extent is among a call's `NUMBERS`.
+    """
     symbol, storages, parameters, blocks, threads, shared_bytes, persistent, polls, symbolic = kernel
-    for word, value in symbolic:
-        parameters = parameters[: 8 * word] + struct.pack("q", value) + parameters[8 * word + 8 :]
     if not blocks or not storages:
         return Work(lambda addresses: None, operations=0)
     cupy = require_cupy()
@@ -66,8 +66,15 @@ def launch_step(source: str, kernel: DeviceKernel) -> Work:
     write = struct.Struct(f"{len(storages)}Q").pack_into
     look_up = itemgetter(*storages) if len(storages) > 1 else lambda addresses: (addresses[storages[0]],)
 
+    words: Any = (
+        memoryview(buffer).cast("B")[size - len(kernel.parameters) : size].cast("q") if symbolic else []
+    )
+    lengths = [(word, (places or {})[extent]) for word, extent in symbolic]
+
     def step(addresses: Addresses, keep_alive: Any = (compiled, arrivals)) -> None:
         write(buffer, 0, *look_up(addresses))
+        for word, place in lengths:
+            words[word] = addresses[NUMBERS][place]
         launch(handle, blocks, 1, 1, threads, 1, 1, shared_bytes, addresses[STREAM], table, *extra)
 
     return Work(_interruptible(step, stop), Needs.HOST) if polls else Work(step)

@@ -16,9 +16,10 @@ from typing import Any
 import numpy as np
 
 from jitgrad.backends.cuda.device import Limits, limits, require_cupy
-from jitgrad.backends.cuda.kernel_step import DeviceKernel
+from jitgrad.backends.cuda.kernel_step import DeviceKernel, launch_step
+from jitgrad.backends.cuda.resizing import LENGTHS_KEPT, Layout, Numbers, Sizes
 from jitgrad.backends.cuda.steps import Binder
-from jitgrad.backends.cuda.work import STREAM, Addresses
+from jitgrad.backends.cuda.work import NUMBERS, STREAM, WORKSPACE, Action, Addresses, Work
 from jitgrad.ir.graph import CheckFailed
 from jitgrad.schedule.memory import Array
 from jitgrad.schedule.plan import Kernel, Plan
@@ -47,27 +48,30 @@ def _is_host_scalar(x: Any, array: Array) -> bool:
 
 
 class _Frame:
-    """A plan, ready to run from one thread on one stream of the current GPU."""
+    """A plan, ready to run from one thread on one stream of the current GPU, at any of its lengths."""
 
     def __init__(
-        self, plan: Plan, source: str, kernels: Mapping[Kernel, DeviceKernel], device: int, stream: int
+        self, plan: Plan, sizes: Sizes, launch: Callable[[Kernel], Work], device: int, stream: int
     ) -> None:
         cupy = require_cupy()
-        self.plan, self.stream, self.cuda, self.ndarray = plan, stream, cupy.cuda, cupy.ndarray
+        self.stream, self.cuda, self.ndarray = stream, cupy.cuda, cupy.ndarray
         self.cuda.runtime.setDevice(device)  # gives a new thread the context that the driver's calls need
-        binder = Binder(source, kernels)
-        self.queue_steps, self.workspace = binder.bind(plan), binder.workspace
-        self.arena_bytes = plan.scratch_bytes + self.workspace.nbytes
-        positions = {array.storage: position for position, array in enumerate(plan.inputs)}
-        self.outputs = [(x.storage, x.shape, x.dtype, positions.get(x.storage)) for x in plan.outputs]
+        self.positions = {array.storage: position for position, array in enumerate(plan.inputs)}
+        self.layout: Layout | None = None
+        launch = functools.cache(launch)
 
+        @functools.lru_cache(LENGTHS_KEPT)
+        def bound(numbers: Numbers) -> tuple[Action, int]:
+            binder = Binder(launch)
+            return binder.bind(sizes.filled(plan.steps, numbers), plan.overwritten), binder.workspace_bytes
+
+        self.bound = bound
         self.constants = {
             storage: cupy.asarray(np.frombuffer(value.tobytes(), np.uint8))
             for storage, value in plan.constants.items()
         }
         self.addresses: Addresses = {storage: x.data.ptr for storage, x in self.constants.items()}
         self.addresses[STREAM] = stream
-        self.scratch = self._place_scratch() if self.arena_bytes <= KEPT_SCRATCH_BYTES else None
 
         scalars = [array for array in plan.inputs if not array.shape]
         self.staged = np.zeros((len(scalars), ALIGNMENT), np.uint8)
@@ -85,11 +89,19 @@ class _Frame:
             self.status = (ctypes.c_int64 * 2).from_address(self.pinned.ptr)
             self.addresses[plan.status.storage] = self.pinned.ptr
 
-    def _place_scratch(self) -> Any:
-        arena = self.cuda.alloc(self.arena_bytes)
+    def _adopt(self, layout: Layout) -> None:
+        self.layout = None
+        self.queue_steps, self.workspace_bytes = self.bound(layout.of_steps)
+        self.outputs = [(x.storage, x.shape, x.dtype, self.positions.get(x.storage)) for x in layout.outputs]
+        is_kept = layout.scratch_bytes + self.workspace_bytes <= KEPT_SCRATCH_BYTES
+        self.scratch = self._place_scratch(layout) if is_kept else None
+        self.addresses[NUMBERS], self.layout = layout.numbers, layout
+
+    def _place_scratch(self, layout: Layout) -> Any:
+        arena = self.cuda.alloc(layout.scratch_bytes + self.workspace_bytes)
         start = arena.ptr
-        self.addresses[self.workspace] = start + self.plan.scratch_bytes
-        for storage, offset in self.plan.scratch.items():
+        self.addresses[WORKSPACE] = start + layout.scratch_bytes
+        for storage, offset in layout.scratch.items():
             self.addresses[storage] = start + offset
         return arena
 
@@ -124,19 +136,22 @@ class _Frame:
 
     def run(
         self,
+        layout: Layout,
         inputs: Sequence[Any],
         placed: Addresses,
         scalars: list[tuple[Array, Any]],
         misaligned: Sequence[Array],
     ) -> tuple[Any, ...]:
         addresses, status = self.addresses, self.status
+        if layout is not self.layout:
+            self._adopt(layout)
         addresses.update(placed)
         if scalars:
             self._place_scalars(scalars)
         # These go back to the pool on return, which is safe: it reuses them only later on this stream.
         borrowed = [self._realign(array, placed[array.storage]) for array in misaligned] if misaligned else []
         if self.scratch is None:
-            borrowed.append(self._place_scratch())
+            borrowed.append(self._place_scratch(layout))
         outputs = []
         for storage, shape, dtype, position in self.outputs:
             if position is None:
@@ -148,7 +163,7 @@ class _Frame:
                 output, runtime = self.ndarray(shape, dtype), self.cuda.runtime
                 copied, addresses[storage] = addresses[storage], output.data.ptr
                 runtime.memcpyAsync(
-                    output.data.ptr, copied, storage.nbytes, runtime.memcpyDeviceToDevice, self.stream
+                    output.data.ptr, copied, output.nbytes, runtime.memcpyDeviceToDevice, self.stream
                 )
             outputs.append(output)
         if status is not None:
@@ -164,8 +179,8 @@ class _Frame:
 
 
 class _Frames(threading.local):
-    def __init__(self, plan: Plan, source: str, kernels: Mapping[Kernel, DeviceKernel]) -> None:
-        self.on = functools.lru_cache(FRAMES_PER_THREAD)(functools.partial(_Frame, plan, source, kernels))
+    def __init__(self, make: Callable[[int, int], _Frame]) -> None:
+        self.on = functools.lru_cache(FRAMES_PER_THREAD)(make)
 
 
 def load(
@@ -178,14 +193,22 @@ def load(
     cupy = require_cupy()
     ndarray, cuda = cupy.ndarray, cupy.cuda
     current_device, current_stream = cuda.runtime.getDevice, cuda.get_current_stream
-    expected = [(x, x.storage, x.dtype, x.shape, x.byte_strides) for x in plan.inputs]
-    frames, suits = _Frames(plan, source, kernels), functools.cache(lambda gpu: card in (None, limits(gpu)))
+    sizes = Sizes(plan, (extent for kernel in kernels.values() for _, extent in kernel.symbolic))
+    frames = _Frames(
+        functools.partial(_Frame, plan, sizes, lambda x: launch_step(source, kernels[x], sizes.places))
+    )
+    suits = functools.cache(lambda gpu: card in (None, limits(gpu)))
+    count, fixed = len(plan.inputs), None if sizes.places else sizes.layout(())
 
     def run(*inputs: Any) -> tuple[Any, ...] | None:
-        if len(inputs) != len(expected):
+        if len(inputs) != count:
             return None
+        if (layout := fixed) is None:
+            if (numbers := sizes.measure(inputs)) is None:
+                return None
+            layout = sizes.layout(numbers)
         placed, scalars, misaligned, device = {}, [], [], None
-        for x, (array, storage, dtype, shape, strides) in zip(inputs, expected):  # noqa: B905
+        for x, (array, storage, dtype, shape, strides) in zip(inputs, layout.inputs):  # noqa: B905
             if type(x) is not ndarray:
                 if not _is_host_scalar(x, array):
                     return None
@@ -211,8 +234,12 @@ def load(
         if not suits(current if device is None else device):
             return None
         if device is None or device == current:
-            return frames.on(current, current_stream(current).ptr).run(inputs, placed, scalars, misaligned)
+            return frames.on(current, current_stream(current).ptr).run(
+                layout, inputs, placed, scalars, misaligned
+            )
         with cuda.Device(device):
-            return frames.on(device, current_stream(device).ptr).run(inputs, placed, scalars, misaligned)
+            return frames.on(device, current_stream(device).ptr).run(
+                layout, inputs, placed, scalars, misaligned
+            )
 
     return run

@@ -2,39 +2,29 @@
 
 from __future__ import annotations
 
-import math
-from typing import NamedTuple
-
-import numpy as np
-
 from jitgrad.backends.cuda.device import limits
-from jitgrad.backends.cuda.stacks import MOST_BLOCKS, Launcher
+from jitgrad.backends.cuda.emit_operations import c_type, literal, operate
+from jitgrad.backends.cuda.stacks import Launcher
 from jitgrad.backends.cuda.target import WARP
+from jitgrad.backends.cuda.tiles import DEPTH, PACK, tile_for
 from jitgrad.backends.cuda.work import Work
-from jitgrad.backends.matrices import count, transposed
+from jitgrad.backends.matrices import transposed
+from jitgrad.ir.node import Node
+from jitgrad.ir.views import uniform_value
+from jitgrad.schedule.epilogues import Epilogue
 from jitgrad.schedule.memory import Array
-from jitgrad.schedule.target import ceil_div, round_up
 
-DEPTH, GROUP, PACK = 16, 32, 4  # as in products.cuh
+GROUP = 32  # as in products.cuh
 STAGES = 4
-LEAST_USE = 0.8  # of the tensor cores' time, after partial tiles, slabs and waves of tiles
-LEAST_DEPTH, MOST_LINES = 32, 1 << 30
 
-
-class Tile(NamedTuple):
-    """A block's part of the result, and a warp's part of that, in groups."""
-
-    rows: int
-    columns: int
-    high: int
-    wide: int
-
-    def covering(self, c: Array) -> int:
-        """How many cover one matrix."""
-        return ceil_div(c.shape[-2], self.rows) * ceil_div(c.shape[-1], self.columns)
-
-
-TILES = (Tile(128, 64, 2, 1), Tile(64, 128, 1, 2))
+_EPILOGUE = """\
+struct Epilogue {{
+  static constexpr bool EXISTS = true;
+  static JG_DEVICE float finish(const jg::Stacks& s, jg::Long item, jg::Long i, jg::Long j, float product) {{
+    {body}
+    return {last};
+  }}
+}};"""
 
 
 def _is_packed(x: Array) -> bool:
@@ -45,22 +35,35 @@ def _is_packed(x: Array) -> bool:
     )
 
 
-def tensor_product(kernels: Launcher, c: Array, a: Array, b: Array) -> Work | None:
-    """`c = a @ b`, or `None` for a product that is better left to cuBLAS."""
-    operands, depth = (a, transposed(b)), a.shape[-1]
-    if c.dtype != np.float32 or not limits().has_float64_tensor_cores:
+def epilogue_source(epilogue: Epilogue) -> str:
+    """The struct that products.cuh describes."""
+    names, lines = {epilogue.product: "product"}, list[str]()
+
+    def let(node: Node, value: str) -> None:
+        names[node] = f"v{len(lines)}"
+        lines.append(f"const {c_type(node.dtype)} {names[node]} = {value};")
+
+    for number, x in enumerate(epilogue.others, 4):
+        let(x, f"s.get<{number}, {c_type(x.dtype)}>(item)(i, j)")
+    for step in epilogue.steps:
+        operands = (names.get(x) or literal(uniform_value(x), x.dtype) for x in step.args)
+        let(step, operate(step.op.name, step.dtype, *operands))
+    return _EPILOGUE.format(body="\n    ".join(lines), last=names[epilogue.steps[-1]])
+
+
+def tensor_product(kernels: Launcher, c: Array, a: Array, b: Array, *finishing: Array) -> Work | None:
+    """`c = a @ b`, or `None` for a product that is better left to cuBLAS.
+
+    With arrays for `finishing`, `c` gets the launcher's epilogue, and the first of them the bare product.
+    """
+    operands, tile = (a, transposed(b)), tile_for(c.shape, a.shape[-1], c.dtype, limits())
+    if not tile or not _is_packed(c) or not all(_is_packed(x) or _is_packed(transposed(x)) for x in operands):
         return None
-    if not _is_packed(c) or not all(_is_packed(x) or _is_packed(transposed(x)) for x in operands):
-        return None
-    tile = min(TILES, key=lambda tile: tile.covering(c))
-    tiles = tile.covering(c) * count(c)
-    done = round_up(tiles, limits().multiprocessors) * tile.rows * tile.columns * round_up(depth, DEPTH)
-    is_too_large = tiles > MOST_BLOCKS or max(depth, *c.shape[-2:]) > MOST_LINES
-    if depth < LEAST_DEPTH or math.prod(c.shape) * depth < LEAST_USE * done or is_too_large:
-        return None
-    arguments = ", ".join(str(int(x)) for x in (*tile, STAGES, *map(_is_packed, operands)))
+    arguments = [str(int(x)) for x in (*tile, STAGES, *map(_is_packed, operands))]
+    name = f"tiled_product<{', '.join([*arguments, 'Epilogue'] if finishing else arguments)}>"
     threads = WARP * tile.rows * tile.columns // (tile.high * tile.wide * GROUP**2)
     shared_bytes = STAGES * (tile.rows + tile.columns) * DEPTH * c.dtype.itemsize
+    is_kept = bool(finishing) and finishing[0] is not c
     return kernels.launch(
-        f"tiled_product<{arguments}>", [c, *operands], 0, tile.covering(c), threads, shared_bytes
+        name, [c, *operands, *finishing], is_kept, tile.covering(c.shape), threads, shared_bytes
     )

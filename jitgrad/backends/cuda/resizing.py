@@ -1,58 +1,70 @@
-"""Runs a plan whose lengths are open, by loading it with the numbers of each set of lengths."""
+"""The numbers of one call, for a plan whose lengths may be open."""
 
 from __future__ import annotations
 
-import dataclasses
 import functools
-from collections.abc import Callable, Mapping
-from typing import Any, TypeVar
+from collections.abc import Callable, Iterable
+from typing import Any, NamedTuple
 
-from jitgrad.backends.program import Run
 from jitgrad.ir.extents import Extent
-from jitgrad.ir.lengths import Lengths, value_of
-from jitgrad.schedule.memory import Storage, pack
-from jitgrad.schedule.plan import Kernel, LibraryCall, Plan, While
+from jitgrad.ir.lengths import scope_of
+from jitgrad.ir.node import DType, Shape
+from jitgrad.schedule.memory import Array, Storage, pack
+from jitgrad.schedule.plan import LibraryCall, Plan, While
 
-Code = TypeVar("Code")
+LENGTHS_KEPT = 32
 
-_LENGTHS_KEPT = 64
+Numbers = tuple[int, ...]  # the value of each of a plan's extents
 
 
-def _with_numbers(number: Callable[[int], int], value: Any, storages: dict[Storage, Storage]) -> Any:
-    """A part of a plan, with the extents in it replaced. Kernels stay, since only their code is run."""
-    again = functools.partial(_with_numbers, number, storages=storages)
+def _mapped(number: Callable[[int], int], value: Any) -> Any:
+    """Arrays or steps, with the extents in them replaced. Kernels and storages stay as they are."""
     if type(value) is Extent:
         return number(value)
-    if type(value) is Storage:
-        return storages.setdefault(value, Storage(number(value.nbytes)))
-    if type(value) in (Plan, LibraryCall, While):
-        return type(value)(*(again(getattr(value, field.name)) for field in dataclasses.fields(value)))
-    if type(value) is dict:
-        return {again(key): again(item) for key, item in value.items()}
-    if isinstance(value, list | tuple):
-        return getattr(value, "_make", type(value))(map(again, value))
+    if type(value) is Array:
+        return Array(value.storage, value.dtype, *_mapped(number, value[2:]))
+    if type(value) is LibraryCall:
+        operands, results = _mapped(number, (value.operands, value.results))
+        return LibraryCall(value.invocation, operands, results, value.source)
+    if type(value) is While:
+        return While(value.flag, _mapped(number, value.body), _mapped(number, value.count))
+    if type(value) in (list, tuple):
+        return type(value)([x if type(x) is int else _mapped(number, x) for x in value])
     return value
 
 
-def loaded_for_each(
-    lengths: Lengths,
-    plan: Plan,
-    kernels: Mapping[Kernel, Code],
-    load: Callable[[Plan, Mapping[Kernel, Code]], Run],
-) -> Run:
-    """A `run` that fills in the numbers of each set of lengths, and loads the same code with them."""
-    symbols = list(lengths.by_value.values())
-    measure = lengths.evaluator([symbol.extent for symbol in symbols])
+class Layout(NamedTuple):
+    numbers: Numbers
+    of_steps: Numbers  # those that library calls and loops of the host depend on
+    inputs: list[tuple[Array, Storage, DType, Shape, tuple[int, ...]]]  # the strides are in bytes
+    outputs: tuple[Array, ...]
+    scratch: dict[Storage, int]
+    scratch_bytes: int
 
-    @functools.lru_cache(_LENGTHS_KEPT)
-    def loaded(values: tuple[int, ...]) -> Run:
-        number = functools.partial(value_of, values=dict(zip(symbols, values, strict=True)).__getitem__)
-        sized, code = _with_numbers(number, (plan, kernels), {})
-        sized.scratch, sized.scratch_bytes = pack(sized.lifetimes)
-        return load(sized, code)
 
-    def run(*inputs: Any) -> tuple[Any, ...] | None:
-        values = measure(inputs)
-        return None if values is None else loaded(values)(*inputs)
+class Sizes:
+    """`measure(inputs)` gives their `Numbers`, or `None` if the plan does not serve them."""
 
-    return run
+    def __init__(self, plan: Plan, of_kernels: Iterable[int]) -> None:
+        self._plan, self.places = plan, dict[int, int]()
+        _mapped(self._place, plan.steps)
+        self._of_steps = len(self.places)
+        self._growing = [storage for storage in plan.lifetimes if type(storage.nbytes) is Extent]
+        _mapped(self._place, [plan.inputs, plan.outputs, [*of_kernels], [x.nbytes for x in self._growing]])
+        lengths = scope_of(x.shape for x in plan.inputs)
+        self.measure = lengths.evaluator([*self.places]) if lengths else lambda inputs: ()
+        self.layout = functools.lru_cache(LENGTHS_KEPT)(self._layout)
+
+    def _place(self, extent: int) -> int:
+        return self.places.setdefault(extent, len(self.places))
+
+    def filled(self, value: Any, numbers: Numbers) -> Any:
+        return _mapped(lambda extent: numbers[self.places[extent]], value) if numbers else value
+
+    def _layout(self, numbers: Numbers) -> Layout:
+        plan = self._plan
+        inputs, outputs = self.filled((plan.inputs, plan.outputs), numbers)
+        sizes = {x: numbers[self.places[x.nbytes]] for x in self._growing}
+        scratch = pack(plan.lifetimes, sizes) if sizes else (plan.scratch, plan.scratch_bytes)
+        expected = [(x, x.storage, x.dtype, x.shape, x.byte_strides) for x in inputs]
+        return Layout(numbers, numbers[: self._of_steps], expected, outputs, *scratch)

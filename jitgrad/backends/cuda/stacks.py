@@ -10,6 +10,7 @@ from jitgrad.backends.cuda.device import limits
 from jitgrad.backends.cuda.emit_operations import c_type
 from jitgrad.backends.cuda.kernel_step import DeviceKernel, launch_step
 from jitgrad.backends.cuda.target import BLOCK, LARGEST_BLOCK, WARP
+from jitgrad.backends.cuda.tiles import MOST_BLOCKS
 from jitgrad.backends.cuda.work import Work
 from jitgrad.backends.matrices import batch_axes, count, layout_words
 from jitgrad.ir.node import DType
@@ -17,7 +18,6 @@ from jitgrad.ir.routines.factorisation import SMALLEST_PIVOT
 from jitgrad.schedule.memory import Array
 from jitgrad.schedule.target import ceil_div
 
-MOST_BLOCKS = 1 << 20
 SQUARE = 64  # the side of what a block copies
 COLUMNS = 16  # of right-hand sides that a block solves for
 LARGEST_IN_A_BLOCK = 128
@@ -28,6 +28,7 @@ constexpr int THREADS = {threads}, STACKS = {stacks}, AXES = {axes};
 constexpr int COLUMNS = {columns}, SQUARE = {square};
 constexpr double SMALLEST_PIVOT = {smallest_pivot};
 #include "products.cuh"
+{definitions}
 extern "C" __global__ void __launch_bounds__(THREADS) {symbol}(jg::Stacks a) {{ jg::{name}(a); }}
 """
 
@@ -41,10 +42,10 @@ def fits_a_block(a: Array) -> bool:
 
 
 class Launcher:
-    """Makes steps on matrices of one dtype."""
+    """Makes steps on matrices of one dtype. Their template arguments may name what `definitions` has."""
 
-    def __init__(self, dtype: DType) -> None:
-        self._element = c_type(dtype)
+    def __init__(self, dtype: DType, definitions: str = "") -> None:
+        self._element, self._definitions = c_type(dtype), definitions
 
     def launch(
         self,
@@ -68,6 +69,7 @@ class Launcher:
             smallest_pivot=SMALLEST_PIVOT,
             symbol=symbol,
             name=name,
+            definitions=self._definitions,
         )
         words = [count(stacks[0]), option]
         words += layout_words(stacks)

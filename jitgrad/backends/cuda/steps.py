@@ -3,17 +3,17 @@
 from __future__ import annotations
 
 import threading
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any, ClassVar
 
 from jitgrad.backends.cuda import dense
 from jitgrad.backends.cuda.device import require_cupy
 from jitgrad.backends.cuda.graphs import in_graphs, repeated
-from jitgrad.backends.cuda.kernel_step import DeviceKernel, launch_step
 from jitgrad.backends.cuda.segments import SEGMENTED, scatter_steps
 from jitgrad.backends.cuda.work import Action, Addresses, Guesses, Needs, Work, in_turn
+from jitgrad.ir.extents import most
 from jitgrad.schedule.memory import Array, Storage
-from jitgrad.schedule.plan import Kernel, LibraryCall, Plan, Step, While, leaves
+from jitgrad.schedule.plan import Kernel, LibraryCall, Step, While, leaves
 
 
 class _FullPrecision:
@@ -45,10 +45,11 @@ class _FullPrecision:
 def _viewer(cupy: Any, array: Array) -> Callable[[Addresses], Any]:
     storage, dtype, shape = array.storage, array.dtype, array.shape
     byte_strides, start = array.byte_strides, array.byte_offset
+    size = most(storage.nbytes) - start
     device = cupy.cuda.runtime.getDevice()
 
     def view(addresses: Addresses) -> Any:
-        memory = cupy.cuda.UnownedMemory(addresses[storage] + start, storage.nbytes - start, None, device)
+        memory = cupy.cuda.UnownedMemory(addresses[storage] + start, size, None, device)
         return cupy.ndarray(shape, dtype, cupy.cuda.MemoryPointer(memory, 0), byte_strides)
 
     return view
@@ -88,18 +89,19 @@ def _writes(step: Step) -> Iterator[Storage]:
 
 
 class Binder:
-    """Makes steps for one thread and one stream of the current GPU. Library calls share `workspace`."""
+    """Makes steps for one thread and one stream of the current GPU. Library calls need `workspace_bytes`."""
 
-    def __init__(self, source: str, kernels: Mapping[Kernel, DeviceKernel]) -> None:
-        self._source, self._kernels, self._guesses = source, kernels, Guesses()
-        self.workspace = Storage(0)
+    def __init__(self, launch: Callable[[Kernel], Work]) -> None:
+        self._launch, self._guesses, self.workspace_bytes = launch, Guesses(), 0
 
-    def bind(self, plan: Plan) -> Action:
+    def bind(self, steps: Iterable[Step], overwritten: set[Storage]) -> Action:
         """Steps may run on guesses up to the first that involves the host, or that overwrites an input."""
         first, rest = list[Work](), list[Work]()
-        for step in plan.steps:
+        for step in steps:
             works = self._bind([step])
-            is_final = Needs.HOST in in_turn(works).needs or not plan.overwritten.isdisjoint(_writes(step))
+            is_final = Needs.HOST in in_turn(works).needs or bool(
+                overwritten and overwritten.intersection(_writes(step))
+            )
             (rest if rest or is_final else first).extend(works)
         if Needs.GUESS not in in_turn(first).needs:
             return in_graphs([*first, *rest], self._guesses).run
@@ -112,7 +114,7 @@ class Binder:
 
     def _works(self, step: Step) -> list[Work]:
         if isinstance(step, Kernel):
-            return [launch_step(self._source, self._kernels[step])]
+            return [self._launch(step)]
         if isinstance(step, While):
             if step.count is not None:
                 return repeated(self._bind(step.body), step.count, self._guesses)
@@ -120,5 +122,7 @@ class Binder:
         if step.invocation.routine is SEGMENTED:
             return scatter_steps(step, self._guesses)
         if dense.is_direct(step):
-            return dense.direct_steps(step, self.workspace, self._guesses)
+            works, needed = dense.direct_steps(step, self._guesses)
+            self.workspace_bytes = max(self.workspace_bytes, needed)
+            return works
         return [Work(library_step(step), Needs.HOST)]

@@ -10,6 +10,8 @@ from dataclasses import dataclass, replace
 
 from jitgrad.backends.cuda.device import Limits
 from jitgrad.backends.cuda.segments import SEGMENTED
+from jitgrad.backends.cuda.tiles import tile_for
+from jitgrad.ir.node import DType, Shape
 from jitgrad.schedule.target import Demand, Mapping, Target, ceil_div, power_of_two_above, power_of_two_below
 
 WARP, BLOCK, LARGEST_BLOCK = 32, 256, 1024
@@ -26,11 +28,19 @@ BLOCKS_PER_MULTIPROCESSOR = (24, 12, 8, 4, 2, 1)  # whole numbers of waves, for 
 
 @dataclass(frozen=True)
 class CudaTarget(Target):
-    multiprocessors: int
+    card: Limits
     largest_block: int = LARGEST_BLOCK
 
+    @property
+    def multiprocessors(self) -> int:
+        return self.card.multiprocessors
+
+    def takes_epilogue(self, shape: Shape, depth: int, dtype: DType) -> bool:
+        return tile_for(shape, depth, dtype, self.card) is not None
+
     def inside_loop(self) -> CudaTarget:
-        return replace(self, largest_block=BLOCK, row_bytes=self.row_bytes * BLOCK // self.largest_block)
+        room = self.row_bytes * BLOCK // self.largest_block
+        return replace(self, largest_block=BLOCK, row_bytes=room, accumulator_bytes=room)
 
     def spread(self, demand: Demand) -> Mapping:
         small, threads = demand.work * demand.repeats <= SMALL_WORK and demand.rows <= SMALL_ROWS, BLOCK
@@ -94,13 +104,13 @@ def cuda_target(limits: Limits) -> CudaTarget:
         row_bytes=128 << 10,
         private_bytes=1 << 10,
         unmasked_cost=400,
-        accumulator_bytes=32 << 10,
+        accumulator_bytes=128 << 10,
         table_bytes=min(24 << 10, (limits.shared_per_block - (16 << 10)) // (BLOCK // WARP)),
         large_scatter=SEGMENTED,
         private_lanes=True,
         has_barrier=True,
         fused_product=1 << 15,
         reads_windows=False,
-        filters_in_loops=True,
-        multiprocessors=limits.multiprocessors,
+        expands_routines=True,
+        card=limits,
     )

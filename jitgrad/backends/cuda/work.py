@@ -13,10 +13,12 @@ from jitgrad.backends.cuda.device import require_cupy
 from jitgrad.schedule.memory import Storage
 from jitgrad.support.threads import cached_property
 
-Addresses = dict[Storage, int]
+Addresses = dict[Storage, Any]
 Action = Callable[[Addresses], None]
 
 STREAM = Storage(0)  # its "address" is the handle of the stream that takes the work
+NUMBERS = Storage(0)  # and this one's is the values of the plan's extents
+WORKSPACE = Storage(0)  # what library calls share, behind the plan's scratch
 
 
 class Needs(enum.Flag):

@@ -11,14 +11,19 @@ from typing import Any
 import numpy as np
 
 from jitgrad.ir.arithmetic import add, cast, select, stop_gradient
+from jitgrad.ir.extents import is_short, typical
 from jitgrad.ir.indexing import gather, scatter
 from jitgrad.ir.library import Routine, Site, call
 from jitgrad.ir.node import BOOL, INDEX, Node
 from jitgrad.ir.reductions import reduce
+from jitgrad.ir.routines import banded_loops
 from jitgrad.ir.routines.factorisation import lapack
 from jitgrad.ir.routines.host import host_routine
 from jitgrad.ir.routines.matrices import FAILED, within_columns
 from jitgrad.ir.views import full, positions, spread
+
+# A thread of a GPU goes down each column of a solve. Beyond these, the host is worth the visit.
+MOST_BANDS, MOST_ROWS = 11, 2048
 
 
 @host_routine
@@ -74,8 +79,25 @@ def _transpose(site: Site, g: Node) -> Node:
     return _solve(bands, site.options["above"], [*order, g], not site.options["transposed"])
 
 
-FACTOR = Routine("factor_banded", _run_factor)
-SOLVE = Routine("solve_banded", _run_solve, _tangents, _transpose, within_columns, feeds=within_columns)
+def _suits_a_loop(bands: Node, columns: int = 1) -> bool:
+    return is_short(bands.shape[0], MOST_BANDS) and typical(bands.shape[1]) <= MOST_ROWS * typical(columns)
+
+
+def _expand_factor(site: Site) -> list[Node] | None:
+    (bands,) = site.operands
+    return banded_loops.factor(bands, **site.options) if _suits_a_loop(bands) else None
+
+
+def _expand_solve(site: Site) -> list[Node] | None:
+    bands, *operands = site.operands
+    suits = _suits_a_loop(bands, operands[-1].shape[1])
+    return [banded_loops.solve(*operands, **site.options)] if suits else None
+
+
+FACTOR = Routine("factor_banded", _run_factor, expand=_expand_factor)
+SOLVE = Routine(
+    "solve_banded", _run_solve, _tangents, _transpose, within_columns, within_columns, expand=_expand_solve
+)
 
 
 def _factored(bands: Node, above: int) -> tuple[Node, ...]:
@@ -109,7 +131,12 @@ def _run_definiteness(bands: Any, *, lower: bool) -> list[Any]:
     return [lapack("pbtrf", bands.dtype)(bands, lower=lower)[1] != 0]
 
 
-_DEFINITENESS = Routine("banded_definiteness", _run_definiteness)
+def _expand_definiteness(site: Site) -> list[Node] | None:
+    (bands,) = site.operands
+    return [banded_loops.is_indefinite(bands, **site.options)] if _suits_a_loop(bands) else None
+
+
+_DEFINITENESS = Routine("banded_definiteness", _run_definiteness, expand=_expand_definiteness)
 
 
 def is_indefinite(bands: Node, *, lower: bool) -> Node:

@@ -80,9 +80,9 @@ def _is_singular(a: Node) -> Node:
 
 
 @bordered
-def solve(a: Node, b: Node) -> tuple[Node, Node]:
+def solve(a: Node, b: Node, *, transposed: bool = False) -> tuple[Node, Node]:
     """`x` with `a @ x == b`, and whether any matrix is singular. `b` is `[..., n, k]`, batched as `a` is."""
-    x = cast(_solve(_double(a), _double(b), transposed=False), b.dtype) if b.size else b
+    x = cast(_solve(_double(a), _double(b), transposed), b.dtype) if b.size else b
     return x, _is_singular(a)
 
 

@@ -10,8 +10,9 @@ import numpy as np
 
 from jitgrad.ir.arithmetic import cast
 from jitgrad.ir.library import Routine, Site, call, reach_along
-from jitgrad.ir.node import Node
+from jitgrad.ir.node import BOOL, Node
 from jitgrad.ir.reductions import matmul, swap_last
+from jitgrad.ir.routines.exponential import exponential, one_norm
 from jitgrad.ir.routines.host import host_routine
 from jitgrad.ir.routines.linalg import inverse, solve
 from jitgrad.ir.routines.matrices import FAILED, columns, on_diagonal, rows
@@ -60,14 +61,19 @@ def _doubled(a: Node, corner: Node) -> Node:
     return concatenate([concatenate(half, a.ndim - 1) for half in halves], a.ndim - 2)
 
 
+def _corner(doubled: Node) -> Node:
+    size = doubled.shape[-1] // 2
+    return columns(rows(doubled, 0, size), size, 2 * size)
+
+
 def _derivative(name: str, a: Node, direction: Node) -> Node:
     return call(DERIVATIVE, [a, direction], [(a.shape, a.dtype)], name=name)[0]
 
 
 def _derivative_tangents(site: Site, da: Node, _: None) -> list[Node]:
-    (a, direction), size = site.operands, da.shape[-1]
+    a, direction = site.operands
     moved = _derivative(site.options["name"], _doubled(a, direction), _doubled(da, full(a.shape, 0, a.dtype)))
-    return [columns(rows(moved, 0, size), size, 2 * size)]
+    return [_corner(moved)]
 
 
 def _function_tangents(site: Site, da: Node) -> list[Node | None]:
@@ -77,7 +83,21 @@ def _function_tangents(site: Site, da: Node) -> list[Node | None]:
     return [_derivative(name, site.operands[0], da), None]
 
 
-FUNCTION = Routine("matrix_function", _run_function, _function_tangents, batching="stacked")
+def _expand_function(site: Site) -> list[Node] | None:
+    (a,) = site.operands
+    return [exponential(a, one_norm(a)), full((), False, BOOL)] if site.options["name"] == "expm" else None
+
+
+def _expand_derivative(site: Site) -> list[Node] | None:
+    if site.options["name"] != "expm":
+        return None
+    a, direction = site.operands  # the corner is linear in the direction, whose size does not matter
+    return [_corner(exponential(_doubled(a, direction), one_norm(a)))]
+
+
+FUNCTION = Routine(
+    "matrix_function", _run_function, _function_tangents, batching="stacked", expand=_expand_function
+)
 DERIVATIVE = Routine(
     "matrix_function_derivative",
     _run_derivative,
@@ -86,6 +106,7 @@ DERIVATIVE = Routine(
     reach=_reach,
     feeds=_reach,
     batching="stacked",
+    expand=_expand_derivative,
 )
 
 

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from jitgrad.ir.arithmetic import add, cast
-from jitgrad.ir.library import RESULT, Routine, Site, call
+from jitgrad.ir.library import Routine, Site, call
 from jitgrad.ir.loops.builder import Loop
 from jitgrad.ir.node import INDEX, Node
 from jitgrad.ir.routines.cumulative import cumulate, flip
@@ -31,29 +31,9 @@ def _tangents(site: Site, moved: Node, _: None) -> list[Node]:
     return [-recursive_filter(site.operands[0], total)]
 
 
-_FILTER = Routine(
-    "recursive_filter",
-    _run,
-    _tangents,
-    transpose=lambda site, g: flip(recursive_filter(site.operands[0], flip(g, -1)), -1),
-    reach=lambda site, live: flip(cumulate(add, flip(cast(live, INDEX), -1), -1), -1) > 0,
-    feeds=lambda site, live: cumulate(add, cast(live, INDEX), -1) > 0,
-)
-
-
-def recursive_filter(feedback: Node, x: Node) -> Node:
-    """`y[t] = x[t] - feedback[0] * y[t - 1] - feedback[1] * y[t - 2] - ...`, starting from rest."""
-    return call(_FILTER, [feedback, x], [(x.shape, x.dtype)])[0] if feedback.size and x.size else x
-
-
-def filter_as_loop(node: Node) -> Node | None:
-    """Such a filter as a loop over time, in the transposed direct form that SciPy uses.
-
-    A GPU takes this, since CuPy's parallel scheme loses most of the digits of a sharp filter.
-    """
-    if node.op is not RESULT or getattr(node.args[0].attrs, "routine", None) is not _FILTER:
-        return None
-    feedback, x = node.args[0].args
+def _as_loop(site: Site) -> list[Node]:
+    """In SciPy's transposed direct form. CuPy's parallel scheme loses most digits of a sharp filter."""
+    feedback, x = site.operands
     *rows, length = x.shape
     last, loop = len(rows), Loop(length, length)
     owed = loop.carry(full((*rows, feedback.size), 0, x.dtype))  # what the past adds to each coming step
@@ -62,4 +42,20 @@ def filter_as_loop(node: Node) -> Node | None:
     later = concatenate([slice_axis(owed, last, slice(1, feedback.size)), full((*rows, 1), 0, x.dtype)], last)
     loop.next[owed] = later - feedback * spread(y, range(last), owed.shape)
     loop.rows.append(y)
-    return keep_axes(loop.close().stacks[y], [*range(1, last + 1), 0])
+    return [keep_axes(loop.close().stacks[y], [*range(1, last + 1), 0])]
+
+
+_FILTER = Routine(
+    "recursive_filter",
+    _run,
+    _tangents,
+    transpose=lambda site, g: flip(recursive_filter(site.operands[0], flip(g, -1)), -1),
+    reach=lambda site, live: flip(cumulate(add, flip(cast(live, INDEX), -1), -1), -1) > 0,
+    feeds=lambda site, live: cumulate(add, cast(live, INDEX), -1) > 0,
+    expand=_as_loop,
+)
+
+
+def recursive_filter(feedback: Node, x: Node) -> Node:
+    """`y[t] = x[t] - feedback[0] * y[t - 1] - feedback[1] * y[t - 2] - ...`, starting from rest."""
+    return call(_FILTER, [feedback, x], [(x.shape, x.dtype)])[0] if feedback.size and x.size else x

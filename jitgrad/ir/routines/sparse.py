@@ -1,4 +1,4 @@
-"""Solving sparse systems, which SciPy does on the host. A singular matrix gives NaN."""
+"""Solving sparse systems, by SuperLU on the host. A singular matrix gives NaN."""
 
 from __future__ import annotations
 
@@ -7,15 +7,19 @@ from typing import Any
 
 import numpy as np
 
-from jitgrad.ir.arithmetic import add
+from jitgrad.ir.arithmetic import add, cast, select
+from jitgrad.ir.extents import typical
 from jitgrad.ir.indexing import gather, scatter
 from jitgrad.ir.library import Routine, Site, call
 from jitgrad.ir.node import INDEX, Node
 from jitgrad.ir.routines.host import host_routine
+from jitgrad.ir.routines.linalg import solve
 from jitgrad.ir.routines.matrices import FAILED, per_row, within_columns
 from jitgrad.ir.routines.sparse_lu import Pattern
 from jitgrad.ir.views import positions, spread
 from jitgrad.support.threads import imported
+
+LARGEST_DENSE = 1024  # a GPU factors a matrix of this order in full in about the time of a visit to SuperLU
 
 
 def sparse_product(rows: Node, columns: Node, values: Node, x: Node, height: int) -> Node:
@@ -65,8 +69,23 @@ def _sparse_transpose(site: Site, g: Node) -> Node:
     return solve_sparse(rows, columns, values, g, not site.options["transposed"], site.options["pattern"])[0]
 
 
+def _as_dense(site: Site) -> list[Node] | None:
+    (rows, columns, values), b = site.operands[:3], site.operands[-1]
+    if typical(b.shape[0]) > LARGEST_DENSE:
+        return None
+    matrix = scatter(add, cast(values, b.dtype), [rows, columns], (b.shape[0], b.shape[0]))
+    x, is_singular = solve(matrix, b, transposed=site.options["transposed"])
+    return [select(is_singular, np.nan, x), is_singular]
+
+
 SOLVE = Routine(
-    "solve_sparse", _run_sparse, _sparse_tangents, _sparse_transpose, within_columns, feeds=within_columns
+    "solve_sparse",
+    _run_sparse,
+    _sparse_tangents,
+    _sparse_transpose,
+    within_columns,
+    within_columns,
+    expand=_as_dense,
 )
 
 

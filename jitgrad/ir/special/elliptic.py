@@ -113,12 +113,12 @@ def _incomplete(name: str, exponent: float, kind: Rule) -> Callable[..., Node]:
             lambda _, phi, m: power(_delta_squared(sin(phi), cos(phi), m), exponent),
             lambda _, phi, m: _parameter_slope(kind, phi, sin(phi), cos(phi), m),
         ],
-        in_cupy=False,
+        in_cupy=True,
     )
 
 
 ellipk = library_function("ellipk", [lambda _, m: _first_kind(0, 1 - m)], in_cupy=True)
-ellipkm1 = library_function("ellipkm1", [lambda _, p: -_first_kind(0, p)], in_cupy=False)
+ellipkm1 = library_function("ellipkm1", [lambda _, p: -_first_kind(0, p)], in_cupy=True)
 ellipe = library_function("ellipe", [lambda _, m: _second_kind(0, 1 - m)], in_cupy=False)
 ellipkinc, ellipeinc = (
     _incomplete("ellipkinc", -0.5, _first_kind),
@@ -137,5 +137,7 @@ def _jacobi_slope(part: int, in_parameter: bool, y: Node, u: Node, m: Node) -> N
 
 
 ellipj: list[Callable[..., Node]] = library_parts(
-    "ellipj", *([functools.partial(_jacobi_slope, part, k) for k in (False, True)] for part in range(4))
+    "ellipj",
+    *([functools.partial(_jacobi_slope, part, k) for k in (False, True)] for part in range(4)),
+    in_cupy=True,
 )

@@ -53,7 +53,6 @@ def _dawson_slope(y: Node, x: Node) -> Node:
 
 wofz = library_function("wofz", [wofz_slope], in_cupy=True)
 dawsn = library_function("dawsn", [_dawson_slope], in_cupy=True)
-complex_dawsn = library_function("dawsn", [_dawson_slope], in_cupy=False)
 
 
 @in_double

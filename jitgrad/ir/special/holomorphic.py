@@ -10,7 +10,7 @@ from jitgrad.ir.complex import imag, real
 from jitgrad.ir.elementwise import Rule
 from jitgrad.ir.node import Node
 from jitgrad.ir.special.bessel import scaled_slope
-from jitgrad.ir.special.faddeeva import complex_dawsn, wofz_slope
+from jitgrad.ir.special.faddeeva import dawsn, wofz_slope
 from jitgrad.ir.special.library import library_function
 from jitgrad.ir.transcendental import exp
 
@@ -18,12 +18,13 @@ _TWO_OVER_ROOT_PI = 2 / math.sqrt(math.pi)
 _ROOT_TWO_PI = math.sqrt(2 * math.pi)
 _BERNOULLI = (1 / 6, -1 / 30, 1 / 42, -1 / 30, 5 / 66, -691 / 2730, 7 / 6)
 _SHIFT = 12
+_COMPLEX_IN_CUPY = ("erfi", "gamma", "loggamma", "psi")
 
-FUNCTIONS: dict[str, Callable[..., Node]] = {"dawsn": complex_dawsn}
+FUNCTIONS: dict[str, Callable[..., Node]] = {"dawsn": dawsn}
 
 
 def _define(name: str, slope: Rule, fixed: int = 0) -> None:
-    FUNCTIONS[name] = library_function(name, [*[None] * fixed, slope], in_cupy=False)
+    FUNCTIONS[name] = library_function(name, [*[None] * fixed, slope], in_cupy=name in _COMPLEX_IN_CUPY)
 
 
 def _trigamma(z: Node) -> Node:

@@ -26,17 +26,20 @@ def library_function(
     *,
     in_cupy: bool,
     compute: Callable[..., NDArray[np.inexact]] | None = None,
+    part: int | None = None,
 ) -> Callable[..., Node]:
     """A builder that is called like an `Elementwise`, and whose `partials` mean the same.
 
-    It and its slopes are computed in double precision. `compute` stands for SciPy's function of this name.
+    It and its slopes are computed in double precision. `compute` stands for SciPy's function of this name,
+    and `part` picks one of several results.
     """
 
     def run(xp: Any, out: Sequence[Any], *operands: Any) -> None:
         if xp is np or not in_cupy:
-            out[0][...] = xp.asarray((compute or from_scipy(name))(*map(on_host, operands)))
+            found = (compute or from_scipy(name))(*map(on_host, operands))
         else:
-            out[0][...] = getattr(scipy_module(xp, "special"), name)(*operands)
+            found = getattr(scipy_module(xp, "special"), name)(*operands)
+        out[0][...] = xp.asarray(found if part is None else found[part])
 
     def tangents(site: Site, *moves: Node | None) -> list[Node | None]:
         terms = [
@@ -46,7 +49,9 @@ def library_function(
         ]
         return [functools.reduce(operator.add, terms) if terms else None]
 
-    routine = Routine(name, run, tangents, batching="stacked", has_cuts=True)
+    routine = Routine(
+        name if part is None else f"{name}_{part}", run, tangents, batching="stacked", has_cuts=True
+    )
 
     @in_double
     def applied(*operands: Node) -> Node:
@@ -62,12 +67,6 @@ def library_function(
     return build
 
 
-def library_parts(name: str, *partials: Sequence[Rule]) -> list[Callable[..., Node]]:
+def library_parts(name: str, *partials: Sequence[Rule], in_cupy: bool = False) -> list[Callable[..., Node]]:
     """A builder for each result of a function that has several."""
-
-    def part(k: int) -> Callable[..., Node]:
-        return library_function(
-            f"{name}_{k}", partials[k], in_cupy=False, compute=lambda *xs: from_scipy(name)(*xs)[k]
-        )
-
-    return list(map(part, range(len(partials))))
+    return [library_function(name, x, in_cupy=in_cupy, part=k) for k, x in enumerate(partials)]

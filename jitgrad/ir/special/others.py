@@ -52,7 +52,7 @@ def _sine_ratio(x: Node) -> Node:
 fresnel = library_parts(
     "fresnel", [lambda y, x: sin(math.pi / 2 * x * x)], [lambda y, x: cos(math.pi / 2 * x * x)]
 )
-sici = library_parts("sici", [lambda y, x: _sine_ratio(x)], [lambda y, x: cos(x) / x])
+sici = library_parts("sici", [lambda y, x: _sine_ratio(x)], [lambda y, x: cos(x) / x], in_cupy=True)
 airy: list[Callable[..., Node]] = library_parts(
     "airy",
     [lambda y, x: airy[1](x)],
