@@ -89,7 +89,7 @@ def bytes_moved(steps: Iterable[Step | Item], private: set[Storage]) -> int:
         elif isinstance(step, Nest):
             total += _nest_bytes(step, private)
         else:
-            total += sum(map(_array_bytes, (*step.operands, *step.results)))
+            total += sum(map(_array_bytes, {*step.operands, *step.results}))
     return total
 
 

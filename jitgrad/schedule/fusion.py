@@ -28,15 +28,16 @@ def fuse(residence: Residence, target: Target, exact: bool) -> tuple[TaskGraph, 
     inlined: set[Node] = set()
     barred: set[Node] = set()
     inlining_rounds = INLINING_ROUNDS if len(order) <= LONG_GRAPH else 1
+    # What these were made of may be overwritten before their readers run.
+    fixed = required if overwrites.base else residence.outputs
     rounds = 0
     while True:
         rounds += 1
         anchors = choose_anchors(order, uses, residence.given, required, inlined)
-        graph = TaskGraph(
-            order, anchors, residence.given, residence.homes, fusable, overwrites.base, overwrites.waits
-        )
+        kept = residence.given | (anchors.keys() - inlined.intersection(required))
+        graph = TaskGraph(order, anchors, kept, residence.homes, fusable, overwrites.base, overwrites.waits)
         groups = make_groups(graph, required, barred, target)
-        if rounds <= inlining_rounds and (cheap := worth_recomputing(groups, required, target)):
+        if rounds <= inlining_rounds and (cheap := worth_recomputing(groups, required, fixed, target)):
             inlined |= cheap
             continue
         stages = [_opaque(group) or make_tree(group, required, target) for group in groups]

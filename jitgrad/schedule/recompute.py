@@ -27,8 +27,10 @@ class _Cone(NamedTuple):
     cost: float  # of one element
 
 
-def worth_recomputing(groups: Sequence[Group], required: Container[Node], target: Target) -> set[Node]:
-    """The anchors to inline."""
+def worth_recomputing(
+    groups: Sequence[Group], required: Container[Node], fixed: Container[Node], target: Target
+) -> set[Node]:
+    """The anchors to inline, none of them `fixed`. One that is `required` is stored as well."""
     home = {task: group for group in groups for task in group.row_axes}
     loaded = {group: {a.node for task in group.row_axes for a in task.reads} for group in groups}
     inlined: set[Node] = set()
@@ -38,12 +40,14 @@ def worth_recomputing(groups: Sequence[Group], required: Container[Node], target
 
     for group in groups:
         for task in group.row_axes:
-            if task.node in required or all(home[consumer] is group for consumer in task.consumers):
+            outside = [x for x in task.consumers if home[x] is not group and x.values is not None]
+            is_stored = task.node in required
+            if task.node in fixed or not outside or (is_stored and task.nbytes <= target.cache_bytes):
                 continue
             cone = _cone(task, stays)
-            if cone is not None and _pays(cone, home, loaded, target):
+            if cone is not None and _pays(cone, outside, is_stored, home, loaded, target):
                 inlined.update(member.node for member in cone.tasks)
-                for reader in {home[consumer] for consumer in task.consumers} - {group}:
+                for reader in {home[consumer] for consumer in outside}:
                     loaded[reader].update(cone.sources)
     return inlined
 
@@ -69,25 +73,31 @@ def _cone(task: Task, stays: Callable[[Task], bool]) -> _Cone | None:
     return _Cone(tasks, sources, cost)
 
 
-def _pays(cone: _Cone, home: Mapping[Task, Group], loaded: Mapping[Group, set[Node]], target: Target) -> bool:
-    """Whether each other group that reads the cone's first task had better compute it."""
+def _pays(
+    cone: _Cone,
+    outside: Sequence[Task],
+    is_stored: bool,
+    home: Mapping[Task, Group],
+    loaded: Mapping[Group, set[Node]],
+    target: Target,
+) -> bool:
+    """Whether the readers of the cone's first task `outside` its group had better compute it."""
     task = cone.tasks[0]
-    outside = [consumer for consumer in task.consumers if home[consumer] is not home[task]]
     readers = {home[consumer] for consumer in outside}
     visits = {
         (home[consumer], position, access.axes): consumer.points
         for consumer in outside
         for position, access in enumerate(consumer.producers[task])
     }
-    storing = target.memory_cost(task.nbytes) * (1 + len(readers))
+    storing = target.memory_cost(task.nbytes) * (len(readers) + (not is_stored))
     repeating = cone.cost * sum(visits.values())
-    if len(outside) == len(task.consumers):
+    if len(outside) == len(task.consumers) and not is_stored:
         repeating -= task.work
     for node, unstored in cone.sources.items():
         passes = unstored + sum(node not in loaded[reader] for reader in readers)
         repeating += passes * target.memory_cost(typical(node.nbytes))
-    if repeating < storing:
-        return True
+    if repeating < storing or is_stored:
+        return repeating < storing
     pair_sized = task.nbytes > PAIR_BYTES and task.size > PAIR_RATIO * sum(
         typical(x.size) for x in cone.sources
     )

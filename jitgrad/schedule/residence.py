@@ -39,6 +39,7 @@ class Residence:
         self.required: dict[Node, None] = {}
         for root, array in outputs:
             self._send(root, array)
+        self.outputs = set(self.required)
         self.overwrites = Overwrites(list(self.required), owned)
         self.order = ordered(self.required, before=self.overwrites.waits)
         for node in reversed(self.order):

@@ -16,6 +16,7 @@ from jitgrad.ir.extents import Extent, most, typical
 from jitgrad.ir.node import Node, Shape
 from jitgrad.schedule.grouping import group_tasks
 from jitgrad.schedule.lanes import Group, choose_lanes, traffic
+from jitgrad.schedule.passes import delay_lone_readers
 from jitgrad.schedule.target import Target
 from jitgrad.schedule.tasks import Access, Task, TaskGraph, aligned, is_tiny
 
@@ -48,9 +49,13 @@ def make_groups(
         table = most(task.node.nbytes) / target.table_bytes if task.scatters else 0
         return max(task.cost / LONGEST_NEST, (len(task.reads) + 1) / MOST_ACCESSES, table)
 
-    groups = group_tasks(
-        graph.tasks, family, lambda p, c: labeller.fusable(p, c, row_axes), work.__getitem__, load
-    )
+    def grouped() -> list[list[Task]]:
+        return group_tasks(
+            graph.tasks, family, lambda p, c: labeller.fusable(p, c, row_axes), work.__getitem__, load
+        )
+
+    if delay_lone_readers(groups := grouped(), family, target):
+        groups = grouped()
     return [Group({task: row_axes[task] for task in tasks}) for tasks in groups]
 
 

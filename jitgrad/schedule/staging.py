@@ -86,7 +86,7 @@ def _side_nests(
         for node, arrays in jobs.items()
         for n, array in zip((node.args[0], node), arrays, strict=True)
     }
-    graph = TaskGraph(list(jobs), dict.fromkeys(jobs, ()), {node.args[0] for node in jobs}, homes, (), {}, {})
+    graph = TaskGraph(list(jobs), dict.fromkeys(jobs, ()), set(homes), homes, (), {}, {})
     first = graph.tasks[0]
     choices = [axes for axes in row_candidates(first) if first.kept.issuperset(axes) or not first.kept]
     if over_workers and not first.kept:

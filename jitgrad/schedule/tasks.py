@@ -185,19 +185,19 @@ def _order_overlaps(fill: Task, pieces: list[Task]) -> list[Task]:
 
 
 class TaskGraph:
-    """The tasks for a choice of anchors, in an order in which they could run."""
+    """The tasks for a choice of anchors, in an order in which they could run. They read what is `kept`."""
 
     def __init__(
         self,
         order: Sequence[Node],
         anchors: Mapping[Node, Sequence[Node]],
-        given: set[Node],
+        kept: set[Node],
         homes: Mapping[Node, Array],
         fusable: Container[Node],
         overwritten: Mapping[Node, Node],
         waits: Mapping[Node, Sequence[Node]],
     ) -> None:
-        self.kept, self.fusable, self._homes = given | set(anchors), fusable, homes
+        self.kept, self.fusable, self._homes = kept, fusable, homes
         self._elements = Elements(self.kept, fusable, _symbolic_read)
         self.writers: dict[Node, list[Task]] = {}
         self.tasks: list[Task] = []
@@ -226,7 +226,7 @@ class TaskGraph:
         if task.values is None:
             for operand in task.node.args:
                 source = operand
-                while source not in self.kept:
+                while source not in self.kept and source not in self.writers:
                     source = source.args[0]  # a view, which the call takes as it is
                 task.producers.update((writer, []) for writer in self.writers.get(source, ()))
         else:
