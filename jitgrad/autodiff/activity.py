@@ -58,6 +58,8 @@ class Activity:
         # In the body of a loop: the arrays whose small reads stay small backward, and those written in place.
         self.tables: set[Node] = set()
         self.written: set[Node] = set()
+        # For what a loop leaves of an array: the array's start, if the loop's adjoint undoes the writes.
+        self.restored: dict[Node, Node] = {}
         for node in self.order:
             if node.op is RESULT and (loop := node.args[0]).op is LOOP:
                 if loop in self._active and node.attrs in self._active_results(loop):

@@ -23,6 +23,7 @@ from jitgrad.ir.leaves import VARIABLE, variable
 from jitgrad.ir.library import CALL, RESULT, Routine, Site, site_of
 from jitgrad.ir.loops.region import LOOP
 from jitgrad.ir.node import BOOL, Node, Source, at_source, current_source, derived
+from jitgrad.ir.picking import pick_early
 from jitgrad.ir.reductions import any_of
 from jitgrad.ir.views import broadcast_to, full
 
@@ -69,6 +70,7 @@ def pullback(
     for output, cotangent in zip(outputs, cotangents, strict=True):
         if (output.shape, output.dtype) != (cotangent.shape, cotangent.dtype):
             raise ValueError(f"{cotangent} cannot be the cotangent of {output}")
+    outputs = pick_early(outputs)
     activity = Activity(outputs, inputs)
     activity.postponed = {} if postpones else None
     given = zip(outputs, cotangents, live or [None] * len(outputs), strict=True)

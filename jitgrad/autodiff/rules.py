@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Iterator, Sequence
 
-from jitgrad.autodiff.accumulation import Contribution, Picks, picks_of, scattered
+from jitgrad.autodiff.accumulation import Contribution, Picks, is_small, picks_of, scattered
 from jitgrad.autodiff.activity import Activity
 from jitgrad.autodiff.cotangent import Cotangent, exact, working
 from jitgrad.autodiff.scales import before_a_factor
@@ -16,12 +16,12 @@ from jitgrad.autodiff.slopes import (
     slopes_of,
 )
 from jitgrad.autodiff.windows import behind_view
-from jitgrad.ir.addresses import in_range
+from jitgrad.ir.addresses import added_term, in_range, read_of
 from jitgrad.ir.arithmetic import add, equal, is_all, multiply, negative
 from jitgrad.ir.elementwise import Elementwise
 from jitgrad.ir.graph import substitute
 from jitgrad.ir.indexing import GATHER, PUT, SCATTER, carried_axis, gather, put
-from jitgrad.ir.loops.region import LOOP, is_sparse
+from jitgrad.ir.loops.region import LOOP
 from jitgrad.ir.masked import MASKED_MATMUL, any_term, masked_matmul, masks_of
 from jitgrad.ir.node import BOOL, DType, Node, Primitive
 from jitgrad.ir.reductions import MATMUL, REDUCE, matmul, swap_last
@@ -83,9 +83,12 @@ def _view(node: Node, g: Cotangent, activity: Activity) -> Contributions:
 
 def _update(node: Node, g: Cotangent, activity: Activity) -> Contributions:
     base, values = node.args
-    if activity.is_active(values):
-        yield values, g.viewed(lambda x: view(x, node.attrs, values.shape))
-    if activity.hides_nothing(node):
+    term, sign = added_term(node) or (values, 1)
+    if activity.is_active(term):
+        yield term, g.viewed(lambda x: view(x, node.attrs, values.shape)).scaled(sign)
+    if term is not values:  # what was there keeps its cotangent
+        yield from [(base, g)] * activity.is_active(base)
+    elif activity.hides_nothing(node):
         yield base, g
     elif activity.is_active(base) and node in activity.written:
         yield base, _cleared(g, values, lambda array, blank: update(array, blank, node.attrs))
@@ -117,7 +120,7 @@ def _split_scale(g: Cotangent, activity: Activity) -> tuple[Cotangent, Cotangent
 
 def _gather(node: Node, g: Cotangent, activity: Activity) -> Contributions:
     x, *indices = node.args
-    if base_of(x) in activity.tables and is_sparse(node, base_of(x)):
+    if base_of(x) in activity.tables and is_small(g, base_of(x)):
         yield base_of(x), picks_of(node, g)
         return
     contribution = _by_comparison(node, g)
@@ -151,7 +154,7 @@ def read_at(g: Cotangent, indices: Sequence[Node]) -> Cotangent:
     def read(x: Node) -> Node:
         return gather(x, indices) if varying_axes(x) else view(x, [Walk(None)] * x.ndim, indices[0].shape)
 
-    live = read(g.live) & in_range(indices, g.shape)
+    live = (read_of(g.live, indices) if varying_axes(g.live) else read(g.live)) & in_range(indices, g.shape)
     return Cotangent.of(read(g.unscaled().product()), live).scaled_like(g)
 
 
@@ -163,6 +166,11 @@ def _scatter(node: Node, g: Cotangent, activity: Activity) -> Contributions:
 
 def _put(node: Node, g: Cotangent, activity: Activity) -> Contributions:
     base, values, *indices = node.args
+    if (added := added_term(node)) is not None:  # what was there keeps its cotangent, where it is
+        term, sign = added
+        yield from [(base, g)] * activity.is_active(base)
+        yield from [(term, read_at(g, indices).scaled(sign))] * activity.is_active(term)
+        return
     if activity.is_active(values):
         yield values, read_at(g, indices)
     if activity.is_active(base):

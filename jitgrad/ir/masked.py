@@ -71,8 +71,8 @@ def any_term(a_live: Node, b_live: Node) -> Node:
 
 
 def as_terms(node: Node) -> Node:
-    """A `MASKED_MATMUL` as multiply, select and sum, which fuses."""
-    a, b, a_live, b_live = node.args
+    """A product as multiply, select and sum, which fuses."""
+    a, b, a_live, b_live = *node.args[:2], *masks_of(node)
     (left, right), (left_live, right_live) = product_terms(a, b), product_terms(a_live, b_live)
     return reduce(add, select(left_live & right_live, left * right, 0), [a.ndim - 1])
 

@@ -5,12 +5,14 @@ from __future__ import annotations
 import math
 import sys
 from collections import Counter
-from collections.abc import Container, Sequence
+from collections.abc import Container, Mapping, Sequence
 
 from jitgrad.ir.elementwise import Elementwise
 from jitgrad.ir.extents import Extent, typical
 from jitgrad.ir.indexing import GATHER, SCATTER
-from jitgrad.ir.node import Node
+from jitgrad.ir.leaves import IOTA
+from jitgrad.ir.node import BOOL, INDEX, Node
+from jitgrad.ir.ranges import RAMP_PRIMITIVES
 from jitgrad.ir.reductions import REDUCE
 from jitgrad.ir.views import RESHAPE, UPDATE, VIEW, count_long_axes, varying_axes
 
@@ -20,6 +22,7 @@ FEW_SCALARS = 300  # unless the program is mostly scalars, whose readers have no
 LONGEST_EXPRESSION = 600
 UNROLLED_TERMS = 8
 SELECTED_UPDATES = 4  # a longer chain of updates is written piece by piece, not chosen between
+LONGEST_RAMP = 20
 
 
 def folded_terms(node: Node) -> int:
@@ -50,6 +53,20 @@ def update_chain(node: Node, uses: Counter[Node], required: Container[Node]) -> 
     return chain[::-1]
 
 
+def _ramp_cost(node: Node, ramps: Mapping[Node, int]) -> int | None:
+    """That of an index or a mask made of positions. A kernel gains by seeing how, so it is not kept."""
+    if node.op is IOTA:
+        return 0
+    if node.op not in (VIEW, *RAMP_PRIMITIVES) or node.dtype not in (INDEX, BOOL):
+        return None
+    walking = [x for x in node.args if x in ramps]
+    shared = (x for x in node.args if x not in ramps and node.op is not VIEW)
+    if not walking or any(len(varying_axes(x)) == count_long_axes(x.shape) for x in shared):
+        return None
+    price = sum(ramps[x] for x in walking) + (node.op is not VIEW)
+    return price if price <= LONGEST_RAMP else None
+
+
 def choose_anchors(
     order: Sequence[Node],
     uses: Counter[Node],
@@ -62,12 +79,16 @@ def choose_anchors(
     cheap_scalar = CHEAP_SCALAR if sum(not node.shape for node in order) <= FEW_SCALARS else CHEAP
     anchors: dict[Node, list[Node]] = {}
     cost: dict[Node, int] = {}
+    ramps: dict[Node, int] = {}
     for node in order:
         if node in given or node.op.several_results:
             cost[node] = 1
             continue
         price = sum(cost.get(x, 0) for x in set(node.args))
         keep = node in required or node.op is SCATTER
+        if not keep and (ramped := _ramp_cost(node, ramps)) is not None:
+            cost[node] = ramps[node] = ramped
+            continue
         if isinstance(node.op, Elementwise):
             price += node.op.cost
         elif node.op is GATHER:

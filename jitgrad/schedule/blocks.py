@@ -24,9 +24,10 @@ class Blocks:
     target: Target
     constants: Constants
     in_loop: bool = False
+    steps: int = 1  # of the loops around it, typically
 
-    def for_loop_body(self) -> Blocks:
-        return Blocks(self.target.inside_loop(), self.constants, in_loop=True)
+    def for_loop_body(self, steps: int) -> Blocks:
+        return Blocks(self.target.inside_loop(), self.constants, in_loop=True, steps=self.steps * steps)
 
     def schedule(
         self,
@@ -36,7 +37,7 @@ class Blocks:
         repeats: int = 1,
     ) -> list[Item]:
         """Items that write each output to its array. Their workers will run them `repeats` times in a row."""
-        residence = Residence(inputs, outputs, owned, self.constants)
+        residence = Residence(inputs, outputs, owned, self.constants, self.steps)
         tasks, stages = fuse(residence, self.target, exact=self.in_loop)
         items: list[Item] = []
         previous: Group | None = None

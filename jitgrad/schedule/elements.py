@@ -10,12 +10,12 @@ import itertools
 from collections import Counter
 from collections.abc import Callable, Container, Generator, Sequence
 
-from jitgrad.ir.arithmetic import add, cast, multiply, negative, select, subtract
+from jitgrad.ir.arithmetic import add, cast, less, less_equal, multiply, negative, select, subtract
 from jitgrad.ir.complex import IMAG, REAL
 from jitgrad.ir.elementwise import Elementwise
 from jitgrad.ir.indexing import GATHER, SCATTER
 from jitgrad.ir.leaves import CONSTANT, EXTENT, IOTA, constant
-from jitgrad.ir.node import Node, Shape, intern
+from jitgrad.ir.node import INDEX, Node, Shape, intern
 from jitgrad.ir.powers import power
 from jitgrad.ir.reductions import REDUCE
 from jitgrad.ir.views import RESHAPE, UPDATE, VIEW, Window, uniform_value
@@ -174,6 +174,8 @@ class Elements:
                     if op is add:
                         return fma(a, b, other)
                     return fma(-a, b, other) if side else fma(a, b, -other)
+        if op in (less, less_equal) and operands[0].dtype == INDEX:
+            return indices.compared(operands[0], operands[1], int(op is less)) or op(*operands)
         if op is power:  # simplified for one element's exponent, it would round differently from the rest
             return intern(op, operands, None, (), node.dtype)
         return op.apply(operands, node.dtype)

@@ -35,7 +35,16 @@ def fuse(residence: Residence, target: Target, exact: bool) -> tuple[TaskGraph, 
         rounds += 1
         anchors = choose_anchors(order, uses, residence.given, required, inlined)
         kept = residence.given | (anchors.keys() - inlined.intersection(required))
-        graph = TaskGraph(order, anchors, kept, residence.homes, fusable, overwrites.base, overwrites.waits)
+        graph = TaskGraph(
+            order,
+            anchors,
+            kept,
+            residence.homes,
+            fusable,
+            overwrites.base,
+            overwrites.waits,
+            residence.padding,
+        )
         groups = make_groups(graph, required, barred, target)
         if rounds <= inlining_rounds and (cheap := worth_recomputing(groups, required, fixed, target)):
             inlined |= cheap

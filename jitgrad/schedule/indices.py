@@ -9,11 +9,15 @@ from __future__ import annotations
 from collections.abc import Hashable, Iterable, Sequence
 from typing import Any, NamedTuple
 
-from jitgrad.ir.extents import at_most, is_multiple, is_one, same
+from jitgrad.ir.arithmetic import add, is_all, maximum, minimum, multiply, negative, select, subtract
+from jitgrad.ir.extents import at_most, is_multiple, is_one, least, most, same
 from jitgrad.ir.leaves import CONSTANT, EXTENT, constant, constant_array
 from jitgrad.ir.node import BOOL, INDEX, Node, Primitive, Shape, intern
 
 Index = int | Node
+
+_DEEPEST_SUM = 6
+_LARGEST_NUMBER = 1 << 40  # sums of such indices cannot overflow
 
 
 def scalar_primitive(name: str, commutative: bool = False) -> Primitive:
@@ -32,7 +36,7 @@ AFFINE = scalar_primitive("affine", commutative=True)
 QUOTIENT = scalar_primitive("index_quotient")
 REMAINDER = scalar_primitive("index_remainder")
 CLAMP = scalar_primitive("clamp")  # the operand if it is in range, and otherwise some index that is
-STEP = scalar_primitive("step")  # a loop's own count, read from memory, and so known to be in range
+STEP = scalar_primitive("step")  # data whose range is known: a loop's own count, or a start that was clipped
 INDEX_PRIMITIVES = frozenset({COUNTER, STEP, AFFINE, QUOTIENT, REMAINDER, CLAMP})
 
 NONNEGATIVE = scalar_primitive("nonnegative")
@@ -126,6 +130,12 @@ def divide(index: Index, divisor: int) -> tuple[Index, Index]:
     )
 
 
+def floor_quotient(index: Index, divisor: int) -> Index:
+    """Of an index of any sign."""
+    lift = -(min(least(bounds(index)[0]), 0) // divisor)
+    return shifted(divide(shifted(index, lift * divisor), divisor)[0], -lift)
+
+
 def unravel(flat: Index, shape: Shape) -> tuple[Index, ...]:
     digits = []
     for extent in shape[:0:-1]:
@@ -179,12 +189,59 @@ def as_index(node: Node) -> Index:
     return int(constant_array(node)) if node.op is CONSTANT else node.attrs if node.op is EXTENT else node
 
 
+def _split(value: Node, depth: int = _DEEPEST_SUM) -> tuple[Index, Node | None]:
+    """An int64 as an index, plus data if it has any."""
+    if value.op is AS_VALUE:
+        return value.args[0], None
+    if value.op is EXTENT or (value.op is CONSTANT and abs(int(constant_array(value))) < _LARGEST_NUMBER):
+        return as_index(value), None
+    if not depth or value.op not in (add, subtract, negative, multiply):
+        return 0, value
+    (a, a_data), (b, b_data) = [(0, None), *(_split(x, depth - 1) for x in value.args)][-2:]
+    if value.op is not multiply:
+        sign = 1 if value.op is add else -1
+        b_data = b_data and b_data * sign
+        index = affine(0, [(a, 1), (b, sign)])
+        data = a_data + b_data if a_data and b_data else a_data or b_data
+    elif type(b) is int and b_data is None:
+        index, data = shifted(a, 0, b), a_data and a_data * b
+    elif type(a) is int and a_data is None:
+        index, data = shifted(b, 0, a), b_data and b_data * a
+    else:
+        return 0, value
+    low, high = bounds(index)
+    is_moderate = max(-least(low), most(high)) < _LARGEST_NUMBER
+    return (index, data) if is_moderate and (data is None or isinstance(index, Node)) else (0, value)
+
+
+def _clipped(data: Node, low: int, high: int) -> Index:
+    return intern(STEP, (minimum(maximum(data, low), high),), Ranged(low, high, None), (), INDEX)
+
+
+def compared(small: Node, large: Node, least_gap: int) -> Node | None:
+    """`large - small >= least_gap` as a test of an index, if one side is an index that moves."""
+    for ours, theirs, sign in ((large, small, 1), (small, large, -1)):
+        (index, data), (other, other_data) = _split(ours), _split(theirs)
+        if data is None and isinstance(index, Node):
+            low, high = bounds(index)
+            other = other if other_data is None else _clipped(theirs, low - 1, high + 1)
+            return nonnegative(affine(-least_gap, [(index, sign), (other, -sign)]))
+    return None
+
+
 def checked(value: Node, extent: int) -> tuple[Index, Node]:
     """Data used as an index: an index that is safe to use, and whether it is the one asked for."""
-    if value.op in (CONSTANT, EXTENT, AS_VALUE):
-        index = value.args[0] if value.op is AS_VALUE else as_index(value)
-        return clamp(index, extent), within(index, extent)
-    return intern(CLAMP, (value,), Ranged(0, extent - 1, None), (), INDEX), (value >= 0) & (value < extent)
+    if value.op is select and is_all(value.args[2], -1):  # a write that may be dropped
+        index, valid = checked(value.args[1], extent)
+        return index, valid & value.args[0]
+    index, data = _split(value)
+    if data is value:
+        safe = intern(CLAMP, (value,), Ranged(0, extent - 1, None), (), INDEX)
+        return safe, (value >= 0) & (value < extent)
+    if data is not None:  # a start, which is as far out of range when clipped
+        low, high = bounds(index)
+        index = affine(0, [(index, 1), (_clipped(data, -high - 1, extent - low), 1)])
+    return clamp(index, extent), within(index, extent)
 
 
 def unclamped(index: Index) -> Index:

@@ -201,7 +201,7 @@ def _demand(group: Group, width: int | None, axis: dict[Task, int | None], memor
             private_bytes += task.nbytes
     floats = [task.values for task in axis if task.values is not None and task.values.dtype.kind == "f"]
     itemsize = max(floats, key=lambda values: typical(values.size)).dtype.itemsize if floats else 8
-    work = sum(task.work for task in axis) + memory
+    work = sum(task.work * task.share for task in axis) + memory * max(task.share for task in axis)
     row_work = sum(task.work for task, along in axis.items() if along is None)
     partial_bytes = lane_bytes + private_bytes + table_bytes
     return Demand(

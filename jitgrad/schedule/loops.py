@@ -14,6 +14,7 @@ from jitgrad.ir.views import uniform_value
 from jitgrad.schedule import indices
 from jitgrad.schedule.indices import CLAMP, COUNTER, INDEX_PRIMITIVES, NONNEGATIVE, STEP, Index
 from jitgrad.schedule.memory import Storage
+from jitgrad.schedule.narrowing import Edges
 from jitgrad.schedule.nest import LOAD, Body, Interleave, Loop, Statement, Store, expressions
 from jitgrad.schedule.target import STATIC_EXTENT, Mapping, Target
 
@@ -25,8 +26,8 @@ MANY_ROWS = 128
 
 
 class Loops:
-    def __init__(self, mapping: Mapping, target: Target, unrolls: bool) -> None:
-        self._mapping, self._target, self._unrolls = mapping, target, unrolls
+    def __init__(self, mapping: Mapping, target: Target, unrolls: bool, has_ranges: bool) -> None:
+        self._mapping, self._target, self._unrolls, self._has_ranges = mapping, target, unrolls, has_ranges
         self._hot_cost = HOT_COST if mapping.workers > 1 else 0
         self._names = itertools.count()
 
@@ -41,6 +42,17 @@ class Loops:
         return [self.loop(extent, lanes, build)]
 
     def loop(self, extent: int, lanes: bool, build: Build, over_rows: bool = False) -> Loop:
+        loop = self._over_all(extent, lanes, build, over_rows)
+        whole = loop.bodies[-1]
+        if not self._has_ranges or is_short(extent, max(loop.step, STATIC_EXTENT)):
+            return loop
+        edges = Edges(whole)
+        loop, fast = loop._replace(span=edges.span()), loop.bodies[0]
+        if lanes and (found := (edges if fast is whole else Edges(fast)).interior()):
+            return loop._replace(fast=found[0], general=whole, interior=found[1])
+        return loop
+
+    def _over_all(self, extent: int, lanes: bool, build: Build, over_rows: bool) -> Loop:
         counter = self.counter(extent)
         whole = Body(counter, build(counter if extent > 1 else 0))
         if not lanes:

@@ -71,7 +71,7 @@ class Lowering:
     ) -> None:
         self._tree, self._group, self._homes, self._target = tree, tree.group, homes, target
         self._mapping = target.spread(tree.demand()._replace(repeats=repeats))._replace(tile=tree.tile)
-        self._loops = Loops(self._mapping, target, unrolls)
+        self._loops = Loops(self._mapping, target, unrolls, any(task.has_edges for task in tree.path))
         self._graph = graph
         self._writer = {task.node: task for task in tree.results}
         self._exported = {task for task in tree.path if tree.group.exports(task, required)}
@@ -190,18 +190,20 @@ class Lowering:
             guard &= indices.within(digit, task.domain[axis])
         return guard
 
+    def _elements(self, task: Task) -> Elements:
+        return Elements(self._graph.kept, self._graph.fusable, functools.partial(self._read, task))
+
     def _compute(self, task: Task) -> list[Statement]:
         position = self._position(task)
-        elements = Elements(self._graph.kept, self._graph.fusable, functools.partial(self._read, task))
-        value, place, valid = task.evaluate(elements, _point(task, position))
+        value, place, valid = task.evaluate(self._elements(task), _point(task, position))
+        guard = valid & self._has_this_row(task)
         if task.scatters:
             entry = nest.local(self._tables[task], indices.flatten(place, dense_strides(task.node.shape)))
-            return [Store(entry, value, task.combine, valid & self._has_this_row(task))]
+            return [Store(entry, value, task.combine, guard)]
         if task.index_arrays:
-            entry = nest.load(self._homes[task.node], place)
-            return [Store(entry, value, None, valid & self._has_this_row(task))]
+            return [Store(nest.load(self._homes[task.node], place), value, None, guard)]
         if task.combine:
-            return [Store(self._totals[task].at(position), value, task.combine, self._has_this_row(task))]
+            return [Store(self._totals[task].at(position), value, task.combine, guard)]
         return self._deliver(task, position, value)
 
     def _deliver(self, task: Task, position: Position, value: Node) -> list[Statement]:
@@ -210,16 +212,17 @@ class Lowering:
         place = through(task.window, _point(task, position))
         if task in self.partials:
             return [Store(nest.load(self.partials[task], (self._worker, *place)), value, None, ALWAYS)]
+        needed = self._elements(task).at(task.needed, place) if task.needed and self._open else ALWAYS
         if task in self._results:
             statements.append(
-                Store(self._results[task].at(position), cast(value, task.node.dtype), None, ALWAYS)
+                Store(self._results[task].at(position), cast(value, task.node.dtype), None, needed)
             )
         elif task in self._tree.results:
             self._scalars[task] = cast(value, task.node.dtype)
             statements.append(Let(self._scalars[task]))
         if task in self._exported:
             home = complex_part(self._homes[task.node], task.part)
-            guard = self._has_this_row(task) if self._open else ALWAYS
+            guard = needed & self._has_this_row(task) if self._open else ALWAYS
             statements.append(Store(nest.load(home, place), cast(value, home.dtype), None, guard))
         return statements
 

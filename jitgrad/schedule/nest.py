@@ -90,11 +90,21 @@ class Body(NamedTuple):
     statements: list[Statement]
 
 
+class Span(NamedTuple):
+    """The counts from `low` to below `high`, both int64 data."""
+
+    low: Node
+    high: Node
+
+
 class Loop(NamedTuple):
     """Counts from 0 to `stop` by `step`, or through the `tile` rows from `start` that are below `stop`.
 
     A step whose lanes all lie within the range of the `fast` body's counter runs that body, which has no
     masks and no edge cases. Any other runs the `general` one. A loop may lack either.
+
+    The data may narrow both ranges: a step outside `span` does nothing and can be left out, and the fast
+    body is right only within `interior`.
     """
 
     stop: int
@@ -105,6 +115,8 @@ class Loop(NamedTuple):
     over_rows: bool = False  # the workers, and their teams, share its steps
     start: Node | None = None
     tile: int = 0
+    span: Span | None = None
+    interior: Span | None = None
 
     @property
     def bodies(self) -> list[Body]:
@@ -131,6 +143,8 @@ def expressions(statements: Sequence[Statement]) -> Iterator[Node]:
             yield statement.value
         elif isinstance(statement, Store):
             yield from (statement.value, statement.guard, *statement.place.args)
+        elif isinstance(statement, Loop):
+            yield from (*(statement.span or ()), *(statement.interior or ()))
         elif isinstance(statement, Declare) and statement.memory.home:
             yield indices.as_node(statement.memory.home.offset)
 

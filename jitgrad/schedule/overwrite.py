@@ -10,8 +10,11 @@ import functools
 from collections import defaultdict
 from collections.abc import Container, Iterator, Sequence
 
+from jitgrad.ir.addresses import are_aligned
+from jitgrad.ir.elementwise import Elementwise
+from jitgrad.ir.extents import typical
 from jitgrad.ir.graph import ordered
-from jitgrad.ir.indexing import PUT
+from jitgrad.ir.indexing import GATHER, PUT
 from jitgrad.ir.leaves import VARIABLE
 from jitgrad.ir.library import RESULT
 from jitgrad.ir.loops.region import LOOP, Region
@@ -22,6 +25,7 @@ from jitgrad.schedule.tasks import is_tiny
 # The searches for cycles may visit this many nodes, and this many more for each update. One that would
 # need more leaves its update a copy, so that the time stays linear in the graph.
 FIRST_VISITS, VISITS_PER_UPDATE = 200_000, 300
+LONGEST_UPDATE = 50  # nodes between the read of an element and its write
 
 
 def starts_from(node: Node) -> Node | None:
@@ -63,7 +67,7 @@ class Overwrites:
         for node in order:
             for operand in node.args:
                 self._users[operand].append(node)
-        taken = set(roots)
+        self._taken = taken = set(roots)
         for node in order:
             base = starts_from(node)
             if base is None or base in taken or is_tiny(base.shape):
@@ -74,6 +78,8 @@ class Overwrites:
             is_ours = base.op is not VARIABLE or base in owned
             if (in_memory or computed) and is_ours and self._claim(node, base):
                 taken.add(base)
+        for step, base in self.base.items():
+            self._wait_for_later_readers(step.args[0] if step.op is RESULT else step, base)
 
     def origin(self, node: Node) -> Node:
         while node in self.base:
@@ -88,9 +94,54 @@ class Overwrites:
             return False
         self.base[node] = base
         self.waits[step] += readers
+        self._note_waits(step, readers)
+        return True
+
+    def _note_waits(self, step: Node, readers: Sequence[Node]) -> None:
         if (last := max(map(self._position.__getitem__, readers), default=0)) > self._position[step]:
             self._late_waits.append((self._position[step], last))
-        return True
+            self._late_waits.sort()
+
+    def _wait_for_later_readers(self, step: Node, base: Node) -> None:
+        """What a step waits for is stored, so it had better wait for a sum than for its terms."""
+        pending, waits, seen = self.waits[step][::-1], [], set()
+        while pending:
+            if (reader := pending.pop()) in seen:
+                continue
+            seen.add(reader)
+            users = list(dict.fromkeys(self._users[reader]))
+            if self._only_reads_its_places(reader, step, base):
+                continue
+            if step in users or not self._fuses_into(reader, users) or self._any_may_need(users, step):
+                waits.append(reader)
+            else:
+                pending += users
+        self.waits[step] = waits
+        self._note_waits(step, waits)
+
+    def _fuses_into(self, node: Node, users: Sequence[Node]) -> bool:
+        is_light = node.op in (GATHER, VIEW) or isinstance(node.op, Elementwise)
+        if not is_light or is_tiny(node.shape) or node in self._taken:
+            return False
+        size = typical(node.size)
+        return not any(x.op.several_results or (typical(x.size) > size and x.op is not PUT) for x in users)
+
+    def _only_reads_its_places(self, reader: Node, step: Node, base: Node) -> bool:
+        """Whether each element that it reads of `base` goes only into the value that replaces it."""
+        if step.op is not PUT or is_tiny(reader.shape):
+            return False
+        if (
+            reader.op is not GATHER
+            or reader.args[0] is not base
+            or not are_aligned(reader.args[1:], step.args[2:])
+        ):
+            return False
+        made = [reader]
+        for node in made:  # which grows
+            if node in self._roots or node in step.args[2:] or len(made) > LONGEST_UPDATE:
+                return False
+            made += [x for x in dict.fromkeys(self._users[node]) if x is not step and x not in made]
+        return all(isinstance(x.op, Elementwise) for x in made[1:])
 
     def _readers(self, base: Node) -> Iterator[Node]:
         pending = [base]

@@ -20,6 +20,7 @@ from jitgrad.ir.library import CALL, RESULT, site_of
 from jitgrad.ir.loops.passes import has_loops, replace_throughout
 from jitgrad.ir.node import INDEX, Node
 from jitgrad.ir.pairwise import product
+from jitgrad.ir.picking import pick_early
 from jitgrad.ir.reductions import REDUCE
 from jitgrad.ir.surrogate import with_slopes_of
 from jitgrad.ir.views import concatenate, reshape
@@ -39,7 +40,7 @@ def prepare(graph: Graph, target: Target) -> list[Node]:
     # Without what only derivatives needed, loops that differed in that alone are one, and others go unused.
     roots = replace_throughout(inline_custom(roots), _only_steers_derivatives, lambda x: x.args[0])
     roots = rewrite(roots, simplify_access) if has_loops(roots) else roots
-    roots = lower(factor_products(split_loops(roots), target), target)
+    roots = lower(factor_products(pick_early(split_loops(roots)), target), target)
     return with_epilogues(share_reciprocal_roots(roots), target)
 
 

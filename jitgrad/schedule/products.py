@@ -13,7 +13,7 @@ from jitgrad.ir.extents import Extent, typical
 from jitgrad.ir.graph import ordered, rewrite
 from jitgrad.ir.library import Routine, call
 from jitgrad.ir.node import Derived, Node
-from jitgrad.ir.reductions import MATMUL, is_skinny, matmul, product_terms, reduce, swap_last
+from jitgrad.ir.reductions import MATMUL, is_skinny, matmul, swap_last
 from jitgrad.ir.views import VIEW, Walk, full, positions, slice_axis, update
 from jitgrad.schedule.indirect import as_indirect_product
 from jitgrad.schedule.target import Target, ceil_div, round_up
@@ -30,10 +30,7 @@ def lower_product(node: Node, target: Target) -> Node | None:
     if node.op not in _PRODUCTS:
         return None
     if _fuses(node, target):
-        if node.op is masked.MASKED_MATMUL:
-            return masked.as_terms(node)
-        a, b = product_terms(*node.args)
-        return reduce(add, a * b, [node.ndim - 1])
+        return masked.as_terms(node)
     if target.reads_windows and (indirect := as_indirect_product(node)) is not None:
         return indirect
     if node.op is masked.MASKED_MATMUL:

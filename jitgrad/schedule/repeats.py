@@ -38,7 +38,7 @@ class BlockScheduler(Protocol):
     @property
     def target(self) -> Target: ...
 
-    def for_loop_body(self) -> BlockScheduler: ...
+    def for_loop_body(self, steps: int) -> BlockScheduler: ...
 
     def schedule(
         self,
@@ -57,7 +57,7 @@ class RepeatBuilder:
     def __init__(self, node: Node, residence: Residence, outer: BlockScheduler) -> None:
         region: Region = node.attrs
         self._node, self._region, self._residence = node, region, residence
-        self._blocks = outer.for_loop_body()
+        self._blocks = outer.for_loop_body(typical(region.length))
         self._binders = region.split(region.body.inputs)
         self._operands = region.split([residence.operand(x) for x in node.args])
         self._results = [result(node, index) for index in range(len(region.results))]

@@ -18,6 +18,7 @@ from jitgrad.schedule.elements import copy_of
 from jitgrad.schedule.indices import shifted
 from jitgrad.schedule.memory import Array, Storage, allocate, dense_strides
 from jitgrad.schedule.overwrite import Overwrites
+from jitgrad.schedule.padding import Padding
 
 Constants = dict[Storage, NDArray[Any]]
 
@@ -34,6 +35,7 @@ class Residence:
         outputs: Sequence[tuple[Node, Array]],
         owned: Container[Node],
         constants: Constants,
+        steps: int,
     ) -> None:
         self.homes, self._constants = dict(inputs), constants
         self.required: dict[Node, None] = {}
@@ -42,6 +44,11 @@ class Residence:
         self.outputs = set(self.required)
         self.overwrites = Overwrites(list(self.required), owned)
         self.order = ordered(self.required, before=self.overwrites.waits)
+        data = {x for x, home in inputs.items() if x.shape or isinstance(home.offset, Node)}
+        self.padding = Padding(self.order, self.required, list(self.overwrites.base.values()), data, steps)
+        if masks := self.padding.masks:
+            before = {x: (*self.overwrites.waits.get(x, ()), *masks.get(x, ())) for x in self.order}
+            self.order = ordered(self.required, before=before)
         for node in reversed(self.order):
             if node.op is CONSTANT and node.shape:
                 self._constant(node)

@@ -13,6 +13,7 @@ from jitgrad.schedule.lanes import Group, choose_lanes, repackable
 from jitgrad.schedule.lowering import Lowering
 from jitgrad.schedule.memory import Array, allocate, squeezed
 from jitgrad.schedule.nest import Nest
+from jitgrad.schedule.padding import Padding
 from jitgrad.schedule.rows import row_candidates
 from jitgrad.schedule.target import Target
 from jitgrad.schedule.tasks import Task, TaskGraph
@@ -86,7 +87,7 @@ def _side_nests(
         for node, arrays in jobs.items()
         for n, array in zip((node.args[0], node), arrays, strict=True)
     }
-    graph = TaskGraph(list(jobs), dict.fromkeys(jobs, ()), set(homes), homes, (), {}, {})
+    graph = TaskGraph(list(jobs), dict.fromkeys(jobs, ()), set(homes), homes, (), {}, {}, Padding((), (), ()))
     first = graph.tasks[0]
     choices = [axes for axes in row_candidates(first) if first.kept.issuperset(axes) or not first.kept]
     if over_workers and not first.kept:

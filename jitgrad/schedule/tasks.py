@@ -27,6 +27,7 @@ from jitgrad.schedule import indices
 from jitgrad.schedule.elements import COPY, FMA, Elements, Point, rounded, through
 from jitgrad.schedule.indices import COUNTER, NONNEGATIVE, Index, scalar_primitive
 from jitgrad.schedule.memory import Array, dense_strides, part_dtype
+from jitgrad.schedule.padding import Padding
 from jitgrad.support.threads import cached_property
 
 _READ = scalar_primitive("read")
@@ -69,6 +70,9 @@ class Task:
     index_arrays: tuple[Node, ...] = ()
     part: int | None = None  # of a complex array
     piece: bool = False  # other tasks write the same array
+    effective: Node | None = None  # a mask of the points that matter, if not all do
+    needed: Node | None = None  # and one of the elements of `node`
+    share: float = 1  # of the points that matter, for the cost model
     reads: list[Access] = field(default_factory=list)
     write: Access = field(init=False)
     costs: Counter[frozenset[int]] = field(default_factory=Counter)  # by the axes that operations depend on
@@ -113,9 +117,9 @@ class Task:
         value = elements.at(self.values, point, afresh=self.is_map)
         if self.node.op is REDUCE and same(self.values.size, 2 * self.node.size) and value.op is multiply:
             value = rounded(value)  # two products that meet must be able to cancel
+        place, valid = [], elements.at(self.effective, point) if self.effective else indices.ALWAYS
         if not self.index_arrays:
-            return value, through(self.window, point), indices.ALWAYS
-        place, valid = [], indices.ALWAYS
+            return value, through(self.window, point), valid
         for index, extent in zip(self.index_arrays, self.node.shape, strict=True):
             safe, in_range = indices.checked(elements.at(index, point), extent)
             place.append(safe)
@@ -196,6 +200,7 @@ class TaskGraph:
         fusable: Container[Node],
         overwritten: Mapping[Node, Node],
         waits: Mapping[Node, Sequence[Node]],
+        padding: Padding,
     ) -> None:
         self.kept, self.fusable, self._homes = kept, fusable, homes
         self._elements = Elements(self.kept, fusable, _symbolic_read)
@@ -210,6 +215,10 @@ class TaskGraph:
                     [Task(node, None)] if opaque else tasks_for(node, anchors[node], bool(base))
                 )
                 for task in self.writers[node]:
+                    if task.is_map or task.combine or task.index_arrays:
+                        task.needed = None if task.index_arrays else padding.needed.get(node)
+                        task.effective = task.needed if task.is_map else padding.effective.get(node)
+                        task.share = padding.share(task.effective) if task.effective else 1
                     earlier = (*waits.get(node, ()), *filter(None, [base]))
                     task.producers.update((writer, []) for x in earlier for writer in self.writers.get(x, ()))
                     task.after.update(task.producers)
@@ -243,7 +252,8 @@ class TaskGraph:
         value, place, valid = task.evaluate(self._elements, point)
         task.costs[frozenset(task.axes)] = 1
         depends: dict[Node, frozenset[int]] = {}
-        for node in ordered([value, valid, *map(indices.as_node, place)]):
+        needed = [self._elements.at(task.needed, place)] if task.needed else []
+        for node in ordered([value, valid, *needed, *map(indices.as_node, place)]):
             if node.op is _READ:
                 task.reads.append(self._access(task, node.attrs[0], tuple(map(indices.as_index, node.args))))
             task.has_edges |= node.op is NONNEGATIVE

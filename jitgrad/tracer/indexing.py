@@ -10,6 +10,7 @@ import numpy as np
 from jitgrad.ir import indexing
 from jitgrad.ir.arithmetic import bitwise_or, cast, equal, maximum, minimum, select
 from jitgrad.ir.extents import Extent, broadcast_shapes, is_empty, is_one, typical
+from jitgrad.ir.graph import ordered
 from jitgrad.ir.indexing import gather, scatter
 from jitgrad.ir.leaves import CONSTANT, EXTENT, constant, constant_array, iota
 from jitgrad.ir.node import BOOL, INDEX, Node, Shape
@@ -228,7 +229,7 @@ def _put_few(base: Node, coordinates: list[Node], values: Node) -> Node:
     keys, order = first, iota(count)
     for index, extent in zip(others, base.shape[1:], strict=True):
         keys = keys * extent + index
-    if typical(count) <= _COMPARED_IN_PAIRS:
+    if values.moves or typical(count) <= _COMPARED_IN_PAIRS:
         later = spread(order, [0], (count, count)) < spread(order, [1], (count, count))
         same = equal(spread(keys, [0], later.shape), spread(keys, [1], later.shape))
         is_overwritten = reduce(bitwise_or, later & same, [1])
@@ -236,8 +237,8 @@ def _put_few(base: Node, coordinates: list[Node], values: Node) -> Node:
         order = argsort(keys)
         keys, (first, *others) = gather(keys, [order]), (gather(x, [order]) for x in flat)
         is_overwritten = equal(keys + 1, gather(keys + 1, [iota(count) + 1]))  # zero past the end
-    values = gather(reshape(values, (count,)), [order])
-    return indexing.put(base, values, [select(is_overwritten, -1, first), *others])
+        values = gather(reshape(values, (count,)), [order])
+    return indexing.put(base, reshape(values, (count,)), [select(is_overwritten, -1, first), *others])
 
 
 def put(base: Node, coordinates: list[Node], values: Node) -> Node:
@@ -246,7 +247,10 @@ def put(base: Node, coordinates: list[Node], values: Node) -> Node:
         return base
     is_repeated = bool(current_trace().flow.loops)  # so that even a small table is too much to pass over
     is_few = typical(base.size) > max(0 if is_repeated else _SMALL_TABLE, _SPARSE * typical(values.size))
-    if is_few and coordinates and not values.moves:
+    if values.moves:  # a ragged row that is padded beyond the size of `base` is mostly padding
+        is_ragged = any(x.op is indexing.GATHER for x in ordered([constant(values.size)]))
+        is_few = is_ragged and typical(values.size) > typical(base.size)
+    if is_few and coordinates:
         return _put_few(base, coordinates, values)
     order = reshape(iota(values.size), values.shape)
     winner = scatter(maximum, order, coordinates, base.shape)

@@ -5,20 +5,22 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 
-from jitgrad.autodiff.accumulation import Contribution, Picks, accumulate
+from jitgrad.autodiff.accumulation import Contribution, Picks, accumulate, added_in_place
 from jitgrad.autodiff.activity import Activity, body_activity
 from jitgrad.autodiff.cotangent import Cotangent, exact, total
 from jitgrad.autodiff.loops.masks import Carried, MaskAxes, brought_in, emit, mask_axes, nothing, widened
-from jitgrad.autodiff.loops.tapes import choose_tapes, exceeds_budget, written_arrays
+from jitgrad.autodiff.loops.tapes import Recall, going_back, versions_of
 from jitgrad.autodiff.windows import Piece, behind_view
+from jitgrad.ir.arithmetic import is_all
 from jitgrad.ir.extents import typical
 from jitgrad.ir.graph import ordered
+from jitgrad.ir.indexing import PUT
 from jitgrad.ir.leaves import IOTA
-from jitgrad.ir.library import result
 from jitgrad.ir.loops.blocks import SHORTEST_SPLIT, in_blocks
 from jitgrad.ir.loops.builder import Loop, Results
 from jitgrad.ir.loops.region import is_sparse
-from jitgrad.ir.node import Node
+from jitgrad.ir.node import BOOL, Node
+from jitgrad.ir.ranges import support
 from jitgrad.ir.views import VIEW, Window, base_of, broadcast_to, full, keep_axes
 
 # Walks back from seeds, and gives the contributions that reach each input.
@@ -36,24 +38,17 @@ def loop_contributions(
     activity = body_activity(
         forward.next, forward.rows, [x for x, a in operands.items() if outer.is_active(a)]
     )
-    activity.written = written_arrays(forward)
-    activity.written |= {x for x, a in forward.invariants.items() if a in outer.written}
+    activity.written = {version for carry in forward.starts for version in versions_of(forward, carry)}
     activity.tables = {*activity.written, *forward.invariants}
-    steps = result(node, len(forward.outputs)) if forward.exits else forward.most_steps
 
-    backward, pending = _backward(forward, steps, cotangents, activity, walk)
-    tapes = choose_tapes(forward, backward.outputs, activity.written)
-    if typical(forward.length) >= SHORTEST_SPLIT and exceeds_budget(tapes, typical(forward.length)):
+    backward, pending = _backward(node, forward, cotangents, activity, walk)
+    recall = Recall(node, forward, backward, activity.restored)
+    recall.choose()
+    if typical(forward.length) >= SHORTEST_SPLIT and recall.exceeds_budget:
         yield from _checkpointed(node, forward, cotangents, outer, walk)
         return
-    taping = forward.copy()
-    taping.rows += tapes
-    stacks = taping.close().stacks if tapes else {}
-    recalled = {x: backward.invariant(start) for x, start in forward.starts.items() if forward.length == 1}
-    rows = backward.rows
-    backward.replace(recalled | {x: backward.slice(stacks[x]) for x in tapes})
-    finals, made, steps = backward.close()
-    results = Results(finals, {row: made[x] for row, x in zip(rows, backward.rows, strict=True)}, steps)
+    results, restored = recall.close()
+    outer.restored |= restored
     for binder, finish in pending:
         operand, contribution = operands[binder], finish(results)
         if not outer.is_active(operand):
@@ -65,16 +60,14 @@ def loop_contributions(
 
 
 def _backward(
-    forward: Loop, steps: Node, cotangents: dict[int, Cotangent], activity: Activity, walk: Walker
+    node: Node, forward: Loop, cotangents: dict[int, Cotangent], activity: Activity, walk: Walker
 ) -> tuple[Loop, list[tuple[Node, Pending]]]:
     """The adjoint loop, which still mentions the carries of `forward`, and what its binders receive."""
     carries = [x for x in forward.starts if activity.is_active(x)]
     given = {x: cotangents[i] for i, x in enumerate(forward.starts) if i in cotangents and x in carries}
     forms: dict[Node, MaskAxes] = {carry: mask_axes(g) for carry, g in given.items()}
     while True:
-        loop = forward.copy()
-        loop.count, loop.reverse, loop.exits = steps, not forward.reverse, False
-        loop.starts, loop.next, loop.rows = {}, {}, []
+        loop, activity.restored = going_back(node, forward), {}
         carried = {x: Carried.enter(loop, given.get(x) or nothing(x), axes) for x, axes in forms.items()}
         seeds = [(forward.next[x], held.seen()) for x, held in carried.items()]
         for index, row in enumerate(forward.rows, len(forward.starts)):
@@ -82,7 +75,10 @@ def _backward(
                 seeds.append((row, brought_in(loop, cotangents[index], loop.slice)))
         contributions = walk([seed for seed in seeds if activity.is_active(seed[0])], activity)
         earlier = {x: accumulate(contributions.get(x, ()), x, activity) for x in carries}
-        if (wider := widened(forms, earlier)) == forms:
+        wider = widened(forms, earlier)
+        if wider == forms and None in forms.values() and _writes_to_a_full_mask(contributions):
+            wider |= {x: tuple(range(x.ndim)) for x in forms if x in activity.written}
+        if wider == forms:
             break
         forms = wider
 
@@ -100,14 +96,30 @@ def _backward(
     return loop, pending
 
 
+def _writes_to_a_full_mask(contributions: dict[Node, list[Contribution]]) -> bool:
+    """Whether a step would make a whole mask, only to read the few gaps that it opens and closes again."""
+    found = (
+        x if isinstance(x, Cotangent) else x.cotangent for listed in contributions.values() for x in listed
+    )
+    read = ordered(node for g in found for node in (g.product(), *_unless_written(g.live)))
+    return any(x.op is PUT and x.dtype == BOOL and is_all(x.args[0], True) for x in read)
+
+
+def _unless_written(live: Node) -> list[Node]:
+    return [] if live.op is PUT else [live]
+
+
 def _invariant_contributions(
     loop: Loop, x: Node, contributions: Sequence[Contribution], activity: Activity
 ) -> Iterator[Pending]:
     """Each small read leaves the loop on its own, so that no step pays for the whole of `x`."""
     pieces = defaultdict(list)
     dense: list[Contribution] = []
+    padded: list[Picks] = []
     for contribution in contributions:
-        if isinstance(contribution, Picks) and is_sparse(contribution.cotangent.live, x):
+        if isinstance(contribution, Picks) and loop.length > 1 and support(contribution.cotangent.live):
+            padded.append(contribution)
+        elif isinstance(contribution, Picks) and is_sparse(contribution.cotangent.live, x):
             yield _picked(loop, contribution)
         elif isinstance(contribution, Piece):
             pieces[contribution.window, contribution.cotangent.shape].append(contribution)
@@ -121,6 +133,10 @@ def _invariant_contributions(
             yield _within(window, _summed(loop, g))
     if (g := accumulate(dense, x, activity)) is not None:
         yield _summed(loop, g)
+    if padded:  # whose rows would each be as long as the longest
+        held = Carried.enter(loop, nothing(x), tuple(range(x.ndim)))
+        held.becomes(loop, added_in_place(held.seen(), padded))
+        yield held.final
 
 
 def _within(window: Window, summed: Callable[[Results], Cotangent]) -> Pending:

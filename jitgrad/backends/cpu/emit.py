@@ -28,6 +28,7 @@ from jitgrad.backends.cpu.prefetch import AHEAD_BYTES, is_zigzag, next_rows, pre
 from jitgrad.backends.emitter import Emitter, adds_product
 from jitgrad.ir.elementwise import Elementwise
 from jitgrad.ir.extents import Extent, is_multiple, is_one, is_short, most, same, typical
+from jitgrad.ir.graph import ordered
 from jitgrad.ir.leaves import CONSTANT, EXTENT, constant_array
 from jitgrad.ir.node import BOOL, DType, Node
 from jitgrad.ir.reductions import identity
@@ -41,11 +42,13 @@ from jitgrad.schedule.nest import (
     Body,
     Declare,
     Layout,
+    Let,
     Local,
     Loop,
     Merge,
     Nest,
     Store,
+    expressions,
     walk,
 )
 from jitgrad.schedule.target import STATIC_EXTENT, ceil_div, round_up
@@ -54,6 +57,7 @@ STREAMED_BYTES = 16 << 20
 # The time that LLVM takes to select and order a block's instructions grows as their square. So a small nest
 # of many statements is cut into blocks, though that would slow a hot loop down.
 MANY_STATEMENTS, LONGEST_BLOCK = 100, 300
+FEW_COUNTS, SHORT_BODY = 4, 60
 STACK_VALUES = 64  # a local of up to this many values is on the stack, from where it can move to registers
 
 
@@ -86,7 +90,7 @@ class CpuEmitter(Emitter[Offset]):
         self._bounds: dict[tuple[str, int], int] = {}
         self._locals: dict[Local, Value] = {}
         self._active: Value | None = None  # the lanes that are within the loop's range, if not all
-        self._in_lanes = self._streamed = False
+        self._in_lanes = self._is_single = self._streamed = False
         parameters, self._chunk, self._arena, *self._pointers = f.args
         self._by_table, self._positions = by_table, {s: i for i, s in enumerate(self.storages)}
         self.values[nest.worker] = self._chunk
@@ -206,7 +210,11 @@ class CpuEmitter(Emitter[Offset]):
             first = as_vector(offset) * self.lanes
             if first.lanes > 1:  # an index from the data, which differs from lane to lane
                 return address, first + self.function.vector(range(self.lanes), I64), None
-            return address, Ramp(first, 1, self.lanes) if self.lanes > 1 else first, None
+            return (
+                address,
+                Ramp(first, 1, self.lanes) if self.lanes > 1 and not self._is_single else first,
+                None,
+            )
         if memory.layout is not Layout.ALONG_LANES:
             return address, offset, self._active
         row, along = (indices.as_index(x) for x in place.args)
@@ -312,17 +320,44 @@ class CpuEmitter(Emitter[Offset]):
     # Loops
 
     def loop(self, statement: Loop) -> None:
-        f, fast, general = self.function, statement.fast, statement.general
+        f = self.function
         if self._is_hot_and_narrow(statement):
             for start in range(0, statement.stop, statement.step):
                 is_whole = start + statement.step <= statement.stop
                 self._step(statement, statement.bodies[-1], f.constant(start, I64), masked=not is_whole)
-            return
+        elif statement.span and statement.interior and self._may_go_singly(statement):
+            low, high, begin, end = map(self._plain, (*statement.span, *statement.interior))
+            with f.if_else((high - low <= FEW_COUNTS) & (low >= begin) & (high <= end)) as (then, otherwise):
+                with then, f.range(low, high, 1) as index, self.scope():
+                    self.values[statement.bodies[0].counter], self._is_single = index, True
+                    self.run(statement.bodies[0].statements)
+                    self._is_single = False
+                with otherwise:
+                    self._in_steps(statement)
+        else:
+            self._in_steps(statement)
+
+    def _may_go_singly(self, loop: Loop) -> bool:
+        """Whether a lane loop is worth a scalar copy, for the spans that would leave most lanes idle."""
+        is_shared = loop.over_rows and self.nest.mapping.workers > 1
+        is_flat = all(isinstance(x, Store | Let) for x in loop.bodies[0].statements)
+        if loop.start is not None or is_shared or not is_flat:
+            return False
+        nodes = ordered(expressions(loop.bodies[0].statements), self.values)
+        return len(nodes) <= SHORT_BODY and not any(x.op is FOLD for x in nodes)
+
+    def _in_steps(self, statement: Loop) -> None:
+        f, fast, general = self.function, statement.fast, statement.general
+        interior = [self._plain(end) for end in statement.interior or ()]
         with self._counting(statement) as index:
             if fast and general:
                 low, high = indices.bounds(fast.counter)
-                inside = index + (statement.step - 1) <= self._bound("high", high)
-                with f.if_else(inside & (index >= self._number(low)) if low else inside) as (then, otherwise):
+                if interior:
+                    inside = (index >= interior[0]) & (index + statement.step <= interior[1])
+                else:
+                    inside = index + (statement.step - 1) <= self._bound("high", high)
+                    inside = inside & (index >= self._number(low)) if low else inside
+                with f.if_else(inside) as (then, otherwise):
                     with then:
                         self._step(statement, fast, index, masked=False)
                     with otherwise:
@@ -355,6 +390,10 @@ class CpuEmitter(Emitter[Offset]):
             )
             start = self._chunk * share
             stop = f.intrinsic("smin", start + share, stop)
+        if loop.span:  # inside a lane loop, each lane has its own
+            low, high = map(self._plain, loop.span)
+            start = f.intrinsic("smax", start, f.reduce("smin", low) & -loop.step)
+            stop = f.intrinsic("smin", stop, f.reduce("smax", high))
         with f.range(start, stop, loop.step) as index:
             yield index
 

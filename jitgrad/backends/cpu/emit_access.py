@@ -87,6 +87,8 @@ def write(memory: Value, offset: Offset, value: Value, mask: Value | None) -> No
     if isinstance(offset, Ramp):
         value, mask = f.splat(value, offset.lanes), both(mask, offset.valid)
         offset = offset.first if offset.stride == 1 else offset.vector()
+    elif mask is not None:  # the lanes may share an address, if all but one are masked
+        offset = f.splat(offset, max(offset.lanes, mask.lanes, value.lanes))
     f.store(f.offset(memory, offset, value.dtype), value, mask)
 
 

@@ -62,7 +62,7 @@ def keep_rows_in_threads(kernel: Kernel, target: CudaTarget) -> None:
         return
 
     def over_rows(statements: list[Statement]) -> Loop:
-        return rows._replace(fast=Body(counter, statements), general=None)
+        return rows._replace(fast=Body(counter, statements), general=None, span=None)
 
     def moving(pairs: Sequence[tuple[Node, Node]], summary: str) -> Nest:
         stores: list[Statement] = [Store(place, value, None, constant(True)) for place, value in pairs]

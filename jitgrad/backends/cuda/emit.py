@@ -6,15 +6,18 @@ together. A thread that is past the end repeats some valid index, with its effec
 
 from __future__ import annotations
 
-from jitgrad.backends.cuda.emit_operations import c_type
+import functools
+
+from jitgrad.backends.cuda.emit_operations import c_type, operate
 from jitgrad.backends.cuda.emit_stores import REGISTER_VALUES, StoreEmitter, rounded
 from jitgrad.backends.cuda.emit_values import Lanes
 from jitgrad.ir.extents import Extent, is_multiple, is_short, least, most
 from jitgrad.ir.graph import ordered
-from jitgrad.ir.node import Node
+from jitgrad.ir.node import INDEX, Node
 from jitgrad.schedule import indices
+from jitgrad.schedule.indices import COUNTER
 from jitgrad.schedule.memory import Storage
-from jitgrad.schedule.nest import LOCAL, Body, Declare, Layout, Loop, Nest, Store, expressions, walk
+from jitgrad.schedule.nest import FOLD, LOCAL, Body, Declare, Layout, Loop, Nest, Store, expressions, walk
 from jitgrad.schedule.target import STATIC_EXTENT, ceil_div
 
 UNROLLED_STEPS = 4
@@ -58,6 +61,17 @@ class CudaEmitter(StoreEmitter):
         else:
             self._serial_loop(statement, stop, index)
 
+    def _span(self, loop: Loop) -> tuple[str, str] | None:
+        """The counts that this thread must visit, unless it has to keep in step with others that differ."""
+        if loop.span is None:
+            return None
+        meets = self._convergent or any(node.op is FOLD for node in _nodes_in(loop))
+        if meets and any(node.op in (COUNTER, LOCAL) for node in ordered(loop.span)):
+            return None
+        lows, highs = map(self.value, loop.span)
+        high = self._let("Index", functools.reduce(functools.partial(operate, "maximum", INDEX), highs))
+        return self._let("Index", functools.reduce(functools.partial(operate, "minimum", INDEX), lows)), high
+
     def _lane_loop(self, loop: Loop, index: str) -> None:
         steps, nodes = ceil_div(most(loop.stop), self.lanes), _nodes_in(loop)
         in_registers = any(node.op is LOCAL and node.attrs.layout is Layout.ALONG_LANES for node in nodes)
@@ -72,8 +86,12 @@ class CudaEmitter(StoreEmitter):
             copies = 2 if self._vector > 1 else 4
             if len(nodes) >= SHORT_BODY:
                 copies = 1
+        begin = "0"
+        if not in_registers and (span := self._span(loop)):
+            begin, count = f"{span[0]} / {self.lanes}", f"({span[1]} + {self.lanes - 1}) / {self.lanes}"
+            copies, surely_inside = 1, ""
         self._line(f"#pragma unroll {copies}")
-        with self._block(f"for (Index {index} = 0; {index} < {count}; {index}++)"):
+        with self._block(f"for (Index {index} = {begin}; {index} < {count}; {index}++)"):
             self._lane_step = index
             first = self._let("Index", f"{index} * {self.lanes} + lane * {self._vector}")
             self._lane_bodies(loop, first, self.lanes, surely_inside)
@@ -90,17 +108,19 @@ class CudaEmitter(StoreEmitter):
             self._line("#pragma unroll")
             steps = rounded(loop.stop)
             head = f"{head.format(steps)} if ({index} < {steps - 7} || {index} < {stop})"
+        elif span := self._span(loop):
+            head = f"for (Index {index} = {span[0]}; {index} < {span[1]}; {index}++)"
         with self._block(head.format(stop)):
             self._run(body, (index,))
 
     def _rows(self, loop: Loop, stop: str, base: str) -> None:
         span = self._threads * self._vector if loop.lanes else self._threads // self._team
-        head = f"for (Index {base} = (Index)block * {span}; {base} < {stop}; {base} += blocks * {span})"
-        if self._all_workers and self.nest.mapping.workers == ceil_div(most(loop.stop), span) == ceil_div(
-            least(loop.stop), span
-        ):
-            head = f"if (const Index {base} = (Index)block * {span}; true)"
-        with self._block(head):
+        low, high = self._span(loop) or ("", stop)
+        head = f"for (Index {base} = (Index)block * {span}; {base} < {high}; {base} += blocks * {span})"
+        fewest, most_blocks = (ceil_div(end(loop.stop), span) for end in (least, most))
+        if self._all_workers and self.nest.mapping.workers == fewest == most_blocks:
+            head = f"if (const Index {base} = (Index)block * {span}; {f'{base} < {high}' if low else 'true'})"
+        with self._block(f"{head} if ({base} + {span} > {low})" if low else head):
             self._row_live = ""
             if loop.lanes:
                 self._lane_bodies(loop, self._let("Index", f"{base} + team * {self._vector}"), span, "")
@@ -129,6 +149,9 @@ class CudaEmitter(StoreEmitter):
             low, high = indices.bounds(fast.counter)
             inside = f"{first} + {self._vector - 1} <= {self._number(high)}"
             inside += f" && {first} >= {self._number(low)}" if low else ""
+            if loop.interior:
+                (begin,), (end,) = map(self.value, loop.interior)
+                inside = f"{first} >= {begin} && {first} + {self._vector} <= {end}"
             with self._block(f"if (__all_sync(~0u, {inside}))" if self._convergent else f"if ({inside})"):
                 self._lane_body(fast, first, None)
             otherwise = f"else {otherwise}"

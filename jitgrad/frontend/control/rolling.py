@@ -37,7 +37,8 @@ from jitgrad.ir.lengths import value_of
 from jitgrad.ir.loops.builder import Loop, Results
 from jitgrad.ir.node import BOOL, INDEX, Node
 from jitgrad.ir.padding import padded, unpadded
-from jitgrad.ir.reductions import reduce
+from jitgrad.ir.reductions import identity, reduce
+from jitgrad.schedule.fission.independent import close_batched
 from jitgrad.tracer.array import Kind, Tracer
 from jitgrad.tracer.flow import EVENTS, NEEDS_PYTHON, NO_EVENT, SHORT, Inert, Path, Site
 from jitgrad.tracer.storage import Buffer
@@ -339,7 +340,7 @@ class Attempt(Inert):
             if may_exit or not is_all(trips.steps, trips.length):
                 return Verdict.UNFIT
             loop.slices |= draw_for_steps(self._last_draw, int(trips.length))
-        results = loop.close()
+        results = close_batched(loop)
         if Verdict.PLAIN in declines and self._is_plain(results):
             return Verdict.PLAIN
         if trace.unreplayable and path is None and self._leaves_doubts():
@@ -363,8 +364,11 @@ class Attempt(Inert):
         """The first event, as `(length - step) * EVENTS + event`."""
         loop, trips = self._loop, self._trips
         events = results.stacks[loop.rows[-1]]
-        dated = select(not_equal(events, NO_EVENT), (loop.length - iota(loop.length)) * EVENTS + events, 0)
-        report = reduce(maximum, dated)
+        dated = (loop.length - iota(loop.length)) * EVENTS + events
+        # With the fold's own identity, it passes over the steps that are not taken.
+        report = maximum(
+            reduce(maximum, select(not_equal(events, NO_EVENT), dated, identity(maximum, INDEX))), 0
+        )
         if trips.is_capacity:
             is_outgrown = results.finals[self._going] & (trips.steps > loop.length)
             event = constant(self._flow.capacity_event(self._site), INDEX)

@@ -5,7 +5,14 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
 
-from jitgrad.ir.addresses import decided, fixed_walk, simplify_access, stays_within, stride_of
+from jitgrad.ir.addresses import (
+    decided,
+    fixed_walk,
+    simplify_access,
+    stays_within,
+    stride_of,
+    without_dead_writes,
+)
 from jitgrad.ir.arithmetic import is_all, select
 from jitgrad.ir.extents import same
 from jitgrad.ir.graph import Graph, Older, dependents, ordered, rewrite, substitute
@@ -16,6 +23,7 @@ from jitgrad.ir.loops.lags import roll_lagged_array
 from jitgrad.ir.loops.open_loop import OpenLoop, is_free
 from jitgrad.ir.loops.region import Region, loop_node
 from jitgrad.ir.node import BOOL, INDEX, Node
+from jitgrad.ir.ranges import is_of_positions
 from jitgrad.ir.views import (
     VIEW,
     base_of,
@@ -87,14 +95,16 @@ class Loop(OpenLoop):
         while self.outputs != before:
             self._hoist()
             before = self.outputs
-            self.outputs = rewrite(before, self._simplified)
+            self.outputs = without_dead_writes(rewrite(before, self._simplified))
             self._forward_constant_carries()
 
     def _rebind(self) -> None:
         """Give operands their simplest form again, since substitution may have changed them."""
         slices, invariants = self.slices, self.invariants
         self.slices = _one_binder_each(slices, self._is_plain_slice)
-        self.invariants = _one_binder_each(invariants, lambda a: a.op is not VIEW and not is_free(a))
+        self.invariants = _one_binder_each(
+            invariants, lambda a: not (a.op is VIEW or is_free(a) or is_of_positions(a))
+        )
         changed = {x: self.slice(a) for x, a in slices.items() if x not in self.slices}
         changed |= {x: self.invariant(a) for x, a in invariants.items() if x not in self.invariants}
         if self.length == 1:
@@ -129,7 +139,9 @@ class Loop(OpenLoop):
             self.replace({x: self.invariant(value) for x, value in zip(edge, outer, strict=True)})
 
     def _is_bound(self, node: Node) -> bool:
-        return base_of(node) in self.invariants or is_free(base_of(node))
+        if is_of_positions(base := base_of(node)):
+            return all(map(self._is_bound, base.args))
+        return base in self.invariants or is_free(base)
 
     def _outside(self, node: Node) -> Node:
         return substitute([node], self.invariants)[0]

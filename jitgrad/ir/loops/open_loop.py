@@ -8,9 +8,10 @@ from typing import Self
 
 from jitgrad.ir.addresses import row_at
 from jitgrad.ir.arithmetic import cast, is_all, maximum, minimum, select
-from jitgrad.ir.graph import substitute
+from jitgrad.ir.graph import rebuilt, substitute
 from jitgrad.ir.leaves import CONSTANT, EXTENT, IOTA, constant, variable
 from jitgrad.ir.node import INDEX, Node, next_serial
+from jitgrad.ir.ranges import is_of_positions
 from jitgrad.ir.views import (
     VIEW,
     full,
@@ -108,6 +109,8 @@ class OpenLoop:
         """`outer`, as the body sees it. Views, numbers and counters cost nothing, and are made inside."""
         if outer.op is VIEW:
             return view(self.invariant(outer.args[0]), outer.attrs, outer.shape)
+        if is_of_positions(outer):  # and the body has to see the range of a padded slice
+            return rebuilt(outer, tuple(map(self.invariant, outer.args)))
         return outer if is_free(outer) else _bound(self.invariants, outer, outer.shape)
 
     def replace(self, replaced: Mapping[Node, Node]) -> None:

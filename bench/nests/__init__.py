@@ -1,0 +1,1 @@
+"""Twenty numerical kernels written as plain loops: `python -m bench.nests`."""

@@ -1,0 +1,236 @@
+"""Nests that update arrays in place have the right slopes, and cost what their true lengths do."""
+
+import runpy
+
+import numpy as np
+import pytest
+from random_nests import source
+
+import jitgrad
+from bench.nests import kernels
+from bench.nests.__main__ import floats_among, loss_of
+from bench.nests.problems import PROBLEMS, dominant, sparse_rows, two_matrices
+from jitgrad.schedule.nest import Loop, walk
+from jitgrad.schedule.plan import Kernel, LibraryCall, Repeat, flattened, leaves
+
+
+def slow_but(fast, cases, name=lambda case: case):
+    return [
+        pytest.param(x, id=str(name(x)), marks=[] if name(x) in fast else pytest.mark.slow) for x in cases
+    ]
+
+
+def assert_right(loss, *arguments, put=np.array, compiled=None):
+    """By a complex step through NumPy."""
+    floats, rng = floats_among(arguments), np.random.default_rng(1)
+    value, gradients = (compiled or jitgrad.value_and_grad(loss, floats))(*map(put, arguments))
+    moved, slope = list(arguments), 0.0
+    for position, gradient in zip(floats, gradients, strict=True):
+        direction = rng.normal(size=gradient.shape)
+        moved[position] = arguments[position] + 1e-30j * direction
+        slope += np.sum(np.array(gradient.tolist()) * direction)
+    wanted = loss(*moved)
+    np.testing.assert_allclose([float(value), slope], [wanted.real, wanted.imag * 1e30], rtol=1e-8)
+
+
+def plan_of(kernel, *arguments):
+    function = jitgrad.value_and_grad(loss_of(kernel), floats_among(arguments))
+    return jitgrad.explain(function, *arguments).program.plan
+
+
+def full_counts(plan, innermost=True):
+    """How far each loop counts, in a step of the program's own loops, that is not narrowed."""
+    repeats = [
+        x
+        for kernel in plan.kernels
+        for x in kernel.repeats
+        if not innermost or Repeat not in map(type, x.body)
+    ]
+    assert repeats and all(isinstance(x, Kernel) for x in plan.steps)
+    statements = (x for nest in flattened(repeats) for x in walk(nest.statements))
+    return {x.stop for x in statements if isinstance(x, Loop) and x.span is None}
+
+
+def count_products(plan):
+    return sum(isinstance(x, LibraryCall) for x in leaves(plan.steps))
+
+
+@pytest.fixture
+def rng():
+    return np.random.default_rng(0)
+
+
+@pytest.mark.parametrize("problem", PROBLEMS, ids=lambda problem: problem.name)
+def test_kernel_interpreted(problem, rng, interpreted):
+    size = (
+        6 if problem.name == "gauss_seidel" else 18 if problem.name in ("covariance", "rank_update") else 12
+    )
+    assert_right(loss_of(problem.kernel), *problem.arguments(rng, size))
+
+
+@pytest.mark.parametrize(
+    "problem", slow_but(["cholesky", "levinson", "sparse_product"], PROBLEMS, lambda x: x.name)
+)
+def test_kernel(problem, rng, put):
+    assert_right(loss_of(problem.kernel), *problem.arguments(rng, 35), put=put)
+
+
+@pytest.mark.parametrize("seed", slow_but(range(3), range(100)))
+def test_random_nest(seed, rng, tmp_path):
+    (path := tmp_path / f"nest{seed}.py").write_text(source(seed))
+    program = runpy.run_path(str(path))["program"]
+    compiled = jitgrad.value_and_grad(program, (0, 1))
+    for n in (19, 26)[: 1 + seed % 2]:
+        assert_right(program, *rng.normal(size=(2, n, n)), compiled=compiled)
+
+
+@pytest.mark.parametrize("kernel", [kernels.cholesky, kernels.doolittle])
+def test_a_factorisation_tapes_elements_and_works_on_true_lengths(kernel, rng):
+    (a,) = dominant(rng, 100)
+    plan = plan_of(kernel, a)
+    assert plan.scratch_bytes <= 8 * a.nbytes
+    assert full_counts(plan) == {1}
+
+
+def test_a_sparse_row_does_not_pay_for_the_others(rng):
+    values, *_ = arguments = sparse_rows(rng, 1000)
+    plan = plan_of(kernels.sparse_product, *arguments)
+    statements = (x for kernel in plan.kernels for nest in kernel.nests for x in walk(nest.statements))
+    inner = [x for x in statements if isinstance(x, Loop) and x.stop == len(values) and not x.over_rows]
+    assert inner and all(x.span for x in inner)
+    assert full_counts(plan) == {1} and plan.scratch_bytes <= values.nbytes
+
+
+def by_columns(values, b, columns, starts):
+    x = b.copy()
+    for i in range(len(x) - 1, -1, -1):
+        row = slice(starts[i], starts[i + 1])
+        x[columns[row]] = 0.9 * x[columns[row]] - values[row] * x[i]
+    return x
+
+
+def test_a_write_at_ragged_indices_that_repeat(rng, put):
+    assert_right(loss_of(by_columns), *sparse_rows(rng, 30), put=put)
+
+
+def test_a_write_at_ragged_indices_does_not_pass_over_the_array(rng):
+    assert full_counts(plan_of(by_columns, *sparse_rows(rng, 1000)), innermost=False) == {1}
+
+
+def upper_times(a, b):
+    out = np.empty_like(b)
+    for i in range(len(b)):
+        for j in range(b.shape[1]):
+            out[i, j] = a[i:, i] @ b[i:, j]
+    return out
+
+
+def outer_products(a, b):
+    c = a.copy()
+    for k in range(len(a)):
+        c -= np.outer(a[:, k], b[k]) + np.outer(b[:, k], a[k])
+    return c
+
+
+def lower_times(a, b):
+    out = np.zeros_like(b)
+    for i in range(1, len(b)):
+        out[i, i:] = np.tanh(a[i, :i] @ b[:i, i:]) + out[i - 1, i:]
+    return out
+
+
+@pytest.mark.parametrize(
+    ("kernel", "products"),
+    [
+        (kernels.matrix_product, 3),
+        (kernels.triangular_product, 3),
+        (upper_times, 3),
+        (outer_products, 6),
+        (lower_times, 3),
+    ],
+)
+def test_a_product_in_loops_is_a_matrix_product(kernel, products, rng):
+    assert count_products(plan_of(kernel, *two_matrices(rng, 150))) == products
+    assert_right(loss_of(kernel), *two_matrices(rng, 20))
+
+
+def test_what_a_triangular_product_leaves_out_may_be_nan(rng, put):
+    a, b = two_matrices(rng, 20)
+    function, upper = jitgrad.grad(loss_of(upper_times), (0, 1)), np.triu(np.full_like(a, np.nan), 1)
+    out = np.tril(a).T @ b
+    for got, wanted in zip(
+        function(put(a + upper), put(b)), (np.tril(2 * b @ out.T), 2 * np.tril(a) @ out), strict=True
+    ):
+        np.testing.assert_allclose(got.tolist(), wanted, atol=1e-12)
+
+
+@pytest.mark.parametrize("rows", [range(1, 19), range(18, 0, -1)])
+@pytest.mark.parametrize("lag", [-1, 0, 1])
+def test_a_product_sees_the_rows_that_were_written(rows, lag, rng, interpreted):
+    def in_place(a, b):
+        b = b.copy()
+        for i in rows:
+            b[i] = a[i, i + lag :] @ b[i + lag :] + b[i + lag] @ a
+        return b
+
+    assert_right(loss_of(in_place), *two_matrices(rng, 20))
+
+
+@pytest.mark.parametrize("backwards", [False, True])
+@pytest.mark.parametrize("column", [(0, 1, -1), (0, 1, 0), (0, 1, 1), (1, 0, -1), (1, 0, 0), (1, 0, 1)])
+def test_a_step_sees_the_elements_that_were_written(backwards, column, rng, interpreted):
+    of_i, of_j, shift = column
+
+    def in_place(a):
+        a, n = a.copy(), len(a)
+        for i in range(1, 11):
+            for j in range(n - 2, i - 1, -1) if backwards else range(i, n - 1):
+                a[i, j] += np.sin(a[i, of_i * i + of_j * j + shift])
+        return a
+
+    assert_right(loss_of(in_place), rng.normal(size=(20, 20)))
+
+
+def test_independent_steps_need_no_loop(rng):
+    def scalar_stencil(a):
+        b = a.copy()
+        for i in range(1, len(a) - 1):
+            for j in range(1, len(a) - 1):
+                b[i, j] *= np.tanh(a[i - 1, j] + a[i, j + 1] + a[j, i])
+        return b
+
+    a = rng.normal(size=(30, 30))
+    assert not any(kernel.loops for kernel in plan_of(scalar_stencil, a).kernels)
+    assert_right(loss_of(scalar_stencil), a)
+
+
+def test_a_step_records_one_result_and_not_its_three_sources(rng):
+    h, speed = two_matrices(rng, 100)
+    assert plan_of(kernels.maxwell, h, speed).scratch_bytes < 2 * kernels.SWEEPS * h.nbytes
+    assert_right(loss_of(kernels.maxwell), h, speed)
+
+
+def test_a_narrow_band_is_no_matrix_product(rng):
+    def banded(a, b):
+        out = np.zeros_like(b)
+        for i in range(len(b) - 20):
+            out[i] = a[i, i : i + 20] @ b[i : i + 20]
+        return out
+
+    assert count_products(plan_of(banded, *two_matrices(rng, 150))) == 0
+
+
+def picked(theta, weights, picks):
+    return np.tanh(weights @ theta)[picks]
+
+
+def test_rows_are_picked_before_they_are_computed(rng, put):
+    theta, weights, picks = rng.random(26), rng.normal(size=(5000, 26)), rng.integers(-5000, 5000, 30)
+    function = jitgrad.jacobian(picked)
+    wanted = weights[picks] / np.cosh(weights[picks] @ theta)[:, None] ** 2
+    np.testing.assert_allclose(function(*map(put, (theta, weights, picks))).tolist(), wanted, rtol=1e-9)
+    plan = jitgrad.explain(function, *map(put, (theta, weights, picks))).program.plan
+    assert not count_products(plan) and sum(x.work for k in plan.kernels for x in k.nests) < weights.size
+    assert_right(loss_of(picked), theta, weights, picks, put=put)
+    with pytest.raises(IndexError):
+        function(*map(put, (theta, weights, picks + 5000)))
