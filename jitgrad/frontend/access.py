@@ -83,7 +83,8 @@ def _bind(member: Any, instance: Any, cls: type, name: str) -> Any:
     if kind is types.FunctionType:
         return member if instance is None else types.MethodType(member, instance)
     if instance is not None:
-        if kind is property or (isinstance(member, types.DynamicClassAttribute) and member.fget is not None):
+        is_property = issubclass(kind, property) and lookup(kind, "__get__") is property.__get__
+        if is_property or (isinstance(member, types.DynamicClassAttribute) and member.fget is not None):
             return _get_property(member, instance, name)
         if kind is functools.cached_property:
             value = callee(member.func)(instance)
@@ -93,6 +94,8 @@ def _bind(member: Any, instance: Any, cls: type, name: str) -> Any:
             return read_field(member, instance, name)
         if kind in _COMPILED_METHODS and type(instance) is Subclassed:
             return types.MethodType(member, instance)
+    if kind is classmethod and sys.version_info < (3, 13) and _is_data_descriptor(member.__func__):
+        return _bind(member.__func__, cls, cls, name)
     getter = lookup(kind, "__get__")
     is_traced = is_user_function(getter) or (
         type(getter) is types.FunctionType and instance is not None and kind is not functools.partialmethod
@@ -154,7 +157,7 @@ def type_attribute(cls: Any, name: str) -> Any:
     """`type.__getattribute__`: a data descriptor of the metaclass, then the class, then the metaclass."""
     inherited = lookup(type(cls), name)
     if type(inherited) in COMPILED_FIELDS and name != "__dict__":
-        return getattr(cls, name)
+        return _library_attribute(cls, name) if is_user_class(cls) else getattr(cls, name)
     if not _is_data_descriptor(inherited) and (member := lookup(cls, name)) is not MISSING:
         return _bind(member, None, cls, name)
     if name == "__dict__":
@@ -204,7 +207,9 @@ def _library_attribute(owner: Any, name: str) -> Any:
     guards, member = current_guards(), class_member(type(owner), name)
     guards.require_unchanged(owner)
     if (external := record_of(owner)) is None:
-        return _closure_of(owner) if is_rewritten(owner) and name == "__closure__" else getattr(owner, name)
+        if is_rewritten(owner) and name in ("__closure__", "__globals__"):
+            return _closure_of(owner) if name == "__closure__" else guards.root(owner.__globals__).value
+        return getattr(owner, name)
     if (
         callable(member)
         and name not in getattr(owner, "__dict__", ())
@@ -261,6 +266,10 @@ def get_attribute(owner: Any, name: str) -> Any:
         if name == "append" and cls is list and external is not None and external.shadow is None:
             return functools.partial(_append, owner)
         return getattr(use(owner), name)
+    if cls is types.MethodType and class_member(cls, name) is MISSING:
+        return get_attribute(owner.__func__, name)
+    if cls is types.GenericAlias and not name.startswith("__"):
+        return get_attribute(owner.__origin__, name)
     if cls is Super:
         instance = owner.instance
         is_class = isinstance(instance, type) and issubclass(instance, owner.start)

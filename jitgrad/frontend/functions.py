@@ -47,6 +47,18 @@ def prepare(function: types.FunctionType) -> Callable[..., Any]:
     return start
 
 
+def defaults_of(function: types.FunctionType) -> list[Any]:
+    """The positional and the keyword defaults of a function from outside."""
+    guards = current_guards()
+    external = guards.root(function)
+    return [
+        guards.use(guards.read_attribute(external, name))
+        if external.writes or getattr(function, name)
+        else None
+        for name in ("__defaults__", "__kwdefaults__")
+    ]
+
+
 def _prepared(function: types.FunctionType) -> Callable[..., Any]:
     if is_rewritten(function):
         return function
@@ -54,12 +66,7 @@ def _prepared(function: types.FunctionType) -> Callable[..., Any]:
         return sourceless.entered(function)
     guards = current_guards()
     external = guards.root(function)
-    defaults, keywords = (
-        guards.use(guards.read_attribute(external, name))
-        if external.writes or getattr(function, name)
-        else None
-        for name in ("__defaults__", "__kwdefaults__")
-    )
+    defaults, keywords = defaults_of(function)
     key = prepare, id(defaults), id(keywords)
     if key not in external.reads:
         if not is_library_file(function.__code__.co_filename) or external.ref.is_argument:

@@ -21,7 +21,7 @@ from jitgrad.guards.side_effects import has_writes
 from jitgrad.tracer import dispatch
 from jitgrad.tracer.array import Kind, Tracer
 from jitgrad.tracer.containers import nested_leaves
-from jitgrad.tracer.convert import as_node, asarray, is_traced
+from jitgrad.tracer.convert import as_node, asarray, is_traced, is_traced_array
 from jitgrad.tracer.deferred import Deferred, forced
 from jitgrad.tracer.kinds import CONTAINERS, MISSING, class_module, is_atom, is_numeric
 from jitgrad.tracer.selected.array import Selected
@@ -33,20 +33,32 @@ def _is_plain_key(key: object) -> bool:
     return all(map(is_atom, nested_leaves(key)))
 
 
-def _as_index(key: Any) -> Any:
+def as_index(key: Any) -> Any:
     """An index of an array, with each of the user's objects in it as the integer that it stands for."""
     if type(key) is tuple:
-        return tuple(map(_as_index, key))
+        return tuple(map(as_index, key))
     if type(key) is slice:
-        return slice(*_as_index((key.start, key.stop, key.step)))
+        return slice(*as_index((key.start, key.stop, key.step)))
     is_integer = holds_objects(key) and hasattr(type(key), "__index__") and not hasattr(key, "__len__")
     return callee(operator.index)(key) if is_integer else key
+
+
+def _picked(owner: External, key: Any, is_table: bool) -> Any:
+    """An item of a container from outside. A table gives a new view of its memory each time."""
+    guards, step = current_guards(), (repr(key),)
+    earlier: Any = owner.reads.get(step) if is_table else None
+    if is_traced_array(earlier):
+        return earlier[...]
+    if isinstance(earlier, np.ndarray | np.void):
+        del owner.reads[step]
+    expression = f"{owner.ref.name}[{guards.prologue.constant(key)}]"
+    return guards.read(owner, step, expression, lambda: owner.value[key])
 
 
 def get_item(owner: Any, key: Any) -> Any:
     cls, guards = type(owner), current_guards()
     if cls is Tracer or cls is Selected:
-        return owner[_as_index(key) if holds_objects(key) else key]
+        return owner[as_index(key) if holds_objects(key) else key]
     guards.trace.look_at(key, owner if cls is str else None)
     is_unread = cls is Unread and not owner.is_read
     is_sequence = (type(owner.external.value) if is_unread else cls) in (list, tuple)
@@ -72,8 +84,7 @@ def get_item(owner: Any, key: Any) -> Any:
         if is_table and has_writes(guards) and written_within(guards, [owner]):
             is_table = False
         if (is_position and not external.appended) or is_table:
-            expression = f"{external.ref.name}[{guards.prologue.constant(key)}]"
-            return guards.read(external, (repr(key),), expression, lambda: owner[key])
+            return _picked(external, key, is_table)
     if cls is np.ndarray and external is None and is_traced(key):
         return asarray(owner)[key] if is_numeric(owner.dtype) else owner[dispatch.concrete(key)]
     is_builtin = (
@@ -94,7 +105,7 @@ def set_item(owner: Any, key: Any, value: Any) -> None:
     name, rest = ("__delitem__", ()) if value is MISSING else ("__setitem__", (value,))
     external = guards.externals.get(id(owner))
     if isinstance(owner, Tracer) and rest:
-        owner[_as_index(key) if holds_objects(key) else key] = value
+        owner[as_index(key) if holds_objects(key) else key] = value
         return
     guards.trace.flow.note_effect(owner)
     guards.trace.look_at(key)

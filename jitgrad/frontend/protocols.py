@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import contextlib
-import dataclasses
 import functools
 import itertools
 import operator
+import types
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
@@ -23,11 +23,13 @@ from jitgrad.tracer.convert import as_node, is_plain_numeric
 from jitgrad.tracer.deferred import Deferred, forced
 from jitgrad.tracer.errors import TraceError
 from jitgrad.tracer.instances import plain_copy
-from jitgrad.tracer.kinds import CONTAINERS, MISSING, is_atom, is_own_class, is_python_class
+from jitgrad.tracer.kinds import CONTAINERS, MISSING, is_atom, is_own_class, is_python_class, is_user_class
 from jitgrad.tracer.registry import PLUG_IN_CALLS
 from jitgrad.tracer.selected.array import Selected
 from jitgrad.tracer.subclasses import Subclassed, class_of
 from jitgrad.tracer.trace import callee
+
+Shape = tuple[Any, ...]  # of targets to unpack into: for each its own shape, `None`, or `...` if starred
 
 _SCALARS = frozenset((Tracer, Selected, int, float, bool, complex, str, np.float64, np.int64, type(None)))
 _SIMPLE = _SCALARS | {tuple, list}
@@ -195,13 +197,18 @@ def compare(name: str, a: Any, b: Any) -> Any:
     return binary(name, a, b) if name not in ("in", "not_in") else _contains(b, a) == (name == "in")
 
 
+def _is_equal(a: object, b: object) -> bool:
+    """As a container compares its items."""
+    return _is_identical(a, b) or truth(binary("eq", a, b))
+
+
 def _contains(container: Any, item: Any) -> bool:
     guards = current_guards()
     guards.trace.look_at(container, item)
     if type(item) is Tracer and guards.trace.flow.loops and tables.is_lookup(item, container):
         return tables.contains(container, item)
     if type(container) in (list, tuple) and holds_objects((item, container)):
-        return any(_is_identical(x, item) or truth(binary("eq", x, item)) for x in container)
+        return any(_is_equal(x, item) for x in container)
     guards.pin(item)
     if type(container) is dict and is_atom(item) and (external := guards.externals.get(id(container))):
         return guards.read_key(external, item) is not MISSING
@@ -212,7 +219,7 @@ def _contains(container: Any, item: Any) -> bool:
         return bool(result)
     if (method := access.special_method(container, "__contains__")) is not None:
         return truth(method(item))
-    return any(_is_identical(x, item) or truth(binary("eq", x, item)) for x in iterate(container))
+    return any(_is_equal(x, item) for x in iterate(container))
 
 
 def binary_chain(first: Any, *links: tuple[str, Any]) -> Any:
@@ -220,17 +227,6 @@ def binary_chain(first: Any, *links: tuple[str, Any]) -> Any:
     for name, evaluate in links:
         first = binary(name, first, evaluate())
     return first
-
-
-def compare_chain(first: Any, *links: tuple[str, Any]) -> Any:
-    """`a < b < c`, where each operand after the first is a function that evaluates it."""
-    for place, (name, evaluate) in enumerate(links, 1):
-        second = evaluate()
-        result = compare(name, first, second)
-        if place < len(links) and not truth(result):
-            break
-        first = second
-    return result
 
 
 def truth(value: Any) -> bool:
@@ -243,41 +239,56 @@ def truth(value: Any) -> bool:
     return bool(method())
 
 
-@dataclasses.dataclass
-class _WithTruth:
-    value: Any
+class Hooked:
+    """Stands for a value that Python will test, compare or show by itself, and sends that to the hooks.
+
+    In a chain of comparisons each is written `<`, and its right operand says which `comparison` it is.
+    """
+
+    def __init__(self, value: object, comparison: str = "lt") -> None:
+        self.value, self._comparison = value, comparison
 
     def __bool__(self) -> bool:
         return truth(self.value)
 
+    def __lt__(self, other: Hooked) -> object:
+        return with_truth(compare(other._comparison, self.value, other.value))
 
-def with_truth(value: Any) -> Any:
-    """An operand of `and` or `or`, whose truth Python will test by itself."""
-    return value if type(value) in _SIMPLE else _WithTruth(value)
+    def __gt__(self, other: Hooked) -> bool:
+        return truth(binary("gt", self.value, other.value))
 
+    def __eq__(self, other: object) -> bool:
+        return _is_equal(self.value, without_truth(other))
 
-def without_truth(value: Any) -> Any:
-    return value.value if type(value) is _WithTruth else value
+    def __format__(self, spec: str) -> str:
+        return str(callee(format)(self.value, spec))
 
+    def __str__(self) -> str:
+        return str(callee(str)(self.value))
 
-class _Ordered:
-    """A key whose comparisons go through the hooks."""
-
-    def __init__(self, value: object) -> None:
-        self._value = value
-
-    def __lt__(self, other: _Ordered) -> bool:
-        return truth(binary("lt", self._value, other._value))
-
-    def __gt__(self, other: _Ordered) -> bool:
-        return truth(binary("gt", self._value, other._value))
+    def __repr__(self) -> str:
+        return str(callee(repr)(self.value))
 
 
-def ordering(key: Any, values: Iterable[object]) -> Callable[[Any], Any] | None:
-    """What to give a builtin that sorts `values`, in place of `key`."""
+def with_truth(value: object) -> object:
+    """An operand of `and` or `or`."""
+    return value if type(value) in _SIMPLE else Hooked(value)
+
+
+def without_truth(value: object) -> object:
+    return value.value if type(value) is Hooked else value
+
+
+def shown(value: object) -> object:
+    """A part of an f-string."""
+    return Hooked(value) if holds_objects(value) and not current_guards().trace.printing else value
+
+
+def ordering(key: Any, values: Iterable[object]) -> Callable[[Any], Hooked] | None:
+    """What to give a builtin that compares `values`, in place of `key`."""
     if key is None:
-        return _Ordered if holds_objects(list(values)) else None
-    return lambda value: _Ordered(access.use(callee(key)(value)))
+        return Hooked if holds_objects(list(values)) else None
+    return lambda value: Hooked(access.use(callee(key)(value)))
 
 
 def is_iterable(value: object) -> bool:
@@ -307,8 +318,8 @@ def iterate(value: Any) -> Any:
     return untraced.items_of(iterator) if id(iterator) in current_guards().externals else iterator
 
 
-def unpacked(value: Any, shape: tuple[Any, ...] = ()) -> Any:
-    """What to unpack in place of `value`. `shape` has, for each target, its own shape or `None`."""
+def unpacked(value: Any, shape: Shape = ()) -> Any:
+    """What to unpack in place of `value`."""
     values = iterate(value)
     if tuple not in map(type, shape):
         return values
@@ -352,24 +363,25 @@ def hashed(key: Any) -> Any:
     return key
 
 
-class _Shown:
-    """A part of an f-string."""
-
-    def __init__(self, value: object) -> None:
-        self._value = value
-
-    def __format__(self, spec: str) -> str:
-        return str(callee(format)(self._value, spec))
-
-    def __str__(self) -> str:
-        return str(callee(str)(self._value))
-
-    def __repr__(self) -> str:
-        return str(callee(repr)(self._value))
+def raised(error: object) -> object:
+    """The operand of `raise`, which Python calls if it is a class."""
+    return callee(error)() if isinstance(error, type) and is_user_class(error) else error
 
 
-def shown(value: Any) -> Any:
-    return _Shown(value) if holds_objects(value) and not current_guards().trace.printing else value
+class ClassMaker:
+    """The metaclass of a `class` statement, which watches the real one and the methods that it calls."""
+
+    def __init__(self, metaclass: Callable[..., type] = type) -> None:
+        self._metaclass = metaclass
+
+    def __prepare__(self, name: str, bases: tuple[type, ...], /, **options: object) -> dict[str, object]:
+        self._metaclass, members, _ = types.prepare_class(
+            name, bases, options | {"metaclass": self._metaclass}
+        )
+        return members
+
+    def __call__(self, /, *args: object, **options: object) -> object:
+        return untraced.call_on_tracers(self._metaclass, args, options)
 
 
 def refuse_if_ours(error: BaseException | None) -> None:
@@ -381,24 +393,21 @@ def refuse_if_ours(error: BaseException | None) -> None:
         raise error
 
 
-class _Context:
-    def __init__(self, enter: Any, leave: Any) -> None:
-        self._enter, self._leave = enter, leave
+class Context:
+    """The manager in a `with`. `shape` is that of the target which its value is unpacked into, if any."""
 
-    def __enter__(self) -> Any:
-        return self._enter()
+    def __init__(self, manager: object, shape: Shape | None = None) -> None:
+        enter, leave = (access.special_method(manager, name) for name in ("__enter__", "__exit__"))
+        if enter is None or leave is None:
+            name = class_of(manager).__name__
+            raise TypeError(f"'{name}' object does not support the context manager protocol")
+        self._enter, self._leave, self._shape = enter, leave, shape
 
-    def __exit__(self, *error: Any) -> Any:
+    def __enter__(self) -> object:
+        return self._enter() if self._shape is None else unpacked(self._enter(), self._shape)
+
+    def __exit__(self, *error: Any) -> bool:
         is_suppressed = truth(self._leave(*error))
         if is_suppressed:
             refuse_if_ours(error[1])
         return is_suppressed
-
-
-def context(manager: Any) -> Any:
-    enter, leave = (access.special_method(manager, name) for name in ("__enter__", "__exit__"))
-    if enter is None or leave is None:
-        raise TypeError(
-            f"'{class_of(manager).__name__}' object does not support the context manager protocol"
-        )
-    return _Context(enter, leave)

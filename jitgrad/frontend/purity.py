@@ -41,6 +41,7 @@ _HOUSEKEEPING = {"sys", "thread", "contextvars", "weakref", "warnings", "struct"
 _STATELESS_PACKAGES = NUMERICAL_PACKAGES | STRUCTURAL_PACKAGES
 # The compiled functions of those packages that reach files, the terminal, or settings of the process.
 _STATEFUL = (
+    type.__subclasses__,
     abc.ABCMeta.register,
     vars(abc)["_abc_register"],
     builtins.input,
@@ -107,7 +108,7 @@ def is_stateless(function: Any, is_internal: bool = False) -> bool:
     package, owner = package_of(function), getattr(function, "__self__", None)
     if package not in _STATELESS_PACKAGES and not (is_internal and package in _HOUSEKEEPING):
         return False
-    is_method = isinstance(owner, np.ndarray | abc.ABCMeta)
+    is_method = isinstance(owner, np.ndarray | type)
     unbound = getattr(type(owner), function.__name__, None) if is_method else function
     return not is_among(unbound, _STATEFUL) and not module_of(function).startswith(_STATEFUL_MODULES)
 

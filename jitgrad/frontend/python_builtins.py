@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import abc
 import functools
+import itertools
 import math
 import operator
 import os
@@ -11,12 +12,13 @@ import re
 import string
 import types
 import typing
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
 
 from jitgrad.frontend import access, protocols, python_math, untraced
+from jitgrad.frontend.callbacks import routed
 from jitgrad.frontend.control.growing import Growing
 from jitgrad.frontend.items import get_item, set_item
 from jitgrad.frontend.namespaces import lookup
@@ -51,7 +53,7 @@ def _float(value: Any = 0.0, /) -> Any:
 
 @replaces(complex)
 def _complex(real: Any = 0.0, imag: Any = MISSING) -> Any:
-    real = python_math.converted(real, "__complex__")
+    real, imag = (python_math.converted(x, "__complex__", "__float__") for x in (real, imag))
     if not is_traced(real, imag):
         return complex(real) if imag is MISSING else complex(real, imag)
     return python_math.as_number(real if imag is MISSING else real + 1j * imag, np.complex128)
@@ -87,6 +89,7 @@ for _original, _rounding in (
 def _round(number: Any, ndigits: int | None = None) -> Any:
     if (method := access.user_method(number, "__round__")) is not None:
         return method(*([] if ndigits is None else [ndigits]))
+    ndigits = python_math.converted(ndigits) if is_object(ndigits) else ndigits
     is_whole = ndigits is None and not isinstance(number, ArrayStandIn)
     return _to_integer(round, np.rint, number) if is_whole else round(number, ndigits)
 
@@ -150,7 +153,8 @@ def _isinstance(value: Any, classes: Any, /) -> bool:
         return isinstance(np.empty(0, value.dtype) if cls is np.ndarray else cls(0), classes)
     guards = current_guards()
     external, original = guards.find(value), _original_class(value)
-    if external is None or type(classes) is type:
+    is_honest = class_member(type(value), "__class__") is vars(object)["__class__"]  # as a proxy is not
+    if external is None or (type(classes) is type and is_honest):
         found = isinstance(value, classes) if original is None else issubclass(original, classes)
         return found or _stays_outside(original or type(value), classes)
     if getattr(classes, "_is_runtime_protocol", False) and classes not in type(external.value).__mro__:
@@ -179,8 +183,9 @@ replaces(issubclass)(
 
 @replaces(type)
 def _type(*args: Any, **options: Any) -> Any:
-    cls = _original_class(args[0]) if len(args) == 1 else None
-    return type(*args, **options) if cls is None else cls
+    if len(args) != 1:
+        return untraced.call_on_tracers(type, args, options)
+    return _original_class(*args) or type(*args)
 
 
 @replaces(getattr)
@@ -332,6 +337,17 @@ def _sorted(values: Any, /, *, key: Any = None, reverse: Any = False) -> list[An
     return sorted(items, key=protocols.ordering(key, items), reverse=reverse)
 
 
+@replaces(itertools.groupby)
+def _groupby(iterable: Any, key: Any = None) -> Iterator[tuple[Any, Any]]:
+    groups = itertools.groupby(protocols.iterate(iterable), protocols.ordering(key, ()) or protocols.Hooked)
+    return ((hooked.value, group) for hooked, group in groups)
+
+
+@replaces(itertools.accumulate)
+def _accumulate(iterable: Any, func: Any = None, *, initial: Any = None) -> Iterator[Any]:
+    return itertools.accumulate(protocols.iterate(iterable), routed(func or operator.add), initial=initial)
+
+
 def _dotted(owner: Any, name: str) -> Any:
     return functools.reduce(_getattr, name.split("."), owner)
 
@@ -359,10 +375,13 @@ def _format_text(template: str, /, *args: Any, **named: Any) -> str:
     return _Formatter().vformat(template, args, named)
 
 
+replaces(str.format_map)(lambda template, named: _Formatter().vformat(template, (), named))
+
+
 class _Formatter(string.Formatter):
     def get_field(self, name: str, args: Any, named: Any) -> tuple[Any, Any]:
         first, *steps = re.findall(r"^[^.[]*|\.[^.[]+|\[[^]]*]", name)
-        value = self.get_value(int(first) if first.isdigit() else first, args, named)
+        value = args[int(first)] if first.isdigit() else get_item(named, first)
         for step in steps:
             key = step.strip(".[]")
             value = (

@@ -14,7 +14,8 @@ from typing import Any
 import numpy as np
 
 from jitgrad.frontend import access, protocols
-from jitgrad.frontend.purity import is_object
+from jitgrad.frontend.purity import holds_objects, is_object
+from jitgrad.frontend.structural import call_structural
 from jitgrad.ir.node import ELEMENTWISE
 from jitgrad.ir.routines.exact_sum import exact_sum
 from jitgrad.support.threads import imported
@@ -33,9 +34,9 @@ def as_number(value: Any, dtype: Any = np.float64) -> Tracer:
     return Tracer(as_node(node, dtype), Kind.PYTHON)
 
 
-def converted(value: Any, method_name: str) -> Any:
-    """What the user's method, such as `__float__`, makes of `value`, if its class has one."""
-    method = access.user_method(value, method_name)
+def converted(value: Any, *names: str) -> Any:
+    """What the first of these methods in the user's class, or else its `__index__`, makes of `value`."""
+    method = next(filter(None, (access.user_method(value, x) for x in (*names, "__index__"))), None)
     return tracer_behind(value) if method is None else method()
 
 
@@ -104,7 +105,9 @@ def _on_tracers(
     original: Callable[..., Any], traced: Callable[..., Any], /, *args: Any, **options: Any
 ) -> Any:
     args = tuple(list(protocols.iterate(x)) if is_object(x) and protocols.is_iterable(x) else x for x in args)
-    return (traced if is_traced(args, options) else original)(*args, **options)
+    if is_traced(args, options) or (original is math.prod and holds_objects((args, options))):
+        return traced(*args, **options)
+    return call_structural(original, args, options)
 
 
 def _fsum(values: Any) -> Tracer:
@@ -129,7 +132,7 @@ def _is_close(a: Any, b: Any, *, rel_tol: float = 1e-9, abs_tol: float = 0.0) ->
 
 _COMPOSED: dict[Any, Callable[..., Any]] = {
     math.fsum: _fsum,
-    math.prod: lambda values, start=1: functools.reduce(operator.mul, values, start),
+    math.prod: lambda values, start=1: functools.reduce(callee(operator.mul), values, start),
     math.dist: lambda p, q: _math(math, "hypot", *(a - b for a, b in zip(p, q, strict=True))),
     math.isclose: _is_close,
     math.isnan: lambda x: as_number(np.isnan(x), bool),

@@ -27,6 +27,7 @@ _OPERATORS = {
     ast.Is: "is", ast.IsNot: "is_not", ast.In: "in", ast.NotIn: "not_in",
 }  # fmt: skip
 _DEEPEST_NESTING = 50
+_CHAINED = "_jitgrad_chained"  # the value of an assignment with several targets
 _NAMED_BLOCKS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef)
 
 
@@ -174,10 +175,9 @@ class Rewriter(Transformer):
         return [ast.Expr(_hook("store", statement, name, ast.Name(name, ast.Load()))) for name in outer]
 
     def visit_ClassDef(self, node: ast.ClassDef) -> list[ast.stmt]:
-        node.bases, node.keywords = (
-            [self.visit(x) for x in node.bases],
-            [self.visit(x) for x in node.keywords],
-        )
+        node.bases, keywords = list(map(self.visit, node.bases)), list(map(self.visit, node.keywords))
+        maker = _hook("metaclass", node, *(x.value for x in keywords if x.arg == "metaclass"))
+        node.keywords = [ast.keyword("metaclass", maker), *(x for x in keywords if x.arg != "metaclass")]
         enclosing, self._class_name = self._class_name, node.name
         with self._inside(block_of(node.body, is_class=True)):
             node.body = self._statements(node.body)
@@ -248,13 +248,15 @@ class Rewriter(Transformer):
 
     visit_Name = visit_Attribute = visit_Subscript = _visit_place
 
-    def visit_Assign(self, node: ast.Assign) -> ast.stmt:
-        is_unpacked = all(isinstance(x, ast.Tuple | ast.List) for x in node.targets)
-        node.value = (
-            unpacking(node.targets[0], self.visit(node.value)) if is_unpacked else self.visit(node.value)
-        )
-        node.targets = [self.visit(x) for x in node.targets]
-        return node
+    def visit_Assign(self, node: ast.Assign) -> ast.AST | list[ast.stmt]:
+        if not any(isinstance(x, ast.Tuple | ast.List) for x in node.targets):
+            return self.generic_visit(node)
+        value, steps = self.visit(node.value), []
+        if len(node.targets) > 1:
+            steps.append(ast.Assign([ast.Name(_CHAINED, ast.Store())], value))
+            value = ast.copy_location(ast.Name(_CHAINED, ast.Load()), node)
+        steps += [ast.Assign([self.visit(x)], unpacking(x, value)) for x in node.targets]
+        return [ast.copy_location(x, node) for x in steps]
 
     def visit_AnnAssign(self, node: ast.AnnAssign) -> ast.stmt:
         if self._blocks[-1].is_class:
@@ -340,11 +342,12 @@ class Rewriter(Transformer):
         if len(node.ops) == 1:
             operands = map(self.visit, (node.left, *node.comparators))
             return _hook("compare", node, _OPERATORS[type(node.ops[0])], *operands)
-        if not self._can_defer(node):
-            return self.generic_visit(node)
-        return _hook(
-            "compare_chain", node, self.visit(node.left), *map(self._link, node.ops, node.comparators)
-        )
+        names = ["", *(_OPERATORS[type(x)] for x in node.ops)]
+        pairs = zip((node.left, *node.comparators), names, strict=True)
+        links: list[ast.expr] = [_hook("operand", x, self.visit(x), name) for x, name in pairs]
+        node.left, *node.comparators = links
+        node.ops = [ast.Lt() for _ in node.ops]
+        return _hook("compare_chain", node, node)
 
     def _can_defer(self, node: ast.expr) -> bool:
         """Whether the parts of `node` mean the same inside a lambda."""
@@ -387,7 +390,12 @@ class Rewriter(Transformer):
 
     def visit_withitem(self, node: ast.withitem) -> ast.withitem:
         self.generic_visit(node)
-        node.context_expr = _hook("context", node.context_expr, node.context_expr)
+        node.context_expr = _hook("context", node.context_expr, node.context_expr, _shape(node.optional_vars))
+        return node
+
+    def visit_Raise(self, node: ast.Raise) -> ast.Raise:
+        self.generic_visit(node)
+        node.exc = node.exc and _hook("raised", node.exc, node.exc)
         return node
 
     def visit_Match(self, node: ast.Match) -> ast.stmt:

@@ -15,7 +15,7 @@ from jitgrad.frontend.patterns import Subject
 from jitgrad.frontend.source import nested_codes
 from jitgrad.guards.reads import current_guards
 from jitgrad.tracer.closures import cells_of
-from jitgrad.tracer.kinds import MISSING
+from jitgrad.tracer.kinds import MISSING, is_library_constant
 from jitgrad.tracer.provenance import is_library_file
 from jitgrad.tracer.stand_in import StandIn
 from jitgrad.tracer.trace import callee
@@ -61,12 +61,14 @@ class Scope:
     in_place = staticmethod(protocols.in_place)
     unary = staticmethod(protocols.unary)
     compare = staticmethod(protocols.compare)
-    compare_chain = staticmethod(protocols.compare_chain)
+    operand = protocols.Hooked
     truth = staticmethod(protocols.truth)
     with_truth = staticmethod(protocols.with_truth)
-    without_truth = staticmethod(protocols.without_truth)
+    without_truth = compare_chain = staticmethod(protocols.without_truth)
     mapping = staticmethod(protocols.mapping)
-    context = staticmethod(protocols.context)
+    context = protocols.Context
+    metaclass = protocols.ClassMaker
+    raised = staticmethod(protocols.raised)
     callee = staticmethod(callee)
     unpacked = staticmethod(protocols.unpacked)
     hashed = staticmethod(protocols.hashed)
@@ -92,8 +94,8 @@ class Scope:
             return value
         else:
             value = guards.read_key(guards.root(self._globals), name)
-            if value is MISSING:
-                value = self._builtins.get(name, MISSING)
+            if value is MISSING and not is_library_constant(value := self._builtins.get(name, MISSING)):
+                value = guards.read_key(guards.root(self._builtins), name)  # a program may add its own
         if value is MISSING:
             raise NameError(f"name '{name}' is not defined", name=name)
         return value
@@ -107,7 +109,7 @@ class Scope:
             set_item(guards.root(self._globals).value, name, value)
 
     @staticmethod
-    def iterate(value: Any, shape: tuple[Any, ...] | None) -> Any:
+    def iterate(value: Any, shape: protocols.Shape | None) -> Any:
         """`shape` is that of the target which each item is unpacked into, if any."""
         items = protocols.iterate(value)
         return items if shape is None else (protocols.unpacked(x, shape) for x in items)

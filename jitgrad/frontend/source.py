@@ -116,7 +116,7 @@ def _definition_in(text: str, code: types.CodeType) -> Definition | None:
     has_rewritten_asserts = any(
         name.startswith("@py") for x in nested_codes(code) for name in x.co_names + x.co_varnames
     )
-    if not has_rewritten_asserts and _meaning(code) not in map(_meaning, twins):
+    if not has_rewritten_asserts and code not in twins and _meaning(code) not in map(_meaning, twins):
         return None
     definitions = _definitions(statements, code.co_firstlineno)
     found = [node for node in definitions if getattr(node, "name", "<lambda>") == code.co_name]

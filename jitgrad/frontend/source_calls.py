@@ -37,6 +37,7 @@ from jitgrad.tracer.kinds import (
     COMPILED_CONTAINERS,
     NumPyFunction,
     class_member,
+    is_atom,
     is_bound_method,
     is_hooked,
     is_numerical_class,
@@ -63,7 +64,10 @@ def instantiate(cls: Any, /, *args: Any, **kwargs: Any) -> Any:
     elif getattr(create, "__self__", None) in COMPILED_CONTAINERS:
         instance = create(cls)  # it is `__init__` that looks at the arguments
     elif str(getattr(create, "__module__", "")).startswith("namedtuple_"):
-        instance = create(cls, *args, **kwargs)
+        defaults, _ = functions.defaults_of(create)
+        instance = types.FunctionType(create.__code__, create.__globals__, None, defaults)(
+            cls, *args, **kwargs
+        )
     elif type(create) is types.FunctionType:
         instance = call_source(create, (cls, *args), kwargs)
     else:
@@ -162,7 +166,10 @@ def _run_library(function: Any, args: Sequence[Any], kwargs: dict[str, Any], why
     owner = function.__self__ if is_bound_method(function) else function
     if holds_objects((args, kwargs)):  # a library's function, as a callback, must then get plain values too
         args, kwargs = as_arrays_and_callbacks(args, kwargs)
-    is_pure = is_stateless(function) and not untraced.sees_outside([owner, args, kwargs])
+    asks_the_time = any(type(x) is str and x in ("now", "today") for x in nested_leaves((args, kwargs)))
+    is_pure = (
+        is_stateless(function) and not asks_the_time and not untraced.sees_outside([owner, args, kwargs])
+    )
     return untraced.call_on_values(function, args, kwargs, why, is_pure)
 
 
@@ -178,18 +185,22 @@ def _new_generator(cls: type, args: Sequence[Any], kwargs: dict[str, Any]) -> An
 
 def _has_instances(operands: Sequence[object]) -> bool:
     """Whether Python code of the standard library would read the attributes of an object, or call one."""
-    leaves = (x for x in nested_leaves(operands) if is_object(x) and not isinstance(x, type))
+    leaves = filter(is_object, nested_leaves(operands))
     return any(map(_is_instance_to_trace, leaves)) or _wraps_users_code(operands[0])
 
 
 def _is_instance_to_trace(value: object) -> bool:
     """The user's, one from outside, or one that leads to those, as the view of a mapping does."""
+    if isinstance(value, type):
+        return True
+    if type(value) is types.FunctionType:
+        return not all(map(is_atom, (*(value.__defaults__ or ()), *(value.__kwdefaults__ or {}).values())))
     if is_user_class(class_of(value)) or not has_only_attributes(type(value)):
         return is_user_class(class_of(value))
     guards = current_guards()
 
     def leads_outside(reach: Reach) -> bool:
-        return bool(reach.externals) or reach.has_function or id(value) in guards.externals
+        return bool(reach.externals) or reach.has_definition or id(value) in guards.externals
 
     return leads_outside(Reach(guards, [value], into_hooked=True, until=leads_outside))
 
@@ -197,7 +208,7 @@ def _is_instance_to_trace(value: object) -> bool:
 def _wraps_users_code(function: object) -> bool:
     return (
         type(function) is types.FunctionType
-        and Reach(current_guards(), [function], into_hooked=True).has_function
+        and Reach(current_guards(), [function], into_hooked=True).has_definition
     )
 
 

@@ -80,8 +80,8 @@ def _define_operators() -> None:
     _forward("setitem", set_item)
     _forward("bool", protocols.truth)
     _forward("contains", lambda container, item: protocols.compare("in", item, container))
-    _forward("enter", lambda manager: protocols.context(manager).__enter__())
-    _forward("exit", lambda manager, *error: protocols.context(manager).__exit__(*error))
+    _forward("enter", lambda manager: protocols.Context(manager).__enter__())
+    _forward("exit", lambda manager, *error: protocols.Context(manager).__exit__(*error))
     _forward("len", lambda value: callee(len)(value))
     for builtin in (repr, str, format):
         _forward(builtin.__name__, lambda *args, builtin=builtin: callee(builtin)(*args))

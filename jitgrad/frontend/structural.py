@@ -3,16 +3,18 @@
 from __future__ import annotations
 
 import collections
+import enum
 import functools
 import heapq
 import itertools
 import types
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from jitgrad.frontend import access, protocols, untraced
 from jitgrad.frontend.callbacks import routed
 from jitgrad.frontend.control import tables
+from jitgrad.frontend.items import as_index
 from jitgrad.frontend.observer import guard_special_methods
 from jitgrad.frontend.purity import holds_objects, is_object, package_of
 from jitgrad.guards.reads import current_guards
@@ -22,8 +24,7 @@ from jitgrad.tracer.instances import container_base, has_only_attributes
 from jitgrad.tracer.kinds import COMPILED_CONTAINERS, CONTAINERS, MISSING, is_bound_method, is_user_class
 from jitgrad.tracer.trace import callee
 
-_MAPPING = (map, filter, functools.reduce, itertools.starmap, itertools.takewhile, itertools.dropwhile)
-_LAZY = (zip, enumerate, list, tuple, collections.deque)  # these look at no item
+_COUNTS = ("start", "maxlen", "times", "repeat", "r")
 _CONSUMING = (set, frozenset, sorted, collections.Counter, heapq.nsmallest, heapq.nlargest)
 _TAKE_PAIRS = (dict, collections.OrderedDict, collections.defaultdict, collections.Counter)
 _HOLDERS = (  # these only keep what they are given
@@ -46,6 +47,33 @@ _SEARCH = {"index", "count", "remove", "sort", "__contains__", "__repr__", "__st
 _ONLY_READ = (_SEARCH - {"remove", "sort"}) | {
     "get", "keys", "values", "items", "copy", "__getitem__", "__len__", "__iter__", "__add__", "__mul__",
 }  # fmt: skip
+
+
+def _as_it_is(value: object) -> object:
+    return value
+
+
+def _test(function: Any) -> Callable[..., bool]:
+    return protocols.truth if function is None else lambda x: protocols.truth(routed(function)(x))
+
+
+def _of_itertools(value: Any) -> Any:
+    return protocols.iterate(value) if protocols.is_iterable(value) else as_index(routed(value))
+
+
+# The builtins that look at no item, and what is done to each argument. The last entry serves the rest too.
+_LAZY: dict[object, tuple[Callable[[Any], object], ...]] = {
+    **dict.fromkeys((zip, list, tuple), (protocols.iterate,)),
+    **dict.fromkeys((enumerate, collections.deque), (protocols.iterate, as_index)),
+    **dict.fromkeys((map, itertools.starmap), (routed, protocols.iterate)),
+    **dict.fromkeys(
+        (filter, itertools.filterfalse, itertools.takewhile, itertools.dropwhile), (_test, protocols.iterate)
+    ),
+    functools.reduce: (routed, protocols.iterate, _as_it_is),
+    itertools.chain.from_iterable: (lambda parts: map(protocols.iterate, protocols.iterate(parts)),),
+    itertools.repeat: (_as_it_is, as_index),
+    itertools.compress: (protocols.iterate, lambda tests: map(protocols.truth, protocols.iterate(tests))),
+}
 
 
 def _pairs(value: Any) -> Any:
@@ -151,24 +179,14 @@ def call_structural(function: Any, args: Sequence[Any], kwargs: dict[str, Any]) 
         return untraced.call_on_values(
             function, args, kwargs, "it is compiled", is_pure=function is not memoryview
         )
-    if is_among(function, _MAPPING) and args:
-        start = args[2:] if function is functools.reduce else ()
-        rest = args[1:2] if function is functools.reduce else args[1:]
-        return function(
-            routed(args[0] if args[0] is not None else bool), *map(protocols.iterate, rest), *start, **kwargs
-        )
     if package_of(function) == "functools" and isinstance(function, type):
         return function(*args, **kwargs)
     if not is_among(function, _TAKE_PAIRS):
         kwargs = {name: routed(x) if name in ("key", "func") else x for name, x in kwargs.items()}
-    if is_among(function, _LAZY):
-        return function(
-            *map(protocols.iterate, args[:1] if function is not zip else args),
-            *(() if function is zip else args[1:]),
-            **kwargs,
-        )
-    if package_of(function) == "itertools":
-        return function(*map(_for_itertools, [function] * len(args), args), **kwargs)
+    if package_of(function) == "itertools" or is_among(function, _LAZY):
+        roles = _LAZY.get(function, (_of_itertools,))
+        given = [roles[min(place, len(roles) - 1)](x) for place, x in enumerate(args)]
+        return function(*given, **{name: as_index(x) if name in _COUNTS else x for name, x in kwargs.items()})
     if is_among(function, _TAKE_PAIRS) and len(args) > (first := int(function is collections.defaultdict)):
         source = args[first]
         is_counted = function is collections.Counter and not hasattr(source, "keys")
@@ -186,12 +204,5 @@ def call_structural(function: Any, args: Sequence[Any], kwargs: dict[str, Any]) 
         args = (*args[:place], *map(_listed, args[place : place + 1]), *args[place + 1 :])
     if isinstance(function, type) and issubclass(function, _HOLDERS):
         return function(*args, **kwargs)
-    return _run(function, args, kwargs, [*([] if owner is MISSING else [owner]), *args, *kwargs.values()])
-
-
-def _for_itertools(function: Any, value: Any) -> Any:
-    if function is itertools.repeat:
-        return value
-    if function == itertools.chain.from_iterable:
-        return map(protocols.iterate, protocols.iterate(value))
-    return protocols.iterate(value) if protocols.is_iterable(value) else routed(value)
+    subject = function if isinstance(function, enum.EnumType) else owner  # whose `_missing_` may run
+    return _run(function, args, kwargs, [subject, *args, *kwargs.values()])

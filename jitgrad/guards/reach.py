@@ -87,7 +87,7 @@ class Reach:
         self.externals: list[External] = []
         self.arrays: list[Any] = []
         self.generators: list[Any] = []
-        self.has_function = False  # of the user's, traced or not
+        self.has_definition = False  # a function of the user's, traced or not, or a class
         self.has_code = False  # of the user's own, which would run untraced
         self._guards, self._by_name, self._into_hooked = guards, by_name, into_hooked
         self._names: set[str] = set()
@@ -179,6 +179,7 @@ class Reach:
         if cls is types.FunctionType:
             return self._parts_of_function(value)
         if isinstance(value, type | types.ModuleType):
+            self.has_definition = True
             if not is_installed_file(getattr(value, "__file__", None) or ""):
                 self._await_names(value, dict(vars(value)), is_global=cls is types.ModuleType)
             return [cls, *getattr(value, "__bases__", ())]
@@ -247,7 +248,7 @@ class Reach:
         self._names |= names_in(code)
         if not is_installed_file(code.co_filename) and is_users_code(code, namespace):
             self.has_code |= runs_untraced
-            self.has_function = True
+            self.has_definition = True
             if id(namespace) not in self._seen:
                 self._seen[id(namespace)] = namespace
                 self._await_names(namespace, namespace, is_global=True)

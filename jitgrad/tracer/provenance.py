@@ -65,7 +65,7 @@ def blamed_source() -> Source | None:
     """The line that the user can change: the innermost of the traced call that is in no installed package."""
     for frame in frames():
         code = frame.f_code
-        if not is_installed_file(code.co_filename) and os.path.basename(code.co_filename) != "<string>":
+        if not is_installed_file(code.co_filename) and not code.co_filename.endswith("<string>"):
             return Source(code.co_filename, frame.f_lineno)
         if code.co_qualname == "Trace.run":
             break

@@ -173,6 +173,7 @@ def main():
     add("--causes", type=int, default=15, help="how many causes of refusals and slow paths to print")
     options = parser.parse_args()
     faulthandler.enable()
+    gc.set_threshold(50_000)  # few programs make as many objects, and each is followed by a collection
     signal.signal(signal.SIGALRM, give_up)
     signal.signal(signal.SIGPROF, give_up)
     with tempfile.TemporaryDirectory() as folder:
