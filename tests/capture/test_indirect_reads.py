@@ -2,6 +2,7 @@
 
 import builtins
 import contextlib
+import copy
 import dataclasses
 import enum
 import inspect
@@ -15,6 +16,7 @@ import typing
 import numpy as np
 import pytest
 from agreement import assert_follows
+from scipy import sparse
 
 import jitgrad
 from jitgrad.frontend import untraced
@@ -262,3 +264,31 @@ def test_each_read_of_records_gives_a_new_view(key):
     function = jitgrad.jit(lambda x: kept.extend([records[key], records[key]]) or x)
     function(1.0), function(1.0)
     assert len(set(map(id, kept))) == 4 and all(np.shares_memory(x, records) for x in kept)
+
+
+@pytest.mark.parametrize("place", ["variable", "item"])
+def test_an_object_from_outside_as_the_start_of_a_rolled_loop(state, place):
+    def in_variable():
+        now = state
+        for _ in range(20):
+            now = types.SimpleNamespace(w=now.w + 1)
+        return now.w
+
+    def in_item():
+        held = [state]
+        for _ in range(20):
+            held[0] = copy.copy(held[0])
+        return held[0].w
+
+    assert_follows(in_variable if place == "variable" else in_item, change(state))
+
+
+def test_a_sparse_matrix_that_each_step_replaces():
+    held = [sparse.csr_array(np.eye(3))]
+
+    def f(x):
+        for _ in range(11):
+            held[0] = sparse.csr_array((np.sin(x), ([0, 1, 2], [1, 2, 0])), shape=(3, 3))
+        return held[0].sum()
+
+    assert jitgrad.jit(f)(np.ones(3)) == held[0].sum() == pytest.approx(3 * np.sin(1))

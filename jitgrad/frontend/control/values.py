@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from jitgrad.guards.reads import current_guards
 from jitgrad.ir.arithmetic import cast
 from jitgrad.ir.extents import moves, same
 from jitgrad.ir.leaves import CONSTANT, constant_array
@@ -21,6 +22,7 @@ from jitgrad.tracer.kinds import ATOMS, LARGEST_INTEGER, is_numeric
 from jitgrad.tracer.rows import row_of, spans, stack_of
 from jitgrad.tracer.selected.array import Selected, is_padded
 from jitgrad.tracer.selected.masks import Mask
+from jitgrad.tracer.stand_in import StandIn
 from jitgrad.tracer.storage import Buffer
 from jitgrad.tracer.trace import current_trace
 
@@ -115,6 +117,8 @@ def _fields(value: Any) -> dict[Any, Any] | None:
     cls = type(value)
     if issubclass(cls, Deferred) or (not issubclass(cls, tuple) and current_trace().flow.is_lent(value)):
         return None
+    if not issubclass(cls, tuple) and id(value) in current_guards().externals:  # its parts have no guards
+        return None
     if cls in (tuple, list) or (issubclass(cls, tuple) and hasattr(cls, "_make")):
         return dict(enumerate(value))
     if cls is dict:
@@ -170,10 +174,13 @@ class Structure(NamedTuple):
             return Structure(fixed=(value,))
         if (form := _form_of_items(value)) is not None:
             return Structure(list, packed=form.kind)
+
+        def part(x: object) -> Structure:
+            is_setting = type(x) is bool and issubclass(type(value), StandIn)  # our code reads it plainly
+            return Structure(fixed=(x,)) if is_setting else Structure.of(x, is_old, may_move)
+
         try:
-            return Structure(
-                type(value), tuple((key, Structure.of(x, is_old, may_move)) for key, x in fields.items())
-            )
+            return Structure(type(value), tuple((key, part(x)) for key, x in fields.items()))
         except RecursionError:
             raise Mismatch from None
 
