@@ -12,15 +12,26 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from jitgrad.ir.arithmetic import add, multiply
+from jitgrad.ir.extents import is_symbolic
 from jitgrad.ir.indexing import GATHER
-from jitgrad.ir.leaves import CONSTANT, IOTA, constant, constant_array
+from jitgrad.ir.interpreter import evaluate
+from jitgrad.ir.leaves import CONSTANT, constant
 from jitgrad.ir.node import INDEX, Node, Shape
-from jitgrad.ir.views import VIEW, base_of, full, positions, spread, uniform_value, view, whole
+from jitgrad.ir.ranges import ramp_of
+from jitgrad.ir.views import (
+    VIEW,
+    base_of,
+    full,
+    keep_axes,
+    positions,
+    spread,
+    varying_axes,
+    view,
+    whole,
+)
 
 # Up to this many taps of a stencil are listed, or written out as shifted views. More compile slowly.
 MOST_SHIFTS = 49
-_DEEPEST_INDEX = 8
 
 
 class Linear(NamedTuple):
@@ -62,48 +73,24 @@ class Linear(NamedTuple):
 ZERO = Linear(0, Counter())
 
 
-def linear(index: Node, depth: int = 0) -> Linear | None:
-    if (fill := uniform_value(index)) is not None:
-        return Linear(int(fill), Counter())
-    if index.op is IOTA:
-        return Linear(0, Counter({0: 1}))
-    if index.op is CONSTANT and index.ndim == 1 and index.size <= MOST_SHIFTS:
-        return Linear(0, Counter(), {0: constant_array(index).astype(INDEX)})
-    if index.op not in (VIEW, add, multiply) or index.dtype != INDEX or depth > _DEEPEST_INDEX:
-        return None
-    forms = [form for x in index.args if (form := linear(x, depth + 1)) is not None]
-    if len(forms) < len(index.args):
-        return None
-    if index.op is VIEW:
-        return _viewed(forms[0], index)
-    a, b = sorted(forms, key=lambda form: len(form.steps) + len(form.tables))
-    if index.op is add:
-        return a.plus(b)
-    return None if a.steps or a.tables else ZERO.plus(b, a.start)
-
-
-def _viewed(form: Linear, seen: Node) -> Linear:
-    total = Linear(form.start, Counter())
-    for axis, walk in enumerate(seen.attrs):
-        if axis in form.tables:
-            taken = form.offset(axis, int(walk.start) + walk.step * np.arange(walk.count(seen.shape)))
-            part = (
-                Linear(int(taken[0]), Counter())
-                if walk.axis is None
-                else Linear(0, Counter(), {walk.axis: taken})
-            )
-            total = total.plus(part)
-        elif axis in form.steps:
-            steps = Counter({} if walk.axis is None else {walk.axis: walk.step})
-            total = total.plus(Linear(walk.start, steps), form.steps[axis])
-    return total
+def _linear(index: Node) -> Linear | None:
+    """A ramp whose only terms are short lists of numbers."""
+    offset, steps, terms = ramp_of(index)
+    form = Linear(offset, Counter(steps))
+    for term, scale in terms.items():
+        listed, axes = base_of(term), [*varying_axes(term)]
+        if listed.op is not CONSTANT or listed.size > MOST_SHIFTS or not listed.ndim == len(axes) == 1:
+            return None
+        (table,) = evaluate([keep_axes(term, axes)], {})
+        form = form.plus(Linear(0, Counter(), {axes[0]: table}), scale)
+    return None if is_symbolic(steps.values()) else form
 
 
 def linear_within(indices: Sequence[Node], shape: Shape) -> list[Linear] | None:
     """The indices of a gather or a scatter, if all are linear and inside an array of this shape."""
     forms = []
     for index, extent in zip(indices, shape, strict=True):
-        if (form := linear(index)) is None or not form.stays_within(extent, index.shape):
+        if (form := _linear(index)) is None or not form.stays_within(extent, index.shape):
             return None
         forms.append(form)
     return forms

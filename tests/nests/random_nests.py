@@ -7,6 +7,7 @@ import numpy as np
 
 def program(x, y):
     a, b, v, s, n = x.copy(), y.copy(), x[0] * y[1], x[0, 0] * 1, len(x)
+    p, kept = (np.arange(n) ** 2 + 3) % n, y[2].copy()
 """
 
 
@@ -16,7 +17,8 @@ class Writer:
 
     def element(self, names):
         i, j = self.pick(names), self.pick(names)
-        return self.pick([f"a[{i}, {j}]", f"a[{j}, {i}]", f"b[{i}, {j}]", f"v[{i}]", f"a[{i} - 1, {j}]"])
+        of_a = [f"a[{i}, {j}]", f"a[{j}, {i}]", f"a[{i} - 1, {j}]", f"a[p[{i}], {j}]"]
+        return self.pick([*of_a, f"b[{i}, {j}]", f"v[{i}]"])
 
     def span(self, names):
         """Slices of one length."""
@@ -61,6 +63,24 @@ class Writer:
             f"s += {self.scalar(names)} / n",
         ])  # fmt: skip
 
+    def entangled(self, names):
+        """Lines that see an array under two names, at two times, or at places that may coincide."""
+        spans, i, j = self.span(names), self.pick(names), self.pick(names)
+        one, other, span = self.element(names), self.element(names), self.pick(spans)
+        between = self.statement(names)
+        return self.pick([
+            [f"{one}, {other} = np.sin({other}), {one}"],
+            [f"a[[{i}, {j} - 1]] = a[[{j} - 1, {i}]]"],
+            [f"row = a[{i}]", between, f"row[{span}] += np.sin({self.read(names, spans)}) / n"],
+            [f"old = {self.vector(names, spans)}.copy()", between, "s += old @ np.cos(old) / n**2"],
+            [f"kept = 0.5 * kept + np.sin({self.pick('ab')}[{i}])"],
+            [f"v[p[{span}]] {self.pick(['=', '+='])} np.sin({self.read(names, spans)}) / n"],
+            [f"s += a[{i}, p[{span}]] @ np.sin({self.read(names, spans)}) / n**2"],
+            [f"a[{span}, {i}] = a[{i}, {span}] = np.sin({self.read(names, spans)})"],
+            [self.pick(["s += np.sum(np.sin(a * b)) / n**3", "a *= 1 - 0.1 / n", "a, b = b, a"])],
+            [f"if np.real(y[{i}, {j}]) > 1:", f"    {self.pick(['break', 'continue'])}"],
+        ])  # fmt: skip
+
     def loop(self, names):
         name, steps = "ijk"[len(names)], ["n", "1, n", "n - 1, -1, -1"]
         steps += [x for i in names for x in (i, f"{i}, n", f"{i} + 1, n")]
@@ -70,6 +90,8 @@ class Writer:
                 lines += self.loop(names)
             elif self.chance() < 0.1:
                 lines += [f"if np.real(x[{name}, {names[0]}]) > 0:", f"    {self.statement(names)}"]
+            elif self.chance() < 0.3:
+                lines += self.entangled(names)
             else:
                 lines.append(self.statement(names))
         return [f"for {name} in range({self.pick(steps)}):", *(f"    {line}" for line in lines)]
@@ -80,4 +102,4 @@ def source(seed):
     result = writer.pick(
         ["np.sum(np.sin(a))", "np.sum(np.sin(a * b)) + np.sum(v**2)", "np.sum(a[-1] * b[1])"]
     )
-    return HEADER + "".join(f"    {line}\n" for line in [*writer.loop([]), f"return s + {result}"])
+    return HEADER + "".join(f"    {line}\n" for line in [*writer.loop([]), f"return s + kept[1] + {result}"])

@@ -75,13 +75,39 @@ def test_kernel(problem, rng, put):
     assert_right(loss_of(problem.kernel), *problem.arguments(rng, 35), put=put)
 
 
-@pytest.mark.parametrize("seed", slow_but(range(3), range(100)))
-def test_random_nest(seed, rng, tmp_path):
-    (path := tmp_path / f"nest{seed}.py").write_text(source(seed))
-    program = runpy.run_path(str(path))["program"]
+def random_program(seed, folder):
+    (path := folder / f"nest{seed}.py").write_text(source(seed))
+    return runpy.run_path(str(path))["program"]
+
+
+@pytest.mark.parametrize("seed", slow_but(range(2), range(60)))
+def test_random_nest(seed, rng, tmp_path, put):
+    program = random_program(seed, tmp_path)
     compiled = jitgrad.value_and_grad(program, (0, 1))
     for n in (19, 26)[: 1 + seed % 2]:
-        assert_right(program, *rng.normal(size=(2, n, n)), compiled=compiled)
+        assert_right(program, *rng.normal(size=(2, n, n)), compiled=compiled, put=put)
+
+
+def forward(f):
+    return lambda x, v: jitgrad.jvp(lambda x: f(x, v), (x,), (v,))[1]
+
+
+def reverse(f):
+    return lambda x, v: np.sum(jitgrad.grad(f)(x, v) * v)
+
+
+MODES = [(forward, reverse), (reverse, reverse), (reverse, forward), (forward, forward)]
+
+
+@pytest.mark.parametrize("seed", slow_but([100], range(100, 160)))
+def test_random_nest_at_second_order(seed, rng, tmp_path, put):
+    """By Cauchy's formula, on a circle too small to change a branch."""
+    program, (outer, inner) = random_program(seed, tmp_path), MODES[seed % 4]
+    x, v = np.round(rng.normal(size=(2, 18, 18)), 1) + 0.05, rng.uniform(-1, 1, (2, 18, 18))
+    found = jitgrad.jit(outer(inner(lambda x, v: program(*x))))(put(x), put(v))
+    turns = np.exp(2j * np.pi * np.arange(6) / 6)
+    wanted = 2e6 * np.mean([program(*(x + 1e-3 * z * v)) / z**2 for z in turns]).real
+    np.testing.assert_allclose(float(found), wanted, rtol=1e-5, atol=1e-6)
 
 
 @pytest.mark.parametrize("kernel", [kernels.cholesky, kernels.doolittle])
