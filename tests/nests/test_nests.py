@@ -10,6 +10,7 @@ import jitgrad
 from bench.nests import kernels
 from bench.nests.__main__ import floats_among, loss_of
 from bench.nests.problems import PROBLEMS, dominant, sparse_rows, two_matrices
+from jitgrad.frontend.control.rolling import Attempt
 from jitgrad.schedule.nest import Loop, walk
 from jitgrad.schedule.plan import Kernel, LibraryCall, Repeat, flattened, leaves
 
@@ -260,3 +261,21 @@ def test_rows_are_picked_before_they_are_computed(rng, put):
     assert_right(loss_of(picked), theta, weights, picks, put=put)
     with pytest.raises(IndexError):
         function(*map(put, (theta, weights, picks + 5000)))
+
+
+def test_a_deep_nest_is_traced_once_more_for_each_level(rng, interpreted, monkeypatch):
+    def ordered_products(x):
+        total, count = 0.0, 0
+        for i in range(len(x)):
+            for j in range(i):
+                for k in range(j):
+                    for m in range(k):
+                        for n in range(m):
+                            total += np.sin(x[i] * x[j] + x[k] * x[m]) * x[n]
+                            count += 1
+        return total / count
+
+    runs, run = [], Attempt._run
+    monkeypatch.setattr(Attempt, "_run", lambda self: runs.append(self) or run(self))
+    assert_right(ordered_products, rng.normal(size=13))
+    assert len(runs) == 2 + 3 + 4 + 5 + 6

@@ -94,6 +94,7 @@ class Attempt(Inert):
         self._appended: list[Appended] = []
         self._returned = Carried(None, optional=True)
         self._is_abandoned = self._is_counted = False
+        self._is_first_run, self._has_sketches = True, False
         self._is_endless = is_all(trips.steps, LONGEST)  # only its own steps can end it
         self._spent = self._trace.spent
         self._earlier_tests = set(self._trace.branch_tests)
@@ -122,14 +123,19 @@ class Attempt(Inert):
         self, *, declines: Sequence[Verdict] = (), is_checked: bool = True
     ) -> Signal | Verdict | FailedStep:
         self.fault.abandon = self._abandon
+        around, sketch = self._flow.loops[-1:], None
         self._flow.loops.append(self)
         self._flow.may_pause |= self._may_pause
         try:
             with self.snapshot:
-                if all(self._run() for _ in range(_MOST_RUNS)):
+                is_open = self._run() or self._has_sketches
+                self._is_first_run = self._has_sketches = False
+                if is_open and around and self._may_be_sketched(*around):
+                    around[0]._has_sketches, sketch = True, self._sketch()
+                elif is_open and all(self._run() for _ in range(_MOST_RUNS)):
                     return Verdict.UNFIT
             self._flow.loops.pop()
-            return self._close(declines, is_checked)
+            return self._finish(sketch) if sketch else self._close(declines, is_checked)
         except Mismatch:
             return Verdict.UNFIT
         finally:
@@ -139,6 +145,22 @@ class Attempt(Inert):
                 self._flow.loops.remove(self)
 
     # Finding the carries
+
+    def _may_be_sketched(self, outer: Attempt) -> bool:
+        """Whether its own guess will do for the first run of the loop around it, which is only a guess too.
+
+        Otherwise each level of a nest would double the runs.
+        """
+        is_traced = self._written or any(x.form.kind is not Kind.PYTHON for x in self._leaves)
+        is_simple = is_traced and not self._appended and self._outcomes and not self._last_draw
+        return bool(is_simple) and outer._is_first_run and _encloses(outer._site, self._site)
+
+    def _sketch(self) -> Results:
+        """Results of the right forms, which have no values."""
+        self._enter(loop := self._loop)
+        self._leave(loop, self.snapshot)
+        self.snapshot.undo()
+        return Results({x: x for x in loop.starts}, {}, loop.most_steps)
 
     def _run(self) -> bool:
         """Run the body once, on the carries known so far, and say whether it must run again."""
@@ -159,7 +181,7 @@ class Attempt(Inert):
                     )
                 lengthened = [appended.lengthen_tail() for appended in self._appended]
                 self._outcomes = [x for x in outcomes if x.signal is not None]
-                if any(lengthened):
+                if any(lengthened) or (self._has_sketches and not self._outcomes):
                     return True
                 if self._is_abandoned or all(_exit_of(x) is Exit.PAUSE for x in self._outcomes):
                     raise Mismatch
@@ -423,6 +445,12 @@ class Attempt(Inert):
             leaves = [finals[x] for x in self._returned.leaves]
             return Signal(Exit.RETURN, self._returned.final(leaves, True, fault))
         return Signal(Exit.FINISHED, Tracer(not_equal(exit_code, int(Exit.BREAK)), Kind.PYTHON))
+
+
+def _encloses(outer: Site, inner: Site) -> bool:
+    """Whether one loop is written inside the other."""
+    parts = outer.co_consts if isinstance(outer, types.CodeType) else ()
+    return any(x is inner or _encloses(x, inner) for x in parts)
 
 
 def _exit_of(outcome: Outcome) -> Exit:
