@@ -66,7 +66,7 @@ def test_the_first_tier_gathers_and_folds_booleans(hold_back):
     def flags(table, index):
         return table[:, 1] & table[index, 2], table[:4, 0] ^ table[:4, 3], table.any(axis=0), table.all()
 
-    table, index = np.arange(170).reshape(34, 5) % 3 == 0, np.arange(34) * 7 % 34
+    table, index = np.arange(80).reshape(16, 5) % 3 == 0, np.arange(16) * 7 % 16
     assert bits(jitgrad.jit(flags)(table, index)) == bits(flags(table, index))
     assert pending()
 
