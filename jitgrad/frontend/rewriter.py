@@ -7,7 +7,6 @@ from __future__ import annotations
 import __future__
 
 import ast
-import copy
 import itertools
 import types
 from collections.abc import Callable, Iterable, Iterator
@@ -16,6 +15,7 @@ from typing import Any, NamedTuple
 
 from jitgrad.frontend.patterns import as_data
 from jitgrad.frontend.source import Definition
+from jitgrad.frontend.walks import Transformer, children, copied, fill_locations, walk
 from jitgrad.tracer.kinds import SCOPE
 
 _OPERATORS = {
@@ -29,6 +29,7 @@ _OPERATORS = {
 _DEEPEST_NESTING = 50
 _CHAINED = "_jitgrad_chained"  # the value of an assignment with several targets
 _NAMED_BLOCKS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef)
+BLOCKS = (*_NAMED_BLOCKS, ast.Lambda)
 
 
 class _Block(NamedTuple):
@@ -62,16 +63,17 @@ def block_of(body: Iterable[ast.AST], parameters: Iterable[str] = (), is_class: 
     pending = list(body)
     while pending:
         node = pending.pop()
-        bound.update(_names_bound(node))
-        if isinstance(node, ast.Name) and not isinstance(node.ctx, ast.Load):
-            bound.add(node.id)
-        elif isinstance(node, ast.Global | ast.Nonlocal):
+        if not isinstance(node, ast.expr):
+            bound.update(_names_bound(node))
+        if isinstance(node, ast.Name):
+            bound.update(() if isinstance(node.ctx, ast.Load) else [node.id])
+        elif isinstance(node, (ast.Global, ast.Nonlocal)):
             declared.update(node.names)
             declared_global.update(node.names if isinstance(node, ast.Global) else ())
         elif isinstance(node, ast.comprehension):
             pending += [node.iter, *node.ifs]
-        elif not isinstance(node, (*_NAMED_BLOCKS, ast.Lambda)):
-            pending += ast.iter_child_nodes(node)
+        elif not isinstance(node, BLOCKS):
+            pending += children(node)
     return _Block(bound - declared, declared_global, is_class, next(iter(parameters), None))
 
 
@@ -108,13 +110,6 @@ def unpacking(target: ast.expr, value: ast.expr) -> ast.expr:
 
 def _as_key(key: ast.expr) -> ast.expr:
     return key if isinstance(key, ast.Constant | ast.Starred) else _hook("hashed", key, key)
-
-
-class Transformer(ast.NodeTransformer):
-    def _statements(self, body: list[ast.stmt]) -> list[ast.stmt]:
-        holder = ast.Module(body, [])
-        self.generic_visit(holder)
-        return holder.body
 
 
 class Rewriter(Transformer):
@@ -352,7 +347,7 @@ class Rewriter(Transformer):
     def _can_defer(self, node: ast.expr) -> bool:
         """Whether the parts of `node` mean the same inside a lambda."""
         tied_to_scope = ast.NamedExpr | ast.Yield | ast.YieldFrom | ast.Await
-        return not self._blocks[-1].is_class and not any(isinstance(x, tied_to_scope) for x in ast.walk(node))
+        return not self._blocks[-1].is_class and not any(isinstance(x, tied_to_scope) for x in walk(node))
 
     def _link(self, operator: ast.AST, operand: ast.expr) -> ast.expr:
         return ast.Tuple([ast.Constant(_OPERATORS[type(operator)]), _thunk(self.visit(operand))], ast.Load())
@@ -408,7 +403,7 @@ class Rewriter(Transformer):
 
         for case in node.cases:
             tests: list[ast.expr] = [ast.Call(member("matches"), [as_data(case.pattern, self.visit)], [])]
-            for name in dict.fromkeys(x for part in ast.walk(case.pattern) for x in _names_bound(part)):
+            for name in dict.fromkeys(x for part in walk(case.pattern) for x in _names_bound(part)):
                 value = ast.Subscript(member("bound"), ast.Constant(name), ast.Load())
                 is_outer = self._is_outer(name)
                 binding = (
@@ -430,23 +425,11 @@ def _enclosing_class(qualified_name: str) -> str | None:
     return classes[-1] if classes else None
 
 
-def _copied(tree: ast.AST) -> ast.AST:
-    """A deep copy, made without recursion since expressions can be very long."""
-    copies = {id(node): copy.copy(node) for node in ast.walk(tree)}
-    for node in copies.values():
-        for name, value in ast.iter_fields(node):
-            is_list = isinstance(value, list)
-            setattr(
-                node, name, [copies.get(id(x), x) for x in value] if is_list else copies.get(id(value), value)
-            )
-    return copies[id(tree)]
-
-
 def rewrite(
     definition: Definition, code: types.CodeType, second_pass: Callable[[Any], Any]
 ) -> types.CodeType:
     """The code of the rewritten function. Its free variables are `SCOPE` and some of the original's."""
-    node: Any = _copied(definition)
+    node: Any = copied(definition)
     node.args.defaults, node.args.kw_defaults = [], [None] * len(node.args.kwonlyargs)
     class_name = _enclosing_class(code.co_qualname)
     Rewriter(class_name).rewrite_body(node)
@@ -459,7 +442,8 @@ def rewrite(
     holder: Any = ast.parse(f"class {class_name if (class_name or '').isidentifier() else '_'}: pass")
     holder.body[0].body, module = module.body, holder  # so that private names are mangled as they were
     flags = code.co_flags & __future__.annotations.compiler_flag
-    compiled = compile(ast.fix_missing_locations(module), code.co_filename, "exec", flags, dont_inherit=True)
+    fill_locations(module)
+    compiled = compile(module, code.co_filename, "exec", flags, dont_inherit=True)
     for _ in range(3):
         compiled = next(x for x in compiled.co_consts if isinstance(x, types.CodeType))
     return compiled.replace(co_name=code.co_name, co_qualname=code.co_qualname)

@@ -1,23 +1,28 @@
 """Finds the syntax tree of a function, and makes sure that it is the code that the function runs."""
 
 from __future__ import annotations
+import __future__
 
 import ast
 import bisect
 import dis
 import functools
+import itertools
 import linecache
+import re
 import sys
 import types
 from collections.abc import Iterator
 from typing import Any
 
+from jitgrad.frontend.walks import children
 from jitgrad.support.threads import ignoring_warnings
 
 Definition = ast.FunctionDef | ast.Lambda
 
 # Instructions that depend on how the surrounding module was compiled, not on the function's own text.
 _INCIDENTAL = {"PUSH_NULL", "NOP", "EXTENDED_ARG", "PRECALL", "RESUME"}
+_BEFORE_DEFINITION = re.compile(r"\n\n(?=@|def |class )")
 _MOST_MARGINS = 16  # unindented lines in one typed statement, such as decorators and closing brackets
 
 
@@ -54,13 +59,13 @@ def nested_codes(code: types.CodeType) -> Iterator[types.CodeType]:
             yield from nested_codes(constant)
 
 
-@functools.lru_cache(maxsize=16)
-def _parse(text: str) -> tuple[list[ast.stmt], list[types.CodeType]]:
+@functools.lru_cache(maxsize=32)
+def _parse(text: str, flags: int = 0) -> tuple[list[ast.stmt], list[types.CodeType]]:
     """The statements in a module's text, and the code objects that they compile to."""
     try:
         with ignoring_warnings():
             tree = ast.parse(text)
-            module = compile(text, "", "exec", ast.PyCF_ALLOW_TOP_LEVEL_AWAIT, dont_inherit=True)
+            module = compile(text, "", "exec", flags | ast.PyCF_ALLOW_TOP_LEVEL_AWAIT, dont_inherit=True)
     except (SyntaxError, ValueError):
         return [], []
     return tree.body, list(nested_codes(module))
@@ -68,8 +73,10 @@ def _parse(text: str) -> tuple[list[ast.stmt], list[types.CodeType]]:
 
 def _definitions(statements: list[ast.stmt], line: int) -> list[Definition]:
     """Those that start on this line, the innermost last."""
-    around = (x for x in statements if _first_line(x) <= line <= (x.end_lineno or line))
-    nodes = (node for statement in around for node in ast.walk(statement))
+    nodes: list[ast.AST] = list(statements)
+    for node in nodes:  # which grows
+        if not isinstance(node, ast.stmt) or _first_line(node) <= line <= (node.end_lineno or line):
+            nodes += children(node)
     return [node for node in nodes if isinstance(node, Definition) and _first_line(node) == line]
 
 
@@ -109,15 +116,32 @@ def find_definition(code: types.CodeType) -> Definition | None:
     return next(filter(None, (_definition_in(text, code) for text in _texts(code))), None)
 
 
+@functools.lru_cache(maxsize=16)
+def _stretches(text: str) -> tuple[list[int], list[str]]:
+    """A module's text cut where its definitions seem to begin, and how many lines precede each part."""
+    parts = _BEFORE_DEFINITION.split(text)
+    return [0, *itertools.accumulate(part.count("\n") + 2 for part in parts[:-1])], parts
+
+
+def _stretch_at(text: str, line: int) -> str:
+    skipped, parts = _stretches(text)
+    number = max(bisect.bisect_left(skipped, line) - 1, 0)
+    return "\n" * skipped[number] + parts[number]
+
+
 def _definition_in(text: str, code: types.CodeType) -> Definition | None:
-    statements, compiled = _parse(text)
-    twins = [x for x in compiled if (x.co_name, x.co_firstlineno) == (code.co_name, code.co_firstlineno)]
     # pytest rewrites `assert`, which leaves names that no source text can hold.
-    has_rewritten_asserts = any(
-        name.startswith("@py") for x in nested_codes(code) for name in x.co_names + x.co_varnames
-    )
-    if not has_rewritten_asserts and code not in twins and _meaning(code) not in map(_meaning, twins):
-        return None
+    if any(name.startswith("@py") for x in nested_codes(code) for name in x.co_names + x.co_varnames):
+        return _picked(_parse(text)[0], code)
+    for part in (_stretch_at(text, code.co_firstlineno), text):  # a large module is slow to parse
+        statements, compiled = _parse(part, code.co_flags & __future__.annotations.compiler_flag)
+        twins = [x for x in compiled if (x.co_name, x.co_firstlineno) == (code.co_name, code.co_firstlineno)]
+        if code in twins or _meaning(code) in map(_meaning, twins):
+            return _picked(statements, code)
+    return None
+
+
+def _picked(statements: list[ast.stmt], code: types.CodeType) -> Definition | None:
     definitions = _definitions(statements, code.co_firstlineno)
     found = [node for node in definitions if getattr(node, "name", "<lambda>") == code.co_name]
     if len(found) > 1:  # lambdas on one line, the innermost last

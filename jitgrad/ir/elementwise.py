@@ -96,10 +96,10 @@ class Elementwise(Primitive):
                 shape = broadcast_shapes(*(x.shape for x in args))
                 args = [broadcast_to(x, shape) for x in args]
                 break
-        if is_empty(shape):
+        if shape and is_empty(shape):
             return full(shape, 0, dtype)
-        if shape and len(axes := sorted(set().union(*map(varying_axes, args)))) < len(shape):
-            # Compute once what is the same along an axis, and broadcast the result.
+        if shape and len(varying := frozenset().union(*map(varying_axes, args))) < len(shape):
+            axes = sorted(varying)  # what is the same along the others is computed once, and broadcast
             return spread(self.apply([keep_axes(x, axes) for x in args], dtype), axes, shape)
         if self.simplify and (simpler := self.simplify(*args)) is not None:
             return simpler

@@ -9,6 +9,7 @@ from __future__ import annotations
 
 import itertools
 import math
+import operator
 from collections.abc import Callable, Hashable, Sequence
 from contextvars import ContextVar
 from typing import Any, NamedTuple
@@ -138,15 +139,26 @@ class Node:
 
 
 _interned: WeakTable[Node] = WeakTable()
-next_serial = itertools.count().__next__
+next_serial, _serial = itertools.count().__next__, operator.attrgetter("serial")
 # Hears of each new node, and raises if there are too many.
 node_counter: ContextVar[Callable[[Primitive, Shape], None] | None] = ContextVar("node_counter", default=None)
 
 
 def intern(op: Primitive, args: Sequence[Node], attrs: Hashable, shape: Shape, dtype: DType) -> Node:
     """The node with these fields, unsimplified. Only a primitive's own builder calls this."""
-    hashed = frozenset([attrs]) if op.several_results else attrs  # a loop's body is hashed in Python
-    key = (op, hashed, shape, dtype, *(sorted(map(id, args)) if op.commutative else map(id, args)))
+    key: Hashable
+    if len(args) == 2 and not op.several_results:  # most are
+        a, b = args[0].serial, args[1].serial
+        key = (op, attrs, shape, dtype, b, a) if op.commutative and b < a else (op, attrs, shape, dtype, a, b)
+    else:
+        hashed = frozenset([attrs]) if op.several_results else attrs  # a loop's body is hashed in Python
+        key = (
+            op,
+            hashed,
+            shape,
+            dtype,
+            *(sorted(map(_serial, args)) if op.commutative else map(_serial, args)),
+        )
     if (found := _interned.get(key)) is not None:
         return found
     if (count := node_counter.get()) is not None:

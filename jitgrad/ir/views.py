@@ -236,9 +236,18 @@ def count_long_axes(shape: Shape) -> int:
     return sum(type(extent) is Extent or extent > 1 for extent in shape)
 
 
-def varying_axes(x: Node) -> set[int]:
+def varying_axes(x: Node) -> frozenset[int]:
     """The axes along which `x` is not a mere broadcast."""
-    return {walk.axis for walk in (x.attrs if x.op is VIEW else whole(x.shape)) if walk.axis is not None}
+    if x.op is not VIEW:
+        return _long_axes(x.shape)
+    if x.memo is None:
+        x.memo = frozenset(walk.axis for walk in x.attrs if walk.axis is not None)
+    return x.memo
+
+
+@functools.lru_cache(maxsize=1024)
+def _long_axes(shape: Shape) -> frozenset[int]:
+    return frozenset(walk.axis for walk in whole(shape) if walk.axis is not None)
 
 
 def uniform_scalar(x: Node) -> Node | None:
@@ -249,8 +258,8 @@ def uniform_scalar(x: Node) -> Node | None:
 
 def uniform_value(x: Node) -> Any:
     """The NumPy scalar that fills `x`, or `None`."""
-    scalar = uniform_scalar(x)
-    if scalar is None:
+    scalar = x.args[0] if x.op is VIEW else x
+    if scalar.op is not CONSTANT or scalar.shape:
         return None
     if scalar.memo is None:
         scalar.memo = constant_array(scalar)[()]

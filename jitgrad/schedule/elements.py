@@ -8,11 +8,12 @@ from __future__ import annotations
 
 import itertools
 from collections import Counter
-from collections.abc import Callable, Container, Generator, Sequence
+from collections.abc import Callable, Container, Sequence, Set
 
 from jitgrad.ir.arithmetic import add, cast, less, less_equal, multiply, negative, select, subtract
 from jitgrad.ir.complex import IMAG, REAL
 from jitgrad.ir.elementwise import Elementwise
+from jitgrad.ir.graph import dependents, ordered
 from jitgrad.ir.indexing import GATHER, SCATTER
 from jitgrad.ir.leaves import CONSTANT, EXTENT, IOTA, constant
 from jitgrad.ir.node import INDEX, Node, Shape, intern
@@ -28,6 +29,8 @@ Reader = Callable[[Node, Point, int | None], Node]  # the last argument picks a 
 
 COPY = scalar_primitive("copy")  # an array with its operand's value and a home of its own
 FMA = scalar_primitive("fma")
+
+_DEEPEST = 16  # nodes that one recursion passes
 
 
 def copy_of(node: Node) -> Node:
@@ -84,48 +87,60 @@ def fusable_products(order: Sequence[Node]) -> set[Node]:
     return {x for x in contractible(order) if readers[x] == 1 and x not in rounded}
 
 
+class _TooDeep(Exception):
+    """Its arguments are a node and a point to expand first."""
+
+
 class Elements:
     """Expands nodes as far as those in `kept`, which are in memory or locals and come from `read`."""
 
-    def __init__(self, kept: Container[Node], fusable: Container[Node], read: Reader) -> None:
+    def __init__(self, kept: Set[Node], fusable: Container[Node], read: Reader) -> None:
         self._kept, self._fusable, self._read = kept, fusable, read
         self._known: dict[tuple[Node, Point], Node] = {}
 
+    def keep(self, kept: Set[Node]) -> None:
+        """Stop at these nodes from now on. What that cannot change is remembered."""
+        stale = dependents(ordered((x for x, _ in self._known), kept & self._kept), kept ^ self._kept)
+        self._kept, self._known = kept, {key: x for key, x in self._known.items() if key[0] not in stale}
+
     def at(self, node: Node, point: Point, afresh: bool = False) -> Node:
         """`node[point]`. With `afresh`, it is computed from its operands even though it is kept."""
-        # Generators stand in for recursion, as a chain of nodes may be longer than Python's stack.
-        stack = [(None if afresh else (node, point), self._expand(node, point, afresh))]
-        value = None
-        while stack:
-            key, steps = stack[-1]
+        first: list[tuple[Node, Point]] = []  # a chain of nodes may be longer than Python's stack
+        while True:
             try:
-                wanted = steps.send(value)  # type: ignore[arg-type]
-            except StopIteration as finished:
-                value = finished.value
-                stack.pop()
-                if key:
-                    self._known[key] = value
+                while first:
+                    self._at(*first[-1], _DEEPEST)
+                    first.pop()
+                return (self._expand if afresh else self._at)(node, point, _DEEPEST)
+            except _TooDeep as stop:
+                first.append(stop.args)
+
+    def _at(self, node: Node, point: Point, room: int) -> Node:
+        if not node.shape and node.op in (CONSTANT, EXTENT):
+            return node
+        if (value := self._known.get((node, point))) is None:
+            if node in self._kept:
+                value = self._read(node, point, None)
+            elif room:
+                value = self._expand(node, point, room - 1)
             else:
-                value = self._known.get(wanted)
-                if value is None:
-                    stack.append((wanted, self._expand(*wanted)))
-        assert value is not None
+                raise _TooDeep(node, point)
+            self._known[node, point] = value
         return value
 
-    def _expand(
-        self, node: Node, point: Point, afresh: bool = False
-    ) -> Generator[tuple[Node, Point], Node, Node]:
-        op, args = node.op, node.args
-        if op in (CONSTANT, EXTENT) and not node.shape:
+    def _expand(self, node: Node, point: Point, room: int) -> Node:
+        op, args, at = node.op, node.args, self._at
+        if isinstance(op, Elementwise) and op not in (REAL, IMAG):
+            fusable = [x if x in self._fusable else None for x in args] if op in (add, subtract) else ()
+            return self._combine(node, op, [at(x, point, room) for x in args], fusable)
+        if op is VIEW or op is RESHAPE:
+            return at(args[0], _in_base(node, point), room)
+        if op in (CONSTANT, EXTENT):
             return node
-        if node in self._kept and not afresh:
-            return self._read(node, point, None)
         if op is IOTA:
             return indices.as_value(point[0])
         if op is COPY:
-            return (yield args[0], point)
-        if op in (VIEW, RESHAPE):
-            return (yield args[0], _in_base(node, point))
+            return at(args[0], point, room)
         if op in (REAL, IMAG):
             z = args[0]
             while z.op in (VIEW, RESHAPE):
@@ -134,39 +149,32 @@ class Elements:
         if op is UPDATE:
             inside, inner = _locate(node.attrs, args[1].shape, point)
             if (certain := uniform_value(inside)) is not None:
-                return (yield (args[1], inner) if certain else (args[0], point))
-            return select(inside, (yield args[1], inner), (yield args[0], point))
+                return at(args[1], inner, room) if certain else at(args[0], point, room)
+            return select(inside, at(args[1], inner, room), at(args[0], point, room))
         if op is GATHER:
             source, valid = [], indices.ALWAYS
             for index, extent in zip(args[1:], args[0].shape, strict=True):
-                safe, in_range = indices.checked((yield index, point), extent)
+                safe, in_range = indices.checked(at(index, point, room), extent)
                 source.append(safe)
                 valid &= in_range
-            return select(valid, (yield args[0], tuple(source)), 0)
-        if op is REDUCE:
-            combine, axes = node.attrs
-            total = None
-            for count, inner in enumerate(itertools.product(*(range(args[0].shape[axis]) for axis in axes))):
-                kept, folded = iter(point), iter(inner)
-                at = tuple(next(folded if axis in axes else kept) for axis in range(args[0].ndim))
-                term = yield args[0], at
-                if total is None:
-                    total = term
-                else:  # the first two terms are two products that meet
-                    may_fuse = _is_square(args[0]) or (count > 1 and args[0] in self._fusable)
-                    total = self._combine(node, combine, [total, term], [None, args[0] if may_fuse else None])
-            assert total is not None
-            return total
-        assert isinstance(op, Elementwise), op
-        operands = []
-        for x in args:
-            operands.append((yield x, point))
-        return self._combine(node, op, operands, [x if x in self._fusable else None for x in args])
+            return select(valid, at(args[0], tuple(source), room), 0)
+        assert op is REDUCE, op
+        (combine, axes), total = node.attrs, None
+        for count, inner in enumerate(itertools.product(*(range(args[0].shape[axis]) for axis in axes))):
+            kept, folded = iter(point), iter(inner)
+            term = at(args[0], tuple(next(folded if a in axes else kept) for a in range(args[0].ndim)), room)
+            if total is None:
+                total = term
+            else:  # the first two terms are two products that meet
+                may_fuse = _is_square(args[0]) or (count > 1 and args[0] in self._fusable)
+                total = self._combine(node, combine, [total, term], [None, args[0] if may_fuse else None])
+        assert total is not None
+        return total
 
     def _combine(
         self, node: Node, op: Elementwise, operands: list[Node], fusable: Sequence[Node | None]
     ) -> Node:
-        if op in (add, subtract) and node.dtype.kind == "f":
+        if fusable and op in (add, subtract) and node.dtype.kind == "f":
             for side in (1, 0):
                 product, other, array = operands[side], operands[1 - side], fusable[side]
                 if product.op is multiply and array is not None and array not in self._kept:

@@ -11,7 +11,7 @@ from jitgrad.schedule.residence import Residence
 from jitgrad.schedule.rows import make_groups
 from jitgrad.schedule.staging import make_tree
 from jitgrad.schedule.target import Target
-from jitgrad.schedule.tasks import Task, TaskGraph
+from jitgrad.schedule.tasks import Analyser, Task, TaskGraph
 from jitgrad.schedule.tree import Tree
 
 INLINING_ROUNDS = 4
@@ -24,7 +24,7 @@ def fuse(residence: Residence, target: Target, exact: bool) -> tuple[TaskGraph, 
     With `exact`, the outputs are not the program's, so what later happens to them is unknown.
     """
     order, required, overwrites = residence.order, set(residence.required), residence.overwrites
-    uses, fusable = count_uses(order), set() if exact else fusable_products(order)
+    uses, analyser = count_uses(order), Analyser(residence.homes, () if exact else fusable_products(order))
     inlined: set[Node] = set()
     barred: set[Node] = set()
     inlining_rounds = INLINING_ROUNDS if len(order) <= LONG_GRAPH else 1
@@ -36,14 +36,7 @@ def fuse(residence: Residence, target: Target, exact: bool) -> tuple[TaskGraph, 
         anchors = choose_anchors(order, uses, residence.given, required, inlined)
         kept = residence.given | (anchors.keys() - inlined.intersection(required))
         graph = TaskGraph(
-            order,
-            anchors,
-            kept,
-            residence.homes,
-            fusable,
-            overwrites.base,
-            overwrites.waits,
-            residence.padding,
+            order, anchors, kept, analyser, overwrites.base, overwrites.waits, residence.padding
         )
         groups = make_groups(graph, required, barred, target)
         if rounds <= inlining_rounds and (cheap := worth_recomputing(groups, required, fixed, target)):

@@ -16,7 +16,7 @@ from jitgrad.schedule.nest import Nest
 from jitgrad.schedule.padding import Padding
 from jitgrad.schedule.rows import row_candidates
 from jitgrad.schedule.target import Target
-from jitgrad.schedule.tasks import Task, TaskGraph
+from jitgrad.schedule.tasks import Analyser, Task, TaskGraph
 from jitgrad.schedule.tree import Tree
 
 Homes = MutableMapping[Node, Array]
@@ -87,7 +87,9 @@ def _side_nests(
         for node, arrays in jobs.items()
         for n, array in zip((node.args[0], node), arrays, strict=True)
     }
-    graph = TaskGraph(list(jobs), dict.fromkeys(jobs, ()), set(homes), homes, (), {}, {}, Padding((), (), ()))
+    graph = TaskGraph(
+        list(jobs), dict.fromkeys(jobs, ()), set(homes), Analyser(homes, ()), {}, {}, Padding((), (), ())
+    )
     first = graph.tasks[0]
     choices = [axes for axes in row_candidates(first) if first.kept.issuperset(axes) or not first.kept]
     if over_workers and not first.kept:

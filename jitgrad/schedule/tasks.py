@@ -8,8 +8,7 @@ calls by those reads.
 from __future__ import annotations
 
 import math
-from collections import Counter
-from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Container, Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -75,7 +74,7 @@ class Task:
     share: float = 1  # of the points that matter, for the cost model
     reads: list[Access] = field(default_factory=list)
     write: Access = field(init=False)
-    costs: Counter[frozenset[int]] = field(default_factory=Counter)  # by the axes that operations depend on
+    costs: dict[frozenset[int], int] = field(default_factory=dict)  # by the axes that operations depend on
     has_edges: bool = False  # whether it does something else near the ends of an axis
     after: set[Task] = field(default_factory=set)  # producers that must have finished all their rows
     producers: dict[Task, list[Access]] = field(default_factory=dict)
@@ -188,6 +187,65 @@ def _order_overlaps(fill: Task, pieces: list[Task]) -> list[Task]:
     return [fill, *pieces]
 
 
+class Analyser:
+    """Finds what the tasks of a block read and cost. Most are the same for each choice of anchors."""
+
+    def __init__(self, homes: Mapping[Node, Array], fusable: Container[Node]) -> None:
+        self.fusable, self._homes = fusable, homes
+        self.elements = Elements(set(), fusable, _symbolic_read)
+        self._summaries: dict[Hashable, tuple[list[Access], dict[frozenset[int], int], bool]] = {}
+        self._accesses: dict[Hashable, Access] = {}
+
+    def analyse(self, task: Task) -> None:
+        point = tuple(indices.counter(axis, n) if n > 1 else 0 for axis, n in enumerate(task.domain))
+        value, place, valid = task.evaluate(self.elements, point)
+        needed = [self.elements.at(task.needed, place)] if task.needed else []
+        roots = value, valid, *needed, *map(indices.as_node, place)
+        if (summary := self._summaries.get((roots, point))) is None:
+            summary = self._summaries[roots, point] = self._summary(task, roots)
+        task.reads, task.costs, task.has_edges = summary
+        task.write = self._access(task, task.node, place)
+
+    def _summary(
+        self, task: Task, roots: Sequence[Node]
+    ) -> tuple[list[Access], dict[frozenset[int], int], bool]:
+        reads, costs = [], {frozenset(task.axes): 1}
+        depends: dict[Node, frozenset[int]] = {}
+        none, order = frozenset[int](), ordered(roots)
+        for node in order:
+            op = node.op
+            if op is _READ:
+                reads.append(self._access(task, node.attrs[0], tuple(map(indices.as_index, node.args))))
+            axes = frozenset([node.attrs.detail]) if op is COUNTER else none
+            for x in node.args:
+                axes = axes if depends[x] <= axes else axes | depends[x]
+            depends[node] = axes
+            costs[axes] = costs.get(axes, 0) + (
+                op.cost if isinstance(op, Elementwise) else op in (_READ, FMA)
+            )
+        return reads, costs, any(node.op is NONNEGATIVE for node in order)
+
+    def _access(self, task: Task, node: Node, point: Point) -> Access:
+        if (found := self._accesses.get((node, point, task.extents))) is not None:
+            return found
+        home = self._homes.get(node)
+        inner = [indices.unclamped(index) for index in point]
+        strides: dict[int, int | None] = {}
+        flat = indices.flatten(inner, home.strides if home else dense_strides(node.shape))
+        for term, stride in indices.terms_of(flat)[1].items():
+            if term.op is COUNTER:
+                strides.setdefault(term.attrs.detail, typical(stride))
+            else:
+                strides.update(dict.fromkeys(_axes_in(term)))
+        exact = tuple(
+            isinstance(index, Node) and index.op is COUNTER and same(index.attrs.high, extent - 1)
+            for index, extent in zip(point, node.shape, strict=True)
+        )
+        points = math.prod(task.extents[axis] for axis in strides)
+        access = Access(node, tuple(map(_walking_axis, inner)), exact, strides, points)
+        return self._accesses.setdefault((node, point, task.extents), access)
+
+
 class TaskGraph:
     """The tasks for a choice of anchors, in an order in which they could run. They read what is `kept`."""
 
@@ -196,14 +254,13 @@ class TaskGraph:
         order: Sequence[Node],
         anchors: Mapping[Node, Sequence[Node]],
         kept: set[Node],
-        homes: Mapping[Node, Array],
-        fusable: Container[Node],
+        analyser: Analyser,
         overwritten: Mapping[Node, Node],
         waits: Mapping[Node, Sequence[Node]],
         padding: Padding,
     ) -> None:
-        self.kept, self.fusable, self._homes = kept, fusable, homes
-        self._elements = Elements(self.kept, fusable, _symbolic_read)
+        self.kept, self.fusable, self._analyser = kept, analyser.fusable, analyser
+        analyser.elements.keep(kept)
         self.writers: dict[Node, list[Task]] = {}
         self.tasks: list[Task] = []
         for node in order:
@@ -239,47 +296,13 @@ class TaskGraph:
                     source = source.args[0]  # a view, which the call takes as it is
                 task.producers.update((writer, []) for writer in self.writers.get(source, ()))
         else:
-            self._analyse(task)
+            self._analyser.analyse(task)
         for access in task.reads:
             for writer in self.writers.get(access.node, ()):
                 task.producers.setdefault(writer, []).append(access)
         for producer in task.producers:
             producer.consumers.append(task)
         self.tasks.append(task)
-
-    def _analyse(self, task: Task) -> None:
-        point = tuple(indices.counter(axis, n) if n > 1 else 0 for axis, n in enumerate(task.domain))
-        value, place, valid = task.evaluate(self._elements, point)
-        task.costs[frozenset(task.axes)] = 1
-        depends: dict[Node, frozenset[int]] = {}
-        needed = [self._elements.at(task.needed, place)] if task.needed else []
-        for node in ordered([value, valid, *needed, *map(indices.as_node, place)]):
-            if node.op is _READ:
-                task.reads.append(self._access(task, node.attrs[0], tuple(map(indices.as_index, node.args))))
-            task.has_edges |= node.op is NONNEGATIVE
-            own = [node.attrs.detail] if node.op is COUNTER else []
-            depends[node] = frozenset(own).union(*map(depends.__getitem__, node.args))
-            task.costs[depends[node]] += (
-                node.op.cost if isinstance(node.op, Elementwise) else node.op in (_READ, FMA)
-            )
-        task.write = self._access(task, task.node, place)
-
-    def _access(self, task: Task, node: Node, point: Point) -> Access:
-        home = self._homes.get(node)
-        inner = [indices.unclamped(index) for index in point]
-        strides: dict[int, int | None] = {}
-        flat = indices.flatten(inner, home.strides if home else dense_strides(node.shape))
-        for term, stride in indices.terms_of(flat)[1].items():
-            if term.op is COUNTER:
-                strides.setdefault(term.attrs.detail, typical(stride))
-            else:
-                strides.update(dict.fromkeys(_axes_in(term)))
-        exact = tuple(
-            isinstance(index, Node) and index.op is COUNTER and same(index.attrs.high, extent - 1)
-            for index, extent in zip(point, node.shape, strict=True)
-        )
-        points = math.prod(task.extents[axis] for axis in strides)
-        return Access(node, tuple(map(_walking_axis, inner)), exact, strides, points)
 
 
 def _symbolic_read(node: Node, point: Point, part: int | None) -> Node:

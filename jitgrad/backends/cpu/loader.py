@@ -30,7 +30,7 @@ from jitgrad.support.threads import exclusive, hold_across_fork, once
 # A module takes two of the 65,530 memory mappings that Linux allows a process, and LLVM aborts without one.
 _UNUSED_KEPT = 16
 
-SMALLEST_TIERED = 60_000  # characters; LLVM takes about a microsecond for each
+SMALLEST_TIERED = 20_000  # characters; LLVM takes about a microsecond for each
 _WORK_PER_CHARACTER = 1000  # a kernel that does more would lose in one slow run what the first tier saves
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Iterable
 
-SMALLEST_PART = 40_000  # characters: about 20 ms of LLVM's time
+SMALLEST_PART = 16_000  # characters: about 10 ms of LLVM's time
 
 _SYMBOL = re.compile(r"@[\w.]+")
 _DEFINE = "\ndefine "

@@ -8,12 +8,12 @@ from __future__ import annotations
 
 import ast
 import builtins
-import copy
 import itertools
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from typing import Any
 
-from jitgrad.frontend.rewriter import SCOPE, Transformer, block_of, parameters_of, unpacking
+from jitgrad.frontend.rewriter import BLOCKS, SCOPE, block_of, parameters_of, unpacking
+from jitgrad.frontend.walks import Transformer, children, copied, walk
 
 _PREFIX = "_jitgrad_"
 _FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.Lambda)
@@ -35,17 +35,16 @@ _SOLVERS = {
 _DEEPEST = 150  # of a tree that this pass can recurse through
 
 
-def _own_nodes(roots: Iterable[ast.AST]) -> Iterator[ast.AST]:
-    """The nodes that run in the same frame as `roots`, or in a comprehension there."""
-    pending = list(roots)
-    while pending:
-        yield (node := pending.pop())
-        if not isinstance(node, (*_FUNCTIONS, ast.ClassDef)):
-            pending += ast.iter_child_nodes(node)
+def _own_nodes(roots: Iterable[ast.AST], *kinds: type[ast.AST]) -> list[Any]:
+    """The nodes of these kinds that run in the same frame as `roots`, or in a comprehension there."""
+    nodes, closed = list(roots), (*BLOCKS, ast.expr) if issubclass(kinds[0], ast.stmt) else BLOCKS
+    for node in nodes:  # which grows
+        nodes += () if isinstance(node, closed) else children(node)
+    return [node for node in nodes if isinstance(node, kinds)]
 
 
-def _has(roots: Iterable[ast.AST], kinds: Any) -> bool:
-    return any(isinstance(node, kinds) for node in _own_nodes(roots))
+def _has(roots: Iterable[ast.AST], *kinds: type[ast.AST]) -> bool:
+    return bool(_own_nodes(roots, *kinds))
 
 
 def _load(name: str) -> ast.Name:
@@ -131,7 +130,7 @@ class _Blocks(Transformer):
                 setattr(node, field, [self.visit(x) for x in getattr(node, field)])
         body = node.body if isinstance(node.body, list) else [node.body]
         is_async = isinstance(node, ast.AsyncFunctionDef)
-        self._is_plain = not is_function or is_async or _has(body, (ast.Yield, ast.YieldFrom))
+        self._is_plain = not is_function or is_async or _has(body, ast.Yield, ast.YieldFrom)
         self._is_plain |= _is_recursive(node)  # blocks would use up the stack several times as fast
         self._in_block, self._shared = False, set()
         if isinstance(node, ast.Lambda):
@@ -144,9 +143,9 @@ class _Blocks(Transformer):
     visit_FunctionDef = visit_AsyncFunctionDef = visit_Lambda = visit_ClassDef = _visit_scope
 
     def _function_body(self, node: ast.FunctionDef) -> list[ast.stmt]:
-        declared = [name for x in _own_nodes(node.body) if isinstance(x, ast.Nonlocal) for name in x.names]
+        declared = [name for x in _own_nodes(node.body, ast.Nonlocal) for name in x.names]
         parameters = [x.arg for x in parameters_of(node.args)]
-        nested = [x for x in _own_nodes(node.body) if isinstance(x, ast.For | ast.While | ast.If)]
+        nested = _own_nodes(node.body, ast.For, ast.While, ast.If)
         returns_early = _has(nested, ast.Return)
         assigned = block_of(node.body).bound
         self._in_block = returns_early
@@ -221,7 +220,7 @@ class _Blocks(Transformer):
     def visit_If(self, node: ast.If) -> Any:
         if self._is_plain:
             return self.generic_visit(node)
-        exits = _has([node], (ast.Return, ast.Break, ast.Continue))
+        exits = _has([node], ast.Return, ast.Break, ast.Continue)
         block = self._block([node], node, visit=self._branches)
         return self._run([block], _control("branch", node, _load(block.name)), node, exits)
 
@@ -295,7 +294,7 @@ class _Blocks(Transformer):
     def _plainly(self, node: Any) -> Any:
         """A copy of `node` with its control flow left as it is."""
         saved, self._is_plain = self._is_plain, True
-        original = self.generic_visit(copy.deepcopy(node))
+        original = self.generic_visit(copied(node))
         self._is_plain = saved
         return original
 
@@ -342,7 +341,7 @@ class _Blocks(Transformer):
         return _control("seen", node, node) if is_read else node
 
     def _can_defer(self, node: ast.AST) -> bool:
-        return not self._is_plain and not _has([node], _TIED_TO_FRAME)
+        return not self._is_plain and not _has([node], *_TIED_TO_FRAME)
 
     def _visit_choice(self, node: ast.expr) -> ast.AST:
         can_defer = self._can_defer(node)
@@ -361,10 +360,10 @@ class _Blocks(Transformer):
 
     def _can_roll(self, node: ast.ListComp | ast.GeneratorExp) -> bool:
         """Each item gets variables of its own, which only code that runs later could notice."""
-        summed = {id(x.args[0]) for x in ast.walk(node) if _is_fold(x) or _is_solve(x)}  # type: ignore[attr-defined]
+        summed = {id(x.args[0]) for x in walk(node) if _is_fold(x) or _is_solve(x)}  # type: ignore[attr-defined]
         is_lazy = any(
             isinstance(x, ast.GeneratorExp | ast.Lambda) and hasattr(x, "lineno") and id(x) not in summed
-            for x in ast.walk(node)
+            for x in walk(node)
             if x is not node
         )
         return self._can_defer(node) and not is_lazy and not any(x.is_async for x in node.generators)
@@ -441,31 +440,31 @@ class _Blocks(Transformer):
 
 def _is_recursive(node: Any) -> bool:
     """Whether a function without loops calls itself by name."""
-    if not isinstance(node, ast.FunctionDef) or _has(node.body, (ast.For, ast.While)):
+    if not isinstance(node, ast.FunctionDef) or _has(node.body, ast.For, ast.While):
         return False
-    called = [x.args[0] for x in ast.walk(node) if _hook_name(x) == "callee"]  # type: ignore[attr-defined]
+    called = [x.args[0] for x in walk(node) if _hook_name(x) == "callee"]  # type: ignore[attr-defined]
     names = (x.args[0].value if _hook_name(x) == "load" else getattr(x, "id", None) for x in called)
     return node.name in names
 
 
 def _loop_exits(node: ast.For | ast.While) -> bool:
     """Whether the code around a loop can be left from inside it."""
-    return _has([node], ast.Return) or _has(node.orelse, (ast.Break, ast.Continue))
+    return _has([node], ast.Return) or _has(node.orelse, ast.Break, ast.Continue)
 
 
 def _depth(tree: ast.AST) -> int:
     level, depth = [tree], 0
     while level:
-        level, depth = [x for node in level for x in ast.iter_child_nodes(node)], depth + 1
+        level, depth = [x for node in level for x in children(node)], depth + 1
     return depth
 
 
 def with_blocks(definition: Any) -> Any:
     """A function that the first pass has rewritten, with its control flow handed to `Control`."""
-    nodes = list(ast.walk(definition))
+    nodes = walk(definition)
     reads_frame = any(_hook_name(x) == "load" and x.args[0].value in _READS_ITS_FRAME for x in nodes)  # type: ignore[attr-defined]
     if not reads_frame and _depth(definition) <= _DEEPEST:
         definition = _Blocks().visit(definition)
-    for handler in [x for x in ast.walk(definition) if isinstance(x, ast.ExceptHandler)]:
+    for handler in [x for x in nodes if isinstance(x, ast.ExceptHandler)]:
         handler.body.insert(0, _located(ast.Expr(_control("caught", handler)), handler))
     return definition

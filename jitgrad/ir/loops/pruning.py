@@ -62,7 +62,11 @@ def prune_loops(roots: Sequence[Node]) -> list[Node]:
             carry_over([node], new, listed)
             continue
         region: Region = node.attrs
-        kept = set(_needed_operands(region, frozenset(results[node])))
+        wanted = frozenset(results[node])
+        if node.memo == wanted and all(new.get(x) is x for x in node.args):
+            new[node] = node
+            continue
+        kept = set(_needed_operands(region, wanted))
         loop = Loop.of(node, [new[x] if i in kept else x for i, x in enumerate(node.args)])
         carries = [i for i in range(region.carries) if i + 1 in kept]
         rows = [i for i in range(region.carries, len(region.body.outputs)) if i in results[node]]
@@ -72,4 +76,6 @@ def prune_loops(roots: Sequence[Node]) -> list[Node]:
         with at_source(node.source):
             found = dict(zip([*carries, *rows, len(region.body.outputs)], loop.listed(), strict=True))
         listed[node] = [found.get(i) for i in range(len(region.results))]
+        if all(found[i].op is RESULT and found[i].args[0] is node and found[i].attrs == i for i in wanted):
+            node.memo = wanted  # it needs no second look
     return [new[root] for root in roots]
