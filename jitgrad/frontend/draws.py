@@ -10,13 +10,20 @@ from typing import Any
 import numpy as np
 
 from jitgrad.frontend.control import sampling
+from jitgrad.frontend.control.values import form_of, is_number
 from jitgrad.guards import draws
 from jitgrad.guards.reads import current_guards
-from jitgrad.ir.extents import broadcast_shapes
+from jitgrad.ir.extents import broadcast_shapes, is_symbolic
+from jitgrad.ir.graph import Graph, ordered
+from jitgrad.ir.interpreter import interpret
+from jitgrad.ir.leaves import EXTENT, VARIABLE
 from jitgrad.tracer import dispatch
-from jitgrad.tracer.array import Tracer
+from jitgrad.tracer.array import Kind, Tracer
 from jitgrad.tracer.containers import is_among, nested_leaves
-from jitgrad.tracer.convert import asarray, is_traced
+from jitgrad.tracer.convert import as_node, asarray, is_traced
+from jitgrad.tracer.kinds import is_cupy_array
+
+_LONGEST_SEED = 32  # nodes
 
 
 def _shape(size: Any, *parameters: Any) -> Any:
@@ -132,15 +139,34 @@ def draw(method: Any, /, *args: Any, **kwargs: Any) -> Any:
     return draws.repeat(f"{function}({operands})", value)
 
 
+def _seeded(make: Any, graph: Graph, kinds: Sequence[Kind], is_list: bool, *inputs: Any) -> Any:
+    seeds = [kind.plain(x) for kind, x in zip(kinds, interpret(graph, inputs), strict=True)]
+    return make(seeds if is_list else seeds[0])
+
+
 def seeded_by_input(make: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
-    """A generator that each replay makes from its own seed, if the seed is an input; else `None`."""
+    """A generator that each replay seeds anew, if the seed is a little arithmetic on inputs; else `None`."""
     guards, operands = current_guards(), [*args, *kwargs.values()]
     is_maker = is_among(make, (np.random.default_rng, np.random.RandomState, random.Random))
     if not is_maker or len(operands) != 1 or guards.trace.flow.path is not None or guards.trace.rules:
         return None
-    entry = guards.input_of(operands[0]) if isinstance(operands[0], Tracer) else None
-    if entry is None or entry.is_written or entry.binder.dtype.kind not in "iu":
+    is_list = type(operands[0]) in (list, tuple) and make is not random.Random
+    seeds = operands[0] if is_list else operands
+    if not is_traced(seeds) or not all(map(is_number, seeds)) or guards.trace.unreplayable:
         return None
-    generator, prologue = make(entry.value), guards.prologue
-    ref = prologue.derive(make, entry.ref, generator)
+    order = ordered(nodes := guards.trace.expose(list(map(as_node, seeds))))
+    inputs = [x for x in guards.inputs if x.binder in order and not (x.is_drawn or is_cupy_array(x.value))]
+    is_plain = all(x.dtype.kind in "biu" and x.op is not EXTENT and not is_symbolic(x.shape) for x in order)
+    if (
+        not inputs
+        or not is_plain
+        or len(order) > _LONGEST_SEED
+        or sum(x.op is VARIABLE for x in order) > len(inputs)
+    ):
+        return None
+    graph, prologue = Graph(tuple(x.binder for x in inputs), tuple(nodes)), guards.prologue
+    seeded = functools.partial(_seeded, make, graph, [form_of(x).kind for x in seeds], is_list)
+    generator = seeded(*(x.value for x in inputs))
+    expression = prologue.call(seeded, *(x.ref.name for x in inputs))
+    ref = prologue.read(inputs[0].ref, make, expression, generator)
     return guards.register(ref, generator, generator).seen

@@ -11,7 +11,7 @@ import numpy as np
 from jitgrad.frontend.access import get_attribute, pass_on, special_method, use
 from jitgrad.frontend.control import tables
 from jitgrad.frontend.control.lists import assign
-from jitgrad.frontend.control.records import Rows, record_at
+from jitgrad.frontend.control.records import Label, Rows, record_at
 from jitgrad.frontend.purity import holds_objects
 from jitgrad.guards.columns import Unread
 from jitgrad.guards.externals import External
@@ -57,11 +57,14 @@ def _picked(owner: External, key: Any, is_table: bool) -> Any:
 
 def get_item(owner: Any, key: Any) -> Any:
     cls, guards = type(owner), current_guards()
+    if type(key) is Label:
+        return key.looked_up(owner)
+    key = key.as_index() if type(key) is Rows and isinstance(owner, Tracer) else forced(key)
     if cls is Tracer or cls is Selected:
         return owner[as_index(key) if holds_objects(key) else key]
     guards.trace.look_at(key, owner if cls is str else None)
     is_unread = cls is Unread and not owner.is_read
-    is_sequence = (type(owner.external.value) if is_unread else cls) in (list, tuple)
+    is_sequence = owner.is_sequence if is_unread else cls in (list, tuple)
     if cls is Rows and type(key) in (int, Tracer):
         return record_at(owner, Tracer(as_node(key), Kind.PYTHON))
     if is_sequence and type(key) is Tracer and not guards.trace.is_outer(key.node):

@@ -297,6 +297,11 @@ def is_iterable(value: object) -> bool:
 
 def iterate(value: Any) -> Any:
     """Something that iterates as `value` does, and that compiled code can be given."""
+    return forced(iterator_of(value))
+
+
+def iterator_of(value: Any) -> Any:
+    """`iterate`, but what a method `__iter__` gives may be deferred."""
     if type(value) is str:
         current_guards().trace.look_at(value)
     if type(value) in _SIMPLE or type(value) in CONTAINERS or is_atom(value) or _is_ours(value):

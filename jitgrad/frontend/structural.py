@@ -14,6 +14,7 @@ from typing import Any
 from jitgrad.frontend import access, protocols, untraced
 from jitgrad.frontend.callbacks import routed
 from jitgrad.frontend.control import tables
+from jitgrad.frontend.control.unrolling import unrolled
 from jitgrad.frontend.items import as_index
 from jitgrad.frontend.observer import guard_special_methods
 from jitgrad.frontend.purity import holds_objects, is_object, package_of
@@ -53,6 +54,10 @@ def _as_it_is(value: object) -> object:
     return value
 
 
+def _mapped(items: Any) -> Any:
+    return unrolled(protocols.iterate(items), "`map` or `reduce` takes its steps")
+
+
 def _test(function: Any) -> Callable[..., bool]:
     return protocols.truth if function is None else lambda x: protocols.truth(routed(function)(x))
 
@@ -65,11 +70,11 @@ def _of_itertools(value: Any) -> Any:
 _LAZY: dict[object, tuple[Callable[[Any], object], ...]] = {
     **dict.fromkeys((zip, list, tuple), (protocols.iterate,)),
     **dict.fromkeys((enumerate, collections.deque), (protocols.iterate, as_index)),
-    **dict.fromkeys((map, itertools.starmap), (routed, protocols.iterate)),
+    **dict.fromkeys((map, itertools.starmap), (routed, _mapped)),
     **dict.fromkeys(
         (filter, itertools.filterfalse, itertools.takewhile, itertools.dropwhile), (_test, protocols.iterate)
     ),
-    functools.reduce: (routed, protocols.iterate, _as_it_is),
+    functools.reduce: (routed, _mapped, _as_it_is),
     itertools.chain.from_iterable: (lambda parts: map(protocols.iterate, protocols.iterate(parts)),),
     itertools.repeat: (_as_it_is, as_index),
     itertools.compress: (protocols.iterate, lambda tests: map(protocols.truth, protocols.iterate(tests))),

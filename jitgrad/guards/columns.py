@@ -5,10 +5,11 @@ Each function here takes one field of all the records. On a replay it raises if 
 
 from __future__ import annotations
 
+import collections
 import itertools
 import operator
 import types
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from typing import Any, NoReturn
 
 import numpy as np
@@ -28,6 +29,8 @@ from jitgrad.tracer.trace import Retrace
 
 MANY = 64  # records, beyond which even those of mere numbers, or of large arrays, are read as columns
 _NARROW = 16  # numbers; wider rows of them are better packed into one array
+_HOLDERS = (list, tuple, dict, collections.OrderedDict, collections.defaultdict, collections.deque)
+_LABELS: set[type] = {str, np.str_}
 Values = Sequence[Any]
 # Plug-ins name their classes of record. Each makes what stands for one, given their column and an index.
 TABLES: dict[type, Callable[..., Any]] = {}
@@ -44,10 +47,10 @@ def is_record(value: object) -> bool:
 
 def holds_records(container: Any) -> bool:
     """Whether a loop over it would gain by columns, to judge by its first item."""
-    if type(container) not in (list, tuple, dict) or len(container) <= SHORT:
+    if type(container) not in _HOLDERS or len(container) <= SHORT:
         return False
     first = next(iter(container))
-    if type(container) is dict and (type(first) is not tuple or not is_atom(container[first])):
+    if isinstance(container, dict) and (type(first) is not tuple or not is_atom(container[first])):
         first = container[first]
     if type(first) in (tuple, list) and all(map(is_atom, first)):
         return len(container) > MANY and len(first) <= _NARROW
@@ -116,6 +119,27 @@ def offsets(sequences: Values, longest: int) -> NDArray[np.int64]:
     return lengths.cumsum()
 
 
+def flattened(array: Any, shape: tuple[int | None, ...]) -> Any:
+    """`shape` has `None` for each length that is free."""
+    _require(all(fixed in (None, n) for n, fixed in zip(array.shape, shape, strict=True)))
+    return array.ravel()
+
+
+def along(array: Any, axis: int) -> range:
+    return range(array.shape[axis])
+
+
+def places(labels: Values, keys: Iterable[Any]) -> NDArray[np.int64]:
+    """Where each is among the keys, or -1."""
+    numbered = dict(zip(of_types(list(keys), _LABELS), itertools.count()))
+    found = map(numbered.get, of_types(labels, _LABELS), itertools.repeat(-1))
+    return np.fromiter(found, np.int64, len(labels))
+
+
+def are_labels(values: Iterable[Any]) -> bool:
+    return set(map(type, values)) <= _LABELS
+
+
 def joined(sequences: Values) -> Values:
     return list(itertools.chain.from_iterable(sequences))
 
@@ -159,6 +183,10 @@ class Unread(Deferred, Inert):
     @property
     def is_read(self) -> bool:
         return self._is_forced or self.external.shadow is not None or self.external.is_written
+
+    @property
+    def is_sequence(self) -> bool:
+        return type(self.external.value) in (list, tuple)
 
     def force(self) -> Any:
         self._is_forced = True

@@ -394,7 +394,7 @@ class Guards(Ledger):
 
     def pass_on(self, value: Any) -> Any:
         """`use`, for a place that can take what is deferred."""
-        if type(value) in (list, dict) and (external := self.externals.get(id(value))) is not None:
+        if type(value) in CONTAINERS and (external := self.externals.get(id(value))) is not None:
             if id(value) not in self.unread and self._may_defer(external.ref, value):
                 self._deferred(external, functools.partial(self.shadow_of, external))
             value = self.unread.get(id(value), value)

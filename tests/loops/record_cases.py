@@ -3,6 +3,7 @@
 import collections
 import dataclasses
 import itertools
+import math
 import operator
 from typing import NamedTuple
 
@@ -82,6 +83,13 @@ def subjects(n, rng):
             "visits": [(j, rng.random()) for j in range(k % 4)],
             "notes": {k},
         }
+        for k in range(n)
+    ]
+
+
+def patches(n, rng):
+    return [
+        {"site": f"s{k % 11}", "nodes": [*range(1 + k % 3)], "block": rng.random((1 + k % 3, 1 + k % 2))}
         for k in range(n)
     ]
 
@@ -248,6 +256,37 @@ def pairs_made_before(x, records):
     return sum(np.sin(records[i] @ x[0] - records[j] @ x[1]) for i, j in pairs)
 
 
+SITES = {f"s{k}": k % 5 for k in range(11)}
+
+
+@on(patches)
+def with_many_labels(x, records):
+    effects = {site: x[row, 1] * row for site, row in SITES.items()}
+    return sum(x[SITES[patch["site"]], 0] * effects[patch["site"]] for patch in records)
+
+
+@on(patches)
+def with_lists_as_indices(x, records):
+    return sum(np.sum(np.sin(x[patch["nodes"]].T @ patch["block"])) for patch in records)
+
+
+@on(edges)
+def in_other_folds(x, records):
+    apart = filter(lambda edge: edge[0] != edge[1], records)
+    product = math.prod(np.cos(0.1 * strain(x, *edge)) for edge in iter(records))
+    return sum((strain(x, *edge) for edge in apart), start=product)
+
+
+@on(edges)
+def listed(x, records):
+    return np.array(list(map(lambda edge: strain(x, *edge), records)))  # noqa: C417
+
+
+@on(edges)
+def with_closures(x, records):
+    return np.array([(lambda k: x[k, i % 2] * offset[0])(j) for i, j, offset in records])  # noqa: B023
+
+
 # What a copy of a record could not do.
 
 
@@ -368,3 +407,9 @@ def uses_an_iterator_twice(x, records):
 def takes_an_iterator_in_pairs(x, records):
     terms = map(lambda edge: strain(x, *edge), records)  # noqa: C417
     return sum(a * b for a, b in zip(terms, terms, strict=False))
+
+
+@on(edges, UNROLLED)
+def keeps_closures(x, records):
+    late = [lambda: x[i] @ offset for i, _, offset in records]  # noqa: B023
+    return late[0]() + 2 * late[5]()

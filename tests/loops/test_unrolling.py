@@ -94,7 +94,7 @@ def makes_a_dict(x, n):
         (names_each_step, 2, r"line \d+ of test_unrolling.py needs the plain value"),
         (prints, 1, r"line \d+ of test_unrolling.py has an effect"),
         (reads_all_of_a_list, 2, r"line \d+ of test_unrolling.py reads more than the end of a list"),
-        (runs_over_a_set, 2, "it runs over a set"),
+        (runs_over_a_set, 2, "it runs over something of type set"),
         (makes_a_dict, 2, "it is a comprehension"),
     ],
 )

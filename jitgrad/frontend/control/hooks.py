@@ -4,10 +4,12 @@ from __future__ import annotations
 
 import builtins
 import functools
+import math
+import operator
 import sys
 import types
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -18,6 +20,7 @@ from jitgrad.frontend.control.faults import Unknown
 from jitgrad.frontend.control.lists import Private
 from jitgrad.frontend.control.loops import run_for, run_while
 from jitgrad.frontend.control.records import Rows, record_at
+from jitgrad.frontend.control.snapshot import UNBOUND
 from jitgrad.frontend.control.steps import INTEGER
 from jitgrad.frontend.control.unrolling import unrolled
 from jitgrad.frontend.items import get_item
@@ -78,27 +81,44 @@ def _on_whole_list(function: Any, items: list[Any], args: Any, kwargs: Any) -> A
     return rows.reshape(-1, *rows.shape[2:])
 
 
-class Fold:
-    """The running value of `sum`, `max` or `min` over a generator expression."""
+class _Terms(NamedTuple):
+    """A generator expression, for a call that may take all its items at once."""
 
-    def __init__(self, function: Any) -> None:
-        self.function = function
-        self.best: tuple[Any, ...] = (0,) if function is builtins.sum else ()
+    generator: sequences.Generator
+    iterable: Any
+
+
+def _drained(terms: _Terms | Deferred, sink: Any) -> Any:
+    if isinstance(terms, _Terms):
+        return Control.each(sink, terms.iterable, terms.generator.body)
+    _for(terms, lambda item: Control.appender(sink)(item), None, (_drained, user_source()))
+    return sink
+
+
+def _made(value: Any) -> Any:
+    return value.generator.of(value.iterable) if type(value) is _Terms else Control.seen(value)
+
+
+class Fold:
+    """The running value of `sum` or the like, if it has one yet."""
+
+    def __init__(self, combine: Callable[[Any, Any], Any], *start: Any) -> None:
+        self.combine, self.best = combine, start
 
     def append(self, term: Any) -> None:
-        if self.function is builtins.sum:
-            self.best = (protocols.binary("add", self.best[0], term),)
-        else:
-            self.best = (callee(self.function)([*self.best, term]),)
+        self.best = (callee(self.combine)(*self.best, term) if self.best else term,)
 
-    def result(self) -> Any:
-        return self.best[0] if self.best else self.function(())
-
-
-def _folded(function: Any, terms: Deferred) -> Any:
-    fold = Fold(function)
-    _for(terms, fold.append, None, (Fold, user_source()))
-    return fold.result()
+    @staticmethod
+    def of(function: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Fold | None:
+        """For a call with these further arguments."""
+        if function is builtins.max or function is builtins.min:
+            return None if args or kwargs else Fold(function)
+        start = [*args, *kwargs.values()]
+        if len(start) > 1 or kwargs.keys() - {"start"} or any(type(x) is str for x in start):
+            return None
+        if function is math.prod and not args:
+            return Fold(operator.mul, *start or [1])
+        return Fold(operator.add, *start or [0]) if function is builtins.sum else None
 
 
 def _length(items: Unread | Rows) -> Any:
@@ -124,7 +144,7 @@ class _Spelled(tuple[Any, ...]):
 
 class Control:
     BREAK, CONTINUE = Signal(Exit.BREAK), Signal(Exit.CONTINUE)
-    private = Private
+    private, terms, UNBOUND = Private, _Terms, UNBOUND
     describing, postponing = staticmethod(sequences.describing), staticmethod(sequences.postponing)
     viewing, generator = staticmethod(sequences.viewing), sequences.Generator
     pass_on, unrolled = staticmethod(access.pass_on), staticmethod(unrolled)
@@ -180,10 +200,16 @@ class Control:
         return sink
 
     @staticmethod
-    def folds(function: Any) -> bool:
-        return any(function is x for x in (builtins.sum, builtins.max, builtins.min))
+    def lister(function: Any) -> Callable[[Any], Any]:
+        """What to call in place of something named `list`, in a place that can take a `Private` one."""
 
-    fold = Fold
+        def call(items: Any) -> Any:
+            runs_code = type(items) is _Terms or (type(items) is sequences.Postponed and items.runs_code)
+            if function is list and runs_code:
+                return _drained(items, Private([]))
+            return callee(function)(_made(items))
+
+        return call
 
     # A list, which may be `Private`, in the uses that need not expand it.
 
@@ -227,8 +253,8 @@ class Control:
             owner.shared()
         if type(owner) is Private and type(owner.items) is list and type(key) is int:
             return lists.item_at(owner.items, key) if owner.has_runs else owner.items[key]
-        is_moving = type(key) is Tracer and not current_trace().is_outer(key.node)
-        if type(owner) is Private and type(owner.items) is list and is_moving:
+        is_picked = type(owner) is Private and type(owner.items) is list and type(key) is Tracer
+        if is_picked and not current_trace().is_outer(key.node):
             return record_at(owner.items, key)
         return get_item(Control.passed(owner), key)
 
@@ -257,12 +283,13 @@ class Control:
             if type(first) is _Spelled:
                 is_sparse = isinstance(function, type) and class_module(function).startswith("scipy.sparse")
                 first = first.plain(takes_arrays=is_sparse)
-            if isinstance(first, Deferred) and not (args or kwargs):
-                first = Control.passed(first)
-                if function is builtins.len and isinstance(first, Unread | Rows):
-                    return _length(first)
-                if Control.folds(function) and type(first) in (sequences.Postponed, Rows):
-                    return _folded(function, first)
+            first = Control.passed(first) if isinstance(first, Deferred) else first
+            if function is builtins.len and isinstance(first, Unread | Rows) and not (args or kwargs):
+                return _length(first)
+            if type(first) in (_Terms, sequences.Postponed, Rows) and (
+                fold := Fold.of(function, args, kwargs)
+            ):
+                return fold.best[0] if _drained(first, fold).best else function(())
             is_array = type(first) is Rows and any(function is x for x in _TAKE_AN_ARRAY)
             if is_array and (array := first.as_array()) is not None:
                 return plain(array, *args, **kwargs)
@@ -274,6 +301,6 @@ class Control:
             is_long = type(items) is list and len(items) > _LONG_LIST and function is not builtins.len
             is_filled = has_runs or (is_long and is_traced(items))
             result = _on_whole_list(function, items, args, kwargs) if is_filled else None
-            return plain(Control.seen(first), *args, **kwargs) if result is None else result
+            return plain(_made(first), *args, **kwargs) if result is None else result
 
         return call

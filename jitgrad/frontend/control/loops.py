@@ -36,6 +36,7 @@ from jitgrad.ir.leaves import CONSTANT, EXTENT, constant
 from jitgrad.ir.linear_indices import MOST_SHIFTS
 from jitgrad.ir.node import INDEX, Node
 from jitgrad.tracer.array import Tracer
+from jitgrad.tracer.deferred import Deferred, forced
 from jitgrad.tracer.flow import NEEDS_VALUE, SHORT, UNROLLED, Site
 from jitgrad.tracer.kinds import CONTAINERS
 from jitgrad.tracer.subclasses import class_of
@@ -321,9 +322,12 @@ def run_for(
     short: int = SHORT,
 ) -> Signal:
     if (steps := steps_for_loop(iterable)) is None:
-        items = protocols.iterate(iterable)
+        iterable = protocols.iterator_of(forced(iterable))
+        steps = steps_for_loop(iterable) if isinstance(iterable, Deferred) else None
+    if steps is None:
+        items = forced(iterable)
         length = None if _may_leave(site) or type(items) not in CONTAINERS else len(items)
-        items = unrolled(items, f"it runs over a {class_of(items).__name__}", length)
+        items = unrolled(items, f"it runs over something of type {class_of(items).__name__}", length)
         return _concluded(_in_python(body, items) or _RAN_OUT, otherwise)
     step = (lambda item: None if item is SKIPPED else body(item)) if steps.skips else body
     return _concluded(_For(steps, step, site, short).run(), otherwise)

@@ -4,11 +4,12 @@
 |---|---|
 | One and the same object | That object |
 | Numbers, or arrays of one shape | A row of their stack |
-| Arrays of differing lengths | A slice of their concatenation |
+| Arrays of differing shapes | A slice of their concatenation |
 | Tuples, lists, dicts or objects with the same fields | Another such record |
 | Lists of differing lengths | Some `Rows` of the column of all their items |
 | Data frames, or their rows | What the plug-in makes, which asks for their columns one by one |
 | A few kinds of those, or a few labels | A branch on the kind |
+| Many labels | A `Label`, which can be looked up in a dict |
 
 The record is a copy, which the loop *lends* to its step. To change it, keep it or ask which object it is
 leaves the loop to Python. So does a field of any other sort, but only if the step reads it.
@@ -42,7 +43,7 @@ from jitgrad.tracer.convert import as_node, is_traced_array
 from jitgrad.tracer.deferred import Deferred, forced
 from jitgrad.tracer.flow import Inert
 from jitgrad.tracer.instances import state_of
-from jitgrad.tracer.kinds import is_numeric
+from jitgrad.tracer.kinds import MAPPINGS, is_numeric
 from jitgrad.tracer.selected.array import is_padded
 from jitgrad.tracer.trace import current_trace
 
@@ -81,11 +82,18 @@ class _Field(_Lent):
 class Rows(_Lent):
     """A list of the items of a column from `start` up to `stop`."""
 
-    def __init__(self, column: Column, start: Node, stop: Node) -> None:
+    def __init__(self, column: Column, start: Node, stop: Node, is_list: bool) -> None:
+        self._is_list = is_list  # or else a tuple
         self._column, self._start, self._stop, self.count = column, start, stop, stop - start
 
     def at(self, index: Node) -> Any:
         return self._column.at(self._start + index)
+
+    def as_index(self) -> Tracer:
+        """As the subscript of an array."""
+        if not self._is_list or (whole := self._column.vector) is None or whole.dtype.kind != "i":
+            self.give_up()
+        return whole[_integer(self._start) : _integer(self._stop)]
 
     def as_array(self) -> Tracer | None:
         """`np.array` of it, if its items are numbers of one type."""
@@ -94,6 +102,26 @@ class Rows(_Lent):
         if whole.dtype != float:
             current_trace().flow.fail_if(equal(self.count, 0))  # NumPy makes floats of an empty list
         return whole[_integer(self._start) : _integer(self._stop)].copy()
+
+
+class Label(_Lent):
+    """One of a column of strings."""
+
+    def __init__(self, column: Column, index: Node) -> None:
+        self._column, self._index = column, index
+
+    def give_up(self) -> NoReturn:
+        current_trace().flow.refuse("uses a string that differs from record to record, other than as a key")
+
+    def looked_up(self, table: Any) -> Any:
+        """`table[label]`."""
+        is_unread = type(table := access.pass_on(table)) is Unread
+        keys = table.external.value if is_unread else table
+        if type(keys) not in MAPPINGS or not keys or not columns.are_labels(keys):
+            self.give_up()
+        place = gather(self._column.places_in(table), [self._index])
+        current_trace().flow.fail_if(place < 0)
+        return (Outside.of(table, type(keys).values) if is_unread else Traced([*table.values()])).at(place)
 
 
 def _unlike(index: Node) -> _Field:
@@ -129,7 +157,9 @@ class Column(Inert):
         if (reader := self._numbers()) is not None:
             return reader
         if len(examples := list({columns.kind_of(x): x for x in values}.values())) > 1:
-            return self._by_kind(examples) if len(examples) <= _MOST_KINDS else _unlike
+            if len(examples) <= _MOST_KINDS:
+                return self._by_kind(examples)
+            return functools.partial(Label, self) if columns.are_labels(examples) else _unlike
         if type(first) is np.ndarray or is_traced_array(first):
             return self._arrays()
         if type(first) in columns.TABLES:
@@ -173,19 +203,40 @@ class Column(Inert):
 
     def _lists(self) -> Reader:
         offsets, items = self._offsets(), self._items()
-        return lambda index: Rows(items, *self._span(offsets, index))
+        return lambda index: Rows(items, *self._span(offsets, index), type(self.values[0]) is list)
 
     def _arrays(self) -> Reader:
-        (_, ndim, dtype), *others = {(x.shape[1:], x.ndim, x.dtype) for x in self.values}
+        (_, dtype), *others = {(x.ndim, x.dtype) for x in self.values}
         if others or not is_numeric(dtype):
             return _unlike
-        is_ragged = ndim > 0 and len(set(map(len, self.values))) > 1
+        lengths = [set(x) for x in zip(*(x.shape for x in self.values), strict=True)]
+        shape = tuple(None if len(x) > 1 else x.pop() for x in lengths)
         if len(self.values) <= MANY and sum(x.size for x in self.values) > _LARGE_ARRAY * len(self.values):
             return _unlike
-        if not is_ragged:
+        if None not in shape:
             return self._rows()
+        if None in shape[1:]:
+            return self._reshaped(shape)
         offsets, whole = self._offsets(), self._concatenated()
         return lambda index: whole[slice(*map(_integer, self._span(offsets, index)))]
+
+    def _reshaped(self, shape: tuple[int | None, ...]) -> Reader:
+        self._look_into()
+        flat = self.mapped(columns.flattened, columns.flattened, shape)
+        axes = {n: self.mapped(columns.along, columns.along, n) for n, x in enumerate(shape) if x is None}
+        counts = {n: column._lengths() for n, column in axes.items()}
+        return lambda index: flat.at(index).reshape(
+            [counts[n](index) if x is None else x for n, x in enumerate(shape)]
+        )
+
+    def _lengths(self) -> Reader:
+        offsets = self._offsets()
+
+        def length(index: Node) -> Tracer:
+            start, stop = self._span(offsets, index)
+            return _integer(stop - start)
+
+        return length
 
     def _by_kind(self, examples: Values) -> Reader:
         places, groups = self._grouped(examples)
@@ -196,6 +247,10 @@ class Column(Inert):
             return groups[number].at(place)
 
         return lambda index: _Field(functools.partial(choose, index))
+
+    def places_in(self, table: Any) -> Node:
+        """Where each of the labels is among the keys of a dict, or -1."""
+        raise NotImplementedError
 
     def _look_into(self) -> None:
         """Before the parts of the values are read."""
@@ -245,6 +300,7 @@ class Outside(Column):
     def __init__(self, source: Unread, ref: Ref, values: Values, depth: int = 0) -> None:
         super().__init__(values, depth)
         self._source, self._ref, self._guards = source, ref, current_guards()
+        self._places: dict[Hashable, Node] = {}
 
     @staticmethod
     def of(source: Unread, view: Callable[[Any], Any] = iter) -> Outside:
@@ -283,6 +339,19 @@ class Outside(Column):
     def _parts(self, ref: Ref, parts: Sequence[Values], depth: int) -> list[Self]:
         refs = self._guards.prologue.unpack(ref, ref.name, list(parts))
         return [type(self)(self._source, *pair, depth) for pair in zip(refs, parts, strict=True)]
+
+    def places_in(self, table: Any) -> Node:
+        keys = Outside.of(table) if type(table) is Unread else None
+        key = (columns.places, keys._ref.path if keys else tuple(table))
+        if key not in self._places:
+            prologue, found = (
+                self._guards.prologue,
+                columns.places(self.values, keys.values if keys else table),
+            )
+            given = keys._ref.name if keys else prologue.constant(tuple(table))
+            ref = prologue.read(self._ref, key, prologue.call(columns.places, self._ref.name, given), found)
+            self._places[key] = self._input(ref, found).node
+        return self._places[key]
 
     def _look_into(self) -> None:
         self._read(columns.of_types, {type(self.values[0])})
@@ -366,6 +435,9 @@ class Traced(Column):
     def __init__(self, values: Values, depth: int = 0) -> None:
         super().__init__([x.force() if type(x) is Unread else x for x in values], depth)
 
+    def places_in(self, table: Any) -> Node:
+        return constant(columns.places(self.values, forced(table)))
+
     def _look_into(self) -> None:
         current_trace().flow.loops[-1].freeze(self.values)
 
@@ -374,6 +446,10 @@ class Traced(Column):
 
     def _shared(self) -> Any:
         return self.values[0]
+
+    def _reshaped(self, shape: tuple[int | None, ...]) -> Reader:
+        are_views = all(x.flags.c_contiguous for x in self.values)  # when flattened, so that writes are seen
+        return super()._reshaped(shape) if are_views else _unlike
 
     def _numbers(self) -> Reader | None:
         is_scalar = all(is_number(x) and not is_traced_array(x) for x in self.values)

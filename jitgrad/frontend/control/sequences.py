@@ -17,6 +17,7 @@ from jitgrad.frontend.control.records import Rows
 from jitgrad.frontend.control.steps import (
     Choices,
     Enumerate,
+    Filtered,
     Generated,
     Items,
     Listed,
@@ -43,7 +44,7 @@ from jitgrad.tracer.array import Tracer
 from jitgrad.tracer.convert import asarray
 from jitgrad.tracer.deferred import Deferred, forced
 from jitgrad.tracer.flow import SHORT, Site
-from jitgrad.tracer.kinds import is_numeric
+from jitgrad.tracer.kinds import MAPPINGS, is_numeric
 from jitgrad.tracer.provenance import user_source
 from jitgrad.tracer.selected.array import is_padded
 from jitgrad.tracer.stand_in import ArrayStandIn
@@ -127,6 +128,9 @@ class Generator(NamedTuple):
     original: Callable[[Any], Any]
     skips: bool
 
+    def of(self, iterable: Any) -> Any:
+        return self.original(_plain(iterable))
+
 
 def _described(function: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Steps | None:
     if type(function) is types.MethodType and function.__func__ in LISTED:
@@ -146,6 +150,10 @@ def _described(function: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> St
         return _zipped(args, bool(kwargs.get("strict")))
     if kwargs or not args:
         return None
+    if function is builtins.iter and len(args) == 1:
+        return steps_of(args[0])
+    if function is builtins.filter and len(args) == 2 and args[0] is not None and _is_long(args[1]):
+        return None if (inner := _operand(args[1])) is None else Filtered(args[0], inner)
     if function is builtins.reversed and len(args) == 1:
         return Reversed(inner) if isinstance(inner := steps_of(args[0]), Range | Items) else None
     if function is itertools.pairwise and len(args) == 1:  # of items that the body cannot change
@@ -180,7 +188,7 @@ def _plain(value: Any) -> Any:
 
 def _called(function: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
     if type(function) is Generator:
-        return function.original(_plain(args[0]))
+        return function.of(args[0])
     return callee(function)(*map(_plain, args), **kwargs)
 
 
@@ -206,22 +214,19 @@ def describing(function: Any) -> Callable[..., Any]:
 
 def viewing(owner: Any, name: str) -> Any:
     """`owner.values()` or the like, in the head of a `for`."""
-    owner, view = access.pass_on(owner), getattr(dict, name)
-    if type(owner) is Unread and type(owner.external.value) is dict:
-        return Records(owner, view)
-    is_table = type(owner) is dict and holds_records(owner)
-    return View(owner, view) if is_table else callee(access.get_attribute(owner, name))()
+    owner = access.pass_on(owner)
+    if type(owner) is Unread and isinstance(table := owner.external.value, dict):
+        return Records(owner, getattr(type(table), name))
+    if type(owner) in MAPPINGS and holds_records(owner):
+        return View(owner, getattr(type(owner), name))
+    return callee(access.get_attribute(owner, name))()
 
 
 def slicing(owner: Any, key: slice) -> Any:
     """`owner[key]` there."""
     ends = key.start, key.stop, key.step
     is_plain = type(owner) in (list, Unread) and all(x is None or type(x) is int for x in ends)
-    if (
-        is_plain
-        and type(source := access.pass_on(owner)) is Unread
-        and type(source.external.value) is not dict
-    ):
+    if is_plain and type(source := access.pass_on(owner)) is Unread and source.is_sequence:
         return Records(source, Part(*ends))
     return access.use(get_item(owner, key))
 
@@ -232,6 +237,10 @@ class Postponed(Deferred):
     def __init__(self, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any], site: Site) -> None:
         self._function, self._args, self._kwargs, self._site = function, args, kwargs, site
         self._iterator: Any = None
+
+    @property
+    def runs_code(self) -> bool:
+        return self._function is map or type(self._function) is Generator
 
     def steps(self) -> Steps | None:
         return _described(self._function, self._args, self._kwargs) if self._iterator is None else None
@@ -271,12 +280,10 @@ def _can_wait(function: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> boo
     """Whether the call could be described, and would give the same if it were made later."""
     if any(function is x for x in _ITERTOOLS):  # these take their items at once
         return not kwargs and all(type(x) in (range, tuple, int) for x in args) and any(map(_is_long, args))
-    if (
-        function is not zip
-        and function is not enumerate
-        and function is not map
-        and type(function) is not Generator
-    ):
-        return False
-    operands = args[1:] if function is map else args if function is zip else args[:1]
+    if function is map or function is filter:
+        operands = args[1:]
+    elif function is zip or function is enumerate or type(function) is Generator:
+        operands = args if function is zip else args[:1]
+    else:
+        operands = args if function is iter and len(args) == 1 else ()
     return all(_is_long(x) for x in operands) and bool(operands)

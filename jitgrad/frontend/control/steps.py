@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from jitgrad.frontend import access
+from jitgrad.frontend import access, protocols
 from jitgrad.frontend.callbacks import routed
 from jitgrad.frontend.control.lists import Private, Run, item_at, length_of
 from jitgrad.frontend.control.records import Outside, Rows, record_at
@@ -198,7 +198,7 @@ class Records(Items):
         source, index = self._source, INTEGER.value(step)
         if not source.is_read and type(index) is not int and current_trace().flow.loops:
             return Outside.of(source, self._view).at(step)
-        if not source.is_read and type(index) is int and type(source.external.value) is not dict:
+        if not source.is_read and type(index) is int and source.is_sequence:
             place = index if self._view is iter else self._view(range(source.length()))[index]
             return access.pass_on(get_item(source, place))
         return Items(tuple(self._whole())).at(step)
@@ -269,6 +269,23 @@ class Mapped(Steps):
 
     def __iter__(self) -> Iterator[Any]:
         return itertools.starmap(routed(self._function), self._operands)
+
+
+class Filtered(Steps):
+    runs_code = skips = True
+
+    def __init__(self, test: Any, inner: Steps) -> None:
+        self._test, self._inner, self.sources = test, inner, [test, *inner.sources]
+
+    def count(self) -> Node:
+        return self._inner.count()
+
+    def at(self, step: Node) -> Any:
+        item = self._inner.at(step)
+        return item if protocols.truth(callee(self._test)(item)) else SKIPPED
+
+    def __iter__(self) -> Iterator[Any]:
+        return callee(filter)(self._test, iter(self._inner))
 
 
 class Generated(Steps):

@@ -20,17 +20,15 @@ _FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.Lambda)
 _TIED_TO_FRAME = (ast.Yield, ast.YieldFrom, ast.Await, ast.NamedExpr)
 _READS_ITS_FRAME = frozenset(["locals", "vars", "eval", "exec", "dir"])
 _ITERATORS = {
-    "zip", "enumerate", "map", "product", "combinations", "combinations_with_replacement", "permutations",
+    "iter", "zip", "enumerate", "map", "filter", "product", "combinations", "combinations_with_replacement",
+    "permutations",
 }  # fmt: skip
 _SEQUENCES = {*_ITERATORS, "range", "reversed", "ndindex", "pairwise", "iterrows", "itertuples"}
 _VIEWS = ("keys", "values", "items")
+_FOLDS = {"sum", "max", "min", "prod"}
 _CONSUMERS = {
-    "array", "asarray", "stack", "vstack", "concatenate", "sum", "mean", "max", "min", "std", "var", "prod",
-    "cumsum", "len", "coo_array", "csr_array", "csc_array", "coo_matrix", "csr_matrix", "csc_matrix",
-}  # fmt: skip
-_SOLVERS = {
-    "quad", "quad_vec", "dblquad", "fixed_quad", "solve_ivp", "odeint", "brentq", "bisect", "newton",
-    "root_scalar", "fsolve", "root", "fixed_point", "minimize_scalar",
+    *_FOLDS, "array", "asarray", "stack", "vstack", "hstack", "concatenate", "mean", "std", "var", "cumsum",
+    "len", "coo_array", "csr_array", "csc_array", "coo_matrix", "csr_matrix", "csc_matrix",
 }  # fmt: skip
 _DEEPEST = 150  # of a tree that this pass can recurse through
 
@@ -86,18 +84,6 @@ def _name_called(node: Any) -> str | None:
     return None
 
 
-def _is_fold(node: Any) -> bool:
-    """Whether it is like `sum(... for ...)`."""
-    if _name_called(node) not in ("sum", "max", "min") or _hook_name(node.func.args[0]) != "load":
-        return False
-    return len(node.args) == 1 and isinstance(node.args[0], ast.GeneratorExp) and not node.keywords
-
-
-def _is_solve(node: Any) -> bool:
-    """Whether it is like `quad(lambda x: ...)`, which is done with the lambda when it returns."""
-    return _name_called(node) in _SOLVERS and bool(node.args) and isinstance(node.args[0], ast.Lambda)
-
-
 def _sliced(node: Any) -> tuple[ast.expr, ast.expr] | None:
     """The owner and the key, if it is like `x[a:b]`."""
     is_item = _hook_name(node) == "use" and _hook_name(node.args[0]) == "item"
@@ -106,6 +92,28 @@ def _sliced(node: Any) -> tuple[ast.expr, ast.expr] | None:
 
 def _is_variable(node: ast.AST) -> bool:
     return isinstance(node, ast.Name) and not node.id.startswith(_PREFIX)
+
+
+def _has_one_argument(call: ast.Call) -> bool:
+    return len(call.args) == 1 and not call.keywords and not isinstance(call.args[0], ast.Starred)
+
+
+def _runs_later(node: ast.AST) -> bool:
+    """Whether it is a lambda or a generator expression of the user's."""
+    return isinstance(node, ast.GeneratorExp | ast.Lambda) and hasattr(node, "lineno")
+
+
+class _Cells(ast.NodeTransformer):
+    """Makes the target of a comprehension assign to variables of the function around it."""
+
+    def __init__(self, names: list[str]) -> None:
+        self._names = names
+
+    def visit_Name(self, node: ast.Name) -> ast.expr:
+        if node.id not in self._names or not isinstance(node.ctx, ast.Store):
+            return node
+        cells = ast.Attribute(ast.Lambda(_arguments(), _load(node.id)), "__closure__", ast.Load())
+        return ast.Attribute(ast.Subscript(cells, ast.Constant(0), ast.Load()), "cell_contents", ast.Store())
 
 
 class _Blocks(Transformer):
@@ -284,7 +292,8 @@ class _Blocks(Transformer):
         if _hook_name(node) == "use":
             return _control("pass_on", node, self.visit(node.args[0]))
         if isinstance(node, ast.GeneratorExp) and len(node.generators) == 1 and self._can_roll(node):
-            return self._generator(node)
+            maker, sequence = self._generator(node)
+            return _located(ast.Call(_control("postponing", node, maker), [sequence], []), node)
         if _name_called(node) not in _ITERATORS or self._is_plain:
             return self.visit(node)
         node.func = _control("postponing", node, self.visit(node.func.args[0]))
@@ -298,14 +307,14 @@ class _Blocks(Transformer):
         self._is_plain = saved
         return original
 
-    def _generator(self, node: ast.GeneratorExp) -> ast.expr:
+    def _generator(self, node: ast.GeneratorExp) -> tuple[ast.expr, ast.expr]:
+        """A `Generator`, and what it runs over."""
         first: Any = node.generators[0]
         iterable, items = first.iter.args[0], self._name()
         first.iter.args[0] = _load(items)
         original = ast.Lambda(_arguments(items), self._plainly(node))
-        body = self._item_body(node, node.generators)
-        maker = _control("generator", node, body, original, ast.Constant(bool(first.ifs)))
-        return _located(ast.Call(_control("postponing", node, maker), [self._sequence(iterable)], []), node)
+        maker = _control("generator", node, self._body(node), original, ast.Constant(bool(first.ifs)))
+        return maker, self._sequence(iterable)
 
     def visit_Assign(self, node: ast.Assign) -> ast.AST:
         if self._is_plain or len(node.targets) > 1:
@@ -355,33 +364,47 @@ class _Blocks(Transformer):
         if (sliced := _sliced(node)) is not None and _is_variable(sliced[0]):
             return _control("part", node, sliced[0], self.visit(sliced[1]))
         if isinstance(node, ast.ListComp) and self._can_roll(node):
-            return self._each(_control("private", node, ast.List([], ast.Load())), node, node.generators)
+            sink, sequence = ast.List([], ast.Load()), self._sequence(node.generators[0].iter)
+            return _control("each", node, _control("private", node, sink), sequence, self._body(node))
+        if _name_called(node) == "list" and _has_one_argument(node) and not self._is_plain:
+            node.func = _control("lister", node.func, self.visit(node.func.args[0]))
+            node.args = [self._terms(node.args[0])]
+            return node
         return self._passed(node)
 
     def _can_roll(self, node: ast.ListComp | ast.GeneratorExp) -> bool:
-        """Each item gets variables of its own, which only code that runs later could notice."""
-        summed = {id(x.args[0]) for x in walk(node) if _is_fold(x) or _is_solve(x)}  # type: ignore[attr-defined]
-        is_lazy = any(
-            isinstance(x, ast.GeneratorExp | ast.Lambda) and hasattr(x, "lineno") and id(x) not in summed
-            for x in walk(node)
-            if x is not node
-        )
-        return self._can_defer(node) and not is_lazy and not any(x.is_async for x in node.generators)
+        return self._can_defer(node) and not any(x.is_async for x in node.generators)
 
-    def _each(self, sink: ast.expr, node: Any, generators: list[ast.comprehension]) -> ast.expr:
-        sequence = self._sequence(generators[0].iter)
-        return _control("each", node, sink, sequence, self._item_body(node, generators))
+    def _terms(self, node: ast.expr) -> ast.expr:
+        """The argument of a call that takes all its items at once."""
+        if isinstance(node, ast.GeneratorExp) and self._can_roll(node):
+            return _control("terms", node, *self._generator(node))
+        return self._passed(node)
 
-    def _item_body(self, node: Any, generators: list[ast.comprehension]) -> ast.Lambda:
+    def _body(self, node: ast.ListComp | ast.GeneratorExp) -> ast.expr:
+        """Each item gets variables of its own, but for those that code which runs later could notice."""
+        stored = (x for part in node.generators for x in walk(part.target) if isinstance(x, ast.Name))
+        first, *rest = node.generators
+        lazy = (x for part in (node.elt, *first.ifs, *rest) for x in walk(part) if _runs_later(x))
+        mentioned = {x.id for part in lazy for x in walk(part) if isinstance(x, ast.Name)}
+        shared = sorted(mentioned.intersection(x.id for x in stored if isinstance(x.ctx, ast.Store)))
+        body = self._item_body(node, node.generators, _Cells(shared))
+        unbound: list[ast.expr] = [_member("UNBOUND") for _ in shared]
+        return ast.Call(ast.Lambda(_arguments(*shared), body), unbound, []) if shared else body
+
+    def _item_body(self, node: Any, generators: list[ast.comprehension], cells: _Cells) -> ast.Lambda:
         first, *rest = generators
         inner_sink, item = self._name(), self._name()
         if rest:
-            element = self._each(_load(inner_sink), node, rest)
+            sequence, inner = self._sequence(rest[0].iter), self._item_body(node, rest, cells)
+            element = _control("each", node, _load(inner_sink), sequence, inner)
         else:
             element = ast.Call(_control("appender", node, _load(inner_sink)), [self.visit(node.elt)], [])
         once = ast.Tuple([unpacking(first.target, _located(_load(item), node))], ast.Load())
         tests = [self.visit(x) for x in first.ifs]
-        body = ast.ListComp(element, [ast.comprehension(self.visit(first.target), once, tests, 0)])
+        body = ast.ListComp(
+            element, [ast.comprehension(cells.visit(self.visit(first.target)), once, tests, 0)]
+        )
         return ast.Lambda(_arguments(inner_sink, item), body)
 
     def visit_ListComp(self, node: ast.ListComp) -> ast.AST:
@@ -389,19 +412,12 @@ class _Blocks(Transformer):
             return self.generic_visit(node)
         return _control("seen", node, self._maybe_private(node))
 
-    def _folded(self, node: Any) -> ast.expr:
-        """The call as a loop, or as it was if the name turns out not to be the builtin's."""
-        (terms,), function = node.args, node.func.args[0]
-        original = self._plainly(node)
-        fold = self._each(_control("fold", node, function), terms, terms.generators)
-        result = ast.Call(ast.Attribute(fold, "result", ast.Load()), [], [])
-        return _located(ast.IfExp(_control("folds", node, function), result, original), node)
-
     def visit_Call(self, node: Any) -> ast.AST:
         hook = _hook_name(node)
         first: Any = next(iter(node.args), None)
-        if hook == "item" and _is_variable(first):
-            return _control("item", node, first, self.visit(node.args[1]))
+        if hook == "item":
+            owner = first if _is_variable(first) else self.visit(first)
+            return _control("item", node, owner, self._key(node.args[1]))
         if hook == "truth" and _is_variable(first):
             return _control("truth", node, first)
         if hook == "compare_chain" and self._can_defer(node):
@@ -418,18 +434,23 @@ class _Blocks(Transformer):
             return node
         if _hook_name(node.func) != "callee":
             return self.generic_visit(node)
-        if _is_fold(node) and self._can_roll(first):
-            return self._folded(node)
-        if (name := _name_called(node)) not in _CONSUMERS or first is None or isinstance(first, ast.Starred):
+        if (name := _name_called(node)) == "list" and _has_one_argument(node) and not self._is_plain:
+            return _control("seen", node, self._maybe_private(node))
+        if name not in _CONSUMERS or first is None or isinstance(first, ast.Starred):
             visit = self.visit if name in vars(builtins) else self._passed
             node.func, node.args = self.visit(node.func), list(map(visit, node.args))
             for keyword in node.keywords:
                 keyword.value = visit(keyword.value)
             return node
         node.func = _control("consumer", node.func, self.visit(node.func.args[0]))
-        node.args = [self._consumed(first), *map(self.visit, node.args[1:])]
+        is_fold = name in _FOLDS and isinstance(first, ast.GeneratorExp)
+        node.args = [(self._terms if is_fold else self._consumed)(first), *map(self.visit, node.args[1:])]
         node.keywords = [self.visit(x) for x in node.keywords]
         return node
+
+    def _key(self, node: ast.expr) -> ast.expr:
+        """A subscript, which may be a field of a record."""
+        return self._passed(node) if _is_variable(node) or _hook_name(node) == "use" else self.visit(node)
 
     def _consumed(self, node: ast.expr) -> ast.expr:
         """The first argument of a call that can take a `Private` list there, or in a tuple there."""
