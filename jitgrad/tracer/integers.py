@@ -1,4 +1,4 @@
-"""Products and powers of Python's integers in a rolled loop. Those that might overflow are left to Python."""
+"""Products and powers of Python's integers. Those that might overflow are left to Python."""
 
 from __future__ import annotations
 
@@ -19,10 +19,17 @@ from jitgrad.tracer.kinds import LARGEST_INTEGER
 _LIMIT = float(LARGEST_INTEGER)
 
 
-def _times(flow: Flow, a: Node, b: Node) -> Node:
+def overflows(flow: Flow, a: Node, b: Node) -> Node:
+    """Whether the product is too large to trace."""
     low, high = product(bounds(a, flow.ranges), bounds(b, flow.ranges))
-    if max(-low, high) > _LIMIT:
-        flow.fail_if(absolute(cast(a, np.float64) * cast(b, np.float64)) > _LIMIT)
+    if max(-low, high) <= _LIMIT:
+        return constant(False)
+    return absolute(cast(a, np.float64) * cast(b, np.float64)) > _LIMIT
+
+
+def _times(flow: Flow, a: Node, b: Node) -> Node:
+    if not is_all(failed := overflows(flow, a, b), False):
+        flow.fail_if(failed)
     return a * b
 
 

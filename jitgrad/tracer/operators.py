@@ -18,8 +18,8 @@ from jitgrad.tracer import convert, dispatch, mixed
 from jitgrad.tracer.array import Kind, Tracer
 from jitgrad.tracer.containers import map_nested
 from jitgrad.tracer.exactness import ordering
-from jitgrad.tracer.integers import growing_operation
-from jitgrad.tracer.kinds import LARGEST_INTEGER, is_user_class
+from jitgrad.tracer.integers import growing_operation, overflows
+from jitgrad.tracer.kinds import is_user_class
 from jitgrad.tracer.lengths import as_integers
 from jitgrad.tracer.stand_in import ArrayStandIn, StandIn
 from jitgrad.tracer.trace import callee, check, current_trace
@@ -100,10 +100,9 @@ def python_arithmetic(function: Callable[..., Any], operands: Sequence[Any]) -> 
         operands = [convert.wrap(ordering(*map(convert.as_node, operands))), 0.0]
     if dtype.kind in "bi" and function in (operator.mul, operator.pow, operator.lshift):
         trace, nodes = current_trace(), [convert.as_node(x, INDEX) for x in operands]
-        if function is operator.mul and not all(map(trace.is_constant, nodes)):
-            low, high = bounds(product := nodes[0] * nodes[1], trace.flow.ranges)
-            if max(-low, high) <= LARGEST_INTEGER:
-                return Tracer(product, Kind.PYTHON)
+        is_product = function is operator.mul and not all(map(trace.is_constant, nodes))
+        if is_product and not trace.rarely(overflows(trace.flow, *nodes)):
+            return Tracer(nodes[0] * nodes[1], Kind.PYTHON)
         if all(map(trace.is_outer, nodes)):
             return as_integers(function(*dispatch.sized(operands)))  # Python's integers do not overflow
         return Tracer(growing_operation(trace.flow, function, *nodes), Kind.PYTHON)

@@ -75,6 +75,19 @@ def test_a_seed_is_a_value(make, traces):
     assert len(traces) == 2
 
 
+def test_so_is_a_seed_that_is_computed(traces):
+    def f(x, epoch, keys):
+        keys[1] += 1
+        streams = np.random.default_rng(100 * epoch + 7), np.random.default_rng([3, epoch, keys[1]])
+        return x * streams[0].normal() + streams[1].random()
+
+    traced, ours, theirs = jitgrad.jit(f), np.arange(2), np.arange(2)
+    assert [traced(2.0, n, ours) for n in range(8)] == pytest.approx([f(2.0, n, theirs) for n in range(8)])
+    assert len(traces) == 2
+    with pytest.raises(ValueError, match="negative"):
+        traced(2.0, -1, ours)
+
+
 @compiled
 def test_a_pure_call_is_made_once(monkeypatch):
     calls = []

@@ -284,7 +284,7 @@ def listed(x, records):
 
 @on(edges)
 def with_closures(x, records):
-    return np.array([(lambda k: x[k, i % 2] * offset[0])(j) for i, j, offset in records])  # noqa: B023
+    return np.array([(lambda k: x[k, i % 2] * offset[0])(j) for i, j, offset in records])
 
 
 # What a copy of a record could not do.
