@@ -219,8 +219,8 @@ def test_failure_on_cached_calls():
     [
         ({"t_eval": [0, 3]}, ValueError, "not within"),
         ({"t_eval": [1, 0]}, ValueError, "not properly sorted"),
-        ({"first_step": 3}, ValueError, "exceeds bounds"),
-        ({"atol": [1, 1]}, ValueError, "wrong shape"),
+        ({"first_step": 3}, ValueError, "longer than the whole span"),
+        ({"atol": [1, 1]}, ValueError, "one for each of the"),
         ({"method": "Euler"}, ValueError, "must be one of"),
         ({"method": "LSODA", "min_step": 1e-3}, jitgrad.TraceError, "`min_step` is not supported"),
     ],

@@ -225,7 +225,7 @@ def test_refusals(interpreted):
         jitgrad.grad(lambda a: root_scalar(lambda x: x - a, bracket=[0, 2], method="ridder").root)(1.0)
     with pytest.raises(jitgrad.TraceError, match="changes something that it did not make"):
         jitgrad.grad(lambda a: brentq(counted, 0, 2, a))(1.0)
-    with pytest.raises(TypeError, match="mismatch between the input and output shape"):
+    with pytest.raises(TypeError, match="where the unknowns call for"):
         jitgrad.grad(lambda a: fsolve(lambda x: x[:2] - a, np.ones(3))[0])(1.0)
     # With no gradient in sight, SciPy's own function runs.
     slope = jitgrad.grad(lambda a: a * root_scalar(lambda x: x - 3, bracket=[0, 5], method="ridder").root)

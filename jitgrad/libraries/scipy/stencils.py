@@ -30,7 +30,7 @@ def extended(x: Any, widths: Sequence[tuple[int, int]], mode: str = "constant", 
     if mode in ("constant", "grid-constant"):
         return np.pad(x, widths, constant_values=fill)
     if mode not in _PADDING:
-        raise RuntimeError("boundary mode not supported")
+        raise RuntimeError(f"there is no mode {mode!r} for the edges")
     return np.pad(x, widths, _PADDING[mode])  # type: ignore[call-overload]
 
 

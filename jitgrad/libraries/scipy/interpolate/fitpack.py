@@ -24,7 +24,7 @@ class Univariate(Interpolant):
         self._spline, self.ext = spline, _BEYOND.get(ext, ext)
         self._ends = spline.t[spline.k], spline.t[-spline.k - 1]
         if self.ext not in _BEYOND.values():
-            raise ValueError(f"Unknown extrapolation mode {ext}.")
+            raise ValueError(f"ext={ext!r} names no way to continue a spline beyond its ends")
 
     def safe_point(self) -> Any:
         return self._ends[0] if self.ext == 2 else None

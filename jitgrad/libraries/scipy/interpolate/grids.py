@@ -45,7 +45,9 @@ def _blend(grid: Sequence[Any], table: Any, point: Sequence[Any], method: str) -
     for axis, (knots, x) in enumerate(zip(grid, point, strict=True)):
         if method == "cubic":
             if len(knots) < 4:
-                raise ValueError(f"There are {len(knots)} points in dimension {axis}, but a cubic requires 4")
+                raise ValueError(
+                    f"a cubic needs four points along each axis, and axis {axis} has {len(knots)}"
+                )
             values = np.moveaxis(table, axis, 0)
             table = np.moveaxis(np.concatenate([values, spline_slopes(knots, values)]), 0, axis)
         spread = (..., *(slice(None) if a == axis else None for a in range(count + extra)))

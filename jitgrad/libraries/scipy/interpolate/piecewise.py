@@ -158,7 +158,7 @@ def _end_equation(condition: Any, h: Any, mean: Any, inward: int, others: Any) -
         return h[1], span, ((h[0] + 2 * span) * h[1] * mean[0] + h[0] ** 2 * mean[1]) / span
     if isinstance(condition, str):
         if condition not in ("clamped", "natural"):
-            raise ValueError(f"bc_type={condition} is not allowed.")
+            raise ValueError(f"an end of a spline cannot be {condition!r}")
         condition = (1 if condition == "clamped" else 2, 0.0)
     order, value = condition
     if order not in (1, 2):

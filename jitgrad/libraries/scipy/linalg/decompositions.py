@@ -272,7 +272,7 @@ def _generalised_eig(a: Any, b: Any, right: bool) -> Any:
     is_regular = (sizes > 0).all() and np.linalg.cond(held(b) / sizes) * np.finfo(b.dtype).eps < _MOST_ERROR
     refuse_unless(is_regular, "a `b` that is singular, or nearly so,")
     w, v = eig(np.linalg.solve(b, a))
-    failure = (np.linalg.LinAlgError, "generalized eig algorithm did not converge")
+    failure = (np.linalg.LinAlgError, "the eigenvalues of this pair of matrices were not found")
     (order,) = chosen(_order, [w, a, b], [(w.shape, int)], failure)
     if not right:
         return w[order]

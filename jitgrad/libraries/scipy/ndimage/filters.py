@@ -57,7 +57,7 @@ def correlate1d(
 ) -> Any:
     x, weights = doubles(input, weights)
     if weights.ndim != 1 or not weights.size:
-        raise RuntimeError("no filter weights given")
+        raise RuntimeError(f"the weights must be a vector of one or more, not of shape {weights.shape}")
     return finish(correlated_along(x, weights, axis, mode, cval, origin), input, output)
 
 
@@ -106,7 +106,7 @@ def uniform_filter1d(
     origin: int = 0,
 ) -> Any:
     if size < 1:
-        raise RuntimeError("incorrect filter size")
+        raise RuntimeError(f"a filter covers one element or more, not {size}")
     return correlate1d(input, np.full(int(size), 1 / int(size)), axis, output, mode, cval, origin)
 
 

@@ -50,9 +50,9 @@ def _prefilter(order: int) -> Any:
 
 def _check(order: int, mode: str) -> None:
     if not 0 <= order <= 5:
-        raise RuntimeError("spline order not supported")
+        raise RuntimeError(f"a spline's order is from 0 to 5, not {order}")
     if mode not in _CONTINUATION:
-        raise RuntimeError("boundary mode not supported")
+        raise RuntimeError(f"there is no mode {mode!r} for the edges")
 
 
 @implements(ndimage.spline_filter1d)

@@ -51,7 +51,7 @@ def _from_bands(data: Any, offsets: Any, shape: Any) -> Entries:
     """The DIA format, in which each value lies in the column that it has in `data`."""
     data, offsets = np.atleast_2d(asarray(data)), np.atleast_1d(concrete(offsets)).tolist()
     if len(data) != len(offsets):
-        raise ValueError(f"number of diagonals ({len(data)}) differs from that of the offsets")
+        raise ValueError(f"each diagonal needs one offset, but there are {len(data)} and {len(offsets)}")
     parts = [
         _diagonal(band[max(k, 0) : max(min(shape[1], shape[0] + k), 0)], k, shape)
         for band, k in zip(data, offsets, strict=True)

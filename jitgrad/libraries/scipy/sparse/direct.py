@@ -39,7 +39,9 @@ class Factored(StandIn):
             raise ValueError("trans must be N, T, or H")
         (rows, columns, values), b = self._entries[:3], asarray(rhs)
         if b.ndim not in (1, 2) or len(b) != self.shape[0]:
-            raise ValueError(f"matrix - rhs dimension mismatch ({self.shape} - {b.shape})")
+            raise ValueError(
+                f"a right-hand side of shape {b.shape} does not fit a matrix of shape {self.shape}"
+            )
         dtype = np.result_type(values.dtype, b.dtype, np.float32)
         values, sides = values.conj() if trans == "H" else values, b[:, None] if b.ndim == 1 else b
         x, singular = solve_sparse(

@@ -189,8 +189,8 @@ def squareform(X: Any, force: str = "no", checks: bool = True) -> Any:
         if x.shape[0] != x.shape[1]:
             raise ValueError("a matrix of distances must be square")
         if checks:
-            fail_if(x != x.T, ValueError, "Distance matrix 'X' must be symmetric.")
-            fail_if(np.diagonal(x) != 0, ValueError, "Distance matrix 'X' diagonal must be zero.")
+            fail_if(x != x.T, ValueError, "a matrix of distances must equal its transpose")
+            fail_if(np.diagonal(x) != 0, ValueError, "a matrix of distances must have zeros on its diagonal")
         return Tracer(gather(x.node, [as_node(index) for index in _pairs(len(x))]))
     if (square := _SQUARES.get(x.node)) is not None:
         return Tracer(square)

@@ -135,7 +135,7 @@ class Rotations(StandIn):
 
     def as_euler(self, seq: str, degrees: bool = False) -> Any:
         if len(axes := _axes(seq)) != 3:
-            raise ValueError(f"Expected 3 axes, got {seq}.")
+            raise ValueError(f"Euler angles need three axes, not {seq!r}")
         i, j, last = axes if seq.isupper() else axes[::-1]
         k, m = 3 - i - j, np.moveaxis(self.as_matrix(), (-2, -1), (0, 1))
         sign = 1 if (j - i) % 3 == 1 else -1
@@ -282,7 +282,7 @@ class Path(StandIn):
 def slerp(times: Any, rotations: Any) -> Path:
     (knots,), turns = doubles(times), _as_rotations(rotations)
     if turns.quaternions.shape != (knots.size, 4) or knots.ndim != 1 or knots.size < 2:
-        raise ValueError("Expected a sequence of at least 2 rotations, and one time for each.")
+        raise ValueError("to interpolate takes two rotations or more, and one time for each")
     fail_if(np.diff(knots) <= 0, ValueError, "each time must be later than the one before")
     return Path(knots, turns[:-1], (turns[:-1].inv() * turns[1:]).as_rotvec())
 

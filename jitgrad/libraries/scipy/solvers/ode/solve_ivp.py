@@ -125,9 +125,9 @@ def _control(t0: Node, t1: Node, size: int, is_complex: bool, options: dict[str,
     rtol, atol = (held(real(options.get(name, x))) for name, x in (("rtol", 1e-3), ("atol", 1e-6)))
     longest = held(scalar(options.get("max_step", np.inf)))
     if atol.shape not in ((), (size,)):
-        raise ValueError("`atol` has wrong shape.")
-    reject(atol < 0, "`atol` must be positive.")
-    reject(longest <= 0, "`max_step` must be positive.")
+        raise ValueError(f"`atol` needs one value, or one for each of the {size} states")
+    reject(atol < 0, "`atol` is negative")
+    reject(longest <= 0, "`max_step` must be above zero")
     text = f"`rtol` is too small for doubles, and has been raised to {100 * EPS:.2g}."
     warn_if(any_of(rtol < 100 * EPS), Complaint(UserWarning, text))
     return Control(
@@ -209,8 +209,8 @@ def solve_ivp(
     control, first_step = _control(t0, t1, given.size, is_complex, options), options.get("first_step")
     if first_step is not None:
         first_step = held(scalar(first_step))
-        reject(first_step <= 0, "`first_step` must be positive.")
-        reject(first_step > absolute(t1 - t0), "`first_step` exceeds bounds.")
+        reject(first_step <= 0, "`first_step` must be above zero")
+        reject(first_step > absolute(t1 - t0), "`first_step` is longer than the whole span")
     times = None if t_eval is None else _checked_times(t_eval, control)
     watched = _events(events, args, [t0, start], is_complex)
     path = Trajectory(field, METHODS.get(name), control, t0, start, t1, first_step, watched)
@@ -268,7 +268,7 @@ def odeint(
 ) -> Any:
     start, times = real(y0), real(t)
     if start.ndim > 1 or times.ndim != 1:
-        raise ValueError("Initial condition y0 and output times t must be one-dimensional.")
+        raise ValueError("the state `y0` and the times `t` must be vectors")
     if not isinstance(args, tuple):
         raise TypeError("Extra arguments must be in a tuple.")
     if not start.size or not times.size:

@@ -35,6 +35,7 @@ from jitgrad.libraries.scipy.solvers.vectors import code, flat, held
 from jitgrad.tracer import Tracer, fit, wrap
 
 _XTOL = 1.49012e-8
+# Programs filter warnings by these texts, and compare `message` with them, so they are SciPy's own.
 _SLOW = "The iteration is not making good progress, as measured by the \n improvement from the last {}."
 _OPTIONS = {"col_deriv", "xtol", "maxfev", "eps", "factor", "diag"}
 
@@ -53,10 +54,7 @@ def _shaped(function: Callable[[Any], Any], name: str, shape: tuple[int, ...]) -
     def checked(x: Any) -> list[Node]:
         value = real(function(x))
         if [n for n in value.shape if n != 1] != [n for n in shape if n != 1]:
-            raise TypeError(
-                f"fsolve: a mismatch between the input and output shapes of `{name}`. "
-                f"It gives {value.shape} where {shape} is needed"
-            )
+            raise TypeError(f"`{name}` gives the shape {value.shape}, where the unknowns call for {shape}")
         return [reshape(value, shape)]
 
     return checked

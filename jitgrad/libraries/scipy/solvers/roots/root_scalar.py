@@ -77,10 +77,10 @@ def _bracketed(
     method: str, f: Any, a: Any, b: Any, args: Any, xtol: Any = _XTOL, rtol: Any = _RTOL, maxiter: Any = 100
 ) -> tuple[Tracer, Search]:
     a, b, xtol, rtol = (held(scalar(x)) for x in (a, b, xtol, rtol))
-    reject(xtol <= 0, "xtol too small (<= 0)")
-    reject(rtol < _RTOL, f"rtol too small (< {_RTOL:g})")
+    reject(xtol <= 0, "`xtol` must be above zero")
+    reject(rtol < _RTOL, f"doubles allow no `rtol` under {_RTOL:g}")
     if (most := operator.index(maxiter)) < 0:
-        raise ValueError("maxiter must be >= 0")
+        raise ValueError("`maxiter` is negative")
     function = bound(f, as_arguments(args))
     callback = Callback(method, lambda x: [scalar(function(x))], [a], Kind.PYTHON)
     found = (brackets.brent if method == "brentq" else brackets.bisection)(callback, a, b, xtol, rtol, most)
@@ -118,7 +118,7 @@ def _each(functions: Sequence[Any], args: Sequence[Any]) -> Functions:
 
 def _limits(tol: Any, maxiter: Any) -> tuple[Node, int]:
     tol = held(scalar(tol))
-    reject(tol <= 0, "tol too small (<= 0)")
+    reject(tol <= 0, "`tol` must be above zero")
     if (most := operator.index(maxiter)) < 1:
         raise ValueError("maxiter must allow one iteration or more")
     return tol, most
@@ -236,7 +236,7 @@ def root_scalar(
         callback.refuse_if(method=not is_known, options=True)
     if method in ("brentq", "bisect"):
         if bracket is None:
-            raise ValueError(f"Bracket needed for {method}")
+            raise ValueError(f"{method} needs a `bracket`")
         root, found = _bracketed(method, lambda x: functions(x)[0], bracket[0], bracket[1], (), **limits)
         return _report(root, found, method)
     if x0 is None:
