@@ -14,7 +14,6 @@ from jitgrad.ir.views import positions
 from jitgrad.tracer import Tracer
 from jitgrad.tracer.kinds import beside, is_array
 from jitgrad.tracer.provenance import user_source
-from jitgrad.tracer.selected.array import is_padded
 from jitgrad.tracer.stand_in import ArrayStandIn
 from jitgrad.tracer.trace import is_tracing
 from jitgrad.variable import Variable, as_operand
@@ -23,8 +22,6 @@ from jitgrad.variable import Variable, as_operand
 def _stopped(leaf: Any) -> Any:
     if isinstance(leaf, Variable):
         leaf = leaf.current()
-    if is_padded(leaf):
-        return leaf.like(_stopped(leaf.padded))
     if isinstance(leaf, Tracer):
         with at_source(user_source()):
             return Tracer(arithmetic.stop_gradient(leaf.node), leaf.kind)

@@ -12,7 +12,7 @@ from jitgrad.frontend import protocols, trace_rules
 from jitgrad.frontend.control.arms import one_step
 from jitgrad.frontend.control.branches import Exit, Signal, explore, merged
 from jitgrad.frontend.control.hooks import Control
-from jitgrad.frontend.control.lists import Private, as_stacks, item_at
+from jitgrad.frontend.control.lists import Private, as_stacks, item_at, length_of
 from jitgrad.frontend.control.loops import run_for, run_while
 from jitgrad.frontend.control.sequences import describing
 from jitgrad.frontend.control.snapshot import Snapshot
@@ -97,10 +97,10 @@ def _example(step: Callable[[], Any]) -> Any:
 
 
 def _stacked(rows: list[Any]) -> Any:
-    if not is_tracing():
+    if not is_tracing() or (structure := Structure.of(item_at(rows, 0), lambda _: False)).is_ragged:
+        rows = [item_at(rows, n) for n in range(length_of(rows))] if is_tracing() else rows
         columns = zip(*map(leaves_of, rows), strict=True)
         return with_leaves(rows[0], [np.stack([_array(x) for x in column]) for column in columns])
-    structure = Structure.of(item_at(rows, 0), lambda _: False)
     try:
         return structure.holding([Tracer(x) for x in as_stacks(rows, structure)[1]])
     except Mismatch:

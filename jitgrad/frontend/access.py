@@ -46,7 +46,6 @@ from jitgrad.tracer.kinds import (
 )
 from jitgrad.tracer.lengths import as_integers
 from jitgrad.tracer.registry import load_plug_ins
-from jitgrad.tracer.selected.array import Selected, is_padded
 from jitgrad.tracer.stand_in import StandIn
 from jitgrad.tracer.subclasses import Subclassed, array_interface, class_of
 from jitgrad.tracer.trace import callee, is_tracing
@@ -253,9 +252,7 @@ def get_attribute(owner: Any, name: str) -> Any:
     cls = type(owner := forced(owner))
     if cls in weakref.ProxyTypes:
         return get_attribute(_behind(owner), name)
-    if cls is Tracer or cls is Selected:
-        if name in ("shape", "size") and is_padded(owner):
-            return owner.sizes() if name == "shape" else owner.elements()
+    if cls is Tracer:
         if name == "__array_interface__":  # for Python code alone, since NumPy would read at the address
             return array_interface(owner)
         return callee(type)(owner) if name == "__class__" else as_integers(getattr(owner, name))

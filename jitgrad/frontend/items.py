@@ -24,7 +24,6 @@ from jitgrad.tracer.containers import nested_leaves
 from jitgrad.tracer.convert import as_node, asarray, is_traced, is_traced_array
 from jitgrad.tracer.deferred import Deferred, forced
 from jitgrad.tracer.kinds import CONTAINERS, MISSING, class_module, is_atom, is_numeric
-from jitgrad.tracer.selected.array import Selected
 from jitgrad.tracer.subclasses import class_of
 from jitgrad.tracer.trace import callee
 
@@ -60,7 +59,7 @@ def get_item(owner: Any, key: Any) -> Any:
     if type(key) is Label:
         return key.looked_up(owner)
     key = key.as_index() if type(key) is Rows and isinstance(owner, Tracer) else forced(key)
-    if cls is Tracer or cls is Selected:
+    if cls is Tracer:
         return owner[as_index(key) if holds_objects(key) else key]
     guards.trace.look_at(key, owner if cls is str else None)
     is_unread = cls is Unread and not owner.is_read

@@ -25,13 +25,12 @@ from jitgrad.tracer.errors import TraceError
 from jitgrad.tracer.instances import plain_copy
 from jitgrad.tracer.kinds import CONTAINERS, MISSING, is_atom, is_own_class, is_python_class, is_user_class
 from jitgrad.tracer.registry import PLUG_IN_CALLS
-from jitgrad.tracer.selected.array import Selected
 from jitgrad.tracer.subclasses import Subclassed, class_of
 from jitgrad.tracer.trace import callee
 
 Shape = tuple[Any, ...]  # of targets to unpack into: for each its own shape, `None`, or `...` if starred
 
-_SCALARS = frozenset((Tracer, Selected, int, float, bool, complex, str, np.float64, np.int64, type(None)))
+_SCALARS = frozenset((Tracer, int, float, bool, complex, str, np.float64, np.int64, type(None)))
 _SIMPLE = _SCALARS | {tuple, list}
 _REFLECTED = {"lt": "gt", "gt": "lt", "le": "ge", "ge": "le", "eq": "eq", "ne": "ne"}
 _SYMBOLS = {

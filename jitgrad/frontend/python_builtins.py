@@ -26,7 +26,7 @@ from jitgrad.frontend.purity import holds_objects, is_object
 from jitgrad.frontend.structural import call_structural
 from jitgrad.guards.reads import current_guards
 from jitgrad.ir.arithmetic import select
-from jitgrad.ir.extents import moves
+from jitgrad.ir.extents import Extent, moves
 from jitgrad.tracer import devices, dispatch, mixed
 from jitgrad.tracer.array import Kind, Tracer
 from jitgrad.tracer.convert import as_node, is_traced, is_weak
@@ -35,7 +35,6 @@ from jitgrad.tracer.instances import container_base
 from jitgrad.tracer.kinds import CONTAINERS, LARGEST_INTEGER, MISSING, class_member, is_user_class
 from jitgrad.tracer.lengths import as_integers
 from jitgrad.tracer.registry import replaces
-from jitgrad.tracer.selected.array import is_padded
 from jitgrad.tracer.stand_in import ArrayStandIn, StandIn
 from jitgrad.tracer.subclasses import Subclassed
 from jitgrad.tracer.trace import callee, current_trace
@@ -103,8 +102,6 @@ def _bool(value: Any = False, /) -> bool:
 def _len(value: Any, /) -> Any:
     if type(value) is Growing:
         return value.size()
-    if is_padded(value):
-        return value.sizes()[0]
     if type(value) is Tracer and value.shape:
         return as_integers(value.shape[0])
     if (method := access.user_method(value, "__len__")) is not None:
@@ -399,8 +396,6 @@ def _may_add_up(rows: Tracer) -> bool:
 
 @replaces(sum)
 def _sum(values: Any, /, start: Any = 0) -> Any:
-    if is_padded(values) and values.ndim == 1 and values.dtype == np.float64:
-        return start + np.sum(values)
     if isinstance(values, Tracer) and values.ndim and values.dtype.kind in "fc" and _may_add_up(values):
         return start + np.sum(values, axis=0)
     items = list(protocols.iterate(values))
@@ -411,7 +406,8 @@ def _sum(values: Any, /, start: Any = 0) -> Any:
 
 def _extreme(original: Callable[..., Any], pick: np.ufunc, /, *args: Any, **options: Any) -> Any:
     """`min` or `max`. Numbers are chosen between without a branch, and a tie shares the gradient."""
-    if len(args) == 1 and not options and is_padded(x := args[0]) and x.ndim == 1 and x.dtype.kind != "c":
+    x = args[0] if len(args) == 1 and not options else None
+    if type(x) is Tracer and x.ndim == 1 and type(x.size) is Extent and x.dtype.kind != "c":
         if x.dtype.kind != "f":
             return x.max() if original is max else x.min()
         best = np.nanmax(x) if original is max else np.nanmin(x)

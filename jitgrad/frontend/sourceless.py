@@ -164,7 +164,7 @@ def _imports(code: types.CodeType) -> bool:
 def rebound(
     function: types.FunctionType, scope: Variables, defaults: Any, keywords: Any
 ) -> Callable[..., Any]:
-    current_guards().trace.lengths.pin_all()  # it reads shapes through no hook
+    current_guards().trace.pin_all()  # it reads shapes through no hook
     if _imports(function.__code__):
         current_guards().trace.forbid_replay("its source text is not available, and it imports a module")
 

@@ -58,8 +58,6 @@ from jitgrad.tracer.kinds import (
 )
 from jitgrad.tracer.provenance import blamed_source, is_installed_file, is_own_file, user_source
 from jitgrad.tracer.registry import PLUG_IN_CALLS, Verbatim, load_plug_ins, replaces, traced_version
-from jitgrad.tracer.selected.calls import call_curve
-from jitgrad.tracer.stand_in import Curve
 from jitgrad.tracer.subclasses import Subclassed, class_of
 
 __all__ = [
@@ -92,7 +90,7 @@ def callee(function: Any) -> Callable[..., Any]:
     if (inner := _unwrapped(function)) is not None:
         return inner
     if _is_own(function):
-        return functools.partial(call_curve, function) if isinstance(function, Curve) else function
+        return function
     if (method := access.user_method(function, "__call__")) is not None and not isinstance(
         function, enum.EnumType
     ):

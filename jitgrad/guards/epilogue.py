@@ -23,8 +23,10 @@ from jitgrad.guards.side_effects import (
     require_records_unwritten,
     written_arrays,
 )
-from jitgrad.ir.extents import Extent
+from jitgrad.ir.extents import Extent, moves, settled
+from jitgrad.ir.leaves import constant
 from jitgrad.ir.node import Node
+from jitgrad.ir.padding import pad
 from jitgrad.ir.routines.host import on_host
 from jitgrad.tracer import dispatch, mixed
 from jitgrad.tracer.array import Kind, Tracer
@@ -56,9 +58,7 @@ from jitgrad.tracer.kinds import (
     is_user_function,
 )
 from jitgrad.tracer.lengths import as_integers
-from jitgrad.tracer.selected.array import is_padded
 from jitgrad.tracer.stand_in import Recipe, StandIn
-from jitgrad.tracer.storage import Packed
 from jitgrad.tracer.trace import callee
 
 _FUNCTION_ATTRIBUTES = ("__defaults__", "__kwdefaults__", "__dict__", "__name__", "__qualname__", "__doc__")
@@ -311,22 +311,20 @@ class Epilogue:
         for alias, fault in tracer.buffer.aliases.items():
             if id(alias) in self._built or id(alias) in self._origins:  # the two are one array in some calls
                 fault()
-        if is_padded(tracer) and not tracer.padded.lenses:
+        if moves(tracer.size) and tracer.owner is None:
             return self._build_once(tracer.buffer, lambda: self._build_array(tracer))
+        settled(x.size for x in (tracer, tracer.buffer.node, tracer.owner) if x is not None)
         origin = self._origins.get(id(tracer.buffer))
         if origin is not None and not tracer.lenses and tracer.kind is Kind.ARRAY:
             return self._build(origin)
-        packing = tuple(x for x in tracer.lenses[:1] if type(x) is Packed)
-        lenses = tracer.lenses[len(packing) :]
+        lenses = tracer.lenses
         if (owner := self._outside_view(tracer)) is not None:
             origin, lenses = owner, tracer.lenses[len(owner.lenses) :]
         if tracer.kind is not Kind.ARRAY or not tracer.size or not are_strided(lenses):
             return self._build_array(tracer)
         if origin is None:
-            base = self._build_once(
-                tracer.buffer, lambda: self._build_array(Tracer(tracer.buffer.read(packing)))
-            )
-            if base in self.made and not packing and (base not in self.arrays or not lenses):
+            base = self._build_once(tracer.buffer, lambda: self._build_array(Tracer(tracer.buffer.read(()))))
+            if base in self.made and (base not in self.arrays or not lenses):
                 self.arrays[base] = _whole(tracer)
         else:
             base = self._build(origin)
@@ -390,9 +388,9 @@ class Epilogue:
 
     def _build_array(self, tracer: Tracer) -> str:
         tracer = mixed.settled(tracer)
-        if is_padded(tracer):
-            padded, mask = map(self._output, (tracer.padded.node, tracer.mask.flat))
-            return f"{padded}.compress({mask}, {tracer.axis})"
+        if moves(tracer.size):
+            ends = (f":int({self._output(constant(n))})" if moves(n) else ":" for n in tracer.shape)
+            return f"{self._output(pad(tracer.node))}[{', '.join(ends)}].copy()"
         output = self._output(tracer.node)
         if tracer.buffer.on_gpu is False and not tracer.weak:
             return self._prologue.call(_on_host, output) + ("" if tracer.kind is Kind.ARRAY else "[()]")

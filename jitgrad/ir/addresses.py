@@ -133,7 +133,7 @@ def fixed_walk(index: Node, extent: int) -> Walk | None:
     return walk if stays_within(walk, walk.count(index.shape), extent) else None
 
 
-def _fixed_window(indices: Sequence[Node], shape: Shape) -> list[Walk] | None:
+def fixed_window(indices: Sequence[Node], shape: Shape) -> list[Walk] | None:
     walks = [walk for walk in map(fixed_walk, indices, shape) if walk is not None]
     return walks if len(walks) == len(shape) else None
 
@@ -166,7 +166,7 @@ def simplify_access(node: Node) -> Node | None:
     """A simpler form of a read, a write, or a choice between writes, if there is one."""
     if node.op is GATHER:
         table, *indices = node.args
-        if (window := _fixed_window(indices, table.shape)) is not None:
+        if (window := fixed_window(indices, table.shape)) is not None:
             return view(table, window, node.shape)
         if table.op is PUT and _same_places(indices, table.args[2:]):
             return select(in_range(indices, table.shape), table.args[1], 0)
@@ -176,7 +176,7 @@ def simplify_access(node: Node) -> Node | None:
             return gather(table.args[0], indices)
     elif node.op is PUT:
         base, values, *indices = node.args
-        if (window := _fixed_window(indices, node.shape)) is not None:
+        if (window := fixed_window(indices, node.shape)) is not None:
             return update(base, values, window)
         if reads_at(values, base, indices):
             return base  # as Python writes back after `a[i, :n] += x`
@@ -190,7 +190,7 @@ def simplify_access(node: Node) -> Node | None:
         return gather(row.args[0], [view(index, node.attrs, node.shape) for index in row.args[1:]])
     elif node.op is SCATTER:
         values, *indices = node.args
-        window = _fixed_window(indices, node.shape)
+        window = fixed_window(indices, node.shape)
         followed = {walk.axis for walk in window or ()}
         if window is not None and all(n == 1 or axis in followed for axis, n in enumerate(values.shape)):
             return update(full(node.shape, identity(node.attrs, node.dtype), node.dtype), values, window)

@@ -13,7 +13,6 @@ The functions below ask without leaving a guard. They are for choices that are r
 
 from __future__ import annotations
 
-import enum
 import itertools
 import math
 import operator
@@ -24,29 +23,20 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 
-class Relation(enum.Enum):
-    """Of an extent to zero."""
-
-    AT_LEAST = ">="
-    EQUAL = "=="
-    UNEQUAL = "!="
-
-
 class Scope(ABC):
-    """Where some lengths come from, and what is done about an assumption on them."""
+    """Where some lengths come from, and how a question about them is answered and guarded."""
 
     @abstractmethod
-    def assume(self, extent: Extent, relation: Relation) -> None: ...
+    def is_nonnegative(self, extent: Extent) -> bool: ...
+
+    @abstractmethod
+    def is_zero(self, extent: Extent, is_likely: bool) -> bool: ...
 
     @abstractmethod
     def pin(self, extent: Extent) -> int: ...
 
-    @abstractmethod
-    def example(self, extent: Extent) -> int:
-        """The value by which a comparison is decided."""
-
-    def padded(self, node: Any) -> Any:
-        """A node of fixed shape that is made of lengths that move, in terms of others."""
+    def admit(self, node: Any) -> Any:
+        """What stands in a graph for a new node that moves, or is made of one that does."""
         raise NotImplementedError
 
 
@@ -56,7 +46,8 @@ _serials = itertools.count()
 class Symbol:
     """An unknown integer from `low` to `high`, and never negative.
 
-    One that `moves` changes from step to step of a loop. Its ends may be extents that do not move.
+    One that `moves` is computed by the program, as the length of `x[mask]` is, or that of `x[:i]` in a loop.
+    Its ends may be extents that do not move.
     """
 
     def __init__(self, scope: Scope, low: int, high: int, typical: int, moves: bool = False) -> None:
@@ -212,9 +203,7 @@ class Extent(_Integer):
         gap = (self - other) * sign - margin
         if least(gap) >= 0 or most(gap) < 0:
             return least(gap) >= 0
-        holds = gap.newest.scope.example(gap) >= 0
-        gap.newest.scope.assume(gap if holds else -1 - gap, Relation.AT_LEAST)
-        return holds
+        return gap.newest.scope.is_nonnegative(gap)
 
     def __ge__(self, other: Any) -> Any:
         return self._is_at_least(other, 1, 0)
@@ -237,11 +226,8 @@ class Extent(_Integer):
             return True
         if least(gap := self - other) > 0 or most(gap) < 0:
             return False
-        scope = gap.newest.scope
         # Two lengths that move are mostly compared because they must agree.
-        holds = moves(self) and moves(other) if moves(gap) else scope.example(gap) == 0
-        scope.assume(gap, Relation.EQUAL if holds else Relation.UNEQUAL)
-        return holds
+        return gap.newest.scope.is_zero(gap, is_likely=moves(self) and moves(other))
 
     def __ne__(self, other: Any) -> Any:
         is_equal = self.__eq__(other)
@@ -321,7 +307,7 @@ def _quotient(dividend: int, divisor: int) -> Extent:
 
 
 def _end(n: int, is_upper: bool, of_all: bool = False) -> int:
-    """A bound on `n` over the steps of loops, or with `of_all` also over calls."""
+    """A bound on `n` over the values of the lengths that move, or with `of_all` also over calls."""
     if type(n) is not Extent or not (of_all or n.newest.moves):
         return n
     if of_all and n.newest.moves:
@@ -344,7 +330,7 @@ def most(n: Any) -> int:
 
 
 def capacity(n: int) -> int:
-    """The most that `n` is in any step of one call."""
+    """The most that `n` can be, given the shapes of the inputs."""
     return _end(n, True)
 
 
@@ -357,6 +343,11 @@ def typical(n: int) -> int:
 
 def moves(n: object) -> bool:
     return type(n) is Extent and n.newest.moves
+
+
+def settled(shape: Iterable[int]) -> tuple[int, ...]:
+    """For what can have no shape that moves. The lengths that do are pinned."""
+    return tuple(operator.index(n) if moves(n) else n for n in shape)
 
 
 def at_most(a: int, b: int) -> bool:

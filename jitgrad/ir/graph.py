@@ -6,6 +6,7 @@ from collections.abc import Callable, Container, Hashable, Iterable, Mapping, Se
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from jitgrad.ir.extents import settled
 from jitgrad.ir.leaves import VARIABLE
 from jitgrad.ir.node import Node, at_source, current_source
 
@@ -33,6 +34,9 @@ class Graph:
     outputs: tuple[Node, ...]
     checks: tuple[Check, ...] = ()
     writes: tuple[int, ...] = ()  # the inputs that the first outputs replace, and so may overwrite
+
+    def __post_init__(self) -> None:
+        settled(x.size for x in self.outputs if x.moves)
 
     @property
     def roots(self) -> tuple[Node, ...]:

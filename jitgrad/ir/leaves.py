@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike, NDArray
 
-from jitgrad.ir.extents import Extent, Quotient, Symbol, moves
+from jitgrad.ir.extents import Extent, Quotient, Symbol, moves, settled
 from jitgrad.ir.node import ELEMENTWISE, INDEX, Node, Primitive, intern
 
 
@@ -32,7 +32,7 @@ _serials = itertools.count()
 
 def variable(shape: Sequence[int], dtype: DTypeLike) -> Node:
     """A fresh binder, distinct from every other."""
-    return intern(VARIABLE, (), next(_serials), tuple(shape), np.dtype(dtype))
+    return intern(VARIABLE, (), next(_serials), settled(shape), np.dtype(dtype))
 
 
 def constant(value: ArrayLike, dtype: DTypeLike | None = None) -> Node:

@@ -5,14 +5,15 @@ from __future__ import annotations
 import operator
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any, NamedTuple, NoReturn
+from typing import Any, Literal, NamedTuple, NoReturn, cast
 
-from jitgrad.ir.extents import Extent, Quotient, Relation, Scope, Symbol
+from jitgrad.ir.extents import Extent, Quotient, Scope, Symbol
 from jitgrad.ir.leaves import CONSTANT, EXTENT, constant_array
 from jitgrad.ir.node import BOOL, INDEX, Node
 
 STRETCH = 4  # a program serves lengths up to this many times longer or shorter than those it is planned for
 _LEAST_TYPICAL, _ANY_SHORTER = 64, 256
+Relation = Literal[">=", "==", "!="]  # of an extent to zero
 _UNBOUNDED = 1 << 40
 
 
@@ -77,17 +78,24 @@ class Lengths(Scope):
         length.names, length.low, length.high = [name], value, _UNBOUNDED
         return length.extent
 
-    def example(self, extent: Extent) -> int:
-        return value_of(extent)
+    def is_nonnegative(self, extent: Extent) -> bool:
+        holds = value_of(extent) >= 0
+        self._assume(extent if holds else cast(Extent, -1 - extent), ">=")
+        return holds
 
-    def assume(self, extent: Extent, relation: Relation) -> None:
+    def is_zero(self, extent: Extent, is_likely: bool) -> bool:
+        holds = value_of(extent) == 0
+        self._assume(extent, "==" if holds else "!=")
+        return holds
+
+    def _assume(self, extent: Extent, relation: Relation) -> None:
         if self._is_evaluating or (extent, relation) in self.guards:
             return
         (length, *others), offset = extent.symbols, extent.terms.get((), 0)
         scale = 0 if others or not isinstance(length, Length) else extent.terms[length,]
-        if self._is_sealed or (scale and relation is Relation.EQUAL):
+        if self._is_sealed or (scale and relation == "=="):
             self.pin(extent, by_chance=not self._is_sealed)
-        elif not scale or relation is Relation.UNEQUAL:
+        elif not scale or relation == "!=":
             self.guards[extent, relation] = None
         elif scale > 0:
             length.low = -(offset // scale)
@@ -133,7 +141,7 @@ class Lengths(Scope):
             return n.spelled(name) if type(n) is Extent else str(n)
 
         for extent, relation in self.guards:
-            lines.append(f"if not {text(extent)} {relation.value} 0: return")
+            lines.append(f"if not {text(extent)} {relation} 0: return")
         places = {n: f"e{number}" for number, n in enumerate(dict.fromkeys(extents))}
         lines += [f"{place} = {text(n)}" for n, place in places.items()]
         lines.append(f"return ({''.join(f'{places[n]}, ' for n in extents)})")

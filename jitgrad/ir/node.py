@@ -95,7 +95,7 @@ class Node:
 
     __slots__ = (
         "__weakref__", "args", "attrs", "dtype", "memo", "moves", "op", "padded", "serial", "shape", "size",
-        "source",
+        "source", "unpacked",
     )  # fmt: skip
     __array_ufunc__ = None  # so that `numpy_scalar * node` reaches `__rmul__`
 
@@ -108,8 +108,9 @@ class Node:
     source: Source | None
     serial: int  # nodes are numbered as they are made, so none depends on a later one
     memo: Any  # for its primitive to keep what follows from the other fields
-    moves: bool  # whether its shape changes from step to step of a loop: see `padding`
+    moves: bool  # whether the program computes a length in its shape: see `padding`
     padded: Node | None
+    unpacked: Node | None  # see `selections`, which sets it
 
     @property
     def ndim(self) -> int:
@@ -168,7 +169,7 @@ def intern(op: Primitive, args: Sequence[Node], attrs: Hashable, shape: Shape, d
     node.source, node.serial = current_source.get(), next_serial()
     node.size, node.memo = math.prod(shape), None
     node.moves, node.padded = type(node.size) is Extent and moves(node.size), None
-    for x in () if node.moves else args:
-        if x.moves:
-            return x.size.newest.scope.padded(node)  # type: ignore[attr-defined]
+    for x in (node,) if node.moves else args:
+        if x.moves and (other := x.size.newest.scope.admit(node)) is not node:  # type: ignore[attr-defined]
+            return other
     return _interned.setdefault(key, node)  # another thread may have made it meanwhile

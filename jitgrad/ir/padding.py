@@ -1,4 +1,4 @@
-"""Lengths that move from one step of a loop to the next, such as that of `x[:i]`.
+"""Lengths that move: those that the program computes, such as that of `x[mask]`, or of `x[:i]` in a loop.
 
 Nodes with such an extent are built like any others, but none stays in a graph. As soon as a node of fixed
 shape is made of them, they are *padded*: each becomes an array of its greatest shape, which holds its
@@ -17,18 +17,28 @@ from jitgrad.ir.addresses import dropped_unless, window_indices
 from jitgrad.ir.arithmetic import add, maximum, select
 from jitgrad.ir.division import floor_divide, remainder
 from jitgrad.ir.elementwise import Elementwise
-from jitgrad.ir.extents import at_most, capacity, is_one, moves, same
+from jitgrad.ir.extents import at_most, capacity, is_one, moves, same, settled
 from jitgrad.ir.graph import ordered
 from jitgrad.ir.indexing import GATHER, PUT, SCATTER, gather, put, scatter
 from jitgrad.ir.leaves import IOTA, constant, iota
 from jitgrad.ir.masked import masked_matmul
 from jitgrad.ir.node import BOOL, INDEX, Node, Primitive, Shape, at_source
 from jitgrad.ir.reductions import MATMUL, REDUCE, identity, matmul, product_terms, reduce
-from jitgrad.ir.views import RESHAPE, UPDATE, VIEW, Walk, full, positions, reshape, update, view
+from jitgrad.ir.views import (
+    RESHAPE,
+    UPDATE,
+    VIEW,
+    Walk,
+    full,
+    positions,
+    reshape,
+    spread,
+    update,
+    varying_axes,
+    view,
+)
 
-
-class Unpaddable(Exception):
-    """An operation that would see the padding."""
+_CHOOSING = ("absolute", "maximum", "minimum", "sign", "floor", "ceil", "rint", "trunc", "remainder")
 
 
 class _Settled:
@@ -44,23 +54,22 @@ def greatest(shape: Shape) -> Shape:
 
 def pad(node: Node) -> Node:
     """`node` at its `greatest` shape, made of nodes whose shapes do not move."""
-    for part in ordered(node.args, _Settled()):
+    for part in ordered([node] if node.moves else node.args, _Settled()):
         part.padded = _by_rule(part)
-    return _by_rule(node)
+    return _at(node) if node.moves else _by_rule(node)
 
 
 def _by_rule(node: Node) -> Node:
-    rule = _elementwise if isinstance(node.op, Elementwise) else _RULES.get(node.op)
-    if rule is None:
-        raise Unpaddable
+    if not isinstance(node.op, Elementwise) and node.op not in RULES:  # it would see the padding
+        settled(x.size for x in (node, *node.args))
     with at_source(node.source):
-        return rule(node, *node.args)
+        return RULES.get(node.op, _elementwise)(node, *node.args)
 
 
 def _at(x: Node, shape: Shape | None = None) -> Node:
-    """An operand, padded. Of two equal lengths one may have the greater bound, so it may be given a shape."""
-    x = x.padded or x
-    if shape is None or same(x.shape, shape):
+    """An operand, padded. Equal lengths may differ in their bounds, and a bound may have been lowered."""
+    x, shape = x.padded or x, greatest(x.shape) if shape is None else shape
+    if same(x.shape, shape):
         return x
     window, common = [*map(Walk, range(x.ndim))], tuple(map(min, x.shape, shape))
     return update(full(shape, 0, x.dtype), view(x, window, common), window)
@@ -74,7 +83,15 @@ def live(shape: Shape, axes: Iterable[int] | None = None) -> Node:
 
 
 def _elementwise(node: Node, *args: Node) -> Node:
-    return node.op.rebuild(node, *(_at(x, greatest(node.shape)) for x in args))
+    return applied(node, [_at(x, greatest(node.shape)) for x in args], lambda: live(node.shape))
+
+
+def applied(node: Node, args: Sequence[Node], is_live: Callable[[], Node]) -> Node:
+    """An elementwise node on padded operands. A tie in the padding must not pass for a special point."""
+    if any(x.dtype.kind == "f" for x in args) and (node.dtype.kind in "biu" or node.op.name in _CHOOSING):
+        has_padding = (any(moves(x.shape[axis]) for axis in varying_axes(x)) for x in node.args)
+        args = [select(is_live(), x, 0) if has else x for x, has in zip(args, has_padding, strict=True)]
+    return node.op.rebuild(node, *args)
 
 
 def _view(node: Node, x: Node) -> Node:
@@ -113,16 +130,18 @@ def _reduce(node: Node, x: Node) -> Node:
 
 
 def _matmul(node: Node, a: Node, b: Node) -> Node:
-    inner = a.ndim - 1
     left = _at(a)
     right = _at(b, (*left.shape[:-2], left.shape[-1], greatest(b.shape)[-1]))
-    if not moves(a.shape[inner]):
-        return matmul(left, right)
+    return partial_product(left, right, live(a.shape[-1:])) if moves(a.shape[-1]) else matmul(left, right)
+
+
+def partial_product(a: Node, b: Node, kept: Node) -> Node:
+    """`a @ b`, summing only the terms that are `kept`."""
+    inner = a.ndim - 1
     if is_one(a.shape[-2]) or is_one(b.shape[-1]):
-        terms = operator.mul(*product_terms(left, right))
-        return reduce(add, select(positions(terms.shape, inner) < a.shape[inner], terms, 0), [inner])
-    lives = (positions(x.shape, axis) < a.shape[inner] for x, axis in ((left, inner), (right, inner - 1)))
-    return masked_matmul(left, next(lives), right, next(lives))
+        terms = operator.mul(*product_terms(a, b))
+        return reduce(add, select(spread(kept, [inner], terms.shape), terms, 0), [inner])
+    return masked_matmul(a, spread(kept, [inner], a.shape), b, spread(kept, [inner - 1], b.shape))
 
 
 def _indices(indices: Sequence[Node], shape: Shape) -> list[Node]:
@@ -144,17 +163,17 @@ def _put(node: Node, base: Node, values: Node, *indices: Node) -> Node:
     return put(_at(base), _at(values), dropped_unless(live(values.shape), _indices(indices, values.shape)))
 
 
-def padded(x: Node) -> Node:
-    """`x` at its greatest shape, with zeros behind it."""
-    return select(live(x.shape), pad(x), 0) if x.moves else x
+def padded(x: Node, shape: Shape | None = None) -> Node:
+    """`x` at its greatest shape, or at this one, with zeros behind it."""
+    return _at(select(live(x.shape), pad(x), 0) if x.moves else x, shape)
 
 
 def unpadded(x: Node, shape: Shape) -> Node:
     """The front of a padded array."""
-    return view(x, [*map(Walk, range(x.ndim))], shape) if any(map(moves, shape)) else x
+    return view(x, [*map(Walk, range(x.ndim))], shape)
 
 
-_RULES: dict[Primitive, Callable[..., Node]] = {
+RULES: dict[Primitive, Callable[..., Node]] = {
     IOTA: lambda node: iota(*greatest(node.shape)),
     VIEW: _view,
     UPDATE: _update,

@@ -122,7 +122,7 @@ def _in_place(node: Node) -> Node:
     """A window of fixed shape on an array of fixed shape may still start at a place that moves."""
     for walk in node.attrs if node.op in (VIEW, UPDATE) and not node.moves else ():
         if moves(walk.start):
-            return walk.start.newest.scope.padded(node)
+            return walk.start.newest.scope.admit(node)
     return node
 
 

@@ -78,9 +78,10 @@ class Dispatcher:
         call = object()
         try:
             self._tracing.add(call)
-            is_alone = len(self._tracing) == 1
+            is_alone, is_new = len(self._tracing) == 1, True
             while True:
                 earlier, history = history, history.copy()
+                known, is_new = [] if is_new and history.flow.age() else known, False
                 recording = record(body, args, kwargs, history, known, log)
                 # Of traces that overlap in time, only the first to end is learnt from, or counted.
                 if is_first := self.history is earlier:

@@ -81,7 +81,7 @@ def _attempt(
         result = body(*_adopt_arguments(guards, args, kwargs))
     except Exception as raised:
         _close_generators(guards, is_final=True)
-        trace.lengths.pin_all()  # so that the error is the one of plain lengths
+        trace.pin_all()  # so that the error is the one of plain lengths
         trace.settle()  # an earlier bad index comes first
         name_user_line(raised)
         error = raised
@@ -91,7 +91,7 @@ def _attempt(
         _close_generators(guards)
         raise
     if trace.refusal is not None:
-        trace.lengths.pin_all()
+        trace.pin_all()
         raise trace.refusal
     for finish in trace.finishers if error is None else ():
         finish(result)  # if this raises, the call makes none of its writes

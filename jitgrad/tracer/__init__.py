@@ -5,7 +5,8 @@ from jitgrad.tracer.array import Kind, Tracer
 from jitgrad.tracer.convert import as_node, asarray, is_traced, result_type, wrap
 from jitgrad.tracer.dispatch import concrete, from_source, plain_value, sized
 from jitgrad.tracer.errors import TraceError, Unsupported
-from jitgrad.tracer.indexing import checked_index, fit, locate, put, true_positions
+from jitgrad.tracer.indexing import checked_index, fit, locate, put
+from jitgrad.tracer.lengths import true_positions
 from jitgrad.tracer.registry import implements, stands_in_for
 from jitgrad.tracer.trace import check
 

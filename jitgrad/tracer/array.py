@@ -11,7 +11,7 @@ import numpy as np
 from numpy.lib.stride_tricks import as_strided
 from numpy.typing import NDArray
 
-from jitgrad.ir.extents import typical
+from jitgrad.ir.extents import is_short, typical
 from jitgrad.ir.node import DType, Node, Shape
 from jitgrad.ir.views import Walk, reshape, window_strides
 from jitgrad.tracer.errors import TraceError
@@ -105,7 +105,7 @@ class Tracer:
         steps = window_strides(self.steps, window, len(shape))[1]
         other = self.through(Windowed(window, shape, tuple(offsets)), shape, steps)
         walked = {walk.axis for walk in window}
-        other.writeable &= all(axis in walked or extent <= 1 for axis, extent in enumerate(shape))
+        other.writeable &= all(axis in walked or is_short(extent, 1) for axis, extent in enumerate(shape))
         return other
 
     def reshaped(self, shape: Sequence[int]) -> Tracer:

@@ -11,6 +11,7 @@ from typing import Any, NoReturn
 import numpy as np
 
 from jitgrad.ir.extents import moves
+from jitgrad.ir.leaves import constant
 from jitgrad.ir.node import next_serial
 from jitgrad.tracer import array, convert, devices, float_errors, mixed, ufuncs
 from jitgrad.tracer.containers import contents, map_nested, nested_leaves
@@ -18,7 +19,7 @@ from jitgrad.tracer.errors import Unsupported
 from jitgrad.tracer.instances import refill
 from jitgrad.tracer.kinds import MISSING, is_numeric
 from jitgrad.tracer.lengths import as_extents, as_integers
-from jitgrad.tracer.registry import INTERCEPTORS, TRACED, FromSource, traced_version
+from jitgrad.tracer.registry import TRACED, FromSource, traced_version
 from jitgrad.tracer.stand_in import StandIn
 from jitgrad.tracer.trace import Untraceable, current_trace, follow_user_line
 
@@ -197,8 +198,11 @@ def _owning(since: int, result: Any) -> Any:
 def _leave_to_numbers(*operands: Any) -> None:
     """An error is NumPy's own only if it is found with plain lengths."""
     trace = current_trace()
-    if trace.flow.loops and any(moves(x.size) for x in convert.tracers_in(operands)):
+    sizes = [x.size for x in convert.tracers_in(operands) if moves(x.size)]
+    if not all(trace.is_outer(constant(n)) for n in sizes):
         trace.flow.refuse()
+    if sizes or any(isinstance(x, StandIn) for x in nested_leaves(operands)):
+        trace.pin_all()
     trace.lengths.pin_all()
 
 
@@ -214,9 +218,6 @@ def _call_either(original: Any, traced: Callable[..., Any] | None, plain: Any, a
     follow_user_line()
     reason = "it has no traced version"
     if traced is not None:
-        for intercept in INTERCEPTORS:
-            if (result := intercept(original, traced, args, kwargs)) is not NotImplemented:
-                return result
         try:
             since = next_serial()
             result = _owning(since, traced(*args, **kwargs))

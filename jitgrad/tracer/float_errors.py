@@ -18,7 +18,6 @@ import numpy as np
 from jitgrad.tracer.array import Tracer
 from jitgrad.tracer.containers import map_nested, nested_leaves
 from jitgrad.tracer.convert import as_node, asarray, is_plain_numeric
-from jitgrad.tracer.selected.array import is_padded
 from jitgrad.tracer.trace import Trace, current_trace
 
 _DIVISIONS = (np.divide, np.floor_divide, np.remainder, np.fmod, np.divmod)
@@ -79,8 +78,6 @@ def _signs(function: object, operands: Sequence[Any], result: Tracer) -> Iterato
 
 
 def _as_now(value: object) -> object:
-    if is_padded(value):
-        return value.like(value.padded.holding(value.padded.node))
     return value.holding(value.node) if isinstance(value, Tracer) else value
 
 

@@ -77,6 +77,21 @@ class FlowHistory:
     merges_steps: bool = False  # whether a step that Python takes is merged whole, with its `continue`
     flips: int = 0  # how often such a guard has failed
     lookups: set[Any] = field(default_factory=set)  # the lines whose branches look in a cache
+    # Where a length that would move is a number under a guard, and for how many more traced calls.
+    counted: dict[Site, int] = field(default_factory=dict)
+    countings: collections.Counter[Site] = field(default_factory=collections.Counter)
+
+    def count_at(self, sites: set[Site]) -> bool:
+        """Say whether any is new. At first it soon lapses, since the need may be as rare as an error."""
+        for site in (new := sites - self.counted.keys()):
+            self.counted[site] = 8 ** self.countings[site]
+            self.countings[site] += 1
+        return bool(new)
+
+    def age(self) -> bool:
+        """Begin a call that must be traced. Say whether this changes the state."""
+        before, self.counted = len(self.counted), {site: n - 1 for site, n in self.counted.items() if n > 1}
+        return len(self.counted) < before
 
     def enlarge(self, site: Site) -> None:
         self.capacity[site] = self.capacity.get(site, FIRST_CAPACITY) * _GROWTH
@@ -90,6 +105,7 @@ class FlowHistory:
             self.merged,
             self.merges_steps,
             len(self.lookups),
+            frozenset(self.counted),
         )
 
 
@@ -146,7 +162,8 @@ class Flow(Inert):
         self.read_only_since = _NEVER  # while code may change nothing older, the serial number at its start
         self.writable: object = None  # the one object that it may change even so
         self.ranges: dict[Node, Interval] = {}
-        self.symbols: dict[Node, Symbol] = {}  # for the counts that have been used as lengths
+        self.counts: dict[Node, Symbol] = {}  # the integers that have been used as lengths that move
+        self.count_sites: set[Site] = set()  # where that was
         self.snapshots: list[Any] = []  # those that are open, and hear of state that comes to light
         self.loops: list[Any] = []  # the attempts to roll a loop that are running
         self.targets: set[int] = set()  # the ids of what has been written to, even if that was undone
@@ -210,8 +227,8 @@ class Flow(Inert):
         self.ranges.setdefault(count, (max(low, 0), min(high, most)))
 
     def known(self, test: Node) -> bool | None:
-        """The value of a boolean scalar, if the bounds of the step numbers settle it."""
-        return decided(test, self.ranges) if self.path else None
+        """The value of a boolean scalar, if the bounds of step numbers and counts settle it."""
+        return decided(test, self.ranges) if self.path or self.counts else None
 
     def fail_if(self, failed: Node) -> None:
         """Leave the running step or branch to Python in the calls where `failed` is true."""

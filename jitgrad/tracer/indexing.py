@@ -16,12 +16,13 @@ from jitgrad.ir.leaves import CONSTANT, EXTENT, constant, constant_array, iota
 from jitgrad.ir.node import BOOL, INDEX, Node, Shape
 from jitgrad.ir.reductions import reduce
 from jitgrad.ir.routines.sorting import argsort
+from jitgrad.ir.selections import are_distinct, is_within
 from jitgrad.ir.views import Walk, broadcast_to, positions, reshape, spread
 from jitgrad.tracer.array import Kind, Tracer
 from jitgrad.tracer.convert import as_node, wrap
 from jitgrad.tracer.exactness import check_fits
+from jitgrad.tracer.lengths import true_positions
 from jitgrad.tracer.registry import implements
-from jitgrad.tracer.selected.masks import Mask
 from jitgrad.tracer.slices import taken
 from jitgrad.tracer.trace import check, current_trace
 
@@ -41,7 +42,7 @@ def _out_of_bounds(index: int, axis: int, extent: int) -> IndexError:
 def checked_index(index: Node, extent: int, axis: int) -> Node:
     """`index` as int64 with negative values wrapped. One out of bounds raises NumPy's `IndexError`."""
     index = cast(index, INDEX)
-    if is_empty(index.shape):
+    if is_empty(index.shape) or is_within(index, extent):
         return index
     low, high = reduce(minimum, index), reduce(maximum, index)
     too_high = high >= extent
@@ -53,18 +54,6 @@ def checked_index(index: Node, extent: int, axis: int) -> Node:
     trace = current_trace()
     is_never_negative = trace.peek(low) >= 0 if trace.is_constant(low) else trace.flow.known(low >= 0)
     return index if is_never_negative else select(index < 0, index + extent, index)
-
-
-def true_positions(mask: Node) -> list[Node]:
-    """`np.nonzero` of a boolean node. Only their number is guarded, so other masks reuse the program."""
-    trace = current_trace()
-    if trace.is_constant(mask):
-        return [constant(index, INDEX) for index in np.nonzero(trace.peek(mask))]
-    rows = Mask.of(mask)
-    flat = rows.places(int(trace.concrete(rows.count)))
-    if mask.ndim == 1:
-        return [flat]
-    return [gather(reshape(positions(mask.shape, axis), (mask.size,)), [flat]) for axis in range(mask.ndim)]
 
 
 def _parse(item: Any) -> Any:
@@ -106,11 +95,16 @@ class Key(NamedTuple):
         """Where the result has the axes of the index arrays."""
         return min(self.picks) if self.adjacent else 0
 
+    def indices(self) -> dict[int, Node]:
+        """`picks`, with the positions of a mask's true elements in its place."""
+        found: dict[int, Node] = {}
+        for axis, pick in self.picks.items():
+            found.update(enumerate(true_positions(pick) if pick.dtype == BOOL else [pick], axis))
+        return found
+
     def coordinates(self) -> list[Node]:
         """For each axis of the view, the position that each selected element has on it."""
-        picks: dict[int, Node] = {}
-        for axis, pick in self.picks.items():
-            picks.update(enumerate(true_positions(pick) if pick.dtype == BOOL else [pick], axis))
+        picks = self.indices()
         try:
             picked = broadcast_shapes(*(pick.shape for pick in picks.values()))
         except ValueError:
@@ -302,4 +296,6 @@ def set_item(x: Tracer, key: Any, values: Any) -> None:
         view.write(select(chosen, fit(new, trailing), view.node))
         return
     coordinates = parsed.coordinates()
-    view.write(put(view.node, coordinates, fit(new, coordinates[0].shape)))
+    new = fit(new, coordinates[0].shape)
+    is_once = are_distinct(list(parsed.indices().values()))
+    view.write(indexing.put(view.node, new, coordinates) if is_once else put(view.node, coordinates, new))

@@ -17,8 +17,6 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 
 TRACED: dict[Any, Callable[..., Any]] = {}
 STAND_INS: dict[type, Callable[..., Any]] = {}
-# Each may answer a call before its rule does, given `(original, rule, args, kwargs)`.
-INTERCEPTORS: list[Callable[..., Any]] = []
 # Each may answer any call of library code, or any operator, given `(function, args, kwargs)`.
 PLUG_IN_CALLS: list[Callable[[Any, Sequence[Any], dict[str, Any]], Any]] = []
 

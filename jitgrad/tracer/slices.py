@@ -32,9 +32,11 @@ def taken(item: slice, extent: int) -> Taken:
     if not step:
         raise ValueError("slice step cannot be zero")
     ends = (item.start, item.stop)[:: 1 if step > 0 else -1]
-    if moves(extent) or any(moves(x) or (type(x) is Tracer and not trace.is_outer(x.node)) for x in ends):
+    if moves(extent) or any(type(x) is Tracer and not trace.is_outer(x.node) for x in ends):
         return _moving(ends, step, extent)
     start, stop = (_fixed_end(as_extents(x)) for x in (item.start, item.stop))
+    if moves(start) or moves(stop):
+        return _moving(ends, step, extent)
     return Taken(*positions_in(slice(start, stop, step), extent))
 
 
@@ -83,7 +85,8 @@ def _span(low: Node, high: Node) -> int | None:
 def _moving(ends: tuple[Any, ...], step: int, extent: int) -> Taken:
     """A window of fixed length keeps it, and a step in which it is cut short is left to Python."""
     flow, size = current_trace().flow, constant(extent, INDEX)
-    is_window = all(type(x) is Tracer for x in ends) and _span(*(as_node(x, INDEX) for x in ends)) is not None
+    are_traced = flow.path is not None and all(type(x) is Tracer for x in ends)
+    is_window = are_traced and _span(*(as_node(x, INDEX) for x in ends)) is not None
     low, high = (
         default if x is None else _moving_end(x, size, step < 0, wraps=not is_window)
         for x, default in zip(ends, (constant(0, INDEX), size), strict=True)

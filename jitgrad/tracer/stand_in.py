@@ -48,14 +48,6 @@ class StandIn:
         return functools.partial(_made_plain, type(self)), (state_of(self),)
 
 
-class Curve(StandIn):
-    """A function of one variable, which can be applied to a selection as it is."""
-
-    def safe_point(self) -> Tracer | float | None:
-        """Where to evaluate it for the padding of a selection, if elsewhere it might raise an error."""
-        return None
-
-
 class ArrayStandIn(StandIn):
     """It takes part in NumPy's protocols: by default, as the array behind it does."""
 

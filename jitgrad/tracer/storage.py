@@ -11,10 +11,10 @@ from collections.abc import Callable, Sequence
 from typing import NamedTuple, Protocol
 
 from jitgrad.ir.addresses import window_indices
-from jitgrad.ir.arithmetic import select
 from jitgrad.ir.indexing import gather, put
 from jitgrad.ir.node import Node, Shape, next_serial
-from jitgrad.ir.views import Window, compose, full, positions, reshape, slab, slice_axis, update, view, whole
+from jitgrad.ir.padding import padded, unpadded
+from jitgrad.ir.views import Window, compose, full, reshape, update, view
 from jitgrad.tracer.trace import active_trace
 
 
@@ -64,52 +64,16 @@ class Reshaped(NamedTuple):
         return reshape(values, base.shape)
 
 
-class Packed(NamedTuple):
-    """The rows at `places` along one axis, or what `seen` shows of them. A place may be out of range."""
+class Padded(NamedTuple):
+    """An array whose shape may move, with zeros behind it up to a shape that does not."""
 
-    axis: int
-    places: Node
-    seen: Windowed | None = None
-
-    def _indices(self, base: Node) -> list[Node]:
-        shape = (*base.shape[: self.axis], self.places.size, *base.shape[self.axis + 1 :])
-        indices = (self.seen or Windowed(whole(shape), shape))._indices()
-        indices[self.axis] = gather(self.places, [indices[self.axis]])
-        return indices
+    shape: Shape
 
     def read(self, base: Node) -> Node:
-        return gather(base, self._indices(base))
+        return padded(base, self.shape)
 
     def write(self, base: Node, values: Node) -> Node:
-        return put(base, values, self._indices(base))
-
-
-class Shifted(NamedTuple):
-    """The `length` rows from `start` on along one axis, padded to as many as the base has."""
-
-    axis: int
-    start: int
-    length: Node
-
-    def _part(self, x: Node, start: int) -> Node:
-        return slice_axis(x, self.axis, slice(start, start + x.shape[self.axis] - self.start))
-
-    def read(self, base: Node) -> Node:
-        return update(
-            full(base.shape, 0, base.dtype), self._part(base, self.start), slab(base.ndim, self.axis, 0)
-        )
-
-    def write(self, base: Node, values: Node) -> Node:
-        old = self._part(base, self.start)
-        new = select(positions(old.shape, self.axis) < self.length, self._part(values, 0), old)
-        return update(base, new, slab(base.ndim, self.axis, self.start))
-
-
-def _joined(lenses: Sequence[Lens]) -> Sequence[Lens]:
-    """With a window on packed rows as one lens, so that one element costs one element."""
-    if len(lenses) > 1 and type(packed := lenses[-2]) is Packed and type(seen := lenses[-1]) is Windowed:
-        return (*lenses[:-2], packed._replace(seen=seen))
-    return lenses
+        return unpadded(values, base.shape)
 
 
 class Buffer:
@@ -167,14 +131,14 @@ class Buffer:
         if self.on_read:
             self.on_read()
         node = self.node
-        for lens in _joined(lenses):
+        for lens in lenses:
             node = lens.read(node)
         return node
 
     def write(self, lenses: Sequence[Lens], values: Node) -> None:
         if self.on_write:
             self.on_write()
-        bases, lenses = [self.read(())], _joined(lenses)
+        bases = [self.read(())]
         for lens in lenses[:-1]:
             bases.append(lens.read(bases[-1]))
         for lens, base in zip(reversed(lenses), reversed(bases), strict=False):

@@ -7,7 +7,7 @@ import math
 import sys
 import warnings
 from collections import Counter
-from collections.abc import Callable, Container, Hashable, Iterator, Sequence
+from collections.abc import Callable, Container, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import Any, NamedTuple, NoReturn, Protocol, TypeVar
@@ -16,7 +16,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from jitgrad.ir.arithmetic import bitcast, cast, not_equal, stop_gradient
-from jitgrad.ir.extents import Extent, typical
+from jitgrad.ir.extents import Extent, settled, typical
 from jitgrad.ir.graph import Check, ordered, rewrite
 from jitgrad.ir.leaves import CONSTANT, EXTENT, VARIABLE, constant, constant_array, variable
 from jitgrad.ir.lengths import Lengths, Pin, extent_of
@@ -223,7 +223,6 @@ class Trace:
         self.warning_filters = warnings.filters  # another list, within `warnings.catch_warnings`
         self.records_warnings = False
         self.has_moved_arrays = False  # between the host and a GPU
-        self.has_selections = False
         self.operation_is_new = False  # an operation counts once it makes a node
         self.code_size = 0  # of all the nodes made so far, by their cost to compile
         self.sums = 0  # elements that their reductions and products give
@@ -231,7 +230,6 @@ class Trace:
         if known and isinstance(last := known[-1], Outgrown):
             self._known = []
             self.flow.history.enlarge(last.site)
-        self._rooms: dict[Hashable, int] = {}
         self._node_count = self._operation_count = 0
         self._nodes_by_line: Counter[Source | None] = Counter()
         self._settled = 0  # the checks before this one are known to pass
@@ -325,6 +323,7 @@ class Trace:
 
     def resolve(self, nodes: Sequence[Node], keeping: Container[Node] = ()) -> list[Node]:
         """`nodes` without the binders of transformations that have ended, but for those it is `keeping`."""
+        settled(x.size for x in nodes if x.moves)
         closed = {x: y for x, y in self._closed.items() if x not in keeping} if keeping else self._closed
         return rewrite(nodes, closed.get) if closed else list(nodes)
 
@@ -385,6 +384,7 @@ class Trace:
     def peek(self, node: Node) -> NDArray[Any]:
         """The value of `node` in this call, with no guard."""
         self.demand(node)
+        settled(node.shape)
         if not self.is_outer(node):
             self.flow.refuse()
         pending = [node]
@@ -418,17 +418,30 @@ class Trace:
     def has_decided(self, node: Node) -> bool:
         return node in self._concrete
 
-    def room(self, key: Hashable, choose: Callable[[], int], overflows: Callable[[int], Node]) -> int:
+    def bound(self, choose: Callable[[], int], overflows: Callable[[int], Node]) -> int:
         """A size that serves for as long as nothing overflows it, under a guard."""
-        if key not in self._rooms:
-            room = self._rooms[key] = self._next_known() or choose()
-            self.demand(failed := overflows(room))
-            self.decisions.append(Decision(Check(failed, constant(0, INDEX)), room, user_source(), False))
-        return self._rooms[key]
+        bound = self._next_known() or choose()
+        self.demand(failed := overflows(bound))
+        self.decisions.append(Decision(Check(failed, constant(0, INDEX)), bound, user_source(), False))
+        return bound
+
+    def must_count(self, count: Node, site: Site) -> bool:
+        """Whether a length that is made at `site` is to be a number, and not one that moves."""
+        is_needed = self.unreplayable or site in self.flow.history.counted or self.has_decided(count)
+        return bool(is_needed) and self.is_outer(count)
+
+    def count_at(self, sites: set[Site]) -> None:
+        """Start again, unless the lengths that are made at these sites are counted already."""
+        if self.flow.history.count_at(sites):
+            raise Retrace([])
+
+    def pin_all(self) -> None:
+        self.count_at(self.flow.count_sites)
+        self.lengths.pin_all()
 
     def _decide(self, node: Node) -> NDArray[Any]:
         self.demand(node)
-        if self.unreplayable or self.is_constant(node) or not self.is_outer(node):
+        if self.unreplayable or node.moves or self.is_constant(node) or not self.is_outer(node):
             return self.peek(node)
         if isinstance(self.inputs.get(node), int | float | complex | np.generic):
             self.pinned.add(node)
@@ -485,6 +498,12 @@ class Trace:
     def likely(self, test: Node) -> bool:
         """The value of a test under a guard. If it may change from step to step, it is taken to hold."""
         return bool(self.concrete(test)) if self.is_outer(test) else not self.rarely(~test)
+
+    def assume(self, test: Node, guess: bool) -> bool:
+        """The value of a test on integers. If it may change from step to step, it is taken to be `guess`."""
+        if (outcome := self.flow.known(test)) is not None:
+            return outcome
+        return self.likely(test) if guess else not self.likely(~test)
 
     def expect_zero(self, node: Node, capacity_sites: Sequence[Site] = ()) -> int:
         """The value of an int64 scalar, under a guard: 0, until the program finds otherwise."""
@@ -563,7 +582,7 @@ class Trace:
         if self.is_trial:
             raise Inconclusive
         if self.unreplayable is None:
-            self.lengths.pin_all()
+            self.pin_all()
             if self.before_effect is not None:
                 self.before_effect()
             self.settle()

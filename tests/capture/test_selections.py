@@ -155,6 +155,11 @@ ONE_TRACE = {
         np.diff(y, 2),
         np.trapezoid(y, x[x > c]), rows(x, c)[1:, 0],
     ],
+    "two axes": lambda x, c: [(y := roots(x, c))[:, None] - y, np.diag(y), np.triu(np.outer(y, x[x < c]))],
+    "new arrays": lambda x, c: [np.zeros(len(y := roots(x, c))) + y, np.arange(y.size) * y, np.tile(y, 2)],
+    "reordered": lambda x, c: [(y := roots(x, c))[np.argsort(-y)], y[::2], np.repeat(y, 2), x[: len(y)]],
+    "by a library": lambda x, c: [special.betainc(2.0, x[0], x[x > c] / 2), np.isin(roots(x, c), x[:3])],
+    "compared": lambda x, c: np.where((y := x[x > c][1:]) > 0, y * y, np.abs(y)),
     "two masks": lambda x, c: x[x > c] * x[~(x <= c)],
     "masks of many axes": lambda x, c: [
         np.sum(np.log((d := x[:, None] * SQUARE)[d > c] - c)), (d[..., None] * x[:3])[d > c].sum(1),
@@ -208,7 +213,6 @@ def running_over(x, c):
 
 
 ANY_TRACES = {
-    "outer": lambda x, c: (y := roots(x, c))[:, None] - y,
     "wrong length": lambda x, c: roots(x, c) * x[:2],
     "full length": lambda x, c: roots(x, c) + x,
     "other mask": lambda x, c: roots(x, c) + x[x < c],
@@ -217,7 +221,9 @@ ANY_TRACES = {
     "bad index": lambda x, c: x[:8][np.flatnonzero(x > c)],
     "bad only in the padding": lambda x, c: 2 ** np.where(x > c, 1, -1)[x > c],
     "beyond the table": lambda x, c: TABLE(x[x < c]),
-    "sorted by": lambda x, c: (y := roots(x, c))[np.argsort(-y)],
+    "rolled": lambda x, c: [np.roll(y := roots(x, c), 1), np.gradient(y), np.linspace(0, 1, len(y)) * y],
+    "least squares": lambda x, c: np.linalg.lstsq(rows(x, c), roots(x, c))[0],
+    "differentiated": lambda x, c: jitgrad.jacobian(lambda y: y[y > c] ** 2)(x),
     "unique": lambda x, c: np.unique(LABELS[x > c]),
     "pieces": lambda x, c: np.piecewise(x, [x > c], [lambda y: np.sqrt(y - c) / y.max(), 1.0]),
     **{f.__name__: f for f in (counted_and_written, stencil, caught, running_over, tree_pairs)},
@@ -282,6 +288,17 @@ def test_what_needs_the_length_gets_numpys_array(name, interpreted):
     assert_like_numpy(ANY_TRACES[name])
 
 
+def test_an_error_does_not_leave_selections_counted(interpreted):
+    @jitgrad.jit
+    def least(x, c):
+        return roots(x, c).min()
+
+    with pytest.raises(ValueError, match="zero-size array"):
+        least(X, 2.0)
+    assert_same([least(X, c) for c in (1.0, 0.3, 1.7)], [roots(X, c).min() for c in (1.0, 0.3, 1.7)])
+    assert len(least.dispatcher.variants) == 1
+
+
 def assorted(x, c):
     y = roots(x, c)
     return written_back(x, c), pairs(x, c)[0], np.diff(y), np.max(y, initial=0), rows(x, c) @ x[:3]
@@ -295,7 +312,7 @@ def test_compiled_errors(put):
     assert_like_numpy(lambda x, c: roots(x, c).max() + roots(x, c)[1], (1.0, 2.0, 1.85, 0.0), put)
 
 
-def test_costly_rows_are_packed_into_a_room_that_grows(put):
+def test_costly_rows_are_packed_under_a_bound_that_grows(put):
     points, centres = np.linspace(0, 1, 2000), np.linspace(0, 1, 100)
 
     def smoothed(x, c):
@@ -369,7 +386,7 @@ def test_loops_with_selections_are_rolled(function, interpreted):
     assert "loop" in str(jitgrad.explain(jitgrad.jit(function), X, 0.3).ir)
 
 
-def test_the_pairs_of_a_tree_get_room_to_spare(interpreted):
+def test_the_pairs_of_a_tree_get_a_bound_with_some_to_spare(interpreted):
     assert assert_like_numpy(tree_pairs, (2.0, 2.1, 1.5, 0.0)) == (1, 1)
 
     def relaxed(x, c):

@@ -81,8 +81,12 @@ def _pair_extreme(ufunc, fold):
 
 
 def _reduction(function):
-    def reduce(x, axis=None, keepdims=False):
+    def reduce(x, axis=None, keepdims=False, initial=None):
         x = lifted(x)
+        if initial is not None:
+            flat = x.moved(np.ravel)
+            assert axis is None
+            x = _joiner(np.concatenate)([flat, Dual.holding(np.full(1, initial, x.dtype))], 0)
         axes = np.lib.array_utils.normalize_axis_tuple(range(x.ndim) if axis is None else axis, x.ndim)
         result = function(x, axes, math.prod(x.shape[a] for a in axes))
         return result.moved(lambda records: np.expand_dims(records, axes)) if keepdims else result

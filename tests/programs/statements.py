@@ -196,7 +196,14 @@ class Statements(Expressions):
         y = self.let(self.one(f"{x}[{key}]", f"np.tanh({x}[{key}]) * {other}[{key}]"))
         keeps_length = [f"{y} = np.sin({y}) * {scalar}", f"{y} *= 0.5", f"{y}[{y} > 0.25] = {scalar}"]
         keeps_length += [f"{y} = {y} - np.mean({y})", f"{y} = {y}[::-1]", f"{y}[0] = 0.5"]
+        keeps_length += [
+            f"{y} = np.cumsum({y}, 0) * np.arange(len({y})) / 9",
+            f"{y} = np.roll({y}, 1, 0) * {y}",
+        ]
+        keeps_length += [f"{y} = np.tanh({y}[:, None] - 2 * {y}) @ {y}", f"{y}[1::2] *= {scalar}"]
+        keeps_length += [f"{y}[{y} < 0.5] += np.sin({y}[{y} < 0.5])", f"{y} = {y} + np.ones({y}.shape)"]
         shortens = [f"{y} = {y}[{y} > -0.5]", f"{y} = {y}[1:]", f"{y} = {y}[1:] - {y}[:-1]"]
+        shortens += [f"{y} = np.concatenate([{y}[{y} > 0], {y}[:2], {other}[{key}]])", f"{y} = {y}[-3::-2]"]
         writes = self.chance(0.4)
         for _ in range(self.one(0, 1, 1, 2)):
             line, namespace = self.one(*keeps_length, *([] if writes else shortens)), self.namespace()

@@ -149,7 +149,7 @@ def test_all_pairs_of_many_lengths_compile_a_handful_of_times():
 def test_lengths_that_keep_coming_back_stay_compiled_and_take_bounded_memory(monkeypatch):
     monkeypatch.setattr(dispatcher, "_VARIANTS_KEPT", 3)
     monkeypatch.setattr(dispatcher, "_interpret", None)
-    gradient = jitgrad.grad(recurrence)
+    gradient = jitgrad.grad(lambda x: recurrence(np.stack(list(x))))  # which needs the length itself
     for _ in range(18):
         for length in range(30, 34):
             assert_allclose(gradient(np.ones(length)), recurrence_slope(np.ones(length)))

@@ -7,6 +7,8 @@ import functools
 import operator
 from collections.abc import Callable, Iterator, Mapping, Sequence
 
+import numpy as np
+
 from jitgrad.autodiff.activity import passes
 from jitgrad.autodiff.edges.choices import (
     COMPARISONS,
@@ -52,9 +54,11 @@ from jitgrad.ir.views import (
     VIEW,
     base_of,
     full,
+    operands_behind,
     positions,
     slice_axis,
     spread,
+    uniform_scalar,
     uniform_value,
     whole,
 )
@@ -70,6 +74,22 @@ class Motion(enum.IntEnum):
     FIXED = 0
     SMOOTH = 1
     KINKED = 2
+
+
+def _within_mask(a: Node, b: Node) -> tuple[Node, Node]:
+    """What is left of two arrays that have constants outside one mask."""
+    if base_of(a).op is not select or base_of(b).op is not select:
+        return a, b
+    (mask, inner_a, fill_a), (other_mask, inner_b, fill_b) = map(operands_behind, (a, b))
+    are_masked = mask is other_mask and uniform_scalar(fill_a) and uniform_scalar(fill_b)
+    return (inner_a, inner_b) if are_masked else (a, b)
+
+
+def _is_part_of(part: Node, x: Node) -> bool:
+    """Whether it is `x`, or has an infinity in the places that a mask of `x` leaves out."""
+    if part.op is not select or x.op is not select or part.args[:2] != x.args[:2]:
+        return part is x
+    return part is x or uniform_value(part.args[2]) in (-np.inf, np.inf)
 
 
 def is_kink(node: Node) -> bool:
@@ -200,14 +220,15 @@ class Scope:
         a, b = node.args[0], node.args[-1]
         if node.op in (*COMPARISONS, maximum, minimum):
             for x, other in ((a, b), (b, a)):
+                whole, other = _within_mask(x, other)
                 fold = base_of(other)
                 if (
                     fold.op is REDUCE
                     and is_extreme(fold)
-                    and fold.args[0] is x
+                    and _is_part_of(fold.args[0], whole)
                     and unfolded(fold, fold) is other
                 ):
-                    return self.tied_group(fold)  # one element is always equal to the maximum
+                    return self.tied_group(fold, among=x)  # one element is always equal to the maximum
             are_equal = equal(a, b) if uniform_value(a) is not None or uniform_value(b) is not None else None
             are_still = (self.is_still(a) & self.is_still(b)) | _same_element(a, b)
             return (are_equal or equal(a - b, 0)) & ~are_still
@@ -228,11 +249,11 @@ class Scope:
             return (equal(a, 0) & ~self.is_still(a)) | (equal(b, 0) & ~self.is_still(b))
         return (is_on_a_step(node, b) if is_rounding(node) else equal(b, 0)) & ~self.is_still(b)
 
-    def tied_group(self, node: Node, size: int = 2) -> Node:
+    def tied_group(self, node: Node, size: int = 2, among: Node | None = None) -> Node:
         """`tied` for an extreme or a place in a sort, which at least `size` elements share."""
         if node.op is tie_count:
             return (node.args[0] >= size) & ~self.is_still(node.args[1])
-        x, *indices = node.args
+        x, indices = among or node.args[0], node.args[1:]
 
         def count(flags: Node) -> Node:
             ones = cast(flags, x.dtype)

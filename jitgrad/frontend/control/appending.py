@@ -14,22 +14,26 @@ from jitgrad.frontend.control.lists import Maybe, Private, Run, count_of, flags_
 from jitgrad.frontend.control.snapshot import Snapshot, assign
 from jitgrad.frontend.control.values import Mismatch, Ownership, Structure, common_form, memory_of
 from jitgrad.guards.reads import current_guards
-from jitgrad.ir.extents import moves
+from jitgrad.ir.arithmetic import add, cast
+from jitgrad.ir.indexing import gather
 from jitgrad.ir.intervals import LONGEST
 from jitgrad.ir.leaves import constant
 from jitgrad.ir.loops.builder import Loop, Results
 from jitgrad.ir.node import INDEX, Node
-from jitgrad.ir.padding import pad
-from jitgrad.ir.views import reshape
+from jitgrad.ir.reductions import reduce
+from jitgrad.ir.routines.sorting import find_true
+from jitgrad.ir.views import positions, reshape, spread
 from jitgrad.tracer import mixed
 from jitgrad.tracer.array import Kind, Tracer
 from jitgrad.tracer.flow import Flow, Inert
 from jitgrad.tracer.kinds import ATOMS
 from jitgrad.tracer.rows import spans, stack_of
-from jitgrad.tracer.selected.array import Selected
-from jitgrad.tracer.selected.masks import Mask
-from jitgrad.tracer.storage import Buffer, Packed
+from jitgrad.tracer.storage import Buffer
 from jitgrad.tracer.trace import current_trace
+
+
+def _rows_at(x: Node, places: Node) -> Node:
+    return gather(x, [spread(places, [0], x.shape), *(positions(x.shape, n) for n in range(1, x.ndim))])
 
 
 class Appended(Inert):
@@ -67,7 +71,6 @@ class Appended(Inert):
 
     def enter(self, loop: Loop, flow: Flow, fault: Fault) -> None:
         tail = [x.start if x.structure is None else x.enter(loop, flow, fault) for x in self.tail]
-        self._fault = fault
         self._added = loop.position * self._per_step  # by the earlier steps
         if self._is_conditional:
             self._added = loop.carry(constant(0, INDEX))
@@ -83,17 +86,8 @@ class Appended(Inert):
     def is_own(self, holder: Any) -> bool:
         return holder is self._growing.new
 
-    def _padded(self, item: Any) -> Any:
-        """An array whose first axis moves, as a selection of the rows of one that has a fixed shape."""
-        if type(item) is not Tracer or [axis for axis, n in enumerate(item.shape) if moves(n)] != [0]:
-            return item
-        padded = Tracer(pad(item.node))
-        for buffer in item.buffer.family():
-            padded.buffer.may_alias(buffer, self._fault)
-        return Selected(padded, Mask.first(constant(item.shape[0], INDEX), padded.shape[0]))
-
     def widen(self, ownership: Ownership, is_old: Callable[[Any], bool]) -> bool:
-        new = [self._padded(x.item if type(x) is Maybe else x) for x in self._growing.new]
+        new = [x.item if type(x) is Maybe else x for x in self._growing.new]
         if not new:
             raise Mismatch
         before = self._per_step, self._is_conditional
@@ -150,8 +144,9 @@ class Appended(Inert):
             for x, form in zip(rows, self._forms, strict=False)
         ]
         if self._is_conditional:
-            mask = Mask.of(loop.where_run(results.stacks[rows[len(nodes)]], results.steps, False))
-            nodes, count = [Packed(0, mask.places(room)).read(x) for x in nodes], mask.count
+            kept = loop.where_run(results.stacks[rows[len(nodes)]], results.steps, False)
+            places, count = find_true(reshape(kept, (room,)), room), reduce(add, cast(kept, INDEX))
+            nodes = [_rows_at(x, places) for x in nodes]
         stacks = list(map(Tracer, nodes))
         buffers = [x.buffer for x, form in zip(stacks, self._forms, strict=True) if form.kind is Kind.ARRAY]
         for buffer in buffers if self._may_repeat else ():

@@ -11,7 +11,6 @@ from jitgrad.ir.indexing import PUT
 from jitgrad.ir.loops.builder import Loop
 from jitgrad.ir.loops.region import LOOP
 from jitgrad.ir.node import BOOL, INDEX, Branching, Node, at_source, current_source
-from jitgrad.ir.padding import greatest, padded, unpadded
 from jitgrad.ir.views import RESHAPE, UPDATE, VIEW, full
 from jitgrad.tracer.trace import current_trace
 
@@ -33,9 +32,8 @@ def _cost(nodes: Sequence[Node], others: Sequence[Node], since: int) -> int:
 def one_step(taken: Node, nodes: Sequence[Node], since: int) -> list[Node]:
     """`nodes` if `taken`, and else zeros. What is newer than `since` is computed in a region of its own."""
     loop = Loop(cast(taken, INDEX), 1, since=since)
-    carries = [loop.carry(full(greatest(x.shape), 0, x.dtype)) for x in nodes]
-    loop.next.update(zip(carries, map(padded, nodes), strict=True))
-    return [unpadded(y, x.shape) for x, y in zip(nodes, loop.listed(), strict=False)]
+    loop.next.update({loop.carry(full(x.shape, 0, x.dtype)): x for x in nodes})
+    return loop.listed()[: len(nodes)]
 
 
 def _only_if(taken: Node, nodes: Sequence[Node], others: Sequence[Node], since: int | None) -> Sequence[Node]:

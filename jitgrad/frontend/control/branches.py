@@ -20,6 +20,7 @@ from jitgrad.frontend.control.values import (
     Structure,
     common_form,
     is_marker,
+    is_moving,
     lay_out_like,
     memory_of,
     node_of,
@@ -28,6 +29,7 @@ from jitgrad.guards.reads import current_guards
 from jitgrad.ir.arithmetic import is_all
 from jitgrad.ir.leaves import constant
 from jitgrad.ir.node import BOOL, INDEX, Node
+from jitgrad.ir.padding import padded, unpadded
 from jitgrad.tracer import mixed
 from jitgrad.tracer.array import Kind, Tracer
 from jitgrad.tracer.errors import raised_at
@@ -169,8 +171,9 @@ class Merger:
         merged = self._changes[key] = dict(states[0])
         if type(holder) is Buffer:
             merged["invalid"] = next((state["invalid"] for state in states if state["invalid"]), None)
-            contents = self.join([Tracer(state["node"]) for state in states])
-            self._places.append((merged, "node", lambda: contents().node))
+            shape = states[0]["node"].shape
+            contents = self.join([Tracer(padded(state["node"])) for state in states])
+            self._places.append((merged, "node", lambda: unpadded(contents().node, shape)))
             return
         for name, first in states[0].items():
             values = [state[name] for state in states]
@@ -190,7 +193,8 @@ class Merger:
         if all(x is values[0] for x in values):
             return lambda: values[0]
         values = [unwrapped(x) for x in values]
-        structure = Structure.of(values[0], self._snapshot.__contains__, may_move=True)
+        structure = Structure.of(values[0], self._snapshot.__contains__)
+        structure = Structure.of_arrays(values) if any(map(is_moving, values)) else structure
         distinct = {id(x): x for x in values}
         claimed = {key: self._ownership.claim(structure, x) for key, x in distinct.items()}
         columns = list(zip(*(claimed[id(x)] for x in values), strict=True))

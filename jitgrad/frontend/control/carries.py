@@ -6,7 +6,6 @@ and they widen, until a run changes nothing that they do not cover. By induction
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -19,25 +18,24 @@ from jitgrad.frontend.control.values import (
     Structure,
     common_form,
     form_of,
+    is_moving,
     lay_out_like,
     memory_of,
     node_of,
 )
 from jitgrad.ir.addresses import linear
 from jitgrad.ir.arithmetic import absolute
-from jitgrad.ir.extents import moves
+from jitgrad.ir.extents import same, typical
 from jitgrad.ir.graph import substitute
 from jitgrad.ir.intervals import bounds
 from jitgrad.ir.loops.builder import Loop, Results
 from jitgrad.ir.node import Node
-from jitgrad.ir.padding import padded, unpadded
 from jitgrad.ir.views import full
 from jitgrad.tracer import mixed
 from jitgrad.tracer.array import Kind, Tracer
 from jitgrad.tracer.convert import is_traced_array
 from jitgrad.tracer.flow import Flow, Inert
 from jitgrad.tracer.kinds import LARGEST_INTEGER
-from jitgrad.tracer.selected.array import Selected, aligned, is_padded
 from jitgrad.tracer.storage import Buffer
 
 _SMALL_STEP = 1024  # an integer that moves by no more than this in a step cannot overflow in any real loop
@@ -78,8 +76,6 @@ class Leaf(Inert):
     def __init__(self, start: Any, end: Any) -> None:
         self.start, self.end = start, end
         self.form: Form = common_form([end] if start is None else [end, start])
-        if start is None and moves(math.prod(self.form.shape)):
-            raise Mismatch  # its length may move with this very loop
         self.memory = Memory()
         self._types = mixed.types_of([end] if start is None else [end, start])
         self.given: Any = start  # what the last run got
@@ -94,12 +90,12 @@ class Leaf(Inert):
     def _first(self) -> Node:
         if self.start is None:
             return full(self.form.shape, 0, self.form.dtype)
-        return padded(node_of(self.start, self.form))
+        return node_of(self.start, self.form)
 
     def enter(self, loop: Loop, flow: Flow) -> Any:
         self.first = self._first()
         self.binder = loop.carry(self.first)
-        node = unpadded(self.binder, self.form.shape)
+        node = self.binder
         if self.stride is not None:
             node = self.first + loop.position * self.stride
         if self.form.is_python_integer:
@@ -126,7 +122,7 @@ class Leaf(Inert):
 
     def leave(self, loop: Loop, flow: Flow) -> Node | None:
         """Set its next value, and give the condition under which that is too large to trace, if any."""
-        self.last = padded(node_of(self.end, self.form))
+        self.last = node_of(self.end, self.form)
         loop.next.update({flag: mixed.has_type(self.end, cls) for cls, flag in self._flags.items()})
         if self.stride is not None:
             return None
@@ -143,7 +139,7 @@ class Leaf(Inert):
         elif has_run and (form := linear(self.last)) and form.terms.keys() <= {loop.position}:
             (node,) = substitute([self.last], {loop.position: results.steps - 1})
         else:
-            node = unpadded(results.finals[self.binder], self.form.shape)
+            node = results.finals[self.binder]
         value = lay_out_like(self.form.value(node), [self.given if self.start is not None else self.end])
         possible = mixed.types_of([self.end]) if has_run else self._types
         return mixed.marked(
@@ -163,7 +159,7 @@ class Carried(Inert):
         self.leaves: list[Leaf] = []
         self.containers: list[Any] = []  # of its start and of what the last run got: no step may change them
         self.is_given, self._is_new = True, True
-        self._unpadded: Any = None  # its real start, while it is taken to be an array that shrinks
+        self._may_shrink = True
 
     def enter(self, loop: Loop, flow: Flow, fault: Fault) -> Any:
         values = [leaf.enter(loop, flow) for leaf in self.leaves]
@@ -178,14 +174,10 @@ class Carried(Inert):
     def widen(self, end: Any, ownership: Ownership, is_old: Callable[[Any], bool]) -> bool:
         """Take in what a run left here, and say whether that needs another run."""
         try:
-            if self._is_new and (whole := _as_shrinking(self.start, end)) is not None:
-                self._unpadded, self.start, end = self.start, whole, whole
-            elif self._unpadded is not None and not is_padded(end):  # a step never reads it, then
-                self.start, self._unpadded, self._is_new = self._unpadded, None, True
+            if self._may_shrink and self.structure and self.structure.moving and not is_moving(end):
+                self._may_shrink, self._is_new = False, True  # a step never reads it, then
             if self._is_new:
                 self._is_new = False
-                if is_padded(self.start) and is_padded(end) and end.mask.room < self.start.mask.room:
-                    (self.start,) = aligned([self.start])  # with as little padding as the step has given it
                 self._begin(unwrapped(end), ownership, is_old)
                 return True
             if self.structure is None:
@@ -200,9 +192,10 @@ class Carried(Inert):
             return True
 
     def _begin(self, end: Any, ownership: Ownership, is_old: Callable[[Any], bool]) -> None:
-        self.structure = structure = Structure.of(
-            end, lambda x: is_old(x) or type(x) is Unknown, may_move=True
-        )
+        if self._may_shrink and _shrinks(self.start, end):
+            self.structure = structure = Structure.of_arrays([self.start, end])
+        else:
+            self.structure = structure = Structure.of(end, lambda x: is_old(x) or type(x) is Unknown)
         ends = ownership.claim(structure, end)
         if type(end) is Unknown:
             raise Mismatch
@@ -222,14 +215,12 @@ class Carried(Inert):
         return Unknown(fault)
 
 
-def _as_shrinking(start: Any, end: Any) -> Selected | None:
-    """`start` as a padded array, if the first step has made it shorter along one axis, or may have."""
-    if not is_traced_array(start) or is_padded(start) or not is_traced_array(end) or start.ndim != end.ndim:
-        return None
-    if is_padded(end):
-        return Selected.whole(start, end.axis) if end.mask.is_packed and start.size else None
-    axes = [axis for axis, extent in enumerate(start.shape) if extent != end.shape[axis]]
-    return Selected.whole(start, axes[0]) if len(axes) == 1 and end.size < start.size else None
+def _shrinks(start: Any, end: Any) -> bool:
+    """Whether the first step has made an array shorter, or may have."""
+    if not is_traced_array(start) or not is_traced_array(end) or start.ndim != end.ndim:
+        return False
+    changed = [(a, b) for a, b in zip(start.shape, end.shape, strict=True) if not same(a, b)]
+    return bool(changed) and all(typical(b) <= typical(a) and typical(a) for a, b in changed)
 
 
 def holdings(leaves: Sequence[Leaf], value_of: Callable[[Leaf], Any]) -> dict[Memory, list[Buffer]]:

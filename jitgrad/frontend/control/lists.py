@@ -19,23 +19,23 @@ from jitgrad.frontend.control.values import (
     node_of,
 )
 from jitgrad.guards.columns import MANY
-from jitgrad.ir.arithmetic import equal, maximum, minimum, select
+from jitgrad.ir.arithmetic import add, cast, equal, maximum, minimum, select
 from jitgrad.ir.leaves import CONSTANT, EXTENT, constant, iota
 from jitgrad.ir.node import BOOL, INDEX, DType, Node
+from jitgrad.ir.padding import padded, unpadded
+from jitgrad.ir.reductions import reduce
 from jitgrad.ir.views import concatenate, full, positions, reshape, spread
 from jitgrad.tracer import mixed
 from jitgrad.tracer.array import Kind, Tracer
 from jitgrad.tracer.convert import as_node
 from jitgrad.tracer.flow import Inert
+from jitgrad.tracer.lengths import moving_extent
 from jitgrad.tracer.rows import Span, row_of, spans, stack_of
-from jitgrad.tracer.selected.array import Selected, is_padded
-from jitgrad.tracer.selected.masks import Mask
 from jitgrad.tracer.trace import current_trace
 
 _MOST_ARRAYS, _SMALL_ARRAY = 8, 64
 _LONGEST_ASSIGNED = 64
 _LONGEST_PACKED = 5000
-RAGGED = Structure(Selected, packed=Kind.PYTHON)  # of an array whose first axis differs from item to item
 
 
 class Run(Inert):
@@ -164,7 +164,7 @@ def length_of(items: Sequence[Any]) -> int:
 def count_of(items: Sequence[Any]) -> Node:
     """`length_of`, with no guard."""
     if Maybe in map(type, items):
-        return Mask.of(flags_of(items)).count
+        return reduce(add, cast(flags_of(items), INDEX))
     counts = [x.count for x in items if type(x) is Run]
     return sum(counts, constant(len(items) - len(counts), INDEX))
 
@@ -223,14 +223,14 @@ def _joined(parts: Sequence[Span], dtype: DType) -> Node:
     return stack_of(parts, dtype)
 
 
-def _padded_stacks(
+def _open_stacks(
     items: Sequence[Any], structure: Structure, unify: Callable[[Sequence[Any]], Form]
-) -> tuple[list[Form], list[Node], Mask | None]:
-    """`as_stacks`, with padding in place of a guard on the length of a run."""
+) -> tuple[list[Form], list[Node]]:
+    """`as_stacks`, with a length that moves in place of a guard on that of a run."""
     runs = [x for x in items if type(x) is Run and x.is_open and x.count.op is not EXTENT]
     if not runs:
-        return *as_stacks(items, structure, unify), None
-    found = as_stacks(items, structure, unify, lambda run: run.room if run in runs else run.rows())
+        return as_stacks(items, structure, unify)
+    forms, stacks = as_stacks(items, structure, unify, lambda run: run.room if run in runs else run.rows())
     # Only items that are there decide the dtype and the shape.
     is_uniform = all(x.forms == runs[0].forms for x in items if type(x) is Run)
     if is_uniform and all(type(x) is Run for x in items):
@@ -238,24 +238,21 @@ def _padded_stacks(
     else:
         is_decided = all(run.has(1) for run in runs if not is_uniform or not _has_forms(items, run))
     if not is_decided:
-        return *as_stacks(items, structure, unify), None
-    if len(items) == 1:
-        return *found, Mask.first(runs[0].count, runs[0].room)
+        return as_stacks(items, structure, unify)
+    if len(runs) == 1 and runs[0] is items[-1]:
+        length = length_of(items[:-1]) + moving_extent(runs[0].count, runs[0].room)
+        return forms, [unpadded(x, (length, *x.shape[1:])) for x in stacks]
     flags = [
         iota(x.room) < x.count if type(x) is Run and x in runs else full([length_of([x])], True, BOOL)
         for x in items
     ]
-    return *found, Mask(concatenate(flags, 0), count_of(items))
+    return forms, [Tracer(x)[Tracer(concatenate(flags, 0))].node for x in stacks]
 
 
 def _has_forms(items: Sequence[Any], run: Run) -> bool:
     """Whether any of the items outside runs is like those of `run`."""
     plain = (run.structure.leaves(x) for x in items if type(x) is not Run)
     return any([form_of(x) for x in leaves] == run.forms for leaves in plain)
-
-
-def _array_of(stack: Node, mask: Mask | None) -> Tracer:
-    return Tracer(stack) if mask is None else Selected(Tracer(stack), mask)
 
 
 def _as_in_an_array(values: Sequence[Any]) -> Form:
@@ -268,10 +265,10 @@ def _as_in_an_array(values: Sequence[Any]) -> Form:
 def total(items: Sequence[Any]) -> Tracer | None:
     """`sum(items)`, if they are all numbers or arrays of one inexact form."""
     try:
-        (form,), (stack,), mask = _padded_stacks(items, NUMBER, common_form)
+        (form,), (stack,) = _open_stacks(items, NUMBER, common_form)
     except Mismatch:
         return None
-    return Tracer(np.sum(_array_of(stack, mask), axis=0).node, form.kind) if form.dtype.kind in "fc" else None
+    return Tracer(np.sum(Tracer(stack), axis=0).node, form.kind) if form.dtype.kind in "fc" else None
 
 
 def as_array(items: Sequence[Any]) -> Tracer | None:
@@ -279,26 +276,25 @@ def as_array(items: Sequence[Any]) -> Tracer | None:
     try:
         structure = Structure.of(_example(items), lambda x: type(x) is not list)
         shape = _nested_shape(structure)
-        forms, stacks, mask = _padded_stacks(items, structure, _as_in_an_array)
+        forms, stacks = _open_stacks(items, structure, _as_in_an_array)
     except Mismatch:
         return None
     if len({form.shape for form in forms}) != 1:
         return None
     dtype, count = np.result_type(*(form.dtype for form in forms)), stacks[0].shape[0]
     columns = [reshape(as_node(x, dtype), (count, 1, *forms[0].shape)) for x in stacks]
-    array = reshape(concatenate(columns, 1), (count, *shape, *forms[0].shape))
-    return _array_of(array, mask)
+    return Tracer(reshape(concatenate(columns, 1), (count, *shape, *forms[0].shape)))
 
 
-def concatenated(items: Sequence[Any]) -> Selected | None:
+def concatenated(items: Sequence[Any]) -> Tracer | None:
     """`np.concatenate(items)`, if they are the arrays of differing lengths that one loop has appended."""
     run, *others = items
-    if others or type(run) is not Run or run.structure != RAGGED or not run.has(1):
+    if others or type(run) is not Run or run.structure.moving != (0,) or not run.has(1):
         return None
-    padded, lengths = (x.node for x in run.stacks)
-    shape = padded.shape[:2]
+    arrays, lengths = run.stacks[0], run.stacks[1].node
+    shape = arrays.shape[:2]
     is_real = (positions(shape, 1) < spread(lengths, [0], shape)) & (positions(shape, 0) < run.count)
-    return Selected.folding(Tracer(padded), Mask.of(is_real), 0)
+    return arrays[Tracer(is_real)]
 
 
 def _nested_shape(structure: Structure) -> tuple[int, ...]:
@@ -313,18 +309,15 @@ def _nested_shape(structure: Structure) -> tuple[int, ...]:
 def sliced(owner: Private, key: slice) -> Any:
     """`owner[key]`. A slice of scalars is another private list, with one run."""
     try:
-        (form,), (stack,), mask = _padded_stacks(owner.items, NUMBER, _one_form)
+        (form,), (stack,) = _open_stacks(owner.items, NUMBER, _one_form)
     except Mismatch:
         return owner.shared()[key]
-    rows = _array_of(stack, mask)[key]
-    if is_padded(rows):
-        rows, count = rows.packed(rows.mask.room).padded, rows.mask.count
-    else:
-        count = constant(rows.shape[0], INDEX)
-    if form.kind is Kind.ARRAY or not len(rows):
+    rows = Tracer(stack)[key].node
+    count, rows = constant(rows.shape[0], INDEX), padded(rows)
+    if form.kind is Kind.ARRAY or not rows.shape[0]:
         return owner.shared()[key]
     part = Private([])
-    part.add_run(Run(NUMBER, [form], [Tracer(rows.node)], count, rows.shape[0], 0))
+    part.add_run(Run(NUMBER, [form], [Tracer(rows)], count, rows.shape[0], 0))
     return part
 
 
@@ -338,8 +331,6 @@ def _one_form(values: Sequence[Any]) -> Form:
 def pick(items: Sequence[Any], index: Tracer) -> Any:
     """`items[index]` for an index that changes from step to step, if the items, or runs, are all alike."""
     flow = current_trace().flow
-    if flow.loops and len(set(map(is_padded, items))) > 1:
-        flow.refuse()  # to compare their shapes would count the selections
     try:
         structure = Structure.of(item_at(items, 0), lambda _: True)
         forms, stacks = as_stacks(items, structure)

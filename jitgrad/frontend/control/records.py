@@ -25,7 +25,7 @@ import numpy as np
 
 from jitgrad.frontend import access
 from jitgrad.frontend.control.lists import Run, as_array, pick
-from jitgrad.frontend.control.values import assembled, is_number
+from jitgrad.frontend.control.values import assembled, is_moving, is_number
 from jitgrad.guards import columns
 from jitgrad.guards.columns import MANY, Unread, Values
 from jitgrad.guards.prologue import Ref
@@ -44,7 +44,6 @@ from jitgrad.tracer.deferred import Deferred, forced
 from jitgrad.tracer.flow import Inert
 from jitgrad.tracer.instances import state_of
 from jitgrad.tracer.kinds import MAPPINGS, is_numeric
-from jitgrad.tracer.selected.array import is_padded
 from jitgrad.tracer.trace import current_trace
 
 _DEEPEST = 6  # of containers in containers, since one may hold itself
@@ -453,7 +452,7 @@ class Traced(Column):
 
     def _numbers(self) -> Reader | None:
         is_scalar = all(is_number(x) and not is_traced_array(x) for x in self.values)
-        return self._rows() if is_scalar or any(map(is_padded, self.values)) else None
+        return self._rows() if is_scalar or any(map(is_moving, self.values)) else None
 
     def _vector(self) -> Tracer | None:
         return as_array(self.values)

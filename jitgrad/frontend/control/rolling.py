@@ -318,7 +318,7 @@ class Attempt(Inert):
                 events.fail_if(overflows)
         self._event = events.event
         for buffer, binder in self._binders.items():
-            loop.next[binder] = binder if buffer.invalid else padded(buffer.node)
+            loop.next[binder] = binder if buffer.invalid else padded(buffer.node, binder.shape)
         for appended in self._appended:
             appended.leave(loop, inner.serial)
         exits = [_exit_of(outcome) for outcome in self._outcomes]

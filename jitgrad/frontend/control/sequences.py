@@ -39,6 +39,7 @@ from jitgrad.frontend.control.values import form_of, is_number
 from jitgrad.frontend.items import get_item
 from jitgrad.guards.columns import Unread, holds_records
 from jitgrad.ir.arithmetic import not_equal
+from jitgrad.ir.extents import moves
 from jitgrad.ir.leaves import CONSTANT
 from jitgrad.tracer.array import Tracer
 from jitgrad.tracer.convert import asarray
@@ -46,7 +47,6 @@ from jitgrad.tracer.deferred import Deferred, forced
 from jitgrad.tracer.flow import SHORT, Site
 from jitgrad.tracer.kinds import MAPPINGS, is_numeric
 from jitgrad.tracer.provenance import user_source
-from jitgrad.tracer.selected.array import is_padded
 from jitgrad.tracer.stand_in import ArrayStandIn
 from jitgrad.tracer.trace import Retrace, callee, current_trace
 
@@ -168,7 +168,7 @@ def _described(function: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> St
 def _is_long(value: Any) -> bool:
     """Whether a loop over it may be worth rolling."""
     if isinstance(value, Tracer):
-        return is_padded(value) or (value.ndim > 0 and value.shape[0] > SHORT)
+        return value.ndim > 0 and (moves(value.shape[0]) or value.shape[0] > SHORT)
     if type(value) in (list, tuple, range):
         return bool(value[SHORT : SHORT + 1])
     if isinstance(value, Range | Items):

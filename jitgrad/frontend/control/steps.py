@@ -26,7 +26,6 @@ from jitgrad.ir.node import INDEX, Node
 from jitgrad.tracer.array import Kind, Tracer
 from jitgrad.tracer.convert import as_node
 from jitgrad.tracer.flow import Inert
-from jitgrad.tracer.selected.array import is_padded
 from jitgrad.tracer.trace import callee, current_trace
 
 INTEGER = Form(Kind.PYTHON, (), INDEX)
@@ -108,8 +107,6 @@ class Items(Steps):
         return items[0] if is_one and items[0].is_open else None
 
     def count(self) -> Node:
-        if is_padded(self._items) and not self._items.axis:
-            return self._items.mask.count
         if (run := self._open_run()) is not None:
             return run.count
         if type(self._items) is Tracer:

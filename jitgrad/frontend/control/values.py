@@ -9,21 +9,22 @@ import numpy as np
 
 from jitgrad.guards.reads import current_guards
 from jitgrad.ir.arithmetic import cast
-from jitgrad.ir.extents import moves, same
-from jitgrad.ir.leaves import CONSTANT, constant_array
-from jitgrad.ir.node import BOOL, DType, Node, Shape
-from jitgrad.ir.views import full
+from jitgrad.ir.extents import moves, typical
+from jitgrad.ir.leaves import CONSTANT, constant, constant_array
+from jitgrad.ir.node import BOOL, INDEX, DType, Node, Shape
+from jitgrad.ir.padding import greatest
+from jitgrad.ir.views import Walk, full
 from jitgrad.tracer.array import Kind, Tracer
 from jitgrad.tracer.convert import as_node, is_traced_array
 from jitgrad.tracer.deferred import Deferred
 from jitgrad.tracer.flow import Inert
 from jitgrad.tracer.instances import is_plain_instance, new_instance, state_of
 from jitgrad.tracer.kinds import ATOMS, LARGEST_INTEGER, is_numeric
+from jitgrad.tracer.layouts import strides_in_order
+from jitgrad.tracer.lengths import moving_extent
 from jitgrad.tracer.rows import row_of, spans, stack_of
-from jitgrad.tracer.selected.array import Selected, is_padded
-from jitgrad.tracer.selected.masks import Mask
 from jitgrad.tracer.stand_in import StandIn
-from jitgrad.tracer.storage import Buffer
+from jitgrad.tracer.storage import Buffer, Padded
 from jitgrad.tracer.trace import current_trace
 
 _LONG_LIST = 16
@@ -48,12 +49,14 @@ class Form(NamedTuple):
         return self.kind.plain(constant_array(node)) if is_known else Tracer(node, self.kind)
 
 
+def is_moving(value: Any) -> bool:
+    return type(value) is Tracer and moves(value.size)
+
+
 def is_number(value: Any) -> bool:
-    """Whether it is a number or a traced array."""
+    """Whether it is a number, or a traced array whose shape does not move."""
     if type(value) is int:
         return abs(value) <= LARGEST_INTEGER
-    if type(value) is Selected:
-        return current_trace().is_outer(value.mask.count)
     if type(value) is Tracer:
         return not moves(value.size)
     return type(value) in (bool, float, complex) or (
@@ -140,8 +143,6 @@ def _form_of_items(value: Any) -> Form | None:
     """The one form of the items, if `value` is a long list of scalars that are not Python's integers."""
     if type(value) is not list or len(value) <= _LONG_LIST or not all(map(is_number, value)):
         return None
-    if Selected in map(type, value):
-        return None
     form, *others = set(map(form_of, value))
     return None if others or form.kind is Kind.ARRAY or form.is_python_integer else form
 
@@ -150,24 +151,32 @@ class Structure(NamedTuple):
     """A container of class `cls`; without one, a number if `fixed` is empty, and else that very object.
 
     A long list of like scalars is `packed`: it counts as one array, of scalars of that kind.
-    An array whose shape moves has that shape as the keys of its fields.
-    A selection along `axis` counts as two: its padded array, and its mask or, if that is
-    `packed` too, its count.
+    An array whose shape moves counts as its padded form, of the shape `bounds`, and the length of each of its
+    `moving` axes.
     """
 
     cls: type | None = None
     fields: tuple[tuple[Any, Structure], ...] = ()
     fixed: tuple[Any, ...] = ()
     packed: Kind | None = None
-    axis: int = 0
+    bounds: Shape = ()
+    moving: tuple[int, ...] = ()
 
     @staticmethod
-    def of(value: Any, is_old: Callable[[Any], bool], may_move: bool = False) -> Structure:
+    def of_arrays(values: Sequence[Any]) -> Structure:
+        """One that arrays of several lengths have."""
+        if not all(map(is_traced_array, values)) or len({x.ndim for x in values}) > 1:
+            raise Mismatch
+        axes = list(zip(*(x.shape for x in values), strict=True))
+        bounds = tuple(max(greatest(lengths), key=typical) for lengths in axes)
+        moving = (axis for axis, lengths in enumerate(axes) if len({*lengths}) > 1 or moves(lengths[0]))
+        return Structure(Tracer, bounds=bounds, moving=tuple(moving))
+
+    @staticmethod
+    def of(value: Any, is_old: Callable[[Any], bool]) -> Structure:
         """Mutable containers that are old stay as they are, since other code may hold them."""
-        if may_move and type(value) is Tracer and moves(value.size):
-            return Structure(Tracer, fields=tuple((n, NUMBER) for n in value.shape))
-        if is_padded(value):
-            return Structure(Selected, packed=Kind.PYTHON if value.mask.is_packed else None, axis=value.axis)
+        if is_moving(value):
+            return Structure.of_arrays([value])
         if is_number(value):
             return NUMBER
         if (is_old(value) and not isinstance(value, tuple)) or (fields := _fields(value)) is None:
@@ -177,7 +186,7 @@ class Structure(NamedTuple):
 
         def part(x: object) -> Structure:
             is_setting = type(x) is bool and issubclass(type(value), StandIn)  # our code reads it plainly
-            return Structure(fixed=(x,)) if is_setting else Structure.of(x, is_old, may_move)
+            return Structure(fixed=(x,)) if is_setting else Structure.of(x, is_old)
 
         try:
             return Structure(type(value), tuple((key, part(x)) for key, x in fields.items()))
@@ -195,16 +204,7 @@ class Structure(NamedTuple):
                 raise Mismatch
             return [value]
         if self.cls is Tracer:
-            if type(value) is not Tracer or not same(value.shape, tuple(n for n, _ in self.fields)):
-                raise Mismatch
-            return [value]
-        if self.cls is Selected:
-            if not is_padded(value) or value.axis != self.axis or (self.packed and not value.mask.is_packed):
-                raise Mismatch
-            return [
-                value.padded,
-                Tracer(value.mask.count, self.packed) if self.packed else Tracer(value.mask.node),
-            ]
+            return self._padded(value)
         fields = _fields(value) if type(value) is self.cls else None
         if fields is None or (not self.packed and list(fields) != [key for key, _ in self.fields]):
             raise Mismatch
@@ -216,14 +216,31 @@ class Structure(NamedTuple):
             return [Tracer(stack_of(spans(value), form.dtype))]
         return [leaf for key, part in self.fields for leaf in part.leaves(fields[key], containers)]
 
+    def _padded(self, value: Any) -> list[Tracer]:
+        if not is_traced_array(value) or value.ndim != len(self.bounds):
+            raise Mismatch
+        for axis, (n, bound) in enumerate(zip(greatest(value.shape), self.bounds, strict=True)):
+            if n > bound if axis in self.moving else n != bound or moves(value.shape[axis]):
+                raise Mismatch
+        array = value.through(
+            Padded(self.bounds), self.bounds, strides_in_order(self.bounds, "K", value.layout())
+        )
+        return [array, *(Tracer(constant(value.shape[axis], INDEX), Kind.PYTHON) for axis in self.moving)]
+
+    def _unpadded(self, array: Tracer, lengths: Sequence[Any]) -> Tracer:
+        shape = list(self.bounds)
+        for axis, length in zip(self.moving, lengths, strict=True):
+            current_trace().flow.limit(count := as_node(length, INDEX), shape[axis])
+            shape[axis] = moving_extent(count, shape[axis])
+        front = array.windowed([*map(Walk, range(array.ndim))], shape)
+        front.steps, front.owner = strides_in_order(front.shape, "K", array.layout()), None
+        return front
+
     def build(self, next_leaf: Callable[[], Any]) -> Any:
-        if self.cls in (None, Tracer):
+        if self.cls is None:
             return self.fixed[0] if self.fixed else next_leaf()
-        if self.cls is Selected:
-            padded, rows = next_leaf(), as_node(next_leaf())
-            return Selected(
-                padded, Mask.first(rows, padded.shape[self.axis]) if self.packed else Mask.of(rows), self.axis
-            )
+        if self.cls is Tracer:
+            return self._unpadded(next_leaf(), [next_leaf() for _ in self.moving])
         if self.packed:
             stack = Tracer(next_leaf().node)
             return [row_of(stack, index, self.packed) for index in range(len(stack))]
@@ -231,8 +248,12 @@ class Structure(NamedTuple):
 
     @property
     def is_mutable(self) -> bool:
-        is_container = self.cls is not None and not issubclass(self.cls, tuple | Selected | Tracer)
+        is_container = self.cls is not None and not issubclass(self.cls, tuple | Tracer)
         return is_container or any(part.is_mutable for _, part in self.fields)
+
+    @property
+    def is_ragged(self) -> bool:
+        return bool(self.moving) or any(part.is_ragged for _, part in self.fields)
 
     def fixed_parts(self) -> list[Any]:
         return [*self.fixed, *(x for _, part in self.fields for x in part.fixed_parts())]

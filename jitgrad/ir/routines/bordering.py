@@ -1,4 +1,4 @@
-"""Square matrices whose size moves from step to step of a loop: the identity borders them up to a bound."""
+"""Square matrices whose size moves: the identity borders them up to a bound."""
 
 from __future__ import annotations
 
@@ -7,18 +7,11 @@ from collections.abc import Callable
 from typing import Any, TypeVar, cast
 
 from jitgrad.ir.arithmetic import equal, select
-from jitgrad.ir.node import Node, Shape
-from jitgrad.ir.padding import greatest, live, pad, unpadded
-from jitgrad.ir.views import Walk, full, positions, update
+from jitgrad.ir.node import Node
+from jitgrad.ir.padding import greatest, live, padded, unpadded
+from jitgrad.ir.views import positions
 
 Function = TypeVar("Function", bound=Callable[..., Any])
-
-
-def _with_zeros(x: Node, shape: Shape) -> Node:
-    """Of two equal lengths one may have the greater bound, so `shape` need not be that of its padding."""
-    x = select(live(x.shape), pad(x), 0) if x.moves else x
-    common = tuple(map(min, x.shape, shape))
-    return update(full(shape, 0, x.dtype), unpadded(x, common), [*map(Walk, range(x.ndim))])
 
 
 def bordered(function: Function) -> Function:
@@ -32,8 +25,8 @@ def bordered(function: Function) -> Function:
         square = (*rows, rows[-1])
         is_border = ~live((*a.shape[:-1], rows[-1]))
         is_diagonal = equal(positions(square, a.ndim - 2), positions(square, a.ndim - 1))
-        matrix = select(is_border & is_diagonal, 1, _with_zeros(a, square))
-        found = function(matrix, *(_with_zeros(b, (*rows, greatest(b.shape)[-1])) for b in sides), **options)
+        matrix = select(is_border & is_diagonal, 1, padded(a, square))
+        found = function(matrix, *(padded(b, (*rows, greatest(b.shape)[-1])) for b in sides), **options)
         if isinstance(found, Node):
             return unpadded(found, last.shape[: found.ndim])
         return tuple(unpadded(x, last.shape[: x.ndim]) for x in found)

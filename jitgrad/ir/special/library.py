@@ -11,10 +11,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from jitgrad.ir.elementwise import Rule
-from jitgrad.ir.extents import broadcast_shapes
+from jitgrad.ir.extents import broadcast_shapes, is_empty
 from jitgrad.ir.leaves import constant
 from jitgrad.ir.library import Routine, Site, call
 from jitgrad.ir.node import Node
+from jitgrad.ir.padding import greatest, padded, unpadded
 from jitgrad.ir.routines.host import on_host, scipy_module
 from jitgrad.ir.special.common import from_scipy, in_double
 from jitgrad.ir.views import broadcast_to, full
@@ -56,9 +57,10 @@ def library_function(
     @in_double
     def applied(*operands: Node) -> Node:
         shape, dtype = broadcast_shapes(*(x.shape for x in operands)), operands[-1].dtype
-        if 0 in shape:
+        if is_empty(shape):
             return full(shape, 0, dtype)
-        return call(routine, [broadcast_to(x, shape) for x in operands], [(shape, dtype)])[0]
+        arrays = [broadcast_to(x, shape) for x in operands]
+        return unpadded(call(routine, list(map(padded, arrays)), [(greatest(shape), dtype)])[0], shape)
 
     def build(*operands: Node | float) -> Node:
         dtype = next(x.dtype for x in reversed(operands) if isinstance(x, Node))

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from jitgrad.ir import views
+from jitgrad.ir import selections, views
 from jitgrad.ir.extents import Extent, is_empty
 from jitgrad.ir.indexing import gather
 from jitgrad.ir.node import Node
@@ -69,7 +69,10 @@ def concatenate(
             )
     typed = [a if isinstance(promotion_type(a), type) else x for a, x in zip(arrays, pieces, strict=True)]
     dtype = _joined_dtype(typed, dtype, out, casting)  # Python's numbers stay weak
-    return deliver(Tracer(views.concatenate([as_node(piece, dtype) for piece in pieces], axis)), out)
+    nodes = [as_node(piece, dtype) for piece in pieces]
+    if any(x.moves for x in nodes) and (rows := selections.joined(nodes, axis)) is not None:
+        return deliver(Tracer(Tracer(rows[0])[along(first.ndim, axis, Tracer(rows[1]))].node), out)
+    return deliver(Tracer(views.concatenate(nodes, axis)), out)
 
 
 @implements(np.stack)

@@ -25,12 +25,11 @@ from jitgrad.tracer import (
 )
 from jitgrad.tracer import put as put_at
 from jitgrad.tracer.convert import is_traced_array
-from jitgrad.tracer.selected.indexing import is_open_mask, true_places
 
 
 def _integers(indices: Any) -> Any:
     indices = asarray(indices)
-    if indices.size and indices.dtype.kind not in "biu":
+    if indices.dtype.kind not in "biu" and indices.size:
         raise TypeError(f"Cannot cast array data from {indices.dtype!r} to dtype('int64') for use as indices")
     return asarray(indices, INDEX)
 
@@ -128,9 +127,7 @@ def nonzero(a: Any) -> tuple[Any, ...]:
     mask = as_node(a, BOOL)
     if not mask.shape:
         raise ValueError("Calling nonzero on 0d arrays is not allowed. Use np.atleast_1d(scalar).nonzero().")
-    return tuple(
-        true_places(flags) if is_open_mask(flags := Tracer(mask)) else map(Tracer, true_positions(mask))
-    )
+    return tuple(map(Tracer, true_positions(mask)))
 
 
 @implements(np.flatnonzero)

@@ -7,12 +7,12 @@ from typing import Any
 
 import numpy as np
 
+from jitgrad.ir.extents import typical
 from jitgrad.ir.node import BOOL, Node
 from jitgrad.ir.routines import sorting
 from jitgrad.libraries.numpy.common import (
     apply,
     axis_of,
-    blank,
     counting,
     fail_if,
     filled,
@@ -147,8 +147,9 @@ def isin(
     element: Any, test_elements: Any, assume_unique: bool = False, invert: bool = False, *, kind: Any = None
 ) -> Any:
     element, candidates = asarray(element), asarray(test_elements).ravel()
-    np.isin(blank(element).flat[:0], blank(candidates)[:0], kind=kind)  # the method changes only the errors
-    if len(candidates) <= _FEW_CANDIDATES:
+    # The method changes only the errors.
+    np.isin(np.empty(0, element.dtype), np.empty(0, candidates.dtype), kind=kind)
+    if typical(candidates.size) <= _FEW_CANDIDATES:
         found = (element[..., None] == candidates).any(-1)
     else:
         table = sort(candidates)

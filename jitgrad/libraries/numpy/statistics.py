@@ -31,7 +31,7 @@ def bincount(x: Any, /, weights: Any = None, minlength: Any = 0) -> Any:
         raise ValueError(f"the list must be one-dimensional, but has shape {x.shape}")
     if minlength < 0:
         raise ValueError("'minlength' must not be negative")
-    x = x.astype(INDEX, casting="same_kind" if x.size else "unsafe")
+    x = x.astype(INDEX, casting="unsafe" if x.dtype.kind in "biu" or not x.size else "same_kind")
     fail_if(x < 0, ValueError, "'list' argument must have no negative elements")
     weights = None if weights is None else asarray(weights).astype(float, casting="safe")
     return _tally([x], weights, [operator.index(np.maximum(x.max(initial=-1) + 1, minlength))])

@@ -26,9 +26,6 @@ class Univariate(Interpolant):
         if self.ext not in _BEYOND.values():
             raise ValueError(f"ext={ext!r} names no way to continue a spline beyond its ends")
 
-    def safe_point(self) -> Any:
-        return self._ends[0] if self.ext == 2 else None
-
     def __call__(self, x: Any, nu: int = 0, ext: Any = None) -> Any:
         if ext is not None:
             return Univariate(self._spline, ext)(x, nu)

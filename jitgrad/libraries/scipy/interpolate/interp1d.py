@@ -48,9 +48,6 @@ class Table(Interpolant):
         exists = trailing((index >= 0) & (index < len(x)), extra)
         return np.where(exists, rows_at(y, np.clip(index, 0, len(x) - 1)), np.nan)
 
-    def safe_point(self) -> Any:
-        return self.x[0] if self._raises else None
-
     def __call__(self, x: Any) -> Any:
         at = as_inexact(x)
         values, below, above = self._inside(at), at < self.x[0], at > self.x[-1]

@@ -14,7 +14,7 @@ from jitgrad.libraries.numpy.joins import rows_at
 from jitgrad.libraries.scipy.common import doubles, untraced_member
 from jitgrad.libraries.scipy.linalg.solvers import solve_bands
 from jitgrad.tracer import TraceError, asarray, dispatch, implements, plain_value, stands_in_for
-from jitgrad.tracer.stand_in import Curve
+from jitgrad.tracer.stand_in import StandIn
 
 
 def interval(knots: Any, x: Any, side: Any = "right") -> Any:
@@ -27,7 +27,7 @@ def placed(values: Any, query_axes: int, axis: int) -> Any:
     return asarray(np.moveaxis(values, range(query_axes), range(axis, axis + query_axes)))
 
 
-class Interpolant(Curve):
+class Interpolant(StandIn):
     """The base of the objects that stand in for SciPy's."""
 
     scipy_class: type

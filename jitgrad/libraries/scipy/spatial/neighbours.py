@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from scipy.spatial import KDTree, cKDTree
 
-from jitgrad.frontend.control.searches import padded_rows
+from jitgrad.frontend.control.searches import found_rows
 from jitgrad.ir.library import Routine, call
 from jitgrad.ir.node import INDEX, Node
 from jitgrad.ir.routines.host import host_routine
@@ -111,7 +111,7 @@ class Tree(StandIn):
             shapes = [((room, 2), INDEX), ((), INDEX)]
             return call(PAIRS, operands, shapes, options=self._options, p=p, room=room)
 
-        pairs = padded_rows(search)
+        pairs = found_rows(search)
         return pairs if output_type == "ndarray" else set(map(tuple, concrete(pairs).tolist()))
 
 
