@@ -20,7 +20,7 @@ PAGE = Path(__file__).with_name("functions.md")
 MARKER = "<!-- The rest of this page is written by update_functions.py. -->\n"
 
 _SERIES = ("polynomial", "chebyshev", "legendre", "laguerre", "hermite", "hermite_e", "polyutils")
-_INNER = ("linalg", "csgraph", "distance", "windows", "transform")
+_INNER = ("blas", "lapack", "linalg", "csgraph", "distance", "windows", "transform")
 _NUMPY = [
     *("numpy", "numpy.ndarray", "numpy.ufunc", "numpy.linalg", "numpy.fft", "numpy.emath"),
     *("numpy.lib.stride_tricks", "numpy.polynomial", *(f"numpy.polynomial.{name}" for name in _SERIES)),

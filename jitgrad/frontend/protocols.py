@@ -6,6 +6,7 @@ import contextlib
 import functools
 import itertools
 import operator
+import re
 import types
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
@@ -19,6 +20,7 @@ from jitgrad.frontend.purity import holds_objects, is_object
 from jitgrad.guards.reads import current_guards
 from jitgrad.tracer import dispatch, mixed
 from jitgrad.tracer.array import Kind, Tracer
+from jitgrad.tracer.containers import nested_leaves
 from jitgrad.tracer.convert import as_node, is_plain_numeric
 from jitgrad.tracer.deferred import Deferred, forced
 from jitgrad.tracer.errors import TraceError
@@ -38,6 +40,7 @@ _SYMBOLS = {
     "matmul": "@", "and": "&", "or": "|", "xor": "^", "lshift": "<<", "rshift": ">>",
     "lt": "<", "le": "<=", "gt": ">", "ge": ">=",
 }  # fmt: skip
+_FIELD = re.compile(r"%(?:\(([^)]*)\))?([-#0 +*.\dhlL]*.)")
 COMPARISONS = tuple(_REFLECTED)
 ARITHMETIC = tuple(name for name in _SYMBOLS if name not in COMPARISONS)
 
@@ -76,6 +79,8 @@ def binary(name: str, a: Any, b: Any) -> Any:
     function = getattr(operator, f"__{name}__")
     if name != "add" and not (name == "mod" and type(a) is str):
         current_guards().trace.look_at(a, b)
+    if name == "mod" and type(a) is str and any(type(x) is Tracer for x in nested_leaves(b)):
+        return _interpolated(a, b)
     if _is_inert(a, name) and _is_inert(b, name):
         return function(a, b)
     if (result := _offered(function, a, b)) is not NotImplemented:
@@ -113,6 +118,24 @@ def binary(name: str, a: Any, b: Any) -> Any:
         return _is_identical(a, b) == (name == "eq")
     names = (repr(callee(type)(x).__name__) for x in (a, b))
     raise TypeError(f"unsupported operand type(s) for {_SYMBOLS[name]}: {' and '.join(names)}")
+
+
+def _interpolated(template: str, values: Any) -> str:
+    """`template % values`, in which a traced number is only shown."""
+    given = iter(values if isinstance(values, tuple) else [values])
+
+    def shown_by(field: re.Match[str]) -> str:
+        if field[0] == "%%":
+            return "%"
+        operands = [values[field[1]]] if field[1] else list(itertools.islice(given, 1 + field[2].count("*")))
+        if not operands or type(number := operands[-1]) is not Tracer or field[0][-1] in "di":
+            return f"%{field[2]}" % tuple(map(shown, operands))
+        return str(number.as_text(lambda x: f"%{field[2]}" % (*operands[:-1], x)))
+
+    text = _FIELD.sub(shown_by, template)
+    if isinstance(values, tuple) and list(given):
+        raise TypeError("not all arguments converted during string formatting")
+    return text
 
 
 def _are_arrays_of_objects(*operands: object) -> bool:

@@ -4,8 +4,12 @@ from __future__ import annotations
 
 import abc
 import builtins
+import datetime
 import itertools
+import os
 import sys
+import threading
+import time
 import types
 from typing import Any
 
@@ -29,7 +33,9 @@ from jitgrad.tracer.subclasses import Subclassed
 from jitgrad.tracer.trace import current_trace
 
 # These need plain numbers.
-NUMERICAL_PACKAGES = {"numpy", "scipy", "pandas", "math", "cmath", "fractions", "decimal", "statistics"}
+NUMERICAL_PACKAGES = {
+    "numpy", "scipy", "pandas", "math", "cmath", "fractions", "decimal", "statistics", "datetime",
+}  # fmt: skip
 # These only arrange their arguments, or reach them through operators, so they take tracers as they are.
 STRUCTURAL_PACKAGES = {
     "builtins", "operator", "itertools", "functools", "collections", "copy", "copyreg", "dataclasses",
@@ -54,13 +60,15 @@ _STATEFUL = (
     np.seterrcall,
     np.setbufsize,
 )
-_STATEFUL_MODULES = (
-    "scipy.io",
-    "numpy.ctypeslib",
-    "pandas.io",
-    "pandas._config",
-    "pandas._libs.tslibs.timestamps",
+_STATEFUL_MODULES = ("scipy.io", "numpy.ctypeslib", "pandas.io", "pandas._config")
+_NOW = ("now", "today", "utcnow")
+# These change nothing, but their answers may change: with the clock, the files, the locale or the time zone.
+_QUERIES = (
+    *(time.time, time.perf_counter, time.monotonic, time.process_time, os.getpid, os.getcwd, os.cpu_count),
+    *(os.path.exists, os.path.isfile, os.path.isdir, os.path.abspath, os.path.realpath),
+    *(sys.getrecursionlimit, threading.get_ident),
 )
+_QUERIES_OF_DATES = ("timestamp", "fromtimestamp", "astimezone", "strftime", "strptime", "__format__")
 _BUILTIN_CLASSES = {x for module in (builtins, types) for x in vars(module).values() if isinstance(x, type)}
 _FORTRAN = ("scipy.linalg._fblas", "scipy.linalg._flapack")
 
@@ -103,14 +111,33 @@ def module_of(function: Any) -> str:
     return module if isinstance(module, str) else _module_of_class(type(function))
 
 
+def _name_among_dates(function: Any) -> str | None:
+    """Its name, if it is a method of a date or a time."""
+    owner = function.__self__ if is_bound_method(function) else getattr(function, "__objclass__", None)
+    is_dates = issubclass(owner if isinstance(owner, type) else type(owner), datetime.date | datetime.time)
+    return str(function.__name__) if is_dates else None
+
+
+def is_query(function: Any) -> bool:
+    """Whether it only asks about the process, so that to call it early, or without need, does no harm."""
+    return is_among(function, _QUERIES) or _name_among_dates(function) in _QUERIES_OF_DATES
+
+
 def is_stateless(function: Any, is_internal: bool = False) -> bool:
     """Whether the function itself depends only on its operands. What it goes on to call is watched apart."""
     package, owner = package_of(function), getattr(function, "__self__", None)
     if package not in _STATELESS_PACKAGES and not (is_internal and package in _HOUSEKEEPING):
         return False
+    if _name_among_dates(function) in (*_NOW, *_QUERIES_OF_DATES):
+        return False
     is_method = isinstance(owner, np.ndarray | type)
     unbound = getattr(type(owner), function.__name__, None) if is_method else function
     return not is_among(unbound, _STATEFUL) and not module_of(function).startswith(_STATEFUL_MODULES)
+
+
+def asks_the_time(operands: object) -> bool:
+    """Whether a function that parses dates would read the clock."""
+    return any(type(x) is str and x.lower() in _NOW for x in nested_leaves(operands))
 
 
 def is_object(value: Any) -> bool:

@@ -19,8 +19,10 @@ from jitgrad.frontend.operands import as_arrays_and_callbacks
 from jitgrad.frontend.purity import (
     NUMERICAL_PACKAGES,
     STRUCTURAL_PACKAGES,
+    asks_the_time,
     holds_objects,
     is_object,
+    is_query,
     is_stateless,
     package_of,
 )
@@ -120,6 +122,8 @@ def call_without_rule(function: Any, args: Sequence[Any], kwargs: dict[str, Any]
         return generator
     if isinstance(function, type) and issubclass(function, GENERATORS) and not is_user_class(function):
         return _new_generator(function, args, kwargs)
+    if is_query(function):
+        return untraced.call_on_values(function, args, kwargs, why, is_pure=False)
     if package in NUMERICAL_PACKAGES:
         is_inner = bool(guards.library_depth)
         if source is None or why is not NO_RULE or not _needs_source(operands, for_data=is_inner):
@@ -166,9 +170,10 @@ def _run_library(function: Any, args: Sequence[Any], kwargs: dict[str, Any], why
     owner = function.__self__ if is_bound_method(function) else function
     if holds_objects((args, kwargs)):  # a library's function, as a callback, must then get plain values too
         args, kwargs = as_arrays_and_callbacks(args, kwargs)
-    asks_the_time = any(type(x) is str and x in ("now", "today") for x in nested_leaves((args, kwargs)))
     is_pure = (
-        is_stateless(function) and not asks_the_time and not untraced.sees_outside([owner, args, kwargs])
+        is_stateless(function)
+        and not asks_the_time((args, kwargs))
+        and not untraced.sees_outside([owner, args, kwargs])
     )
     return untraced.call_on_values(function, args, kwargs, why, is_pure)
 

@@ -179,7 +179,7 @@ def _set_error_modes(*args: Any, **kwargs: Any) -> Any:
 def _passes_text_on(function: Any) -> bool:
     """Whether the text that it is given only ends up in a longer text, a list or an error."""
     if isinstance(function, type):
-        return function is str or issubclass(function, BaseException)
+        return function in (str, types.SimpleNamespace) or issubclass(function, BaseException)
     is_builtin = type(function) in (types.BuiltinMethodType, types.MethodWrapperType)
     return is_builtin and (function.__name__ in _PASS_TEXT_ON or isinstance(function.__self__, BaseException))
 

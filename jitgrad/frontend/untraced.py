@@ -19,7 +19,7 @@ from typing import Any
 import numpy as np
 
 from jitgrad.frontend.observer import Observer
-from jitgrad.frontend.purity import holds_objects, is_object, package_of
+from jitgrad.frontend.purity import holds_objects, is_object, is_query, package_of
 from jitgrad.guards import draws, steps
 from jitgrad.guards.barrier import Barrier, take_in_writes
 from jitgrad.guards.externals import are_identical
@@ -52,6 +52,7 @@ def _made_here(roots: Sequence[object]) -> dict[int, Any]:
             pending += value
         elif (
             id(value) not in found
+            and not is_atom(value)
             and guards.find(value) is None
             and (type(value) in CONTAINERS or (is_plain_instance(value) and not is_own_class(type(value))))
         ):
@@ -106,23 +107,24 @@ class _Call:
 
     @property
     def is_logged(self) -> bool:
-        return self._guards.log.has_next(self._key)
+        return self._guards.log.has_next(self._key) and not (self._barrier and is_query(self._function))
 
     def _begin_effects(self, cause: str | None = None, frame: types.FrameType | None = None) -> None:
         guards, trace = self._guards, self._guards.trace
         reason = f"it calls {self._name}, " + (f"which calls {cause}" if cause else "whose result may change")
-        if package_of(self._function) in SYNCHRONISING:
+        only_asks = cause is None and is_query(self._function) and not holds_objects(self._roots[1:])
+        if package_of(self._function) in SYNCHRONISING and not only_asks:
             self._barrier = Barrier(guards, f"it synchronises with other threads by {self._name}", None)
             return
         roots = [*self._roots, frame]
-        if trace.before_effect is not None and not trace.rules and trace.flow.path is None:
+        if trace.before_effect is not None and not (only_asks or trace.rules or trace.flow.path):
             trace.before_effect()
-        if frame is None and steps.can_repeat(guards, reach := Reach(guards, roots)):
+        if frame is None and steps.can_repeat(guards, reach := Reach(guards, roots), only_asks):
             try:
                 operands = steps.Operands(guards).call(self._function, self._args, self._kwargs)
             except steps.Inexpressible:
                 operands = None
-            if operands is not None and steps.can_repeat(guards, reach):
+            if operands is not None and steps.can_repeat(guards, reach, only_asks):
                 self._step = steps.begin_step(guards, self._key, operands)
                 self._containers = [(x, shallow_state(x)) for x in _made_here(self._roots).values()]
                 return

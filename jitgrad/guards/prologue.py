@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import datetime
 import keyword
 import sys
 from collections.abc import Callable, Hashable
@@ -110,4 +111,6 @@ def same_value(a: Any, b: Any) -> bool:
         return False
     if type(a) is tuple:
         return len(a) == len(b) and all(map(same_value, a, b))
+    if isinstance(a, datetime.datetime | datetime.time | datetime.tzinfo):  # one instant has many local times
+        return a is b or repr(a) == repr(b)
     return bool(a == b) if type(a) in (int, str, bytes) or (a and a == a) else repr(a) == repr(b)

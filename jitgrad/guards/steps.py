@@ -18,12 +18,14 @@ from jitgrad.guards.prologue import Ref
 from jitgrad.guards.reach import Reach
 from jitgrad.guards.reads import Guards
 from jitgrad.guards.side_effects import has_writes
+from jitgrad.ir.graph import ordered
 from jitgrad.tracer.array import Kind, Tracer
 from jitgrad.tracer.containers import is_among, nested_leaves
 from jitgrad.tracer.kinds import is_array, is_atom, is_bound_method, is_library_constant, is_user_class
 from jitgrad.tracer.trace import stop_if_abandoned
 
 _LASTING = (type, types.ModuleType, types.FunctionType, os.stat_result)
+_MOST_LATE_STEPS = 256  # since each searches all the decisions before it
 
 
 class Inexpressible(Exception):
@@ -73,11 +75,22 @@ def _has_been_used(guards: Guards, reach: Reach) -> bool:
     return has_arrays or any(x.reads or x.shadow is not None for x in reach.externals)
 
 
-def can_repeat(guards: Guards, reach: Reach) -> bool:
-    """Whether the prologue can know that the call gets here, with nothing held back on the way."""
+def _is_waiting(guards: Guards) -> bool:
+    """Whether the result of a step has decided something, as the clock does in a loop with a time limit."""
+    results = {x.binder for x in guards.inputs if x.ref.name in guards.step_names}
+    return not results.isdisjoint(ordered(x.check.failed for x in guards.trace.decisions))
+
+
+def can_repeat(guards: Guards, reach: Reach, only_asks: bool) -> bool:
+    """Whether the prologue can know that the call gets here, with nothing held back on the way.
+
+    That does not matter for a step that `only_asks` about the process, unless the call is waiting on one.
+    """
     trace = guards.trace
     if trace.unreplayable or trace.rules or trace.is_trial or trace.flow.path or trace.flow.is_read_only:
         return False
+    if only_asks:
+        return not trace.decisions or (guards.step_count < _MOST_LATE_STEPS and not _is_waiting(guards))
     if trace.decisions or guards.draws or reach.has_code or has_writes(guards):
         return False
     return not _has_been_used(guards, reach)
@@ -96,6 +109,7 @@ def begin_step(guards: Guards, key: Hashable, operands: str) -> Ref:
     guards.require_pinned()
     guards.step_count += 1
     ref = Ref(prologue.variable(None), ("step", guards.step_count), is_argument=True)
+    guards.step_names.add(ref.name)
     prologue.lines.append(f"{ref.name} = log.run({prologue.constant(key)}, {operands})")
     return ref
 

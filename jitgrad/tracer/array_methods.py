@@ -171,17 +171,12 @@ class _Methods(Tracer):
             if self.dtype.kind not in "fc":
                 return dispatch.concrete(self)
             caller = next(x for x in frames() if not is_own_file(x.f_code.co_filename))
-            if (
-                SCOPE not in caller.f_code.co_freevars
-                or trace.flow.path is not None
-                or trace.rules
-                or self.size > 1
-            ):
+            if SCOPE not in caller.f_code.co_freevars or trace.flow.path is not None or trace.rules:
                 trace.forbid_replay("it turns a traced value into text")
         return self.kind.plain(trace.peek(self.node))
 
-    def _noted(self, text: str) -> str:
-        trace = current_trace()
+    def as_text(self, show: Callable[[Any], str]) -> str:
+        trace, text = current_trace(), show(self._shown())
         if not trace.printing and self.dtype.kind in "fc":
             trace.loose_texts.add(text.strip())
         if not trace.printing and trace.carries_gradient(self.buffer.node):
@@ -189,15 +184,15 @@ class _Methods(Tracer):
         return text
 
     def __format__(self, spec: str) -> str:
-        return self._noted(format(self._shown(), spec))
+        return self.as_text(lambda x: format(x, spec))
 
     def __str__(self) -> str:
-        return self._noted(str(self._shown())) if self.buffer.trace is active_trace.get() else repr(self)
+        return self.as_text(str) if self.buffer.trace is active_trace.get() else repr(self)
 
     def __repr__(self) -> str:
         if self.buffer.trace is not active_trace.get():
             return f"<traced {self.dtype}{list(self.shape)}>"
-        return self._noted(repr(self._shown()))
+        return self.as_text(repr)
 
     __add__, __radd__, __iadd__ = _binary(operator.add)
     __sub__, __rsub__, __isub__ = _binary(operator.sub)

@@ -12,6 +12,7 @@ import pathlib
 import re
 import sys
 import types
+import zoneinfo
 from typing import Any
 
 import numpy as np
@@ -21,7 +22,7 @@ from jitgrad.tracer.provenance import NUMERICAL, SUBCLASSES, is_library_file, is
 ATOMS = (
     type(None), type(...), bool, int, float, complex, str, bytes, range, frozenset, enum.Enum, np.generic,
     np.dtype, fractions.Fraction, decimal.Decimal, datetime.date, datetime.timedelta, pathlib.PurePath,
-    re.Pattern, type(NotImplemented),
+    re.Pattern, type(NotImplemented), datetime.time, datetime.timezone, zoneinfo.ZoneInfo,
 )  # fmt: skip
 LARGEST_INTEGER = 2**53  # of Python's that a trace takes: up to here, a float64 holds them exactly
 MAPPINGS = (dict, collections.OrderedDict, collections.defaultdict, collections.Counter)

@@ -1,8 +1,12 @@
 """Habits of installed packages, which must neither be refused nor have the function traced on every call."""
 
+import datetime
 import inspect
+import os
+import time
 import types
 
+import numba
 import numpy as np
 import pandas as pd
 import pytest
@@ -115,3 +119,92 @@ def test_an_array_has_not_the_attributes_of_its_class():
 def test_whole_comparisons_give_pythons_own_truth():
     compare = jitgrad.jit(lambda x: (np.allclose(x, 1), np.array_equal(x, x + 0), np.array_equiv(x, 1)))
     assert list(map(type, compare(X))) == [bool] * 3
+
+
+def larger(x):
+    return x[0] * x[1] if x[0] > x[1] else x[1]
+
+
+def test_a_signature_is_asked_for_after_a_branch():
+    assert_agrees(lambda x: larger(x) * len(inspect.signature(larger).parameters))
+
+
+def test_the_clock_is_read_again_after_a_branch():
+    timed = jitgrad.jit(lambda x: (larger(x), time.perf_counter()))
+    for _ in range(3):
+        before = time.perf_counter()
+        assert before <= timed(X)[1] <= time.perf_counter()
+
+
+def test_a_loop_that_waits_for_the_clock_does_wait():
+    def f(x):
+        start = time.perf_counter()
+        while time.perf_counter() < start + 0.02:
+            x = x * 1
+        return x
+
+    waiting = jitgrad.jit(f)
+    with pytest.warns(jitgrad.PerformanceWarning):
+        for _ in range(3):
+            before = time.perf_counter()
+            waiting(X)
+            assert time.perf_counter() > before + 0.02
+
+
+def test_a_file_is_looked_for_again_after_a_branch(tmp_path):
+    path = tmp_path / "settings"
+    gradient = jitgrad.grad(lambda x: larger(x) * (1 + os.path.exists(path)))
+    before = gradient(X)
+    path.touch()
+    np.testing.assert_array_equal(gradient(X), 2 * before)
+
+
+def test_dates_are_worked_out_after_a_branch():
+    def f(x):
+        y, start = larger(x), datetime.datetime.strptime("2020-03-01", "%Y-%m-%d")
+        noon = start.replace(tzinfo=datetime.UTC) + datetime.timedelta(hours=12)
+        return y * noon.timetuple().tm_yday * noon.timestamp() * 1e-9 * pd.Timestamp("2020-01-03").day
+
+    assert_agrees(f)
+
+
+def test_one_instant_in_another_zone_has_another_hour():
+    times = [datetime.datetime(2020, 1, 1, 12, tzinfo=datetime.UTC)]
+    east = datetime.timezone(datetime.timedelta(hours=2))
+    assert_follows(lambda: times[0].hour, lambda: times.append(times.pop().astimezone(east)))
+
+
+def test_a_name_that_is_made_of_the_numbers():
+    def f(x):
+        name = "%5.*f%% of %s in %d" % (2, x[0], x, 3) + "%(x)g" % {"x": x[1]}  # noqa: UP031
+        return types.SimpleNamespace(name=name, size=x @ x)
+
+    assert_agrees(lambda x: f(x).size)
+    with pytest.warns(jitgrad.PerformanceWarning):
+        named = jitgrad.jit(lambda x: f(x).name)
+        assert [named(X), named(2 * X)] == [f(X).name, f(2 * X).name]
+
+
+def test_options_of_a_vectorised_function():
+    powers = np.vectorize(
+        lambda x, kind, unit, default: x**2 if kind == "square" and default is None else unit.name
+    )
+    assert_agrees(lambda x: powers(x, "square", Unit("m"), None).sum())
+
+
+def test_numbas_ufuncs():
+    @numba.vectorize(["f8(f8, f8)"])
+    def ramp(x, power):
+        return x**power if x > 0 else 0
+
+    @numba.guvectorize(["(f8[:], f8, f8[:], f8[:])"], "(n),()->(n),()")
+    def decay(x, rate, levels, last):
+        last[0] = 0
+        for k in range(len(x)):
+            levels[k] = last[0] = rate * last[0] + x[k]
+
+    def f(x):
+        levels, last = decay(np.outer([1, 2], x), x[0])
+        return np.sum(ramp(-levels[:, ::-1] + 1, 2) * last[:, None]) + ramp(x[0], 3)
+
+    assert_agrees(f)

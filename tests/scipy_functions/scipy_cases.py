@@ -174,6 +174,19 @@ LINALG = lines("""
     linalg.toeplitz(v), linalg.toeplitz(z, u), linalg.hankel(u), linalg.hankel(u, v), linalg.circulant(v), linalg.block_diag(m, s, u), linalg.khatri_rao(m, a5)
 """)
 
+FORTRAN = [
+    f"x, A, B, H = {operands}; blas = lambda name: linalg.get_blas_funcs(name, dtype='{dtype}'); lapack = lambda name: linalg.get_lapack_funcs(name, dtype='{dtype}'); {case}"
+    for dtype, operands in [("d", "v, a5, m, pd5"), ("D", "z, z5, zm, z5 @ z5.T.conj() + pd5")]
+    for case in lines("""
+        y = x[::-1].copy(); blas('dotu')(x, y), blas('nrm2')(x), blas('axpy')(x, y, a=s), blas('scal')(s, y) is y, y, blas('geru' if np.iscomplexobj(x) else 'ger')(s, x, y, a=A)
+        C = np.asfortranarray(B * 2); blas('gemm')(s, B, A, 2, C, trans_b=2, overwrite_c=True), C, blas('gemm')(1, B, B, trans_a=1), blas('gemv')(s, B, x[:3], 2, x, trans=2)
+        blas('symm')(s, A, B, side=1), blas('syrk')(s, B, trans=1, lower=1), blas('trsm')(s, H, B, side=1, trans_a=2), blas('trsm')(s, A, B.T, lower=1, diag=1)
+        L = lapack('potrf')(H, lower=1)[0]; L, lapack('potrf')(H, clean=0), lapack('potrs')(L, B.T, lower=1), lapack('trtrs')(H, x, trans=1)
+    """)
+]
+SINGLE_FORTRAN = [
+    case.replace("dtype='d'", "dtype='f'").replace("dtype='D'", "dtype='F'") for case in FORTRAN
+]
 _A = "A = sparse.@@((v, (ROWS, COLUMNS)), shape=(3, 5)); "
 SPARSE = [
     *each(_A + "A.data.copy(), A.nnz, A @ w, u @ A, A.dot(a5), A.T @ u, A.toarray(), np.asarray(A.sum(0)), A.sum(), np.asarray(A.mean(axis=1)), A.diagonal(1), np.asarray(A.todense())", "csr_matrix csc_array coo_matrix coo_array csr_array csc_matrix"),
@@ -341,6 +354,7 @@ CHOICES = [
 ]  # fmt: skip
 
 CASES = [
+    *FORTRAN,
     *CHOICES,
     *OTHER_FAMILIES,
     *SYSTEMS,

@@ -85,7 +85,7 @@ def test_compiled(case, device):
 def test_every_entry_has_a_case_with_scipys_dtypes_in_single_precision(interpreted):
     mismatched = []
     with using_every_entry("scipy"):
-        for case in CASES:
+        for case in CASES + scipy_cases.SINGLE_FORTRAN:
             function, args = function_of(case)
             if "dirichlet" not in case:  # SciPy wants the sum of a point to be one in double precision
                 args = in_single_precision(args)

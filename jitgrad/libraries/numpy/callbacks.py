@@ -11,11 +11,18 @@ import numpy as np
 
 from jitgrad.frontend.control.branches import branch
 from jitgrad.frontend.control.loops import run_for
+from jitgrad.frontend.purity import is_object
 from jitgrad.frontend.trace_rules import as_callback
 from jitgrad.ir.extents import broadcast_shapes
 from jitgrad.ir.node import BOOL
 from jitgrad.tracer import asarray, implements
+from jitgrad.tracer.convert import promotion_type
+from jitgrad.tracer.kinds import class_module
 from jitgrad.tracer.provenance import user_source
+from jitgrad.tracer.registry import PLUG_IN_CALLS
+from jitgrad.tracer.stand_in import StandIn
+from jitgrad.tracer.subclasses import class_of
+from jitgrad.tracer.trace import callee
 
 
 @implements(np.piecewise)
@@ -50,10 +57,18 @@ def _core_ranks(signature: str | None, count: int) -> list[int]:
     return [len(re.findall(r"\w+", core)) for core in cores]
 
 
+def _is_option(value: Any) -> bool:
+    """Whether NumPy would take it for one element that is no number, which every call then gets."""
+    is_whole = not any(hasattr(class_of(value), x) for x in ("__len__", "__array__", "__abs__"))
+    return is_whole or type(value) in (str, dict)
+
+
 @implements(np.vectorize.__call__)
 def call_vectorized(vectorized: Any, /, *args: Any, **kwargs: Any) -> Any:
     given: dict[Any, Any] = dict(enumerate(args)) | kwargs
-    mapped: dict[Any, Any] = {key: asarray(x) for key, x in given.items() if key not in vectorized.excluded}
+    mapped: dict[Any, Any] = {
+        key: asarray(x) for key, x in given.items() if key not in vectorized.excluded and not _is_option(x)
+    }
     ranks = dict(zip(mapped, _core_ranks(vectorized.signature, len(mapped)), strict=True))
     if any(x.ndim < ranks[key] for key, x in mapped.items()):
         raise ValueError(f"an argument has too few dimensions for the signature {vectorized.signature!r}")
@@ -86,3 +101,46 @@ def call_vectorized(vectorized: Any, /, *args: Any, **kwargs: Any) -> Any:
     run_for(range(1, count), fill, None, ("vectorize", user_source()), short=2)
     arrays = tuple(x.reshape((*shape, *x.shape[1:])) for x in columns)
     return arrays if is_tuple else arrays[0]
+
+
+def _numba_ufunc(function: Any, args: Any, kwargs: Any) -> Any:
+    """What `numba.vectorize` or `guvectorize` has made, by the Python function that it was made from."""
+    kind = type(function).__name__ if class_module(type(function)).startswith("numba.") else ""
+    if kind not in ("DUFunc", "GUFunc") or kwargs or len(args) != function.nin:
+        return NotImplemented
+    if any(isinstance(x, StandIn) or is_object(x) for x in args):
+        return NotImplemented
+    dtypes: list[Any] = [None] * len(args)
+    if function._frozen:  # or else it compiles a loop for the types that it is given
+        dtypes = function.ufunc.resolve_dtypes((*map(promotion_type, args), *[None] * function.nout))
+    arrays, outputs = list(map(asarray, args, dtypes)), dtypes[len(args) :]
+    if kind == "DUFunc":
+        return call_vectorized(np.vectorize(function.__wrapped__, outputs or None), *arrays)[()]
+    if not outputs:
+        return NotImplemented
+    cores = [re.findall(r"\w+", x) for x in re.findall(r"\(([^)]*)\)", function.signature)]
+    declared = next(iter(function.gufunc_builder.nb_func.overloads)).args
+
+    def on_cores(*rows: Any) -> Any:
+        sizes = {
+            name: n
+            for x, core in zip(rows, cores, strict=False)
+            for name, n in zip(core, x.shape, strict=True)
+        }
+        results = [
+            asarray(np.zeros([sizes[x] for x in core], dtype))
+            for core, dtype in zip(cores[len(rows) :], outputs, strict=True)
+        ]
+        operands = zip(
+            (*rows, *results), declared, strict=True
+        )  # a number may be declared as an array of one
+        callee(function.__wrapped__)(
+            *(np.atleast_1d(x) if hasattr(cls, "ndim") else x for x, cls in operands)
+        )
+        return tuple(results)
+
+    found = [x[()] for x in call_vectorized(np.vectorize(on_cores, signature=function.signature), *arrays)]
+    return tuple(found) if len(found) > 1 else found[0]
+
+
+PLUG_IN_CALLS.append(_numba_ufunc)

@@ -13,7 +13,7 @@ import pandas as pd
 from jitgrad.frontend import untraced
 from jitgrad.frontend.callbacks import with_callbacks
 from jitgrad.frontend.labels import Labelled, labelled
-from jitgrad.frontend.purity import is_stateless, package_of
+from jitgrad.frontend.purity import asks_the_time, is_stateless, package_of
 from jitgrad.guards.reads import current_guards
 from jitgrad.libraries.pandas import dataframes, frame_methods, plain_tables
 from jitgrad.libraries.pandas.columns import Column, is_frame, is_numeric_series, same_index
@@ -149,7 +149,11 @@ def _whole(function: Any) -> Callable[..., Any]:
         for operand in nested_leaves([owner, args, kwargs]):
             plain_tables.guard_index(operand)
         changes = getattr(function, "__name__", "") in _IN_PLACE or kwargs.get("inplace")
-        is_pure = is_stateless(function) and not untraced.sees_outside([owner, args, kwargs], changes)
+        is_pure = (
+            is_stateless(function)
+            and not asks_the_time(args + tuple(kwargs.values()))
+            and not untraced.sees_outside([owner, args, kwargs], changes)
+        )
         why = "it has no traced version"
         return untraced.call_on_values(function, args, kwargs, why, is_pure, plain_tables.as_constant)
 

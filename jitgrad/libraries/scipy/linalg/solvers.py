@@ -38,7 +38,7 @@ def substitute(a: Any, b: Any, lower: bool) -> Any:
     return _shaped_like(b, Tracer(triangular.solve_triangular(matrix, right, lower=bool(lower))))
 
 
-def _turned(a: Any, trans: Any) -> Any:
+def turned(a: Any, trans: Any) -> Any:
     if trans not in _TRANSPOSITIONS:
         raise ValueError(f"`trans` must be one of {list(_TRANSPOSITIONS)}")
     return (a, a.mT, a.mT.conj())[_TRANSPOSITIONS[trans]]
@@ -58,7 +58,7 @@ def solve_triangular(
     require_square(a)
     a = apply(lu.unit_diagonal, a) if unit_diagonal else a
     fail_if(np.diagonal(a, 0, -2, -1) == 0, LinAlgError, "singular matrix: a diagonal element is zero")
-    return substitute(_turned(a, trans), b, bool(lower) != bool(_TRANSPOSITIONS[trans]))
+    return substitute(turned(a, trans), b, bool(lower) != bool(_TRANSPOSITIONS[trans]))
 
 
 @implements(linalg.cho_solve)
@@ -82,8 +82,8 @@ def lu_solve(
     order, unit = apply(lu.row_order, lu_and_piv[1]), apply(lu.unit_diagonal, packed)
     if not trans:
         return substitute(packed, substitute(unit, b[order], lower=True), lower=False)
-    halfway = substitute(_turned(packed, trans), b, lower=True)
-    return substitute(_turned(unit, trans), halfway, lower=False)[np.argsort(order)]
+    halfway = substitute(turned(packed, trans), b, lower=True)
+    return substitute(turned(unit, trans), halfway, lower=False)[np.argsort(order)]
 
 
 def _assumed(a: Any, assume_a: str | None, lower: bool) -> Any:
