@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -11,16 +11,33 @@ from numpy.typing import ArrayLike, NDArray
 
 from jitgrad.backends.cpu import compile_graph
 from jitgrad.backends.program import Program
-from jitgrad.ir.graph import Graph
+from jitgrad.ir.custom import inline_custom
+from jitgrad.ir.extents import Extent
+from jitgrad.ir.graph import Graph, ordered
+from jitgrad.ir.lengths import Length, lengths_in
+from jitgrad.ir.loops.passes import with_bodies
+from jitgrad.ir.loops.region import LOOP
+from jitgrad.tracer.trace import current_trace
 
 Array = NDArray[Any]
 
 
+def _lengths_in(value: object) -> Iterator[Length]:
+    if isinstance(value, tuple):
+        yield from (length for item in value for length in _lengths_in(item))
+    elif type(value) is Extent:
+        yield from lengths_in(value)
+
+
 class Compiled:
-    """It is compiled when it is first used, which may be never."""
+    """It is compiled when it is first used, which may be never. It serves one set of lengths."""
 
     def __init__(self, graph: Graph) -> None:
         self.graph = graph
+        nodes = with_bodies(ordered([*graph.inputs, *inline_custom(graph.roots)]))
+        numbers = tuple((x.shape, x.attrs.length if x.op is LOOP else x.attrs) for x in nodes)
+        if lengths := set(_lengths_in(numbers)):
+            current_trace().lengths.pin(sum(length.extent for length in lengths))
 
     @functools.cached_property
     def _program(self) -> Program:
