@@ -15,6 +15,7 @@ from jitgrad.ir.node import BOOL, INDEX, Node
 from jitgrad.ir.ranges import RAMP_PRIMITIVES
 from jitgrad.ir.reductions import REDUCE
 from jitgrad.ir.views import RESHAPE, UPDATE, VIEW, count_long_axes, varying_axes
+from jitgrad.schedule.target import Target
 
 CHEAP = 6  # a shared value that costs no more than this is recomputed by each reader
 CHEAP_SCALAR = 150  # a scalar is hoisted out of its readers' loops, so it may cost more,
@@ -22,6 +23,7 @@ FEW_SCALARS = 300  # unless the program is mostly scalars, whose readers have no
 LONGEST_EXPRESSION = 600
 UNROLLED_TERMS = 8
 SELECTED_UPDATES = 4  # a longer chain of updates is written piece by piece, not chosen between
+MANY_ELEMENTS = 512
 LONGEST_RAMP = 20
 
 
@@ -67,15 +69,23 @@ def _ramp_cost(node: Node, ramps: Mapping[Node, int]) -> int | None:
     return price if price <= LONGEST_RAMP else None
 
 
+def _merges_axes(node: Node) -> bool:
+    """Its readers find an element by division, so vector lanes would gather from each piece of an update."""
+    is_long = node.op is RESHAPE and typical(node.size) > MANY_ELEMENTS
+    return is_long and count_long_axes(node.shape) < count_long_axes(node.args[0].shape)
+
+
 def choose_anchors(
     order: Sequence[Node],
     uses: Counter[Node],
     given: set[Node],
     required: set[Node],
     inlined: Container[Node],
+    target: Target,
 ) -> dict[Node, list[Node]]:
     """The nodes to keep beyond those `given`, each with the updates that write it piece by piece, if any."""
     extended = {node.args[0] for node in order if node.op is UPDATE and uses[node.args[0]] == 1} - required
+    merged = set() if target.private_lanes else {node.args[0] for node in order if _merges_axes(node)}
     cheap_scalar = CHEAP_SCALAR if sum(not node.shape for node in order) <= FEW_SCALARS else CHEAP
     anchors: dict[Node, list[Node]] = {}
     cost: dict[Node, int] = {}
@@ -102,7 +112,7 @@ def choose_anchors(
             if node in extended:
                 cost[node] = price
                 continue
-            if len(chain := update_chain(node, uses, required)) > SELECTED_UPDATES:
+            if len(chain := update_chain(node, uses, required)) > SELECTED_UPDATES or node in merged:
                 anchors[node], cost[node] = chain, 1
                 continue
         if node.op not in (VIEW, RESHAPE) and node not in inlined:

@@ -33,7 +33,7 @@ def fuse(residence: Residence, target: Target, exact: bool) -> tuple[TaskGraph, 
     rounds = 0
     while True:
         rounds += 1
-        anchors = choose_anchors(order, uses, residence.given, required, inlined)
+        anchors = choose_anchors(order, uses, residence.given, required, inlined, target)
         kept = residence.given | (anchors.keys() - inlined.intersection(required))
         graph = TaskGraph(
             order, anchors, kept, analyser, overwrites.base, overwrites.waits, residence.padding
