@@ -56,10 +56,11 @@ PROBLEMS = [
 ]
 
 
-def timed(f: Callable[[float], Any], rate: float) -> tuple[float, Any]:
-    start = time.process_time()
+def timed(f: Callable[[float], Any], rate: float) -> tuple[float, float, Any]:
+    """The time that passed, that of all the threads, and the result."""
+    start, used = time.perf_counter(), time.process_time()
     result = f(rate)
-    return time.process_time() - start, result
+    return time.perf_counter() - start, time.process_time() - used, result
 
 
 def compare(problem: Problem, rtol: float) -> bool:
@@ -77,10 +78,10 @@ def compare(problem: Problem, rtol: float) -> bool:
         return np.mean(solve_ivp(field, (0, end), start, "BDF", **options).y ** 2)
 
     gradient = jitgrad.grad(loss)
-    first, _ = timed(gradient, 1.01)
-    (ours, slope), (above, high), (below, low) = timed(gradient, 1.0), timed(loss, 1.02), timed(loss, 0.98)
+    first, (ours, used, slope) = timed(gradient, 1.01)[0], min(timed(gradient, 1.0) for _ in range(2))
+    (above, _, high), (below, _, low) = timed(loss, 1.02), timed(loss, 0.98)
     theirs, agree = min(above, below), abs((high - low) / 0.04 / slope - 1) < 0.05
-    verdict = f"{ours / theirs:.1f}" if agree else "wrong"
+    verdict = f"{ours / theirs:.1f} | {used / theirs:.1f}" if agree else "wrong |"
     print(
         f"| {field.__name__} | {rtol:g} | {first:.1f} | {ours * 1e3:,.0f} | {theirs * 1e3:,.0f} | {verdict} |"
     )
@@ -91,8 +92,8 @@ def main() -> int:
     parser = argparse.ArgumentParser(prog="python -m bench.stiff", description=__doc__.splitlines()[0])
     parser.add_argument("--rtol", type=float, nargs="+", default=[1e-4, 1e-7])
     tolerances = parser.parse_args().rtol
-    print("| Problem | rtol | First call, s | Gradient, ms | SciPy's solve, ms | Ratio |")
-    print("|---|--:|--:|--:|--:|--:|")
+    print("| Problem | rtol | First call, s | Gradient, ms | SciPy's solve, ms | Ratio | In CPU time |")
+    print("|---|--:|--:|--:|--:|--:|--:|")
     agreements = [compare(problem, rtol) for problem in PROBLEMS for rtol in tolerances]
     return int(not all(agreements))
 
