@@ -6,7 +6,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy import special
 
 import jitgrad
-from jitgrad.backends import cpu, plan_cache
+from jitgrad.backends import cpu, disk_cache, plan_cache
 from jitgrad.ir.elementwise import Elementwise
 from jitgrad.ir.node import ELEMENTWISE
 from jitgrad.runtime import programs
@@ -88,7 +88,7 @@ def test_graphs_that_differ_a_little_have_their_own_plans(afresh, one, other):
 
 def test_other_strides_and_another_version_have_their_own_plans(afresh, monkeypatch):
     assert [afresh(np.cumsum, x)[1] for x in (X, X, X[::-1], X[::-1])] == [True, False, True, False]
-    monkeypatch.setattr(plan_cache, "_package_digest", lambda: "edited")
+    monkeypatch.setattr(disk_cache, "_package_digest", lambda: "edited")
     assert afresh(np.cumsum, X)[1]
 
 

@@ -10,11 +10,15 @@ import contextlib
 import hashlib
 import os
 import stat
+import sys
 import tempfile
 from collections.abc import Callable
 from pathlib import Path
 
+import numpy as np
 import platformdirs
+
+from jitgrad.support.threads import once
 
 _FOLDERS = 64
 _FOLDER_BYTES = 8 << 20
@@ -27,6 +31,20 @@ def directory() -> Path:
     return Path(
         os.path.expanduser(os.environ.get("JITGRAD_CACHE_DIR") or platformdirs.user_cache_dir("jitgrad"))
     )
+
+
+@once
+def _package_digest() -> str:
+    folders = os.walk(Path(__file__).parents[1])
+    paths = [os.path.join(at, name) for at, _, names in folders for name in names if name.endswith(".py")]
+    versions = [(path, (x := os.stat(path)).st_size, x.st_mtime_ns) for path in sorted(paths)]
+    digest = hashlib.sha256(ascii((sys.version, np.__version__, versions)).encode())
+    return digest.hexdigest() if paths else ""
+
+
+def of_this_package(key: str) -> str | None:
+    """A key for what depends on our own source too. There is none if that is not in files."""
+    return f"{_package_digest()} {key}" if _package_digest() else None
 
 
 def cached(key: str, build: Callable[[], bytes]) -> bytes:

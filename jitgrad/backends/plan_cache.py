@@ -15,7 +15,6 @@ import pickle
 import sys
 import zlib
 from collections.abc import Hashable
-from pathlib import Path
 from typing import Any, Generic, TypeVar
 
 import numpy as np
@@ -29,28 +28,17 @@ from jitgrad.ir.library import Invocation, Routine
 from jitgrad.ir.loops.region import Region
 from jitgrad.ir.node import Node, Primitive
 from jitgrad.schedule.plan import Kernel
-from jitgrad.support.threads import imported, once
+from jitgrad.support.threads import imported
 
 T = TypeVar("T")
 
 SMALLEST_GRAPH = 100  # nodes; a smaller one is scheduled about as fast as it is stored
 _LARGEST_ENTRY = 2 << 20  # bytes, so that an entry does not drive out the rest of its folder
 _PLAIN = {type(None), bool, int, float, complex, str}
-_PACKAGE = Path(__file__).parents[1]
 
 
 class _Uncacheable(Exception):
     """The graph is too large, or holds an object that another process could not tell from a different one."""
-
-
-@once
-def _package_digest() -> str:
-    """Empty if the package is not in files, as in a frozen program."""
-    files = sorted((str(path), path.stat()) for path in _PACKAGE.rglob("*.py"))
-    versions = [(path, status.st_size, status.st_mtime_ns) for path, status in files]
-    return (
-        hashlib.sha256(ascii((sys.version, np.__version__, versions)).encode()).hexdigest() if files else ""
-    )
 
 
 def _is_ours(primitive: Primitive) -> bool:
@@ -165,8 +153,8 @@ class Entry(Generic[T]):
         self._passed_on = digest.passed_on
         with contextlib.suppress(_Uncacheable):
             name = digest.of_graph(graph)
-            if digest.node_count >= SMALLEST_GRAPH and _package_digest():
-                self._key = f"plan {_package_digest()} {settings!r} {name}"
+            if digest.node_count >= SMALLEST_GRAPH:
+                self._key = disk_cache.of_this_package(f"plan {settings!r} {name}")
 
     def load(self) -> T | None:
         found = disk_cache.fetch(self._key) if self._key else None

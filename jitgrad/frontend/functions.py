@@ -5,16 +5,19 @@ from __future__ import annotations
 import functools
 import inspect
 import linecache
+import marshal
+import sys
 import types
 import weakref
 from collections.abc import Callable
 from typing import Any
 
+from jitgrad.backends import disk_cache
 from jitgrad.frontend import sourceless
 from jitgrad.frontend.control.syntax import with_blocks
 from jitgrad.frontend.rewriter import rewrite
 from jitgrad.frontend.scope import Scope
-from jitgrad.frontend.source import find_definition
+from jitgrad.frontend.source import find_definition, fingerprint
 from jitgrad.guards.reach import Reach
 from jitgrad.guards.reads import current_guards
 from jitgrad.support.threads import exclusive
@@ -28,8 +31,16 @@ from jitgrad.tracer.provenance import is_library_file
 @exclusive  # Python's parser fails if two threads build trees at once
 def _rewritten_code(code: types.CodeType, file: str) -> types.CodeType | None:
     """`file` is part of the key, since equal code objects may come from different files."""
-    definition = find_definition(code)
-    return None if definition is None else rewrite(definition, code, with_blocks)
+    name = fingerprint(code)
+    key = name and disk_cache.of_this_package(f"function {sys.flags.optimize} {name}")
+    if key and (stored := disk_cache.fetch(key)):
+        return marshal.loads(stored)
+    if (definition := find_definition(code)) is None:
+        return None
+    rewritten = rewrite(definition, code, with_blocks)
+    if key:
+        disk_cache.store(key, marshal.dumps(rewritten))
+    return rewritten
 
 
 def prepare(function: types.FunctionType) -> Callable[..., Any]:

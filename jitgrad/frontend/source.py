@@ -7,8 +7,10 @@ import ast
 import bisect
 import dis
 import functools
+import hashlib
 import itertools
 import linecache
+import marshal
 import re
 import sys
 import types
@@ -109,6 +111,21 @@ def _holds(node: ast.Lambda, code: types.CodeType) -> bool:
     places: list[Any] = [x.positions for x in dis.get_instructions(code) if x.opname != "RETURN_VALUE"]
     spans = [((line, left), (last, right)) for line, last, left, right in places if line and right]
     return bool(spans) and all(start <= first and last <= end for first, last in spans)
+
+
+@functools.lru_cache(maxsize=16)
+def _digest(text: str) -> str:
+    return hashlib.sha256(text.encode(errors="surrogatepass")).hexdigest()
+
+
+def fingerprint(code: types.CodeType) -> str | None:
+    """A digest of `code` and of the text of its file, if it has one."""
+    try:
+        content = marshal.dumps(code, 2)  # later versions depend on counts of references
+    except ValueError:  # a tool has put an object among its constants
+        return None
+    text = "".join(linecache.getlines(code.co_filename))
+    return _digest(text) + hashlib.sha256(content).hexdigest() if text else None
 
 
 def find_definition(code: types.CodeType) -> Definition | None:

@@ -1,5 +1,6 @@
 """Finding a function's source text, and never the text of another version of it."""
 
+import linecache
 import os
 import runpy
 import subprocess
@@ -10,6 +11,7 @@ import numpy as np
 import pytest
 
 from jitgrad import explain, grad, jit
+from jitgrad.frontend import functions
 
 EDITS = {
     "indentation": ("if x < 0:\n  x = -x\n  x = 2 * x\nreturn x", "if x < 0:\n  x = -x\nx = 2 * x\nreturn x"),
@@ -32,6 +34,17 @@ def test_an_edit_after_the_import_is_not_taken(before, after, tmp_path, interpre
     f = runpy.run_path(str(file))["f"]
     file.write_text(definition(after))
     assert jit(f)(3.0) == f(3.0)
+
+
+def test_a_later_process_rewrites_only_a_function_that_has_changed(tmp_path, monkeypatch, interpreted):
+    monkeypatch.setenv("JITGRAD_CACHE_DIR", str(tmp_path))
+    names, real = [], functions.rewrite
+    monkeypatch.setattr(functions, "rewrite", lambda *args: names.append(args[1].co_name) or real(*args))
+    for factor, rewritten in ((2, ["f"]), (2, []), (3, ["f"])):
+        (file := tmp_path / "model.py").write_text(definition(f"return {factor} * x"))
+        for clear in (names.clear, linecache.clearcache, functions._rewritten_code.cache_clear):
+            clear()
+        assert grad(runpy.run_path(str(file))["f"])(1.0) == factor and names == rewritten
 
 
 @pytest.fixture

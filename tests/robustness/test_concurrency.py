@@ -138,7 +138,7 @@ def test_processes_share_a_cache_and_repair_it(tmp_path):
 
     assert sum(map(int, map(output_of, [start(seed) for seed in range(3)]))) > 0
     assert int(output_of(start(3))) == 0
-    entries = sorted(tmp_path.glob("*/*"))
+    entries = sorted(x for x in tmp_path.glob("*/*") if b"scenarios.py" not in x.read_bytes())  # machine code
     entries[0].write_bytes(b"")
     entries[1].write_bytes(entries[1].read_bytes()[:-100])
     entries[2].write_bytes(entries[3].read_bytes())
