@@ -22,7 +22,7 @@ EXACT = {"nextafter", "fmod"}
 BOUNDS = {
     **dict.fromkeys(NAMES, 2.5),
     **dict.fromkeys(["exp", "exp2", "log", "log1p", "sin", "cos"], 1.1),
-    **dict.fromkeys(["expm1", "power"], 1.5),
+    **dict.fromkeys(["expm1", "power", "rsqrt"], 1.5),
     **dict.fromkeys(EXACT, 0),
 }
 COUNT = 1 << 15
@@ -99,11 +99,17 @@ def arguments(name, dtype, count=COUNT):
     return tuple(np.concatenate(column, dtype=dtype) for column in zip(*pairs, strict=True))
 
 
+def library_function(name):
+    if name == "rsqrt":
+        return lambda x: 1 / np.sqrt(x)
+    return getattr(scipy.special if name.startswith("erf") else np, name)
+
+
 def reference(name, args):
     """The result with at least 11 more bits, for some of the arguments."""
     if name in EXACT:
         return args, getattr(np, name)(*args)
-    function = getattr(scipy.special if name.startswith("erf") else np, name)
+    function = library_function(name)
     if args[0].dtype == F32:
         return args, function(*(x.astype(F64) for x in args))
     if np.finfo(np.longdouble).nmant < 63:

@@ -56,7 +56,6 @@ _SPELLINGS: dict[str, Callable[..., Value]] = {
     "minimum": _extremum(operator.lt),
     "quotient": lambda a, b: _integer_division(a, b, remainder=False),
     "select": lambda condition, a, b: a.function.select(condition, a, b),
-    "rsqrt": lambda x: 1 / x.function.intrinsic("sqrt", x),
     "fma": lambda a, b, c: a.function.fma(a, b, c),
 }
 _INTRINSICS = {"sqrt", "floor", "ceil", "trunc", "rint", "copysign"}

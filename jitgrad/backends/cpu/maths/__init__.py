@@ -1,7 +1,7 @@
 """Elementary functions of float32 and float64 values, as vector code of any number of lanes.
 
 On one machine, a result has the same bits at every lane count and position, whatever the other lanes hold.
-The error is about 1 ULP for exp, log, log1p, sin, cos and power, 1.5 for expm1, and 2.5 for the rest.
+The error is about 1 ULP for exp, log, log1p, sin, cos, rsqrt and power, 1.5 for expm1, and 2.5 for the rest.
 """
 
 from __future__ import annotations
@@ -17,7 +17,7 @@ _DEFINITIONS: dict[str, Definition] = {
     name: getattr(module, name)
     for module, names in (
         (exponential, "exp exp2 expm1 sinh cosh tanh"),
-        (logarithmic, "log log2 log10 log1p arcsinh arccosh arctanh cbrt power"),
+        (logarithmic, "log log2 log10 log1p arcsinh arccosh arctanh cbrt rsqrt power"),
         (trigonometric, "tan arcsin arccos arctan arctan2"),
         (special, "erf erfc hypot nextafter"),
     )
@@ -33,7 +33,7 @@ def apply(f: Function, name: str, *operands: Value) -> Value:
         raise ValueError(f"there is no vector code for {name}")
     args = f.unify(*operands)
     # The vector code needs fused multiply-adds, which x86-64 processors older than AVX2 lack.
-    if name == "fmod" or not f.module.machine.has_fma:
+    if name == "fmod" or not (f.module.machine.has_fma or name == "rsqrt"):
         return invoke(name, functools.partial(by_libm, name), args)[0]
     if name in _PAIR:
         return invoke("sin_and_cos", trigonometric.sin_and_cos, args)[_PAIR.index(name)]

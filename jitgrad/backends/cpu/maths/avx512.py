@@ -47,25 +47,30 @@ def _instruction(name: str, operands: Sequence[Value], *immediates: int) -> Valu
     lanes = nbytes // dtype.itemsize
     rest = [f.constant(x, I32) for x in immediates]
     rest += [f.constant(0, dtype, lanes), f.constant(-1, np.dtype(np.uint16) if lanes == 16 else U8)]
-    if nbytes == 64:
+    if nbytes == 64 and name.startswith("mask."):
         rest.append(f.constant(_CURRENT_ROUNDING, I32))
-    symbol = f"llvm.x86.avx512.mask.{name}.{_suffix(dtype)}.{8 * nbytes}"
+    symbol = f"llvm.x86.avx512.{name}.{_suffix(dtype)}.{8 * nbytes}"
     return _by_register(lambda *args: f.call(symbol, (dtype, lanes), *args, *rest), operands, nbytes)
 
 
 def scale(x: Value, exponent: Value) -> Value:
     """`x * 2**floor(exponent)`, rounded once."""
-    return _instruction("scalef", [x, exponent])
+    return _instruction("mask.scalef", [x, exponent])
 
 
 def exponent(x: Value) -> Value:
     """`floor(log2(abs(x)))`, which is infinite for zero and infinity."""
-    return _instruction("getexp", [x])
+    return _instruction("mask.getexp", [x])
 
 
 def mantissa(x: Value) -> Value:
     """`x` scaled into [3/4, 3/2) by a power of two: 1 for zero and infinity, NaN for negative numbers."""
-    return _instruction("getmant", [x], 0b1111)
+    return _instruction("mask.getmant", [x], 0b1111)
+
+
+def rough_rsqrt(x: Value) -> Value:
+    """`x ** -0.5` to 14 bits. It is exact where that is zero or not finite."""
+    return _instruction("rsqrt14", [x])
 
 
 def look_up(name: str, table: Sequence[float], index: Value, dtype: DType) -> Value:

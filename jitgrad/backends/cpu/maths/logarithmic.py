@@ -16,6 +16,7 @@ from jitgrad.backends.cpu.maths.common import (
     fma,
     format_of,
     has_sign_bit,
+    horner,
     polynomial,
     select,
     sqrt,
@@ -115,6 +116,16 @@ def cbrt(x: Value) -> Value:
     guess = exp(log(size) * (1 / 3))
     root = fma(size / (guess * guess) - guess, 1 / 3, guess)  # a step of Newton's method
     return select((size > 0) & (size < math.inf), copysign(root, x), x)
+
+
+def rsqrt(x: Value) -> Value:
+    """A root and a division take five times as long as the series of `(1 - miss) ** -0.5`."""
+    if not avx512.is_available(x):
+        return 1 / sqrt(x)
+    guess = avx512.rough_rsqrt(x)
+    miss = fma(x * guess, -guess, 1)
+    series = horner(miss, (1 / 2, 3 / 8, 5 / 16, 35 / 128)[: x.dtype.itemsize // 2])
+    return select(miss.eq(miss), fma(guess * miss, series, guess), guess)
 
 
 def _precise_log(x: Value) -> tuple[Value, Value]:
