@@ -162,7 +162,7 @@ def _undone_if_untraceable(roots: Sequence[Any]) -> Iterator[None]:
     trace = current_trace()
     paths = list(trace.flow.path.lineage()) if trace.flow.path else []
     before = [(path.event, copy.copy(path.assumed), copy.copy(path.taken)) for path in paths]
-    printing, snapshot = trace.printing, None
+    was_printing, snapshot = trace.is_printing, None
     with contextlib.ExitStack() as stack:
         with contextlib.suppress(Opaque):
             snapshot = stack.enter_context(Snapshot(roots))
@@ -174,7 +174,7 @@ def _undone_if_untraceable(roots: Sequence[Any]) -> Iterator[None]:
         except Untraceable:
             if snapshot is not None:
                 snapshot.undo()
-            trace.printing = printing
+            trace.is_printing = was_printing
             for path, state in zip(paths, before, strict=True):
                 path.event, path.assumed, path.taken = state
             raise

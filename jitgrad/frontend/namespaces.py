@@ -158,7 +158,7 @@ def read_field(field: Any, instance: Any, name: str) -> Any:
     expression = guards.prologue.call(_field_or_missing, guards.prologue.constant(field), external.ref.name)
     value = guards.read(external, name, expression, lambda: _field_or_missing(field, external.value))
     if name == "__dict__":  # from here on, the attributes are read and written as its items
-        for setter, key in [x for x in external.writes if x[0] is setattr]:
+        for setter, key in [x for x in external.writes if x[0] in (setattr, delattr)]:
             if type(class_member(type(external.value), key)) is not types.MemberDescriptorType:
                 guards.write_key(guards.root(value), key, external.writes.pop((setter, key)))
     return or_attribute_error(value, instance, name)
@@ -245,7 +245,8 @@ def store_own(owner: Any, name: str, value: Any) -> None:
                 guards.read_key(namespace, name) if namespace else own_attribute(owner, name), owner, name
             )
     if namespace is None:
-        external.writes[setattr, name], external.has_had_writes = value, True
+        external.write(setattr, name, value)
+        external.has_had_writes = True
     else:
         guards.write_key(namespace, name, value)
     if isinstance(owner, type) and name.startswith("__") and name.endswith("__"):  # builtins read it unseen

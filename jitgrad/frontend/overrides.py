@@ -12,14 +12,21 @@ from typing import Any
 import numpy as np
 
 from jitgrad.frontend import access, items
-from jitgrad.frontend.namespaces import lookup
+from jitgrad.frontend.namespaces import lookup, own_names
 from jitgrad.frontend.purity import holds_objects
 from jitgrad.tracer import dispatch
 from jitgrad.tracer.array import Tracer
 from jitgrad.tracer.containers import map_nested, nested_leaves
 from jitgrad.tracer.convert import asarray
 from jitgrad.tracer.errors import TraceError
-from jitgrad.tracer.kinds import MISSING, NumPyFunction, is_bound_method, is_python_class, is_user_class
+from jitgrad.tracer.kinds import (
+    MISSING,
+    NumPyFunction,
+    is_bound_method,
+    is_installed_class,
+    is_python_class,
+    is_user_class,
+)
 from jitgrad.tracer.operators import OPERATORS
 from jitgrad.tracer.registry import replaces
 from jitgrad.tracer.subclasses import Subclassed, base_arrays, class_of, view_arguments, view_as
@@ -115,9 +122,13 @@ def overridden(function: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> An
     return result
 
 
-@functools.cache
+def _names_of(cls: type) -> list[str]:
+    """Under a guard, unless it is a package's."""
+    return list(vars(cls)) if is_installed_class(cls) else own_names(cls)
+
+
 def _is_passive(cls: type) -> bool:
-    written = (name for base in cls.__mro__ if is_python_class(base) for name in vars(base))
+    written = (name for base in cls.__mro__ if is_python_class(base) for name in _names_of(base))
     return not any(hasattr(np.ndarray, name) and name not in _PASSIVE for name in written)
 
 

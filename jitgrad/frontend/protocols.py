@@ -303,7 +303,7 @@ def without_truth(value: object) -> object:
 
 def shown(value: object) -> object:
     """A part of an f-string."""
-    return Hooked(value) if holds_objects(value) and not current_guards().trace.printing else value
+    return Hooked(value) if holds_objects(value) and not current_guards().trace.is_printing else value
 
 
 def ordering(key: Any, values: Iterable[object]) -> Callable[[Any], Hooked] | None:
@@ -413,8 +413,9 @@ class ClassMaker:
 
 def refuse_if_ours(error: BaseException | None) -> None:
     """The function has caught `error`. It must not go on from one that only tracing raises."""
+    trace = current_guards().trace
+    trace.is_printing = False  # it may have come from the arguments of a `print`
     if isinstance(error, TraceError):
-        trace = current_guards().trace
         trace.flow.needs_python()
         trace.refusal = trace.refusal or error
         raise error

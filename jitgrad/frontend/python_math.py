@@ -79,6 +79,11 @@ _ALWAYS_FINITE = {
     "sin", "cos", "tan", "tanh", "atan", "atan2", "asinh", "cbrt", "fabs", "copysign", "degrees", "radians",
     "hypot", "erf", "erfc",
 }  # fmt: skip
+# The arguments for which a result that is not finite is an error, if they are not just the finite ones.
+_IS_ORDINARY: dict[str, Callable[[Any], Any]] = {
+    **dict.fromkeys(("sqrt", "log", "log2", "log10", "log1p", "acosh"), lambda x: x < math.inf),
+    **dict.fromkeys(("asin", "acos", "atanh"), lambda x: x == x),
+}
 _MAY_OVERFLOW = {"exp", "exp2", "expm1", "sinh", "cosh", "pow", "gamma", "lgamma"}
 
 
@@ -91,7 +96,8 @@ def _math(module: types.ModuleType, name: str, /, *args: Any) -> Any:
     with np.errstate(all="ignore"):  # `math` has its own errors
         result = as_number(_FUNCTIONS[name](*numbers), dtype)
     if name not in _ALWAYS_FINITE:
-        ordinary = functools.reduce(operator.and_, map(np.isfinite, numbers))
+        is_ordinary = _IS_ORDINARY.get(name, np.isfinite) if module is math else np.isfinite
+        ordinary = functools.reduce(operator.and_, map(is_ordinary, numbers))
         overflowed = as_node(np.isinf(result) if name in _MAY_OVERFLOW else False)
         check(as_node(ordinary & ~np.isfinite(result)), _math_error, overflowed)
     return result

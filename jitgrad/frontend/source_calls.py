@@ -46,7 +46,7 @@ from jitgrad.tracer.kinds import (
     is_python_class,
     is_user_class,
 )
-from jitgrad.tracer.provenance import blamed_source
+from jitgrad.tracer.provenance import blamed_source, is_installed_file
 from jitgrad.tracer.subclasses import class_of
 from jitgrad.tracer.trace import Retrace, Untraceable, callee
 
@@ -58,6 +58,9 @@ def instantiate(cls: Any, /, *args: Any, **kwargs: Any) -> Any:
     """`type.__call__`."""
     if isinstance(cls, enum.EnumType):
         return call_structural(cls, args, kwargs)
+    finaliser = class_member(cls, "__del__")
+    if type(finaliser) is types.FunctionType and not is_installed_file(finaliser.__code__.co_filename):
+        current_guards().trace.forbid_replay(f"it makes a {cls.__name__}, whose __del__ cannot be traced")
     create = access.get_attribute(cls, "__new__") if is_user_class(cls) else cls.__new__
     if create is object.__new__:
         instance = create(cls)

@@ -108,7 +108,7 @@ def _hides_state(value: object) -> bool:
 
 
 def _run(function: Any, args: Sequence[Any], kwargs: dict[str, Any], looked_into: Sequence[object]) -> Any:
-    if not holds_objects(looked_into) or current_guards().trace.printing:
+    if not holds_objects(looked_into) or current_guards().trace.is_printing:
         return function(*args, **kwargs)
     current_guards().trace.flow.needs_identity(*nested_leaves(looked_into))
     if any(map(_hides_state, nested_leaves(looked_into))):

@@ -18,8 +18,6 @@ import enum
 import functools
 import importlib
 import inspect
-import logging
-import sys
 import types
 import warnings
 from collections.abc import Callable
@@ -31,6 +29,7 @@ from jitgrad.frontend import access, caches, copying, draws, functions, override
 from jitgrad.frontend.callbacks import as_callback
 from jitgrad.frontend.hosting import traced_or_hosted
 from jitgrad.frontend.operands import as_arrays_and_callbacks
+from jitgrad.frontend.printing import only_prints, printer
 from jitgrad.frontend.purity import package_of
 from jitgrad.frontend.rule_calls import call_rule, wants_rule, without_defaults
 from jitgrad.frontend.source_calls import (
@@ -51,6 +50,7 @@ from jitgrad.tracer.kinds import (
     MISSING,
     class_module,
     is_bound_method,
+    is_installed_class,
     is_own_class,
     is_python_class,
     is_user_class,
@@ -99,11 +99,11 @@ def callee(function: Any) -> Callable[..., Any]:
         return rule if _passes_text_on(function) else functools.partial(_looking, function, rule)
     if not callable(function) or _is_harmless(function):
         return function
-    if _only_prints(function):
-        return _printer(function)
+    if only_prints(function):
+        return printer(function)
     if is_draw(function):
         return functools.partial(draws.draw, function)
-    if isinstance(function, type) and is_user_class(function) and not _is_installed(function):
+    if isinstance(function, type) and is_user_class(function) and not is_installed_class(function):
         return functools.partial(instantiate, function)
     return _hostable(function, functools.partial(_call_installed, function))
 
@@ -207,10 +207,6 @@ def _is_own(function: Any) -> bool:
     return is_own_class(function if isinstance(function, type) else class_of(function))
 
 
-def _is_installed(cls: type) -> bool:
-    return is_installed_file(getattr(sys.modules.get(class_module(cls)), "__file__", None) or "")
-
-
 def _is_harmless(function: Any) -> bool:
     cls = type(function.__self__) if type(function) is types.MethodType else function
     if cls is warnings.catch_warnings and getattr(function, "__name__", "") in ("__enter__", "__exit__"):
@@ -225,35 +221,6 @@ def _hostable(function: Any, traced: Callable[..., Any]) -> Callable[..., Any]:
     if not current_guards().trace.rules or blamed_source() != user_source():
         return traced
     return functools.partial(traced_or_hosted, function, traced)
-
-
-def _only_prints(function: Any) -> bool:
-    module = getattr(function, "__module__", None)
-    is_logger = isinstance(getattr(function, "__self__", None), logging.Logger)
-    return (
-        function is print
-        or function is warnings.warn
-        or is_logger
-        or (module == "logging" and not isinstance(function, type))
-        or (module == "pprint" and getattr(function, "__name__", "") in ("pprint", "pp"))
-    )
-
-
-def _printer(function: Callable[..., Any]) -> Callable[..., Any]:
-    """Text made from here until the call returns is only shown, so it needs no guard."""
-    trace = current_guards().trace
-    trace.flow.needs_python()
-    trace.printing += 1
-
-    def call(*args: Any, **kwargs: Any) -> Any:
-        try:
-            if kwargs.get("file") not in (None, sys.stdout, sys.stderr):
-                trace.forbid_replay("it prints to a file")
-            return function(*args, **kwargs)
-        finally:
-            trace.printing -= 1
-
-    return call
 
 
 def _call_installed(function: Any, /, *args: Any, **kwargs: Any) -> Any:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import collections
 import functools
-import operator
 import threading
 import types
 from collections.abc import Callable, Sequence, Set
@@ -98,10 +97,8 @@ def _store_attribute(owner: Any, name: str, value: Any) -> None:
         set_plainly(owner, name, value)
 
 
-_DELETERS: dict[Any, Any] = {
-    setattr: _delete_attribute,
-    operator.setitem: lambda table, key: table.pop(key, None),
-}
+def _delete_item(table: dict[Any, Any], key: object) -> None:
+    table.pop(key, None)
 
 
 def _object_array(items: list[Any], shape: tuple[int, ...]) -> Any:
@@ -193,7 +190,8 @@ class Epilogue:
         prologue, name, statements = self._prologue, external.ref.name, []
         for (setter, key), value in external.writes.items():
             if value is MISSING:
-                statements.append(prologue.call(_DELETERS[setter], name, prologue.constant(key)))
+                delete = _delete_attribute if setter in (setattr, delattr) else _delete_item
+                statements.append(prologue.call(delete, name, prologue.constant(key)))
             else:
                 setter = _store_attribute if setter is setattr else setter
                 statements.append(prologue.call(setter, name, prologue.constant(key), self._build(value)))

@@ -18,9 +18,11 @@ from jitgrad.tracer.containers import contents
 from jitgrad.tracer.convert import tracers_in
 from jitgrad.tracer.flow import FlowHistory
 from jitgrad.tracer.instances import shallow_state
+from jitgrad.tracer.kinds import MISSING
 from jitgrad.tracer.stand_in import Recipe
 
 _LONGEST_UNROLLED = 8  # an axis that stays this short is worth a program for each length
+_DELETERS: dict[object, Callable[..., None]] = {setattr: delattr, operator.setitem: operator.delitem}
 _PINS_TOLERATED = 2  # the first may have been an error, or a branch that is seldom taken
 
 
@@ -99,6 +101,13 @@ class External:
     shadow: Any = None
     snapshot: list[Any] = field(default_factory=list)  # the contents of the shadow that `stored` stands for
     stored: list[Any] = field(default_factory=list)  # the contents of the container itself
+
+    def write(self, setter: Callable[..., Any], key: Hashable, value: object) -> None:
+        """To write `MISSING` is to delete. What is set after that comes last among the keys, as in Python."""
+        if value is not MISSING and self.writes.get((setter, key)) is MISSING:
+            del self.writes[setter, key]
+            self.writes[_DELETERS[setter], key] = MISSING
+        self.writes[setter, key] = value
 
     @property
     def is_refilled(self) -> bool:

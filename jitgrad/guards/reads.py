@@ -76,6 +76,13 @@ def _same_array(array: Any, before: Any) -> bool:
     return type(array) is type(before) and array.dtype == before.dtype and np.array_equal(array, before)
 
 
+def _put(mapping: dict[Any, Any], key: Hashable, value: object) -> None:
+    if value is MISSING:
+        mapping.pop(key, None)
+    else:
+        mapping[key] = value
+
+
 def _proxied(view: Any) -> Any:
     """The dict behind a read-only view, unless it is that of a class, whose writes are tracked apart."""
     (mapping,) = gc.get_referents(view)
@@ -380,11 +387,9 @@ class Guards(Ledger):
         """Set an item of a dict, or with `MISSING`, delete it."""
         self.trace.flow.note_effect(owner.value)
         if owner.shadow is None:
-            owner.writes[operator.setitem, key] = value
-        elif value is MISSING:
-            owner.shadow.pop(key, None)
+            owner.write(operator.setitem, key, value)
         else:
-            owner.shadow[key] = value
+            _put(owner.shadow, key, value)
 
     def use(self, value: Any) -> Any:
         """`value`, or its shadow if it is a container from outside."""
@@ -419,19 +424,15 @@ class Guards(Ledger):
     def shadow_of(self, external: External) -> Any:
         """The built-in container that holds, in the trace, the items of one from outside."""
         if external.shadow is None:
-            edits = {key: x for (setter, key), x in external.writes.items() if setter is operator.setitem}
+            edits = [place for place in external.writes if place[0] in (operator.setitem, operator.delitem)]
             if edits or external.appended:
                 self.trace.flow.needs_python()
             value = external.value
             shadow = external.shadow = copy.copy(value) if type(value) in CONTAINERS else plain_copy(value)
             self.stand_ins[id(shadow)] = external
             self.fill_shadow(external)
-            for key, item in edits.items():
-                del external.writes[operator.setitem, key]
-                if item is MISSING:
-                    shadow.pop(key, None)
-                else:
-                    shadow[key] = item
+            for setter, key in edits:
+                _put(shadow, key, external.writes.pop((setter, key)))
             if external.appended:
                 shadow.extend(external.appended)
                 external.appended = []

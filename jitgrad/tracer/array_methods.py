@@ -165,7 +165,7 @@ class _Methods(Tracer):
 
     def _shown(self) -> Any:
         trace = current_trace()
-        if not trace.printing:
+        if not trace.is_printing:
             if self.others:
                 return mixed.settled(self)._shown()
             if self.dtype.kind not in "fc":
@@ -177,9 +177,9 @@ class _Methods(Tracer):
 
     def as_text(self, show: Callable[[Any], str]) -> str:
         trace, text = current_trace(), show(self._shown())
-        if not trace.printing and self.dtype.kind in "fc":
+        if not trace.is_printing and self.dtype.kind in "fc":
             trace.loose_texts.add(text.strip())
-        if not trace.printing and trace.carries_gradient(self.buffer.node):
+        if not trace.is_printing and trace.carries_gradient(self.buffer.node):
             trace.texts_of_gradient.add(text)
         return text
 

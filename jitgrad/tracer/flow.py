@@ -167,6 +167,7 @@ class Flow(Inert):
         self.snapshots: list[Any] = []  # those that are open, and hear of state that comes to light
         self.loops: list[Any] = []  # the attempts to roll a loop that are running
         self.targets: set[int] = set()  # the ids of what has been written to, even if that was undone
+        self.write_count = 0
         self.may_pause = False  # whether the outermost of them leaves changes of structure to Python
         self.wants_pause = False  # whether such a change has been met
         self.last_draw: list[Any] = [None]  # in a list, where snapshots see it
@@ -207,6 +208,7 @@ class Flow(Inert):
         if any(id(target) in loop.frozen for loop in self.loops):
             self.refuse("writes to a record")
         self.targets.add(id(target))
+        self.write_count += 1
 
     def is_lent(self, value: object) -> bool:
         """Whether it is a copy that stands for another record in each step."""

@@ -17,7 +17,7 @@ from typing import Any
 
 import numpy as np
 
-from jitgrad.tracer.provenance import NUMERICAL, SUBCLASSES, is_library_file, is_own_file
+from jitgrad.tracer.provenance import NUMERICAL, SUBCLASSES, is_installed_file, is_library_file, is_own_file
 
 ATOMS = (
     type(None), type(...), bool, int, float, complex, str, bytes, range, frozenset, enum.Enum, np.generic,
@@ -79,6 +79,10 @@ def is_user_class(cls: type) -> bool:
 
 def is_own_class(cls: type) -> bool:
     return is_own_file(_module_file(class_module(cls)))
+
+
+def is_installed_class(cls: type) -> bool:
+    return is_installed_file(getattr(sys.modules.get(class_module(cls)), "__file__", None) or "")
 
 
 def is_user_function(value: Any) -> bool:

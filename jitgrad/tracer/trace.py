@@ -211,7 +211,7 @@ class Trace:
         self.refusal: TraceError | None = None  # kept in case the user's `except` swallows it
         self.texts_of_gradient: set[str] = set()  # what values that carry one were turned into
         self.loose_texts: set[str] = set()  # of values, which need no guard until something depends on them
-        self.printing = 0  # how many calls like `print` are having their arguments evaluated
+        self.is_printing = False  # whether a call like `print` is having its arguments evaluated
         self.stops: list[Any] = []  # what ended each backward walk
         self.branch_tests: set[Node] = set()  # the conditions of selects that stand for branches
         self.truths: dict[Node, bool] = {}  # the conditions of branches that are guarded
@@ -560,7 +560,7 @@ class Trace:
     def look_at(self, *values: object) -> None:
         """Note that what follows depends on the text in `values`."""
         texts = [x for x in nested_leaves(values) if isinstance(x, str)] if self.loose_texts else []
-        if not self.printing and any(loose in text for text in texts for loose in self.loose_texts):
+        if not self.is_printing and any(loose in text for text in texts for loose in self.loose_texts):
             self.forbid_replay("it uses the text of a traced value")
 
     def refuse_key(self) -> NoReturn:

@@ -3,6 +3,7 @@
 import abc
 import array
 import collections
+import contextlib
 import contextvars
 import copy
 import dataclasses
@@ -10,6 +11,7 @@ import fractions
 import functools
 import io
 import json
+import logging
 import math
 import pprint
 import sys
@@ -62,6 +64,129 @@ def keywords_of_a_partial():
         return get()
 
     return f, lambda: (get(), kept.w is get)
+
+
+@case
+def key_that_is_set_again_comes_last():
+    table, box = {"a": 1.0, "b": 2.0}, types.SimpleNamespace(a=1.0, b=2.0)
+
+    def f(x):
+        del table["a"], box.a
+        table["a"] = box.a = x[0]
+        return x[1]
+
+    def after():
+        firsts = next(iter(table.values())), next(iter(vars(box).values()))
+        table["b"], box.b = table.pop("b"), vars(box).pop("b")
+        return firsts
+
+    return f, after
+
+
+@case
+def order_of_keys_within_the_call():
+    table, box = {"a": 1.0, "b": 2.0}, types.SimpleNamespace(a=1.0, b=2.0)
+
+    def f(x):
+        del table["a"], box.a
+        table["a"] = box.a = x[0]
+        return next(iter(table.values())) * next(iter(vars(box).values())) * x[1]
+
+    return f, nothing
+
+
+@case
+def level_of_a_logger():
+    logger, levels = logging.Logger("quiet"), iter(range(1, 50))
+
+    def f(x):
+        return x[0] * logger.getEffectiveLevel()
+
+    return f, lambda: logger.setLevel(next(levels)) or 0
+
+
+@case
+def write_in_the_arguments_of_print():
+    box = Box("")
+
+    def note(x):
+        box.w = f"{x[0]:.3f}"
+        return ""
+
+    def f(x):
+        print(note(x), end="")
+        return x[1]
+
+    return f, lambda: float(box.w)
+
+
+@case
+def error_in_the_arguments_of_print():
+    box = Box("")
+
+    def f(x):
+        with contextlib.suppress(KeyError):
+            print({}["absent"])
+        box.w = f"{x[0]:.3f}"
+        return x[1]
+
+    return f, lambda: float(box.w)
+
+
+@case
+def redirected_output():
+    def f(x):
+        with contextlib.redirect_stdout(io.StringIO()) as text:
+            print("four")
+        return x[0] * len(text.getvalue())
+
+    return f, nothing
+
+
+@case
+def finaliser():
+    box = Box(0)
+
+    class Counted:
+        def __del__(self):
+            box.w += 1
+
+    def f(x):
+        Counted()
+        return x[0] * box.w
+
+    return f, lambda: box.w
+
+
+@case
+def subclass_that_gains_a_method():
+    class Plain(np.ndarray):
+        pass
+
+    weights = np.arange(3.0).view(Plain)
+
+    def f(x):
+        return float(np.sum(weights * x))
+
+    def after():
+        Plain.sum = lambda self, *args, **options: 2 * np.asarray(self).sum()
+        return 0
+
+    return f, after
+
+
+@case
+def infinity_outside_a_domain():
+    def f(x):
+        total = x[0]
+        for function in math.sqrt, math.log, math.acos:
+            try:
+                total = total + function(x[0] - math.inf)
+            except ValueError:
+                total = total + 1
+        return total
+
+    return f, nothing
 
 
 @case
