@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from jitgrad.frontend import access
-from jitgrad.frontend.copying import attributes
+from jitgrad.frontend.stdlib.copying import attributes
 from jitgrad.support.threads import ignoring_warnings
 from jitgrad.tracer.array import Tracer
 from jitgrad.tracer.convert import as_node

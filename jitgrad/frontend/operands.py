@@ -17,9 +17,7 @@ def _as_array(value: Any) -> Any:
         return value
     if (method := access.user_method(value, "__array__")) is not None:
         return method()
-    is_sequence = isinstance(value, list) or all(
-        access.user_method(value, x) for x in ("__len__", "__getitem__")
-    )
+    is_sequence = isinstance(value, list) or protocols.is_sequence(value)
     return list(protocols.iterate(value)) if is_sequence and not hasattr(value, "keys") else value
 
 

@@ -22,7 +22,7 @@ from jitgrad.tracer.errors import TraceError
 from jitgrad.tracer.kinds import (
     MISSING,
     NumPyFunction,
-    is_bound_method,
+    bound_to,
     is_installed_class,
     is_python_class,
     is_user_class,
@@ -99,7 +99,7 @@ def _ufunc_call(ufunc: np.ufunc, method: str, args: Sequence[Any], kwargs: dict[
 
 def overridden(function: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
     """The result of a call of NumPy in which the class of an operand has a say; else `MISSING`."""
-    owner = function.__self__ if is_bound_method(function) else None
+    owner = bound_to(function)
     if type(owner) is types.GetSetDescriptorType and args and type(args[0]) is Subclassed:
         return _inherited(owner, args[0], (), {})
     if not holds_objects((args, kwargs)):

@@ -7,7 +7,7 @@ import collections.abc
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from jitgrad.frontend import protocols
+from jitgrad.frontend import operators, protocols
 from jitgrad.tracer.flow import Inert
 from jitgrad.tracer.trace import callee
 
@@ -51,9 +51,9 @@ class Subject(Inert):
     def _fits(self, value: Any, pattern: Pattern) -> bool:
         match pattern:
             case "MatchValue", expected:
-                return protocols.truth(protocols.binary("eq", value, expected))
+                return protocols.truth(operators.binary("eq", value, expected))
             case "MatchSingleton", expected:
-                return bool(protocols.compare("is", value, expected))
+                return bool(operators.compare("is", value, expected))
             case "MatchOr", options:
                 return any(self._fits(value, x) for x in options)
             case "MatchAs", inner, name:

@@ -23,8 +23,8 @@ from jitgrad.tracer.containers import nested_leaves
 from jitgrad.tracer.convert import asarray, is_traced
 from jitgrad.tracer.kinds import (
     NumPyFunction,
+    bound_to,
     class_module,
-    is_bound_method,
     is_numeric,
     is_own_class,
     is_user_class,
@@ -59,7 +59,7 @@ def wants_rule(function: Any, package: str, args: Sequence[Any], kwargs: dict[st
 
 def call_rule(function: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
     guards, name = current_guards(), dispatch.name_of(function)
-    owner = function.__self__ if is_bound_method(function) else function
+    owner = bound_to(function, function)
     reads_directly = type(traced_version(function)) is not FromSource  # and so not through the hooks
     operands = nested_leaves((args, kwargs)) if reads_directly else ()
     outside = [x for x in operands if id(x) in guards.externals and is_object(x)]

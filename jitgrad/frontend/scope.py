@@ -8,7 +8,7 @@ import types
 from collections.abc import Callable
 from typing import Any, cast
 
-from jitgrad.frontend import access, protocols
+from jitgrad.frontend import access, operators, protocols, statements
 from jitgrad.frontend.control.hooks import Control
 from jitgrad.frontend.items import get_item, set_item
 from jitgrad.frontend.patterns import Subject
@@ -40,7 +40,7 @@ class Target:
         if issubclass(type(self._container), StandIn) and (rest := self._container.augmenting(key, name)):
             return rest
         before = access.use(self._read(key))
-        return lambda value: self._write(key, protocols.in_place(name, before, value))
+        return lambda value: self._write(key, operators.in_place(name, before, value))
 
 
 def _is_fixed(value: object) -> bool:
@@ -56,23 +56,23 @@ class Scope:
     attribute = staticmethod(access.get_attribute)
     item = staticmethod(get_item)
     use = staticmethod(access.use)
-    binary = staticmethod(protocols.binary)
-    binary_chain = staticmethod(protocols.binary_chain)
-    in_place = staticmethod(protocols.in_place)
-    unary = staticmethod(protocols.unary)
-    compare = staticmethod(protocols.compare)
-    operand = protocols.Hooked
+    binary = staticmethod(operators.binary)
+    binary_chain = staticmethod(operators.binary_chain)
+    in_place = staticmethod(operators.in_place)
+    unary = staticmethod(operators.unary)
+    compare = staticmethod(operators.compare)
+    operand = operators.Hooked
     truth = staticmethod(protocols.truth)
-    with_truth = staticmethod(protocols.with_truth)
-    without_truth = compare_chain = staticmethod(protocols.without_truth)
+    with_truth = staticmethod(operators.with_truth)
+    without_truth = compare_chain = staticmethod(operators.without_truth)
     mapping = staticmethod(protocols.mapping)
-    context = protocols.Context
-    metaclass = protocols.ClassMaker
-    raised = staticmethod(protocols.raised)
+    context = statements.Context
+    metaclass = statements.ClassMaker
+    raised = staticmethod(statements.raised)
     callee = staticmethod(callee)
     unpacked = staticmethod(protocols.unpacked)
     hashed = staticmethod(protocols.hashed)
-    shown = staticmethod(protocols.shown)
+    shown = staticmethod(operators.shown)
 
     def __init__(self, function: types.FunctionType) -> None:
         self._globals, self._builtins = function.__globals__, cast(Any, function).__builtins__

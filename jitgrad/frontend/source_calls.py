@@ -38,9 +38,9 @@ from jitgrad.tracer.instances import has_only_attributes
 from jitgrad.tracer.kinds import (
     COMPILED_CONTAINERS,
     NumPyFunction,
+    bound_to,
     class_member,
     is_atom,
-    is_bound_method,
     is_hooked,
     is_numerical_class,
     is_python_class,
@@ -119,7 +119,7 @@ def _source_of(function: Any) -> Any:
 def call_without_rule(function: Any, args: Sequence[Any], kwargs: dict[str, Any], why: str) -> Any:
     """Trace its source if that is needed, or may make a replay possible. Otherwise run it whole."""
     guards, package, source = current_guards(), package_of(function), _source_of(function)
-    owner = function.__self__ if is_bound_method(function) else function
+    owner = bound_to(function, function)
     operands = [owner, args, kwargs]
     if (generator := draws.seeded_by_input(function, args, kwargs)) is not None:
         return generator
@@ -170,7 +170,7 @@ def _key_of(source: Any) -> object:
 
 
 def _run_library(function: Any, args: Sequence[Any], kwargs: dict[str, Any], why: str) -> Any:
-    owner = function.__self__ if is_bound_method(function) else function
+    owner = bound_to(function, function)
     if holds_objects((args, kwargs)):  # a library's function, as a callback, must then get plain values too
         args, kwargs = as_arrays_and_callbacks(args, kwargs)
     is_pure = (

@@ -15,7 +15,7 @@ from typing import Any
 
 import numpy as np
 
-from jitgrad.frontend import access, protocols
+from jitgrad.frontend import access, operators, protocols, statements
 from jitgrad.frontend.items import get_item, set_item
 from jitgrad.frontend.source import nested_codes
 from jitgrad.guards.reads import current_guards
@@ -65,23 +65,23 @@ def _forward(name: str, hook: Callable[..., Any]) -> None:
 
 
 def _define_operators() -> None:
-    for name in protocols.ARITHMETIC:
-        _forward(name, functools.partial(protocols.binary, name))
-        _forward(f"r{name}", lambda a, b, name=name: protocols.binary(name, b, a))
-        _forward(f"i{name}", functools.partial(protocols.in_place, name))
-    for name in protocols.COMPARISONS:
-        _forward(name, functools.partial(protocols.binary, name))
+    for name in operators.ARITHMETIC:
+        _forward(name, functools.partial(operators.binary, name))
+        _forward(f"r{name}", lambda a, b, name=name: operators.binary(name, b, a))
+        _forward(f"i{name}", functools.partial(operators.in_place, name))
+    for name in operators.COMPARISONS:
+        _forward(name, functools.partial(operators.binary, name))
     for name in ("neg", "pos", "invert"):
-        _forward(name, functools.partial(protocols.unary, name))
+        _forward(name, functools.partial(operators.unary, name))
     _forward("setattr", access.set_attribute)
     _forward("delattr", lambda owner, name: access.set_attribute(owner, name, MISSING))
     _forward("delitem", lambda owner, key: set_item(owner, key, MISSING))
     _forward("getitem", get_item)
     _forward("setitem", set_item)
     _forward("bool", protocols.truth)
-    _forward("contains", lambda container, item: protocols.compare("in", item, container))
-    _forward("enter", lambda manager: protocols.Context(manager).__enter__())
-    _forward("exit", lambda manager, *error: protocols.Context(manager).__exit__(*error))
+    _forward("contains", lambda container, item: operators.compare("in", item, container))
+    _forward("enter", lambda manager: statements.Context(manager).__enter__())
+    _forward("exit", lambda manager, *error: statements.Context(manager).__exit__(*error))
     _forward("len", lambda value: callee(len)(value))
     for builtin in (repr, str, format):
         _forward(builtin.__name__, lambda *args, builtin=builtin: callee(builtin)(*args))

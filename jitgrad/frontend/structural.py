@@ -11,7 +11,7 @@ import types
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from jitgrad.frontend import access, protocols, untraced
+from jitgrad.frontend import access, operators, protocols, untraced
 from jitgrad.frontend.callbacks import routed
 from jitgrad.frontend.control import tables
 from jitgrad.frontend.control.unrolling import unrolled
@@ -22,7 +22,14 @@ from jitgrad.guards.reads import current_guards
 from jitgrad.tracer.containers import is_among, nested_leaves
 from jitgrad.tracer.convert import is_traced
 from jitgrad.tracer.instances import container_base, has_only_attributes
-from jitgrad.tracer.kinds import COMPILED_CONTAINERS, CONTAINERS, MISSING, is_bound_method, is_user_class
+from jitgrad.tracer.kinds import (
+    COMPILED_CONTAINERS,
+    CONTAINERS,
+    MISSING,
+    bound_to,
+    is_bound_method,
+    is_user_class,
+)
 from jitgrad.tracer.trace import callee
 
 _COUNTS = ("start", "maxlen", "times", "repeat", "r")
@@ -153,7 +160,7 @@ def _call_method(owner: Any, function: Any, args: Sequence[Any], kwargs: dict[st
     elif name.startswith("__") and name not in _TAKE_A_KEY:
         args = tuple(map(guards.items_of, args))
     if name == "sort":
-        kwargs = {**kwargs, "key": protocols.ordering(kwargs.get("key"), items)}
+        kwargs = {**kwargs, "key": operators.ordering(kwargs.get("key"), items)}
         looked_into: Sequence[object] = ()
     elif is_hashed and name in _TAKE_A_KEY:
         looked_into = args[:1]
@@ -177,7 +184,7 @@ def call_structural(function: Any, args: Sequence[Any], kwargs: dict[str, Any]) 
         and args
     ):
         function, args = function.__get__(args[0]), args[1:]
-    owner = function.__self__ if is_bound_method(function) else MISSING
+    owner = bound_to(function, MISSING)
     if container_base(type(owner)) and package_of(function) in ("builtins", "collections"):
         return _call_method(owner, function, args, kwargs)
     if is_among(function, (memoryview, bytes, bytearray)) and is_traced(args):

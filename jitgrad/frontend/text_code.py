@@ -12,7 +12,7 @@ from typing import Any
 
 import optree
 
-from jitgrad.frontend import access, items, protocols, untraced
+from jitgrad.frontend import access, items, operators, untraced
 from jitgrad.guards.reach import Reach, names_in
 from jitgrad.guards.reads import current_guards
 from jitgrad.tracer import dispatch
@@ -74,7 +74,7 @@ def _evaluate(source: str, caller: types.FrameType, names: Any, variables: Any) 
         for scope in reversed(scopes)
         for name in sorted(used)
         if scope is not None and name.isidentifier() and not keyword.iskeyword(name)
-        if protocols.compare("in", name, scope)
+        if operators.compare("in", name, scope)
     }
     text = f"lambda {', '.join(given)}: ({source.strip()}\n)\n"
     file = f"<eval {hash(text):x} at {caller.f_code.co_filename}:{caller.f_lineno}>"

@@ -25,7 +25,7 @@ from typing import Any
 
 import numpy as np
 
-from jitgrad.frontend import access, caches, copying, draws, functions, overrides, python_builtins, untraced
+from jitgrad.frontend import access, caches, draws, functions, overrides, stdlib, untraced
 from jitgrad.frontend.callbacks import as_callback
 from jitgrad.frontend.hosting import traced_or_hosted
 from jitgrad.frontend.operands import as_arrays_and_callbacks
@@ -48,6 +48,7 @@ from jitgrad.tracer.containers import is_among
 from jitgrad.tracer.deferred import forced
 from jitgrad.tracer.kinds import (
     MISSING,
+    bound_to,
     class_module,
     is_bound_method,
     is_installed_class,
@@ -67,8 +68,7 @@ __all__ = [
     "call_untraced",
     "call_without_rule",
     "callee",
-    "copying",
-    "python_builtins",
+    "stdlib",
 ]
 
 _UNDER_ERRSTATE = np.errstate()(abs).__code__
@@ -229,12 +229,12 @@ def _call_installed(function: Any, /, *args: Any, **kwargs: Any) -> Any:
         return call_without_rule(function, args, kwargs, NO_RULE)
     if getattr(function, "__objclass__", None) is type and function.__name__ == "__call__":
         return instantiate(*([function.__self__] if is_bound_method(function) else []), *args, **kwargs)
-    owner = function.__self__ if is_bound_method(function) else None
+    owner = bound_to(function)
     owner = owner.base if type(owner) is np.flatiter else owner
     if type(owner) is np.ndarray and owner.dtype == object:
         return call_structural(function, args, kwargs)  # it is a container
     if not _passes_text_on(function):
-        current_guards().trace.look_at(function.__self__ if is_bound_method(function) else None, args, kwargs)
+        current_guards().trace.look_at(bound_to(function), args, kwargs)
     args, kwargs = without_defaults(function, args, kwargs)
     load_plug_ins()
     for answer in PLUG_IN_CALLS:

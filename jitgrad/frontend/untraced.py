@@ -32,7 +32,7 @@ from jitgrad.tracer.array import Tracer
 from jitgrad.tracer.containers import contents, is_among, nested_leaves, nested_parts, with_items_changed
 from jitgrad.tracer.convert import carries_gradient, is_plain_numeric
 from jitgrad.tracer.instances import is_plain_instance, shallow_state, state_of
-from jitgrad.tracer.kinds import CONTAINERS, MISSING, is_atom, is_bound_method, is_own_class
+from jitgrad.tracer.kinds import CONTAINERS, MISSING, bound_to, is_atom, is_own_class
 from jitgrad.tracer.provenance import user_source
 from jitgrad.tracer.storage import Buffer
 
@@ -99,7 +99,7 @@ class _Call:
         self._guards, self._name = current_guards(), dispatch.name_of(function)
         self._function, self._args, self._kwargs = function, args, kwargs
         self._user, self._key = f"{self._name}: {why}", (self._name, user_source())
-        self._owner = function.__self__ if is_bound_method(function) else function
+        self._owner = bound_to(function, function)
         self._roots = [function, *args, *kwargs.values()]
         self._step: Ref | None = None
         self._barrier: Barrier | None = None

@@ -122,6 +122,11 @@ def is_bound_method(value: Any) -> bool:
     return True
 
 
+def bound_to(function: Any, default: Any = None) -> Any:
+    """The object that it is a method of."""
+    return function.__self__ if is_bound_method(function) else default
+
+
 def is_library_constant(value: object) -> bool:
     """Whether it is a library's module, class or function, or a compiled function, and so holds no state."""
     if isinstance(value, type):

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from jitgrad.frontend import access, protocols
+from jitgrad.frontend import access, operators, protocols, statements
 from jitgrad.frontend.control import lists, sequences
 from jitgrad.frontend.control.branches import Block, Exit, Signal, branch
 from jitgrad.frontend.control.faults import Unknown
@@ -168,7 +168,7 @@ class Control:
     @staticmethod
     def caught() -> None:
         """Begins an `except` clause. Some errors may come only of a value being traced, not plain."""
-        protocols.refuse_if_ours(sys.exception())
+        statements.refuse_if_ours(sys.exception())
         if isinstance(sys.exception(), TypeError | AttributeError | ValueError):
             current_trace().flow.needs_python()
 
@@ -237,11 +237,11 @@ class Control:
     def adder(owner: Any) -> Callable[[Any], Any]:
         """The first half of `owner += ...`."""
         if type(owner) is not Private:
-            return functools.partial(protocols.in_place, "add", Control.seen(owner))
+            return functools.partial(operators.in_place, "add", Control.seen(owner))
 
         def add(more: Any) -> Any:
             if type(more) not in (list, tuple):  # an array has the first say
-                return protocols.in_place("add", owner.shared(), more)
+                return operators.in_place("add", owner.shared(), more)
             owner.items.extend(_listed(more))
             return owner
 

@@ -23,7 +23,7 @@ from jitgrad.tracer.array import Tracer
 from jitgrad.tracer.containers import nested_leaves
 from jitgrad.tracer.convert import is_traced
 from jitgrad.tracer.errors import TraceError
-from jitgrad.tracer.kinds import class_module, is_bound_method
+from jitgrad.tracer.kinds import bound_to, class_module
 from jitgrad.tracer.registry import PLUG_IN_CALLS, stands_in_for
 from jitgrad.tracer.trace import callee
 
@@ -116,7 +116,7 @@ def _operate(function: Callable[..., Any], operands: Sequence[Any]) -> Any:
 
 def _call_pandas(function: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
     guards, name = current_guards(), dispatch.name_of(function)
-    owner = function.__self__ if is_bound_method(function) else None
+    owner = bound_to(function)
     method, operands = getattr(function, "__name__", ""), (owner, *args, *kwargs.values())
     if (
         is_frame(owner)
@@ -145,7 +145,7 @@ def _whole(function: Any) -> Callable[..., Any]:
             tuple(map(with_callbacks, args)),
             {name: with_callbacks(x) for name, x in kwargs.items()},
         )
-        owner = function.__self__ if is_bound_method(function) else None
+        owner = bound_to(function)
         for operand in nested_leaves([owner, args, kwargs]):
             plain_tables.guard_index(operand)
         changes = getattr(function, "__name__", "") in _IN_PLACE or kwargs.get("inplace")

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import cmath
 import functools
+import itertools
 import math
 import operator
 import statistics
@@ -21,6 +22,7 @@ from jitgrad.ir.routines.exact_sum import exact_sum
 from jitgrad.support.threads import imported
 from jitgrad.tracer.array import Kind, Tracer
 from jitgrad.tracer.convert import as_node, asarray, is_traced, tracer_behind, wrap
+from jitgrad.tracer.registry import replaces
 from jitgrad.tracer.trace import callee, check
 
 
@@ -155,12 +157,8 @@ _COMPOSED: dict[Any, Callable[..., Any]] = {
     cmath.polar: lambda z: (as_number(np.abs(z)), as_number(np.angle(z))),
     cmath.rect: lambda r, phi: as_number(r * np.exp(1j * phi), np.complex128),
 }
-VERSIONS: dict[Any, Callable[..., Any]] = {
-    original: functools.partial(_on_tracers, original, traced) for original, traced in _COMPOSED.items()
-}
-VERSIONS |= {
-    getattr(module, name): functools.partial(_math, module, name)
-    for module in (math, cmath)
-    for name in _FUNCTIONS
-    if hasattr(module, name)
-}
+for _original, _traced in _COMPOSED.items():
+    replaces(_original)(functools.partial(_on_tracers, _original, _traced))
+for _module, _name in itertools.product((math, cmath), _FUNCTIONS):
+    if hasattr(_module, _name):
+        replaces(getattr(_module, _name))(functools.partial(_math, _module, _name))
