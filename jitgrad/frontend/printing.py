@@ -11,6 +11,7 @@ from collections.abc import Callable
 from typing import Any
 
 from jitgrad.guards.reads import current_guards
+from jitgrad.tracer.kinds import bound_to
 from jitgrad.tracer.provenance import user_source
 from jitgrad.tracer.trace import Retrace
 
@@ -49,7 +50,8 @@ def printer(function: Callable[..., Any]) -> Callable[..., Any]:
                     return None
             if kwargs.get("file") not in (None, sys.stdout, sys.stderr):
                 trace.forbid_replay("it prints to a file")
-            return function(*args, **kwargs)
+            result = function(*args, **kwargs)
+            return guards.root(result).seen if isinstance(result, logging.Logger) else result
         finally:
             trace.is_printing &= was_printing
 
@@ -64,6 +66,6 @@ def _standard_output() -> object:
 
 def _ask(question: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
     guards, ask = current_guards(), functools.partial(question, *args, **kwargs)
-    guards.pin(args)
+    guards.pin(bound_to(question))
     guards.prologue.require("{}() == {}", ask, answer := ask())
     return answer

@@ -202,7 +202,8 @@ class Rewriter(Transformer):
     visit_Global = visit_Nonlocal = _visit_declaration
 
     def visit_Import(self, node: ast.Import) -> list[ast.stmt]:
-        return [node, *self._publish(node)]
+        guards = [ast.copy_location(ast.Expr(_hook("module", node, x.name)), node) for x in node.names]
+        return [node, *guards, *self._publish(node)]
 
     def visit_ImportFrom(self, node: ast.ImportFrom) -> list[ast.stmt]:
         module, statements = "." * node.level + (node.module or ""), []

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import importlib
+import sys
 import types
 from collections.abc import Callable
 from typing import Any, cast
@@ -15,8 +16,8 @@ from jitgrad.frontend.patterns import Subject
 from jitgrad.frontend.source import nested_codes
 from jitgrad.guards.reads import current_guards
 from jitgrad.tracer.closures import cells_of
-from jitgrad.tracer.kinds import MISSING, is_library_constant
-from jitgrad.tracer.provenance import is_library_file
+from jitgrad.tracer.kinds import MISSING, is_library_constant, is_library_module
+from jitgrad.tracer.provenance import is_installed_file, is_library_file
 from jitgrad.tracer.stand_in import StandIn
 from jitgrad.tracer.trace import callee
 
@@ -151,7 +152,16 @@ class Scope:
     def items(owner: Any) -> Target:
         return Target(functools.partial(get_item, owner), functools.partial(set_item, owner), owner)
 
+    def module(self, name: str) -> types.ModuleType:
+        """Once its import has run. One of the user's may be imported afresh between calls."""
+        found = importlib.import_module(name, self._globals.get("__package__"))
+        is_users = not is_library_module(name) and not is_installed_file(
+            getattr(found, "__file__", None) or ""
+        )
+        if is_users and sys.modules.get(found.__name__) is found:
+            current_guards().prologue.require("{}.get({}) is {}", sys.modules, found.__name__, found)
+        return found
+
     def imported(self, module: str, name: str) -> Any:
-        """`from module import name`, once the import itself has run."""
-        found = importlib.import_module(module, self._globals.get("__package__"))
-        return access.use(access.get_attribute(found, name))
+        """`from module import name`."""
+        return access.use(access.get_attribute(self.module(module), name))

@@ -31,6 +31,7 @@ from jitgrad.guards.draws import GENERATORS
 from jitgrad.guards.reach import Reach
 from jitgrad.guards.reads import current_guards
 from jitgrad.tracer import dispatch
+from jitgrad.tracer.closures import is_prepared
 from jitgrad.tracer.containers import nested_leaves
 from jitgrad.tracer.convert import carries_gradient, tracers_in
 from jitgrad.tracer.errors import TraceError
@@ -45,6 +46,7 @@ from jitgrad.tracer.kinds import (
     is_numerical_class,
     is_python_class,
     is_user_class,
+    is_user_function,
 )
 from jitgrad.tracer.provenance import blamed_source, is_installed_file
 from jitgrad.tracer.subclasses import class_of
@@ -127,6 +129,8 @@ def call_without_rule(function: Any, args: Sequence[Any], kwargs: dict[str, Any]
         return _new_generator(function, args, kwargs)
     if is_query(function):
         return untraced.call_on_values(function, args, kwargs, why, is_pure=False)
+    if package == "decimal":
+        guards.require_decimal_context()
     if package in NUMERICAL_PACKAGES:
         is_inner = bool(guards.library_depth)
         if source is None or why is not NO_RULE or not _needs_source(operands, for_data=is_inner):
@@ -202,7 +206,11 @@ def _is_instance_to_trace(value: object) -> bool:
     if isinstance(value, type):
         return True
     if type(value) is types.FunctionType:
-        return not all(map(is_atom, (*(value.__defaults__ or ()), *(value.__kwdefaults__ or {}).values())))
+        is_outside = is_user_function(value) and not is_prepared(value)
+        positional, named = (
+            functions.defaults_of(value) if is_outside else (value.__defaults__, value.__kwdefaults__)
+        )
+        return not all(map(is_atom, (*(positional or ()), *(named or {}).values())))
     if is_user_class(class_of(value)) or not has_only_attributes(type(value)):
         return is_user_class(class_of(value))
     guards = current_guards()

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import decimal
 import functools
 import types
 import weakref
@@ -26,6 +27,11 @@ from jitgrad.tracer.flow import Capacity, Site
 from jitgrad.tracer.kinds import is_array
 from jitgrad.tracer.storage import Buffer
 from jitgrad.tracer.trace import Trace
+
+
+def _decimal_context() -> tuple[object, ...]:
+    context = decimal.getcontext()
+    return context.prec, context.rounding, context.Emin, context.Emax
 
 
 class Ledger:
@@ -58,6 +64,7 @@ class Ledger:
         self.unread: dict[int, Any] = {}  # what stands for each container of records, by the id of that
         self.columns: dict[Buffer, Deferred] = {}  # copies of the arrays in records, and whose they are
         self.sets_error_modes = False
+        self._decimal_context = _decimal_context()
         self.stored: dict[int, tuple[Any, Any]] = {}  # values written early, and what they were in the trace
         self._inputs_by_tracer: dict[int, Input] = {}
         self.draws: list[str] = []  # lines that come after every guard
@@ -146,6 +153,10 @@ class Ledger:
         for entry in self.inputs:
             if entry.binder in self.trace.pinned:
                 self.prologue.require_value(entry.ref, entry.value)
+
+    def require_decimal_context(self) -> None:
+        """Arithmetic on decimals reads it unseen."""
+        self.prologue.require("{}() == {}", _decimal_context, self._decimal_context)
 
     def note_stored(self, stored: object, value: object) -> None:
         """The call has written `value` early, as `stored`. To read that back gives `value` again."""

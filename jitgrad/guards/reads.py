@@ -11,6 +11,7 @@ from __future__ import annotations
 
 import collections
 import copy
+import decimal
 import functools
 import gc
 import operator
@@ -217,6 +218,8 @@ class Guards(Ledger):
                 if type(value) is int:
                     self.prologue.require(f"{-LARGEST_INTEGER} < {ref.name} < {LARGEST_INTEGER}")
                 return self.new_input(ref, value, Kind.PYTHON if is_python else Kind.SCALAR)
+        if type(value) is decimal.Decimal:
+            self.require_decimal_context()
         self.prologue.require_value(ref, value)
         return value
 

@@ -12,13 +12,14 @@ import numpy as np
 
 from jitgrad.ir.extents import moves
 from jitgrad.ir.leaves import constant
-from jitgrad.ir.node import next_serial
+from jitgrad.ir.node import Source, next_serial
 from jitgrad.tracer import array, convert, devices, float_errors, mixed, ufuncs
 from jitgrad.tracer.containers import contents, map_nested, nested_leaves
-from jitgrad.tracer.errors import Unsupported
+from jitgrad.tracer.errors import TraceError, Unsupported
 from jitgrad.tracer.instances import refill
 from jitgrad.tracer.kinds import MISSING, is_numeric
 from jitgrad.tracer.lengths import as_extents, as_integers
+from jitgrad.tracer.provenance import blamed_source
 from jitgrad.tracer.registry import TRACED, FromSource, traced_version
 from jitgrad.tracer.stand_in import StandIn
 from jitgrad.tracer.trace import Untraceable, current_trace, follow_user_line
@@ -136,6 +137,11 @@ class PlainOperands:
 
         def returned(value: Any) -> Any:
             admitted = admit(value)
+            if type(value) in (np.nditer, memoryview) and not as_whole:  # it can write to the copies later
+                now = [(copy, copy.tobytes()) for _, copy, _ in self._arrays]
+                current_trace().finishers.add(
+                    functools.partial(self._require_unwritten, now, blamed_source())
+                )
             if id(value) in self._tracers and type(value) is np.ndarray:
                 return self._tracers[id(value)]
             if self._arrays and convert.is_traced(admitted) and not convert.is_traced(value):
@@ -151,6 +157,14 @@ class PlainOperands:
             if list(map(id, contents(plain))) != list(map(id, before)):
                 refill(container, map_nested(lambda x: self._tracers.get(id(x), x), plain))
         return returned(result) if as_whole else map_nested(returned, result)
+
+    def _require_unwritten(
+        self, arrays: Sequence[tuple[Any, bytes]], source: Source | None, _: object
+    ) -> None:
+        if any(x.tobytes() != before for x, before in arrays):
+            error = TraceError(f"cannot trace a write through {self._user}. Assign to the array by its index")
+            error.source = source
+            raise error
 
     def _refuse_view(self) -> NoReturn:
         current_trace().refuse(

@@ -7,8 +7,10 @@ import contextlib
 import contextvars
 import copy
 import dataclasses
+import decimal
 import fractions
 import functools
+import inspect
 import io
 import json
 import logging
@@ -23,6 +25,7 @@ import weakref
 import numpy as np
 import pandas as pd
 import pytest
+from agreement import assert_follows
 from scipy import interpolate, ndimage, optimize, sparse, stats
 
 import jitgrad
@@ -103,6 +106,17 @@ def level_of_a_logger():
         return x[0] * logger.getEffectiveLevel()
 
     return f, lambda: logger.setLevel(next(levels)) or 0
+
+
+@case
+def default_that_is_inspected():
+    def helper(scale=1.0):
+        pass
+
+    def f(x):
+        return x[0] * inspect.signature(helper).parameters["scale"].default
+
+    return f, lambda: setattr(helper, "__defaults__", (helper.__defaults__[0] + 1,)) or 0
 
 
 @case
@@ -1327,6 +1341,56 @@ def test_a_loop_with_too_many_ways_through_it_is_given_up_once(monkeypatch):
         monkeypatch.setattr(module, "MOST_RUNS", 200)
     assert jitgrad.jit(f)(0.1) == pytest.approx(f(0.1))
     assert sum(count > 200 for count in runs) == 1
+
+
+def by_iterator(values):
+    for value in np.nditer(values, op_flags=["readwrite"]):
+        value[...] = 5.0
+
+
+def by_buffer(values):
+    values.data[0] = 5.0
+
+
+@pytest.mark.parametrize("write", [by_iterator, by_buffer])
+def test_a_write_through_lent_memory_is_not_lost(write):
+    values = np.ones(3)
+    with pytest.raises(jitgrad.TraceError, match="a write through"):
+        jitgrad.grad(lambda x: write(values) or x @ values)(POINT)
+
+
+def test_the_precision_of_decimals_is_followed():
+    third = decimal.Decimal(1) / 3
+    for read in lambda: float(+third), lambda: float(decimal.Decimal(2) / 3):
+        with decimal.localcontext() as context:
+            assert_follows(read, lambda: setattr(context, "prec", 2))
+
+
+def test_a_logger_that_is_found_by_name_is_followed(monkeypatch):
+    logger = logging.getLogger(__name__)
+    assert_follows(lambda: logging.getLogger(__name__).level, lambda: monkeypatch.setattr(logger, "level", 7))
+
+
+def test_a_module_that_is_imported_afresh_is_followed(monkeypatch):
+    def put(scale):
+        monkeypatch.setitem(
+            sys.modules, "settings_of_a_test", module := types.ModuleType("settings_of_a_test")
+        )
+        module.scale = scale
+
+    def whole():
+        import settings_of_a_test
+
+        return settings_of_a_test.scale
+
+    def part():
+        from settings_of_a_test import scale
+
+        return scale
+
+    for read in whole, part:
+        put(1.0)
+        assert_follows(read, lambda: put(2.0))
 
 
 def test_a_grid_that_moves_in_a_loop_is_traced_once():
