@@ -31,6 +31,7 @@ from jitgrad.schedule.products import factor_products, lower_product
 from jitgrad.schedule.scatters import scatters_by_library
 from jitgrad.schedule.shortcuts import share_reciprocal_roots, share_tables
 from jitgrad.schedule.sliding import as_shifted_copies
+from jitgrad.schedule.strips import in_strips
 from jitgrad.schedule.target import Target
 
 
@@ -40,7 +41,7 @@ def prepare(graph: Graph, target: Target) -> list[Node]:
     # Without what only derivatives needed, loops that differed in that alone are one, and others go unused.
     roots = replace_throughout(inline_custom(roots), _only_steers_derivatives, lambda x: x.args[0])
     roots = rewrite(roots, simplify_access) if has_loops(roots) else roots
-    roots = lower(factor_products(pick_early(split_loops(roots)), target), target)
+    roots = lower(in_strips(factor_products(pick_early(split_loops(roots)), target), target), target)
     return with_epilogues(share_reciprocal_roots(roots), target)
 
 

@@ -29,7 +29,7 @@ def lower_product(node: Node, target: Target) -> Node | None:
     """The form that `node` takes, if it is a product."""
     if node.op not in _PRODUCTS:
         return None
-    if _fuses(node, target):
+    if fuses(node, target):
         return masked.as_terms(node)
     if target.reads_windows and (indirect := as_indirect_product(node)) is not None:
         return indirect
@@ -78,6 +78,6 @@ def factor_products(roots: Sequence[Node], target: Target) -> list[Node]:
     return rewrite(roots, factored) if any(node.op in _PRODUCTS for node in order) else list(roots)
 
 
-def _fuses(product: Node, target: Target) -> bool:
+def fuses(product: Node, target: Target) -> bool:
     sides = list(map(typical, (*product.args[0].shape[-2:], product.shape[-1])))
     return is_skinny(*sides) or math.prod(sides) <= target.fused_product

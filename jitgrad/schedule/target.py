@@ -62,6 +62,7 @@ class Target(ABC):
     private_lanes: bool  # whether a lane cannot see the locals of another
     has_barrier: bool  # whether the workers of one kernel can wait for each other
     fused_product: int  # a matrix product with no more multiplications than this is never a library call
+    strip_bytes: int  # of the strips in which a product is made that is far larger than its factors
     reads_windows: bool  # whether its product can read overlapping windows where they lie
     expands_routines: bool  # whether a routine that can be written in other nodes is, in place of its call
 

@@ -65,6 +65,7 @@ def cpu_target(machine: Machine) -> CpuTarget:
         private_lanes=False,
         has_barrier=False,
         fused_product=1 << 12,
+        strip_bytes=16 << 20,
         reads_windows=True,
         expands_routines=False,
         vector_bytes=machine.vector_bytes,

@@ -110,6 +110,7 @@ def cuda_target(limits: Limits) -> CudaTarget:
         private_lanes=True,
         has_barrier=True,
         fused_product=1 << 15,
+        strip_bytes=256 << 20,
         reads_windows=False,
         expands_routines=True,
         card=limits,

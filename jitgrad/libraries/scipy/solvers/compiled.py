@@ -36,8 +36,8 @@ class Compiled:
         self.graph = graph
         nodes = with_bodies(ordered([*graph.inputs, *inline_custom(graph.roots)]))
         numbers = tuple((x.shape, x.attrs.length if x.op is LOOP else x.attrs) for x in nodes)
-        if lengths := set(_lengths_in(numbers)):
-            current_trace().lengths.pin(sum(length.extent for length in lengths))
+        if extents := [length.extent for length in set(_lengths_in(numbers))]:
+            current_trace().lengths.pin(sum(extents[1:], extents[0]))
 
     @functools.cached_property
     def _program(self) -> Program:
