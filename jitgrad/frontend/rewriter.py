@@ -273,7 +273,10 @@ class Rewriter(Transformer):
 
     def visit_NamedExpr(self, node: ast.NamedExpr) -> ast.expr:
         node.value = self.visit(node.value)
-        return _hook("assign", node, node.target.id, node.value) if self._is_outer(node.target.id) else node
+        if self._is_outer(node.target.id):
+            return _hook("assign", node, node.target.id, node.value)
+        node.value = _hook("named", node.value, node.value)
+        return node
 
     # Calls and operators
 

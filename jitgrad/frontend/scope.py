@@ -143,6 +143,12 @@ class Scope:
         return value
 
     @staticmethod
+    def named(value: Any) -> Any:
+        """`(local := value)`, which is a write if it stands among the arguments of a `print`."""
+        current_guards().trace.flow.write_count += 1
+        return value
+
+    @staticmethod
     def attributes(owner: Any) -> Target:
         return Target(
             functools.partial(access.get_attribute, owner), functools.partial(access.set_attribute, owner)

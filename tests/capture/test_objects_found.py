@@ -190,17 +190,15 @@ def subclass_that_gains_a_method():
 
 
 @case
-def infinity_outside_a_domain():
-    def f(x):
-        total = x[0]
-        for function in math.sqrt, math.log, math.acos:
-            try:
-                total = total + function(x[0] - math.inf)
-            except ValueError:
-                total = total + 1
-        return total
+def name_given_in_the_arguments_of_print():
+    box = Box("")
 
-    return f, nothing
+    def f(x):
+        print(text := f"{x[0]:.3f}")
+        box.w = text
+        return x[1]
+
+    return f, lambda: float(box.w)
 
 
 @case
@@ -1341,6 +1339,26 @@ def test_a_loop_with_too_many_ways_through_it_is_given_up_once(monkeypatch):
         monkeypatch.setattr(module, "MOST_RUNS", 200)
     assert jitgrad.jit(f)(0.1) == pytest.approx(f(0.1))
     assert sum(count > 200 for count in runs) == 1
+
+
+@pytest.mark.parametrize(
+    ("function", "bad", "error"),
+    [
+        *((lambda x, f=f: f(x), -math.inf, ValueError) for f in (math.sqrt, math.log, math.acos)),
+        (lambda x: math.fmod(x, 2), math.inf, ValueError),
+        (lambda x: math.log(2, x), 1.0, ZeroDivisionError),
+        (lambda x: math.pow(x, -2), 0.0, ValueError),
+        (lambda x: math.pow(x, -2), 1e-200, OverflowError),
+        (lambda x: math.lgamma(x), -1.0, ValueError),
+        (lambda x: math.ldexp(x, 1000), 1e100, OverflowError),
+    ],
+)
+def test_math_raises_what_python_does(function, bad, error):
+    compiled = jitgrad.jit(function)
+    assert compiled(0.5) == pytest.approx(function(0.5))
+    for version in function, compiled:
+        with pytest.raises(error):
+            version(bad)
 
 
 def by_iterator(values):

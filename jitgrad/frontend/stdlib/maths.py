@@ -46,10 +46,6 @@ def _special_function(name: str) -> Callable[..., Any]:
     return lambda x: callee(getattr(imported("scipy.special"), name))(x)
 
 
-def _logarithm(x: Any, base: Any = None) -> Any:
-    return np.log(x) if base is None else np.log(x) / np.log(base)
-
-
 def _remainder(x: Any, y: Any) -> Any:
     """From the nearest multiple of `y`, or the even one of two. No step rounds."""
     rest, size = np.fmod(x, y), np.abs(y)
@@ -68,7 +64,7 @@ _FUNCTIONS: dict[str, Callable[..., Any]] = {
         f"a{name}": getattr(np, f"arc{name}")
         for name in ("sin", "cos", "tan", "sinh", "cosh", "tanh", "tan2")
     },
-    "log": _logarithm,
+    "log": np.log,
     "pow": np.power,
     "hypot": lambda *sides: functools.reduce(np.hypot, sides, 0.0),
     "remainder": _remainder,
@@ -84,15 +80,22 @@ _ALWAYS_FINITE = {
 # The arguments for which a result that is not finite is an error, if they are not just the finite ones.
 _IS_ORDINARY: dict[str, Callable[[Any], Any]] = {
     **dict.fromkeys(("sqrt", "log", "log2", "log10", "log1p", "acosh"), lambda x: x < math.inf),
-    **dict.fromkeys(("asin", "acos", "atanh"), lambda x: x == x),
+    **dict.fromkeys(("asin", "acos", "atanh", "fmod", "remainder"), lambda x: x == x),
 }
-_MAY_OVERFLOW = {"exp", "exp2", "expm1", "sinh", "cosh", "pow", "gamma", "lgamma"}
+# The first arguments for which an infinite result is an overflow, and not a pole.
+_MAY_OVERFLOW: dict[str, Callable[[Any], Any]] = {
+    **dict.fromkeys(("exp", "exp2", "expm1", "sinh", "cosh"), lambda x: True),
+    **dict.fromkeys(("gamma", "lgamma"), lambda x: x > 0),
+    "pow": lambda x: x != 0,
+}
 
 
 def _math(module: types.ModuleType, name: str, /, *args: Any) -> Any:
     args = tuple(converted(x, "__float__") for x in args)
     if not is_traced(args):
         return getattr(module, name)(*args)
+    if name == "log" and len(args) == 2:
+        return _math(module, name, args[0]) / _math(module, name, args[1])
     dtype = np.complex128 if module is cmath else np.float64
     numbers = [as_number(x, dtype) for x in args]
     with np.errstate(all="ignore"):  # `math` has its own errors
@@ -100,7 +103,9 @@ def _math(module: types.ModuleType, name: str, /, *args: Any) -> Any:
     if name not in _ALWAYS_FINITE:
         is_ordinary = _IS_ORDINARY.get(name, np.isfinite) if module is math else np.isfinite
         ordinary = functools.reduce(operator.and_, map(is_ordinary, numbers))
-        overflowed = as_node(np.isinf(result) if name in _MAY_OVERFLOW else False)
+        overflowed = as_node(
+            np.isinf(result) & _MAY_OVERFLOW[name](numbers[0]) if name in _MAY_OVERFLOW else False
+        )
         check(as_node(ordinary & ~np.isfinite(result)), _math_error, overflowed)
     return result
 
@@ -116,6 +121,13 @@ def _on_tracers(
     if is_traced(args, options) or (original is math.prod and holds_objects((args, options))):
         return traced(*args, **options)
     return call_structural(original, args, options)
+
+
+def _scaled(x: Any, exponent: Any) -> Tracer:
+    with np.errstate(all="ignore"):
+        result = as_number(np.ldexp(x := as_number(x), exponent))
+    check(as_node(np.isfinite(x) & np.isinf(result)), _math_error, as_node(True))
+    return result
 
 
 def _fsum(values: Any) -> Tracer:
@@ -146,7 +158,7 @@ _COMPOSED: dict[Any, Callable[..., Any]] = {
     math.isnan: lambda x: as_number(np.isnan(x), bool),
     math.isinf: lambda x: as_number(np.isinf(x), bool),
     math.isfinite: lambda x: as_number(np.isfinite(x), bool),
-    math.ldexp: lambda x, i: as_number(np.ldexp(as_number(x), i)),
+    math.ldexp: _scaled,
     math.modf: lambda x: (as_number(x - np.trunc(x)), as_number(np.trunc(x))),
     statistics.mean: _mean,
     statistics.fmean: _mean,
