@@ -232,7 +232,7 @@ class Lowering:
             return constant(0, part_dtype(node.dtype, part))
         task = self._writer.get(node)
         if task is None:
-            return nest.load(complex_part(self._homes[node], part), point)
+            return nest.ranged(nest.load(complex_part(self._homes[node], part), point), self._homes[node])
         if task not in self._results:
             return self._scalars[task]
         position = {

@@ -44,6 +44,7 @@ class Array(NamedTuple):
     shape: Shape
     strides: tuple[int, ...]
     offset: Index = 0  # inside a loop, it may depend on the step
+    counts_to: int | None = None  # if it is a loop's position, the length of that loop
 
     @property
     def byte_offset(self) -> int:

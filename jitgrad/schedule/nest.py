@@ -48,6 +48,13 @@ def load(array: Array, point: Sequence[Index]) -> Node:
     return intern(LOAD, (offset,), array.storage, (), array.dtype)
 
 
+def ranged(value: Node, home: Array | None) -> Node:
+    """What was read from `home`. A loop's position is an index, whose range settles most tests of it."""
+    if home is None or home.counts_to is None:
+        return value
+    return indices.as_value(indices.step_number(value, home.counts_to))
+
+
 def local(memory: Local, offset: Index, along: Index = 0) -> Node:
     return intern(LOCAL, (indices.as_node(offset), indices.as_node(along)), memory, (), memory.dtype)
 

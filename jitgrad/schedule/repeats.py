@@ -67,7 +67,7 @@ class RepeatBuilder:
 
         self._step, self._flag = allocate((), INDEX), allocate((), BOOL)
         self._position = allocate((), INDEX) if region.reverse else self._step
-        self._inputs = {self._binders.count: self._position}
+        self._inputs = {self._binders.count: self._position._replace(counts_to=region.length)}
         self._inputs.update(zip(self._binders.invariants, self._operands.invariants, strict=True))
         self._inputs.update(
             zip(self._binders.slices, map(self._at_position, self._operands.slices), strict=True)
@@ -89,14 +89,20 @@ class RepeatBuilder:
             if n not in taped
         }
         self._sent.update((number, self._at_position(stack)) for number, stack in stacks.items())
-        unfilled = stacks.values() if self._count != region.length else ()
-        zeros = outer.schedule({}, [(full(x.shape, 0, x.dtype), x) for x in unfilled])
+        cleared = [x for number, x in stacks.items() if self._needs_zeros(number, x)]
+        zeros = outer.schedule({}, [(full(x.shape, 0, x.dtype), x) for x in cleared])
         self.items: list[Item] = [
             *zeros,
             *outer.copy(self._before),
             self._repeat(owned),
             *outer.copy(self._after),
         ]
+
+    def _needs_zeros(self, number: int, stack: Array) -> bool:
+        """Registers must not be read unset, and stale keys would change the order of a sorted scatter."""
+        region, sorts = self._region, self._blocks.target.large_scatter is not None
+        is_read = sorts or stack.storage.is_small or number - region.carries not in region.unfilled
+        return is_read and self._count != region.length
 
     def _counter(self, cell: Array, stop: int) -> Index:
         return indices.step_number(nest.load(cell, ()), stop)

@@ -26,6 +26,7 @@ from jitgrad.schedule import indices
 from jitgrad.schedule.elements import COPY, FMA, Elements, Point, rounded, through
 from jitgrad.schedule.indices import COUNTER, NONNEGATIVE, Index, scalar_primitive
 from jitgrad.schedule.memory import Array, dense_strides, part_dtype
+from jitgrad.schedule.nest import ranged
 from jitgrad.schedule.padding import Padding
 from jitgrad.support.threads import cached_property
 
@@ -192,9 +193,13 @@ class Analyser:
 
     def __init__(self, homes: Mapping[Node, Array], fusable: Container[Node]) -> None:
         self.fusable, self._homes = fusable, homes
-        self.elements = Elements(set(), fusable, _symbolic_read)
+        self.elements = Elements(set(), fusable, self._read)
         self._summaries: dict[Hashable, tuple[list[Access], dict[frozenset[int], int], bool]] = {}
         self._accesses: dict[Hashable, Access] = {}
+
+    def _read(self, node: Node, point: Point, part: int | None) -> Node:
+        where, dtype = tuple(map(indices.as_node, point)), part_dtype(node.dtype, part)
+        return ranged(intern(_READ, where, (node, part), (), dtype), self._homes.get(node))
 
     def analyse(self, task: Task) -> None:
         point = tuple(indices.counter(axis, n) if n > 1 else 0 for axis, n in enumerate(task.domain))
@@ -223,7 +228,7 @@ class Analyser:
             costs[axes] = costs.get(axes, 0) + (
                 op.cost if isinstance(op, Elementwise) else op in (_READ, FMA)
             )
-        return reads, costs, any(node.op is NONNEGATIVE for node in order)
+        return reads, costs, any(node.op is NONNEGATIVE and depends[node] for node in order)
 
     def _access(self, task: Task, node: Node, point: Point) -> Access:
         if (found := self._accesses.get((node, point, task.extents))) is not None:
@@ -303,10 +308,6 @@ class TaskGraph:
         for producer in task.producers:
             producer.consumers.append(task)
         self.tasks.append(task)
-
-
-def _symbolic_read(node: Node, point: Point, part: int | None) -> Node:
-    return intern(_READ, tuple(map(indices.as_node, point)), (node, part), (), part_dtype(node.dtype, part))
 
 
 def _axes_in(term: Node) -> Iterator[int]:

@@ -87,7 +87,8 @@ def _log_of_loop(node: Node) -> tuple[Node, _Log] | None:
     carry = list(loop.starts)[node.attrs]
     if loop.length == 1 or (step := _log_since(carry, loop.next[carry])) is None:
         return None
-    loop.rows = prune_loops(step)
+    loop.drop_rows()
+    loop.rows += prune_loops(step)
     if carry in ordered(loop.rows):
         return None
     values, places, sources, steps = loop.listed()[-4:]

@@ -10,6 +10,7 @@ import jitgrad
 from bench.nests import kernels
 from bench.nests.__main__ import floats_among, loss_of
 from bench.nests.problems import PROBLEMS, dominant, sparse_rows, two_matrices
+from jitgrad.frontend.control import branches
 from jitgrad.frontend.control.rolling import Attempt
 from jitgrad.schedule.nest import Loop, walk
 from jitgrad.schedule.plan import Kernel, LibraryCall, Repeat, flattened, leaves
@@ -142,6 +143,36 @@ def test_a_write_at_ragged_indices_that_repeat(rng, put):
 
 def test_a_write_at_ragged_indices_does_not_pass_over_the_array(rng):
     assert full_counts(plan_of(by_columns, *sparse_rows(rng, 1000)), innermost=False) == {1}
+
+
+def by_rows(values, x, columns, starts):
+    y = np.zeros_like(x)
+    for i in range(len(x)):
+        total = x[i]
+        for k in range(starts[i], starts[i + 1]):
+            total = np.tanh(total + values[k] * x[columns[k]])
+        y[i] = total
+    return y
+
+
+def by_elements(values, x, columns, starts):
+    y = np.zeros_like(x)
+    for i in range(len(x)):
+        for k in range(starts[i], starts[i + 1]):
+            y[columns[k]] += values[k] * x[i]
+    return y
+
+
+@pytest.mark.parametrize("kernel", [by_rows, by_elements, kernels.sparse_substitution])
+def test_short_inner_loops_do_not_pay_for_a_long_one(kernel, rng, monkeypatch):
+    monkeypatch.setattr(branches, "FIRST_CAPACITY", 512)
+    starts = np.r_[2 * np.arange(100), 500]
+    arguments = 0.1 * rng.normal(size=500), rng.normal(size=100), rng.integers(0, 100, 500), starts
+    compiled = jitgrad.value_and_grad(loss_of(kernel), (0, 1))
+    assert_right(loss_of(kernel), *arguments, compiled=compiled)
+    assert full_counts(jitgrad.explain(compiled, *arguments).program.plan, innermost=False) == {1}
+    # The long row has left its values in the tapes.
+    assert_right(loss_of(kernel), *arguments[:-1], 500 - starts[::-1], compiled=compiled)
 
 
 def upper_times(a, b):

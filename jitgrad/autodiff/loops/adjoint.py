@@ -15,7 +15,7 @@ from jitgrad.ir.arithmetic import is_all
 from jitgrad.ir.extents import typical
 from jitgrad.ir.graph import ordered
 from jitgrad.ir.indexing import PUT
-from jitgrad.ir.leaves import IOTA
+from jitgrad.ir.leaves import IOTA, constant
 from jitgrad.ir.loops.blocks import SHORTEST_SPLIT, in_blocks
 from jitgrad.ir.loops.builder import Loop, Results
 from jitgrad.ir.loops.region import is_sparse
@@ -144,15 +144,13 @@ def _within(window: Window, summed: Callable[[Results], Cotangent]) -> Pending:
 
 
 def _picked(loop: Loop, picks: Picks) -> Pending:
-    stacked = emit(loop, picks.cotangent)
-    computed = [index for index in picks.indices if base_of(index).op is not IOTA]
-    loop.rows += computed
+    value, live = picks.cotangent.dense(), picks.cotangent.live
+    loop.record(rows := [value, live, *(index for index in picks.indices if base_of(index).op is not IOTA)])
 
     def finish(results: Results) -> Picks:
-        g = stacked(results)
-        return Picks(
-            tuple(results.stacks[i] if i in computed else broadcast_to(i, g.shape) for i in picks.indices), g
-        )
+        stacks = {x: loop.where_run(results.stacks[x], results.steps, constant(0, x.dtype)) for x in rows}
+        g = exact(stacks[value], stacks[live])
+        return Picks(tuple(stacks.get(index) or broadcast_to(index, g.shape) for index in picks.indices), g)
 
     return finish
 

@@ -49,7 +49,8 @@ def going_back(node: Node, forward: Loop) -> Loop:
     loop = forward.copy()
     loop.count = result(node, len(forward.outputs)) if forward.exits else forward.most_steps
     loop.reverse, loop.exits = not forward.reverse, False
-    loop.starts, loop.next, loop.rows = {}, {}, []
+    loop.starts, loop.next = {}, {}
+    loop.drop_rows()
     return loop
 
 
@@ -186,7 +187,7 @@ class Recall:
         """The results of the adjoint, and for each final state of a carry that it undoes, the start."""
         forward, backward, tapes = self._forward, self._backward.copy(), self.tapes
         taping = forward.copy()
-        taping.rows += tapes
+        taping.record(tapes)
         stacks = taping.close().stacks if tapes else {}
         given = {x: backward.invariant(start) for x, start in forward.starts.items() if forward.length == 1}
         given |= {x: backward.slice(stacks[x]) for x in tapes}

@@ -325,7 +325,7 @@ class Attempt(Inert):
         nodes = [[constant(x is Exit.NORMAL, BOOL), constant(x, INDEX)] for x in exits]
         self._exits, self._exit = set(exits), loop.carry(constant(Exit.NORMAL, INDEX))
         loop.next[self._going], loop.next[self._exit] = choose(self._outcomes, nodes)
-        loop.rows.append(self._event)
+        loop.record([self._event])
         loop.outputs = self._trace.resolve(loop.outputs)
         if not self._trips.may_be_empty:  # the arrays that it began with are no longer in the carries
             for memory in self._ends(self._appended):
@@ -385,7 +385,7 @@ class Attempt(Inert):
     def _report(self, results: Results) -> Node:
         """The first event, as `(length - step) * EVENTS + event`."""
         loop, trips = self._loop, self._trips
-        events = results.stacks[loop.rows[-1]]
+        events = loop.where_run(results.stacks[loop.rows[-1]], results.steps, NO_EVENT)
         dated = (loop.length - iota(loop.length)) * EVENTS + events
         # With the fold's own identity, it passes over the steps that are not taken.
         report = maximum(

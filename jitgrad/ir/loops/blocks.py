@@ -38,6 +38,7 @@ def in_blocks(whole: Loop) -> list[Node]:
     given |= {x: inner.invariant(outer.invariant(a)) for x, a in whole.invariants.items()}
     given |= {x: row_at(inner.invariant(outer.invariant(a)), position) for x, a in whole.slices.items()}
     inner.outputs = substitute(whole.outputs, given)
+    inner.unfilled = outer.unfilled = whole.unfilled
 
     *block, steps = inner.listed()
     outer.outputs = [*block[: len(carries)], taken + steps, *block[len(carries) :]]

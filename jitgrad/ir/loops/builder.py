@@ -14,7 +14,7 @@ from jitgrad.ir.addresses import (
     without_dead_writes,
 )
 from jitgrad.ir.arithmetic import is_all, select
-from jitgrad.ir.extents import same
+from jitgrad.ir.extents import is_one, same
 from jitgrad.ir.graph import Graph, Older, dependents, ordered, rewrite, substitute
 from jitgrad.ir.indexing import GATHER
 from jitgrad.ir.leaves import CONSTANT, VARIABLE, constant
@@ -61,7 +61,7 @@ class Loop(OpenLoop):
         loop.starts = dict(zip(binders.carries, given.carries, strict=True))
         loop.slices = dict(zip(binders.slices, given.slices, strict=True))
         loop.invariants = dict(zip(binders.invariants, given.invariants, strict=True))
-        loop.outputs = list(region.body.outputs)
+        loop.outputs, loop.unfilled = list(region.body.outputs), frozenset(region.unfilled)
         loop._rebind()
         return loop
 
@@ -189,7 +189,9 @@ class Loop(OpenLoop):
         slices = {x: a for x, a in self.slices.items() if x in used}
         invariants = {x: a for x, a in self.invariants.items() if x in used}
         body = Graph((self.position, *self.starts, *slices, *invariants), outputs)
-        region = Region(body, len(self.starts), len(slices), self.length, self.reverse, self.exits)
+        filled = {*map(cores.get, self.rows if self.is_full or is_one(self.length) else self.filled)}
+        unfilled = tuple(number for number, core in enumerate(stacked) if core not in filled)
+        region = Region(body, len(self.starts), len(slices), self.length, self.reverse, self.exits, unfilled)
         node = loop_node(region, [self.count, *self.starts.values(), *slices.values(), *invariants.values()])
         steps = result(node, len(outputs)) if self.exits else self.most_steps
 
@@ -209,7 +211,7 @@ class Loop(OpenLoop):
                 continue
             if core not in made:
                 known = self.slices.get(core) or broadcast_to(self._outside(core), (self.length, *core.shape))
-                made[core] = self.where_run(known, steps)
+                made[core] = self.where_run(known, steps) if core in filled else known
             stacks[row] = spread(made[core], [0, *(axis + 1 for axis in sorted(varying_axes(row)))], shape)
         return Results(finals, stacks, steps)
 

@@ -100,5 +100,5 @@ def _roll(loop: OpenLoop, carry: Node, writes: list[Node], axis: int, lags: dict
     written = loop.next[carry]
     loop.drop(carry)
     loop.next.update(zip(earlier, [written, *earlier], strict=False))
-    loop.rows.append(written)
+    loop.record([written])
     return Filled(carry, start, window)

@@ -114,6 +114,7 @@ def _joined(first: Loop, second: Loop) -> tuple[Loop, list[int], list[int]] | No
     outputs, carries = substitute(second.outputs, given), [given[x] for x in second.starts]
     both.next.update(zip(carries, outputs, strict=False))
     both.rows += outputs[len(carries) :]
+    both.unfilled |= {len(first.rows) + number for number in second.unfilled}
 
     same = _equal_carries(both)
     if both.exits and same[carries[0]] is not next(iter(both.starts)):

@@ -42,6 +42,7 @@ class OpenLoop:
         self.starts: dict[Node, Node] = {}
         self.next: dict[Node, Node] = {}
         self.rows: list[Node] = []
+        self.unfilled: frozenset[int] = frozenset()
         self.slices: dict[Node, Node] = {}
         self.invariants: dict[Node, Node] = {}
         self._begun = next_serial() if since is None else since
@@ -93,6 +94,19 @@ class OpenLoop:
 
     def drop(self, carry: Node) -> None:
         del self.starts[carry], self.next[carry]
+
+    def record(self, rows: Sequence[Node]) -> None:
+        """Add rows whose stacks nothing reads where no step ran."""
+        self.unfilled |= {*range(len(self.rows), len(self.rows) + len(rows))}
+        self.rows += rows
+
+    def drop_rows(self) -> None:
+        self.rows, self.unfilled = [], frozenset()
+
+    @property
+    def filled(self) -> list[Node]:
+        """The rows whose stacks hold zeros where no step ran."""
+        return [row for number, row in enumerate(self.rows) if number not in self.unfilled]
 
     def slice(self, array: Node) -> Node:
         """`array[position]`. A broadcast stays one."""

@@ -73,6 +73,7 @@ def prune_loops(roots: Sequence[Node]) -> list[Node]:
         outputs = loop.outputs
         loop.starts = {x: a for i, (x, a) in enumerate(loop.starts.items()) if i + 1 in kept}
         loop.outputs = prune_loops([outputs[i] for i in (*carries, *rows)])
+        loop.unfilled = frozenset(n for n, i in enumerate(rows) if i - region.carries in region.unfilled)
         with at_source(node.source):
             found = dict(zip([*carries, *rows, len(region.body.outputs)], loop.listed(), strict=True))
         listed[node] = [found.get(i) for i in range(len(region.results))]

@@ -41,7 +41,8 @@ class Region:
     never reversed.
 
     The results are the last carries, each of `rows` stacked by position into `length` rows with zeros where
-    no step ran, and the number of steps taken.
+    no step ran, and the number of steps taken. The stacks of the rows with the numbers in `unfilled` may
+    hold anything there: their readers take the same steps, and a short run must not pay for a long one.
     """
 
     body: Graph
@@ -50,6 +51,7 @@ class Region:
     length: int
     reverse: bool = False
     exits: bool = False
+    unfilled: tuple[int, ...] = ()
 
     def split(self, operands: Sequence[T]) -> Operands[T]:
         first_slice, first_invariant = 1 + self.carries, 1 + self.carries + self.slices
@@ -73,8 +75,8 @@ class Region:
 
     @cached_property
     def _key(self) -> tuple[int, Hashable]:
-        key = self.body.fingerprint(), self.carries, self.slices, self.length, self.reverse, self.exits
-        return hash(key), key
+        settings = self.carries, self.slices, self.length, self.reverse, self.exits, self.unfilled
+        return hash(key := (self.body.fingerprint(), settings)), key
 
     def __hash__(self) -> int:
         return self._key[0]

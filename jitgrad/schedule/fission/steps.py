@@ -19,11 +19,12 @@ from jitgrad.ir.loops.region import LOOP
 from jitgrad.ir.masked import MASKED_MATMUL
 from jitgrad.ir.node import Node
 from jitgrad.ir.reductions import MATMUL, identity, reduce
-from jitgrad.ir.views import VIEW, base_of
+from jitgrad.ir.views import VIEW, base_of, varying_axes
 from jitgrad.schedule.fission.sums import NARROW, Running, Term, accumulators, unfolded
 
 ADDED_BYTES = 1 << 28  # the most memory that each part of splitting one loop may add
 _SPECULATED = 128  # the most steps to compute for a loop that may end at any of them
+_MOST_PADDING = 16  # the most steps for each element of data, if loops run side by side to the longest
 _MOST_PASSED = 2 * NARROW  # elements a step, between the loop and the work before or after it
 
 
@@ -52,10 +53,10 @@ def split_steps(whole: Loop, is_ragged: bool) -> list[Node]:
         loop.drop(carry)
 
     wanted = [*whole.rows, *(x for listed in terms.values() for term in listed for x in _parts(term))]
-    if vanishes:
-        loop.rows = []
-    else:
-        loop.rows = _passed_on(loop, wanted) if spreads else wanted
+    passed, filled = [] if vanishes else _passed_on(loop, wanted) if spreads else wanted, set(whole.filled)
+    loop.drop_rows()
+    loop.rows += [x for x in passed if x in filled]
+    loop.record([x for x in passed if x not in filled])
     finals, stacks, steps = _with_prelude(loop) if spreads else loop.close()
     later = [x for x in wanted if x not in stacks]
     after = dict(zip(later, _over_steps(whole, later, stacks), strict=True))
@@ -66,12 +67,13 @@ def split_steps(whole: Loop, is_ragged: bool) -> list[Node]:
             values, *indices = (stacks.get(x) or after[x] for x in _parts(term))
             values = loop.where_run(values, steps, constant(identity(term.combine, carry.dtype)))
             if indices:
+                indices = [loop.where_run(x, steps) if 0 in varying_axes(x) else x for x in indices]
                 total = scatter(term.combine, values, indices, carry.shape)
             else:
                 total = reduce(term.combine, values, [0])
             finals[carry] = start = _onto(start, term.combine, total)
-    rows = [stacks.get(row) or loop.where_run(after[row], steps) for row in whole.rows]
-    return [*(finals[carry] for carry in whole.starts), *rows, steps]
+    stacks |= {x: loop.where_run(stack, steps) if x in filled else stack for x, stack in after.items()}
+    return [*(finals[carry] for carry in whole.starts), *(stacks[row] for row in whole.rows), steps]
 
 
 def _onto(start: Node, combine: Elementwise, total: Node) -> Node:
@@ -104,9 +106,20 @@ def _may_spread(loop: Loop, is_ragged: bool) -> bool:
     """Whether it is worth working on all `length` positions, of which the loop may visit far fewer."""
     if loop.is_full or typical(loop.length) <= _SPECULATED:
         return True
-    largest = max((typical(x.size) for x in loop.operands.values()), default=0)
     may_end_early = loop.exits or loop.count.op is RESULT  # the adjoint of such a loop takes as many steps
-    return not may_end_early and not is_ragged and typical(loop.length) <= largest
+    return not may_end_early and not is_ragged and typical(loop.length) <= _largest_operand(loop)
+
+
+def _largest_operand(loop: Loop) -> int:
+    return max((typical(x.size) for x in loop.operands.values()), default=0)
+
+
+def _is_skewed(loop: Loop, inner: Node) -> bool:
+    """Whether an inner loop's counts come from data that is far too small for most to be near the longest."""
+    length = typical(inner.attrs.length)
+    if length <= _SPECULATED or length * typical(loop.length) <= _MOST_PADDING * _largest_operand(loop):
+        return False
+    return any(x in loop.slices or x.op is GATHER for x in ordered(inner.args[:1]))
 
 
 def _may_pass(loop: Loop, nodes: Sequence[Node]) -> bool:
@@ -124,7 +137,7 @@ def _is_movable(loop: Loop, node: Node) -> bool:
     if node.op is CALL:  # a step that is never reached has made-up values, on which a library might fail
         return loop.is_full and node.attrs.routine.batching is not None
     if node.op is LOOP:  # on such values it might not end; and a branch is too costly to take always
-        is_plain = node.attrs.length > 1 and not node.attrs.exits
+        is_plain = node.attrs.length > 1 and not node.attrs.exits and not _is_skewed(loop, node)
         return is_plain and all(_is_movable(loop, x) for x in ordered(node.attrs.body.outputs))
     return node.op not in (PUT, SCATTER) or typical(node.size) <= NARROW
 
