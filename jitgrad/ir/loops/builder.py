@@ -13,7 +13,7 @@ from jitgrad.ir.addresses import (
     stride_of,
     without_dead_writes,
 )
-from jitgrad.ir.arithmetic import is_all, select
+from jitgrad.ir.arithmetic import is_all, less, select
 from jitgrad.ir.extents import is_one, same
 from jitgrad.ir.graph import Graph, Older, dependents, ordered, rewrite, substitute
 from jitgrad.ir.indexing import GATHER
@@ -153,7 +153,12 @@ class Loop(OpenLoop):
             table = self.invariants.get(node.args[0])
             if table is not None and table.op is CONSTANT and table.dtype == BOOL:  # a direction's mask
                 return view(table, node.attrs, node.shape)
+        if node.op is less and node.args[0] is self.position and self._is_count(node.args[1]):
+            return constant(True)
         return simplify_access(node) or decided(node, self.position, self.length)
+
+    def _is_count(self, node: Node) -> bool:
+        return self.invariants.get(node) in (self.count, self.most_steps)
 
     def _as_slice(self, node: Node) -> Node | None:
         table, *indices = node.args
