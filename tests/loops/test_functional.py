@@ -73,7 +73,7 @@ CASES = [containers, reversed_scan, by_length, nested, python_inside_scan, gradi
 def test_agrees_with_itself_outside_a_trace(function, interpreted):
     assert_runs_as_python(function, P, X)
     assert_slope(function, P, X)
-    short, long = (size_of(graph_of(jit(function), P, x).roots) for x in (X, np.tile(X, 3)))
+    short, long = (size_of(graph_of(jit(function), P, x).roots) for x in (np.tile(X, 2), np.tile(X, 6)))
     assert long <= short + 5
 
 

@@ -166,13 +166,13 @@ def by_elements(values, x, columns, starts):
 @pytest.mark.parametrize("kernel", [by_rows, by_elements, kernels.sparse_substitution])
 def test_short_inner_loops_do_not_pay_for_a_long_one(kernel, rng, monkeypatch):
     monkeypatch.setattr(branches, "FIRST_CAPACITY", 512)
-    starts = np.r_[2 * np.arange(100), 500]
-    arguments = 0.1 * rng.normal(size=500), rng.normal(size=100), rng.integers(0, 100, 500), starts
+    starts = np.r_[np.arange(4000), 4300]
+    arguments = 0.1 * rng.normal(size=4300), rng.normal(size=4000), rng.integers(0, 4000, 4300), starts
     compiled = jitgrad.value_and_grad(loss_of(kernel), (0, 1))
     assert_right(loss_of(kernel), *arguments, compiled=compiled)
     assert full_counts(jitgrad.explain(compiled, *arguments).program.plan, innermost=False) == {1}
     # The long row has left its values in the tapes.
-    assert_right(loss_of(kernel), *arguments[:-1], 500 - starts[::-1], compiled=compiled)
+    assert_right(loss_of(kernel), *arguments[:-1], 4300 - starts[::-1], compiled=compiled)
 
 
 def upper_times(a, b):
