@@ -18,9 +18,10 @@ def _inexact(x):
     return np.asarray(x).dtype.kind in "fc"
 
 
-def _traced(function, args, weights, known=()):
-    trace = Trace(trace_rules, known)
-    active_guards.set(Guards(trace, History(), StepLog()))
+def _traced(function, args, weights, known=(), history=None):
+    history = history or History()
+    trace = Trace(trace_rules, known, history.flow)
+    active_guards.set(Guards(trace, history, StepLog()))
 
     def run():
         binders = [trace.new_input(x, np.shape(x), np.asarray(x).dtype) for x in args]
@@ -45,7 +46,7 @@ def _traced(function, args, weights, known=()):
     try:
         return trace.run(run)
     except Retrace as again:
-        return _traced(function, args, weights, again.outcomes)
+        return _traced(function, args, weights, again.outcomes, history)
 
 
 def assert_matches_numpy(function, *args, gradient=True, rtol=None):

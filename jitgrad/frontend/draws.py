@@ -27,7 +27,9 @@ _LONGEST_SEED = 32  # nodes
 
 
 def _shape(size: Any, *parameters: Any) -> Any:
-    return (broadcast_shapes(*map(np.shape, parameters)) or None) if size is None else dispatch.concrete(size)
+    if size is None:
+        return broadcast_shapes(*(asarray(x).shape for x in parameters)) or None
+    return dispatch.concrete(draws.with_extents(size))
 
 
 def _arithmetical(parameter: Any) -> Any:
@@ -109,8 +111,12 @@ def draw(method: Any, /, *args: Any, **kwargs: Any) -> Any:
         result = method(*args, **kwargs) if is_python else dispatch.call_on_values(method, args, kwargs, user)
         guards.made.update({id(x): x for x in nested_leaves(result) if draws.is_generator(x)})
         return result
+    args, kwargs = draws.with_extents((args, kwargs))
+    is_of_count = bool(args) and (
+        args[0].python_type is int if type(args[0]) is Tracer else isinstance(args[0], int)
+    )
     picks_objects = name in ("shuffle", "sample", "choices", "permuted") or (
-        name == "choice" and not isinstance(args[0] if args else None, int)
+        name == "choice" and not is_of_count
     )
     if name in draws.UNREPLAYABLE or picks_objects or "out" in kwargs:
         guards.trace.forbid_replay(f"it calls the generator's {name} in a way that cannot be repeated")
@@ -123,8 +129,7 @@ def draw(method: Any, /, *args: Any, **kwargs: Any) -> Any:
         known = unchanged.get(id(value))
         if known is not None and not guards.trace.carries_gradient(known.binder):
             return known.ref.name, known.value
-        plain = dispatch.plain_value(value, user)
-        return prologue.constant(plain), plain
+        return draws.at_each_length(dispatch.plain_value(value, user))
 
     positional, named = [argument(x) for x in args], {key: argument(x) for key, x in kwargs.items()}
     draws.keep_state(generator, draws.get_state(generator))
@@ -136,7 +141,7 @@ def draw(method: Any, /, *args: Any, **kwargs: Any) -> Any:
         else prologue.constant(method)
     )
     operands = ", ".join([*(text for text, _ in positional), f"**{{{keywords}}}"])
-    return draws.repeat(f"{function}({operands})", value)
+    return draws.repeat(f"{function}({operands})", value, draws.drawn_shape(value, (args, kwargs)))
 
 
 def _seeded(make: Any, graph: Graph, kinds: Sequence[Kind], is_list: bool, *inputs: Any) -> Any:

@@ -7,7 +7,7 @@ import functools
 import types
 import weakref
 from collections import Counter
-from collections.abc import Callable, Hashable, Mapping
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -19,7 +19,7 @@ from jitgrad.guards.memos import Memos
 from jitgrad.guards.prologue import Prologue, Ref
 from jitgrad.guards.step_log import StepLog
 from jitgrad.ir.extents import strides_like
-from jitgrad.ir.node import Node, Source
+from jitgrad.ir.node import Node, Shape, Source
 from jitgrad.tracer.array import Kind, Tracer
 from jitgrad.tracer.containers import nested_leaves
 from jitgrad.tracer.deferred import Deferred
@@ -98,17 +98,15 @@ class Ledger:
             self._lengths[site] = extent
         return self._lengths[site]
 
-    def new_input(
-        self, ref: Ref, value: Any, kind: Kind, is_drawn: bool = False, is_packed: bool = False
-    ) -> Tracer:
+    def new_input(self, ref: Ref, value: Any, kind: Kind, is_packed: bool = False) -> Tracer:
         shape = list(value.shape if kind is Kind.ARRAY else ())
-        is_fixed = is_drawn or is_packed or self.trace.unreplayable
+        is_fixed = is_packed or self.trace.unreplayable
         for axis in () if is_fixed else self.history.open_axes(ref.path, tuple(shape)):
             shape[axis] = self.trace.lengths.open((ref.path, axis), shape[axis], len(self.inputs), axis)
-        return self._add_input(ref, value, kind, shape, is_drawn)
+        return self._add_input(ref, value, kind, shape)
 
     def _add_input(
-        self, ref: Ref, value: Any, kind: Kind, shape: list[int], is_drawn: bool = False
+        self, ref: Ref, value: Any, kind: Kind, shape: Sequence[int], is_drawn: bool = False
     ) -> Tracer:
         described = value if kind is Kind.ARRAY else np.asarray(value)
         steps = [stride // described.itemsize for stride in described.strides]
@@ -122,9 +120,10 @@ class Ledger:
         self._inputs_by_tracer[id(tracer)] = self.inputs[-1]
         return tracer
 
-    def new_drawn_input(self, value: Any) -> Tracer:
+    def new_drawn_input(self, value: Any, shape: Shape | None = None) -> Tracer:
         """An input that belongs to this call alone. The prologue knows it by its newest variable."""
-        return self.new_input(Ref(self.prologue.variable(value), None), value, Kind.of(value), is_drawn=True)
+        ref = Ref(self.prologue.variable(value), None)
+        return self._add_input(ref, value, Kind.of(value), shape or np.shape(value), is_drawn=True)
 
     def input_of(self, tracer: Tracer) -> Input | None:
         entry = self._inputs_by_tracer.get(id(tracer))

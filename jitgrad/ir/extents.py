@@ -18,7 +18,7 @@ import math
 import operator
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
 
@@ -386,13 +386,20 @@ def is_symbolic(numbers: Iterable[object]) -> bool:
     return Extent in map(type, numbers)
 
 
+def agree(a: int, b: int) -> bool:
+    """`a == b`, for lengths that must be equal. If that depends on the step of a loop, it is assumed."""
+    if moves(gap := a - b) and least(gap) <= 0 <= most(gap):
+        return cast(Extent, gap).newest.scope.is_zero(cast(Extent, gap), is_likely=True)
+    return a == b
+
+
 def broadcast_shapes(*shapes: Sequence[int]) -> tuple[int, ...]:
     if len(distinct := {tuple(shape) for shape in shapes if shape}) <= 1:
         return distinct.pop() if distinct else ()
     found: list[int] = []
     for extents in itertools.zip_longest(*map(reversed, shapes), fillvalue=1):
         first, *others = sorted({n for n in extents if not is_one(n)}, key=_age) or [1]
-        if any(n != first for n in others):
+        if not all(agree(n, first) for n in others):
             listed = " ".join(str(tuple(shape)).replace(" ", "") for shape in shapes)
             raise ValueError(f"operands could not be broadcast together with shapes {listed}")
         found.append(first)

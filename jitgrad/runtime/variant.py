@@ -91,7 +91,11 @@ class Variant:
             "    return MISS",
             *save,
             "try:",
-            *_indented([*guards.draws, f"out = run({', '.join(inputs)})"]),
+            *_indented(guards.draws or ["pass"]),
+            "except Exception:",  # the program's checks might have kept the call from this draw
+            *_indented([*restore, "return MISS"]),
+            "try:",
+            f"    out = run({', '.join(inputs)})",
             "except CheckFailed as failure:",
             *_indented([*restore, "return miss(failure)"]),
             "if out is None:",

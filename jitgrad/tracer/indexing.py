@@ -9,7 +9,7 @@ import numpy as np
 
 from jitgrad.ir import indexing
 from jitgrad.ir.arithmetic import bitwise_or, cast, equal, maximum, minimum, select
-from jitgrad.ir.extents import Extent, broadcast_shapes, is_empty, is_one, typical
+from jitgrad.ir.extents import Extent, agree, broadcast_shapes, is_empty, is_one, typical
 from jitgrad.ir.graph import ordered
 from jitgrad.ir.indexing import gather, scatter
 from jitgrad.ir.leaves import CONSTANT, EXTENT, constant, constant_array, iota
@@ -180,7 +180,7 @@ def parse_key(x: Tracer, key: Any) -> Key:
 
 def _require_mask_shape(mask: Shape, shape: Shape, first: int) -> None:
     for axis, extent in enumerate(mask, first):
-        if extent != shape[axis]:
+        if not agree(extent, shape[axis]):
             raise IndexError(
                 f"boolean index did not match indexed array along axis {axis}; size of axis is {shape[axis]} "
                 f"but size of corresponding boolean axis is {extent}"
@@ -257,7 +257,7 @@ def fit(values: Node, shape: Shape) -> Node:
     surplus = max(values.ndim - len(shape), 0)
     kept = values.shape[surplus:]
     if any(extent != 1 for extent in values.shape[:surplus]) or any(
-        not is_one(extent) and extent != wanted
+        not is_one(extent) and not agree(extent, wanted)
         for extent, wanted in zip(kept[::-1], shape[::-1], strict=False)
     ):
         given, wanted = (str(x).replace(" ", "") for x in (values.shape, shape))

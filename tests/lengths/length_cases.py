@@ -185,6 +185,12 @@ CASES = {
         ).y[0]
         @ y
     ),
+    "segments": lambda w, x, y, z: np.sum(np.add.reduceat(x * w, np.sort(np.argsort(y)[:5] // 2 * 2)) ** 2),
+    "regression": lambda w, x, y, z: np.linalg.lstsq(np.sin(x * w), y)[0] @ w + np.polyfit(y, x @ w, 1)[0],
+    "upper": lambda w, x, y, z: np.sum(np.cos((x @ w - y[:, None])[np.triu_indices(len(y), 1)])),
+    "lower": lambda w, x, y, z: np.sum(np.cos(np.outer(x @ w, z)[np.tril_indices_from(np.outer(y, z))])),
+    "correlated": lambda w, x, y, z: np.fft.ifft(np.fft.fft(x @ w) * np.fft.fft(y, norm="ortho")).real @ y,
+    "smallest": lambda w, x, y, z: np.partition(x @ w, 3)[3] * np.sum(np.unique(x @ w) ** 3),
     "mapped": lambda w, x, y, z: np.sum(jitgrad.vmap(lambda row, k: np.tanh(row @ w) * k)(x, y)),
     "inner_gradient": lambda w, x, y, z: np.sum(jitgrad.grad(lambda u: np.sum(np.sin(u @ w)))(x) ** 2),
 }

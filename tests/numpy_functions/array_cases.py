@@ -148,6 +148,7 @@ CREATION = lines("""
     np.shape(m), np.ndim([v, w]), np.size(m, 1), np.isscalar(s), np.isscalar(v), np.iterable(v[0]), np.iscomplexobj(z)
     np.isrealobj(z), np.result_type(odd, s).itemsize, np.can_cast(v, 'f4'), np.common_type(i, odd) is np.float64
     a3[np.diag_indices_from(a3)], m[np.tril_indices_from(m, 1)], m[np.triu_indices_from(m)]
+    a5[np.triu_indices(5, i[4])], m[np.tril_indices(3, i[4], 5)]
 """)
 
 SELECTION = lines("""

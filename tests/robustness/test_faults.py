@@ -44,7 +44,7 @@ def spin(x, steps):
 
 @pytest.mark.parametrize("size", [1, 300_000])
 def test_ctrl_c_ends_a_long_loop_and_its_writes_are_not_made(size, monkeypatch):
-    monkeypatch.setattr(branches, "_FIRST_CAPACITY", 2**32)  # as after a few retries, which end by themselves
+    monkeypatch.setattr(branches, "FIRST_CAPACITY", 2**32)  # as after a few retries, which end by themselves
 
     @jitgrad.jit
     def update(x, steps):
@@ -112,7 +112,7 @@ def test_a_long_for_loop_on_the_gpu_hears_ctrl_c_and_takes_all_its_steps(put, si
 @on_gpu
 @pytest.mark.parametrize(("size", "scope"), [(1, "thread"), (300, "block"), (9000, "grid")])
 def test_ctrl_c_ends_a_long_loop_on_the_gpu(put, size, scope, monkeypatch):
-    monkeypatch.setattr(branches, "_FIRST_CAPACITY", 2**32)  # as after a few retries, which end by themselves
+    monkeypatch.setattr(branches, "FIRST_CAPACITY", 2**32)  # as after a few retries, which end by themselves
 
     @jitgrad.jit
     def update(x, steps):

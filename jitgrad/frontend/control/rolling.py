@@ -361,7 +361,7 @@ class Attempt(Inert):
         if self._last_draw is not None:
             if may_exit or not is_all(trips.steps, trips.length):
                 return Verdict.UNFIT
-            loop.slices |= draw_for_steps(self._last_draw, int(trips.length))
+            loop.slices |= draw_for_steps(self._last_draw, trips.length)
         results = close_batched(loop)
         if Verdict.PLAIN in declines and self._is_plain(results):
             return Verdict.PLAIN

@@ -13,9 +13,11 @@ from jitgrad.frontend.control.values import Form, form_of, is_number
 from jitgrad.guards import draws
 from jitgrad.guards.reads import current_guards
 from jitgrad.ir.leaves import variable
+from jitgrad.ir.lengths import value_of
 from jitgrad.ir.node import Node
 from jitgrad.tracer import dispatch
 from jitgrad.tracer.array import Kind, Tracer
+from jitgrad.tracer.containers import map_nested
 from jitgrad.tracer.convert import as_node
 from jitgrad.tracer.flow import Inert
 from jitgrad.tracer.kinds import ATOMS, is_numeric
@@ -139,17 +141,21 @@ def draw_in_step(
     generator: Any, method: Callable[..., Any], args: Sequence[Any], kwargs: dict[str, Any]
 ) -> Any:
     flow, name = current_guards().trace.flow, method.__name__
+    if id(generator) in current_guards().externals:
+        args, kwargs = draws.with_extents((args, kwargs))
     args, options = _frozen(tuple(args), name), {key: _frozen(x, name) for key, x in kwargs.items()}
     if name in ("seed", "shuffle", *draws.UNREPLAYABLE):
         flow.refuse()
     state = draws.get_state(generator)
     try:
-        example = method(*args, **options)
+        example = method(*map_nested(value_of, args), **map_nested(value_of, options))
     finally:
         draws.set_state(generator, state)
     if type(example) is np.ndarray and is_numeric(example.dtype):
-        form = Form(Kind.ARRAY, example.shape, example.dtype)
-    elif is_number(example) and (name != "choice" or isinstance(example, np.generic) or type(args[0]) is int):
+        form = Form(Kind.ARRAY, draws.drawn_shape(example, (args, options)), example.dtype)
+    elif is_number(example) and (
+        name != "choice" or isinstance(example, np.generic) or isinstance(args[0], int)
+    ):
         form = form_of(example)
     else:
         flow.refuse()
@@ -159,17 +165,18 @@ def draw_in_step(
 def draw_for_steps(last: Pending, steps: int) -> dict[Node, Node]:
     """For each binder that stands for a draw in a step, its values in all the steps."""
     guards, history = current_guards(), last.history()
+    generator = last.draw.generator
+    steps = draws.with_extents(steps) if id(generator) in guards.externals else int(steps)
     repeat = Repeat(steps, tuple(pending.draw for pending in history))
-    generator = repeat.generator
     if is_deferred(generator):
         stacks = _defer(repeat)
     elif id(generator) not in guards.externals:
         stacks = [as_node(x) for x in repeat.sample(generator)]
     else:
         draws.keep_state(generator, draws.get_state(generator))
-        stacks = [draws.as_input(x).node for x in repeat.sample(generator)]
+        text, today = draws.at_each_length(repeat)
+        pairs = zip(today.sample(generator), repeat.forms, strict=True)
+        stacks = [draws.as_input(x, form.shape).node for x, form in pairs]
         names = ", ".join(entry.ref.name for entry in guards.inputs[-len(stacks) :])
-        guards.draws.append(
-            f"[{names}] = {guards.prologue.call(repeat.sample, guards.root(generator).ref.name)}"
-        )
+        guards.draws.append(f"[{names}] = {text}.sample({guards.root(generator).ref.name})")
     return dict(zip((x for pending in history for x in pending.binders), stacks, strict=True))

@@ -317,13 +317,3 @@ def size(a: Any, axis: Any = None) -> int:
 
 
 implements(np.diag_indices_from)(lambda arr: np.diag_indices_from(blank(asarray(arr))))
-
-
-@implements(np.tril_indices_from)
-def tril_indices_from(arr: Any, k: Any = 0) -> Any:
-    return np.tril_indices_from(blank(asarray(arr)), operator.index(k))
-
-
-@implements(np.triu_indices_from)
-def triu_indices_from(arr: Any, k: Any = 0) -> Any:
-    return np.triu_indices_from(blank(asarray(arr)), operator.index(k))

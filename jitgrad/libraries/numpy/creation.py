@@ -106,6 +106,26 @@ def tri(N: Any, M: Any = None, k: Any = 0, dtype: Any = float, *, like: Any = No
     return asarray(_offsets(N, M) <= k, np.dtype(dtype))
 
 
+@implements(np.tril_indices)
+def tril_indices(n: Any, k: Any = 0, m: Any = None) -> Any:
+    return np.nonzero(tri(n, m, k, bool))
+
+
+@implements(np.triu_indices)
+def triu_indices(n: Any, k: Any = 0, m: Any = None) -> Any:
+    return np.nonzero(~tri(n, m, k - 1, bool))
+
+
+def _triangle_of(positions: Callable[..., Any], arr: Any, k: Any = 0) -> Any:
+    if len(shape := asarray(arr).shape) != 2:
+        raise ValueError(f"a triangle is part of a 2-d array, not of one with the shape {shape}")
+    return positions(shape[0], k, shape[1])
+
+
+implements(np.tril_indices_from)(functools.partial(_triangle_of, tril_indices))
+implements(np.triu_indices_from)(functools.partial(_triangle_of, triu_indices))
+
+
 @implements(np.indices)
 def indices(dimensions: Any, dtype: Any = int, sparse: bool = False) -> Any:
     axes = [counting(extent).astype(dtype) for extent in shape_of(dimensions)]

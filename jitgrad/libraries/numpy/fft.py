@@ -19,6 +19,7 @@ from jitgrad.libraries.numpy.common import (
     with_extent,
 )
 from jitgrad.tracer import Tracer, as_node, asarray, concrete, implements
+from jitgrad.tracer.lengths import as_integers
 
 # `(a, axes, lengths) ->` the unnormalised transform, where `lengths` are those of the signal.
 Transform = Callable[[Any, list[int], list[int]], Any]
@@ -89,9 +90,10 @@ def _transformed(transform: Transform, inverse: bool, a: Any, s: Any, axes: Any,
     if any(length < 1 for length in lengths):
         raise ValueError(f"a transform needs at least one point (here {min(lengths)})")
     result, count = transform(a, axes, lengths), math.prod(lengths)
+    scale = 1 / as_integers(count)
     if norm == "ortho":
-        return result * (1 / math.sqrt(count))
-    return result * (1 / count) if inverse != (norm == "forward") else result
+        return result * scale**0.5
+    return result * scale if inverse != (norm == "forward") else result
 
 
 def _along_one(transform: Transform, inverse: bool) -> Callable[..., Any]:

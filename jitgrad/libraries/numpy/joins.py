@@ -17,7 +17,6 @@ from jitgrad.libraries.numpy.common import (
     blank,
     counting,
     deliver,
-    filled,
     flat_or_axis,
     with_extent,
 )
@@ -232,10 +231,10 @@ def tile(A: Any, reps: Any) -> Any:
 
 @implements(np.resize)
 def resize(a: Any, new_shape: Any) -> Any:
-    flat, wanted = np.ravel(asarray(a)), np.broadcast_to(False, concrete(new_shape))
+    flat, zeros = np.ravel(asarray(a)), np.zeros_like(asarray(a), shape=new_shape)
     if not flat.size:
-        return filled(wanted.shape, 0, flat.dtype)
-    return tile(flat, -(-wanted.size // flat.size))[: wanted.size].reshaped(wanted.shape)
+        return zeros
+    return tile(flat, -(-zeros.size // flat.size))[: zeros.size].reshaped(zeros.shape)
 
 
 @implements(np.trim_zeros)

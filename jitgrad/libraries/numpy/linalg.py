@@ -19,6 +19,7 @@ from jitgrad.libraries.numpy.common import MISSING, as_inexact, fail_if, filled
 from jitgrad.libraries.numpy.creation import eye
 from jitgrad.libraries.numpy.reductions import squared_modulus
 from jitgrad.tracer import Tracer, Unsupported, as_node, asarray, implements, wrap
+from jitgrad.tracer.lengths import as_integers
 
 
 def matrices(a: Any, *, square: bool = False) -> Any:
@@ -47,7 +48,7 @@ def solve(a: Any, b: Any) -> Any:
     batch, dtype = broadcast_shapes(a.shape[:-2], sides.shape[:-2]), np.result_type(a.dtype, b.dtype)
     if a.ndim == 2 and batch and not small_matrices.is_small(a.node):  # one factorisation serves the stack
         rows = np.moveaxis(sides, -2, 0)
-        flat = rows.reshape(len(a), math.prod(rows.shape[1:]))
+        flat = rows.reshape(a.shape[0], math.prod(rows.shape[1:]))
         return np.moveaxis(solve(a, flat).reshape(rows.shape), 0, -2)
     matrix, right = (_double(np.broadcast_to(x, (*batch, *x.shape[-2:])).astype(dtype)) for x in (a, sides))
     x, failed = (small_matrices.solve if small_matrices.is_small(matrix) else linalg.solve)(matrix, right)
@@ -162,7 +163,7 @@ def _pseudo_inverse(a: Any, tolerance: Any) -> tuple[Any, Any]:
 
 def _rounding(a: Any) -> Any:
     """The relative size below which a singular value of `a` is noise."""
-    return max(a.shape[-2:]) * np.finfo(a.dtype).eps
+    return as_integers(max(a.shape[-2:])) * np.finfo(a.dtype).eps
 
 
 @implements(np.linalg.pinv)
@@ -184,14 +185,14 @@ def lstsq(a: Any, b: Any, rcond: Any = None) -> Any:
     a, b = as_inexact(a), as_inexact(b)
     if a.ndim != 2 or b.ndim not in (1, 2):
         raise LinAlgError(f"arrays of shapes {a.shape} and {b.shape} do not make a matrix and its right side")
-    if len(a) != len(b):
+    if a.shape[0] != b.shape[0]:
         raise LinAlgError("Incompatible dimensions")
     a = a.astype(np.result_type(a.dtype, b.dtype))
     tolerance = _rounding(a) if rcond is None else np.where(rcond < 0, np.finfo(float).eps, rcond)
     inverse, rank = _pseudo_inverse(Tracer(_double(a)), tolerance)
     x = inverse @ b
     residuals = np.atleast_1d(squared_modulus(b - a @ x).sum(0)).astype(a.real.dtype)
-    if len(a) <= a.shape[1] or rank != a.shape[1]:
+    if a.shape[0] <= a.shape[1] or rank != a.shape[1]:
         residuals = residuals[:0]
     # Not `svdvals`, whose check would keep a second decomposition alive when the values are unused.
     return x.astype(a.dtype), residuals, rank.astype(np.int32), Tracer(spectral.svd(a.node)[1])

@@ -12,7 +12,7 @@ from numpy.lib.array_utils import normalize_axis_tuple
 
 from jitgrad.ir import reductions
 from jitgrad.ir.arithmetic import add, cast
-from jitgrad.ir.extents import broadcast_shapes, is_one, most, typical
+from jitgrad.ir.extents import agree, broadcast_shapes, is_one, most, typical
 from jitgrad.ir.indexing import GATHER
 from jitgrad.ir.node import INDEX, DType, Node
 from jitgrad.ir.views import Walk, base_of, reshape, view
@@ -100,7 +100,7 @@ def contract(
 
 
 def _require_aligned(name: str, a: Any, a_axis: int, b: Any, b_axis: int) -> None:
-    if a.shape[a_axis] != b.shape[b_axis]:
+    if not agree(a.shape[a_axis], b.shape[b_axis]):
         raise ValueError(
             f"{name}: shapes {a.shape} and {b.shape} not aligned: a mismatch in their core dimension, "
             f"{a.shape[a_axis]} (dim {a_axis % a.ndim}) != {b.shape[b_axis]} (dim {b_axis % b.ndim})"

@@ -13,6 +13,7 @@ from jitgrad.ir.routines import sorting
 from jitgrad.libraries.numpy.common import (
     apply,
     axis_of,
+    blank,
     counting,
     fail_if,
     filled,
@@ -20,6 +21,7 @@ from jitgrad.libraries.numpy.common import (
     require_real,
 )
 from jitgrad.tracer import as_node, asarray, concrete, implements, wrap
+from jitgrad.tracer.lengths import as_integers
 
 # Up to this many candidates, comparing with each costs less than sorting them.
 _FEW_CANDIDATES = 32
@@ -52,7 +54,10 @@ def _partitioned(arrange: Callable[..., Any]) -> Callable[..., Any]:
 
     def partition(a: Any, kth: Any, axis: Any = -1, kind: Any = "introselect", order: Any = None) -> Any:
         flat, along = flat_or_axis(a, axis)
-        np.partition(np.zeros(flat.shape[along], bool), concrete(kth), kind=kind, order=order)
+        kth, length = asarray(kth), flat.shape[along]
+        np.partition([0], blank(kth), kind=kind, order=order)  # NumPy's errors
+        if flat.size:
+            fail_if(np.any((kth < -length) | (kth >= length)), ValueError, "kth is out of bounds")
         return arrange(a, axis)
 
     return partition
@@ -96,7 +101,7 @@ def digitize(x: Any, bins: Any, right: bool = False) -> Any:
         ValueError,
         "the bins must be sorted, in either direction",
     )
-    return len(bins) - searchsorted(bins[::-1], x, side) if falls else ascending
+    return bins.size - searchsorted(bins[::-1], x, side) if falls else ascending
 
 
 def _run_starts(ordered: Any, equal_nan: bool) -> Any:
@@ -104,7 +109,7 @@ def _run_starts(ordered: Any, equal_nan: bool) -> Any:
     before, after = ordered[:-1], ordered[1:]
     differs = (before != after) & ~(np.isnan(before) & np.isnan(after) & equal_nan)
     return np.concatenate(
-        [filled((min(len(ordered), 1),), True, BOOL), differs.any(tuple(range(1, differs.ndim)))]
+        [filled((min(ordered.shape[0], 1),), True, BOOL), differs.any(tuple(range(1, differs.ndim)))]
     )
 
 
@@ -126,7 +131,7 @@ def unique(
     elif not items.size:
         order, ordered = counting(len(items)), items
     else:
-        order = lexsort(items.reshape(len(items), -1).T[::-1])
+        order = lexsort(items.reshape(items.shape[0], -1).T[::-1])
         ordered = items[order]
     starts = _run_starts(ordered, equal_nan and items.ndim == 1)
     first = np.flatnonzero(starts)
@@ -134,11 +139,11 @@ def unique(
     if return_index:
         results.append(order[first])
     if return_inverse:
-        inverse = counting(len(items))
+        inverse = counting(items.shape[0])
         inverse[order] = starts.cumsum() - 1
         results.append(inverse.reshape(asarray(ar).shape) if axis is None else inverse)
     if return_counts:
-        results.append(np.diff(first, append=len(items)))
+        results.append(np.diff(first, append=as_integers(items.shape[0])))
     return tuple(results) if len(results) > 1 else results[0]
 
 

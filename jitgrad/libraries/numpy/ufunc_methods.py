@@ -11,12 +11,13 @@ import numpy as np
 
 from jitgrad.ir.arithmetic import bitwise_or, maximum, minimum
 from jitgrad.ir.indexing import scatter
-from jitgrad.ir.node import BOOL
+from jitgrad.ir.node import BOOL, INDEX
 from jitgrad.ir.routines.cumulative import cumulate, prefix_scan
 from jitgrad.ir.views import full, positions, spread
 from jitgrad.libraries.numpy.common import (
     axis_of,
     deliver,
+    fail_if,
     filled,
     flat_or_axis,
     trailing,
@@ -26,7 +27,8 @@ from jitgrad.libraries.numpy.common import (
 from jitgrad.libraries.numpy.joins import rearranged
 from jitgrad.libraries.numpy.reductions import combiner, fold, fold_dtype, reduction_axes, require_initial
 from jitgrad.libraries.numpy.selection import writable
-from jitgrad.tracer import Tracer, as_node, asarray, concrete, implements, locate, result_type
+from jitgrad.tracer import Tracer, as_node, asarray, concrete, implements, is_traced, locate, result_type
+from jitgrad.tracer.lengths import as_integers
 
 _ASSOCIATIVE = {
     *(np.logaddexp, np.logaddexp2, np.hypot, np.fmax, np.fmin, np.gcd, np.lcm),
@@ -99,25 +101,37 @@ def accumulate(ufunc: np.ufunc, array: Any, axis: Any = 0, dtype: Any = None, ou
     return deliver(Tracer(x), out)
 
 
+def _fold_segments(combine: Any, terms: Any, segment: Any, count: int) -> Any:
+    """A row whose segment is -1 is left out."""
+    x = terms.node
+    places = [spread(as_node(segment), [0], x.shape), *(positions(x.shape, k) for k in range(1, x.ndim))]
+    return Tracer(scatter(combine, x, places, (count, *x.shape[1:])))
+
+
 @implements(np.ufunc.reduceat)
 def reduceat(
     ufunc: np.ufunc, array: Any, indices: Any, axis: Any = 0, dtype: Any = None, out: Any = None
 ) -> Any:
-    a, starts = asarray(array), np.asarray(concrete(indices), int)
+    a, starts = asarray(array), asarray(indices, INDEX)
     axis, dtype = axis_of(axis, a.ndim), fold_dtype(ufunc, a, dtype, out)
-    np.add.reduceat(np.empty(a.shape[axis], bool), starts)  # NumPy's errors
-    lengths = np.maximum(np.diff(starts, append=a.shape[axis]), 1)
+    np.add.reduceat([0], np.zeros([0] * starts.ndim, int))  # NumPy's errors
     combine, terms = combiner(ufunc, dtype), np.moveaxis(a.astype(dtype), axis, 0)
-    if combine is None:
-        result: Any = np.stack(
-            [reduce(ufunc, terms[k : k + n]) for k, n in zip(starts, lengths, strict=True)]
-        )
+    length = as_integers(terms.shape[0])
+    fail_if(np.any((starts < 0) | (starts >= length)), IndexError, "an index is out of bounds in reduceat")
+    counts = np.diff(starts, append=length)
+    if combine and is_traced(indices) and np.all(counts >= 0):  # no segments overlap
+        opened = np.zeros_like(starts, shape=length)
+        np.add.at(opened, starts, 1)
+        folds = _fold_segments(combine, terms, opened.cumsum() - 1, starts.size)
+        result = np.where(trailing(counts > 0, a.ndim - 1), folds, terms[starts])
+    elif combine:
+        starts, counts = concrete((starts, np.maximum(counts, 1)))
+        segment = np.repeat(np.arange(len(starts)), counts)
+        sources = np.arange(len(segment)) + (starts - (np.cumsum(counts) - counts))[segment]
+        result = _fold_segments(combine, rearranged(terms, sources, 0), segment, len(starts))
     else:
-        segment = np.repeat(np.arange(len(starts)), lengths)
-        sources = np.arange(len(segment)) + (starts - (np.cumsum(lengths) - lengths))[segment]
-        x = rearranged(terms, sources, 0).node
-        places = [spread(as_node(segment), [0], x.shape), *(positions(x.shape, k) for k in range(1, x.ndim))]
-        result = Tracer(scatter(combine, x, places, (len(starts), *x.shape[1:])))
+        segments = zip(*concrete((starts, np.maximum(counts, 1))), strict=True)
+        result = np.stack([reduce(ufunc, terms[k : k + n]) for k, n in segments])
     return deliver(np.moveaxis(result, 0, axis), out)
 
 
