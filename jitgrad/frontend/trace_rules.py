@@ -45,6 +45,7 @@ from jitgrad.guards.draws import is_draw
 from jitgrad.guards.lru import Cache
 from jitgrad.guards.reads import current_guards
 from jitgrad.tracer.containers import is_among
+from jitgrad.tracer.convert import is_traced
 from jitgrad.tracer.deferred import forced
 from jitgrad.tracer.kinds import (
     MISSING,
@@ -232,6 +233,8 @@ def _call_installed(function: Any, /, *args: Any, **kwargs: Any) -> Any:
     owner = bound_to(function)
     owner = owner.base if type(owner) is np.flatiter else owner
     if type(owner) is np.ndarray and owner.dtype == object:
+        if function.__name__ == "astype" and is_traced(owner) and len(args) == 1:
+            return callee(np.array)(owner.tolist(), *args)
         return call_structural(function, args, kwargs)  # it is a container
     if not _passes_text_on(function):
         current_guards().trace.look_at(bound_to(function), args, kwargs)

@@ -60,6 +60,8 @@ class _Methods(Tracer):
         is_private = name.startswith("_") and name != "__array_wrap__"
         if is_private or (not hasattr(self.python_type, name) and not hasattr(np.ndarray, name)):
             raise AttributeError(f"'{self.type_name}' object has no attribute '{name}'")
+        if name == "is_integer":
+            return lambda: (np.isfinite(self) & (np.trunc(self) == self)).item()
         member = getattr(np.ndarray, name, None)
         if member is None:
             return getattr(dispatch.plain_value(self, f".{name}"), name)

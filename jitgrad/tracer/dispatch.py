@@ -33,6 +33,7 @@ _WAY_OUT = (
 def name_of(function: Any) -> str:
     owner = getattr(function, "__self__", None)
     name = getattr(function, "__qualname__", None) or getattr(function, "__name__", type(function).__name__)
+    name = function.__name__ if name.startswith("pybind11_") else name
     if isinstance(owner, np.ufunc):
         return f"{owner.__name__}.{function.__name__}"
     module = getattr(function, "__module__", None)

@@ -198,4 +198,4 @@ def test_a_write_is_never_lost_or_truncated():
     with pytest.raises(TypeError, match="Invalid value"):
         jitgrad.jit(lambda x: assigned(COUNTS, COUNTS < 0, x))(0.5)
     with pytest.raises(jitgrad.TraceError, match="in place"):
-        jitgrad.jit(lambda x: (GAPS * x).interpolate(inplace=True))(0.5)
+        jitgrad.jit(lambda x: GAPS.fillna(x, inplace=True))(0.5)

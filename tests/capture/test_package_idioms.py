@@ -208,3 +208,21 @@ def test_numbas_ufuncs():
         return np.sum(ramp(-levels[:, ::-1] + 1, 2) * last[:, None]) + ramp(x[0], 3)
 
     assert_agrees(f)
+
+
+def test_numpys_iterator():
+    def f(x):
+        with np.nditer([np.outer(x, x + 1).T, x, None], ["multi_index"]) as walk:
+            for step, (a, b, out) in enumerate(walk):
+                out[...] = a * b * step + walk.multi_index[0]
+            return np.sum(walk.operands[2] @ x)
+
+    assert_agrees(f)
+
+
+def test_an_array_of_objects_is_made_from_traced_ones():
+    def f(x):
+        ragged, square = np.array([x, x[:2], None], object), np.array([x, x * x], dtype=object)
+        return ragged[1].sum() * square.astype(float).sum() * (1 + x[0].is_integer()) + np.finfo(x[0]).eps
+
+    assert_agrees(f)

@@ -8,6 +8,7 @@ from numpy_functions import snippets
 from numpy_functions.snippets import lines
 from scipy import (
     fft,
+    fftpack,
     integrate,
     interpolate,
     linalg,
@@ -24,13 +25,14 @@ from scipy.sparse import linalg as spla
 from scipy.spatial import distance
 
 SCOPE = {
-    **{module.__name__.rpartition(".")[2]: module for module in (fft, integrate, linalg, ndimage, optimize, signal, sparse, spatial, stats, csgraph, distance)},
+    **{module.__name__.rpartition(".")[2]: module for module in (fft, fftpack, integrate, linalg, ndimage, optimize, signal, sparse, spatial, stats, csgraph, distance)},
     **{"sp": special, "ip": interpolate, "spla": spla},
     "R": spatial.transform.Rotation,
     "TURN": spatial.transform.Rotation.from_rotvec([0.3, -1, 2]),
     "Slerp": spatial.transform.Slerp,
     "SWEEP": spatial.transform.Slerp([0, 0.5, 2], spatial.transform.Rotation.from_rotvec(np.eye(3))),
     "SHEET": interpolate.RectBivariateSpline(np.arange(5), np.arange(5), np.random.default_rng(6).normal(size=(5, 5)), s=9),
+    "MESH": interpolate.LinearNDInterpolator(snippets.ARRAYS["wide"].T, np.arange(40.0)),
     "CLOUD": stats.gaussian_kde([0, 1, 3.5]),
     "TORUS": spatial.KDTree(np.random.default_rng(4).uniform(size=(30, 3)), boxsize=1),
     "TREE": spatial.KDTree(np.random.default_rng(4).normal(size=(30, 3))),
@@ -71,6 +73,7 @@ SPECIAL = [
         sp.spence(4 * p), sp.zeta(3 * v), sp.zeta(1 + p, s), sp.zeta(2, p - 2), sp.zetac(3 * v), sp.ndtri_exp(-p), sp.betainccinv(3 + v, s, p)
         sp.ellipj(3 * v, p), sp.ellipkinc(4 * v, p), sp.ellipeinc(4 * v, -p), sp.ellipkm1(p), sp.elliprc(s, v), sp.elliprd(p, s, 2), sp.elliprf(0, p, s), sp.elliprg(p, s, 2), sp.elliprj(p, 0, 2, s)
         sp.jv(2 * v, 4 * p), sp.yv(2 * v, 4 * p), sp.iv(2 * v, p), sp.ive(2 * v, 90 * p), sp.hyp1f1(v, p, 3 * w), sp.hyp2f1(v, s, 1 + p, -(w**2))
+        sp.wrightomega(3 * v), sp.lambertw(-p / 3, -1), sp.expn(i, p), sp.hyp0f1(2.5, v), sp.hyperu(1.5, 2.5, p), sp.fdtri(3, 4 * s, p), sp.tandg(40 * v)
         sp.fresnel(v), sp.sici(np.r_[p, s - 0.69]), sp.airy(v)
         sp.eval_gegenbauer(4, s, v), sp.eval_genlaguerre(i, s, v), sp.eval_jacobi(i, s, p, v), sp.polygamma(2, p - 2), sp.spherical_jn(i, v, True)
         sp.wofz(z), sp.voigt_profile(v, p, s), sp.lambertw(p), sp.hyp1f1(0.5, 2, v), sp.hyp2f1(0.5, 1, 2.5, p), sp.multigammaln(3 + p, 3)
@@ -325,6 +328,8 @@ CHOICES = [
         signal.find_peaks(long, height=(0, 2), threshold=0.1, distance=3), signal.find_peaks(long, prominence=s, width=1, wlen=9)
         signal.peak_widths(long, signal.find_peaks(long)[0], s), signal.peak_prominences(long, signal.find_peaks(long)[0])
         ndimage.maximum_filter(a5, 2), ndimage.minimum_filter(m, (1, 3), mode='constant', cval=s), ndimage.median_filter(a5, footprint=[[1, 0, 1], [1, 1, 0]], mode='wrap')
+        signal.medfilt(long, 5), ndimage.rank_filter(m, -2, 2), ndimage.maximum_filter1d(m, 2), ndimage.minimum_filter1d(m, 3, 0), signal.spectrogram(long, nperseg=16)[2]
+        F = ip.LinearNDInterpolator(wide.T, long[:40]); F(m[:2].T), F(s, 0), F((m, n)), F([s, 0]), MESH(m / 3, s), stats.lognorm(s).stats('mvs'), stats.gamma(s).entropy()
         h, g = spatial.ConvexHull(wide.T), spatial.ConvexHull(big[0, :3].T); h.volume, h.area, h.vertices, g.volume, g.area, g.simplices
         ip.griddata(wide.T, long[:40], 2 * m[:2].T, fill_value=s), ip.griddata(tuple(wide), long[:40], (m, n), 'nearest')
         ip.RBFInterpolator(m.T, n.T)(a3), ip.RBFInterpolator(wide.T[:9], long[:9], kernel='multiquadric', epsilon=s, smoothing=p[0])(a2), RADIAL(a2)
@@ -355,6 +360,8 @@ CHOICES = [
 
 CASES = [
     *FORTRAN,
+    *each("fftpack.@@(z, 4), fftpack.@@2(m), fftpack.@@n(t, axes=[0, 2])", "fft ifft"),
+    *each("fftpack.@@(v), fftpack.@@(m, 3, axis=0, norm='ortho'), fftpack.@@(v, 1)", "dct idct dst idst"),
     *CHOICES,
     *OTHER_FAMILIES,
     *SYSTEMS,

@@ -442,3 +442,27 @@ def test_a_fit_of_a_differential_equation():
 
     expected = differences(lambda p: best(p, lambda rate: decay(TIMES, 2, rate)), POINT, 1e-2)
     np.testing.assert_allclose(jitgrad.grad(best)(POINT, by_solver), expected, rtol=1e-5)
+
+
+OLDER = {
+    "golden": lambda f, p: optimize.golden(lambda x: f([x], p)),
+    "brent": lambda f, p: optimize.brent(lambda x: f([x], p), full_output=True)[0],
+    "fminbound": lambda f, p: optimize.fminbound(lambda x: f([x], p), -3, 3),
+    "fmin": lambda f, p: optimize.fmin(f, [0.5], (p,), disp=False)[0],
+    "fmin_powell": lambda f, p: optimize.fmin_powell(f, [0.5], (p,), disp=False)[0],
+    "fmin_bfgs": lambda f, p: optimize.fmin_bfgs(f, [0.5], args=(p,), disp=False)[0],
+    "fmin_cg": lambda f, p: optimize.fmin_cg(f, [0.5], args=(p,), disp=False)[0],
+    "leastsq": lambda f, p: optimize.leastsq(lambda x: np.exp(x) - p, 0.5)[0][0],
+    "brenth": lambda f, p: optimize.brenth(lambda x, p: np.exp(x) - p, -3, 3, (p,)),
+    "ridder": lambda f, p: optimize.ridder(lambda x: np.exp(x) - p, -3, 3, xtol=1e-4),
+    "toms748": lambda f, p: optimize.toms748(lambda x: np.exp(x) - p, -3, 3),
+}
+
+
+@pytest.mark.parametrize("name", OLDER)
+def test_older_names(name, interpreted):
+    def found(p):
+        return OLDER[name](lambda x, p: np.exp(x[0]) - p * x[0], p)
+
+    value, slope = jitgrad.value_and_grad(found)(2.0)
+    assert (value, slope) == (pytest.approx(found(2.0), rel=1e-6), pytest.approx(0.5, rel=1e-4))

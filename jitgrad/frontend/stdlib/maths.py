@@ -164,6 +164,8 @@ _COMPOSED: dict[Any, Callable[..., Any]] = {
     statistics.fmean: _mean,
     statistics.median: lambda data: as_number(np.median(asarray(data))),
     statistics.stdev: lambda data: as_number(np.std(asarray(data), ddof=1)),
+    statistics.pstdev: lambda data: as_number(np.std(asarray(data))),
+    statistics.pvariance: lambda data: as_number(np.var(asarray(data))),
     statistics.variance: lambda data: as_number(np.var(asarray(data), ddof=1)),
     cmath.phase: lambda z: as_number(np.angle(z)),
     cmath.polar: lambda z: (as_number(np.abs(z)), as_number(np.angle(z))),

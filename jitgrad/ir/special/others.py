@@ -8,6 +8,7 @@ from collections.abc import Callable
 from jitgrad.ir.arithmetic import absolute, select, stop_gradient
 from jitgrad.ir.elementwise import Rule
 from jitgrad.ir.node import Node
+from jitgrad.ir.special.common import from_scipy
 from jitgrad.ir.special.library import library_function, library_parts
 from jitgrad.ir.special.logarithmic import exprel
 from jitgrad.ir.transcendental import cos, erf, exp, log, sin
@@ -31,6 +32,22 @@ erfi = library_function("erfi", [lambda y, x: _TWO_OVER_ROOT_PI * exp(x * x)], i
 
 # The principal branch, on complex numbers.
 lambertw = library_function("lambertw", [lambda w, z: exp(-w) / (1 + w)], in_cupy=True)
+lower_lambertw = library_function(
+    "lower_lambertw",
+    [lambda w, z: exp(-w) / (1 + w)],
+    in_cupy=False,
+    compute=lambda z: from_scipy("lambertw")(z, -1),
+)
+wrightomega = library_function("wrightomega", [lambda w, x: w / (1 + w)], in_cupy=False)
+
+# These have slopes in their last operand only.
+expn: Rule = library_function(
+    "expn", [None, lambda y, n, x: select(n > 0, -expn(n - 1, x), -y * (1 + 1 / x))], in_cupy=True
+)
+hyp0f1: Rule = library_function("hyp0f1", [None, lambda y, b, x: hyp0f1(b + 1, x) / b], in_cupy=False)
+hyperu: Rule = library_function(
+    "hyperu", [None, None, lambda y, a, b, x: -a * hyperu(a + 1, b + 1, x)], in_cupy=False
+)
 
 # The hypergeometric functions have slopes in their last operand only. The others are the caller's to add.
 hyp1f1: Rule = library_function(

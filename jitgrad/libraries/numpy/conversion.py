@@ -43,6 +43,16 @@ def _has_order(a: Tracer, order: Any) -> bool:
     return {"C": flags.c_contiguous, "F": flags.f_contiguous}.get(order, True)
 
 
+def _container(items: Any) -> Any:
+    """An array of objects is NumPy's own, and holds tracers as a list does."""
+    container = np.array(map_nested(_hollow, items), object)
+    for at in np.ndindex(container.shape):
+        item = functools.reduce(operator.getitem, at, items)
+        is_element = at and isinstance(functools.reduce(operator.getitem, at[:-1], items), Tracer)
+        container[at] = item.item() if is_element else item
+    return container
+
+
 @implements(np.array)
 def array(
     object: Any,
@@ -54,6 +64,8 @@ def array(
     ndmin: Any = 0,
     like: Any = None,
 ) -> Any:
+    if dtype is not None and np.dtype(dtype).kind == "O" and isinstance(object, list | tuple) and not ndmin:
+        return _container(object)
     a = asarray(object, dtype)
     copy = (
         {np._CopyMode.ALWAYS: True, np._CopyMode.NEVER: False}.get(copy)
@@ -295,7 +307,7 @@ def _ask_numpy(function: Callable[..., Any], /, *args: Any, **options: Any) -> A
 
 for _function in (
     *(np.ndim, np.iterable, np.iscomplexobj, np.isrealobj),
-    *(np.result_type, np.can_cast, np.common_type),
+    *(np.result_type, np.can_cast, np.common_type, np.finfo),
 ):
     implements(_function)(functools.partial(_ask_numpy, _function))
 

@@ -28,20 +28,6 @@ from_source(np.linalg, "matrix_rank matrix_norm tensorinv tensorsolve")
 from_source(type(np.r_), "__getitem__")
 
 
-@implements(np.broadcast)
-class Broadcast(StandIn):
-    def __init__(self, *arrays: Any) -> None:
-        self._arrays = np.broadcast_arrays(*map(asarray, arrays))
-        self.shape, self.size, self.numiter = self._arrays[0].shape, self._arrays[0].size, len(arrays)
-        self.nd = self.ndim = len(self.shape)
-
-    def original_class(self) -> type:
-        return np.broadcast
-
-    def __iter__(self) -> Iterator[tuple[Tracer, ...]]:
-        return zip(*(x.ravel() for x in self._arrays), strict=True)
-
-
 @replaces(_array_converter)
 class Converter(StandIn):
     """Makes arrays of a function's operands, and gives its result the subclass that one of them has."""

@@ -17,7 +17,7 @@ from jitgrad.ir.indexing import gather
 from jitgrad.ir.node import INDEX, Node, Shape
 from jitgrad.ir.views import Walk, full, positions
 from jitgrad.libraries.numpy.common import blank, shape_of
-from jitgrad.tracer import TraceError, Tracer, Unsupported, asarray, check, concrete, implements, sized
+from jitgrad.tracer import TraceError, Tracer, asarray, check, concrete, implements, sized
 from jitgrad.tracer.containers import map_nested
 from jitgrad.tracer.layouts import resolved_shape
 
@@ -173,8 +173,6 @@ class _Gathered:
 def sliding_windows(
     x: Any, window_shape: Any, axis: Any = None, *, subok: bool = False, writeable: bool = False
 ) -> Any:
-    if writeable:
-        raise Unsupported("overlapping windows cannot be written to. Leave out writeable")
     x, (window_shape, axis) = asarray(x), concrete((window_shape, axis))
     layout = sliding_window_view(x.layout(), window_shape, axis)  # which NumPy checks
     axes = range(x.ndim) if axis is None else normalize_axis_tuple(axis, x.ndim, allow_duplicate=True)
@@ -188,7 +186,7 @@ def sliding_windows(
     for place, along in enumerate(axes, x.ndim):
         indices[along] += positions(shape, place)
     windows = x.through(_Gathered(indices), shape, (*x.steps, *(x.steps[along] for along in axes)))
-    windows.writeable = False
+    windows.writeable &= writeable
     return windows
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import inspect
 import operator
 from collections.abc import Callable, Sequence
@@ -13,21 +14,23 @@ import pandas as pd
 from jitgrad.frontend import untraced
 from jitgrad.frontend.callbacks import with_callbacks
 from jitgrad.frontend.labels import Labelled, labelled
-from jitgrad.frontend.purity import asks_the_time, is_stateless, package_of
+from jitgrad.frontend.purity import asks_the_time, is_stateless, module_of, package_of
 from jitgrad.guards.reads import current_guards
-from jitgrad.libraries.pandas import dataframes, frame_methods, plain_tables
-from jitgrad.libraries.pandas.columns import Column, is_frame, is_numeric_series, same_index
+from jitgrad.libraries.pandas import dataframes, frame_methods, plain_tables, rearranging
+from jitgrad.libraries.pandas.columns import Column, Table, is_frame, is_numeric_series, same_index
 from jitgrad.libraries.pandas.dataframes import Frame
+from jitgrad.libraries.pandas.plain_tables import require_guarded
 from jitgrad.tracer import dispatch
 from jitgrad.tracer.array import Tracer
-from jitgrad.tracer.containers import nested_leaves
-from jitgrad.tracer.convert import is_traced
-from jitgrad.tracer.errors import TraceError
+from jitgrad.tracer.containers import map_nested, nested_leaves
+from jitgrad.tracer.convert import asarray, is_traced
+from jitgrad.tracer.errors import TraceError, Unsupported
 from jitgrad.tracer.kinds import bound_to, class_module
 from jitgrad.tracer.registry import PLUG_IN_CALLS, stands_in_for
 from jitgrad.tracer.trace import callee
 
 _TAKE_VALUES = (np.asarray, np.array, np.dot, np.matmul)
+_ASK_TYPES = ("pandas._libs.lib", "pandas.api.types")
 _IN_PLACE = (
     "__setitem__",
     "__delitem__",
@@ -70,18 +73,12 @@ def _labelled(frame: Any) -> Any:
     if not is_frame(frame) or not isinstance(values := callee(frame.to_numpy)(), Tracer):
         return frame
     index, columns = _labels(frame, "index"), _labels(frame, "columns")
-    return Labelled(values, lambda x: dataframes.from_matrix(x, index, columns))
+    return Labelled(values, lambda x: dataframes.from_matrix(x, index, columns).as_argument())
 
 
 def _product(frame: Any, vector: Tracer) -> Column:
     index = _labels(frame, "index")
     return Column(callee(frame.to_numpy)() @ vector, lambda: index)
-
-
-def _guard(operands: Sequence[object], name: str) -> None:
-    """Before pandas' own code reads them."""
-    if not all(plain_tables.is_guarded(x) for x in operands if not callable(x)):
-        untraced.open_barrier(operands, name, f"it gives {name} data that cannot be guarded").close()
 
 
 def _operate(function: Callable[..., Any], operands: Sequence[Any]) -> Any:
@@ -92,7 +89,7 @@ def _operate(function: Callable[..., Any], operands: Sequence[Any]) -> Any:
         a, b = operands
         if name[1:] in (*frame_methods.OPERATORS, "matmul") and name[0] == "i":
             if id(a) not in current_guards().externals:
-                _guard([b], name)
+                require_guarded([b], name)
                 return function(a, b)
             if is_traced(b):
                 raise TraceError(
@@ -109,9 +106,65 @@ def _operate(function: Callable[..., Any], operands: Sequence[Any]) -> Any:
         if name != "matmul" and any(map(is_frame, operands)):  # pandas aligns a series with a frame's columns
             user = "arithmetic on a data frame: take .to_numpy() first"
             operands = [x.plain_value(user) if type(x) is Column else x for x in operands]
-    _guard([x for x in operands if _is_pandas(x)], f"pandas' {name}")
+    require_guarded([x for x in operands if _is_pandas(x)], f"pandas' {name}")
     result = function(*operands)
     return dispatch.lift(result) if type(result) is np.ndarray else result
+
+
+def _assigned(frame: Any, /, **columns: Any) -> Any:
+    result = Frame(frame, {}).assign(**columns)
+    return result if result.traced else plain_tables.as_constant(result.plain)
+
+
+def _series(
+    data: Any = None, index: Any = None, dtype: Any = None, name: Any = None, copy: Any = None
+) -> Any:
+    if isinstance(data, Tracer | Column):  # whose values need not be followed one by one
+        return dataframes.series_of(data, index, dtype, name)
+    return rearranging.call_moving(pd.Series, data, index, dtype, name)
+
+
+def _is_missing(obj: Any) -> Any:
+    if isinstance(obj, Table):
+        return obj.isna()
+    found = np.isnan(asarray(obj))
+    return found if found.ndim else found.item()
+
+
+def _to_numeric(arg: Any, errors: Any = "raise") -> Any:
+    if isinstance(arg, Frame):
+        raise Unsupported("it takes no frame")
+    return arg.copy() if isinstance(arg, Column) else arg if isinstance(arg, Tracer) else asarray(arg)
+
+
+_FUNCTIONS: dict[Any, Callable[..., Any]] = {
+    pd.Series: _series,
+    pd.isna: _is_missing,
+    pd.notna: lambda obj: _is_missing(obj) ^ True,
+    pd.to_numeric: _to_numeric,
+}
+
+
+def _traced_version(function: Any, args: Any, kwargs: Any) -> Callable[..., Any] | None:
+    """What to call in place of a function of pandas, if it is given a gradient or may compute one."""
+    owner, name = getattr(function, "__self__", None), getattr(function, "__name__", "")
+    is_assignment = is_frame(owner) and name == "assign"
+    if is_assignment and (dataframes.needs_tracing(kwargs) or any(map(callable, kwargs.values()))):
+        return functools.partial(_assigned, owner)
+    if not dataframes.needs_tracing(*args, *kwargs.values()):
+        return None
+    if is_frame(owner) and name in ("__setitem__", "insert"):
+        return lambda *args, **options: getattr(Frame.taking_over(owner), name)(*args, **options)
+    if name == "__setitem__" and is_frame(frame := getattr(owner, "obj", None)):
+        return lambda *args: operator.setitem(getattr(Frame.taking_over(frame), owner.name), *args)
+    if is_frame(owner):
+        if name not in Frame.METHODS.keys() - {"groupby"} or kwargs.get("inplace"):
+            return None
+        return lambda *args, **options: Frame.METHODS[name](dataframes.as_frame(owner), *args, **options)
+    is_moving = rearranging.is_moving(function) and (owner is None or isinstance(owner, type))
+    return _FUNCTIONS.get(function) or (
+        functools.partial(rearranging.call_moving, function) if is_moving else None
+    )
 
 
 def _call_pandas(function: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
@@ -129,8 +182,8 @@ def _call_pandas(function: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> 
         constant = guards.prologue.constant
         expression = f"{external.ref.name}.to_numpy(*{constant(args)}, **{constant(kwargs)})"
         return guards.read(external, expression, expression, lambda: function(*args, **kwargs))
-    if traced := dataframes.traced_version(function, args, kwargs):
-        _guard(operands, name)
+    if traced := _traced_version(function, args, kwargs):
+        require_guarded(operands, name)
         return dispatch.call_either(function, traced, _whole(function), args, kwargs)
     if plain_tables.is_pure_call(function, operands, kwargs) and all(map(plain_tables.is_guarded, operands)):
         return untraced.call_on_values(
@@ -165,8 +218,11 @@ def _answer(function: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
     if package == "operator" or function is iter:
         return _operate(function, args) if getattr(function, "__name__", None) else NotImplemented
     if package == "pandas":
-        if inspect.isfunction(function) and function.__globals__["__name__"].startswith("pandas.core.dtypes"):
+        home = function.__globals__["__name__"] if inspect.isfunction(function) else ""
+        if home.startswith("pandas.core.dtypes") and function not in _FUNCTIONS:
             return NotImplemented  # it only asks about types, and its source can be traced
+        if module_of(function) in _ASK_TYPES and function.__name__.startswith("is_") and is_traced(args):
+            return function(*map_nested(rearranging.with_dummies, args), **kwargs)
         return _call_pandas(function, args, kwargs)
     if package not in ("numpy", "scipy"):
         return NotImplemented

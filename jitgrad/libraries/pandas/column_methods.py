@@ -5,18 +5,22 @@ from __future__ import annotations
 import functools
 import inspect
 import operator
-from collections.abc import Callable, Hashable
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
-from jitgrad.libraries.pandas import dataframes
-from jitgrad.libraries.pandas.columns import METHODS, Column
+from jitgrad.libraries.pandas.columns import NAMED_OPERATORS, Column
+from jitgrad.libraries.pandas.dataframes import series_of
+from jitgrad.libraries.pandas.rearranging import call_moving
 from jitgrad.libraries.pandas.windows import Exponential, Rolling
-from jitgrad.tracer import dispatch
+from jitgrad.tracer.array import Tracer
 from jitgrad.tracer.convert import as_node, asarray, carries_gradient
 from jitgrad.tracer.errors import Unsupported
 from jitgrad.tracer.trace import callee, check
+
+METHODS = Column.METHODS
+_NOT_GIVEN = object()
 
 
 def _method(function: Callable[..., Any]) -> Callable[..., Any]:
@@ -48,7 +52,7 @@ def _count(s: Column) -> Any:
 
 
 @_method
-def _dropna(s: Column) -> Column:
+def _dropna(s: Column, *, how: Any = None) -> Column:
     return s[_notna(s)]
 
 
@@ -60,13 +64,54 @@ def _fillna(s: Column, value: Any) -> Column:
 
 
 @_method
-def _ffill(s: Column) -> Column:
-    return s.holding(s.values[np.maximum.accumulate(np.where(_notna(s).values, np.arange(len(s)), 0))])
+def _ffill(s: Column, *, limit: Any = None) -> Column:
+    rows = np.arange(len(s))
+    source = np.maximum.accumulate(np.where(_notna(s).values, rows, 0))
+    return s.holding(s.values[source if limit is None else np.where(rows - source > limit, rows, source)])
 
 
 @_method
-def _bfill(s: Column) -> Column:
-    return s.holding(_ffill(s.iloc[::-1]).values[::-1].copy())
+def _bfill(s: Column, *, limit: Any = None) -> Column:
+    return s.holding(_ffill(s.iloc[::-1], limit=limit).values[::-1].copy())
+
+
+@_method
+def _interpolate(s: Column, method: Any = "linear") -> Column:
+    if method not in ("linear", "time", "index", "values") or s.dtype.kind != "f":
+        raise Unsupported("it is traced for straight lines between floats")
+    labels = np.arange(len(s)) if method == "linear" else np.asarray(getattr(s.index, "asi8", s.index))
+    if labels.dtype.kind not in "if" or np.any(np.diff(labels) <= 0):
+        raise Unsupported("its index must be rising numbers or times")
+    at = s.holding(asarray(labels - labels[:1], float)).where(_notna(s))
+    before, after = _ffill(s).values, _bfill(s).values
+    start, end = _ffill(at).values, _bfill(at).values
+    line = before + (after - before) * ((labels - labels[:1] - start) / (end - start))
+    return s.holding(asarray(np.where(end > start, line, before), s.dtype))
+
+
+@_method
+def _replace(s: Column, to_replace: Any, value: Any = _NOT_GIVEN) -> Column:
+    if isinstance(to_replace, dict) and value is _NOT_GIVEN:
+        to_replace, value = list(to_replace), list(to_replace.values())
+    olds = list(to_replace) if isinstance(to_replace, list | tuple) else [to_replace]
+    news = list(value) if isinstance(value, list | tuple) else [value] * len(olds)
+    if not all(isinstance(x, Tracer | float | int | np.number) and not np.ndim(x) for x in (*olds, *news)):
+        raise Unsupported("it is traced for numbers")
+    result = s.copy()
+    for old, new in zip(olds, news, strict=True):
+        result = _mask(result, _isin(s, [old]), new)
+    return result
+
+
+@_method
+def _isin(s: Column, values: Any) -> Column:
+    rows, wanted = s.values[:, None], asarray(list(values) if isinstance(values, set) else values)
+    return s.holding(((rows == wanted) | ((rows != rows) & (wanted != wanted))).any(1))
+
+
+def _valid_label(end: int, s: Column) -> Any:
+    present = _notna(s).values[:: end or 1]
+    return s.index[:: end or 1][int(present.argmax())] if present.any() else None
 
 
 # Element by element
@@ -109,8 +154,10 @@ def _between(s: Column, left: Any, right: Any) -> Column:
 
 
 @_method
-def _astype(s: Column, dtype: Any) -> Column:
+def _astype(s: Column, dtype: Any, *, errors: Any = "raise") -> Column:
     if s.dtype.kind == "f" and np.dtype(dtype).kind in "iu":
+        if errors != "raise":
+            raise Unsupported("its errors are always raised")
         problem = "Cannot convert non-finite values (NA or inf) to integer"
         check(as_node(~np.isfinite(s.values)), lambda _: ValueError(problem))
     return s.holding(s.values.astype(dtype))
@@ -120,7 +167,9 @@ def _astype(s: Column, dtype: Any) -> Column:
 
 
 @_method
-def _shift(s: Column, periods: Any = 1, *, fill_value: Any = np.nan) -> Column:
+def _shift(s: Column, periods: Any = 1, *, fill_value: Any = np.nan, freq: Any = None) -> Column:
+    if freq is not None:
+        return call_moving(s.original_class().shift, s, periods, freq)
     source = np.arange(len(s)) - operator.index(periods)
     return _where(
         s.holding(asarray(np.roll(s.values, periods))), (source >= 0) & (source < len(s)), fill_value
@@ -150,6 +199,14 @@ def _sort_values(s: Column, *, ascending: bool = True) -> Column:
     return s.iloc[(s.values if ascending else -s.values).argsort()]
 
 
+@_method
+def _rank(s: Column, *, ascending: bool = True, pct: bool = False) -> Column:
+    """Ties share their ranks."""
+    values = asarray(s.values, float) * (1 if ascending else -1)
+    below, up_to = (np.searchsorted(np.sort(values), values, side) for side in ("left", "right"))
+    return _where(s.holding((below + up_to + 1) / 2 / (_count(s) if pct else 1)), _notna(s))
+
+
 def _running(combine: np.ufunc, neutral: float, s: Column) -> Column:
     if s.dtype.kind not in "fc":
         return s.holding(asarray(combine.accumulate(s.values)))
@@ -170,7 +227,7 @@ def _total(name: str, s: Column, axis: Any = None, skipna: bool = True, min_coun
     return np.where(_count(s) < min_count, np.nan, total)[()]
 
 
-def _summary(name: str, s: Column, axis: Any = None, skipna: bool = True) -> Any:
+def _summary(name: str, s: Column, axis: Any = None, skipna: bool = True, numeric_only: bool = False) -> Any:
     _require_rows(axis)
     return getattr(np, f"nan{name}" if skipna else name)(s.values) if s.size else np.nan
 
@@ -212,9 +269,8 @@ def _all(s: Column, axis: Any = None, *, skipna: bool = True) -> Any:
 
 @_method
 def _quantile(s: Column, q: Any = 0.5) -> Any:
-    if np.ndim(q):
-        raise Unsupported("it is traced for one quantile at a time")
-    return np.nanquantile(s.values, q)
+    found = np.nanquantile(s.values, q)
+    return series_of(found, q, name=s.name) if np.ndim(q) else found
 
 
 def _paired(measure: Callable[..., Any], s: Column, other: Any) -> Any:
@@ -235,43 +291,38 @@ def _windows(cls: type, s: Column, /, *args: Any, **options: Any) -> Any:
     return cls(s, *args, **options)
 
 
-def _to_frame(s: Column, name: Any = None) -> Any:
-    if not carries_gradient(s):
-        raise Unsupported("pandas' own frames can do more")
-    labels = (s.places().to_frame() if name is None else s.places().to_frame(name)).columns
-    return dataframes.side_by_side([s], labels)
-
-
-@_method
-def _rename(s: Column, index: Any = None) -> Column:
-    if callable(index) or isinstance(index, dict | Column) or not isinstance(index, Hashable):
-        raise Unsupported("it is traced for a new name")
-    renamed = s.copy()
-    renamed.name = index
-    return renamed
-
-
-def _unstack(s: Column, level: Any = -1) -> Any:
-    if not carries_gradient(s) or s.index.nlevels < 2:
-        raise Unsupported("pandas' own frames can do more")
-    return dataframes.laid_out(s, s.places().unstack(level))
-
-
-def _each(s: Column, func: Any) -> Column:
-    if not callable(func) or not carries_gradient(s):
+def _each(s: Column, func: Any, args: Any = (), **options: Any) -> Column:
+    if isinstance(func, np.ufunc) and not args and not options:
+        return func(s)
+    if (
+        not callable(func)
+        or not carries_gradient((s, args, options))
+        or options.keys() & {"na_action", "by_row"}
+    ):
         raise Unsupported("it is traced for a function of a column with a gradient")
-    return s.holding(asarray(callee(np.vectorize(func, [float]))(s.values)))
+    results = np.vectorize(lambda x: callee(func)(x.item(), *args, **options), [float])
+    return s.holding(asarray(callee(results)(s.values)))
 
 
-def _moved(name: str, s: Column, /, *args: Any, **options: Any) -> Column:
-    if options.keys() & {"fill_value", "key"} or (name == "reset_index" and not options.get("drop")):
-        raise Unsupported("these arguments are not supported")
-    args, options = dispatch.concrete((args, options))
-    return s.moved(getattr(s.places(), name)(*args, **options))
+def _aggregate(s: Column, func: Any) -> Any:
+    if isinstance(func, str):
+        return s.call(func)
+    if not isinstance(func, list) or not all(isinstance(x, str) for x in func):
+        raise Unsupported("it is traced for the names of methods")
+    return series_of(asarray([s.call(x) for x in func]), func, name=s.name)
 
 
-def _arithmetic(function: Callable[..., Any], s: Column, other: Any) -> Column:
-    return function(s, other)
+def _operator(
+    function: Callable[..., Any], s: Column, other: Any, *, fill_value: Any = None, axis: Any = 0
+) -> Any:
+    if fill_value is None:
+        return function(s, other)
+    a, b = s.align(other) if isinstance(other, Column) else (s, series_of(other, s.index))
+    return (
+        function(a.fillna(fill_value), b.fillna(fill_value))
+        .where(a.notna() | b.notna())
+        .rename(a.name if not isinstance(other, Column) or a.name == b.name else None)
+    )
 
 
 METHODS |= {
@@ -282,10 +333,16 @@ METHODS |= {
     "skew": functools.partial(_shape, 3),
     "kurt": functools.partial(_shape, 4),
     "kurtosis": functools.partial(_shape, 4),
-    "unstack": _unstack,
-    "to_frame": _to_frame,
+    "agg": _aggregate,
+    "aggregate": _aggregate,
+    "first_valid_index": functools.partial(_valid_label, 0),
+    "last_valid_index": functools.partial(_valid_label, -1),
+    "nlargest": lambda s, n=5: _sort_values(s, ascending=False).iloc[:n],
+    "nsmallest": lambda s, n=5: _sort_values(s).iloc[:n],
+    "combine_first": lambda s, other: _fillna(*s.align(other)),
+    "keys": lambda s: s.index,
     "ewm": functools.partial(_windows, Exponential),
-    "cov": functools.partial(_paired, lambda x, y, n: x @ y / (n - 1)),
+    "cov": lambda s, other, *, ddof=1: _paired(lambda x, y, n: x @ y / (n - ddof), s, other),
     "corr": functools.partial(_paired, lambda x, y, n: x @ y / np.sqrt((x @ x) * (y @ y))),
     "isnull": _isna,
     "notnull": _notna,
@@ -299,14 +356,12 @@ METHODS |= {
     "cumprod": functools.partial(_running, np.multiply, 1),
     "cummax": functools.partial(_running, np.maximum, -np.inf),
     "cummin": functools.partial(_running, np.minimum, np.inf),
-    "div": functools.partial(_arithmetic, operator.truediv),
 }
 for _build, _names in [
     (_total, "sum prod"),
     (_summary, "mean median min max"),
     (_spread, "std var"),
-    (_moved, "head tail take repeat drop reindex reset_index sort_index squeeze transpose"),
 ]:
     METHODS |= {name: functools.partial(_build, name) for name in _names.split()}
-for _name in ("add", "sub", "mul", "truediv", "floordiv", "mod", "pow"):
-    METHODS[_name] = functools.partial(_arithmetic, getattr(operator, _name))
+for _name, _operation in NAMED_OPERATORS.items():
+    METHODS[_name] = functools.partial(_operator, _operation)

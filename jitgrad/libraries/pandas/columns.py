@@ -4,34 +4,50 @@ from __future__ import annotations
 
 import functools
 import inspect
+import operator
 import sys
 from collections.abc import Callable, Iterator
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 from numpy.lib.mixins import NDArrayOperatorsMixin
 
+from jitgrad.guards.reads import current_guards
 from jitgrad.tracer import dispatch
 from jitgrad.tracer.array import Kind, Tracer
 from jitgrad.tracer.containers import map_nested
 from jitgrad.tracer.convert import as_node, asarray
-from jitgrad.tracer.errors import TraceError
-from jitgrad.tracer.kinds import is_numeric
+from jitgrad.tracer.errors import TraceError, Unsupported
+from jitgrad.tracer.kinds import is_atom, is_numeric, is_user_function
 from jitgrad.tracer.stand_in import ArrayStandIn
 from jitgrad.tracer.trace import callee, check, current_trace
 from jitgrad.tracer.ufuncs import COMPARISONS
 
-METHODS: dict[str, Callable[..., Any]] = {}  # `column_methods` fills it
-GROUPINGS: dict[str, Callable[..., Any]] = {}  # and `groups` this
+GROUPINGS: dict[str, Callable[..., Any]] = {}  # `groups` fills it
+_FROM_SOURCE = ("autocorr", "items")  # they use only what is public
 _MISALIGNED = "these pandas columns have different indexes. Align them first, or use .to_numpy()"
 _NAMESAKES = "sum prod mean min max std var any all cumsum cumprod clip round argmax argmin argsort repeat"
 CALL_THE_METHOD = {getattr(np, name): name for name in (*_NAMESAKES.split(), "squeeze", "transpose")} | {
     np.amin: "min", np.amax: "max", np.around: "round",
 }  # fmt: skip
+_EDITS = ("__setitem__", "insert", "pop", "update")
+_RETURN_SELF = ("bfill", "clip", "ffill", "fillna", "interpolate", "mask", "replace", "where")
 _KEYWORDS = {"a_min": "lower", "a_max": "upper", "min": "lower", "max": "upper"}
 _DIVISIONS = (np.floor_divide, np.remainder)
 # These do not fill in the rows that one operand lacks with missing values.
 _NEED_EQUAL_LABELS = (*COMPARISONS, np.bitwise_and, np.bitwise_or, np.bitwise_xor, np.matmul)
+
+
+def _reflected(function: Callable[..., Any]) -> Callable[..., Any]:
+    return lambda a, b: function(b, a)
+
+
+COMPARING = ("lt", "le", "gt", "ge", "eq", "ne")
+ARITHMETIC = ("add", "sub", "mul", "truediv", "floordiv", "mod", "pow")
+NAMED_OPERATORS = {name: getattr(operator, name) for name in ARITHMETIC} | {"div": operator.truediv}
+NAMED_OPERATORS |= {f"r{name}": _reflected(function) for name, function in NAMED_OPERATORS.items()}
+NAMED_OPERATORS |= {"divide": operator.truediv, "multiply": operator.mul, "subtract": operator.sub}
+NAMED_OPERATORS |= {name: getattr(operator, name) for name in COMPARING}
 
 
 def is_series(value: Any) -> bool:
@@ -46,6 +62,10 @@ def is_frame(value: Any) -> bool:
     return type(value) is getattr(sys.modules.get("pandas"), "DataFrame", None)
 
 
+def is_pandas_3() -> bool:
+    return int(sys.modules["pandas"].__version__.partition(".")[0]) >= 3
+
+
 def same_index(a: Any, b: Any) -> bool:
     return bool(a is b or a.equals(b))
 
@@ -54,11 +74,78 @@ def _series(values: Any, index: Any, name: Any) -> Any:
     return sys.modules["pandas"].Series(values, index=index, name=name)
 
 
-class Column(ArrayStandIn, NDArrayOperatorsMixin):
+class Table(ArrayStandIn):
+    """What a traced series and a traced frame share."""
+
+    METHODS: ClassVar[dict[str, Callable[..., Any]]]  # other modules of this package fill it
+
+    def become(self, other: Any) -> None:
+        """Take the labels and values of another, as an operation in place does."""
+        raise NotImplementedError
+
+    def _method(self, name: str) -> Callable[..., Any] | None:
+        member = getattr(self.original_class(), name, None)
+        if is_user_function(member):  # a package has added it to pandas' class
+            current_guards().prologue.require(
+                "{}({}, {}) is {}", getattr, self.original_class(), name, member
+            )
+            return functools.partial(callee(member), self)
+        if name in _FROM_SOURCE and name not in self.METHODS:
+            return lambda *args, **options: current_trace().frontend.call_source(
+                member, (self, *args), options
+            )
+        return functools.partial(self.call, name) if inspect.isfunction(member) else None
+
+    def call(self, name: str, /, *args: Any, **options: Any) -> Any:
+        """The method of that name: its traced version, or else pandas' own, for values with no gradient."""
+
+        def in_pandas(table: Any, /, *args: Any, **options: Any) -> Any:
+            return callee(getattr(table, name))(*args, **options)
+
+        options.pop("copy", None)
+        if options.pop("inplace", False):
+            self.become(self.call(name, *args, **options))
+            return self if is_pandas_3() and name in _RETURN_SELF else None
+        if name in _EDITS:
+            return self._edit(name, *args, **options)
+        original = getattr(self.original_class(), name)
+        return dispatch.call_either(original, self.METHODS.get(name), in_pandas, (self, *args), options)
+
+    def _edit(self, name: str, /, *args: Any, **options: Any) -> Any:
+        """What pandas cannot be left to do, since it would change a copy."""
+        try:
+            if name not in self.METHODS:
+                raise Unsupported("it has no traced version")
+            return self.METHODS[name](self, *args, **options)
+        except Unsupported as error:
+            raise TraceError(
+                f"cannot trace this use of a {self.original_class().__name__}: {error.args[0]}"
+            ) from None
+
+    def through(self, indexer: str, key: Any, *value: Any) -> Any:
+        """Any read or write by `.loc` or its kin."""
+        return self._edit("indexer", indexer, key, *value)
+
+    def pipe(self, func: Any, *args: Any, **options: Any) -> Any:
+        return callee(func)(self.copy(), *args, **options)
+
+    def copy(self, deep: bool = True) -> Any:
+        raise NotImplementedError
+
+    def __delitem__(self, key: Any) -> None:
+        self._edit("__delitem__", key)
+
+    def __bool__(self) -> bool:
+        name = self.original_class().__name__
+        raise ValueError(f"The truth value of a {name} is ambiguous. Use a.any() or a.all().")
+
+
+class Column(Table, NDArrayOperatorsMixin):
     """`labels()` gives its index, which costs a guard on the mask if a mask selected the rows."""
 
     __pandas_priority__ = 5000  # so that a real Series leaves its operators to this
     yields_numbers = True
+    METHODS: ClassVar[dict[str, Callable[..., Any]]] = {}
 
     def __init__(self, values: Tracer, labels: Callable[[], Any], name: Any = None, rows: Any = None) -> None:
         self.values, self._labels, self.name = values, labels, name
@@ -82,6 +169,20 @@ class Column(ArrayStandIn, NDArrayOperatorsMixin):
     @property
     def index(self) -> Any:
         return self._labels()
+
+    @index.setter
+    def index(self, labels: Any) -> None:
+        self.become(self.call("set_axis", labels))
+
+    def become(self, other: Any) -> None:
+        guards = current_guards()
+        is_callers = id(self.values) in guards.stand_ins or id(self.values) in guards.origins
+        if is_callers or not self.values.writeable or not is_pandas_3() or not isinstance(other, Column):
+            raise TraceError(
+                "cannot trace this change in place to a pandas column. Assign a new column instead"
+            )
+        guards.trace.flow.needs_python()
+        vars(self).update(vars(other))
 
     @property
     def iloc(self) -> _ByPosition:
@@ -161,39 +262,26 @@ class Column(ArrayStandIn, NDArrayOperatorsMixin):
             return getattr(self.values, name)
         if name == "empty":
             return not len(self)
+        if name in _PROPERTIES:
+            return _PROPERTIES[name](self)
         if name in GROUPINGS and current_trace().carries_gradient(self.values.node):
             return functools.partial(GROUPINGS[name], self)
-        if name in METHODS or inspect.isfunction(getattr(self.original_class(), name, None)):
-            return functools.partial(self._call, name)
+        if (method := self._method(name)) is not None:
+            return method
         if not hasattr(self.original_class(), name) and name in self.index:
             return self[name]
-        return self._in_pandas(name)
-
-    def _in_pandas(self, name: str) -> Any:
         return getattr(self.plain_value(f"pandas' {name}: take .to_numpy() first"), name)
 
-    def _call(self, name: str, /, *args: Any, **options: Any) -> Any:
-        def in_pandas(series: Any, /, *args: Any, **options: Any) -> Any:
-            return callee(getattr(series, name))(*args, **options)
-
-        if options.get("inplace") or name in ("update", "pop"):
-            raise TraceError(
-                f"cannot trace `{name}` in place on a pandas column. Assign a new column instead"
-            )
-        if name not in METHODS:
-            return callee(self._in_pandas(name))(*args, **options)
-        original = getattr(self.original_class(), name)
-        return dispatch.call_either(original, METHODS[name], in_pandas, (self, *args), options)
-
-    def to_numpy(self, dtype: Any = None, copy: bool = False) -> Tracer:
-        return asarray(self.values.copy() if copy else self.values, dtype)
+    def to_numpy(self, dtype: Any = None, copy: bool = False, na_value: Any = None) -> Tracer:
+        values = self.values if na_value is None else self.fillna(na_value).values
+        return asarray(values.copy() if copy else values, dtype)
 
     def tolist(self) -> list[Any]:
         return self.values.tolist()
 
     to_list = tolist
 
-    def copy(self) -> Column:
+    def copy(self, deep: bool = True) -> Column:
         return self.holding(self.values.copy())
 
     def __round__(self, decimals: Any = 0) -> Column:
@@ -211,6 +299,10 @@ class Column(ArrayStandIn, NDArrayOperatorsMixin):
             return _values(key)
         return dispatch.lift(np.asarray(self.places().loc[dispatch.concrete(_values(key))])[()])
 
+    def lacks(self, key: Any) -> bool:
+        """Whether it is one label, and a new one."""
+        return is_atom(key) and key is not ... and key not in self.index
+
     def __getitem__(self, key: Any) -> Any:
         return self.iloc[key] if _is_by_position(key) else self.loc[key]
 
@@ -226,6 +318,8 @@ class Column(ArrayStandIn, NDArrayOperatorsMixin):
     def __setitem__(self, key: Any, values: Any) -> None:
         if _is_by_position(key):
             self.assign(key, values)
+        elif self.lacks(key):
+            self.through("loc", key, values)
         elif (positions := self.positions(key)).dtype.kind == "b":
             self.loc[positions] = values
         else:
@@ -242,9 +336,6 @@ class Column(ArrayStandIn, NDArrayOperatorsMixin):
 
     def __iter__(self) -> Iterator[Any]:
         return iter(self.tolist())
-
-    def __bool__(self) -> bool:
-        raise ValueError("The truth value of a Series is ambiguous. Use a.any() or a.all().")
 
 
 class _ByPosition:
@@ -271,6 +362,9 @@ class _ByLabel:
         return self._column.iloc[self._column.positions(key)]
 
     def __setitem__(self, key: Any, values: Any) -> None:
+        if self._column.lacks(key):
+            self._column.through("loc", key, values)
+            return
         column, positions, values = self._column, self._column.positions(key), as_column(values)
         if not isinstance(values, Column):
             column.assign(positions, values)
@@ -278,6 +372,14 @@ class _ByLabel:
             column.assign(..., np.where(positions, values.values, column.values))
         else:
             column.assign(positions, column.iloc[positions].matched(values))
+
+
+_PROPERTIES: dict[str, Callable[[Column], Any]] = {
+    "dtypes": lambda s: s.dtype,
+    "hasnans": lambda s: bool(s.isna().any()),
+    "is_monotonic_increasing": lambda s: bool(np.all(s.values[:-1] <= s.values[1:]) & s.notna().all()),
+    "is_monotonic_decreasing": lambda s: bool(np.all(s.values[:-1] >= s.values[1:]) & s.notna().all()),
+}
 
 
 def _is_by_position(key: Any) -> bool:

@@ -6,7 +6,7 @@ from typing import Any
 
 from jitgrad.libraries.pandas import frame_methods, groups
 from jitgrad.libraries.pandas.columns import is_series
-from jitgrad.libraries.pandas.dataframes import METHODS, Frame, for_pandas
+from jitgrad.libraries.pandas.dataframes import Frame, for_pandas
 from jitgrad.tracer.errors import TraceError
 from jitgrad.tracer.trace import callee
 
@@ -40,4 +40,4 @@ class Grouped:
         return ((key, self._frame.rows(rows)) for key, rows in grouped)
 
 
-METHODS["groupby"] = lambda frame, by, **options: Grouped(frame, by, options)
+Frame.METHODS["groupby"] = lambda frame, by, **options: Grouped(frame, by, options)

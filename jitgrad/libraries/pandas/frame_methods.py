@@ -11,20 +11,28 @@ from typing import Any
 import numpy as np
 
 from jitgrad.libraries.pandas import dataframes, groups
-from jitgrad.libraries.pandas.columns import Column, as_column, is_frame, same_index
-from jitgrad.libraries.pandas.dataframes import METHODS, is_any_frame
+from jitgrad.libraries.pandas.columns import (
+    ARITHMETIC,
+    COMPARING,
+    NAMED_OPERATORS,
+    Column,
+    as_column,
+    is_frame,
+    is_pandas_3,
+    same_index,
+)
+from jitgrad.libraries.pandas.dataframes import is_any_frame
 from jitgrad.tracer import dispatch
 from jitgrad.tracer.convert import asarray
 from jitgrad.tracer.errors import TraceError, Unsupported
 from jitgrad.tracer.trace import callee
 
-_COMPARISONS = ("lt", "le", "gt", "ge", "eq", "ne")
-_ARITHMETIC = ("add", "sub", "mul", "truediv", "floordiv", "mod", "pow")
-OPERATORS = (*_COMPARISONS, *_ARITHMETIC, "and", "or", "xor")
+METHODS = dataframes.Frame.METHODS
+OPERATORS = (*COMPARING, *ARITHMETIC, "and", "or", "xor")
 
 _ALONG_COLUMNS = """
     abs round astype isna notna isnull notnull ffill bfill shift diff pct_change cumsum cumprod cummax cummin
-    map skew kurt sem
+    map skew kurt sem replace interpolate rank isin
 """
 _SUMMARIES = "sum prod mean median min max std var count any all"
 
@@ -90,7 +98,7 @@ def operate(name: str, a: Any, b: Any, axis: Any = 1) -> Any:
     """The operator `__name__`, of which at least one operand is a frame."""
     if name == "matmul":
         return _product(a, b)
-    return combined(getattr(operator, f"__{name}__"), a, b, axis=axis, must_match=name in _COMPARISONS)
+    return combined(getattr(operator, f"__{name}__"), a, b, axis=axis, must_match=name in COMPARING)
 
 
 def _product(a: Any, b: Any) -> Any:
@@ -115,6 +123,8 @@ def _transposed(frame: Any) -> Any:
 def _each(name: str, frame: Any, /, *args: Any, **options: Any) -> Any:
     if _is_across(options.pop("axis", 0)):
         return _transposed(_each(name, _transposed(frame), *args, **options))
+    if options.pop("numeric_only", False):
+        frame = frame.select_dtypes(["number", "bool"])
     if any(isinstance(x, dict | Column) or is_any_frame(x) for x in (*args, *options.values())):
         raise Unsupported("it is traced with the same arguments for each column")
     return _gathered([getattr(x, name)(*args, **options) for x in _columns(frame)], frame.columns)
@@ -124,7 +134,7 @@ def _summary(name: str, frame: Any, /, *args: Any, **options: Any) -> Any:
     axis = args[0] if len(args) == 1 else options.pop("axis", 0)
     if len(args) > 1:
         raise Unsupported("its options must be given by name")
-    if axis is None and int(sys.modules["pandas"].__version__.partition(".")[0]) >= 3:
+    if axis is None and is_pandas_3():
         return getattr(Column(frame.to_numpy().ravel(), lambda: None), name)(**options)
     if not _is_across(axis):
         return _each(name, frame, **options)
@@ -142,12 +152,12 @@ def _summary(name: str, frame: Any, /, *args: Any, **options: Any) -> Any:
 
 def _quantile(frame: Any, q: Any = 0.5) -> Any:
     found = _each("quantile", frame, q)
-    return Column(found.values, lambda: frame.columns, dispatch.concrete(q))
+    return found if np.ndim(q) else Column(found.values, lambda: frame.columns, dispatch.concrete(q))
 
 
-def _pairs(name: str, frame: Any) -> Any:
+def _pairs(name: str, frame: Any, **options: Any) -> Any:
     columns = _columns(frame)
-    matrix = asarray([[getattr(a, name)(b) for b in columns] for a in columns])
+    matrix = asarray([[getattr(a, name)(b, **options) for b in columns] for a in columns])
     return dataframes.from_matrix(matrix, frame.columns, frame.columns)
 
 
@@ -167,24 +177,26 @@ def _fillna(frame: Any, value: Any) -> Any:
     return combined(lambda x, filling: x.fillna(filling), frame, value, must_match=True)
 
 
-def _dropna(frame: Any, *, how: str = "any", axis: Any = 0) -> Any:
+def _dropna(frame: Any, *, how: str = "any", axis: Any = 0, subset: Any = None) -> Any:
     if _is_across(axis):
-        return _transposed(_dropna(_transposed(frame), how=how))
-    present = asarray([asarray(frame[name].notna().to_numpy()) for name in frame])
+        return _transposed(_dropna(_transposed(frame), how=how, subset=subset))
+    names = frame if subset is None else [subset] if isinstance(subset, str) else subset
+    present = asarray([asarray(frame[name].notna().to_numpy()) for name in names])
     return frame[{"any": np.all, "all": np.any}[how](present, 0)]
 
 
-def _apply(frame: Any, func: Any, axis: Any = 0) -> Any:
-    if isinstance(func, np.ufunc):
-        return func(frame)
-    if not callable(func):
+def _apply(frame: Any, func: Any, axis: Any = 0, raw: bool = False, *, args: Any = (), **options: Any) -> Any:
+    if isinstance(func, np.ufunc) and not args:
+        return func(frame, **options)
+    if not callable(func) or options.keys() & {"result_type", "by_row", "engine", "engine_kwargs"}:
         raise Unsupported("it is traced for a function")
-    if not _is_across(axis):
-        return _gathered([callee(func)(x) for x in _columns(frame)], frame.columns)
-    results = [callee(func)(row) for _, row in _rows(frame)]
-    if any(isinstance(x, Column) or np.ndim(_numbers(x)) for x in results):
-        raise TraceError("`apply` along the rows of a traced data frame must give one number for each")
-    return Column(asarray(results), lambda: frame.index)
+    is_across = _is_across(axis)
+    parts = [row for _, row in _rows(frame)] if is_across else _columns(frame)
+    results = [callee(func)(x.values if raw else x, *args, **options) for x in parts]
+    if not all(isinstance(x, Column) or not np.ndim(_numbers(x)) for x in results):
+        raise TraceError("`apply` on a traced data frame must give a number or a series each time")
+    found = _gathered(results, frame.index if is_across else frame.columns)
+    return _transposed(found) if is_across and is_any_frame(found) else found
 
 
 def _rows(frame: Any) -> Any:
@@ -199,31 +211,6 @@ def _tuples(frame: Any, index: bool = True, name: Any = "Pandas") -> Any:
             for x, y in zip(frame, row[index:], strict=True)
         ]
         yield getattr(row, "_make", tuple)([*row[:index], *items])
-
-
-def _picked(name: str, frame: Any, /, *args: Any, **options: Any) -> Any:
-    if options.get("inplace") or "key" in options:
-        raise Unsupported("these arguments are not supported")
-    args, options = dispatch.concrete((args, options))
-    return frame.rows(getattr(frame.plain, name)(*args, **options))
-
-
-def _keyed(frame: Any, *keys: Any) -> Any:
-    """A copy in which pandas can read these columns, which must have no gradient."""
-    frame = frame.copy()
-    for name in (x for key in keys for x in (key if isinstance(key, list) else [key])):
-        if not isinstance(name, str | int | None):
-            raise Unsupported("its keys must be names of columns")
-        if name in frame.traced:
-            frame[name] = dispatch.plain_value(frame.traced[name], "a column that is used as a key")
-    return frame
-
-
-def _pivot(frame: Any, *, columns: Any, values: Any, index: Any = None) -> Any:
-    if not isinstance(values, str) or values not in frame.traced or index is None:
-        raise Unsupported("it is traced for one column of values, and a given index")
-    places = _keyed(frame, index, columns).plain.pivot(index=index, columns=columns, values=values)
-    return dataframes.laid_out(frame[values], places)
 
 
 class ByColumn:
@@ -259,29 +246,23 @@ def _windows(name: str, frame: Any, /, *args: Any, **options: Any) -> ByColumn:
     return ByColumn([getattr(x, name)(*args, **options) for x in _columns(frame)], frame.columns)
 
 
-def _named_operator(name: str, frame: Any, other: Any, axis: Any = 1) -> Any:
-    return operate(name, frame, other, axis)
+def _named_operator(name: str, frame: Any, other: Any, axis: Any = 1, *, fill_value: Any = None) -> Any:
+    return combined(lambda a, b: a.call(name, b, fill_value=fill_value), frame, other, axis=axis)
 
 
 METHODS |= {"dot": _product, "transpose": _transposed, "clip": _clip, "fillna": _fillna, "dropna": _dropna}
-METHODS |= {"apply": _apply, "quantile": _quantile, "pivot": _pivot, "iterrows": _rows, "itertuples": _tuples}
-METHODS["set_index"] = lambda frame, keys: _picked("set_index", _keyed(frame, keys), keys)
-METHODS["sort_values"] = lambda frame, by, *, ascending=True: _picked(
-    "sort_values", _keyed(frame, by), by, ascending=ascending
-)
+METHODS |= {"apply": _apply, "quantile": _quantile, "iterrows": _rows, "itertuples": _tuples}
+METHODS["agg"] = METHODS["aggregate"] = functools.partial(_each, "agg")
 METHODS["items"] = lambda frame: zip(frame, frame.each_column(), strict=True)
 for _build, _names in [
     (_each, _ALONG_COLUMNS),
     (_summary, _SUMMARIES),
     (_pairs, "cov corr"),
     (_choice, "where mask"),
-    (_picked, "head tail sort_index reset_index drop"),
     (_windows, "rolling ewm expanding resample"),
 ]:
     METHODS |= {name: functools.partial(_build, name) for name in _names.split()}
-METHODS |= {name: functools.partial(_named_operator, name) for name in (*_ARITHMETIC, *_COMPARISONS)}
-METHODS |= {"div": METHODS["truediv"], "divide": METHODS["truediv"]}
-METHODS |= {"multiply": METHODS["mul"], "subtract": METHODS["sub"]}
+METHODS |= {name: functools.partial(_named_operator, name) for name in NAMED_OPERATORS}
 
 
 def _ufunc(frame: dataframes.Frame, ufunc: np.ufunc, method: str, /, *inputs: Any, **options: Any) -> Any:
@@ -294,6 +275,7 @@ def _in_place(name: str, frame: dataframes.Frame, other: Any) -> dataframes.Fram
     result = operate(name, frame, other)
     if not (result.index.equals(frame.index) and result.columns.equals(frame.columns)):
         raise TraceError("these operands have different labels. Align them first, or use .to_numpy()")
+    frame._require_own()
     dataframes.Frame.__init__(frame, result.plain, result.traced)
     return frame
 

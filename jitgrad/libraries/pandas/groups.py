@@ -115,6 +115,24 @@ class Groups(StandIn):
         return functools.partial(self.agg, name)
 
 
+class Periods(Groups):
+    """To fill in finer periods is no work on groups."""
+
+    def __init__(self, column: Column, resampler: Any) -> None:
+        sizes, self._resampler = resampler.size(), resampler
+        periods = sys.modules["pandas"].Categorical(
+            np.repeat(np.arange(len(sizes)), sizes), range(len(sizes))
+        )
+        super().__init__(column, column.places().groupby(periods, observed=False), sizes.index)
+
+    def __getattr__(self, name: str) -> Any:
+        if name not in ("ffill", "bfill", "nearest", "asfreq"):
+            return super().__getattr__(name)
+        return lambda *, limit=None: self._column.moved(
+            getattr(self._resampler, name)(**{} if limit is None else {"limit": dispatch.concrete(limit)})
+        )
+
+
 def group(column: Column, by: Any, options: dict[str, Any]) -> Groups:
     return Groups(column, callee(column.places().groupby)(by, **options))
 
@@ -124,9 +142,7 @@ def resample(column: Column, rule: Any, **options: Any) -> Groups:
     rule, options = dispatch.concrete((rule, options))
     if not column.index.is_monotonic_increasing:
         raise TraceError("a traced column is resampled in the order of its index. Call .sort_index() first")
-    sizes = column.places().resample(rule, **options).size()
-    periods = sys.modules["pandas"].Categorical(np.repeat(np.arange(len(sizes)), sizes), range(len(sizes)))
-    return Groups(column, column.places().groupby(periods, observed=False), sizes.index)
+    return Periods(column, column.places().resample(rule, **options))
 
 
 GROUPINGS.update(groupby=lambda column, by, **options: group(column, by, options), resample=resample)

@@ -3,14 +3,15 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any
 
-from jitgrad.frontend.untraced import sees_outside
+from jitgrad.frontend.untraced import open_barrier, sees_outside
 from jitgrad.guards.reach import Reach
 from jitgrad.guards.reads import current_guards
 from jitgrad.guards.side_effects import has_writes
 from jitgrad.libraries.pandas.columns import as_column, is_frame, is_series
+from jitgrad.tracer.containers import nested_leaves
 from jitgrad.tracer.dispatch import lift
 from jitgrad.tracer.kinds import class_module
 
@@ -72,6 +73,12 @@ def is_guarded(value: Any) -> bool:
     return guard_index(value) or guard_contents(value) or not sees_outside([value])
 
 
+def require_guarded(operands: Sequence[object], name: str) -> None:
+    """Before pandas' own code reads them."""
+    if not all(is_guarded(x) for x in nested_leaves(list(operands)) if not callable(x)):
+        open_barrier(operands, name, f"it gives {name} data that cannot be guarded").close()
+
+
 def _same_labels(index: Any, before: Any) -> bool:
     return bool(index.identical(before)) and index.dtype == before.dtype
 
@@ -94,12 +101,12 @@ def guard_index(value: Any) -> bool:
 def is_pure_call(function: Any, operands: Iterable[Any], kwargs: dict[str, Any]) -> bool:
     """Whether a function of pandas only reads its operands, and calls none of the user's code."""
     is_known = getattr(function, "__name__", "") in _PURE_NAMES
-    return is_known and not kwargs.get("inplace") and not any(map(_holds_function, operands))
+    return is_known and not kwargs.get("inplace") and not any(map(holds_function, operands))
 
 
-def _holds_function(value: Any) -> bool:
+def holds_function(value: Any) -> bool:
     if isinstance(value, list | tuple | dict):
-        return any(map(_holds_function, value.values() if isinstance(value, dict) else value))
+        return any(map(holds_function, value.values() if isinstance(value, dict) else value))
     return (
         callable(value) and not isinstance(value, type) and not class_module(type(value)).startswith("pandas")
     )

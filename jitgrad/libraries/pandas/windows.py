@@ -15,36 +15,55 @@ from jitgrad.tracer import dispatch
 from jitgrad.tracer.array import Tracer
 from jitgrad.tracer.convert import as_node, asarray
 from jitgrad.tracer.errors import TraceError, Unsupported
-from jitgrad.tracer.trace import check, current_trace
+from jitgrad.tracer.trace import callee, check, current_trace
 
 _SUMMARIES = ("sum", "mean", "median", "min", "max", "var", "std")
 
 
 class Rolling:
-    def __init__(self, column: Column, window: Any, min_periods: Any = None, center: bool = False) -> None:
+    def __init__(
+        self, column: Column, window: Any, min_periods: Any = None, center: bool = False, win_type: Any = None
+    ) -> None:
         window, min_periods = dispatch.concrete((window, min_periods))
         if (
             not isinstance(window, int | np.integer)
             or not 0 <= (min_periods or 0) <= window > 0
             or column.empty
+            or win_type is not None
         ):
             raise Unsupported("its window must be a number of rows, and no less than min_periods")
         after = (window - 1) // 2 if center else 0
-        padded = np.pad(asarray(column.values, float), (window - 1 - after, after), constant_values=np.nan)
+        self._reach = window - 1 - after, after
+        padded = np.pad(asarray(column.values, float), self._reach, constant_values=np.nan)
         self._windows = sliding_window_view(
             np.where(np.isinf(padded), np.nan, padded), operator.index(window)
         )
         self._column, self._least = column, window if min_periods is None else min_periods
 
-    def _summary(self, name: str, **options: Any) -> Column:
+    def _shown(self, values: Any) -> Column:
+        is_enough = np.sum(~np.isnan(self._windows), axis=1) >= self._least
+        return self._column.holding(asarray(np.where(is_enough, values, np.nan)))
+
+    def _summary(self, name: str, *args: Any, **options: Any) -> Column:
         spread = {"ddof": options.pop("ddof", 1)} if name in ("var", "std") else {}
-        if name not in _SUMMARIES or options:
+        if name not in _SUMMARIES or args or options:
             raise TraceError(
                 f"a traced column's windows have plain {', '.join(_SUMMARIES)}, but not {name!r}"
             )
-        values = getattr(np, f"nan{name}")(self._windows, axis=1, **spread)
-        is_enough = np.sum(~np.isnan(self._windows), axis=1) >= self._least
-        return self._column.holding(asarray(np.where(is_enough, values, np.nan)))
+        return self._shown(getattr(np, f"nan{name}")(self._windows, axis=1, **spread))
+
+    def quantile(self, q: Any) -> Column:
+        return self._shown(np.nanquantile(self._windows, q, axis=1))
+
+    def apply(self, func: Any, raw: bool = False, *, args: Any = ()) -> Column:
+        column, (before, after) = self._column, self._reach
+        counts = dispatch.concrete(np.sum(~np.isnan(self._windows), axis=1))
+        rows = (column.iloc[max(k - before, 0) : k + after + 1] for k in range(len(column)))
+        results = [
+            callee(func)(x.values if raw else x, *args) if count >= self._least else np.nan
+            for x, count in zip(rows, counts, strict=True)
+        ]
+        return column.holding(asarray(results, float))
 
     def __getattr__(self, name: str) -> Any:
         if name.startswith("_"):

@@ -8,6 +8,7 @@ from scipy import optimize
 
 from jitgrad.libraries.scipy.choices import chosen
 from jitgrad.libraries.scipy.common import doubles, refuse_unless
+from jitgrad.libraries.scipy.solvers import older
 from jitgrad.libraries.scipy.solvers.optimizers import least_squares, minimize, minimize_scalar
 from jitgrad.libraries.scipy.solvers.roots import root, root_scalar
 from jitgrad.libraries.scipy.solvers.status import register
@@ -17,6 +18,8 @@ register(optimize, root_scalar, "brentq", "bisect", "newton", "root_scalar")
 register(optimize, minimize_scalar, "minimize_scalar")
 register(optimize, minimize, "minimize")
 register(optimize, least_squares, "least_squares", "curve_fit", "lsq_linear", "nnls")
+register(optimize, older, "brenth", "ridder", "toms748", "brent", "golden", "fminbound", "leastsq")
+register(optimize, older, "fmin", "fmin_powell", "fmin_bfgs", "fmin_cg")
 register(optimize, root, "fsolve", "root", "fixed_point")
 
 

@@ -46,6 +46,10 @@ def _nearest(points: Any, at: Any) -> list[Any]:
 @implements(interpolate.griddata)
 def griddata(points: Any, values: Any, xi: Any, method: str = "linear", fill_value: Any = np.nan) -> Any:
     only_for_gradients(points, values, xi, fill_value)
+    return _interpolated(points, values, xi, method, fill_value)
+
+
+def _interpolated(points: Any, values: Any, xi: Any, method: str, fill_value: Any) -> Any:
     points, at, (values,) = _points(points), _points(xi), doubles(values)
     refuse_unless(method in ("linear", "nearest"), f"method={method!r}")
     refuse_unless(points.ndim == 2 and at.shape[-1:] == points.shape[1:] > (1,), "fewer than two dimensions")
@@ -62,6 +66,31 @@ def griddata(points: Any, values: Any, xi: Any, method: str = "linear", fill_val
     weights = np.concatenate([1 - shares.sum(-1, keepdims=True), shares], -1)
     mixed = (trailing(weights, extra) * values[corners]).sum(at.ndim - 1)
     return np.where(trailing(is_inside, extra), mixed, fill_value)
+
+
+class Scattered(Interpolant):
+    def __init__(self, method: str, points: Any, values: Any, fill_value: Any = np.nan) -> None:
+        self.points, self.values = _points(points).copy(), doubles(values)[0].copy()
+        self._method, self.fill_value = method, fill_value
+
+    def __call__(self, *at: Any) -> Any:
+        at = at[0] if len(at) == 1 else at
+        found = _interpolated(self.points, self.values, at, self._method, self.fill_value)
+        return found[0] if isinstance(at, tuple) and _points(at).ndim == 1 else found
+
+
+@implements(interpolate.LinearNDInterpolator)
+def linear(points: Any, values: Any, fill_value: Any = np.nan) -> Scattered:
+    only_for_gradients(points, values, fill_value)
+    return Scattered("linear", points, values, fill_value).as_a(interpolate.LinearNDInterpolator)
+
+
+@implements(interpolate.LinearNDInterpolator.__call__)
+def evaluate_linear(original: Any, *at: Any) -> Any:
+    only_for_gradients(at)
+    refuse_unless(original.scale is None, "rescaling")
+    values = original.values.reshape(-1, *original.values_shape)
+    return Scattered("linear", original.points, values, original.fill_value)(*at)
 
 
 class Radial(Interpolant):

@@ -37,6 +37,22 @@ def _ranked(
     return finish(pick(windows.reshape(*x.shape, -1)[..., np.flatnonzero(used)]), input, output)
 
 
+@implements(ndimage.rank_filter)
+def rank_filter(input: Any, rank: Any, *window: Any, **options: Any) -> Any:
+    refuse_unless(options.keys() <= {"size", "footprint", "mode", "cval"} and len(window) < 6, "this option")
+    return _ranked(lambda x: np.sort(x)[..., concrete(rank)], input, *window, **options)
+
+
+def _along(
+    pick: Callable[[Any], Any], input: Any, size: Any, axis: Any = -1, *, mode: str = "reflect"
+) -> Any:
+    sizes = [1] * np.ndim(input)
+    sizes[axis] = size
+    return _ranked(pick, input, tuple(sizes), mode=mode)
+
+
+implements(ndimage.maximum_filter1d)(functools.partial(_along, lambda x: x.max(-1)))
+implements(ndimage.minimum_filter1d)(functools.partial(_along, lambda x: x.min(-1)))
 implements(ndimage.maximum_filter)(functools.partial(_ranked, lambda x: x.max(-1)))
 implements(ndimage.minimum_filter)(functools.partial(_ranked, lambda x: x.min(-1)))
 implements(ndimage.median_filter)(functools.partial(_ranked, lambda x: np.sort(x)[..., x.shape[-1] // 2]))

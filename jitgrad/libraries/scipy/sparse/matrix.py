@@ -113,6 +113,9 @@ class Sparse(StandIn, Stored):
     def copy(self) -> Sparse:
         return self._holding(self.entries.values.copy())
 
+    def __deepcopy__(self, memo: Any) -> Sparse:
+        return self.copy()
+
     def astype(self, dtype: Any) -> Sparse:
         if dtype == self._dtype:
             return self.copy()

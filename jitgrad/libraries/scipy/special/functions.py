@@ -64,12 +64,21 @@ for _module, _names in {
     incomplete: "gammainc gammaincc gammaincinv gammainccinv stdtr stdtrit"
     " betainc betaincc betaincinv betainccinv",
     bessel: "i0 i1 i0e i1e j0 j1 y0 y1 k0 k1 k0e k1e jv yv iv ive kv kve",
-    others: "owens_t exp1 expi erfi spence",
+    others: "owens_t exp1 expi erfi spence wrightomega",
     elliptic: "ellipk ellipkm1 ellipe ellipkinc ellipeinc elliprc elliprd elliprf elliprg elliprj",
     zeta: "zetac",
 }.items():
     for _name in _names.split():
         real_ufunc(getattr(special, _name))(_primitive(getattr(_module, _name)))
+
+
+def _in_last_operand(builder: Callable[..., Any], *operands: Any) -> Any:
+    *parameters, x = operands
+    return _primitive(builder)(*(without_gradient(p, "parameters") for p in parameters), x)
+
+
+for _name in ("hyp0f1", "hyperu"):
+    real_ufunc(getattr(special, _name))(functools.partial(_in_last_operand, getattr(others, _name)))
 
 real_ufunc(special.expit)(_primitive(transcendental.sigmoid))
 implements(special.wofz)(_primitive(faddeeva.wofz))
@@ -90,6 +99,11 @@ _FORMULAS: dict[Any, Callable[..., Any]] = {
     special.gdtr: lambda rate, shape, x: special.gammainc(shape, rate * x),
     special.gdtrc: lambda rate, shape, x: special.gammaincc(shape, rate * x),
     special.chdtri: lambda df, p: 2 * special.gammainccinv(df / 2, p),
+    special.fdtri: lambda m, n, p: (
+        n / m * special.betaincinv(m / 2, n / 2, p) / special.betainccinv(n / 2, m / 2, p)
+    ),
+    special.expn: lambda n, x: _in_last_operand(others.expn, np.trunc(n), x),
+    special.tandg: lambda x: np.tan(np.radians(x % 180)),
     special.sindg: lambda x: np.sin(np.radians(x % 360)),
     special.cosdg: lambda x: np.cos(np.radians(x % 360)),
     special.inv_boxcox: lambda y, power: np.exp(y * log1p_ratio(power * y)),
@@ -146,8 +160,8 @@ def pseudo_huber(delta: Any, r: Any) -> Any:
 
 @implements(special.lambertw)
 def lambertw(z: Any, k: Any = 0) -> Any:
-    refuse_unless(concrete(k) == 0, "a branch other than k=0")
-    return apply(others.lambertw, asarray(z, complex))
+    refuse_unless(concrete(k) in (0, -1), "a branch other than k=0 or -1")
+    return apply(others.lower_lambertw if concrete(k) else others.lambertw, asarray(z, complex))
 
 
 @implements(special.zeta)

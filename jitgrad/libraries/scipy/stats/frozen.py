@@ -16,10 +16,10 @@ from jitgrad.libraries.scipy.common import untraced_member
 from jitgrad.libraries.scipy.stats import continuous, discrete, gammas, lifetimes, noncentral, normals
 from jitgrad.libraries.scipy.stats.family import Family
 from jitgrad.tracer import Unsupported, asarray, dispatch, implements, stands_in_for
-from jitgrad.tracer.convert import is_traced_array
+from jitgrad.tracer.convert import carries_gradient, is_traced_array
 from jitgrad.tracer.registry import TRACED
 from jitgrad.tracer.stand_in import StandIn
-from jitgrad.tracer.trace import current_trace
+from jitgrad.tracer.trace import callee, current_trace
 
 # Importing these registers their families.
 __all__ = ["continuous", "discrete", "gammas", "lifetimes", "noncentral", "normals"]
@@ -31,6 +31,24 @@ _OF_VECTORS = {
     "multinomial": ("n", "p"),
     "dirichlet_multinomial": ("alpha", "n"),
 }
+# Without a rule, these are traced from the source of the distribution's own method.
+_DERIVED = [
+    "cdf",
+    "logcdf",
+    "sf",
+    "logsf",
+    "ppf",
+    "isf",
+    "median",
+    "interval",
+    "support",
+    "stats",
+    "mean",
+    "var",
+    "std",
+    "moment",
+    "entropy",
+]
 _CLASSES = {
     "multivariate_normal": type(stats.multivariate_normal()),
     "multivariate_t": type(stats.multivariate_t()),
@@ -61,16 +79,22 @@ class Frozen(StandIn):
         if name in self.kwds and name in _OF_VECTORS.get(type(self.dist).__name__.removesuffix("_gen"), ()):
             return asarray(self.kwds[name], None if name == "n" else float)
         method = getattr(self.dist, name, None)
-        if callable(method) and method in TRACED:
+        is_derived = (
+            name in _DERIVED and hasattr(self.dist, "numargs") and carries_gradient((self.args, self.kwds))
+        )
+        if callable(method) and (method in TRACED or is_derived):
             return functools.partial(self._call_traced, method)
         if name in ("rvs", "random_state"):
             current_trace().forbid_replay("it draws from a SciPy distribution")
         return untraced_member(self, name, "a frozen distribution")
 
     def _call_traced(self, method: Any, *args: Any, **options: Any) -> Any:
-        point = [options.pop(name) for name in ("x", "k", "q", "confidence") if name in options]
+        if method.__name__ == "stats" and args:
+            args, options["moments"] = (), args[0]
+        point = [options.pop(name) for name in ("x", "k", "q", "confidence", "order") if name in options]
         kwds = {name: x for name, x in self.kwds.items() if name != "allow_singular" or x}
-        return dispatch.call(method, *args, *point, *self.args, **kwds, **options)
+        call = functools.partial(dispatch.call, method) if method in TRACED else callee(method)
+        return call(*args, *point, *self.args, **kwds, **options)
 
 
 def _freezer(dist: Any, names: tuple[str, ...] = ()) -> Callable[..., Frozen]:
