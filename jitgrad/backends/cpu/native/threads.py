@@ -1,8 +1,11 @@
 """The pool of threads that share the chunks of a kernel.
 
-One caller at a time owns the pool. It publishes a job, takes chunks from the job's counter as the workers
-do, closes the job, and waits only for workers that had joined by then. So a worker that is slow to wake,
-or could not be started, delays nobody. A caller that finds the pool taken works alone until it is free.
+One caller at a time owns the pool. It publishes a job, takes chunks as the workers do, closes the job, and
+waits only for workers that had joined by then. So a worker that is slow to wake, or could not be started,
+delays nobody. A caller that finds the pool taken works alone until it is free.
+
+Each thread starts on a run of chunks of its own, and then helps the others. So it tends to get the same rows
+in one kernel after another, and finds them in its cache.
 
 Threads and locks are CPython's portable ones, which need no GIL.
 """
@@ -45,10 +48,11 @@ def _cache_lines(*groups: dict[str, DType]) -> Layout:
 # Workers spin on the first cache line, so the counters that change during a job have lines of their own.
 _POOL = _cache_lines(
     {"generation": I64, "open": I64, "job": POINTER, "threads": I64, "workers": POINTER, "started": I64},
-    {"next_chunk": I64},
     {"joined": I64, "owned": I64},
 )
-_WORKER = _cache_lines({"pool": POINTER, "number": I64, "asleep": I64, "lock": POINTER})
+_WORKER = _cache_lines(
+    {"pool": POINTER, "number": I64, "asleep": I64, "lock": POINTER}, {"next_chunk": I64, "end": I64}
+)
 
 # An idle worker waits for about 0.1 ms before it sleeps, offering its core to others all the while.
 _PAUSES_PER_YIELD = 16
@@ -74,20 +78,26 @@ def _relax(f: Function, spins: Variable) -> None:
                 f.call_void("llvm.x86.sse2.pause")
 
 
+def _useful_threads(pool: Record, job: Record) -> Value:
+    return job.pointer.function.intrinsic("smin", pool["threads"], job["chunks"])
+
+
 def _define_take_part(module: Module) -> None:
     """Waking is a system call, so it spreads as a tree: each thread wakes two more before it works."""
     f = module.function("take_part", [POINTER], internal=True)
     worker = _WORKER.at(f.args[0])
     pool, first = _POOL.at(worker["pool"]), 2 * worker["number"] + 1
     job = JOB.at(pool["job"])
-    useful = f.intrinsic("smin", pool["threads"], job["chunks"])
+    useful = _useful_threads(pool, job)
     with f.range(first, f.intrinsic("smin", first + 2, useful)) as number:
         other = _WORKER.at(pool["workers"], number)
         with f.if_(other.atomic_load("asleep").ne(0)), f.if_(other.atomic("xchg", "asleep", 0).ne(0)):
             cpython.call_void("PyThread_release_lock", other["lock"])
-    with f.loop() as loop:
-        chunk = pool.atomic("add", "next_chunk", 1)
-        loop.break_if(chunk >= job["chunks"])
+    with f.range(worker["number"], worker["number"] + useful) as turn, f.loop() as loop:
+        owner = _WORKER.at(pool["workers"], turn % useful)
+        loop.break_if(owner.atomic_load("next_chunk") >= owner["end"])  # a mere look keeps the line shared
+        chunk = owner.atomic("add", "next_chunk", 1)
+        loop.break_if(chunk >= owner["end"])
         run_chunk(job, chunk, worker["number"])
 
 
@@ -137,7 +147,10 @@ def _start_workers(f: Function, pool: Record) -> None:
     pool["started"] = 1
 
 
-def _run_together(f: Function, pool: Record, job: Record) -> None:
+def _run_together(f: Function, pool: Record, job: Record, first: Value) -> None:
+    pool["job"], useful, count = job.pointer, _useful_threads(pool, job), job["chunks"] - first
+    with _WORKER.each(pool["workers"], useful) as (number, worker):
+        worker["next_chunk"], worker["end"] = (first + count * n // useful for n in (number, number + 1))
     with f.if_(pool["started"].eq(0)):
         _start_workers(f, pool)
     pool.atomic("xchg", "open", 1)
@@ -157,8 +170,7 @@ def _define_share(module: Module) -> None:
     pool, job = _POOL.at(f.args[0]), JOB.at(f.args[1])
     with f.range(0, job["chunks"]) as chunk:
         with f.if_(pool.atomic("xchg", "owned", 1).eq(0)):
-            pool["job"], pool["next_chunk"] = job.pointer, chunk
-            _run_together(f, pool, job)
+            _run_together(f, pool, job, chunk)
             pool.atomic("xchg", "owned", 0)
             f.ret()
         run_chunk(job, chunk, 0)
