@@ -13,7 +13,7 @@ from jitgrad.backends.cpu.dense.stacks import dense_side
 from jitgrad.backends.matrices import as_stack, bands, block, invert_from_cholesky, transposed
 from jitgrad.schedule.memory import Array
 
-LARGEST_UNBLOCKED = 64  # such a matrix is one band, and is factored by LU without trying Cholesky's method
+LARGEST_UNBLOCKED = 64  # such a matrix is factored by LU without trying Cholesky's method
 
 
 def _width(a: Array) -> int:
@@ -65,7 +65,7 @@ def cholesky(s: Spelling, lower: Array, failed: Array, a: Array) -> None:
 def _lu_in_place(s: Spelling, factors: Array, pivots: Array) -> None:
     """`factors` is transposed, so a band of its rows is a panel of the matrix's columns."""
     size = factors.shape[-1]
-    for band in _bands(factors):
+    for band in bands(size, size if size <= 32 else max(_width(factors) // 2, 24)):  # pivoting is serial
         cycles, rest = len(band) * size * (len(band) / 8 + 10), range(band.stop, size)
         s.each_matrix(unblocked.lu, [block(factors, band), pivots], cycles, [band.start])
         for rows in filter(None, [range(band.start), rest]):

@@ -6,6 +6,7 @@ import functools
 import operator
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 
 from jitgrad.backends.cpu.builder import Value
 from jitgrad.backends.cpu.dense.stacks import Matrix, Piece, lanes_before, least
@@ -174,30 +175,40 @@ def find_method(piece: Piece) -> None:
 def _largest_from(m: Matrix, i: Value, start: Value) -> Value:
     f = i.function
     chosen, largest = f.variable(start), f.variable(abs(m[i, start]))
-    with f.range(start + 1, m.columns) as j:
-        size = abs(m[i, j])
-        chosen.set(f.select(size > largest.get(), j, chosen.get()))
-        largest.set(f.select(size > largest.get(), size, largest.get()))
+    lanes = f.module.machine.lanes(m.dtype)
+    with f.range(start, m.columns, lanes) as left:
+        sizes = abs(f.load(m.at(i, left), m.dtype, lanes, lanes_before(m.columns - left, lanes)))
+        with f.if_(f.reduce("or", sizes > largest.get())), f.range(left, least(left + lanes, m.columns)) as j:
+            size = abs(m[i, j])
+            chosen.set(f.select(size > largest.get(), j, chosen.get()))
+            largest.set(f.select(size > largest.get(), size, largest.get()))
     return chosen.get()
 
 
 def lu(piece: Piece) -> None:
-    """Factors the band of transposed `factors` that starts at row `top`, and exchanges within it alone."""
+    """Factors the band of transposed `factors` that starts at row `top`, and exchanges within it alone.
+
+    This is Crout's order, in which each element is written once and its sum stays in a register.
+    """
     f, (band, pivots), (top,) = piece.f, piece.matrices, piece.numbers
-    lanes, dtype = 2 * f.module.machine.lanes(band.dtype), band.dtype
+    lanes, corner = 4 * f.module.machine.lanes(band.dtype), replace(band, start=band.at(0, top))
     with f.range(0, band.rows) as k:
         diagonal = top + k
+        with f.range(diagonal, band.columns, lanes) as left:
+            mask = lanes_before(band.columns - left, lanes)
+            f.store(band.at(k, left), _reduced_row(band, corner, k, left, lanes, mask), mask)
         chosen = _largest_from(band, k, diagonal)
         pivots[0, diagonal], pivot = chosen.cast(I32), band[k, chosen]
         with f.if_(chosen.ne(diagonal)), f.range(0, band.rows) as i:
             band[i, diagonal], band[i, chosen] = band[i, chosen], band[i, diagonal]
         with f.if_(pivot.ne(0)), f.range(diagonal + 1, band.columns, lanes) as left:
             mask = lanes_before(band.columns - left, lanes)
-            ratios = f.load(band.at(k, left), dtype, lanes, mask) / pivot
-            f.store(band.at(k, left), ratios, mask)
-            with f.range(k + 1, band.rows) as i:
-                row = f.load(band.at(i, left), dtype, lanes, mask)
-                f.store(band.at(i, left), f.fma(-band[i, diagonal], ratios, row), mask)
+            f.store(band.at(k, left), f.load(band.at(k, left), band.dtype, lanes, mask) / pivot, mask)
+        with f.range(k + 1, band.rows) as i:
+            total = f.variable(corner[i, k])
+            with f.range(0, k) as j:
+                total.set(f.fma(-corner[i, j], corner[j, k], total.get()))
+            corner[i, k] = total.get()
 
 
 def swap_columns(piece: Piece) -> None:
