@@ -7,6 +7,7 @@ family is then cut into groups wherever a task needs a finished accumulator or a
 
 from __future__ import annotations
 
+import functools
 import heapq
 import itertools
 from collections import Counter, defaultdict
@@ -25,6 +26,7 @@ Axes = tuple[int, ...]
 SIMILAR_EXTENT = 0.8  # a task may share the rows of one this much shorter, which then skips the last few
 LONGEST_NEST = 6000  # in the cost of one point; compilers slow down on longer code
 MOST_UNRELATED = 16  # families in one nest; further nests of them tend to have the same code, which is shared
+LONGEST_DETOUR = 4  # tasks outside a family, on a path that is followed back into it
 MOST_ACCESSES = 2000  # bounds the number of a kernel's arguments
 
 
@@ -138,8 +140,19 @@ class _Labeller:
         """The time of these tasks run one by one at full speed, less their time as a family."""
         level: dict[Task, int] = {}
         groups: dict[int, dict[Task, Axes]] = defaultdict(dict)
+
+        @functools.cache
+        def after(outsider: Task, room: int) -> int:
+            """The first level that can read a task of another family, which may wait for this one."""
+            if outsider in labels:
+                return level[outsider] + 1
+            return max((after(p, room - 1) for p in outsider.producers if room), default=0)
+
         for task, axes in labels.items():
-            earlier = (level[p] + (not self.fusable(p, task, labels)) for p in task.producers if p in labels)
+            earlier = (
+                level[p] + (not self.fusable(p, task, labels)) if p in labels else after(p, LONGEST_DETOUR)
+                for p in task.producers
+            )
             level[task] = max(earlier, default=0)
             groups[level[task]][task] = axes
         target = self._target

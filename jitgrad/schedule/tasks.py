@@ -33,7 +33,7 @@ from jitgrad.support.threads import cached_property
 _READ = scalar_primitive("read")
 TINY, TINY_MATRIX = 8, 16
 _INDEPENDENT_WRITES = 256  # bounds the quadratic search for overlaps among the pieces of an array
-_DIRECT_WAITS = 32  # a piece waits for more pieces than this through the last of them
+_DIRECT_WAITS = 32
 
 
 class Access(NamedTuple):
@@ -166,6 +166,14 @@ def _may_overlap(piece: Task, others: Sequence[Task]) -> bool:
     )
 
 
+def _to_wait_for(pieces: list[Task]) -> list[Task]:
+    """Many pieces are awaited through the last, or the waits would grow as the square of their number."""
+    if len(pieces) <= _DIRECT_WAITS:
+        return pieces
+    pieces[-1].producers.update((task, []) for task in pieces[:-1])
+    return pieces[-1:]
+
+
 def _order_overlaps(fill: Task, pieces: list[Task]) -> list[Task]:
     """Make each write wait for the earlier ones that it may overlap."""
     before: list[Task] = []
@@ -174,10 +182,7 @@ def _order_overlaps(fill: Task, pieces: list[Task]) -> list[Task]:
     for piece in pieces:
         bounds = bounds_of(piece.window, piece.domain)
         if not are_apart(bounds, covered) and _may_overlap(piece, phase):
-            before, phase, covered = phase, [], bounds
-            if len(before) > _DIRECT_WAITS:
-                before[-1].producers.update((task, []) for task in before[:-1])
-                before = before[-1:]
+            before, phase, covered = _to_wait_for(phase), [], bounds
         piece.producers = {task: [] for task in before}
         phase.append(piece)
         covered = hull(covered, bounds)
@@ -273,10 +278,9 @@ class TaskGraph:
                 self.writers[node] = self.writers[node.args[0]]
             elif node.op.several_results or node in anchors:
                 opaque, base = node.op.several_results, overwritten.get(node)
-                self.writers[node] = (
-                    [Task(node, None)] if opaque else tasks_for(node, anchors[node], bool(base))
-                )
-                for task in self.writers[node]:
+                tasks = [Task(node, None)] if opaque else tasks_for(node, anchors[node], bool(base))
+                self.writers[node] = _to_wait_for(tasks)
+                for task in tasks:
                     if task.is_map or task.combine or task.index_arrays:
                         task.needed = None if task.index_arrays else padding.needed.get(node)
                         task.effective = task.needed if task.is_map else padding.effective.get(node)

@@ -57,6 +57,21 @@ def test_forward_and_backward_make_one_pass(name, put):
     assert plan.scratch_bytes < arrays[-1].nbytes / 10
 
 
+def test_row_sums_that_return_through_small_work_share_the_pass():
+    def beam(p, direction):
+        phase = direction @ p[:2] + p[2]
+        return np.sum((np.mean(np.cos(phase), axis=1) ** 2 + np.mean(np.sin(phase), axis=1) ** 2 - 1) ** 2)
+
+    plan = explain(value_and_grad(beam), np.ones((3, 1500)), np.ones((2200, 2)))
+    assert sum(max(nest.work for nest in kernel.nests) > 20 * 1500 * 2200 for kernel in plan.kernels) == 1
+
+
+def test_many_readers_of_many_pieces_wait_for_them_all(put):
+    arrays = [put(np.full(20, float(n))) for n in range(40)]
+    found = jitgrad.jit(lambda xs: list(np.sqrt(np.stack(xs[::-1])) + np.stack(xs).sum(axis=0)))(arrays)
+    assert [float(x[-1]) for x in found] == list(np.sqrt(np.arange(40.0)[::-1]) + 780)
+
+
 def test_picking_labels_needs_no_scatter(put):
     plan = explain(value_and_grad(softmax_loss), put(np.ones((2000, 500))), put(np.zeros(2000, int)))
     assert len(passes(plan)) == 1
