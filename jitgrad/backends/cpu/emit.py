@@ -24,7 +24,7 @@ from jitgrad.backends.cpu.emit_access import (
 )
 from jitgrad.backends.cpu.emit_operations import operate
 from jitgrad.backends.cpu.llvm_types import F64, I32, I64, POINTER, U8, type_name
-from jitgrad.backends.cpu.prefetch import AHEAD_BYTES, is_zigzag, next_rows, prefetch
+from jitgrad.backends.cpu.prefetch import AHEAD_BYTES, is_stream, next_rows, prefetch
 from jitgrad.backends.emitter import Emitter, adds_product
 from jitgrad.ir.elementwise import Elementwise
 from jitgrad.ir.extents import Extent, is_multiple, is_one, is_short, most, same, typical
@@ -86,6 +86,7 @@ class CpuEmitter(Emitter[Offset]):
         signature = [POINTER, I64, POINTER, *[POINTER] * (1 if by_table else len(self.storages))]
         self.function = f = module.function(name, signature, internal=True, attributes=attributes)
         self.local_bytes, self._next_rows = 0, next_rows(nest)
+        self._looks_ahead = nest.mapping.tile == 1 and not self._next_rows
         self._is_sprawling = nest.mapping.workers == 1 and len(list(walk(nest.statements))) > MANY_STATEMENTS
         self._bounds: dict[tuple[str, int], int] = {}
         self._locals: dict[Local, Value] = {}
@@ -142,7 +143,9 @@ class CpuEmitter(Emitter[Offset]):
             return self._number(node.attrs)
         if op in (LOAD, LOCAL):
             memory, offset, mask = self._locate(node)
-            if op is LOAD and isinstance(offset, Ramp) and is_zigzag(node, offset):
+            is_new = op is LOAD and node.attrs not in self.values  # one request serves a stencil
+            if is_new and isinstance(offset, Ramp) and is_stream(node, offset, self._looks_ahead):
+                self.values[node.attrs] = offset
                 prefetch(memory, node.dtype, offset, AHEAD_BYTES)
             return read(memory, node.dtype, offset, mask)
         if op is AFFINE:

@@ -1,4 +1,4 @@
-"""Chooses what a nest asks of memory ahead of time, where the processor's own prefetcher cannot help."""
+"""Chooses what a nest asks of memory ahead of time, where the processor's own prefetcher falls behind."""
 
 from __future__ import annotations
 
@@ -26,9 +26,9 @@ def prefetch(memory: Value, dtype: DType, offset: Offset, ahead: int = 0) -> Non
         f.prefetch(f.offset(f.offset(memory, first, dtype), ahead + line))
 
 
-def is_zigzag(load: Node, offset: Ramp) -> bool:
-    """Whether it walks backward, and so probably walks each row of a large array from its end."""
-    return offset.stride == -1 and typical(load.attrs.nbytes) >= UNCACHED_BYTES
+def is_stream(load: Node, offset: Ramp, forward_too: bool) -> bool:
+    """Whether it walks a large array. If backward, it probably takes each row from its end, in order."""
+    return offset.stride in (-1, 1 if forward_too else -1) and typical(load.attrs.nbytes) >= UNCACHED_BYTES
 
 
 class NextRow(NamedTuple):

@@ -37,4 +37,6 @@ def apply(f: Function, name: str, *operands: Value) -> Value:
         return invoke(name, functools.partial(by_libm, name), args)[0]
     if name in _PAIR:
         return invoke("sin_and_cos", trigonometric.sin_and_cos, args)[_PAIR.index(name)]
+    if name == "power":
+        args = [*args, *invoke("precise_log", logarithmic.precise_log, args[:1])]
     return invoke(name, _DEFINITIONS[name], args)[0]

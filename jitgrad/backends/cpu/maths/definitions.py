@@ -43,7 +43,7 @@ def _inlining(caller: Function, callee: Function) -> str:
 
 
 def invoke(name: str, definition: Definition, args: Sequence[Value], *, rare: bool = False) -> list[Value]:
-    """The results of `definition`, which is pure, on arguments of one type."""
+    """The results of `definition`, which is pure, on arguments whose types follow from that of the first."""
     f, lanes = args[0].function, args[0].lanes
     symbol = f"maths.{name}.{mangled(args[0].dtype, lanes)}"
     callee = f.module.functions.get(symbol) or _define(symbol, definition, args, "cold" if rare else "")

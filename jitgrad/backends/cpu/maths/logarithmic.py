@@ -128,10 +128,12 @@ def rsqrt(x: Value) -> Value:
     return select(miss.eq(miss), fma(guess * miss, series, guess), guess)
 
 
-def _precise_log(x: Value) -> tuple[Value, Value]:
-    """`log(x)` as a sum of two numbers, with a dozen more bits than one holds."""
+def precise_log(x: Value) -> Value | list[Value]:
+    """`log(abs(x))` with a dozen more bits than `x` has: in float64, or as a sum of two numbers."""
+    if x.dtype == F32:
+        return log(abs(x).cast(F64))
     form = format_of(x)
-    e, m = _split(x)
+    e, m = _split(abs(x))
     u = m - 1
     divisor, divisor_low = exact_sum(2.0, u)
     inverse = 1 / divisor
@@ -148,24 +150,24 @@ def _precise_log(x: Value) -> tuple[Value, Value]:
     high, lost_first = exact_sum(e * form.ln2_short[0], s + s)
     high, lost_second = exact_sum(high, cubic)
     high, low = exact_sum(high, fma(e, form.ln2_short[1], lost_first + lost_second) + small)
-    return select(abs(e) < math.inf, high, e), low
+    return [select(abs(e) < math.inf, high, e), low]
 
 
-def _positive_power(x: Value, y: Value) -> Value:
-    if x.dtype == F32:
-        return exp(log(x.cast(F64)) * y.cast(F64)).cast(F32)
-    high, low = _precise_log(x)
+def _positive_power(y: Value, high: Value, low: Value | None = None) -> Value:
+    if low is None:
+        return exp(high * y.cast(F64)).cast(F32)
     product, lost = exact_product(high, y)
-    return Exponential(product, select(abs(product) < saturation(x), fma(low, y, lost), 0)).value()
+    return Exponential(product, select(abs(product) < saturation(y), fma(low, y, lost), 0)).value()
 
 
 def _is_integer(x: Value) -> Value:
     return x.function.intrinsic("trunc", x).eq(x)
 
 
-def power(x: Value, y: Value) -> Value:
+def power(x: Value, y: Value, *logarithm: Value) -> Value:
+    """It is given `precise_log(x)`, which the power in its slope shares."""
     size, is_whole = abs(x), _is_integer(y)
     # The special cases are gathered apart from the result, whose latency is that of a recurrence.
     sign = choose(has_sign_bit(x) & is_whole & ~_is_integer(y * 0.5), -1, 1, x)
     factor = select((x < 0) & (x > -math.inf) & ~is_whole, math.nan, sign)
-    return select(y.eq(0) | (size.eq(1) & y.eq(y)) | x.eq(1), 1, _positive_power(size, y)) * factor
+    return select(y.eq(0) | (size.eq(1) & y.eq(y)) | x.eq(1), 1, _positive_power(y, *logarithm)) * factor
