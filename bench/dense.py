@@ -4,7 +4,6 @@ Run `python -m bench.dense`. Those get their operands in Fortran's order, and ar
 """
 
 import functools
-import statistics
 import time
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
@@ -58,16 +57,16 @@ def cases() -> Iterator[Case]:
     yield Case("Pseudo-inverse, 12 x 4", np.linalg.pinv, np.linalg.pinv, (normal((12, 4)),))
 
 
-def seconds(function: Callable[..., Any], operands: tuple[Any, ...], clock: Callable[[], float]) -> float:
+def seconds(function: Callable[..., Any], operands: tuple[Any, ...]) -> float:
     times: list[float] = []
-    while len(times) < 3 or sum(times) < 0.05:
-        start = clock()
+    while len(times) < 5 or sum(times) < 0.1:
+        start = time.perf_counter()
         function(*operands)
-        times.append(clock() - start)
-    return statistics.median(times)
+        times.append(time.perf_counter() - start)
+    return min(times)
 
 
-def table(clock: Callable[[], float] = time.perf_counter) -> str:
+def table() -> str:
     """All of ours come first, since OpenBLAS's threads go on spinning after a call."""
     every, ours, answers = list(cases()), [], []
     time.sleep(0.2)
@@ -75,13 +74,13 @@ def table(clock: Callable[[], float] = time.perf_counter) -> str:
         compiled = jitgrad.jit(case.ours)
         answers.append(compiled(*case.operands))
         finish_compiling()
-        ours.append(seconds(compiled, case.operands, clock))
+        ours.append(seconds(compiled, case.operands))
     rows = [["Call", "jitgrad, µs", "SciPy, µs", "Lead"]]
     for case, mine, answer in zip(every, ours, answers, strict=True):
         operands = tuple(map(np.asfortranarray, case.operands))
         error = np.linalg.norm(case.theirs(*operands) - answer) / np.linalg.norm(answer)
         assert error < np.finfo(answer.dtype).eps ** 0.5, f"{case.name} is off by {error}"
-        theirs = seconds(case.theirs, operands, clock)
+        theirs = seconds(case.theirs, operands)
         rows.append([case.name, f"{mine * 1e6:,.1f}", f"{theirs * 1e6:,.1f}", f"{theirs / mine:.2f}x"])
     return markdown(rows)
 

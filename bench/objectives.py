@@ -4,6 +4,7 @@ Run `python -m bench.objectives [NAME ...]`. Each call is at a new point, as und
 """
 
 import argparse
+import multiprocessing
 import os
 import statistics
 import tempfile
@@ -15,6 +16,7 @@ from typing import Any
 import numpy as np
 
 import jitgrad
+from bench.results import markdown
 from jitgrad.backends.cpu.loader import finish_compiling
 from tests.objectives import PROBLEMS, direction, moved, problem
 
@@ -65,9 +67,40 @@ def measure(name: str) -> Timing:
     objective, start = problem(name)
     plain = mean_seconds(objective, start)
     compiled = jitgrad.value_and_grad(objective)
-    first_call = seconds(compiled, start)
+    first = seconds(compiled, start)
     finish_compiling()
-    return Timing(first_call, plain, mean_seconds(compiled, start))
+    return Timing(first, plain, mean_seconds(compiled, start))
+
+
+def first_call(name: str) -> float:
+    objective, start = problem(name)
+    objective(start)
+    return seconds(jitgrad.value_and_grad(objective), start)
+
+
+def _in_new_process(measuring: Callable[[str], Any], cache: str) -> list[Any]:
+    setting = "JITGRAD_CACHE_DIR", cache
+    with multiprocessing.get_context("spawn").Pool(1, _set_variable, setting) as pool:
+        return pool.map(measuring, PROBLEMS)
+
+
+def _set_variable(name: str, value: str) -> None:
+    os.environ[name] = value
+
+
+def table() -> str:
+    """Quantiles over all the objectives, for the manual."""
+    with tempfile.TemporaryDirectory() as cache:
+        timings, later = _in_new_process(measure, cache), _in_new_process(first_call, cache)
+    rows = [[f"{len(timings)} objectives", "Geometric mean", "Median", "Nine in ten", "Most"]]
+    for label, values in (
+        ("Value and gradient, in NumPy evaluations", [x.ratio for x in timings]),
+        ("First call with an empty cache, s", [x.first_call for x in timings]),
+        ("First call in a later process, s", later),
+    ):
+        figures = statistics.geometric_mean(values), *np.quantile(values, [0.5, 0.9, 1])
+        rows.append([label, *(f"{x:.2g}" for x in figures)])
+    return markdown(rows)
 
 
 def report(names: list[str]) -> None:
@@ -78,9 +111,9 @@ def report(names: list[str]) -> None:
         timings.append(row := measure(name))
         cells = f"{row.first_call:.2f} | {row.numpy * 1e6:,.0f} | {row.gradient * 1e6:,.0f} | {row.ratio:.3f}"
         print(f"| {name} | {cells} |", flush=True)
-    first_call = statistics.geometric_mean(row.first_call for row in timings)
+    first = statistics.geometric_mean(row.first_call for row in timings)
     ratio = statistics.geometric_mean(row.ratio for row in timings)
-    print(f"| **Geometric mean** | {first_call:.2f} | | | **{ratio:.3f}** |")
+    print(f"| **Geometric mean** | {first:.2f} | | | **{ratio:.3f}** |")
 
 
 def main() -> None:

@@ -82,13 +82,13 @@ def summary(comparisons: list[Comparison]) -> str:
     )
 
 
-def table(comparisons: list[Comparison]) -> str:
+def table(comparisons: list[Comparison], first_calls: bool = True) -> str:
     def cell(outcome: Outcome) -> str:
         if isinstance(outcome, str):
             return outcome
-        return f"{outcome.seconds * 1e6:,.1f} ({outcome.first_call:.2f})"
+        return f"{outcome.seconds * 1e6:,.1f}" + first_calls * f" ({outcome.first_call:.2f})"
 
-    rows = [["µs (first call, s)", *comparisons[0].outcomes, "error", "lead"]]
+    rows = [["µs" + first_calls * " (first call, s)", *comparisons[0].outcomes, "error", "lead"]]
     for row in comparisons:
         error = "" if row.error is None else f"{row.error:.0e}"
         rows.append([row.workload.name, *map(cell, row.outcomes.values()), error, row.verdict])

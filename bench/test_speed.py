@@ -1,6 +1,7 @@
 """Times one engine, chosen by `--engine`. `python -m bench` runs this once for each, and compares them."""
 
 import pickle
+import time
 
 import numpy
 import optree
@@ -42,10 +43,9 @@ def test_speed(benchmark, engine, setting, workload, pytestconfig):
         function = engine.derivative(workload.task, problem.loss)
     else:
         function = getattr(engine, workload.task)(problem.loss)
-    clock = pytestconfig.option.benchmark_timer
-    start = clock()
+    start = time.perf_counter()
     function(parameters, *data)
-    benchmark.extra_info["first_call"] = first_call = clock() - start
+    benchmark.extra_info["first_call"] = first_call = time.perf_counter() - start
     finish_compiling()
 
     parameters = place(problem.parameters, True)
