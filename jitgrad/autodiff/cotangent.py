@@ -156,9 +156,9 @@ class Cotangent(NamedTuple):
         if varying_axes(self.live) & folded:
             total = reduce(add, self.unscaled()._replace(arrays=inner).dense(), folded)
             return outer._replace(live=any_of(self.live, folded), zeroed=total).times(total)
-        if not inner:
+        if not inner and type(count := math.prod(self.shape[axis] for axis in folded)) is int:
             outer = outer._replace(zeroed=self.zeroed and keep_axes(self.zeroed, kept))
-            return outer.scaled(math.prod(self.shape[axis] for axis in folded))
+            return outer.scaled(count)
         terms = _product(1.0, (), inner, self.shape, self.dtype)
         total = reduce(add, terms, folded)
         return outer._replace(zeroed=total if terms is self.zeroed else None)._cancelling(total)

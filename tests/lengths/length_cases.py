@@ -1,7 +1,7 @@
 """Functions of `w[4]`, `x[n, 4]`, `y[n]` and `z[m]`, whose traces must not depend on `n` or `m`."""
 
 import numpy as np
-from scipy import integrate, interpolate, linalg, ndimage, signal, special, stats
+from scipy import integrate, interpolate, linalg, ndimage, signal, sparse, special, stats
 from scipy.spatial import distance
 
 import jitgrad
@@ -191,6 +191,15 @@ CASES = {
     "lower": lambda w, x, y, z: np.sum(np.cos(np.outer(x @ w, z)[np.tril_indices_from(np.outer(y, z))])),
     "correlated": lambda w, x, y, z: np.fft.ifft(np.fft.fft(x @ w) * np.fft.fft(y, norm="ortho")).real @ y,
     "smallest": lambda w, x, y, z: np.partition(x @ w, 3)[3] * np.sum(np.unique(x @ w) ** 3),
+    "knots": lambda w, x, y, z: np.sum(interpolate.CubicSpline(np.cumsum(0.1 + y**2), x @ w)(1 + z**2)),
+    "table": lambda w, x, y, z: interpolate.interp1d(y, x @ w, fill_value="extrapolate")(z) @ z,
+    "condensed": lambda w, x, y, z: np.sum(np.exp(-distance.squareform(distance.pdist(x * w))) @ y),
+    "joint_normal": lambda w, x, y, z: stats.multivariate_normal.logpdf(y, x @ w, x @ x.T + np.eye(len(y))),
+    "kernel_density": lambda w, x, y, z: np.sum(stats.gaussian_kde(x @ w).logpdf(z)),
+    "assembled": lambda w, x, y, z: np.sum(
+        (sparse.coo_array((x @ w, ((y > 0).astype(int), np.argmax(x, 1))), shape=(2, 4)) @ w) ** 2
+    ),
+    "offset": lambda w, x, y, z: np.sum(x + w) * np.sum(y - w[0]),
     "mapped": lambda w, x, y, z: np.sum(jitgrad.vmap(lambda row, k: np.tanh(row @ w) * k)(x, y)),
     "inner_gradient": lambda w, x, y, z: np.sum(jitgrad.grad(lambda u: np.sum(np.sin(u @ w)))(x) ** 2),
 }

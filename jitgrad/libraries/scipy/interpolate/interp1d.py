@@ -45,8 +45,8 @@ class Table(Interpolant):
             midpoints = x[1:] / 2 + x[:-1] / 2
             return rows_at(y, np.searchsorted(midpoints, at, "left" if kind == "nearest" else "right"))
         index = np.searchsorted(x, at, "right") - 1 if kind == "previous" else np.searchsorted(x, at, "left")
-        exists = trailing((index >= 0) & (index < len(x)), extra)
-        return np.where(exists, rows_at(y, np.clip(index, 0, len(x) - 1)), np.nan)
+        exists = trailing((index >= 0) & (index < x.shape[0]), extra)
+        return np.where(exists, rows_at(y, np.clip(index, 0, x.shape[0] - 1)), np.nan)
 
     def __call__(self, x: Any) -> Any:
         at = as_inexact(x)
@@ -82,7 +82,7 @@ def interp1d(
     x, y = as_inexact(x), as_inexact(y)
     axis, kind = axis_of(axis, y.ndim), {"slinear": 1, "quadratic": 2, "cubic": 3}.get(kind, kind)
     refuse_unless(kind in (*_LOOKUPS, 1, 2, 3, 4, 5), f"kind={kind!r}")
-    if x.ndim != 1 or len(x) != y.shape[axis]:
+    if x.ndim != 1 or x.shape[0] != y.shape[axis]:
         raise ValueError("y needs a value for each of x along the axis")
     extrapolates = isinstance(fill_value, str)
     if extrapolates and (bounds_error or fill_value != "extrapolate"):

@@ -19,7 +19,7 @@ from jitgrad.tracer.stand_in import StandIn
 
 def interval(knots: Any, x: Any, side: Any = "right") -> Any:
     """The interval that holds each point. The two outermost ones reach to infinity."""
-    return np.clip(np.searchsorted(knots, x, side) - 1, 0, len(knots) - 2)
+    return np.clip(np.searchsorted(knots, x, side) - 1, 0, knots.shape[0] - 2)
 
 
 def placed(values: Any, query_axes: int, axis: int) -> Any:
@@ -125,7 +125,7 @@ def knots_and_values(x: Any, y: Any, axis: Any) -> tuple[Any, Any, int]:
     """Checked knots, and the values with the interpolation axis first."""
     (x,), y = doubles(x), asarray(y)
     y, axis = asarray(y, np.promote_types(y.dtype, float)), axis % y.ndim
-    if x.ndim != 1 or len(x) < 2 or len(x) != y.shape[axis]:
+    if x.ndim != 1 or x.shape[0] < 2 or x.shape[0] != y.shape[axis]:
         raise ValueError(f"`x` must be a vector of at least 2 elements, as many as `y` has along axis {axis}")
     fail_if(~np.isfinite(x), ValueError, "the knots `x` must be finite")
     fail_if(~np.isfinite(y), ValueError, "the values `y` must be finite")
@@ -150,9 +150,9 @@ def hermite(x: Any, y: Any, slopes: Any, extrapolate: Any, axis: int) -> Piecewi
 def _end_equation(condition: Any, h: Any, mean: Any, inward: int, others: Any) -> tuple[Any, Any, Any]:
     """The factors of the end slope and of its neighbour, and the right side. `h` runs inward."""
     if isinstance(condition, str) and condition == "not-a-knot":
-        if len(h) == 1:
+        if h.shape[0] == 1:
             return 1.0, 0.0, mean[0]
-        if len(h) == 2 and isinstance(others, str) and others == "not-a-knot":
+        if h.shape[0] == 2 and isinstance(others, str) and others == "not-a-knot":
             return 1.0, 1.0, 2 * mean[0]  # one parabola
         span = h[0] + h[1]
         return h[1], span, ((h[0] + 2 * span) * h[1] * mean[0] + h[0] ** 2 * mean[1]) / span
@@ -169,12 +169,12 @@ def _end_equation(condition: Any, h: Any, mean: Any, inward: int, others: Any) -
 def spline_slopes(x: Any, y: Any, left: Any = "not-a-knot", right: Any = "not-a-knot") -> Any:
     """The slopes at the knots that make the curvature continuous, under a condition at each end."""
     h, (widths, mean) = np.diff(x), secants(x, y)
-    bands, sides = filled((3, len(x)), 0, y.dtype), np.zeros_like(y)
+    bands, sides = filled((3, x.shape[0]), 0, y.dtype), np.zeros_like(y)
     bands[0, 2:], bands[1, 1:-1], bands[2, :-2] = h[:-1], 2 * (h[:-1] + h[1:]), h[1:]
     sides[1:-1] = 3 * (widths[1:] * mean[:-1] + widths[:-1] * mean[1:])
     bands[1, 0], bands[0, 1], sides[0] = _end_equation(left, h, mean, 1, right)
     bands[1, -1], bands[2, -2], sides[-1] = _end_equation(right, h[::-1], mean[::-1], -1, left)
-    return solve_bands(bands, 1, sides.reshape(len(x), -1)).reshape(y.shape)
+    return solve_bands(bands, 1, sides.reshape(x.shape[0], -1)).reshape(y.shape)
 
 
 def periodic_slopes(x: Any, y: Any) -> Any:

@@ -35,4 +35,4 @@ def mirrored(a: Any, lower: bool, hermitian: bool = True) -> Any:
     """The symmetric or Hermitian matrix that one triangle of `a` stands for."""
     if hermitian:
         return apply(lambda node: hermitian_from(node, lower=lower), a)
-    return np.where(np.tri(a.shape[-1], dtype=bool) == bool(lower), a, a.mT)
+    return np.where(triangle(np.ones_like(a, bool), lower), a, a.mT)

@@ -14,6 +14,7 @@ from jitgrad.libraries.numpy.common import apply, fail_if
 from jitgrad.libraries.scipy.common import refuse_unless, require_finite
 from jitgrad.libraries.scipy.linalg.operands import mirrored, operands, require_square, triangle
 from jitgrad.tracer import Tracer, as_node, asarray, concrete, dispatch, implements
+from jitgrad.tracer.lengths import as_integers
 
 _TRANSPOSITIONS = {0: 0, "N": 0, 1: 1, "T": 1, 2: 2, "C": 2}
 
@@ -78,7 +79,7 @@ def lu_solve(
     refuse_unless(packed.ndim == 2 and b.ndim <= 2, "a stack of systems")
     if check_finite:
         require_finite(b)
-    _as_columns(b, len(packed))
+    _as_columns(b, packed.shape[0])
     order, unit = apply(lu.row_order, lu_and_piv[1]), apply(lu.unit_diagonal, packed)
     if not trans:
         return substitute(packed, substitute(unit, b[order], lower=True), lower=False)
@@ -212,7 +213,7 @@ def pinv(
 ) -> Any:
     (a,) = operands(a, check_finite=check_finite)
     if rtol is None:
-        rtol = max(a.shape[-2:]) * np.finfo(a.dtype).eps
+        rtol = as_integers(max(a.shape[-2:])) * np.finfo(a.dtype).eps
     if atol is not None:
         rtol = rtol + atol / np.linalg.svdvals(a)[..., 0]
     inverse = np.linalg.pinv(a, rtol=rtol)

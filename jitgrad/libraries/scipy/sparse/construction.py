@@ -31,19 +31,19 @@ def _from_coordinates(values: Any, rows: Any, columns: Any, shape: Any) -> Entri
 
 def _from_compressed(format: str, values: Any, indices: Any, pointers: Any, shape: Any) -> Entries:
     values, pointers = asarray(values), asarray(pointers)
-    invalid = (pointers[0] != 0) | (pointers[-1] != len(values)) | np.any(pointers[1:] < pointers[:-1])
+    invalid = (pointers[0] != 0) | (pointers[-1] != values.size) | np.any(pointers[1:] < pointers[:-1])
     fail_if(invalid, ValueError, "the index pointers must rise from 0 to the number of values")
     # Outputs may be computed before a check raises, so the routine gets pointers that are always valid.
-    safe = np.where(invalid, np.where(counting(len(pointers)) > 0, len(values), 0), pointers)
-    major = Tracer(expand_pointers(as_node(safe), len(values)))
+    safe = np.where(invalid, np.where(counting(pointers.size) > 0, values.size, 0), pointers)
+    major = Tracer(expand_pointers(as_node(safe), values.size))
     if shape is None:
-        shape = (len(pointers) - 1, int(asarray(indices).max()) + 1)[:: 1 if format == "csr" else -1]
+        shape = (pointers.size - 1, int(asarray(indices).max()) + 1)[:: 1 if format == "csr" else -1]
     rows, columns = (major, indices) if format == "csr" else (indices, major)
     return _from_coordinates(values, rows, columns, shape)
 
 
 def _diagonal(values: Any, offset: int, shape: Any) -> Entries:
-    steps = counting(len(values))
+    steps = counting(values.size)
     return Entries.of(steps + max(-offset, 0), steps + max(offset, 0), values, shape)
 
 
@@ -97,7 +97,7 @@ def _constructor(format: str, is_array: bool) -> Callable[..., Sparse]:
         if shape not in (None, entries.shape):
             raise ValueError(f"inconsistent shapes: {shape} != {entries.shape}")
         is_stored = (
-            type(arg1) is tuple and len(arg1) == (2 if format == "coo" else 3) and len(entries.values) > 0
+            type(arg1) is tuple and len(arg1) == (2 if format == "coo" else 3) and entries.values.size > 0
         )
         if is_stored and not copy:
             return Sparse(

@@ -38,7 +38,7 @@ def _by_columns(vectors: Any, blocks: Any, height: int) -> Product | None:
     def product(x: Any) -> Any:
         shape = (height, *x.shape[1:])
         if vectors is None or (blocks is not None and x.shape[1:] > (1,)):
-            return asarray(bound(blocks, ())(x.reshape(len(x), -1))).reshape(shape)
+            return asarray(bound(blocks, ())(x.reshape(x.shape[0], -1))).reshape(shape)
         if x.shape[1:] > (1,):
             return np.hstack([product(x[:, k : k + 1]) for k in range(x.shape[1])])
         return asarray(bound(vectors, ())(x)).reshape(shape)
@@ -75,7 +75,7 @@ class Operator(StandIn):
         return untraced_member(self, name, "a LinearOperator")
 
     def matvec(self, x: Any) -> Any:
-        if (x := asarray(x)).ndim not in (1, 2) or len(x) != self.shape[1]:
+        if (x := asarray(x)).ndim not in (1, 2) or x.shape[0] != self.shape[1]:
             raise ValueError(f"an operator of shape {self.shape} cannot multiply an array of shape {x.shape}")
         if self.forward is None:
             raise NotImplementedError("this product needs an operator that was given `rmatvec`")

@@ -171,11 +171,11 @@ _SYMMETRIC = {euclidean, sqeuclidean, cityblock, chebyshev, minkowski}  # to the
 @implements(distance.pdist)
 def pdist(X: Any, metric: Any = "euclidean", *, out: Any = None, **options: Any) -> Any:
     (x,) = _points(X)
-    u, v = (rows_at(x, index) for index in _pairs(len(x)))
+    u, v = (rows_at(x, index) for index in _pairs(x.shape[0]))
     measure = _measure(metric, [x], options)
     pairs = measure(u, v)
-    if measure.func in _SYMMETRIC and len(x) > 2:
-        is_own = counting(len(x))[:, None] == counting(len(x))
+    if measure.func in _SYMMETRIC and x.shape[0] > 2:
+        is_own = counting(x.shape[0])[:, None] == counting(x.shape[0])
         _SQUARES[pairs.node] = as_node(np.where(is_own, 0, measure(x[:, None], x[None])))
     return deliver(pairs, out)
 
@@ -191,7 +191,7 @@ def squareform(X: Any, force: str = "no", checks: bool = True) -> Any:
         if checks:
             fail_if(x != x.T, ValueError, "a matrix of distances must equal its transpose")
             fail_if(np.diagonal(x) != 0, ValueError, "a matrix of distances must have zeros on its diagonal")
-        return Tracer(gather(x.node, [as_node(index) for index in _pairs(len(x))]))
+        return Tracer(gather(x.node, [as_node(index) for index in _pairs(x.shape[0])]))
     if (square := _SQUARES.get(x.node)) is not None:
         return Tracer(square)
     count = max(math.ceil(math.sqrt(2 * len(x))), 1)

@@ -67,9 +67,9 @@ class Density(StandIn):
 @implements(stats.gaussian_kde)
 def gaussian_kde(dataset: Any, bw_method: Any = None, weights: Any = None) -> Density:
     sample = np.atleast_2d(*doubles(dataset))
-    refuse_unless(sample.ndim == 2 and len(sample) < sample.shape[1], "this shape of sample")
+    refuse_unless(sample.ndim == 2 and sample.shape[0] < sample.shape[1], "this shape of sample")
     (d, n), rule = sample.shape, "scott" if bw_method is None else bw_method
-    (w,) = doubles(np.ones(n) if weights is None else weights)
+    (w,) = doubles(np.ones_like(sample[0]) if weights is None else weights)
     refuse_unless(
         w.shape == (n,) and not callable(rule), "this shape of weights, or a function as `bw_method`,"
     )

@@ -15,6 +15,7 @@ from scipy import special, stats
 from jitgrad.ir.routines import triangular
 from jitgrad.ir.special import gamma_ratios, logarithmic, normal
 from jitgrad.libraries.numpy.common import apply, fail_if
+from jitgrad.libraries.numpy.creation import eye
 from jitgrad.libraries.scipy.choices import only_for_gradients
 from jitgrad.libraries.scipy.common import doubles, held, refuse_unless, require_finite
 from jitgrad.libraries.scipy.linalg.operands import mirrored
@@ -22,6 +23,7 @@ from jitgrad.libraries.scipy.linalg.solvers import substitute
 from jitgrad.libraries.scipy.special.functions import nan_unless
 from jitgrad.libraries.scipy.stats.tails import log_bell, log_integral, log_poch
 from jitgrad.tracer import as_node, asarray, implements, wrap
+from jitgrad.tracer.lengths import as_integers
 
 # SciPy calls a covariance singular if an eigenvalue is below this share of the largest.
 _SINGULAR = 1e6 * np.finfo(float).eps
@@ -46,14 +48,14 @@ def _with_density(distribution: Any, name: str) -> Callable[[Callable[..., Any]]
 def _centre_and_spread(mean: Any, cov: Any) -> tuple[Any, Any]:
     refuse_unless(not isinstance(cov, stats.Covariance), "a Covariance object")
     (cov,) = doubles(1.0 if cov is None else cov)
-    (mean,) = doubles(np.zeros(len(cov) if cov.ndim == 2 else 1) if mean is None else mean)
+    (mean,) = doubles(np.zeros(cov.shape[0] if cov.ndim == 2 else 1) if mean is None else mean)
     mean = mean.ravel() if mean.size == 1 else mean
     if mean.ndim != 1:
         raise ValueError(f"the mean has the shape {mean.shape}, where a vector is needed")
-    size = len(mean)
+    size = mean.shape[0]
     # A number or a vector holds the variances of independent coordinates.
     if cov.shape in ((), (size,)) or cov.size == size == 1:
-        return mean, np.where(np.eye(size, dtype=bool), cov.ravel(), 0)
+        return mean, np.where(eye(size, dtype=bool), cov.ravel(), 0)
     if cov.shape != (size, size):
         raise ValueError(f"a covariance of shape {cov.shape} does not go with a mean of {size} elements")
     return mean, cov
@@ -75,14 +77,18 @@ def _factor(cov: Any) -> tuple[Any, Any]:
 def _mahalanobis(x: Any, mean: Any, cov: Any) -> tuple[Any, Any, int]:
     """The squared distance of each point, the covariance's log-determinant, and the dimension."""
     (x,), (mean, cov) = doubles(x), _centre_and_spread(mean, cov)
-    size, (factor, log_determinant) = len(mean), _factor(cov)
+    size, (factor, log_determinant) = mean.shape[0], _factor(cov)
     deviations = (x[..., None] if size == 1 and x.ndim < 2 else x) - mean
     points = deviations.reshape(-1, size)
-    if len(points) > size:  # a product with the inverse factor fuses with what follows
-        whitened = points @ substitute(factor, asarray(np.eye(size)), lower=True).T
+    if points.shape[0] > size:  # a product with the inverse factor fuses with what follows
+        whitened = points @ substitute(factor, eye(size), lower=True).T
     else:
         whitened = substitute(factor, points.T, lower=True).T
-    return np.squeeze((whitened**2).sum(-1).reshape(deviations.shape[:-1]))[()], log_determinant, size
+    return (
+        np.squeeze((whitened**2).sum(-1).reshape(deviations.shape[:-1]))[()],
+        log_determinant,
+        as_integers(size),
+    )
 
 
 @_with_density(stats.multivariate_normal, "pdf")
@@ -103,7 +109,7 @@ def _degenerate_normal_logpdf(x: Any, mean: Any, cov: Any) -> Any:
         return normal_logpdf(x, mean, cov)
     fail_if(spectrum[0] < -cutoff, ValueError, "the covariance has a negative eigenvalue")
     cov, is_kept = mirrored(cov, lower=True), held(spectrum) > cutoff
-    deviations = (x[..., None] if len(mean) == 1 and x.ndim < 2 else x) - mean
+    deviations = (x[..., None] if mean.shape[0] == 1 and x.ndim < 2 else x) - mean
     pull = deviations @ np.linalg.pinv(cov, _SINGULAR, hermitian=True)
     log_volume = np.where(is_kept, np.log(2 * math.pi * spectrum), 0).sum()
     # SciPy counts a point as on the plane if it is within this distance.
@@ -157,11 +163,11 @@ def _for_cdf(mean: Any, cov: Any, *points: Any) -> tuple[Any, Any, list[list[Any
     """The mean, the covariance, and for each coordinate its value in each of these arrays of points."""
     only_for_gradients(mean, cov, points)
     mean, cov = _centre_and_spread(mean, cov)
-    refuse_unless(len(mean) <= 2, "a random estimate, which SciPy makes beyond two dimensions,")
+    refuse_unless(mean.shape[0] <= 2, "a random estimate, which SciPy makes beyond two dimensions,")
     _factor(cov)
-    rows = [x[..., None] if len(mean) == 1 and x.ndim < 2 else x for x in doubles(*points)]
+    rows = [x[..., None] if mean.shape[0] == 1 and x.ndim < 2 else x for x in doubles(*points)]
     rows = [np.broadcast_arrays(x, mean)[0] for x in rows]
-    return mean, cov, [[x[..., axis] for x in rows] for axis in range(len(mean))]
+    return mean, cov, [[x[..., axis] for x in rows] for axis in range(mean.shape[0])]
 
 
 @implements(stats.multivariate_normal.cdf)
@@ -187,7 +193,7 @@ def normal_logcdf(x: Any, mean: Any = None, cov: Any = 1, allow_singular: bool =
 @implements(stats.multivariate_normal.entropy)
 def normal_entropy(mean: Any = None, cov: Any = 1) -> Any:
     mean, cov = _centre_and_spread(mean, cov)
-    return 0.5 * (_factor(cov)[1] + len(mean) * math.log(2 * math.pi * math.e))
+    return 0.5 * (_factor(cov)[1] + mean.shape[0] * math.log(2 * math.pi * math.e))
 
 
 @_with_density(stats.multivariate_t, "pdf")
