@@ -12,6 +12,7 @@ from jitgrad.frontend.purity import holds_objects
 from jitgrad.guards import draws
 from jitgrad.tracer import dispatch
 from jitgrad.tracer.containers import map_nested
+from jitgrad.tracer.deferred import forced
 from jitgrad.tracer.kinds import is_user_class, is_user_function
 from jitgrad.tracer.registry import Verbatim, traced_version
 from jitgrad.tracer.trace import callee
@@ -51,7 +52,8 @@ def routed(function: Any) -> Any:
         return function
 
     def callback(*args: Any, **kwargs: Any) -> Any:
-        return callee(function)(*map(_lifted, args), **{name: _lifted(x) for name, x in kwargs.items()})
+        options = {name: _lifted(x) for name, x in kwargs.items()}
+        return forced(callee(function)(*map(_lifted, args), **options))
 
     return functools.update_wrapper(callback, function, updated=())
 

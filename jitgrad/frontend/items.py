@@ -54,11 +54,18 @@ def _picked(owner: External, key: Any, is_table: bool) -> Any:
     return guards.read(owner, step, expression, lambda: owner.value[key])
 
 
+def _resolved(key: Any, owner: Any) -> Any:
+    """A subscript without what is deferred."""
+    if type(key) is tuple and any(isinstance(x, Deferred) for x in key):
+        return tuple(_resolved(x, owner) for x in key)
+    return key.as_index() if type(key) is Rows and isinstance(owner, Tracer) else forced(key)
+
+
 def get_item(owner: Any, key: Any) -> Any:
     cls, guards = type(owner), current_guards()
     if type(key) is Label:
         return key.looked_up(owner)
-    key = key.as_index() if type(key) is Rows and isinstance(owner, Tracer) else forced(key)
+    key = _resolved(key, owner)
     if cls is Tracer:
         return owner[as_index(key) if holds_objects(key) else key]
     guards.trace.look_at(key, owner if cls is str else None)

@@ -267,7 +267,9 @@ def with_many_labels(x, records):
 
 @on(patches)
 def with_lists_as_indices(x, records):
-    return sum(np.sum(np.sin(x[patch["nodes"]].T @ patch["block"])) for patch in records)
+    return sum(
+        np.sum(np.sin(x[patch["nodes"]].T @ patch["block"]) * x[patch["nodes"], 0].sum()) for patch in records
+    )
 
 
 @on(edges)
@@ -285,6 +287,42 @@ def listed(x, records):
 @on(edges)
 def with_closures(x, records):
     return np.array([(lambda k: x[k, i % 2] * offset[0])(j) for i, j, offset in records])
+
+
+def residuals(x, records):
+    return [subject["seen"] - np.exp(-x[0, 0] * subject["times"]) for subject in records]
+
+
+def roughness(parts):
+    return sum(np.sum(np.diff(part) ** 2) for part in parts)
+
+
+@on(subjects)
+def with_a_list_from_a_helper(x, records):
+    parts = residuals(x, records)
+    return np.hstack(residuals(x, records)), roughness(parts), np.concatenate(parts, axis=0), len(parts)
+
+
+@on(subjects)
+def extended_by_arrays(x, records):
+    misfits, parts = [], [x[2]]
+    for subject in records:
+        misfits.extend(subject["seen"] * x[0, 0])
+        parts.append(subject["times"] * x[0, 1])
+    misfits.extend(subject["dose"] * x[1, 0] for subject in records)
+    return np.array(misfits), np.concatenate(parts)
+
+
+def letters(n, rng):
+    return "".join(rng.choice(list("acgt"), 60 + n)), {(k % 5, k) for k in range(60 + n)}
+
+
+@on(letters)
+def of_a_string_and_a_set(x, records):
+    state, rows = x[4], {"a": 0, "c": 1, "g": 2, "t": 3}
+    for letter in records[0]:
+        state = np.tanh(state + x[rows[letter]])
+    return state * sum(x[i, 0] * k for i, k in records[1]) / 100
 
 
 # What a copy of a record could not do.
@@ -413,3 +451,15 @@ def takes_an_iterator_in_pairs(x, records):
 def keeps_closures(x, records):
     late = [lambda: x[i] @ offset for i, _, offset in records]  # noqa: B023
     return late[0]() + 2 * late[5]()
+
+
+@on(subjects, UNROLLED)
+def edits_a_list_from_a_helper(x, records):
+    def doubled(parts):
+        parts[1] *= 2
+        parts.append(x[0])
+        return parts
+
+    parts = residuals(x, records)
+    both = [parts, doubled(parts)]
+    return np.concatenate(both[0]), both[1] is parts, residuals(x, records) + parts

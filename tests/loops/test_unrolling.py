@@ -1,5 +1,6 @@
 """Which loops Python takes step by step."""
 
+import itertools
 import warnings
 
 import numpy as np
@@ -75,9 +76,9 @@ def reads_all_of_a_list(x, n):
     return levels[-1]
 
 
-def runs_over_a_set(x, n):
+def runs_over_a_chain(x, n):
     total = 0.0
-    for k in set(range(n)):
+    for k in itertools.chain([-1], range(n)):
         total += np.sum(np.sin(x + k))
     return total
 
@@ -94,7 +95,7 @@ def makes_a_dict(x, n):
         (names_each_step, 2, r"line \d+ of test_unrolling.py needs the plain value"),
         (prints, 1, r"line \d+ of test_unrolling.py has an effect"),
         (reads_all_of_a_list, 2, r"line \d+ of test_unrolling.py reads more than the end of a list"),
-        (runs_over_a_set, 2, "it runs over something of type set"),
+        (runs_over_a_chain, 2, "it runs over something of type chain"),
         (makes_a_dict, 2, "it is a comprehension"),
     ],
 )

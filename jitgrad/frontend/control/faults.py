@@ -10,9 +10,10 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import NoReturn
 
+from jitgrad.tracer.deferred import Deferred
 from jitgrad.tracer.errors import TraceError
 from jitgrad.tracer.flow import UNROLLED, Inert, Site, at_line
-from jitgrad.tracer.provenance import blamed_source
+from jitgrad.tracer.provenance import blamed_source, user_source
 from jitgrad.tracer.trace import Retrace, current_trace
 
 _UNCARRIED = "reads a value whose shape, type or memory depends on the step"
@@ -39,6 +40,23 @@ class Fault(Inert):
             raise Retrace([])
         trace.flow.needs_python()
         raise TraceError("the loop or branch that set this value did not keep it. Call again")
+
+
+class Tentative(Deferred):
+    """A value that the running line defers, unless that has been given up there before."""
+
+    @classmethod
+    def is_allowed(cls) -> bool:
+        trace = current_trace()
+        return not trace.unreplayable and not trace.flow.history.caution[cls, user_source()]
+
+    def __init__(self) -> None:
+        self._fault = Fault((type(self), user_source()))
+        current_trace().flow.debts.append(self._fault.give_up)
+
+    def give_up(self) -> NoReturn:
+        self._fault.give_up()
+        raise Retrace([])
 
 
 class Unknown(Inert):

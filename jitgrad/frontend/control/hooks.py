@@ -17,12 +17,13 @@ from jitgrad.frontend import access, operators, protocols, statements
 from jitgrad.frontend.control import lists, sequences
 from jitgrad.frontend.control.branches import Block, Exit, Signal, branch
 from jitgrad.frontend.control.faults import Unknown
-from jitgrad.frontend.control.lists import Private
+from jitgrad.frontend.control.lists import Passed, Private
 from jitgrad.frontend.control.loops import run_for, run_while
 from jitgrad.frontend.control.records import Rows, record_at
 from jitgrad.frontend.control.snapshot import UNBOUND
 from jitgrad.frontend.control.steps import INTEGER
 from jitgrad.frontend.control.unrolling import unrolled
+from jitgrad.frontend.control.values import is_moving
 from jitgrad.frontend.items import get_item
 from jitgrad.guards.columns import Unread
 from jitgrad.tracer.array import Tracer
@@ -37,7 +38,7 @@ from jitgrad.tracer.trace import callee, current_trace
 _LONG_LIST = 16
 # Given a list of like items as their first argument, these do what they do to the array of those items.
 _TAKE_AN_ARRAY = (np.array, np.asarray, np.sum, np.mean, np.max, np.min, np.std, np.var, np.prod, np.cumsum)
-_JOIN = (np.stack, np.vstack, np.concatenate)
+_JOIN = (np.stack, np.vstack, np.hstack, np.concatenate)
 
 
 def _site(function: Any) -> types.CodeType:
@@ -54,13 +55,23 @@ def _for(iterable: Any, body: Callable[[Any], Any], otherwise: Block | None, sit
     return branch(whole, (site, "entry")) if current_trace().flow.path else whole()
 
 
+def _is_first_axis(axis: object = 0, *others: object, **options: object) -> bool:
+    return type(axis) is int and not (axis or others or options)
+
+
+def _joins_rows(function: Any, ndim: int) -> bool:
+    """Whether it concatenates arrays of so many axes along the first."""
+    return ndim > 0 and (function is np.concatenate or function is (np.vstack if ndim > 1 else np.hstack))
+
+
 def _on_whole_list(function: Any, items: list[Any], args: Any, kwargs: Any) -> Any:
     """`function(items, ...)` without a look at each item, or `None` if it needs that."""
     if function is builtins.sum:
         return None if args or kwargs else lists.total(items)
-    is_joined = (function is np.concatenate or function is np.vstack) and not (args or kwargs)
-    if is_joined and (joined := lists.concatenated(items)) is not None:
-        return joined if joined.ndim > 1 or function is np.concatenate else None
+    if function is np.concatenate and _is_first_axis(*args, **kwargs):
+        args, kwargs = (), {}
+    if not (args or kwargs) and (parts := lists.concatenated(items, lambda n: _joins_rows(function, n))):
+        return callee(function)(parts)
     is_known = any(function is x for x in (*_TAKE_AN_ARRAY, *_JOIN))
     array: Any = lists.as_array(items) if is_known else None
     if array is None:
@@ -71,14 +82,13 @@ def _on_whole_list(function: Any, items: list[Any], args: Any, kwargs: Any) -> A
         return array
     if function is np.stack and kwargs.keys() <= {"axis"} and len(args) + len(kwargs) <= 1:
         return callee(np.moveaxis)(array, 0, *args or [kwargs.get("axis", 0)])
-    if args or kwargs or (function is np.concatenate and array.ndim == 1):
+    if args or kwargs or not array.size:
         return None
-    if function is np.vstack and array.ndim == 2:
-        return array
-    if not array.size:
-        return None
-    rows = array if function is np.concatenate or array.ndim > 2 else array.reshape(len(array), 1, -1)
-    return rows.reshape(-1, *rows.shape[2:])
+    if _joins_rows(function, array.ndim - 1):
+        return array.reshape(-1, *array.shape[2:])
+    if function is np.vstack:
+        return array.reshape(len(array), -1)
+    return array if function is np.hstack and array.ndim == 1 else None
 
 
 class _Terms(NamedTuple):
@@ -88,7 +98,16 @@ class _Terms(NamedTuple):
     iterable: Any
 
 
-def _drained(terms: _Terms | Deferred, sink: Any) -> Any:
+def _own(value: Any) -> Any:
+    """For a use that can take a `Private` list."""
+    return value.owner if type(value) is Passed else value
+
+
+def _runs_code(items: Any) -> bool:
+    return type(items) is _Terms or (type(items) is sequences.Postponed and items.runs_code)
+
+
+def _drained(terms: Any, sink: Any) -> Any:
     if isinstance(terms, _Terms):
         return Control.each(sink, terms.iterable, terms.generator.body)
     _for(terms, lambda item: Control.appender(sink)(item), None, (_drained, user_source()))
@@ -163,6 +182,8 @@ class Control:
     @staticmethod
     def passed(value: Any) -> Any:
         """`seen`, for a place that can take what is deferred."""
+        if type(value) is Private:
+            return value.passed()
         return access.pass_on(value) if isinstance(value, Deferred) else Control.seen(value)
 
     @staticmethod
@@ -204,8 +225,7 @@ class Control:
         """What to call in place of something named `list`, in a place that can take a `Private` one."""
 
         def call(items: Any) -> Any:
-            runs_code = type(items) is _Terms or (type(items) is sequences.Postponed and items.runs_code)
-            if function is list and runs_code:
+            if function is list and _runs_code(items):
                 return _drained(items, Private([]))
             return callee(function)(_made(items))
 
@@ -222,7 +242,7 @@ class Control:
     def truth(value: Any) -> bool:
         if isinstance(value, Deferred) and isinstance(value := Control.passed(value), Unread | Rows):
             return bool(_length(value) > 0)
-        if type(value) is not Private or type(value.items) is not list:
+        if type(value := _own(value)) is not Private or type(value.items) is not list:
             return protocols.truth(Control.seen(value))
         return bool(INTEGER.value(lists.count_of(value.items)) > 0)
 
@@ -231,7 +251,14 @@ class Control:
         """Its method `append` or `extend`."""
         if type(owner) is not Private:
             return callee(access.get_attribute(Control.seen(owner), name))
-        return owner.items.append if name == "append" else lambda more: owner.items.extend(_listed(more))
+
+        def extend(more: Any) -> None:
+            if _runs_code(more) or (is_moving(more) and more.ndim == 1):
+                _drained(more, owner)
+            else:
+                owner.items.extend(_listed(more))
+
+        return owner.items.append if name == "append" else extend
 
     @staticmethod
     def adder(owner: Any) -> Callable[[Any], Any]:
@@ -249,19 +276,19 @@ class Control:
 
     @staticmethod
     def item(owner: Any, key: Any) -> Any:
-        if type(owner) is Private and owner.has_runs and not owner.gives_items:
+        if type(owner := _own(owner)) is Private and owner.has_runs and not owner.gives_items:
             owner.shared()
         if type(owner) is Private and type(owner.items) is list and type(key) is int:
             return lists.item_at(owner.items, key) if owner.has_runs else owner.items[key]
         is_picked = type(owner) is Private and type(owner.items) is list and type(key) is Tracer
         if is_picked and not current_trace().is_outer(key.node):
             return record_at(owner.items, key)
-        return get_item(Control.passed(owner), key)
+        return get_item(owner.shared() if type(owner) is Private else Control.passed(owner), key)
 
     @staticmethod
     def part(owner: Any, key: Any) -> Any:
         """`owner[key]`, in a place that can take a `Private` list."""
-        if type(owner) is Private and type(key) is slice and owner.has_runs:
+        if type(owner := _own(owner)) is Private and type(key) is slice and owner.has_runs:
             return lists.sliced(owner, key)
         return access.use(Control.item(owner, key))
 
@@ -272,7 +299,7 @@ class Control:
 
     @staticmethod
     def spelled(*items: Any) -> _Spelled:
-        return _Spelled(items)
+        return _Spelled(map(_own, items))
 
     @staticmethod
     def consumer(function: Any) -> Callable[..., Any]:
@@ -283,7 +310,7 @@ class Control:
             if type(first) is _Spelled:
                 is_sparse = isinstance(function, type) and class_module(function).startswith("scipy.sparse")
                 first = first.plain(takes_arrays=is_sparse)
-            first = Control.passed(first) if isinstance(first, Deferred) else first
+            first = _own(Control.passed(first)) if isinstance(first, Deferred) else first
             if function is builtins.len and isinstance(first, Unread | Rows) and not (args or kwargs):
                 return _length(first)
             if type(first) in (_Terms, sequences.Postponed, Rows) and (

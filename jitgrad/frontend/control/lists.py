@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from jitgrad.frontend.control.faults import Tentative
 from jitgrad.frontend.control.values import (
     NUMBER,
     Form,
@@ -80,6 +81,13 @@ class Run(Inert):
         is_short = self.count.op is CONSTANT and len(self) <= _LONGEST_PACKED
         return is_short and self.structure is NUMBER and self.forms[0].kind is not Kind.ARRAY
 
+    @property
+    def is_costly(self) -> bool:
+        """Whether a list of its items would take code for each, or a guard on their number."""
+        trace = current_trace()
+        needs_guard = self.is_open and (trace.flow.path is None or not trace.is_outer(self.count))
+        return needs_guard or self.structure.is_ragged
+
     def has(self, count: int) -> bool:
         if not self.is_open:
             return len(self) >= count
@@ -140,6 +148,22 @@ class Private:
             self.items[:] = _expanded(self.items)
         self.is_shared = self.is_shared or type(self.items) is list
         return self.items
+
+    def passed(self) -> Any:
+        """`shared`, for a place that can take what is deferred."""
+        is_costly = self.has_runs and any(type(x) is Run and x.is_costly for x in self.items)
+        return Passed(self) if is_costly and Passed.is_allowed() else self.shared()
+
+
+class Passed(Tentative):
+    """A private list that has been returned or handed on, to code that may not need its runs expanded."""
+
+    def __init__(self, owner: Private) -> None:
+        super().__init__()
+        self.owner = owner
+
+    def force(self) -> Any:
+        return self.owner.shared()
 
 
 def _expanded(items: Sequence[Any]) -> list[Any]:
@@ -286,11 +310,17 @@ def as_array(items: Sequence[Any]) -> Tracer | None:
     return Tracer(reshape(concatenate(columns, 1), (count, *shape, *forms[0].shape)))
 
 
-def concatenated(items: Sequence[Any]) -> Tracer | None:
-    """`np.concatenate(items)`, if they are the arrays of differing lengths that one loop has appended."""
-    run, *others = items
-    if others or type(run) is not Run or run.structure.moving != (0,) or not run.has(1):
+def concatenated(items: Sequence[Any], takes: Callable[[int], bool]) -> list[Any] | None:
+    """The items with each run concatenated, if those hold ragged arrays of a rank that the caller `takes`."""
+    runs = [x for x in items if type(x) is Run]
+    if not runs or not all(
+        x.structure.moving == (0,) and takes(len(x.structure.bounds)) and x.has(1) for x in runs
+    ):
         return None
+    return [_end_to_end(x) if type(x) is Run else x for x in items]
+
+
+def _end_to_end(run: Run) -> Tracer:
     arrays, lengths = run.stacks[0], run.stacks[1].node
     shape = arrays.shape[:2]
     is_real = (positions(shape, 1) < spread(lengths, [0], shape)) & (positions(shape, 0) < run.count)

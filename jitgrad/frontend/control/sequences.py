@@ -6,13 +6,13 @@ import builtins
 import itertools
 import types
 from collections.abc import Callable, Hashable, Sequence
-from typing import Any, NamedTuple, NoReturn
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from jitgrad.frontend import access, protocols
-from jitgrad.frontend.control.faults import Fault
-from jitgrad.frontend.control.lists import Private
+from jitgrad.frontend.control.faults import Tentative
+from jitgrad.frontend.control.lists import Passed, Private
 from jitgrad.frontend.control.records import Rows
 from jitgrad.frontend.control.steps import (
     Choices,
@@ -37,18 +37,17 @@ from jitgrad.frontend.control.steps import (
 )
 from jitgrad.frontend.control.values import form_of, is_number
 from jitgrad.frontend.items import get_item
-from jitgrad.guards.columns import Unread, holds_records
+from jitgrad.guards.columns import MANY, Unread, holds_records
 from jitgrad.ir.arithmetic import not_equal
 from jitgrad.ir.extents import moves
 from jitgrad.ir.leaves import CONSTANT
 from jitgrad.tracer.array import Tracer
 from jitgrad.tracer.convert import asarray
 from jitgrad.tracer.deferred import Deferred, forced
-from jitgrad.tracer.flow import SHORT, Site
+from jitgrad.tracer.flow import SHORT
 from jitgrad.tracer.kinds import MAPPINGS, is_numeric
-from jitgrad.tracer.provenance import user_source
 from jitgrad.tracer.stand_in import ArrayStandIn
-from jitgrad.tracer.trace import Retrace, callee, current_trace
+from jitgrad.tracer.trace import callee, current_trace
 
 _ITERTOOLS = (
     itertools.product,
@@ -85,8 +84,12 @@ def steps_of(value: Any) -> Steps | None:
         return value.steps()
     if type(value) is Rows:
         return RowSteps(value)
+    if type(value) is Passed:
+        return Items(value.owner if value.owner.gives_items else value.force())
     if type(value := access.pass_on(value)) is Unread:
         return Records(value)
+    if type(value) in (str, set, frozenset) and len(value) > MANY:
+        return View(protocols.iterate(value), iter)
     if type(value) is range and _is_integer(value.start) and _is_integer(value.stop):
         return Range(value.start, value.stop, value.step)
     if type(value) is np.ndarray and value.ndim and is_numeric(value.dtype) and not value.flags.writeable:
@@ -231,11 +234,12 @@ def slicing(owner: Any, key: slice) -> Any:
     return access.use(get_item(owner, key))
 
 
-class Postponed(Deferred):
+class Postponed(Tentative):
     """A call that makes an iterator. Either one loop takes all its steps, or it is made after all."""
 
-    def __init__(self, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any], site: Site) -> None:
-        self._function, self._args, self._kwargs, self._site = function, args, kwargs, site
+    def __init__(self, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+        super().__init__()
+        self._function, self._args, self._kwargs = function, args, kwargs
         self._iterator: Any = None
 
     @property
@@ -258,20 +262,13 @@ class Postponed(Deferred):
             self._iterator = _called(self._function, self._args, self._kwargs)
         return self.give_up() if self._iterator is _TAKEN else self._iterator
 
-    def give_up(self) -> NoReturn:
-        Fault(self._site).give_up()
-        raise Retrace([])
-
 
 def postponing(function: Any) -> Callable[..., Any]:
     """What to call in place of something named `zip` or the like, whose result is stored or passed on."""
-    trace, site = current_trace(), (Postponed, user_source())
 
     def call(*args: Any, **kwargs: Any) -> Any:
-        if trace.unreplayable or trace.flow.history.caution[site] or not _can_wait(function, args, kwargs):
-            return _called(function, args, kwargs)
-        trace.flow.debts.append(Fault(site).give_up)
-        return Postponed(function, args, kwargs, site)
+        can_wait = _can_wait(function, args, kwargs) and Postponed.is_allowed()
+        return (Postponed if can_wait else _called)(function, args, kwargs)
 
     return call
 

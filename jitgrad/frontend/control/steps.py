@@ -156,9 +156,9 @@ class Numbers(Items):
 
 
 class View(Items):
-    """The keys, values or items of a dict."""
+    """The keys, values or items of a dict, or the items of a set or a string."""
 
-    def __init__(self, table: dict[Any, Any], view: Callable[[Any], Any]) -> None:
+    def __init__(self, table: Any, view: Callable[[Any], Any]) -> None:
         self._items, self._view, self.sources = table, view, [table]
 
     @property

@@ -289,6 +289,8 @@ class _Blocks(Transformer):
         """`node`, in a place that only stores its value or hands it on, and so can take a deferred one."""
         if _is_variable(node):
             return _control("passed", node, node)
+        if self._makes_list(node):
+            return _control("passed", node, self._maybe_private(node))
         if _hook_name(node) == "use":
             return _control("pass_on", node, self.visit(node.args[0]))
         if isinstance(node, ast.GeneratorExp) and len(node.generators) == 1 and self._can_roll(node):
@@ -363,14 +365,20 @@ class _Blocks(Transformer):
         """`node`, in a place that can take a `Private` list."""
         if (sliced := _sliced(node)) is not None and _is_variable(sliced[0]):
             return _control("part", node, sliced[0], self.visit(sliced[1]))
-        if isinstance(node, ast.ListComp) and self._can_roll(node):
+        if not self._makes_list(node):
+            return self._passed(node)
+        if isinstance(node, ast.ListComp):
             sink, sequence = ast.List([], ast.Load()), self._sequence(node.generators[0].iter)
             return _control("each", node, _control("private", node, sink), sequence, self._body(node))
-        if _name_called(node) == "list" and _has_one_argument(node) and not self._is_plain:
-            node.func = _control("lister", node.func, self.visit(node.func.args[0]))
-            node.args = [self._terms(node.args[0])]
-            return node
-        return self._passed(node)
+        node.func = _control("lister", node.func, self.visit(node.func.args[0]))
+        node.args = [self._terms(node.args[0])]
+        return node
+
+    def _makes_list(self, node: Any) -> bool:
+        """Whether a rolled loop may fill it."""
+        if isinstance(node, ast.ListComp):
+            return self._can_roll(node)
+        return _name_called(node) == "list" and _has_one_argument(node) and not self._is_plain
 
     def _can_roll(self, node: ast.ListComp | ast.GeneratorExp) -> bool:
         return self._can_defer(node) and not any(x.is_async for x in node.generators)
@@ -434,9 +442,9 @@ class _Blocks(Transformer):
             return node
         if _hook_name(node.func) != "callee":
             return self.generic_visit(node)
-        if (name := _name_called(node)) == "list" and _has_one_argument(node) and not self._is_plain:
+        if self._makes_list(node):
             return _control("seen", node, self._maybe_private(node))
-        if name not in _CONSUMERS or first is None or isinstance(first, ast.Starred):
+        if (name := _name_called(node)) not in _CONSUMERS or first is None or isinstance(first, ast.Starred):
             visit = self.visit if name in vars(builtins) else self._passed
             node.func, node.args = self.visit(node.func), list(map(visit, node.args))
             for keyword in node.keywords:
@@ -449,7 +457,10 @@ class _Blocks(Transformer):
         return node
 
     def _key(self, node: ast.expr) -> ast.expr:
-        """A subscript, which may be a field of a record."""
+        """A subscript, which may be or hold a field of a record."""
+        if isinstance(node, ast.Tuple):
+            node.elts = list(map(self._key, node.elts))
+            return node
         return self._passed(node) if _is_variable(node) or _hook_name(node) == "use" else self.visit(node)
 
     def _consumed(self, node: ast.expr) -> ast.expr:
