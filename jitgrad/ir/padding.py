@@ -12,6 +12,7 @@ import functools
 import math
 import operator
 from collections.abc import Callable, Iterable, Sequence
+from typing import NoReturn
 
 from jitgrad.ir.addresses import dropped_unless, window_indices
 from jitgrad.ir.arithmetic import add, maximum, select
@@ -22,7 +23,7 @@ from jitgrad.ir.graph import ordered
 from jitgrad.ir.indexing import GATHER, PUT, SCATTER, gather, put, scatter
 from jitgrad.ir.leaves import IOTA, constant, iota
 from jitgrad.ir.masked import masked_matmul
-from jitgrad.ir.node import BOOL, INDEX, Node, Primitive, Shape, at_source
+from jitgrad.ir.node import BOOL, INDEX, Node, Primitive, Shape, at_source, intern
 from jitgrad.ir.reductions import MATMUL, REDUCE, identity, matmul, product_terms, reduce
 from jitgrad.ir.views import (
     RESHAPE,
@@ -54,6 +55,8 @@ def greatest(shape: Shape) -> Shape:
 
 def pad(node: Node) -> Node:
     """`node` at its `greatest` shape, made of nodes whose shapes do not move."""
+    if node.op is VIEW and node.args[0].op is FORMULA and not node.moves and node.attrs[0].axis is None:
+        return view(node.args[0].attrs(constant(node.attrs[0].start, INDEX)), node.attrs[1:], node.shape)
     for part in ordered([node] if node.moves else node.args, _Settled()):
         part.padded = _by_rule(part)
     return _at(node) if node.moves else _by_rule(node)
@@ -173,8 +176,24 @@ def unpadded(x: Node, shape: Shape) -> Node:
     return view(x, [*map(Walk, range(x.ndim))], shape)
 
 
+def by_formula(rows_at: Callable[[Node], Node], length: int) -> Node:
+    """`rows_at(iota(length))`. If the length moves, a row that is picked is computed alone."""
+    if not moves(length):
+        return rows_at(iota(length))
+    last = rows_at(constant(length - 1, INDEX))  # as an operand, it shows what the rows depend on
+    return intern(FORMULA, [last], rows_at, (length, *last.shape), last.dtype)
+
+
+def _needs_its_length(node: Node, last: object) -> NoReturn:
+    settled([node.size])
+    raise AssertionError("a formula outlived the trace of its length")
+
+
+FORMULA = Primitive("formula", _needs_its_length, _needs_its_length)
+
 RULES: dict[Primitive, Callable[..., Node]] = {
     IOTA: lambda node: iota(*greatest(node.shape)),
+    FORMULA: lambda node, _: node.attrs(iota(greatest(node.shape)[0])),
     VIEW: _view,
     UPDATE: _update,
     RESHAPE: _reshape,

@@ -219,7 +219,7 @@ def solve_ivp(
         return _unpacked(path.states(at), is_complex)
 
     def along(times: Callable[[Node], Node], count: Node, capacity: int) -> tuple[Any, Any]:
-        return ragged(times, count, capacity), ragged(lambda at: states(times(at)), count, capacity, 2)
+        return ragged(times, count, capacity), ragged(lambda at: states(times(at)), count, capacity)
 
     may_halt, failed = any(event.most for event in watched), bool(status_of(path.failed))
     t, y = along(*_samples(path, times, may_halt or failed))
