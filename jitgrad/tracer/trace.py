@@ -36,7 +36,7 @@ from jitgrad.ir.reductions import MATMUL, REDUCE, any_of
 from jitgrad.ir.routines.host import on_host
 from jitgrad.tracer.containers import nested_leaves
 from jitgrad.tracer.errors import TraceError
-from jitgrad.tracer.evaluation import compute
+from jitgrad.tracer.evaluation import compute, is_long_loop
 from jitgrad.tracer.flow import EVENTS, NEEDS_PYTHON, Flow, FlowHistory, Path, Site, outgrown_site
 from jitgrad.tracer.provenance import blamed_source, user_depth, user_source
 from jitgrad.tracer.registry import load_plug_ins
@@ -497,7 +497,11 @@ class Trace:
 
     def likely(self, test: Node) -> bool:
         """The value of a test under a guard. If it may change from step to step, it is taken to hold."""
-        return bool(self.concrete(test)) if self.is_outer(test) else not self.rarely(~test)
+        if not self.is_outer(test):
+            return not self.rarely(~test)
+        if test not in self._concrete and any(map(is_long_loop, ordered([test]))):
+            self._concrete[test] = np.array(not self.expect_zero(cast(~test, INDEX)))  # spares running it now
+        return bool(self.concrete(test))
 
     def assume(self, test: Node, guess: bool) -> bool:
         """The value of a test on integers. If it may change from step to step, it is taken to be `guess`."""

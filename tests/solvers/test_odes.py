@@ -161,18 +161,21 @@ def test_the_number_of_steps_is_free(monkeypatch):
     for w in (1.0, 5.0, 30.0):
         assert slope(w) == pytest.approx(-3 * np.sin(w), rel=1e-6)
     assert len(traces) == 1
-    assert slope(200.0) == pytest.approx(-3 * np.sin(200), rel=1e-4)  # more than there was room for
+    for w in (200.0, 1000.0):  # the tapes grow, and then grow again
+        assert slope(w) == pytest.approx(-3 * np.sin(w), rel=1e-4)
+    assert len(traces) == 2
 
 
-def test_all_the_steps_can_be_used(interpreted):
+def test_all_the_steps_can_be_used(interpreted, monkeypatch):
     def summary(a):
         sol = solve_ivp(lambda t, y: -a * y, (0, 2), [1, 2])
         return np.trapezoid(sol.y[0], sol.t), (2 * sol.y).max(axis=1), len(sol.t), sol.y.shape, sol.t[1:3]
 
-    compiled = jitgrad.jit(summary)
-    for a in (1.0, 9.0):
+    compiled, traces = jitgrad.jit(summary), count_traces(monkeypatch)
+    for a in (3.0, 9.0, 20.0):
         for got, expected in zip(compiled(a), summary(a), strict=True):
             np.testing.assert_allclose(got, expected, rtol=1e-9)
+    assert len(traces) == 1
 
 
 def test_events_are_scipys(interpreted):

@@ -49,7 +49,6 @@ from jitgrad.tracer.trace import Retrace, current_trace
 MOST_RUNS = 4000  # of all the blocks in one outermost loop
 _DEEPEST = 40
 _FLIPS_BEFORE_MERGING = 3
-_SPECIALISED = 128  # steps, all of which a program may work on at once
 
 
 class Exit(enum.IntEnum):
@@ -245,9 +244,9 @@ def capacity_of(site: Site) -> int:
 
 
 def steps_allowed(site: Site) -> int:
-    """The capacity of a loop. Once it is more than a few steps, it grows with no new trace."""
+    """The capacity of a loop. Once that has been outgrown, it is a length, and grows with no new trace."""
     size = capacity_of(site)
-    return size if size <= _SPECIALISED else current_guards().open_capacity(site, size)
+    return size if size == FIRST_CAPACITY else current_guards().open_capacity(site, size)
 
 
 def enlarge(event: int) -> None:

@@ -4,29 +4,30 @@ from __future__ import annotations
 
 import functools
 import warnings
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from contextvars import ContextVar
 from types import ModuleType
 from typing import Any, NamedTuple, NoReturn
 
-from jitgrad.frontend.control.branches import capacity_of, enlarge
+from jitgrad.frontend.control.branches import capacity_of, enlarge, steps_allowed
 from jitgrad.guards.reads import current_guards
 from jitgrad.ir.arithmetic import cast, equal, not_equal
 from jitgrad.ir.node import INDEX, Node, Source
 from jitgrad.support.threads import exclusive
+from jitgrad.tracer.flow import FIRST_CAPACITY, Site
 from jitgrad.tracer.provenance import user_source
 from jitgrad.tracer.registry import implements
 from jitgrad.tracer.trace import check, current_trace
 
 
-def status_of(status: Node) -> int:
+def status_of(status: Node, capacity_sites: Sequence[Site] = ()) -> int:
     """The value of a status that is nearly always 0. Inside a rolled step, any other is left to Python."""
     trace = current_trace()
     if trace.is_constant(status):
         return int(trace.peek(status))
     if trace.flow.path is None:
-        return trace.expect_zero(cast(status, INDEX))
+        return trace.expect_zero(cast(status, INDEX), capacity_sites)
     trace.flow.fail_if(not_equal(status, 0))
     return 0
 
@@ -70,23 +71,28 @@ class Room:
     """A size that is guessed, and remembered as four times larger whenever a call finds it too small."""
 
     def __init__(self, purpose: str, first: int = 1) -> None:
-        self._site: Hashable = (purpose, user_source())
+        self._site: Site = (purpose, user_source())
         self._first = first
 
     @property
     def size(self) -> int:
-        return self._first * capacity_of(self._site) // capacity_of(None)
+        return self._first * capacity_of(self._site) // FIRST_CAPACITY
+
+    @property
+    def length(self) -> int:
+        """The size as that of a loop's tapes, which grow with no new trace."""
+        return self._first // FIRST_CAPACITY * steps_allowed(self._site)
 
     @property
     def has_grown(self) -> bool:
         return self.size > self._first
 
     def grow_if(self, is_outgrown: Node) -> None:
-        flow = current_trace().flow
-        event = flow.capacity_event(self._site)
-        if flow.path is not None:
-            flow.path.fail_if(is_outgrown, event)
-        elif status_of(is_outgrown):
+        trace = current_trace()
+        event = trace.flow.capacity_event(self._site)
+        if trace.flow.path is not None:
+            trace.flow.path.fail_if(is_outgrown, event)
+        elif status_of(cast(is_outgrown, INDEX) * event, trace.flow.capacity_sites):
             start_again(event)
 
 

@@ -60,7 +60,7 @@ class Trajectory(Inert):
             self.method = COLLOCATION
         elif self.method is STIFF:
             self.method = sparse_method(field.formula) or STIFF
-        self.control = control = replace(control, capacity=room.size)
+        self.control = control = replace(control, capacity=room.length)
         self._field, self._t0, self._events, self._since = field, t0, watched, next_serial()
 
         y, rate = held(y0), field(control.start, held(y0))
