@@ -31,6 +31,10 @@ def is_long_loop(node: Node) -> bool:
     return node.op is LOOP and _work(node.attrs) > _WORTH_COMPILING
 
 
+def _needs_a_length(node: Node) -> bool:
+    return node.op is EXTENT or is_symbolic([node.attrs.length] if node.op is LOOP else node.shape)
+
+
 @functools.lru_cache(maxsize=32)
 def _compiled(region: Region, operands: tuple[tuple[Shape, DType], ...]) -> Any:
     binders = tuple(variable(*operand) for operand in operands)
@@ -44,7 +48,7 @@ def compute(root: Node, values: dict[Node, Any], lengths: Lengths) -> None:
     """Add to `values` that of `root`, and of all that it needs."""
     for node in ordered([root], values):
         if is_long_loop(node):
-            if any(x.op is EXTENT or is_symbolic(x.shape) for x in (*node.args, *with_bodies([node]))):
+            if any(map(_needs_a_length, (*node.args, *with_bodies([node])))):
                 lengths.pin_all()
             run = _compiled(node.attrs, tuple((x.shape, x.dtype) for x in node.args))
             with lengths.evaluating():

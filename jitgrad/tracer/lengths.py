@@ -97,6 +97,7 @@ def _symbol(node: Node, low: Any, high: Any, mask: Node | None = None) -> int:
             return int(trace.concrete(node))
         count = trace.flow.counts[node] = Count(scope, node, low, high, mask)
         trace.flow.count_sites.add(scope.site)
+        trace.flow.limit(node, high)
     return count.extent
 
 

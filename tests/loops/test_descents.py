@@ -83,4 +83,4 @@ def test_tapes_and_lists_grow_with_no_new_trace(function, device):
     for rate in (3e-3, 1e-3, 1e-4, 0.1):
         steps = np.ceil(np.log(2) / np.log1p(rate))
         np.testing.assert_allclose(gradient(rate), steps * (1 + rate) ** (steps - 1))
-    assert len(gradient.dispatcher.variants) == 3
+    assert len(gradient.dispatcher.variants) == 2

@@ -48,10 +48,10 @@ class Tentative(Deferred):
     @classmethod
     def is_allowed(cls) -> bool:
         trace = current_trace()
-        return not trace.unreplayable and not trace.flow.history.caution[cls, user_source()]
+        return not trace.unreplayable and not trace.flow.history.caution[cls.__name__, user_source()]
 
     def __init__(self) -> None:
-        self._fault = Fault((type(self), user_source()))
+        self._fault = Fault((type(self).__name__, user_source()))
         current_trace().flow.debts.append(self._fault.give_up)
 
     def give_up(self) -> NoReturn:

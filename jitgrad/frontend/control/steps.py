@@ -14,12 +14,13 @@ from jitgrad.frontend import access, protocols
 from jitgrad.frontend.callbacks import routed
 from jitgrad.frontend.control.lists import Private, Run, item_at, length_of
 from jitgrad.frontend.control.records import Outside, Rows, record_at
-from jitgrad.frontend.control.values import Form
+from jitgrad.frontend.control.values import Form, is_moving
 from jitgrad.frontend.items import get_item
 from jitgrad.guards.columns import Unread
 from jitgrad.ir.addresses import linear
 from jitgrad.ir.arithmetic import maximum, minimum
 from jitgrad.ir.division import floor_divide, remainder
+from jitgrad.ir.indexing import gather
 from jitgrad.ir.intervals import bounds
 from jitgrad.ir.leaves import constant
 from jitgrad.ir.node import INDEX, Node
@@ -115,6 +116,8 @@ class Items(Steps):
 
     def at(self, step: Node) -> Any:
         index, items = INTEGER.value(step), self._contents
+        if is_moving(items) and items.ndim == 1:  # with no check of the index, which no bounds would prove
+            return Tracer(gather(items.node, [step]), Kind.SCALAR)
         if isinstance(items, Tracer):
             return items[index]
         if (run := self._open_run()) is not None:
