@@ -15,7 +15,7 @@ from jitgrad.guards.reads import Guards, current_guards
 from jitgrad.tracer.closures import is_prepared
 from jitgrad.tracer.errors import TraceError
 from jitgrad.tracer.flow import Inert
-from jitgrad.tracer.instances import delete_plainly, set_plainly
+from jitgrad.tracer.instances import delete_plainly, dict_of, set_plainly
 from jitgrad.tracer.kinds import (
     ATOMS,
     CONTAINERS,
@@ -94,10 +94,6 @@ def record_of(owner: Any) -> External | None:
             is_python_class(owner) if issubclass(cls, type) else issubclass(cls, ATOMS) and is_user_class(cls)
         )
     return guards.root(owner) if is_lasting and not is_atom(owner) else guards.externals.get(id(owner))
-
-
-def dict_of(instance: object) -> dict[str, Any] | None:
-    return object.__getattribute__(instance, "__dict__") if type(instance).__dictoffset__ else None
 
 
 def _namespace(external: External) -> External | None:

@@ -28,10 +28,12 @@ from jitgrad.tracer.deferred import Deferred
 from jitgrad.tracer.errors import TraceError
 from jitgrad.tracer.instances import (
     container_base,
+    dict_of,
     has_only_attributes,
     new_instance,
     plain_copy,
     refill,
+    set_plainly,
     set_state,
     state_of,
 )
@@ -174,8 +176,21 @@ class Rebuilder:
             value, lambda: prologue.call(new_instance, prologue.constant(type(value)), "{}")
         )
         if is_new:
+            self._share_dict(name, value)
             self._fill(name, value)
         return name
+
+    def _share_dict(self, name: str, value: object) -> None:
+        """Its `__dict__` may be the object itself, another's too, or kept under a name of its own."""
+        if (attributes := dict_of(value)) is None:
+            return
+        shared, prologue = self._known.get(id(attributes)), self._prologue
+        if shared or type(attributes) is not dict or self._guards.find(attributes):
+            self.lines.append(
+                prologue.call(set_plainly, name, "'__dict__'", shared or self._build(attributes))
+            )
+        else:
+            self._known[id(attributes)] = prologue.call(dict_of, name)
 
     def _fill(self, name: str, value: Any) -> None:
         if state := state_of(value):

@@ -50,6 +50,10 @@ def delete_plainly(owner: object, name: str) -> None:
     _compiled_method(owner, "__delattr__")(owner, name)
 
 
+def dict_of(instance: object) -> dict[str, Any] | None:
+    return object.__getattribute__(instance, "__dict__") if type(instance).__dictoffset__ else None
+
+
 def state_of(instance: object) -> dict[str, Any]:
     """The attributes of an object, in its dict and its slots."""
     state = {}
@@ -61,8 +65,8 @@ def state_of(instance: object) -> dict[str, Any]:
                         state[name] = slot.__get__(instance)
                     except AttributeError:
                         continue
-    if type(instance).__dictoffset__:
-        state.update(object.__getattribute__(instance, "__dict__"))
+    if (attributes := dict_of(instance)) is not None:
+        state.update(dict.items(attributes))
     return state
 
 

@@ -98,6 +98,31 @@ def order_of_keys_within_the_call():
     return f, nothing
 
 
+class Bunch(dict):
+    def __init__(self, **items):
+        super().__init__(items)
+        self.__dict__ = self
+
+
+@case
+def new_objects_that_share_their_dicts():
+    kept, common = Box(None), {"w": 0.0}
+
+    def f(x):
+        first, second, third, member = Box(x[0]), Box(None), Box(x[1]), Box(None)
+        second.__dict__, member.__dict__ = vars(first), common
+        kept.w = Bunch(w=x[0]), first, second, vars(first), vars(third), third, member
+        return x[1]
+
+    def after():
+        bunch, first, second, of_first, of_third, third, member = kept.w
+        for attributes in bunch, of_first, of_third, common:
+            attributes["w"] += 1
+        return bunch.w, first.w, second.w, third.w, member.w
+
+    return f, after
+
+
 @case
 def level_of_a_logger():
     logger, levels = logging.Logger("quiet"), iter(range(1, 50))
