@@ -31,6 +31,7 @@ from jitgrad.schedule.target import Target, ceil_div
 LARGER = 4  # times, than its factors and than a strip, for a product to be taken in strips
 LEAST_HEIGHT = 64  # rows of a matrix
 REPEATED_DEPTH = 512  # the most multiplications, for each element, that later stages may repeat
+REPEATED_BYTES = 64 << 20  # that saves memory but no time, so a smaller product is made only once
 
 Sources = dict[int, int]  # the operands that a node reads in strips, by position, and their axes
 
@@ -143,11 +144,13 @@ def _plan(
     height = max(target.strip_bytes // row_bytes, LEAST_HEIGHT if axis >= product.ndim - 2 else 1)
     family = _family_axes(product, axis, members) if LARGER * height <= rows else None
     stages = family and _stages(family, order)
-    if not family or not stages or (len(stages) - 1) * typical(product.args[0].shape[-1]) > REPEATED_DEPTH:
+    depth = REPEATED_DEPTH if typical(product.nbytes) >= REPEATED_BYTES else 0
+    if not family or not stages or (len(stages) - 1) * typical(product.args[0].shape[-1]) > depth:
         return None
+    totals = sum(typical(x.nbytes) for stage in stages for x in stage.totals)
+    height = max(height, min(2 * totals // row_bytes, rows // LARGER))  # each strip passes over the totals
     fewest = ceil_div(rows, height)
     count = next((n for n in range(fewest, 2 * fewest) if rows % n == 0), fewest)
-    totals = sum(typical(x.nbytes) for stage in stages for x in stage.totals)
     price = len(stages), max(height * row_bytes, 2 * target.strip_bytes), totals
     return _Plan(family, stages, extent, ceil_div(rows, count), price)
 

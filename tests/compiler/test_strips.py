@@ -20,6 +20,7 @@ rng = np.random.default_rng(0)
 @pytest.fixture(autouse=True)
 def _narrow_strips(monkeypatch):
     monkeypatch.setattr(strips, "LEAST_HEIGHT", 8)
+    monkeypatch.setattr(strips, "REPEATED_BYTES", 0)
     for module, name in ((cpu, "cpu_target"), (cuda, "cuda_target")):
         real = getattr(module, name)
         monkeypatch.setattr(module, name, lambda x, real=real: replace(real(x), strip_bytes=1 << 16))
@@ -67,6 +68,13 @@ def test_attention(put, monkeypatch, shape):
     monkeypatch.setattr(strips, "_loop", lambda *arguments: loops.append(arguments) or real(*arguments))
     compared(attention, rng.normal(size=(3, *shape)), put, monkeypatch)
     assert {plan.extent for *_, plan in loops} == {shape[0]}
+
+
+def test_a_moderate_product_is_in_strips_only_if_it_is_made_once(monkeypatch):
+    monkeypatch.setattr(strips, "REPEATED_BYTES", 1 << 30)
+    x = rng.normal(size=(3, 604, 8))
+    once, twice = (jitgrad.explain(jitgrad.grad(f), x).scratch_bytes for f in (attention, both_ways))
+    assert once < 8 * 604**2 < twice
 
 
 @pytest.mark.parametrize(

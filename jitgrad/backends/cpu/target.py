@@ -52,6 +52,7 @@ class CpuTarget(Target):
 
 
 def cpu_target(machine: Machine) -> CpuTarget:
+    cores = min(os.cpu_count() or 1, 16)
     return CpuTarget(
         cache_bytes=1 << 20,
         byte_cost=4,
@@ -65,10 +66,10 @@ def cpu_target(machine: Machine) -> CpuTarget:
         private_lanes=False,
         has_barrier=False,
         fused_product=1 << 12,
-        strip_bytes=16 << 20,
+        strip_bytes=max(cores, 2) * (512 << 10),  # a few strips fit the second-level caches
         reads_windows=True,
         expands_routines=False,
         vector_bytes=machine.vector_bytes,
         vectors_per_step=2 if machine.has("avx512f") or machine.has("neon") else 1,
-        cores=min(os.cpu_count() or 1, 16),
+        cores=cores,
     )
