@@ -66,7 +66,7 @@ def state_of(instance: object) -> dict[str, Any]:
                     except AttributeError:
                         continue
     if (attributes := dict_of(instance)) is not None:
-        state.update(dict.items(attributes))
+        state.update(attributes)
     return state
 
 
