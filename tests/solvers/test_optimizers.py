@@ -47,7 +47,10 @@ def assert_slopes(function, exact, value=1e-3):
 )
 def test_each_method_has_the_derivative_of_the_exact_minimum(method, interpreted):
     def found(p):
-        result = minimize(bowl, [0.1, 0.2], args=(p,), method=method)
+        # At its default tolerance, the last bit of the objective moves COBYLA's answer by a thousandth.
+        result = minimize(
+            bowl, [0.1, 0.2], args=(p,), method=method, tol=1e-6 if method == "COBYLA" else None
+        )
         return result.x @ MIX + result.fun
 
     assert_slopes(found, bottom)

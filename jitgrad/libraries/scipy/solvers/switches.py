@@ -173,11 +173,11 @@ def _unheld(x: Node) -> Node:
 
 def _briefly_sorted(node: Node) -> Node | None:
     """`x`, if `node` is its sort in the form that a short axis has, which compares held values."""
-    if node.op is not REDUCE or (pairs := node.args[0]).op is not select or pairs.dtype.kind != "f":
+    if node.op is not with_slopes_of or (fold := node.args[0]).op is not REDUCE or not node.ndim:
         return None
-    if not node.ndim or pairs.shape != (*node.shape, node.shape[-1]):
+    if (pairs := fold.args[0]).op is not select or pairs.shape != (*node.shape, node.shape[-1]):
         return None
-    x = reshape(slice_axis(pairs.args[1], node.ndim - 1, slice(1)), node.shape)
+    x = _unheld(reshape(slice_axis(pairs.args[1], node.ndim - 1, slice(1)), node.shape))
     return x if sort(x) is node else None
 
 
