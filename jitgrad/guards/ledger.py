@@ -25,8 +25,11 @@ from jitgrad.tracer.containers import nested_leaves
 from jitgrad.tracer.deferred import Deferred
 from jitgrad.tracer.flow import Capacity, Site
 from jitgrad.tracer.kinds import is_array
+from jitgrad.tracer.provenance import blamed_source
 from jitgrad.tracer.storage import Buffer
 from jitgrad.tracer.trace import Trace
+
+_MANY_INPUTS = 2000  # which take seconds to trace and compile
 
 
 def _decimal_context() -> tuple[object, ...]:
@@ -67,6 +70,7 @@ class Ledger:
         self._decimal_context = _decimal_context()
         self.stored: dict[int, tuple[Any, Any]] = {}  # values written early, and what they were in the trace
         self._inputs_by_tracer: dict[int, Input] = {}
+        self.crowded_at: Source | None = None  # the line at which the inputs became very many
         self.draws: list[str] = []  # lines that come after every guard
         self.generators: dict[int, tuple[Ref, Any, Any]] = {}  # each with its state before the call
         self.capacities: dict[Site, Capacity] = {}
@@ -118,6 +122,8 @@ class Ledger:
         tracer.writeable = not isinstance(value, np.ndarray) or value.flags.writeable
         self.inputs.append(Input(ref, value, binder, tracer, is_drawn, stored=binder))
         self._inputs_by_tracer[id(tracer)] = self.inputs[-1]
+        if len(self.inputs) == _MANY_INPUTS:
+            self.crowded_at = blamed_source()
         return tracer
 
     def new_drawn_input(self, value: Any, shape: Shape | None = None) -> Tracer:

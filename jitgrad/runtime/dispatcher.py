@@ -143,6 +143,8 @@ class Dispatcher:
                 loop.source,
                 f"has a loop here that is unrolled into {loop.steps:,} steps, because {loop.cause}",
             )
+        if (source := recording.guards.crowded_at) is not None:
+            self._warn(source, f"takes a container apart here, and has {len(inputs):,} separate inputs")
         # A thread that traces what another is still compiling has found no new variant.
         counts = is_first and (is_alone or hash(key) not in self._seen)
         self._seen.append(hash(key))

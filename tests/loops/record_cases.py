@@ -2,6 +2,7 @@
 
 import collections
 import dataclasses
+import functools
 import itertools
 import math
 import operator
@@ -276,7 +277,8 @@ def with_lists_as_indices(x, records):
 def in_other_folds(x, records):
     apart = filter(lambda edge: edge[0] != edge[1], records)
     product = math.prod(np.cos(0.1 * strain(x, *edge)) for edge in iter(records))
-    return sum((strain(x, *edge) for edge in apart), start=product)
+    state = functools.reduce(lambda y, edge: np.sin(y + edge[2]), records, x[0])
+    return sum((strain(x, *edge) for edge in apart), start=product * state)
 
 
 @on(edges)

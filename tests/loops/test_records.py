@@ -9,6 +9,9 @@ import record_cases as cases
 from rolled import assert_same, assert_slope, graph_of, size_of
 
 import jitgrad
+from jitgrad.ir.graph import ordered
+from jitgrad.ir.loops.passes import with_bodies
+from jitgrad.ir.loops.region import LOOP
 
 X = np.random.default_rng(0).normal(size=(5, 2))
 
@@ -67,3 +70,15 @@ def test_records_follow_an_array_to_the_gpu(function, make, put):
     for seed, count in enumerate((14, 14, 19, 23)):
         records = made(make, count, seed)
         np.testing.assert_allclose(gradient(put(X), records).get(), gradient(X, records), atol=1e-12)
+
+
+def test_an_inner_loop_is_bounded_by_the_longest_record():
+    def smoothed(x, records):
+        total = 0.0
+        for subject in records:
+            for time, seen in zip(subject["times"], subject["seen"], strict=True):
+                total = total * np.exp(-time * x[0, 0]) + seen
+        return total
+
+    graph = graph_of(jitgrad.jit(smoothed), X, made(cases.subjects, 40))
+    assert {x.attrs.length for x in with_bodies(ordered(graph.roots)) if x.op is LOOP} == {40, 5}

@@ -96,7 +96,7 @@ def makes_a_dict(x, n):
         (prints, 1, r"line \d+ of test_unrolling.py has an effect"),
         (reads_all_of_a_list, 2, r"line \d+ of test_unrolling.py reads more than the end of a list"),
         (runs_over_a_chain, 2, "it runs over something of type chain"),
-        (makes_a_dict, 2, "it is a comprehension"),
+        (makes_a_dict, 2, "it makes a dict"),
     ],
 )
 def test_a_long_loop_that_is_unrolled_says_where_and_why(function, line, cause, interpreted):
@@ -107,6 +107,15 @@ def test_a_long_loop_that_is_unrolled_says_where_and_why(function, line, cause, 
     ) as caught:
         jitgrad.jit(function)(np.ones(3), 150)
     assert [(x.filename, x.lineno) for x in caught] == [(__file__, function.__code__.co_firstlineno + line)]
+
+
+def test_so_does_a_list_of_records_that_is_taken_apart(interpreted):
+    def first_by_weight(x, records):
+        return x * sorted(records, key=lambda record: record[0])[0][1]
+
+    with pytest.warns(jitgrad.PerformanceWarning, match="has 2,101 separate inputs") as caught:
+        jitgrad.jit(first_by_weight)(1.0, [(k, np.ones(2)) for k in range(2100)])
+    assert [x.lineno for x in caught] == [first_by_weight.__code__.co_firstlineno + 1]
 
 
 def test_a_loop_that_will_be_too_large_is_refused_long_before_that(monkeypatch):

@@ -22,7 +22,7 @@ from jitgrad.frontend.control.loops import run_for, run_while
 from jitgrad.frontend.control.records import Rows, record_at
 from jitgrad.frontend.control.snapshot import UNBOUND
 from jitgrad.frontend.control.steps import INTEGER
-from jitgrad.frontend.control.unrolling import unrolled
+from jitgrad.frontend.control.unrolling import unrolled, wholly_unrolled
 from jitgrad.frontend.control.values import is_moving
 from jitgrad.frontend.items import get_item
 from jitgrad.guards.columns import Unread
@@ -140,6 +140,11 @@ class Fold:
         return Fold(operator.add, *start or [0]) if function is builtins.sum else None
 
 
+def _reduced(combine: Any, items: Any, *start: Any) -> Any:
+    fold = _drained(items, Fold(combine, *map(forced, start)))
+    return fold.best[0] if fold.best else functools.reduce(combine, ())
+
+
 def _length(items: Unread | Rows) -> Any:
     return INTEGER.value(items.count) if isinstance(items, Rows) else as_integers(items.length())
 
@@ -167,6 +172,7 @@ class Control:
     describing, postponing = staticmethod(sequences.describing), staticmethod(sequences.postponing)
     viewing, generator = staticmethod(sequences.viewing), sequences.Generator
     pass_on, unrolled = staticmethod(access.pass_on), staticmethod(unrolled)
+    wholly_unrolled = staticmethod(wholly_unrolled)
 
     @staticmethod
     def returned(value: Any = None) -> Signal:
@@ -311,6 +317,8 @@ class Control:
                 is_sparse = isinstance(function, type) and class_module(function).startswith("scipy.sparse")
                 first = first.plain(takes_arrays=is_sparse)
             first = _own(Control.passed(first)) if isinstance(first, Deferred) else first
+            if function is functools.reduce and len(args) in (1, 2) and not kwargs:
+                return _reduced(_made(first), *args)
             if function is builtins.len and isinstance(first, Unread | Rows) and not (args or kwargs):
                 return _length(first)
             if type(first) in (_Terms, sequences.Postponed, Rows) and (

@@ -26,7 +26,7 @@ from jitgrad.frontend.control.rolling import Attempt, FailedStep, Trips, Verdict
 from jitgrad.frontend.control.sequences import steps_for_loop
 from jitgrad.frontend.control.snapshot import Opaque
 from jitgrad.frontend.control.steps import SKIPPED, Steps, size_of
-from jitgrad.frontend.control.unrolling import unrolled
+from jitgrad.frontend.control.unrolling import unrolled, wholly_unrolled
 from jitgrad.guards.reach import names_in
 from jitgrad.ir.arithmetic import is_all
 from jitgrad.ir.convolutions import SMALLEST_RESULT
@@ -38,7 +38,6 @@ from jitgrad.ir.node import INDEX, Node
 from jitgrad.tracer.array import Tracer
 from jitgrad.tracer.deferred import Deferred, forced
 from jitgrad.tracer.flow import NEEDS_VALUE, SHORT, UNROLLED, Site
-from jitgrad.tracer.kinds import CONTAINERS
 from jitgrad.tracer.subclasses import class_of
 from jitgrad.tracer.trace import Retrace, current_trace
 
@@ -325,9 +324,8 @@ def run_for(
         iterable = protocols.iterator_of(forced(iterable))
         steps = steps_for_loop(iterable) if isinstance(iterable, Deferred) else None
     if steps is None:
-        items = forced(iterable)
-        length = None if _may_leave(site) or type(items) not in CONTAINERS else len(items)
-        items = unrolled(items, f"it runs over something of type {class_of(items).__name__}", length)
+        items, counted = forced(iterable), unrolled if _may_leave(site) else wholly_unrolled
+        items = counted(items, f"it runs over something of type {class_of(items).__name__}")
         return _concluded(_in_python(body, items) or _RAN_OUT, otherwise)
     step = (lambda item: None if item is SKIPPED else body(item)) if steps.skips else body
     return _concluded(_For(steps, step, site, short).run(), otherwise)

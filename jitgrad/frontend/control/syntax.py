@@ -28,7 +28,7 @@ _VIEWS = ("keys", "values", "items")
 _FOLDS = {"sum", "max", "min", "prod"}
 _CONSUMERS = {
     *_FOLDS, "array", "asarray", "stack", "vstack", "hstack", "concatenate", "mean", "std", "var", "cumsum",
-    "len", "coo_array", "csr_array", "csc_array", "coo_matrix", "csr_matrix", "csc_matrix",
+    "len", "reduce", "coo_array", "csr_array", "csc_array", "coo_matrix", "csr_matrix", "csc_matrix",
 }  # fmt: skip
 _DEEPEST = 150  # of a tree that this pass can recurse through
 
@@ -239,14 +239,22 @@ class _Blocks(Transformer):
             blocks.append(self._block(node.orelse, node))
         return self._run(blocks, _control(hook, node, *head, *(_load(x.name) for x in blocks)), node, exits)
 
-    def _left_to_python(self, node: ast.For | ast.comprehension, cause: str) -> ast.AST:
+    def _left_to_python(self, node: ast.For | ast.comprehension, cause: str, hook: str = "unrolled") -> Any:
         self.generic_visit(node)
-        node.iter = _control("unrolled", node.iter, node.iter, ast.Constant(cause))
+        node.iter = _control(hook, node.iter, node.iter, ast.Constant(cause))
         return node
 
     def visit_comprehension(self, node: ast.comprehension) -> ast.AST:
         cause = "it is a comprehension that neither makes a list nor feeds a loop"
         return self.generic_visit(node) if node.is_async else self._left_to_python(node, cause)
+
+    def visit_DictComp(self, node: ast.DictComp) -> ast.AST:
+        if (first := node.generators[0]).is_async:
+            return self.generic_visit(node)
+        del node.generators[0]
+        self.generic_visit(node)
+        node.generators.insert(0, self._left_to_python(first, "it makes a dict", "wholly_unrolled"))
+        return node
 
     def visit_For(self, node: ast.For) -> Any:
         if self._is_plain:
@@ -452,7 +460,8 @@ class _Blocks(Transformer):
             return node
         node.func = _control("consumer", node.func, self.visit(node.func.args[0]))
         is_fold = name in _FOLDS and isinstance(first, ast.GeneratorExp)
-        node.args = [(self._terms if is_fold else self._consumed)(first), *map(self.visit, node.args[1:])]
+        rest = map(self._passed if name == "reduce" else self.visit, node.args[1:])
+        node.args = [(self._terms if is_fold else self._consumed)(first), *rest]
         node.keywords = [self.visit(x) for x in node.keywords]
         return node
 

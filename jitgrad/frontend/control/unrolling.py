@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from jitgrad.tracer.flow import SHORT, Unrolled
+from jitgrad.tracer.kinds import CONTAINERS
 from jitgrad.tracer.provenance import blamed_source
 from jitgrad.tracer.trace import current_trace
 
@@ -45,3 +46,8 @@ class _Account:
 def unrolled(items: Iterable[T], cause: str, length: int | None = None) -> Iterator[T]:
     """`items`, for such a loop. `length` is given if the loop is sure to take them all."""
     return map(_Account(cause, length), items)
+
+
+def wholly_unrolled(items: Any, cause: str) -> Iterator[Any]:
+    """For a loop that has no way out."""
+    return unrolled(items, cause, len(items) if type(items) in (range, *CONTAINERS) else None)
