@@ -23,7 +23,7 @@ from jitgrad.ir.node import Node, Shape, Source
 from jitgrad.tracer.array import Kind, Tracer
 from jitgrad.tracer.containers import nested_leaves
 from jitgrad.tracer.deferred import Deferred
-from jitgrad.tracer.flow import Capacity, Site
+from jitgrad.tracer.flow import Capacity, Inert, Site
 from jitgrad.tracer.kinds import is_array
 from jitgrad.tracer.provenance import blamed_source
 from jitgrad.tracer.storage import Buffer
@@ -37,7 +37,7 @@ def _decimal_context() -> tuple[object, ...]:
     return context.prec, context.rounding, context.Emin, context.Emax
 
 
-class Ledger:
+class Ledger(Inert):
     def __init__(self, trace: Trace, history: History, log: StepLog) -> None:
         self.trace, self.history, self.log = trace, history, log.rewound()
         self.step_count = self.result_count = 0  # of the calls with effects: those replayed, and the others

@@ -37,7 +37,7 @@ from jitgrad.ir.routines.host import on_host
 from jitgrad.tracer.containers import nested_leaves
 from jitgrad.tracer.errors import TraceError
 from jitgrad.tracer.evaluation import compute, is_long_loop
-from jitgrad.tracer.flow import EVENTS, NEEDS_PYTHON, Flow, FlowHistory, Path, Site, outgrown_site
+from jitgrad.tracer.flow import EVENTS, NEEDS_PYTHON, Flow, FlowHistory, Inert, Path, Site, outgrown_site
 from jitgrad.tracer.provenance import blamed_source, user_depth, user_source
 from jitgrad.tracer.registry import load_plug_ins
 
@@ -185,7 +185,7 @@ def _differs(x: Node, value: NDArray[Any]) -> Node:
     return any_of(not_equal(_bits(x), _bits(constant(value))))
 
 
-class Trace:
+class Trace(Inert):
     """The state of one run. `known` gives the outcomes of its first decisions, found by compiled code."""
 
     def __init__(

@@ -157,6 +157,20 @@ def test_a_step_that_skips_zeros(interpreted, length):
     close(grad(total)(x, lambda p: p * np.log(p)), x)
 
 
+def test_a_step_that_skips_zeros_and_cannot_be_merged_gives_no_wrong_number(interpreted):
+    def total(x):
+        found = {}
+        for place in range(3):
+            if x[place] == 0:
+                continue
+            found[place] = np.sin(x[place])
+        return sum(found.values())
+
+    x = np.array([0.0, 1.0, 0.0])
+    slopes = grad(total)(x)
+    assert np.all(np.isnan(slopes) | np.isclose(slopes, np.cos(x)))
+
+
 def test_a_kink_in_a_spectrum(interpreted):
     def signed(spectrum):
         return grad(lambda x: np.sign(x) * spectrum(x))(0.0)

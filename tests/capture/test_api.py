@@ -5,6 +5,7 @@ import concurrent.futures
 import dataclasses
 import gc
 import inspect
+import itertools
 import pickle
 import sys
 import tracemalloc
@@ -229,10 +230,11 @@ def test_cuda_without_a_gpu(monkeypatch):
 
 
 def test_a_tracer_cannot_outlive_its_call():
+    np.testing.assert_array_equal(jit(lambda x: lambda: x + 1)(X)(), X + 1)  # a closure gets the values
     with pytest.warns(jitgrad.PerformanceWarning):
-        leaked = jit(lambda x: lambda: x + 1)(X)
+        leaked = jit(lambda x: (x + k for k in itertools.count()))(X)
     with pytest.raises(jitgrad.TraceError, match="outside the call"):
-        leaked()
+        next(leaked)
     assert current_source.get() is None
 
 

@@ -259,7 +259,11 @@ def enlarge(event: int) -> None:
 
 def _is_taken(group: Sequence[Outcome], among: Sequence[Outcome]) -> bool:
     flags = [[constant(any(x is y for y in group), BOOL)] for x in among]
-    return bool(Tracer(choose(among, flags)[0], Kind.PYTHON))
+    test, flow = choose(among, flags)[0], current_trace().flow
+    is_taken = bool(Tracer(test, Kind.PYTHON))
+    if flow.path is None:
+        flow.branch_truths[test] = is_taken
+    return is_taken
 
 
 def _merge(snapshot: Snapshot, group: list[Outcome], fault: Fault) -> Signal:
