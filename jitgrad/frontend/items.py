@@ -21,11 +21,11 @@ from jitgrad.guards.side_effects import has_writes
 from jitgrad.tracer import dispatch
 from jitgrad.tracer.array import Kind, Tracer
 from jitgrad.tracer.containers import nested_leaves
-from jitgrad.tracer.convert import as_node, asarray, is_traced, is_traced_array
+from jitgrad.tracer.convert import as_node, asarray, carries_gradient, is_traced, is_traced_array
 from jitgrad.tracer.deferred import Deferred, forced
 from jitgrad.tracer.kinds import CONTAINERS, MISSING, class_module, is_atom, is_numeric
 from jitgrad.tracer.subclasses import class_of
-from jitgrad.tracer.trace import callee
+from jitgrad.tracer.trace import Retrace, callee
 
 
 def _is_plain_key(key: object) -> bool:
@@ -157,6 +157,13 @@ def _set_in_plain_array(array: Any, key: Any, value: Any) -> None:
     if value is MISSING:
         del array[key]
     elif array.dtype != object:
+        guards, whole = current_guards(), array.base if type(array.base) is np.ndarray else array
+        may_restart = not (
+            guards.history.traces_fields or guards.trace.unreplayable or guards.trace.flow.path
+        )
+        if whole.dtype.names and may_restart and carries_gradient(value):
+            guards.history.traces_fields = True
+            raise Retrace([])
         array[key] = dispatch.plain_value(value, "a write into an array that a library's object holds")
     elif (places := np.arange(array.size).reshape(array.shape)[key]).ndim and isinstance(value, Tracer):
         for place, item in zip(places.flat, np.broadcast_to(value, places.shape).ravel(), strict=True):

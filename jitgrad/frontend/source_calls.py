@@ -6,6 +6,7 @@ import enum
 import functools
 import inspect
 import random
+import sys
 import types
 from collections.abc import Sequence
 from typing import Any
@@ -32,7 +33,7 @@ from jitgrad.guards.reach import Reach
 from jitgrad.guards.reads import current_guards
 from jitgrad.tracer import dispatch
 from jitgrad.tracer.closures import is_prepared
-from jitgrad.tracer.containers import nested_leaves
+from jitgrad.tracer.containers import is_among, nested_leaves
 from jitgrad.tracer.convert import carries_gradient, tracers_in
 from jitgrad.tracer.errors import TraceError
 from jitgrad.tracer.instances import has_only_attributes
@@ -41,6 +42,7 @@ from jitgrad.tracer.kinds import (
     NumPyFunction,
     bound_to,
     class_member,
+    class_module,
     is_atom,
     is_hooked,
     is_numerical_class,
@@ -175,6 +177,12 @@ def _key_of(source: Any) -> object:
 
 def _run_library(function: Any, args: Sequence[Any], kwargs: dict[str, Any], why: str) -> Any:
     owner = bound_to(function, function)
+    if type(kwargs.get("random_state")) is int and package_of(function) == "scipy":  # as SciPy itself would
+        kwargs = kwargs | {"random_state": callee(np.random.RandomState)(kwargs["random_state"])}
+    if class_module(type(owner)).startswith("scipy.stats") and is_among(
+        owner, vars(sys.modules["scipy.stats"]).values()
+    ):
+        owner = None  # one of SciPy's own distributions, whose only state is a generator
     if holds_objects((args, kwargs)):  # a library's function, as a callback, must then get plain values too
         args, kwargs = as_arrays_and_callbacks(args, kwargs)
     is_pure = (

@@ -38,13 +38,15 @@ class History:
     is_fixed: bool = False  # whether loops have plain numbers for their capacities
     overlapping: frozenset[Hashable] = frozenset()  # arrays that share memory with one that is written
     untraced: frozenset[Hashable] = frozenset()  # installed functions whose source could not be traced
+    traces_fields: bool = False  # whether new structured arrays are traced, since one was given a gradient
     slow_calls: int = 0  # those that could not be replayed
     flow: FlowHistory = field(default_factory=FlowHistory)
 
     @property
     def state(self) -> Hashable:
         """Traces made in the same state number their decisions alike."""
-        return self.varying, self.changing, len(self.pins), self.overlapping, self.untraced, self.flow.state
+        learnt = self.varying, self.changing, self.overlapping, self.untraced, self.traces_fields
+        return *learnt, len(self.pins), self.flow.state
 
     def copy(self) -> History:
         flow = FlowHistory(**{name: copy.copy(value) for name, value in vars(self.flow).items()})

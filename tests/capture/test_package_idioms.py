@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from agreement import X, assert_agrees, assert_follows
-from scipy import special
+from scipy import special, stats
 
 import jitgrad
 
@@ -226,3 +226,41 @@ def test_an_array_of_objects_is_made_from_traced_ones():
         return ragged[1].sum() * square.astype(float).sum() * (1 + x[0].is_integer()) + np.finfo(x[0]).eps
 
     assert_agrees(f)
+
+
+def test_a_structured_array_is_filled_in():
+    def f(x):
+        table = np.zeros(4, [("mass", float), ("place", float, 2), ("kind", int)])
+        table["mass"][:3], table[3] = x, (x[0] * x[1], x[1:], 2)
+        table[1]["place"] = x[:2] ** 2
+        table[0] = table[1]
+        return table, sum(row["mass"] * (row[2] + 1) for row in table[1:]) * table["place"].sum()
+
+    assert_agrees(lambda x: f(x)[1])
+    np.testing.assert_array_equal(
+        jitgrad.grad(lambda x: f(x)[::-1], has_aux=True)(X)[1], f(X)[0], strict=True
+    )
+
+
+def test_an_array_of_the_users_objects():
+    units = [Unit("m"), Unit("km")]
+
+    def f(x):
+        sizes, chosen = np.ones_like(units, dtype=float) * larger(x), np.array(units)[[1, 0]]
+        return sizes[0] * len(chosen[0].name)
+
+    assert_agrees(f)
+    assert_follows(lambda: f([1.0, 0.0]) + len(np.array(units)[1].name), units.reverse)
+
+
+def test_a_distribution_draws_from_a_seed_after_a_branch():
+    def f(x):
+        y, generator = larger(x), np.random.RandomState(1)
+        noise = sum(stats.norm.rvs(size=3, random_state=generator) for _ in range(2))
+        return y * noise @ stats.gamma.rvs(2, size=3, random_state=5)
+
+    assert_agrees(f)
+    drawn = jitgrad.jit(lambda x: larger(x) * stats.norm.rvs())
+    np.random.seed(0)
+    found = [drawn(X) for _ in range(3)]
+    np.testing.assert_allclose(found, larger(X) * np.random.RandomState(0).normal(size=3))

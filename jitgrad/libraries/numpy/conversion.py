@@ -12,6 +12,8 @@ from typing import Any
 import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
+from jitgrad.frontend.namespaces import lookup
+from jitgrad.frontend.purity import holds_objects
 from jitgrad.guards.reads import current_guards
 from jitgrad.ir.complex import make_complex
 from jitgrad.ir.extents import Extent, typical
@@ -28,13 +30,15 @@ from jitgrad.tracer import (
     is_traced,
     wrap,
 )
+from jitgrad.tracer.containers import nested_leaves
 from jitgrad.tracer.dispatch import map_nested
-from jitgrad.tracer.kinds import is_user_class
+from jitgrad.tracer.kinds import MISSING, is_user_class
 from jitgrad.tracer.registry import replaces
 from jitgrad.tracer.stand_in import ArrayStandIn
 from jitgrad.tracer.subclasses import view_arguments, view_as
 from jitgrad.tracer.trace import callee
 
+_CONVERSIONS = ("__array__", "__array_interface__", "__array_struct__", "__buffer__", "__len__", "__abs__")
 _SCALAR_TYPES = {np.dtype(code).type for code in "?bBhHiIlLqQefdFD"}
 
 
@@ -43,13 +47,25 @@ def _has_order(a: Tracer, order: Any) -> bool:
     return {"C": flags.c_contiguous, "F": flags.f_contiguous}.get(order, True)
 
 
+def _is_element(value: Any) -> bool:
+    """Whether it is an object of the user's that NumPy would not look into."""
+    return is_user_class(type(value)) and all(lookup(type(value), x) is MISSING for x in _CONVERSIONS)
+
+
+def holds_elements(items: Any) -> bool:
+    return isinstance(items, list | tuple) and any(map(_is_element, nested_leaves(items)))
+
+
 def _container(items: Any) -> Any:
     """An array of objects is NumPy's own, and holds tracers as a list does."""
-    container = np.array(map_nested(_hollow, items), object)
+    model = map_nested(lambda x: None if _is_element(x) else _hollow(x), items)
+    if holds_objects(model):
+        raise Unsupported("NumPy would look into these objects")
+    container = np.array(model, object)
     for at in np.ndindex(container.shape):
         item = functools.reduce(operator.getitem, at, items)
-        is_element = at and isinstance(functools.reduce(operator.getitem, at[:-1], items), Tracer)
-        container[at] = item.item() if is_element else item
+        is_number = at and isinstance(functools.reduce(operator.getitem, at[:-1], items), Tracer)
+        container[at] = item.item() if is_number else item
     return container
 
 
@@ -64,7 +80,8 @@ def array(
     ndmin: Any = 0,
     like: Any = None,
 ) -> Any:
-    if dtype is not None and np.dtype(dtype).kind == "O" and isinstance(object, list | tuple) and not ndmin:
+    is_container = holds_elements(object) if dtype is None else np.dtype(dtype).kind == "O"
+    if is_container and isinstance(object, list | tuple) and not ndmin:
         return _container(object)
     a = asarray(object, dtype)
     copy = (

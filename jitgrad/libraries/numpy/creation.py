@@ -9,13 +9,16 @@ from typing import Any
 
 import numpy as np
 
+from jitgrad.guards.reads import current_guards
 from jitgrad.ir.addresses import linear
 from jitgrad.ir.division import floor_divide
 from jitgrad.ir.extents import is_symbolic
 from jitgrad.ir.leaves import constant
 from jitgrad.ir.node import INDEX
 from jitgrad.libraries.numpy.common import counting, laid_out, require_host, shape_of
+from jitgrad.libraries.numpy.conversion import array, holds_elements
 from jitgrad.libraries.numpy.diagonals import diagonal_offsets
+from jitgrad.libraries.numpy.structured import Structured
 from jitgrad.tracer import as_node, asarray, fit, implements, is_traced, result_type, sized, wrap
 from jitgrad.tracer.dispatch import lift
 from jitgrad.tracer.layouts import as_shape
@@ -42,6 +45,8 @@ def full_like(
     device: Any = None,
 ) -> Any:
     require_host(device)
+    if holds_elements(a) and dtype is not None:
+        a = np.empty(array(a).shape)
     a = asarray(a)
     fill = as_node(fill_value, a.dtype if dtype is None else dtype)
     return laid_out(fit(fill, a.shape if shape is None else shape_of(shape)), order, a)
@@ -51,7 +56,10 @@ def _uniform(value: int) -> Callable[..., Any]:
     def uniform(
         shape: Any, dtype: Any = None, order: Any = "C", *, device: Any = None, like: Any = None
     ) -> Any:
-        return full(shape, value, np.dtype(dtype), order, device=device)
+        dtype = np.dtype(dtype)
+        if dtype.names and current_guards().history.traces_fields:
+            return Structured.filled(tuple(map(operator.index, shape_of(shape))), value, dtype)
+        return full(shape, value, dtype, order, device=device)
 
     return uniform
 
