@@ -211,7 +211,12 @@ def _split(value: Node, depth: int = _DEEPEST_SUM) -> tuple[Index, Node | None]:
         return 0, value
     low, high = bounds(index)
     is_moderate = max(-least(low), most(high)) < _LARGEST_NUMBER
-    return (index, data) if is_moderate and (data is None or isinstance(index, Node)) else (0, value)
+    return (index, data) if is_moderate and (data is None or _moves(index)) else (0, value)
+
+
+def _moves(index: Index) -> bool:
+    """Whether it changes within a nest. Only then is it worth clipping the data that it meets."""
+    return any(term.op is not STEP for term in terms_of(index)[1])
 
 
 def _clipped(data: Node, low: int, high: int) -> Index:
@@ -222,7 +227,7 @@ def compared(small: Node, large: Node, least_gap: int) -> Node | None:
     """`large - small >= least_gap` as a test of an index, if one side is an index that moves."""
     for ours, theirs, sign in ((large, small, 1), (small, large, -1)):
         (index, data), (other, other_data) = _split(ours), _split(theirs)
-        if data is None and isinstance(index, Node):
+        if data is None and (_moves(index) or (other_data is None and isinstance(index, Node))):
             low, high = bounds(index)
             other = other if other_data is None else _clipped(theirs, low - 1, high + 1)
             return nonnegative(affine(-least_gap, [(index, sign), (other, -sign)]))
