@@ -20,7 +20,7 @@ from jitgrad.schedule.target import STATIC_EXTENT, Mapping, Target
 
 Build = Callable[[Index], list[Statement]]
 
-UNROLLED_STEPS, UNROLLED_COST = 8, 500
+UNROLLED_STEPS, UNROLLED_COST = 8, 200
 HOT_COST = 2500  # a nest that is worth several workers is worth this much code in one loop
 MANY_ROWS = 128
 

@@ -110,7 +110,7 @@ class Overwrites:
                 continue
             seen.add(reader)
             users = list(dict.fromkeys(self._users[reader]))
-            if self._only_reads_its_places(reader, step, base):
+            if self._only_feeds(reader, step, base):
                 continue
             if step in users or not self._fuses_into(reader, users) or self._any_may_need(users, step):
                 waits.append(reader)
@@ -126,15 +126,12 @@ class Overwrites:
         size = typical(node.size)
         return not any(x.op.several_results or (typical(x.size) > size and x.op is not PUT) for x in users)
 
-    def _only_reads_its_places(self, reader: Node, step: Node, base: Node) -> bool:
-        """Whether each element that it reads of `base` goes only into the value that replaces it."""
-        if step.op is not PUT or is_tiny(reader.shape):
+    def _only_feeds(self, reader: Node, step: Node, base: Node) -> bool:
+        """Whether each element that it reads of `base` goes only into a value that is stored after the read."""
+        if step.op is not PUT or reader.op is not GATHER or reader.args[0] is not base:
             return False
-        if (
-            reader.op is not GATHER
-            or reader.args[0] is not base
-            or not are_aligned(reader.args[1:], step.args[2:])
-        ):
+        is_one_write = not reader.shape and not step.args[1].shape  # which follows all its reads
+        if not is_one_write and (is_tiny(reader.shape) or not are_aligned(reader.args[1:], step.args[2:])):
             return False
         made = [reader]
         for node in made:  # which grows

@@ -145,6 +145,21 @@ def test_a_write_at_ragged_indices_does_not_pass_over_the_array(rng):
     assert full_counts(plan_of(by_columns, *sparse_rows(rng, 1000)), innermost=False) == {1}
 
 
+def test_a_total_of_several_short_slices(rng, put):
+    def columns_of_rows(table, x, starts):
+        y = np.zeros_like(x)
+        for i in range(len(x)):
+            y[i] = (
+                np.sum(table[:, starts[i] : starts[i + 1]] * x[i]) + table[0, starts[i] : starts[i + 1]].sum()
+            )
+        return y
+
+    starts = np.cumsum(rng.integers(0, 7, 41))
+    assert_right(
+        loss_of(columns_of_rows), rng.normal(size=(3, starts[-1])), rng.normal(size=40), starts, put=put
+    )
+
+
 def by_rows(values, x, columns, starts):
     y = np.zeros_like(x)
     for i in range(len(x)):

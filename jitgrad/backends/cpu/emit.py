@@ -6,12 +6,13 @@ counter stay symbolic, as `Ramp`s, so that their loads and stores are contiguous
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
 from typing import Any
 
-from jitgrad.backends.cpu.builder import Module, Value
+from jitgrad.backends.cpu.builder import Module, Value, Variable
 from jitgrad.backends.cpu.emit_access import (
     Offset,
     Ramp,
@@ -52,6 +53,7 @@ from jitgrad.schedule.nest import (
     walk,
 )
 from jitgrad.schedule.target import STATIC_EXTENT, ceil_div, round_up
+from jitgrad.support.threads import cached_property
 
 STREAMED_BYTES = 16 << 20
 # The time that LLVM takes to select and order a block's instructions grows as their square. So a small nest
@@ -90,6 +92,8 @@ class CpuEmitter(Emitter[Offset]):
         self._is_sprawling = nest.mapping.workers == 1 and len(list(walk(nest.statements))) > MANY_STATEMENTS
         self._bounds: dict[tuple[str, int], int] = {}
         self._locals: dict[Local, Value] = {}
+        self._unused: set[Local] = set()  # those declared since a loop last began
+        self._folded: dict[Local, Variable] = {}  # the totals that their own loops have folded
         self._active: Value | None = None  # the lanes that are within the loop's range, if not all
         self._in_lanes = self._is_single = self._streamed = False
         parameters, self._chunk, self._arena, *self._pointers = f.args
@@ -162,8 +166,12 @@ class CpuEmitter(Emitter[Offset]):
         if op in (AS_VALUE, STEP):
             return args[0]
         if op is FOLD:
-            return self.function.inline(f"fold.{node.attrs.name}", partial(_fold, node.attrs), args[0])
+            folded = self._folded.get(node.args[0].attrs)
+            return folded.get() if folded else self._across_lanes(node.attrs, args[0])
         return operate(op.name, node.dtype, *args)
+
+    def _across_lanes(self, combine: Elementwise, x: Value) -> Value:
+        return self.function.inline(f"fold.{combine.name}", partial(_fold, combine), x)
 
     def _affine(self, offset: int, terms: list[tuple[Offset, int]]) -> Offset:
         symbolic = all(isinstance(x, Ramp) or x.lanes == 1 for x, _ in terms)
@@ -247,6 +255,8 @@ class CpuEmitter(Emitter[Offset]):
             address = f.offset(self._arena, self._number(self.local_bytes))
             self.local_bytes += round_up(most(count) * memory.dtype.itemsize, 64)
         self._locals[memory] = address
+        self._unused.add(memory)
+        self._folded.pop(memory, None)
         if statement.fill is None:
             return
         fill = constant_array(statement.fill)
@@ -323,22 +333,44 @@ class CpuEmitter(Emitter[Offset]):
     # Loops
 
     def loop(self, statement: Loop) -> None:
-        f = self.function
+        f, unused, self._unused = self.function, self._unused, set()
         if self._is_hot_and_narrow(statement):
             for start in range(0, statement.stop, statement.step):
                 is_whole = start + statement.step <= statement.stop
                 self._step(statement, statement.bodies[-1], f.constant(start, I64), masked=not is_whole)
         elif statement.span and statement.interior and self._may_go_singly(statement):
-            low, high, begin, end = map(self._plain, (*statement.span, *statement.interior))
-            with f.if_else((high - low <= FEW_COUNTS) & (low >= begin) & (high <= end)) as (then, otherwise):
-                with then, f.range(low, high, 1) as index, self.scope():
-                    self.values[statement.bodies[0].counter], self._is_single = index, True
-                    self.run(statement.bodies[0].statements)
-                    self._is_single = False
-                with otherwise:
-                    self._in_steps(statement)
+            self._singly_if_short(statement, (*statement.span, *statement.interior), unused)
         else:
             self._in_steps(statement)
+
+    def _singly_if_short(self, loop: Loop, ends: Sequence[Node], unused: set[Local]) -> None:
+        """A total that this loop alone makes is then a scalar, with no lanes to fold."""
+        f, body, vectors = self.function, loop.bodies[0], self._locals
+        stores = [x for x in walk([loop]) if isinstance(x, Store) and x.place.attrs in unused]
+        totals = {
+            memory: x.combine
+            for x in stores
+            if x.combine and (memory := x.place.attrs).layout is Layout.TO_FOLD
+            if is_one(memory.size) and memory.dtype != BOOL
+            if sum(y.place.attrs is memory for y in stores) == self._store_counts[memory]
+        }
+        scalars = {x: f.variable(f.constant(identity(op, x.dtype), x.dtype)) for x, op in totals.items()}
+        low, high, begin, end = map(self._plain, ends)
+        with f.if_else((high - low <= FEW_COUNTS) & (low >= begin) & (high <= end)) as (then, otherwise):
+            with then, f.range(low, high, 1) as index, self.scope():
+                self.values[body.counter], self._is_single = index, True
+                self._locals = vectors | {x: total.address for x, total in scalars.items()}
+                self.run(body.statements)
+                self._locals, self._is_single = vectors, False
+            with otherwise:
+                self._in_steps(loop)
+                for x, combine in totals.items():
+                    scalars[x].set(self._across_lanes(combine, f.load(vectors[x], x.dtype, self.lanes)))
+        self._folded |= scalars
+
+    @cached_property
+    def _store_counts(self) -> Counter[Local | Storage]:
+        return Counter(x.place.attrs for x in walk(self.nest.statements) if isinstance(x, Store))
 
     def _may_go_singly(self, loop: Loop) -> bool:
         """Whether a lane loop is worth a scalar copy, for the spans that would leave most lanes idle."""
