@@ -2,17 +2,16 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 from jitgrad.ir.closures import applied
-from jitgrad.ir.graph import Graph, ordered, rewrite
+from jitgrad.ir.graph import Graph
 from jitgrad.ir.interpreter import evaluate
 from jitgrad.ir.library import CALL, RESULT, Routine, call
-from jitgrad.ir.loops.builder import Loop
-from jitgrad.ir.loops.passes import map_loops
-from jitgrad.ir.loops.region import LOOP
+from jitgrad.ir.loops.passes import replace_throughout
 from jitgrad.ir.node import Node
 
 Rule = Callable[..., Sequence[Node | None]]
@@ -67,25 +66,14 @@ def only_serves_rules(node: Node, position: int) -> bool:
     return is_custom(node) and position >= node.attrs.routine.varied
 
 
-def _holds_custom(roots: Sequence[Node]) -> bool:
-    return any(is_custom(x) or (x.op is LOOP and _holds_custom(x.attrs.body.outputs)) for x in ordered(roots))
-
-
 def inline_custom(roots: Sequence[Node]) -> list[Node]:
     """`roots` with each custom call, in loops too, replaced by its primal. Its rules are lost."""
-    if not _holds_custom(roots):
-        return list(roots)
-    inlined: dict[Node, list[Node]] = {}
 
-    def primal_of(node: Node) -> Node | None:
-        if node.op is not RESULT or not is_custom(site := node.args[0]):
-            return None
-        if site not in inlined:
-            inlined[site] = applied(site.attrs.routine.primal, site.args)
-        return inlined[site][node.attrs]
+    @functools.cache
+    def inlined(site: Node) -> list[Node]:
+        primal: Graph = site.attrs.routine.primal
+        return applied(Graph(primal.inputs, tuple(inline_custom(primal.outputs))), site.args)
 
-    def within(node: Node, loop: Loop) -> list[Node]:
-        loop.outputs = inline_custom(loop.outputs)
-        return loop.listed()
-
-    return map_loops(rewrite(roots, primal_of), within)
+    return replace_throughout(
+        roots, lambda x: x.op is RESULT and is_custom(x.args[0]), lambda x: inlined(x.args[0])[x.attrs]
+    )

@@ -17,7 +17,7 @@ from jitgrad.ir.graph import ordered
 from jitgrad.ir.indexing import GATHER, PUT
 from jitgrad.ir.leaves import VARIABLE
 from jitgrad.ir.library import RESULT
-from jitgrad.ir.loops.region import LOOP, Region
+from jitgrad.ir.loops.region import LOOP, Region, start_of
 from jitgrad.ir.node import Node
 from jitgrad.ir.views import RESHAPE, UPDATE, VIEW
 from jitgrad.schedule.tasks import is_tiny
@@ -32,9 +32,8 @@ def starts_from(node: Node) -> Node | None:
     """The array of which `node` changes only a part."""
     if node.op in (PUT, UPDATE):
         return node.args[0]
-    if node.op is RESULT and node.args[0].op is LOOP and node.attrs in updated_in_part(node.args[0].attrs):
-        return node.args[0].args[1 + node.attrs]
-    return None
+    start = start_of(node)
+    return start if start and node.attrs in updated_in_part(node.args[0].attrs) else None
 
 
 @functools.lru_cache(maxsize=64)
@@ -127,7 +126,7 @@ class Overwrites:
         return not any(x.op.several_results or (typical(x.size) > size and x.op is not PUT) for x in users)
 
     def _only_feeds(self, reader: Node, step: Node, base: Node) -> bool:
-        """Whether each element that it reads of `base` goes only into a value that is stored after the read."""
+        """Whether each element that it reads of `base` goes only into a value that is stored after that."""
         if step.op is not PUT or reader.op is not GATHER or reader.args[0] is not base:
             return False
         is_one_write = not reader.shape and not step.args[1].shape  # which follows all its reads

@@ -13,11 +13,10 @@ from jitgrad.ir.closures import applied, close_over
 from jitgrad.ir.custom import inline_custom
 from jitgrad.ir.graph import ordered, rewrite, substitute
 from jitgrad.ir.indexing import GATHER, PUT, SCATTER, scatter
-from jitgrad.ir.library import RESULT
 from jitgrad.ir.loops.builder import Loop
 from jitgrad.ir.loops.passes import has_loops
 from jitgrad.ir.loops.pruning import prune_loops
-from jitgrad.ir.loops.region import LOOP
+from jitgrad.ir.loops.region import start_of
 from jitgrad.ir.node import INDEX, Node, Shape
 from jitgrad.ir.routines.cumulative import flip
 from jitgrad.ir.views import RESHAPE, UPDATE, VIEW, base_of, concatenate, full, operands_behind, reshape
@@ -81,7 +80,7 @@ def _replayed(start: Node, values: Node, places: Places, sources: Places) -> Nod
 
 def _log_of_loop(node: Node) -> tuple[Node, _Log] | None:
     """The start and the writes of a loop's carry, if it is only written to."""
-    if node.op is not RESULT or node.args[0].op is not LOOP or node.attrs >= node.args[0].attrs.carries:
+    if (start := start_of(node)) is None:
         return None
     loop = Loop.of(node.args[0])
     carry = list(loop.starts)[node.attrs]
@@ -93,7 +92,7 @@ def _log_of_loop(node: Node) -> tuple[Node, _Log] | None:
         return None
     values, places, sources, steps = loop.listed()[-4:]
     stacks = prune_loops([values, loop.where_run(places, steps, -1), sources])
-    return loop.starts[carry], _Log.of(*(flip(x, 0) if loop.reverse else x for x in stacks))
+    return start, _Log.of(*(flip(x, 0) if loop.reverse else x for x in stacks))
 
 
 def _log_since(origin: Node, version: Node) -> _Log | None:

@@ -18,9 +18,9 @@ from jitgrad.ir.elementwise import Elementwise
 from jitgrad.ir.graph import dependents, ordered, substitute
 from jitgrad.ir.leaves import VARIABLE
 from jitgrad.ir.loops.builder import Loop
-from jitgrad.ir.loops.passes import Listed, carry_over
+from jitgrad.ir.loops.passes import Rebuilt, transform
 from jitgrad.ir.loops.region import LOOP
-from jitgrad.ir.node import BOOL, INDEX, Node, at_source
+from jitgrad.ir.node import BOOL, INDEX, Node
 from jitgrad.ir.reductions import any_of, reduce
 from jitgrad.ir.routines.degeneracy import closed_gap, is_spectrum, seeks_poles
 from jitgrad.ir.routines.matrices import patternless
@@ -91,23 +91,21 @@ def _moved_apart(roots: Sequence[Node], step: Node) -> list[Node]:
     order = ordered(roots)
     undefined = dependents(order, (x for x in order if x.op is seeks_poles or _has_gaps(x)))
     width = select(equal(step, 2), full((), WIDER, float), 1)
-    new: dict[Node, Node] = {}
-    listed: dict[Node, Listed] = {}
-    for node in order:
-        with at_source(node.source):
-            if node.op is closed_gap:
-                new[node] = new[node.args[0]]
-            elif node.op is seeks_poles:
-                new[node] = broadcast_to(step > 0, node.shape)
-            elif node.op is LOOP:
-                loop = Loop.of(node, [new[x] for x in node.args])
-                loop.outputs = _moved_apart(loop.outputs, loop.invariant(step))
-                listed[node] = loop.listed()
-            elif isinstance(node.op, Elementwise) and node.dtype == BOOL and node not in undefined:
-                new[node] = node  # a comparison keeps its outcome, so that no mask flips
-            else:
-                carry_over([node], new, listed)
-            if is_spectrum(node):
-                moves = node.args[0].attrs.routine.moves(new[node])
-                new[node] = new[node] + cast(width, node.dtype) * moves
-    return [new[root] for root in roots]
+
+    def within(node: Node, new: Rebuilt) -> list[Node]:
+        loop = new.opened(node)
+        loop.outputs = _moved_apart(loop.outputs, loop.invariant(step))
+        return loop.listed()
+
+    def moved(node: Node, new: Rebuilt) -> Node | None:
+        if node.op is closed_gap:
+            return new[node.args[0]]
+        if node.op is seeks_poles:
+            return broadcast_to(step > 0, node.shape)
+        if isinstance(node.op, Elementwise) and node.dtype == BOOL and node not in undefined:
+            return node  # a comparison keeps its outcome, so that no mask flips
+        if is_spectrum(node):
+            return new[node] + cast(width, node.dtype) * node.args[0].attrs.routine.moves(new[node])
+        return None
+
+    return transform(roots, within, moved, order)

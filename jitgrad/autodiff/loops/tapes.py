@@ -17,7 +17,7 @@ from jitgrad.ir.indexing import PUT, gather, put
 from jitgrad.ir.leaves import VARIABLE
 from jitgrad.ir.library import CALL, RESULT, result
 from jitgrad.ir.loops.builder import Loop, Results
-from jitgrad.ir.loops.region import LOOP, is_sparse
+from jitgrad.ir.loops.region import LOOP, is_sparse, start_of
 from jitgrad.ir.node import Node
 from jitgrad.ir.views import UPDATE, base_of, update, view
 
@@ -39,9 +39,7 @@ def versions_of(loop: Loop, carry: Node) -> list[Node]:
 def _before(version: Node) -> Node | None:
     if version.op is PUT or (version.op is UPDATE and is_sparse(version.args[1], version)):
         return version.args[0]
-    if version.op is RESULT and (loop := version.args[0]).op is LOOP and version.attrs < loop.attrs.carries:
-        return loop.args[1 + version.attrs]
-    return None
+    return start_of(version)
 
 
 def going_back(node: Node, forward: Loop) -> Loop:

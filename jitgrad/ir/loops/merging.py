@@ -3,16 +3,15 @@
 from __future__ import annotations
 
 import heapq
-import itertools
 from collections import defaultdict
-from collections.abc import Hashable, Iterable, Sequence
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 from jitgrad.ir.extents import typical
 from jitgrad.ir.graph import ordered, substitute
 from jitgrad.ir.loops.blocks import SHORTEST_SPLIT, block_count, in_blocks
 from jitgrad.ir.loops.builder import Loop
-from jitgrad.ir.loops.passes import Listed, carry_over, has_loops, iterates, map_loops
+from jitgrad.ir.loops.passes import Listed, Rebuilt, has_loops, iterates, map_loops, transform
 from jitgrad.ir.loops.pruning import prune_loops
 from jitgrad.ir.loops.region import LOOP
 from jitgrad.ir.node import Node, at_source
@@ -30,26 +29,26 @@ def merge_loops(roots: Sequence[Node]) -> list[Node]:
     if not has_loops(roots):
         return list(roots)
     roots = _split_alike(roots)
-    new: dict[Node, Node] = {}
-    listed: dict[Node, Listed] = {}
     # Loops behind equally many others cannot depend on each other.
     depth: dict[Node, int] = {}
     for node in ordered(roots):
         depth[node] = max((depth[x] for x in node.args), default=0) + (node.op is LOOP)
+    alike: dict[Hashable, list[Node]] = defaultdict(list)
+    for node in (x for x in depth if x.op is LOOP):
+        alike[_kind(node, depth)].append(node)
+    listed: dict[Node, Listed] = {}
 
-    def stage(node: Node) -> tuple[int, bool]:
-        return depth[node], node.op is not LOOP
+    def results_of(node: Node, new: Rebuilt) -> Listed:
+        if node not in listed:
+            count = new[node.args[0]]
+            listed.update(_merged([x for x in alike[_kind(node, depth)] if new[x.args[0]] is count], new))
+        return listed[node]
 
-    for (_, is_plain), nodes in itertools.groupby(sorted(depth, key=stage), key=stage):
-        if is_plain:
-            carry_over(nodes, new, listed)
-            continue
-        alike: dict[Hashable, list[Node]] = defaultdict(list)
-        for node in nodes:
-            alike[new[node.args[0]], node.attrs.length, node.attrs.reverse, node.attrs.exits].append(node)
-        for group in alike.values():
-            listed.update(_merged(group, new))
-    return [new[root] for root in roots]
+    return transform(roots, results_of, order=sorted(depth, key=lambda x: (depth[x], x.op is not LOOP)))
+
+
+def _kind(loop: Node, depth: Mapping[Node, int]) -> Hashable:
+    return depth[loop], loop.attrs.length, loop.attrs.reverse, loop.attrs.exits
 
 
 def _split_alike(roots: Sequence[Node]) -> Sequence[Node]:
@@ -77,11 +76,11 @@ class _Sweep(NamedTuple):
     members: dict[Node, list[int]]  # for each `LOOP` node that it stands for, where that one's outputs are
 
 
-def _merged(nodes: Sequence[Node], new: dict[Node, Node]) -> dict[Node, Listed]:
+def _merged(nodes: Sequence[Node], new: Rebuilt) -> dict[Node, Listed]:
     """The results of independent loops over the same positions, of which those with common work are one."""
     sweeps: list[_Sweep] = []
     for node in nodes:
-        loop = Loop.of(node, [new[x] for x in node.args])
+        loop = new.opened(node)
         parts = {*loop.operands.values(), *ordered(loop.outputs)}
         common = [len(parts & sweep.parts) for sweep in sweeps]
         for number in heapq.nlargest(_MOST_TRIED, range(len(sweeps)), key=common.__getitem__):

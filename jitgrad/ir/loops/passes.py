@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 
 from jitgrad.ir.graph import ordered, rebuilt
 from jitgrad.ir.library import RESULT
@@ -22,35 +22,49 @@ def has_loops(roots: Iterable[Node]) -> bool:
     return any(node.op is LOOP for node in ordered(roots))
 
 
-def carry_over(nodes: Iterable[Node], new: dict[Node, Node], listed: dict[Node, Listed]) -> None:
-    """Enter `nodes` in `new`, rebuilt on the entries there and on the `listed` results of changed loops."""
-    for node in nodes:
+class Rebuilt(dict[Node, Node]):
+    """What a pass has made of each node. One that it has not visited stays as it is."""
+
+    def __missing__(self, node: Node) -> Node:
+        return node
+
+    def opened(self, loop: Node) -> Loop:
+        return Loop.of(loop, [self[x] for x in loop.args])
+
+
+def transform(
+    roots: Sequence[Node],
+    results_of: Callable[[Node, Rebuilt], Listed | None],
+    replacement: Callable[[Node, Rebuilt], Node | None] | None = None,
+    order: Iterable[Node] | None = None,
+) -> list[Node]:
+    """`roots` with the nodes of `order`, by default all, rebuilt in turn.
+
+    `results_of` may give a loop other results, and enter later nodes. `replacement` is offered any other
+    node once that is rebuilt.
+    """
+    new, listed = Rebuilt(), dict[Node, Listed]()
+    for node in ordered(roots) if order is None else order:
+        if node.op is LOOP:
+            with at_source(node.source):
+                if (results := results_of(node, new)) is not None:
+                    listed[node] = results
+                    continue
         if node.op is RESULT and node.args[0] in listed:
             found = listed[node.args[0]][node.attrs]
             assert found is not None
             new[node] = found
-        else:
-            new[node] = rebuilt(node, tuple(new[x] for x in node.args))
-
-
-def map_loops(
-    roots: Sequence[Node], change: Callable[[Node, Loop], Listed], also: Mapping[Node, Node] | None = None
-) -> list[Node]:
-    """`roots` with the results of each loop replaced by what `change` makes of its node and open form.
-
-    `change` may enter in `also` the replacements of other nodes that follow the loop.
-    """
-    new: dict[Node, Node] = {}
-    listed: dict[Node, Listed] = {}
-    for node in ordered(roots):
-        if also and node in also:
-            new[node] = also[node]
-        elif node.op is LOOP:
+        elif node not in new:
+            new[node] = rebuilt(node, tuple(map(new.__getitem__, node.args)))
+        if replacement:
             with at_source(node.source):
-                listed[node] = change(node, Loop.of(node, [new[x] for x in node.args]))
-        else:
-            carry_over([node], new, listed)
+                new[node] = replacement(node, new) or new[node]
     return [new[root] for root in roots]
+
+
+def map_loops(roots: Sequence[Node], change: Callable[[Node, Loop], Listed]) -> list[Node]:
+    """`roots` with the results of each loop replaced by what `change` makes of its node and open form."""
+    return transform(roots, lambda node, new: change(node, new.opened(node)))
 
 
 def with_bodies(order: Iterable[Node]) -> Iterator[Node]:
@@ -64,16 +78,14 @@ def replace_throughout(
     roots: Sequence[Node], is_target: Callable[[Node], bool], replace: Callable[[Node], Node]
 ) -> list[Node]:
     """`roots` with each target replaced, in the bodies of loops too."""
-    new: dict[Node, Node] = {}
-    listed: dict[Node, Listed] = {}
-    for node in ordered(roots):
-        with at_source(node.source):
-            if node.op is LOOP and any(map(is_target, with_bodies([node]))):
-                loop = Loop.of(node, [new[x] for x in node.args])
-                loop.outputs = replace_throughout(loop.outputs, is_target, replace)
-                listed[node] = loop.listed()
-                continue
-            carry_over([node], new, listed)
-            if is_target(new[node]):
-                new[node] = replace(new[node])
-    return [new[root] for root in roots]
+
+    def within(node: Node, new: Rebuilt) -> Listed | None:
+        if not any(map(is_target, with_bodies([node]))):
+            return None
+        loop = new.opened(node)
+        loop.outputs = replace_throughout(loop.outputs, is_target, replace)
+        return loop.listed()
+
+    if not any(map(is_target, with_bodies(order := ordered(roots)))):
+        return list(roots)
+    return transform(roots, within, lambda x, new: replace(new[x]) if is_target(new[x]) else None, order)

@@ -7,10 +7,9 @@ from collections.abc import Iterable, Sequence
 
 from jitgrad.ir.graph import ordered
 from jitgrad.ir.library import RESULT
-from jitgrad.ir.loops.builder import Loop
-from jitgrad.ir.loops.passes import Listed, carry_over
+from jitgrad.ir.loops.passes import Listed, Rebuilt, transform
 from jitgrad.ir.loops.region import LOOP, Region
-from jitgrad.ir.node import Node, at_source
+from jitgrad.ir.node import Node
 
 
 def _demands(roots: Iterable[Node]) -> tuple[dict[Node, None], dict[Node, set[int]]]:
@@ -55,28 +54,22 @@ def prune_loops(roots: Sequence[Node]) -> list[Node]:
     needed, results = _demands(roots)
     if not any(node.op is LOOP for node in needed):
         return list(roots)
-    new: dict[Node, Node] = {}
-    listed: dict[Node, Listed] = {}
-    for node in reversed(needed):
-        if node.op is not LOOP:
-            carry_over([node], new, listed)
-            continue
+
+    def pruned(node: Node, new: Rebuilt) -> Listed | None:
         region: Region = node.attrs
         wanted = frozenset(results[node])
         if node.memo == wanted and all(new.get(x) is x for x in node.args):
-            new[node] = node
-            continue
-        kept = set(_needed_operands(region, wanted))
-        loop = Loop.of(node, [new[x] if i in kept else x for i, x in enumerate(node.args)])
+            return None
+        kept, loop = set(_needed_operands(region, wanted)), new.opened(node)
         carries = [i for i in range(region.carries) if i + 1 in kept]
-        rows = [i for i in range(region.carries, len(region.body.outputs)) if i in results[node]]
+        rows = [i for i in range(region.carries, len(region.body.outputs)) if i in wanted]
         outputs = loop.outputs
         loop.starts = {x: a for i, (x, a) in enumerate(loop.starts.items()) if i + 1 in kept}
         loop.outputs = prune_loops([outputs[i] for i in (*carries, *rows)])
         loop.unfilled = frozenset(n for n, i in enumerate(rows) if i - region.carries in region.unfilled)
-        with at_source(node.source):
-            found = dict(zip([*carries, *rows, len(region.body.outputs)], loop.listed(), strict=True))
-        listed[node] = [found.get(i) for i in range(len(region.results))]
+        found = dict(zip([*carries, *rows, len(region.body.outputs)], loop.listed(), strict=True))
         if all(found[i].op is RESULT and found[i].args[0] is node and found[i].attrs == i for i in wanted):
             node.memo = wanted  # it needs no second look
-    return [new[root] for root in roots]
+        return [found.get(i) for i in range(len(region.results))]
+
+    return transform(roots, pruned, order=reversed(needed))

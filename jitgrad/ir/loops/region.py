@@ -15,6 +15,7 @@ import numpy as np
 from jitgrad.ir.extents import typical
 from jitgrad.ir.graph import Graph
 from jitgrad.ir.interpreter import evaluate
+from jitgrad.ir.library import RESULT
 from jitgrad.ir.node import BOOL, INDEX, DType, Node, Primitive, Shape, intern
 from jitgrad.support.threads import cached_property
 
@@ -83,6 +84,12 @@ class Region:
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Region) and self._key == other._key
+
+
+def start_of(node: Node) -> Node | None:
+    """What a loop's carry starts as, if `node` is its last value."""
+    is_carry = node.op is RESULT and node.args[0].op is LOOP and node.attrs < node.args[0].attrs.carries
+    return node.args[0].args[1 + node.attrs] if is_carry else None
 
 
 def is_sparse(part: Node, array: Node) -> bool:

@@ -18,7 +18,7 @@ from jitgrad.ir.indexing import GATHER, PUT
 from jitgrad.ir.leaves import constant
 from jitgrad.ir.loops.builder import Loop
 from jitgrad.ir.loops.merging import simplify_loops
-from jitgrad.ir.loops.passes import has_loops, iterates, map_loops
+from jitgrad.ir.loops.passes import Rebuilt, has_loops, iterates, map_loops, transform
 from jitgrad.ir.loops.pruning import prune_loops
 from jitgrad.ir.loops.region import LOOP
 from jitgrad.ir.node import INDEX, Node
@@ -110,19 +110,19 @@ def _as_selects(loop: Loop) -> list[Node]:
 def _fold_rows(roots: Sequence[Node]) -> list[Node]:
     """Accumulate in a carry, elementwise, the wide rows that are only summed afterwards."""
     sums = summed_rows(roots)
-    totals: dict[Node, Node] = {}
 
-    def fold(node: Node, loop: Loop) -> list[Node]:
+    def fold(node: Node, new: Rebuilt) -> list[Node]:
+        loop = new.opened(node)
         outputs, carries = loop.outputs, list(loop.starts)
         running = {x: Running.parts(loop, x.attrs[0], outputs[x.args[0].attrs]) for x in sums.get(node, ())}
         finals, stacks, steps = loop.close()
         for x, parts in running.items():
             combine, axes = x.attrs
             over_steps = functools.reduce(combine, (part.total(finals, x) for part in parts))
-            totals[x] = reduce(combine, over_steps, [axis - 1 for axis in axes[1:]])
+            new[x] = reduce(combine, over_steps, [axis - 1 for axis in axes[1:]])
         return [*(finals[x] for x in carries), *(stacks[x] for x in loop.rows), steps]
 
-    return prune_loops(map_loops(roots, fold, totals)) if sums else list(roots)
+    return prune_loops(transform(roots, fold)) if sums else list(roots)
 
 
 def _without_settling_carries(loop: Loop) -> list[Node]:

@@ -13,15 +13,14 @@ from jitgrad.ir.addresses import added_term, dropped_unless, drops_of, linear, p
 from jitgrad.ir.arithmetic import add, multiply, subtract
 from jitgrad.ir.contractions import SHORTEST_SIDE, as_matrix_product
 from jitgrad.ir.extents import at_most, is_one, same, typical
-from jitgrad.ir.graph import Older, ordered, rebuilt, substitute
+from jitgrad.ir.graph import Older, ordered, substitute
 from jitgrad.ir.indexing import PUT, SCATTER, gather, put
 from jitgrad.ir.leaves import iota
-from jitgrad.ir.library import RESULT
 from jitgrad.ir.loops.builder import Loop, Results
-from jitgrad.ir.loops.passes import Listed, carry_over, with_bodies
-from jitgrad.ir.loops.region import LOOP
+from jitgrad.ir.loops.passes import Rebuilt, transform, with_bodies
+from jitgrad.ir.loops.region import start_of
 from jitgrad.ir.masked import MASKED_MATMUL, as_terms
-from jitgrad.ir.node import BOOL, Node, at_source, next_serial
+from jitgrad.ir.node import BOOL, Node, next_serial
 from jitgrad.ir.ranges import ramp_of
 from jitgrad.ir.reductions import MATMUL, REDUCE, reduce
 from jitgrad.ir.views import full, keep_axes, positions
@@ -38,29 +37,22 @@ def close_batched(loop: Loop) -> Results:
     order = ordered(roots, older)
     if not any(x.op in (PUT, multiply, MATMUL, MASKED_MATMUL) for x in with_bodies(order)):
         return results
-    if (batched := _replaced(roots, order, as_matrix_product, only_loops=True)) == roots:
+    batched = transform(roots, lambda node, new: _lifted(node, new, as_matrix_product), order=order)
+    if batched == roots:
         return results
-    new: dict[Node, Node] = {}
-    for node in ordered(batched, older):
-        simple = rebuilt(node, tuple(new.get(x, x) for x in node.args))
-        new[node] = simplify_access(simple) or simple
-    found = (new.get(x, x) for x in batched)
+    batched = transform(
+        batched, lambda *_: None, lambda x, new: simplify_access(new[x]), ordered(batched, older)
+    )
+    found = iter(batched)
     return Results({x: next(found) for x in finals}, {x: next(found) for x in stacks}, next(found))
 
 
-def _replaced(
-    roots: Sequence[Node], order: Sequence[Node], ahead: Ahead, only_loops: bool = False
-) -> list[Node]:
-    new = {x: x for x in (*roots, *(x for node in order for x in node.args))}
-    listed: dict[Node, Listed] = {}
-    for node in order:
-        carry_over([node], new, listed)
-        with at_source(node.source):
-            if node.op is LOOP and (results := _lifted(new[node], ahead)) is not None:
-                listed[node] = results
-            elif not only_loops and (total := _as_sum(new[node])) is not None:
-                new[node] = ahead(total) or new[node]
-    return [new[root] for root in roots]
+def _with_sums_ahead(roots: Sequence[Node], ahead: Ahead) -> list[Node]:
+    def computed_ahead(node: Node, new: Rebuilt) -> Node | None:
+        total = _as_sum(new[node])
+        return total and ahead(total)
+
+    return transform(roots, lambda node, new: _lifted(node, new, ahead), computed_ahead)
 
 
 def _as_sum(node: Node) -> Node | None:
@@ -69,11 +61,11 @@ def _as_sum(node: Node) -> Node | None:
     return node if node.op is REDUCE and node.attrs[0] is add and node.dtype.kind == "f" else None
 
 
-def _lifted(node: Node, ahead: Ahead) -> list[Node] | None:
+def _lifted(node: Node, new: Rebuilt, ahead: Ahead) -> list[Node] | None:
     """The results of a `LOOP` with such work taken out, if it has any."""
     if node.attrs.exits or is_one(node.attrs.length):
         return None
-    loop = Loop.of(node)
+    loop = new.opened(node)
 
     def row_of_product(x: Node) -> Node | None:
         product = (stacks := _over_steps(loop, [x])) and ahead(stacks[0])
@@ -82,7 +74,7 @@ def _lifted(node: Node, ahead: Ahead) -> list[Node] | None:
     before = loop.outputs
     finals = {x: final for x in loop.starts if (final := _summed(loop, x, ahead))}
     if not finals:
-        loop.outputs = _replaced(before, ordered(before), row_of_product)
+        loop.outputs = _with_sums_ahead(before, row_of_product)
     finals |= {x: final for x in loop.starts if (final := _written(loop, x))}
     if not finals and loop.outputs == before:
         return None
@@ -163,14 +155,13 @@ def _writes(loop: Loop, carry: Node) -> list[list[Node]] | None:
             found.append(drops_of(version.args[2:])[1])
             version = version.args[0]
             continue
-        if version.op is not RESULT or version.args[0].op is not LOOP:
+        if (start := start_of(version)) is None:
             return None
         inner = Loop.of(version.args[0])
-        held = dict(enumerate(inner.starts)).get(version.attrs)
-        if held is None or (writes := _writes(inner, held)) is None:
+        if (writes := _writes(inner, list(inner.starts)[version.attrs])) is None:
             return None
         found += [substitute(indices, inner.invariants) for indices in writes]
-        version = inner.starts[held]
+        version = start
     return found
 
 
