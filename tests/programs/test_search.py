@@ -7,10 +7,13 @@ import sys
 from pathlib import Path
 
 import differences
+import numpy as np
 import pytest
+from guard_pages import use_guard_pages
 from judge import find_fault, sparse_runs, usual_runs
 from recipes import draw_recipes, with_ties, write_program, write_with_lengths
 
+import jitgrad
 from jitgrad.autodiff.edges.ties import Ties
 from jitgrad.ir.leaves import constant
 from jitgrad.ir.transcendental import cos, sin
@@ -97,3 +100,13 @@ def test_a_guard_page_stops_a_read_one_byte_outside(at_end, offset):
     )
     ended = subprocess.run([sys.executable, "-c", code], cwd=Path(__file__).parent)
     assert -ended.returncode in (signal.SIGSEGV, signal.SIGBUS)
+
+
+def test_idle_lanes_stay_inside_the_rows_that_they_hold(monkeypatch):
+    def scaled_by_the_diagonal(a):
+        c = np.cos(a.T)
+        return np.sum(np.diagonal(c)[:, None] * c, axis=1)
+
+    use_guard_pages(monkeypatch)
+    a = np.random.default_rng(0).normal(size=(18, 18))
+    np.testing.assert_allclose(jitgrad.jit(scaled_by_the_diagonal)(a), scaled_by_the_diagonal(a))

@@ -219,8 +219,8 @@ class CpuEmitter(Emitter[Offset]):
         address = self._locals[memory]
         if memory.layout in (Layout.PER_LANE, Layout.TO_FOLD):
             first = as_vector(offset) * self.lanes
-            if first.lanes > 1:  # an index from the data, which differs from lane to lane
-                return address, first + self.function.vector(range(self.lanes), I64), None
+            if first.lanes > 1:  # it differs from lane to lane, and may be wild in those past the end
+                return address, first + self.function.vector(range(self.lanes), I64), self._active
             return (
                 address,
                 Ramp(first, 1, self.lanes) if self.lanes > 1 and not self._is_single else first,
