@@ -120,6 +120,11 @@ def test_a_factorisation_tapes_elements_and_works_on_true_lengths(kernel, rng):
     assert full_counts(plan) == {1}
 
 
+def test_elimination_tapes_a_pivot_row_once(rng):
+    (a,) = dominant(rng, 100)
+    assert plan_of(kernels.elimination, a).scratch_bytes <= 8 * a.nbytes
+
+
 def test_a_sparse_row_does_not_pay_for_the_others(rng):
     values, *_ = arguments = sparse_rows(rng, 1000)
     plan = plan_of(kernels.sparse_product, *arguments)
@@ -262,6 +267,20 @@ def test_a_step_sees_the_elements_that_were_written(backwards, column, rng, inte
         return a
 
     assert_right(loss_of(in_place), rng.normal(size=(20, 20)))
+
+
+@pytest.mark.parametrize("backwards", [False, True])
+@pytest.mark.parametrize("shift", [-1, 0, 1, 2])
+def test_a_step_sees_writes_to_the_pivot_row(backwards, shift, rng, interpreted):
+    def in_place(a):
+        a, n = a.copy(), len(a)
+        for k in range(1, 11):
+            for i in range(n - 1, k - 1, -1) if backwards else range(k, n):
+                a[i, k] *= 0.9
+                a[i, k:] += np.sin(a[k + shift, k:] * a[k + shift, k]) / n
+        return a
+
+    assert_right(loss_of(in_place), rng.normal(size=(14, 14)))
 
 
 def test_independent_steps_need_no_loop(rng):

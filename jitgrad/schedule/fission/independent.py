@@ -6,19 +6,20 @@ done before differentiation, so that the derivatives are such operations too.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 from jitgrad.autodiff.batching import batch
+from jitgrad.autodiff.loops.tapes import versions_of
 from jitgrad.ir.addresses import added_term, dropped_unless, drops_of, linear, places_read, simplify_access
 from jitgrad.ir.arithmetic import add, multiply, subtract
 from jitgrad.ir.contractions import SHORTEST_SIDE, as_matrix_product
 from jitgrad.ir.extents import at_most, is_one, same, typical
-from jitgrad.ir.graph import Older, ordered, substitute
-from jitgrad.ir.indexing import PUT, SCATTER, gather, put
+from jitgrad.ir.graph import Older, dependents, ordered, substitute
+from jitgrad.ir.indexing import GATHER, PUT, SCATTER, gather, put
 from jitgrad.ir.leaves import iota
 from jitgrad.ir.loops.builder import Loop, Results
 from jitgrad.ir.loops.passes import Rebuilt, transform, with_bodies
-from jitgrad.ir.loops.region import start_of
+from jitgrad.ir.loops.region import is_sparse, start_of
 from jitgrad.ir.masked import MASKED_MATMUL, as_terms
 from jitgrad.ir.node import BOOL, Node, next_serial
 from jitgrad.ir.ranges import ramp_of
@@ -76,6 +77,8 @@ def _lifted(node: Node, new: Rebuilt, ahead: Ahead) -> list[Node] | None:
     if not finals:
         loop.outputs = _with_sums_ahead(before, row_of_product)
     finals |= {x: final for x in loop.starts if (final := _written(loop, x))}
+    if not finals:
+        loop.replace({x: read for carry in loop.starts for x, read in _fixed_reads(loop, carry)})
     if not finals and loop.outputs == before:
         return None
     listed = loop.listed()
@@ -118,6 +121,17 @@ def _written(loop: Loop, carry: Node) -> Node | None:
     return put(loop.starts[carry], values, dropped_unless(ran, indices))
 
 
+def _fixed_reads(loop: Loop, carry: Node) -> Iterator[tuple[Node, Node]]:
+    """Reads of one small part that no step writes, such as a pivot's row, as reads of the carry's start."""
+    if not (chain := versions_of(loop, carry)):
+        return
+    moving = dependents(order := ordered(loop.outputs), [loop.position, *loop.starts, *loop.slices])
+    for x in order:
+        is_fixed = x.op is GATHER and x.args[0] in chain and moving.isdisjoint(x.args[1:])
+        if is_fixed and is_sparse(x, carry) and _is_unwritten(loop, carry, x.args[1:]):
+            yield x, gather(loop.invariant(loop.starts[carry]), x.args[1:])
+
+
 def _added(loop: Loop, carry: Node) -> tuple[Node, Sequence[Node]] | None:
     """What each step adds to a carry, and where, if that is the same part of it in each."""
     after = loop.next[carry]
@@ -141,8 +155,12 @@ def _needs_no_earlier_step(loop: Loop, node: Node) -> bool:
     carry = node.args[0]
     if carry not in loop.starts or not loop.starts.keys().isdisjoint(node.args[1:]):
         return False
-    read, writes = places_read(node, carry), _writes(loop, carry)
-    if not read or writes is None:
+    return _is_unwritten(loop, carry, places_read(node, carry))
+
+
+def _is_unwritten(loop: Loop, carry: Node, read: Sequence[Node]) -> bool:
+    """Whether no earlier step wrote these places of a carry. If they are fixed, no step at all does."""
+    if not read or (writes := _writes(loop, carry)) is None:
         return False
     return all(any(_is_unreached(loop, *pair) for pair in zip(read, write, strict=True)) for write in writes)
 
