@@ -6,6 +6,7 @@ import math
 from collections.abc import Sequence
 from typing import Literal, Protocol
 
+from jitgrad.ir.extents import is_one, same
 from jitgrad.ir.node import DType, Shape
 from jitgrad.schedule.indices import shifted
 from jitgrad.schedule.memory import Array
@@ -51,9 +52,9 @@ def batch_axes(stacks: Sequence[Array]) -> list[tuple[int, ...]]:
     axes: list[tuple[int, ...]] = []
     for axis in reversed(range(len(stacks[0].shape) - 2)):
         extent, strides = stacks[0].shape[axis], tuple(x.strides[axis] for x in stacks)
-        if axes and strides == tuple(axes[-1][0] * stride for stride in axes[-1][1:]):
+        if axes and same(strides, tuple(axes[-1][0] * stride for stride in axes[-1][1:])):
             axes[-1] = (axes[-1][0] * extent, *axes[-1][1:])
-        elif extent != 1:
+        elif not is_one(extent):
             axes.append((extent, *strides))
     return axes
 

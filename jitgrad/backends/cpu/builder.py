@@ -546,11 +546,11 @@ class Function:
         self._resume(end, self._known)
 
     @contextmanager
-    def range(self, start: Value | int, stop: Value | int, step: int = 1) -> Iterator[Value]:
-        """A loop with an int64 counter, as Python's `range` counts."""
+    def range(self, start: Value | int, stop: Value | int, step: Value | int = 1) -> Iterator[Value]:
+        """A loop with an int64 counter, as Python's `range` counts. A step that is a value is positive."""
         counter, last = self.variable(self._index(start)), self._index(stop)
         with self.loop() as loop:
             index = counter.get()
-            loop.break_if(index >= last if step > 0 else index <= last)
+            loop.break_if(index >= last if isinstance(step, Value) or step > 0 else index <= last)
             yield index
-            counter.set(self.value(f"add nsw {index.typed}, {step}", I64))
+            counter.set(self.value(f"add nsw {index.typed}, {self._index(step).text}", I64))

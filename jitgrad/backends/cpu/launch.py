@@ -245,20 +245,15 @@ class Tables:
         return then
 
     def _generated(self, kernel: NativeKernel, then: int) -> int:
-        launch = Launch(0, kernel.storages, kernel.parameters, kernel.chunks, kernel.local_bytes)
+        launch = Launch(
+            0, kernel.storages, kernel.parameters, kernel.chunks, kernel.local_bytes, kernel.symbolic
+        )
         is_long = kernel.loops or sum(typical(x.nbytes) for x in kernel.storages) >= _TINY_BYTES
-        step = self.keeper.words(self._kernel_step(launch, then, is_long, kernel.polls, kernel.symbolic))
+        step = self.keeper.words(self._kernel_step(launch, then, is_long, kernel.polls))
         self.library.follow(kernel.symbol, step + WORD * steps.KERNEL_STEP.positions["kernel"], self.keeper)
         return step
 
-    def _kernel_step(
-        self,
-        kernel: Launch,
-        then: int,
-        is_long: bool,
-        polls: bool = False,
-        symbolic: Sequence[tuple[int, int]] = (),
-    ) -> list[int]:
+    def _kernel_step(self, kernel: Launch, then: int, is_long: bool, polls: bool = False) -> list[int]:
         self.widest_kernel = max(self.widest_kernel, len(kernel.storages))
         pool = threads.pool() if kernel.chunks > 1 else threads.Pool(share=0, state=0, threads=1)
         local_stride = round_up(kernel.local_bytes, CACHE_LINE)
@@ -269,7 +264,7 @@ class Tables:
             kernel=kernel.address,
             slot_count=len(kernel.storages),
             slots=self.keeper.words(self.slots[storage] for storage in kernel.storages),
-            parameters=self.keeper.data(kernel.parameters, symbolic),
+            parameters=self.keeper.data(kernel.parameters, kernel.symbolic),
             polls=polls,
             chunks=kernel.chunks,
             local_stride=local_stride,

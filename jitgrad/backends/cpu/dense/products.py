@@ -18,6 +18,7 @@ from jitgrad.backends.cpu.dense.tiles import ROWS
 from jitgrad.backends.cpu.llvm_types import I64, POINTER
 from jitgrad.backends.cpu.machine import host
 from jitgrad.backends.matrices import count
+from jitgrad.ir.extents import is_one, is_symbolic, typical
 from jitgrad.ir.node import BOOL
 from jitgrad.schedule.memory import Array
 from jitgrad.schedule.target import ceil_div, round_up
@@ -31,26 +32,34 @@ ENOUGH_PIECES = 16
 
 
 class _Numbers(NamedTuple):
-    """What the body is told, beside the matrices. The last four are the addresses of functions."""
+    """What the body is told, beside the matrices. The addresses of the tiles of each width follow."""
 
     piece_rows: Value
     piece_columns: Value
     row_pieces: Value
+    column_pieces: Value
     stretch: Value
     scale: Value
     adds: Value
-    tile: Value
-    narrow_tile: Value
     pack_right: Value
     pack_left: Value  # or null
 
 
-def _multiply_block(piece: Piece) -> None:
-    f, (c, b, found_nan, a, *tables), given = piece.f, piece.matrices, _Numbers(*piece.numbers)
+def _multiply_blocks(piece: Piece) -> None:
+    """The pieces cover `c` once at its typical size, and again and again where it is larger."""
+    f, c, given = piece.f, piece.matrices[0], _Numbers(*piece.numbers[: len(_Numbers._fields)])
+    rows, columns = given.piece_rows, given.piece_columns
+    with (
+        f.range(piece.number // given.row_pieces * columns, c.columns, given.column_pieces * columns) as left,
+        f.range(piece.number % given.row_pieces * rows, c.rows, given.row_pieces * rows) as top,
+    ):
+        _multiply_block(piece, given, top, left)
+
+
+def _multiply_block(piece: Piece, given: _Numbers, top: Value, left: Value) -> None:
+    f, (c, b, found_nan, a, *tables), by_width = piece.f, piece.matrices, piece.numbers[len(given) :]
     dtype, machine = c.dtype, f.module.machine
     lanes, panel = machine.lanes(dtype), tiles.panel_width(machine, dtype)
-    top = piece.number % given.row_pieces * given.piece_rows
-    left = piece.number // given.row_pieces * given.piece_columns
     bottom, width = least(top + given.piece_rows, c.rows), least(given.piece_columns, c.columns - left)
     panels, packed = piece.local, f.offset(piece.local, DEPTH * PIECE_ROW_BYTES)
     packs, edge = given.pack_left.ne(0), f.alloca(dtype, ROWS * panel // lanes, lanes)
@@ -61,10 +70,12 @@ def _multiply_block(piece: Piece) -> None:
         """A tile that sticks out of `c` is made in `edge`, and moved from there."""
         columns, corner = least(width - j, panel), c.at(i, left + j)
         fits = height.eq(ROWS) & (columns & (lanes - 1)).eq(0)
-        tile = f.select(columns.eq(panel), given.tile, given.narrow_tile).cast(POINTER)
+        tile = by_width[0]
+        for vectors, wider in enumerate(by_width[1:], 1):
+            tile = f.select(columns > vectors * lanes, wider, tile)
         right = f.offset(panels, j * depth, dtype), tiles.panel_step(width, dtype), depth
         target = f.select(fits, corner, edge), f.select(fits, c.down, panel), adds & fits
-        with f.if_(f.call(tile, BOOL, *rows, height, *right, *target), rare=True):
+        with f.if_(f.call(tile.cast(POINTER), BOOL, *rows, height, *right, *target), rare=True):
             found_nan[0, 0] = True
         with f.if_(~fits), f.range(0, height) as y, f.range(0, columns, lanes) as x:
             place, mask = f.offset(corner, y * c.down + x, dtype), lanes_before(columns - x, lanes)
@@ -100,13 +111,15 @@ def _even(total: int, most: int, multiple: int) -> int:
 def cycles(c: Array, depth: int) -> float:
     """Roughly what one matrix of a product takes."""
     lanes = host().lanes(c.dtype)
-    return (c.shape[-2] + ROWS) * ceil_div(c.shape[-1], lanes) * (depth + 4) / 2 + 100
+    return (typical(c.shape[-2]) + ROWS) * ceil_div(typical(c.shape[-1]), lanes) * (
+        typical(depth) + 4
+    ) / 2 + 100
 
 
 def _piece_shape(c: Array, depth: int, panel: int) -> tuple[int, int]:
     """Columns are divided first, since pieces of the same columns pack the same panels."""
-    height, width = c.shape[-2:]
-    wanted = math.ceil(min(cycles(c, depth) / PIECE_CYCLES, ENOUGH_PIECES / count(c)))
+    height, width = map(typical, c.shape[-2:])
+    wanted = math.ceil(min(cycles(c, depth) / PIECE_CYCLES, ENOUGH_PIECES / typical(count(c))))
     columns = _even(width, PIECE_ROW_BYTES // c.dtype.itemsize, panel)
     rows = ceil_div(height, ceil_div(wanted, ceil_div(width, columns)))
     rows = _even(height, min(max(rows, FEWEST_PIECE_ROWS), MOST_PIECE_ROWS), ROWS)
@@ -122,25 +135,29 @@ def product(
 
     Two `tables`, in the shape of `a`, give the offsets of its rows and of its columns in place of strides.
     """
-    (height, depth), width, dtype, machine = a.shape[-2:], b.shape[-1], c.dtype, host()
+    (height, depth), width, dtype, machine = map(typical, a.shape[-2:]), typical(b.shape[-1]), c.dtype, host()
     panel, lanes = tiles.panel_width(machine, dtype), machine.lanes(dtype)
     rows, columns = _piece_shape(c, depth, panel)
+    grid = ceil_div(height, rows), ceil_div(width, columns)
 
-    down, across = a.strides[-2:]
-    packs = down == 1 and across > ROWS and (width > panel or across * dtype.itemsize > 1024)
+    down, across = a.strides[-2], typical(a.strides[-1])
+    packs = is_one(down) and across > ROWS and (width > panel or across * dtype.itemsize > 1024)
+    used = {ceil_div(min(width, panel), lanes), ceil_div(width % panel, lanes)}
     functions = [
-        compiled(tiles.define_tile, machine, dtype, panel // lanes, bool(tables)) if width >= panel else 0,
-        compiled(tiles.define_tile, machine, dtype, ceil_div(width % panel, lanes), bool(tables))
-        if width % panel
-        else 0,
         compiled(tiles.define_pack_right, machine, dtype, dense_side(b)),
         compiled(tiles.define_pack_left, machine, dtype) if packs else 0,
+        *(
+            compiled(tiles.define_tile, machine, dtype, vectors, bool(tables))
+            if vectors in used or is_symbolic(b.shape[-1:])
+            else 0
+            for vectors in range(1, panel // lanes + 1)
+        ),
     ]
     return launch(
-        _multiply_block,
+        _multiply_blocks,
         [c, b, found_nan, a, *tables],
         cycles=cycles(c, depth),
-        pieces=ceil_div(height, rows) * ceil_div(width, columns),
-        numbers=[rows, columns, ceil_div(height, rows), _even(depth, DEPTH, 16), scale, adds, *functions],
+        pieces=math.prod(grid),
+        numbers=[rows, columns, *grid, _even(depth, DEPTH, 16), scale, adds, *functions],
         local_bytes=DEPTH * (PIECE_ROW_BYTES + packs * PACKED_ROWS * dtype.itemsize),
     )

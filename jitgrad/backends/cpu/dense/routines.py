@@ -21,7 +21,7 @@ from jitgrad.backends.cpu.dense.spelling import Spelling
 from jitgrad.backends.cpu.llvm_types import F32, F64
 from jitgrad.backends.matrices import block, count, transposed
 from jitgrad.ir import masked
-from jitgrad.ir.extents import is_symbolic
+from jitgrad.ir.extents import is_empty, is_symbolic, typical
 from jitgrad.ir.library import Routine
 from jitgrad.ir.routines import (
     banded,
@@ -46,12 +46,16 @@ LARGEST_PRODUCT = 1 << 34
 LARGEST_SPLIT = 1 << 14  # elements of a product whose inner axis may be shared out
 
 
-def _product(s: Spelling, c: Array, a: Array, b: Array, tables: Sequence[Array] = ()) -> None:
+def _parts(c: Array, depth: int) -> int:
     """A small result of a long inner axis has few pieces, so stretches of that axis become a batch."""
-    depth, size = a.shape[-1], math.prod(c.shape)
     affordable = products.cycles(c, depth) / products.PIECE_CYCLES
-    parts = int(min(affordable, products.ENOUGH_PIECES / count(c), depth / products.DEPTH))
-    if parts < 2 or size > LARGEST_SPLIT:
+    parts = int(min(affordable, products.ENOUGH_PIECES / typical(count(c)), typical(depth) / products.DEPTH))
+    return 1 if typical(math.prod(c.shape)) > LARGEST_SPLIT else parts
+
+
+def _product(s: Spelling, c: Array, a: Array, b: Array, tables: Sequence[Array] = ()) -> None:
+    depth, size = a.shape[-1], math.prod(c.shape)
+    if (parts := _parts(c, depth)) < 2:
         s.multiply(c, a, b, tables=tables)
         return
     length = depth // parts
@@ -96,7 +100,7 @@ def _is_real(result: Array, *others: Array, **options: object) -> bool:
 
 
 def _is_moderate(c: Array, a: Array, *others: Array) -> bool:
-    return _is_real(c) and math.prod(a.shape[-2:]) * c.shape[-1] <= LARGEST_PRODUCT
+    return _is_real(c) and typical(math.prod(a.shape[-2:]) * c.shape[-1]) <= LARGEST_PRODUCT
 
 
 # For each routine, which calls are native, and how. Both get the results, the operands and the options.
@@ -126,10 +130,13 @@ _SPELLINGS: dict[Routine, tuple[Callable[..., bool], Callable[..., None]]] = {
 
 def is_native(call: LibraryCall) -> bool:
     (routine, options, _), arrays = call.invocation, (*call.results, *call.operands)
-    if routine not in _SPELLINGS or any(
-        is_symbolic((*x.shape, *x.strides, x.offset)) or 0 in x.shape for x in arrays
-    ):
+    if routine not in _SPELLINGS or any(is_empty(x.shape) for x in arrays):
         return False
+    if any(is_symbolic((*x.shape, *x.strides, x.offset)) for x in arrays):
+        # Only a product in one part has steps that do not depend on its size.
+        is_product = routine in (PRODUCT, masked.MASKED_PRODUCT)
+        if not is_product or _parts(arrays[0], arrays[1].shape[-1]) > 1:
+            return False
     return _SPELLINGS[routine][0](*arrays, **dict(options))
 
 

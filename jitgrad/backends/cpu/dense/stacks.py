@@ -18,6 +18,7 @@ from jitgrad.backends.cpu.loader import load_library
 from jitgrad.backends.cpu.machine import Machine, host
 from jitgrad.backends.cpu.native.records import WORD, Layout, word_at
 from jitgrad.backends.matrices import batch_axes, count, layout_words
+from jitgrad.ir.extents import Extent, is_one, typical
 from jitgrad.ir.node import DType
 from jitgrad.schedule.memory import Array, Storage
 from jitgrad.schedule.target import ceil_div
@@ -76,13 +77,14 @@ class Launch(NamedTuple):
     parameters: bytes
     chunks: int
     local_bytes: int
+    symbolic: tuple[tuple[int, int], ...] = ()
 
 
 def dense_side(x: Array) -> str:
     """Whether its "rows", its "columns" or "neither" are contiguous."""
-    if x.strides[-1] == 1 or x.shape[-1] == 1:
+    if is_one(x.strides[-1]) or is_one(x.shape[-1]):
         return "rows"
-    return "columns" if x.strides[-2] == 1 else "neither"
+    return "columns" if is_one(x.strides[-2]) else "neither"
 
 
 def least(a: Value, b: Value | int) -> Value:
@@ -147,16 +149,18 @@ def launch(
 ) -> Launch:
     """Run the code that `body(piece, *variant)` writes on each piece. One matrix takes about `cycles`."""
     tasks, axes = count(stacks[0]) * pieces, batch_axes(stacks)
-    per_chunk = max(int(CHUNK_CYCLES * pieces / max(cycles, 1)), ceil_div(tasks, MOST_CHUNKS), 1)
+    per_chunk = max(int(CHUNK_CYCLES * pieces / max(cycles, 1)), ceil_div(typical(tasks), MOST_CHUNKS), 1)
+    chunks = ceil_div(typical(tasks), per_chunk)
     address = compiled(_define_body, host(), body, tuple(x.dtype for x in stacks), len(numbers), *variant)
-    words = [address, tasks, per_chunk, pieces, len(stacks), len(axes), len(numbers), *numbers]
+    words = [address, tasks, ceil_div(tasks, chunks), pieces, len(stacks), len(axes), len(numbers), *numbers]
     words += layout_words(stacks)
     for extent, *strides in axes:
         words += [extent, *(stride * x.dtype.itemsize for stride, x in zip(strides, stacks, strict=True))]
     return Launch(
         compiled(_define_driver, host()),
         tuple(x.storage for x in stacks),
-        struct.pack(f"{len(words)}q", *words),
-        ceil_div(tasks, per_chunk),
+        struct.pack(f"{len(words)}q", *map(typical, words)),
+        chunks,
         local_bytes,
+        tuple((place, word) for place, word in enumerate(words) if type(word) is Extent),
     )
