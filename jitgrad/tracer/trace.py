@@ -44,7 +44,7 @@ from jitgrad.tracer.registry import load_plug_ins
 T = TypeVar("T")
 ESCAPED = (
     "a traced array was used outside the call, or the thread, that made it. "
-    "Return the value from the function instead of keeping it"
+    "Return the value from the function instead of keeping it. If it is in a generator, start that outside"
 )
 CACHE_LOOKUP = (
     "this looks up the argument in a cache, and a result from an earlier call has no gradient. "
