@@ -315,6 +315,19 @@ def extended_by_arrays(x, records):
     return np.array(misfits), np.concatenate(parts)
 
 
+@on(subjects)
+def with_two_lists_from_a_helper(x, records):
+    def both():
+        early, late = [], []
+        for subject in records:
+            early.append(subject["seen"] * x[0, 0])
+            late.append(subject["times"] * x[0, 1])
+        return early, late
+
+    early, late = both()
+    return np.concatenate(early) @ np.concatenate(late)
+
+
 def letters(n, rng):
     return "".join(rng.choice(list("acgt"), 60 + n)), {(k % 5, k) for k in range(60 + n)}
 

@@ -50,7 +50,7 @@ class Memory(Inert):
         self.is_invalid = False
 
     @property
-    def extent(self) -> int:
+    def doubt_count(self) -> int:
         return len(self.outer) + len(self.peers) + self.is_invalid
 
     @staticmethod

@@ -153,6 +153,13 @@ def _listed(items: Any) -> list[Any]:
     return callee(list)(items)
 
 
+def _filled(value: Any) -> list[Any] | None:
+    """The items, if it is a list that a loop has filled, or may have."""
+    items = value.items if type(value) is Private else value
+    is_long = type(items) is list and len(items) > _LONG_LIST and is_traced(items)
+    return items if is_long or (type(value) is Private and value.has_runs) else None
+
+
 class _Spelled(tuple[Any, ...]):
     """A tuple that is written out in a call, whose items may be `Private` lists."""
 
@@ -160,7 +167,7 @@ class _Spelled(tuple[Any, ...]):
         def item(x: Any) -> Any:
             if type(x) is _Spelled:
                 return x.plain(takes_arrays)
-            array = lists.as_array(x.items) if takes_arrays and type(x) is Private and x.has_runs else None
+            array = lists.as_array(items) if takes_arrays and (items := _filled(x)) else None
             return Control.seen(x) if array is None else array
 
         return tuple(map(item, self))
@@ -191,6 +198,11 @@ class Control:
         if type(value) is Private:
             return value.passed()
         return access.pass_on(value) if isinstance(value, Deferred) else Control.seen(value)
+
+    @staticmethod
+    def among_results(value: Any) -> Any:
+        """`seen`, in a tuple that is returned."""
+        return Control.passed(value) if type(value) in (Private, Passed) else Control.seen(value)
 
     @staticmethod
     def caught() -> None:
@@ -328,14 +340,11 @@ class Control:
             is_array = type(first) is Rows and any(function is x for x in _TAKE_AN_ARRAY)
             if is_array and (array := first.as_array()) is not None:
                 return plain(array, *args, **kwargs)
-            items = first.items if type(first) is Private else first
-            has_runs = type(first) is Private and first.has_runs
-            is_private_list = type(items) is list and items is not first
+            is_private_list = type(first) is Private and type(first.items) is list
             if function is builtins.len and is_private_list and not (args or kwargs):
-                return INTEGER.value(lists.count_of(items)) if has_runs else len(items)
-            is_long = type(items) is list and len(items) > _LONG_LIST and function is not builtins.len
-            is_filled = has_runs or (is_long and is_traced(items))
-            result = _on_whole_list(function, items, args, kwargs) if is_filled else None
+                return INTEGER.value(lists.count_of(first.items)) if first.has_runs else len(first.items)
+            items = None if function is builtins.len else _filled(first)
+            result = _on_whole_list(function, items, args, kwargs) if items else None
             return plain(_made(first), *args, **kwargs) if result is None else result
 
         return call

@@ -284,7 +284,7 @@ class Attempt(Inert):
 
     def _size(self) -> int:
         """It grows with what a run begins with. Which arrays are peers matters only if it can read them."""
-        given = sum(x.memory.extent for x in self._leaves if x.start is not None)
+        given = sum(x.memory.doubt_count for x in self._leaves if x.start is not None)
         listed = sum(len(x.memory.outer) + x.memory.is_invalid + 1 for x in self._appended)
         return len(self._carried) + len(self._written) + len(self._invalid) + given + listed
 
@@ -410,7 +410,7 @@ class Attempt(Inert):
     def _leaves_doubts(self) -> bool:
         memories = self._ends(self._appended)
         is_unknown = any(x.structure is None for x in self._carried.values())
-        return is_unknown or bool(self._invalid) or any(memory.extent for memory in memories)
+        return is_unknown or bool(self._invalid) or any(memory.doubt_count for memory in memories)
 
     def _finish(self, results: Results) -> Signal:
         loop, fault, has_run = self._loop, self.fault, not self._trips.may_be_empty

@@ -200,7 +200,11 @@ class _Blocks(Transformer):
     # Statements
 
     def visit_Return(self, node: ast.Return) -> ast.stmt:
-        node.value = node.value and self._passed(node.value)
+        if isinstance(node.value, ast.Tuple):
+            parts = node.value.elts
+            parts[:] = [_control("among_results", x, x) if _is_variable(x) else self.visit(x) for x in parts]
+        else:
+            node.value = node.value and self._passed(node.value)
         if self._in_block:
             node.value = _control("returned", node, *filter(None, [node.value]))
         return node
