@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from guard_pages import use_guard_pages
 
 import jitgrad
 from jitgrad.backends.cpu.builder import Module
@@ -48,3 +49,19 @@ def test_a_masked_load_stays_an_instruction_of_its_own(dtype):
 def test_the_hypotenuse_with_a_constant_zero_is_the_size():
     x = np.array([1.0, -3.0, 0.0, -1e-300])
     assert jitgrad.jit(lambda x: np.hypot(x, 0.0))(x).tolist() == abs(x).tolist()
+
+
+@pytest.mark.parametrize("order", ["C", "F"])
+def test_a_piece_of_a_joined_array_is_not_read_beyond_its_bounds(monkeypatch, order):
+    """The lanes that belong to another piece get an index too, which is then split into rows and columns."""
+
+    def joined(stack, tail):
+        return np.sin(np.concatenate([tail, stack[2, ::-1].ravel(), tail])) * 2
+
+    def joined_later(stack, tail):
+        return np.sin(np.concatenate([stack[:, ::-1].ravel()[2990:], tail])) * 2
+
+    use_guard_pages(monkeypatch)
+    stack, tail = np.asarray(np.arange(4485.0).reshape(3, 23, 65), order=order), np.ones(21)
+    for function in (joined, joined_later):
+        np.testing.assert_allclose(jitgrad.jit(function)(stack, tail), function(stack, tail), atol=1e-15)

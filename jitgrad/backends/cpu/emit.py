@@ -157,10 +157,14 @@ class CpuEmitter(Emitter[Offset]):
             return self._affine(shift, list(zip(operands, terms.values(), strict=True)))
         if op is CLAMP:
             return self._clamp(operands[0], self._number(node.attrs.high))
-        args = [as_vector(x) for x in operands]
         if op in (QUOTIENT, REMAINDER):
-            quotient = self._divide(args[0], node.attrs.detail)
-            return quotient if op is QUOTIENT else args[0] - quotient * self._number(node.attrs.detail)
+            # Its digits are known to be in bounds only if every lane is within its own range.
+            (index,), low = operands, node.args[0].attrs.low
+            if isinstance(index, Ramp):
+                index = index.vector(0 if index.valid is None or most(low) <= 0 else self._number(low))
+            quotient = self._divide(index, node.attrs.detail)
+            return quotient if op is QUOTIENT else index - quotient * self._number(node.attrs.detail)
+        args = [as_vector(x) for x in operands]
         if op is NONNEGATIVE:
             return args[0] >= 0
         if op in (AS_VALUE, STEP):

@@ -21,10 +21,10 @@ class Ramp(NamedTuple):
     lanes: int
     valid: Value | None = None
 
-    def vector(self) -> Value:
+    def vector(self, unused: Value | int = 0) -> Value:
         f = self.first.function
         spread = self.first + f.vector(range(self.lanes), I64) * self.stride
-        return spread if self.valid is None else f.select(self.valid, spread, 0)
+        return spread if self.valid is None else f.select(self.valid, spread, unused)
 
 
 Offset = Value | Ramp
