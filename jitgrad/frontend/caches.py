@@ -12,6 +12,7 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import sys
 import types
 from collections.abc import Hashable, Iterator, Sequence
 from typing import Any
@@ -20,7 +21,7 @@ import numpy as np
 
 from jitgrad.frontend import trees, untraced
 from jitgrad.frontend.purity import is_stateless, module_of
-from jitgrad.guards import lru
+from jitgrad.guards import draws, lru
 from jitgrad.guards.barrier import take_in_writes
 from jitgrad.guards.externals import HeldEntries, LastEffect, are_identical
 from jitgrad.guards.lru import Cache
@@ -178,6 +179,10 @@ def _effects() -> list[object]:
     """All that the call has done to the world outside it so far."""
     guards = current_guards()
     effects: list[object] = [*guards.draws, *(x.tracer.buffer.node for x in written_arrays(guards))]
+    if guards.trace.unreplayable:  # whose draws are not listed
+        reached = (x.value for x in guards.externals.values() if draws.is_generator(x.value))
+        generators = dict.fromkeys([draws.NUMPY_GLOBAL, draws.PYTHON_GLOBAL, *reached])
+        effects += [sys.intern(draws.stream_of(x).hex()) for x in generators]
     for external in guards.externals.values():
         refilled = contents(external.shadow) if external.is_refilled else ()
         effects += [*external.writes.values(), *external.appended, *refilled]

@@ -1386,6 +1386,24 @@ def test_math_raises_what_python_does(function, bad, error):
             version(bad)
 
 
+def test_a_cached_helper_does_not_draw_again_where_python_would_hit():
+    generator, lock = np.random.RandomState(), threading.Lock()
+
+    @functools.cache
+    def noisy(v):
+        return v + generator.choice([1.0, 2.0])
+
+    @jitgrad.grad
+    def f(x):
+        with lock:
+            generator.seed(2)
+        return noisy(float(x))
+
+    assert f(1.0) == 1
+    with pytest.raises(jitgrad.TraceError, match="cache"):
+        f(1.0)
+
+
 def by_iterator(values):
     for value in np.nditer(values, op_flags=["readwrite"]):
         value[...] = 5.0
