@@ -22,6 +22,7 @@ CHEAP_SCALAR = 150  # a scalar is hoisted out of its readers' loops, so it may c
 FEW_SCALARS = 300  # unless the program is mostly scalars, whose readers have no loops
 LONGEST_EXPRESSION = 600
 UNROLLED_TERMS = 8
+RECOMPUTED_TERMS = 64  # a sum this short can be unrolled, and so repeated with the same bits
 SELECTED_UPDATES = 4  # a longer chain of updates is written piece by piece, not chosen between
 MANY_ELEMENTS = 512
 LONGEST_RAMP = 20

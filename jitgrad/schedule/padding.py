@@ -15,6 +15,7 @@ from jitgrad.ir.node import Node
 from jitgrad.ir.ranges import Tests, all_of, both, conjuncts, either, gap_of, is_range_test, support
 from jitgrad.ir.reductions import REDUCE, identity
 from jitgrad.ir.views import VIEW, Walk, base_of, full, keep_axes, positions, spread, update, varying_axes
+from jitgrad.schedule.anchors import RECOMPUTED_TERMS, folded_terms
 
 _SHORTEST_GUESS = 128  # elements of a range
 
@@ -93,8 +94,11 @@ class Padding:
             yield args[0], tuple(test for x in tests if (test := _behind(node, x)) is not None)
         elif op in (REDUCE, SCATTER, PUT):
             taken = args[op is PUT :]
-            if tests := self._usable(_taken_where(node, tests), node):
-                self.effective[node] = all_of(tests, taken[0])
+            if effective := self._usable(_taken_where(node, tests), node):
+                self.effective[node] = all_of(effective, taken[0])
+            # A short fold may be unrolled into its readers, and then takes its blank terms too.
+            may_unroll = op is REDUCE and folded_terms(node) <= RECOMPUTED_TERMS
+            tests = either(effective, _unfolded(node, tests)) if may_unroll else effective
             yield from [*((x, ()) for x in args[: op is PUT]), *((x, tests) for x in taken)]
         elif op is LOOP:
             count, carries, sliced, invariants = node.attrs.split(args)
@@ -107,12 +111,15 @@ class Padding:
             yield from ((x, ()) for x in args)
 
 
+def _unfolded(fold: Node, tests: Tests) -> Tests:
+    """Tests of a fold's result, as tests of its terms."""
+    kept = [axis for axis in range(fold.args[0].ndim) if axis not in fold.attrs[1]]
+    return tuple(spread(test, kept, fold.args[0].shape) for test in tests)
+
+
 def _taken_where(node: Node, needed: Tests) -> Tests:
     if node.op is REDUCE:
-        (values,), (combine, folded) = node.args, node.attrs
-        kept = [axis for axis in range(values.ndim) if axis not in folded]
-        tests = tuple(spread(test, kept, values.shape) for test in needed)
-        return both(tests, support(values, identity(combine, node.dtype)))
+        return both(_unfolded(node, needed), support(node.args[0], identity(node.attrs[0], node.dtype)))
     tests = support(node.args[0], identity(node.attrs, node.dtype)) if node.op is SCATTER else ()
     for index in node.args[1 + (node.op is PUT) :]:
         tests = both(tests, support(index, -1))

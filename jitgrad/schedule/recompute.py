@@ -8,13 +8,12 @@ from typing import NamedTuple
 from jitgrad.ir.extents import typical
 from jitgrad.ir.node import Node
 from jitgrad.ir.reductions import REDUCE
-from jitgrad.schedule.anchors import folded_terms
+from jitgrad.schedule.anchors import RECOMPUTED_TERMS, folded_terms
 from jitgrad.schedule.lanes import Group
 from jitgrad.schedule.target import Target
 from jitgrad.schedule.tasks import Task
 
 LONGEST_RECOMPUTED = 2000  # in the cost of one element
-RECOMPUTED_TERMS = 64  # a sum this short can be unrolled, and so repeated with the same bits
 # An array this large, and this much larger than its sources, is never stored.
 PAIR_BYTES, PAIR_RATIO = 32 << 20, 16
 
