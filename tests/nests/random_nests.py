@@ -83,7 +83,7 @@ class Writer:
 
     def loop(self, names):
         name, steps = "ijk"[len(names)], ["n", "1, n", "n - 1, -1, -1"]
-        steps += [x for i in names for x in (i, f"{i}, n", f"{i} + 1, n")]
+        steps += [x for i in names for x in (i, f"{i}, n", f"{i} + 1, n", f"p[{i}]", f"p[{i}], {i}")]
         names, lines = [*names, name], []
         for _ in range(self.pick([1, 1, 2, 3])):
             if self.chance() < [0.5, 0.15, 0][len(names) - 1]:
