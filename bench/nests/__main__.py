@@ -26,6 +26,8 @@ from bench.workload import Array, Namespace
 
 Clock = Callable[[], float]
 
+WARM_SECONDS = 0.5  # by when the final code has replaced that of the first call
+
 
 class Timing(NamedTuple):
     first: float
@@ -43,7 +45,7 @@ def floats_among(arguments: Arguments) -> tuple[int, ...]:
 
 def timed(function: Callable[..., Any], arguments: Arguments, clock: Clock) -> Timing:
     times: list[float] = []
-    while len(times) < 3 or (sum(times[1:]) < 0.2 and len(times) < 200):
+    while len(times) < 3 or sum(times[1:]) < WARM_SECONDS:
         start = clock()
         _, gradients = function(*arguments)
         times.append(clock() - start)
