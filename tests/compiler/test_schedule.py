@@ -1,6 +1,5 @@
 """What the scheduler promises: few passes, little memory, accurate sums, and reusable code."""
 
-import functools
 import sys
 
 import numpy as np
@@ -177,8 +176,9 @@ def test_a_scatter_whose_reads_fold_away(put):
 
 
 def test_a_kernels_arguments_fit_a_gpu(monkeypatch):
-    def chain(x):
-        return functools.reduce(lambda a, i: np.sin(a) * x + a * (0.5 + 1e-6 * i), range(60), x)
+    def chain(x, links=60):  # a recursion, which is not rolled
+        a = chain(x, links - 1) if links > 1 else x
+        return np.sin(a) * x + a * (0.5 + 1e-6 * links)
 
     def arguments(graph, strides, device):
         plan = schedule(graph, strides, cuda.cuda_target(Limits(132, 232448, 50 << 20, True, False)))

@@ -85,7 +85,8 @@ def test_banded_systems(below, above):
 
     bands = normal(below + above + 1, 14)
     bands[above] += 3 * (not below or not above)
-    check(solved, (bands, normal(14, 3)), (bands[:, :3], normal(3, 2)), ulps=2000)
+    check(solved, (bands, normal(14, 3)), ulps=2000)
+    check(solved, (bands[:, :3], normal(3, 2)), ulps=2000)
     with pytest.raises(np.linalg.LinAlgError):
         jitgrad.jit(solved)(0 * bands, normal(14, 3))
 

@@ -38,7 +38,7 @@ DRAWS = {
 @pytest.mark.parametrize("name", DRAWS)
 def test_follows_the_stream_with_no_new_trace(put, name):
     ours, theirs, compiled = np.random.default_rng(0), np.random.default_rng(0), jitgrad.jit(DRAWS[name])
-    for lengths in ([20, 29, 33, 17], [41, 18, 71, 30, 50]):
+    for lengths in ([20, 29, 33, 17], [41, 18, 71, 30, 250]):
         variants = len(compiled.dispatcher.variants)
         for x in map(np.cos, map(np.arange, lengths)):
             np.testing.assert_allclose(compiled(ours, put(x)).tolist(), DRAWS[name](theirs, x), atol=1e-12)

@@ -11,6 +11,8 @@ from dataclasses import dataclass, replace
 from jitgrad.backends.cuda.device import Limits
 from jitgrad.backends.cuda.segments import SEGMENTED
 from jitgrad.backends.cuda.tiles import tile_for
+from jitgrad.ir.extents import most, typical
+from jitgrad.ir.lengths import STRETCH
 from jitgrad.ir.node import DType, Shape
 from jitgrad.schedule.target import Demand, Mapping, Target, ceil_div, power_of_two_above, power_of_two_below
 
@@ -64,8 +66,9 @@ class CudaTarget(Target):
 
     def thread_for_each(self, rows: int) -> Mapping:
         """In blocks that are small enough to reach all the multiprocessors."""
-        threads = min(max(power_of_two_above(rows / self.multiprocessors), WARP), BLOCK // 2)
-        return Mapping(1, 1, 1, ceil_div(rows, threads), threads, 1)
+        threads = min(max(power_of_two_above(typical(rows) / self.multiprocessors), WARP), BLOCK // 2)
+        enough = most(rows) if most(rows) <= STRETCH**2 * typical(rows) else int(rows)
+        return Mapping(1, 1, 1, ceil_div(enough, threads), threads, 1)
 
     def _most_blocks(self, demand: Demand) -> int:
         """As many as leave the partial results a small part of the work."""
