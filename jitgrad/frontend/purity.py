@@ -123,6 +123,12 @@ def is_query(function: Any) -> bool:
     return is_among(function, _QUERIES) or _name_among_dates(function) in _QUERIES_OF_DATES
 
 
+def is_stamp(function: Any) -> bool:
+    """Whether it changes nothing, and gives an object that is new in each call and that no input can stand for."""
+    is_uuid = function is getattr(sys.modules.get("uuid"), "uuid4", None)
+    return is_uuid or _name_among_dates(function) in _NOW
+
+
 def is_stateless(function: Any, is_internal: bool = False) -> bool:
     """Whether the function itself depends only on its operands. What it goes on to call is watched apart."""
     package, owner = package_of(function), getattr(function, "__self__", None)

@@ -9,12 +9,13 @@ import random
 import sys
 import types
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 
 from jitgrad.frontend import access, draws, functions, untraced
 from jitgrad.frontend.callbacks import with_callbacks
+from jitgrad.frontend.control.faults import Tentative
 from jitgrad.frontend.namespaces import lookup
 from jitgrad.frontend.operands import as_arrays_and_callbacks
 from jitgrad.frontend.purity import (
@@ -24,6 +25,7 @@ from jitgrad.frontend.purity import (
     holds_objects,
     is_object,
     is_query,
+    is_stamp,
     is_stateless,
     package_of,
 )
@@ -56,6 +58,13 @@ from jitgrad.tracer.trace import Retrace, Untraceable, callee
 
 NO_RULE = "it has no traced version"
 _REGISTER = functools.singledispatch(abs).register.__code__
+
+
+class Stamp(Tentative):
+    """A new identifier or the present date, which is not asked for as long as nothing looks at it."""
+
+    def force(self) -> NoReturn:
+        self.give_up()
 
 
 def instantiate(cls: Any, /, *args: Any, **kwargs: Any) -> Any:
@@ -129,6 +138,8 @@ def call_without_rule(function: Any, args: Sequence[Any], kwargs: dict[str, Any]
         return generator
     if isinstance(function, type) and issubclass(function, GENERATORS) and not is_user_class(function):
         return _new_generator(function, args, kwargs)
+    if is_stamp(function) and not args and not kwargs and Stamp.is_allowed():
+        return Stamp()
     if is_query(function):
         return untraced.call_on_values(function, args, kwargs, why, is_pure=False)
     if package == "decimal":

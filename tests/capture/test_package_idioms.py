@@ -5,6 +5,7 @@ import inspect
 import os
 import time
 import types
+import uuid
 
 import numba
 import numpy as np
@@ -264,3 +265,21 @@ def test_a_distribution_draws_from_a_seed_after_a_branch():
     np.random.seed(0)
     found = [drawn(X) for _ in range(3)]
     np.testing.assert_allclose(found, larger(X) * np.random.RandomState(0).normal(size=3))
+
+
+class Run:
+    def __init__(self, loss):
+        self.loss, self.name, self.started = loss, uuid.uuid4(), datetime.datetime.now()
+
+
+def test_stamps_cost_nothing_until_they_are_used():
+    assert_agrees(lambda x: Run(larger(x)).loss)
+    for use in (lambda run: run.name.hex, lambda run: str(run.started), lambda run: run):
+        stamped = jitgrad.jit(lambda x, use=use: use(Run(larger(x))))
+        with pytest.warns(jitgrad.PerformanceWarning):
+            found = [stamped(X) for _ in range(3)]
+        assert len({getattr(x, "name", x) for x in found}) == 3
+
+
+def test_a_method_of_pandas_is_called_through_its_class():
+    assert_agrees(lambda x: pd.Series.cumsum(pd.Series(x))[pd.Series.idxmax(pd.Series(x))])

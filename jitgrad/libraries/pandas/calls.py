@@ -153,6 +153,8 @@ def _traced_version(function: Any, args: Any, kwargs: Any) -> Callable[..., Any]
         return functools.partial(_assigned, owner)
     if not dataframes.needs_tracing(*args, *kwargs.values()):
         return None
+    if args and isinstance(args[0], Table) and getattr(args[0].original_class(), name, None) is function:
+        return lambda table, /, *args, **options: getattr(table, name)(*args, **options)
     if is_frame(owner) and name in ("__setitem__", "insert"):
         return lambda *args, **options: getattr(Frame.taking_over(owner), name)(*args, **options)
     if name == "__setitem__" and is_frame(frame := getattr(owner, "obj", None)):
