@@ -10,6 +10,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import contextvars
 import sys
 import types
@@ -30,7 +31,7 @@ from jitgrad.guards.reads import current_guards
 from jitgrad.tracer import dispatch
 from jitgrad.tracer.array import Tracer
 from jitgrad.tracer.containers import contents, is_among, nested_leaves, nested_parts, with_items_changed
-from jitgrad.tracer.convert import carries_gradient, is_plain_numeric
+from jitgrad.tracer.convert import as_node, carries_gradient, is_plain_numeric
 from jitgrad.tracer.instances import is_plain_instance, shallow_state, state_of
 from jitgrad.tracer.kinds import CONTAINERS, MISSING, bound_to, is_atom, is_own_class
 from jitgrad.tracer.provenance import user_source
@@ -92,6 +93,21 @@ def open_barrier(roots: Sequence[object], name: str, reason: str, by_name: bool 
     if not guards.trace.rules:
         refuse_unseen(reach, name)
     return Barrier(guards, reason, reach.arrays)
+
+
+@contextlib.contextmanager
+def _following_pointers() -> Iterator[None]:
+    """Untraced code may read or write at any address that the call has taken."""
+    arrays = current_guards().pointed_to
+    for array, memory in arrays:
+        memory[...] = dispatch.plain_value(array, "a pointer to an array")
+    before = [memory.tobytes() for _, memory in arrays]
+    try:
+        yield
+    finally:
+        for (array, memory), old in zip(arrays, before, strict=False):
+            if memory.tobytes() != old:
+                array.write(as_node(memory))
 
 
 class _Call:
@@ -172,7 +188,8 @@ class _Call:
             if self._step is not None or self.is_logged:
                 result = guards.log.run(self._key, self._function, operands.args, operands.kwargs)
             else:
-                result = self._function(*operands.args, **operands.kwargs)
+                with _following_pointers():
+                    result = self._function(*operands.args, **operands.kwargs)
         except Exception:
             self._end_effects(None, has_failed=True)
             raise

@@ -42,6 +42,7 @@ class Ledger(Inert):
         self.trace, self.history, self.log = trace, history, log.rewound()
         self.step_count = self.result_count = 0  # of the calls with effects: those replayed, and the others
         self.step_names: set[str] = set()  # of their results, in the prologue
+        self.pointed_to: list[tuple[Tracer, Any]] = []  # arrays whose address was taken, and what lies there
         self.tentative_line: Source | None = None  # the user's call of a package whose source is being tried
         self.library_depth = 0  # whether a numerical library's source is being traced
         self.namespaces: dict[int, Mapping[str, Any]] = {}  # one view of each class's members

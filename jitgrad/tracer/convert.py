@@ -107,6 +107,8 @@ def as_node(value: Any, dtype: DTypeLike | None = None) -> Node:
     """The node of anything array-like, nested sequences of tracers included, cast to `dtype` if given."""
     value = tracer_behind(value)
     if type(value) is np.ndarray and value.dtype == object and is_traced(value):
+        if len({getattr(x, "shape", ()) for x in value.flat}) > 1:
+            raise Unsupported("an array of objects that have different shapes cannot be traced")
         value = value.tolist()
     if isinstance(value, array.Tracer):
         node = value.node

@@ -1,5 +1,6 @@
 """Habits of installed packages, which must neither be refused nor have the function traced on every call."""
 
+import ctypes
 import datetime
 import inspect
 import os
@@ -283,3 +284,21 @@ def test_stamps_cost_nothing_until_they_are_used():
 
 def test_a_method_of_pandas_is_called_through_its_class():
     assert_agrees(lambda x: pd.Series.cumsum(pd.Series(x))[pd.Series.idxmax(pd.Series(x))])
+
+
+def test_compiled_code_writes_through_a_pointer():
+    def f(x):
+        source, target = np.zeros(3), np.zeros((2, 3))
+        ends = target[1].ctypes.data_as(ctypes.c_void_p), source.ctypes.data
+        source += [1, 2, 3]
+        ctypes.memmove(*ends, source.nbytes)
+        return np.sum(target @ x)
+
+    with pytest.warns(jitgrad.PerformanceWarning):
+        assert_agrees(f)
+    with pytest.raises(jitgrad.TraceError, match="pointer"):
+        jitgrad.grad(lambda x: x.ctypes.data * x[0])(X)
+
+
+def test_a_ragged_array_of_objects_is_squeezed():
+    assert_agrees(lambda x: np.squeeze(np.asarray([x, x[:2], 1.0], dtype=object))[1] @ x[1:])

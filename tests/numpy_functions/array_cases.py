@@ -99,6 +99,7 @@ VIEWS = lines("""
     np.ma.masked_invalid(holes).mean(), np.ma.masked_where(m < 0, m).sum(1).filled(0), np.ma.array(v, mask=mask).max(), np.ma.MaskedArray(v).std()
     d = np.ma.masked_greater(m, 0.5); [np.ma.filled(y, s) for y in (d.T, d[1:, ::2], np.ma.dot(d, v), np.ma.log(d), d.cumsum(1), d.mean(0), np.ma.where(d > 0, d, n), np.ma.concatenate([d, n]), np.ma.diff(d), d.anom(), np.ma.average(d, 1, p), np.ma.median(d, 1), np.ma.sort(d), d.clip(-1, 0))], np.dot(d, v).data, d.count(), np.asarray(d)
     d = np.ma.array(v, copy=True); d[1] = np.ma.masked; d[3:] = w[:2]; d += p; d.mask[0] = True; d.filled(0), d[1] is np.ma.masked, d[2], d.compressed(), np.ma.is_masked(d)
+    [a * b for a, b in np.nditer([m, v])], np.finfo(v[0]).eps * v
     v.to_device(v.device), np.ones(5, device=m.device) * v.__array_namespace__().sin(v)
     y = [0.0] * 5; y += v; y *= w; y
     d = np.ma.array([1.0, 2, 0, 4, 5], mask=[0, 1, 0, 0, 0]); [y.filled(s) for y in (v + d, d + v, v - d, d - v, v * d, d * v, v / d, d / v, p**d, d**p)]

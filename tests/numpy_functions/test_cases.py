@@ -73,5 +73,7 @@ def test_the_rank_of_an_empty_matrix():
 
 def test_every_entry_has_a_case():
     with using_every_entry("numpy"):
+        with pytest.warns(jitgrad.PerformanceWarning):
+            assert jitgrad.jit(lambda: np.zeros((2, 3)).ctypes.shape[1])() == 3
         for function, args in map(function_of, CASES):
             results(jitgrad.jit(function), args)

@@ -31,7 +31,7 @@ from jitgrad.tracer import (
     wrap,
 )
 from jitgrad.tracer.containers import nested_leaves
-from jitgrad.tracer.dispatch import map_nested
+from jitgrad.tracer.dispatch import map_nested, plain_value
 from jitgrad.tracer.kinds import MISSING, is_user_class
 from jitgrad.tracer.registry import replaces
 from jitgrad.tracer.stand_in import ArrayStandIn
@@ -247,6 +247,17 @@ implements(np.ndarray.flat)(_Flat)
 @implements(np.ndarray.strides)
 def strides(a: Any) -> tuple[int, ...]:
     return tuple(step * a.itemsize for step in a.steps)
+
+
+@implements(np.ndarray.ctypes)
+def pointer(a: Tracer) -> Any:
+    """It points to a copy, which is kept in step with the array around each call of untraced code."""
+    guards, memory = current_guards(), np.array(plain_value(a, "a pointer to an array"), order="K")
+    if not (a.layout().flags.c_contiguous or a.layout().flags.f_contiguous):
+        guards.trace.refuse("cannot trace a pointer to an array that has gaps. Use np.ascontiguousarray")
+    guards.trace.forbid_replay("it takes a pointer to an array")
+    guards.pointed_to.append((a, memory))
+    return memory.ctypes
 
 
 @implements(np.ndarray.device)
