@@ -296,12 +296,10 @@ def pyrtools_grating():
     return lambda p: np.sum(PICTURE * synthetic_images.sine(16, p[0], p[1])), [5, 0.4]
 
 
-def finquant_sharpe():
-    from finquant.quants import annualised_portfolio_quantities
+def finquant_risk():
+    from finquant.quants import value_at_risk
 
-    returns = 0.02 * NOISE.reshape(20, 3) + 0.003
-    means, covariance = returns.mean(0), np.cov(returns.T)
-    return lambda p: annualised_portfolio_quantities(p, means, covariance)[2], [0.5, 0.3, 0.2]
+    return lambda p: value_at_risk(1000.0, *p), [0.08, 0.2, 0.95]
 
 
 def finquant_returns():

@@ -124,7 +124,7 @@ def is_query(function: Any) -> bool:
 
 
 def is_stamp(function: Any) -> bool:
-    """Whether it changes nothing, and gives an object that is new in each call and that no input can stand for."""
+    """Whether it changes nothing, and gives a new object in each call, which no input can stand for."""
     is_uuid = function is getattr(sys.modules.get("uuid"), "uuid4", None)
     return is_uuid or _name_among_dates(function) in _NOW
 

@@ -138,7 +138,7 @@ def call_without_rule(function: Any, args: Sequence[Any], kwargs: dict[str, Any]
         return generator
     if isinstance(function, type) and issubclass(function, GENERATORS) and not is_user_class(function):
         return _new_generator(function, args, kwargs)
-    if is_stamp(function) and not args and not kwargs and Stamp.is_allowed():
+    if is_stamp(function) and all(map(is_atom, (*args, *kwargs.values()))) and Stamp.is_allowed():
         return Stamp()
     if is_query(function):
         return untraced.call_on_values(function, args, kwargs, why, is_pure=False)

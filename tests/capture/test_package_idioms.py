@@ -270,7 +270,7 @@ def test_a_distribution_draws_from_a_seed_after_a_branch():
 
 class Run:
     def __init__(self, loss):
-        self.loss, self.name, self.started = loss, uuid.uuid4(), datetime.datetime.now()
+        self.loss, self.name, self.started = loss, uuid.uuid4(), datetime.datetime.now(datetime.UTC)
 
 
 def test_stamps_cost_nothing_until_they_are_used():
