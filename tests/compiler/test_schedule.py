@@ -71,6 +71,18 @@ def test_many_readers_of_many_pieces_wait_for_them_all(put):
     assert [float(x[-1]) for x in found] == list(np.sqrt(np.arange(40.0)[::-1]) + 780)
 
 
+@pytest.mark.parametrize(("ufunc", "dtype"), [(np.add, "f8"), (np.maximum, "f4"), (np.add, "i2")])
+def test_a_long_scatter_loses_none_of_its_last_terms(ufunc, dtype):
+    def scattered(x, index):
+        ufunc.at(table := np.zeros(1000, dtype), index, x)
+        return table
+
+    compiled = jitgrad.jit(scattered)
+    for size in (100_003, 102_400):
+        x, index = (np.arange(size) // 7).astype(dtype), np.arange(size) ** 2 % 1000
+        np.testing.assert_array_equal(compiled(x, index), scattered(x, index))
+
+
 def test_picking_labels_needs_no_scatter(put):
     plan = explain(value_and_grad(softmax_loss), put(np.ones((2000, 500))), put(np.zeros(2000, int)))
     assert len(passes(plan)) == 1

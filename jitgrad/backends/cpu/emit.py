@@ -24,6 +24,7 @@ from jitgrad.backends.cpu.emit_access import (
     write_past_cache,
 )
 from jitgrad.backends.cpu.emit_operations import operate
+from jitgrad.backends.cpu.emit_scatters import QUEUE_BYTES, Queue, scatter, worth_a_queue
 from jitgrad.backends.cpu.llvm_types import F64, I32, I64, POINTER, U8, type_name
 from jitgrad.backends.cpu.prefetch import AHEAD_BYTES, is_stream, next_rows, prefetch
 from jitgrad.backends.emitter import Emitter, adds_product
@@ -70,13 +71,6 @@ def _fold(combine: Elementwise, x: Value) -> Value:
     return x
 
 
-def _in_turn(combine: Elementwise, lanes: int, memory: Value, offsets: Value, x: Value) -> None:
-    f = memory.function
-    for lane in range(lanes):
-        address = f.offset(memory, f.extract(offsets, lane), x.dtype)
-        f.store(address, operate(combine.name, x.dtype, f.load(address, x.dtype), f.extract(x, lane)))
-
-
 class CpuEmitter(Emitter[Offset]):
     """Writes `function(parameters, chunk, thread-local memory, *storages)`.
 
@@ -90,6 +84,7 @@ class CpuEmitter(Emitter[Offset]):
         self.local_bytes, self._next_rows = 0, next_rows(nest)
         self._looks_ahead = nest.mapping.tile == 1 and not self._next_rows
         self._is_sprawling = nest.mapping.workers == 1 and len(list(walk(nest.statements))) > MANY_STATEMENTS
+        self._queued, self._queues = worth_a_queue(nest), dict[Local, Queue]()
         self._bounds: dict[tuple[str, int], int] = {}
         self._locals: dict[Local, Value] = {}
         self._unused: set[Local] = set()  # those declared since a loop last began
@@ -244,6 +239,10 @@ class CpuEmitter(Emitter[Offset]):
             return 1
         return round_up(memory.length, self.lanes)
 
+    def _reserve(self, nbytes: int) -> Value:
+        start, self.local_bytes = self.local_bytes, self.local_bytes + round_up(nbytes, 64)
+        return self.function.offset(self._arena, self._number(start))
+
     def declare(self, statement: Declare) -> None:
         f, memory = self.function, statement.memory
         count = memory.size * self._padded(memory)
@@ -256,11 +255,12 @@ class CpuEmitter(Emitter[Offset]):
         elif on_stack:
             address = f.alloca(U8 if memory.dtype == BOOL else memory.dtype, count // lanes, lanes)
         else:
-            address = f.offset(self._arena, self._number(self.local_bytes))
-            self.local_bytes += round_up(most(count) * memory.dtype.itemsize, 64)
+            address = self._reserve(most(count) * memory.dtype.itemsize)
         self._locals[memory] = address
         self._unused.add(memory)
         self._folded.pop(memory, None)
+        if memory in self._queued:
+            self._queues[memory] = Queue(address, memory.dtype, self.lanes, self._reserve(QUEUE_BYTES))
         if statement.fill is None:
             return
         fill = constant_array(statement.fill)
@@ -290,7 +290,15 @@ class CpuEmitter(Emitter[Offset]):
             return
         allowed = both(allowed, self._active)
         if self._in_lanes and not (isinstance(offset, Ramp) and offset.stride == 1):
-            self._combine_in_turn(memory, offset, combine, self._plain(value).cast(place.dtype), allowed)
+            terms = self._plain(value).cast(place.dtype)
+            places, terms = (f.splat(x, self.lanes) for x in (as_vector(offset), terms))
+            if allowed is not None:
+                places = f.select(allowed, places, 0)
+                terms = f.select(allowed, terms, identity(combine, terms.dtype))
+            if place.attrs in self._queues:
+                self._queues[place.attrs].push(combine, places, terms)
+            else:
+                scatter(combine, memory, places, terms)
             return
         old = read(memory, place.dtype, offset, mask)
         if adds_product(statement) and value.dtype == place.dtype and value not in self.values:
@@ -320,19 +328,10 @@ class CpuEmitter(Emitter[Offset]):
         whole = all(is_multiple(number, self.lanes) for number in (shift, *across))
         return contiguous and whole and self.lanes * place.dtype.itemsize >= 32
 
-    def _combine_in_turn(
-        self, memory: Value, offset: Offset, combine: Elementwise, x: Value, mask: Value | None
-    ) -> None:
-        """One lane after another, since several may have the same address."""
-        f, offsets = self.function, as_vector(offset)
-        if mask is not None:
-            offsets, x = f.select(mask, offsets, 0), f.select(mask, x, identity(combine, x.dtype))
-        f.inline(
-            f"in_turn.{combine.name}.{self.lanes}", partial(_in_turn, combine, self.lanes), memory, offsets, x
-        )
-
     def merge(self, statement: Merge) -> None:
         """A worker is one thread here, with one copy of each accumulator."""
+        if statement.memory in self._queues:
+            self._queues.pop(statement.memory).drain(statement.combine)
 
     # Loops
 

@@ -27,9 +27,9 @@ class CpuTarget(Target):
     def spread(self, demand: Demand) -> Mapping:
         extent = demand.width or demand.rows
         lanes = min(self.vector_bytes // max(demand.itemsize, 4), power_of_two_above(extent))
-        # Across rows, accumulators and the indices of a scatter leave no registers for a second vector.
-        has_registers = demand.width or (demand.private_bytes <= 256 and not demand.table_bytes)
-        if has_registers and (extent >= 16 * lanes or extent % (2 * lanes) == 0):
+        # Across rows, a second vector loses beside many accumulators, or tables that miss the cache.
+        is_light = demand.private_bytes <= 256 and demand.table_bytes <= 2 * FIRST_LEVEL_BYTES
+        if (demand.width or is_light) and (extent >= 16 * lanes or extent % (2 * lanes) == 0):
             lanes *= self.vectors_per_step
         tiled = demand.width and demand.width <= TILED_WIDTH and demand.row_work and demand.rows >= lanes
         tile = lanes if tiled else 1
