@@ -9,144 +9,134 @@ from bench.suites.gradients import log_sum_exp, squared_distances
 from bench.workload import Array, Namespace, Problem, Scan, Tree, workload
 
 
-@workload("stream", small=(19,), cpu=(1_700_003,), cuda=(27_000_001,))
-def light_curve(np: Namespace, rng: Generator, exposures: int) -> Problem:
-    """A star that is lensed once and pulsates, under noise with heavy tails."""
+@workload("stream", small=(19,), cpu=(1_300_021,), cuda=(21_000_001,))
+def wind_turbine(np: Namespace, rng: Generator, readings: int) -> Problem:
+    """A quantile of power, as a function of the wind's speed and angle and of the temperature."""
 
-    def loss(p: Array, time: Array, flux: Array) -> Array:
-        u2 = p[0] ** 2 + ((time - p[1]) / p[2]) ** 2
-        model = (u2 + 2) / np.sqrt(u2 * (u2 + 4)) * (p[3] + p[4] * np.sin(p[5] * time))
-        return np.mean(np.log1p(((flux - model) / p[6]) ** 2)) + np.log(p[6])
+    def loss(p: Array, speed: Array, yaw: Array, kelvin: Array, power: Array) -> Array:
+        facing = speed * np.cos(yaw - p[0])
+        miss = power - p[1] * 288 / kelvin / (1 + np.exp(p[2] * (p[3] - facing)))
+        return np.mean(np.maximum(0.9 * miss, -0.1 * miss))
 
-    return Problem(loss, rng.uniform(0.5, 1.5, 7), (rng.uniform(-5, 5, exposures), rng.random(exposures)))
-
-
-@workload("rows", small=(7, 5), cpu=(9001, 333), cuda=(200_003, 333))
-def policy_gradient(np: Namespace, rng: Generator, states: int, actions: int) -> Problem:
-    """A clipped ratio of probabilities, with a bonus for entropy."""
-
-    def loss(scores: Array, taken: Array, before: Array, advantage: Array) -> Array:
-        logs = scores - log_sum_exp(np, scores)[:, None]
-        ratio = np.exp(np.take_along_axis(logs, taken[:, None], axis=1)[:, 0] - before)
-        gain = np.minimum(ratio * advantage, np.clip(ratio, 0.8, 1.2) * advantage)
-        return np.mean(0.01 * np.sum(np.exp(logs) * logs, axis=1) - gain)
-
-    before = rng.normal(-math.log(actions), 0.5, states)
-    data = rng.integers(actions, size=states), before, rng.standard_normal(states)
-    return Problem(loss, rng.standard_normal((states, actions)), data)
+    data = (rng.uniform(*ends, readings) for ends in ((0, 20), (-0.5, 0.5), (260, 310), (0, 3)))
+    return Problem(loss, numpy.array([0.05, 2.5, 0.7, 8.0]), tuple(data))
 
 
-@workload("pairs", small=(7, 5), cpu=(1801, 1409), cuda=(18_013, 14_009))
-def point_clouds(np: Namespace, rng: Generator, moving: int, fixed: int) -> Problem:
-    """The discrepancy between two samples, under a Gaussian kernel."""
+@workload("rows", small=(7, 5), cpu=(15_013, 157), cuda=(300_007, 157))
+def bandit_choices(np: Namespace, rng: Generator, trials: int, arms: int) -> Problem:
+    """The regret of choosing by softened scores, each trial at its own temperature."""
 
-    def loss(points: Array, target: Array) -> Array:
-        across = np.sum((points[:, None, :] - target[None, :, :]) ** 2, axis=2)
-        return np.mean(np.exp(-0.5 * squared_distances(np, points))) - 2 * np.mean(np.exp(-0.5 * across))
+    def loss(p: Tree, seen: Array, reward: Array) -> Array:
+        scores = (seen * p["trust"] + p["bias"]) * np.exp(p["heat"])[:, None]
+        shares = np.exp(scores - log_sum_exp(np, scores)[:, None])
+        return np.mean(np.max(reward, axis=1) - np.sum(shares * reward, axis=1))
 
-    return Problem(loss, rng.standard_normal((moving, 2)), (rng.normal(0.5, 1, (fixed, 2)),))
-
-
-@workload("stencils", small=(6, 7), cpu=(1103, 997), cuda=(4409, 3989))
-def soap_film(np: Namespace, rng: Generator, height: int, width: int) -> Problem:
-    """The area of a surface that lies over an obstacle."""
-
-    def loss(z: Array, obstacle: Array) -> Array:
-        east, south = z[:-1, 1:] - z[:-1, :-1], z[1:, :-1] - z[:-1, :-1]
-        return np.sum(np.sqrt(1 + east**2 + south**2)) + np.sum(np.log1p(np.exp(8 * (obstacle - z))))
-
-    return Problem(loss, rng.random((height, width)), (rng.random((height, width)),))
+    parameters = {"trust": rng.random(arms), "bias": rng.random(arms), "heat": rng.normal(0, 0.3, trials)}
+    return Problem(loss, parameters, tuple(rng.standard_normal((2, trials, arms))))
 
 
-@workload("gather", small=(5, 13), cpu=(4001, 900_001), cuda=(40_009, 18_000_041))
-def trade_flows(np: Namespace, rng: Generator, regions: int, routes: int) -> Problem:
-    """Poisson counts, with an effect for each origin and each destination."""
+@workload("pairs", small=(7,), cpu=(1709,), cuda=(17_011,))
+def sensor_network(np: Namespace, rng: Generator, sensors: int) -> Problem:
+    """Positions from the strength of the signal between each pair."""
 
-    def loss(p: Tree, origin: Array, destination: Array, features: Array, flow: Array) -> Array:
-        log_rate = p["out"][origin] + p["in"][destination] + features @ p["slopes"]
-        return np.mean(np.exp(log_rate) - flow * log_rate)
+    def loss(p: Tree, heard: Array) -> Array:
+        fading = p["exponent"] * np.log(squared_distances(np, p["places"]) + 0.01)
+        return np.mean((p["power"][:, None] - fading - heard) ** 2)
 
     parameters = {
-        name: rng.normal(0, 0.3, n) for name, n in (("out", regions), ("in", regions), ("slopes", 5))
+        "places": rng.random((sensors, 3)),
+        "power": rng.random(sensors),
+        "exponent": numpy.array(1.1),
     }
-    ends = rng.integers(regions, size=(2, routes))
-    return Problem(loss, parameters, (*ends, rng.standard_normal((routes, 5)), 1.0 * rng.poisson(2, routes)))
+    return Problem(loss, parameters, (rng.standard_normal((sensors, sensors)),))
 
 
-@workload("columns", small=(9, 5), cpu=(30_011, 93), cuda=(600_011, 93))
-def survey_weights(np: Namespace, rng: Generator, people: int, questions: int) -> Problem:
-    """Weights under which each column has a known mean and spread."""
+@workload("stencils", small=(4, 5, 6), cpu=(91, 103, 117), cuda=(241, 251, 257))
+def aquifer(np: Namespace, rng: Generator, *shape: int) -> Problem:
+    """The energy of a flow through rock of unknown permeability."""
 
-    def loss(log_weights: Array, answers: Array, means: Array, spreads: Array) -> Array:
-        weights = np.exp(log_weights) / np.sum(np.exp(log_weights))
-        mean = np.sum(weights[:, None] * answers, axis=0)
-        spread = np.sqrt(np.sum(weights[:, None] * (answers - mean) ** 2, axis=0))
-        return np.sum((mean - means) ** 2 + (spread - spreads) ** 2) + np.sum(weights * np.log(weights))
+    def loss(p: Tree, wells: Array) -> Array:
+        head, corner = p["head"], p["head"][:-1, :-1, :-1]
+        drops = (x - corner for x in (head[1:, :-1, :-1], head[:-1, 1:, :-1], head[:-1, :-1, 1:]))
+        return np.sum(np.exp(p["rock"]) * sum(x**2 for x in drops)) - np.sum(wells * head)
 
-    return Problem(
-        loss, rng.normal(0, 0.3, people), (rng.random((people, questions)), *rng.random((2, questions)))
-    )
+    parameters = {"head": rng.random(shape), "rock": rng.standard_normal([n - 1 for n in shape])}
+    return Problem(loss, parameters, (rng.standard_normal(shape),))
 
 
-@workload("loops", scans=True, small=(6, 3), cpu=(2003, 101), cuda=(2003, 10_007))
-def neurons(np: Namespace, rng: Generator, steps: int, cells: int, *, scan: Scan) -> Problem:
-    """FitzHugh-Nagumo cells that feel their mean voltage."""
+@workload("gather", small=(9, 7, 13), cpu=(9001, 3001, 500_009), cuda=(90_001, 30_011, 10_000_019))
+def roll_calls(np: Namespace, rng: Generator, voters: int, motions: int, votes: int) -> Problem:
+    """Each voter has an ideal point in a plane, and prefers the nearer outcome."""
 
-    def loss(p: Array, current: Array, recorded: Array) -> Array:
-        def step(state: Tree, drive: Array) -> Tree:
-            v, w = state
-            rise = v - v**3 / 3 - w + drive + p[0] * (np.mean(v) - v)
-            return (v + 0.02 * rise, w + 0.02 * p[1] * (v + p[2] - 0.8 * w)), np.mean(np.tanh(v))
+    def loss(p: Tree, voter: Array, motion: Array, sign: Array) -> Array:
+        no, yes = (np.sum((p["ideal"][voter] - p[side][motion]) ** 2, axis=1) for side in ("no", "yes"))
+        return np.mean(np.log1p(np.exp(sign * (yes - no))))
 
-        return np.mean((scan(step, (p[3], p[4]), current)[1] - recorded) ** 2)
-
-    return Problem(loss, rng.uniform(0.1, 0.8, (5, cells)), tuple(rng.random((2, steps))))
+    counts = {"ideal": voters, "no": motions, "yes": motions}
+    data = rng.integers(voters, size=votes), rng.integers(motions, size=votes), rng.choice([-1.0, 1.0], votes)
+    return Problem(loss, {name: rng.normal(0, 0.5, (n, 2)) for name, n in counts.items()}, data)
 
 
-@workload("dense", small=(9, 7, 3), cpu=(1201, 903, 17), cuda=(12_007, 9001, 17))
-def spectra(np: Namespace, rng: Generator, samples: int, channels: int, sources: int) -> Problem:
-    """A factorisation into positive parts, under the Itakura-Saito divergence."""
+@workload("columns", small=(9, 5), cpu=(12_007, 211), cuda=(240_007, 211))
+def assay_plates(np: Namespace, rng: Generator, samples: int, proteins: int) -> Problem:
+    """An offset and a gain for each sample, such that each protein varies least."""
 
-    def loss(p: Tree, power: Array) -> Array:
-        ratio = power / (np.exp(p["amounts"]) @ np.exp(p["shapes"]))
-        return np.mean(ratio - np.log(ratio))
+    def loss(p: Tree, intensity: Array) -> Array:
+        level = np.arcsinh(p["offset"][:, None] + p["gain"][:, None] * intensity)
+        return np.mean(np.log(np.mean((level - np.mean(level, axis=0)) ** 2, axis=0)))
 
-    parameters = {
-        "amounts": rng.normal(-1, 1, (samples, sources)),
-        "shapes": rng.normal(-1, 1, (sources, channels)),
-    }
-    return Problem(loss, parameters, (rng.uniform(0.5, 9, (samples, channels)),))
+    parameters = {"offset": rng.standard_normal(samples), "gain": rng.uniform(0.5, 2, samples)}
+    return Problem(loss, parameters, (rng.uniform(0, 50, (samples, proteins)),))
 
 
-@workload("narrow", small=(9,), cpu=(400_009,), cuda=(8_000_009,))
-def sight_lines(np: Namespace, rng: Generator, points: int) -> Problem:
-    """The angles between measured bearings and those from one station."""
+@workload("loops", scans=True, small=(6, 3), cpu=(3001, 37), cuda=(3001, 20_011))
+def buildings(np: Namespace, rng: Generator, hours: int, count: int, *, scan: Scan) -> Problem:
+    """The air and the walls of each, under a thermostat."""
 
-    def loss(p: Tree, bearing: Array) -> Array:
-        offset = (p["points"] - p["station"]) * p["scale"]
-        along = np.sum(offset * bearing, axis=1)
-        across = np.sqrt(np.sum((offset - along[:, None] * bearing) ** 2, axis=1))
-        return np.mean(np.arctan2(across, along) ** 2)
+    def loss(p: Array, outside: Array, metered: Array) -> Array:
+        def step(state: Tree, weather: Array) -> Tree:
+            air, wall = state
+            heat = p[0] / (1 + np.exp(2 * (air - 20)))
+            return (air + p[1] * (wall - air) + heat, wall + p[2] * (air + weather - 2 * wall)), heat
 
-    bearing = rng.standard_normal((points, 3))
-    parameters = {
-        "points": rng.standard_normal((points, 3)),
-        "station": rng.random(3),
-        "scale": 1 + rng.random(3),
-    }
-    return Problem(loss, parameters, (bearing / numpy.sqrt(numpy.sum(bearing**2, axis=1, keepdims=True)),))
+        return np.mean((scan(step, (18 + p[3], 12 + p[4]), outside)[1] - metered) ** 2)
+
+    data = rng.uniform(0, 15, hours), rng.random((hours, count))
+    return Problem(loss, rng.uniform(0.1, 0.4, (5, count)), data)
 
 
-@workload("matrices", small=(5,), cpu=(120_011,), cuda=(2_400_001,))
-def crystal_grains(np: Namespace, rng: Generator, grains: int) -> Problem:
-    """The elastic energy of each grain's strain, in the grain's own axes."""
+@workload("dense", small=(9, 7, 3), cpu=(5003, 301, 29), cuda=(200_003, 301, 29))
+def random_features(np: Namespace, rng: Generator, samples: int, features: int, inputs: int) -> Problem:
+    """A regression on cosines whose frequencies are learnt."""
 
-    def loss(p: Tree, axes: Array, identity: Array) -> Array:
-        stretch = (identity + p["gradients"]) @ axes
-        strain = 0.5 * (np.swapaxes(stretch, 1, 2) @ stretch - identity)
-        return np.mean(
-            np.sum(p["moduli"] * strain**2, axis=(1, 2)) + np.sum(strain * identity, axis=(1, 2)) ** 2
-        )
+    def loss(p: Tree, x: Array, y: Array) -> Array:
+        return np.mean((np.cos(x @ p["frequencies"] + p["phases"]) @ p["weights"] - y) ** 2)
 
-    parameters = {"gradients": rng.normal(0, 0.1, (grains, 3, 3)), "moduli": 1 + rng.random((3, 3))}
-    return Problem(loss, parameters, (numpy.linalg.qr(rng.standard_normal((grains, 3, 3)))[0], numpy.eye(3)))
+    parameters = {name: rng.standard_normal(features) for name in ("phases", "weights")}
+    parameters["frequencies"] = rng.standard_normal((inputs, features)) / math.sqrt(inputs)
+    return Problem(loss, parameters, (rng.standard_normal((samples, inputs)), rng.standard_normal(samples)))
+
+
+@workload("narrow", small=(9,), cpu=(450_001,), cuda=(9_000_011,))
+def particle_masses(np: Namespace, rng: Generator, events: int) -> Problem:
+    """Calibrates momenta so that pairs of tracks have a known invariant mass."""
+
+    def loss(p: Tree, first: Array, second: Array) -> Array:
+        a, b = (track * p["scale"] + p["shift"] for track in (first, second))
+        energy = sum(np.sqrt(np.sum(x**2, axis=1) + 0.011) for x in (a, b))
+        return np.mean(np.log(1 + (np.sqrt(energy**2 - np.sum((a + b) ** 2, axis=1)) - 3.1) ** 2))
+
+    parameters = {"scale": rng.uniform(0.9, 1.1, 3), "shift": rng.normal(0, 0.01, 3)}
+    return Problem(loss, parameters, tuple(rng.standard_normal((2, events, 3))))
+
+
+@workload("matrices", small=(5,), cpu=(80_021,), cuda=(1_600_033,))
+def polarimeter(np: Namespace, rng: Generator, pixels: int) -> Problem:
+    """The Mueller matrix of each pixel, between two unknown instruments."""
+
+    def loss(p: Tree, seen: Array) -> Array:
+        return np.mean(np.abs(p["analyser"] @ p["mueller"] @ p["source"] - seen))
+
+    parameters = {name: rng.standard_normal((4, 4)) for name in ("analyser", "source")}
+    parameters["mueller"] = rng.standard_normal((pixels, 4, 4))
+    return Problem(loss, parameters, (rng.standard_normal((pixels, 4, 4)),))
