@@ -1,6 +1,6 @@
 """Measures the CPU's tables of docs/performance.md, and writes them there with their charts.
 
-All of them take about a quarter of an hour on two cores, and need JAX and PyTorch.
+All of them take about ten minutes on two cores, and need JAX and PyTorch.
 """
 
 from __future__ import annotations
