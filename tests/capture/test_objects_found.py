@@ -1404,6 +1404,22 @@ def test_a_cached_helper_does_not_draw_again_where_python_would_hit():
         f(1.0)
 
 
+@pytest.mark.parametrize("make", [pd.Series, pd.DataFrame])
+def test_a_table_that_borrows_a_gradients_memory_does_not_part_from_it(make):
+    box = Box(None)
+
+    def f(x, then):
+        values = 2 * x
+        table = make(values, copy=False)
+        then(values, table)
+        return table.to_numpy().sum()
+
+    np.testing.assert_array_equal(jitgrad.grad(f)(POINT, lambda *both: None), 2)
+    for then in lambda *both: setattr(box, "w", both), lambda values, _: values.fill(0):
+        with pytest.raises(jitgrad.TraceError, match="copy=False"):
+            jitgrad.grad(f)(POINT, then)
+
+
 def by_iterator(values):
     for value in np.nditer(values, op_flags=["readwrite"]):
         value[...] = 5.0

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import functools
 import inspect
+import itertools
 import operator
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 import pandas as pd
@@ -169,6 +170,22 @@ def _traced_version(function: Any, args: Any, kwargs: Any) -> Callable[..., Any]
     )
 
 
+def _borrowing(table: Any, data: object) -> Any:
+    """A table that holds copies, where pandas would share the memory of `data`."""
+
+    def refuse() -> NoReturn:
+        current_guards().trace.refuse(
+            "this array shares memory with a table that was made with copy=False, and one of them is "
+            "written to or both are kept. Pass copy=True"
+        )
+
+    columns = table.traced.values() if isinstance(table, Frame) else [table.values]
+    lenders = (x for x in nested_leaves(data) if isinstance(x, Tracer) and x.shape)
+    for lender, column in itertools.product(lenders, columns):
+        column.buffer.may_alias(lender.buffer, refuse)
+    return table
+
+
 def _call_pandas(function: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
     guards, name = current_guards(), dispatch.name_of(function)
     owner = bound_to(function)
@@ -186,7 +203,9 @@ def _call_pandas(function: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> 
         return guards.read(external, expression, expression, lambda: function(*args, **kwargs))
     if traced := _traced_version(function, args, kwargs):
         require_guarded(operands, name)
-        return dispatch.call_either(function, traced, _whole(function), args, kwargs)
+        result = dispatch.call_either(function, traced, _whole(function), args, kwargs)
+        is_borrowed = isinstance(function, type) and kwargs.get("copy") is False and isinstance(result, Table)
+        return _borrowing(result.copy(), args[0] if args else kwargs.get("data")) if is_borrowed else result
     if plain_tables.is_pure_call(function, operands, kwargs) and all(map(plain_tables.is_guarded, operands)):
         return untraced.call_on_values(
             function, args, kwargs, "it has no traced version", True, plain_tables.as_constant
