@@ -56,7 +56,11 @@ def _traced(value: Any) -> Any:
 
 
 def _public(namespace: Any) -> Iterator[tuple[str, Any]]:
-    for name in sorted(getattr(namespace, "__all__", None) or dir(namespace), key=str.lower):
+    is_fortran = getattr(namespace, "__name__", "").endswith(
+        ("blas", "lapack")
+    )  # whose `__all__` leaves the routines out
+    names = None if is_fortran else getattr(namespace, "__all__", None)
+    for name in sorted(names or dir(namespace), key=str.lower):
         if not name.startswith("_") and (value := getattr(namespace, name, None)) is not None:
             yield name, value
 

@@ -373,6 +373,38 @@ add(
 )
 
 
+# Far from one, these have only the accuracy of the functions that they are made of.
+NEAR_ONE = positive(-1, 1)
+MIDDLE = lambda draw, *_: draw.rng.uniform(0.05, 0.95)  # noqa: E731
+
+
+def f_tail(side, m, n, x):
+    return beta_tails(m / 2, n / 2, m * x / (n + m * x), n / (n + m * x))[side]
+
+
+def f_quantile(m, n, q):
+    share = beta_quantile(0, m / 2, n / 2, q)
+    return n * share / (m * (1 - share))
+
+
+for _side, _suffix in enumerate(("", "c")):
+    add(f"fdtr{_suffix}", functools.partial(f_tail, _side), *[NEAR_ONE] * 3)
+    add(f"gdtr{_suffix}", lambda rate, a, x, side=_side: gamma_tails(a, rate * x)[side], *[NEAR_ONE] * 3)
+add("fdtri", f_quantile, positive(0, 1), positive(0, 1), MIDDLE)
+add("chdtri", lambda df, q: 2 * gamma_quantile(1, df / 2, q), positive(0, 1), MIDDLE)
+for _name in ("sin", "cos", "tan"):
+    add(f"{_name}dg", lambda x, name=_name: getattr(mp, name)(mp.radians(x)), positive(-1, 1.9))
+add("wrightomega", lambda x: mp.lambertw(mp.exp(x)).real, real(high=2))
+add("expn", lambda x: mp.expint(3, x), positive(-1, 2), function=lambda x: special.expn(3, x))
+add("hyp0f1", lambda x: mp.hyp0f1(2.5, x), positive(high=2), function=lambda x: special.hyp0f1(2.5, x))
+add(
+    "hyperu",
+    lambda x: mp.hyperu(1.5, 2.25, x),
+    positive(-1, 0),
+    function=lambda x: special.hyperu(1.5, 2.25, x),
+)
+
+
 def _gauss_converges(a, b, c, x):
     """Where the series about one have poles, only that about zero is summed."""
     excess = c - a - b if x > 0 else a - b
