@@ -34,10 +34,11 @@ class Elements(StandIn):
         if not set(flags or ()) <= {"multi_index", "refs_ok", "zerosize_ok"}:
             raise Unsupported("of its flags, only multi_index is supported")
         given = [x if x is None else asarray(x) for x in (op if isinstance(op, list | tuple) else [op])]
-        blanks = [x if x is None else np.empty_like(x.layout(), x.dtype) for x in given]
+        blanks: Any = [x if x is None else np.empty_like(x.layout(), x.dtype) for x in given]
         if any(step < 0 for x in given if x is not None for step in x.steps):
             raise Unsupported("a reversed array is not supported")
-        self._walk = np.nditer(blanks, [*{*(flags or ()), "multi_index"}], op_flags, order=order)
+        flags = [*{*(flags or ()), "multi_index"}]
+        self._walk = np.nditer(blanks, flags, op_flags, order=order)
         self.shape, self.itersize = self._walk.shape, self._walk.itersize
         made = (
             asarray(np.zeros_like(x)) for x, y in zip(self._walk.operands, given, strict=True) if y is None

@@ -74,7 +74,7 @@ class Structured(StandIn):
             self._fields[name][...] = values
             return
         if isinstance(values, Structured | np.void) or (type(values) is np.ndarray and values.dtype.names):
-            values = tuple(callee(values.__getitem__)(name) for name in values.dtype.names)
+            values = tuple(callee(values.__getitem__)(name) for name in values.dtype.names or ())
         elif isinstance(values, list):
             raise TraceError("cannot trace a list that is written into a structured array. Write its fields")
         parts = values if isinstance(values, tuple) else [values] * len(self._fields)

@@ -127,7 +127,7 @@ def _series(
 
 def _is_missing(obj: Any) -> Any:
     if isinstance(obj, Table):
-        return obj.isna()
+        return obj.call("isna")
     found = np.isnan(asarray(obj))
     return found if found.ndim else found.item()
 
@@ -148,7 +148,8 @@ _FUNCTIONS: dict[Any, Callable[..., Any]] = {
 
 def _traced_version(function: Any, args: Any, kwargs: Any) -> Callable[..., Any] | None:
     """What to call in place of a function of pandas, if it is given a gradient or may compute one."""
-    owner, name = getattr(function, "__self__", None), getattr(function, "__name__", "")
+    owner: Any = getattr(function, "__self__", None)
+    name = getattr(function, "__name__", "")
     is_assignment = is_frame(owner) and name == "assign"
     if is_assignment and (dataframes.needs_tracing(kwargs) or any(map(callable, kwargs.values()))):
         return functools.partial(_assigned, owner)

@@ -9,6 +9,7 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from jitgrad.libraries.pandas.columns import NAMED_OPERATORS, Column
 from jitgrad.libraries.pandas.dataframes import series_of
@@ -169,7 +170,7 @@ def _astype(s: Column, dtype: Any, *, errors: Any = "raise") -> Column:
 @_method
 def _shift(s: Column, periods: Any = 1, *, fill_value: Any = np.nan, freq: Any = None) -> Column:
     if freq is not None:
-        return call_moving(s.original_class().shift, s, periods, freq)
+        return call_moving(pd.Series.shift, s, periods, freq)
     source = np.arange(len(s)) - operator.index(periods)
     return _where(
         s.holding(asarray(np.roll(s.values, periods))), (source >= 0) & (source < len(s)), fill_value

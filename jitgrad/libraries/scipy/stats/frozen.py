@@ -90,7 +90,7 @@ class Frozen(StandIn):
 
     def _call_traced(self, method: Any, *args: Any, **options: Any) -> Any:
         if method.__name__ == "stats" and args:
-            args, options["moments"] = (), args[0]
+            options["moments"], args = args[0], args[1:]
         point = [options.pop(name) for name in ("x", "k", "q", "confidence", "order") if name in options]
         kwds = {name: x for name, x in self.kwds.items() if name != "allow_singular" or x}
         call = functools.partial(dispatch.call, method) if method in TRACED else callee(method)
