@@ -65,3 +65,10 @@ def test_a_piece_of_a_joined_array_is_not_read_beyond_its_bounds(monkeypatch, or
     stack, tail = np.asarray(np.arange(4485.0).reshape(3, 23, 65), order=order), np.ones(21)
     for function in (joined, joined_later):
         np.testing.assert_allclose(jitgrad.jit(function)(stack, tail), function(stack, tail), atol=1e-15)
+
+
+def test_the_least_of_arrays_without_axes_is_a_number(interpreted):
+    def countdown(x):
+        return x[np.arange(3, min(np.array(1), np.array(2)) - 1, -1)]
+
+    np.testing.assert_array_equal(jitgrad.jit(countdown)(np.arange(5.0)), [3, 2, 1])

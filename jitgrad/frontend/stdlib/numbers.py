@@ -18,7 +18,7 @@ from jitgrad.ir.arithmetic import select
 from jitgrad.ir.extents import Extent, moves
 from jitgrad.tracer import dispatch, mixed
 from jitgrad.tracer.array import Kind, Tracer
-from jitgrad.tracer.convert import as_node, is_traced, is_weak
+from jitgrad.tracer.convert import as_node, is_traced, is_traced_array, is_weak
 from jitgrad.tracer.kinds import LARGEST_INTEGER, MISSING
 from jitgrad.tracer.registry import replaces
 from jitgrad.tracer.stand_in import ArrayStandIn
@@ -116,7 +116,7 @@ def _extreme(original: Callable[..., Any], pick: np.ufunc, /, *args: Any, **opti
         flags = [(cls, select(is_later, mixed.has_type(b, cls), mixed.has_type(a, cls))) for cls in types]
         return mixed.marked(Tracer(node, Kind.PYTHON if is_weak(a) and is_weak(b) else Kind.SCALAR), flags)
 
-    return functools.reduce(better, items)
+    return functools.reduce(better, (x[()] if is_traced_array(x) else x for x in items))
 
 
 replaces(max)(functools.partial(_extreme, max, np.maximum))
