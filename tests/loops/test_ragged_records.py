@@ -160,13 +160,14 @@ def test_the_last_records_of_a_list_that_grows(interpreted):
         assert_same(compiled(P, subjects(count)), function(P, subjects(count)))
 
 
-def test_the_padding_of_a_solvers_times_is_no_special_point(interpreted):
-    def misfit(rate, times):
-        return np.sum(np.log(integrate.odeint(lambda y, t: rate - y, [0.0], np.append(0, times))[1:]) ** 2)
+def test_the_padding_of_a_solvers_times_is_no_special_point():
+    def misfit(p, times):
+        levels = integrate.odeint(lambda y, t: p[0] - y, [0.0], np.append(0, times))[1:, 0] / p[1]
+        return np.sum(np.log(levels) ** 2)
 
-    third = jitgrad.grad(jitgrad.grad(jitgrad.grad(misfit)))
-    compiled = jitgrad.jit(lambda rate, records: np.array([third(rate, x["times"]) for x in records]))
+    third = jitgrad.grad(lambda p, times: jitgrad.hessian(misfit)(p, times)[0, 0])
+    compiled = jitgrad.jit(lambda p, records: np.array([third(p, x["times"])[0] for x in records]))
     records = subjects(9, longest=3)
-    wanted = [np.sum(4 * np.log(2 * -np.expm1(-x["times"])) - 6) / 8 for x in records]
-    np.testing.assert_allclose(compiled(2.0, records), wanted, rtol=1e-5)
+    wanted = [np.sum(4 * np.log(-np.expm1(-x["times"]) / P[1]) - 6) for x in records]
+    np.testing.assert_allclose(compiled(P, records), wanted, rtol=1e-5)
     assert not compiled.dispatcher.history.flow.capacity
