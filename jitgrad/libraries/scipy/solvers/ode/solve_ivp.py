@@ -19,7 +19,6 @@ from jitgrad.ir.complex import imag, make_complex
 from jitgrad.ir.complex import real as real_part
 from jitgrad.ir.leaves import iota
 from jitgrad.ir.node import Node
-from jitgrad.ir.padding import padded, unpadded
 from jitgrad.ir.reductions import any_of
 from jitgrad.ir.views import full, slice_axis
 from jitgrad.libraries.scipy.solvers.callbacks import Callback, bound, real, scalar
@@ -308,5 +307,4 @@ def odeint(
     text = "Excess work done on this call, or the step size vanished: the solution may be singular."
     warn_if(~all_of(is_known), Complaint(ODEintWarning, text))
     states = path.states(times)
-    validity = unpadded(select(padded(~is_known), full((), np.nan, float), 1), times.shape)
-    return Tracer(states * leading(validity, states.shape))
+    return Tracer(states * leading(select(is_known, full((), 1, float), np.nan), states.shape))

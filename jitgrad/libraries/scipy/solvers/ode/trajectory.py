@@ -122,7 +122,7 @@ class Trajectory(Inert):
         """The state at each of `t`, along a last axis, by the steps that hold `near` or else `t` itself."""
         near = held(near or t)
         if t.moves:  # the tables of nested derivatives have one shape for all the steps of a loop
-            found = self.states(*(select(live(t.shape), pad(x), self.control.end) for x in (t, near)))
+            found = self.states(*(select(live(t.shape), pad(x), self.control.start) for x in (t, near)))
             return unpadded(found, (*t.shape, found.shape[-1]))
         if self._slopes is None:
             return self._values(t, self._values.step_at(near))
