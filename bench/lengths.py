@@ -11,11 +11,14 @@ import tempfile
 import time
 from collections.abc import Callable, Iterable
 from typing import Any
+from unittest import mock
 
 import numpy as np
 
 import jitgrad
+from bench.results import markdown
 from bench.workload import Array, Tree
+from jitgrad.backends.cpu.loader import finish_compiling
 
 rng = np.random.default_rng(0)
 WORDS, WIDTH, HEADS, LAYERS = 200, 32, 4, 2
@@ -83,39 +86,30 @@ def _seconds(function: Callable[..., Any], *args: Any) -> float:
     return time.perf_counter() - start
 
 
-def _row(function: Callable[..., Any]) -> str:
+def _row(function: Callable[..., Any]) -> list[str]:
     parameters, make, lengths = PROBLEMS[function]
     gradient = jitgrad.grad(function)
     epoch = sum(_seconds(gradient, parameters, *make(n)) for n in lengths)
     programs, fixed = len(gradient.dispatcher.variants), jitgrad.grad(function)
     fixed(parameters, *(usual := make(sorted(lengths)[6])))
-    deadline = time.perf_counter() + 3  # for the final code to take over
-    while time.perf_counter() < deadline:
-        gradient(parameters, *usual), fixed(parameters, *usual), time.sleep(0.01)
+    finish_compiling()
     ratios = []
     for data in (make(n + more) for n in lengths for more in (1, 2, 3)):
         _seconds(np.concatenate, [x.ravel() for x in data])  # so that both calls find it in the cache
         new, repeated = (_seconds(gradient, parameters, *data) for _ in range(2))
         ratios.append(new / repeated)
     warm = [min(_seconds(f, parameters, *usual) for _ in range(200)) for f in (gradient, fixed)]
-    cells = [programs, f"{epoch:.2f}", f"{warm[0] * 1e6:,.0f}", f"{statistics.median(ratios):.2f}"]
-    return f"| {function.__name__} | {' | '.join(map(str, cells))} | {warm[0] / warm[1]:.2f} |"
+    times = [f"{epoch:.2f}", f"{warm[0] * 1e6:,.0f}", f"{statistics.median(ratios):.2f}"]
+    return [function.__name__, str(programs), *times, f"{warm[0] / warm[1]:.2f}"]
 
 
-def main() -> None:
-    columns = [
-        "Programs",
-        "First 12 calls, s",
-        "Later, µs",
-        "New length / repeated",
-        "Any length / one length",
-    ]
-    print(f"| Gradient | {' | '.join(columns)} |\n|---|{'--:|' * len(columns)}")
-    with tempfile.TemporaryDirectory() as cache:
-        os.environ["JITGRAD_CACHE_DIR"] = cache
-        for function in PROBLEMS:
-            print(_row(function), flush=True)
+def table() -> str:
+    columns = ["Programs", "First 12 calls, s", "Later, µs", "New / repeated length", "Any / one length"]
+    with tempfile.TemporaryDirectory() as cache, mock.patch.dict(os.environ, JITGRAD_CACHE_DIR=cache):
+        rows = list(map(_row, PROBLEMS))
+        finish_compiling()
+    return markdown([["Gradient", *columns], *rows])
 
 
 if __name__ == "__main__":
-    main()
+    print(table())

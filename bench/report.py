@@ -10,7 +10,7 @@ import importlib.metadata
 import sys
 from collections.abc import Callable, Iterable, Sequence
 
-from bench import chart, dense, objectives
+from bench import chart, dense, lengths, objectives
 from bench.engines import ENGINES, installed
 from bench.gpu import MANUAL, with_report
 from bench.results import summary, table
@@ -45,6 +45,7 @@ TABLES: dict[str, Callable[[], str | None]] = {
     "convolutions": lambda: raced("convolutions", ["jitgrad", "torch"], "cpu-float32"),
     "weak_spots": lambda: raced("weak_spots", ["jitgrad", "jax", "torch.compile"]),
     "dense": lambda: f"{dense.table()}\n\n{_method(['scipy'])}",
+    "lengths": lambda: f"{lengths.table()}\n\n{_method(['numpy', 'scipy'])}",
 }
 
 
