@@ -1,3 +1,4 @@
+import gc
 import math
 import os
 import tempfile
@@ -9,6 +10,14 @@ from interpreting import interpret_programs
 
 from jitgrad.backends import plan_cache
 from jitgrad.backends.cpu import loader
+
+
+def pytest_configure():
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # for the workers, which have a core each
+
+
+def pytest_collection_finish():
+    gc.freeze()  # or each collection of garbage would walk all the tests
 
 
 @pytest.fixture(scope="session", autouse=True)

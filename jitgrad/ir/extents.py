@@ -119,8 +119,8 @@ class Extent(_Integer):
         """The polynomial of these values, which may be numbers, extents or nodes."""
         return sum(math.prod(map(value, monomial), start=scale) for monomial, scale in self.terms.items())
 
-    def __hash__(self) -> int:
-        return self._hash
+    # With no Python code, which would swallow a Ctrl-C while a dead node leaves its table.
+    __hash__ = property(operator.attrgetter("_hash.__index__"))
 
     def __repr__(self) -> str:
         return self.spelled(lambda symbol: f"n{symbol.serial}")

@@ -1429,11 +1429,12 @@ def by_buffer(values):
     values.data[0] = 5.0
 
 
-@pytest.mark.parametrize("write", [by_iterator, by_buffer])
-def test_a_write_through_lent_memory_is_not_lost(write):
+def test_a_write_through_lent_memory_is_not_lost():
     values = np.ones(3)
     with pytest.raises(jitgrad.TraceError, match="a write through"):
-        jitgrad.grad(lambda x: write(values) or x @ values)(POINT)
+        jitgrad.grad(lambda x: by_buffer(values) or x @ values)(POINT)
+    slopes = jitgrad.grad(lambda x: by_iterator(values) or x @ values)(POINT)
+    assert slopes.tolist() == values.tolist() == [5, 5, 5]
 
 
 def test_the_precision_of_decimals_is_followed():

@@ -15,6 +15,7 @@ import numbers
 import operator
 import runpy
 import statistics
+import struct
 import subprocess
 import sys
 import types
@@ -432,8 +433,8 @@ def swallows_the_error(x):
         swallows_the_error,
         lambda x: float(str(x[0])),
         lambda x: x.view(np.int64).sum(),
+        lambda x: struct.unpack("d", struct.pack("d", x[0]))[0],
         lambda x: math.nextafter(x[0], 1),
-        lambda x: pd.Series(x).autocorr(),
         lambda x: {x[0]: 1.0}[x[0]],
         lambda x: np.sum(x, unknown=1),
         lambda x: np.array(x, dtype=object).sum(),
@@ -443,6 +444,12 @@ def test_what_cannot_be_traced_names_the_line(f):
     line = f.__code__.co_firstlineno + 2 * (f is swallows_the_error)
     with pytest.raises(jitgrad.TraceError, match=rf"test_python.py:{line}: .*stop_gradient"):
         grad(f)(POINTS[0])
+
+
+def test_the_autocorrelation_of_a_series():
+    x, step = np.sin(np.arange(7.0)), 1e-6 * np.eye(7)
+    wanted = [(pd.Series(x + h).autocorr() - pd.Series(x - h).autocorr()) / 2e-6 for h in step]
+    np.testing.assert_allclose(grad(lambda x: pd.Series(x).autocorr())(x), wanted, atol=1e-8)
 
 
 @pytest.mark.parametrize("f", [lambda x: x**0.5, lambda x: round(x, 1), lambda x: len(f"p{int(10 * x)}")])

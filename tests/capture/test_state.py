@@ -362,7 +362,7 @@ def test_what_cannot_be_guarded_is_traced_each_time_with_one_warning(changing):
 
 
 def test_variants_that_keep_multiplying_are_interpreted():
-    compiled = grad(lambda x: np.sum(np.array([*x[x > 0]]) ** 2))
+    compiled = grad(lambda x: np.sum(x[-len([*x[x > 0]]) :].clip(0) ** 2))
     with pytest.warns(jitgrad.PerformanceWarning, match="keeps") as caught:
         for cut in range(30):
             x = np.arange(30.0) - cut

@@ -10,7 +10,7 @@ import jitgrad
 
 SEEN = [(20, 13), (29, 18)]
 NEW = [(41, 11), (17, 30), (71, 45)]
-COMPILED = ["attention", "gaussian_process", "filled_in", "collected", "triangular", "scattered", "joined"]
+COMPILED = ["gaussian_process", "filled_in", "collected", "triangular", "scattered", "joined"]
 
 
 def assert_serves_new_lengths(function, put=np.array, order="C"):
@@ -41,6 +41,10 @@ def test_columns_first(interpreted, name):
 )
 def test_compiled_once_for_all_new_lengths(put, name):
     assert_serves_new_lengths(CASES[name], put)
+
+
+def test_products_of_any_size_on_the_cpu():
+    assert_serves_new_lengths(CASES["attention"])
 
 
 def opened(function):

@@ -244,7 +244,6 @@ def test_error_of_value_is_raised_on_a_cached_call():
         "np.maximum.reduceat(z, [0, 2])",
         "np.roots(v - v[0])",
         "np.mean(v, dtype=int) * s",
-        "windows(v, 2, writeable=True)",
         "np.clip(v, 0, 1, where=mask, out=w)",
     ],
 )
@@ -254,3 +253,9 @@ def test_unsupported_argument_is_refused(case):
         grad(
             as_loss(function, args), [place for place, x in enumerate(args) if np.asarray(x).dtype == float]
         )(*args)
+
+
+def test_a_write_through_overlapping_windows_is_refused():
+    function, args = function_of("y = 2 * v; windows(y, 2, writeable=True)[1, 1] = 0; y.sum()")
+    with pytest.raises(TypeError, match="overlapping elements"):
+        grad(function)(*args)

@@ -246,6 +246,10 @@ def test_cubic_grid_is_the_tensor_product_spline(interpreted):
     assert_allclose(found, wanted, rtol=1e-9)
 
 
+def test_a_moment_of_a_frozen_distribution(interpreted):
+    assert_allclose(jitgrad.grad(lambda mean: stats.norm(mean).moment(3))(1.5), 3 * 1.5**2 + 3)
+
+
 def test_distances_need_no_array_of_pairs():
     points = np.random.default_rng(0).normal(size=(3000, 3))
     energy = jitgrad.grad(lambda x: np.exp(-distance.cdist(x, x)).sum() + np.exp(-distance.pdist(x)).sum())
@@ -260,7 +264,6 @@ def test_distances_need_no_array_of_pairs():
         (lambda x: special.gammaln(x[0]) + special.xlogy(2, 1j * x[0]).real, "complex"),
         (lambda x: special.hankel1(x[0], 2j).real, "order"),
         (lambda x: stats.vonmises.cdf(0.1, x[0]), "no traced version"),
-        (lambda x: stats.norm(x[0]).moment(3), "no traced version"),
         (lambda x: linalg.qr(np.diag(x), pivoting=True)[1].sum(), "pivoting"),
         (lambda x: distance.pdist(x[:, None], "dice").sum(), "metric"),
     ],
