@@ -167,6 +167,11 @@ class _Call:
         if (external := self._guards.stand_ins.get(id(value))) is not None:
             return external.value
         if (made := self._guards.constructions.get(id(value))) is not None and made.is_unchanged():
+            lent = {
+                x.buffer for x in nested_leaves((made.call.args, made.call.keywords)) if type(x) is Tracer
+            }
+            for buffer in lent & {x.buffer for x in Reach(self._guards, [value]).tracers}:
+                buffer.on_write = self._refuse_sharing  # the object that is made here has a copy of it
             return dispatch.call_on_values(made.call.func, made.call.args, made.call.keywords, self._user)
         return with_items_changed(self._as_callers_own, value)
 
@@ -208,25 +213,25 @@ class _Call:
         self._follow([(operands.originals.get(key, x), x) for key, x in kept.items()], result)
         return result
 
+    def _refuse_sharing(self) -> None:
+        self._guards.trace.refuse(
+            f"{self._name} keeps something that shares memory with another array. Give it a copy"
+        )
+
     def _follow(self, kept: list[tuple[object, object]], result: object) -> None:
         """A whole array that the code has kept stays one with its copy. Other copies must not go stale."""
         guards, buffers = self._guards, set[Buffer]()
-
-        def refuse() -> None:
-            guards.trace.refuse(
-                f"{self._name} keeps something that shares memory with another array. Give it a copy"
-            )
 
         for operand, copy in kept:
             if (loan := guards.borrowers.get(id(copy))) is None and operand is copy:
                 continue
             own = {x.buffer for x in ([loan[1]] if loan else Reach(guards, [operand]).tracers)}
             if any(x.family() & buffers for x in own):
-                refuse()
+                self._refuse_sharing()
             buffers |= own
             if not isinstance(operand, Tracer) or operand.lenses:
                 for buffer in own if operand is not result else ():
-                    buffer.on_write = refuse
+                    buffer.on_write = self._refuse_sharing
             elif guards.find(copy) is None and guards.find(operand) is None:
                 guards.trace.forbid_replay(f"it gives {self._name} an array to keep")
                 guards.take_as_input(operand, copy)

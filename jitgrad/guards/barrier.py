@@ -59,6 +59,9 @@ class Barrier:
         self.watch(arrays)
         if has_writes(guards) or guards.last_effects:
             self._commit()
+        # The trace reads arrays of objects and text from copies, which nothing brings up to date.
+        arrays = [x.value for x in guards.externals.values() if type(x.value) is np.ndarray]
+        self._copied = [(x, x.copy()) for x in arrays if not (is_numeric(x.dtype) or x.dtype.names)]
 
     def watch(self, arrays: Sequence[Any] | None) -> None:
         guards = self._guards
@@ -132,6 +135,11 @@ class Barrier:
             guards.trace.refuse(
                 f"{self._reason}, and that changes an object which this call has made and stored. "
                 "Store the object after that step, or make it before the call"
+            )
+        if any(array.tobytes() != before.tobytes() for array, before in self._copied):
+            guards.trace.refuse(
+                f"{self._reason}, and that changes an array of objects or text which this call has read. "
+                "Use a list in its place"
             )
         for external, place, stored in self._unsettled:
             if _now_at(external, *place) is not stored:
