@@ -22,6 +22,7 @@ from jitgrad.support.threads import once
 
 _FOLDERS = 64
 _FOLDER_BYTES = 8 << 20
+_SCANS = 32  # of a folder, on average, while as much is written as it holds
 _BLOCK_BYTES = 4096  # the least that a file takes
 _SUFFIX = ".jitgrad"  # nothing else is ever deleted, whatever folder the user names
 _CHECKSUM_BYTES = hashlib.sha256().digest_size
@@ -64,7 +65,9 @@ def store(key: str, payload: bytes) -> None:
     path, name = _entry(key)
     with contextlib.suppress(OSError):
         _write(path, _checksum(name, payload) + payload)
-        _trim(path.parent)
+        # A scan takes milliseconds. The name, which is as good as random, says whether one is due.
+        if name[1] / 256 < _SCANS * max(len(payload), _BLOCK_BYTES) / _FOLDER_BYTES:
+            _trim(path.parent)
 
 
 def _entry(key: str) -> tuple[Path, bytes]:
