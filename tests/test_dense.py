@@ -251,17 +251,38 @@ def likelihood(a, y):
     return y @ np.linalg.solve(covariance, y) + np.linalg.slogdet(covariance + y)[1] + np.sum(factor)
 
 
-@pytest.mark.parametrize("size", [8, 80])
-def test_the_cpu_never_returns_to_python(size):
-    arrays = rng.normal(size=(size, 40)), rng.normal(size=size)
+@pytest.mark.parametrize("sizes", [[8], [80], [70, 90, 75]])
+def test_the_cpu_never_returns_to_python(sizes):
     gradient, entered = jitgrad.grad(likelihood), []
-    gradient(*arrays)
+    for size in sizes:
+        gradient(*(arrays := (rng.normal(size=(size, 40)), rng.normal(size=size))))
     sys.setprofile(lambda frame, event, _: entered.append(frame.f_code.co_filename))
     try:
         gradient(*arrays)
     finally:
         sys.setprofile(None)
     assert entered and not [name for name in entered if "ir" in name.split(os.sep) or "products" in name]
+
+
+def test_factorisations_of_any_size():
+    def solved(a, b):
+        positive = a @ a.T + np.eye(len(a))
+        found = [np.linalg.cholesky(positive), scipy.linalg.solve_triangular(positive, b)]
+        for x in (a, positive):
+            found += [
+                np.linalg.solve(x, b),
+                np.linalg.solve(x.T, b[:, 0]),
+                np.linalg.inv(x),
+                *np.linalg.slogdet(x),
+            ]
+        return found
+
+    function = jitgrad.jit(solved)
+    for size, columns in [(20, 12), (70, 45), (131, 20), (17, 41)]:
+        arrays = rng.normal(size=(size, size)), rng.normal(size=(size, columns))
+        for got, value in zip(function(*arrays), solved(*arrays), strict=True):
+            np.testing.assert_allclose(got, value, rtol=0, atol=1e-9 * np.abs(value).max())
+    assert len(function.dispatcher.variants) == 2
 
 
 def kalman_filter(transition, observations):
@@ -285,7 +306,7 @@ def test_factorisations_inside_a_loop(put):
 
 def test_the_same_bits_with_any_number_of_threads():
     def digest(threads):
-        environment = {**os.environ, "JITGRAD_NUM_THREADS": threads, "PYTHONPATH": os.path.dirname(__file__)}
+        environment = {**os.environ, "JITGRAD_NUM_THREADS": threads, "PYTHONPATH": os.pathsep.join(sys.path)}
         return subprocess.check_output([sys.executable, __file__], env=environment)
 
     assert digest("1") == digest("3")

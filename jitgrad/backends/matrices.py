@@ -25,13 +25,18 @@ def transposed(x: Array) -> Array:
 
 def block(x: Array, rows: range, columns: range | None = None) -> Array:
     """Some rows of each matrix, and all or some columns. A range may run backward."""
-    columns = range(x.shape[-1]) if columns is None else columns
     *batch, down, across = x.strides
-    return x._replace(
-        shape=(*x.shape[:-2], len(rows), len(columns)),
-        strides=(*batch, down * rows.step, across * columns.step),
-        offset=shifted(x.offset, rows.start * down + columns.start * across),
+    x = x._replace(
+        shape=(*x.shape[:-2], len(rows), x.shape[-1]),
+        strides=(*batch, down * rows.step, across),
+        offset=shifted(x.offset, rows.start * down),
     )
+    return x if columns is None else transposed(block(transposed(x), columns))
+
+
+def upside_down(x: Array) -> Array:
+    *batch, down, across = x.strides
+    return x._replace(strides=(*batch, -down, across), offset=shifted(x.offset, (x.shape[-2] - 1) * down))
 
 
 def as_stack(x: Array, like: Array) -> Array:

@@ -23,7 +23,7 @@ from jitgrad.backends.cpu.emit_access import (
     write_interleaved,
     write_past_cache,
 )
-from jitgrad.backends.cpu.emit_operations import operate
+from jitgrad.backends.cpu.emit_operations import fold, operate
 from jitgrad.backends.cpu.emit_scatters import QUEUE_BYTES, Queue, scatter, worth_a_queue
 from jitgrad.backends.cpu.llvm_types import F64, I32, I64, POINTER, U8, type_name
 from jitgrad.backends.cpu.prefetch import AHEAD_BYTES, is_stream, next_rows, prefetch
@@ -62,13 +62,6 @@ STREAMED_BYTES = 16 << 20
 MANY_STATEMENTS, LONGEST_BLOCK = 100, 300
 FEW_COUNTS, SHORT_BODY = 4, 60
 STACK_VALUES = 64  # a local of up to this many values is on the stack, from where it can move to registers
-
-
-def _fold(combine: Elementwise, x: Value) -> Value:
-    while x.lanes > 1:
-        halves = (x.function.shuffle(x, range(at, at + x.lanes // 2)) for at in (0, x.lanes // 2))
-        x = operate(combine.name, x.dtype, *halves)
-    return x
 
 
 class CpuEmitter(Emitter[Offset]):
@@ -170,7 +163,7 @@ class CpuEmitter(Emitter[Offset]):
         return operate(op.name, node.dtype, *args)
 
     def _across_lanes(self, combine: Elementwise, x: Value) -> Value:
-        return self.function.inline(f"fold.{combine.name}", partial(_fold, combine), x)
+        return self.function.inline(f"fold.{combine.name}", partial(fold, combine.name), x)
 
     def _affine(self, offset: int, terms: list[tuple[Offset, int]]) -> Offset:
         symbolic = all(isinstance(x, Ramp) or x.lanes == 1 for x, _ in terms)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import operator
 from collections.abc import Callable
 
@@ -13,7 +14,9 @@ from jitgrad.ir.node import DType
 
 def _extremum(beats: Callable[[Value, Value], Value]) -> Callable[[Value, Value], Value]:
     def choose(a: Value, b: Value) -> Value:
-        return a.function.select(beats(b, a) | b.ne(b) if a.dtype.kind == "f" else beats(b, a), b, a)
+        # As two choices, the first is one instruction, and a running extremum waits for little else.
+        chosen = a.function.select(beats(b, a), b, a)
+        return a.function.select(b.eq(b), chosen, math.nan) if a.dtype.kind == "f" else chosen
 
     return choose
 
@@ -59,6 +62,14 @@ _SPELLINGS: dict[str, Callable[..., Value]] = {
     "fma": lambda a, b, c: a.function.fma(a, b, c),
 }
 _INTRINSICS = {"sqrt", "floor", "ceil", "trunc", "rint", "copysign"}
+
+
+def fold(name: str, x: Value) -> Value:
+    """The lanes of `x`, combined in pairs by the primitive `name`."""
+    while x.lanes > 1:
+        halves = (x.function.shuffle(x, range(at, at + x.lanes // 2)) for at in (0, x.lanes // 2))
+        x = operate(name, x.dtype, *halves)
+    return x
 
 
 def operate(name: str, dtype: DType, *operands: Value) -> Value:

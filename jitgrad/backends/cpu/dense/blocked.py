@@ -6,14 +6,17 @@ The arguments of each public function are the results of the routine of its name
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 
 from jitgrad.backends.cpu.dense import unblocked
-from jitgrad.backends.cpu.dense.spelling import Branch, InPython, NativeStep, Spelling
+from jitgrad.backends.cpu.dense.spelling import Branch, InPython, NativeStep, Spelling, is_contiguous_vector
 from jitgrad.backends.cpu.dense.stacks import dense_side
 from jitgrad.backends.matrices import as_stack, bands, block, invert_from_cholesky, transposed
+from jitgrad.ir.extents import most, typical
 from jitgrad.schedule.memory import Array
 
 LARGEST_UNBLOCKED = 64  # such a matrix is factored by LU without trying Cholesky's method
+LARGEST_OPEN = 640  # a size that is not known yet has no bands, so beyond this LAPACK is faster
 
 
 def _width(a: Array) -> int:
@@ -29,6 +32,9 @@ def _bands(a: Array) -> list[range]:
 
 
 def _solve_triangle(s: Spelling, x: Array, triangle: Array, *, lower: bool, unit: bool = False) -> None:
+    if s.is_open or (is_contiguous_vector(x) and dense_side(triangle) != "neither"):
+        s.substitute(x, triangle, lower=lower, unit_diagonal=unit)
+        return
     for band in _bands(triangle)[:: 1 if lower else -1]:
         if known := range(band.start) if lower else range(band.stop, x.shape[-2]):
             s.multiply(block(x, band), block(triangle, band, known), block(x, known), scale=-1, adds=True)
@@ -40,16 +46,22 @@ def solve_triangular(s: Spelling, x: Array, a: Array, b: Array, *, lower: bool) 
     _solve_triangle(s, x, a, lower=lower)
 
 
+def _cholesky_unblocked(s: Spelling, upper: Array, failed: Array) -> None:
+    size = typical(upper.shape[-1])
+    s.each_matrix(unblocked.cholesky, [upper, as_stack(failed, upper)], size * (size**2 / 16 + 40))
+
+
 def _cholesky_in_place(s: Spelling, upper: Array, failed: Array) -> None:
+    if s.is_open:
+        _cholesky_unblocked(s, upper, failed)
+        return
     size = upper.shape[-1]
     for band in _bands(upper):
         done, onward, corner = range(band.start), range(band.start, size), block(upper, band, band)
         if done:
             above = transposed(block(upper, done, band)), block(upper, done, onward)
             s.multiply(block(upper, band, onward), *above, scale=-1, adds=True)
-        s.each_matrix(
-            unblocked.cholesky, [corner, as_stack(failed, upper)], len(band) * (len(band) ** 2 / 16 + 40)
-        )
+        _cholesky_unblocked(s, corner, failed)
         if rest := range(band.stop, size):
             s.substitute(block(upper, band, rest), transposed(corner), lower=True)
 
@@ -62,12 +74,20 @@ def cholesky(s: Spelling, lower: Array, failed: Array, a: Array) -> None:
     s.copy(lower, lower, "lower")
 
 
+def _lu_unblocked(s: Spelling, band: Array, pivots: Array, top: int) -> None:
+    height, size = map(typical, band.shape[-2:])
+    s.each_matrix(unblocked.lu, [band, pivots], height * size * (height / 8 + 10), [top])
+
+
 def _lu_in_place(s: Spelling, factors: Array, pivots: Array) -> None:
     """`factors` is transposed, so a band of its rows is a panel of the matrix's columns."""
+    if s.is_open:
+        _lu_unblocked(s, factors, pivots, 0)
+        return
     size = factors.shape[-1]
     for band in bands(size, size if size <= 32 else max(_width(factors) // 2, 24)):  # pivoting is serial
-        cycles, rest = len(band) * size * (len(band) / 8 + 10), range(band.stop, size)
-        s.each_matrix(unblocked.lu, [block(factors, band), pivots], cycles, [band.start])
+        _lu_unblocked(s, block(factors, band), pivots, band.start)
+        rest = range(band.stop, size)
         for rows in filter(None, [range(band.start), rest]):
             s.each_row(
                 unblocked.swap_columns, [block(factors, rows), pivots], numbers=[band.start, band.stop]
@@ -85,7 +105,7 @@ def factor(s: Spelling, sign: Array, log_size: Array, factors: Array, pivots: Ar
     """Cholesky's method serves only if it suits every matrix of the stack."""
     size, flag, lu_arm = a.shape[-1], as_stack(s.flag, a), s.steps
     others = [as_stack(x, a) for x in (sign, log_size, pivots)]
-    if size > LARGEST_UNBLOCKED:
+    if most(size) > LARGEST_UNBLOCKED:
         s.clear(s.flag)
         s.each_row(unblocked.copy_if_symmetric, [factors, a, flag], dense_side(a))
         with s.into(s.branch().if_clear):
@@ -100,7 +120,7 @@ def factor(s: Spelling, sign: Array, log_size: Array, factors: Array, pivots: Ar
 
 def _arms(s: Spelling, factors: Array, pivots: Array) -> tuple[list[NativeStep] | None, list[NativeStep]]:
     """Where the steps go that use Cholesky factors, if there can be any, and those that use LU factors."""
-    if factors.shape[-1] <= LARGEST_UNBLOCKED:
+    if most(factors.shape[-1]) <= LARGEST_UNBLOCKED:
         return None, s.steps
 
     def find(is_cholesky: bool) -> Branch:
@@ -115,6 +135,11 @@ def _arms(s: Spelling, factors: Array, pivots: Array) -> tuple[list[NativeStep] 
         both = find(True)  # a stack may hold factors from several calls, such as the steps of a loop
     both.if_set.append(InPython())
     return any_lu.if_clear, both.if_clear
+
+
+def _solve_by_cholesky(s: Spelling, x: Array, upper: Array) -> None:
+    _solve_triangle(s, x, transposed(upper), lower=True)
+    _solve_triangle(s, x, upper, lower=False)
 
 
 def _solve_by_lu(s: Spelling, x: Array, factors: Array, pivots: Array, transposes: bool) -> None:
@@ -137,18 +162,24 @@ def solve(s: Spelling, x: Array, a: Array, factors: Array, pivots: Array, b: Arr
     cholesky_arm, lu_arm = _arms(s, factors, pivots)
     if cholesky_arm is not None:
         with s.into(cholesky_arm):
-            _solve_triangle(s, x, transposed(factors), lower=True)
-            _solve_triangle(s, x, factors, lower=False)
+            _solve_by_cholesky(s, x, factors)
     with s.into(lu_arm):
         _solve_by_lu(s, x, factors, pivots, options["transposed"])
 
 
 def inverse_transpose(s: Spelling, inverse: Array, a: Array, factors: Array, pivots: Array) -> None:
     cholesky_arm, lu_arm = _arms(s, factors, pivots)
+
+    def by_columns(solve: Callable[[], None]) -> None:
+        s.copy(inverse, inverse, "identity")
+        solve()
+        s.each_row(unblocked.transpose, [inverse])
+
     if cholesky_arm is not None:
         with s.into(cholesky_arm):
-            invert_from_cholesky(s, inverse, factors, _width(a))
+            if s.is_open:
+                by_columns(lambda: _solve_by_cholesky(s, inverse, factors))
+            else:
+                invert_from_cholesky(s, inverse, factors, _width(a))
     with s.into(lu_arm):
-        s.copy(inverse, inverse, "identity")
-        _solve_by_lu(s, inverse, factors, pivots, False)
-        s.each_row(unblocked.transpose, [inverse])
+        by_columns(lambda: _solve_by_lu(s, inverse, factors, pivots, False))

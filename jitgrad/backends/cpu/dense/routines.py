@@ -21,7 +21,7 @@ from jitgrad.backends.cpu.dense.spelling import Spelling
 from jitgrad.backends.cpu.llvm_types import F32, F64
 from jitgrad.backends.matrices import block, count, transposed
 from jitgrad.ir import masked
-from jitgrad.ir.extents import is_empty, is_symbolic, typical
+from jitgrad.ir.extents import is_empty, is_symbolic, most, typical
 from jitgrad.ir.library import Routine
 from jitgrad.ir.routines import (
     banded,
@@ -44,12 +44,13 @@ from jitgrad.schedule.products import PRODUCT
 # that spin after a product cost little beside it.
 LARGEST_PRODUCT = 1 << 34
 LARGEST_SPLIT = 1 << 14  # elements of a product whose inner axis may be shared out
+MOST_PARTS = 16
 
 
 def _parts(c: Array, depth: int) -> int:
     """A small result of a long inner axis has few pieces, so stretches of that axis become a batch."""
     affordable = products.cycles(c, depth) / products.PIECE_CYCLES
-    parts = int(min(affordable, products.ENOUGH_PIECES / typical(count(c)), typical(depth) / products.DEPTH))
+    parts = int(min(affordable, MOST_PARTS / typical(count(c)), typical(depth) / products.DEPTH))
     return 1 if typical(math.prod(c.shape)) > LARGEST_SPLIT else parts
 
 
@@ -103,16 +104,19 @@ def _is_moderate(c: Array, a: Array, *others: Array) -> bool:
     return _is_real(c) and typical(math.prod(a.shape[-2:]) * c.shape[-1]) <= LARGEST_PRODUCT
 
 
+_BLOCKED: dict[Routine, Callable[..., None]] = {
+    triangular.SOLVE_TRIANGULAR: blocked.solve_triangular,
+    triangular.CHOLESKY: blocked.cholesky,
+    linalg.FACTOR: blocked.factor,
+    linalg.SOLVE: blocked.solve,
+    linalg.INVERSE_TRANSPOSE: blocked.inverse_transpose,
+}
 # For each routine, which calls are native, and how. Both get the results, the operands and the options.
 _SPELLINGS: dict[Routine, tuple[Callable[..., bool], Callable[..., None]]] = {
     PRODUCT: (_is_moderate, _product),
     masked.MASKED_PRODUCT: (_is_moderate, _masked_product),
     INDIRECT_PRODUCT: (_is_dense, _indirect_product),
-    triangular.SOLVE_TRIANGULAR: (_is_real, blocked.solve_triangular),
-    triangular.CHOLESKY: (_is_real, blocked.cholesky),
-    linalg.FACTOR: (_is_real, blocked.factor),
-    linalg.SOLVE: (_is_real, blocked.solve),
-    linalg.INVERSE_TRANSPOSE: (_is_real, blocked.inverse_transpose),
+    **{routine: (_is_real, spelling) for routine, spelling in _BLOCKED.items()},
     banded.FACTOR: (bands.is_narrow, bands.factor),
     banded.SOLVE: (bands.is_narrow, bands.solve),
     sparse_lu.FACTOR: (supernodes.can_factor, supernodes.factor),
@@ -128,20 +132,27 @@ _SPELLINGS: dict[Routine, tuple[Callable[..., bool], Callable[..., None]]] = {
 }
 
 
+def _is_open(call: LibraryCall) -> bool:
+    return any(is_symbolic((*x.shape, *x.strides, x.offset)) for x in (*call.results, *call.operands))
+
+
+def _may_be_open(call: LibraryCall) -> bool:
+    """Whether it can be spelt in steps that do not depend on its sizes."""
+    routine, a = call.invocation.routine, call.operands[0]
+    if routine in (PRODUCT, masked.MASKED_PRODUCT):
+        return _parts(call.results[0], a.shape[-1]) < 2
+    return routine in _BLOCKED and most(a.shape[-1]) <= blocked.LARGEST_OPEN
+
+
 def is_native(call: LibraryCall) -> bool:
     (routine, options, _), arrays = call.invocation, (*call.results, *call.operands)
     if routine not in _SPELLINGS or any(is_empty(x.shape) for x in arrays):
         return False
-    if any(is_symbolic((*x.shape, *x.strides, x.offset)) for x in arrays):
-        # Only a product in one part has steps that do not depend on its size.
-        is_product = routine in (PRODUCT, masked.MASKED_PRODUCT)
-        if not is_product or _parts(arrays[0], arrays[1].shape[-1]) > 1:
-            return False
-    return _SPELLINGS[routine][0](*arrays, **dict(options))
+    return (not _is_open(call) or _may_be_open(call)) and _SPELLINGS[routine][0](*arrays, **dict(options))
 
 
 def spell(call: LibraryCall, flag: Storage, workspace: Storage) -> Spelling:
-    spelling = Spelling(flag, workspace)
+    spelling = Spelling(flag, workspace, _is_open(call))
     routine, options, _ = call.invocation
     _SPELLINGS[routine][1](spelling, *call.results, *call.operands, **dict(options))
     return spelling

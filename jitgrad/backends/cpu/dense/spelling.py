@@ -12,7 +12,8 @@ import numpy as np
 from jitgrad.backends.cpu.dense import products, unblocked
 from jitgrad.backends.cpu.dense.stacks import Launch, dense_side, launch
 from jitgrad.backends.cpu.machine import host
-from jitgrad.backends.matrices import Pattern, as_stack, block
+from jitgrad.backends.matrices import Pattern, as_stack, transposed, upside_down
+from jitgrad.ir.extents import is_one, typical
 from jitgrad.ir.node import BOOL, DType, Shape
 from jitgrad.schedule.indices import shifted
 from jitgrad.schedule.memory import Array, Storage, dense_strides
@@ -44,10 +45,18 @@ def parts_of(x: Array) -> list[Array]:
     return [real._replace(offset=shifted(x.offset, part, 2)) for part in (0, 1)]
 
 
-class Spelling:
-    """An `Algebra` whose steps may use `flag`, and the first `workspace_bytes` of `workspace`."""
+def is_contiguous_vector(x: Array) -> bool:
+    return is_one(x.shape[-1]) and is_one(x.strides[-2])
 
-    def __init__(self, flag: Storage, workspace: Storage) -> None:
+
+class Spelling:
+    """An `Algebra` whose steps may use `flag`, and the first `workspace_bytes` of `workspace`.
+
+    If the call `is_open`, its sizes are not known yet, so its steps cannot depend on them.
+    """
+
+    def __init__(self, flag: Storage, workspace: Storage, is_open: bool) -> None:
+        self.is_open = is_open
         self.steps: list[NativeStep] = []
         self.flag, self.workspace_bytes, self._workspace = Array(flag, BOOL, (), ()), 0, workspace
 
@@ -106,23 +115,19 @@ class Spelling:
         self.steps.append(products.product(c, a, b, as_stack(self.flag, c), scale, adds, tables))
 
     def substitute(self, x: Array, triangle: Array, *, lower: bool, unit_diagonal: bool = False) -> None:
-        size, columns = x.shape[-2:]
-        if not lower:
-            backward = range(size)[::-1]
-            x, triangle = block(x, backward), block(triangle, backward, backward)
-        vector = host().lanes(x.dtype)
-        lanes = vector if columns <= 2 * vector else 4 * vector
-        if columns == 1:
-            lanes = 1
-        pieces = ceil_div(columns, lanes)
-        cycles = 2 * pieces * size * (size + 10)
-        self.steps.append(
-            launch(
-                unblocked.substitute,
-                [x, triangle],
-                lanes,
-                cycles=cycles,
-                pieces=pieces,
-                numbers=[unit_diagonal],
+        size, columns = typical(x.shape[-2]), x.shape[-1]
+        if is_contiguous_vector(x) and (dense := dense_side(triangle)) != "neither":
+            numbers, cycles = [unit_diagonal, lower], size * (size / 8 + 50)
+            self.steps.append(
+                launch(unblocked.substitute_vector, [x, triangle], dense, cycles=cycles, numbers=numbers)
             )
+            return
+        if not lower:
+            x, triangle = upside_down(x), upside_down(transposed(upside_down(transposed(triangle))))
+        vector = host().lanes(x.dtype)
+        lanes = vector if typical(columns) <= 2 * vector else 4 * vector
+        pieces = ceil_div(columns, lanes)
+        cycles, numbers = 2 * typical(pieces) * size * (size + 10), [unit_diagonal]
+        self.steps.append(
+            launch(unblocked.substitute, [x, triangle], lanes, cycles=cycles, pieces=pieces, numbers=numbers)
         )

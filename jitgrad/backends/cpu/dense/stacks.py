@@ -148,8 +148,10 @@ def launch(
     local_bytes: int = 0,
 ) -> Launch:
     """Run the code that `body(piece, *variant)` writes on each piece. One matrix takes about `cycles`."""
-    tasks, axes = count(stacks[0]) * pieces, batch_axes(stacks)
-    per_chunk = max(int(CHUNK_CYCLES * pieces / max(cycles, 1)), ceil_div(typical(tasks), MOST_CHUNKS), 1)
+    tasks, axes, cycles = count(stacks[0]) * pieces, batch_axes(stacks), typical(cycles)  # type: ignore[arg-type]
+    per_chunk = max(
+        int(CHUNK_CYCLES * typical(pieces) / max(cycles, 1)), ceil_div(typical(tasks), MOST_CHUNKS), 1
+    )
     chunks = ceil_div(typical(tasks), per_chunk)
     address = compiled(_define_body, host(), body, tuple(x.dtype for x in stacks), len(numbers), *variant)
     words = [address, tasks, ceil_div(tasks, chunks), pieces, len(stacks), len(axes), len(numbers), *numbers]

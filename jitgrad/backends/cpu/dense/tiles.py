@@ -12,7 +12,7 @@ from jitgrad.backends.cpu.builder import Function, Module, Value
 from jitgrad.backends.cpu.dense.stacks import lanes_before, least
 from jitgrad.backends.cpu.llvm_types import I64, POINTER
 from jitgrad.backends.cpu.machine import Machine
-from jitgrad.backends.cpu.native.records import word_at
+from jitgrad.backends.cpu.native.records import CACHE_LINE, word_at
 from jitgrad.ir.node import BOOL, DType
 
 ROWS = 6
@@ -35,10 +35,11 @@ def panel_step(width: Value, dtype: DType) -> Value:
 def define_tile(module: Module, dtype: DType, vectors: int, is_indirect: bool) -> None:
     """Writes or adds a whole tile, repeating the last row of `a` if need be, and tells if it has a NaN.
 
-    If it `is_indirect`, each stride of `a` is instead the address of a table of offsets.
+    If it `is_indirect`, each stride of `a` is instead the address of a table of offsets. Each step also
+    fetches a line of a column that is wanted later.
     """
-    f = module.function("tile", [POINTER, I64, I64, I64, POINTER, I64, I64, POINTER, I64, BOOL], BOOL)
-    a, a_down, a_across, height, b, b_down, depth, c, c_down, adds = f.args
+    f = module.function("tile", [POINTER, I64, I64, *[POINTER, I64] * 2, I64, I64, POINTER, I64, BOOL], BOOL)
+    a, a_down, a_across, b, b_down, later, later_down, depth, height, c, c_down, adds = f.args
     lanes = module.machine.lanes(dtype)
 
     def offset(stride: Value, position: Value) -> Value:
@@ -46,14 +47,19 @@ def define_tile(module: Module, dtype: DType, vectors: int, is_indirect: bool) -
 
     rows = [f.offset(a, offset(a_down, least(height - 1, i)), dtype) for i in range(ROWS)]
     sums = {(i, j): f.variable(f.constant(0, dtype, lanes)) for i in range(ROWS) for j in range(vectors)}
+    starts = [f.offset(c, c_down * i, dtype) for i in range(ROWS)]
+    for start in starts:
+        for line in range(0, vectors * module.machine.vector_bytes, CACHE_LINE):
+            f.prefetch(f.offset(start, line))
     with f.range(0, depth) as k:
         right = [f.load(f.offset(b, k * b_down + j * lanes, dtype), dtype, lanes) for j in range(vectors)]
         column = offset(a_across, k)
+        f.prefetch(f.offset(later, k * later_down, dtype))
+        f.prefetch(f.offset(f.offset(rows[-1], column, dtype), CACHE_LINE))  # the next tile's, if transposed
         for i, row in enumerate(rows):
             left = f.splat(f.load(f.offset(row, column, dtype), dtype), lanes)
             for j in range(vectors):
                 sums[i, j].set(f.fma(left, right[j], sums[i, j].get()))
-    starts = [f.offset(c, c_down * i, dtype) for i in range(ROWS)]
     with f.if_(adds):
         for (i, j), total in sums.items():
             total.set(total.get() + f.load(f.offset(starts[i], j * lanes, dtype), dtype, lanes))

@@ -11,6 +11,7 @@ from dataclasses import replace
 from jitgrad.backends.cpu.builder import Value
 from jitgrad.backends.cpu.dense.stacks import Matrix, Piece, lanes_before, least
 from jitgrad.backends.cpu.dense.tiles import transposed_square
+from jitgrad.backends.cpu.emit_operations import fold
 from jitgrad.backends.cpu.llvm_types import I32, I64
 from jitgrad.backends.matrices import Pattern
 from jitgrad.ir.routines.factorisation import CHOLESKY, SMALLEST_PIVOT
@@ -77,17 +78,24 @@ def copy(piece: Piece, pattern: Pattern, dense: str) -> None:
 
 
 def copy_if_symmetric(piece: Piece, dense: str) -> None:
+    """Its upper triangle, with zeros in the squares below."""
     f, (to, source, failed) = piece.f, piece.matrices
-    with _squares(piece, to) as (top, left):
-        rows = _read_square(source, top, left, dense)
-        mirror = transposed_square(f, _read_square(source, left, top, dense))
-        _write_square(to, top, left, rows)
-        sides = zip(rows, mirror, _inside(to, top, left, len(rows)), strict=True)
-        with f.if_(
-            f.reduce("or", functools.reduce(operator.or_, (a.ne(b) & x for a, b, x in sides))), rare=True
-        ):
-            failed[0, 0] = True
-            f.ret()
+    lanes = f.module.machine.lanes(to.dtype)
+    with _squares(piece, to) as (top, left), f.if_else(left < top) as (below, above):
+        with below:
+            _write_square(to, top, left, [f.constant(0, to.dtype, lanes)] * lanes)
+        with above:
+            for i in range(lanes):
+                f.prefetch(source.at(left + (BAND + i), top))
+            rows = _read_square(source, top, left, dense)
+            mirror = transposed_square(f, _read_square(source, left, top, dense))
+            _write_square(to, top, left, rows)
+            sides = zip(rows, mirror, _inside(to, top, left, lanes), strict=True)
+            with f.if_(
+                f.reduce("or", functools.reduce(operator.or_, (a.ne(b) & x for a, b, x in sides))), rare=True
+            ):
+                failed[0, 0] = True
+                f.ret()
 
 
 def transpose(piece: Piece) -> None:
@@ -134,6 +142,35 @@ def substitute(piece: Piece, lanes: int) -> None:
         with f.if_(unit_diagonal.eq(0)):
             row.set(row.get() / lower[i, i])
         f.store(x.at(i, left), row.get(), mask)
+
+
+def substitute_vector(piece: Piece, dense: str) -> None:
+    """Solves with a whole triangle in place, in one pass along its `dense` rows or columns."""
+    f, (x, triangle), (unit_diagonal, is_lower) = piece.f, piece.matrices, piece.numbers
+    lines, lanes = triangle if dense == "rows" else triangle.transposed, 2 * f.module.machine.lanes(x.dtype)
+
+    @contextmanager
+    def beside_diagonal(i: Value) -> Iterator[tuple[Value, Value, Value | None]]:
+        is_before = is_lower.eq(dense == "rows")
+        stop = f.select(is_before, i, x.rows)
+        with f.range(f.select(is_before, f.constant(0, I64), i + 1), stop, lanes) as k:
+            mask = lanes_before(stop - k, lanes)
+            yield f.load(lines.at(i, k), x.dtype, lanes, mask), x.at(k, 0), mask
+
+    with f.range(0, x.rows) as turn:
+        i = f.select(is_lower.ne(0), turn, x.rows - 1 - turn)
+        value = f.variable(x[i, 0])
+        if dense == "rows":
+            total = f.variable(f.constant(0, x.dtype, lanes))
+            with beside_diagonal(i) as (line, place, mask):
+                total.set(f.fma(line, f.load(place, x.dtype, lanes, mask), total.get()))
+            value.set(value.get() - fold("add", total.get()))
+        with f.if_(unit_diagonal.eq(0)):
+            value.set(value.get() / triangle[i, i])
+        x[i, 0] = solved = value.get()
+        if dense == "columns":
+            with beside_diagonal(i) as (line, place, mask):
+                f.store(place, f.fma(-solved, line, f.load(place, x.dtype, lanes, mask)), mask)
 
 
 def cholesky(piece: Piece) -> None:
