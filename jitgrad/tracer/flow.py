@@ -140,6 +140,8 @@ class Path:
         self.taken: dict[Node, bool] = {}  # the assumptions that the code has met so far
         self.event = constant(NO_EVENT, INDEX)
         self.is_refused = False  # remembered, since the user's code may swallow the exception
+        self.unmerged: list[Site] = []  # the branches that are running in the hope that they do not fork
+        self.must_repeat = False  # since one of them did
 
     def lineage(self) -> Iterator[Path]:
         path: Path | None = self
@@ -176,6 +178,7 @@ class Flow(Inert):
         self.obstacle: str | None = None  # the first that the running attempt, or the last, has met
         self.unrolled: dict[Source | None, Unrolled] = {}
         self.failures: collections.Counter[Hashable] = collections.Counter()
+        self.forking: set[Site] = set()  # the branches of packages that have proved to depend on data
         self.runs = 0  # of paths, since the outermost one began
         self.short_loops: list[tuple[Site, int]] = []  # those unrolled around this point, with their lengths
         self.branch_truths: dict[Node, bool] = {}  # the guarded conditions of such branches
@@ -248,6 +251,10 @@ class Flow(Inert):
         if (outcome := self.known(test)) is not None:
             return outcome
         owner = next((path for path in self.path.lineage() if test in path.assumed), self.path)
+        if owner.unmerged and test not in owner.assumed:
+            self.forking.add(owner.unmerged[-1])
+            owner.must_repeat = True
+            raise Refused
         owner.taken[test] = owner.assumed.setdefault(test, True)
         if len(owner.assumed) >= MOST_PATHS:
             self.refuse("branches too often")

@@ -43,6 +43,7 @@ from jitgrad.tracer.flow import (
     Site,
     outgrown_site,
 )
+from jitgrad.tracer.provenance import is_installed_file
 from jitgrad.tracer.storage import Buffer
 from jitgrad.tracer.trace import Retrace, current_trace
 
@@ -107,6 +108,10 @@ def explore(block: Block, snapshot: Snapshot, is_step: bool = False) -> list[Out
             flow.note_obstacle(f"cannot take a value that changes at each step ({said})", raised_at(error))
         finally:
             flow.path = parent
+        if path.must_repeat:
+            snapshot.undo()
+            pending.append(given)
+            continue
         if signal is None or path.is_refused:
             signal = None
             path.report(constant(NEEDS_PYTHON, INDEX))
@@ -321,13 +326,30 @@ def _passes(event: Node) -> bool:
     return found == NO_EVENT
 
 
+def _is_installed(site: Site) -> bool:
+    code = site[0] if type(site) is tuple else site
+    return isinstance(code, types.CodeType) and is_installed_file(code.co_filename)
+
+
+def _unmerged(block: Block, site: Site, path: Path) -> Signal:
+    """Most of a package's branches only test options, and a snapshot for each would take far longer."""
+    path.unmerged.append(site)
+    try:
+        return block() or NORMAL
+    finally:
+        path.unmerged.pop()
+
+
 def branch(block: Block, site: Site) -> Signal:
     """Run a block that may branch. Outside loops it gets guards, until they have failed too often."""
     trace = current_trace()
     flow, history = trace.flow, trace.flow.history
     is_merged = flow.path is not None or flow.merges_at_once or site in history.merged
     earlier, earlier_truths = len(flow.branch_guards), len(trace.truths)
-    signal = merged(block, site) if is_merged else block() or NORMAL
+    if flow.path is not None and site not in flow.forking and _is_installed(site):
+        signal = _unmerged(block, site, flow.path)
+    else:
+        signal = merged(block, site) if is_merged else block() or NORMAL
     flow.branch_truths.update(itertools.islice(trace.truths.items(), earlier_truths, None))
     if is_merged:
         return signal
