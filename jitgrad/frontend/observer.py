@@ -76,7 +76,7 @@ def _is_foreign(frame: types.FrameType) -> bool:
 
 def _has_outside_self(frame: types.FrameType) -> bool:
     """Whether a builtin has called a method of an object from outside, which is written in Python."""
-    is_outermost = frame.f_back is not None and frame.f_back.f_code is Observer.run.__code__
+    is_outermost = frame.f_back is not None and frame.f_back.f_code is run_heard.__code__
     first = next(iter(_arguments(frame)), None) if is_outermost else None
     is_definition = isinstance(first, type | types.FunctionType | enum.Enum)
     return not is_definition and id(first) in current_guards().externals
@@ -115,32 +115,58 @@ def _as_plain(result: object) -> object:
     return dispatch.plain_value(result, "a special method that a builtin calls")
 
 
-class Observer:
-    """`on_effect(name, frame)` is called just before the first effect, with the frame if the user's."""
+Listener = Callable[[types.FrameType, str, Any], None]
 
-    def __init__(self, on_effect: Callable[[str, types.FrameType | None], None], is_builtin: bool) -> None:
+
+def run_heard(listener: Listener, function: Callable[..., T], args: Any, kwargs: Any) -> T:
+    earlier = sys.getprofile()
+    try:
+        sys.setprofile(listener)
+        return function(*args, **kwargs)
+    except SystemError:  # compiled code has gone on after its callback raised
+        stop_if_abandoned()
+        raise
+    finally:
+        sys.setprofile(None)
+        if isinstance(earlier, cProfile.Profile):
+            earlier.enable()
+        elif callable(earlier):
+            sys.setprofile(earlier)
+
+
+def around_callbacks(before: Callable[[], None], after: Callable[[], None]) -> Listener:
+    """A listener for the times at which untraced code calls traced code, or resumes it."""
+    running: types.FrameType | None = None
+
+    def hear(frame: types.FrameType, event: str, _: Any) -> None:
+        nonlocal running
+        if running is None:
+            if event == "call" and is_hooked(frame.f_code, frame.f_globals):
+                running = frame
+                before()
+        elif frame is running and event == "return":
+            running = None
+            after()
+
+    return hear
+
+
+class Observer:
+    """`on_effect(name, frame)` is called just before the first effect, with the frame if the user's.
+
+    It gives the listener for the rest of the call, if any.
+    """
+
+    def __init__(
+        self, on_effect: Callable[[str, types.FrameType | None], Listener | None], is_builtin: bool
+    ) -> None:
         self._is_builtin = is_builtin
         self.has_called_back = False
         self._on_effect = on_effect
         self._skipped: types.FrameType | None = None  # nothing is watched until it returns
         self._expected: object = MISSING
 
-    def run(self, function: Callable[..., T], args: Any, kwargs: Any) -> T:
-        earlier = sys.getprofile()
-        try:
-            sys.setprofile(self._hear)
-            return function(*args, **kwargs)
-        except SystemError:  # compiled code has gone on after its callback raised
-            stop_if_abandoned()
-            raise
-        finally:
-            sys.setprofile(None)
-            if isinstance(earlier, cProfile.Profile):
-                earlier.enable()
-            elif callable(earlier):
-                sys.setprofile(earlier)
-
-    def _hear(self, frame: types.FrameType, event: str, argument: Any) -> None:
+    def hear(self, frame: types.FrameType, event: str, argument: Any) -> None:
         if self._skipped is not None:
             if event == "return" and frame is self._skipped:
                 self._skipped = None
@@ -167,7 +193,7 @@ class Observer:
 
     def _stop(self, name: str, frame: types.FrameType | None) -> None:
         sys.setprofile(None)
-        self._on_effect(name, frame)
+        sys.setprofile(self._on_effect(name, frame))
 
     def _compare(self, frame: types.FrameType, result: object) -> None:
         expected, self._expected = self._expected, MISSING

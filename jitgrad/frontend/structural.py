@@ -40,10 +40,10 @@ _HOLDERS = (  # these only keep what they are given
     types.MappingProxyType,
 )  # fmt: skip
 # The methods of containers, by what they do.
-_TAKE_ITEMS = {
-    "extend", "extendleft", "update", "__init__", "__iadd__", "join", "fromkeys", "union", "intersection",
-    "difference", "symmetric_difference", "issubset", "issuperset", "isdisjoint", "intersection_update",
-    "difference_update", "subtract",
+_ADD_ITEMS = {"extend", "extendleft", "update", "__iadd__", "difference_update", "subtract"}
+_TAKE_ITEMS = _ADD_ITEMS | {
+    "__init__", "join", "fromkeys", "union", "intersection", "difference", "symmetric_difference", "issubset",
+    "issuperset", "isdisjoint", "intersection_update",
 }  # fmt: skip
 _ONLY_STORE = {
     "append", "appendleft", "insert", "extend", "extendleft", "__iadd__", "__add__", "__mul__", "__rmul__",
@@ -154,6 +154,10 @@ def _call_method(owner: Any, function: Any, args: Sequence[Any], kwargs: dict[st
     if name in _TAKE_ITEMS and args:
         takes_pairs = isinstance(owner, dict) and not isinstance(owner, collections.Counter)
         is_factory = name == "__init__" and isinstance(owner, collections.defaultdict)
+        if name in _ADD_ITEMS and hasattr(type(args[0]), "__next__"):  # which may look at the container
+            for item in protocols.iterate(args[0]):
+                _call_method(owner, function, ([item],), {})
+            args = ((), *args[1:])
         if not is_factory:
             is_mapping = takes_pairs or (isinstance(owner, dict) and hasattr(args[0], "keys"))
             args = (_pairs(args[0]) if is_mapping else _listed(args[0]), *args[1:])

@@ -19,7 +19,7 @@ from typing import Any
 
 import numpy as np
 
-from jitgrad.frontend.observer import Observer
+from jitgrad.frontend.observer import Listener, Observer, around_callbacks, run_heard
 from jitgrad.frontend.purity import holds_objects, is_object, is_query, package_of
 from jitgrad.guards import draws, steps
 from jitgrad.guards.barrier import Barrier, take_in_writes
@@ -28,6 +28,7 @@ from jitgrad.guards.overlap import view_through
 from jitgrad.guards.prologue import Ref
 from jitgrad.guards.reach import Reach
 from jitgrad.guards.reads import current_guards
+from jitgrad.guards.side_effects import has_writes
 from jitgrad.tracer import dispatch
 from jitgrad.tracer.array import Tracer
 from jitgrad.tracer.containers import contents, is_among, nested_leaves, nested_parts, with_items_changed
@@ -85,14 +86,19 @@ def refuse_unseen(reach: Reach, name: str) -> None:
         )
 
 
-def open_barrier(roots: Sequence[object], name: str, reason: str, by_name: bool = False) -> Barrier:
+def _arrays_seen(roots: Sequence[object], name: str) -> list[Any]:
+    guards = current_guards()
+    reach = Reach(guards, roots)
+    if not guards.trace.rules:
+        refuse_unseen(reach, name)
+    return reach.arrays
+
+
+def open_barrier(roots: Sequence[object], name: str, reason: str) -> Barrier:
     """Before code that we cannot see into looks at `roots`."""
     guards = current_guards()
     guards.trace.flow.needs_python()
-    reach = Reach(guards, roots, by_name)
-    if not guards.trace.rules:
-        refuse_unseen(reach, name)
-    return Barrier(guards, reason, reach.arrays)
+    return Barrier(guards, reason, _arrays_seen(roots, name))
 
 
 @contextlib.contextmanager
@@ -120,18 +126,22 @@ class _Call:
         self._step: Ref | None = None
         self._barrier: Barrier | None = None
         self._containers: list[tuple[object, list[object]]] = []  # those given to a step, as they were
+        self._operands: dispatch.PlainOperands | None = None
 
     @property
     def is_logged(self) -> bool:
         return self._guards.log.has_next(self._key) and not (self._barrier and is_query(self._function))
 
-    def _begin_effects(self, cause: str | None = None, frame: types.FrameType | None = None) -> None:
+    def _begin_effects(
+        self, cause: str | None = None, frame: types.FrameType | None = None
+    ) -> Listener | None:
+        """Make the call a step, or open a barrier. That comes with a listener for the code's callbacks."""
         guards, trace = self._guards, self._guards.trace
         reason = f"it calls {self._name}, " + (f"which calls {cause}" if cause else "whose result may change")
         only_asks = cause is None and is_query(self._function) and not holds_objects(self._roots[1:])
         if package_of(self._function) in SYNCHRONISING and not only_asks:
             self._barrier = Barrier(guards, f"it synchronises with other threads by {self._name}", None)
-            return
+            return self._lifting(self._barrier, lambda: None)
         roots = [*self._roots, frame]
         if trace.before_effect is not None and not (only_asks or trace.rules or trace.flow.path):
             trace.before_effect()
@@ -143,10 +153,26 @@ class _Call:
             if operands is not None and steps.can_repeat(guards, reach, only_asks):
                 self._step = steps.begin_step(guards, self._key, operands)
                 self._containers = [(x, shallow_state(x)) for x in _made_here(self._roots).values()]
-                return
+                return None
         self._barrier = open_barrier(roots, cause or self._name, reason)
         guards.made.update(given := _made_here(self._roots))
         guards.given_away.update(given)
+        return self._lifting(self._barrier, lambda: _arrays_seen(roots, cause or self._name))
+
+    def _lifting(self, barrier: Barrier, arrays_seen: Callable[[], Sequence[Any] | None]) -> Listener:
+        """A traced callback sees what the code has done so far, and the code then sees what that has done."""
+
+        def before() -> None:
+            barrier.close()
+            if self._operands is not None:
+                self._operands.keep_writes()
+
+        def after() -> None:
+            barrier.open(arrays_seen() if has_writes(self._guards) else ())
+            if self._operands is not None:
+                self._operands.catch_up()
+
+        return around_callbacks(before, after)
 
     def _end_effects(self, result: object, has_failed: bool = False) -> Any:
         guards = self._guards
@@ -181,20 +207,20 @@ class _Call:
             dispatch.refuse(self._user)
         arrays = [x for x in nested_leaves((self._args, self._kwargs)) if isinstance(x, Tracer) and x.shape]
         given = [guards.memory_of(entry) for x in arrays if (entry := guards.input_behind(x)) is not None]
-        self._begin_effects()
+        listener = self._begin_effects()
         if self._barrier is not None:  # the caller's arrays count for it, but do not stand in a step's way
             self._barrier.watch(given)
         args, kwargs = self._as_callers_own((self._args, self._kwargs))
-        operands = dispatch.PlainOperands(args, kwargs, self._user)
+        operands = self._operands = dispatch.PlainOperands(args, kwargs, self._user)
         lent = list(nested_parts([*operands.args, *operands.kwargs.values()]))[1:]
         holders = list(map(sys.getrefcount, lent))
         before = [np.array(x) for x in given if self._step and isinstance(x, np.ndarray)]
         try:
-            if self._step is not None or self.is_logged:
+            if listener is None or self.is_logged:
                 result = guards.log.run(self._key, self._function, operands.args, operands.kwargs)
             else:
                 with _following_pointers():
-                    result = self._function(*operands.args, **operands.kwargs)
+                    result = run_heard(listener, self._function, operands.args, operands.kwargs)
         except Exception:
             self._end_effects(None, has_failed=True)
             raise
@@ -240,7 +266,7 @@ class _Call:
         """Without `operands`, the function takes tracers as they are, and draws nothing."""
         guards, observer = self._guards, Observer(self._begin_effects, is_builtin=operands is None)
         args, kwargs = (self._args, self._kwargs) if operands is None else (operands.args, operands.kwargs)
-        generators = [] if operands is None else self._outside_generators()
+        self._operands, generators = operands, [] if operands is None else self._outside_generators()
         states = [(x, draws.get_state(x), draws.stream_of(x)) for x in generators]
         objects = [
             (x, shallow_state(x))
@@ -248,7 +274,7 @@ class _Call:
             if generators and is_object(x)
         ]
         try:
-            result = observer.run(self._function, args, kwargs)
+            result = run_heard(observer.hear, self._function, args, kwargs)
         except BaseException as error:
             if self._step is not None and isinstance(error, Exception):
                 guards.log.note(self._key, None, error)

@@ -53,9 +53,15 @@ class Barrier:
     def __init__(self, guards: Guards, reason: str, arrays: Sequence[Any] | None) -> None:
         guards.trace.forbid_replay(reason)
         self._guards, self._reason = guards, reason
+        self._inputs: list[Input] = []
+        self._arrays: dict[int, Any] | None = {}
+        self.open(arrays)
+
+    def open(self, arrays: Sequence[Any] | None) -> None:
+        """It can be opened again once it is closed, and then watches these arrays too."""
+        guards = self._guards
         self._unsettled: list[tuple[External, tuple[Callable[..., Any], Any], object]] = []
         self._made: list[tuple[object, object]] = []  # each copy of a mutable object, with its state
-        self._inputs: list[Input] = []
         self.watch(arrays)
         if has_writes(guards) or guards.last_effects:
             self._commit()
@@ -65,6 +71,11 @@ class Barrier:
 
     def watch(self, arrays: Sequence[Any] | None) -> None:
         guards = self._guards
+        if arrays is None or self._arrays is None:
+            self._arrays = arrays = None
+        else:
+            self._arrays |= {id(x): x for x in arrays}
+            arrays = list(self._arrays.values())
         for entry in guards.inputs:
             if entry.is_drawn or not is_array(entry.value) or entry in self._inputs:
                 continue

@@ -44,14 +44,21 @@ def nested_parts(value: object) -> Iterator[Any]:
             yield from nested_parts(part)
 
 
-def map_nested(change: Callable[[Any], object], value: Any) -> Any:
-    """`value` with `change` applied to its leaves."""
+def map_parts(change: Callable[[Any], object], value: Any) -> Any:
+    """A new container with `change` applied to the items of `value`. A leaf stays as it is."""
     if (parts := _parts(value)) is None:
-        return change(value)
-    cls, changed = type(value), [map_nested(change, part) for part in parts]
+        return value
+    cls, changed = type(value), list(map(change, parts))
     if cls is dict:
         return dict(zip(value, changed, strict=True))
     return changed if cls is list else slice(*changed) if cls is slice else tuple.__new__(cls, changed)
+
+
+def map_nested(change: Callable[[Any], object], value: Any) -> Any:
+    """`value` with `change` applied to its leaves."""
+    if _parts(value) is None:
+        return change(value)
+    return map_parts(lambda part: map_nested(change, part), value)
 
 
 def with_items_changed(change: Callable[[Any], object], value: Any) -> Any:

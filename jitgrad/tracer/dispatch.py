@@ -14,7 +14,7 @@ from jitgrad.ir.extents import moves
 from jitgrad.ir.leaves import constant
 from jitgrad.ir.node import Source, next_serial
 from jitgrad.tracer import array, convert, devices, float_errors, mixed, ufuncs
-from jitgrad.tracer.containers import contents, map_nested, nested_leaves
+from jitgrad.tracer.containers import contents, map_nested, map_parts, nested_leaves
 from jitgrad.tracer.errors import TraceError, Unsupported
 from jitgrad.tracer.instances import refill
 from jitgrad.tracer.kinds import MISSING, is_numeric
@@ -96,15 +96,17 @@ class PlainOperands:
     def __init__(self, args: Sequence[Any], kwargs: dict[str, Any], user: str) -> None:
         self._user = user
         self._given: dict[int, tuple[array.Tracer, Any]] = {}
-        self._copied: list[
-            tuple[Any, Any, list[Any]]
-        ] = []  # each container, its copy and that one's contents
+        self._copies: dict[int, tuple[Any, Any]] = {}  # each list or dict, and its copy
         self.originals: dict[int, object] = {}  # of the arrays and stand-ins, by the id of the plain value
         self.args = [self._unpack(x) for x in args]
         self.kwargs = {name: self._unpack(x) for name, x in kwargs.items()}
+        self._note_values()
+
+    def _note_values(self) -> None:
+        self._copied = [(x, plain, contents(plain)) for x, plain in self._copies.values()]
         self._arrays = [(x, y, y.tobytes()) for x, y in self._given.values() if x.kind is array.Kind.ARRAY]
         self.originals |= {id(y): x for x, y, _ in self._arrays}
-        self._tracers = {id(value): tracer for tracer, value in self._given.values()}
+        self._models = {id(y): x for x, y in (*self._given.values(), *self._copies.values())}
 
     def _give(self, x: Any) -> Any:
         if isinstance(x, StandIn):
@@ -119,10 +121,17 @@ class PlainOperands:
     def _unpack(self, x: Any) -> Any:
         if not any(isinstance(leaf, array.Tracer | StandIn) for leaf in nested_leaves(x)):
             return x
-        plain = map_nested(self._give, x)
-        if type(x) in (list, dict):
-            self._copied.append((x, plain, contents(plain)))
-        return plain
+        if type(x) not in (list, dict):
+            return map_parts(self._unpack, x) if isinstance(x, tuple | slice) else self._give(x)
+        if id(x) not in self._copies:
+            self._copies[id(x)] = x, map_parts(self._unpack, x)
+        return self._copies[id(x)][1]
+
+    def _packed(self, plain: Any) -> Any:
+        """What the trace has for a value that the code has left in a container."""
+        if id(plain) in self._models:
+            return self._models[id(plain)]
+        return map_parts(self._packed, plain)
 
     def lenders(self, arrays: Sequence[Any]) -> list[array.Tracer]:
         """The operands whose values share memory with one of `arrays`."""
@@ -132,6 +141,22 @@ class PlainOperands:
         return any(value.tobytes() != before for _, value, before in self._arrays) or any(
             list(map(id, contents(plain))) != list(map(id, before)) for _, plain, before in self._copied
         )
+
+    def keep_writes(self) -> None:
+        for tracer, value, before in self._arrays:
+            if value.tobytes() != before:
+                tracer.write(convert.as_node(value))
+        for container, plain, before in self._copied:
+            if list(map(id, contents(plain))) != list(map(id, before)):
+                refill(container, map_parts(self._packed, plain))
+
+    def catch_up(self) -> None:
+        """Traced code has run since `keep_writes`, and may have written to the originals."""
+        for tracer, value, _ in self._arrays:
+            value[...] = plain_value(tracer, self._user)
+        for container, plain, _ in self._copied:
+            refill(plain, map_parts(self._unpack, container))
+        self._note_values()
 
     def take_back(self, result: Any, admit: Callable[[Any], Any], as_whole: bool = False) -> Any:
         """Keep the code's writes, and bring its result into the trace, leaf by leaf or `as_whole`."""
@@ -143,20 +168,15 @@ class PlainOperands:
                 current_trace().finishers.add(
                     functools.partial(self._require_unwritten, now, blamed_source())
                 )
-            if id(value) in self._tracers and type(value) is np.ndarray:
-                return self._tracers[id(value)]
+            if id(value) in self._models and type(value) in (np.ndarray, list, dict):
+                return self._models[id(value)]
             if self._arrays and convert.is_traced(admitted) and not convert.is_traced(value):
                 for tracer in self.lenders([np.asarray(value)] if hasattr(value, "__array__") else []):
                     for view in convert.tracers_in(admitted):
                         view.buffer.may_alias(tracer.buffer, self._refuse_view)
             return admitted
 
-        for tracer, value, before in self._arrays:
-            if value.tobytes() != before:
-                tracer.write(convert.as_node(value))
-        for container, plain, before in self._copied:
-            if list(map(id, contents(plain))) != list(map(id, before)):
-                refill(container, map_nested(lambda x: self._tracers.get(id(x), x), plain))
+        self.keep_writes()
         return returned(result) if as_whole else map_nested(returned, result)
 
     def _require_unwritten(

@@ -70,6 +70,76 @@ def keywords_of_a_partial():
 
 
 @case
+def callback_of_compiled_code_after_a_write():
+    table = {"w": np.ones(3)}
+
+    def f(x):
+        first = table["w"][0]
+        table["w"] = first + np.arange(3.0)
+        return x[0] * json.loads("0.5", parse_float=lambda _: table["w"].sum())
+
+    return f, lambda: table["w"].sum()
+
+
+def driver(state, values):
+    """It runs untraced, and writes between the calls of what it is sent."""
+    total = 0.0
+    while True:
+        callback, given = yield total
+        for k in range(2):
+            state.w, values[k], given[k] = state.w + 1, values[2], 3.0
+            total = callback() + state.w + values.sum() + sum(given)
+
+
+def driven(make_given, as_callback):
+    state, values = Box(0.0), np.ones(3)
+    next(running := driver(state, values))
+
+    def f(x):
+        given = make_given()
+
+        def step():
+            state.w *= 1.5
+            values[2] += state.w
+            given[2] += given[0]
+            return float(state.w + values.sum() + sum(given))
+
+        state.w += 0.25
+        return x[0] * running.send((as_callback(step), given)) + sum(given)
+
+    return f, lambda: state.w + values.sum()
+
+
+@case
+def untraced_code_and_its_callback_take_turns_to_write():
+    return driven(lambda: np.ones(3), lambda step: step)
+
+
+@case
+def untraced_code_resumes_a_traced_generator():
+    return driven(lambda: list(np.ones(3)), lambda step: (step() for _ in range(2)).__next__)
+
+
+@case
+def iterator_that_looks_at_the_container_that_it_fills():
+    items, ranks = [1.0], {}
+
+    def f(x):
+        items.extend(k for k in (2.0, 2.0, len(items)) if k not in items)
+        ranks.update((key, len(ranks)) for key in "abc")
+        return x[0] * sum(items) + ranks["c"]
+
+    return f, lambda: sum(items) + sum(ranks.values())
+
+
+def test_untraced_code_cannot_read_a_gradient_that_its_callback_stores():
+    state = Box(0.0)
+    next(running := driver(state, np.ones(3)))
+    with pytest.raises(jitgrad.TraceError, match="would not see the gradient"):
+        jitgrad.grad(lambda x: running.send((lambda: setattr(state, "w", x) or 0, [0, 0])))(1.0)
+
+
+@case
 def key_that_is_set_again_comes_last():
     table, box = {"a": 1.0, "b": 2.0}, types.SimpleNamespace(a=1.0, b=2.0)
 

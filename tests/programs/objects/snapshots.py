@@ -53,7 +53,9 @@ def _numbered(items):
 
 
 def _in_order(members):
-    return sorted(members, key=lambda x: x if isinstance(x, numbers.Real) else getattr(x, "name", 0))
+    """Python leaves the order of a set open."""
+    names = ("name", "k")
+    return sorted(members, key=lambda x: x if isinstance(x, numbers.Real) else [*map(vars(x).get, names)])
 
 
 def _of_function(function):

@@ -25,6 +25,11 @@ IMPORTS = {
 _ARRAY = next(kind for kind in CONTENTS if kind.name == "content:array")
 _SLOT = re.compile(r"(?:^( *))?\$(\$|[a-z]+)", re.MULTILINE)
 _DEEPEST = 2
+_PLAIN_CALL = """try:
+    f(copy.deepcopy(point){})
+except Exception as error:
+    if type(error).__name__ == "TraceError":  # a refusal, for the judge to count
+        raise"""
 
 
 class Program(NamedTuple):
@@ -390,7 +395,7 @@ class Writer:
             part = self.rng.choice(changeable)
             return self.fill(part.kind.changes, part, outside)
         if self.chance(0.05):
-            return f"with contextlib.suppress(Exception):\n    f(copy.deepcopy(point){rest})"
+            return _PLAIN_CALL.format(rest)
         return self.use(outside) if self.chance(0.07) else self.write(outside)
 
     def define_calls(self, argument, rest, count, restlessness):
