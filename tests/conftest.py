@@ -9,7 +9,7 @@ import pytest
 from interpreting import interpret_programs
 
 from jitgrad.backends import plan_cache
-from jitgrad.backends.cpu import loader
+from jitgrad.backends.cpu import draft
 
 
 def pytest_configure():
@@ -27,7 +27,7 @@ def _private_disk_cache():
             patch.setenv("JITGRAD_CACHE_DIR", folder)
         # Tests change the scheduler's limits, which a stored plan would ignore, and outlast.
         patch.setattr(plan_cache, "SMALLEST_GRAPH", math.inf)
-        patch.setattr(loader, "SMALLEST_TIERED", math.inf)  # or tests would not meet the final code
+        patch.setattr(draft, "SMALLEST_TIERED", math.inf)  # or tests would not meet the final code
         yield
 
 

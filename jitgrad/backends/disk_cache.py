@@ -55,6 +55,10 @@ def cached(key: str, build: Callable[[], bytes]) -> bytes:
     return payload
 
 
+def has(key: str) -> bool:
+    return os.path.exists(_entry(key)[0])
+
+
 def fetch(key: str) -> bytes | None:
     with contextlib.suppress(OSError):
         return _read(*_entry(key))

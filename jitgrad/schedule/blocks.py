@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Container, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Container, Mapping, Sequence
+from dataclasses import dataclass, replace
 
 from jitgrad.ir.leaves import variable
 from jitgrad.ir.library import CALL, result
@@ -11,6 +11,7 @@ from jitgrad.ir.node import Node
 from jitgrad.schedule.fusion import fuse, why_apart
 from jitgrad.schedule.lanes import Group
 from jitgrad.schedule.memory import Array, allocate
+from jitgrad.schedule.nest import Nest
 from jitgrad.schedule.plan import Item, LibraryCall
 from jitgrad.schedule.repeats import RepeatBuilder
 from jitgrad.schedule.residence import Constants, Residence
@@ -18,16 +19,19 @@ from jitgrad.schedule.staging import make_nests
 from jitgrad.schedule.target import Target
 from jitgrad.schedule.tasks import Task
 
+OnNest = Callable[[Nest], None]
+
 
 @dataclass(frozen=True)
 class Blocks:
     target: Target
     constants: Constants
+    on_nest: OnNest
     in_loop: bool = False
     steps: int = 1  # of the loops around it, typically
 
     def for_loop_body(self, steps: int) -> Blocks:
-        return Blocks(self.target.inside_loop(), self.constants, in_loop=True, steps=self.steps * steps)
+        return replace(self, target=self.target.inside_loop(), in_loop=True, steps=self.steps * steps)
 
     def schedule(
         self,
@@ -55,12 +59,16 @@ class Blocks:
                     residence.home(task.node)
             nests = make_nests(stage, tasks, residence.homes, residence.required, self.target, repeats)
             nests[0].reason = why_apart(previous, stage.group)
+            for nest in nests:
+                self.on_nest(nest)
             items += nests
             previous = stage.group
         return items
 
     def copy(self, pairs: Sequence[tuple[Array, Array]]) -> list[Item]:
         """Items that copy the first array of each pair to the second, which is dense."""
+        if not pairs:
+            return []
         sources = {variable(source.shape, source.dtype): source for source, _ in pairs}
         return self.schedule(sources, [(node, to) for node, (_, to) in zip(sources, pairs, strict=True)])
 

@@ -89,14 +89,14 @@ def _shares(kernel: Kernel, own: set[Storage], target: Target) -> int:
         return 1
     if is_symbolic(sizes := [storage.nbytes for storage in own]) or sum(sizes) > _MOST_OWN_BYTES:
         return 1
-    return target.shares(typical(loop.steps), sum(map(_likely_work, loop.body)))
+    return target.shares(typical(loop.steps), likely_work(loop.body))
 
 
-def _likely_work(item: Item) -> float:
-    if not isinstance(item, Repeat):
-        return work_of([item])
-    steps = typical(item.steps) if item.exact else min(typical(item.steps), _LIKELY_STEPS)
-    return steps * sum(map(_likely_work, item.body))
+def likely_work(items: Sequence[Item]) -> float:
+    def steps(loop: Repeat) -> int:
+        return typical(loop.steps) if loop.exact else min(typical(loop.steps), _LIKELY_STEPS)
+
+    return sum(steps(x) * likely_work(x.body) if isinstance(x, Repeat) else work_of([x]) for x in items)
 
 
 def _has_one_thread(kernel: Kernel, target: Target) -> bool:

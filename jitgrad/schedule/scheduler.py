@@ -9,7 +9,7 @@ from jitgrad.ir.graph import Graph, ordered
 from jitgrad.ir.lengths import Lengths, scope_of
 from jitgrad.ir.loops.passes import with_bodies
 from jitgrad.ir.loops.region import LOOP
-from jitgrad.schedule.blocks import Blocks
+from jitgrad.schedule.blocks import Blocks, OnNest
 from jitgrad.schedule.in_place import schedule_program
 from jitgrad.schedule.kernels import into_steps, privatise
 from jitgrad.schedule.memory import Storage, pack, strided
@@ -25,15 +25,17 @@ def require_long_axes(graph: Graph, lengths: Lengths) -> None:
                 lengths.pin(extent, by_chance=True)
 
 
-def schedule(graph: Graph, strides: Sequence[tuple[int, ...]], target: Target) -> Plan:
-    """Plan `graph` for inputs with these strides, in elements."""
+def schedule(
+    graph: Graph, strides: Sequence[tuple[int, ...]], target: Target, on_nest: OnNest = lambda nest: None
+) -> Plan:
+    """Plan `graph` for inputs with these strides, in elements. `on_nest` hears of nests as they are made."""
     if lengths := scope_of(x.shape for x in graph.inputs):
         require_long_axes(graph, lengths)
     inputs = {
         node: strided(node.shape, node.dtype, steps)
         for node, steps in zip(graph.inputs, strides, strict=True)
     }
-    blocks = Blocks(target, {})
+    blocks = Blocks(target, {}, on_nest)
     items, outputs = schedule_program(graph, inputs, blocks)
 
     placed = {array.storage for array in (*inputs.values(), *outputs)} | blocks.constants.keys()

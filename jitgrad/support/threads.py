@@ -13,8 +13,7 @@ import signal
 import threading
 import types
 import warnings
-from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import Future, wait
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from typing import Any, Generic, ParamSpec, TypeVar
 
@@ -79,26 +78,6 @@ if hasattr(os, "register_at_fork"):
 def exclude_others_for_good() -> None:
     """Wait for the `exclusive` work of other threads to end, and let them start no more."""
     _exclusion.acquire()
-
-
-def side_by_side(tasks: Sequence[Callable[[], T]]) -> list[T]:
-    """The results of tasks that release the GIL. Unlike an executor, this works while Python is exiting."""
-    futures = [Future[T]() for _ in tasks]
-
-    def perform(number: int) -> None:
-        try:
-            futures[number].set_result(tasks[number]())
-        except Exception as error:
-            futures[number].set_exception(error)
-
-    for number in range(1, len(tasks)):
-        try:
-            threading.Thread(target=perform, args=[number], daemon=True).start()
-        except RuntimeError:  # the process may have no more threads
-            perform(number)
-    perform(0)
-    wait(futures)
-    return [future.result() for future in futures]
 
 
 def seldom_collected(function: Callable[P, T]) -> Callable[P, T]:

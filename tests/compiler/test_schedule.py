@@ -9,7 +9,7 @@ import jitgrad
 from jitgrad import explain, grad, value_and_grad
 from jitgrad.backends import cuda
 from jitgrad.backends.cpu import compiler
-from jitgrad.backends.cpu.emit_module import emit_module
+from jitgrad.backends.cpu.emit_module import ModuleWriter
 from jitgrad.backends.cpu.machine import Machine
 from jitgrad.backends.cuda.device import Limits
 from jitgrad.schedule.scheduler import schedule
@@ -166,13 +166,13 @@ def test_code_is_vectorised_for_other_processors(machine, instruction, monkeypat
     monkeypatch.setattr("jitgrad.backends.cpu.load", lambda *_: None)
     monkeypatch.setattr("jitgrad.runtime.programs._programs", type(jitgrad.runtime.programs._programs)())
     plan = explain(value_and_grad(softmax_loss), np.ones((301, 77)), np.zeros(301, int)).program.plan
-    assert instruction in compiler.assembly(emit_module(plan, machine).source, machine)
+    assert instruction in compiler.assembly(ModuleWriter(machine).finish(plan).source, machine)
 
 
 def test_long_straight_line_code_compiles_for_other_processors():
     plan = explain(lambda x: tuple(map(x.__mul__, range(2, 200))), 1.5).program.plan
     machine = Machine("aarch64-unknown-linux-gnu", "generic", "+neon")
-    source = emit_module(plan, machine).source
+    source = ModuleWriter(machine).finish(plan).source
     assert "callbr" in source
     assert "fmul" in compiler.assembly(source, machine)
 

@@ -229,7 +229,7 @@ def test_a_module_in_parts_gives_the_bits_of_the_whole(monkeypatch, tmp_path):
     source, results = program.reload.keywords["source"], []
     for threads in (1, 3):
         assert len(partition.partition(source, threads)) == threads
-        monkeypatch.setattr(compiler, "thread_count", lambda threads=threads: threads)
+        monkeypatch.setattr(compiler, "compiling_threads", lambda threads=threads: threads)
         results += program.reload(program.plan, source=f"; {tmp_path} {threads}\n{source}")(x, table)
     np.testing.assert_array_equal(*results)
     np.testing.assert_allclose(results[0], layers(x, table), rtol=1e-2)

@@ -12,7 +12,7 @@ import pytest
 from objectives import PROBLEMS, problem
 
 import jitgrad
-from jitgrad.backends.cpu import compiler, loader
+from jitgrad.backends.cpu import compiler, draft, loader
 from jitgrad.runtime import programs
 
 
@@ -21,15 +21,15 @@ def hold_back(monkeypatch, tmp_path):
     """All kernels come in tiers, and the final code waits for this event."""
     release, compile_ = threading.Event(), compiler.object_code
 
-    def held(source, machine, effort, in_background=False):
-        assert not in_background or release.wait(60)
-        return compile_(source, machine, effort, in_background)
+    def held(*args):
+        assert threading.current_thread() is threading.main_thread() or release.wait(60)
+        return compile_(*args)
 
     monkeypatch.setenv("JITGRAD_CACHE_DIR", str(tmp_path))
     monkeypatch.setattr(compiler, "object_code", held)
-    monkeypatch.setattr(loader, "thread_count", lambda: 2)
-    monkeypatch.setattr(loader, "SMALLEST_TIERED", 0)
-    monkeypatch.setattr(loader, "_WORK_PER_CHARACTER", 1 << 20)
+    monkeypatch.setattr(draft, "compiling_threads", lambda: 2)
+    monkeypatch.setattr(draft, "SMALLEST_TIERED", 0)
+    monkeypatch.setattr(draft, "_WORK_PER_CHARACTER", 1 << 20)
     monkeypatch.setattr(compiler, "name_of", lambda *key, name=compiler.name_of: f"{tmp_path}{name(*key)}")
     monkeypatch.setattr(programs, "_programs", type(programs._programs)())
     yield release
@@ -105,8 +105,8 @@ def test_a_forked_child_has_the_final_code(hold_back):
 def test_the_final_code_reaches_the_disk_when_the_process_exits_at_once(tmp_path):
     script = """
 import numpy, jitgrad
-from jitgrad.backends.cpu import compiler, loader
-loader.SMALLEST_TIERED = 0
+from jitgrad.backends.cpu import compiler, draft, loader
+draft.SMALLEST_TIERED = 0
 {}
 print(jitgrad.grad(lambda x: numpy.exp(numpy.sin(x)).sum())(numpy.zeros(40)).sum())
 print(any(len(x.tiers) > 1 or not x.is_final for x in loader._libraries.values()))
@@ -121,19 +121,19 @@ print(any(len(x.tiers) > 1 or not x.is_final for x in loader._libraries.values()
 
 INTERRUPTED = """
 import os, signal, threading, time, numpy, jitgrad
-from jitgrad.backends.cpu import compiler, loader
+from jitgrad.backends.cpu import compiler, draft, loader
 from jitgrad.support.threads import exclusive
 
-def slowly(source, machine, effort, in_background=False, compile_=compiler.object_code):
-    if in_background:
+def slowly(source, machine, effort, compile_=compiler.object_code):
+    if threading.current_thread() is not threading.main_thread():
         is_waiting.wait()
         time.sleep(0.1)
         signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
         time.sleep(0.2)
         print("compiled", flush=True)
-    return compile_(source, machine, effort, in_background)
+    return compile_(source, machine, effort)
 
-is_waiting, loader.SMALLEST_TIERED, compiler.object_code = threading.Event(), 0, slowly
+is_waiting, draft.SMALLEST_TIERED, compiler.object_code = threading.Event(), 0, slowly
 signal.signal(signal.SIGINT, signal.default_int_handler)
 jitgrad.grad(lambda x: numpy.exp(numpy.sin(x)).sum())(numpy.zeros(40))
 is_waiting.set()

@@ -7,7 +7,7 @@ import functools
 import hashlib
 import marshal
 import os
-from collections.abc import Hashable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any, NamedTuple
 
@@ -17,10 +17,10 @@ from llvmlite.binding import ffi
 from numba.core import codegen
 from numba.core.compiler_lock import global_compiler_lock
 
+from jitgrad.backends.cpu.batches import Batch, compiling_threads
 from jitgrad.backends.cpu.machine import Machine, host
 from jitgrad.backends.cpu.partition import partition
-from jitgrad.support.cores import thread_count
-from jitgrad.support.threads import exclusive, hold_across_fork, side_by_side
+from jitgrad.support.threads import exclusive, hold_across_fork
 
 
 class Effort(NamedTuple):
@@ -51,8 +51,6 @@ QUICK = Effort((), level=0)
 # The large code model, a JIT's default, spends an instruction on the address of each constant.
 _CODE_MODEL = {"codemodel": "jitdefault"} if os.name == "nt" else {"reloc": "pic", "codemodel": "small"}
 
-_MOST_THREADS = 8
-
 hold_across_fork(global_compiler_lock)  # the user's own Numba code shares LLVM with ours
 
 
@@ -66,9 +64,7 @@ class _Unlocked:
 _unlocked = _Unlocked()
 
 
-@functools.cache
-def target_machine(machine: Machine, level: int, thread: Hashable = None) -> Any:
-    """Threads that compile at once must not share one."""
+def target_machine(machine: Machine, level: int) -> Any:
     codegen.initialize_llvm()
     if machine.triple != host().triple:
         llvm.initialize_all_targets()
@@ -77,23 +73,37 @@ def target_machine(machine: Machine, level: int, thread: Hashable = None) -> Any
     return target.create_target_machine(cpu=machine.cpu, features=machine.features, opt=level, **_CODE_MODEL)
 
 
+@functools.cache
+def _idle_targets(machine: Machine, level: int) -> list[tuple[Any, str]]:
+    """Threads that compile at once must not share one. Each comes with the lines that name it in a module."""
+    return []
+
+
 @contextmanager
-def _optimised(
-    source: str, machine: Machine, effort: Effort, thread: Hashable = None
-) -> Iterator[tuple[Any, Any]]:
-    target = target_machine(machine, effort.level, thread)
-    with llvm.create_context() as context, llvm.parse_assembly(source, context) as module:
-        module.triple, module.data_layout = target.triple, str(target.target_data)
+def _optimised(source: str, machine: Machine, effort: Effort) -> Iterator[tuple[Any, Any]]:
+    idle = _idle_targets(machine, effort.level)
+    try:
+        target, head = idle.pop()
+    except IndexError:
+        target = target_machine(machine, effort.level)
+        head = f'target triple = "{target.triple}" target datalayout = "{target.target_data}" '
+    with llvm.create_context() as context, llvm.parse_assembly(head + source, context) as module:
         module.verify()
-        with (
-            llvm.create_pipeline_tuning_options(speed_level=effort.level) as options,
-            llvm.create_pass_builder(target, options) as builder,
-            llvm.create_new_module_pass_manager() as manager,
-        ):
-            for name in effort.passes:
-                getattr(manager, f"add_{name}_pass")()
-            _unlocked.LLVMPY_RunNewModulePassManager(manager, module, builder)
+        if effort.passes:
+            _run_passes(module, target, effort)
         yield module, target
+    idle.append((target, head))
+
+
+def _run_passes(module: Any, target: Any, effort: Effort) -> None:
+    with (
+        llvm.create_pipeline_tuning_options(speed_level=effort.level) as options,
+        llvm.create_pass_builder(target, options) as builder,
+        llvm.create_new_module_pass_manager() as manager,
+    ):
+        for name in effort.passes:
+            getattr(manager, f"add_{name}_pass")()
+        _unlocked.LLVMPY_RunNewModulePassManager(manager, module, builder)
 
 
 @exclusive
@@ -119,15 +129,15 @@ def name_of(source: str, machine: Machine, effort: Effort) -> str:
     return hashlib.sha256((key + source).encode()).hexdigest()
 
 
-def object_code(source: str, machine: Machine, effort: Effort, in_background: bool = False) -> bytes:
-    """The object files of the module's parts, each compiled on a thread of its own.
+def object_file(source: str, machine: Machine, effort: Effort) -> bytes:
+    with _optimised(source, machine, effort) as (module, target):
+        return _emit(module, target)
 
-    One call may run `in_background`, beside one that does not.
-    """
 
-    def compile_part(thread: int, part: str) -> bytes:
-        with _optimised(part, machine, effort, (thread, in_background)) as (module, target):
-            return _emit(module, target)
-
-    parts = partition(source, min(thread_count(), _MOST_THREADS))
-    return marshal.dumps(side_by_side([functools.partial(compile_part, *x) for x in enumerate(parts)]))
+def object_code(source: str, machine: Machine, effort: Effort) -> bytes:
+    """The object files of the module's parts, each compiled on a thread of its own."""
+    parts = partition(source, compiling_threads())
+    batch = Batch(len(parts))
+    for part in parts:
+        batch.add(functools.partial(object_file, part, machine, effort))
+    return marshal.dumps(batch.results())

@@ -70,10 +70,10 @@ class CpuEmitter(Emitter[Offset]):
     With `by_table`, it takes the address of a table of the storages instead.
     """
 
-    def __init__(self, nest: Nest, module: Module, name: str, attributes: str, by_table: bool) -> None:
+    def __init__(self, nest: Nest, module: Module, name: str, by_table: bool) -> None:
         super().__init__(nest)
         signature = [POINTER, I64, POINTER, *[POINTER] * (1 if by_table else len(self.storages))]
-        self.function = f = module.function(name, signature, internal=True, attributes=attributes)
+        self.function = f = module.function(name, signature, internal=True)
         self.local_bytes, self._next_rows = 0, next_rows(nest)
         self._looks_ahead = nest.mapping.tile == 1 and not self._next_rows
         self._is_sprawling = nest.mapping.workers == 1 and len(list(walk(nest.statements))) > MANY_STATEMENTS

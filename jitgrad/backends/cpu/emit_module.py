@@ -5,7 +5,8 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from jitgrad.backends.cpu.builder import Module, Value
+from jitgrad.backends.cpu.builder import Function, Module, Value
+from jitgrad.backends.cpu.draft import Draft
 from jitgrad.backends.cpu.emit import CpuEmitter
 from jitgrad.backends.cpu.launch import NativeKernel
 from jitgrad.backends.cpu.llvm_types import I64, POINTER
@@ -31,13 +32,53 @@ class Emitted(NamedTuple):
     code: dict[Kernel, str]
 
 
-def emit_module(plan: Plan, machine: Machine) -> Emitted:
-    module = Module(machine)
-    symbols: dict[str, str] = {}
-    writers = {kernel: _KernelWriter(kernel, module, symbols) for kernel in plan.kernels}
-    kernels = {kernel: writer.native for kernel, writer in writers.items()}
-    code = {kernel: "\n".join(writer.texts) for kernel, writer in writers.items()}
-    return Emitted(str(module), kernels, code)
+class _NestCode(NamedTuple):
+    function: Function
+    storages: list[Storage]
+    parameters: list[bytes | int]
+    local_bytes: int
+
+
+class ModuleWriter:
+    """It can be given nests while the rest of their plan is being made, so that LLVM starts on them."""
+
+    def __init__(self, machine: Machine) -> None:
+        self.module = Module(machine)
+        self.draft = Draft(self.module)
+        self._by_text: dict[str, Function] = {}
+        self._nests: dict[tuple[Nest, bool], _NestCode] = {}
+
+    def anticipate(self, nest: Nest) -> None:
+        if not _is_wide(nest):  # or its code depends on its kernel
+            self.nest(nest, by_table=False)
+            self.draft.catch_up()
+
+    def nest(self, nest: Nest, by_table: bool) -> _NestCode:
+        if (nest, by_table) not in self._nests:
+            emitter = CpuEmitter(nest, self.module, "unnamed_nest", by_table)
+            function, values = self.named(emitter.function), emitter.parameter_values()
+            self._nests[nest, by_table] = _NestCode(function, emitter.storages, values, emitter.local_bytes)
+        return self._nests[nest, by_table]
+
+    def named(self, function: Function) -> Function:
+        """Give a finished function its symbol, or drop it for an earlier one with the same text."""
+        del self.module.functions[function.name]
+        if (first := self._by_text.setdefault(str(function), function)) is function:
+            function.name = f"{function.name.removeprefix('unnamed_')}{len(self._by_text) - 1}"
+            self.module.functions[function.name] = function
+        return first
+
+    def finish(self, plan: Plan) -> Emitted:
+        kernels, code = {}, {}
+        for kernel in plan.kernels:
+            writer = _KernelWriter(kernel, self)
+            kernels[kernel], code[kernel] = writer.native, "\n".join(map(str, writer.functions))
+            self.draft.catch_up()
+        return Emitted(str(self.module), kernels, code)
+
+
+def _is_wide(nest: Nest) -> bool:
+    return len(nest.reads) + len(nest.writes) > MOST_ARGUMENTS
 
 
 def _may_be_long(loop: Repeat) -> bool:
@@ -45,13 +86,13 @@ def _may_be_long(loop: Repeat) -> bool:
 
 
 class _KernelWriter:
-    """Adds one kernel to a module. `symbols` names each function that is there, by its text."""
+    """Adds one kernel to a module."""
 
-    def __init__(self, kernel: Kernel, module: Module, symbols: dict[str, str]) -> None:
-        self._kernel, self._module, self._symbols = kernel, module, symbols
-        self.texts: list[str] = []
+    def __init__(self, kernel: Kernel, writer: ModuleWriter) -> None:
+        self._kernel, self._writer = kernel, writer
+        self.functions: list[Function] = []
         self._parameters, self._local_bytes, self._polls = Parameters(), 0, False
-        self._f = f = module.function("unnamed_kernel", [POINTER, POINTER, I64, POINTER])
+        self._f = f = writer.module.function("unnamed_kernel", [POINTER, POINTER, I64, POINTER])
         self._nests, self._inlined = kernel.nests, 0
         flags = [repeat.flag.storage for repeat in kernel.repeats]
         named = [*flags, *(s for x in self._nests if not self._takes_table(x) for s in (*x.reads, *x.writes))]
@@ -66,8 +107,9 @@ class _KernelWriter:
         # Chunks start with different credit, so that some poll even if each is short.
         self._credit = f.variable((f.args[2] + 1) * _GOLDEN_SHARE % WORK_BETWEEN_POLLS)
         self._run(kernel.items)
+        self.functions.append(writer.named(f))
         self.native = NativeKernel(
-            self._name(f.name),
+            self.functions[-1].name,
             tuple(self._table),
             self._parameters.data,
             kernel.workers,
@@ -84,15 +126,6 @@ class _KernelWriter:
         start, self._own_bytes = self._own_bytes, self._own_bytes + round_up(storage.nbytes, CACHE_LINE)
         return self._f.offset(self._f.args[3], start)
 
-    def _name(self, placeholder: str) -> str:
-        """Give a finished function its symbol, or drop it for an earlier one with the same text."""
-        function = self._module.functions.pop(placeholder)
-        fresh = f"{placeholder.removeprefix('unnamed_')}{len(self._symbols)}"
-        function.name = self._symbols.setdefault(str(function), fresh)
-        self._module.functions.setdefault(function.name, function)
-        self.texts.append(str(function))
-        return function.name
-
     def _next_parameters(self, *values: bytes | int) -> Value:
         return self._f.offset(self._f.args[1], 8 * self._parameters.add(*values))
 
@@ -107,24 +140,26 @@ class _KernelWriter:
         return not self._kernel.private.isdisjoint([*nest.reads, *nest.writes])
 
     def _takes_table(self, nest: Nest) -> bool:
-        return len(nest.reads) + len(nest.writes) > MOST_ARGUMENTS and not self._touches_private(nest)
+        return _is_wide(nest) and not self._touches_private(nest)
 
     def _call(self, nest: Nest) -> None:
         # Inlining is what lets private storages become registers.
         inline = len(self._nests) == 1 or (self._touches_private(nest) and self._inlined < MOST_INLINED)
         by_table = self._takes_table(nest)
-        emitter = CpuEmitter(
-            nest, self._module, "unnamed_nest", "alwaysinline" if inline else "noinline", by_table
-        )
-        self._inlined += emitter.function.instruction_count if inline else 0
-        parameters = self._next_parameters(*emitter.parameter_values())
+        function, storages, values, local_bytes = self._writer.nest(nest, by_table)
+        self.functions.append(function)
+        self._inlined += function.instruction_count if inline else 0
+        parameters = self._next_parameters(*values)
         if by_table:
             pointers = [self._f.offset(self._f.args[0], len(self._table), POINTER)]
-            self._table += emitter.storages
+            self._table += storages
         else:
-            pointers = [self._addresses[storage] for storage in emitter.storages]
-        self._f.call_void(self._name(emitter.function.name), parameters, self._worker, self._local, *pointers)
-        self._local_bytes = max(self._local_bytes, emitter.local_bytes)
+            pointers = [self._addresses[storage] for storage in storages]
+        attribute = "alwaysinline" if inline else "noinline"
+        self._f.call_void(
+            function.name, parameters, self._worker, self._local, *pointers, attributes=attribute
+        )
+        self._local_bytes = max(self._local_bytes, local_bytes)
 
     def _repeat(self, repeat: Repeat) -> None:
         f, polls = self._f, _may_be_long(repeat)

@@ -5,7 +5,6 @@ from __future__ import annotations
 import contextvars
 import ctypes
 import functools
-import math
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -110,9 +109,7 @@ class Tables:
         self, plan: Plan, source: str, kernels: Mapping[Kernel, NativeKernel], from_c: bool = False
     ) -> None:
         self.plan, self.kernels, self.from_c, self.keeper = plan, kernels, from_c, Keeper()
-        work = max((x.work for x in kernels.values()), default=0)
-        is_long = work >= signals.WORK_BETWEEN_POLLS
-        self.library = load_library(source, user=self.keeper, work=math.inf if is_long else work)
+        self.library = load_library(source, user=self.keeper)
         arrays = (*plan.inputs, *plan.outputs, *filter(None, [plan.status]))
         self.flag, self.workspace = Storage(1), Storage(0)  # for whichever native library call is running
         storages = [*(x.storage for x in arrays), *plan.constants, *plan.scratch, self.flag, self.workspace]

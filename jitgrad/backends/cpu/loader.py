@@ -13,6 +13,7 @@ import itertools
 import marshal
 import os
 import threading
+import time
 import weakref
 from collections.abc import Callable, Mapping
 from types import SimpleNamespace
@@ -22,16 +23,15 @@ import llvmlite.binding as llvm
 
 from jitgrad.backends import disk_cache
 from jitgrad.backends.cpu import compiler, float16
+from jitgrad.backends.cpu.batches import wait_for_helpers
 from jitgrad.backends.cpu.compiler import KERNEL, QUICK, Effort
+from jitgrad.backends.cpu.draft import Draft
 from jitgrad.backends.cpu.machine import Machine, host
-from jitgrad.support.cores import thread_count
 from jitgrad.support.threads import exclusive, hold_across_fork, once
 
 # A module takes two of the 65,530 memory mappings that Linux allows a process, and LLVM aborts without one.
 _UNUSED_KEPT = 16
-
-SMALLEST_TIERED = 20_000  # characters; LLVM takes about a microsecond for each
-_WORK_PER_CHARACTER = 1000  # a kernel that does more would lose in one slow run what the first tier saves
+_HEAD_START = 0.02  # seconds that a call gets on its first tier before the background takes cores and locks
 
 
 @once
@@ -113,6 +113,7 @@ def finish_compiling() -> None:
     """Wait until every program has its final code."""
     for thread in _latest_in_background[:]:
         thread.join()
+    wait_for_helpers()
 
 
 hold_across_fork(SimpleNamespace(acquire=finish_compiling, release=lambda: None))
@@ -121,9 +122,10 @@ atexit.register(finish_compiling)  # Ctrl-C ends Python's own wait, and LLVM mus
 
 def _in_background(work: Callable[[], None]) -> None:
     """One job after another. Python waits for them before it exits, so that their code reaches the disk."""
-    earlier = _latest_in_background[:]
+    earlier, start = _latest_in_background[:], time.monotonic() + _HEAD_START
 
     def in_turn() -> None:
+        time.sleep(max(start - time.monotonic(), 0))
         while earlier:
             earlier.pop().join()
         work()
@@ -145,18 +147,24 @@ def _unload_unused() -> None:
             tier.unload()
 
 
-def _load(
-    name: str, source: str, machine: Machine, effort: Effort, imports: Mapping[str, int], tiered: bool
-) -> Library:
-    def final_code(in_background: bool = False) -> bytes:
-        disk_cache.store(name, code := compiler.object_code(source, machine, effort, in_background))
-        return code
+def _completed(source: str) -> str:
+    return f"{source}\n{float16.conversions()}" if "half" in source else source
 
-    if (code := disk_cache.fetch(name)) is not None or not tiered:
-        return Library(code or final_code(), imports, is_final=True)
-    library = Library(compiler.object_code(source, machine, QUICK), imports, is_final=False)
-    _in_background(lambda: library.upgrade(final_code(in_background=True)))
-    return library
+
+def _final_code(name: str, source: str, machine: Machine, effort: Effort) -> bytes:
+    return disk_cache.cached(name, lambda: compiler.object_code(source, machine, effort))
+
+
+@exclusive
+def load_draft(source: str, draft: Draft, work: float) -> None:
+    """Let its draft stand in for a module whose functions do at most this `work`, if that saves time."""
+    if draft.is_worthwhile(work):
+        name = compiler.name_of(whole := _completed(source), host(), KERNEL)
+        if name not in _libraries and not disk_cache.has(name):
+            _unload_unused()
+            library = _libraries[name] = Library(draft.object_code(whole != source), {}, is_final=False)
+            _in_background(lambda: library.upgrade(_final_code(name, whole, host(), KERNEL)))
+    draft.abandon()
 
 
 @exclusive
@@ -166,21 +174,16 @@ def load_library(
     effort: Effort = KERNEL,
     imports: Mapping[str, int] = {},
     user: object = Library,
-    work: float = float("inf"),
 ) -> Library:
     """Compile a module, unless this process or the disk cache has it. `machine` must run on the host.
 
-    Its addresses are valid while `user` lives, and by default for good. A user that can `follow` them tells
-    the most `work` that one of its functions does.
+    Its addresses are valid while `user` lives, and by default for good.
     """
-    machine = machine or host()
-    if "half" in source:
-        source += "\n" + float16.conversions()
+    machine, source = machine or host(), _completed(source)
     name = compiler.name_of(source, machine, effort)
     if (library := _libraries.pop(name, None)) is None:
         _unload_unused()
-        tiered = len(source) >= max(SMALLEST_TIERED, work / _WORK_PER_CHARACTER) and thread_count() > 1
-        library = _load(name, source, machine, effort, imports, tiered)
+        library = Library(_final_code(name, source, machine, effort), imports, is_final=True)
     others = (x for x in library.users if x() is not None and x() is not user)
     library.users, _libraries[name] = [weakref.ref(user), *others], library
     return library

@@ -3,20 +3,21 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable
+from collections.abc import Container, Iterable
 
 SMALLEST_PART = 16_000  # characters: about 10 ms of LLVM's time
 
-_SYMBOL = re.compile(r"@[\w.]+")
+SYMBOL = re.compile(r"@[\w.]+")
+_NEST_CALL = re.compile(r"call void (@[\w.]+)\(.*\) (\w+)")
 _DEFINE = "\ndefine "
 
 
 class _Function:
-    def __init__(self, text: str) -> None:
+    def __init__(self, text: str, never_inlined: Container[str]) -> None:
         self.head, _, self.body = text.partition("\n")
-        self.name, self.needs = _SYMBOL.findall(self.head)[0], set(_SYMBOL.findall(self.body))
+        self.name, self.needs = SYMBOL.findall(self.head)[0], set(SYMBOL.findall(self.body))
         # Any other may be inlined, so each part that calls it gets a copy.
-        self.stands_alone = not self.head.startswith("internal ") or " noinline " in self.head
+        self.stands_alone = not self.head.startswith("internal ") or self.name in never_inlined
         self.head = self.head.removeprefix("internal ") if self.stands_alone else self.head
 
 
@@ -25,7 +26,9 @@ def partition(source: str, most: int) -> list[str]:
     if (count := min(most, len(source) // SMALLEST_PART)) < 2:
         return [source]
     preamble, *texts = f"\n{source}".split(_DEFINE)
-    functions = {x.name: x for x in map(_Function, texts)}
+    calls = set(_NEST_CALL.findall(source))
+    never_inlined = {name for name, _ in calls if (name, "alwaysinline") not in calls}
+    functions = {x.name: x for x in (_Function(text, never_inlined) for text in texts)}
 
     def with_helpers(names: Iterable[str]) -> list[str]:
         found = list(names)

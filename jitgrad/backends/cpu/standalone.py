@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 
 from jitgrad.backends.cpu.builder import Module
 from jitgrad.backends.cpu.dense import routines
-from jitgrad.backends.cpu.emit_module import emit_module
+from jitgrad.backends.cpu.emit_module import ModuleWriter
 from jitgrad.backends.cpu.launch import Tables
 from jitgrad.backends.cpu.llvm_types import I32, I64, POINTER
 from jitgrad.backends.cpu.machine import host
@@ -97,7 +97,7 @@ class Standalone:
 
     def __init__(self, graph: Graph, captured: Sequence[NDArray[Any]]) -> None:
         plan = schedule(graph, [dense_strides(x.shape) for x in graph.inputs], cpu_target(host()))
-        source, kernels, _ = emit_module(plan, host())
+        source, kernels, _ = ModuleWriter(host()).finish(plan)
         tables, count = Tables(plan, source, kernels, from_c=True), len(plan.inputs) - len(captured)
         keeper, slots = tables.keeper, tables.slots
         results = (_RESULT.pack(slot=slots[x.storage], nbytes=x.storage.nbytes) for x in plan.outputs)

@@ -6,15 +6,17 @@ driver finds the matrices of each piece and calls a body, so each body is small 
 
 from __future__ import annotations
 
+import ctypes
 import functools
 import struct
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from jitgrad.backends.cpu.builder import Function, Module, Operand, Value
+from jitgrad.backends.cpu.draft import Draft
 from jitgrad.backends.cpu.llvm_types import I64, POINTER
-from jitgrad.backends.cpu.loader import load_library
+from jitgrad.backends.cpu.loader import load_draft, load_library
 from jitgrad.backends.cpu.machine import Machine, host
 from jitgrad.backends.cpu.native.records import WORD, Layout, word_at
 from jitgrad.backends.matrices import batch_axes, count, layout_words
@@ -25,6 +27,7 @@ from jitgrad.schedule.target import ceil_div
 
 CHUNK_CYCLES = 30_000
 MOST_CHUNKS = 256
+_SHORT_CYCLES = 1_000_000
 
 _HEADER = Layout(body=POINTER, tasks=I64, per_chunk=I64, pieces=I64, stacks=I64, axes=I64, number_count=I64)
 # After the header come the body's own numbers, the stacks, and then the axes of the batch. An axis is its
@@ -105,6 +108,17 @@ def compiled(define: Callable[..., None], machine: Machine, *variant: Hashable) 
     return load_library(str(module), machine).address(symbol)
 
 
+@functools.cache
+def _body(machine: Machine, is_short: bool, *definition: Any) -> ctypes.c_int64:
+    """A word that holds the address of a body's best code. For a short launch that may be its first tier."""
+    _define_body(module := Module(machine), *definition)
+    if is_short and machine == host():
+        load_draft(str(module), Draft(module), work=0)
+    word = ctypes.c_int64()
+    load_library(str(module), machine).follow("body", ctypes.addressof(word), word)
+    return word
+
+
 def _define_driver(module: Module) -> None:
     f = module.function("drive", [POINTER, POINTER, I64, POINTER])
     storages, parameters, chunk, local = f.args
@@ -122,7 +136,7 @@ def _define_driver(module: Module) -> None:
             item.set(item.get() // word_at(axis, 0))
             with f.range(0, header["stacks"]) as i:
                 f.store(f.offset(starts, i, I64), word_at(starts, i) + position * word_at(axis, 1 + i))
-        f.call_void(header["body"], starts, numbers, task % header["pieces"], local)
+        f.call_void(f.load(header["body"], POINTER), starts, numbers, task % header["pieces"], local)
 
 
 def _define_body(
@@ -153,7 +167,9 @@ def launch(
         int(CHUNK_CYCLES * typical(pieces) / max(cycles, 1)), ceil_div(typical(tasks), MOST_CHUNKS), 1
     )
     chunks = ceil_div(typical(tasks), per_chunk)
-    address = compiled(_define_body, host(), body, tuple(x.dtype for x in stacks), len(numbers), *variant)
+    is_short = cycles * typical(count(stacks[0])) <= _SHORT_CYCLES
+    word = _body(host(), is_short, body, tuple(x.dtype for x in stacks), len(numbers), *variant)
+    address = ctypes.addressof(word)
     words = [address, tasks, ceil_div(tasks, chunks), pieces, len(stacks), len(axes), len(numbers), *numbers]
     words += layout_words(stacks)
     for extent, *strides in axes:

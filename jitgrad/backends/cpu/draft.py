@@ -1,0 +1,66 @@
+"""A module's first tier, which is compiled part by part while the rest of the module is being written."""
+
+from __future__ import annotations
+
+import functools
+import itertools
+import marshal
+
+from jitgrad.backends.cpu import compiler, float16
+from jitgrad.backends.cpu.batches import Batch, compiling_threads
+from jitgrad.backends.cpu.builder import Module
+from jitgrad.backends.cpu.partition import SYMBOL
+from jitgrad.support.threads import cached_property, exclusive
+
+SMALLEST_TIERED = 2_000  # characters; LLVM takes about a microsecond for each
+_PART = 6_000
+_WORK_PER_CHARACTER = 1000  # a kernel that does more would lose in one slow run what the first tier saves
+
+
+class Draft:
+    """This tier inlines nothing, so a function can be compiled as soon as it is complete."""
+
+    def __init__(self, module: Module) -> None:
+        self._module, self._taken, self._size = module, 0, 0
+        self._waiting: dict[str, str] = {}  # the texts that are in no part yet, by name
+
+    @cached_property
+    def _threads(self) -> int:
+        return compiling_threads()
+
+    @cached_property
+    def _batch(self) -> Batch:
+        return Batch(self._threads)
+
+    def catch_up(self, least: int = _PART) -> None:
+        """Take the module's new functions, and start on each run of at `least` so many characters."""
+        for function in itertools.islice(self._module.functions.values(), self._taken, None):
+            self._waiting[function.name] = text = str(function).replace("define internal ", "define ", 1)
+            self._taken, self._size = self._taken + 1, self._size + len(text)
+            self._start(_PART)
+        self._start(least)
+
+    def _start(self, least: int) -> None:
+        if self._size >= SMALLEST_TIERED and sum(map(len, self._waiting.values())) >= least:
+            text, known = "\n".join(self._waiting.values()), self._module.globals
+            names = {symbol[1:] for symbol in set(SYMBOL.findall(text))} - self._waiting.keys()
+            self._add("\n".join([*(known[name] for name in sorted(names)), text]))
+            self._waiting = {}
+
+    @exclusive  # so that no thread starts while `fork` waits for the others
+    def _add(self, part: str) -> None:
+        self._batch.add(functools.partial(compiler.object_file, part, self._module.machine, compiler.QUICK))
+
+    def is_worthwhile(self, work: float) -> bool:
+        """If its longest kernel does this much."""
+        self.catch_up(1)
+        return self._size >= max(SMALLEST_TIERED, work / _WORK_PER_CHARACTER) and self._threads > 1
+
+    def object_code(self, has_halves: bool) -> bytes:
+        if has_halves:
+            self._add(float16.conversions())
+        return marshal.dumps(self._batch.results())
+
+    def abandon(self) -> None:
+        if self._size >= SMALLEST_TIERED:
+            self._batch.cancel()
