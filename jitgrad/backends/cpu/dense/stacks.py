@@ -24,6 +24,7 @@ from jitgrad.ir.extents import Extent, is_one, typical
 from jitgrad.ir.node import DType
 from jitgrad.schedule.memory import Array, Storage
 from jitgrad.schedule.target import ceil_div
+from jitgrad.support.threads import once
 
 CHUNK_CYCLES = 30_000
 MOST_CHUNKS = 256
@@ -108,7 +109,7 @@ def compiled(define: Callable[..., None], machine: Machine, *variant: Hashable) 
     return load_library(str(module), machine).address(symbol)
 
 
-@functools.cache
+@once  # or a thread could be left with a word that another has displaced
 def _body(machine: Machine, is_short: bool, *definition: Any) -> ctypes.c_int64:
     """A word that holds the address of a body's best code. For a short launch that may be its first tier."""
     _define_body(module := Module(machine), *definition)
