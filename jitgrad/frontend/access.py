@@ -205,9 +205,9 @@ def _library_attribute(owner: Any, name: str) -> Any:
     """An attribute of an object whose class is compiled, or a numerical library's, read as a whole."""
     guards, member = current_guards(), class_member(type(owner), name)
     guards.require_unchanged(owner)
+    if is_rewritten(owner) and name in ("__closure__", "__globals__"):
+        return _closure_of(owner) if name == "__closure__" else guards.root(owner.__globals__).value
     if (external := record_of(owner)) is None:
-        if is_rewritten(owner) and name in ("__closure__", "__globals__"):
-            return _closure_of(owner) if name == "__closure__" else guards.root(owner.__globals__).value
         return getattr(owner, name)
     if (
         callable(member)

@@ -12,7 +12,6 @@ from __future__ import annotations
 
 import contextlib
 import functools
-import sys
 import types
 from collections.abc import Hashable, Iterator, Sequence
 from typing import Any
@@ -21,18 +20,18 @@ import numpy as np
 
 from jitgrad.frontend import trees, untraced
 from jitgrad.frontend.purity import is_stateless, module_of
-from jitgrad.guards import draws, lru
+from jitgrad.guards import lru
 from jitgrad.guards.barrier import take_in_writes
 from jitgrad.guards.externals import HeldEntries, LastEffect, are_identical
 from jitgrad.guards.lru import Cache
 from jitgrad.guards.reach import Reach, names_in, written_within
 from jitgrad.guards.reads import current_guards
-from jitgrad.guards.side_effects import written_arrays
+from jitgrad.guards.side_effects import effects_so_far
 from jitgrad.ir.node import current_source, node_counter
 from jitgrad.tracer import dispatch
 from jitgrad.tracer.array import Tracer
 from jitgrad.tracer.closures import is_prepared
-from jitgrad.tracer.containers import contents, map_nested, nested_leaves
+from jitgrad.tracer.containers import map_nested, nested_leaves
 from jitgrad.tracer.convert import carries_gradient, is_plain_numeric, tracers_in
 from jitgrad.tracer.errors import TraceError
 from jitgrad.tracer.kinds import ATOMS, is_atom, is_library_constant, is_user_class, is_user_function
@@ -175,20 +174,6 @@ def _fill(cache: Cache, args: Sequence[Any], kwargs: Keywords) -> None:
             guards.forget_reads()
 
 
-def _effects() -> list[object]:
-    """All that the call has done to the world outside it so far."""
-    guards = current_guards()
-    effects: list[object] = [*guards.draws, *(x.tracer.buffer.node for x in written_arrays(guards))]
-    if guards.trace.unreplayable:  # whose draws are not listed
-        reached = (x.value for x in guards.externals.values() if draws.is_generator(x.value))
-        generators = dict.fromkeys([draws.NUMPY_GLOBAL, draws.PYTHON_GLOBAL, *reached])
-        effects += [sys.intern(draws.stream_of(x).hex()) for x in generators]
-    for external in guards.externals.values():
-        refilled = contents(external.shadow) if external.is_refilled else ()
-        effects += [*external.writes.values(), *external.appended, *refilled]
-    return [*effects, *[None] * (guards.step_count + guards.result_count)]
-
-
 def _symbol(leaf: object) -> object:
     return leaf.node if isinstance(leaf, Tracer) else (id, id(leaf)) if _belongs_to_call(leaf) else leaf
 
@@ -213,18 +198,18 @@ def _traced(cache: Cache, args: Sequence[Any], kwargs: Keywords) -> Any:
         varies = not all(trace.is_outer(x.node) for x in tracers_in(leaves))
         if not is_closed and not (varies and all(map(is_atom, data))):
             trace.flow.needs_python()
-        before, result = _effects(), function()
-        if not are_identical(_effects(), before):
+        before, result = effects_so_far(guards), function()
+        if not are_identical(effects_so_far(guards), before):
             trace.flow.needs_python()
         return result
-    before, result = _effects(), function()
+    before, result = effects_so_far(guards), function()
     held.results[key] = result, leaves  # which keeps the ids in the key from being used again
     if size is not None and len(held.results) > size and (is_local or not is_tried):
         held.results.popitem(last=False)
     if not (is_tried or is_local or is_closed):
         held.additions += 1
         guards.root(cache)
-        has_effects = not are_identical(_effects(), before)
+        has_effects = not are_identical(effects_so_far(guards), before)
         versions = () if has_effects else (trees.map_leaves(_as_it_is_now, result), result)
         keep = functools.partial(_keep, cache, result, versions, args, kwargs)
         guards.last_effects.append(LastEffect(keep, owners))

@@ -10,7 +10,9 @@ import numpy as np
 
 from jitgrad.frontend.purity import holds_objects
 from jitgrad.guards import draws
+from jitgrad.ir.node import Node
 from jitgrad.tracer import dispatch
+from jitgrad.tracer.array import Tracer
 from jitgrad.tracer.containers import map_nested
 from jitgrad.tracer.deferred import forced
 from jitgrad.tracer.kinds import is_user_class, is_user_function
@@ -52,11 +54,19 @@ def routed(function: Any) -> Any:
         return function
 
     def callback(*args: Any, **kwargs: Any) -> Any:
-        options = {name: _lifted(x) for name, x in kwargs.items()}
-        return forced(callee(function)(*map(_lifted, args), **options))
+        lent: list[tuple[Any, Tracer, Node]] = []
+
+        def lifted(value: Any) -> Any:
+            if type(value) is not np.ndarray or (tracer := dispatch.lift(value)) is value:
+                return value
+            lent.append((value, tracer, tracer.buffer.node))
+            return tracer
+
+        options = {name: lifted(x) for name, x in kwargs.items()}
+        result = forced(callee(function)(*map(lifted, args), **options))
+        for array, tracer, before in lent:
+            if tracer.buffer.node is not before:  # the library may look for its result there
+                array[...] = dispatch.plain_value(tracer, "a write to an array that a library has lent")
+        return result
 
     return functools.update_wrapper(callback, function, updated=())
-
-
-def _lifted(value: Any) -> Any:
-    return dispatch.lift(value) if type(value) is np.ndarray else value

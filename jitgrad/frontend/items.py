@@ -125,7 +125,7 @@ def set_item(owner: Any, key: Any, value: Any) -> None:
     elif cls is list and rest and type(key) is Tracer and not guards.trace.is_outer(key.node):
         assign(use(owner), key, value)
     elif cls is np.ndarray and external is None:
-        if (original := guards.stand_ins.get(id(owner))) is not None and owner.dtype == object:
+        if (original := guards.stand_ins.get(id(owner))) is not None and not is_numeric(owner.dtype):
             _set_in_outside_objects(original, dispatch.concrete(key), value)
         else:
             _set_in_plain_array(owner, dispatch.concrete(key), value)
@@ -149,7 +149,7 @@ def _set_in_outside_objects(external: External, key: Any, value: Any) -> None:
     finally:
         seen.flags.writeable = False
     for index, old in zip(np.ndindex(seen.shape), before, strict=True):
-        if seen[index] is not old:
+        if seen[index] is not old and (seen.dtype == object or seen[index] != old):
             external.writes[operator.setitem, index] = seen[index]
 
 

@@ -25,6 +25,7 @@ from jitgrad.tracer.kinds import (
     NumPyFunction,
     bound_to,
     class_module,
+    is_library_constant,
     is_numeric,
     is_own_class,
     is_user_class,
@@ -46,7 +47,9 @@ def without_defaults(function: Any, args: Any, kwargs: dict[str, Any]) -> tuple[
 
 
 def wants_rule(function: Any, package: str, args: Sequence[Any], kwargs: dict[str, Any]) -> bool:
-    if not isinstance(function, np.ufunc) and traced_version(function) is None:
+    if not (isinstance(function, np.ufunc) and is_library_constant(function)) and not traced_version(
+        function
+    ):
         return False
     if is_traced(args, kwargs) or any(
         is_user_class(type(x)) or inspect.isfunction(x) for x in nested_leaves(args)
@@ -87,6 +90,7 @@ def call_rule(function: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any
     if isinstance(owner, np.ndarray) and function.__name__ == "__setitem__":  # not the trace's to write to
         return call_without_rule(function, args, kwargs, "it writes to an array that is not traced")
     if isinstance(function, np.vectorize):
+        guards.guard_state(function)
         function = copy.copy(function)
         function.pyfunc = as_callback(function.pyfunc)
     elif (

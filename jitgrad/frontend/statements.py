@@ -40,6 +40,7 @@ def refuse_if_ours(error: BaseException | None) -> None:
     """The function has caught `error`. It must not go on from one that only tracing raises."""
     trace = current_guards().trace
     trace.is_printing = False  # it may have come from the arguments of a `print`
+    current_guards().refuse_write_to_copy(error)
     if isinstance(error, TraceError):
         trace.flow.needs_python()
         trace.refusal = trace.refusal or error

@@ -227,7 +227,8 @@ class _Call:
         if any(x.tobytes() != y.tobytes() for x, y in zip(given, before, strict=False)):
             take_in_writes(guards, f"it lets {self._name} write to an array", given, before)
         counts = zip(lent, holders, list(map(sys.getrefcount, lent)), strict=True)
-        kept = {id(x): x for part, old, new in counts if new > old for x in nested_leaves(part)}
+        kept_parts = [part for part, old, new in counts if new > old]
+        kept = {id(x): x for part in kept_parts for x in nested_leaves(part)}
         held = [x for x in kept.values() if id(x) not in operands.originals and _lasts_only_for_the_trace(x)]
         is_stored = not is_object(result) or type(result) is contextvars.Token
         if is_stored and Reach(guards, held, into_hooked=True).tracers:
@@ -235,8 +236,10 @@ class _Call:
                 f"{self._name} keeps an iterator or an object that holds a traced array. "
                 "Give it a list or the array itself, or keep the object in an attribute"
             )
+        pairs = [(operands.originals.get(key, x), x) for key, x in kept.items()]
+        pairs += [(x, y) for part in kept_parts for x, y in operands.containers_in(part)]
         result = operands.take_back(result, self._end_effects, as_whole=True)
-        self._follow([(operands.originals.get(key, x), x) for key, x in kept.items()], result)
+        self._follow(pairs, result)
         return result
 
     def _refuse_sharing(self) -> None:
@@ -249,6 +252,10 @@ class _Call:
         guards, buffers = self._guards, set[Buffer]()
 
         for operand, copy in kept:
+            if type(copy) in (list, dict):  # each barrier brings it up to date
+                guards.trace.forbid_replay(f"it gives {self._name} a {type(copy).__name__} to keep")
+                guards.stored[id(copy)], guards.made[id(operand)] = (copy, operand), operand
+                continue
             if (loan := guards.borrowers.get(id(copy))) is None and operand is copy:
                 continue
             own = {x.buffer for x in ([loan[1]] if loan else Reach(guards, [operand]).tracers)}

@@ -21,7 +21,7 @@ from jitgrad.ir.routines.host import on_host
 from jitgrad.tracer.array import Kind, Tracer
 from jitgrad.tracer.containers import contents, nested_leaves
 from jitgrad.tracer.instances import get_plainly, plain_copy, shallow_state, state_of
-from jitgrad.tracer.kinds import MISSING, beside, is_array, is_atom, is_numeric
+from jitgrad.tracer.kinds import CONTAINERS, MISSING, beside, is_array, is_atom, is_numeric
 from jitgrad.tracer.storage import Buffer
 
 
@@ -63,7 +63,8 @@ class Barrier:
         self._unsettled: list[tuple[External, tuple[Callable[..., Any], Any], object]] = []
         self._made: list[tuple[object, object]] = []  # each copy of a mutable object, with its state
         self.watch(arrays)
-        if has_writes(guards) or guards.last_effects:
+        has_copies = any(type(model) in CONTAINERS for _, model in guards.stored.values())
+        if has_writes(guards) or guards.last_effects or has_copies:
             self._commit()
         # The trace reads arrays of objects and text from copies, which nothing brings up to date.
         arrays = [x.value for x in guards.externals.values() if type(x.value) is np.ndarray]

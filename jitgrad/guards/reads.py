@@ -32,7 +32,7 @@ from jitgrad.guards.prologue import Ref, same_value
 from jitgrad.tracer.array import Kind, Tracer
 from jitgrad.tracer.containers import contents, nested_leaves
 from jitgrad.tracer.deferred import Deferred, forced
-from jitgrad.tracer.errors import TraceError
+from jitgrad.tracer.errors import TraceError, raised_at
 from jitgrad.tracer.instances import compiled_base, container_base, has_only_attributes, plain_copy, refill
 from jitgrad.tracer.kinds import (
     ATOMS,
@@ -169,8 +169,11 @@ class Guards(Ledger):
                     "this array shares memory with one that was given a value with a gradient before "
                     "untraced code ran. Keep that array in a variable, and read the value from there"
                 )
-        if value.ndim == 0:
+        is_read_only = isinstance(value, np.ndarray) and not value.flags.writeable
+        if value.ndim == 0 or is_read_only:
             self.prologue.require_type(ref, value)
+        if is_read_only:  # the function may catch the error of a write
+            self.prologue.require("not {}.flags.writeable", ref)
         return self.new_input(ref, value, Kind.ARRAY)
 
     def _as_view(self, ref: Ref, array: Any) -> Tracer | None:
@@ -190,6 +193,19 @@ class Guards(Ledger):
         seen = np.fromiter(map(self.use, map(self.adopt, refs, items)), object).reshape(array.shape)
         seen.flags.writeable = False
         return seen
+
+    def refuse_write_to_copy(self, error: BaseException | None) -> None:
+        """Arrays that hold no numbers are read from copies, which are read-only though they are not."""
+        if type(error) is ValueError and "read-only" in str(error):
+            copied = (x.value for x in self.stand_ins.values() if type(x.seen) is np.ndarray)
+            if any(x.flags.writeable for x in copied):
+                self.trace.flow.needs_python()
+                self.trace.refusal = refusal = TraceError(
+                    "cannot trace this write to an array of text, dates or objects from outside the "
+                    "function. Assign to its elements by index, or change a copy"
+                )
+                refusal.source = raised_at(error)
+                raise refusal from error
 
     def guard_state(self, value: Any) -> None:
         """Guard the attributes of a library object from outside, which a traced version reads directly."""

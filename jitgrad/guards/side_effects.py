@@ -3,11 +3,14 @@
 from __future__ import annotations
 
 import collections
+import sys
 import types
 
+from jitgrad.guards import draws
 from jitgrad.guards.externals import External, Input
 from jitgrad.guards.overlap import are_free_to_write, overlap
 from jitgrad.guards.reads import Guards
+from jitgrad.tracer.containers import contents
 from jitgrad.tracer.errors import TraceError
 from jitgrad.tracer.kinds import CONTAINERS, is_array, is_python_class, is_user_class
 from jitgrad.tracer.trace import Retrace
@@ -19,6 +22,19 @@ def written_arrays(guards: Guards) -> list[Input]:
 
 def has_writes(guards: Guards) -> bool:
     return bool(written_arrays(guards)) or any(x.is_written for x in guards.externals.values())
+
+
+def effects_so_far(guards: Guards) -> list[object]:
+    """All that the call has done to the world outside it, to be compared by identity."""
+    effects: list[object] = [*guards.draws, *(x.tracer.buffer.node for x in written_arrays(guards))]
+    if guards.trace.unreplayable:  # whose draws are not listed
+        reached = (x.value for x in guards.externals.values() if draws.is_generator(x.value))
+        generators = dict.fromkeys([draws.NUMPY_GLOBAL, draws.PYTHON_GLOBAL, *reached])
+        effects += [sys.intern(draws.stream_of(x).hex()) for x in generators]
+    for external in guards.externals.values():
+        refilled = contents(external.shadow) if external.is_refilled else ()
+        effects += [*external.writes.values(), *external.appended, *refilled]
+    return [*effects, *[None] * (guards.step_count + guards.result_count)]
 
 
 def require_own_memory(guards: Guards, written: list[Input]) -> None:

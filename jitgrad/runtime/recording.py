@@ -83,6 +83,7 @@ def _attempt(
         _close_generators(guards, is_final=True)
         trace.pin_all()  # so that the error is the one of plain lengths
         trace.settle()  # an earlier bad index comes first
+        guards.refuse_write_to_copy(raised)
         name_user_line(raised)
         error = raised
         if Reach(guards, [error.args, vars(error)]).tracers:

@@ -14,7 +14,7 @@ from jitgrad.ir.extents import moves
 from jitgrad.ir.leaves import constant
 from jitgrad.ir.node import Source, next_serial
 from jitgrad.tracer import array, convert, devices, float_errors, mixed, ufuncs
-from jitgrad.tracer.containers import contents, map_nested, map_parts, nested_leaves
+from jitgrad.tracer.containers import contents, map_nested, map_parts, nested_leaves, nested_parts
 from jitgrad.tracer.errors import TraceError, Unsupported
 from jitgrad.tracer.instances import refill
 from jitgrad.tracer.kinds import MISSING, is_numeric
@@ -133,6 +133,11 @@ class PlainOperands:
             return self._models[id(plain)]
         return map_parts(self._packed, plain)
 
+    def containers_in(self, plain: Any) -> list[tuple[Any, Any]]:
+        """The lists and dicts within `plain` that are copies, each after its original."""
+        copies = (x for x in nested_parts(plain) if type(x) in (list, dict) and id(x) in self._models)
+        return [(self._models[id(x)], x) for x in copies]
+
     def lenders(self, arrays: Sequence[Any]) -> list[array.Tracer]:
         """The operands whose values share memory with one of `arrays`."""
         return [x for x, given, _ in self._arrays if any(np.may_share_memory(given, y) for y in arrays)]
@@ -144,6 +149,11 @@ class PlainOperands:
 
     def keep_writes(self) -> None:
         for tracer, value, before in self._arrays:
+            if (value.shape, value.dtype) != (tracer.shape, tracer.dtype):
+                current_trace().refuse(
+                    f"cannot trace a change to the shape or dtype of an array by {self._user}. "
+                    "Make a new array instead"
+                )
             if value.tobytes() != before:
                 tracer.write(convert.as_node(value))
         for container, plain, before in self._copied:

@@ -26,7 +26,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from agreement import assert_follows
-from scipy import interpolate, ndimage, optimize, sparse, stats
+from scipy import integrate, interpolate, ndimage, optimize, sparse, stats
 
 import jitgrad
 from jitgrad.frontend.control import branches, loops, rolling
@@ -137,6 +137,96 @@ def test_untraced_code_cannot_read_a_gradient_that_its_callback_stores():
     next(running := driver(state, np.ones(3)))
     with pytest.raises(jitgrad.TraceError, match="would not see the gradient"):
         jitgrad.grad(lambda x: running.send((lambda: setattr(state, "w", x) or 0, [0, 0])))(1.0)
+
+
+def counting(use):
+    """`use` gives a library a function that counts its calls."""
+    calls = Box(0)
+
+    def square(v):
+        calls.w += 1
+        return v * v
+
+    return lambda x: x[0] * use(square) + calls.w, lambda: calls.w
+
+
+@case
+def calls_of_an_integrand_are_counted():
+    return counting(lambda square: integrate.quad(square, 0, 1)[0])
+
+
+@case
+def calls_of_a_vectorized_function_are_counted():
+    return counting(lambda square: np.vectorize(square)(np.arange(3.0)).sum())
+
+
+@case
+def ufunc_that_hides_a_function():
+    scale = Box(1.0)
+    scaled = np.frompyfunc(lambda v: scale.w * v, 1, 1)
+    return lambda x: x[0] * scaled(np.ones(2)).sum(), lambda: setattr(scale, "w", scale.w + 1) or 0
+
+
+@case
+def callback_that_fills_a_librarys_buffer():
+    def double(line, out):
+        out[:] = 2 * line[1:-1]
+
+    return lambda x: x @ ndimage.generic_filter1d(np.arange(3.0), double, 3), nothing
+
+
+@case
+def list_that_untraced_code_keeps():
+    def keeper():
+        kept = yield
+        while True:
+            kept = (yield sum(kept)) or kept
+
+    next(running := keeper())
+
+    def f(x):
+        running.send(items := [np.ones(2).sum()])
+        items.append(3.0)
+        return x[0] * running.send(None)
+
+    return f, nothing
+
+
+@case
+def array_that_becomes_writable():
+    values = np.ones(3)
+    values.flags.writeable = False
+
+    def f(x):
+        with contextlib.suppress(ValueError):
+            values[0] += 1
+        return x @ values
+
+    return f, lambda: values.setflags(write=not values.flags.writeable) or values[0]
+
+
+@case
+def flag_of_an_array():
+    values = np.ones(3)
+    return lambda x: x[0] * values.flags.writeable, lambda: values.setflags(write=False) or 0
+
+
+@case
+def write_to_an_array_of_text():
+    labels = np.array(["a", "b", "a"])
+
+    def f(x):
+        labels[0] = "b" if labels[0] == "a" else "a"
+        return x[labels == "a"].sum()
+
+    return f, lambda: ord(labels[0])
+
+
+@pytest.mark.parametrize("values", [np.array(["b", "a"]), np.ones(2)])
+def test_a_change_in_place_that_cannot_be_followed_is_refused(values):
+    change = values.sort if values.dtype.kind == "U" else lambda: values.resize((2, 1))
+    with pytest.raises(jitgrad.TraceError, match="cannot trace"):
+        jitgrad.jit(lambda x: change() or x)(POINT)
 
 
 @case

@@ -89,6 +89,8 @@ def call_vectorized(vectorized: Any, /, *args: Any, **kwargs: Any) -> Any:
         values = given | {key: x[index] for key, x in rows.items()}
         return function(*[values.pop(place) for place in positions], **values)
 
+    if otypes is None and not vectorized.signature and not vectorized.cache:
+        results_at(0)  # as NumPy does to find the dtype, with whatever that draws or counts
     is_tuple = isinstance(first := results_at(0), tuple)
     starts = [asarray(x, otypes and otypes[k]) for k, x in enumerate(first if is_tuple else [first])]
     columns = [np.broadcast_to(x, (count, *x.shape)).copy() for x in starts]
@@ -115,7 +117,7 @@ def _numba_ufunc(function: Any, args: Any, kwargs: Any) -> Any:
         dtypes = function.ufunc.resolve_dtypes((*map(promotion_type, args), *[None] * function.nout))
     arrays, outputs = list(map(asarray, args, dtypes)), dtypes[len(args) :]
     if kind == "DUFunc":
-        return call_vectorized(np.vectorize(function.__wrapped__, outputs or None), *arrays)[()]
+        return call_vectorized(np.vectorize(function.__wrapped__, outputs or None, cache=True), *arrays)[()]
     if not outputs:
         return NotImplemented
     cores = [re.findall(r"\w+", x) for x in re.findall(r"\(([^)]*)\)", function.signature)]

@@ -286,6 +286,10 @@ def flags(a: Any) -> Any:
     model = np.empty_like(a.layout())
     if base(a) is not None:
         model = as_strided(np.empty(1, np.uint8), a.shape, a.steps)
+    guards = current_guards()
+    entry = guards.input_behind(a) if isinstance(a, Tracer) else None
+    if entry is not None and entry.tracer.writeable and isinstance(entry.value, np.ndarray):
+        guards.prologue.require("{}.flags.writeable", entry.ref)
     if not a.writeable:
         model.flags.writeable = False
     return model.flags

@@ -9,6 +9,10 @@ from typing import Any, NoReturn
 from jitgrad.frontend import trace_rules
 from jitgrad.frontend.control.branches import Exit, Signal, choose, event_of, explore
 from jitgrad.frontend.control.snapshot import Opaque, Snapshot
+from jitgrad.guards.externals import are_identical
+from jitgrad.guards.reach import Reach
+from jitgrad.guards.reads import current_guards
+from jitgrad.guards.side_effects import effects_so_far
 from jitgrad.ir.arithmetic import cast, equal, is_all, not_equal, select, stop_gradient
 from jitgrad.ir.graph import ordered
 from jitgrad.ir.leaves import VARIABLE
@@ -133,12 +137,15 @@ class Callback:
 
     def _cannot_compile(self, arguments: Sequence[Node], reason: str) -> NoReturn:
         """Have Python run the function, which raises the function's own error if that is what is wrong."""
-        trace = current_trace()
+        trace, guards = current_trace(), current_guards()
         trace.flow.needs_python()
-        outputs = self._function(*self._tracers(arguments))
-        trace.settle()
-        if any(map(trace.carries_gradient, outputs)):
-            dispatch.refuse(f"{self._solver}: its callback {reason}")
+        reach = Reach(guards, [self._function], into_hooked=True)
+        if reach.has_gradient or any(map(trace.carries_gradient, arguments)):
+            before, outputs = effects_so_far(guards), self._function(*self._tracers(arguments))
+            trace.settle()
+            # SciPy itself may take over only if that run has left no mark.
+            if any(map(trace.carries_gradient, outputs)) or not are_identical(effects_so_far(guards), before):
+                dispatch.refuse(f"{self._solver}: its callback {reason}")
         raise Unsupported(f"its callback {reason}")
 
     def refuse_if(self, **reasons: Any) -> None:
