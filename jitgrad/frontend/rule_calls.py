@@ -62,7 +62,7 @@ def wants_rule(function: Any, package: str, args: Sequence[Any], kwargs: dict[st
 
 def call_rule(function: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
     guards, name = current_guards(), dispatch.name_of(function)
-    owner = bound_to(function, function)
+    guards.require_unchanged(owner := bound_to(function, function))
     reads_directly = type(traced_version(function)) is not FromSource  # and so not through the hooks
     operands = nested_leaves((args, kwargs)) if reads_directly else ()
     outside = [x for x in operands if id(x) in guards.externals and is_object(x)]

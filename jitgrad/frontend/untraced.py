@@ -258,7 +258,7 @@ class _Call:
                 continue
             if (loan := guards.borrowers.get(id(copy))) is None and operand is copy:
                 continue
-            own = {x.buffer for x in ([loan[1]] if loan else Reach(guards, [operand]).tracers)}
+            own = set(loan[1]) if loan else {x.buffer for x in Reach(guards, [operand]).tracers}
             if any(x.family() & buffers for x in own):
                 self._refuse_sharing()
             buffers |= own
@@ -320,8 +320,8 @@ class _Call:
             reach = Reach(self._guards, [value])
             new = (x for x in reach.generators if not self._guards.find(x))
             self._guards.made.update({id(x): x for x in new if not is_among(x, outside)})
-            for tracer in operands.lenders([x for x in reach.arrays if isinstance(x, np.ndarray)]):
-                self._guards.borrowers[id(value)] = value, tracer, tracer.buffer.node
+            if lenders := operands.lenders([x for x in reach.arrays if isinstance(x, np.ndarray)]):
+                self._guards.borrowers[id(value)] = value, {x.buffer: x.buffer.node for x in lenders}
 
     def _as_draw(
         self,

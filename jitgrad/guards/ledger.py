@@ -61,7 +61,7 @@ class Ledger(Inert):
         self.misses: Counter[Cache] = Counter()  # those that the trace has let happen
         self.awaited_keys: set[Hashable] = set()  # of caches, for want of which a path was given up
         self.last_effects: list[LastEffect] = []
-        self.borrowers: dict[int, tuple[object, Tracer, Node]] = {}  # each shares memory with a copy
+        self.borrowers: dict[int, tuple[object, dict[Buffer, Node]]] = {}  # each shares memory with copies
         self.generators_made: list[weakref.ref[Any]] = []  # those that run traced code
         self.wholly_guarded: set[int] = set()  # objects from outside with a guard on all their contents
         self.given_away: dict[int, Any] = {}  # objects of this call's, which untraced code may have kept
@@ -176,7 +176,8 @@ class Ledger(Inert):
 
     def require_unchanged(self, value: object) -> None:
         """Before the use of a library's object, which would have seen a write to the array it was made of."""
-        if (loan := self.borrowers.get(id(value))) is not None and loan[1].buffer.node is not loan[2]:
+        loan = self.borrowers.get(id(value))
+        if loan is not None and any(buffer.node is not node for buffer, node in loan[1].items()):
             self.trace.refuse(
                 f"this {type(value).__name__} shares memory with an array that has been written to since. "
                 "Make it of a copy, or after the write"

@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
-from scipy import interpolate
+from scipy import interpolate, sparse
 
 import jitgrad
 
@@ -39,6 +39,41 @@ def test_an_array_of_objects_that_another_thread_writes_to():
         return x * (cells[0] - before)
 
     with pytest.raises(jitgrad.TraceError, match="array of objects"):
+        jitgrad.jit(f)(2.0)
+
+
+@pytest.mark.parametrize("written", [0, 1])
+@pytest.mark.parametrize(
+    ("make", "is_shared"),
+    [
+        (interpolate.CubicSpline, False),
+        (lambda x, y: interpolate.RegularGridInterpolator([x], y, "slinear"), False),
+        (lambda x, y: sparse.spdiags([x, y], [0, 1]).tocsr().dot, False),
+        (lambda x, y: interpolate.PPoly(y[None, 1:], x), True),
+        (interpolate.KroghInterpolator, True),
+    ],
+)
+def test_a_write_to_an_array_that_an_object_was_made_of(make, is_shared, written):
+    def f(x):
+        arrays = np.arange(4.0), x * np.arange(1.0, 5) ** 2
+        made = make(*arrays)
+        arrays[written][1] *= 1.5
+        return np.sum(made(np.full((4, 1), 1.25)))
+
+    if is_shared:
+        with pytest.raises(jitgrad.TraceError, match="shares memory"):
+            jitgrad.jit(f)(2.0)
+    else:
+        assert jitgrad.jit(f)(2.0) == pytest.approx(f(2.0), 1e-6)
+
+
+def test_a_write_to_the_bands_of_a_matrix():
+    def f(x):
+        matrix = sparse.dia_array((bands := x * np.ones((1, 3)), [0]), shape=(3, 3))
+        bands[0, 0] = 5
+        return matrix @ np.ones(3)
+
+    with pytest.raises(jitgrad.TraceError, match="DIA format"):
         jitgrad.jit(f)(2.0)
 
 

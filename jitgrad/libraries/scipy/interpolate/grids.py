@@ -111,6 +111,8 @@ def regular_grid(
             grid[axis], values = knots[::-1], np.flip(values, axis)
         unordered = ~(np.diff(grid[axis]) > 0)
         fail_if(unordered, ValueError, f"the grid's coordinates along axis {axis} must all rise, or all fall")
+    if method in ("slinear", "cubic"):  # SciPy makes these splines at once
+        grid, values = [x.copy() for x in grid], values.copy()
     return Grid(grid, values, method, bounds_error, fill_value)
 
 

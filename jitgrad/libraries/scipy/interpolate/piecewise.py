@@ -130,7 +130,7 @@ def knots_and_values(x: Any, y: Any, axis: Any) -> tuple[Any, Any, int]:
     fail_if(~np.isfinite(x), ValueError, "the knots `x` must be finite")
     fail_if(~np.isfinite(y), ValueError, "the values `y` must be finite")
     fail_if(np.diff(x) <= 0, ValueError, "each knot in `x` must be above the one before")
-    return x, np.moveaxis(y, axis, 0), axis
+    return x.copy(), np.moveaxis(y, axis, 0), axis
 
 
 def secants(x: Any, y: Any) -> tuple[Any, Any]:

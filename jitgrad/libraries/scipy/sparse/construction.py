@@ -56,7 +56,16 @@ def _from_bands(data: Any, offsets: Any, shape: Any) -> Entries:
         _diagonal(band[max(k, 0) : max(min(shape[1], shape[0] + k), 0)], k, shape)
         for band, k in zip(data, offsets, strict=True)
     ]
-    return joined(parts, shape) if parts else _empty(shape, data.dtype)
+    entries = joined(parts, shape) if parts else _empty(shape, data.dtype)
+    entries.values.buffer.may_alias(data.buffer, _refuse_bands)
+    return entries
+
+
+def _refuse_bands() -> None:
+    current_trace().refuse(
+        "a matrix in DIA format shares memory with its bands, and one of them has been written to. "
+        "Convert it with `.tocsr()` first, or make it after the write"
+    )
 
 
 def _empty(shape: Any, dtype: Any) -> Entries:
@@ -103,7 +112,8 @@ def _constructor(format: str, is_array: bool) -> Callable[..., Sparse]:
             return Sparse(
                 entries.with_values(asarray(arg1[0], dtype)), format, is_array, is_stored=True
             ).view(format, is_array)
-        values = entries.values.astype(entries.values.dtype if dtype is None else dtype)
+        is_shared = format == "dia" and type(arg1) is tuple and not copy
+        values = entries.values.astype(entries.values.dtype if dtype is None else dtype, copy=not is_shared)
         return Sparse(entries.with_values(values), format, is_array, is_stored=is_stored)
 
     return construct

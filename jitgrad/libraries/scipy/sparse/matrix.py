@@ -116,9 +116,9 @@ class Sparse(StandIn, Stored):
     def __deepcopy__(self, memo: Any) -> Sparse:
         return self.copy()
 
-    def astype(self, dtype: Any) -> Sparse:
+    def astype(self, dtype: Any, *, copy: bool = True) -> Sparse:
         if dtype == self._dtype:
-            return self.copy()
+            return self.copy() if copy else self
         entries = self.entries if np.can_cast(self.dtype, dtype) else self.entries.summed()
         return self._like(entries.with_values(entries.values.astype(dtype)))
 
