@@ -134,7 +134,7 @@ def radial(
     sample = np.random.default_rng(0).uniform(size=(min(len(y), 200), y.shape[1]))
     options = {"kernel": kernel, "epsilon": None if epsilon is None else 1.0, "degree": concrete(degree)}
     model = interpolate.RBFInterpolator(sample, sample[:, 0], smoothing=1.0, **options)
-    fit = Radial(y.copy(), model.kernel, 1.0 if epsilon is None else epsilon, asarray(model.powers))
+    fit = Radial(y, model.kernel, 1.0 if epsilon is None else epsilon, asarray(model.powers))
     rows, extra = fit.basis(y), len(model.powers)
     rows[:, : len(y)] += np.eye(len(y)) * smoothing
     system = np.concatenate([rows, np.pad(rows[:, len(y) :].T, [(0, 0), (0, extra)])])
