@@ -83,7 +83,8 @@ class Emitter(ABC, Generic[V]):
     def value(self, root: Node) -> V:
         if root not in self.values:
             for node in ordered([root], self.values):
-                self.values[node] = self.compute(node, [self.values[x] for x in node.args])
+                if node not in self.values:  # one load may bring in another
+                    self.values[node] = self.compute(node, [self.values[x] for x in node.args])
         return self.values[root]
 
     @contextmanager

@@ -102,3 +102,19 @@ def test_a_gram_matrix_and_its_gradient_take_less_than_two_whole_products(put, s
     calls = library_calls(explain(both, put(x), put(weights)))
     multiplications = sum(np.prod(c.results[0].shape) * c.operands[0].shape[-1] for c in calls)
     assert multiplications < 1.8 * x.size * shape[-1]
+
+
+@pytest.mark.parametrize(("width", "dtype"), [(3, np.float64), (4, np.float32)])
+def test_rows_are_gathered_and_scattered_whole(width, dtype):
+    def energy(x, heights, i, j):
+        return np.sum((x[i] - x[j]) ** 2 * heights[i, None]) / 2
+
+    x, heights = RNG.integers(-3, 4, (50, width)).astype(dtype), RNG.integers(4, size=50).astype(dtype)
+    i, j = RNG.integers(-50, 50, (2, 30_011))
+    in_x, in_heights, pulls = np.zeros_like(x), np.zeros_like(heights), (x[i] - x[j]) * heights[i, None]
+    np.add.at(in_x, np.r_[i, j], np.r_[pulls, -pulls])
+    np.add.at(in_heights, i, np.sum((x[i] - x[j]) ** 2, axis=1) / 2)
+    slopes = grad(energy, (0, 1))
+    for found, expected in zip(slopes(x, heights, i, j), (in_x, in_heights), strict=True):
+        assert_array_equal(found, expected)
+    assert "@pairs." in "".join(explain(slopes, x, heights, i, j).code)

@@ -18,13 +18,15 @@ from jitgrad.backends.cpu.emit_access import (
     Ramp,
     as_vector,
     both,
+    interleaved,
+    neighbours,
     read,
+    read_pairs,
     write,
-    write_interleaved,
     write_past_cache,
 )
 from jitgrad.backends.cpu.emit_operations import fold, operate
-from jitgrad.backends.cpu.emit_scatters import QUEUE_BYTES, Queue, scatter, worth_a_queue
+from jitgrad.backends.cpu.emit_scatters import Queues, Scattered, is_table, is_worth_queues, scatter
 from jitgrad.backends.cpu.llvm_types import F64, I32, I64, POINTER, U8, type_name
 from jitgrad.backends.cpu.prefetch import AHEAD_BYTES, is_stream, next_rows, prefetch
 from jitgrad.backends.emitter import Emitter, adds_product
@@ -77,7 +79,9 @@ class CpuEmitter(Emitter[Offset]):
         self.local_bytes, self._next_rows = 0, next_rows(nest)
         self._looks_ahead = nest.mapping.tile == 1 and not self._next_rows
         self._is_sprawling = nest.mapping.workers == 1 and len(list(walk(nest.statements))) > MANY_STATEMENTS
-        self._queued, self._queues = worth_a_queue(nest), dict[Local, Queue]()
+        self._queues = Queues(f, self.lanes) if is_worth_queues(nest) else None
+        self._scattered: list[Scattered] = []  # in this step, for the queues
+        self._neighbours = neighbours(nest) if nest.mapping.workers > 1 else {}
         self._bounds: dict[tuple[str, int], int] = {}
         self._locals: dict[Local, Value] = {}
         self._unused: set[Local] = set()  # those declared since a loop last began
@@ -101,6 +105,8 @@ class CpuEmitter(Emitter[Offset]):
             f.emit(f"%p{slot} = load {type_name(dtype)}, {f.offset(parameters, 8 * slot).typed}")
         for slot in self._bounds.values():
             f.emit(f"%n{slot} = load i64, {f.offset(parameters, 8 * (len(self.parameters) + slot)).typed}")
+        if self._queues:
+            self._queues.start()
         f.jump("body")
         f.start(f.new_label())
 
@@ -135,6 +141,8 @@ class CpuEmitter(Emitter[Offset]):
             return self._number(node.attrs)
         if op in (LOAD, LOCAL):
             memory, offset, mask = self._locate(node)
+            if op is LOAD and mask is None and isinstance(offset, Value) and offset.lanes > 1:
+                return self._gather(node, memory)
             is_new = op is LOAD and node.attrs not in self.values  # one request serves a stencil
             if is_new and isinstance(offset, Ramp) and is_stream(node, offset, self._looks_ahead):
                 self.values[node.attrs] = offset
@@ -226,6 +234,18 @@ class CpuEmitter(Emitter[Offset]):
         within_padding = place.args[1].op is COUNTER and walks_one_row
         return address, flat, None if within_padding else self._active
 
+    def _gather(self, load: Node, memory: Value) -> Offset:
+        """The constant part of the index moves the memory, so that a row's columns share their offsets."""
+        pair = self._neighbours.get(load)
+        index = indices.as_index((pair[0] if pair else load).args[0])
+        shift, _ = indices.terms_of(index)
+        start = self.function.offset(memory, self._number(shift), load.dtype)
+        offsets = self._plain(indices.as_node(indices.shifted(index, -shift)))
+        if not pair:
+            return read(start, load.dtype, offsets, None)
+        self.values.update(zip(pair, read_pairs(start, load.dtype, offsets), strict=True))
+        return self.values[load]
+
     def _padded(self, memory: Local) -> int:
         """How many elements each of a local's `size` entries has."""
         if memory.layout in (Layout.UNIFORM, Layout.TABLE):
@@ -252,8 +272,6 @@ class CpuEmitter(Emitter[Offset]):
         self._locals[memory] = address
         self._unused.add(memory)
         self._folded.pop(memory, None)
-        if memory in self._queued:
-            self._queues[memory] = Queue(address, memory.dtype, self.lanes, self._reserve(QUEUE_BYTES))
         if statement.fill is None:
             return
         fill = constant_array(statement.fill)
@@ -288,8 +306,11 @@ class CpuEmitter(Emitter[Offset]):
             if allowed is not None:
                 places = f.select(allowed, places, 0)
                 terms = f.select(allowed, terms, identity(combine, terms.dtype))
-            if place.attrs in self._queues:
-                self._queues[place.attrs].push(combine, places, terms)
+            if self._queues and is_table(place):
+                shift, index = indices.terms_of(indices.as_index(place.args[0]))
+                column = shift if is_short(shift, STATIC_EXTENT) and shift > 0 else 0
+                row = frozenset(index.items()), shift - column, guard
+                self._scattered.append(Scattered(memory, combine, row, column, places, terms))
             else:
                 scatter(combine, memory, places, terms)
             return
@@ -304,7 +325,9 @@ class CpuEmitter(Emitter[Offset]):
         memory, offset, mask = self._locate(stores[0].place)
         if mask is not None or not isinstance(offset, Ramp):
             return False
-        write_interleaved(memory, offset, [self._plain(store.value) for store in stores])
+        f = self.function
+        rows = interleaved([f.splat(self._plain(store.value), offset.lanes) for store in stores])
+        f.store(f.offset(memory, offset.first, rows.dtype), rows)
         return True
 
     def _streams(self, place: Node, offset: Offset) -> bool:
@@ -323,8 +346,8 @@ class CpuEmitter(Emitter[Offset]):
 
     def merge(self, statement: Merge) -> None:
         """A worker is one thread here, with one copy of each accumulator."""
-        if statement.memory in self._queues:
-            self._queues.pop(statement.memory).drain(statement.combine)
+        if self._queues and statement.memory.layout is Layout.TABLE:
+            self._queues.drain(self._locals[statement.memory])
 
     # Loops
 
@@ -429,7 +452,8 @@ class CpuEmitter(Emitter[Offset]):
             yield index
 
     def _step(self, loop: Loop, body: Body, index: Value, masked: bool) -> None:
-        f, outer = self.function, (self._active, self._in_lanes)
+        f, outer = self.function, (self._active, self._in_lanes, self._scattered)
+        self._scattered = []
         with self.scope():
             self.values[body.counter] = index
             if loop.lanes and self.lanes > 1:
@@ -442,4 +466,6 @@ class CpuEmitter(Emitter[Offset]):
             for load, offset in self._next_rows.get(body.counter, ()):
                 prefetch(self._address(load.attrs), load.dtype, self.value(offset))
             self.run(body.statements)
-        self._active, self._in_lanes = outer
+            if self._queues:
+                self._queues.push(self._scattered)
+        self._active, self._in_lanes, self._scattered = outer

@@ -8,7 +8,11 @@ from typing import NamedTuple
 
 from jitgrad.backends.cpu.builder import Value
 from jitgrad.backends.cpu.llvm_types import I64
-from jitgrad.ir.node import BOOL, DType
+from jitgrad.ir.graph import ordered
+from jitgrad.ir.node import BOOL, DType, Node
+from jitgrad.schedule import indices
+from jitgrad.schedule.indices import CLAMP
+from jitgrad.schedule.nest import LOAD, Nest, expressions
 
 SHUFFLED_STRIDE = 16  # up to this, one wide load and a shuffle beat a gather
 
@@ -69,7 +73,36 @@ def _walk(dtype: DType, lanes: int, memory: Value, first: Value, stride: Value) 
 
 
 def _look_up(dtype: DType, memory: Value, offsets: Value) -> Value:
-    return _pick(memory, dtype, [memory.function.extract(offsets, lane) for lane in range(offsets.lanes)])
+    return _pick(memory, dtype, _lanes_of(offsets))
+
+
+def _lanes_of(x: Value) -> list[Value]:
+    return [x.function.extract(x, lane) for lane in range(x.lanes)]
+
+
+def read_pairs(memory: Value, dtype: DType, offsets: Value) -> list[Value]:
+    """The elements at `offsets` and those after them, with one load for each lane."""
+    f = memory.function
+
+    def pairs(memory: Value, offsets: Value) -> Value:
+        load = memory.function.load
+        return _joined([load(memory.function.offset(memory, x, dtype), dtype, 2) for x in _lanes_of(offsets)])
+
+    joined = f.inline(f"pairs.{dtype}", pairs, memory, offsets)
+    return [f.shuffle(joined, range(column, joined.lanes, 2)) for column in (0, 1)]
+
+
+def neighbours(nest: Nest) -> dict[Node, tuple[Node, Node]]:
+    """The loads of adjacent elements at computed places, such as the columns of `x[i]`, in pairs."""
+    found: dict[Node, tuple[Node, Node]] = {}
+    loads = [x for x in ordered(expressions(nest.statements)) if x.op is LOAD and x.attrs not in nest.writes]
+    places = {(x.attrs, indices.as_index(x.args[0])): x for x in loads if x.dtype.kind == "f"}
+    for (storage, index), load in places.items():
+        if load not in found and any(term.op is CLAMP for term in indices.terms_of(index)[1]):
+            after = places.get((storage, indices.shifted(index, 1)))
+            if after is not None and after not in found and after.dtype == load.dtype:
+                found[load] = found[after] = load, after
+    return found
 
 
 def _pick(memory: Value, dtype: DType, offsets: Sequence[Value]) -> Value:
@@ -92,16 +125,20 @@ def write(memory: Value, offset: Offset, value: Value, mask: Value | None) -> No
     f.store(f.offset(memory, offset, value.dtype), value, mask)
 
 
-def write_interleaved(memory: Value, offset: Ramp, columns: Sequence[Value]) -> None:
-    """Write the first lane of each of `columns`, then the second of each, and so on."""
-    f, lanes = memory.function, offset.lanes
-    joined = [f.splat(x, lanes) for x in columns]
+def _joined(parts: Sequence[Value]) -> Value:
+    """Their lanes one after another, and then some to spare."""
+    f, joined = parts[0].function, list(parts)
     while len(joined) > 1:
         joined += joined[: len(joined) % 2]
         joined = [f.shuffle(a, range(2 * a.lanes), b) for a, b in zip(joined[::2], joined[1::2], strict=True)]
+    return joined[0]
+
+
+def interleaved(columns: Sequence[Value]) -> Value:
+    """The first lane of each of `columns`, then the second of each, and so on."""
+    lanes = columns[0].lanes
     picks = [column * lanes + lane for lane in range(lanes) for column in range(len(columns))]
-    rows = f.shuffle(joined[0], picks)
-    f.store(f.offset(memory, offset.first, rows.dtype), rows)
+    return columns[0].function.shuffle(_joined(columns), picks) if len(columns) > 1 else columns[0]
 
 
 def write_past_cache(memory: Value, offset: Ramp, value: Value) -> None:
