@@ -17,6 +17,7 @@ from jitgrad.schedule.indices import Index, affine, shifted
 from jitgrad.schedule.target import round_up
 
 ALIGNMENT = 256
+_ALIASING = 2048  # blocks that lie a multiple of this apart would compete for the same sets of a cache
 
 Gap = tuple[int, float]  # the start and end of free bytes in an arena
 
@@ -115,6 +116,7 @@ def pack(lifetimes: Lifetimes, sizes: Mapping[Storage, int] | None = None) -> tu
         while live and live[0][0] < first:
             _free(gaps, *heapq.heappop(live)[1:])
         needed = round_up((sizes or {}).get(storage, typical(storage.nbytes)), ALIGNMENT)
+        needed += ALIGNMENT if needed and needed % _ALIASING == 0 else 0
         at = next(at for at, (start, end) in enumerate(gaps) if end - start >= needed)
         start, end = gaps[at]
         gaps[at : at + 1] = [] if start + needed == end else [(start + needed, end)]

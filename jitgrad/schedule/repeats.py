@@ -7,11 +7,14 @@ like any other block, and runs as well inside one kernel as from the runtime.
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Container, Mapping, Sequence
 from typing import Protocol
 
 from jitgrad.ir.arithmetic import minimum
+from jitgrad.ir.elementwise import Elementwise
 from jitgrad.ir.extents import typical
+from jitgrad.ir.graph import ordered
 from jitgrad.ir.leaves import constant
 from jitgrad.ir.lengths import extent_of
 from jitgrad.ir.library import result
@@ -62,6 +65,7 @@ class RepeatBuilder:
         self._operands = region.split([residence.operand(x) for x in node.args])
         self._results = [result(node, index) for index in range(len(region.results))]
         self._outputs = lower(region.body.outputs, self._blocks.target)
+        self._readers = Counter([*self._outputs, *(x for y in ordered(self._outputs) for x in y.args)])
         count = None if region.exits else extent_of(node.args[0])
         self._count = None if count is None else min(max(count, 0), region.length)
 
@@ -129,7 +133,7 @@ class RepeatBuilder:
         """Choose where a carry is read and written. If that fills a stack of rows too, give its number."""
         binder, start = self._binders.carries[number], self._operands.carries[number]
         end = self._residence.home(self._results[number])
-        if binder in owned:
+        if binder in owned or self._only_accumulates(number):
             self._inputs[binder] = self._sent[number] = end
             self._before += [(start, end)] if start != end else []
             return None
@@ -154,6 +158,14 @@ class RepeatBuilder:
         self._before.append((start, first))
         self._after += [(final, end)] if self._results[number] in self._residence.given else []
         return tape
+
+    def _only_accumulates(self, number: int) -> bool:
+        """Whether each element of a carry is read only to make its own next value, which nothing reads."""
+        binder, after = self._binders.carries[number], self._outputs[number]
+        if is_tiny(binder.shape) or self._blocks.target.private_lanes:  # a thread keeps it in registers
+            return False
+        is_own = isinstance(after.op, Elementwise) and binder in after.args
+        return is_own and self._readers[binder] == self._readers[after] == 1
 
     def _tape_of(self, binder: Node) -> int | None:
         """The stack that records this carry at each step, if it can serve as the carry's memory."""

@@ -443,9 +443,9 @@ class Function:
             )
             self.call_void(name, x, *args)
 
-    def prefetch(self, pointer: Value) -> None:
+    def prefetch(self, pointer: Value, to_write: bool = False) -> None:
         """Ask for a line of memory, which need not exist."""
-        self.call_void("llvm.prefetch.p0", pointer, *(self.constant(x, I32) for x in (0, 3, 1)))
+        self.call_void("llvm.prefetch.p0", pointer, *(self.constant(x, I32) for x in (to_write, 3, 1)))
 
     def _masked(
         self, verb: str, pointer: Value, dtype: DType, lanes: int, mask: Value | None

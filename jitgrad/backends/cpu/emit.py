@@ -143,10 +143,7 @@ class CpuEmitter(Emitter[Offset]):
             memory, offset, mask = self._locate(node)
             if op is LOAD and mask is None and isinstance(offset, Value) and offset.lanes > 1:
                 return self._gather(node, memory)
-            is_new = op is LOAD and node.attrs not in self.values  # one request serves a stencil
-            if is_new and isinstance(offset, Ramp) and is_stream(node, offset, self._looks_ahead):
-                self.values[node.attrs] = offset
-                prefetch(memory, node.dtype, offset, AHEAD_BYTES)
+            self._look_ahead(node, memory, offset)
             return read(memory, node.dtype, offset, mask)
         if op is AFFINE:
             shift, terms = indices.terms_of(node)
@@ -246,6 +243,13 @@ class CpuEmitter(Emitter[Offset]):
         self.values.update(zip(pair, read_pairs(start, load.dtype, offsets), strict=True))
         return self.values[load]
 
+    def _look_ahead(self, place: Node, memory: Value, offset: Offset, to_write: bool = False) -> None:
+        key = place.attrs, to_write  # one request serves a stencil
+        is_new = place.op is LOAD and key not in self.values
+        if is_new and isinstance(offset, Ramp) and is_stream(place, offset, self._looks_ahead):
+            self.values[key] = offset
+            prefetch(memory, place.dtype, offset, AHEAD_BYTES, to_write)
+
     def _padded(self, memory: Local) -> int:
         """How many elements each of a local's `size` entries has."""
         if memory.layout in (Layout.UNIFORM, Layout.TABLE):
@@ -297,6 +301,7 @@ class CpuEmitter(Emitter[Offset]):
             self._streamed = True
             return
         if combine is None:
+            self._look_ahead(place, memory, offset, to_write=True)
             write(memory, offset, self._plain(value), both(mask, allowed))
             return
         allowed = both(allowed, self._active)
