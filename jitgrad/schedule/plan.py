@@ -42,6 +42,15 @@ class Carry(NamedTuple):
     is_taped: bool
 
 
+class Recurrence(NamedTuple):
+    """The memory of a loop of a known count whose steps hand on only a small `state`, and fill `stacks`."""
+
+    step: Storage
+    position: Storage  # the same, unless it counts down
+    state: list[Array]
+    stacks: set[Storage]
+
+
 @dataclass(eq=False)
 class Repeat:
     """Runs `entering`, then `body` for as long as the boolean `flag` is set, and then `leaving`."""
@@ -55,6 +64,7 @@ class Repeat:
     independent: bool  # whether each worker can take all the steps of its rows without waiting for others
     carries: list[Carry]  # those that are neither tiny nor updated in place
     is_map: bool = False  # whether a step hands on nothing but its number, which its last item advances
+    recurrence: Recurrence | None = None  # if it is one, and its state may come to forget its start
 
 
 Item = Nest | LibraryCall | Repeat

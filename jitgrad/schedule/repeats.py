@@ -11,7 +11,7 @@ from collections import Counter
 from collections.abc import Container, Mapping, Sequence
 from typing import Protocol
 
-from jitgrad.ir.arithmetic import minimum
+from jitgrad.ir.arithmetic import add, minimum, subtract
 from jitgrad.ir.elementwise import Elementwise
 from jitgrad.ir.extents import typical
 from jitgrad.ir.graph import ordered
@@ -26,7 +26,7 @@ from jitgrad.schedule.indices import Index
 from jitgrad.schedule.memory import Array, Storage, allocate, row_of
 from jitgrad.schedule.nest import Let, Nest, Statement, Store
 from jitgrad.schedule.overwrite import Overwrites, updated_in_part
-from jitgrad.schedule.plan import Carry, Item, Repeat
+from jitgrad.schedule.plan import Carry, Item, Recurrence, Repeat
 from jitgrad.schedule.prepare import lower
 from jitgrad.schedule.residence import Residence
 from jitgrad.schedule.target import Demand, Target
@@ -203,7 +203,28 @@ class RepeatBuilder:
             independent=independent,
             carries=self._carries,
             is_map=not self._region.carries,
+            recurrence=self._recurrence(lasting),
         )
+
+    def _recurrence(self, stacks: set[Storage]) -> Recurrence | None:
+        state, carries = [current for _, current in self._advancing], self._binders.carries
+        if (
+            self._count is None
+            or not 0 < len(state) == len(carries)
+            or any(x.dtype.kind == "c" for x in state)
+        ):
+            return None
+        nexts = self._outputs[: len(carries)]
+        readers = Counter(x for node in ordered(nexts) for x in node.args)
+        for binder, after in zip(carries, nexts, strict=True):
+            if (
+                after.op in (add, subtract)
+                and binder in after.args
+                and readers[binder] == 1
+                and not readers[after]
+            ):
+                return None  # a running sum never forgets
+        return Recurrence(self._step.storage, self._position.storage, state, stacks)
 
     def _control(self, step: Node) -> Nest:
         """Moves on to this step, and sets the flag if there is one."""

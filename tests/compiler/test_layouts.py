@@ -110,7 +110,7 @@ def test_rows_are_gathered_and_scattered_whole(width, dtype):
         return np.sum((x[i] - x[j]) ** 2 * heights[i, None]) / 2
 
     x, heights = RNG.integers(-3, 4, (50, width)).astype(dtype), RNG.integers(4, size=50).astype(dtype)
-    i, j = RNG.integers(-50, 50, (2, 30_011))
+    i, j = RNG.integers(-50, 50, (2, 150_011))
     in_x, in_heights, pulls = np.zeros_like(x), np.zeros_like(heights), (x[i] - x[j]) * heights[i, None]
     np.add.at(in_x, np.r_[i, j], np.r_[pulls, -pulls])
     np.add.at(in_heights, i, np.sum((x[i] - x[j]) ** 2, axis=1) / 2)

@@ -26,7 +26,7 @@ from jitgrad.backends.cpu.emit_access import (
     write_past_cache,
 )
 from jitgrad.backends.cpu.emit_operations import fold, operate
-from jitgrad.backends.cpu.emit_scatters import Queues, Scattered, is_table, is_worth_queues, scatter
+from jitgrad.backends.cpu.emit_scatters import Queues, Scattered, fits_queues, is_table, scatter
 from jitgrad.backends.cpu.llvm_types import F64, I32, I64, POINTER, U8, type_name
 from jitgrad.backends.cpu.prefetch import AHEAD_BYTES, is_stream, next_rows, prefetch
 from jitgrad.backends.emitter import Emitter, adds_product
@@ -59,6 +59,7 @@ from jitgrad.schedule.target import STATIC_EXTENT, ceil_div, round_up
 from jitgrad.support.threads import cached_property
 
 STREAMED_BYTES = 16 << 20
+HOT_WORK = 100_000  # of a nest whose gathers and scatters are worth more code
 # The time that LLVM takes to select and order a block's instructions grows as their square. So a small nest
 # of many statements is cut into blocks, though that would slow a hot loop down.
 MANY_STATEMENTS, LONGEST_BLOCK = 100, 300
@@ -79,9 +80,9 @@ class CpuEmitter(Emitter[Offset]):
         self.local_bytes, self._next_rows = 0, next_rows(nest)
         self._looks_ahead = nest.mapping.tile == 1 and not self._next_rows
         self._is_sprawling = nest.mapping.workers == 1 and len(list(walk(nest.statements))) > MANY_STATEMENTS
-        self._queues = Queues(f, self.lanes) if is_worth_queues(nest) else None
+        self._queues = Queues(f, self.lanes) if nest.work >= HOT_WORK and fits_queues(nest) else None
         self._scattered: list[Scattered] = []  # in this step, for the queues
-        self._neighbours = neighbours(nest) if nest.mapping.workers > 1 else {}
+        self._neighbours = neighbours(nest) if nest.work >= HOT_WORK else {}
         self._bounds: dict[tuple[str, int], int] = {}
         self._locals: dict[Local, Value] = {}
         self._unused: set[Local] = set()  # those declared since a loop last began
@@ -215,14 +216,9 @@ class CpuEmitter(Emitter[Offset]):
         memory: Local = place.attrs
         address = self._locals[memory]
         if memory.layout in (Layout.PER_LANE, Layout.TO_FOLD):
-            first = as_vector(offset) * self.lanes
-            if first.lanes > 1:  # it differs from lane to lane, and may be wild in those past the end
-                return address, first + self.function.vector(range(self.lanes), I64), self._active
-            return (
-                address,
-                Ramp(first, 1, self.lanes) if self.lanes > 1 and not self._is_single else first,
-                None,
-            )
+            spread = self._in_each_lane(offset)
+            # One that differs from lane to lane may be wild in those past the end.
+            return address, spread, self._active if isinstance(spread, Value) and spread.lanes > 1 else None
         if memory.layout is not Layout.ALONG_LANES:
             return address, offset, self._active
         row, along = (indices.as_index(x) for x in place.args)
@@ -230,6 +226,13 @@ class CpuEmitter(Emitter[Offset]):
         walks_one_row = isinstance(flat, Ramp) and not isinstance(offset, Ramp)
         within_padding = place.args[1].op is COUNTER and walks_one_row
         return address, flat, None if within_padding else self._active
+
+    def _in_each_lane(self, offset: Offset) -> Offset:
+        """In memory that has a vector in the place of each element."""
+        first = as_vector(offset) * self.lanes
+        if first.lanes > 1:
+            return first + self.function.vector(range(self.lanes), I64)
+        return Ramp(first, 1, self.lanes) if self.lanes > 1 and not self._is_single else first
 
     def _gather(self, load: Node, memory: Value) -> Offset:
         """The constant part of the index moves the memory, so that a row's columns share their offsets."""

@@ -119,10 +119,19 @@ def write(memory: Value, offset: Offset, value: Value, mask: Value | None) -> No
     f = memory.function
     if isinstance(offset, Ramp):
         value, mask = f.splat(value, offset.lanes), both(mask, offset.valid)
+        if offset.stride != 1 and mask is None:  # faster than the scatter instruction
+            f.inline("spread", _spread, memory, offset.first, f.coerce(offset.stride, I64), value)
+            return
         offset = offset.first if offset.stride == 1 else offset.vector()
     elif mask is not None:  # the lanes may share an address, if all but one are masked
         offset = f.splat(offset, max(offset.lanes, mask.lanes, value.lanes))
     f.store(f.offset(memory, offset, value.dtype), value, mask)
+
+
+def _spread(memory: Value, first: Value, stride: Value, values: Value) -> None:
+    f = memory.function
+    for lane, value in enumerate(_lanes_of(values)):
+        f.store(f.offset(memory, first + stride * lane, value.dtype), value)
 
 
 def _joined(parts: Sequence[Value]) -> Value:

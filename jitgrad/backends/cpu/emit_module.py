@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from jitgrad.backends.cpu.builder import Function, Module, Value
@@ -14,6 +14,7 @@ from jitgrad.backends.cpu.machine import Machine
 from jitgrad.backends.cpu.native import signals
 from jitgrad.backends.cpu.native.records import CACHE_LINE
 from jitgrad.backends.cpu.native.signals import WORK_BETWEEN_POLLS
+from jitgrad.backends.cpu.speculation import LaneEmitter, Speculation
 from jitgrad.backends.emitter import Parameters
 from jitgrad.ir.node import BOOL
 from jitgrad.schedule.memory import Storage
@@ -55,10 +56,14 @@ class ModuleWriter:
 
     def nest(self, nest: Nest, by_table: bool) -> _NestCode:
         if (nest, by_table) not in self._nests:
-            emitter = CpuEmitter(nest, self.module, "unnamed_nest", by_table)
-            function, values = self.named(emitter.function), emitter.parameter_values()
-            self._nests[nest, by_table] = _NestCode(function, emitter.storages, values, emitter.local_bytes)
+            self._nests[nest, by_table] = self.code_of(
+                CpuEmitter(nest, self.module, "unnamed_nest", by_table)
+            )
         return self._nests[nest, by_table]
+
+    def code_of(self, emitter: CpuEmitter) -> _NestCode:
+        function = self.named(emitter.function)
+        return _NestCode(function, emitter.storages, emitter.parameter_values(), emitter.local_bytes)
 
     def named(self, function: Function) -> Function:
         """Give a finished function its symbol, or drop it for an earlier one with the same text."""
@@ -146,20 +151,37 @@ class _KernelWriter:
         # Inlining is what lets private storages become registers.
         inline = len(self._nests) == 1 or (self._touches_private(nest) and self._inlined < MOST_INLINED)
         by_table = self._takes_table(nest)
-        function, storages, values, local_bytes = self._writer.nest(nest, by_table)
+        self._invoke(self._writer.nest(nest, by_table), None if by_table else self._addresses, inline)
+
+    def _invoke(self, code: _NestCode, addresses: Mapping[Storage, Value] | None, inline: bool) -> None:
+        function, storages, values, local_bytes = code
         self.functions.append(function)
         self._inlined += function.instruction_count if inline else 0
         parameters = self._next_parameters(*values)
-        if by_table:
+        if addresses is None:
             pointers = [self._f.offset(self._f.args[0], len(self._table), POINTER)]
             self._table += storages
         else:
-            pointers = [self._addresses[storage] for storage in storages]
+            pointers = [addresses[storage] for storage in storages]
         attribute = "alwaysinline" if inline else "noinline"
         self._f.call_void(
             function.name, parameters, self._worker, self._local, *pointers, attributes=attribute
         )
         self._local_bytes = max(self._local_bytes, local_bytes)
+
+    def _speculate(self, repeat: Repeat, speculation: Speculation) -> None:
+        module, position = self._writer.module, speculation.recurrence.position
+
+        def take_step(addresses: Mapping[Storage, Value]) -> None:
+            for nest in speculation.nests:
+                emitter = LaneEmitter(nest, module, "unnamed_nest", speculation.wide, position)
+                self._invoke(self._writer.code_of(emitter), addresses, inline=True)
+            if _may_be_long(repeat):
+                self._poll(int(work_of(repeat.body)))
+
+        steps = self._f.load(self._next_parameters(repeat.steps), I64)
+        speculation.run(self._f, steps, self._addresses, take_step)
+        self._run(repeat.body[-1:])
 
     def _repeat(self, repeat: Repeat) -> None:
         f, polls = self._f, _may_be_long(repeat)
@@ -169,6 +191,8 @@ class _KernelWriter:
         is_shared = self._kernel.shares > 1 and repeat is self._kernel.items[0]
         turn = f.variable(f.args[2]) if is_shared else None  # the steps to pass over before its next
         self._run(repeat.entering)
+        if speculation := Speculation.of(repeat, self._kernel, self._writer.module):
+            self._speculate(repeat, speculation)
         with f.loop() as loop:
             loop.break_if(~f.load(self._addresses[repeat.flag.storage], BOOL))
             if turn is None:

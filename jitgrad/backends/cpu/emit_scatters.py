@@ -15,7 +15,7 @@ from jitgrad.ir.elementwise import Elementwise
 from jitgrad.ir.node import BOOL, DType, Node
 from jitgrad.schedule.nest import LOCAL, Layout, Nest, Store, walk
 
-_LEAST_WORK, _MOST_STORES = 100_000, 64  # of a nest that has queues
+_MOST_STORES = 64  # of a nest that has queues, which are on the stack
 _LENGTH = 128  # a queue is drained once it has this many entries
 _MOST_PUSHES = 4  # between two looks at its length
 
@@ -39,9 +39,8 @@ def is_table(place: Node) -> bool:
     return place.op is LOCAL and place.attrs.layout is Layout.TABLE
 
 
-def is_worth_queues(nest: Nest) -> bool:
-    stores = (x for x in walk(nest.statements) if isinstance(x, Store) and is_table(x.place))
-    return nest.work >= _LEAST_WORK and len(list(stores)) <= _MOST_STORES
+def fits_queues(nest: Nest) -> bool:
+    return sum(isinstance(x, Store) and is_table(x.place) for x in walk(nest.statements)) <= _MOST_STORES
 
 
 class Scattered(NamedTuple):
