@@ -5,6 +5,7 @@ import contextlib
 import numpy as np
 import pandas as pd
 import pytest
+from agreement import assert_agrees, assert_follows
 
 import jitgrad
 
@@ -173,6 +174,28 @@ def test_slopes_through_windows_and_frames():
     x = POINTS[0]
     expected = [(f(x + h) - f(x - h)) / 2e-6 for h in 1e-6 * np.eye(5)]
     np.testing.assert_allclose(jitgrad.grad(f)(x), expected, atol=1e-6)
+
+
+@pytest.mark.filterwarnings("ignore::jitgrad.PerformanceWarning")
+@pytest.mark.parametrize("dtype", ["Float64", "Int64"])
+@pytest.mark.parametrize(
+    "use",
+    [
+        lambda data, x: data * x,
+        lambda data, x: np.multiply(x, data),
+        lambda data, x: pd.Series(x) + data,
+        lambda data, x: pd.Series(x).mul(data, fill_value=2),
+        lambda data, x: (data * x).groupby(level=0).sum(),
+    ],
+)
+def test_a_nullable_column_keeps_its_labels_and_skips_what_is_missing(use, dtype):
+    data = pd.Series([1, None, 3], [2, 0, 1], dtype)
+    assert_agrees(lambda x: use(data, x).sum() ** 2 + use(data, x).loc[1])
+
+
+def test_the_name_of_an_index_is_followed():
+    data = pd.Series([1.0, 2]).rename_axis("a")
+    assert_follows(lambda: len((2 * data).index.name), lambda: setattr(data.index, "name", "abc"))
 
 
 def test_a_frame_from_outside_gets_no_traced_column():

@@ -11,6 +11,7 @@ from typing import Any, NoReturn
 
 import numpy as np
 import pandas as pd
+from pandas.arrays import NumpyExtensionArray
 
 from jitgrad.frontend import untraced
 from jitgrad.frontend.callbacks import with_callbacks
@@ -18,9 +19,9 @@ from jitgrad.frontend.labels import Labelled, labelled
 from jitgrad.frontend.purity import asks_the_time, is_stateless, module_of, package_of
 from jitgrad.guards.reads import current_guards
 from jitgrad.libraries.pandas import dataframes, frame_methods, plain_tables, rearranging
-from jitgrad.libraries.pandas.columns import Column, Table, is_frame, is_numeric_series, same_index
+from jitgrad.libraries.pandas.columns import Column, Table, as_column, is_frame, is_numeric_series, is_series
 from jitgrad.libraries.pandas.dataframes import Frame
-from jitgrad.libraries.pandas.plain_tables import require_guarded
+from jitgrad.libraries.pandas.plain_tables import require_guarded, require_labels
 from jitgrad.tracer import dispatch
 from jitgrad.tracer.array import Tracer
 from jitgrad.tracer.containers import map_nested, nested_leaves
@@ -50,7 +51,7 @@ def _read_series(series: Any, read: Callable[[str], Any]) -> Column | None:
         return None
     guards = current_guards()
     external, prologue = guards.externals[id(series)], guards.prologue
-    prologue.require(prologue.call(same_index, f"{external.ref.name}.index", prologue.constant(series.index)))
+    require_labels(f"{external.ref.name}.index", series.index)
     prologue.require(f"{external.ref.name}.name == {prologue.constant(series.name)}")
     return Column.of(
         series, guards.read(external, "values", f"{external.ref.name}.to_numpy()", series.to_numpy)
@@ -64,8 +65,7 @@ def _is_pandas(value: object) -> bool:
 def _labels(frame: Any, axis: str) -> Any:
     guards, labels = current_guards(), getattr(frame, axis)
     if (external := guards.externals.get(id(frame))) is not None:
-        prologue = guards.prologue
-        prologue.require(prologue.call(same_index, f"{external.ref.name}.{axis}", prologue.constant(labels)))
+        require_labels(f"{external.ref.name}.{axis}", labels)
     return labels
 
 
@@ -80,6 +80,16 @@ def _labelled(frame: Any) -> Any:
 def _product(frame: Any, vector: Tracer) -> Column:
     index = _labels(frame, "index")
     return Column(callee(frame.to_numpy)() @ vector, lambda: index)
+
+
+def _has_own_missing(value: Any) -> bool:
+    """Whether it is in a dtype of pandas' own, and lacks values, which an array of it would not skip."""
+    if is_frame(value):
+        return any(_has_own_missing(x.array) for _, x in value.items())
+    is_own = isinstance(value, pd.api.extensions.ExtensionArray) and not isinstance(
+        value, NumpyExtensionArray
+    )
+    return is_own and bool(pd.isna(value).any())
 
 
 def _operate(function: Callable[..., Any], operands: Sequence[Any]) -> Any:
@@ -108,6 +118,10 @@ def _operate(function: Callable[..., Any], operands: Sequence[Any]) -> Any:
             user = "arithmetic on a data frame: take .to_numpy() first"
             operands = [x.plain_value(user) if type(x) is Column else x for x in operands]
     require_guarded([x for x in operands if _is_pandas(x)], f"pandas' {name}")
+    if is_traced(operands):
+        operands = list(map(as_column, operands))
+        if any(map(_has_own_missing, operands)):
+            return _whole(function)(*operands)
     result = function(*operands)
     return dispatch.lift(result) if type(result) is np.ndarray else result
 
@@ -248,6 +262,10 @@ def _answer(function: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
         return _call_pandas(function, args, kwargs)
     if package not in ("numpy", "scipy"):
         return NotImplemented
+    if isinstance(function, np.ufunc) and is_traced(args) and any(map(is_series, args)):
+        require_guarded(list(filter(is_series, args)), function.__name__)
+        if not any(map(is_series, columns := list(map(as_column, args)))):
+            return callee(function)(*columns, **kwargs)
     if any(function is x for x in _TAKE_VALUES) and any(map(is_frame, args)):
         return callee(function)(*(callee(x.to_numpy)() if is_frame(x) else x for x in args), **kwargs)
     return dataframes.call_numerical(function, args, kwargs) if Frame in map(type, args) else NotImplemented

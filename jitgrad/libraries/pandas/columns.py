@@ -48,6 +48,7 @@ NAMED_OPERATORS = {name: getattr(operator, name) for name in ARITHMETIC} | {"div
 NAMED_OPERATORS |= {f"r{name}": _reflected(function) for name, function in NAMED_OPERATORS.items()}
 NAMED_OPERATORS |= {"divide": operator.truediv, "multiply": operator.mul, "subtract": operator.sub}
 NAMED_OPERATORS |= {name: getattr(operator, name) for name in COMPARING}
+_MATCHING = {*NAMED_OPERATORS, *_RETURN_SELF, "align", "combine_first", "corr", "cov", "dot"}  # by labels
 
 
 def is_series(value: Any) -> bool:
@@ -109,7 +110,9 @@ class Table(ArrayStandIn):
         if name in _EDITS:
             return self._edit(name, *args, **options)
         original = getattr(self.original_class(), name)
-        return dispatch.call_either(original, self.METHODS.get(name), in_pandas, (self, *args), options)
+        if (traced := self.METHODS.get(name)) is not None and name in _MATCHING:
+            args, options = map_nested(as_column, (args, options))
+        return dispatch.call_either(original, traced, in_pandas, (self, *args), options)
 
     def _edit(self, name: str, /, *args: Any, **options: Any) -> Any:
         """What pandas cannot be left to do, since it would change a copy."""
@@ -398,8 +401,22 @@ def _as_pandas(ufunc: np.ufunc, *operands: Any, **options: Any) -> Any:
 
 
 def as_column(value: Any) -> Any:
-    """`value`, or its constant `Column` if it is a series."""
+    """`value`, or its constant `Column` if it is a series of numbers.
+
+    Those in one of pandas' own dtypes get NumPy's, with NaN for each that is missing.
+    """
+    if is_series(value) and not is_numeric_series(value) and _holds_numbers(value):
+        guards, dtype = current_guards(), getattr(value.dtype, "numpy_dtype", float)
+        if guards.find(value) and id(value) not in guards.wholly_guarded:
+            guards.trace.forbid_replay(f"it reads a column of the dtype {value.dtype}")
+        dtype = np.promote_types(dtype, np.float32) if value.hasnans else dtype
+        return Column.of(value, asarray(value.to_numpy(dtype, na_value=np.nan if value.hasnans else 0)))
     return Column.of(value, asarray(value.to_numpy())) if is_numeric_series(value) else value
+
+
+def _holds_numbers(series: Any) -> bool:
+    kind = sys.modules["pandas"].api.types.infer_dtype(series.dropna().to_numpy(object))
+    return kind in ("floating", "integer", "mixed-integer-float") or series.dtype.kind == "b"
 
 
 def _values(value: Any) -> Any:

@@ -40,4 +40,4 @@ class Grouped:
         return ((key, self._frame.rows(rows)) for key, rows in grouped)
 
 
-Frame.METHODS["groupby"] = lambda frame, by, **options: Grouped(frame, by, options)
+Frame.METHODS["groupby"] = lambda frame, by=None, **options: Grouped(frame, by, options)

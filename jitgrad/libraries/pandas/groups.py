@@ -145,4 +145,4 @@ def resample(column: Column, rule: Any, **options: Any) -> Groups:
     return Periods(column, column.places().resample(rule, **options))
 
 
-GROUPINGS.update(groupby=lambda column, by, **options: group(column, by, options), resample=resample)
+GROUPINGS.update(groupby=lambda column, by=None, **options: group(column, by, options), resample=resample)

@@ -10,7 +10,7 @@ from jitgrad.frontend.untraced import open_barrier, sees_outside
 from jitgrad.guards.reach import Reach
 from jitgrad.guards.reads import current_guards
 from jitgrad.guards.side_effects import has_writes
-from jitgrad.libraries.pandas.columns import as_column, is_frame, is_series
+from jitgrad.libraries.pandas.columns import as_column, is_frame, is_numeric_series, is_series
 from jitgrad.tracer.containers import nested_leaves
 from jitgrad.tracer.dispatch import lift
 from jitgrad.tracer.kinds import class_module
@@ -79,8 +79,17 @@ def require_guarded(operands: Sequence[object], name: str) -> None:
         open_barrier(operands, name, f"it gives {name} data that cannot be guarded").close()
 
 
-def _same_labels(index: Any, before: Any) -> bool:
-    return bool(index.identical(before)) and index.dtype == before.dtype
+def _same_labels(index: Any, before: Any, names: list[Any]) -> bool:
+    """Only the names of an index can change in place."""
+    is_same = index is before or (bool(index.identical(before)) and index.dtype == before.dtype)
+    return is_same and ([index.name] if index.nlevels == 1 else list(index.names)) == names
+
+
+def require_labels(expression: str, index: Any) -> None:
+    prologue = current_guards().prologue
+    prologue.require(
+        prologue.call(_same_labels, expression, *map(prologue.constant, (index, [*index.names])))
+    )
 
 
 def guard_index(value: Any) -> bool:
@@ -89,11 +98,7 @@ def guard_index(value: Any) -> bool:
     if not isinstance(value, sys.modules["pandas"].Index):
         return False
     if (external := guards.externals.get(id(value))) is not None and id(value) not in guards.wholly_guarded:
-        constant = guards.prologue.constant
-        guards.prologue.require(
-            f"{external.ref.name} is {constant(value)} or "
-            f"{guards.prologue.call(_same_labels, external.ref.name, constant(value))}"
-        )
+        require_labels(external.ref.name, value)
         guards.wholly_guarded.add(id(value))
     return True
 
@@ -116,4 +121,4 @@ def as_constant(value: Any) -> Any:
     """A result of pandas, as the trace sees it."""
     if is_frame(value):
         current_guards().made[id(value)] = value
-    return lift(as_column(value))
+    return lift(as_column(value) if is_numeric_series(value) else value)
