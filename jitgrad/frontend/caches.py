@@ -35,7 +35,7 @@ from jitgrad.tracer.containers import map_nested, nested_leaves
 from jitgrad.tracer.convert import carries_gradient, is_plain_numeric, tracers_in
 from jitgrad.tracer.errors import TraceError
 from jitgrad.tracer.kinds import ATOMS, is_atom, is_library_constant, is_user_class, is_user_function
-from jitgrad.tracer.trace import Retrace, active_trace, callee
+from jitgrad.tracer.trace import Retrace, active_trace, callee, stop_if_abandoned
 
 Keywords = dict[str, Any]
 
@@ -139,6 +139,7 @@ def _read(cache: Cache, args: Sequence[Any], kwargs: Keywords) -> Any:
 def filling(table: object, key: Hashable) -> Iterator[None]:
     """Around code that adds `key` to a cache, which must not happen unless the call really gets here."""
     guards, trace, place = current_guards(), current_guards().trace, (id(table), key)
+    stop_if_abandoned()
     if trace.flow.path is None:
         trace.settle()
     elif not trace.rules:

@@ -32,7 +32,7 @@ from jitgrad.guards.side_effects import has_writes
 from jitgrad.tracer import dispatch
 from jitgrad.tracer.array import Tracer
 from jitgrad.tracer.containers import contents, is_among, nested_leaves, nested_parts, with_items_changed
-from jitgrad.tracer.convert import as_node, carries_gradient, is_plain_numeric
+from jitgrad.tracer.convert import as_node, carries_gradient, is_plain_numeric, is_traced
 from jitgrad.tracer.instances import is_plain_instance, shallow_state, state_of
 from jitgrad.tracer.kinds import CONTAINERS, MISSING, bound_to, is_atom, is_own_class
 from jitgrad.tracer.provenance import user_source
@@ -154,8 +154,12 @@ class _Call:
                 self._step = steps.begin_step(guards, self._key, operands)
                 self._containers = [(x, shallow_state(x)) for x in _made_here(self._roots).values()]
                 return None
+        given = _made_here(self._roots)
+        # The code gets these themselves, so a place that the call has stored them in must get no copy.
+        early = {key: x for key, x in given.items() if not (type(x) in CONTAINERS and is_traced(x))}
+        guards.given_away.update({key: x for key, x in early.items() if not guards.has_copy(x)})
         self._barrier = open_barrier(roots, cause or self._name, reason)
-        guards.made.update(given := _made_here(self._roots))
+        guards.made.update(given)
         guards.given_away.update(given)
         return self._lifting(self._barrier, lambda: _arrays_seen(roots, cause or self._name))
 
@@ -237,7 +241,7 @@ class _Call:
                 "Give it a list or the array itself, or keep the object in an attribute"
             )
         pairs = [(operands.originals.get(key, x), x) for key, x in kept.items()]
-        pairs += [(x, y) for part in kept_parts for x, y in operands.containers_in(part)]
+        pairs += [pair for part in kept_parts for pair in operands.containers_in(part)]
         result = operands.take_back(result, self._end_effects, as_whole=True)
         self._follow(pairs, result)
         return result
@@ -252,7 +256,12 @@ class _Call:
         guards, buffers = self._guards, set[Buffer]()
 
         for operand, copy in kept:
-            if type(copy) in (list, dict):  # each barrier brings it up to date
+            if not isinstance(operand, Tracer) and guards.has_copy(operand):
+                guards.trace.refuse(
+                    f"{self._name} keeps an object that this call has made and stored elsewhere too. "
+                    "Give it a copy, or make the object before the call"
+                )
+            if type(copy) in (list, dict) and copy is not operand:  # each barrier brings it up to date
                 guards.trace.forbid_replay(f"it gives {self._name} a {type(copy).__name__} to keep")
                 guards.stored[id(copy)], guards.made[id(operand)] = (copy, operand), operand
                 continue

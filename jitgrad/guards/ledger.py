@@ -174,6 +174,10 @@ class Ledger(Inert):
         if isinstance(value, Tracer) and value.dtype.kind in "fc":
             self.stored[id(stored)] = stored, value
 
+    def has_copy(self, model: object) -> bool:
+        """Whether a barrier has stored the like of an object that this call has made."""
+        return any(x is model and copy is not model for copy, x in self.stored.values())
+
     def require_unchanged(self, value: object) -> None:
         """Before the use of a library's object, which would have seen a write to the array it was made of."""
         loan = self.borrowers.get(id(value))

@@ -134,9 +134,8 @@ class PlainOperands:
         return map_parts(self._packed, plain)
 
     def containers_in(self, plain: Any) -> list[tuple[Any, Any]]:
-        """The lists and dicts within `plain` that are copies, each after its original."""
-        copies = (x for x in nested_parts(plain) if type(x) in (list, dict) and id(x) in self._models)
-        return [(self._models[id(x)], x) for x in copies]
+        """The lists and dicts within `plain`, each after its original, which may be itself."""
+        return [(self._models.get(id(x), x), x) for x in nested_parts(plain) if type(x) in (list, dict)]
 
     def lenders(self, arrays: Sequence[Any]) -> list[array.Tracer]:
         """The operands whose values share memory with one of `arrays`."""

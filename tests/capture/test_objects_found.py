@@ -193,6 +193,36 @@ def list_that_untraced_code_keeps():
 
 
 @case
+def object_that_is_stored_and_then_given_to_untraced_code():
+    variable, box = contextvars.ContextVar("variable"), Box(None)
+
+    def f(x):
+        box.w = Box([1.0])
+        variable.set(box.w)
+        return x[0]
+
+    return f, lambda: variable.get() is box.w
+
+
+@case
+def cache_that_a_finally_clause_fills():
+    variable, box = contextvars.ContextVar("variable"), Box(1.0)
+    cached = functools.cache(lambda: box.w)
+
+    def f(x):
+        try:
+            for k in range(11):
+                if k == 7:
+                    variable.set(k)
+                    box.w = 2.0
+        finally:
+            scale = cached()
+        return scale * x[0]
+
+    return f, cached
+
+
+@case
 def array_that_becomes_writable():
     values = np.ones(3)
     values.flags.writeable = False

@@ -139,7 +139,7 @@ def search(options, folder):
         if options.show:
             print(f"{title}\n{program.source}", flush=True)
         try:
-            verdict = judge_in_time(program.source, folder, MODES, is_compiled)
+            verdict = judge_in_time(program.source, folder, options.modes, is_compiled)
         except InvalidProgram as error:
             tally.totals["invalid"] += 1
             print(f"{title} is invalid: {error.__cause__!r}", flush=True)
@@ -164,6 +164,7 @@ def main():
     add("--only", type=int, nargs="+", help="run just the programs with these numbers")
     kinds = ["block:merged", *(kind.name for kind in ALL)]
     add("--having", nargs="+", default=[], choices=kinds, metavar="KIND", help="a part, such as holder:slots")
+    add("--modes", nargs="+", default=MODES, choices=MODES, help="the transformations to try")
     add("--file", type=Path, help="run the program in this file")
     add("--compiled", type=int, default=50, help="one program in so many is compiled, or with 0 none")
     add("--seconds", type=float, default=float("inf"), help="start no program after this")
