@@ -83,9 +83,12 @@ class Emitter(ABC, Generic[V]):
     def value(self, root: Node) -> V:
         if root not in self.values:
             for node in ordered([root], self.values):
-                if node not in self.values:  # one load may bring in another
-                    self.values[node] = self.compute(node, [self.values[x] for x in node.args])
+                self._compute_once(node)
         return self.values[root]
+
+    def _compute_once(self, node: Node) -> None:
+        if node not in (values := self.values):  # one load may bring in another
+            values[node] = self.compute(node, [*map(values.__getitem__, node.args)])
 
     @contextmanager
     def scope(self) -> Iterator[None]:
@@ -97,9 +100,10 @@ class Emitter(ABC, Generic[V]):
 
     def _hoist(self, loop: Loop) -> None:
         """Compute before a loop what does not change in it. That is safe, as every load is in bounds."""
-        for node in ordered(expressions([loop]), self.values):
-            if node.op not in (COUNTER, LOCAL) and all(x in self.values for x in node.args):
-                self.value(node)
+        values = self.values
+        for node in ordered(expressions([loop]), values):
+            if node.op is not COUNTER and node.op is not LOCAL and all(map(values.__contains__, node.args)):
+                self._compute_once(node)
 
     def parameter(self, number: Any, dtype: DType) -> int | None:
         """The run-time parameter that holds a number, or None if it belongs in the code.

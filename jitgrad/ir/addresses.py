@@ -18,7 +18,7 @@ from jitgrad.ir.arithmetic import (
     subtract,
 )
 from jitgrad.ir.extents import Extent, at_most, is_symbolic, least, most, same, typical
-from jitgrad.ir.graph import ordered, rebuilt
+from jitgrad.ir.graph import ordered, rebuilt, uses
 from jitgrad.ir.indexing import GATHER, PUT, SCATTER, carried_axis, gather, put
 from jitgrad.ir.loops.region import is_sparse
 from jitgrad.ir.node import BOOL, INDEX, Node, Shape
@@ -162,6 +162,9 @@ def dropped_unless(kept: Node, indices: Sequence[Node]) -> list[Node]:
     return [select(kept, index, -1) if a == axis else index for a, index in enumerate(indices)]
 
 
+ACCESSES = GATHER, PUT, VIEW, SCATTER, select  # which `simplify_access` concerns
+
+
 def simplify_access(node: Node) -> Node | None:
     """A simpler form of a read, a write, or a choice between writes, if there is one."""
     if node.op is GATHER:
@@ -253,6 +256,8 @@ def read_of(array: Node, indices: Sequence[Node]) -> Node:
 
 def without_dead_writes(roots: Sequence[Node]) -> list[Node]:
     """`roots` without the writes that the next one hides, unless something reads the array in between."""
+    if not uses(roots, PUT):
+        return list(roots)
     order = ordered(roots)
     readers = Counter([*roots, *(x for node in order for x in node.args)])
     dead = {

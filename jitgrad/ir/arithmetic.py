@@ -50,9 +50,11 @@ def _simplify_add(a: Node, b: Node) -> Node | None:
 
 def _simplify_multiply(a: Node, b: Node) -> Node | None:
     for x, y in ((a, b), (b, a)):
-        if is_all(y, 1):
+        if (fill := uniform_value(y)) is None:
+            continue
+        if fill == 1:
             return x
-        if is_all(y, -1) and y.dtype.kind != "c":  # whose zeros get other signs than `-x` gives them
+        if fill == -1 and y.dtype.kind != "c":  # whose zeros get other signs than `-x` gives them
             return -x
     return None
 
@@ -72,7 +74,7 @@ def _simplify_logic(absorbing: bool) -> Any:
             return a
         for x, y in ((a, b), (b, a)) if a.dtype == BOOL else ():
             if (fill := uniform_value(y)) is not None:
-                return y if fill == absorbing else x
+                return y if bool(fill) == absorbing else x
             if y.op is invert and y.args[0] is x:
                 return full(x.shape, absorbing, BOOL)
         return None

@@ -11,14 +11,14 @@ from jitgrad.ir.arithmetic import add, cast, copysign, equal, maximum, multiply,
 from jitgrad.ir.complex import COMPLEX, IMAG, REAL
 from jitgrad.ir.complex_functions import FORMULAS, HAVE_CUTS, WITH_SIGNED_ZEROS, Parts, bilinear
 from jitgrad.ir.elementwise import Elementwise
-from jitgrad.ir.graph import Graph, ordered
+from jitgrad.ir.graph import Graph, makeup_of, ordered
 from jitgrad.ir.indexing import GATHER, PUT, SCATTER, gather, scatter
 from jitgrad.ir.leaves import variable
 from jitgrad.ir.library import CALL, RESULT, result
 from jitgrad.ir.loops.in_turn import combined_at
 from jitgrad.ir.loops.region import LOOP, Region, loop_node
 from jitgrad.ir.masked import MASKED_MATMUL
-from jitgrad.ir.node import Node, at_source
+from jitgrad.ir.node import HOLDS_COMPLEX, Node, at_source
 from jitgrad.ir.pairwise import product
 from jitgrad.ir.powers import small_power
 from jitgrad.ir.reductions import MATMUL, REDUCE, reduce
@@ -34,6 +34,8 @@ def lower_complex(roots: Sequence[Node]) -> list[Node]:
     What remains are variables, constants and results of calls, used by `REAL`, `IMAG` and `CALL` or as
     roots, and `COMPLEX` as a root or as an operand of a call. None crosses the boundary of a loop.
     """
+    if not makeup_of(roots) & HOLDS_COMPLEX:
+        return list(roots)
     new: dict[Node, Lowered] = {}
     _lower_all(roots, new, is_before_cut=False)
     return [_joined(new[root]) for root in roots]

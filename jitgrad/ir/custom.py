@@ -75,5 +75,5 @@ def inline_custom(roots: Sequence[Node]) -> list[Node]:
         return applied(Graph(primal.inputs, tuple(inline_custom(primal.outputs))), site.args)
 
     return replace_throughout(
-        roots, lambda x: x.op is RESULT and is_custom(x.args[0]), lambda x: inlined(x.args[0])[x.attrs]
+        roots, lambda x: x.op is RESULT and is_custom(x.args[0]), lambda x: inlined(x.args[0])[x.attrs], CALL
     )

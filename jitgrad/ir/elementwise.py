@@ -86,7 +86,9 @@ class Elementwise(Primitive):
         """Apply it with broadcasting. A Python number takes the dtype of the operands that are nodes."""
         last = operands[-1]
         dtype = (last if isinstance(last, Node) else [x for x in operands if isinstance(x, Node)][-1]).dtype
-        args = [x if isinstance(x, Node) else constant(x, dtype) for x in operands]
+        args: Any = operands
+        if type(operands[0]) is not Node or type(last) is not Node or len(operands) > 2:
+            args = [x if isinstance(x, Node) else constant(x, dtype) for x in operands]
         return self.apply(args, self.result(dtype) if self.result else dtype)
 
     def apply(self, args: Sequence[Node], dtype: DType) -> Node:
@@ -98,9 +100,10 @@ class Elementwise(Primitive):
                 break
         if shape and is_empty(shape):
             return full(shape, 0, dtype)
-        if shape and len(varying := frozenset().union(*map(varying_axes, args))) < len(shape):
-            axes = sorted(varying)  # what is the same along the others is computed once, and broadcast
-            return spread(self.apply([keep_axes(x, axes) for x in args], dtype), axes, shape)
+        if shape and len(varying_axes(args[0])) < len(shape):
+            varying = frozenset().union(*map(varying_axes, args))
+            if len(axes := sorted(varying)) < len(shape):  # along the others it is computed once
+                return spread(self.apply([keep_axes(x, axes) for x in args], dtype), axes, shape)
         if self.simplify and (simpler := self.simplify(*args)) is not None:
             return simpler
         if EXTENT in (args[0].op, args[-1].op) and (folded := _on_extents(self.name, args)) is not None:

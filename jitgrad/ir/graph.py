@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Container, Hashable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Container, Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
 from jitgrad.ir.extents import settled
 from jitgrad.ir.leaves import VARIABLE
-from jitgrad.ir.node import Node, at_source, current_source
+from jitgrad.ir.node import Node, Primitive, at_source, current_source
 
 
 class Check(NamedTuple):
@@ -67,6 +67,18 @@ class Older:
         return isinstance(node, Node) and node.serial < self.serial
 
 
+def makeup_of(roots: Iterable[Node]) -> int:
+    makeup = 0
+    for root in roots:
+        makeup |= root.makeup
+    return makeup
+
+
+def uses(roots: Iterable[Node], *primitives: Primitive) -> bool:
+    """Whether they are made with any of these, be it in the body of a loop. It takes no walk."""
+    return bool(makeup_of(roots) & sum({x.bit for x in primitives}))
+
+
 def ordered(
     roots: Iterable[Node], known: Container[Node] = (), before: Mapping[Node, Sequence[Node]] | None = None
 ) -> list[Node]:
@@ -75,52 +87,67 @@ def ordered(
     What lies behind `known` is left out.
     """
     done: dict[Node, None] = {}
-    path: list[Node] = []
-    needs, paused = iter(roots), []  # those of the last node on the path, and of each earlier one
+    path: list[tuple[Node, Iterator[Node]]] = []  # each node, with what is left of the needs that it is among
+    needs = iter(roots)
     while True:
         for node in needs:
-            if node not in done and node not in known:
-                if args := (*node.args, *before[node]) if before and node in before else node.args:
-                    path.append(node)
-                    paused.append(needs)
-                    needs = iter(args)
-                    break
-                done[node] = None
+            if node in done or node in known:
+                continue
+            if args := (*node.args, *before[node]) if before and node in before else node.args:
+                path.append((node, needs))
+                needs = iter(args)
+                break
+            done[node] = None
         else:
             if not path:
                 return list(done)
-            done[path.pop()], needs = None, paused.pop()
+            node, needs = path.pop()
+            done[node] = None
 
 
 def rebuilt(node: Node, args: tuple[Node, ...]) -> Node:
     """`node` on these operands, attributed to the same line."""
     if args == node.args:
         return node
-    with at_source(node.source):
+    token = current_source.set(node.source)  # as `at_source` does, in a third of its time
+    try:
         return node.op.rebuild(node, *args)
+    finally:
+        current_source.reset(token)
 
 
-def rewrite(roots: Sequence[Node], rule: Callable[[Node], Node | None]) -> list[Node]:
-    """Rebuild `roots` bottom-up, offering each node to `rule`, and again whatever `rule` makes of it."""
+def rewrite(roots: Sequence[Node], rule: Callable[[Node], Node | None], *among: Primitive) -> list[Node]:
+    """Rebuild `roots` bottom-up, offering each node to `rule`, and again whatever `rule` makes of it.
+
+    A rule that concerns only some primitives names those that its nodes are `among`.
+    """
+    if among and not uses(roots, *among):
+        return list(roots)
     new: dict[Node, Node] = {}
-    pending = ordered(roots, new)[::-1]
+    pending, concerns, source = ordered(roots)[::-1], sum({x.bit for x in among}) or -1, None
     redirected: dict[Node, Node] = {}
-    with at_source(None):  # which ends by restoring the caller's
+    with at_source(source):  # which ends by restoring the caller's
         while pending:
-            node = pending.pop()
+            if (node := pending.pop()) in new:
+                continue
             if node in redirected:
                 new[node] = new[redirected.pop(node)]
-            elif node not in new:
-                args = tuple(map(new.__getitem__, node.args))
-                current_source.set(node.source)
-                other = node.op.rebuild(node, *args) if args != node.args else rule(node)
-                if other is None or other is node:
-                    new[node] = node
-                else:
-                    redirected[node] = other
-                    pending += [node, *ordered([other], new)[::-1]]
                 continue
-            new.setdefault(new[node], new[node])
+            args = node.args
+            for x in args:
+                if new[x] is not x:
+                    args = tuple(map(new.__getitem__, args))
+                    break
+            other = None
+            if args is not node.args or node.op.bit & concerns:
+                if node.source is not source:
+                    current_source.set(source := node.source)
+                other = rule(node) if args is node.args else node.op.rebuild(node, *args)
+            if other is None or other is node:
+                new[node] = node
+            else:
+                redirected[node] = other
+                pending += [node, other] if other.args == args else [node, *ordered([other], new)[::-1]]
     return [new[root] for root in roots]
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import sys
 from collections.abc import Sequence
 from typing import Any
 
@@ -19,7 +20,7 @@ def _unbound(node: Node) -> None:
 
 def constant_array(node: Node) -> NDArray[Any]:
     """The read-only contents of a `CONSTANT` node."""
-    return np.frombuffer(node.attrs, node.dtype).reshape(node.shape)
+    return np.ndarray(node.shape, node.dtype, node.attrs)
 
 
 VARIABLE = Primitive("variable", _unbound, lambda node: node)
@@ -40,6 +41,8 @@ def constant(value: ArrayLike, dtype: DTypeLike | None = None) -> Node:
     if type(value) is Extent:
         node = value.given(_value_of) if moves(value) else intern(EXTENT, (), value, (), INDEX)
         return ELEMENTWISE["cast"](node, INDEX if dtype is None else dtype)
+    if type(value) is int and dtype is INDEX and abs(value) < 1 << 63:
+        return intern(CONSTANT, (), value.to_bytes(8, sys.byteorder, signed=True), (), INDEX)
     array = np.asarray(value, dtype)
     if not array.dtype.isnative:
         array = array.astype(array.dtype.newbyteorder("="))

@@ -63,6 +63,9 @@ class at_source:
         current_source.reset(self._token)
 
 
+HOLDS_COMPLEX, _bit_numbers = 1, itertools.count(1)  # the first bit of a node's `makeup`, and the others
+
+
 class Primitive:
     """A kind of node.
 
@@ -75,6 +78,7 @@ class Primitive:
 
     def __init__(self, name: str, evaluate: Callable[..., Any], rebuild: Callable[..., Node]) -> None:
         self.name, self.evaluate, self.rebuild = name, evaluate, rebuild
+        self.bit = 1 << next(_bit_numbers)
 
     def __repr__(self) -> str:
         return self.name
@@ -94,8 +98,8 @@ class Node:
     """An array value. `==` is identity: compare elements with `equal`."""
 
     __slots__ = (
-        "__weakref__", "args", "attrs", "dtype", "memo", "moves", "op", "padded", "serial", "shape", "size",
-        "source", "unpacked",
+        "__weakref__", "args", "attrs", "dtype", "makeup", "memo", "moves", "op", "padded", "serial", "shape",
+        "size", "source", "unpacked",
     )  # fmt: skip
     __array_ufunc__ = None  # so that `numpy_scalar * node` reaches `__rmul__`
 
@@ -107,6 +111,7 @@ class Node:
     dtype: DType
     source: Source | None
     serial: int  # nodes are numbered as they are made, so none depends on a later one
+    makeup: int  # the bits of all primitives that it is made of, in loops too, so that passes can be skipped
     memo: Any  # for its primitive to keep what follows from the other fields
     moves: bool  # whether the program computes a length in its shape: see `padding`
     padded: Node | None
@@ -148,18 +153,16 @@ node_counter: ContextVar[Callable[[Primitive, Shape], None] | None] = ContextVar
 def intern(op: Primitive, args: Sequence[Node], attrs: Hashable, shape: Shape, dtype: DType) -> Node:
     """The node with these fields, unsimplified. Only a primitive's own builder calls this."""
     key: Hashable
-    if len(args) == 2 and not op.several_results:  # most are
+    if op.several_results:  # a loop's body is hashed in Python
+        key = (op, frozenset([attrs]), shape, dtype, *map(_serial, args))
+    elif len(args) == 2:
         a, b = args[0].serial, args[1].serial
-        key = (op, attrs, shape, dtype, b, a) if op.commutative and b < a else (op, attrs, shape, dtype, a, b)
+        key = (op, attrs, shape, dtype, b, a) if b < a and op.commutative else (op, attrs, shape, dtype, a, b)
+    elif len(args) < 2:
+        key = (op, attrs, shape, dtype, args[0].serial if args else None)
     else:
-        hashed = frozenset([attrs]) if op.several_results else attrs  # a loop's body is hashed in Python
-        key = (
-            op,
-            hashed,
-            shape,
-            dtype,
-            *(sorted(map(_serial, args)) if op.commutative else map(_serial, args)),
-        )
+        serials = map(_serial, args)
+        key = (op, attrs, shape, dtype, *(sorted(serials) if op.commutative else serials))
     if (found := _interned.get(key)) is not None:
         return found
     if (count := node_counter.get()) is not None:
@@ -167,9 +170,15 @@ def intern(op: Primitive, args: Sequence[Node], attrs: Hashable, shape: Shape, d
     node = Node()
     node.op, node.args, node.attrs, node.shape, node.dtype = op, tuple(args), attrs, shape, dtype
     node.source, node.serial = current_source.get(), next_serial()
-    node.size, node.memo = math.prod(shape), None
-    node.moves, node.padded = type(node.size) is Extent and moves(node.size), None
-    for x in (node,) if node.moves else args:
-        if x.moves and (other := x.size.newest.scope.admit(node)) is not node:  # type: ignore[attr-defined]
-            return other
+    node.size = size = math.prod(shape) if shape else 1
+    node.memo = node.padded = None
+    node.moves = is_moving = type(size) is Extent and moves(size)
+    makeup = op.bit | HOLDS_COMPLEX if dtype.kind == "c" else op.bit
+    for x in args:
+        makeup, is_moving = makeup | x.makeup, is_moving or x.moves
+    node.makeup = makeup | getattr(attrs, "makeup", 0) if op.several_results else makeup
+    if is_moving:
+        for x in (node,) if node.moves else args:
+            if x.moves and (other := x.size.newest.scope.admit(node)) is not node:  # type: ignore[attr-defined]
+                return other
     return _interned.setdefault(key, node)  # another thread may have made it meanwhile

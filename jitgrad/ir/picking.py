@@ -9,7 +9,7 @@ from jitgrad.ir.addresses import in_range
 from jitgrad.ir.arithmetic import select
 from jitgrad.ir.elementwise import Elementwise
 from jitgrad.ir.extents import same, typical
-from jitgrad.ir.graph import ordered, rewrite
+from jitgrad.ir.graph import ordered, rewrite, uses
 from jitgrad.ir.indexing import GATHER, carried_axis, gather
 from jitgrad.ir.leaves import IOTA
 from jitgrad.ir.masked import MASKED_MATMUL
@@ -70,15 +70,15 @@ def picked(wanted: Sequence[Rows], picks: Node, is_computed: Container[Rows]) ->
 
 def pick_early(roots: Sequence[Node]) -> list[Node]:
     """`roots` with each gather of a few rows moved ahead of the work that nothing else needs."""
-    order = ordered(roots)
+    order = ordered(roots) if uses(roots, GATHER) else []
     groups: dict[Node, dict[Node, Rows]] = defaultdict(dict)
     for node in order:
         if (found := _few_rows(node)) is not None:
             groups[found[0]][node] = node.args[0], found[1]
-    uses = Counter([*roots, *(x for node in order for x in node.args)]) if groups else Counter()
+    readers = Counter([*roots, *(x for node in order for x in node.args)]) if groups else Counter()
     new: dict[Node, Node] = {}
     for picks, gathers in groups.items():
-        computed = _only_for(list(gathers.values()), uses)
+        computed = _only_for(list(gathers.values()), readers)
         if all(x.op is VIEW for x, _ in computed):
             continue
         moved = {node: rows for node, rows in gathers.items() if rows in computed}
@@ -98,13 +98,13 @@ def _few_rows(node: Node) -> tuple[Node, int] | None:
     return (keep_axes(index, axes), axes[0]) if _FEW * typical(node.size) <= typical(table.size) else None
 
 
-def _only_for(wanted: Sequence[Rows], uses: Mapping[Node, int]) -> set[Rows]:
+def _only_for(wanted: Sequence[Rows], readers: Mapping[Node, int]) -> set[Rows]:
     """The work that only these rows need, if they are all that is read of their arrays."""
     asked, pending, found = Counter[Rows](), list(wanted), set()
     while pending:
         node, _ = rows = pending.pop()
         asked[rows] += 1
-        if asked[rows] == uses[node] and (sources := sources_of(*rows)) is not None:
+        if asked[rows] == readers[node] and (sources := sources_of(*rows)) is not None:
             found.add(rows)
             pending += [(node.args[position], axis) for position, axis in sources.items()]
     return found

@@ -47,7 +47,12 @@ def whole(shape: Shape) -> Window:
 
 
 def _canonical(window: Sequence[Walk], shape: Shape) -> Window:
-    return tuple(Walk(None, w.start) if w.axis is None or is_one(shape[w.axis]) else w for w in window)
+    for w in window:
+        if not is_one(w.step) if w.axis is None else is_one(shape[w.axis]):
+            return tuple(
+                [Walk(None, w.start) if w.axis is None or is_one(shape[w.axis]) else w for w in window]
+            )
+    return tuple(window)
 
 
 def compose(first: Window, then: Window) -> Window:

@@ -41,6 +41,8 @@ class Blocks:
         repeats: int = 1,
     ) -> list[Item]:
         """Items that write each output to its array. Their workers will run them `repeats` times in a row."""
+        if not outputs:
+            return []
         residence = Residence(inputs, outputs, owned, self.constants, self.steps)
         tasks, stages = fuse(residence, self.target, exact=self.in_loop)
         items: list[Item] = []
@@ -67,8 +69,6 @@ class Blocks:
 
     def copy(self, pairs: Sequence[tuple[Array, Array]]) -> list[Item]:
         """Items that copy the first array of each pair to the second, which is dense."""
-        if not pairs:
-            return []
         sources = {variable(source.shape, source.dtype): source for source, _ in pairs}
         return self.schedule(sources, [(node, to) for node, (_, to) in zip(sources, pairs, strict=True)])
 

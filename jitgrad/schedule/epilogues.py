@@ -10,7 +10,7 @@ from typing import Any
 from jitgrad.ir.arithmetic import bitcast, copysign
 from jitgrad.ir.elementwise import Elementwise
 from jitgrad.ir.extents import typical
-from jitgrad.ir.graph import ordered, rebuilt
+from jitgrad.ir.graph import ordered, rebuilt, uses
 from jitgrad.ir.leaves import CONSTANT, VARIABLE
 from jitgrad.ir.library import CALL, RESULT, Routine, call
 from jitgrad.ir.node import Node, at_source
@@ -82,7 +82,7 @@ def _epilogue(
 
 def with_epilogues(roots: Sequence[Node], target: Target) -> list[Node]:
     """They make values that must be in memory anyway: the results, and the operands of library calls."""
-    order = ordered(roots)
+    order = ordered(roots) if uses(roots, CALL) else []
     if not any(_is_finishable(node, target) for node in order):
         return list(roots)
     position = {node: number for number, node in enumerate(order)}

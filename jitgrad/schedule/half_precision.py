@@ -12,7 +12,7 @@ from jitgrad.ir.views import full
 
 
 def lower_half(node: Node) -> Node | None:
-    if node.dtype != np.float16 or not isinstance(node.op, Elementwise):
+    if node.dtype.char != "e" or not isinstance(node.op, Elementwise):
         return None
     if node.op is nextafter:
         return _next_after(*node.args)

@@ -13,7 +13,7 @@ from collections.abc import Container, Iterator, Sequence
 from jitgrad.ir.addresses import are_aligned
 from jitgrad.ir.elementwise import Elementwise
 from jitgrad.ir.extents import typical
-from jitgrad.ir.graph import ordered
+from jitgrad.ir.graph import ordered, uses
 from jitgrad.ir.indexing import GATHER, PUT
 from jitgrad.ir.leaves import VARIABLE
 from jitgrad.ir.library import RESULT
@@ -55,9 +55,9 @@ class Overwrites:
     def __init__(self, roots: Sequence[Node], owned: Container[Node]) -> None:
         self.base: dict[Node, Node] = {}
         self.waits: dict[Node, list[Node]] = defaultdict(list)
-        order = ordered(roots)
-        if not owned and not any(node.op in (PUT, LOOP) for node in order):
+        if not owned and not uses(roots, PUT, LOOP):
             return
+        order = ordered(roots)
         self._roots, self._visits_left = set(roots), FIRST_VISITS
         self._position = {node: position for position, node in enumerate(order)}
         self._users: dict[Node, list[Node]] = defaultdict(list)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 from collections.abc import Sequence
 
-from jitgrad.ir.addresses import simplify_access
+from jitgrad.ir.addresses import ACCESSES, simplify_access
 from jitgrad.ir.arithmetic import (
     multiply,
     select,
@@ -27,7 +27,7 @@ from jitgrad.ir.views import concatenate, reshape
 from jitgrad.schedule.epilogues import with_epilogues
 from jitgrad.schedule.fission import split_loops
 from jitgrad.schedule.half_precision import lower_half
-from jitgrad.schedule.products import factor_products, lower_product
+from jitgrad.schedule.products import PRODUCTS, factor_products, lower_product
 from jitgrad.schedule.scatters import scatters_by_library
 from jitgrad.schedule.shortcuts import share_reciprocal_roots, share_tables
 from jitgrad.schedule.sliding import as_shifted_copies
@@ -39,14 +39,13 @@ def prepare(graph: Graph, target: Target) -> list[Node]:
     """The outputs of `graph`, followed by its status if it has checks."""
     roots = [*graph.outputs, *([_status(graph.checks)] if graph.checks else [])]
     # Without what only derivatives needed, loops that differed in that alone are one, and others go unused.
-    roots = replace_throughout(inline_custom(roots), _only_steers_derivatives, lambda x: x.args[0])
-    roots = rewrite(roots, simplify_access) if has_loops(roots) else roots
+    steering = with_slopes_of, stop_gradient
+    roots = replace_throughout(
+        inline_custom(roots), lambda x: x.op in steering, lambda x: x.args[0], *steering
+    )
+    roots = rewrite(roots, simplify_access, *ACCESSES) if has_loops(roots) else roots
     roots = lower(in_strips(factor_products(pick_early(split_loops(roots)), target), target), target)
     return with_epilogues(share_reciprocal_roots(roots), target)
-
-
-def _only_steers_derivatives(node: Node) -> bool:
-    return node.op in (with_slopes_of, stop_gradient)
 
 
 def lower(roots: Sequence[Node], target: Target) -> list[Node]:
@@ -71,7 +70,8 @@ def lower(roots: Sequence[Node], target: Target) -> list[Node]:
             return results[node.attrs]
         return lower_product(node, target)
 
-    return share_tables(scatters_by_library(rewrite(lower_complex(rewrite(roots, routines)), others), target))
+    roots = lower_complex(rewrite(roots, routines, *PRODUCTS, *[RESULT] * target.expands_routines))
+    return share_tables(scatters_by_library(rewrite(roots, others), target))
 
 
 def _status(checks: Sequence[Check]) -> Node:

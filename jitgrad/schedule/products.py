@@ -10,7 +10,8 @@ from jitgrad.ir import masked
 from jitgrad.ir.arithmetic import add, select
 from jitgrad.ir.convolutions import as_correlation
 from jitgrad.ir.extents import Extent, typical
-from jitgrad.ir.graph import ordered, rewrite
+from jitgrad.ir.graph import ordered, rewrite, uses
+from jitgrad.ir.indexing import SCATTER
 from jitgrad.ir.library import Routine, call
 from jitgrad.ir.node import Derived, Node
 from jitgrad.ir.reductions import MATMUL, is_skinny, matmul, swap_last
@@ -21,13 +22,13 @@ from jitgrad.schedule.target import Target, ceil_div, round_up
 # Mirroring half of `x.T @ x` is faster than computing it, if `x` has this many columns and rows.
 WIDE_GRAM, DEEP_GRAM, GRAM_BANDS = 192, 1024, 4
 
-_PRODUCTS = MATMUL, masked.MASKED_MATMUL
+PRODUCTS = MATMUL, masked.MASKED_MATMUL
 PRODUCT = Routine("matmul", lambda xp, out, a, b: xp.matmul(a, b, out=out[0]))
 
 
 def lower_product(node: Node, target: Target) -> Node | None:
     """The form that `node` takes, if it is a product."""
-    if node.op not in _PRODUCTS:
+    if node.op not in PRODUCTS:
         return None
     if fuses(node, target):
         return masked.as_terms(node)
@@ -56,7 +57,9 @@ def _gram(a: Node, b: Node) -> Node:
 
 def factor_products(roots: Sequence[Node], target: Target) -> list[Node]:
     """`x @ g + x @ h` as `x @ (g + h)` in a derivative, such as that of `x.T @ x`. And correlations."""
-    order = ordered(roots)
+    order = ordered(roots) if uses(roots, *PRODUCTS) else []
+    if not any(node.op in PRODUCTS for node in order):
+        return list(roots)
     readers = Counter([*roots, *(x for node in order for x in node.args)])
 
     def factors(term: Node) -> tuple[Node, Node] | None:
@@ -75,7 +78,7 @@ def factor_products(roots: Sequence[Node], target: Target) -> list[Node]:
                     return matmul(a, b + d) if a is c else matmul(a + c, b)
         return as_correlation(node) if target.reads_windows else None
 
-    return rewrite(roots, factored) if any(node.op in _PRODUCTS for node in order) else list(roots)
+    return rewrite(roots, factored, add, SCATTER)
 
 
 def fuses(product: Node, target: Target) -> bool:

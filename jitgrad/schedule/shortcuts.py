@@ -10,7 +10,7 @@ from typing import NamedTuple
 from jitgrad.ir.arithmetic import add, divide, multiply, negative, sqrt, subtract
 from jitgrad.ir.elementwise import Elementwise
 from jitgrad.ir.extents import is_short, same
-from jitgrad.ir.graph import ordered, rebuilt, rewrite
+from jitgrad.ir.graph import ordered, rebuilt, rewrite, uses
 from jitgrad.ir.indexing import SCATTER, scatter
 from jitgrad.ir.node import Node, at_source
 from jitgrad.ir.views import broadcast_to, concatenate, reshape, uniform_value
@@ -25,10 +25,12 @@ def share_reciprocal_roots(roots: Sequence[Node]) -> list[Node]:
 
     Unlike a reciprocal in general, that of a square root can neither overflow nor underflow.
     """
+    if not uses(roots, sqrt):
+        return list(roots)
     order = ordered(roots)
     loose, new = contractible(order), dict[Node, Node]()
     for node in order:
-        args = tuple(new[x] for x in node.args)
+        args = tuple(map(new.__getitem__, node.args))
         if node.op is divide and args[1].op is sqrt and node in loose:
             with at_source(node.source):
                 new[node] = args[0] * rsqrt(args[1].args[0])
@@ -67,7 +69,7 @@ def share_tables(roots: Sequence[Node]) -> list[Node]:
         values, *indices = map(_stacked, stacks, [values * (ratio if node.op is add else -ratio), *indices])
         return functools.reduce(add, first.rest, scatter(add, values, indices, node.shape) * first.scale)
 
-    return rewrite(roots, merged)
+    return rewrite(roots, merged, add, subtract) if uses(roots, SCATTER) else list(roots)
 
 
 def _scattered(node: Node, within_sum: bool = False) -> _Scattered | None:

@@ -16,7 +16,7 @@ import numpy as np
 from jitgrad.ir.arithmetic import add, cast, minimum, multiply, select
 from jitgrad.ir.elementwise import Elementwise
 from jitgrad.ir.extents import is_multiple, same, typical
-from jitgrad.ir.graph import ordered, rebuilt, substitute
+from jitgrad.ir.graph import ordered, rebuilt, substitute, uses
 from jitgrad.ir.leaves import iota
 from jitgrad.ir.loops.builder import Loop
 from jitgrad.ir.loops.passes import map_loops, with_bodies
@@ -43,7 +43,7 @@ def in_strips(roots: Sequence[Node], target: Target) -> list[Node]:
         loop.outputs = in_strips(loop.outputs, target)
         return loop.listed()
 
-    if not any(_is_outsized(node, target) for node in with_bodies(ordered(roots))):
+    if not uses(roots, MATMUL) or not any(_is_outsized(x, target) for x in with_bodies(ordered(roots))):
         return list(roots)
     roots, tried = map_loops(roots, within), set[Node]()
     while product := next((x for x in ordered(roots) if x not in tried and _is_outsized(x, target)), None):

@@ -15,7 +15,7 @@ import numpy as np
 from jitgrad.autodiff.edges.spectra import WIDER
 from jitgrad.ir.arithmetic import absolute, cast, select
 from jitgrad.ir.graph import dependents, ordered
-from jitgrad.ir.library import site_of
+from jitgrad.ir.library import CALL, site_of
 from jitgrad.ir.loops.builder import Loop
 from jitgrad.ir.loops.passes import replace_throughout, with_bodies
 from jitgrad.ir.loops.region import LOOP
@@ -36,12 +36,12 @@ def unless_gauge_dependent(tangents: Sequence[Node]) -> list[Node]:
     marked = [x for x in dict.fromkeys(tangents) if x in reached]
     is_single = any(x.dtype.char in "efF" for x in with_bodies(order))
     tolerance = float(np.finfo(np.float32 if is_single else float).eps) ** 0.5
-    plain = replace_throughout(marked, is_untried_gauge, _tried)
+    plain = replace_throughout(marked, is_untried_gauge, _tried, CALL)
     flags = (full((), True, BOOL) if x.op is LOOP else any_of(x.args[0].args[1]) for x in marks)
     branch = Loop(cast(functools.reduce(operator.or_, flags), INDEX), 1)
     carries = [branch.carry(full(x.shape, False, BOOL)) for x in marked]
     turned = [
-        replace_throughout(marked, is_untried_gauge, functools.partial(_turned, amount))
+        replace_throughout(marked, is_untried_gauge, functools.partial(_turned, amount), CALL)
         for amount in (1, WIDER)
     ]
     for carry, x, near, far in zip(carries, plain, *turned, strict=True):

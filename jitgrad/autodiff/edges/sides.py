@@ -72,6 +72,7 @@ from jitgrad.ir.reductions import any_flag, any_of, identity
 from jitgrad.ir.routines.degeneracy import is_spectrum
 from jitgrad.ir.routines.matrices import on_diagonal, per_column, per_row
 from jitgrad.ir.routines.sorting import along_last, argsort
+from jitgrad.ir.surrogate import with_slopes_of
 from jitgrad.ir.transcendental import exp2, hypot
 from jitgrad.ir.views import full, reshape
 
@@ -389,7 +390,7 @@ def _walked(roots: Sequence[Node], inputs: Sequence[Node], ray: Ray, rule: Rule)
     walk = _Walk(ray, rule, itertools.count(len(inputs)))
     for salt, x in enumerate(inputs):
         walk.limits[x], walk.shadows[x] = x, ray.moved(x, salt)
-    pairs = walk.pairs(replace_throughout(roots, holds_a_limit, lambda node: node.args[1]))
+    pairs = walk.pairs(replace_throughout(roots, holds_a_limit, lambda node: node.args[1], with_slopes_of))
     shadows = [cast(x.shadow, x.limit.dtype) for x in pairs]
     return Side([x.limit for x in pairs], shadows, any_flag(walk.flags))
 

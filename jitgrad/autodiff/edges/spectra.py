@@ -15,11 +15,10 @@ import numpy as np
 
 from jitgrad.ir.arithmetic import absolute, cast, equal, maximum, not_equal, select
 from jitgrad.ir.elementwise import Elementwise
-from jitgrad.ir.graph import dependents, ordered, substitute
+from jitgrad.ir.graph import dependents, ordered, substitute, uses
 from jitgrad.ir.leaves import VARIABLE
 from jitgrad.ir.loops.builder import Loop
 from jitgrad.ir.loops.passes import Rebuilt, transform
-from jitgrad.ir.loops.region import LOOP
 from jitgrad.ir.node import BOOL, INDEX, Node
 from jitgrad.ir.reductions import any_of, reduce
 from jitgrad.ir.routines.degeneracy import closed_gap, is_spectrum, seeks_poles
@@ -38,9 +37,7 @@ def with_limits(derivatives: Sequence[Node], cotangents: Sequence[Node] = ()) ->
     `cotangents` that come from outside were not computed at the nearby spectra, and so may hide a pole along
     with the term that it stands for. Poles are therefore sought with general ones in their place.
     """
-    order = ordered(derivatives)
-    undefined = dependents(order, filter(_has_gaps, order))
-    plain = [x for x in dict.fromkeys(derivatives) if x in undefined]
+    plain = [x for x in dict.fromkeys(derivatives) if uses([x], closed_gap)]
     if not plain:
         return list(derivatives)
     is_needed = functools.reduce(operator.or_, (any_of(not_equal(x, x)) for x in plain))
@@ -51,12 +48,6 @@ def with_limits(derivatives: Sequence[Node], cotangents: Sequence[Node] = ()) ->
         branch.next[x] = select(equal(x, x), x, limit)
     found = {x: with_slopes_of(value, x) for x, value in zip(plain, branch.listed(), strict=False)}
     return [found.get(x, x) for x in derivatives]
-
-
-def _has_gaps(node: Node) -> bool:
-    return node.op is closed_gap or (
-        node.op is LOOP and any(map(_has_gaps, ordered(node.attrs.body.outputs)))
-    )
 
 
 def _limits(derivatives: Sequence[Node], cotangents: Sequence[Node]) -> list[Node]:
@@ -89,7 +80,7 @@ def _poles(near: Node, far: Node) -> Node:
 def _moved_apart(roots: Sequence[Node], step: Node) -> list[Node]:
     """`roots` with the closed gaps of every spectrum opened, as this step of `_limits` needs them."""
     order = ordered(roots)
-    undefined = dependents(order, (x for x in order if x.op is seeks_poles or _has_gaps(x)))
+    undefined = dependents(order, (x for x in order if x.op is seeks_poles or uses([x], closed_gap)))
     width = select(equal(step, 2), full((), WIDER, float), 1)
 
     def within(node: Node, new: Rebuilt) -> list[Node]:

@@ -6,6 +6,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
 
 from jitgrad.ir.addresses import (
+    ACCESSES,
     decided,
     fixed_walk,
     simplify_access,
@@ -13,7 +14,7 @@ from jitgrad.ir.addresses import (
     stride_of,
     without_dead_writes,
 )
-from jitgrad.ir.arithmetic import is_all, less, select
+from jitgrad.ir.arithmetic import equal, is_all, less, less_equal, select
 from jitgrad.ir.extents import is_one, same
 from jitgrad.ir.graph import Graph, Older, dependents, ordered, rewrite, substitute
 from jitgrad.ir.indexing import GATHER
@@ -35,6 +36,8 @@ from jitgrad.ir.views import (
     varying_axes,
     view,
 )
+
+_SIMPLIFIED = (*ACCESSES, less, less_equal, equal)
 
 
 class Results(NamedTuple):
@@ -95,7 +98,7 @@ class Loop(OpenLoop):
         while self.outputs != before:
             self._hoist()
             before = self.outputs
-            self.outputs = without_dead_writes(rewrite(before, self._simplified))
+            self.outputs = without_dead_writes(rewrite(before, self._simplified, *_SIMPLIFIED))
             self._forward_constant_carries()
 
     def _rebind(self) -> None:

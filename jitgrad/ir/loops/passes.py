@@ -4,22 +4,22 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 
-from jitgrad.ir.graph import ordered, rebuilt
+from jitgrad.ir.graph import ordered, rebuilt, uses
 from jitgrad.ir.library import RESULT
 from jitgrad.ir.loops.builder import Loop
 from jitgrad.ir.loops.region import LOOP
-from jitgrad.ir.node import Node, at_source
+from jitgrad.ir.node import Node, Primitive, at_source
 
 Listed = Sequence[Node | None]  # a loop's results in order; `None` for one that nothing uses
 
 
 def iterates(roots: Sequence[Node]) -> bool:
     """Whether they need a loop with an exit, as a solver's results do."""
-    return any(node.op is LOOP and node.attrs.exits for node in ordered(roots))
+    return has_loops(roots) and any(node.op is LOOP and node.attrs.exits for node in ordered(roots))
 
 
 def has_loops(roots: Iterable[Node]) -> bool:
-    return any(node.op is LOOP for node in ordered(roots))
+    return uses(roots, LOOP)
 
 
 class Rebuilt(dict[Node, Node]):
@@ -64,6 +64,8 @@ def transform(
 
 def map_loops(roots: Sequence[Node], change: Callable[[Node, Loop], Listed]) -> list[Node]:
     """`roots` with the results of each loop replaced by what `change` makes of its node and open form."""
+    if not has_loops(roots):
+        return list(roots)
     return transform(roots, lambda node, new: change(node, new.opened(node)))
 
 
@@ -75,17 +77,20 @@ def with_bodies(order: Iterable[Node]) -> Iterator[Node]:
 
 
 def replace_throughout(
-    roots: Sequence[Node], is_target: Callable[[Node], bool], replace: Callable[[Node], Node]
+    roots: Sequence[Node],
+    is_target: Callable[[Node], bool],
+    replace: Callable[[Node], Node],
+    *among: Primitive,
 ) -> list[Node]:
-    """`roots` with each target replaced, in the bodies of loops too."""
+    """`roots` with each target replaced, in the bodies of loops too. Each needs one of `among`."""
 
     def within(node: Node, new: Rebuilt) -> Listed | None:
-        if not any(map(is_target, with_bodies([node]))):
+        if not uses(node.attrs.body.outputs, *among) or not any(map(is_target, with_bodies([node]))):
             return None
         loop = new.opened(node)
-        loop.outputs = replace_throughout(loop.outputs, is_target, replace)
+        loop.outputs = replace_throughout(loop.outputs, is_target, replace, *among)
         return loop.listed()
 
-    if not any(map(is_target, with_bodies(order := ordered(roots)))):
+    if not uses(roots, *among) or not any(map(is_target, with_bodies(order := ordered(roots)))):
         return list(roots)
     return transform(roots, within, lambda x, new: replace(new[x]) if is_target(new[x]) else None, order)

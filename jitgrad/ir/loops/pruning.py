@@ -7,7 +7,7 @@ from collections.abc import Iterable, Sequence
 
 from jitgrad.ir.graph import ordered
 from jitgrad.ir.library import RESULT
-from jitgrad.ir.loops.passes import Listed, Rebuilt, transform
+from jitgrad.ir.loops.passes import Listed, Rebuilt, has_loops, transform
 from jitgrad.ir.loops.region import LOOP, Region
 from jitgrad.ir.node import Node
 
@@ -51,9 +51,9 @@ def _needed_operands(region: Region, results: frozenset[int]) -> list[int]:
 
 def prune_loops(roots: Sequence[Node]) -> list[Node]:
     """`roots`, with no loop that has a carry, row or operand that they do not need."""
-    needed, results = _demands(roots)
-    if not any(node.op is LOOP for node in needed):
+    if not has_loops(roots):
         return list(roots)
+    needed, results = _demands(roots)
 
     def pruned(node: Node, new: Rebuilt) -> Listed | None:
         region: Region = node.attrs

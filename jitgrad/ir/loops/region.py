@@ -13,7 +13,7 @@ from typing import Any, Generic, NamedTuple, TypeVar
 import numpy as np
 
 from jitgrad.ir.extents import typical
-from jitgrad.ir.graph import Graph
+from jitgrad.ir.graph import Graph, makeup_of
 from jitgrad.ir.interpreter import evaluate
 from jitgrad.ir.library import RESULT
 from jitgrad.ir.node import BOOL, INDEX, DType, Node, Primitive, Shape, intern
@@ -68,6 +68,10 @@ class Region:
         carried, rows = self.body.outputs[: self.carries], self.body.outputs[self.carries :]
         stacked = (((self.length, *row.shape), row.dtype) for row in rows)
         return (*((x.shape, x.dtype) for x in carried), *stacked, ((), INDEX))
+
+    @cached_property
+    def makeup(self) -> int:
+        return makeup_of(self.body.outputs)
 
     @cached_property
     def findings(self) -> dict[Hashable, Any]:

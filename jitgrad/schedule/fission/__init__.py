@@ -9,7 +9,7 @@ from __future__ import annotations
 import functools
 from collections.abc import Collection, Sequence
 
-from jitgrad.ir.addresses import simplify_access
+from jitgrad.ir.addresses import ACCESSES, simplify_access
 from jitgrad.ir.arithmetic import equal, select
 from jitgrad.ir.custom import inline_custom
 from jitgrad.ir.extents import typical
@@ -41,7 +41,7 @@ def split_loops(roots: Sequence[Node]) -> list[Node]:
     if any(region.reverse and iterates(region.body.outputs) for region in regions):
         roots = map_loops(simplify_loops(roots), _forwards)
     roots = _split_all(_fold_rows(simplify_loops(roots)))
-    return rewrite(prune_loops(_finish_all(_fold_rows(prune_loops(roots)))), simplify_access)
+    return rewrite(prune_loops(_finish_all(_fold_rows(prune_loops(roots)))), simplify_access, *ACCESSES)
 
 
 def _forwards(node: Node, loop: Loop) -> list[Node]:
@@ -69,6 +69,8 @@ def _split_all(roots: Sequence[Node], data: Collection[Node] | None = None) -> l
             return without_false_recurrences(loop, lambda rest: split_steps(rest, is_ragged(loop.count)))
         return _as_selects(loop) if not loop.exits and _cost(loop) <= _CHEAP_BRANCH else loop.listed()
 
+    if not has_loops(roots):
+        return list(roots)
     nested = any(node.op is LOOP and has_loops(node.attrs.body.outputs) for node in ordered(roots))
     return map_loops(prune_loops(map_loops(roots, within)) if nested else roots, split)
 
@@ -109,7 +111,7 @@ def _as_selects(loop: Loop) -> list[Node]:
 
 def _fold_rows(roots: Sequence[Node]) -> list[Node]:
     """Accumulate in a carry, elementwise, the wide rows that are only summed afterwards."""
-    sums = summed_rows(roots)
+    sums = summed_rows(roots) if has_loops(roots) else {}
 
     def fold(node: Node, new: Rebuilt) -> list[Node]:
         loop = new.opened(node)
