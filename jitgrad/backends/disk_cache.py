@@ -103,15 +103,16 @@ def _read(path: Path, name: bytes) -> bytes | None:
 
 
 def _write(path: Path, content: bytes) -> None:
-    for folder in (path.parent.parent, path.parent):
+    for folder in () if path.parent.is_dir() else (path.parent.parent, path.parent):
         folder.mkdir(mode=0o700, parents=True, exist_ok=True)
     descriptor, temporary = tempfile.mkstemp(_SUFFIX, dir=path.parent)
     try:
         with open(descriptor, "wb") as file:
             file.write(content)
         os.replace(temporary, path)
-    finally:
+    except BaseException:
         Path(temporary).unlink(missing_ok=True)
+        raise
 
 
 def _trim(folder: Path) -> None:

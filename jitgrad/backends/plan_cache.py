@@ -11,6 +11,7 @@ import contextlib
 import dataclasses
 import hashlib
 import io
+import marshal
 import pickle
 import sys
 import zlib
@@ -27,6 +28,7 @@ from jitgrad.ir.leaves import VARIABLE
 from jitgrad.ir.library import Invocation, Routine
 from jitgrad.ir.loops.region import Region
 from jitgrad.ir.node import Node, Primitive
+from jitgrad.ir.views import UPDATE, VIEW
 from jitgrad.schedule.plan import Kernel
 from jitgrad.support.threads import imported
 
@@ -64,10 +66,15 @@ class _Digest:
             for x in number
         ]
         whole = len(graph.inputs), len(graph.outputs), graph.writes, [*map(number.get, graph.roots)], nodes
-        return hashlib.sha256(ascii(whole).encode()).hexdigest()
+        try:
+            return hashlib.sha256(marshal.dumps(whole, 2)).hexdigest()  # which ignores what is shared
+        except ValueError:
+            raise _Uncacheable from None
 
     def _attributes(self, node: Node) -> Hashable:
-        return None if node.op is VARIABLE or node.attrs is None else self._data(node.attrs)
+        if node.op is VARIABLE or node.attrs is None:
+            return None
+        return tuple(map(tuple, node.attrs)) if node.op in (VIEW, UPDATE) else self._data(node.attrs)
 
     def _name(self, primitive: Primitive) -> str:
         if primitive.name not in self._primitives and _is_ours(primitive):
@@ -99,7 +106,7 @@ class _Digest:
             self.constant_bytes += len(value)
             if self.constant_bytes > _LARGEST_ENTRY:
                 raise _Uncacheable
-            return (hashlib.sha256(value).hexdigest(),)
+            return value
         if isinstance(value, Primitive):
             return (self._name(value),)
         if isinstance(value, Graph):

@@ -26,6 +26,7 @@ _OPERATORS = {
     ast.Lt: "lt", ast.LtE: "le", ast.Gt: "gt", ast.GtE: "ge", ast.Eq: "eq", ast.NotEq: "ne",
     ast.Is: "is", ast.IsNot: "is_not", ast.In: "in", ast.NotIn: "not_in",
 }  # fmt: skip
+_LOAD = ast.Load()
 _DEEPEST_NESTING = 50
 _CHAINED = "_jitgrad_chained"  # the value of an assignment with several targets
 _NAMED_BLOCKS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef)
@@ -63,11 +64,14 @@ def block_of(body: Iterable[ast.AST], parameters: Iterable[str] = (), is_class: 
     pending = list(body)
     while pending:
         node = pending.pop()
-        if not isinstance(node, ast.expr):
-            bound.update(_names_bound(node))
-        if isinstance(node, ast.Name):
-            bound.update(() if isinstance(node.ctx, ast.Load) else [node.id])
-        elif isinstance(node, (ast.Global, ast.Nonlocal)):
+        if isinstance(node, ast.expr):
+            if type(node) is not ast.Name:
+                pending += () if type(node) is ast.Lambda else children(node)
+            elif type(node.ctx) is not ast.Load:
+                bound.add(node.id)
+            continue
+        bound.update(_names_bound(node))
+        if isinstance(node, (ast.Global, ast.Nonlocal)):
             declared.update(node.names)
             declared_global.update(node.names if isinstance(node, ast.Global) else ())
         elif isinstance(node, ast.comprehension):
@@ -78,12 +82,12 @@ def block_of(body: Iterable[ast.AST], parameters: Iterable[str] = (), is_class: 
 
 
 def _hook(name: str, at: ast.AST, *arguments: ast.expr | str) -> ast.Call:
-    function = ast.Attribute(ast.Name(SCOPE, ast.Load()), name, ast.Load())
-    call = ast.Call(function, [ast.Constant(x) if isinstance(x, str) else x for x in arguments], [])
-    for node in (call, function, function.value):
-        ast.copy_location(node, at)
     # Python gives a method call the line on which the method's name ends.
-    function.end_lineno, function.end_col_offset = function.lineno, function.col_offset
+    function = ast.Attribute(ast.Name(SCOPE, _LOAD), name, _LOAD)
+    call = ast.Call(function, [ast.Constant(x) if isinstance(x, str) else x for x in arguments], [])
+    ast.copy_location(call, at)
+    function.lineno = function.end_lineno = call.lineno
+    function.col_offset = function.end_col_offset = call.col_offset
     return call
 
 

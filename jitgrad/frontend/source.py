@@ -25,6 +25,9 @@ Definition = ast.FunctionDef | ast.Lambda
 # Instructions that depend on how the surrounding module was compiled, not on the function's own text.
 _INCIDENTAL = {"PUSH_NULL", "NOP", "EXTENDED_ARG", "PRECALL", "RESUME"}
 _BEFORE_DEFINITION = re.compile(r"\n\n(?=@|def |class )")
+_IMPORT = re.compile(
+    r"^import [\w., ]+$|^from (?!__future__)\S+ import (?:[\w, ]+$|\([\w,\s]*\))", re.MULTILINE
+)
 _MOST_MARGINS = 16  # unindented lines in one typed statement, such as decorators and closing brackets
 
 
@@ -135,9 +138,14 @@ def find_definition(code: types.CodeType) -> Definition | None:
 
 @functools.lru_cache(maxsize=16)
 def _stretches(text: str) -> tuple[list[int], list[str]]:
-    """A module's text cut where its definitions seem to begin, and how many lines precede each part."""
+    """A module's text cut where its definitions seem to begin, and how many lines precede each part.
+
+    Each part ends with the module's first imports, since calls on imported names compile differently.
+    """
     parts = _BEFORE_DEFINITION.split(text)
-    return [0, *itertools.accumulate(part.count("\n") + 2 for part in parts[:-1])], parts
+    skipped = [0, *itertools.accumulate(part.count("\n") + 2 for part in parts[:-1])]
+    imports = "\n".join(_IMPORT.findall(parts[0]))
+    return skipped, [f"{part}\n{imports}" for part in parts]
 
 
 def _stretch_at(text: str, line: int) -> str:

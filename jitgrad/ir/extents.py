@@ -352,7 +352,7 @@ def settled(shape: Iterable[int]) -> tuple[int, ...]:
 
 def at_most(a: int, b: int) -> bool:
     """Whether `a <= b` is certain."""
-    return least(b - a) >= 0
+    return (least(gap) if type(gap := b - a) is Extent else gap) >= 0
 
 
 def same(a: Hashable, b: Hashable) -> bool:

@@ -49,9 +49,7 @@ def whole(shape: Shape) -> Window:
 def _canonical(window: Sequence[Walk], shape: Shape) -> Window:
     for w in window:
         if not is_one(w.step) if w.axis is None else is_one(shape[w.axis]):
-            return tuple(
-                [Walk(None, w.start) if w.axis is None or is_one(shape[w.axis]) else w for w in window]
-            )
+            return tuple(Walk(None, x.start) if is_one(x.count(shape)) else x for x in window)
     return tuple(window)
 
 
@@ -237,6 +235,7 @@ def operands_behind(x: Node) -> tuple[Node, ...]:
     return tuple(view(a, x.attrs, x.shape) for a in x.args[0].args) if x.op is VIEW else x.args
 
 
+@functools.lru_cache(maxsize=1024)
 def count_long_axes(shape: Shape) -> int:
     return sum(type(extent) is Extent or extent > 1 for extent in shape)
 
@@ -273,8 +272,12 @@ def uniform_value(x: Node) -> Any:
 
 def keep_axes(x: Node, axes: Sequence[int]) -> Node:
     """`x` on these axes, in this order, at position 0 of all others. A permutation transposes."""
-    window = [Walk(axes.index(axis) if axis in axes else None) for axis in range(x.ndim)]
-    return view(x, window, [x.shape[axis] for axis in axes])
+    return view(x, _keeping(len(x.shape), *axes), [*map(x.shape.__getitem__, axes)])
+
+
+@functools.lru_cache(maxsize=1024)
+def _keeping(ndim: int, *axes: int) -> Window:
+    return tuple(Walk(axes.index(axis) if axis in axes else None) for axis in range(ndim))
 
 
 def swap_axes(x: Node, first: int, second: int) -> Node:

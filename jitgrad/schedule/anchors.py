@@ -42,7 +42,8 @@ def count_uses(order: Sequence[Node]) -> Counter[Node]:
             is_broadcast = node.size > 1 and len(varying_axes(node)) < count_long_axes(node.shape)
             uses[node.args[0]] += max(uses[node], 1) + is_broadcast
             continue
-        uses.update(set(node.args))
+        for x in set(node.args):
+            uses[x] = uses.get(x, 0) + 1
         if node.op is GATHER and typical(node.size) > typical(node.args[0].size):
             uses[node.args[0]] += 1
     return uses
@@ -60,7 +61,11 @@ def _ramp_cost(node: Node, ramps: Mapping[Node, int]) -> int | None:
     """That of an index or a mask made of positions. A kernel gains by seeing how, so it is not kept."""
     if node.op is IOTA:
         return 0
-    if node.op not in (VIEW, *RAMP_PRIMITIVES) or node.dtype not in (INDEX, BOOL):
+    if (
+        not node.makeup & IOTA.bit
+        or node.op not in (VIEW, *RAMP_PRIMITIVES)
+        or node.dtype not in (INDEX, BOOL)
+    ):
         return None
     walking = [x for x in node.args if x in ramps]
     shared = (x for x in node.args if x not in ramps and node.op is not VIEW)
@@ -95,7 +100,7 @@ def choose_anchors(
         if node in given or node.op.several_results:
             cost[node] = 1
             continue
-        price = sum(cost.get(x, 0) for x in set(node.args))
+        price = sum(map(cost.__getitem__, set(node.args)))
         keep = node in required or node.op is SCATTER
         if not keep and (ramped := _ramp_cost(node, ramps)) is not None:
             cost[node] = ramps[node] = ramped

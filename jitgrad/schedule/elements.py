@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import itertools
 from collections import Counter
-from collections.abc import Callable, Container, Sequence, Set
+from collections.abc import Callable, Sequence, Set
 
 from jitgrad.ir.arithmetic import add, cast, less, less_equal, multiply, negative, select, subtract
 from jitgrad.ir.complex import IMAG, REAL
@@ -39,7 +39,7 @@ def copy_of(node: Node) -> Node:
 
 def through(window: Window, point: Point) -> Point:
     return tuple(
-        w.start if w.axis is None else indices.shifted(point[w.axis], w.start, w.step) for w in window
+        [start if axis is None else indices.shifted(point[axis], start, step) for axis, start, step in window]
     )
 
 
@@ -83,8 +83,8 @@ def fusable_products(order: Sequence[Node]) -> set[Node]:
             products.add(node)
         elif node.op in (add, subtract) and products.issuperset(node.args):
             rounded.update(node.args)
-    readers = Counter(x for node in order for x in node.args if x.op is multiply)
-    return {x for x in contractible(order) if readers[x] == 1 and x not in rounded}
+    readers = Counter([x for node in order for x in node.args if x.op is multiply])
+    return {x for x, count in readers.items() if count == 1}.intersection(contractible(order)) - rounded
 
 
 class _TooDeep(Exception):
@@ -94,13 +94,15 @@ class _TooDeep(Exception):
 class Elements:
     """Expands nodes as far as those in `kept`, which are in memory or locals and come from `read`."""
 
-    def __init__(self, kept: Set[Node], fusable: Container[Node], read: Reader) -> None:
+    def __init__(self, kept: Set[Node], fusable: Set[Node], read: Reader) -> None:
         self._kept, self._fusable, self._read = kept, fusable, read
         self._known: dict[tuple[Node, Point], Node] = {}
 
     def keep(self, kept: Set[Node]) -> None:
         """Stop at these nodes from now on. What that cannot change is remembered."""
-        stale = dependents(ordered((x for x, _ in self._known), kept & self._kept), kept ^ self._kept)
+        stale = self._known and dependents(
+            ordered((x for x, _ in self._known), kept & self._kept), kept ^ self._kept
+        )
         self._kept, self._known = kept, {key: x for key, x in self._known.items() if key[0] not in stale}
 
     def at(self, node: Node, point: Point, afresh: bool = False) -> Node:
@@ -130,9 +132,14 @@ class Elements:
 
     def _expand(self, node: Node, point: Point, room: int) -> Node:
         op, args, at = node.op, node.args, self._at
-        if isinstance(op, Elementwise) and op not in (REAL, IMAG):
-            fusable = [x if x in self._fusable else None for x in args] if op in (add, subtract) else ()
-            return self._combine(node, op, [at(x, point, room) for x in args], fusable)
+        if isinstance(op, Elementwise) and op is not REAL and op is not IMAG:
+            operands = []
+            for x in args:
+                operands.append(at(x, point, room))
+            may_fuse = (op is add or op is subtract) and not self._fusable.isdisjoint(args)
+            return self._combine(
+                node, op, operands, [x if x in self._fusable else None for x in args] if may_fuse else ()
+            )
         if op is VIEW or op is RESHAPE:
             return at(args[0], _in_base(node, point), room)
         if op in (CONSTANT, EXTENT):
@@ -209,7 +216,9 @@ def _locate(window: Window, shape: Shape, point: Point) -> tuple[Node, Point]:
         span = (walk.count(shape) - 1) * step + 1
         distance = indices.shifted(index, -sign * walk.start, sign)
         position, between = indices.divide(indices.clamp(distance, span), step)
-        inside &= indices.within(distance, span) & indices.within(between, 1)
+        inside = indices.both(
+            inside, indices.both(indices.within(distance, span), indices.within(between, 1))
+        )
         if walk.axis in found:  # a diagonal
             inside &= indices.within(indices.affine(0, [(position, 1), (found[walk.axis], -1)]), 1)
         elif walk.axis is not None:

@@ -24,7 +24,7 @@ def fuse(residence: Residence, target: Target, exact: bool) -> tuple[TaskGraph, 
     With `exact`, the outputs are not the program's, so what later happens to them is unknown.
     """
     order, required, overwrites = residence.order, set(residence.required), residence.overwrites
-    uses, analyser = count_uses(order), Analyser(residence.homes, () if exact else fusable_products(order))
+    uses, analyser = count_uses(order), Analyser(residence.homes, set() if exact else fusable_products(order))
     inlined: set[Node] = set()
     barred: set[Node] = set()
     inlining_rounds = INLINING_ROUNDS if len(order) <= LONG_GRAPH else 1

@@ -11,8 +11,9 @@ from typing import Any, NamedTuple
 
 from jitgrad.ir.arithmetic import add, is_all, maximum, minimum, multiply, negative, select, subtract
 from jitgrad.ir.extents import at_most, is_multiple, is_one, least, most, same
-from jitgrad.ir.leaves import CONSTANT, EXTENT, constant, constant_array
+from jitgrad.ir.leaves import CONSTANT, EXTENT, constant
 from jitgrad.ir.node import BOOL, INDEX, Node, Primitive, Shape, intern
+from jitgrad.ir.views import uniform_value
 
 Index = int | Node
 
@@ -89,6 +90,8 @@ def affine(offset: int, scaled: Iterable[tuple[Index, int]]) -> Index:
             offset += shift * scale
             for term, coefficient in parts.items():
                 terms[term] = terms.get(term, 0) + coefficient * scale
+    if not terms:
+        return offset
     if 0 in set(terms.values()):
         terms = {term: coefficient for term, coefficient in terms.items() if not same(coefficient, 0)}
     for term, coefficient in terms.items():
@@ -111,11 +114,15 @@ def affine(offset: int, scaled: Iterable[tuple[Index, int]]) -> Index:
 
 
 def shifted(index: Index, offset: int, scale: int = 1) -> Index:
+    if not isinstance(index, Node):
+        return offset + index * scale
     return index if same((offset, scale), (0, 1)) else affine(offset, [(index, scale)])
 
 
 def divide(index: Index, divisor: int) -> tuple[Index, Index]:
     """The quotient and remainder of an index that is never negative."""
+    if type(divisor) is int and divisor == 1:
+        return index, 0
     offset, terms = terms_of(index)
     exact = [(term, c // divisor) for term, c in terms.items() if is_multiple(c, divisor)]
     rest = affine(offset % divisor, [(term, c) for term, c in terms.items() if not is_multiple(c, divisor)])
@@ -171,7 +178,12 @@ def within(index: Index, extent: int) -> Node:
     low, high = bounds(index)
     if at_most(0, low) and at_most(high + 1, extent):
         return ALWAYS
-    return nonnegative(index) & nonnegative(shifted(index, extent - 1, -1))
+    return both(nonnegative(index), nonnegative(shifted(index, extent - 1, -1)))
+
+
+def both(a: Node, b: Node) -> Node:
+    """`a & b` for tests, most of which always hold."""
+    return a if b is ALWAYS else b if a is ALWAYS else a & b
 
 
 def as_node(index: Index) -> Node:
@@ -186,14 +198,14 @@ def as_value(index: Index) -> Node:
 
 def as_index(node: Node) -> Index:
     """The inverse of `as_node`."""
-    return int(constant_array(node)) if node.op is CONSTANT else node.attrs if node.op is EXTENT else node
+    return int(uniform_value(node)) if node.op is CONSTANT else node.attrs if node.op is EXTENT else node
 
 
 def _split(value: Node, depth: int = _DEEPEST_SUM) -> tuple[Index, Node | None]:
     """An int64 as an index, plus data if it has any."""
     if value.op is AS_VALUE:
         return value.args[0], None
-    if value.op is EXTENT or (value.op is CONSTANT and abs(int(constant_array(value))) < _LARGEST_NUMBER):
+    if value.op is EXTENT or (value.op is CONSTANT and abs(int(uniform_value(value))) < _LARGEST_NUMBER):
         return as_index(value), None
     if not depth or value.op not in (add, subtract, negative, multiply):
         return 0, value
@@ -251,6 +263,8 @@ def checked(value: Node, extent: int) -> tuple[Index, Node]:
 
 def unclamped(index: Index) -> Index:
     """What `index` is away from the edges of the arrays that it walks."""
+    if isinstance(index, int) or not index.makeup & CLAMP.bit:
+        return index
     offset, terms = terms_of(index)
     edges = {t for t in terms if t.op is CLAMP and t.args[0].op in INDEX_PRIMITIVES}
     if not edges:

@@ -6,7 +6,7 @@ Nothing here affects what is computed, only how fast.
 from __future__ import annotations
 
 import math
-from collections.abc import Container, Iterator, Sequence
+from collections.abc import Container, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -31,26 +31,31 @@ class Group:
     row_axes: dict[Task, tuple[int, ...]]
 
     def __post_init__(self) -> None:
-        extents = ([task.domain[axis] for axis in axes] for task, axes in self.row_axes.items())
+        domains = dict.fromkeys((task.domain, axes) for task, axes in self.row_axes.items())
+        extents = ([domain[axis] for axis in axes] for domain, axes in domains)
         self.row_shape: Shape = tuple(map(max, zip(*extents, strict=True)))
         self.rows = typical(math.prod(self.row_shape))  # for the cost model
+        # The tasks whose results need every row.
+        self.accumulating = {
+            x for x, axes in self.row_axes.items() if x.scatters or not x.kept.issuperset(axes)
+        }
 
     def inner_axes(self, task: Task) -> list[int]:
-        return [axis for axis in task.axes if axis not in self.row_axes[task]]
+        axes = self.row_axes[task]
+        return [axis for axis in task.axes if axis not in axes] if len(axes) < len(task.axes) else []
 
     def accumulates(self, task: Task) -> bool:
-        """Whether the task's result needs every row."""
-        return task.scatters or any(axis not in task.kept for axis in self.row_axes[task])
+        return task in self.accumulating
 
     def exports(self, task: Task, required: Container[Node]) -> bool:
         """Whether the task's result goes to memory."""
-        if self.accumulates(task):  # even with no reader left, its workers need somewhere to write
+        if task in self.accumulating:  # even with no reader left, its workers need somewhere to write
             return True
-        return task.node in required or task.piece or any(c not in self.row_axes for c in task.consumers)
+        return task.node in required or task.piece or not all(map(self.row_axes.__contains__, task.consumers))
 
-    def imports(self, task: Task) -> Iterator[Access]:
+    def imports(self, task: Task) -> list[Access]:
         local = {producer.node for producer in task.producers if producer in self.row_axes}
-        return (access for access in task.reads if access.node not in local)
+        return [access for access in task.reads if access.node not in local] if local else task.reads
 
 
 class Lanes(NamedTuple):
@@ -64,8 +69,9 @@ class Lanes(NamedTuple):
 def traffic(accesses: Sequence[Access], target: Target) -> float:
     touched: dict[Node, int] = {}
     for access in accesses:
-        touched[access.node] = min(access.size, touched.get(access.node, 0) + access.points)
-    return sum(target.memory_cost(count * node.dtype.itemsize) for node, count in touched.items())
+        count = touched.get(access.node, 0) + access.points
+        touched[access.node] = count if count < access.size else access.size
+    return sum([target.memory_cost(count * node.dtype.itemsize) for node, count in touched.items()])
 
 
 def choose_lanes(group: Group, required: Container[Node], target: Target, serial: int | None = None) -> Lanes:
@@ -90,7 +96,7 @@ def _estimate(
     group: Group, width: int | None, accesses: dict[Task, list[Access]], memory: float, target: Target
 ) -> Lanes:
     axis = {task: _lane_axis(group, task, width, accesses[task]) for task in group.row_axes}
-    crosses = any(
+    crosses = width is not None and any(
         _crosses(group, task, along, x, target) for task, along in axis.items() for x in accesses[task]
     )
     demand = _demand(group, width, axis, memory)._replace(crosses=crosses)
@@ -104,11 +110,12 @@ def _estimate(
             continue
         extent = group.rows if along is None else task.extents[along]
         time += work * ceil_div(extent, mapping.lanes) * mapping.lanes / extent
-        time += sum(access.points * _access_cost(group, task, along, access) for access in accesses[task])
+        varied = [x for x in accesses[task] if x.strides]  # one element for all points costs nothing
+        time += sum([x.points * _access_cost(group, task, along, x) for x in varied])
         if task.combine and not task.scatters:
             time += task.size * _fold_cost(group, task, along, mapping, target)
         if not target.private_lanes:
-            time += sum(x.points * _jump_cost(group, task, along, x, target) for x in accesses[task])
+            time += sum([x.points * _jump_cost(group, task, along, x, target) for x in varied])
         if along is not None:
             time += task.points / extent * mapping.lanes  # starting and finishing the lane loop
     partials = target.memory_cost(2 * mapping.workers * demand.partial_bytes) if mapping.workers > 1 else 0
@@ -136,9 +143,10 @@ def _jump_cost(group: Group, task: Task, along: int | None, access: Access, targ
     if along is not None:
         is_cached = access.nbytes <= target.cache_bytes or repackable(group, task, access)
         return 0 if is_cached else _stride_cost(group, task, along, access)
-    far = (a for a in group.inner_axes(task) if abs(access.strides.get(a) or 0) > STATIC_EXTENT)
-    in_each_row = not access.strides.keys().isdisjoint(group.row_axes[task])
-    if not in_each_row or math.prod(task.extents[axis] for axis in far) <= FOLLOWED_STREAMS:
+    if access.points <= FOLLOWED_STREAMS or access.strides.keys().isdisjoint(group.row_axes[task]):
+        return 0
+    far = [a for a in group.inner_axes(task) if abs(access.strides.get(a) or 0) > STATIC_EXTENT]
+    if math.prod(map(task.extents.__getitem__, far)) <= FOLLOWED_STREAMS:
         return 0
     return 2 * target.memory_cost(access.nbytes) / access.size
 
@@ -160,6 +168,8 @@ def _lane_axis(group: Group, task: Task, width: int | None, accesses: list[Acces
     fitting = [a for a in inner if task.extents[a] == width]
     if not fitting:
         fitting = [a for a in inner if task.extents[a] > STATIC_EXTENT]
+    if len(fitting) < 2:
+        return fitting[0] if fitting else None
     return min(
         fitting, key=lambda a: sum(x.points * _access_cost(group, task, a, x) for x in accesses), default=None
     )
@@ -167,9 +177,11 @@ def _lane_axis(group: Group, task: Task, width: int | None, accesses: list[Acces
 
 def _access_cost(group: Group, task: Task, along: int | None, access: Access) -> int:
     row_axes = group.row_axes[task]
-    if along is None:
+    if along is None and len(row_axes) < 2:
+        stride = access.strides.get(row_axes[0], 0) if row_axes else 0
+    elif along is None:
         strides = [access.strides.get(axis, 0) for axis in row_axes]
-        stride = strides[-1] if strides else 0
+        stride = strides[-1]
         for outer, inner, extent in zip(
             strides, strides[1:], map(typical, group.row_shape[1:]), strict=False
         ):
@@ -177,7 +189,7 @@ def _access_cost(group: Group, task: Task, along: int | None, access: Access) ->
                 return 2 * GATHER_COST  # it divides the row number, too
     else:
         stride = access.strides.get(along, 0)
-        if stride is not None and repackable(group, task, access):
+        if stride not in (None, 0, 1) and repackable(group, task, access):
             return 0
     if stride in (0, 1):
         return 0

@@ -16,7 +16,7 @@ from jitgrad.ir.node import DType, Node, intern
 from jitgrad.ir.reductions import identity
 from jitgrad.schedule import indices, nest
 from jitgrad.schedule.elements import Elements, Point, through
-from jitgrad.schedule.indices import ALWAYS, Index
+from jitgrad.schedule.indices import ALWAYS, Index, both
 from jitgrad.schedule.loops import Loops
 from jitgrad.schedule.memory import Array, Storage, allocate, complex_part, dense_strides, part_dtype
 from jitgrad.schedule.nest import (
@@ -78,6 +78,7 @@ class Lowering:
         self._worker = self._loops.counter(self._mapping.workers)
         self._open: list[Index] = []  # the counters of the loops around the statement being built
         self._in_tile: Index = 0
+        self._digits: dict[Index, Point] = {}  # of row numbers
         self._scalars: dict[Task, Node] = {}
         self._results: dict[Task, Held] = {}
         self._totals: dict[Task, Held] = {}
@@ -181,13 +182,14 @@ class Lowering:
         return position
 
     def _row_digits(self, task: Task) -> list[tuple[int, Index]]:
-        digits = indices.unravel(self._open[0], self._group.row_shape)
+        if (digits := self._digits.get(row := self._open[0])) is None:
+            digits = self._digits[row] = indices.unravel(row, self._group.row_shape)
         return list(zip(self._group.row_axes[task], digits, strict=True))
 
     def _has_this_row(self, task: Task) -> Node:
         guard = ALWAYS
         for axis, digit in self._row_digits(task):
-            guard &= indices.within(digit, task.domain[axis])
+            guard = both(guard, indices.within(digit, task.domain[axis]))
         return guard
 
     def _elements(self, task: Task) -> Elements:
@@ -196,7 +198,7 @@ class Lowering:
     def _compute(self, task: Task) -> list[Statement]:
         position = self._position(task)
         value, place, valid = task.evaluate(self._elements(task), _point(task, position))
-        guard = valid & self._has_this_row(task)
+        guard = both(valid, self._has_this_row(task))
         if task.scatters:
             entry = nest.local(self._tables[task], indices.flatten(place, dense_strides(task.node.shape)))
             return [Store(entry, value, task.combine, guard)]
@@ -222,12 +224,12 @@ class Lowering:
             statements.append(Let(self._scalars[task]))
         if task in self._exported:
             home = complex_part(self._homes[task.node], task.part)
-            guard = needed & self._has_this_row(task) if self._open else ALWAYS
+            guard = both(needed, self._has_this_row(task)) if self._open else ALWAYS
             statements.append(Store(nest.load(home, place), cast(value, home.dtype), None, guard))
         return statements
 
     def _read(self, reader: Task, node: Node, point: Point, part: int | None) -> Node:
-        if not any(access.node is node for access in reader.reads):
+        if node not in reader.read_nodes:
             # Never selected: the task's own axes showed that, though a merged row number hides it.
             return constant(0, part_dtype(node.dtype, part))
         task = self._writer.get(node)

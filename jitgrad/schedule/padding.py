@@ -10,6 +10,7 @@ from jitgrad.ir.elementwise import Elementwise
 from jitgrad.ir.extents import same, typical
 from jitgrad.ir.graph import dependents, ordered
 from jitgrad.ir.indexing import GATHER, PUT, SCATTER
+from jitgrad.ir.leaves import IOTA
 from jitgrad.ir.loops.region import LOOP
 from jitgrad.ir.node import Node
 from jitgrad.ir.ranges import Tests, all_of, both, conjuncts, either, gap_of, is_range_test, support
@@ -38,7 +39,7 @@ class Padding:
         self._data, self._steps = data, steps
         self.needed: dict[Node, Node] = {}
         self.effective: dict[Node, Node] = {}
-        feeding = set(ordered(filter(is_range_test, order)))
+        feeding = set(ordered(x for x in order if x.makeup & IOTA.bit and is_range_test(x)))
         feeding |= set(ordered(x.args[0] for x in order if x.op is LOOP and x.args[0].args))
         if not feeding:
             return

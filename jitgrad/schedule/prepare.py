@@ -39,10 +39,8 @@ def prepare(graph: Graph, target: Target) -> list[Node]:
     """The outputs of `graph`, followed by its status if it has checks."""
     roots = [*graph.outputs, *([_status(graph.checks)] if graph.checks else [])]
     # Without what only derivatives needed, loops that differed in that alone are one, and others go unused.
-    steering = with_slopes_of, stop_gradient
-    roots = replace_throughout(
-        inline_custom(roots), lambda x: x.op in steering, lambda x: x.args[0], *steering
-    )
+    roots, steering = inline_custom(roots), (with_slopes_of, stop_gradient)
+    roots = replace_throughout(roots, lambda x: x.op in steering, lambda x: x.args[0], *steering)
     roots = rewrite(roots, simplify_access, *ACCESSES) if has_loops(roots) else roots
     roots = lower(in_strips(factor_products(pick_early(split_loops(roots)), target), target), target)
     return with_epilogues(share_reciprocal_roots(roots), target)

@@ -12,6 +12,7 @@ import heapq
 import itertools
 from collections import Counter, defaultdict
 from collections.abc import Container, Hashable, Iterator
+from typing import Any
 
 from jitgrad.ir.extents import Extent, most, typical
 from jitgrad.ir.node import Node, Shape
@@ -74,6 +75,7 @@ class _Labeller:
     ) -> None:
         self._required, self._barred, self._target = required, barred, target
         self._tasks = graph.tasks
+        self._alone: dict[Task, float] = {}  # the time of each at full speed
         self._number = {task: position for position, task in enumerate(graph.tasks)}
         self._free = {task for task in graph.tasks if task.values is not None and not is_tiny(task.domain)}
         self._visitors: dict[Node, list[tuple[Task, Access]]] = defaultdict(list)
@@ -99,8 +101,10 @@ class _Labeller:
     def fusable(self, producer: Task, consumer: Task, row_axes: dict[Task, Axes]) -> bool:
         if producer.piece or producer.scatters or producer in consumer.after or producer.node in self._barred:
             return False
-        pairs = zip(row_axes[producer], row_axes[consumer], strict=True)
-        return all(aligned(producer, ours, consumer, theirs) for ours, theirs in pairs)
+        for ours, theirs in zip(row_axes[producer], row_axes[consumer], strict=True):
+            if not aligned(producer, ours, consumer, theirs):
+                return False
+        return True
 
     def _allowed(self, task: Task, axes: Axes) -> bool:
         if len(set(axes)) < len(axes):
@@ -122,17 +126,19 @@ class _Labeller:
                 continue
             labels[task] = axes
             for access in _visits(task):
-                if not all(axis in access.axes for axis in axes):
+                if not all(map(access.axes.__contains__, axes)):
                     continue
                 walked = tuple(map(access.axes.index, axes))
                 if (access.node, walked) in followed:
                     continue
                 followed.add((access.node, walked))
                 for other, visit in self._visitors[access.node]:
-                    theirs = tuple(axis for at in walked if (axis := visit.axes[at]) is not None)
-                    if other not in self._free or len(theirs) < len(axes) or not self._allowed(other, theirs):
+                    if other in labels or other not in self._free:
                         continue
-                    if all(map(_are_similar, (other.domain[axis] for axis in theirs), extents)):
+                    theirs: Any = tuple(map(visit.axes.__getitem__, walked))
+                    if None in theirs or not self._allowed(other, theirs):
+                        continue
+                    if all(map(_are_similar, map(other.domain.__getitem__, theirs), extents)):
                         heapq.heappush(heap, (-min(visit.points, access.points), next(serial), other, theirs))
         return {task: labels[task] for task in sorted(labels, key=self._number.__getitem__)}
 
@@ -156,16 +162,17 @@ class _Labeller:
             level[task] = max(earlier, default=0)
             groups[level[task]][task] = axes
         target = self._target
-        apart = sum(
-            task.work + traffic([*task.reads, task.write], target) + target.nest_cost for task in labels
-        )
-        return apart - sum(
+        for task in labels.keys() - self._alone.keys():
+            self._alone[task] = task.work + traffic([*task.reads, task.write], target) + target.nest_cost
+        return sum(map(self._alone.__getitem__, labels)) - sum(
             choose_lanes(Group(group), self._required, target).time for group in groups.values()
         )
 
 
 def _are_similar(a: int, b: int) -> bool:
-    return type(a - b) is not Extent and SIMILAR_EXTENT <= typical(a) / typical(b) <= 1 / SIMILAR_EXTENT
+    if type(gap := a - b) is Extent:
+        return False
+    return not gap or SIMILAR_EXTENT <= typical(a) / typical(b) <= 1 / SIMILAR_EXTENT
 
 
 def _visits(task: Task) -> list[Access]:

@@ -42,7 +42,9 @@ def make_nests(
         repacked[node] = allocate(node.shape, node.dtype, sorted(range(node.ndim), key=axis.__eq__))
         source = variable(node.shape, node.dtype)
         copies += _side_nests({copy_of(source): (homes[node], repacked[node])}, target)
-    main = Lowering(tree, graph, ChainMap(repacked, homes), required, target, repeats, unrolls)
+    main = Lowering(
+        tree, graph, ChainMap(repacked, homes) if repacked else homes, required, target, repeats, unrolls
+    )
     if copies:
         main.nest.reason = "it reads a copy that is laid out along its lanes"
     return [*copies, main.nest, *_add_up(main.partials, homes, target)]
@@ -88,7 +90,7 @@ def _side_nests(
         for n, array in zip((node.args[0], node), arrays, strict=True)
     }
     graph = TaskGraph(
-        list(jobs), dict.fromkeys(jobs, ()), set(homes), Analyser(homes, ()), {}, {}, Padding((), (), ())
+        list(jobs), dict.fromkeys(jobs, ()), set(homes), Analyser(homes, set()), {}, {}, Padding((), (), ())
     )
     first = graph.tasks[0]
     choices = [axes for axes in row_candidates(first) if first.kept.issuperset(axes) or not first.kept]

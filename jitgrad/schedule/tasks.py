@@ -8,7 +8,7 @@ calls by those reads.
 from __future__ import annotations
 
 import math
-from collections.abc import Container, Hashable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence, Set
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -16,7 +16,7 @@ from jitgrad.ir.arithmetic import multiply
 from jitgrad.ir.complex import COMPLEX, imag, real
 from jitgrad.ir.elementwise import Elementwise
 from jitgrad.ir.extents import is_symbolic, same, typical
-from jitgrad.ir.graph import ordered
+from jitgrad.ir.graph import ordered, uses
 from jitgrad.ir.indexing import PUT, SCATTER
 from jitgrad.ir.library import RESULT
 from jitgrad.ir.node import Node, Shape, Source, intern
@@ -35,6 +35,8 @@ TINY, TINY_MATRIX = 8, 16
 _INDEPENDENT_WRITES = 256  # bounds the quadratic search for overlaps among the pieces of an array
 _DIRECT_WAITS = 32
 
+_Walk = tuple[tuple[int | None, ...], tuple[bool, ...], dict[int, int | None]]
+
 
 class Access(NamedTuple):
     """How a task walks one array."""
@@ -44,15 +46,9 @@ class Access(NamedTuple):
     axes: tuple[int | None, ...]
     exact: tuple[bool, ...]  # and whether that axis covers it exactly
     strides: dict[int, int | None]  # per axis of the task that it depends on; None if it is irregular
-    points: int  # these two are typical numbers, for the cost model
-
-    @property
-    def size(self) -> int:
-        return typical(self.node.size)
-
-    @property
-    def nbytes(self) -> int:
-        return typical(self.node.nbytes)
+    points: int  # from the strides on, these are typical numbers, for the cost model
+    size: int
+    nbytes: int
 
     def follows(self, axis: int, position: int) -> bool:
         """Whether the array's coordinate at `position` is just this axis of the task."""
@@ -88,7 +84,8 @@ class Task:
         self.axes = [axis for axis, extent in enumerate(self.domain) if extent > 1]
         self.scatters = bool(self.index_arrays and self.combine)
         self.kept = {walk.axis for walk in self.window} & set(self.axes) if self.combine else set(self.axes)
-        self.nbytes = typical(self.node.nbytes)
+        self.nbytes = self.size * self.node.dtype.itemsize
+        self._works: dict[frozenset[int], int] = {}
 
     @cached_property
     def cost(self) -> int:
@@ -96,15 +93,21 @@ class Task:
         return sum(self.costs.values())
 
     @cached_property
+    def read_nodes(self) -> set[Node]:
+        return {access.node for access in self.reads}
+
+    @cached_property
     def work(self) -> int:
         return self.work_within(())
 
     def work_within(self, outer: Iterable[int]) -> int:
         """The cost of all points, if nothing can be hoisted out of the loops over the `outer` axes."""
-        return sum(
-            cost * math.prod(self.extents[axis] for axis in axes.union(outer if axes else ()))
-            for axes, cost in self.costs.items()
-        )
+        if (found := self._works.get(outer := frozenset(outer))) is None:
+            found, extent = 0, self.extents.__getitem__
+            for axes, cost in self.costs.items():
+                found += cost * math.prod(map(extent, axes | outer)) if axes else cost
+            self._works[outer] = found
+        return found
 
     @property
     def is_map(self) -> bool:
@@ -129,9 +132,8 @@ class Task:
 
 def is_tiny(shape: Shape) -> bool:
     """Whether work on such an array is best written out as straight-line code, without rows or lanes."""
-    return not is_symbolic(shape) and math.prod(shape) <= (
-        TINY_MATRIX if max(shape, default=1) <= 4 else TINY
-    )
+    size = math.prod(shape)
+    return not is_symbolic(shape) and (size <= TINY or (size <= TINY_MATRIX and max(shape) <= 4))
 
 
 def tasks_for(node: Node, updates: Sequence[Node], in_place: bool) -> list[Task]:
@@ -196,18 +198,22 @@ def _order_overlaps(fill: Task, pieces: list[Task]) -> list[Task]:
 class Analyser:
     """Finds what the tasks of a block read and cost. Most are the same for each choice of anchors."""
 
-    def __init__(self, homes: Mapping[Node, Array], fusable: Container[Node]) -> None:
+    def __init__(self, homes: Mapping[Node, Array], fusable: Set[Node]) -> None:
         self.fusable, self._homes = fusable, homes
         self.elements = Elements(set(), fusable, self._read)
         self._summaries: dict[Hashable, tuple[list[Access], dict[frozenset[int], int], bool]] = {}
         self._accesses: dict[Hashable, Access] = {}
+        self._points: dict[Shape, Point] = {}
+        self._walks: dict[Hashable, _Walk] = {}
 
     def _read(self, node: Node, point: Point, part: int | None) -> Node:
         where, dtype = tuple(map(indices.as_node, point)), part_dtype(node.dtype, part)
         return ranged(intern(_READ, where, (node, part), (), dtype), self._homes.get(node))
 
     def analyse(self, task: Task) -> None:
-        point = tuple(indices.counter(axis, n) if n > 1 else 0 for axis, n in enumerate(task.domain))
+        if (point := self._points.get(task.domain)) is None:
+            counters = (indices.counter(axis, n) if n > 1 else 0 for axis, n in enumerate(task.domain))
+            point = self._points[task.domain] = tuple(counters)
         value, place, valid = task.evaluate(self.elements, point)
         needed = [self.elements.at(task.needed, place)] if task.needed else []
         roots = value, valid, *needed, *map(indices.as_node, place)
@@ -231,29 +237,37 @@ class Analyser:
                 axes = axes if depends[x] <= axes else axes | depends[x]
             depends[node] = axes
             costs[axes] = costs.get(axes, 0) + (
-                op.cost if isinstance(op, Elementwise) else op in (_READ, FMA)
+                op.cost if isinstance(op, Elementwise) else op is _READ or op is FMA
             )
-        return reads, costs, any(node.op is NONNEGATIVE and depends[node] for node in order)
+        has_edges = uses(roots, NONNEGATIVE) and any(x.op is NONNEGATIVE and depends[x] for x in order)
+        return reads, costs, has_edges
 
     def _access(self, task: Task, node: Node, point: Point) -> Access:
         if (found := self._accesses.get((node, point, task.extents))) is not None:
             return found
         home = self._homes.get(node)
-        inner = [indices.unclamped(index) for index in point]
-        strides: dict[int, int | None] = {}
-        flat = indices.flatten(inner, home.strides if home else dense_strides(node.shape))
-        for term, stride in indices.terms_of(flat)[1].items():
-            if term.op is COUNTER:
-                strides.setdefault(term.attrs.detail, typical(stride))
-            else:
-                strides.update(dict.fromkeys(_axes_in(term)))
-        exact = tuple(
-            isinstance(index, Node) and index.op is COUNTER and same(index.attrs.high, extent - 1)
-            for index, extent in zip(point, node.shape, strict=True)
-        )
-        points = math.prod(task.extents[axis] for axis in strides)
-        access = Access(node, tuple(map(_walking_axis, inner)), exact, strides, points)
+        key = point, node.shape, home and home.strides  # which many arrays have in common
+        if (walk := self._walks.get(key)) is None:
+            walk = self._walks[key] = _walk(*key)
+        points, size = math.prod(map(task.extents.__getitem__, walk[2])), typical(node.size)
+        access = Access(node, *walk, points, size, size * node.dtype.itemsize)
         return self._accesses.setdefault((node, point, task.extents), access)
+
+
+def _walk(point: Point, shape: Shape, steps: tuple[int, ...] | None) -> _Walk:
+    """The `axes`, `exact` and `strides` of an access to an array with these `steps`, by default dense."""
+    inner = [indices.unclamped(index) for index in point]
+    strides: dict[int, int | None] = {}
+    for term, stride in indices.terms_of(indices.flatten(inner, steps or dense_strides(shape)))[1].items():
+        if term.op is COUNTER:
+            strides.setdefault(term.attrs.detail, typical(stride))
+        else:
+            strides.update(dict.fromkeys(_axes_in(term)))
+    exact = tuple(
+        isinstance(index, Node) and index.op is COUNTER and same(index.attrs.high, extent - 1)
+        for index, extent in zip(point, shape, strict=True)
+    )
+    return tuple(map(_walking_axis, inner)), exact, strides
 
 
 class TaskGraph:

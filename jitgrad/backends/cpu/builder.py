@@ -6,6 +6,7 @@ The text depends only on the calls made, since it is the key of the caches.
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any, NamedTuple
@@ -21,8 +22,6 @@ Type = DType | tuple[DType, int]  # a scalar's dtype, or a dtype and its lanes
 
 def _folded(name: str, a: Value, b: Value) -> Value | None:
     """The trivial cases of index arithmetic, which are many, and which LLVM takes longer to find."""
-    if name not in ("add", "mul"):
-        return None
     if a.text.isdecimal() and b.text.isdecimal():
         x, y = int(a.text), int(b.text)
         return a.function.constant(x + y if name == "add" else x * y, I64)
@@ -36,11 +35,18 @@ def _operator(
     spellings = {"f": real, "i": signed, **dict.fromkeys("ubO", unsigned or signed)}
 
     def apply(self: Value, other: Any) -> Value:
-        a, b = self.function.unify(other, self) if swapped else self.function.unify(self, other)
+        if type(other) is not Value:
+            a, b = self, self.function.constant(other, self.dtype, self.lanes)
+        elif other.type is self.type and other.dtype is self.dtype:
+            a, b = self, other
+        else:
+            a, b = self.function.unify(self, other)
+        if swapped:
+            a, b = b, a
         name = spellings[a.dtype.kind]
         if not name:
             raise TypeError(f"{real or signed} does not apply to {a.dtype}")
-        if a.dtype == I64 and (folded := _folded(name, a, b)) is not None:
+        if name in ("add", "mul") and a.dtype == I64 and (folded := _folded(name, a, b)) is not None:
             return folded
         return self.function.pure(f"{name} {a.typed}, {b.text}", BOOL if compares else a.dtype, a.lanes)
 
@@ -104,6 +110,8 @@ class Value:
 
     def cast(self, dtype: Any) -> Value:
         """The same numbers in another dtype. A float that an integer cannot hold gives some fixed value."""
+        if dtype is self.dtype:
+            return self
         old, new = self.dtype, np.dtype(dtype)
         if type_name(old) == type_name(new):
             return Value(self.function, self.text, new, self.lanes)
@@ -143,7 +151,30 @@ def _result_name(result: Type | None) -> str:
 
 
 def _in_memory(dtype: DType) -> DType:
-    return U8 if dtype == BOOL else dtype
+    return U8 if dtype.kind == "b" else dtype
+
+
+def _elements(numbers: Sequence[Any], dtype: DType) -> str:
+    name = type_name(dtype)
+    return "<" + ", ".join([f"{name} {literal(x, dtype)}" for x in numbers]) + ">"
+
+
+_cached_elements = functools.lru_cache(maxsize=256)(_elements)
+
+
+def _masked_load(dtype: DType, pointer: Value, mask: Value) -> Value:
+    f, lanes, verb = pointer.function, mask.lanes, "load" if pointer.lanes == 1 else "gather"
+    name = f"llvm.masked.{verb}.{mangled(dtype, lanes)}.{mangled(POINTER, pointer.lanes)}"
+    x = f.call(
+        name, (dtype, lanes), pointer, f.constant(dtype.itemsize, I32), mask, f.constant(0, dtype, lanes)
+    )
+    return f._fenced(x) if pointer.lanes == 1 and f.module.machine.has("avx512f") else x
+
+
+def _masked_store(pointer: Value, x: Value, mask: Value) -> None:
+    f, verb = pointer.function, "store" if pointer.lanes == 1 else "scatter"
+    name = f"llvm.masked.{verb}.{mangled(x.dtype, x.lanes)}.{mangled(POINTER, pointer.lanes)}"
+    f.call_void(name, x, pointer, f.constant(x.dtype.itemsize, I32), mask)
 
 
 class Module:
@@ -270,8 +301,8 @@ class Function:
         """A constant with one of `numbers` in each lane."""
         if len(numbers) == 1:
             return self.constant(numbers[0], dtype)
-        elements = ", ".join(f"{type_name(dtype)} {literal(x, dtype)}" for x in numbers)
-        return Value(self, f"<{elements}>", dtype, len(numbers))
+        spell = _cached_elements if type(numbers) is range else _elements
+        return Value(self, spell(numbers, dtype), dtype, len(numbers))
 
     def undefined(self, dtype: DType, lanes: int = 1) -> Value:
         return Value(self, "poison", dtype, lanes)
@@ -411,10 +442,12 @@ class Function:
             with self.if_(mask):
                 loaded.set(self.load(pointer, dtype))
             return loaded.get()
-        name, args = self._masked("load" if pointer.lanes == 1 else "gather", pointer, stored, lanes, mask)
-        masked = self.call(name, (stored, lanes), *args, self.constant(0, stored, lanes))
-        may_fold = pointer.lanes == 1 and self.module.machine.has("avx512f")
-        return (self._fenced(masked) if may_fold else masked).cast(dtype)
+        active = self.coerce(True if mask is None else mask, BOOL, lanes)
+        if pointer.lanes > 1:  # LLVM is slow to compile a gather, so the first tier has one of each kind
+            return self.inline(
+                f"masked_gather.{stored}", functools.partial(_masked_load, stored), pointer, active
+            ).cast(dtype)
+        return _masked_load(stored, pointer, active).cast(dtype)
 
     def _fenced(self, x: Value) -> Value:
         """`x`, behind a barrier that costs no instruction.
@@ -437,22 +470,15 @@ class Function:
         elif mask is not None and x.lanes == 1:
             with self.if_(mask):
                 self.store(pointer, x)
+        elif pointer.lanes > 1 or mask is None:
+            active = self.coerce(True if mask is None else mask, BOOL, x.lanes)
+            self.inline("masked_scatter", _masked_store, pointer, x, active)
         else:
-            name, args = self._masked(
-                "store" if pointer.lanes == 1 else "scatter", pointer, x.dtype, x.lanes, mask
-            )
-            self.call_void(name, x, *args)
+            _masked_store(pointer, x, self.splat(mask, x.lanes))
 
     def prefetch(self, pointer: Value, to_write: bool = False) -> None:
         """Ask for a line of memory, which need not exist."""
         self.call_void("llvm.prefetch.p0", pointer, *(self.constant(x, I32) for x in (to_write, 3, 1)))
-
-    def _masked(
-        self, verb: str, pointer: Value, dtype: DType, lanes: int, mask: Value | None
-    ) -> tuple[str, list[Value]]:
-        name = f"llvm.masked.{verb}.{mangled(dtype, lanes)}.{mangled(POINTER, pointer.lanes)}"
-        active = self.coerce(True if mask is None else mask, BOOL, lanes)
-        return name, [pointer, self.constant(dtype.itemsize, I32), active]
 
     def alloca(self, dtype: DType, count: int = 1, lanes: int = 1) -> Value:
         """Stack memory for `count` values, which lasts as long as the call."""

@@ -36,6 +36,7 @@ from jitgrad.ir.graph import ordered
 from jitgrad.ir.leaves import CONSTANT, EXTENT, constant_array
 from jitgrad.ir.node import BOOL, DType, Node
 from jitgrad.ir.reductions import identity
+from jitgrad.ir.views import uniform_value
 from jitgrad.schedule import indices
 from jitgrad.schedule.indices import AFFINE, AS_VALUE, CLAMP, COUNTER, NONNEGATIVE, QUOTIENT, REMAINDER, STEP
 from jitgrad.schedule.memory import Storage
@@ -136,8 +137,10 @@ class CpuEmitter(Emitter[Offset]):
     def compute(self, node: Node, operands: list[Offset]) -> Offset:
         op = node.op
         self._bound_block()
+        if isinstance(op, Elementwise):
+            return operate(op.name, node.dtype, *map(as_vector, operands))
         if op is CONSTANT:
-            return self._number(constant_array(node)[()], node.dtype)
+            return self._number(uniform_value(node), node.dtype)
         if op is EXTENT:
             return self._number(node.attrs)
         if op in (LOAD, LOCAL):
@@ -297,7 +300,7 @@ class CpuEmitter(Emitter[Offset]):
         f, (place, value, combine, guard) = self.function, statement
         self._bound_block()
         memory, offset, mask = self._locate(place)
-        allowed = None if guard.op is CONSTANT and constant_array(guard) else self._plain(guard)
+        allowed = None if uniform_value(guard) else self._plain(guard)
         if combine is None and mask is None and allowed is None and self._streams(place, offset):
             assert isinstance(offset, Ramp)
             write_past_cache(memory, offset, self._plain(value))

@@ -13,7 +13,7 @@ from collections.abc import Iterable
 from typing import Any
 
 from jitgrad.frontend.rewriter import BLOCKS, SCOPE, block_of, parameters_of, unpacking
-from jitgrad.frontend.walks import Transformer, children, copied, walk
+from jitgrad.frontend.walks import Transformer, children, copied, levels, walk
 
 _PREFIX = "_jitgrad_"
 _FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.Lambda)
@@ -487,7 +487,7 @@ def _is_recursive(node: Any) -> bool:
     """Whether a function without loops calls itself by name."""
     if not isinstance(node, ast.FunctionDef) or _has(node.body, ast.For, ast.While):
         return False
-    called = [x.args[0] for x in walk(node) if _hook_name(x) == "callee"]  # type: ignore[attr-defined]
+    called: list[Any] = [x.args[0] for x in walk(node) if type(x) is ast.Call and _hook_name(x) == "callee"]
     names = (x.args[0].value if _hook_name(x) == "load" else getattr(x, "id", None) for x in called)
     return node.name in names
 
@@ -497,18 +497,13 @@ def _loop_exits(node: ast.For | ast.While) -> bool:
     return _has([node], ast.Return) or _has(node.orelse, ast.Break, ast.Continue)
 
 
-def _depth(tree: ast.AST) -> int:
-    level, depth = [tree], 0
-    while level:
-        level, depth = [x for node in level for x in children(node)], depth + 1
-    return depth
-
-
 def with_blocks(definition: Any) -> Any:
     """A function that the first pass has rewritten, with its control flow handed to `Control`."""
-    nodes = walk(definition)
-    reads_frame = any(_hook_name(x) == "load" and x.args[0].value in _READS_ITS_FRAME for x in nodes)  # type: ignore[attr-defined]
-    if not reads_frame and _depth(definition) <= _DEEPEST:
+    by_depth = levels(definition)
+    nodes = [*itertools.chain.from_iterable(by_depth)]
+    loads: list[Any] = [x for x in nodes if type(x) is ast.Call and _hook_name(x) == "load"]
+    reads_frame = any(x.args[0].value in _READS_ITS_FRAME for x in loads)
+    if not reads_frame and len(by_depth) <= _DEEPEST:
         definition = _Blocks().visit(definition)
     for handler in [x for x in nodes if isinstance(x, ast.ExceptHandler)]:
         handler.body.insert(0, _located(ast.Expr(_control("caught", handler)), handler))
