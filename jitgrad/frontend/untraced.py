@@ -254,7 +254,7 @@ class _Call:
     def _follow(self, kept: list[tuple[object, object]], result: object) -> None:
         """A whole array that the code has kept stays one with its copy. Other copies must not go stale."""
         guards, buffers = self._guards, set[Buffer]()
-
+        callers_own = [x for x in guards.inputs if kept and x.tracer.shape and not x.is_drawn]
         for operand, copy in kept:
             if not isinstance(operand, Tracer) and guards.has_copy(operand):
                 guards.trace.refuse(
@@ -272,6 +272,8 @@ class _Call:
                 self._refuse_sharing()
             buffers |= own
             if not isinstance(operand, Tracer) or operand.lenses:
+                if operand is not result and any(x.tracer.buffer in own for x in callers_own):
+                    self._refuse_sharing()
                 for buffer in own if operand is not result else ():
                     buffer.on_write = self._refuse_sharing
             elif guards.find(copy) is None and guards.find(operand) is None:

@@ -193,6 +193,11 @@ def test_a_nullable_column_keeps_its_labels_and_skips_what_is_missing(use, dtype
     assert_agrees(lambda x: use(data, x).sum() ** 2 + use(data, x).loc[1])
 
 
+def test_a_part_of_a_key_drops_its_level():
+    index = pd.MultiIndex.from_tuples([(0, "a"), (0, "b"), (1, "a")])
+    assert_agrees(lambda x: (pd.Series(x, index).loc[0] * pd.Series(x, index)[1]).sum())
+
+
 def test_the_name_of_an_index_is_followed():
     data = pd.Series([1.0, 2]).rename_axis("a")
     assert_follows(lambda: len((2 * data).index.name), lambda: setattr(data.index, "name", "abc"))

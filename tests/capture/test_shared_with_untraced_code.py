@@ -1,6 +1,7 @@
 """What shares memory or items with an object stays in step with it, or the call is refused."""
 
 import collections
+import contextvars
 import types
 import weakref
 from concurrent.futures import ThreadPoolExecutor
@@ -65,6 +66,12 @@ def test_a_write_to_an_array_that_an_object_was_made_of(make, is_shared, written
             jitgrad.jit(f)(2.0)
     else:
         assert jitgrad.jit(f)(2.0) == pytest.approx(f(2.0), 1e-6)
+
+
+def test_a_view_of_a_subclass_that_untraced_code_keeps():
+    values, variable = np.ones(3).view(type("Tagged", (np.ndarray,), {})), contextvars.ContextVar("view")
+    with pytest.raises(jitgrad.TraceError, match="shares memory"):
+        jitgrad.jit(lambda x: variable.set(values[::-1]) and x)(2.0)
 
 
 def test_a_write_to_the_bands_of_a_matrix():

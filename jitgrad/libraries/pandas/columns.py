@@ -362,7 +362,10 @@ class _ByLabel:
         self._column = column
 
     def __getitem__(self, key: Any) -> Any:
-        return self._column.iloc[self._column.positions(key)]
+        column, is_label = self._column, is_atom(key) or type(key) is tuple
+        if is_label and column.index.nlevels > 1:  # pandas drops the levels that the key names
+            return column.moved(column.places().loc[dispatch.concrete(key)])
+        return column.iloc[column.positions(key)]
 
     def __setitem__(self, key: Any, values: Any) -> None:
         if self._column.lacks(key):

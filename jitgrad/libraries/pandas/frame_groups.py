@@ -13,6 +13,8 @@ from jitgrad.tracer.trace import callee
 
 class Grouped:
     def __init__(self, frame: Frame, by: Any, options: dict[str, Any]) -> None:
+        if not options.get("as_index", True):
+            raise TraceError("cannot trace `as_index=False`. Call .reset_index() on the result instead")
         given = by if isinstance(by, list) else [by]
         keys = [frame[x] if isinstance(x, str) else x for x in given]
         self._frame, self._by, self._options = frame, keys if isinstance(by, list) else keys[0], options
