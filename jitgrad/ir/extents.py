@@ -18,9 +18,11 @@ import math
 import operator
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
-from typing import TYPE_CHECKING, Any, cast
+from typing import TYPE_CHECKING, Any, TypeVar, cast
 
 import numpy as np
+
+S = TypeVar("S")
 
 
 class Scope(ABC):
@@ -419,3 +421,12 @@ def strides_like(shape: Sequence[int], example: Sequence[int], strides: Sequence
             found[axis] = step if strides[axis] > 0 else -step
             span, its_span = step * shape[axis], abs(strides[axis]) * example[axis]
     return tuple(found)
+
+
+def symbols_in(n: int, kind: type[S]) -> Iterator[S]:
+    """Those of one kind, inside its quotients too."""
+    for symbol in n.symbols if type(n) is Extent else ():
+        if isinstance(symbol, Quotient):
+            yield from (*symbols_in(symbol.dividend, kind), *symbols_in(symbol.divisor, kind))
+        elif isinstance(symbol, kind):
+            yield symbol

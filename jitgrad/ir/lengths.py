@@ -7,7 +7,7 @@ from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any, Literal, NamedTuple, NoReturn, cast
 
-from jitgrad.ir.extents import Extent, Quotient, Scope, Symbol
+from jitgrad.ir.extents import Extent, Quotient, Scope, Symbol, symbols_in
 from jitgrad.ir.leaves import CONSTANT, EXTENT, constant_array
 from jitgrad.ir.node import BOOL, INDEX, Node
 
@@ -36,11 +36,7 @@ class Length(Symbol):
 
 
 def lengths_in(extent: int) -> Iterator[Length]:
-    for symbol in extent.symbols if type(extent) is Extent else ():
-        if isinstance(symbol, Quotient):
-            yield from (*lengths_in(symbol.dividend), *lengths_in(symbol.divisor))
-        elif isinstance(symbol, Length):
-            yield symbol
+    return symbols_in(extent, Length)
 
 
 def value_of(n: int, values: Callable[[Length], int] = lambda length: length.value) -> int:

@@ -3,12 +3,11 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator
 from typing import Any, NoReturn
 
 from jitgrad.ir.addresses import linear
 from jitgrad.ir.arithmetic import add, cast, equal
-from jitgrad.ir.extents import Extent, Quotient, Scope, capacity, least, most, typical
+from jitgrad.ir.extents import Extent, Scope, capacity, least, most, symbols_in, typical
 from jitgrad.ir.intervals import bounds
 from jitgrad.ir.leaves import constant
 from jitgrad.ir.lengths import extent_of
@@ -25,14 +24,6 @@ _LONGEST_MOVING = 1 << 24  # of a new array, which takes the memory of its bound
 # Work of more than this for each row, and in all, is spared most of the padding.
 _COSTLY_ROW, _COSTLY = 32, 1 << 17
 _SPARE = 1.25
-
-
-def _counts_in(n: int) -> Iterator[Count]:
-    for symbol in n.symbols if type(n) is Extent else ():
-        if isinstance(symbol, Quotient):
-            yield from (*_counts_in(symbol.dividend), *_counts_in(symbol.divisor))
-        elif isinstance(symbol, Count):
-            yield symbol
 
 
 def ample(count: int) -> int:
@@ -62,13 +53,13 @@ class _Moving(Scope):
     def pin(self, extent: Extent) -> NoReturn:
         trace = current_trace()
         if trace.is_outer(constant(extent, INDEX)):
-            trace.count_at({x.scope.site for x in _counts_in(extent)})  # type: ignore[attr-defined]
+            trace.count_at({x.scope.site for x in symbols_in(extent, Count)})  # type: ignore[attr-defined]
         trace.flow.refuse()
 
     def admit(self, node: Node) -> Node:
         if not node.moves:
             return unpack(node) or pad(node)
-        for count in _counts_in(node.size):
+        for count in symbols_in(node.size, Count):
             count.scope.weigh(count, typical(node.size))  # type: ignore[attr-defined]
         return node
 
