@@ -154,10 +154,11 @@ class _Call:
                 self._step = steps.begin_step(guards, self._key, operands)
                 self._containers = [(x, shallow_state(x)) for x in _made_here(self._roots).values()]
                 return None
+        trace.flow.needs_python()
         given = _made_here(self._roots)
         # The code gets these themselves, so a place that the call has stored them in must get no copy.
         early = {key: x for key, x in given.items() if not (type(x) in CONTAINERS and is_traced(x))}
-        guards.given_away.update({key: x for key, x in early.items() if not guards.has_copy(x)})
+        guards.given_away.update({key: x for key, x in early.items() if guards.copy_of(x) is None})
         self._barrier = open_barrier(roots, cause or self._name, reason)
         guards.made.update(given)
         guards.given_away.update(given)
@@ -193,7 +194,10 @@ class _Call:
     def _as_callers_own(self, value: Any) -> Any:
         """What an operand stands for outside the trace, where that is up to date."""
         if isinstance(value, Tracer) and (entry := self._guards.input_behind(value)) is not None:
-            return value if entry.is_written else view_through(self._guards.memory_of(entry), value.lenses)
+            if entry.is_written:
+                return value
+            stored = self._guards.copy_of(value) if value.lenses else None
+            return view_through(self._guards.memory_of(entry), value.lenses) if stored is None else stored
         if (external := self._guards.stand_ins.get(id(value))) is not None:
             return external.value
         if (made := self._guards.constructions.get(id(value))) is not None and made.is_unchanged():
@@ -256,7 +260,7 @@ class _Call:
         guards, buffers = self._guards, set[Buffer]()
         callers_own = [x for x in guards.inputs if kept and x.tracer.shape and not x.is_drawn]
         for operand, copy in kept:
-            if not isinstance(operand, Tracer) and guards.has_copy(operand):
+            if not isinstance(operand, Tracer) and guards.copy_of(operand) is not None:
                 guards.trace.refuse(
                     f"{self._name} keeps an object that this call has made and stored elsewhere too. "
                     "Give it a copy, or make the object before the call"

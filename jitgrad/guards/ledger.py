@@ -174,9 +174,9 @@ class Ledger(Inert):
         if isinstance(value, Tracer) and value.dtype.kind in "fc":
             self.stored[id(stored)] = stored, value
 
-    def has_copy(self, model: object) -> bool:
-        """Whether a barrier has stored the like of an object that this call has made."""
-        return any(x is model and copy is not model for copy, x in self.stored.values())
+    def copy_of(self, model: object) -> Any:
+        """What a barrier has stored for an object that this call has made, if anything."""
+        return next((copy for copy, x in self.stored.values() if x is model and copy is not model), None)
 
     def require_unchanged(self, value: object) -> None:
         """Before the use of a library's object, which would have seen a write to the array it was made of."""

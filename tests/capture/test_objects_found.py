@@ -192,16 +192,26 @@ def list_that_untraced_code_keeps():
     return f, nothing
 
 
-@case
-def object_that_is_stored_and_then_given_to_untraced_code():
+def stored_and_given(make):
     variable, box = contextvars.ContextVar("variable"), Box(None)
 
     def f(x):
-        box.w = Box([1.0])
-        variable.set(box.w)
+        for k in range(11):
+            box.w = make(k)
+            variable.set(box.w)
         return x[0]
 
     return f, lambda: variable.get() is box.w
+
+
+@case
+def object_that_is_stored_and_then_given_to_untraced_code():
+    return stored_and_given(lambda k: Box([0.5 * k]))
+
+
+@case
+def view_that_is_stored_and_then_given_to_untraced_code():
+    return stored_and_given(lambda k: np.full(4, k)[::2])
 
 
 @case
