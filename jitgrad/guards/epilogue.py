@@ -18,6 +18,7 @@ from jitgrad.guards.side_effects import (
     require_records_unwritten,
     written_arrays,
 )
+from jitgrad.tracer.array import Tracer
 from jitgrad.tracer.instances import (
     delete_plainly,
     refill,
@@ -81,6 +82,11 @@ class Epilogue(Rebuilder):
         self._built |= {id(x): self._prologue.constant(x) for x in guards.given_away.values()}
         copies = [(self._prologue.constant(x), y) for x, y in guards.stored.values() if self._is_fillable(y)]
         self._built |= {id(model): name for name, model in copies}
+        self._built |= {  # a view that a barrier has stored follows its array by itself
+            id(model): self._prologue.constant(view)
+            for view, model in guards.stored.values()
+            if type(model) is Tracer and model.lenses and guards.input_behind(model)
+        }
         self.made |= copies
         for value in given_away:
             self._fill(self._prologue.constant(value), value)
