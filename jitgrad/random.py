@@ -20,7 +20,7 @@ from jitgrad.ir.extents import broadcast_shapes
 from jitgrad.ir.graph import Graph
 from jitgrad.ir.interpreter import interpret
 from jitgrad.ir.leaves import variable
-from jitgrad.ir.node import DType, Node, Shape
+from jitgrad.ir.node import DType, Node, Shape, native
 from jitgrad.ir.routines.host import on_host
 from jitgrad.tracer import as_node, check, concrete, wrap
 from jitgrad.tracer.kinds import beside, is_cupy_array
@@ -113,7 +113,7 @@ def _like(generator: Callable[..., Node], key: Any, x: Any) -> Any:
 
 def _key(key: Any) -> Any:
     key = as_operand(key)
-    if key.shape != (2,) or key.dtype.newbyteorder("=") != generators.WORD:
+    if key.shape != (2,) or native(key.dtype) != generators.WORD:
         raise TypeError(
             f"a key is an array of two uint32, not {key.dtype} of shape {key.shape}. "
             "Make one with jitgrad.random.key(seed), or take one row of jitgrad.random.split(key)"
@@ -132,7 +132,7 @@ def _shape(shape: Any) -> Shape:
 def _float_dtype(dtype: DTypeLike) -> DType:
     if np.dtype(dtype).char not in "efd":
         raise TypeError(f"random draws are float16, float32 or float64, not {np.dtype(dtype)}")
-    return np.dtype(dtype).newbyteorder("=")
+    return native(np.dtype(dtype))
 
 
 def _parameter(name: str, value: Any, shape: Shape | None) -> Any:
@@ -147,7 +147,7 @@ def _parameter(name: str, value: Any, shape: Shape | None) -> Any:
 def _draw(generator: Callable[..., Node], operands: Sequence[Any], *options: Hashable) -> Any:
     if is_tracing():
         return wrap(generator(*operands, *options))
-    types = tuple((x.shape, x.dtype.newbyteorder("=")) for x in operands)
+    types = tuple((x.shape, native(x.dtype)) for x in operands)
     (drawn,) = interpret(_graph(generator, types, options), [on_host(x) for x in operands])
     return next((beside(x, drawn) for x in operands if is_cupy_array(x)), drawn)
 

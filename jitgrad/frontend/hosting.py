@@ -26,7 +26,7 @@ from jitgrad.guards.reads import current_guards
 from jitgrad.ir.graph import substitute
 from jitgrad.ir.leaves import constant
 from jitgrad.ir.library import Routine, call
-from jitgrad.ir.node import INDEX, Node, at_source
+from jitgrad.ir.node import INDEX, Node, at_source, native
 from jitgrad.ir.routines.host import host_routine
 from jitgrad.ir.views import full
 from jitgrad.tracer import dispatch
@@ -151,7 +151,7 @@ def _hosted(function: Function, args: Any, kwargs: Any, failure: BaseException, 
     leaves, structure = optree.tree_flatten(example)
     if has_written or not leaves or not all(map(is_plain_numeric, leaves)):
         raise failure
-    types = tuple((x.shape, x.dtype.newbyteorder("=")) for x in map(np.asarray, leaves))
+    types = tuple((x.shape, native(x.dtype)) for x in map(np.asarray, leaves))
     with at_source(user_source()):
         results = call(_routine(dispatch.name_of(function)), traced, types, job=job, types=types)
     return structure.unflatten(map(Tracer, results, map(Kind.of, leaves)))

@@ -56,7 +56,10 @@ def _names_bound(statement: ast.AST) -> list[str]:
     return [statement.rest] if isinstance(statement, ast.MatchMapping) and statement.rest else []
 
 
-def block_of(body: Iterable[ast.AST], parameters: Iterable[str] = (), is_class: bool = False) -> _Block:
+def block_of(
+    body: Iterable[ast.AST], parameters: Iterable[str] = (), is_class: bool = False, may_name: bool = True
+) -> _Block:
+    """Unless its expressions `may_name` a value, with `:=`, only targets are looked into."""
     parameters = list(parameters)
     bound = set(parameters)
     declared: set[str] = set()
@@ -66,7 +69,10 @@ def block_of(body: Iterable[ast.AST], parameters: Iterable[str] = (), is_class: 
         node = pending.pop()
         if isinstance(node, ast.expr):
             if type(node) is not ast.Name:
-                pending += () if type(node) is ast.Lambda else children(node)
+                is_open = type(node) in (ast.Tuple, ast.List, ast.Starred) or (
+                    may_name and type(node) is not ast.Lambda
+                )
+                pending += children(node) if is_open else ()
             elif type(node.ctx) is not ast.Load:
                 bound.add(node.id)
             continue

@@ -19,7 +19,7 @@ from jitgrad.guards.memos import Memos
 from jitgrad.guards.prologue import Prologue, Ref
 from jitgrad.guards.step_log import StepLog
 from jitgrad.ir.extents import strides_like
-from jitgrad.ir.node import Node, Shape, Source
+from jitgrad.ir.node import Node, Shape, Source, native
 from jitgrad.tracer.array import Kind, Tracer
 from jitgrad.tracer.containers import nested_leaves
 from jitgrad.tracer.deferred import Deferred
@@ -115,9 +115,7 @@ class Ledger(Inert):
     ) -> Tracer:
         described = value if kind is Kind.ARRAY else np.asarray(value)
         steps = [stride // described.itemsize for stride in described.strides]
-        binder = self.trace.new_input(
-            described if is_drawn else value, shape, described.dtype.newbyteorder("=")
-        )
+        binder = self.trace.new_input(described if is_drawn else value, shape, native(described.dtype))
         tracer = Tracer(binder, kind, strides_like(shape, described.shape, steps))
         tracer.buffer.serial = -1  # it was there before any loop that first meets it
         tracer.writeable = not isinstance(value, np.ndarray) or value.flags.writeable

@@ -125,7 +125,7 @@ class _Select(Elementwise):
 
 class _Cast(Conversion):
     def apply(self, args: Sequence[Node], dtype: DType) -> Node:
-        is_test = dtype == BOOL and args[0].dtype.kind in "fc"
+        is_test = dtype.kind == "b" and args[0].dtype.kind in "fc"
         return not_equal(args[0], 0) if is_test else super().apply(args, dtype)
 
 

@@ -122,7 +122,7 @@ class Conversion(Elementwise):
         return self.reference(*arrays, node.dtype)
 
     def __call__(self, x: Node, dtype: Any) -> Node:  # type: ignore[override]
-        return self.apply([x], np.dtype(dtype))
+        return x if x.dtype is dtype else self.apply([x], np.dtype(dtype))
 
     def apply(self, args: Sequence[Node], dtype: DType) -> Node:
         return args[0] if args[0].dtype == dtype else super().apply(args, dtype)

@@ -25,6 +25,11 @@ DType = np.dtype[Any]
 BOOL, INDEX = np.dtype(bool), np.dtype(np.int64)
 
 
+def native(dtype: DType) -> DType:
+    """In the machine's byte order. That is mostly NumPy's one object for it, which is quick to compare."""
+    return dtype if dtype.isnative else dtype.newbyteorder("=")
+
+
 class Source(NamedTuple):
     """A line of the user's code."""
 
@@ -73,12 +78,10 @@ class Primitive:
     operation to other operands of the same shapes, simplifying as the primitive's builder does.
     """
 
-    commutative = False
-    several_results = False  # if so, its value is a list, from which `RESULT` nodes pick
-
     def __init__(self, name: str, evaluate: Callable[..., Any], rebuild: Callable[..., Node]) -> None:
         self.name, self.evaluate, self.rebuild = name, evaluate, rebuild
-        self.bit = 1 << next(_bit_numbers)
+        self.bit, self.commutative = 1 << next(_bit_numbers), False
+        self.several_results = False  # if so, its value is a list, from which `RESULT` nodes pick
 
     def __repr__(self) -> str:
         return self.name
@@ -163,7 +166,7 @@ def intern(op: Primitive, args: Sequence[Node], attrs: Hashable, shape: Shape, d
     else:
         serials = map(_serial, args)
         key = (op, attrs, shape, dtype, *(sorted(serials) if op.commutative else serials))
-    if (found := _interned.get(key)) is not None:
+    if (entry := _interned.entries.get(key)) is not None and (found := entry()) is not None:
         return found
     if (count := node_counter.get()) is not None:
         count(op, shape)

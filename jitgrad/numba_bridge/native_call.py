@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 
 from jitgrad.backends.cpu.standalone import Entry, Standalone
 from jitgrad.backends.program import Program
-from jitgrad.ir.node import DType, Shape
+from jitgrad.ir.node import DType, Shape, native
 from jitgrad.runtime.compiled import Compiled
 from jitgrad.runtime.dispatcher import PerformanceWarning
 from jitgrad.runtime.placement import Placement
@@ -53,7 +53,7 @@ def describe(value: object, role: str) -> Leaf | Group | None:
     if is_plain_numeric(value):
         array = np.asarray(value)
         kind = Kind.ARRAY if isinstance(value, np.ndarray) else Kind.PYTHON if is_weak(value) else Kind.SCALAR
-        return Leaf(array.shape, array.dtype.newbyteorder("="), kind)
+        return Leaf(array.shape, native(array.dtype), kind)
     if isinstance(value, tuple) or (role == "results" and isinstance(value, list)):
         cls = type(value) if hasattr(value, "_make") else tuple
         return Group(cls, tuple(describe(item, role) for item in value))

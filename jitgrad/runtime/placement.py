@@ -10,7 +10,7 @@ import numpy as np
 
 from jitgrad.guards.externals import Input
 from jitgrad.ir.extents import strides_like
-from jitgrad.ir.node import Node
+from jitgrad.ir.node import Node, native
 from jitgrad.runtime.programs import Strides
 from jitgrad.support.threads import imported
 from jitgrad.tracer.kinds import beside, is_cupy_array
@@ -30,7 +30,7 @@ def _is_ready(array: Any) -> bool:
 
 def _make_ready(array: Any) -> Any:
     array = np.asarray(array)
-    return array if _is_ready(array) else np.array(array, array.dtype.newbyteorder("="), order="C")
+    return array if _is_ready(array) else np.array(array, native(array.dtype), order="C")
 
 
 def _upload(array: Any, model: Any = None) -> Any:

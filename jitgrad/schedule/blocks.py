@@ -5,19 +5,23 @@ from __future__ import annotations
 from collections.abc import Callable, Container, Mapping, Sequence
 from dataclasses import dataclass, replace
 
+import numpy as np
+
 from jitgrad.ir.leaves import variable
 from jitgrad.ir.library import CALL, result
 from jitgrad.ir.node import Node
 from jitgrad.schedule.fusion import fuse, why_apart
 from jitgrad.schedule.lanes import Group
 from jitgrad.schedule.memory import Array, allocate
-from jitgrad.schedule.nest import Nest
+from jitgrad.schedule.nest import Nest, load
 from jitgrad.schedule.plan import Item, LibraryCall
 from jitgrad.schedule.repeats import RepeatBuilder
 from jitgrad.schedule.residence import Constants, Residence
-from jitgrad.schedule.staging import make_nests
+from jitgrad.schedule.staging import make_nests, scalar_nest
 from jitgrad.schedule.target import Target
-from jitgrad.schedule.tasks import Task
+from jitgrad.schedule.tasks import Task, is_tiny
+
+_FEW_COPIES = 64  # of tiny arrays, which need no scheduling
 
 OnNest = Callable[[Nest], None]
 
@@ -69,6 +73,9 @@ class Blocks:
 
     def copy(self, pairs: Sequence[tuple[Array, Array]]) -> list[Item]:
         """Items that copy the first array of each pair to the second, which is dense."""
+        if 0 < len(pairs) <= _FEW_COPIES and all(x.dtype.kind != "c" and is_tiny(x.shape) for x, _ in pairs):
+            values = {load(to, at): load(x, at) for x, to in pairs for at in np.ndindex(x.shape)}
+            return [scalar_nest(values, self.target, "straight-line code")] if values else []
         sources = {variable(source.shape, source.dtype): source for source, _ in pairs}
         return self.schedule(sources, [(node, to) for node, (_, to) in zip(sources, pairs, strict=True)])
 

@@ -9,7 +9,7 @@ from jitgrad.schedule.lanes import Group
 from jitgrad.schedule.recompute import worth_recomputing
 from jitgrad.schedule.residence import Residence
 from jitgrad.schedule.rows import make_groups
-from jitgrad.schedule.staging import make_tree
+from jitgrad.schedule.staging import AFTER_A_STEP, make_tree
 from jitgrad.schedule.target import Target
 from jitgrad.schedule.tasks import Analyser, Task, TaskGraph
 from jitgrad.schedule.tree import Tree
@@ -58,7 +58,7 @@ def _opaque(group: Group) -> Task | None:
 
 def why_apart(earlier: Group | None, later: Group) -> str:
     if earlier is None:
-        return "it follows a loop or a library call"
+        return AFTER_A_STEP
     needed = [p for task in later.row_axes for p in task.producers if p in earlier.row_axes]
     if not needed:
         return "it runs over other rows" if earlier.rows != later.rows else "the two share no rows of data"

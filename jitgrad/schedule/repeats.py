@@ -24,12 +24,13 @@ from jitgrad.ir.views import full
 from jitgrad.schedule import indices, nest
 from jitgrad.schedule.indices import Index
 from jitgrad.schedule.memory import Array, Storage, allocate, row_of
-from jitgrad.schedule.nest import Let, Nest, Statement, Store
+from jitgrad.schedule.nest import Nest
 from jitgrad.schedule.overwrite import Overwrites, updated_in_part
 from jitgrad.schedule.plan import Carry, Item, Recurrence, Repeat
 from jitgrad.schedule.prepare import lower
 from jitgrad.schedule.residence import Residence
-from jitgrad.schedule.target import Demand, Target
+from jitgrad.schedule.staging import scalar_nest
+from jitgrad.schedule.target import Target
 from jitgrad.schedule.tasks import is_tiny
 
 Copies = list[tuple[Array, Array]]
@@ -228,22 +229,14 @@ class RepeatBuilder:
 
     def _control(self, step: Node) -> Nest:
         """Moves on to this step, and sets the flag if there is one."""
-        region, always = self._region, constant(True)
+        region = self._region
         count = minimum(nest.load(self._operands.count, ()), region.length)
         going = step < count
         if region.exits:
             going &= nest.load(self._inputs[self._binders.carries[0]], ())
-        values = {self._position: count - 1 - step, self._step: step, self._flag: going}
-        statements: list[Statement] = [Let(value) for value in values.values()]
-        statements += [Store(nest.load(cell, ()), value, None, always) for cell, value in values.items()]
-        mapping = self._blocks.target.spread(Demand(1, None, 8, 1, 1, 0, 0, 0, 0))
-        worker, sources = indices.counter("worker", 1), [self._node.source] if self._node.source else []
-        body = nest.Body(indices.counter("row", 1), statements)
-        once = nest.Loop(1, 1, True, body, None, over_rows=True)
-        writes = [cell.storage for cell in values]
-        return Nest(
-            [once], mapping, worker, nest.loaded(statements), writes, "loop control", sources, has_rows=False
-        )
+        cells = {self._position: count - 1 - step, self._step: step, self._flag: going}
+        values = {nest.load(cell, ()): value for cell, value in cells.items()}
+        return scalar_nest(values, self._blocks.target, "loop control", self._node.source)
 
 
 def _rows_are_independent(body: list[Item], lasting: set[Storage]) -> bool:

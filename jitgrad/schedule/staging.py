@@ -3,21 +3,24 @@
 from __future__ import annotations
 
 from collections import ChainMap
-from collections.abc import Container, MutableMapping
+from collections.abc import Container, Mapping, MutableMapping
 
 from jitgrad.ir.leaves import variable
-from jitgrad.ir.node import Node, Shape, at_source
+from jitgrad.ir.node import Node, Shape, Source, at_source
 from jitgrad.ir.reductions import reduce
 from jitgrad.schedule.elements import copy_of
+from jitgrad.schedule.indices import ALWAYS, counter
 from jitgrad.schedule.lanes import Group, choose_lanes, repackable
 from jitgrad.schedule.lowering import Lowering
 from jitgrad.schedule.memory import Array, allocate, squeezed
-from jitgrad.schedule.nest import Nest
+from jitgrad.schedule.nest import Body, Let, Loop, Nest, Statement, Store, loaded
 from jitgrad.schedule.padding import Padding
 from jitgrad.schedule.rows import row_candidates
-from jitgrad.schedule.target import Target
+from jitgrad.schedule.target import Demand, Target
 from jitgrad.schedule.tasks import Analyser, Task, TaskGraph
 from jitgrad.schedule.tree import Tree
+
+AFTER_A_STEP = "it follows a loop or a library call"
 
 Homes = MutableMapping[Node, Array]
 
@@ -48,6 +51,30 @@ def make_nests(
     if copies:
         main.nest.reason = "it reads a copy that is laid out along its lanes"
     return [*copies, main.nest, *_add_up(main.partials, homes, target)]
+
+
+def scalar_nest(
+    values: Mapping[Node, Node], target: Target, summary: str, source: Source | None = None
+) -> Nest:
+    """Computes all the values, and then stores each at its key, which is a `LOAD`."""
+    statements: list[Statement] = [*map(Let, values.values())]
+    statements += [Store(place, value, None, ALWAYS) for place, value in values.items()]
+    once = Loop(1, 1, True, Body(counter("row", 1), statements), None, over_rows=True)
+    mapping, writes = (
+        target.spread(Demand(1, None, 8, 1, 1, 0, 0, 0, 0)),
+        dict.fromkeys(x.attrs for x in values),
+    )
+    return Nest(
+        [once],
+        mapping,
+        counter("worker", 1),
+        loaded(statements),
+        [*writes],
+        summary,
+        [source] if source else [],
+        has_rows=False,
+        reason=AFTER_A_STEP,
+    )
 
 
 def _strided_along_lanes(tree: Tree) -> dict[Node, int]:

@@ -28,7 +28,6 @@ from jitgrad.schedule.indices import COUNTER, NONNEGATIVE, Index, scalar_primiti
 from jitgrad.schedule.memory import Array, dense_strides, part_dtype
 from jitgrad.schedule.nest import ranged
 from jitgrad.schedule.padding import Padding
-from jitgrad.support.threads import cached_property
 
 _READ = scalar_primitive("read")
 TINY, TINY_MATRIX = 8, 16
@@ -53,6 +52,9 @@ class Access(NamedTuple):
     def follows(self, axis: int, position: int) -> bool:
         """Whether the array's coordinate at `position` is just this axis of the task."""
         return self.exact[position] and self.axes[position] == axis
+
+
+_Summary = tuple[list[Access], dict[frozenset[int], int], bool]  # a task's `reads`, `costs` and `has_edges`
 
 
 @dataclass(eq=False)
@@ -85,20 +87,13 @@ class Task:
         self.scatters = bool(self.index_arrays and self.combine)
         self.kept = {walk.axis for walk in self.window} & set(self.axes) if self.combine else set(self.axes)
         self.nbytes = self.size * self.node.dtype.itemsize
+        self.cost = self.work = 0  # of one point, and of all
         self._works: dict[frozenset[int], int] = {}
 
-    @cached_property
-    def cost(self) -> int:
-        """Of one point."""
-        return sum(self.costs.values())
-
-    @cached_property
-    def read_nodes(self) -> set[Node]:
-        return {access.node for access in self.reads}
-
-    @cached_property
-    def work(self) -> int:
-        return self.work_within(())
+    def take(self, summary: _Summary) -> None:
+        self.reads, self.costs, self.has_edges = summary
+        self.read_nodes = {access.node for access in self.reads}
+        self.cost, self.work = sum(self.costs.values()), self.work_within(())
 
     def work_within(self, outer: Iterable[int]) -> int:
         """The cost of all points, if nothing can be hoisted out of the loops over the `outer` axes."""
@@ -201,7 +196,7 @@ class Analyser:
     def __init__(self, homes: Mapping[Node, Array], fusable: Set[Node]) -> None:
         self.fusable, self._homes = fusable, homes
         self.elements = Elements(set(), fusable, self._read)
-        self._summaries: dict[Hashable, tuple[list[Access], dict[frozenset[int], int], bool]] = {}
+        self._summaries: dict[Hashable, _Summary] = {}
         self._accesses: dict[Hashable, Access] = {}
         self._points: dict[Shape, Point] = {}
         self._walks: dict[Hashable, _Walk] = {}
@@ -219,12 +214,10 @@ class Analyser:
         roots = value, valid, *needed, *map(indices.as_node, place)
         if (summary := self._summaries.get((roots, point))) is None:
             summary = self._summaries[roots, point] = self._summary(task, roots)
-        task.reads, task.costs, task.has_edges = summary
+        task.take(summary)
         task.write = self._access(task, task.node, place)
 
-    def _summary(
-        self, task: Task, roots: Sequence[Node]
-    ) -> tuple[list[Access], dict[frozenset[int], int], bool]:
+    def _summary(self, task: Task, roots: Sequence[Node]) -> _Summary:
         reads, costs = [], {frozenset(task.axes): 1}
         depends: dict[Node, frozenset[int]] = {}
         none, order = frozenset[int](), ordered(roots)

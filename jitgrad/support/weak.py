@@ -28,16 +28,16 @@ class WeakTable(Generic[T]):
     """
 
     def __init__(self) -> None:
-        self._entries: dict[Hashable, _Entry[T]] = {}
-        self._remove_if_dead = functools.partial(_remove_dead_weakref, self._entries)
+        self.entries: dict[Hashable, _Entry[T]] = {}
+        self._remove_if_dead = functools.partial(_remove_dead_weakref, self.entries)
 
     def get(self, key: Hashable) -> T | None:
-        entry = self._entries.get(key)
+        entry = self.entries.get(key)
         return None if entry is None else entry()
 
     def setdefault(self, key: Hashable, value: T) -> T:
         entry = _Entry(value, _on_death)
         entry.leave = MethodType(self._remove_if_dead, key)
-        while (found := self._entries.setdefault(key, entry)()) is None:
+        while (found := self.entries.setdefault(key, entry)()) is None:
             self._remove_if_dead(key)
         return found

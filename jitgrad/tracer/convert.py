@@ -11,7 +11,7 @@ from numpy.typing import DTypeLike, NDArray
 from jitgrad.ir.arithmetic import cast
 from jitgrad.ir.extents import Extent
 from jitgrad.ir.leaves import constant
-from jitgrad.ir.node import DType, Node
+from jitgrad.ir.node import DType, Node, native
 from jitgrad.ir.routines.host import on_host
 from jitgrad.ir.views import concatenate, full, reshape
 from jitgrad.tracer import array
@@ -20,6 +20,8 @@ from jitgrad.tracer.errors import Unsupported
 from jitgrad.tracer.kinds import is_array, is_atom, is_numeric, is_user_class
 from jitgrad.tracer.stand_in import ArrayStandIn
 from jitgrad.tracer.trace import active_trace, current_trace
+
+_FLOAT = np.dtype(float)
 
 
 def is_plain_numeric(value: Any) -> bool:
@@ -77,7 +79,7 @@ def _constant(values: NDArray[Any]) -> Node:
     if values.size > 1 and values.flat[0] == values.flat[-1]:
         raw = np.ascontiguousarray(values).reshape(-1).view(np.uint8).reshape(values.size, -1)
         if (raw == raw[0]).all():
-            return full(values.shape, values.flat[0], values.dtype.newbyteorder("="))
+            return full(values.shape, values.flat[0], native(values.dtype))
     return constant(values)
 
 
@@ -105,6 +107,8 @@ def _packed_node(value: Any) -> Node | None:
 
 def as_node(value: Any, dtype: DTypeLike | None = None) -> Node:
     """The node of anything array-like, nested sequences of tracers included, cast to `dtype` if given."""
+    if type(value) is float and dtype is _FLOAT:
+        return constant(value, dtype)
     value = tracer_behind(value)
     if type(value) is np.ndarray and value.dtype == object and is_traced(value):
         if len({getattr(x, "shape", ()) for x in value.flat}) > 1:
@@ -133,9 +137,11 @@ def as_node(value: Any, dtype: DTypeLike | None = None) -> Node:
         node = concatenate([reshape(cast(row, common), (1, *row.shape)) for row in rows], 0)
     else:
         node = _constant(np.asarray(on_host(value), dtype))
-    if dtype is not None and not is_numeric(np.dtype(dtype)):
-        raise Unsupported(f"a traced value cannot be converted to {np.dtype(dtype)}. Keep it as a number")
-    return node if dtype is None else cast(node, np.dtype(dtype).newbyteorder("="))
+    if dtype is None or dtype is node.dtype:
+        return node
+    if not is_numeric(dtype := np.dtype(dtype)):
+        raise Unsupported(f"a traced value cannot be converted to {dtype}. Keep it as a number")
+    return cast(node, native(dtype))
 
 
 def asarray(value: Any, dtype: DTypeLike | None = None) -> array.Tracer:
@@ -153,7 +159,7 @@ def promotion_type(value: Any) -> Any:
     if type(value) in (int, float, complex, Extent):
         return value.__class__
     if isinstance(value, np.ndarray | np.generic):
-        return value.dtype.newbyteorder("=")
+        return native(value.dtype)
     return as_node(value).dtype
 
 

@@ -284,10 +284,12 @@ def _call_either(original: Any, traced: Callable[..., Any] | None, plain: Any, a
 
 def call(function: Any, /, *args: Any, **kwargs: Any) -> Any:
     """Call a library function, or a method of a library object, on arguments that may be traced."""
-    if isinstance(function, np.ufunc) and not kwargs and any(map(mixed.is_mixed, args)):
+    is_ufunc = isinstance(function, np.ufunc)
+    if is_ufunc and not kwargs and any(map(mixed.is_mixed, args)):
         return mixed.operate(function, args, functools.partial(call, function))
-    args, kwargs = mixed.arguments(function, args, kwargs)
-    if isinstance(function, np.ufunc):
+    if not is_ufunc or kwargs or not {array.Tracer, int, float}.issuperset(map(type, args)):
+        args, kwargs = mixed.arguments(function, args, kwargs)
+    if is_ufunc:
         return call_either(function, ufuncs.traced_ufunc(function), function, args, kwargs)
     return call_either(function, traced_version(function), function, *_with_plain_integers(args, kwargs))
 

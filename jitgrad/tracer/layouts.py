@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 import operator
 from collections.abc import Sequence
@@ -13,6 +14,7 @@ from jitgrad.ir.extents import Extent, is_empty, is_one, is_symbolic, same, stri
 from jitgrad.ir.node import Shape
 
 
+@functools.lru_cache(maxsize=256)
 def contiguous_strides(shape: Shape) -> tuple[int, ...]:
     """The strides, in elements, of a C-ordered array."""
     strides, step = [], 1

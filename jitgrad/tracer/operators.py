@@ -122,14 +122,15 @@ def python_arithmetic(function: Callable[..., Any], operands: Sequence[Any]) -> 
 
 def call_operator(function: Callable[..., Any], *operands: Any, in_place: bool = False) -> Any:
     """A Python operator, of which at least one operand is a tracer."""
-    if any(isinstance(x, ArrayStandIn) for x in operands) and not in_place:
+    is_simple = {Tracer, int, float}.issuperset(map(type, operands))
+    if not is_simple and any(isinstance(x, ArrayStandIn) for x in operands) and not in_place:
         return NotImplemented
-    if not all(map(is_operand, operands)):
+    if not is_simple and not all(map(is_operand, operands)):
         if function in (operator.eq, operator.ne) and any(x is None for x in operands):
             shape = next(x.shape for x in operands if x is not None)
             return dispatch.lift(np.full(shape, function is operator.ne)[()])
         return NotImplemented
-    if any(map(overrides_ufuncs, operands)):
+    if not is_simple and any(map(overrides_ufuncs, operands)):
         return callee(OPERATORS[function])(*operands, **({"out": operands[:1]} if in_place else {}))
     if any(map(mixed.is_mixed, operands)):
         return mixed.operate(

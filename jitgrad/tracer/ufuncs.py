@@ -54,8 +54,8 @@ def _compute(ufunc: np.ufunc, nodes: Sequence[Node], options: dict[str, Any]) ->
         name = _ON_BOOLEANS.get(name, name)
     if name not in ELEMENTWISE or options:
         raise Unsupported("it has no traced version")
-    common = np.result_type(*(x.dtype for x in nodes))
-    nodes = [cast(x, common) for x in nodes]
+    if len(dtypes := {x.dtype for x in nodes}) > 1:
+        nodes = [cast(x, np.result_type(*dtypes)) for x in nodes]
     return [(add_shifted(nodes[0], nodes[1]) if name == "add" else None) or ELEMENTWISE[name](*nodes)]
 
 
@@ -98,8 +98,7 @@ def _apply(
         signature = (None,) * ufunc.nin + (np.dtype(dtype),) * ufunc.nout
     operands = tuple(convert.asarray(x) if isinstance(x, list | tuple | range) else x for x in operands)
     types = [convert.promotion_type(x) for x in operands]
-    has_python_integer = any(t is int for t in types)
-    if ufunc in COMPARISONS and has_python_integer and all(np.dtype(t).kind in "iu" for t in types):
+    if ufunc in COMPARISONS and any(t is int for t in types) and all(np.dtype(t).kind in "iu" for t in types):
         # It may be out of the other operand's range.
         operands = tuple(map(_in_64_bits, operands))
         types = [t if t == np.uint64 else INDEX for t in map(convert.promotion_type, operands)]
@@ -139,9 +138,9 @@ def _result_steps(result: array.Tracer, operands: Sequence[Any], order: str) -> 
 
 
 def _store(result: Node, target: array.Tracer | None, mask: Node | None) -> array.Tracer:
-    shape = broadcast_shapes(*(x.shape for x in (result, target, mask) if x is not None))
     if target is None:
         return convert.wrap(result if mask is None else select(mask, result, 0))
+    shape = broadcast_shapes(*(x.shape for x in (result, target, mask) if x is not None))
     if shape != target.shape:
         raise ValueError(
             f"non-broadcastable output operand with shape {target.shape} "

@@ -58,9 +58,11 @@ class Batch:
                 _helpers.difference_update([x for x in _helpers.copy() if not x.is_alive()])
                 _helpers.add(thread)
 
-    def results(self) -> list[bytes]:
+    def results(self, *more: Callable[[], bytes]) -> list[bytes]:
+        """Those of `more` come first. This thread does them, which spares starting another."""
+        own = [task() for task in more]
         self._drain()
-        return [future.result() for future in self._futures]
+        return [*own, *(future.result() for future in self._futures)]
 
     def cancel(self) -> None:
         self._pending.clear()

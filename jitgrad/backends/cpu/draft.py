@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import itertools
 import marshal
+from collections.abc import Callable
 
 from jitgrad.backends.cpu import compiler, float16
 from jitgrad.backends.cpu.batches import Batch, compiling_threads
@@ -32,34 +33,36 @@ class Draft:
     def _batch(self) -> Batch:
         return Batch(self._threads)
 
-    def catch_up(self, least: int = _PART) -> None:
-        """Take the module's new functions, and start on each run of at `least` so many characters."""
+    def catch_up(self) -> None:
+        """Take the module's new functions, and start on each run of them that is long enough."""
         for function in itertools.islice(self._module.functions.values(), self._taken, None):
             self._waiting[function.name] = text = str(function).replace("define internal ", "define ", 1)
             self._taken, self._size = self._taken + 1, self._size + len(text)
-            self._start(_PART)
-        self._start(least)
+            if self._size >= SMALLEST_TIERED and sum(map(len, self._waiting.values())) >= _PART:
+                self._start(self._next_part())
 
-    def _start(self, least: int) -> None:
-        if self._size >= SMALLEST_TIERED and sum(map(len, self._waiting.values())) >= least:
-            text, known = "\n".join(self._waiting.values()), self._module.globals
-            names = {symbol[1:] for symbol in set(SYMBOL.findall(text))} - self._waiting.keys()
-            self._add("\n".join([*(known[name] for name in sorted(names)), text]))
-            self._waiting = {}
+    def _next_part(self) -> Callable[[], bytes]:
+        defined, self._waiting = self._waiting, {}
+        text, known = "\n".join(defined.values()), self._module.globals
+        names = {symbol[1:] for symbol in set(SYMBOL.findall(text))} - defined.keys()
+        return self._task("\n".join([*(known[name] for name in sorted(names)), text]))
+
+    def _task(self, source: str) -> Callable[[], bytes]:
+        return functools.partial(compiler.object_file, source, self._module.machine, compiler.QUICK)
 
     @exclusive  # so that no thread starts while `fork` waits for the others
-    def _add(self, part: str) -> None:
-        self._batch.add(functools.partial(compiler.object_file, part, self._module.machine, compiler.QUICK))
+    def _start(self, task: Callable[[], bytes]) -> None:
+        self._batch.add(task)
 
     def is_worthwhile(self, work: float) -> bool:
         """If its longest kernel does this much."""
-        self.catch_up(1)
+        self.catch_up()
         return self._size >= max(SMALLEST_TIERED, work / _WORK_PER_CHARACTER) and self._threads > 1
 
     def object_code(self, has_halves: bool) -> bytes:
-        if has_halves:
-            self._add(float16.conversions())
-        return marshal.dumps(self._batch.results())
+        last = [self._next_part()] if self._waiting else []
+        last += [self._task(float16.conversions())] if has_halves else []
+        return marshal.dumps(self._batch.results(*last))
 
     def abandon(self) -> None:
         if self._size >= SMALLEST_TIERED:

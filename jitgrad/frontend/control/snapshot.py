@@ -96,7 +96,7 @@ def assign(holder: Any, key: Any, value: Any) -> None:
 
 
 def is_same(a: State, b: State) -> bool:
-    return list(a) == list(b) and all(map(operator.is_, a.values(), b.values()))
+    return [*a] == [*b] and all(map(operator.is_, a.values(), b.values()))
 
 
 def _parts(value: Any) -> Iterable[Any] | None:
@@ -177,8 +177,12 @@ class Snapshot(Inert):
 
     def changes(self) -> dict[int, State]:
         """The present state of each holder that has changed."""
-        now = {key: read(holder) for key, holder in self.holders.items()}
-        return {key: state for key, state in now.items() if not is_same(state, self.before[key])}
+        before = self.before
+        return {
+            key: state
+            for key, holder in self.holders.items()
+            if not is_same(state := read(holder), before[key])
+        }
 
     def apply(self, changes: dict[int, State]) -> None:
         for key, state in changes.items():

@@ -117,7 +117,8 @@ class _Cells(ast.NodeTransformer):
 
 
 class _Blocks(Transformer):
-    def __init__(self) -> None:
+    def __init__(self, is_tied: bool) -> None:
+        self._is_tied = is_tied  # whether any expression is tied to its frame, which few are
         self._numbers = itertools.count()
         self._is_plain = False  # in a generator or a class body, control flow stays as it is
         self._in_block = False
@@ -125,6 +126,9 @@ class _Blocks(Transformer):
 
     def _name(self) -> str:
         return f"{_PREFIX}{next(self._numbers)}"
+
+    def _bound(self, body: list[ast.stmt]) -> set[str]:
+        return block_of(body, may_name=self._is_tied).bound
 
     # Scopes
 
@@ -138,7 +142,9 @@ class _Blocks(Transformer):
                 setattr(node, field, [self.visit(x) for x in getattr(node, field)])
         body = node.body if isinstance(node.body, list) else [node.body]
         is_async = isinstance(node, ast.AsyncFunctionDef)
-        self._is_plain = not is_function or is_async or _has(body, ast.Yield, ast.YieldFrom)
+        self._is_plain = (
+            not is_function or is_async or (self._is_tied and _has(body, ast.Yield, ast.YieldFrom))
+        )
         self._is_plain |= _is_recursive(node)  # blocks would use up the stack several times as fast
         self._in_block, self._shared = False, set()
         if isinstance(node, ast.Lambda):
@@ -155,7 +161,7 @@ class _Blocks(Transformer):
         parameters = [x.arg for x in parameters_of(node.args)]
         nested = _own_nodes(node.body, ast.For, ast.While, ast.If)
         returns_early = _has(nested, ast.Return)
-        assigned = block_of(node.body).bound
+        assigned = self._bound(node.body)
         self._in_block = returns_early
         body = self._statements(node.body)
         # A bare annotation makes a name local, for the blocks to share, and leaves it unbound.
@@ -183,7 +189,7 @@ class _Blocks(Transformer):
     def _block(
         self, body: list[ast.stmt], at: ast.AST, *parameters: str, visit: Any = None
     ) -> ast.FunctionDef:
-        names = sorted(block_of(body).bound)
+        names = sorted(self._bound(body))
         self._shared.update(names)
         saved, self._in_block = self._in_block, True
         body = (visit or self._statements)(body)
@@ -364,7 +370,7 @@ class _Blocks(Transformer):
         return _control("seen", node, node) if is_read else node
 
     def _can_defer(self, node: ast.AST) -> bool:
-        return not self._is_plain and not _has([node], *_TIED_TO_FRAME)
+        return not self._is_plain and not (self._is_tied and _has([node], *_TIED_TO_FRAME))
 
     def _visit_choice(self, node: ast.expr) -> ast.AST:
         can_defer = self._can_defer(node)
@@ -504,7 +510,7 @@ def with_blocks(definition: Any) -> Any:
     loads: list[Any] = [x for x in nodes if type(x) is ast.Call and _hook_name(x) == "load"]
     reads_frame = any(x.args[0].value in _READS_ITS_FRAME for x in loads)
     if not reads_frame and len(by_depth) <= _DEEPEST:
-        definition = _Blocks().visit(definition)
+        definition = _Blocks(not {*map(type, nodes)}.isdisjoint(_TIED_TO_FRAME)).visit(definition)
     for handler in [x for x in nodes if isinstance(x, ast.ExceptHandler)]:
         handler.body.insert(0, _located(ast.Expr(_control("caught", handler)), handler))
     return definition

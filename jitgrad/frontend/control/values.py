@@ -103,8 +103,9 @@ def _fits(value: Any, form: Form) -> bool:
 
 def common_form(values: Sequence[Any]) -> Form:
     """The form that all of `values` have. A Python number adapts to the others, if that loses nothing."""
-    for form in dict.fromkeys(map(form_of, values)):
-        if all(_fits(x, form) for x in values):
+    forms = dict.fromkeys(map(form_of, values[:1] if {*map(type, values)} == {float} else values))
+    for form in forms:
+        if len(forms) == 1 or all(_fits(x, form) for x in values):
             return form
     raise Mismatch
 

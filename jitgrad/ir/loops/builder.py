@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import NamedTuple
 
 from jitgrad.ir.addresses import (
@@ -37,6 +37,7 @@ from jitgrad.ir.views import (
     view,
 )
 
+_SETTLED = "settled"
 _SIMPLIFIED = (*ACCESSES, less, less_equal, equal)
 
 
@@ -54,18 +55,27 @@ class Loop(OpenLoop):
     branch or a checkpoint, and keeps inside all the nodes that were made after it, or after `since`.
     """
 
+    _settled: Hashable = None  # the state in which its region was last closed
+
     @staticmethod
     def of(node: Node, operands: Sequence[Node] | None = None) -> Loop:
         """A `LOOP` node opened, on its own or other operands. It keeps the binders of its region."""
+        loop = Loop._opened(node, operands or node.args)
+        loop._settled = node.attrs.findings.get(_SETTLED)
+        if loop._settled != loop._state():
+            loop._rebind()
+        return loop
+
+    @staticmethod
+    def _opened(node: Node, operands: Sequence[Node]) -> Loop:
         region: Region = node.attrs
-        given, binders = region.split(operands or node.args), region.split(region.body.inputs)
+        given, binders = region.split(operands), region.split(region.body.inputs)
         loop = Loop(given.count, region.length, reverse=region.reverse, exits=region.exits)
         loop.position = binders.count
         loop.starts = dict(zip(binders.carries, given.carries, strict=True))
         loop.slices = dict(zip(binders.slices, given.slices, strict=True))
         loop.invariants = dict(zip(binders.invariants, given.invariants, strict=True))
         loop.outputs, loop.unfilled = list(region.body.outputs), frozenset(region.unfilled)
-        loop._rebind()
         return loop
 
     def listed(self) -> list[Node]:
@@ -79,19 +89,30 @@ class Loop(OpenLoop):
         if not self.length or is_all(self.most_steps, 0) or exits_at_once:
             stacks = {row: full((self.length, *row.shape), 0, row.dtype) for row in self.rows}
             return Results(dict(self.starts), stacks, constant(0, INDEX))
-        loop = self.copy()
-        loop._rebind()
-        loop._settle()
-        filled = []
-        while (array := roll_lagged_array(loop)) is not None:
-            filled.append(array)
+        loop, filled = self.copy(), []
+        if self._settled != self._state():  # most passes reopen a loop only to leave it as it is
+            loop._rebind()
             loop._settle()
+            while (array := roll_lagged_array(loop)) is not None:
+                filled.append(array)
+                loop._settle()
         made = loop._emit()
         listed = [made.stacks[row] for row in loop.rows]
         finals = {carry: made.finals.get(carry, start) for carry, start in self.starts.items()}
         for array, stack in zip(filled, listed[len(self.rows) :], strict=True):
             finals[array.carry] = array.final(loop, stack, made.steps)
         return Results(finals, dict(zip(self.rows, listed, strict=False)), made.steps)
+
+    def _state(self) -> Hashable:
+        """All that settling depends on. It holds no node, and so keeps none alive."""
+        parts = self.starts, self.slices, self.invariants
+        nodes = [
+            self.count,
+            self.position,
+            *self.outputs,
+            *(x for part in parts for pair in part.items() for x in pair),
+        ]
+        return self.length, self.reverse, self.exits, *map(len, parts), *(x.serial for x in nodes)
 
     def _settle(self) -> None:
         before = None
@@ -201,6 +222,7 @@ class Loop(OpenLoop):
         unfilled = tuple(number for number, core in enumerate(stacked) if core not in filled)
         region = Region(body, len(self.starts), len(slices), self.length, self.reverse, self.exits, unfilled)
         node = loop_node(region, [self.count, *self.starts.values(), *slices.values(), *invariants.values()])
+        node.attrs.findings[_SETTLED] = Loop._opened(node, node.args)._state()
         steps = result(node, len(outputs)) if self.exits else self.most_steps
 
         finals = {}

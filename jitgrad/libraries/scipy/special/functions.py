@@ -216,6 +216,7 @@ def _spherical(name: str, cylindrical: Any, at_zero: Callable[[int, Any], Any] |
             return spherical_by_scipy(name)(n, z, derivative)
         (z,) = doubles(z)
 
+        @functools.cache
         def value(order: int) -> Any:
             parity = np.where(held(z) < 0, (-1) ** (order + (at_zero is None)), 1)
             general = parity * np.sqrt(0.5 * np.pi / abs(z)) * cylindrical(order + 0.5, abs(z))
