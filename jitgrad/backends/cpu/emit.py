@@ -7,7 +7,7 @@ counter stay symbolic, as `Ramp`s, so that their loads and stores are contiguous
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
 from typing import Any
@@ -28,7 +28,8 @@ from jitgrad.backends.cpu.emit_access import (
 from jitgrad.backends.cpu.emit_operations import fold, operate
 from jitgrad.backends.cpu.emit_scatters import Queues, Scattered, fits_queues, is_table, scatter
 from jitgrad.backends.cpu.llvm_types import F64, I32, I64, POINTER, U8, type_name
-from jitgrad.backends.cpu.prefetch import AHEAD_BYTES, is_stream, next_rows, prefetch
+from jitgrad.backends.cpu.phases import BLOCK_STEPS, Phase, in_phases
+from jitgrad.backends.cpu.prefetch import AHEAD_BYTES, NextRow, is_stream, next_rows, prefetch, regular_loads
 from jitgrad.backends.emitter import Emitter, adds_product
 from jitgrad.ir.elementwise import Elementwise
 from jitgrad.ir.extents import Extent, is_multiple, is_one, is_short, most, same, typical
@@ -60,6 +61,7 @@ from jitgrad.schedule.target import STATIC_EXTENT, ceil_div, round_up
 from jitgrad.support.threads import cached_property
 
 STREAMED_BYTES = 16 << 20
+PHASED_WORK = 2_000_000
 HOT_WORK = 100_000  # of a nest whose gathers and scatters are worth more code
 # The time that LLVM takes to select and order a block's instructions grows as their square. So a small nest
 # of many statements is cut into blocks, though that would slow a hot loop down.
@@ -411,24 +413,73 @@ class CpuEmitter(Emitter[Offset]):
         nodes = ordered(expressions(loop.bodies[0].statements), self.values)
         return len(nodes) <= SHORT_BODY and not any(x.op is FOLD for x in nodes)
 
-    def _in_steps(self, statement: Loop) -> None:
-        f, fast, general = self.function, statement.fast, statement.general
-        interior = [self._plain(end) for end in statement.interior or ()]
-        with self._counting(statement) as index:
-            if fast and general:
-                low, high = indices.bounds(fast.counter)
-                if interior:
-                    inside = (index >= interior[0]) & (index + statement.step <= interior[1])
-                else:
-                    inside = index + (statement.step - 1) <= self._bound("high", high)
-                    inside = inside & (index >= self._number(low)) if low else inside
-                with f.if_else(inside) as (then, otherwise):
-                    with then:
-                        self._step(statement, fast, index, masked=False)
-                    with otherwise:
-                        self._step(statement, general, index, masked=True)
-            else:
-                self._step(statement, statement.bodies[0], index, masked=not fast)
+    def _in_steps(self, loop: Loop) -> None:
+        f, ends, phases = self.function, self._ends(loop), self._phases(loop)
+        interior = [self._plain(end) for end in loop.interior or ()]
+        if len(ends) == 1:
+            self._fast_or_general(loop, ends[0], interior)
+        elif not phases:
+            with f.range(ends[0], ends[1], loop.step) as index:
+                self._fast_or_general(loop, index, interior)
+        else:
+            self._in_blocks(loop, ends, interior, phases)
+
+    def _phases(self, loop: Loop) -> list[Phase]:
+        is_long = typical(loop.stop) >= BLOCK_STEPS * loop.step and loop.start is None
+        if not (loop.fast and loop.lanes and is_long and self.nest.work >= PHASED_WORK):
+            return []
+        return in_phases(loop.fast, self.values, self.nest.writes)
+
+    def _in_blocks(
+        self, loop: Loop, ends: Sequence[Value], interior: Sequence[Value], phases: Sequence[Phase]
+    ) -> None:
+        f, (start, stop), fast = self.function, ends, loop.bodies[0]
+        memory = {x: f.alloca(x.dtype, BLOCK_STEPS, self.lanes) for phase in phases for x in phase.makes}
+        streams = regular_loads(fast)
+
+        def run(number: int, index: Value) -> None:
+            phase = phases[number]
+            with self._at(loop, fast.counter, index, masked=False):
+                # Memory is kept busy throughout, if each phase asks for its share of what comes next.
+                self._fetch(self._next_rows.get(fast.counter, [])[number :: len(phases)])
+                for load in streams[number :: len(phases)]:
+                    self._look_ahead(load, *self._locate(load)[:2])
+                self.values.update({(x.attrs, False): index for x in streams})
+                for x in phase.given:
+                    self.values[x] = f.load(f.offset(memory[x], index - first, x.dtype), x.dtype, self.lanes)
+                for x in phase.makes:
+                    f.store(f.offset(memory[x], index - first, x.dtype), f.splat(self._plain(x), self.lanes))
+                self.run(phase.statements)
+
+        with f.range(start, stop, BLOCK_STEPS * loop.step) as first:
+            end = f.intrinsic("smin", first + BLOCK_STEPS * loop.step, stop)
+            for number in range(len(phases) - 1):
+                with f.range(first, end, loop.step) as index, f.if_(self._is_fast(loop, index, interior)):
+                    run(number, index)
+            with f.range(first, end, loop.step) as index:
+                self._fast_or_general(loop, index, interior, partial(run, len(phases) - 1, index))
+
+    def _is_fast(self, loop: Loop, index: Value, interior: Sequence[Value]) -> Value:
+        if not (loop.fast and loop.general):
+            return self.function.constant(bool(loop.fast), BOOL)
+        if interior:
+            return (index >= interior[0]) & (index + loop.step <= interior[1])
+        low, high = indices.bounds(loop.fast.counter)
+        inside = index + (loop.step - 1) <= self._bound("high", high)
+        return inside & (index >= self._number(low)) if low else inside
+
+    def _fast_or_general(
+        self, loop: Loop, index: Value, interior: Sequence[Value], fast: Callable[[], None] | None = None
+    ) -> None:
+        fast = fast or partial(self._step, loop, loop.bodies[0], index, masked=not loop.fast)
+        if not (loop.fast and loop.general):
+            fast()
+            return
+        with self.function.if_else(self._is_fast(loop, index, interior)) as (then, otherwise):
+            with then:
+                fast()
+            with otherwise:
+                self._step(loop, loop.general, index, masked=True)
 
     def _is_hot_and_narrow(self, loop: Loop) -> bool:
         """Whether a lane loop is worth writing out, so that only its last step has a mask, a fixed one."""
@@ -436,19 +487,17 @@ class CpuEmitter(Emitter[Offset]):
         is_narrow = is_short(loop.stop, min(2 * loop.step, STATIC_EXTENT)) and loop.step < loop.stop
         return is_inner and is_narrow and self.nest.mapping.workers > 1
 
-    @contextmanager
-    def _counting(self, loop: Loop) -> Iterator[Value]:
+    def _ends(self, loop: Loop) -> list[Value]:
+        """Its start and stop in this worker, or only the start if it takes one step."""
         f = self.function
         start, stop = f.constant(0, I64), self._bound("stop", loop.stop)
         if loop.start is not None:
             start = self._plain(loop.start)
             if loop.tile == loop.step:
-                yield start
-                return
+                return [start]
             stop = f.intrinsic("smin", start + loop.tile, stop)
         elif most(loop.stop) <= loop.step:
-            yield start
-            return
+            return [start]
         elif loop.over_rows and self.nest.mapping.workers > 1:
             share = self._bound(
                 "share", ceil_div(loop.stop, loop.step * self.nest.mapping.workers) * loop.step
@@ -459,24 +508,32 @@ class CpuEmitter(Emitter[Offset]):
             low, high = map(self._plain, loop.span)
             start = f.intrinsic("smax", start, f.reduce("smin", low) & -loop.step)
             stop = f.intrinsic("smin", stop, f.reduce("smax", high))
-        with f.range(start, stop, loop.step) as index:
-            yield index
+        return [start, stop]
 
     def _step(self, loop: Loop, body: Body, index: Value, masked: bool) -> None:
+        with self._at(loop, body.counter, index, masked):
+            self._fetch(self._next_rows.get(body.counter, ()))
+            self.run(body.statements)
+
+    def _fetch(self, next_rows: Sequence[NextRow]) -> None:
+        for load, offset in next_rows:
+            prefetch(self._address(load.attrs), load.dtype, self.value(offset))
+
+    @contextmanager
+    def _at(self, loop: Loop, counter: Node, index: Value, masked: bool) -> Iterator[None]:
+        """The scope of one step."""
         f, outer = self.function, (self._active, self._in_lanes, self._scattered)
         self._scattered = []
         with self.scope():
-            self.values[body.counter] = index
+            self.values[counter] = index
             if loop.lanes and self.lanes > 1:
-                self.values[body.counter], self._in_lanes = Ramp(index, 1, self.lanes), True
+                self.values[counter], self._in_lanes = Ramp(index, 1, self.lanes), True
                 is_long = not is_short(loop.stop, STATIC_EXTENT)
                 if masked and (not is_multiple(loop.stop, self.lanes) or (loop.over_rows and is_long)):
                     stop = self._bound("stop", loop.stop) if is_long else loop.stop
                     left = f.intrinsic("smin", stop - index, self.lanes).cast(I32)
                     self._active = f.vector(range(self.lanes), I32) < left
-            for load, offset in self._next_rows.get(body.counter, ()):
-                prefetch(self._address(load.attrs), load.dtype, self.value(offset))
-            self.run(body.statements)
+            yield
             if self._queues:
                 self._queues.push(self._scattered)
         self._active, self._in_lanes, self._scattered = outer

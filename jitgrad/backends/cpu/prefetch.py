@@ -12,7 +12,8 @@ from jitgrad.ir.extents import same, typical
 from jitgrad.ir.graph import ordered
 from jitgrad.ir.node import DType, Node
 from jitgrad.schedule import indices
-from jitgrad.schedule.nest import LOAD, Loop, Nest, expressions
+from jitgrad.schedule.indices import COUNTER, STEP
+from jitgrad.schedule.nest import LOAD, Body, Loop, Nest, expressions
 
 UNCACHED_BYTES = 4 << 20
 LONGEST_ROW_BYTES = 128 << 10  # so that it is still in the second-level cache when its turn comes
@@ -29,6 +30,16 @@ def prefetch(memory: Value, dtype: DType, offset: Offset, ahead: int = 0, to_wri
 def is_stream(load: Node, offset: Ramp, forward_too: bool) -> bool:
     """Whether it walks a large array. If backward, it probably takes each row from its end, in order."""
     return offset.stride in (-1, 1 if forward_too else -1) and typical(load.attrs.nbytes) >= UNCACHED_BYTES
+
+
+def regular_loads(body: Body) -> list[Node]:
+    """One for each large array that the body's counter walks."""
+    found = {}
+    for load in (x for x in ordered(expressions(body.statements)) if x.op is LOAD):
+        terms = indices.terms_of(indices.as_index(load.args[0]))[1]
+        if body.counter in terms and all(x.op in (COUNTER, STEP) for x in terms):
+            found[load.attrs] = load
+    return [load for storage, load in found.items() if typical(storage.nbytes) >= UNCACHED_BYTES]
 
 
 class NextRow(NamedTuple):

@@ -40,7 +40,7 @@ class CpuTarget(Target):
             workers = min(workers, max(2, demand.rows // (8 * lanes)))
         if demand.partial_bytes:
             break_even = demand.work * workers / self.memory_cost(demand.partial_bytes * workers)
-            affordable = max(break_even / 8, min(break_even, self.cores))
+            affordable = max(break_even / 32, min(break_even, self.cores))
             workers = min(workers, power_of_two_below(min(affordable, PARTIAL_BYTES / demand.partial_bytes)))
         efficiency = min(1, workers / min(wanted, self.cores))
         efficiency /= 1 + math.sqrt(demand.private_bytes * lanes // FIRST_LEVEL_BYTES)

@@ -124,8 +124,10 @@ def rsqrt(x: Value) -> Value:
         return 1 / sqrt(x)
     guess = avx512.rough_rsqrt(x)
     miss = fma(x * guess, -guess, 1)
-    series = horner(miss, (1 / 2, 3 / 8, 5 / 16, 35 / 128)[: x.dtype.itemsize // 2])
-    return select(miss.eq(miss), fma(guess * miss, series, guess), guess)
+    miss = select(miss < 1, miss, 1)  # in place of the NaN of a guess that is exact, as zero and infinity are
+    # The next term, 35/128 miss**4, is mostly taken up by the second.
+    series = horner(miss, (1 / 2, 3 / 8 + 0.23 * 2**-26, 5 / 16)[: 2 if x.dtype == F32 else 3])
+    return fma(guess * miss, series, guess)
 
 
 def precise_log(x: Value) -> Value | list[Value]:
