@@ -17,7 +17,6 @@ from jitgrad.schedule.indices import Index, affine, shifted
 from jitgrad.schedule.target import round_up
 
 ALIGNMENT = 256
-_ALIASING = 2048  # blocks that lie a multiple of this apart would compete for the same sets of a cache
 
 Gap = tuple[int, float]  # the start and end of free bytes in an arena
 
@@ -103,6 +102,11 @@ def complex_part(array: Array, part: int | None) -> Array:
     )
 
 
+def staggered(nbytes: int) -> int:
+    """The room for a block, such that it and the next do not compete for the same sets of a cache."""
+    return nbytes + ALIGNMENT if nbytes and nbytes % 2048 == 0 else nbytes
+
+
 def pack(lifetimes: Lifetimes, sizes: Mapping[Storage, int] | None = None) -> tuple[dict[Storage, int], int]:
     """Offsets in one arena, and its size. Blocks whose inclusive lifetimes do not meet may share memory.
 
@@ -115,8 +119,7 @@ def pack(lifetimes: Lifetimes, sizes: Mapping[Storage, int] | None = None) -> tu
     for storage, (first, last) in sorted(lifetimes.items(), key=lambda item: item[1][0]):
         while live and live[0][0] < first:
             _free(gaps, *heapq.heappop(live)[1:])
-        needed = round_up((sizes or {}).get(storage, typical(storage.nbytes)), ALIGNMENT)
-        needed += ALIGNMENT if needed and needed % _ALIASING == 0 else 0
+        needed = staggered(round_up((sizes or {}).get(storage, typical(storage.nbytes)), ALIGNMENT))
         at = next(at for at, (start, end) in enumerate(gaps) if end - start >= needed)
         start, end = gaps[at]
         gaps[at : at + 1] = [] if start + needed == end else [(start + needed, end)]

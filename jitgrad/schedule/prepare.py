@@ -32,6 +32,7 @@ from jitgrad.schedule.scatters import scatters_by_library
 from jitgrad.schedule.shortcuts import share_reciprocal_roots, share_tables
 from jitgrad.schedule.sliding import as_shifted_copies
 from jitgrad.schedule.strips import in_strips
+from jitgrad.schedule.symmetry import share_mirrored_sums
 from jitgrad.schedule.target import Target
 
 
@@ -42,6 +43,7 @@ def prepare(graph: Graph, target: Target) -> list[Node]:
     roots, steering = inline_custom(roots), (with_slopes_of, stop_gradient)
     roots = replace_throughout(roots, lambda x: x.op in steering, lambda x: x.args[0], *steering)
     roots = rewrite(roots, simplify_access, *ACCESSES) if has_loops(roots) else roots
+    roots = share_mirrored_sums(roots)
     roots = lower(in_strips(factor_products(pick_early(split_loops(roots)), target), target), target)
     return with_epilogues(share_reciprocal_roots(roots), target)
 

@@ -7,13 +7,18 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import jitgrad
 from jitgrad import explain, grad
+from jitgrad.backends.cpu.phases import BLOCK_STEPS
 from jitgrad.ir.arithmetic import add, maximum
+from jitgrad.ir.graph import ordered
 from jitgrad.ir.indexing import SCATTER, scatter
 from jitgrad.ir.interpreter import evaluate
 from jitgrad.ir.leaves import constant, iota, variable
+from jitgrad.ir.reductions import REDUCE
 from jitgrad.ir.views import Walk, broadcast_to, spread, view
+from jitgrad.schedule import prepare
 from jitgrad.schedule.plan import LibraryCall
 from jitgrad.schedule.sliding import as_shifted_copies
+from jitgrad.schedule.symmetry import share_mirrored_sums
 
 RNG = np.random.default_rng(0)
 
@@ -118,3 +123,52 @@ def test_rows_are_gathered_and_scattered_whole(width, dtype):
     for found, expected in zip(slopes(x, heights, i, j), (in_x, in_heights), strict=True):
         assert_array_equal(found, expected)
     assert "@pairs." in "".join(explain(slopes, x, heights, i, j).code)
+
+
+def _between(x):
+    return x[:, None] - x[None, :]
+
+
+@pytest.mark.parametrize(
+    ("terms", "sums"),
+    [
+        (lambda x, y: _between(x) / np.sqrt(np.sum(_between(y) ** 2, -1) + 1), 1),
+        (lambda x, y: np.where(x[:, None] != x, -_between(x), 0) * (y[:, :1] * y[:, 0]), 1),
+        (lambda x, y: np.exp(-np.abs(_between(x))) + _between(x) * _between(y[:, 1]), 1),
+        (lambda x, y: _between(x) * y[:, :1], 2),
+        (lambda x, y: np.exp(_between(x)), 2),
+        (lambda x, y: _between(x) + 1, 2),
+        (lambda x, y: x[:, None] - x[::-1], 2),
+        (lambda x, y: np.where(x[:, None] < x, _between(x), 0), 2),
+        (lambda x, y: np.tanh(1 / _between(x)), 2),
+        (lambda x, y: np.copysign(1, _between(np.round(x)) * _between(y[:, 0])), 2),
+    ],
+)
+def test_of_two_mirrored_sums_over_pairs_one_is_made(monkeypatch, terms, sums):
+    def both(x, y):
+        found = terms(x, y)
+        return found.sum(0), found.sum(1)
+
+    def noting(roots):
+        shared.extend(share_mirrored_sums(roots))
+        return list(shared)
+
+    shared, arrays = [], (RNG.normal(size=20), RNG.normal(size=(20, 3)))
+    monkeypatch.setattr(prepare, "share_mirrored_sums", noting)
+    with np.errstate(divide="ignore"):
+        assert_allclose(jitgrad.jit(both)(*arrays), both(*arrays), atol=1e-13)
+    assert sum(x.op is REDUCE and x.shape == (20,) for x in ordered(shared)) == sums
+
+
+def test_a_long_body_runs_in_phases():
+    def loss(p, t, groups):
+        wave = np.exp(-p[groups] * t[1:]) * np.cos(t[:-1] / p[0])
+        return np.sum(np.log1p(wave**2) + np.where(wave > 0, wave, t[1:]))
+
+    p, t, groups = RNG.uniform(1, 2, 7), RNG.uniform(0, 3, 40_004), RNG.integers(7, size=40_003)
+    both, direction = jitgrad.value_and_grad(loss, 1), RNG.normal(size=t.size)
+    value, slope = both(p, t, groups)
+    assert_allclose(value, loss(p, t, groups), rtol=1e-13)
+    smooth = jitgrad.jvp(lambda t: loss(p, t, groups), (t,), (direction,))[1]
+    assert_allclose(slope @ direction, smooth, rtol=1e-10)
+    assert f"alloca [{BLOCK_STEPS} x <" in "".join(explain(both, p, t, groups).code)

@@ -476,9 +476,11 @@ class Function:
         else:
             _masked_store(pointer, x, self.splat(mask, x.lanes))
 
-    def prefetch(self, pointer: Value, to_write: bool = False) -> None:
-        """Ask for a line of memory, which need not exist."""
-        self.call_void("llvm.prefetch.p0", pointer, *(self.constant(x, I32) for x in (to_write, 3, 1)))
+    def prefetch(self, pointer: Value, to_write: bool = False, level: int = 1) -> None:
+        """Ask for a line of memory, which need not exist, in that level of the cache."""
+        self.call_void(
+            "llvm.prefetch.p0", pointer, *(self.constant(x, I32) for x in (to_write, 4 - level, 1))
+        )
 
     def alloca(self, dtype: DType, count: int = 1, lanes: int = 1) -> Value:
         """Stack memory for `count` values, which lasts as long as the call."""

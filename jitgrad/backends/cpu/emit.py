@@ -40,7 +40,7 @@ from jitgrad.ir.reductions import identity
 from jitgrad.ir.views import uniform_value
 from jitgrad.schedule import indices
 from jitgrad.schedule.indices import AFFINE, AS_VALUE, CLAMP, COUNTER, NONNEGATIVE, QUOTIENT, REMAINDER, STEP
-from jitgrad.schedule.memory import Storage
+from jitgrad.schedule.memory import Storage, staggered
 from jitgrad.schedule.nest import (
     FOLD,
     LOAD,
@@ -265,7 +265,7 @@ class CpuEmitter(Emitter[Offset]):
         return round_up(memory.length, self.lanes)
 
     def _reserve(self, nbytes: int) -> Value:
-        start, self.local_bytes = self.local_bytes, self.local_bytes + round_up(nbytes, 64)
+        start, self.local_bytes = self.local_bytes, self.local_bytes + staggered(round_up(nbytes, 64))
         return self.function.offset(self._arena, self._number(start))
 
     def declare(self, statement: Declare) -> None:
@@ -517,7 +517,7 @@ class CpuEmitter(Emitter[Offset]):
 
     def _fetch(self, next_rows: Sequence[NextRow]) -> None:
         for load, offset in next_rows:
-            prefetch(self._address(load.attrs), load.dtype, self.value(offset))
+            prefetch(self._address(load.attrs), load.dtype, self.value(offset), level=2)
 
     @contextmanager
     def _at(self, loop: Loop, counter: Node, index: Value, masked: bool) -> Iterator[None]:

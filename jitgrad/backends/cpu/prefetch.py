@@ -20,11 +20,13 @@ LONGEST_ROW_BYTES = 128 << 10  # so that it is still in the second-level cache w
 AHEAD_BYTES = 4096
 
 
-def prefetch(memory: Value, dtype: DType, offset: Offset, ahead: int = 0, to_write: bool = False) -> None:
+def prefetch(
+    memory: Value, dtype: DType, offset: Offset, ahead: int = 0, to_write: bool = False, level: int = 1
+) -> None:
     """Ask for as much as these lanes take, starting some bytes `ahead` of the first."""
     f, first = memory.function, offset.first if isinstance(offset, Ramp) else offset
     for line in range(0, offset.lanes * dtype.itemsize, CACHE_LINE):
-        f.prefetch(f.offset(f.offset(memory, first, dtype), ahead + line), to_write)
+        f.prefetch(f.offset(f.offset(memory, first, dtype), ahead + line), to_write, level)
 
 
 def is_stream(load: Node, offset: Ramp, forward_too: bool) -> bool:

@@ -14,6 +14,7 @@ MOST_CHUNKS = 64
 PARTIAL_BYTES = 32 << 20
 TILED_WIDTH = 256  # a tile of rows this wide stays in the first-level cache
 FIRST_LEVEL_BYTES = 32 << 10
+_LONG_STEP = 40  # of one row of a loop
 _WAKING = 2  # chunks' work, for a share of a loop
 _SKIPPING = 400  # ten times the work of passing over another share's step
 
@@ -36,8 +37,11 @@ class CpuTarget(Target):
 
         wanted = min(power_of_two_below(demand.work * demand.repeats / CHUNK_WORK), MOST_CHUNKS)
         workers = min(wanted, ceil_div(demand.rows, tile if demand.width else lanes))
-        if demand.repeats > 1:  # a step waits for the one before it, so a worker needs several to overlap
-            workers = min(workers, max(2, demand.rows // (8 * lanes)))
+        if demand.repeats > 1:
+            # A step waits for the one before it, so a worker needs several to overlap, unless each is long.
+            # But along a longer run, a core's prefetcher takes the lines that another is writing.
+            overlapping = 2 if demand.work > _LONG_STEP * demand.rows else 8
+            workers = min(workers, max(2, demand.rows // (overlapping * lanes)))
         if demand.partial_bytes:
             break_even = demand.work * workers / self.memory_cost(demand.partial_bytes * workers)
             affordable = max(break_even / 32, min(break_even, self.cores))
