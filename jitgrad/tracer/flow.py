@@ -179,6 +179,7 @@ class Flow(Inert):
         self.unrolled: dict[Source | None, Unrolled] = {}
         self.failures: collections.Counter[Hashable] = collections.Counter()
         self.forking: set[Site] = set()  # the branches of packages that have proved to depend on data
+        self.computing: dict[Site, bool] = {}  # whether each of their loops has touched a tracer
         self.runs = 0  # of paths, since the outermost one began
         self.short_loops: list[tuple[Site, int]] = []  # those unrolled around this point, with their lengths
         self.branch_truths: dict[Node, bool] = {}  # the guarded conditions of such branches

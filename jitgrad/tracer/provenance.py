@@ -61,14 +61,18 @@ def frames() -> Iterator[FrameType]:
         frame = frame.f_back
 
 
+@functools.cache
+def _is_to_blame(file: str) -> bool:
+    return not is_installed_file(file) and not file.endswith("<string>")
+
+
 def blamed_source() -> Source | None:
     """The line that the user can change: the innermost of the traced call that is in no installed package."""
-    for frame in frames():
-        code = frame.f_code
-        if not is_installed_file(code.co_filename) and not code.co_filename.endswith("<string>"):
+    frame: FrameType | None = sys._getframe(1)
+    while frame is not None and (code := frame.f_code).co_qualname != "Trace.run":
+        if _is_to_blame(code.co_filename):
             return Source(code.co_filename, frame.f_lineno)
-        if code.co_qualname == "Trace.run":
-            break
+        frame = frame.f_back
     return user_source()
 
 

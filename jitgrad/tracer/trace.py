@@ -158,6 +158,7 @@ def follow_user_line() -> None:
     if (trace := active_trace.get()) is not None:
         current_source.set(user_source())
         trace.operation_is_new = True
+        trace.array_calls += 1
 
 
 def current_trace() -> Trace:
@@ -224,6 +225,7 @@ class Trace(Inert):
         self.records_warnings = False
         self.has_moved_arrays = False  # between the host and a GPU
         self.operation_is_new = False  # an operation counts once it makes a node
+        self.array_calls = 0  # those that make no new node count here too
         self.code_size = 0  # of all the nodes made so far, by their cost to compile
         self.sums = 0  # elements that their reductions and products give
         self._known = [x for x in known if not isinstance(x, Outgrown)]

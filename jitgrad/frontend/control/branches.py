@@ -326,7 +326,7 @@ def _passes(event: Node) -> bool:
     return found == NO_EVENT
 
 
-def _is_installed(site: Site) -> bool:
+def is_installed(site: Site) -> bool:
     code = site[0] if type(site) is tuple else site
     return isinstance(code, types.CodeType) and is_installed_file(code.co_filename)
 
@@ -346,7 +346,7 @@ def branch(block: Block, site: Site) -> Signal:
     flow, history = trace.flow, trace.flow.history
     is_merged = flow.path is not None or flow.merges_at_once or site in history.merged
     earlier, earlier_truths = len(flow.branch_guards), len(trace.truths)
-    if flow.path is not None and site not in flow.forking and _is_installed(site):
+    if flow.path is not None and site not in flow.forking and is_installed(site):
         signal = _unmerged(block, site, flow.path)
     else:
         signal = merged(block, site) if is_merged else block() or NORMAL

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import itertools
 import math
@@ -18,13 +19,15 @@ from jitgrad.frontend.control.branches import (
     Signal,
     branch,
     capacity_of,
+    explore,
+    is_installed,
     merged,
     steps_allowed,
 )
 from jitgrad.frontend.control.faults import Fault
 from jitgrad.frontend.control.rolling import Attempt, FailedStep, Trips, Verdict
 from jitgrad.frontend.control.sequences import steps_for_loop
-from jitgrad.frontend.control.snapshot import Opaque
+from jitgrad.frontend.control.snapshot import Opaque, Snapshot
 from jitgrad.frontend.control.steps import SKIPPED, Steps, size_of
 from jitgrad.frontend.control.unrolling import unrolled, wholly_unrolled
 from jitgrad.guards.reach import names_in
@@ -73,6 +76,31 @@ def _in_python(body: Callable[[Any], Signal | None], items: Iterable[Any]) -> Si
         ) is not None:
             return ending
     return None
+
+
+def _plain_steps(
+    site: Site, body: Callable[[Any], Signal | None], first: Callable[[], Any], items: Iterable[Any]
+) -> Signal | int:
+    """Most loops of a package only keep its books, so Python takes their steps until one touches a tracer.
+
+    It gives how the loop ends, or else the number of steps taken. The `first` item is only tried, so that a
+    loop that computes is still rolled whole.
+    """
+    trace = current_trace()
+    flow, calls, obstacle = trace.flow, trace.array_calls, trace.flow.obstacle
+    if site not in flow.computing:
+        with contextlib.suppress(Opaque), Snapshot([body, first]) as snapshot:
+            explore(lambda: body(first()), snapshot)
+        flow.computing[site], flow.obstacle = trace.array_calls > calls, obstacle
+    if flow.computing[site]:
+        return 0
+    for done, item in enumerate(items, 1):
+        if ending := _in_python(body, [item]):
+            return ending
+        if trace.array_calls > calls or done == _LONGEST_PLAIN:
+            flow.computing[site] = True
+            return done
+    return _RAN_OUT
 
 
 def _roll(
@@ -276,17 +304,23 @@ class _For:
                 return _in_python(self._measured, self._rest()) or _RAN_OUT
             finally:
                 flow.short_loops.pop()
-        firsts = list(_first_steps(self._site))
+        plain: Signal | int = 0
+        if length and length <= _LONGEST_PLAIN and is_installed(self._site) and not self._steps.runs_code:
+            item = functools.partial(self._steps.at, constant(0, INDEX))
+            plain = _plain_steps(self._site, self._body, item, self._rest())
+        if isinstance(plain, Signal):
+            return plain
+        self._done, firsts = plain, list(_first_steps(self._site))
         if firsts and length is not None and flow.path is None:
             firsts += [late for late in _LATE_STARTS if 4 * late <= length]
         for first in firsts:
             if first >= UNROLLED and flow.history.causes.get(self._site, "").endswith(NEEDS_VALUE):
                 break  # that will be so at any step
             while True:
-                must_know = self._done < first or self._count().op is CONSTANT
+                must_know = self._done < plain + first or self._count().op is CONSTANT
                 if must_know and not Tracer(self._count() > self._done):
                     return _RAN_OUT
-                if self._done == first:
+                if self._done == plain + first:
                     break
                 self._done += 1
                 if ending := _in_python(self._body, [self._steps.at(constant(self._done - 1, INDEX))]):
@@ -340,6 +374,10 @@ def _repeat(step: Callable[[Node], Signal], site: Site) -> Signal:
     def in_python(count: int) -> Signal | None:
         return _in_python(step, [constant(0, INDEX)] * count)
 
+    if is_installed(site):
+        zero = constant(0, INDEX)
+        if isinstance(plain := _plain_steps(site, step, lambda: zero, itertools.repeat(zero)), Signal):
+            return plain
     done = 0
     for first in _first_steps(site):
         if ending := in_python(first - done):
@@ -362,7 +400,7 @@ def run_while(
 
     def holds() -> bool:
         is_inside = current_trace().flow.path is not None
-        return bool(merged(tested, (site, "test")).value) if is_inside else test()
+        return bool(branch(tested, (site, "test")).value) if is_inside else test()
 
     def step(position: Node) -> Signal:
         signal = body() or NORMAL
