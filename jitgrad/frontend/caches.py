@@ -161,9 +161,12 @@ def _fill(cache: Cache, args: Sequence[Any], kwargs: Keywords) -> None:
     try:
         _ask(cache, args, kwargs)
     finally:
-        if not reach.is_as_marked(marks):
+        is_changed, is_tried = not reach.is_as_marked(marks), guards.trace.flow.debts or guards.trace.rules
+        if is_changed and is_tried and reach.marks()[0] == marks[0] and guards.prologue.still_holds():
+            guards.forget_reads()  # the change might as well have come before the call
+        elif is_changed:
             guards.history.untraced |= {cache.__wrapped__.__code__}  # one such call needs no warning
-            if guards.trace.flow.debts or guards.trace.rules:
+            if is_tried:
                 guards.trace.refusal = TraceError(
                     f"{name} changes something outside it as it fills its cache, in or after a loop or a "
                     "branch that is only being tried. Call it before the function, or take its cache away"

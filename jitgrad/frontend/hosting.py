@@ -123,6 +123,7 @@ def hosted(function: Function, args: Sequence[Any], owner: object) -> Any:
 
 def _hosted(function: Function, args: Any, kwargs: Any, failure: BaseException, owner: object) -> Any:
     guards, traced = current_guards(), []
+    guards.calls_back = True
 
     def blank(leaf: Any) -> Any:
         leaf = tracer_behind(leaf)

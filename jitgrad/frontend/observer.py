@@ -9,6 +9,7 @@ from __future__ import annotations
 import cProfile
 import enum
 import inspect
+import locale
 import logging
 import os
 import sys
@@ -48,6 +49,12 @@ _REHEARSED = [
 ]  # fmt: skip
 # What code does here changes no result.
 _UNWATCHED = ("<frozen importlib", "<frozen zipimport", warnings.__file__, os.path.dirname(logging.__file__))
+# These read the text of running code, which is taken not to change, or take a date apart for pandas.
+_ONLY_PARSE = {
+    ("inspect", "getframeinfo"),
+    ("inspect", "getsourcelines"),
+    ("dateutil.parser._parser", "_parse"),
+}
 
 
 def guard_special_methods(operands: object) -> None:
@@ -184,8 +191,16 @@ class Observer:
         code = frame.f_code
         if is_hooked(code, frame.f_globals) or is_own_file(code.co_filename):
             self._skipped, self.has_called_back = frame, True
-        elif code.co_filename.startswith(_UNWATCHED):
+        elif (
+            code.co_filename.startswith(_UNWATCHED)
+            or (frame.f_globals.get("__name__"), code.co_name) in _ONLY_PARSE
+        ):
             self._skipped = frame
+        elif code is locale.getlocale.__code__:  # as any parser of dates does
+            self._skipped, category = frame, _arguments(frame)[0]
+            current_guards().prologue.require(
+                "{}({}) == {}", locale.setlocale, category, locale.setlocale(category)
+            )
         elif _is_foreign(frame) or (self._is_builtin and _has_outside_self(frame)):
             self._skipped, self._expected = frame, _rehearsed(frame)
             if self._expected is MISSING:

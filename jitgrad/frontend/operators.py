@@ -6,14 +6,23 @@ import functools
 import itertools
 import operator
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import numpy as np
 
 from jitgrad.frontend import access
 from jitgrad.frontend.control import tables
-from jitgrad.frontend.protocols import SCALARS, SIMPLE, is_ours, is_sequence, iterate, offered, truth
+from jitgrad.frontend.protocols import (
+    SCALARS,
+    SIMPLE,
+    is_element,
+    is_ours,
+    is_sequence,
+    iterate,
+    offered,
+    truth,
+)
 from jitgrad.frontend.purity import holds_objects, is_object
 from jitgrad.guards.reads import current_guards
 from jitgrad.tracer import dispatch, mixed
@@ -22,6 +31,7 @@ from jitgrad.tracer.containers import nested_leaves
 from jitgrad.tracer.convert import as_node, is_plain_numeric
 from jitgrad.tracer.deferred import Deferred, forced
 from jitgrad.tracer.kinds import CONTAINERS, MISSING, is_atom, is_python_class
+from jitgrad.tracer.operators import OPERATORS
 from jitgrad.tracer.subclasses import class_of
 from jitgrad.tracer.trace import callee
 
@@ -32,6 +42,9 @@ _SYMBOLS = {
     "lt": "<", "le": "<=", "gt": ">", "ge": ">=",
 }  # fmt: skip
 _FIELD = re.compile(r"%(?:\(([^)]*)\))?([-#0 +*.\dhlL]*.)")
+_OPERATORS = {
+    ufunc: function for function, ufunc in OPERATORS.items() if ufunc.nout == 1 and not ufunc.signature
+}
 COMPARISONS = tuple(_REFLECTED)
 ARITHMETIC = tuple(name for name in _SYMBOLS if name not in COMPARISONS)
 
@@ -124,6 +137,25 @@ def _are_arrays_of_objects(*operands: object) -> bool:
     is_plain = all(type(x) is np.ndarray or is_plain_numeric(x) for x in operands)
     has_objects = any(type(x) is np.ndarray and x.dtype == object for x in operands)
     return is_plain and has_objects and not any(id(x) in current_guards().externals for x in operands)
+
+
+def on_objects(ufunc: np.ufunc, operands: Sequence[Any]) -> Any:
+    """A ufunc of an array of objects, which NumPy applies to each by its operator; or else `MISSING`."""
+    if not any(type(x) is np.ndarray and x.dtype == object and holds_objects(x) for x in operands):
+        return MISSING
+    if ufunc not in _OPERATORS or len(operands) != ufunc.nin or not all(map(_is_array_or_element, operands)):
+        return MISSING
+    boxed = (x if type(x) is np.ndarray else np.fromiter([x], object).reshape(()) for x in operands)
+    apply = callee(_OPERATORS[ufunc])
+    if _OPERATORS[ufunc].__name__ in COMPARISONS:
+        return dispatch.lift(np.vectorize(lambda *items: truth(apply(*items)), [bool])(*boxed)[()])
+    return np.frompyfunc(apply, ufunc.nin, 1)(*boxed)
+
+
+def _is_array_or_element(value: object) -> bool:
+    if type(value) is Tracer:
+        return value.weak
+    return type(value) is np.ndarray or is_atom(value) or is_element(value)
 
 
 def _goes_first(second: type, first: type, name: str, reflected: str) -> bool:

@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from jitgrad.frontend import access, items
+from jitgrad.frontend import access, items, operators
 from jitgrad.frontend.namespaces import lookup, own_names
 from jitgrad.frontend.purity import holds_objects
 from jitgrad.tracer import dispatch
@@ -117,6 +117,8 @@ def overridden(function: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> An
         classes = (callee(type)(x) for x in leaves)
         kinds = tuple(dict.fromkeys(cls for cls in classes if hasattr(cls, "__array_function__")))
         result = _first_answer(takers, function.__name__, function, kinds, tuple(args), kwargs)
+    if result is MISSING and isinstance(function, np.ufunc) and not kwargs:
+        result = operators.on_objects(function, args)
     if result is MISSING and Subclassed in map(type, leaves):
         return _as_numpy_does(function, args, kwargs)
     return result

@@ -16,7 +16,7 @@ from jitgrad.guards.reads import current_guards
 from jitgrad.tracer.array import Tracer
 from jitgrad.tracer.deferred import forced
 from jitgrad.tracer.instances import plain_copy
-from jitgrad.tracer.kinds import CONTAINERS, is_atom, is_own_class, is_python_class
+from jitgrad.tracer.kinds import CONTAINERS, MISSING, is_atom, is_own_class, is_python_class, is_user_class
 from jitgrad.tracer.registry import PLUG_IN_CALLS
 from jitgrad.tracer.subclasses import Subclassed, class_of
 from jitgrad.tracer.trace import callee
@@ -25,6 +25,7 @@ Shape = tuple[Any, ...]  # of targets to unpack into: for each its own shape, `N
 
 SCALARS = frozenset((Tracer, int, float, bool, complex, str, np.float64, np.int64, type(None)))
 SIMPLE = SCALARS | {tuple, list}
+_CONVERSIONS = ("__array__", "__array_interface__", "__array_struct__", "__buffer__", "__len__", "__abs__")
 
 
 def is_ours(value: object) -> bool:
@@ -39,6 +40,11 @@ def offered(function: Callable[..., Any], *operands: Any) -> Any:
 
 def is_sequence(value: object) -> bool:
     return all(access.user_method(value, name) for name in ("__len__", "__getitem__"))
+
+
+def is_element(value: object) -> bool:
+    """Whether it is an object of the user's that NumPy would not look into."""
+    return is_user_class(type(value)) and all(lookup(type(value), x) is MISSING for x in _CONVERSIONS)
 
 
 def truth(value: Any) -> bool:

@@ -7,10 +7,12 @@ import builtins
 import datetime
 import itertools
 import os
+import random
 import sys
 import threading
 import time
 import types
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -66,7 +68,7 @@ _NOW = ("now", "today", "utcnow")
 _QUERIES = (
     *(time.time, time.perf_counter, time.monotonic, time.process_time, os.getpid, os.getcwd, os.cpu_count),
     *(os.path.exists, os.path.isfile, os.path.isdir, os.path.abspath, os.path.realpath),
-    *(sys.getrecursionlimit, threading.get_ident),
+    *(sys.getrecursionlimit, threading.get_ident, time.strftime, time.ctime, np.get_printoptions),
 )
 _QUERIES_OF_DATES = ("timestamp", "fromtimestamp", "astimezone", "strftime", "strptime", "__format__")
 _BUILTIN_CLASSES = {x for module in (builtins, types) for x in vars(module).values() if isinstance(x, type)}
@@ -123,10 +125,12 @@ def is_query(function: Any) -> bool:
     return is_among(function, _QUERIES) or _name_among_dates(function) in _QUERIES_OF_DATES
 
 
-def is_stamp(function: Any) -> bool:
+def is_stamp(function: Any, operands: Sequence[object]) -> bool:
     """Whether it changes nothing, and gives a new object in each call, which no input can stand for."""
+    if is_among(function, (np.random.default_rng, np.random.RandomState, random.Random)):
+        return all(x is None for x in operands)
     is_uuid = function is getattr(sys.modules.get("uuid"), "uuid4", None)
-    return is_uuid or _name_among_dates(function) in _NOW
+    return (is_uuid or _name_among_dates(function) in _NOW) and all(map(is_atom, operands))
 
 
 def is_stateless(function: Any, is_internal: bool = False) -> bool:

@@ -43,6 +43,8 @@ def without_defaults(function: Any, args: Any, kwargs: dict[str, Any]) -> tuple[
     if any(x is marker for x in args) and getattr(function, "__name__", "") == "reduce":
         options = ("axis", "dtype", "out", "keepdims", "initial", "where")
         args, kwargs = args[:1], dict(zip(options, args[1:], strict=False)) | kwargs
+    while args and args[-1] is marker and package_of(function) == "numpy":
+        args = args[:-1]
     return args, {name: x for name, x in kwargs.items() if x is not marker or package_of(function) != "numpy"}
 
 

@@ -31,6 +31,7 @@ from jitgrad.frontend.purity import (
 )
 from jitgrad.frontend.structural import call_structural
 from jitgrad.guards.draws import GENERATORS
+from jitgrad.guards.lru import Cache
 from jitgrad.guards.reach import Reach
 from jitgrad.guards.reads import current_guards
 from jitgrad.tracer import dispatch
@@ -61,7 +62,7 @@ _REGISTER = functools.singledispatch(abs).register.__code__
 
 
 class Stamp(Tentative):
-    """A new identifier or the present date, which is not asked for as long as nothing looks at it."""
+    """A new identifier, an unseeded generator or the date, not asked for while nothing looks at it."""
 
     def force(self) -> NoReturn:
         self.give_up()
@@ -136,10 +137,10 @@ def call_without_rule(function: Any, args: Sequence[Any], kwargs: dict[str, Any]
     operands = [owner, args, kwargs]
     if (generator := draws.seeded_by_input(function, args, kwargs)) is not None:
         return generator
+    if is_stamp(function, [*args, *kwargs.values()]) and Stamp.is_allowed():
+        return Stamp()
     if isinstance(function, type) and issubclass(function, GENERATORS) and not is_user_class(function):
         return _new_generator(function, args, kwargs)
-    if is_stamp(function) and all(map(is_atom, (*args, *kwargs.values()))) and Stamp.is_allowed():
-        return Stamp()
     if is_query(function):
         return untraced.call_on_values(function, args, kwargs, why, is_pure=False)
     if package == "decimal":
@@ -195,7 +196,7 @@ def _run_library(function: Any, args: Sequence[Any], kwargs: dict[str, Any], why
     ):
         owner = None  # one of SciPy's own distributions, whose only state is a generator
     if holds_objects((args, kwargs)):  # a library's function, as a callback, must then get plain values too
-        args, kwargs = as_arrays_and_callbacks(args, kwargs)
+        args, kwargs = as_arrays_and_callbacks(function, args, kwargs)
     is_pure = (
         is_stateless(function)
         and not asks_the_time((args, kwargs))
@@ -222,7 +223,7 @@ def _has_instances(operands: Sequence[object]) -> bool:
 
 def _is_instance_to_trace(value: object) -> bool:
     """The user's, one from outside, or one that leads to those, as the view of a mapping does."""
-    if isinstance(value, type):
+    if isinstance(value, type | Cache | types.ModuleType):
         return True
     if type(value) is types.FunctionType:
         is_outside = is_user_function(value) and not is_prepared(value)

@@ -6,7 +6,7 @@ proxies. A proxy sends what is done to it through the same hooks as rewritten co
 
 from __future__ import annotations
 
-import dis
+import builtins
 import functools
 import sys
 import types
@@ -17,7 +17,6 @@ import numpy as np
 
 from jitgrad.frontend import access, operators, protocols, statements
 from jitgrad.frontend.items import get_item, set_item
-from jitgrad.frontend.source import nested_codes
 from jitgrad.guards.reads import current_guards
 from jitgrad.tracer.array import Tracer
 from jitgrad.tracer.closures import Variables
@@ -120,11 +119,8 @@ def _hide(value: Any) -> Any:
         return value
     if type(value) is tuple:
         return tuple(map(_hide, value))
-    if type(value) in CONTAINERS or (isinstance(value, tuple) and not is_user_class(type(value))):
-        if _holds_users_objects(value):
-            guards.trace.forbid_replay(
-                "its source text is not available, and it reads a container of objects"
-            )
+    is_container = type(value) in CONTAINERS or (isinstance(value, tuple) and not is_user_class(type(value)))
+    if is_container and not _holds_users_objects(value):
         return value
     return guards.proxies.setdefault(id(value), Proxy(value))
 
@@ -132,8 +128,8 @@ def _hide(value: Any) -> Any:
 class Globals(dict[str, Any]):
     """Reads each global through the hooks. What the dict itself holds, the function has written."""
 
-    def __init__(self, scope: Variables) -> None:
-        super().__init__()
+    def __init__(self, scope: Variables, hooks: dict[str, Any]) -> None:
+        super().__init__(__builtins__=hooks)
         self._scope = scope
 
     def __missing__(self, name: str) -> Any:
@@ -157,22 +153,23 @@ def entered(function: types.FunctionType) -> Callable[..., Any]:
     return call
 
 
-def _imports(code: types.CodeType) -> bool:
-    return any(step.opname == "IMPORT_NAME" for x in nested_codes(code) for step in dis.get_instructions(x))
+def _import(namespace: dict[str, Any], name: str, _: object, __: object, names: Any, level: int) -> Any:
+    module = __import__(name, namespace, None, names, level)
+    current_guards().prologue.require("{}.get({}) is {}", sys.modules, module.__name__, module)
+    return _hide(module)
 
 
 def rebound(
     function: types.FunctionType, scope: Variables, defaults: Any, keywords: Any
 ) -> Callable[..., Any]:
     current_guards().trace.pin_all()  # it reads shapes through no hook
-    if _imports(function.__code__):
-        current_guards().trace.forbid_replay("its source text is not available, and it imports a module")
+    hooks = vars(builtins) | {"__import__": functools.partial(_import, function.__globals__)}
 
     def call(*args: Any, **kwargs: Any) -> Any:
         before = {name: _hide(scope.load(name)) for name in scope.cells}
         cells = {name: types.CellType(value) for name, value in before.items()}
         copy = types.FunctionType(
-            function.__code__, Globals(scope), None, _hide(defaults), tuple(cells.values())
+            function.__code__, Globals(scope, hooks), None, _hide(defaults), tuple(cells.values())
         )
         copy.__kwdefaults__ = keywords and {name: _hide(x) for name, x in keywords.items()}
         try:

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import contextlib
 import types
 from collections.abc import Callable
 from typing import Any
 
-from jitgrad.frontend import access, untraced
+from jitgrad.frontend import access, locks, untraced
 from jitgrad.frontend.protocols import Shape, truth, unpacked
 from jitgrad.guards.reads import current_guards
 from jitgrad.tracer.errors import TraceError
@@ -51,6 +52,7 @@ class Context:
     """The manager in a `with`. `shape` is that of the target which its value is unpacked into, if any."""
 
     def __init__(self, manager: object, shape: Shape | None = None) -> None:
+        manager = contextlib.nullcontext(True) if locks.is_left_to_replay(manager) else manager
         enter, leave = (access.special_method(manager, name) for name in ("__enter__", "__exit__"))
         if enter is None or leave is None:
             name = class_of(manager).__name__

@@ -102,7 +102,7 @@ def _pairs(value: Any) -> Any:
 def _listed(value: Any) -> Any:
     """Its items, where they can be looked over before the builtin gets them."""
     items = protocols.iterate(value)
-    return list(items) if hasattr(type(items), "__next__") else items
+    return list(items) if hasattr(type(items), "__next__") or type(items) is dict else items
 
 
 def _hides_state(value: object) -> bool:

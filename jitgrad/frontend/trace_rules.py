@@ -28,7 +28,7 @@ import numpy as np
 from jitgrad.frontend import access, caches, draws, functions, overrides, stdlib, untraced
 from jitgrad.frontend.callbacks import as_callback
 from jitgrad.frontend.hosting import traced_or_hosted
-from jitgrad.frontend.operands import as_arrays_and_callbacks
+from jitgrad.frontend.operands import as_arrays_and_callbacks, only_arranges
 from jitgrad.frontend.printing import only_prints, printer
 from jitgrad.frontend.purity import package_of
 from jitgrad.frontend.rule_calls import call_rule, wants_rule, without_defaults
@@ -249,6 +249,8 @@ def _call_installed(function: Any, /, *args: Any, **kwargs: Any) -> Any:
     )
     if takes_arrays and (result := overrides.overridden(function, args, kwargs)) is not MISSING:
         return result
+    if package == "numpy" and only_arranges(function, args, kwargs):
+        return call_untraced(function, args, kwargs, NO_RULE, is_pure=True)
     if package in ("numpy", "scipy") and wants_rule(function, package, args, kwargs):
-        return unless_parsed(call_rule(function, *as_arrays_and_callbacks(args, kwargs)), args)
+        return unless_parsed(call_rule(function, *as_arrays_and_callbacks(function, args, kwargs)), args)
     return unless_parsed(call_without_rule(function, args, kwargs, NO_RULE), args)

@@ -67,6 +67,8 @@ class Ledger(Inert):
         self.given_away: dict[int, Any] = {}  # objects of this call's, which untraced code may have kept
         self.unread: dict[int, Any] = {}  # what stands for each container of records, by the id of that
         self.columns: dict[Buffer, Deferred] = {}  # copies of the arrays in records, and whose they are
+        self.locks: dict[int, Any] = {}  # those from outside, which a replay is to hold
+        self.calls_back = False  # whether the program runs Python code that is not traced
         self.sets_error_modes = False
         self._decimal_context = _decimal_context()
         self.stored: dict[int, tuple[Any, Any]] = {}  # values written early, and what they were in the trace
@@ -184,6 +186,10 @@ class Ledger(Inert):
                 f"this {type(value).__name__} shares memory with an array that has been written to since. "
                 "Make it of a copy, or after the write"
             )
+
+    def give_up_locks(self) -> None:
+        """From the next trace on, each lock is a barrier."""
+        self.trace.flow.history.caution["locks"] = 1
 
     def forget_reads(self) -> None:
         """Untraced code has run, and may have changed anything."""

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 
 from jitgrad.guards.step_log import StepLog
 from jitgrad.ir.node import Source
+from jitgrad.tracer.kinds import is_array, is_atom
 from jitgrad.tracer.provenance import blamed_source
 from jitgrad.tracer.trace import Outcome
 
@@ -37,6 +38,7 @@ class Prologue:
         self.lines: list[str] = []
         self.constants: dict[str, Any] = {}
         self.values: dict[str, Any] = {}  # what each variable holds in the traced call
+        self.arguments: dict[str, Any] = {}  # those of the traced call, by their names in the lines
         self.paths: set[Hashable] = set()  # of the values that the call has looked at
         self._names: dict[int, str] = {}
         self._required: set[str] = set()
@@ -91,6 +93,18 @@ class Prologue:
             self._required.add(condition)
             self.lines.append(f"if not ({condition}): return {self.constant(Miss(blamed_source()))}")
 
+    def still_holds(self) -> bool:
+        """Whether all that has been read so far would be found again, but for what the arrays contain."""
+        names = dict(self.constants)
+        exec("\n    ".join(["def check(args, kwargs):", *self.lines, "return locals()"]), names)
+        try:
+            found = names["check"](**self.arguments)
+        except Exception:  # as at a step, which has no log here
+            return False
+        return type(found) is dict and all(
+            _is_same(x, self.values[name]) for name, x in found.items() if name in self.values
+        )
+
     def forget_requirements(self) -> None:
         self._required.clear()
 
@@ -103,6 +117,13 @@ class Prologue:
 
     def require_value(self, ref: Ref, value: Any) -> None:
         self.require("{0} is {1} or {2}({0}, {1})", ref, value, same_value)
+
+
+def _is_same(now: Any, before: Any) -> bool:
+    """A number or an array may be an input. Anything else has guards of its own."""
+    if now is before or is_atom(before):
+        return now is before or same_value(now, before)
+    return not is_array(before) or (now.shape == before.shape and bool((now == before).all()))
 
 
 def same_value(a: Any, b: Any) -> bool:

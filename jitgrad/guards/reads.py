@@ -13,7 +13,6 @@ import collections
 import copy
 import decimal
 import functools
-import gc
 import operator
 import types
 from collections.abc import Callable, Hashable
@@ -33,7 +32,15 @@ from jitgrad.tracer.array import Kind, Tracer
 from jitgrad.tracer.containers import contents, nested_leaves
 from jitgrad.tracer.deferred import Deferred, forced
 from jitgrad.tracer.errors import TraceError, raised_at
-from jitgrad.tracer.instances import compiled_base, container_base, has_only_attributes, plain_copy, refill
+from jitgrad.tracer.instances import (
+    VIEWS,
+    compiled_base,
+    container_base,
+    has_only_attributes,
+    plain_copy,
+    refill,
+    viewed,
+)
 from jitgrad.tracer.kinds import (
     ATOMS,
     CONTAINERS,
@@ -84,12 +91,6 @@ def _put(mapping: dict[Any, Any], key: Hashable, value: object) -> None:
         mapping[key] = value
 
 
-def _proxied(view: Any) -> Any:
-    """The dict behind a read-only view, unless it is that of a class, whose writes are tracked apart."""
-    (mapping,) = gc.get_referents(view)
-    return mapping if type(mapping) in CONTAINERS and "__module__" not in mapping else None
-
-
 class Guards(Ledger):
     def adopt(self, ref: Ref, value: Any) -> Any:
         """What the user's code sees for the value that `ref` names."""
@@ -125,9 +126,9 @@ class Guards(Ledger):
             return external.seen
         if isinstance(value, tuple | slice | frozenset):
             return self._adopt_frozen(ref, value)
-        if type(value) is types.MappingProxyType and (mapping := _proxied(value)) is not None:
+        if type(value) in VIEWS and (mapping := viewed(value)) is not None:
             prologue.require_type(ref, value)
-            seen = type(value)(self.use(self.adopt(prologue.derive(_proxied, ref, mapping), mapping)))
+            seen = VIEWS[type(value)](self.use(self.adopt(prologue.derive(viewed, ref, mapping), mapping)))
             return self.register(ref, value, seen).seen
         if type(value) is types.MethodType:
             return self._adopt_method(ref, value)

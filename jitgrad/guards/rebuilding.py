@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import collections
 import functools
-import gc
 import types
 from collections.abc import Callable
 from typing import Any
@@ -28,6 +27,7 @@ from jitgrad.tracer.convert import as_node
 from jitgrad.tracer.deferred import Deferred
 from jitgrad.tracer.errors import TraceError
 from jitgrad.tracer.instances import (
+    VIEWS,
     container_base,
     dict_of,
     has_only_attributes,
@@ -37,6 +37,7 @@ from jitgrad.tracer.instances import (
     set_plainly,
     set_state,
     state_of,
+    viewed,
 )
 from jitgrad.tracer.kinds import (
     ATOMS,
@@ -53,9 +54,6 @@ from jitgrad.tracer.lengths import as_integers
 from jitgrad.tracer.stand_in import Recipe, StandIn
 from jitgrad.tracer.trace import callee
 
-_VIEWS: dict[type, Any] = {
-    type(make({})): make for make in (types.MappingProxyType, dict.keys, dict.values, dict.items)
-}
 _FUNCTION_ATTRIBUTES = ("__defaults__", "__kwdefaults__", "__dict__", "__name__", "__qualname__", "__doc__")
 
 
@@ -267,12 +265,8 @@ class Rebuilder:
         if isinstance(value, BaseException) and container_base(cls) is None:
             args, state = map(self._build_container, (value.args, state_of(value)))
             return prologue.call(_exception, prologue.constant(cls), args, state)
-        if (
-            cls in _VIEWS
-            and type(viewed := gc.get_referents(value)[0]) is dict
-            and "__module__" not in viewed
-        ):
-            return prologue.call(_VIEWS[cls], self._build(viewed))
+        if cls in VIEWS and (mapping := viewed(value)) is not None:
+            return prologue.call(VIEWS[cls], self._build(mapping))
         if cls is property:
             return prologue.call(cls, *map(self._build, (value.fget, value.fset, value.fdel, value.__doc__)))
         if cls is staticmethod or cls is classmethod:

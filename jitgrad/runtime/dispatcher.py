@@ -17,7 +17,7 @@ from jitgrad.ir.graph import CheckFailed
 from jitgrad.ir.node import Source
 from jitgrad.runtime import programs
 from jitgrad.runtime.placement import Placement, strides_of
-from jitgrad.runtime.recording import Body, Recording, record
+from jitgrad.runtime.recording import Body, Recording, record, without_locks
 from jitgrad.runtime.variant import Replay, Variant, argument_shapes, finish
 from jitgrad.support.threads import seldom_collected
 from jitgrad.tracer.flow import Capacity, Site
@@ -149,6 +149,7 @@ class Dispatcher:
         counts = is_first and (is_alone or hash(key) not in self._seen)
         self._seen.append(hash(key))
         if not self._is_worth_compiling(recording, key, fault, counts):
+            without_locks(recording.guards)
             return _interpret(recording, placement)
         program = programs.find_program(key, graph, strides, placement.processor)
         self._has_large_scratch |= program.kept_bytes * _VARIANTS_KEPT > _SCRATCH_KEPT
@@ -156,7 +157,11 @@ class Dispatcher:
             self._keep_slow(program)
         else:
             state = recording.guards.history.state if is_first else None
-            self._prefer(Variant(recording, placement, program, state))
+            self._prefer(variant := Variant(recording, placement, program, state))
+            if recording.guards.locks:  # what the trace has read without them may be out of date
+                if type(result := variant.replay(*recording.guards.prologue.arguments.values())) is Miss:
+                    raise Retrace(result.outcomes or [])
+                return result
         try:
             outputs = program.run(*values)
         except CheckFailed as failure:

@@ -49,10 +49,18 @@ def _undo_draws(guards: Guards) -> None:
         draws.set_state(generator, state)
 
 
+def without_locks(guards: Guards) -> None:
+    """Trace again, if any lock has been left for a replay to hold."""
+    if guards.locks:
+        guards.give_up_locks()
+        raise Retrace([])
+
+
 def _adopt_arguments(
     guards: Guards, args: Sequence[Any], kwargs: dict[str, Any]
 ) -> tuple[list[Any], dict[str, Any]]:
     prologue = guards.prologue
+    prologue.arguments = {"args": args, "kwargs": kwargs}
     refs = prologue.unpack(Ref("args", "args", is_argument=True), "args", list(args))
     prologue.require(f"[*kwargs] == {prologue.constant(list(kwargs))}" if kwargs else "not kwargs")
     if kwargs:
@@ -91,6 +99,9 @@ def _attempt(
     except BaseException:
         _close_generators(guards)
         raise
+    # The lock would be held around code that may want it, or not held around a draw or an error's writes.
+    if error or trace.refusal or guards.step_count or guards.calls_back or guards.generators:
+        without_locks(guards)
     if trace.refusal is not None:
         trace.pin_all()
         raise trace.refusal

@@ -14,6 +14,8 @@ from jitgrad.runtime.placement import Placement
 from jitgrad.runtime.recording import Recording
 from jitgrad.tracer.trace import Outcome, outcomes_after
 
+_PATIENCE = 0.1  # seconds
+
 
 class Replay(Protocol):
     def __call__(self, args: Sequence[Any], kwargs: dict[str, Any], log: StepLog | None = None, /) -> Any: ...
@@ -28,6 +30,20 @@ def _logged(replay: Replay) -> Replay:
         return result._replace(log=log) if type(result) is Miss else result
 
     return logged
+
+
+def _holding(lock: Any, replay: Replay) -> Replay:
+    """It does not wait long: this call may be one that would not take the lock, or not with these others."""
+
+    def holding(args: Sequence[Any], kwargs: dict[str, Any], log: StepLog | None = None) -> Any:
+        if not lock.acquire(timeout=_PATIENCE):
+            return Miss(log=log)
+        try:
+            return replay(args, kwargs, log)
+        finally:
+            lock.release()
+
+    return holding
 
 
 def finish(recording: Recording, placement: Placement, outputs: Sequence[Any]) -> Any:
@@ -68,6 +84,8 @@ class Variant:
         }  # fmt: skip
         exec(compile(self.source, "<jitgrad replay>", "exec"), names)
         replay = names.pop("replay")
+        for lock in reversed(recording.guards.locks.values()):
+            replay = _holding(lock, replay)
         self.replay: Replay = _logged(replay) if recording.guards.step_count else replay
 
     @staticmethod

@@ -26,14 +26,15 @@ def _parts(value: Any) -> Iterable[Any] | None:
     return (value.start, value.stop, value.step) if cls is slice else None
 
 
-def nested_leaves(value: object) -> Iterator[Any]:
+def nested_leaves(value: object, around: tuple[int, ...] = ()) -> Iterator[Any]:
     """Its leaves, but for Python's integers and floats, of which there may be very many."""
     if (parts := _parts(value)) is None:
         yield value
         return
+    around = (*around, id(value))  # a container may hold itself, as a module's dict may
     for part in parts:
-        if type(part) is not float and type(part) is not int:
-            yield from nested_leaves(part)
+        if (cls := type(part)) is not float and cls is not int and id(part) not in around:
+            yield from nested_leaves(part, around)
 
 
 def nested_parts(value: object) -> Iterator[Any]:

@@ -3,12 +3,24 @@
 from __future__ import annotations
 
 import collections
+import gc
 import types
 from collections.abc import Iterable
 from typing import Any
 
 from jitgrad.tracer.containers import contents
-from jitgrad.tracer.kinds import COMPILED_CONTAINERS, is_numerical_class, is_python_class
+from jitgrad.tracer.kinds import COMPILED_CONTAINERS, CONTAINERS, is_numerical_class, is_python_class
+
+# The views of a mapping, each with the function that makes one.
+VIEWS: dict[type, Any] = {
+    type(make({})): make for make in (types.MappingProxyType, dict.keys, dict.values, dict.items)
+}
+
+
+def viewed(view: object) -> Any:
+    """The dict behind a view, unless it is that of a class, whose writes are tracked apart."""
+    (mapping,) = gc.get_referents(view)
+    return mapping if type(mapping) in CONTAINERS and "__module__" not in mapping else None
 
 
 def compiled_base(cls: type) -> type:

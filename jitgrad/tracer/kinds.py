@@ -11,6 +11,7 @@ import functools
 import pathlib
 import re
 import sys
+import threading
 import types
 import zoneinfo
 from typing import Any
@@ -22,16 +23,17 @@ from jitgrad.tracer.provenance import NUMERICAL, SUBCLASSES, is_installed_file, 
 ATOMS = (
     type(None), type(...), bool, int, float, complex, str, bytes, range, frozenset, enum.Enum, np.generic,
     np.dtype, fractions.Fraction, decimal.Decimal, datetime.date, datetime.timedelta, pathlib.PurePath,
-    re.Pattern, type(NotImplemented), datetime.time, datetime.timezone, zoneinfo.ZoneInfo,
+    re.Pattern, re.Match, type(NotImplemented), datetime.time, datetime.timezone, zoneinfo.ZoneInfo,
 )  # fmt: skip
 LARGEST_INTEGER = 2**53  # of Python's that a trace takes: up to here, a float64 holds them exactly
 MAPPINGS = (dict, collections.OrderedDict, collections.defaultdict, collections.Counter)
 CONTAINERS = frozenset((list, set, collections.deque, *MAPPINGS))
 COMPILED_CONTAINERS = CONTAINERS - {collections.Counter}
+LOCKS = (type(threading.Lock()), type(threading.RLock()))
 SCOPE = "_jitgrad_scope_"  # the variable through which rewritten code calls its hooks
 NumPyFunction = type(np.sum)
 _IMMUTABLE_TYPE, _HEAP_TYPE = 1 << 8, 1 << 9  # bits of `type.__flags__`
-_INDEX_TRICKS = set(map(id, (np.r_, np.c_, np.s_, np.index_exp, np.mgrid, np.ogrid)))
+_NUMPY_CONSTANTS = set(map(id, (np.r_, np.c_, np.s_, np.index_exp, np.mgrid, np.ogrid, np._NoValue)))
 _COMPILED_CODE = (
     NumPyFunction, types.CodeType, types.MethodDescriptorType, types.WrapperDescriptorType,
     types.GetSetDescriptorType, types.MemberDescriptorType, types.ClassMethodDescriptorType,
@@ -131,7 +133,9 @@ def is_library_constant(value: object) -> bool:
     """Whether it is a library's module, class or function, or a compiled function, and so holds no state."""
     if isinstance(value, type):
         return not is_user_class(value) or value is types.SimpleNamespace
-    if type(value) is object or id(value) in _INDEX_TRICKS:  # a sentinel, or a function that takes brackets
+    if (
+        type(value) is object or id(value) in _NUMPY_CONSTANTS
+    ):  # a sentinel, or a function that takes brackets
         return True
     if isinstance(value, types.ModuleType):
         return is_library_module(value.__name__)

@@ -16,7 +16,7 @@ from jitgrad.tracer.array import Tracer
 from jitgrad.tracer.containers import map_nested
 from jitgrad.tracer.instances import set_state
 from jitgrad.tracer.stand_in import ArrayStandIn, Recipe
-from jitgrad.tracer.trace import callee
+from jitgrad.tracer.trace import callee, is_tracing
 
 
 def _instance(cls: type, array: Any, attributes: dict[str, Any]) -> Any:
@@ -70,6 +70,12 @@ class Subclassed(ArrayStandIn, NDArrayOperatorsMixin):
 
     def __bool__(self) -> bool:
         return bool(callee(bool)(self))
+
+    def __format__(self, spec: str) -> str:
+        return str(callee(callee(getattr)(self, "__format__"))(spec))
+
+    def __str__(self) -> str:
+        return str(callee(callee(getattr)(self, "__str__"))()) if is_tracing() else repr(self)
 
     def __index__(self) -> int:
         return operator.index(self.base_array)

@@ -2,11 +2,16 @@
 
 import ctypes
 import datetime
+import functools
 import inspect
 import os
+import re
+import runpy
+import threading
 import time
 import types
 import uuid
+import weakref
 
 import numba
 import numpy as np
@@ -302,3 +307,181 @@ def test_compiled_code_writes_through_a_pointer():
 
 def test_a_ragged_array_of_objects_is_squeezed():
     assert_agrees(lambda x: np.squeeze(np.asarray([x, x[:2], 1.0], dtype=object))[1] @ x[1:])
+
+
+def test_the_keys_of_a_dict_follow_it():
+    names = (table := {"a": 2.0}).keys()
+    assert_follows(lambda: 1.0 + ("b" in names), lambda: table.update(b=3.0))
+
+
+def test_a_replay_holds_a_lock():
+    lock, state = threading.Lock(), types.SimpleNamespace(low=1.0, high=-1.0)
+
+    @jitgrad.grad
+    def gradient(x):
+        with lock, threading.RLock():
+            return larger(x) * (state.low + state.high + 1)
+
+    def change():
+        state.high = -2.0
+        lock.release()
+
+    before = gradient(X)
+    lock.acquire()
+    state.low = 2.0  # half of another thread's change
+    (timer := threading.Timer(0.02, change)).start()
+    np.testing.assert_array_equal(gradient(X), before)
+    timer.join()
+
+
+def test_a_lock_is_not_held_around_untraced_code():
+    lock = threading.Lock()
+
+    def square(x):
+        with lock:
+            return x * x
+
+    differenced = jitgrad.finite_differences(square)
+
+    def f(x):
+        with lock:
+            y = 2 * x
+        return np.sum(differenced(y))
+
+    with pytest.warns(jitgrad.PerformanceWarning, match="other threads"):
+        np.testing.assert_allclose(jitgrad.grad(f)(X), 8 * X, rtol=1e-6)
+
+
+class Band:
+    width = 2.0
+
+    def __call__(self):
+        return self.width
+
+    def __mul__(self, other):
+        return self.width * other
+
+    def __eq__(self, other):
+        return self.width == other.width
+
+
+BAND = Band()
+
+
+def as_number(value):
+    try:
+        return np.float64(value)
+    except TypeError:
+        return value.width
+
+
+@pytest.mark.parametrize(
+    "use",
+    [
+        lambda x: as_number(BAND) * x,
+        lambda x: np.broadcast_arrays(x, BAND)[1][2].width * x,
+        lambda x: np.atleast_1d(BAND)[0]() * np.size([BAND, BAND]) * x,
+        lambda x: np.equal(np.array([BAND, Band()]), Band()).sum() * x,
+        lambda x: np.multiply(np.array([BAND]), float(x[0]))[0],
+        lambda x: np.array(np.vectorize(lambda y: (y, BAND * y), [object])(x).tolist()),
+    ],
+)
+def test_objects_that_numpy_only_arranges(use, monkeypatch):
+    assert_agrees(lambda x: larger(x) * np.sum(use(x)))
+    gradient = jitgrad.grad(lambda x: np.sum(use(x)))
+    gradient(X)
+    monkeypatch.setattr(BAND, "width", 3.0)
+    assert gradient(X) @ X == pytest.approx(np.sum(use(X)))
+
+
+def test_what_is_kept_or_made_and_never_used():
+    lexer = types.SimpleNamespace()
+
+    def f(x):
+        y = larger(x)
+        lexer.match = re.match("a+", "aab")
+        model = types.SimpleNamespace(date=time.strftime("%Y"), size=y)
+        model.rng = np.random.default_rng()
+        return model.size * lexer.match.end() * weakref.ref(Band)().width
+
+    assert_agrees(f)
+
+
+def test_an_unseeded_generator_that_is_used_is_new_in_each_call():
+    noise = jitgrad.jit(lambda x: x + np.random.default_rng().normal())
+    with pytest.warns(jitgrad.PerformanceWarning):
+        assert len({noise(0.0) for _ in range(4)}) == 4
+
+
+def test_dates_are_parsed_and_signatures_read():
+    cached = functools.cache(lambda x, power=2: None)
+
+    def f(x):
+        y, day = larger(x), datetime.datetime.fromisoformat("2020-01-03").day
+        is_known = "sum" in pd.date_range("2020-01-01", periods=3) or inspect.ismodule(cached)
+        return y * (day + is_known + len(inspect.signature(cached).parameters))
+
+    assert_agrees(f)
+
+
+def test_the_loops_of_the_array_api():
+    solve, matrix = np.linalg._umath_linalg, np.eye(3) + 0.2
+    assert_agrees(lambda x: np.sum(solve.solve1(matrix + np.diag(x * x), x, signature="dd->d")))
+    assert_agrees(lambda x: np.sum(solve.solve(matrix + np.diag(x * x), matrix, signature="dd->d")))
+
+
+def test_generated_code_imports_and_hands_on_a_list_of_objects():
+    exec("def bands(get):\n    import math\n    return get(), math.sin", names := {})
+    wrapper = names["bands"]
+
+    def f(x):
+        (band,), sin = wrapper(lambda: [BAND])
+        return band * sin(x[0])
+
+    assert_agrees(f)
+
+
+PACKAGE = """
+import functools
+
+tokens = iter(range(100))
+
+@functools.cache
+def parse(text):
+    next(tokens)
+    return float(text)
+
+def scaled(x, names, first):
+    count = 0
+    while count < 12:
+        count += 1
+    for place, name in enumerate(names):
+        if name == "stop":
+            break
+        count += len(name)
+        if place >= first:
+            x = x + 0.01 * x[::-1] ** 2
+    return x * count
+"""
+
+
+@pytest.fixture
+def package(tmp_path):
+    (folder := tmp_path / "site-packages").mkdir()
+    (folder / "package.py").write_text(PACKAGE)
+    return types.SimpleNamespace(**runpy.run_path(str(folder / "package.py")))
+
+
+@pytest.mark.parametrize("first", [0, 5, 19, 40])
+@pytest.mark.parametrize("names", [["ab"] * 20, ["ab"] * 11 + ["stop", "c"]])
+def test_a_loop_of_a_package_that_comes_to_compute(package, names, first):
+    assert_agrees(lambda x: np.sum(package.scaled(x, names, first)))
+
+
+def test_a_package_fills_its_cache_after_a_loop(package):
+    def f(x):
+        for _ in range(20):
+            x = np.sin(x)
+        return np.sum(x) * package.parse("2.5")
+
+    assert_agrees(f)

@@ -23,7 +23,7 @@ from jitgrad.tracer.array import Tracer
 from jitgrad.tracer.closures import cells_of
 from jitgrad.tracer.flow import Inert, Wrapper
 from jitgrad.tracer.instances import is_plain_instance, state_of
-from jitgrad.tracer.kinds import ATOMS, MAPPINGS, class_module, is_user_class
+from jitgrad.tracer.kinds import ATOMS, LOCKS, MAPPINGS, class_module, is_user_class
 from jitgrad.tracer.storage import Buffer
 
 State = dict[Any, Any]  # what one object holds, by attribute, key or position
@@ -33,7 +33,7 @@ UNBOUND: Any = Inert()
 _STATELESS = (
     Tracer, Node, Inert, type, types.CodeType, types.ModuleType, types.GenericAlias,
     np.ufunc, type(np.sum), np.finfo, np.iinfo, types.MethodDescriptorType, types.WrapperDescriptorType,
-    operator.itemgetter, operator.attrgetter, *ATOMS,
+    operator.itemgetter, operator.attrgetter, *ATOMS, *LOCKS,
 )  # fmt: skip
 _FROZEN_PACKAGES = ("scipy.stats", "scipy.interpolate")
 

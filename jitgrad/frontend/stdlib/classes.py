@@ -5,6 +5,7 @@ from __future__ import annotations
 import abc
 import types
 import typing
+import weakref
 from typing import Any
 
 import numpy as np
@@ -12,6 +13,7 @@ import numpy as np
 from jitgrad.frontend import access, protocols, untraced
 from jitgrad.frontend.control.growing import Growing
 from jitgrad.frontend.namespaces import lookup
+from jitgrad.frontend.source_calls import NO_RULE
 from jitgrad.frontend.structural import call_structural
 from jitgrad.guards.reads import current_guards
 from jitgrad.tracer import devices, mixed
@@ -140,3 +142,18 @@ def _id(value: Any) -> int:
         guards.trace.forbid_replay("it asks for the id of an array")
     guards.prologue.require_identity(external.ref, external.value)
     return id(external.value)
+
+
+@replaces(weakref.ref)
+def _weak_reference(value: Any, callback: Any = None, /) -> Any:
+    if callback is not None or isinstance(value, Tracer) or id(value) in current_guards().stand_ins:
+        return untraced.call_on_values(weakref.ref, (value, callback), {}, NO_RULE, is_pure=False)
+    current_guards().pin(value)
+    return weakref.ref(value)
+
+
+@replaces(weakref.ref.__call__)
+def _referent(reference: Any) -> Any:
+    if (external := current_guards().externals.get(id(reference))) is None:
+        return reference()
+    return current_guards().read_by(weakref.ref.__call__, external)

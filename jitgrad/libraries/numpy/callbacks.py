@@ -63,6 +63,10 @@ def _is_option(value: Any) -> bool:
     return is_whole or type(value) in (str, dict)
 
 
+def _gathered(items: Any, dtype: Any) -> Any:
+    return np.fromiter(iter(items), object) if np.dtype(dtype).kind == "O" else asarray(list(items), dtype)
+
+
 @implements(np.vectorize.__call__)
 def call_vectorized(vectorized: Any, /, *args: Any, **kwargs: Any) -> Any:
     given: dict[Any, Any] = dict(enumerate(args)) | kwargs
@@ -91,6 +95,11 @@ def call_vectorized(vectorized: Any, /, *args: Any, **kwargs: Any) -> Any:
 
     if otypes is None and not vectorized.signature and not vectorized.cache:
         results_at(0)  # as NumPy does to find the dtype, with whatever that draws or counts
+    if otypes and any(np.dtype(x).kind == "O" for x in otypes) and not vectorized.signature:
+        found = [results_at(index) for index in range(count)]
+        lists = zip(*found, strict=True) if len(otypes) > 1 else [found]
+        made = [_gathered(x, dtype).reshape(shape) for x, dtype in zip(lists, otypes, strict=True)]
+        return tuple(made) if len(made) > 1 else made[0]
     is_tuple = isinstance(first := results_at(0), tuple)
     starts = [asarray(x, otypes and otypes[k]) for k, x in enumerate(first if is_tuple else [first])]
     columns = [np.broadcast_to(x, (count, *x.shape)).copy() for x in starts]

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
-from jitgrad.frontend.namespaces import lookup
+from jitgrad.frontend.protocols import is_element
 from jitgrad.frontend.purity import holds_objects
 from jitgrad.guards.reads import current_guards
 from jitgrad.ir.complex import make_complex
@@ -32,13 +32,12 @@ from jitgrad.tracer import (
 )
 from jitgrad.tracer.containers import nested_leaves
 from jitgrad.tracer.dispatch import map_nested, plain_value
-from jitgrad.tracer.kinds import MISSING, is_user_class
+from jitgrad.tracer.kinds import is_user_class
 from jitgrad.tracer.registry import replaces
 from jitgrad.tracer.stand_in import ArrayStandIn
 from jitgrad.tracer.subclasses import view_arguments, view_as
 from jitgrad.tracer.trace import callee
 
-_CONVERSIONS = ("__array__", "__array_interface__", "__array_struct__", "__buffer__", "__len__", "__abs__")
 _SCALAR_TYPES = {np.dtype(code).type for code in "?bBhHiIlLqQefdFD"}
 
 
@@ -47,18 +46,13 @@ def _has_order(a: Tracer, order: Any) -> bool:
     return {"C": flags.c_contiguous, "F": flags.f_contiguous}.get(order, True)
 
 
-def _is_element(value: Any) -> bool:
-    """Whether it is an object of the user's that NumPy would not look into."""
-    return is_user_class(type(value)) and all(lookup(type(value), x) is MISSING for x in _CONVERSIONS)
-
-
 def holds_elements(items: Any) -> bool:
-    return isinstance(items, list | tuple) and any(map(_is_element, nested_leaves(items)))
+    return isinstance(items, list | tuple) and any(map(is_element, nested_leaves(items)))
 
 
 def _container(items: Any) -> Any:
     """An array of objects is NumPy's own, and holds tracers as a list does."""
-    model = map_nested(lambda x: None if _is_element(x) else _hollow(x), items)
+    model = map_nested(lambda x: None if is_element(x) else _hollow(x), items)
     if holds_objects(model):
         raise Unsupported("NumPy would look into these objects")
     container = np.array(model, object)

@@ -7,7 +7,7 @@ import operator
 from typing import Any
 
 import numpy as np
-from numpy.linalg import LinAlgError
+from numpy.linalg import LinAlgError, _umath_linalg
 from numpy.linalg._linalg import EighResult, EigResult, QRResult, SlogdetResult, SVDResult
 
 from jitgrad.ir.arithmetic import cast
@@ -54,6 +54,11 @@ def solve(a: Any, b: Any) -> Any:
     x, failed = (small_matrices.solve if small_matrices.is_small(matrix) else linalg.solve)(matrix, right)
     fail_if(failed, LinAlgError, "Singular matrix")
     return Tracer(cast(x, dtype))[..., 0] if b.ndim == 1 else Tracer(cast(x, dtype))
+
+
+# The array API's layer over NumPy calls these loops directly.
+implements(_umath_linalg.solve)(solve)
+implements(_umath_linalg.solve1)(lambda a, b: solve(a, b[..., None])[..., 0])
 
 
 @implements(np.linalg.inv)

@@ -17,9 +17,11 @@ from jitgrad.ir.indexing import gather
 from jitgrad.ir.node import INDEX, Node, Shape
 from jitgrad.ir.views import Walk, full, positions
 from jitgrad.libraries.numpy.common import blank, shape_of
-from jitgrad.tracer import TraceError, Tracer, asarray, check, concrete, implements, sized
+from jitgrad.tracer import TraceError, Tracer, asarray, check, concrete, implements, is_traced, sized
 from jitgrad.tracer.containers import map_nested
+from jitgrad.tracer.kinds import is_numeric
 from jitgrad.tracer.layouts import resolved_shape
+from jitgrad.tracer.trace import callee
 
 _FIRST_PARAMETERS = ("a", "m", "x", "array", "ary")
 
@@ -114,7 +116,8 @@ for _function in (np.atleast_1d, np.atleast_2d, np.atleast_3d):
 
 @implements(np.broadcast_arrays)
 def broadcast_arrays(*args: Any, subok: bool = False) -> tuple[Any, ...]:
-    arrays = [asarray(a) for a in args]
+    given = [a if is_traced(a) else callee(np.asarray)(a) for a in args]  # text and objects stay NumPy's
+    arrays = [a if type(a) is np.ndarray and not is_numeric(a.dtype) else asarray(a) for a in given]
     shape = broadcast_shapes(*(a.shape for a in arrays))
     return tuple(a if same(a.shape, shape) else np.broadcast_to(a, shape) for a in arrays)
 
