@@ -16,6 +16,7 @@ import warnings
 from collections.abc import Callable, Iterator
 from importlib import import_module
 from typing import Any, NamedTuple
+from unittest import mock
 
 import numpy as np
 
@@ -91,6 +92,12 @@ def give_up(*_: object) -> None:
     raise OutOfTime
 
 
+def stay_offline() -> None:
+    """Some packages look for data or updates as they are imported."""
+    for name in ("getaddrinfo", "gethostbyname", "socket.connect", "socket.connect_ex"):
+        mock.patch(f"socket.{name}", side_effect=ConnectionError("the survey uses no network")).start()
+
+
 def run(case: Case, shows_errors: bool) -> Result | None:
     try:
         with warnings.catch_warnings(action="ignore"):
@@ -115,6 +122,7 @@ def main() -> None:
     parser.add_argument("--errors", action="store_true", help="print tracebacks")
     options = parser.parse_args()
     signal.signal(signal.SIGPROF, give_up)
+    stay_offline()
     rounds: dict[str, list[Result]] = collections.defaultdict(list)
     for round_name, name, case in cases():
         is_wanted = not options.words or any(word in f"{round_name} {name}" for word in options.words)
