@@ -235,10 +235,10 @@ class _Call:
         if any(x.tobytes() != y.tobytes() for x, y in zip(given, before, strict=False)):
             take_in_writes(guards, f"it lets {self._name} write to an array", given, before)
         counts = zip(lent, holders, list(map(sys.getrefcount, lent)), strict=True)
-        kept_parts = [part for part, old, new in counts if new > old]
+        kept_parts = [part for part, old, new in counts if new > old + (part is result)]
         kept = {id(x): x for part in kept_parts for x in nested_leaves(part)}
         held = [x for x in kept.values() if id(x) not in operands.originals and _lasts_only_for_the_trace(x)]
-        is_stored = not is_object(result) or type(result) is contextvars.Token
+        is_stored = not is_object(result) or type(result) is contextvars.Token or id(result) in kept
         if is_stored and Reach(guards, held, into_hooked=True).tracers:
             guards.trace.refuse(
                 f"{self._name} keeps an iterator or an object that holds a traced array. "
@@ -246,16 +246,16 @@ class _Call:
             )
         pairs = [(operands.originals.get(key, x), x) for key, x in kept.items()]
         pairs += [pair for part in kept_parts for pair in operands.containers_in(part)]
-        result = operands.take_back(result, self._end_effects, as_whole=True)
-        self._follow(pairs, result)
-        return result
+        operands.keep_writes()
+        self._follow(pairs)
+        return operands.take_back(result, self._end_effects, as_whole=True)
 
     def _refuse_sharing(self) -> None:
         self._guards.trace.refuse(
             f"{self._name} keeps something that shares memory with another array. Give it a copy"
         )
 
-    def _follow(self, kept: list[tuple[object, object]], result: object) -> None:
+    def _follow(self, kept: list[tuple[object, object]]) -> None:
         """A whole array that the code has kept stays one with its copy. Other copies must not go stale."""
         guards, buffers = self._guards, set[Buffer]()
         callers_own = [x for x in guards.inputs if kept and x.tracer.shape and not x.is_drawn]
@@ -276,9 +276,9 @@ class _Call:
                 self._refuse_sharing()
             buffers |= own
             if not isinstance(operand, Tracer) or operand.lenses:
-                if operand is not result and any(x.tracer.buffer in own for x in callers_own):
+                if any(x.tracer.buffer in own for x in callers_own):
                     self._refuse_sharing()
-                for buffer in own if operand is not result else ():
+                for buffer in own:
                     buffer.on_write = self._refuse_sharing
             elif guards.find(copy) is None and guards.find(operand) is None:
                 guards.trace.forbid_replay(f"it gives {self._name} an array to keep")

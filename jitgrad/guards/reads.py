@@ -60,6 +60,7 @@ from jitgrad.tracer.kinds import (
     is_user_function,
 )
 from jitgrad.tracer.registry import load_plug_ins, stand_in_builder
+from jitgrad.tracer.stand_in import StandIn
 from jitgrad.tracer.subclasses import Subclassed
 from jitgrad.tracer.trace import current_trace
 
@@ -475,6 +476,10 @@ class Guards(Ledger):
         else:
             refill(shadow, (self._adopt_keys if isinstance(value, set) else self._adopt_items)(ref, value))
         external.snapshot, external.stored = contents(shadow), contents(value)
+        if self.stored and any(
+            self.copy_of(x) is not None for x in contents(shadow) if isinstance(x, StandIn)
+        ):
+            external.snapshot = [MISSING]  # what a barrier has stored for it is made again, to be up to date
 
 
 def _is_read_through_guards(value: object) -> bool:

@@ -158,6 +158,7 @@ class PlainOperands:
         for container, plain, before in self._copied:
             if list(map(id, contents(plain))) != list(map(id, before)):
                 refill(container, map_parts(self._packed, plain))
+        self._note_values()
 
     def catch_up(self) -> None:
         """Traced code has run since `keep_writes`, and may have written to the originals."""

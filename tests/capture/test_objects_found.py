@@ -15,6 +15,7 @@ import io
 import json
 import logging
 import math
+import os
 import pprint
 import sys
 import threading
@@ -230,6 +231,48 @@ def cache_that_a_finally_clause_fills():
         return scale * x[0]
 
     return f, cached
+
+
+def kept_and_given_back(make):
+    def keeper():
+        kept = None
+        while True:
+            new = yield kept
+            kept = kept if new is None else new
+
+    next(running := keeper())
+
+    def f(x):
+        running.send(mine := make(np.ones(2)))
+        next(running)[0] += 1
+        mine[1] += 2
+        return x[0] * (sum(next(running)) + 10 * sum(mine))
+
+    return f, lambda: sum(next(running))
+
+
+@case
+def list_that_untraced_code_keeps_and_gives_back():
+    return kept_and_given_back(list)
+
+
+@case
+def array_that_untraced_code_keeps_and_gives_back():
+    return kept_and_given_back(np.array)
+
+
+@case
+def attribute_of_a_stored_array_that_is_set_after_a_barrier():
+    tagged, box, lock = type("Tagged", (np.ndarray,), {}), Box(None), threading.Lock()
+
+    def f(x):
+        box.w = np.ones(2).view(tagged)
+        os.getppid()
+        with lock:
+            box.w.unit = 2.0
+        return x[0] * len([*vars(box).values()])
+
+    return f, lambda: box.w.unit
 
 
 @case
