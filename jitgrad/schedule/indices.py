@@ -231,7 +231,7 @@ def _moves(index: Index) -> bool:
     return any(term.op is not STEP for term in terms_of(index)[1])
 
 
-def _clipped(data: Node, low: int, high: int) -> Index:
+def clipped(data: Node, low: int, high: int) -> Index:
     return intern(STEP, (minimum(maximum(data, low), high),), Ranged(low, high, None), (), INDEX)
 
 
@@ -241,7 +241,7 @@ def compared(small: Node, large: Node, least_gap: int) -> Node | None:
         (index, data), (other, other_data) = _split(ours), _split(theirs)
         if data is None and (_moves(index) or (other_data is None and isinstance(index, Node))):
             low, high = bounds(index)
-            other = other if other_data is None else _clipped(theirs, low - 1, high + 1)
+            other = other if other_data is None else clipped(theirs, low - 1, high + 1)
             return nonnegative(affine(-least_gap, [(index, sign), (other, -sign)]))
     return None
 
@@ -257,7 +257,7 @@ def checked(value: Node, extent: int) -> tuple[Index, Node]:
         return safe, (value >= 0) & (value < extent)
     if data is not None:  # a start, which is as far out of range when clipped
         low, high = bounds(index)
-        index = affine(0, [(index, 1), (_clipped(data, -high - 1, extent - low), 1)])
+        index = affine(0, [(index, 1), (clipped(data, -high - 1, extent - low), 1)])
     return clamp(index, extent), within(index, extent)
 
 

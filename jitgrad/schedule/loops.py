@@ -5,7 +5,9 @@ from __future__ import annotations
 import itertools
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Sequence
+from typing import NamedTuple
 
+from jitgrad.ir.arithmetic import equal, maximum, minimum, select
 from jitgrad.ir.elementwise import Elementwise
 from jitgrad.ir.extents import is_multiple, is_short, same, typical
 from jitgrad.ir.graph import ordered
@@ -15,7 +17,7 @@ from jitgrad.schedule import indices
 from jitgrad.schedule.indices import CLAMP, COUNTER, INDEX_PRIMITIVES, NONNEGATIVE, STEP, Index
 from jitgrad.schedule.memory import Storage
 from jitgrad.schedule.narrowing import Edges
-from jitgrad.schedule.nest import LOAD, Body, Interleave, Loop, Statement, Store, expressions
+from jitgrad.schedule.nest import LOAD, Body, Interleave, Loop, Span, Statement, Store, expressions
 from jitgrad.schedule.target import STATIC_EXTENT, Mapping, Target
 
 Build = Callable[[Index], list[Statement]]
@@ -23,6 +25,13 @@ Build = Callable[[Index], list[Statement]]
 UNROLLED_STEPS, UNROLLED_COST = 8, 200
 HOT_COST = 2500  # a nest that is worth several workers is worth this much code in one loop
 MANY_ROWS = 128
+
+
+class InRow(NamedTuple):
+    """The row that a loop is in, and how to build its body for another index of the same value."""
+
+    row: Index
+    build: Callable[[Index, Index], list[Statement]]
 
 
 class Loops:
@@ -34,25 +43,34 @@ class Loops:
     def counter(self, stop: int, start: int = 0) -> Node:
         return indices.counter(("loop", next(self._names)), stop, start)
 
-    def inner(self, extent: int, lanes: bool, cost: int, build: Build) -> list[Statement]:
+    def inner(
+        self, extent: int, lanes: bool, cost: int, build: Build, in_row: InRow | None = None
+    ) -> list[Statement]:
         """`build(i)` for each `i`, where one step costs `cost`."""
         unrolls = is_short(extent, UNROLLED_STEPS) and extent * cost <= max(UNROLLED_COST, self._hot_cost)
         if unrolls and self._unrolls and not lanes:
             return [statement for index in range(extent) for statement in build(index)]
-        return [self.loop(extent, lanes, build)]
+        return [self.loop(extent, lanes, build, in_row=in_row)]
 
-    def loop(self, extent: int, lanes: bool, build: Build, over_rows: bool = False) -> Loop:
-        loop = self._over_all(extent, lanes, build, over_rows)
+    def loop(
+        self, extent: int, lanes: bool, build: Build, over_rows: bool = False, in_row: InRow | None = None
+    ) -> Loop:
+        loop = self._over_all(extent, lanes, build, over_rows, in_row)
         whole = loop.bodies[-1]
         if not self._has_ranges or is_short(extent, max(loop.step, STATIC_EXTENT)):
             return loop
         edges = Edges(whole)
         loop, fast = loop._replace(span=edges.span()), loop.bodies[0]
         if lanes and (found := (edges if fast is whole else Edges(fast)).interior()):
-            return loop._replace(fast=found[0], general=whole, interior=found[1])
+            fast, (low, high) = found
+            if loop.interior:
+                low, high = maximum(low, loop.interior.low), minimum(high, loop.interior.high)
+            return loop._replace(fast=fast, general=whole, interior=Span(low, high))
         return loop
 
-    def _over_all(self, extent: int, lanes: bool, build: Build, over_rows: bool) -> Loop:
+    def _over_all(
+        self, extent: int, lanes: bool, build: Build, over_rows: bool, in_row: InRow | None
+    ) -> Loop:
         counter = self.counter(extent)
         whole = Body(counter, build(counter if extent > 1 else 0))
         if not lanes:
@@ -63,6 +81,11 @@ class Loops:
         length = typical(extent)
         if max(length / 2, 3 * step) <= typical(stop - start) < length:
             inside = self.counter(stop, start)
+            if in_row and (row := self._away_from_edges(in_row.row, nodes)) is not None:
+                is_inside = equal(indices.as_value(row), indices.as_value(in_row.row))
+                interior = Span(select(is_inside, indices.as_node(start), extent), indices.as_node(stop))
+                fast = _interleaved(Body(inside, in_row.build(row, inside)))
+                return Loop(extent, step, True, fast, whole, interior=interior)
             return Loop(extent, step, True, _interleaved(Body(inside, build(inside))), whole, over_rows)
         cost = sum(node.op.cost if isinstance(node.op, Elementwise) else node.op is LOAD for node in nodes)
         affordable = cost <= max(self._target.unmasked_cost, self._hot_cost)
@@ -72,6 +95,18 @@ class Loops:
         if is_multiple(extent, step) and not any_length:
             return Loop(extent, step, True, whole, None, over_rows)
         return Loop(extent, step, True, whole if worth_a_copy else None, whole, over_rows)
+
+    def _away_from_edges(self, row: Index, nodes: Sequence[Node]) -> Index | None:
+        """The nearest row that needs no tests for the first and last rows, if those are few."""
+        is_plain = self._hot_cost and not self._target.private_lanes
+        if not is_plain or not isinstance(row, Node) or row.op is not COUNTER:
+            return None
+        (start, stop), rows = _interior(row, nodes), typical(row.attrs.high + 1)
+        return (
+            indices.clipped(indices.as_value(row), start, stop - 1)
+            if 0.9 * rows <= typical(stop - start) < rows
+            else None
+        )
 
 
 def _interleaved(body: Body) -> Body:

@@ -17,7 +17,7 @@ from jitgrad.ir.reductions import identity
 from jitgrad.schedule import indices, nest
 from jitgrad.schedule.elements import Elements, Point, through
 from jitgrad.schedule.indices import ALWAYS, Index, both
-from jitgrad.schedule.loops import Loops
+from jitgrad.schedule.loops import InRow, Loops
 from jitgrad.schedule.memory import Array, Storage, allocate, complex_part, dense_strides, part_dtype
 from jitgrad.schedule.nest import (
     FOLD,
@@ -167,7 +167,14 @@ class Lowering:
         totals = self._tree.totals
         summed = [task for task in level.tasks if task in totals and totals[task].depth == level.depth]
         statements: list[Statement] = [self._start_total(task) for task in summed]
-        statements += self._loops.inner(level.extent, level.lanes, _cost(level), self._body(level))
+        build, row = self._body(level), self._open[0]
+
+        def as_row(same_row: Index, index: Index) -> list[Statement]:
+            self._open[0] = same_row
+            built, self._open[0] = build(index), row
+            return built
+
+        statements += self._loops.inner(level.extent, level.lanes, _cost(level), build, InRow(row, as_row))
         for task in summed:
             statements += self._finish_total(task, self._position(task))
         return statements

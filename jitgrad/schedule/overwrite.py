@@ -25,6 +25,9 @@ from jitgrad.schedule.tasks import is_tiny
 # The searches for cycles may visit this many nodes, and this many more for each update. One that would
 # need more leaves its update a copy, so that the time stays linear in the graph.
 FIRST_VISITS, VISITS_PER_UPDATE = 200_000, 300
+NEARLY_ALL = (
+    0.9  # of an array. A stencil that writes so much is one pass into a second buffer, or two in place
+)
 LONGEST_UPDATE = 50  # nodes between the read of an element and its write
 
 
@@ -38,13 +41,15 @@ def starts_from(node: Node) -> Node | None:
 
 @functools.lru_cache(maxsize=64)
 def updated_in_part(region: Region) -> frozenset[int]:
-    """The carries of a loop that each step changes only in part."""
+    """The carries of a loop that each step changes only in part. One write of nearly all does not count."""
     found = set()
     for number, binder in enumerate(region.split(region.body.inputs).carries):
-        node = region.body.outputs[number]
+        node = last = region.body.outputs[number]
         while (base := starts_from(node)) is not None:
             node = base
-        if node is binder and not is_tiny(binder.shape):
+        is_single = last.op is UPDATE and last.args[0] is binder and typical(region.length) > 1
+        is_whole = is_single and typical(last.args[1].size) >= NEARLY_ALL * typical(binder.size)
+        if node is binder and not is_tiny(binder.shape) and not is_whole:
             found.add(number)
     return frozenset(found)
 

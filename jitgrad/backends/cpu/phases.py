@@ -20,7 +20,7 @@ from jitgrad.schedule.memory import Storage
 from jitgrad.schedule.nest import LOAD, LOCAL, Body, Let, Statement, Store, expressions
 
 BLOCK_STEPS = 8
-_LEAST_COST = 40  # of a body that is cut
+_LEAST_COST = 40  # of the functions in a body that is cut
 _FUNCTION_COST = 10  # of an operation that gets a phase, as does the work that leads to it
 _RECOMPUTED_COST, _GATHER_COST = 2, 6
 _MOST_PHASES = 16
@@ -56,7 +56,7 @@ def in_phases(body: Body, known: Container[Node], written: Collection[Storage]) 
     if not all(isinstance(x, Store | Let) for x in body.statements):
         return []
     order = ordered(expressions(body.statements), known)
-    if sum(map(_cost, order)) < _LEAST_COST:
+    if sum(cost for cost in map(_cost, order) if cost >= _FUNCTION_COST) < _LEAST_COST:
         return []
     changing = {*written, *(x.place.attrs for x in body.statements if isinstance(x, Store))}
     late = dependents(order, (x for x in order if x.op in (LOAD, LOCAL) and x.attrs in changing))
