@@ -26,7 +26,6 @@ from jitgrad.schedule.target import round_up
 
 # A kernel of one chunk on less memory than this keeps the GIL: taking it back from a busy thread takes 5 ms.
 _TINY_BYTES = 64 << 10
-_LARGE_BYTES = 16 << 20
 _LEAST_STEP_WORK = signals.WORK_BETWEEN_POLLS // 256
 _LIBRARY_WORK_PER_BYTE = 16
 
@@ -246,17 +245,12 @@ class Tables:
         launch = Launch(
             0, kernel.storages, kernel.parameters, kernel.chunks, kernel.local_bytes, kernel.symbolic
         )
-        nbytes = sum(typical(x.nbytes) for x in kernel.storages)
-        is_long = kernel.loops or nbytes >= _TINY_BYTES
-        step = self.keeper.words(
-            self._kernel_step(launch, then, is_long, kernel.polls, nbytes >= _LARGE_BYTES)
-        )
+        is_long = kernel.loops or sum(typical(x.nbytes) for x in kernel.storages) >= _TINY_BYTES
+        step = self.keeper.words(self._kernel_step(launch, then, is_long, kernel.polls))
         self.library.follow(kernel.symbol, step + WORD * steps.KERNEL_STEP.positions["kernel"], self.keeper)
         return step
 
-    def _kernel_step(
-        self, kernel: Launch, then: int, is_long: bool, polls: bool = False, is_large: bool = False
-    ) -> list[int]:
+    def _kernel_step(self, kernel: Launch, then: int, is_long: bool, polls: bool = False) -> list[int]:
         self.widest_kernel = max(self.widest_kernel, len(kernel.storages))
         pool = threads.pool() if kernel.chunks > 1 else threads.Pool(share=0, state=0, threads=1)
         local_stride = round_up(kernel.local_bytes, CACHE_LINE)
@@ -269,7 +263,6 @@ class Tables:
             slots=self.keeper.words(self.slots[storage] for storage in kernel.storages),
             parameters=self.keeper.data(kernel.parameters, kernel.symbolic),
             polls=polls,
-            is_large=is_large,
             chunks=kernel.chunks,
             local_stride=local_stride,
             releases_gil=not self.from_c and (kernel.chunks > 1 or is_long),

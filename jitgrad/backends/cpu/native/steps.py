@@ -40,7 +40,6 @@ KERNEL_STEP = Layout(
     local_stride=I64,
     releases_gil=I64,
     polls=I64,  # whether it may return early, with a signal handler's exception pending
-    is_large=I64,
     share=POINTER,  # null to run every chunk on the calling thread
     pool=POINTER,
 )

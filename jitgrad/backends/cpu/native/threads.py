@@ -5,8 +5,7 @@ waits only for workers that had joined by then. So a worker that is slow to wake
 delays nobody. A caller that finds the pool taken works alone until it is free.
 
 Each thread starts on a run of chunks of its own, and then helps the others. So it tends to get the same rows
-in one kernel after another, and finds them in its cache. Large kernels take those runs forward and backward
-in turn, so that each starts on the rows that the last one, or the last call, has just left there.
+in one kernel after another, and finds them in its cache.
 
 Threads and locks are CPython's portable ones, which need no GIL.
 """
@@ -34,7 +33,6 @@ JOB = Layout(
     local=POINTER,
     local_stride=I64,
     polls=I64,
-    is_large=I64,  # whether it touches more memory than the caches of its cores hold
 )
 
 
@@ -50,11 +48,10 @@ def _cache_lines(*groups: dict[str, DType]) -> Layout:
 # Workers spin on the first cache line, so the counters that change during a job have lines of their own.
 _POOL = _cache_lines(
     {"generation": I64, "open": I64, "job": POINTER, "threads": I64, "workers": POINTER, "started": I64},
-    {"joined": I64, "owned": I64, "is_backward": I64},
+    {"joined": I64, "owned": I64},
 )
 _WORKER = _cache_lines(
-    {"pool": POINTER, "number": I64, "asleep": I64, "lock": POINTER},
-    {"next_chunk": I64, "end": I64, "mirror": I64},
+    {"pool": POINTER, "number": I64, "asleep": I64, "lock": POINTER}, {"next_chunk": I64, "end": I64}
 )
 
 # An idle worker waits for about 0.1 ms before it sleeps, offering its core to others all the while.
@@ -101,7 +98,7 @@ def _define_take_part(module: Module) -> None:
         loop.break_if(owner.atomic_load("next_chunk") >= owner["end"])  # a mere look keeps the line shared
         chunk = owner.atomic("add", "next_chunk", 1)
         loop.break_if(chunk >= owner["end"])
-        run_chunk(job, abs(owner["mirror"] - chunk), worker["number"])
+        run_chunk(job, chunk, worker["number"])
 
 
 def _define_worker(module: Module) -> None:
@@ -152,11 +149,8 @@ def _start_workers(f: Function, pool: Record) -> None:
 
 def _run_together(f: Function, pool: Record, job: Record, first: Value) -> None:
     pool["job"], useful, count = job.pointer, _useful_threads(pool, job), job["chunks"] - first
-    pool["is_backward"] ^= job["is_large"]
     with _WORKER.each(pool["workers"], useful) as (number, worker):
-        start, end = (first + count * n // useful for n in (number, number + 1))
-        worker["next_chunk"], worker["end"] = start, end
-        worker["mirror"] = (start + end - 1) * (pool["is_backward"] & job["is_large"])
+        worker["next_chunk"], worker["end"] = (first + count * n // useful for n in (number, number + 1))
     with f.if_(pool["started"].eq(0)):
         _start_workers(f, pool)
     pool.atomic("xchg", "open", 1)
