@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import collections
 import enum
 import operator
 import types
@@ -44,6 +45,7 @@ from jitgrad.tracer.flow import EVENTS, NEEDS_PYTHON, NO_EVENT, SHORT, Inert, Pa
 from jitgrad.tracer.storage import Buffer
 from jitgrad.tracer.trace import current_trace
 
+_LONGEST_DELAY = 64
 _MOST_RUNS = 12
 
 
@@ -305,6 +307,13 @@ class Attempt(Inert):
             return
         if list(after) != list(before):
             raise Mismatch
+        if type(holder) in (list, collections.deque) and len(before) <= _LONGEST_DELAY:
+            known = [name for name in changed if (key, name) in self._carried]
+            if 0 < len(known) < len(changed):  # each run would show one more place of a delay line
+                starts = self.snapshot.before[key]
+                changed += [
+                    name for name, x in starts.items() if x is starts[known[0]] and name not in changed
+                ]
         for name in changed:
             start = self.snapshot.before[key][name]
             self._carried.setdefault((key, name), Carried(start, optional=self._is_variable(key)))
