@@ -10,9 +10,9 @@ import numpy as np
 from jitgrad.ir.complex import IMAG, REAL
 from jitgrad.ir.elementwise import Conversion, Elementwise
 from jitgrad.ir.extents import Extent
-from jitgrad.ir.leaves import constant
+from jitgrad.ir.leaves import CONSTANT, constant
 from jitgrad.ir.node import BOOL, ELEMENTWISE, DType, Node
-from jitgrad.ir.views import base_of, full, uniform_value
+from jitgrad.ir.views import VIEW, base_of, full, uniform_value
 
 
 def is_all(x: Node, value: float) -> bool:
@@ -50,7 +50,7 @@ def _simplify_add(a: Node, b: Node) -> Node | None:
 
 def _simplify_multiply(a: Node, b: Node) -> Node | None:
     for x, y in ((a, b), (b, a)):
-        if (fill := uniform_value(y)) is None:
+        if (y.op is not CONSTANT and y.op is not VIEW) or (fill := uniform_value(y)) is None:
             continue
         if fill == 1:
             return x

@@ -106,10 +106,13 @@ class Elementwise(Primitive):
                 return spread(self.apply([keep_axes(x, axes) for x in args], dtype), axes, shape)
         if self.simplify and (simpler := self.simplify(*args)) is not None:
             return simpler
-        if EXTENT in (args[0].op, args[-1].op) and (folded := _on_extents(self.name, args)) is not None:
+        first = args[0].op
+        if (first is EXTENT or args[-1].op is EXTENT) and (
+            folded := _on_extents(self.name, args)
+        ) is not None:
             return constant(folded, dtype)
         node = intern(self, args, None, shape, dtype)
-        if args[0].op is CONSTANT and all(x.op is CONSTANT for x in args):
+        if first is CONSTANT and all(x.op is CONSTANT for x in args):
             with np.errstate(all="ignore"):
                 return constant(self.evaluate(node, *map(constant_array, args)), dtype)
         return node

@@ -381,7 +381,7 @@ def is_short(n: int, limit: float) -> bool:
 
 def is_empty(shape: Iterable[int]) -> bool:
     """Whether that is certain."""
-    return 0 in set(shape)
+    return 0 in {*shape}
 
 
 def is_symbolic(numbers: Iterable[object]) -> bool:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Callable, Container, Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -49,12 +50,13 @@ class Graph:
 
     def fingerprint(self) -> Hashable:
         """Equal for graphs that differ only in the identity of their binders."""
-        number = {node: position for position, node in enumerate(ordered((*self.inputs, *self.roots)))}
-        nodes = tuple(
-            (n.op, None if n.op is VARIABLE else n.attrs, n.shape, n.dtype, *map(number.get, n.args))
+        number = dict(zip(ordered((*self.inputs, *self.roots)), itertools.count()))
+        place = number.get
+        nodes = [
+            (n.op, None if n.op is VARIABLE else n.attrs, n.shape, n.dtype, *map(place, n.args))
             for n in number
-        )
-        return len(self.inputs), len(self.outputs), nodes, tuple(map(number.get, self.roots)), self.writes
+        ]
+        return len(self.inputs), len(self.outputs), tuple(nodes), tuple(map(place, self.roots)), self.writes
 
 
 class Older:
@@ -155,7 +157,8 @@ def substitute(roots: Sequence[Node], replaced: Mapping[Node, Node]) -> list[Nod
     """`roots` with some nodes, usually binders, replaced all at once."""
     new = dict(replaced)
     for node in ordered(roots, replaced):
-        new[node] = rebuilt(node, tuple(map(new.__getitem__, node.args)))
+        args = tuple(map(new.__getitem__, node.args))
+        new[node] = node if args == node.args else rebuilt(node, args)
     return [new[root] for root in roots]
 
 

@@ -98,9 +98,11 @@ def view(x: Node, window: Sequence[Walk], shape: Sequence[int]) -> Node:
     shape = tuple(shape)
     if is_empty(shape):
         return intern(CONSTANT, (), b"", shape, x.dtype)
+    if not window and x.op is not VIEW and x.op is not UPDATE:  # a scalar's broadcast, as many are
+        return intern(VIEW, (x,), (), shape, x.dtype) if shape else x
     window = _canonical(window, shape)
     while True:
-        if same(shape, x.shape) and same(window, whole(shape)):
+        if len(shape) == len(window) and same(shape, x.shape) and same(window, whole(shape)):
             return x
         if x.op is VIEW:
             x, window = x.args[0], _canonical(compose(x.attrs, window), shape)
@@ -124,7 +126,7 @@ def view(x: Node, window: Sequence[Walk], shape: Sequence[int]) -> Node:
 def _in_place(node: Node) -> Node:
     """A window of fixed shape on an array of fixed shape may still start at a place that moves."""
     for walk in node.attrs if node.op in (VIEW, UPDATE) and not node.moves else ():
-        if moves(walk.start):
+        if type(walk.start) is Extent and moves(walk.start):
             return walk.start.newest.scope.admit(node)
     return node
 
@@ -286,12 +288,18 @@ def swap_axes(x: Node, first: int, second: int) -> Node:
 
 def spread(x: Node, axes: Sequence[int], shape: Sequence[int]) -> Node:
     """`x` laid along these axes of `shape`, and broadcast along the others."""
-    walks = [Walk(None if is_one(extent) else axis) for axis, extent in zip(axes, x.shape, strict=True)]
-    return view(x, walks, shape)
+    return view(x, _spreading(x.shape, *axes), shape)
+
+
+@functools.lru_cache(maxsize=1024)
+def _spreading(shape: Shape, *axes: int) -> Window:
+    return tuple(Walk(None if is_one(extent) else axis) for axis, extent in zip(axes, shape, strict=True))
 
 
 def broadcast_to(x: Node, shape: Shape) -> Node:
-    return x if same(x.shape, shape) else spread(x, range(len(shape) - x.ndim, len(shape)), shape)
+    if same(x.shape, shape):
+        return x
+    return spread(x, range(len(shape) - x.ndim, len(shape)), shape) if x.shape else view(x, (), shape)
 
 
 def full(shape: Sequence[int], value: Any, dtype: DTypeLike) -> Node:

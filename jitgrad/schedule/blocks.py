@@ -20,6 +20,7 @@ from jitgrad.schedule.residence import Constants, Residence
 from jitgrad.schedule.staging import make_nests, scalar_nest
 from jitgrad.schedule.target import Target
 from jitgrad.schedule.tasks import Task, is_tiny
+from jitgrad.schedule.tree import Tree
 
 _FEW_COPIES = 64  # of tiny arrays, which need no scheduling
 
@@ -49,27 +50,30 @@ class Blocks:
             return []
         residence = Residence(inputs, outputs, owned, self.constants, self.steps)
         tasks, stages = fuse(residence, self.target, exact=self.in_loop)
-        items: list[Item] = []
+        items: dict[Tree | Task, Sequence[Item]] = dict.fromkeys(stages, ())
+        reasons: dict[Tree, str] = {}
         previous: Group | None = None
         for stage in stages:
             if isinstance(stage, Task):
-                node = stage.node
-                if node.op is CALL:
-                    items += self._call(node, residence)
-                else:
-                    items += RepeatBuilder(node, residence, self).items
-                previous = None
+                node, previous = stage.node, None
+                is_call = node.op is CALL
+                items[stage] = (
+                    self._call(node, residence) if is_call else RepeatBuilder(node, residence, self).items
+                )
                 continue
             for task in stage.group.row_axes:
                 if stage.group.exports(task, residence.required):
                     residence.home(task.node)
-            nests = make_nests(stage, tasks, residence.homes, residence.required, self.target, repeats)
-            nests[0].reason = why_apart(previous, stage.group)
+            reasons[stage], previous = why_apart(previous, stage.group), stage.group
+        # The longest code first, since it is compiled while the rest is made.
+        for tree in sorted(reasons, key=lambda tree: -sum(task.cost for task in tree.path)):
+            items[tree] = nests = make_nests(
+                tree, tasks, residence.homes, residence.required, self.target, repeats
+            )
+            nests[0].reason = reasons[tree]
             for nest in nests:
                 self.on_nest(nest)
-            items += nests
-            previous = stage.group
-        return items
+        return [item for found in items.values() for item in found]
 
     def copy(self, pairs: Sequence[tuple[Array, Array]]) -> list[Item]:
         """Items that copy the first array of each pair to the second, which is dense."""

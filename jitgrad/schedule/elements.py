@@ -118,16 +118,16 @@ class Elements:
                 first.append(stop.args)
 
     def _at(self, node: Node, point: Point, room: int) -> Node:
-        if not node.shape and node.op in (CONSTANT, EXTENT):
+        if not node.shape and (node.op is CONSTANT or node.op is EXTENT):
             return node
-        if (value := self._known.get((node, point))) is None:
+        if (value := self._known.get(key := (node, point))) is None:
             if node in self._kept:
                 value = self._read(node, point, None)
             elif room:
                 value = self._expand(node, point, room - 1)
             else:
                 raise _TooDeep(node, point)
-            self._known[node, point] = value
+            self._known[key] = value
         return value
 
     def _expand(self, node: Node, point: Point, room: int) -> Node:
@@ -189,7 +189,7 @@ class Elements:
                     if op is add:
                         return fma(a, b, other)
                     return fma(-a, b, other) if side else fma(a, b, -other)
-        if op in (less, less_equal) and operands[0].dtype == INDEX:
+        if (op is less or op is less_equal) and operands[0].dtype == INDEX:
             return indices.compared(operands[0], operands[1], int(op is less)) or op(*operands)
         if op is power:  # simplified for one element's exponent, it would round differently from the rest
             return intern(op, operands, None, (), node.dtype)

@@ -29,7 +29,9 @@ def group_tasks(
     of several tasks add up to at most 1.
     """
     number = {task: position for position, task in enumerate(tasks)}
-    waiting = {task: sum(producer in number for producer in task.producers) for task in tasks}
+    if len(tasks) == 1:
+        return [[*tasks]]
+    waiting = {task: sum(map(number.__contains__, task.producers)) for task in tasks}
     ready: dict[Kind, list[int]] = {}
     for task in tasks:
         if not waiting[task]:
@@ -44,10 +46,9 @@ def group_tasks(
         current, here = min(ready, key=urgency), len(loads)
         heap = sorted(ready.pop(current))
         loads.append(0.0)
-        while heap and (not loads[here] or loads[here] + load(tasks[heap[0]]) <= 1):
-            task = tasks[heapq.heappop(heap)]
-            place[task] = here
-            loads[here] += load(task)
+        while heap and ((total := loads[here] + load(task := tasks[heap[0]])) <= 1 or not loads[here]):
+            heapq.heappop(heap)
+            place[task], loads[here] = here, total
             for consumer in task.consumers:
                 if consumer in waiting:
                     waiting[consumer] -= 1
@@ -61,9 +62,9 @@ def group_tasks(
             ready.setdefault(current, []).extend(heap)
 
     # A task that ran early only because it could moves to its first reader, so that it need not be stored.
-    for task in reversed(tasks):
-        readers = [consumer for consumer in task.consumers if consumer in place]
-        here, there = place[task], min((place[reader] for reader in readers), default=place[task])
+    for task in reversed(tasks) if len(loads) > 1 else ():
+        readers = [*filter(place.__contains__, task.consumers)]
+        here, there = place[task], min(map(place.__getitem__, readers), default=place[task])
         if there == here or loads[there] + load(task) > 1:
             continue
         shares_input = any(

@@ -103,20 +103,24 @@ def affine(offset: int, scaled: Iterable[tuple[Index, int]]) -> Index:
                 return affine(offset, [(whole, coefficient), *terms.items()])
     if not terms:
         return offset
-    if same((offset, *terms.values()), (0, 1)):
+    if len(terms) == 1 and same((offset, *terms.values()), (0, 1)):
         return next(iter(terms))
     low = high = offset
     for term, coefficient in terms.items():
-        ends = coefficient * term.attrs.low, coefficient * term.attrs.high
-        lowest, highest = ends if coefficient > 0 else ends[::-1]
-        low, high = low + lowest, high + highest
+        first, last, _ = term.attrs
+        lowest, highest = (first, last) if coefficient > 0 else (last, first)
+        low, high = low + coefficient * lowest, high + coefficient * highest
     return intern(AFFINE, tuple(terms), Ranged(low, high, (offset, frozenset(terms.items()))), (), INDEX)
 
 
 def shifted(index: Index, offset: int, scale: int = 1) -> Index:
     if not isinstance(index, Node):
         return offset + index * scale
-    return index if same((offset, scale), (0, 1)) else affine(offset, [(index, scale)])
+    return (
+        index
+        if type(offset) is type(scale) is int and not offset and scale == 1
+        else affine(offset, [(index, scale)])
+    )
 
 
 def divide(index: Index, divisor: int) -> tuple[Index, Index]:
@@ -152,7 +156,9 @@ def unravel(flat: Index, shape: Shape) -> tuple[Index, ...]:
 
 
 def flatten(index: Sequence[Index], strides: Sequence[int], offset: Index = 0) -> Index:
-    return affine(0, [(offset, 1), *zip(index, strides, strict=True)])
+    if len(index) == 1 and isinstance(offset, int):
+        return shifted(index[0], offset, strides[0])
+    return affine(0, [(offset, 1), *zip(index, strides, strict=True)]) if index else offset
 
 
 def clamp(index: Index, extent: int) -> Index:

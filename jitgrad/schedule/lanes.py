@@ -5,6 +5,7 @@ Nothing here affects what is computed, only how fast.
 
 from __future__ import annotations
 
+import itertools
 import math
 from collections.abc import Container, Sequence
 from dataclasses import dataclass
@@ -80,7 +81,7 @@ def choose_lanes(group: Group, required: Container[Node], target: Target, serial
         task: [*group.imports(task), *([task.write] if _writes_as_it_goes(group, task, required) else [])]
         for task in group.row_axes
     }
-    memory = traffic([access for found in accesses.values() for access in found], target)
+    memory = traffic([*itertools.chain.from_iterable(accesses.values())], target)
     widths = {
         task.extents[axis] for task in group.row_axes for axis in group.inner_axes(task) if axis != serial
     }

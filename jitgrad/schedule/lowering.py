@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import itertools
 import math
 from collections.abc import Callable, Container, Hashable, Mapping
 from typing import NamedTuple
@@ -52,7 +53,11 @@ class Held(NamedTuple):
 
     def at(self, position: Position) -> Node:
         axes, along = self.slot.axes, self.slot.lane_axis
-        offset = indices.flatten([position[axis] for axis in axes], dense_strides(tuple(axes.values())))
+        offset = (
+            indices.flatten([*map(position.__getitem__, axes)], dense_strides((*axes.values(),)))
+            if axes
+            else 0
+        )
         return nest.local(self.memory, offset, 0 if along is None else position[along])
 
 
@@ -78,7 +83,7 @@ class Lowering:
         self._worker = self._loops.counter(self._mapping.workers)
         self._open: list[Index] = []  # the counters of the loops around the statement being built
         self._in_tile: Index = 0
-        self._digits: dict[Index, Point] = {}  # of row numbers
+        self._rows_seen: dict[Hashable, tuple[Point, Node]] = {}
         self._scalars: dict[Task, Node] = {}
         self._results: dict[Task, Held] = {}
         self._totals: dict[Task, Held] = {}
@@ -183,21 +188,22 @@ class Lowering:
 
     def _position(self, task: Task) -> Position:
         """Where the open loops put a task. A task with fewer rows than the group repeats one."""
-        position = dict(zip(self._tree.order[task], self._open, strict=False)) | {ROW: self._in_tile}
-        for axis, digit in self._row_digits(task):
-            position[axis] = indices.clamp(digit, task.domain[axis])
+        position = dict(zip(self._tree.order[task], self._open, strict=False))
+        position[ROW] = self._in_tile
+        position.update(zip(self._group.row_axes[task], self._row(task)[0], strict=True))
         return position
 
-    def _row_digits(self, task: Task) -> list[tuple[int, Index]]:
-        if (digits := self._digits.get(row := self._open[0])) is None:
-            digits = self._digits[row] = indices.unravel(row, self._group.row_shape)
-        return list(zip(self._group.row_axes[task], digits, strict=True))
-
     def _has_this_row(self, task: Task) -> Node:
-        guard = ALWAYS
-        for axis, digit in self._row_digits(task):
-            guard = both(guard, indices.within(digit, task.domain[axis]))
-        return guard
+        return self._row(task)[1]
+
+    def _row(self, task: Task) -> tuple[Point, Node]:
+        """The present row's place along the task's row axes, and whether the task has that row."""
+        key = self._open[0], (*map(task.domain.__getitem__, self._group.row_axes[task]),)
+        if key not in self._rows_seen:
+            digits, extents = indices.unravel(key[0], self._group.row_shape), key[1]
+            guard = functools.reduce(both, map(indices.within, digits, extents), ALWAYS)
+            self._rows_seen[key] = tuple(map(indices.clamp, digits, extents)), guard
+        return self._rows_seen[key]
 
     def _elements(self, task: Task) -> Elements:
         return Elements(self._graph.kept, self._graph.fusable, functools.partial(self._read, task))
@@ -329,7 +335,7 @@ def _start(memory: Local, task: Task) -> Declare:
 
 
 def _point(task: Task, position: Position) -> Point:
-    return tuple(position.get(axis, 0) for axis in range(len(task.domain)))
+    return tuple(map(position.get, range(len(task.domain)), itertools.repeat(0)))
 
 
 def _cost(level: Level) -> int:

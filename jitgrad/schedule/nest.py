@@ -44,8 +44,8 @@ class Local:
 
 
 def load(array: Array, point: Sequence[Index]) -> Node:
-    offset = indices.as_node(indices.flatten(point, array.strides, array.offset))
-    return intern(LOAD, (offset,), array.storage, (), array.dtype)
+    offset = indices.flatten(point, array.strides, array.offset)
+    return intern(LOAD, (indices.as_node(offset),), array.storage, (), array.dtype)
 
 
 def ranged(value: Node, home: Array | None) -> Node:

@@ -276,7 +276,9 @@ class Function:
     def pure(self, instruction: str, dtype: DType, lanes: int = 1) -> Value:
         """The result of an instruction without effects, which is not written again where it is known."""
         found = self._known.get(instruction)
-        if found is None or found.dtype != dtype:  # the text does not tell signed from unsigned
+        if found is None or (
+            found.dtype is not dtype and found.dtype != dtype
+        ):  # the text does not tell signed from unsigned
             found = self._known[instruction] = self.value(instruction, dtype, lanes)
         return found
 
@@ -330,14 +332,15 @@ class Function:
     def unify(self, *operands: Operand) -> list[Value]:
         """The operands, at least one of which is a `Value`, in one type."""
         values = [x for x in operands if isinstance(x, Value)]
-        if (
-            len(values) == len(operands) == 2
-            and values[0].type is values[1].type
-            and values[0].dtype == values[1].dtype
-        ):
-            return values
+        first = values[0]
+        for x in values:
+            if x.type is not first.type or x.dtype is not first.dtype:
+                break
+        else:
+            if len(values) == len(operands):
+                return values
         lanes = max([x.lanes for x in values])
-        return [self.coerce(x, values[0].dtype, lanes) for x in operands]
+        return [self.coerce(x, first.dtype, lanes) for x in operands]
 
     def extract(self, x: Value, lane: Value | int) -> Value:
         if x.lanes == 1:

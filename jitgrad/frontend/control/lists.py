@@ -222,6 +222,8 @@ def as_stacks(
     rows_of: Callable[[Run], int] = Run.rows,
 ) -> tuple[list[Form], list[Node]]:
     """For each number in the items, which may include runs, its form and all its values."""
+    if {*map(type, items)} == {float} and structure.leaves(items[0]):  # as in a long list of data
+        return [form := unify(items)], [constant(items, form.dtype)]
     columns: list[list[Span]] = [[] for _ in structure.leaves(_example(items))]
     for is_run, group in itertools.groupby(items, lambda item: type(item) is Run):
         if is_run:
@@ -384,6 +386,8 @@ def pick(items: Sequence[Any], index: Tracer) -> Any:
 
 def _with_types(picked: list[Tracer], items: Sequence[Any], structure: Structure, index: Tracer) -> list[Any]:
     """The numbers of `items[index]`, marked with their own types where those differ from item to item."""
+    if {*map(type, items)} == {float}:
+        return picked
     lengths, found = [length_of([x]) for x in items], []
     columns = zip(*(structure.leaves(_example([x])) for x in items), strict=True)
     for number, column in zip(picked, columns, strict=True):

@@ -18,7 +18,7 @@ from jitgrad.ir.arithmetic import equal, is_all, less, less_equal, select
 from jitgrad.ir.extents import is_one, same
 from jitgrad.ir.graph import Graph, Older, dependents, ordered, rewrite, substitute
 from jitgrad.ir.indexing import GATHER
-from jitgrad.ir.leaves import CONSTANT, VARIABLE, constant
+from jitgrad.ir.leaves import CONSTANT, constant
 from jitgrad.ir.library import result
 from jitgrad.ir.loops.lags import roll_lagged_array
 from jitgrad.ir.loops.open_loop import OpenLoop, is_free
@@ -55,14 +55,14 @@ class Loop(OpenLoop):
     branch or a checkpoint, and keeps inside all the nodes that were made after it, or after `since`.
     """
 
-    _settled: Hashable = None  # the state in which its region was last closed
+    _region: Region | None = None  # that it was opened from
 
     @staticmethod
     def of(node: Node, operands: Sequence[Node] | None = None) -> Loop:
         """A `LOOP` node opened, on its own or other operands. It keeps the binders of its region."""
         loop = Loop._opened(node, operands or node.args)
-        loop._settled = node.attrs.findings.get(_SETTLED)
-        if loop._settled != loop._state():
+        loop._region = node.attrs
+        if not loop._is_settled():
             loop._rebind()
         return loop
 
@@ -90,7 +90,7 @@ class Loop(OpenLoop):
             stacks = {row: full((self.length, *row.shape), 0, row.dtype) for row in self.rows}
             return Results(dict(self.starts), stacks, constant(0, INDEX))
         loop, filled = self.copy(), []
-        if self._settled != self._state():  # most passes reopen a loop only to leave it as it is
+        if not self._is_settled():  # most passes reopen a loop only to leave it as it is
             loop._rebind()
             loop._settle()
             while (array := roll_lagged_array(loop)) is not None:
@@ -102,6 +102,9 @@ class Loop(OpenLoop):
         for array, stack in zip(filled, listed[len(self.rows) :], strict=True):
             finals[array.carry] = array.final(loop, stack, made.steps)
         return Results(finals, dict(zip(self.rows, listed, strict=False)), made.steps)
+
+    def _is_settled(self) -> bool:
+        return self._region is not None and same(self._region.findings.get(_SETTLED), self._state())
 
     def _state(self) -> Hashable:
         """All that settling depends on. It holds no node, and so keeps none alive."""
@@ -214,13 +217,17 @@ class Loop(OpenLoop):
         cores = {row: keep_axes(row, sorted(varying_axes(row))) for row in self.rows if row.size}
         stacked = [x for x in dict.fromkeys(cores.values()) if not self._is_bound(x) and x not in self.slices]
         outputs = (*(self.next[carry] for carry in self.starts), *stacked)
-        used = {x for x in ordered(outputs) if x.op is VARIABLE}
+        old = self._region
+        used = set(ordered(outputs))
         slices = {x: a for x, a in self.slices.items() if x in used}
         invariants = {x: a for x, a in self.invariants.items() if x in used}
         body = Graph((self.position, *self.starts, *slices, *invariants), outputs)
         filled = {*map(cores.get, self.rows if self.is_full or is_one(self.length) else self.filled)}
         unfilled = tuple(number for number, core in enumerate(stacked) if core not in filled)
         region = Region(body, len(self.starts), len(slices), self.length, self.reverse, self.exits, unfilled)
+        region = (
+            old if old and same(old.settings, region.settings) and old.body == body else region
+        )  # hashed already
         node = loop_node(region, [self.count, *self.starts.values(), *slices.values(), *invariants.values()])
         node.attrs.findings[_SETTLED] = Loop._opened(node, node.args)._state()
         steps = result(node, len(outputs)) if self.exits else self.most_steps

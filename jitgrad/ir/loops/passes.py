@@ -55,7 +55,8 @@ def transform(
             assert found is not None
             new[node] = found
         elif node not in new:
-            new[node] = rebuilt(node, tuple(map(new.__getitem__, node.args)))
+            args = tuple(map(new.get, node.args, node.args))
+            new[node] = node if args == node.args else rebuilt(node, args)
         if replacement:
             with at_source(node.source):
                 new[node] = replacement(node, new) or new[node]

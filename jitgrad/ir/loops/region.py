@@ -78,10 +78,13 @@ class Region:
         """What analyses have learnt about the body, so that nested loops are not analysed over and over."""
         return {}
 
+    @property
+    def settings(self) -> Hashable:
+        return self.carries, self.slices, self.length, self.reverse, self.exits, self.unfilled
+
     @cached_property
     def _key(self) -> tuple[int, Hashable]:
-        settings = self.carries, self.slices, self.length, self.reverse, self.exits, self.unfilled
-        return hash(key := (self.body.fingerprint(), settings)), key
+        return hash(key := (self.body.fingerprint(), self.settings)), key
 
     def __hash__(self) -> int:
         return self._key[0]

@@ -7,7 +7,7 @@ loop. A wide step stays whole, but for its scalar parts and its reductions acros
 from __future__ import annotations
 
 import functools
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 
 from jitgrad.ir.addresses import ACCESSES, simplify_access
 from jitgrad.ir.arithmetic import equal, select
@@ -40,8 +40,12 @@ def split_loops(roots: Sequence[Node]) -> list[Node]:
     regions = (node.attrs for node in ordered(roots) if node.op is LOOP)
     if any(region.reverse and iterates(region.body.outputs) for region in regions):
         roots = map_loops(simplify_loops(roots), _forwards)
-    roots = _split_all(_fold_rows(simplify_loops(roots)))
-    return rewrite(prune_loops(_finish_all(_fold_rows(prune_loops(roots)))), simplify_access, *ACCESSES)
+    roots = _and_pruned(_split_all, _fold_rows(simplify_loops(roots)))
+    return rewrite(_and_pruned(_finish_all, _fold_rows(roots)), simplify_access, *ACCESSES)
+
+
+def _and_pruned(change: Callable[[list[Node]], list[Node]], pruned: list[Node]) -> list[Node]:
+    return pruned if (changed := change(pruned)) == pruned else prune_loops(changed)
 
 
 def _forwards(node: Node, loop: Loop) -> list[Node]:
