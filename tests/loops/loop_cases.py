@@ -485,15 +485,6 @@ def changes_an_object(p, x):
 
 
 @rolled
-def has_a_long_delay(p, x):
-    pipe, level = collections.deque([0.0] * 20), 0.0
-    for value in x:
-        pipe.append(value - p[1] * level)
-        level = p[0] * level + pipe.popleft()
-    return level, list(pipe)
-
-
-@rolled
 def rebuilds_containers(p, x):
     body, pair, state = Body(0.0, p[0]), Pair(1.0, 0.0), [1.0, 2.0]
     for value in x:

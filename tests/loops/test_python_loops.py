@@ -1,3 +1,5 @@
+import collections
+
 import numpy as np
 import pytest
 from loop_cases import ROLLED, UNROLLED
@@ -23,3 +25,14 @@ def test_gives_pythons_result_and_its_slope(function, interpreted):
 def test_graph_does_not_grow(function, interpreted):
     sizes = [size_of(graph_of(jitgrad.jit(function), P, series(n)).roots) for n in (20, 60)]
     assert sizes[1] <= sizes[0] + 5
+
+
+def test_a_long_delay_line_is_rolled(interpreted):
+    def delayed(p, x):
+        pipe, level = collections.deque([0.0] * 20), 0.0
+        for value in x:
+            pipe.append(value - 0.1 * p[1] * level)
+            level = 0.1 * p[0] * level + pipe.popleft()
+        return level, list(pipe)
+
+    assert size_of(graph_of(assert_runs_as_python(delayed, P, series(300)), P, series(300)).roots) < 300

@@ -15,7 +15,7 @@ from jitgrad.support.threads import cached_property, exclusive
 
 SMALLEST_TIERED = 2_000  # characters; LLVM takes about a microsecond for each
 _PART = 6_000
-_WORK_PER_CHARACTER = 1000  # a kernel that does more would lose in one slow run what the first tier saves
+_WORK_PER_CHARACTER = 4000  # a kernel that does more would lose in one slow run what the first tier saves
 
 
 class Draft:

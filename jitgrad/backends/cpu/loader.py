@@ -11,6 +11,7 @@ import atexit
 import ctypes
 import itertools
 import marshal
+import math
 import os
 import threading
 import time
@@ -31,7 +32,7 @@ from jitgrad.support.threads import exclusive, hold_across_fork, once
 
 # A module takes two of the 65,530 memory mappings that Linux allows a process, and LLVM aborts without one.
 _UNUSED_KEPT = 16
-_HEAD_START = 0.02  # seconds that a call gets on its first tier before the background takes cores and locks
+_HEAD_START = 0.03  # seconds after a load, in which the background leaves cores and locks to the waiting call
 
 
 @once
@@ -106,11 +107,13 @@ class Library:
 _libraries: dict[str, Library] = {}  # the most recently wanted last
 _relinking = threading.Lock()  # only for `exclusive` work and the background thread, so `fork` finds it free
 _latest_in_background: list[threading.Thread] = []
+_last_load = [-math.inf]
 
 
 @exclusive
 def finish_compiling() -> None:
     """Wait until every program has its final code."""
+    _last_load[0] = -math.inf
     for thread in _latest_in_background[:]:
         thread.join()
     wait_for_helpers()
@@ -122,12 +125,13 @@ atexit.register(finish_compiling)  # Ctrl-C ends Python's own wait, and LLVM mus
 
 def _in_background(work: Callable[[], None]) -> None:
     """One job after another. Python waits for them before it exits, so that their code reaches the disk."""
-    earlier, start = _latest_in_background[:], time.monotonic() + _HEAD_START
+    earlier = _latest_in_background[:]
 
     def in_turn() -> None:
-        time.sleep(max(start - time.monotonic(), 0))
         while earlier:
             earlier.pop().join()
+        while (pause := _last_load[0] + _HEAD_START - time.monotonic()) > 0:
+            time.sleep(pause)
         work()
 
     try:
@@ -163,6 +167,7 @@ def load_draft(source: str, draft: Draft, work: float) -> None:
         if name not in _libraries and not disk_cache.has(name):
             _unload_unused()
             library = _libraries[name] = Library(draft.object_code(whole != source), {}, is_final=False)
+            _last_load[0] = time.monotonic()
             _in_background(lambda: library.upgrade(_final_code(name, whole, host(), KERNEL)))
     draft.abandon()
 
@@ -184,6 +189,7 @@ def load_library(
     if (library := _libraries.pop(name, None)) is None:
         _unload_unused()
         library = Library(_final_code(name, source, machine, effort), imports, is_final=True)
+        _last_load[0] = time.monotonic()
     others = (x for x in library.users if x() is not None and x() is not user)
     library.users, _libraries[name] = [weakref.ref(user), *others], library
     return library
