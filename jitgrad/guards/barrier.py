@@ -21,7 +21,16 @@ from jitgrad.ir.routines.host import on_host
 from jitgrad.tracer.array import Kind, Tracer
 from jitgrad.tracer.containers import contents, nested_leaves
 from jitgrad.tracer.instances import get_plainly, plain_copy, shallow_state, state_of
-from jitgrad.tracer.kinds import CONTAINERS, MISSING, beside, is_array, is_atom, is_numeric
+from jitgrad.tracer.kinds import (
+    CONTAINERS,
+    MISSING,
+    beside,
+    class_member,
+    is_array,
+    is_atom,
+    is_numeric,
+    is_python_class,
+)
 from jitgrad.tracer.storage import Buffer
 
 
@@ -43,8 +52,11 @@ def _now_at(external: External, setter: Callable[..., Any], key: Any) -> object:
 
 
 def _slot(external: External, name: str) -> object:
-    state = state_of(external.value)
-    return state[name] if name in state else get_plainly(external.value, name)
+    """No descriptor of a class that is written in Python may run."""
+    state, member = state_of(external.value), class_member(type(external.value), name)
+    if name in state or is_python_class(type(member)) or type(member) is property:
+        return state.get(name, MISSING)
+    return get_plainly(external.value, name)
 
 
 class Barrier:

@@ -276,6 +276,22 @@ def attribute_of_a_stored_array_that_is_set_after_a_barrier():
 
 
 @case
+def cached_property_that_is_deleted_before_a_barrier():
+    class Lazy:
+        w = functools.cached_property(lambda self: 2.0)
+
+    lazy = Lazy()
+
+    def f(x):
+        scale = lazy.w
+        del lazy.w
+        os.getppid()
+        return scale * x[0]
+
+    return f, lambda: len(vars(lazy))
+
+
+@case
 def array_that_becomes_writable():
     values = np.ones(3)
     values.flags.writeable = False
