@@ -64,3 +64,11 @@ def test_the_adjoint_at_any_length():
         sides = np.stack([np.r_[xs[1:, 0], 0], 2 * levels], 1)[::-1]
         slopes = in_python(lambda state, x: (x[0] * state + x[1],) * 2, 0.0, sides)[1][::-1]
         assert_allclose(gradient(xs), np.stack([slopes * np.r_[0, levels[:-1]], slopes], 1), atol=1e-7)
+    assert len(gradient.dispatcher.variants) == 2
+
+
+@pytest.mark.parametrize("remembers", [slice(0), slice(100_000, 190_000)])
+def test_threads_share_a_longer_one(remembers):
+    xs = inputs(np.float64, remembers, 270_001)
+    found = jitgrad.jit(lambda xs: jitgrad.scan(leaking, 1.0, xs))(xs)
+    np.testing.assert_equal(found, in_python(leaking, 1.0, xs.tolist()))

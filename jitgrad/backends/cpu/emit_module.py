@@ -76,8 +76,11 @@ class ModuleWriter:
     def finish(self, plan: Plan) -> Emitted:
         kernels, code = {}, {}
         for kernel in plan.kernels:
-            writer = _KernelWriter(kernel, self)
-            kernels[kernel], code[kernel] = writer.native, "\n".join(map(str, writer.functions))
+            speculation = Speculation.of(kernel, self.module.machine)
+            writers = [_KernelWriter(kernel, self, speculation, scouts=True)] if speculation else []
+            writers.append(_KernelWriter(kernel, self, speculation))
+            kernels[kernel] = writers[-1].native._replace(after=writers[0].native if speculation else None)
+            code[kernel] = "\n".join(str(function) for x in writers for function in x.functions)
             self.draft.catch_up()
         return Emitted(str(self.module), kernels, code)
 
@@ -91,33 +94,39 @@ def _may_be_long(loop: Repeat) -> bool:
 
 
 class _KernelWriter:
-    """Adds one kernel to a module."""
+    """Adds one kernel to a module, or the one that `scouts` ahead of it."""
 
-    def __init__(self, kernel: Kernel, writer: ModuleWriter) -> None:
-        self._kernel, self._writer = kernel, writer
+    def __init__(
+        self, kernel: Kernel, writer: ModuleWriter, speculation: Speculation | None, scouts: bool = False
+    ) -> None:
+        self._kernel, self._writer, self._speculation = kernel, writer, speculation
         self.functions: list[Function] = []
         self._parameters, self._local_bytes, self._polls = Parameters(), 0, False
         self._f = f = writer.module.function("unnamed_kernel", [POINTER, POINTER, I64, POINTER])
         self._nests, self._inlined = kernel.nests, 0
         flags = [repeat.flag.storage for repeat in kernel.repeats]
         named = [*flags, *(s for x in self._nests if not self._takes_table(x) for s in (*x.reads, *x.writes))]
+        named += [speculation.report] if speculation else []
         self._table = [s for s in dict.fromkeys(named) if s not in kernel.private]
         self._addresses = {
             s: f.load(f.offset(f.args[0], i, POINTER), POINTER) for i, s in enumerate(self._table)
         }
         self._own_bytes = 0  # at the start of the thread's memory
         self._addresses |= {s: self._own(s) for s in kernel.storages if s in kernel.private}
-        self._worker = f.args[2] if kernel.shares == 1 else f.args[2] * 0
+        self._worker = f.args[2] if kernel.shares == 1 and not scouts else f.args[2] * 0
         self._local = f.offset(f.args[3], self._own_bytes) if self._own_bytes else f.args[3]
         # Chunks start with different credit, so that some poll even if each is short.
         self._credit = f.variable((f.args[2] + 1) * _GOLDEN_SHARE % WORK_BETWEEN_POLLS)
-        self._run(kernel.items)
+        if speculation and scouts:
+            self._scout(speculation)
+        else:
+            self._run(kernel.items)
         self.functions.append(writer.named(f))
         self.native = NativeKernel(
             self.functions[-1].name,
             tuple(self._table),
             self._parameters.data,
-            kernel.workers,
+            speculation.chunks if speculation and scouts else kernel.workers,
             self._own_bytes + self._local_bytes,
             kernel.loops,
             self._polls,
@@ -169,19 +178,22 @@ class _KernelWriter:
         )
         self._local_bytes = max(self._local_bytes, local_bytes)
 
-    def _speculate(self, repeat: Repeat, speculation: Speculation) -> None:
-        module, position = self._writer.module, speculation.recurrence.position
+    def _numbers(self, *numbers: int) -> list[Value]:
+        return [self._f.load(self._next_parameters(number), I64) for number in numbers]
+
+    def _scout(self, speculation: Speculation) -> None:
+        module, loop, position = self._writer.module, speculation.loop, speculation.recurrence.position
 
         def take_step(addresses: Mapping[Storage, Value]) -> None:
             for nest in speculation.nests:
                 emitter = LaneEmitter(nest, module, "unnamed_nest", speculation.wide, position)
                 self._invoke(self._writer.code_of(emitter), addresses, inline=True)
-            if _may_be_long(repeat):
-                self._poll(int(work_of(repeat.body)))
+            if _may_be_long(loop):
+                self._poll(int(work_of(loop.body)))
 
-        steps = self._f.load(self._next_parameters(repeat.steps), I64)
-        speculation.run(self._f, steps, self._addresses, take_step)
-        self._run(repeat.body[-1:])
+        self._run(loop.entering)
+        steps, chunks = self._numbers(loop.steps, speculation.chunks)
+        speculation.scout(steps, chunks, self._f.args[2], self._addresses, take_step)
 
     def _repeat(self, repeat: Repeat) -> None:
         f, polls = self._f, _may_be_long(repeat)
@@ -191,8 +203,10 @@ class _KernelWriter:
         is_shared = self._kernel.shares > 1 and repeat is self._kernel.items[0]
         turn = f.variable(f.args[2]) if is_shared else None  # the steps to pass over before its next
         self._run(repeat.entering)
-        if speculation := Speculation.of(repeat, self._kernel, self._writer.module):
-            self._speculate(repeat, speculation)
+        if self._speculation:
+            steps, chunks = self._numbers(repeat.steps, self._speculation.chunks)
+            self._speculation.resume(steps, chunks, self._addresses)
+            self._run(repeat.body[-1:])
         with f.loop() as loop:
             loop.break_if(~f.load(self._addresses[repeat.flag.storage], BOOL))
             if turn is None:

@@ -77,6 +77,8 @@ def operate(name: str, dtype: DType, *operands: Value) -> Value:
     first = operands[0]
     if name in _SPELLINGS:
         return _SPELLINGS[name](*operands)
+    if name == "cast" and first.dtype.kind == "b" and dtype.kind == "f":  # one instruction, not three
+        return first.function.select(first, first.function.constant(1, dtype), 0)
     if name in ("cast", "bitcast"):
         return first.cast(dtype) if name == "cast" else first.bitcast(dtype)
     if dtype.kind != "f":

@@ -46,6 +46,7 @@ class NativeKernel(NamedTuple):
     polls: bool = False  # whether it uses `signals.poll`
     work: int = 0  # up to `signals.WORK_BETWEEN_POLLS`
     symbolic: tuple[tuple[int, int], ...] = ()  # the words of `parameters` that are extents
+    after: NativeKernel | None = None  # one that runs first, and hands over in a storage that the plan lacks
 
 
 def load(
@@ -242,13 +243,16 @@ class Tables:
         return then
 
     def _generated(self, kernel: NativeKernel, then: int) -> int:
+        for storage in (x for x in kernel.storages if kernel.after and x not in self.slots):
+            self.slots[storage] = self.slots[self.workspace]
+            self.workspace.nbytes = max(self.workspace.nbytes, storage.nbytes)
         launch = Launch(
             0, kernel.storages, kernel.parameters, kernel.chunks, kernel.local_bytes, kernel.symbolic
         )
         is_long = kernel.loops or sum(typical(x.nbytes) for x in kernel.storages) >= _TINY_BYTES
         step = self.keeper.words(self._kernel_step(launch, then, is_long, kernel.polls))
         self.library.follow(kernel.symbol, step + WORD * steps.KERNEL_STEP.positions["kernel"], self.keeper)
-        return step
+        return self._generated(kernel.after, step) if kernel.after else step
 
     def _kernel_step(self, kernel: Launch, then: int, is_long: bool, polls: bool = False) -> list[int]:
         self.widest_kernel = max(self.widest_kernel, len(kernel.storages))

@@ -10,25 +10,32 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Container, Mapping
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 
-from jitgrad.backends.cpu.builder import Function, Module, Value
+from jitgrad.backends.cpu.builder import Module, Value
 from jitgrad.backends.cpu.emit import CpuEmitter
 from jitgrad.backends.cpu.emit_access import Offset, Ramp, as_vector, read
 from jitgrad.backends.cpu.llvm_types import F64, I64
-from jitgrad.backends.cpu.native.records import word_at
+from jitgrad.backends.cpu.machine import Machine
+from jitgrad.backends.cpu.native.records import WORD, Layout
 from jitgrad.ir.extents import least, typical
-from jitgrad.ir.node import Node
+from jitgrad.ir.lengths import STRETCH
+from jitgrad.ir.node import DType, Node
 from jitgrad.ir.views import uniform_value
 from jitgrad.schedule.indices import STEP
 from jitgrad.schedule.memory import Storage
 from jitgrad.schedule.nest import LOAD, Let, Loop, Nest, Store
 from jitgrad.schedule.plan import Kernel, Recurrence, Repeat, work_of
-from jitgrad.schedule.target import ceil_div
+from jitgrad.schedule.target import ceil_div, power_of_two_below
 
-FEWEST_STEPS, MOST_STEP_WORK = 1 << 14, 1000
-LONGEST_LEAD = 4096  # in which a state that keeps 99% of itself each step forgets
+FEWEST_STEPS, _MOST_STEP_WORK = 1 << 14, 1000
+_LONGEST_LEAD = 4096  # in which a state that keeps 99% of itself each step forgets
+_LEAST_STRETCH, _MOST_CHUNKS = 8192, 16  # if it is shared among threads
+_POSITION = Layout(first=I64, stride=I64, writes=I64)
+
+Addresses = Mapping[Storage, Value]
 
 
 def _as_lanes(nest: Nest, lanes: int) -> Nest | None:
@@ -43,20 +50,29 @@ def _as_lanes(nest: Nest, lanes: int) -> Nest | None:
 
 
 class LaneEmitter(CpuEmitter):
-    """Each lane has its own copy of the `wide` storages. `position` holds the first's, and then a stride."""
+    """Each lane has its own copy of the `wide` storages. The loop's `position` is a `_POSITION`."""
 
     def __init__(self, nest: Nest, module: Module, name: str, wide: Container[Storage], position: Storage):
         self._wide, self._position = wide, position
+        nest = replace(nest, reads=[*nest.reads, position])
         super().__init__(nest, module, name, by_table=False)
 
     def compute(self, node: Node, operands: list[Offset]) -> Offset:
         if node.op is LOAD and node.attrs is self._position:
-            cell = self._address(self._position)
-            return Ramp(word_at(cell, 0), word_at(cell, 1), self.lanes)
+            moving = _POSITION.at(self._address(self._position))
+            return Ramp(moving["first"], moving["stride"], self.lanes)
         if node.op is LOAD and node.attrs in self._wide:
             memory, offset, _ = self._locate(node)
             return read(memory, node.dtype, offset, None)
         return operands[0] if node.op is STEP else super().compute(node, operands)
+
+    def store(self, statement: Store) -> None:
+        if statement.place.attrs in self._wide:
+            super().store(statement)
+            return
+        self.value(statement.value)
+        with self.function.if_(_POSITION.at(self._address(self._position))["writes"].ne(0)), self.scope():
+            super().store(statement)
 
     def _affine(self, offset: int, terms: list[tuple[Offset, int]]) -> Offset:
         strides = [x.stride * self._number(scale) for x, scale in terms if isinstance(x, Ramp)]
@@ -72,17 +88,41 @@ class LaneEmitter(CpuEmitter):
         return memory, self._in_each_lane(offset) if place.attrs in self._wide else offset, None
 
 
-class Speculation:
-    """Of one loop. `nests` make a step of all its lanes, on the storages that are `wide`."""
+class _Cell(NamedTuple):
+    """One element of the state, as bits."""
 
-    def __init__(self, recurrence: Recurrence, nests: list[Nest], wide: list[Storage]) -> None:
-        self.recurrence, self.nests, self.wide, self._lanes = recurrence, nests, wide, nests[0].mapping.lanes
+    storage: Storage
+    bits: DType
+    position: int
+
+
+class Speculation:
+    """Of one loop. `nests` make a step of all the lanes of a chunk, on the storages that are `wide`.
+
+    One kernel `scouts`, and leaves in `report` each lane's state at both ends of its stretch. The next
+    one resumes from there.
+    """
+
+    def __init__(self, loop: Repeat, recurrence: Recurrence, nests: list[Nest], wide: list[Storage]) -> None:
+        self.loop, self.recurrence, self.nests, self.wide = loop, recurrence, nests, wide
+        self._lanes = lanes = nests[0].mapping.lanes
+        self.chunks = min(power_of_two_below(typical(loop.steps) / (_LEAST_STRETCH * lanes)), _MOST_CHUNKS)
+        self._cells = [
+            _Cell(x.storage, np.dtype(f"u{x.dtype.itemsize}"), at)
+            for x in recurrence.state
+            for at in range(math.prod(x.shape))
+        ]
+        self.report = Storage(self.chunks * len(self._cells) * 2 * lanes * WORD)
 
     @staticmethod
-    def of(loop: Repeat, kernel: Kernel, module: Module) -> Speculation | None:
-        recurrence, step, lanes = loop.recurrence, loop.body[:-1], max(module.machine.lanes(F64), 4)
-        is_long = typical(loop.steps) >= FEWEST_STEPS and least(loop.steps) >= FEWEST_STEPS // 4
-        if not recurrence or not is_long or loop is not kernel.items[0] or work_of(step) > MOST_STEP_WORK:
+    def of(kernel: Kernel, machine: Machine) -> Speculation | None:
+        if not isinstance(loop := kernel.items[0], Repeat) or not (recurrence := loop.recurrence):
+            return None
+        step, lanes = loop.body[:-1], max(machine.lanes(F64), 4)
+        is_long = typical(loop.steps) >= FEWEST_STEPS and 2 * STRETCH * least(loop.steps) >= typical(
+            loop.steps
+        )
+        if not is_long or work_of(step) > _MOST_STEP_WORK:
             return None
         nests = [found for x in step if isinstance(x, Nest) and (found := _as_lanes(x, lanes))]
         wide = [
@@ -90,49 +130,64 @@ class Speculation:
         ]
         is_apart = kernel.private.issuperset(wide) and all(x.storage in wide for x in recurrence.state)
         is_apart &= all(recurrence.stacks.isdisjoint(nest.reads) for nest in nests)
-        return Speculation(recurrence, nests, wide) if len(nests) == len(step) and is_apart else None
+        return Speculation(loop, recurrence, nests, wide) if len(nests) == len(step) and is_apart else None
 
-    def run(
+    def _lead_and_stretch(self, steps: Value, chunks: Value) -> tuple[Value, Value]:
+        """The stretch is an odd number of cache lines, so that the lanes do not compete for the same sets."""
+        lanes = chunks * self._lanes
+        lead = steps.function.intrinsic("smin", steps // (4 * lanes + 1), _LONGEST_LEAD)
+        return lead, ((steps - lead) // lanes - 8) & -16 | 8
+
+    def _reported(self, addresses: Addresses, lane: Value, cell: int, is_end: bool) -> Value:
+        chunk, within = lane // self._lanes, lane % self._lanes
+        entry = ((chunk * len(self._cells) + cell) * 2 + is_end) * self._lanes + within
+        return lane.function.offset(addresses[self.report], entry, I64)
+
+    def scout(
         self,
-        f: Function,
         steps: Value,
-        addresses: Mapping[Storage, Value],
-        take_step: Callable[[Mapping[Storage, Value]], None],
+        chunks: Value,
+        chunk: Value,
+        addresses: Addresses,
+        take_step: Callable[[Addresses], None],
     ) -> None:
-        """Move the state on as far as is proven, and set the step's number to that of the last taken."""
-        lanes, (step, position, state, _) = self._lanes, self.recurrence
-        lead = f.intrinsic("smin", steps // (4 * lanes + 1), LONGEST_LEAD)
-        stretch = ((steps - lead) // lanes - 8) & -16 | 8  # so that the lanes use different sets of a cache
-        own = {x: f.alloca(I64, ceil_div(x.nbytes, 8), lanes) for x in self.wide}
-        own[position] = f.alloca(I64, 2)
-        f.store(f.offset(own[position], 1, I64), stretch if position is step else -stretch)
+        f, lanes, (step, position, *_) = steps.function, self._lanes, self.recurrence
+        lead, stretch = self._lead_and_stretch(steps, chunks)
+        own = {x: f.alloca(I64, ceil_div(x.nbytes, WORD), lanes) for x in self.wide}
+        own[position] = f.alloca(I64, len(_POSITION.fields))
+        moving = _POSITION.at(own[position])
+        vectors = [f.offset(own[x.storage], x.position * lanes, x.bits) for x in self._cells]
 
-        cells = []  # for each element of the state: its bits, its address, and that of its lanes
-        for x in state:
-            bits = np.dtype(f"u{x.dtype.itemsize}")
-            for at in range(math.prod(x.shape)):
-                cells.append(
-                    (
-                        bits,
-                        f.offset(addresses[x.storage], at, bits),
-                        f.offset(own[x.storage], at * lanes, bits),
-                    )
-                )
-        for bits, one, many in cells:
-            f.store(many, f.splat(f.load(one, bits), lanes))
-        starts = [f.variable(f.load(many, bits, lanes)) for bits, _, many in cells]
+        def report(is_end: bool) -> None:
+            for number, (cell, vector) in enumerate(zip(self._cells, vectors, strict=True)):
+                place = self._reported(addresses, chunk * lanes, number, is_end)
+                f.store(place, f.load(vector, cell.bits, lanes).cast(I64))
+
+        for (storage, bits, at), vector in zip(self._cells, vectors, strict=True):
+            f.store(vector, f.splat(f.load(f.offset(addresses[storage], at, bits), bits), lanes))
         with f.range(0, lead + stretch) as count:
             with f.if_(count.eq(lead), rare=True):
-                for start, (bits, _, many) in zip(starts, cells, strict=True):
-                    start.set(f.load(many, bits, lanes))
-            f.store(own[position], count if position is step else steps - 1 - count)
+                report(is_end=False)
+            number = chunk * lanes * stretch + count
+            moving["first"] = number if position is step else steps - 1 - number
+            moving["stride"] = stretch if position is step else -stretch
+            # The lead of a later chunk would race with the end of the one before it.
+            moving["writes"] = (chunk.eq(0) | (count >= lead)).cast(I64)
             take_step({**addresses, **own})
+        report(is_end=True)
 
-        ends, numbers = [f.load(many, bits, lanes) for bits, _, many in cells], f.vector(range(lanes), I64)
-        wrong = numbers.eq(lanes - 1)  # whether the next lane is
-        for start, end in zip(starts, ends, strict=True):
-            wrong |= f.shuffle(start.get(), [*range(1, lanes), 0]).ne(end)
-        last = f.reduce("smin", f.select(wrong, numbers, lanes))
-        for (_, one, _), end in zip(cells, ends, strict=True):
-            f.store(one, f.extract(end, last))
-        f.store(addresses[step], lead + (last + 1) * stretch - 1)
+    def resume(self, steps: Value, chunks: Value, addresses: Addresses) -> None:
+        """Move the state on as far as is proven, and set the step's number to that of the last taken."""
+        f, (lead, stretch) = steps.function, self._lead_and_stretch(steps, chunks)
+        last = f.variable(f.constant(0, I64))
+        with f.loop() as loop:
+            lane = last.get()
+            loop.break_if(lane + 1 >= chunks * self._lanes)
+            for cell in range(len(self._cells)):
+                ends = (self._reported(addresses, *x) for x in ((lane, cell, True), (lane + 1, cell, False)))
+                loop.break_if(Value.ne(*(f.load(x, I64) for x in ends)))
+            last.set(lane + 1)
+        for cell, (storage, bits, at) in enumerate(self._cells):
+            end = f.load(self._reported(addresses, last.get(), cell, True), I64)
+            f.store(f.offset(addresses[storage], at, bits), end.cast(bits))
+        f.store(addresses[self.recurrence.step], lead + (last.get() + 1) * stretch - 1)
