@@ -1,43 +1,39 @@
-"""One run of the user's function on tracers: its binders, and the decisions that it took on their values."""
+"""One run of the user's function on tracers, and the decisions that it took on their values."""
 
 from __future__ import annotations
 
 import functools
-import math
 import sys
 import warnings
-from collections import Counter
-from collections.abc import Callable, Container, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Sequence
 from contextvars import ContextVar
 from typing import Any, NamedTuple, NoReturn, Protocol, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
-from jitgrad.ir.arithmetic import bitcast, cast, not_equal, stop_gradient
-from jitgrad.ir.extents import Extent, settled, typical
+from jitgrad.ir.arithmetic import bitcast, cast, not_equal
+from jitgrad.ir.extents import Extent, settled
 from jitgrad.ir.graph import Check, ordered, rewrite
-from jitgrad.ir.leaves import CONSTANT, EXTENT, VARIABLE, constant, constant_array, variable
+from jitgrad.ir.leaves import CONSTANT, VARIABLE, constant, constant_array
 from jitgrad.ir.lengths import Lengths, Pin, extent_of
 from jitgrad.ir.node import (
     BOOL,
     ELEMENTWISE,
     INDEX,
     Node,
-    Primitive,
-    Shape,
     Source,
     at_source,
     current_source,
     node_counter,
 )
-from jitgrad.ir.reductions import MATMUL, REDUCE, any_of
-from jitgrad.ir.routines.host import on_host
+from jitgrad.ir.reductions import any_of
+from jitgrad.tracer.binders import Binders
+from jitgrad.tracer.budget import Budget
 from jitgrad.tracer.containers import nested_leaves
 from jitgrad.tracer.errors import TraceError
-from jitgrad.tracer.evaluation import compute, is_long_loop
-from jitgrad.tracer.flow import EVENTS, NEEDS_PYTHON, Flow, FlowHistory, Inert, Path, Site, outgrown_site
+from jitgrad.tracer.evaluation import is_long_loop
+from jitgrad.tracer.flow import EVENTS, NEEDS_PYTHON, Flow, FlowHistory, Path, Site, outgrown_site
 from jitgrad.tracer.provenance import blamed_source, user_depth, user_source
 from jitgrad.tracer.registry import load_plug_ins
 
@@ -51,10 +47,6 @@ CACHE_LOOKUP = (
     "Compute the result on every call: jitgrad.value_and_grad gives both from one evaluation"
 )
 
-
-MOST_NODES = 400_000  # that one trace may make, those of derivatives included
-MOST_OPERATIONS = 120_000  # of the function's own, which take far longer to trace
-_KERNELS, _KERNEL_SIZE = (REDUCE, MATMUL), 20  # these need loops of their own, which are slow to compile
 
 active_trace: ContextVar[Trace | None] = ContextVar("active_trace", default=None)
 
@@ -157,8 +149,8 @@ def follow_user_line() -> None:
     """Attribute the nodes that come next to the user's current line, until the trace ends."""
     if (trace := active_trace.get()) is not None:
         current_source.set(user_source())
-        trace.operation_is_new = True
-        trace.array_calls += 1
+        trace.budget.operation_is_new = True
+        trace.budget.array_calls += 1
 
 
 def current_trace() -> Trace:
@@ -186,7 +178,7 @@ def _differs(x: Node, value: NDArray[Any]) -> Node:
     return any_of(not_equal(_bits(x), _bits(constant(value))))
 
 
-class Trace(Inert):
+class Trace(Binders):
     """The state of one run. `known` gives the outcomes of its first decisions, found by compiled code."""
 
     def __init__(
@@ -196,13 +188,13 @@ class Trace(Inert):
         history: FlowHistory | None = None,
         pins: set[Pin] | None = None,
     ) -> None:
+        super().__init__()
         self.frontend = frontend
         self.before_effect: Callable[[], None] | None = None  # may give up what is traced tentatively
         self.flow = Flow(history or FlowHistory())
         self.lengths = Lengths(functools.partial(_without_lengths, set() if pins is None else pins))
         self.revise: Callable[[Node], Node] = lambda test: test  # may change the test of a branch
         self.is_trial = False  # whether it only finds out what the function would do
-        self.inputs: dict[Node, Any] = {}  # each binder of the graph, and its value in this call
         self.decisions: list[Decision] = []
         self.stacks: dict[tuple[Node | None, ...], Node] = {}  # packed lists, by their items
         self.pinned: set[Node] = set()  # scalar inputs whose very value was asked for
@@ -217,30 +209,20 @@ class Trace(Inert):
         self.branch_tests: set[Node] = set()  # the conditions of selects that stand for branches
         self.truths: dict[Node, bool] = {}  # the conditions of branches that are guarded
         self.primals: list[Primal] = []  # in the order in which their derivatives were finished
-        self.levels = 0  # how many derivatives are being taken
         self.rules: list[RunningRule] = []
         self.unknown: frozenset[Node] = frozenset()  # the directions of those rules, which have no value
         self.finishers: set[Callable[[Any], None]] = set()  # these get the result of the whole call
         self.warning_filters = warnings.filters  # another list, within `warnings.catch_warnings`
         self.records_warnings = False
         self.has_moved_arrays = False  # between the host and a GPU
-        self.operation_is_new = False  # an operation counts once it makes a node
-        self.array_calls = 0  # those that make no new node count here too
-        self.code_size = 0  # of all the nodes made so far, by their cost to compile
-        self.sums = 0  # elements that their reductions and products give
+        self.budget = Budget(self.flow, self._fail)
         self._known = [x for x in known if not isinstance(x, Outgrown)]
         if known and isinstance(last := known[-1], Outgrown):
             self._known = []
             self.flow.history.enlarge(last.site)
-        self._node_count = self._operation_count = 0
-        self._nodes_by_line: Counter[Source | None] = Counter()
         self._settled = 0  # the checks before this one are known to pass
-        self._values: dict[Node, Any] = {}
         self._concrete: dict[Node, NDArray[Any]] = {}
-        self._varies: dict[Node, bool] = {}
         self._checked: set[Node] = set()
-        self._open: dict[Node, Node] = {}  # binders of running transformations, and what they stand for
-        self._closed: dict[Node, Node] = {}
 
     def note_primal(self, nodes: Sequence[Node]) -> None:
         self.primals.append(Primal(tuple(nodes), user_depth()))
@@ -251,7 +233,7 @@ class Trace(Inert):
         outer, counter = active_trace.get(), node_counter.get()
         try:
             active_trace.set(self)
-            node_counter.set(self._count_node)
+            node_counter.set(self.budget.count)
             with at_source(None):
                 return action()
         finally:
@@ -260,128 +242,20 @@ class Trace(Inert):
             finally:
                 node_counter.set(counter)
 
-    def _count_node(self, op: Primitive, shape: Shape) -> None:
-        self.code_size += _KERNEL_SIZE if op in _KERNELS or op.several_results else 1
-        self.sums += typical(math.prod(shape)) if op in _KERNELS else 0
-        self._node_count += 1
-        self._nodes_by_line[current_source.get()] += 1
-        self._operation_count += self.operation_is_new
-        self.operation_is_new = False
-        if self._node_count > MOST_NODES or self._operation_count > MOST_OPERATIONS:
-            self.refuse_size()
-
-    @property
-    def spent(self) -> tuple[int, int]:
-        return self._node_count, self._operation_count
-
-    def discount(self, spent: tuple[int, int]) -> None:
-        """Do not count towards the limits what has been made since so much was `spent`."""
-        self._node_count, self._operation_count = spent
-
-    @property
-    def fullness(self) -> float:
-        """Its size, as a part of the greatest that is allowed."""
-        return max(self._node_count / MOST_NODES, self._operation_count / MOST_OPERATIONS)
-
-    def refuse_size(self) -> NoReturn:
-        loop = self.flow.slowest_loop()
-        self.refusal = self.refusal or TraceError(
-            f"this function is too large to compile: it takes over {MOST_OPERATIONS:,} operations, or "
-            f"over {MOST_NODES:,} elementary ones with its derivatives. "
-            + (
-                f"The loop here is unrolled, because {loop.cause}. Write"
-                if loop
-                else "If a loop is unrolled, write"
-            )
-            + " it with array operations, or with `jitgrad.scan` or `jitgrad.while_loop`. "
-            "Otherwise transform its parts separately"
-        )
-        lines = (line for line, _ in self._nodes_by_line.most_common() if line)  # the one most at fault
-        self.refusal.source = loop.source if loop else next(lines, self.refusal.source)
-        raise self.refusal
-
-    def new_input(self, value: Any, shape: Sequence[int], dtype: Any) -> Node:
-        binder = variable(shape, dtype)
-        self.inputs[binder] = value
-        return binder
-
     def rebind(self, binder: Node, copy: Any) -> None:
         """Keep a copy as the value of an input whose memory is about to change."""
         self.inputs[binder] = copy
         self._values.clear()
         self._concrete.clear()
 
-    @contextmanager
-    def fresh_binders(self, nodes: Sequence[Node], is_level: bool = True) -> Iterator[list[Node]]:
-        """Binders that stand for `nodes` in a nested transformation. Afterwards, `resolve` removes them."""
-        binders = [variable(node.shape, node.dtype) for node in nodes]
-        self._open.update(zip(binders, nodes, strict=True))
-        self.levels += is_level
-        try:
-            yield binders
-        finally:
-            self.levels -= is_level
-            self._closed.update({binder: self._open.pop(binder) for binder in binders})
-
-    def resolve(self, nodes: Sequence[Node], keeping: Container[Node] = ()) -> list[Node]:
-        """`nodes` without the binders of transformations that have ended, but for those it is `keeping`."""
-        settled(x.size for x in nodes if x.moves)
-        closed = {x: y for x, y in self._closed.items() if x not in keeping} if keeping else self._closed
-        return rewrite(nodes, closed.get) if closed else list(nodes)
-
-    def expose(self, nodes: Sequence[Node]) -> list[Node]:
-        """`nodes` without the binders of any transformation."""
-        return rewrite(nodes, (self._closed | self._open).get)
-
     def demand(self, node: Node) -> None:
         """Make sure that `node` will have a value in the program, as a guard or a check needs."""
         if self.unknown and not self.unknown.isdisjoint(ordered(self.expose([node]))):
             raise Untraceable
 
-    def carries_gradient(self, node: Node) -> bool:
-        """Whether a running transformation could send a gradient through `node`."""
-        pending, seen = [node] if self._open else [], set()
-        while pending:
-            node = pending.pop()
-            if node in self._open:
-                return True
-            is_discrete = node.dtype.kind not in "fc" and not node.op.several_results
-            if node in seen or node.op is stop_gradient or is_discrete:
-                continue
-            seen.add(node)
-            if node in self._closed:
-                pending.append(self._closed[node])
-            partials = getattr(node.op, "partials", node.args)
-            pending += [x for x, rule in zip(node.args, partials, strict=True) if rule is not None]
-        return False
-
-    def was_differentiated(self, node: Node) -> bool:
-        """Whether `node` was computed from the binders of a transformation that has ended."""
-        return not self._closed.keys().isdisjoint(ordered([node]))
-
-    def is_constant(self, node: Node) -> bool:
-        """Whether `node` depends on no binder and no length."""
-        for part in ordered([node], self._varies):
-            is_open = part.op in (VARIABLE, EXTENT) or type(part.size) is Extent
-            self._varies[part] = is_open or any(self._varies[x] for x in part.args)
-        return not self._varies[node]
-
     def is_outer(self, node: Node) -> bool:
         """Whether `node` is the same in all the steps of the loops that are being rolled."""
         return not self.flow.loops or self.is_known(node)
-
-    def is_known(self, node: Node) -> bool:
-        """Whether `node` depends on no loop's binder, so that it has one value in this call."""
-        pending = [node]
-        while pending:
-            for binder in ordered([pending.pop()], self._values):
-                if binder.moves:
-                    return False
-                if binder.op is VARIABLE and binder not in self.inputs:
-                    if (meaning := self._open.get(binder) or self._closed.get(binder)) is None:
-                        return False
-                    pending.append(meaning)
-        return True
 
     def peek(self, node: Node) -> NDArray[Any]:
         """The value of `node` in this call, with no guard."""
@@ -389,23 +263,7 @@ class Trace(Inert):
         settled(node.shape)
         if not self.is_outer(node):
             self.flow.refuse()
-        pending = [node]
-        while pending:
-            waiting = []
-            for binder in ordered(pending[-1:], self._values):
-                if binder in self.inputs:
-                    self._values[binder] = np.asarray(on_host(self.inputs[binder]), binder.dtype)
-                elif binder.op is VARIABLE:
-                    meaning = self._open.get(binder) or self._closed[binder]
-                    if meaning in self._values:
-                        self._values[binder] = self._values[meaning]
-                    else:
-                        waiting.append(meaning)
-            if waiting:
-                pending += waiting
-            else:
-                compute(pending.pop(), self._values, self.lengths)
-        return self._values[node]
+        return self._evaluate(node, self.lengths)
 
     def concrete(self, node: Node) -> NDArray[Any]:
         """The value of `node`, under a guard. The caller must not change it."""
@@ -577,6 +435,10 @@ class Trace(Inert):
         """Fail the whole call, whatever the function then catches. On a path, only if the call takes it."""
         self.flow.needs_python()
         self.refusal = TraceError(message)
+        raise self.refusal
+
+    def _fail(self, error: TraceError) -> NoReturn:
+        self.refusal = self.refusal or error
         raise self.refusal
 
     def forbid_replay(self, reason: str) -> None:

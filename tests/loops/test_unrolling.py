@@ -10,7 +10,7 @@ from rolled import assert_runs_as_python, assert_slope, graph_of, size_of
 import jitgrad
 from jitgrad.ir.graph import ordered
 from jitgrad.ir.loops.region import LOOP
-from jitgrad.tracer import trace
+from jitgrad.tracer import budget
 
 rng = np.random.default_rng(0)
 
@@ -128,7 +128,7 @@ def test_a_loop_that_will_be_too_large_is_refused_long_before_that(monkeypatch):
                 break
         return x
 
-    monkeypatch.setattr(trace, "MOST_OPERATIONS", 20_000)
+    monkeypatch.setattr(budget, "MOST_OPERATIONS", 20_000)
     with pytest.raises(jitgrad.TraceError, match=r"too large.*loop here is unrolled, because line") as caught:
         graph_of(jitgrad.jit(loss), 1.0, 12_000, 0)
     assert caught.value.source.line == loss.__code__.co_firstlineno + 1

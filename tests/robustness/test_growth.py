@@ -14,7 +14,7 @@ import jitgrad
 from jitgrad.backends.cpu import loader
 from jitgrad.runtime import dispatcher, programs
 from jitgrad.schedule import memory, overwrite
-from jitgrad.tracer import trace
+from jitgrad.tracer import budget
 
 pytestmark = pytest.mark.filterwarnings("error::jitgrad.PerformanceWarning")
 MB = 1 << 20
@@ -226,13 +226,13 @@ def line_of_unrolled():
 @pytest.mark.parametrize("steps", [10**9, 200], ids=["in the function", "in its derivative"])
 def test_too_large_a_graph_is_refused_at_the_users_line(steps, monkeypatch):
     for limit in range(985, 1001):  # the last straw may be on any line
-        monkeypatch.setattr(trace, "MOST_NODES", limit)
+        monkeypatch.setattr(budget, "MOST_NODES", limit)
         with pytest.raises(jitgrad.TraceError, match=line_of_unrolled()):
             jitgrad.grad(scenarios.unrolled)(1.0, steps)
 
 
 def test_only_the_functions_own_operations_count_toward_their_limit(monkeypatch):
-    monkeypatch.setattr(trace, "MOST_OPERATIONS", 400)
+    monkeypatch.setattr(budget, "MOST_OPERATIONS", 400)
     assert np.isfinite(jitgrad.grad(jitgrad.grad(scenarios.unrolled))(1.0, 150))
     with pytest.raises(jitgrad.TraceError, match=line_of_unrolled()):
         jitgrad.jit(scenarios.unrolled)(1.0, 250)

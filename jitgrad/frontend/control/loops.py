@@ -87,17 +87,17 @@ def _plain_steps(
     loop that computes is still rolled whole.
     """
     trace = current_trace()
-    flow, calls, obstacle = trace.flow, trace.array_calls, trace.flow.obstacle
+    flow, calls, obstacle = trace.flow, trace.budget.array_calls, trace.flow.obstacle
     if site not in flow.computing:
         with contextlib.suppress(Opaque), Snapshot([body, first]) as snapshot:
             explore(lambda: body(first()), snapshot)
-        flow.computing[site], flow.obstacle = trace.array_calls > calls, obstacle
+        flow.computing[site], flow.obstacle = trace.budget.array_calls > calls, obstacle
     if flow.computing[site]:
         return 0
     for done, item in enumerate(items, 1):
         if ending := _in_python(body, [item]):
             return ending
-        if trace.array_calls > calls or done == _LONGEST_PLAIN:
+        if trace.budget.array_calls > calls or done == _LONGEST_PLAIN:
             flow.computing[site] = True
             return done
     return _RAN_OUT
@@ -286,9 +286,9 @@ class _For:
         return result
 
     def _measured(self, item: Any) -> Signal | None:
-        size, sums = self._trace.code_size, self._trace.sums
+        size, sums = self._trace.budget.code_size, self._trace.budget.sums
         signal = self._body(item)
-        _roll_if_large(self._trace.code_size - size, self._trace.sums - sums)
+        _roll_if_large(self._trace.budget.code_size - size, self._trace.budget.sums - sums)
         return signal
 
     def run(self) -> Signal:

@@ -98,7 +98,7 @@ class Attempt(Inert):
         self._is_abandoned = self._is_counted = False
         self._is_first_run, self._has_sketches = True, False
         self._is_endless = is_all(trips.steps, LONGEST)  # only its own steps can end it
-        self._spent = self._trace.spent
+        self._spent = self._trace.budget.spent
         self._earlier_tests = set(self._trace.branch_tests)
 
     @property
@@ -167,7 +167,7 @@ class Attempt(Inert):
     def _run(self) -> bool:
         """Run the body once, on the carries known so far, and say whether it must run again."""
         flow = self._flow
-        self._trace.discount(self._spent)  # the nodes of the last run are no part of the graph
+        self._trace.budget.discount(self._spent)  # the nodes of the last run are no part of the graph
         loop = self._loop = Loop(
             select(flow.is_reached(), self._trips.steps, 0), self._trips.length, exits=True
         )

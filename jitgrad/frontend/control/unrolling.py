@@ -20,18 +20,21 @@ class _Account:
     def __init__(self, cause: str, length: int | None) -> None:
         self._trace, self._length = current_trace(), length
         self._loop = Unrolled(blamed_source(), cause)
-        self._size = self._trace.code_size  # up to which the steps have been counted
+        self._size = self._trace.budget.code_size  # up to which the steps have been counted
         self._fullness: list[float] = []  # of the trace, before each step
 
     def __call__(self, item: T) -> T:
         trace, fullness = self._trace, self._fullness
-        fullness.append(trace.fullness)
+        fullness.append(trace.budget.fullness)
         if len(fullness) > SHORT:
             loop = trace.flow.unrolled.setdefault(self._loop.source, self._loop)
             loop.steps += 1 if len(fullness) > SHORT + 1 else SHORT + 1
-            loop.code_size, self._size = loop.code_size + trace.code_size - self._size, trace.code_size
+            loop.code_size, self._size = (
+                loop.code_size + trace.budget.code_size - self._size,
+                trace.budget.code_size,
+            )
             if self._will_overflow():
-                trace.refuse_size()
+                trace.budget.refuse()
         return item
 
     def _will_overflow(self) -> bool:
