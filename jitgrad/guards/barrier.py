@@ -165,6 +165,12 @@ class Barrier:
                 f"{self._reason}, and that changes an array of objects or text which this call has read. "
                 "Use a list in its place"
             )
+        for external in guards.stand_ins.values():
+            if any(vars(external.value).get(name) is not x for name, x in external.parts.items()):
+                guards.trace.refuse(
+                    f"{self._reason}, and that changes a {type(external.value).__name__} which this call "
+                    "has used. Have it make a new one"
+                )
         for external, place, stored in self._unsettled:
             if _now_at(external, *place) is not stored:
                 external.writes.pop(place, None)
@@ -182,7 +188,8 @@ class Barrier:
         known = np.asarray(guards.trace.peek(entry.stored), memory.dtype)
         if _bytes_of(memory) != known.tobytes():
             entry.stored = guards.new_drawn_input(memory.copy()).node
-            entry.tracer.buffer.replace(entry.stored)
+            entry.tracer.buffer.write((), entry.stored)
+            entry.stored = entry.tracer.buffer.node
 
 
 def take_in_writes(guards: Guards, reason: str, arrays: Sequence[Any], copies: Sequence[Any]) -> None:

@@ -100,6 +100,7 @@ class External:
     writes: dict[tuple[Callable[..., Any], Any], Any] = field(default_factory=dict)  # by (setter, key)
     appended: list[Any] = field(default_factory=list)
     has_had_writes: bool = False  # to its attributes, even on a path that was only tried
+    parts: dict[str, Any] = field(default_factory=dict)  # the attributes that its stand-in was made of
     shadow: Any = None
     snapshot: list[Any] = field(default_factory=list)  # the contents of the shadow that `stored` stands for
     stored: list[Any] = field(default_factory=list)  # the contents of the container itself

@@ -36,6 +36,7 @@ from jitgrad.tracer.instances import (
     VIEWS,
     compiled_base,
     container_base,
+    dict_of,
     has_only_attributes,
     plain_copy,
     refill,
@@ -354,7 +355,9 @@ class Guards(Ledger):
     def _stand_in(self, external: External) -> Any:
         value = external.value
         if (build := stand_in_builder(type(value))) is not None:
-            return build(value, functools.partial(self.read_attribute, external))
+            stand_in = build(value, functools.partial(self.read_attribute, external))
+            external.parts = {name: x for name, x in (dict_of(value) or {}).items() if name in external.reads}
+            return stand_in
         if isinstance(value, np.ndarray) and is_user_class(type(value)) and is_numeric(value.dtype):
             return Subclassed(type(value), self.read_by(np.asarray, external))
         return None

@@ -74,6 +74,28 @@ def test_a_view_of_a_subclass_that_untraced_code_keeps():
         jitgrad.jit(lambda x: variable.set(values[::-1]) and x)(2.0)
 
 
+@pytest.mark.parametrize("is_traced", [False, True])
+@pytest.mark.parametrize("rebinds", [False, True])
+def test_a_sparse_matrix_whose_indices_change_after_its_use(rebinds, is_traced):
+    matrix = sparse.csr_array(np.eye(2))
+    indices = matrix.indices
+
+    def change():
+        if rebinds:
+            matrix.indices = indices[::-1]
+        else:
+            indices[:] = 1, 0
+
+    def f(x):
+        before = matrix @ x
+        with ThreadPoolExecutor(1) as pool:
+            change() if is_traced else pool.submit(change).result()
+        return matrix @ x - before
+
+    with pytest.raises(jitgrad.TraceError, match=r"sparse matrix|csr_array"):
+        jitgrad.jit(f)(np.arange(2.0))
+
+
 def test_a_write_to_the_bands_of_a_matrix():
     def f(x):
         matrix = sparse.dia_array((bands := x * np.ones((1, 3)), [0]), shape=(3, 3))

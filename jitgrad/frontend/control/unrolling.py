@@ -29,10 +29,8 @@ class _Account:
         if len(fullness) > SHORT:
             loop = trace.flow.unrolled.setdefault(self._loop.source, self._loop)
             loop.steps += 1 if len(fullness) > SHORT + 1 else SHORT + 1
-            loop.code_size, self._size = (
-                loop.code_size + trace.budget.code_size - self._size,
-                trace.budget.code_size,
-            )
+            loop.code_size += trace.budget.code_size - self._size
+            self._size = trace.budget.code_size
             if self._will_overflow():
                 trace.budget.refuse()
         return item

@@ -16,6 +16,7 @@ from jitgrad.libraries.scipy.sparse.entries import Entries, joined, rearranged
 from jitgrad.libraries.scipy.sparse.matrix import Sparse, as_sparse, is_sparse
 from jitgrad.libraries.scipy.sparse.store import FORMATS
 from jitgrad.tracer import Tracer, Unsupported, as_node, asarray, concrete, implements, stands_in_for
+from jitgrad.tracer.convert import tracers_in
 from jitgrad.tracer.trace import current_trace
 
 
@@ -57,14 +58,14 @@ def _from_bands(data: Any, offsets: Any, shape: Any) -> Entries:
         for band, k in zip(data, offsets, strict=True)
     ]
     entries = joined(parts, shape) if parts else _empty(shape, data.dtype)
-    entries.values.buffer.may_alias(data.buffer, _refuse_bands)
+    entries.values.buffer.may_alias(data.buffer, _refuse_change)
     return entries
 
 
-def _refuse_bands() -> None:
+def _refuse_change() -> None:
     current_trace().refuse(
-        "a matrix in DIA format shares memory with its bands, and one of them has been written to. "
-        "Convert it with `.tocsr()` first, or make it after the write"
+        "the indices of a sparse matrix, or its bands in DIA format, are written to after it has been used. "
+        "Make a new matrix after the write"
     )
 
 
@@ -135,6 +136,10 @@ def _reader(format: str, is_array: bool) -> Callable[..., Any]:
         else:
             entries = _from_compressed(format, read("data"), read("indices"), read("indptr"), shape)
             entries = entries.with_values(read("data"))
+        names = {"dia": ["offsets"], "coo": ["coords"]}.get(format, ["indices", "indptr"])
+        for index in tracers_in(list(map(read, names))):
+            entries.rows.buffer.may_alias(index.buffer, _refuse_change)
+            entries.columns.buffer.may_alias(index.buffer, _refuse_change)
         return Sparse(entries, format, is_array, is_stored=True, is_outside=True)
 
     return read_matrix
