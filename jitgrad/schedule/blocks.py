@@ -7,9 +7,11 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from jitgrad.ir.extents import typical
 from jitgrad.ir.leaves import variable
 from jitgrad.ir.library import CALL, result
 from jitgrad.ir.node import Node
+from jitgrad.schedule.elements import contractible_adjoints
 from jitgrad.schedule.fusion import fuse, why_apart
 from jitgrad.schedule.lanes import Group
 from jitgrad.schedule.memory import Array, allocate
@@ -32,11 +34,12 @@ class Blocks:
     target: Target
     constants: Constants
     on_nest: OnNest
-    in_loop: bool = False
+    exact: bool = False  # whether something may hang on the last bits of its outputs
     steps: int = 1  # of the loops around it, typically
 
-    def for_loop_body(self, steps: int) -> Blocks:
-        return replace(self, target=self.target.inside_loop(), in_loop=True, steps=self.steps * steps)
+    def _for_body(self, loop: Node, exact: bool) -> Blocks:
+        steps = self.steps * typical(loop.attrs.length)
+        return replace(self, target=self.target.inside_loop(), exact=exact, steps=steps)
 
     def schedule(
         self,
@@ -49,7 +52,8 @@ class Blocks:
         if not outputs:
             return []
         residence = Residence(inputs, outputs, owned, self.constants, self.steps)
-        tasks, stages = fuse(residence, self.target, exact=self.in_loop)
+        tasks, stages = fuse(residence, self.target, self.exact)
+        tolerant = () if self.exact else contractible_adjoints(residence.order)
         items: dict[Tree | Task, Sequence[Item]] = dict.fromkeys(stages, ())
         reasons: dict[Tree, str] = {}
         previous: Group | None = None
@@ -58,7 +62,11 @@ class Blocks:
                 node, previous = stage.node, None
                 is_call = node.op is CALL
                 items[stage] = (
-                    self._call(node, residence) if is_call else RepeatBuilder(node, residence, self).items
+                    self._call(node, residence)
+                    if is_call
+                    else RepeatBuilder(
+                        node, residence, self, self._for_body(node, node not in tolerant)
+                    ).items
                 )
                 continue
             for task in stage.group.row_axes:

@@ -16,7 +16,9 @@ from jitgrad.ir.elementwise import Elementwise
 from jitgrad.ir.graph import dependents, ordered
 from jitgrad.ir.indexing import GATHER, SCATTER
 from jitgrad.ir.leaves import CONSTANT, EXTENT, IOTA, constant
-from jitgrad.ir.node import INDEX, Node, Shape, intern
+from jitgrad.ir.library import RESULT
+from jitgrad.ir.loops.region import LOOP, Region
+from jitgrad.ir.node import INDEX, Derived, Node, Shape, intern
 from jitgrad.ir.powers import power
 from jitgrad.ir.reductions import REDUCE
 from jitgrad.ir.views import RESHAPE, UPDATE, VIEW, Window, uniform_value
@@ -67,6 +69,20 @@ def contractible(order: Sequence[Node]) -> set[Node]:
         if node in exact or not (sums or node.op in tolerant):
             exact.update(node.args)
     return {node for node in order if node not in exact and node.dtype.kind == "f"}
+
+
+def contractible_adjoints(order: Sequence[Node]) -> set[Node]:
+    """The adjoint loops whose bodies may round so too. Any other loop might be chaotic, and magnify that."""
+
+    def is_linear(region: Region) -> bool:
+        body = ordered(region.body.outputs)
+        carries = {x for x in region.split(region.body.inputs).carries if x.dtype.kind == "f"}
+        return carries.intersection(body) <= contractible(body)
+
+    loops = {x for x in order if x.op is LOOP and x.attrs.reverse and isinstance(x.source, Derived)}
+    loose = contractible(order) if loops else set()
+    loops -= {x.args[0] for x in order if x.op is RESULT and x.dtype.kind == "f" and x not in loose}
+    return {x for x in loops if is_linear(x.attrs)}
 
 
 def fusable_products(order: Sequence[Node]) -> set[Node]:

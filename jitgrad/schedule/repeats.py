@@ -37,12 +37,10 @@ Copies = list[tuple[Array, Array]]
 
 
 class BlockScheduler(Protocol):
-    """Schedules the block that holds a loop, and the loop's body in turn."""
+    """Schedules the block that holds a loop, or the loop's body."""
 
     @property
     def target(self) -> Target: ...
-
-    def for_loop_body(self, steps: int) -> BlockScheduler: ...
 
     def schedule(
         self,
@@ -58,10 +56,10 @@ class BlockScheduler(Protocol):
 class RepeatBuilder:
     """Builds `items`, which leave the results of the loop `node` in their homes."""
 
-    def __init__(self, node: Node, residence: Residence, outer: BlockScheduler) -> None:
+    def __init__(self, node: Node, residence: Residence, outer: BlockScheduler, body: BlockScheduler) -> None:
         region: Region = node.attrs
         self._node, self._region, self._residence = node, region, residence
-        self._blocks = outer.for_loop_body(typical(region.length))
+        self._blocks = body
         self._binders = region.split(region.body.inputs)
         self._operands = region.split([residence.operand(x) for x in node.args])
         self._results = [result(node, index) for index in range(len(region.results))]

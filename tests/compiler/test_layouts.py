@@ -16,6 +16,7 @@ from jitgrad.ir.leaves import constant, iota, variable
 from jitgrad.ir.reductions import REDUCE
 from jitgrad.ir.views import Walk, broadcast_to, spread, view
 from jitgrad.schedule import prepare
+from jitgrad.schedule.nest import walk
 from jitgrad.schedule.plan import LibraryCall
 from jitgrad.schedule.sliding import as_shifted_copies
 from jitgrad.schedule.symmetry import share_mirrored_sums
@@ -172,3 +173,29 @@ def test_a_long_body_runs_in_phases():
     smooth = jitgrad.jvp(lambda t: loss(p, t, groups), (t,), (direction,))[1]
     assert_allclose(slope @ direction, smooth, rtol=1e-10)
     assert f"alloca [{BLOCK_STEPS} x <" in "".join(explain(both, p, t, groups).code)
+
+
+def test_the_first_and_last_rows_of_a_large_stencil():
+    def smoothed(u):
+        around = sum(np.roll(u, shift, axis) for shift in (-2, 1) for axis in (0, 1))
+        around[3:-1, 1:] += u[:-4, :-1]
+        return around
+
+    u = RNG.integers(100, size=(401, 333)).astype(float)
+    assert_array_equal(jitgrad.jit(smoothed)(u), smoothed(u))
+    assert any(
+        getattr(x, "interior", None) for x in walk(explain(smoothed, u).kernels[0].nests[0].statements)
+    )
+
+
+def test_only_the_adjoint_of_a_loop_fuses_its_products():
+    def chaotic(c):
+        return jitgrad.scan(lambda x, _: (c * x**2 + 1, x), np.zeros_like(c), np.zeros(200))[1]
+
+    c, total = RNG.uniform(-2, -1.7, 32), lambda c: np.sum(chaotic(c))
+    assert_array_equal(jitgrad.jit(chaotic)(c), chaotic(c))
+    found = explain(grad(total), c)
+    fused = [
+        "llvm.fma" in code for kernel, code in zip(found.kernels, found.code, strict=True) if kernel.loops
+    ]
+    assert fused == [False, True]

@@ -191,6 +191,8 @@ class _KernelWriter:
             if _may_be_long(loop):
                 self._poll(int(work_of(loop.body)))
 
+        if _may_be_long(loop):
+            self._return_if_stopped()
         self._run(loop.entering)
         steps, chunks = self._numbers(loop.steps, speculation.chunks)
         speculation.scout(steps, chunks, self._f.args[2], self._addresses, take_step)
@@ -198,8 +200,7 @@ class _KernelWriter:
     def _repeat(self, repeat: Repeat) -> None:
         f, polls = self._f, _may_be_long(repeat)
         if polls and self._kernel.workers > 1:
-            with f.if_(signals.has_stopped(f.args[0]), rare=True):
-                f.ret()
+            self._return_if_stopped()
         is_shared = self._kernel.shares > 1 and repeat is self._kernel.items[0]
         turn = f.variable(f.args[2]) if is_shared else None  # the steps to pass over before its next
         self._run(repeat.entering)
@@ -222,6 +223,10 @@ class _KernelWriter:
                 workers = self._kernel.workers // (1 if is_shared else self._kernel.shares)
                 self._poll(int(work_of(silent)) // workers + 1)
         self._run(repeat.leaving)
+
+    def _return_if_stopped(self) -> None:
+        with self._f.if_(signals.has_stopped(self._f.args[0]), rare=True):
+            self._f.ret()
 
     def _poll(self, work: int) -> None:
         f, self._polls = self._f, True

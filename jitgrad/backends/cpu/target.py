@@ -14,7 +14,7 @@ MOST_CHUNKS = 64
 PARTIAL_BYTES = 32 << 20
 TILED_WIDTH = 256  # a tile of rows this wide stays in the first-level cache
 FIRST_LEVEL_BYTES = 32 << 10
-_LONG_STEP = 40  # of one row of a loop
+_LONG_STEP, _CROWDED_STEP = 100, 300  # for one row of a loop
 _WAKING = 2  # chunks' work, for a share of a loop
 _SKIPPING = 400  # ten times the work of passing over another share's step
 
@@ -30,6 +30,8 @@ class CpuTarget(Target):
         lanes = min(self.vector_bytes // max(demand.itemsize, 4), power_of_two_above(extent))
         # Across rows, a second vector loses beside many accumulators, or tables that miss the cache.
         is_light = demand.private_bytes <= 256 and demand.table_bytes <= 2 * FIRST_LEVEL_BYTES
+        # Nor is there room for one in a long step of a loop, such as an adjoint that holds all of its step.
+        is_light &= demand.repeats == 1 or demand.work <= _CROWDED_STEP * demand.rows
         if (demand.width or is_light) and (extent >= 16 * lanes or extent % (2 * lanes) == 0):
             lanes *= self.vectors_per_step
         tiled = demand.width and demand.width <= TILED_WIDTH and demand.row_work and demand.rows >= lanes
@@ -40,7 +42,7 @@ class CpuTarget(Target):
         if demand.repeats > 1:
             # A step waits for the one before it, so a worker needs several to overlap, unless each is long.
             # But along a longer run, a core's prefetcher takes the lines that another is writing.
-            overlapping = 2 if demand.work > _LONG_STEP * demand.rows else 8
+            overlapping = (2 if is_light else 4) if demand.work > _LONG_STEP * demand.rows else 8
             workers = min(workers, max(2, demand.rows // (overlapping * lanes)))
         if demand.partial_bytes:
             break_even = demand.work * workers / self.memory_cost(demand.partial_bytes * workers)
