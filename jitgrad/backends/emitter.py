@@ -81,10 +81,10 @@ class Emitter(ABC, Generic[V]):
                     self.loop(statement)
 
     def value(self, root: Node) -> V:
-        if root not in self.values:
-            for node in ordered([root], self.values):
+        if root not in (values := self.values):
+            for node in ordered([root], values) if root.args else (root,):
                 self._compute_once(node)
-        return self.values[root]
+        return values[root]
 
     def _compute_once(self, node: Node) -> None:
         if node not in (values := self.values):  # one load may bring in another

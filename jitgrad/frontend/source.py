@@ -31,12 +31,23 @@ _IMPORT = re.compile(
 _MOST_MARGINS = 16  # unindented lines in one typed statement, such as decorators and closing brackets
 
 
+_last_read: list[tuple[list[str], str]] = [([], "")]
+
+
+def _text_of(file: str) -> str:
+    """The same string for as long as it is the same file, so that caches need not hash it again."""
+    lines, text = _last_read[0]
+    if (now := linecache.getlines(file)) != lines:
+        _last_read[0] = list(now), (text := "".join(now))
+    return text
+
+
 def _texts(code: types.CodeType) -> Iterator[str]:
     """The texts that `code` may have been compiled from."""
     if code.co_filename == "<string>" and sys.argv[:1] == ["-c"] and len(sys.orig_argv) > len(sys.argv):
         yield sys.orig_argv[-len(sys.argv)]
     frozen = sys.modules.get(code.co_filename.removeprefix("<frozen ").removesuffix(">"))
-    yield "".join(linecache.getlines(getattr(frozen, "__file__", None) or code.co_filename))
+    yield _text_of(getattr(frozen, "__file__", None) or code.co_filename)
     if hasattr(linecache, "_getlines_from_code"):  # where the newest prompts keep their text
         yield "".join(linecache._getlines_from_code(code))
     if code.co_filename in ("<stdin>", "<console>") and "readline" in sys.modules:
@@ -127,7 +138,7 @@ def fingerprint(code: types.CodeType) -> str | None:
         content = marshal.dumps(code, 2)  # later versions depend on counts of references
     except ValueError:  # a tool has put an object among its constants
         return None
-    text = "".join(linecache.getlines(code.co_filename))
+    text = _text_of(code.co_filename)
     return _digest(text) + hashlib.sha256(content).hexdigest() if text else None
 
 

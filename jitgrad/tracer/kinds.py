@@ -25,6 +25,10 @@ ATOMS = (
     np.dtype, fractions.Fraction, decimal.Decimal, datetime.date, datetime.timedelta, pathlib.PurePath,
     re.Pattern, re.Match, type(NotImplemented), datetime.time, datetime.timezone, zoneinfo.ZoneInfo,
 )  # fmt: skip
+# Whether they are atoms, by id, since a class of the user's may have its own hash.
+_COMMONEST = {
+    id(cls): cls in ATOMS for cls in (type(None), bool, int, float, str, tuple, list, dict, np.ndarray)
+}
 LARGEST_INTEGER = 2**53  # of Python's that a trace takes: up to here, a float64 holds them exactly
 MAPPINGS = (dict, collections.OrderedDict, collections.defaultdict, collections.Counter)
 CONTAINERS = frozenset((list, set, collections.deque, *MAPPINGS))
@@ -105,6 +109,8 @@ def is_hooked(code: types.CodeType, namespace: dict[str, Any]) -> bool:
 
 def is_atom(value: object) -> bool:
     """Whether it cannot change, and leads to nothing that can."""
+    if (known := _COMMONEST.get(id(type(value)))) is not None:
+        return known
     if type(value) is frozenset:
         return all(is_atom(x) or (type(x) is tuple and is_atom(frozenset(x))) for x in value)
     if isinstance(value, np.void):  # a record is a view of its array

@@ -32,7 +32,7 @@ def merge_loops(roots: Sequence[Node]) -> list[Node]:
     # Loops behind equally many others cannot depend on each other.
     depth: dict[Node, int] = {}
     for node in ordered(roots):
-        depth[node] = max((depth[x] for x in node.args), default=0) + (node.op is LOOP)
+        depth[node] = max(map(depth.__getitem__, node.args), default=0) + (node.op is LOOP)
     alike: dict[Hashable, list[Node]] = defaultdict(list)
     for node in (x for x in depth if x.op is LOOP):
         alike[_kind(node, depth)].append(node)
@@ -81,7 +81,7 @@ def _merged(nodes: Sequence[Node], new: Rebuilt) -> dict[Node, Listed]:
     sweeps: list[_Sweep] = []
     for node in nodes:
         loop = new.opened(node)
-        parts = {*loop.operands.values(), *ordered(loop.outputs)}
+        parts = {*loop.operands.values(), *ordered(loop.outputs)} if len(nodes) > 1 else set()
         common = [len(parts & sweep.parts) for sweep in sweeps]
         for number in heapq.nlargest(_MOST_TRIED, range(len(sweeps)), key=common.__getitem__):
             sweep = sweeps[number]

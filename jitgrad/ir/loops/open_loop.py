@@ -19,6 +19,7 @@ from jitgrad.ir.views import (
     narrow,
     positions,
     spread,
+    uniform_value,
     varying_axes,
     view,
 )
@@ -75,6 +76,8 @@ class OpenLoop:
             clipped = is_all(count.args[0].args[1], 0) and is_all(count.args[1], self.length)
             if clipped:  # as the count of an adjoint is
                 return count
+        if count.op is CONSTANT and type(self.length) is int:
+            return constant(min(max(int(uniform_value(count)), 0), self.length), INDEX)
         return minimum(maximum(count, 0), self.length)
 
     @property

@@ -13,7 +13,7 @@ from jitgrad.ir.addresses import ACCESSES, simplify_access
 from jitgrad.ir.arithmetic import equal, select
 from jitgrad.ir.custom import inline_custom
 from jitgrad.ir.extents import typical
-from jitgrad.ir.graph import ordered, rewrite
+from jitgrad.ir.graph import ordered, rewrite, uses
 from jitgrad.ir.indexing import GATHER, PUT
 from jitgrad.ir.leaves import constant
 from jitgrad.ir.loops.builder import Loop
@@ -22,7 +22,7 @@ from jitgrad.ir.loops.passes import Rebuilt, has_loops, iterates, map_loops, tra
 from jitgrad.ir.loops.pruning import prune_loops
 from jitgrad.ir.loops.region import LOOP
 from jitgrad.ir.node import INDEX, Node
-from jitgrad.ir.reductions import reduce
+from jitgrad.ir.reductions import REDUCE, reduce
 from jitgrad.ir.views import UPDATE, VIEW, broadcast_to, concatenate, slice_axis, uniform_scalar
 from jitgrad.schedule.fission.carries import without_false_recurrences
 from jitgrad.schedule.fission.steps import split_steps
@@ -115,7 +115,7 @@ def _as_selects(loop: Loop) -> list[Node]:
 
 def _fold_rows(roots: Sequence[Node]) -> list[Node]:
     """Accumulate in a carry, elementwise, the wide rows that are only summed afterwards."""
-    sums = summed_rows(roots) if has_loops(roots) else {}
+    sums = summed_rows(roots) if has_loops(roots) and uses(roots, REDUCE) else {}
 
     def fold(node: Node, new: Rebuilt) -> list[Node]:
         loop = new.opened(node)

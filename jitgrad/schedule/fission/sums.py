@@ -173,10 +173,11 @@ def summed_rows(roots: Sequence[Node]) -> dict[Node, list[Node]]:
     users = defaultdict(list)
     for node in ordered(roots):
         for x in node.args:
-            users[x].append(node)
+            if x.op is RESULT:
+                users[x].append(node)
     found: dict[Node, list[Node]] = defaultdict(list)
     for stack, readers in users.items():
-        if stack.op is not RESULT or (loop := stack.args[0]).op is not LOOP or stack in roots:
+        if (loop := stack.args[0]).op is not LOOP or stack in roots:
             continue
         if stack.attrs < loop.attrs.carries or loop.attrs.length == 1 or not all(map(_sums_steps, readers)):
             continue
