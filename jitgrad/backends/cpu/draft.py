@@ -14,7 +14,7 @@ from jitgrad.backends.cpu.partition import SYMBOL
 from jitgrad.support.threads import cached_property, exclusive
 
 SMALLEST_TIERED = 2_000  # characters; LLVM takes about a microsecond for each
-_PART = 6_000
+_PART = 10_000
 _WORK_PER_CHARACTER = 4000  # a kernel that does more would lose in one slow run what the first tier saves
 
 
