@@ -82,6 +82,21 @@ def test_objectives_have_the_same_bits_in_both_tiers(hold_back, name):
     assert bits(gradient(start)) == quick
 
 
+def test_a_first_tier_in_many_parts_leaves_the_interpreter_as_it_was(hold_back, monkeypatch):
+    def layers(x):
+        for length in (20, 23, 26):
+            x = np.exp(np.sin(x[:length]).sum() / 99) * np.cumsum(np.cos(x))
+        return x
+
+    monkeypatch.setattr(draft, "_PART", 1)
+    x, interval = np.linspace(0, 1, 40), sys.getswitchinterval()
+    np.testing.assert_allclose(jitgrad.jit(layers)(x), layers(x), rtol=1e-12)
+    assert pending()
+    hold_back.set()
+    loader.finish_compiling()
+    assert sys.getswitchinterval() == interval
+
+
 def test_a_long_kernel_gets_the_final_code_at_once(hold_back):
     def series(x):
         return jitgrad.scan(lambda s, y: (s + np.exp(-s * y), None), x[0], x)[0]

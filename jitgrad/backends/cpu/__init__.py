@@ -8,14 +8,12 @@ from functools import partial
 from jitgrad.backends import plan_cache
 from jitgrad.backends.cpu.emit_module import ModuleWriter
 from jitgrad.backends.cpu.launch import NativeKernel, load
-from jitgrad.backends.cpu.loader import load_draft
 from jitgrad.backends.cpu.machine import host
 from jitgrad.backends.cpu.resizing import load_resizable
 from jitgrad.backends.cpu.target import cpu_target
 from jitgrad.backends.program import Program
 from jitgrad.ir.graph import Graph
 from jitgrad.ir.lengths import scope_of
-from jitgrad.schedule.kernels import likely_work
 from jitgrad.schedule.plan import Kernel, Plan
 from jitgrad.schedule.scheduler import schedule
 
@@ -31,7 +29,7 @@ def compile_graph(graph: Graph, strides: Sequence[tuple[int, ...]], recalls: boo
         plan = schedule(graph, strides, target, writer.anticipate)
         source, kernels, code = writer.finish(plan)
         entry.save((plan, source, kernels))
-        load_draft(source, writer.draft, max((likely_work(x.items) for x in plan.kernels), default=0))
+        writer.load_draft(plan, source)
     idle_frames: list[object] = []
     if (lengths := scope_of(x.shape for x in graph.inputs)) is not None:
         run = load_resizable(lengths, plan, source, kernels, idle_frames)

@@ -34,9 +34,11 @@ def _switching_promptly() -> Iterator[None]:
         return
     sys.setswitchinterval(_SWITCH_INTERVAL)
     ours = sys.getswitchinterval()
-    yield
-    if sys.getswitchinterval() == ours:  # and the user has not chosen another
-        sys.setswitchinterval(usual)
+    try:
+        yield
+    finally:
+        if sys.getswitchinterval() == ours:  # and the user has not chosen another
+            sys.setswitchinterval(usual)
 
 
 class Batch:
@@ -47,13 +49,17 @@ class Batch:
         self._pending: collections.deque[tuple[Callable[[], bytes], Future[bytes]]] = collections.deque()
         self._futures: list[Future[bytes]] = []
 
+    @property
+    def is_parallel(self) -> bool:
+        return self._most_helpers > 0
+
     def add(self, task: Callable[[], bytes]) -> None:
         self._futures.append(future := Future[bytes]())
         self._pending.append((task, future))
         self._helpers = [x for x in self._helpers if x.is_alive()]
         if len(self._helpers) < self._most_helpers:
             with contextlib.suppress(RuntimeError):  # the process may have no more threads
-                (thread := threading.Thread(target=self._help, daemon=True)).start()
+                (thread := threading.Thread(target=self._drain, daemon=True)).start()
                 self._helpers.append(thread)
                 _helpers.difference_update([x for x in _helpers.copy() if not x.is_alive()])
                 _helpers.add(thread)
@@ -67,10 +73,7 @@ class Batch:
     def cancel(self) -> None:
         self._pending.clear()
 
-    def _help(self) -> None:
-        with _switching_promptly():
-            self._drain()
-
+    @_switching_promptly()
     def _drain(self) -> None:
         while True:
             try:

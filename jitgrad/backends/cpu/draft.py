@@ -26,12 +26,8 @@ class Draft:
         self._waiting: dict[str, str] = {}  # the texts that are in no part yet, by name
 
     @cached_property
-    def _threads(self) -> int:
-        return compiling_threads()
-
-    @cached_property
     def _batch(self) -> Batch:
-        return Batch(self._threads)
+        return Batch(compiling_threads())
 
     def catch_up(self) -> None:
         """Take the module's new functions, and start on each run of them that is long enough."""
@@ -57,7 +53,7 @@ class Draft:
     def is_worthwhile(self, work: float) -> bool:
         """If its longest kernel does this much."""
         self.catch_up()
-        return self._size >= max(SMALLEST_TIERED, work / _WORK_PER_CHARACTER) and self._threads > 1
+        return self._size >= max(SMALLEST_TIERED, work / _WORK_PER_CHARACTER) and self._batch.is_parallel
 
     def object_code(self, has_halves: bool) -> bytes:
         last = [self._next_part()] if self._waiting else []

@@ -10,6 +10,7 @@ from jitgrad.backends.cpu.draft import Draft
 from jitgrad.backends.cpu.emit import CpuEmitter
 from jitgrad.backends.cpu.launch import NativeKernel
 from jitgrad.backends.cpu.llvm_types import I64, POINTER
+from jitgrad.backends.cpu.loader import load_draft
 from jitgrad.backends.cpu.machine import Machine
 from jitgrad.backends.cpu.native import signals
 from jitgrad.backends.cpu.native.records import CACHE_LINE
@@ -17,6 +18,7 @@ from jitgrad.backends.cpu.native.signals import WORK_BETWEEN_POLLS
 from jitgrad.backends.cpu.speculation import LaneEmitter, Speculation
 from jitgrad.backends.emitter import Parameters
 from jitgrad.ir.node import BOOL
+from jitgrad.schedule.kernels import likely_work
 from jitgrad.schedule.memory import Storage
 from jitgrad.schedule.nest import Nest
 from jitgrad.schedule.plan import Item, Kernel, Plan, Repeat, work_of
@@ -83,6 +85,9 @@ class ModuleWriter:
             code[kernel] = "\n".join(str(function) for x in writers for function in x.functions)
             self.draft.catch_up()
         return Emitted(str(self.module), kernels, code)
+
+    def load_draft(self, plan: Plan, source: str) -> None:
+        load_draft(source, self.draft, max((likely_work(x.items) for x in plan.kernels), default=0))
 
 
 def _is_wide(nest: Nest) -> bool:

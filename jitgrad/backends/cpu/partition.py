@@ -8,7 +8,7 @@ from collections.abc import Container, Iterable
 SMALLEST_PART = 16_000  # characters: about 10 ms of LLVM's time
 
 SYMBOL = re.compile(r"@[\w.]+")
-_NEST_CALL = re.compile(r"call void (@[\w.]+)\(.*\) (\w+)")
+_MARKED_CALL = re.compile(r"call void (@[\w.]+)\(.*\) (\w+)")
 _DEFINE = "\ndefine "
 
 
@@ -26,7 +26,7 @@ def partition(source: str, most: int) -> list[str]:
     if (count := min(most, len(source) // SMALLEST_PART)) < 2:
         return [source]
     preamble, *texts = f"\n{source}".split(_DEFINE)
-    calls = set(_NEST_CALL.findall(source))
+    calls = set(_MARKED_CALL.findall(source))
     never_inlined = {name for name, _ in calls if (name, "alwaysinline") not in calls}
     functions = {x.name: x for x in (_Function(text, never_inlined) for text in texts)}
 

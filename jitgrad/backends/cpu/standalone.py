@@ -96,8 +96,10 @@ class Standalone:
     """`graph`, whose last inputs are the C-contiguous arrays `captured`, and whose others are arguments."""
 
     def __init__(self, graph: Graph, captured: Sequence[NDArray[Any]]) -> None:
-        plan = schedule(graph, [dense_strides(x.shape) for x in graph.inputs], cpu_target(host()))
-        source, kernels, _ = ModuleWriter(host()).finish(plan)
+        writer, strides = ModuleWriter(host()), [dense_strides(x.shape) for x in graph.inputs]
+        plan = schedule(graph, strides, cpu_target(host()), writer.anticipate)
+        source, kernels, _ = writer.finish(plan)
+        writer.load_draft(plan, source)
         tables, count = Tables(plan, source, kernels, from_c=True), len(plan.inputs) - len(captured)
         keeper, slots = tables.keeper, tables.slots
         results = (_RESULT.pack(slot=slots[x.storage], nbytes=x.storage.nbytes) for x in plan.outputs)
