@@ -132,3 +132,22 @@ def test_eigenvalues_that_nearly_or_exactly_repeat(interpreted, gap):
 @pytest.mark.parametrize("a", [np.diag([3, 2, 0.5, 0.3]) + 0.01 * WEIGHTS, (WEIGHTS + 1j * DIRECTION)[:, :3]])
 def test_a_pseudo_inverse_that_cuts_off_large_values(interpreted, a):
     jitgrad.check_grads(lambda a: la.pinv(a, 0.5), (a,))
+
+
+def test_a_loop_ends_where_it_does_with_the_spectrum_unmoved(interpreted):
+    loadings = np.random.default_rng(1).uniform(0.2, 0.8, (6, 2))
+
+    def varimax(p):  # each step's two singular values are equal, and their sum decides when to stop
+        rows = loadings**p
+        rows, rotation, best = rows / np.linalg.norm(rows, axis=1, keepdims=True), np.eye(2), 0.0
+        for _ in range(200):
+            basis = rows @ rotation
+            u, sizes, vh = np.linalg.svd(rows.T @ (basis**3 - basis * np.mean(basis**2, axis=0)))
+            rotation, before, best = u @ vh, best, sizes.sum()
+            if best < before * (1 + 1e-12):
+                break
+        return np.sum((loadings @ rotation)[0] ** 3)
+
+    p = np.array([1.2, 2.0])
+    slopes = [(varimax(p + step) - varimax(p - step)) / 2e-6 for step in 1e-6 * np.eye(2)]
+    np.testing.assert_allclose(jitgrad.grad(varimax)(p), slopes, rtol=1e-5)

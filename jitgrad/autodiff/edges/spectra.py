@@ -9,14 +9,14 @@ from __future__ import annotations
 
 import functools
 import operator
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 
 from jitgrad.ir.arithmetic import absolute, cast, equal, maximum, not_equal, select
 from jitgrad.ir.elementwise import Elementwise
 from jitgrad.ir.graph import dependents, ordered, substitute, uses
-from jitgrad.ir.leaves import VARIABLE
+from jitgrad.ir.leaves import VARIABLE, variable
 from jitgrad.ir.loops.builder import Loop
 from jitgrad.ir.loops.passes import Rebuilt, transform
 from jitgrad.ir.node import BOOL, INDEX, Node
@@ -77,16 +77,50 @@ def _poles(near: Node, far: Node) -> Node:
     return found & (size > 1.1 * absolute(far))
 
 
-def _moved_apart(roots: Sequence[Node], step: Node) -> list[Node]:
+def _undefined(order: Sequence[Node], binders: Iterable[Node]) -> set[Node]:
+    return dependents(order, (*binders, *(x for x in order if x.op is seeks_poles or uses([x], closed_gap))))
+
+
+def _add_twins(loop: Loop, unmoved: dict[Node, Node], lost: set[Node]) -> dict[Node, Node]:
+    """Second binders, for the course that the loop takes where nothing is moved.
+
+    `unmoved` are its operands there. The binders that are undefined there are `lost`, and more are added.
+    """
+    order, known = ordered(loop.outputs), -1
+    while known < (known := len(lost)):
+        undefined = _undefined(order, lost)
+        lost |= {x for x in loop.starts if loop.next[x] in undefined}
+    twins = {}
+    for operands in (loop.starts, loop.slices, loop.invariants):
+        for x, operand in list(operands.items()):
+            if x.dtype.kind in "fc" and x not in lost and (x in loop.starts or operand is not unmoved[x]):
+                twins[x] = variable(x.shape, x.dtype)
+                operands[twins[x]] = unmoved[x]
+    carries = [x for x in twins if x in loop.starts]
+    nexts = substitute([loop.next[x] for x in carries], twins)
+    loop.next.update(zip((twins[x] for x in carries), nexts, strict=True))
+    return twins
+
+
+def _moved_apart(
+    roots: Sequence[Node], step: Node, twins: dict[Node, Node] | None = None, lost: Iterable[Node] = ()
+) -> list[Node]:
     """`roots` with the closed gaps of every spectrum opened, as this step of `_limits` needs them."""
     order = ordered(roots)
-    undefined = dependents(order, (x for x in order if x.op is seeks_poles or uses([x], closed_gap)))
+    undefined = _undefined(order, lost)
+    unmoved = dict(zip(order, substitute(order, twins) if twins else order, strict=True))
     width = select(equal(step, 2), full((), WIDER, float), 1)
 
     def within(node: Node, new: Rebuilt) -> list[Node]:
-        loop = new.opened(node)
-        loop.outputs = _moved_apart(loop.outputs, loop.invariant(step))
-        return loop.listed()
+        loop = Loop.as_given(node, [new[x] for x in node.args])
+        given = dict(zip(loop.operands, node.args[1:], strict=True))
+        outputs, carries, lost = loop.outputs, list(loop.starts), {x for x in given if given[x] in undefined}
+        twins = _add_twins(loop, {x: unmoved[y] for x, y in given.items()}, lost)
+        outputs = _moved_apart(outputs, loop.invariant(step), twins, lost)
+        loop.next.update(zip(carries, outputs, strict=False))
+        loop.rows = outputs[len(carries) :]
+        listed = loop.listed()
+        return listed[: len(carries)] + listed[len(loop.starts) :]
 
     def moved(node: Node, new: Rebuilt) -> Node | None:
         if node.op is closed_gap:
@@ -94,7 +128,7 @@ def _moved_apart(roots: Sequence[Node], step: Node) -> list[Node]:
         if node.op is seeks_poles:
             return broadcast_to(step > 0, node.shape)
         if isinstance(node.op, Elementwise) and node.dtype == BOOL and node not in undefined:
-            return node  # a comparison keeps its outcome, so that no mask flips
+            return unmoved[node]  # a comparison keeps its outcome, so that no mask flips, nor a loop's exit
         if is_spectrum(node):
             return new[node] + cast(width, node.dtype) * node.args[0].attrs.routine.moves(new[node])
         return None

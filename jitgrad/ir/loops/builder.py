@@ -60,14 +60,15 @@ class Loop(OpenLoop):
     @staticmethod
     def of(node: Node, operands: Sequence[Node] | None = None) -> Loop:
         """A `LOOP` node opened, on its own or other operands. It keeps the binders of its region."""
-        loop = Loop._opened(node, operands or node.args)
+        loop = Loop.as_given(node, operands or node.args)
         loop._region = node.attrs
         if not loop._is_settled():
             loop._rebind()
         return loop
 
     @staticmethod
-    def _opened(node: Node, operands: Sequence[Node]) -> Loop:
+    def as_given(node: Node, operands: Sequence[Node]) -> Loop:
+        """`of`, with one binder for each operand, in their order."""
         region: Region = node.attrs
         given, binders = region.split(operands), region.split(region.body.inputs)
         loop = Loop(given.count, region.length, reverse=region.reverse, exits=region.exits)
@@ -229,7 +230,7 @@ class Loop(OpenLoop):
             old if old and same(old.settings, region.settings) and old.body == body else region
         )  # hashed already
         node = loop_node(region, [self.count, *self.starts.values(), *slices.values(), *invariants.values()])
-        node.attrs.findings[_SETTLED] = Loop._opened(node, node.args)._state()
+        node.attrs.findings[_SETTLED] = Loop.as_given(node, node.args)._state()
         steps = result(node, len(outputs)) if self.exits else self.most_steps
 
         finals = {}
