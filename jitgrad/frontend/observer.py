@@ -76,9 +76,9 @@ def _arguments(frame: types.FrameType) -> list[Any]:
 
 
 def _is_foreign(frame: types.FrameType) -> bool:
-    """SciPy asks `np.ma` about most arrays, which is as pure as the rest of NumPy."""
-    is_numpys = str(frame.f_globals.get("__name__")).startswith(SUBCLASSES)
-    return not is_numpys and is_users_code(frame.f_code, frame.f_globals)
+    """SciPy asks `np.ma` about most arrays, and pandas keeps text in Arrow's. Neither adds an effect."""
+    is_support = str(frame.f_globals.get("__name__")).startswith((*SUBCLASSES, "pyarrow."))
+    return not is_support and is_users_code(frame.f_code, frame.f_globals)
 
 
 def _has_outside_self(frame: types.FrameType) -> bool:

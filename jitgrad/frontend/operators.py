@@ -32,6 +32,8 @@ from jitgrad.tracer.convert import as_node, is_plain_numeric
 from jitgrad.tracer.deferred import Deferred, forced
 from jitgrad.tracer.kinds import CONTAINERS, MISSING, is_atom, is_python_class
 from jitgrad.tracer.operators import OPERATORS
+from jitgrad.tracer.registry import stand_in_builder
+from jitgrad.tracer.stand_in import StandIn
 from jitgrad.tracer.subclasses import class_of
 from jitgrad.tracer.trace import callee
 
@@ -97,7 +99,9 @@ def binary(name: str, a: Any, b: Any) -> Any:
     attempts = [(a, f"__{name}__", b), (b, reflected, a)]
     if first is second and name not in _REFLECTED:
         del attempts[1]
-    elif _goes_first(second, a.python_type if type(a) is Tracer else first, name, reflected):
+    elif _goes_first(second, a.python_type if type(a) is Tracer else first, name, reflected) or (
+        is_ours(b) and isinstance(b, StandIn) and stand_in_builder(first)  # it takes the library's own
+    ):
         attempts.reverse()
     for owner, method_name, other in attempts:
         method = access.special_method(owner, method_name)
@@ -145,7 +149,7 @@ def on_objects(ufunc: np.ufunc, operands: Sequence[Any]) -> Any:
         return MISSING
     if ufunc not in _OPERATORS or len(operands) != ufunc.nin or not all(map(_is_array_or_element, operands)):
         return MISSING
-    boxed = (x if type(x) is np.ndarray else np.fromiter([x], object).reshape(()) for x in operands)
+    boxed = map(as_objects, operands)
     apply = callee(_OPERATORS[ufunc])
     if _OPERATORS[ufunc].__name__ in COMPARISONS:
         return dispatch.lift(np.vectorize(lambda *items: truth(apply(*items)), [bool])(*boxed)[()])
@@ -153,9 +157,15 @@ def on_objects(ufunc: np.ufunc, operands: Sequence[Any]) -> Any:
 
 
 def _is_array_or_element(value: object) -> bool:
-    if type(value) is Tracer:
-        return value.weak
-    return type(value) is np.ndarray or is_atom(value) or is_element(value)
+    return type(value) in (np.ndarray, Tracer) or is_atom(value) or is_element(value)
+
+
+def as_objects(value: Any) -> Any:
+    """An array of objects is NumPy's own. It holds the elements of a traced array as Python's numbers."""
+    if type(value) is not Tracer:
+        return value if type(value) is np.ndarray else np.fromiter([value], object).reshape(())
+    shape = dispatch.concrete(value.shape)
+    return np.fromiter(iter(value.reshaped((-1,)).tolist()), object).reshape(shape)
 
 
 def _goes_first(second: type, first: type, name: str, reflected: str) -> bool:

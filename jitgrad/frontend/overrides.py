@@ -250,6 +250,28 @@ def _operator(instance: Subclassed, name: str, others: Sequence[Any]) -> Any:
     return callee(ufunc)(*operands, **({"out": (instance,)} if mode == "i" else {}))
 
 
+def _trace(
+    a: Subclassed, offset: int = 0, axis1: int = 0, axis2: int = 1, dtype: Any = None, out: Any = None
+) -> Any:
+    diagonal = _inherited(np.ndarray.diagonal, a, (offset, axis1, axis2), {})
+    return callee(np.add.reduce)(diagonal, axis=-1, dtype=dtype, out=out)
+
+
+def _running(
+    ufunc: np.ufunc, a: Subclassed, axis: int | None = None, dtype: Any = None, out: Any = None
+) -> Any:
+    a = _inherited(np.ndarray.ravel, a, (), {}) if axis is None else a
+    return callee(ufunc.accumulate)(a, axis=axis or 0, dtype=dtype, out=out)
+
+
+# The compiled methods that call a ufunc, which the subclass may take over.
+_BY_UFUNCS: dict[str, Callable[..., Any]] = {
+    "trace": _trace,
+    "cumsum": functools.partial(_running, np.add),
+    "cumprod": functools.partial(_running, np.multiply),
+}
+
+
 def _inherited(member: Any, instance: Subclassed, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
     """A method or attribute of `np.ndarray` itself, on an instance of a subclass."""
     name, array = member.__name__, instance.base_array
@@ -283,6 +305,8 @@ def _inherited(member: Any, instance: Subclassed, args: Sequence[Any], kwargs: d
     if name in _IN_PYTHON and not _is_passive(instance.subclass):
         source = getattr(importlib.import_module("numpy._core._methods"), _IN_PYTHON[name])
         return current_trace().frontend.call_source(source, (instance, *args), kwargs)
+    if name in _BY_UFUNCS and not _is_passive(instance.subclass):
+        return _BY_UFUNCS[name](instance, *args, **kwargs)
     if name == "__array__":
         return callee(np.asarray)(array.view(), *args, **kwargs)
     if name == "__array_interface__":

@@ -71,6 +71,10 @@ _QUERIES = (
     *(sys.getrecursionlimit, threading.get_ident, time.strftime, time.ctime, np.get_printoptions),
 )
 _QUERIES_OF_DATES = ("timestamp", "fromtimestamp", "astimezone", "strftime", "strptime", "__format__")
+_CONVERSIONS = {
+    "json.dumps", "json.loads", "ast.literal_eval", "pathlib.Path", "pathlib.PurePath", "struct.pack",
+    "struct.unpack", "zlib.crc32", "io.text_encoding", "unicodedata.normalize",
+}  # fmt: skip
 _BUILTIN_CLASSES = {x for module in (builtins, types) for x in vars(module).values() if isinstance(x, type)}
 _FORTRAN = ("scipy.linalg._fblas", "scipy.linalg._flapack")
 
@@ -118,6 +122,12 @@ def _name_among_dates(function: Any) -> str | None:
     owner = function.__self__ if is_bound_method(function) else getattr(function, "__objclass__", None)
     is_dates = issubclass(owner if isinstance(owner, type) else type(owner), datetime.date | datetime.time)
     return str(function.__name__) if is_dates else None
+
+
+def only_converts(function: Any, operands: object) -> bool:
+    """Whether it turns plain data into text or the like, or back, so that its result is a constant."""
+    name = f"{package_of(function)}.{getattr(function, '__name__', '')}"
+    return name in _CONVERSIONS and all(map(is_atom, nested_leaves(operands)))
 
 
 def is_query(function: Any) -> bool:

@@ -27,6 +27,7 @@ from jitgrad.frontend.purity import (
     is_query,
     is_stamp,
     is_stateless,
+    only_converts,
     package_of,
 )
 from jitgrad.frontend.structural import call_structural
@@ -141,6 +142,8 @@ def call_without_rule(function: Any, args: Sequence[Any], kwargs: dict[str, Any]
         return Stamp()
     if isinstance(function, type) and issubclass(function, GENERATORS) and not is_user_class(function):
         return _new_generator(function, args, kwargs)
+    if only_converts(function, (args, kwargs)):
+        return function(*args, **kwargs)
     if is_query(function):
         return untraced.call_on_values(function, args, kwargs, why, is_pure=False)
     if package == "decimal":

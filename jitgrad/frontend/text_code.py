@@ -18,6 +18,7 @@ from jitgrad.guards.reads import current_guards
 from jitgrad.tracer import dispatch
 from jitgrad.tracer.convert import is_traced
 from jitgrad.tracer.registry import replaces
+from jitgrad.tracer.stand_in import StandIn
 from jitgrad.tracer.trace import callee
 
 _ASK_FOR_TYPES = {"type", "isinstance", "__class__", "singledispatch"}
@@ -27,7 +28,8 @@ def unless_parsed(result: Any, operands: Any) -> Any:
     """`result`, unless it holds floats that may have been read from the text of a value with a gradient."""
     if texts := current_guards().trace.texts_of_gradient:
         given = [x for x in optree.tree_leaves(operands) if isinstance(x, str)]
-        dtypes = (getattr(x, "dtype", type(x)) for x in optree.tree_leaves(result))
+        leaves = (x for x in optree.tree_leaves(result) if is_traced(x) or not isinstance(x, StandIn))
+        dtypes = (getattr(x, "dtype", type(x)) for x in leaves)
         has_floats = any(x in (float, complex) or getattr(x, "kind", "") in ("f", "c") for x in dtypes)
         if has_floats and any(text in x for x in given for text in texts):
             dispatch.refuse("text")

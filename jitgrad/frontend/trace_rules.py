@@ -25,7 +25,7 @@ from typing import Any
 
 import numpy as np
 
-from jitgrad.frontend import access, caches, draws, functions, overrides, stdlib, untraced
+from jitgrad.frontend import access, caches, draws, files, functions, overrides, stdlib, untraced
 from jitgrad.frontend.callbacks import as_callback
 from jitgrad.frontend.hosting import traced_or_hosted
 from jitgrad.frontend.operands import as_arrays_and_callbacks, only_arranges
@@ -236,8 +236,10 @@ def _call_installed(function: Any, /, *args: Any, **kwargs: Any) -> Any:
         if function.__name__ == "astype" and is_traced(owner) and len(args) == 1:
             return callee(np.array)(owner.tolist(), *args)
         return call_structural(function, args, kwargs)  # it is a container
-    if not _passes_text_on(function):
+    if not _passes_text_on(function) and not (isinstance(function, type) and is_user_class(function)):
         current_guards().trace.look_at(bound_to(function), args, kwargs)
+    if (result := files.read(function, args, kwargs)) is not MISSING:
+        return result
     args, kwargs = without_defaults(function, args, kwargs)
     load_plug_ins()
     for answer in PLUG_IN_CALLS:

@@ -213,6 +213,7 @@ class _Call:
         guards = self._guards
         if not guards.trace.rules and carries_gradient((self._args, self._kwargs)):
             dispatch.refuse(self._user)
+        guards.trace.look_at(self._args, self._kwargs)
         arrays = [x for x in nested_leaves((self._args, self._kwargs)) if isinstance(x, Tracer) and x.shape]
         given = [guards.memory_of(entry) for x in arrays if (entry := guards.input_behind(x)) is not None]
         listener = self._begin_effects()

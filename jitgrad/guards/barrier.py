@@ -20,6 +20,7 @@ from jitgrad.guards.side_effects import has_writes, written_arrays
 from jitgrad.ir.routines.host import on_host
 from jitgrad.tracer.array import Kind, Tracer
 from jitgrad.tracer.containers import contents, nested_leaves
+from jitgrad.tracer.convert import is_traced
 from jitgrad.tracer.instances import get_plainly, plain_copy, shallow_state, state_of
 from jitgrad.tracer.kinds import (
     CONTAINERS,
@@ -142,10 +143,13 @@ class Barrier:
                     self._unsettled.append((external, place, stored))
             if external.is_refilled:
                 items, external.stored = contents(external.shadow), contents(plain_copy(external.value))
-                for pair in (
-                    zip(external.stored, items, strict=True) if type(external.shadow) is not set else ()
-                ):
-                    guards.note_stored(*pair)
+                if len(external.stored) != len(items):  # the `__hash__` of a key has added to it
+                    if is_traced(items):
+                        guards.trace.refuse(f"{self._reason}, after writes that change one another")
+                    external.stored = [MISSING]  # so that it is read again
+                elif type(external.shadow) is not set:
+                    for pair in zip(external.stored, items, strict=True):
+                        guards.note_stored(*pair)
                 external.snapshot = items if all(map(self._is_final, items)) else [MISSING]  # still written
 
     @staticmethod

@@ -93,6 +93,8 @@ def can_repeat(guards: Guards, reach: Reach, only_asks: bool) -> bool:
         return not trace.decisions or (guards.step_count < _MOST_LATE_STEPS and not _is_waiting(guards))
     if trace.decisions or guards.draws or reach.has_code or has_writes(guards):
         return False
+    if not all(x.closed for x in guards.files.values()):  # the step may change what is yet to be read
+        return False
     return not _has_been_used(guards, reach)
 
 

@@ -170,7 +170,7 @@ class _Methods(Tracer):
         if not trace.is_printing:
             if self.others:
                 return mixed.settled(self)._shown()
-            if self.dtype.kind not in "fc":
+            if self.dtype.kind not in "fc" or trace.is_constant(self.node):
                 return dispatch.concrete(self)
             caller = next(x for x in frames() if not is_own_file(x.f_code.co_filename))
             if SCOPE not in caller.f_code.co_freevars or trace.flow.path is not None or trace.rules:
@@ -179,7 +179,7 @@ class _Methods(Tracer):
 
     def as_text(self, show: Callable[[Any], str]) -> str:
         trace, text = current_trace(), show(self._shown())
-        if not trace.is_printing and self.dtype.kind in "fc":
+        if not trace.is_printing and self.dtype.kind in "fc" and not trace.is_constant(self.node):
             trace.loose_texts.add(text.strip())
         if not trace.is_printing and trace.carries_gradient(self.buffer.node):
             trace.texts_of_gradient.add(text)

@@ -4,7 +4,9 @@ import ctypes
 import datetime
 import functools
 import inspect
+import json
 import os
+import pathlib
 import re
 import runpy
 import threading
@@ -18,7 +20,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from agreement import X, assert_agrees, assert_follows
-from scipy import special, stats
+from scipy import interpolate, sparse, special, stats
 
 import jitgrad
 
@@ -451,6 +453,10 @@ def parse(text):
     next(tokens)
     return float(text)
 
+class Soil:
+    def __init__(self, name):
+        self.name = name
+
 def scaled(x, names, first):
     count = 0
     while count < 12:
@@ -485,3 +491,61 @@ def test_a_package_fills_its_cache_after_a_loop(package):
         return np.sum(x) * package.parse("2.5")
 
     assert_agrees(f)
+
+
+class Point:
+    def __init__(self, *coordinates):
+        self.coordinates = np.array(coordinates, float)
+
+    def __hash__(self):
+        return hash(str(self.coordinates[0]))
+
+
+class Tagged(np.ndarray):
+    def __array_ufunc__(self, ufunc, method, *inputs, **options):
+        return 2 * getattr(ufunc, method)(*map(np.asarray, inputs), **options)
+
+
+@pytest.mark.parametrize(
+    "use",
+    [
+        lambda x: x * len({Point(1, 2), Point(3, 4)}),
+        lambda x: x * json.loads(json.dumps({"a": [2.5]}))["a"][0] * len(pathlib.Path("a", "bc").name),
+        lambda x: np.outer(x, x).view(Tagged).trace() + np.outer(x, x).view(Tagged).cumsum(),
+        lambda x: np.asarray(x, object).astype(float) * np.array([x[0], None])[0],
+        lambda x: np.multiply(np.array([BAND, BAND, BAND]), x).tolist(),
+        lambda x: sparse.csr_array((x, [1, 0, 0], [0, 1, 2]), (2, 2)).data ** 2,
+        lambda x: (sparse.random(3, 3, 0.8, "csr", rng=0) * sparse.diags(x)).toarray(),
+        lambda x: np.abs(np.conj(sparse.diags(x + 1j * x**2)) + sparse.eye(3)).toarray(),
+        lambda x: (f"for {x[0]:.1f}", interpolate.interp1d([0, 1, 2], x, "linear"))[1](0.3),
+    ],
+)
+def test_small_habits(use):
+    assert_agrees(lambda x: larger(x) * np.sum(use(x)))
+
+
+def test_a_package_keeps_a_name_that_shows_a_value(package):
+    assert_agrees(lambda x: (package.Soil(f"clay {x[0]:.2f}"), larger(x))[1])
+
+
+def first_line(path):
+    with open(path) as file:
+        return float(file.readline())
+
+
+@pytest.mark.parametrize(
+    "read",
+    [
+        first_line,
+        lambda path: float(path.read_text().split()[0]),
+        lambda path: np.loadtxt(path, dtype=float)[0],
+        lambda path: pd.read_csv(path, header=None)[0].iloc[0],
+    ],
+)
+def test_a_file_is_read_after_a_branch(read, tmp_path):
+    (path := tmp_path / "table").write_text("2\n5\n")
+    gradient = jitgrad.grad(lambda x: larger(x) * read(path))
+    before = [gradient(X) for _ in range(3)][-1]
+    path.write_text("4\n5\n")
+    with pytest.warns(jitgrad.PerformanceWarning):
+        np.testing.assert_array_equal([gradient(X) for _ in range(3)], [2 * before] * 3)

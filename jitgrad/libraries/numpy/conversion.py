@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
+from jitgrad.frontend.operators import as_objects
 from jitgrad.frontend.protocols import is_element
 from jitgrad.frontend.purity import holds_objects
 from jitgrad.guards.reads import current_guards
@@ -47,7 +48,7 @@ def _has_order(a: Tracer, order: Any) -> bool:
 
 
 def holds_elements(items: Any) -> bool:
-    return isinstance(items, list | tuple) and any(map(is_element, nested_leaves(items)))
+    return isinstance(items, list | tuple) and any(x is None or is_element(x) for x in nested_leaves(items))
 
 
 def _container(items: Any) -> Any:
@@ -77,6 +78,8 @@ def array(
     is_container = holds_elements(object) if dtype is None else np.dtype(dtype).kind == "O"
     if is_container and isinstance(object, list | tuple) and not ndmin:
         return _container(object)
+    if is_container and isinstance(object, Tracer) and not ndmin:
+        return as_objects(object)
     a = asarray(object, dtype)
     copy = (
         {np._CopyMode.ALWAYS: True, np._CopyMode.NEVER: False}.get(copy)

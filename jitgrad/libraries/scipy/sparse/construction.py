@@ -30,6 +30,14 @@ def _from_coordinates(values: Any, rows: Any, columns: Any, shape: Any) -> Entri
     return Entries.of(rows, columns, values, (height, width))
 
 
+def _without_spare(values: Any, indices: Any, pointers: Any) -> tuple[Any, Any, Any]:
+    """SciPy drops the entries beyond the last pointer."""
+    count = asarray(pointers)[-1]
+    if current_trace().rarely(as_node((count >= 0) & (count < asarray(values).size))):
+        values, indices = (asarray(x)[: concrete(count)] for x in (values, indices))
+    return values, indices, pointers
+
+
 def _from_compressed(format: str, values: Any, indices: Any, pointers: Any, shape: Any) -> Entries:
     values, pointers = asarray(values), asarray(pointers)
     invalid = (pointers[0] != 0) | (pointers[-1] != values.size) | np.any(pointers[1:] < pointers[:-1])
@@ -103,6 +111,8 @@ def _constructor(format: str, is_array: bool) -> Callable[..., Sparse]:
         )
         if is_alike and arg1.can_share_with(format):
             return (arg1.copy() if copy else arg1).view(format, is_array)
+        if type(arg1) is tuple and len(arg1) == 3 and format in ("csr", "csc") and np.ndim(arg1[2]) == 1:
+            arg1 = _without_spare(*arg1)
         entries = _entries_from(format, arg1, shape)
         if shape not in (None, entries.shape):
             raise ValueError(f"inconsistent shapes: {shape} != {entries.shape}")

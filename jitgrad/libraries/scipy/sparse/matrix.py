@@ -21,6 +21,7 @@ from jitgrad.libraries.scipy.sparse.entries import Entries
 from jitgrad.libraries.scipy.sparse.results import Assembler
 from jitgrad.libraries.scipy.sparse.store import FORMATS, WITH_DATA, Stored
 from jitgrad.tracer import TraceError, asarray, concrete, dispatch, is_traced
+from jitgrad.tracer.registry import PLUG_IN_CALLS
 from jitgrad.tracer.stand_in import StandIn
 from jitgrad.tracer.subclasses import Subclassed, class_of, view_as
 from jitgrad.tracer.trace import current_trace
@@ -395,3 +396,14 @@ def as_sparse(value: Any) -> Sparse:
     listed = value.tocoo()
     entries = Entries.of(listed.row, listed.col, listed.data, value.shape)
     return Sparse(entries, value.format, isinstance(value, sparse.sparray))
+
+
+def _ufunc_of_matrix(function: Any, args: Any, kwargs: Any) -> Any:
+    """NumPy takes a sparse matrix for one object, and calls its operator or its method of that name."""
+    if not isinstance(function, np.ufunc) or kwargs or len(args) != 1 or type(args[0]) is not Sparse:
+        return NotImplemented
+    name = {"absolute": "__abs__", "negative": "__neg__"}.get(function.__name__, function.__name__)
+    return getattr(args[0], name)() if hasattr(Sparse, name) else NotImplemented
+
+
+PLUG_IN_CALLS.append(_ufunc_of_matrix)
