@@ -30,7 +30,7 @@ from jitgrad.guards.reach import Reach
 from jitgrad.guards.reads import current_guards
 from jitgrad.guards.side_effects import has_writes
 from jitgrad.tracer import dispatch
-from jitgrad.tracer.array import Tracer
+from jitgrad.tracer.array import Kind, Tracer
 from jitgrad.tracer.containers import contents, is_among, nested_leaves, nested_parts, with_items_changed
 from jitgrad.tracer.convert import as_node, carries_gradient, is_plain_numeric, is_traced
 from jitgrad.tracer.instances import is_plain_instance, shallow_state, state_of
@@ -91,7 +91,9 @@ def _arrays_seen(roots: Sequence[object], name: str) -> list[Any]:
     reach = Reach(guards, roots)
     if not guards.trace.rules:
         refuse_unseen(reach, name)
-    return reach.arrays
+    stored = {x.buffer for x in reach.tracers}  # the code will find the caller's own arrays for these
+    inputs = (x for x in guards.inputs if x.tracer.buffer in stored and x.tracer.kind is Kind.ARRAY)
+    return [*reach.arrays, *(guards.memory_of(x) for x in inputs if not x.is_drawn)]
 
 
 def open_barrier(roots: Sequence[object], name: str, reason: str) -> Barrier:

@@ -292,6 +292,25 @@ def cached_property_that_is_deleted_before_a_barrier():
 
 
 @case
+def argument_that_is_stored_for_untraced_code_to_write_to():
+    box = Box(None)
+
+    def doubling():
+        while True:
+            box.w *= 2
+            yield
+
+    running, values = doubling(), np.ones(3)
+
+    def f(x):
+        box.w, before = values, x @ values
+        next(running)
+        return before + 10 * (x @ values)
+
+    return f, lambda: values[0]
+
+
+@case
 def array_that_becomes_writable():
     values = np.ones(3)
     values.flags.writeable = False
