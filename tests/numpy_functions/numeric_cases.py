@@ -24,6 +24,7 @@ PRODUCTS = lines("""
 
 # Vectors are fixed only up to a sign or a phase, which differs between libraries, so products are compared.
 LINALG = [
+    "la._umath_linalg.solve(a3, a3.T), la._umath_linalg.solve1(a3, u)",
     *(
         f"la.inv({a}), la.det({a}), la.slogdet({a}), la.solve({a}, {a}[..., 0, :].ravel()[: {a}.shape[-1]] ** 2)"
         for a in ("a2", "a3", "a4", "a5", "many5", "z3", "z5")

@@ -20,7 +20,7 @@ def test_table_is_current():
 
 def test_table_names_every_registered_function():
     listed = set(re.findall(r"`(\w+)`", GENERATOR["page"]().partition(GENERATOR["MARKER"])[2]))
-    methods_of_listed_classes = {"ev", "fit", "fromroots", "query", "truncate", "setflags"}
+    methods_of_listed_classes = {"ev", "fit", "fromroots", "query", "truncate", "setflags", "solve1"}
     own = (key for key, rule in TRACED.items() if type(rule) not in (Verbatim, FromSource))
     names = {getattr(function, "__name__", "_").removeprefix("function ") for function in own}
     assert not {name for name in names if not name.startswith("_")} - listed - methods_of_listed_classes

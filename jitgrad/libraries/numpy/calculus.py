@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import math
 import operator
 from typing import Any
 
@@ -56,18 +55,6 @@ def trapezoid(y: Any, x: Any = None, dx: Any = 1.0, axis: Any = -1) -> Any:
     if x is not None:
         dx = trailing(diff(x), y.ndim - axis - 1) if asarray(x).ndim == 1 else diff(x, axis=axis - y.ndim)
     return (dx * (y[along(y.ndim, axis, slice(1, None))] + y[along(y.ndim, axis, slice(-1))]) / 2.0).sum(axis)
-
-
-@implements(np.unwrap)
-def unwrap(p: Any, discont: Any = None, axis: Any = -1, *, period: Any = 2 * math.pi) -> Any:
-    p = asarray(p)
-    steps, result = diff(p, axis=axis), p.astype(np.result_type(p, period))
-    half = period // 2 if result.dtype.kind in "iu" else period / 2
-    turns = (steps + half) // period
-    turns -= (steps > 0) & (2 * (steps - turns * period) == -period)  # half a period keeps its direction
-    turns = np.where(abs(steps) < (period / 2 if discont is None else discont), 0, turns)
-    result[along(p.ndim, axis, slice(1, None))] -= turns.cumsum(axis) * period
-    return result
 
 
 def _periodic(xp: Any, fp: Any, period: Any) -> tuple[Any, Any]:

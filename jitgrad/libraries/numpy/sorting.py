@@ -160,11 +160,3 @@ def isin(
         table = sort(candidates)
         found = table.take(searchsorted(table, element), mode="clip") == element
     return ~found if invert else found
-
-
-@implements(np.intersect1d)
-def intersect1d(ar1: Any, ar2: Any, assume_unique: bool = False, return_indices: bool = False) -> Any:
-    (first, in_first), (second, in_second) = unique(ar1, True), unique(ar2, True)
-    shared = np.flatnonzero(isin(first, second))
-    common = first[shared].astype(np.result_type(first, second))
-    return (common, in_first[shared], in_second[searchsorted(second, common)]) if return_indices else common

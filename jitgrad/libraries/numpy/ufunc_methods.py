@@ -18,10 +18,8 @@ from jitgrad.libraries.numpy.common import (
     axis_of,
     deliver,
     fail_if,
-    filled,
     flat_or_axis,
     trailing,
-    with_extent,
     with_kept_axes,
 )
 from jitgrad.libraries.numpy.joins import rearranged
@@ -184,25 +182,7 @@ def _running(ufunc: np.ufunc, skip_nan: bool = False) -> Callable[..., Any]:
     return running
 
 
-def _cumulative(ufunc: np.ufunc) -> Callable[..., Any]:
-    def cumulative(
-        x: Any, /, *, axis: Any = None, dtype: Any = None, out: Any = None, include_initial: bool = False
-    ) -> Any:
-        if axis is None and asarray(x).ndim > 1:
-            raise ValueError("say along which `axis` of this array to accumulate")
-        x, axis = flat_or_axis(x, axis)
-        result = accumulate(ufunc, x, axis, fold_dtype(ufunc, x, dtype, out))
-        if include_initial:
-            start = filled(with_extent(x.shape, axis, 1), ufunc.identity, result.dtype)
-            result = np.concatenate([start, result], axis)
-        return deliver(result, out)
-
-    return cumulative
-
-
 implements(np.cumsum, np.ndarray.cumsum)(_running(np.add))
 implements(np.cumprod, np.ndarray.cumprod)(_running(np.multiply))
 implements(np.nancumsum)(_running(np.add, skip_nan=True))
 implements(np.nancumprod)(_running(np.multiply, skip_nan=True))
-implements(np.cumulative_sum)(_cumulative(np.add))
-implements(np.cumulative_prod)(_cumulative(np.multiply))

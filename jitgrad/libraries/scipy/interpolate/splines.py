@@ -23,7 +23,16 @@ from jitgrad.libraries.scipy.interpolate.piecewise import (
     secants,
     spline_slopes,
 )
-from jitgrad.tracer import TraceError, Tracer, as_node, asarray, concrete, implements, plain_value
+from jitgrad.tracer import (
+    TraceError,
+    Tracer,
+    as_node,
+    asarray,
+    concrete,
+    from_source,
+    implements,
+    plain_value,
+)
 
 
 @implements(interpolate.CubicSpline)
@@ -87,12 +96,6 @@ def akima(x: Any, y: Any, axis: int = 0, *, method: str = "akima", extrapolate: 
     is_straight = held(total) <= 1e-9 * held(total).max(initial=0)
     slopes = np.where(is_straight, (mean[1:-2] + mean[2:-1]) / 2, leaning)
     return hermite(x, y, slopes, bool(extrapolate), axis).as_a(interpolate.Akima1DInterpolator)
-
-
-@implements(interpolate.pchip_interpolate)
-def pchip_interpolate(xi: Any, yi: Any, x: Any, der: Any = 0, axis: int = 0) -> Any:
-    refuse_unless(not np.ndim(der), "several derivatives")
-    return pchip(xi, yi, axis)(x, der)
 
 
 def basis_at(t: Any, k: int, x: Any, nu: int = 0) -> tuple[Any, Any]:
@@ -228,3 +231,6 @@ def _read_piecewise(original: Any, read: Callable[[str], Any]) -> Piecewise:
     x = read("x")
     fail_if(x[0] > x[-1], ValueError, "a PPoly with descending breakpoints cannot be traced")
     return Piecewise(read("c"), x, read("extrapolate"), concrete(read("axis")))
+
+
+from_source(interpolate, "pchip_interpolate")

@@ -3,8 +3,6 @@
 from __future__ import annotations
 
 import functools
-import math
-import operator
 from collections.abc import Callable
 from typing import Any
 
@@ -26,7 +24,7 @@ from jitgrad.ir.special import (
     zeta,
 )
 from jitgrad.ir.surrogate import with_slopes_of
-from jitgrad.libraries.numpy.common import apply, fail_if
+from jitgrad.libraries.numpy.common import apply
 from jitgrad.libraries.scipy.common import doubles, held, refuse_unless, without_gradient
 from jitgrad.libraries.scipy.special.complex_loops import COMPLEX_LOOPS, spherical_by_scipy
 from jitgrad.tracer import Unsupported, asarray, concrete, from_source, implements, result_type
@@ -190,16 +188,6 @@ def polygamma(n: Any, x: Any) -> Any:
     return asarray(by_order(n, lambda order: apply(gamma.polygamma(order), x)))
 
 
-@implements(special.multigammaln)
-def multigammaln(a: Any, d: Any) -> Any:
-    a, d = asarray(a), concrete(d)
-    if np.ndim(d) or d != int(d):
-        raise ValueError(f"the dimension `d` is one whole number, which {d} is not")
-    fail_if(a <= 0.5 * (d - 1), ValueError, f"in {d} dimensions, `a` has to exceed {0.5 * (d - 1)}")
-    terms = (special.gammaln(a - j / 2) for j in range(int(d)))
-    return functools.reduce(operator.add, terms, np.float64(d * (d - 1) * math.log(math.pi) / 4))
-
-
 @implements(special.factorial)
 def factorial(n: Any, exact: bool = False, extend: str = "zero") -> Any:
     refuse_unless(not exact and extend == "zero", "exact=True or extend='complex'")
@@ -241,4 +229,4 @@ implements(special.spherical_jn)(_spherical("spherical_jn", special.jv, _spheric
 implements(special.spherical_yn)(_spherical("spherical_yn", special.yv, None))
 
 
-from_source(special, "softplus comb perm")
+from_source(special, "softplus comb perm multigammaln")
