@@ -49,10 +49,11 @@ _REHEARSED = [
 ]  # fmt: skip
 # What code does here changes no result.
 _UNWATCHED = ("<frozen importlib", "<frozen zipimport", warnings.__file__, os.path.dirname(logging.__file__))
-# These read the text of running code, which is taken not to change, or take a date apart for pandas.
+# These look at the code that is running, which is taken not to change, or take a date apart for pandas.
 _ONLY_PARSE = {
     ("inspect", "getframeinfo"),
     ("inspect", "getsourcelines"),
+    ("pandas.util._exceptions", "find_stack_level"),
     ("dateutil.parser._parser", "_parse"),
 }
 
@@ -184,6 +185,7 @@ class Observer:
             event == "c_call"
             and not is_own_file(frame.f_code.co_filename)
             and not is_stateless(argument, is_internal=True)
+            and argument.__qualname__ != "StringIO.readline"  # of its own text, by a tokenizer
         ):
             self._stop(dispatch.name_of(argument), None)
 

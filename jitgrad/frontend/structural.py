@@ -14,13 +14,16 @@ from typing import Any
 from jitgrad.frontend import access, operators, protocols, untraced
 from jitgrad.frontend.callbacks import routed
 from jitgrad.frontend.control import tables
+from jitgrad.frontend.control.faults import SetOfLengths
 from jitgrad.frontend.control.unrolling import unrolled
 from jitgrad.frontend.items import as_index
 from jitgrad.frontend.observer import guard_special_methods
 from jitgrad.frontend.purity import holds_objects, is_object, package_of
 from jitgrad.guards.reads import current_guards
+from jitgrad.tracer.array import Tracer
 from jitgrad.tracer.containers import is_among, nested_leaves
 from jitgrad.tracer.convert import is_traced
+from jitgrad.tracer.flow import SHORT
 from jitgrad.tracer.instances import container_base, has_only_attributes
 from jitgrad.tracer.kinds import (
     COMPILED_CONTAINERS,
@@ -181,6 +184,17 @@ def _call_method(owner: Any, function: Any, args: Sequence[Any], kwargs: dict[st
     return owner if result is items else result
 
 
+def _are_lengths(items: Any) -> bool:
+    if (
+        type(items) is not list
+        or len(items) > SHORT
+        or not is_traced(items)
+        or current_guards().trace.flow.path
+    ):
+        return False
+    return all(type(x) is int or (type(x) is Tracer and x.python_type is int) for x in items)
+
+
 def call_structural(function: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
     if (
         getattr(function, "__objclass__", None) in COMPILED_CONTAINERS
@@ -218,6 +232,8 @@ def call_structural(function: Any, args: Sequence[Any], kwargs: dict[str, Any]) 
     if is_among(function, _CONSUMING) or getattr(function, "__name__", "") in ("join", "fromkeys"):
         place = int(function in (heapq.nsmallest, heapq.nlargest))
         args = (*args[:place], *map(_listed, args[place : place + 1]), *args[place + 1 :])
+    if function is set and args and _are_lengths(args[0]) and SetOfLengths.is_allowed():
+        return SetOfLengths(args[0])
     if isinstance(function, type) and issubclass(function, _HOLDERS):
         return function(*args, **kwargs)
     subject = function if isinstance(function, enum.EnumType) else owner  # whose `_missing_` may run

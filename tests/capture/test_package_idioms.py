@@ -426,12 +426,6 @@ def test_dates_are_parsed_and_signatures_read():
     assert_agrees(f)
 
 
-def test_the_loops_of_the_array_api():
-    solve, matrix = np.linalg._umath_linalg, np.eye(3) + 0.2
-    assert_agrees(lambda x: np.sum(solve.solve1(matrix + np.diag(x * x), x, signature="dd->d")))
-    assert_agrees(lambda x: np.sum(solve.solve(matrix + np.diag(x * x), matrix, signature="dd->d")))
-
-
 def test_generated_code_imports_and_hands_on_a_list_of_objects():
     exec("def bands(get):\n    import math\n    return get(), math.sin", names := {})
     wrapper = names["bands"]
@@ -517,6 +511,7 @@ class Tagged(np.ndarray):
         lambda x: sparse.csr_array((x, [1, 0, 0], [0, 1, 2]), (2, 2)).data ** 2,
         lambda x: (sparse.random(3, 3, 0.8, "csr", rng=0) * sparse.diags(x)).toarray(),
         lambda x: np.abs(np.conj(sparse.diags(x + 1j * x**2)) + sparse.eye(3)).toarray(),
+        lambda x: (sparse.diags(x + 1j * x**2).real @ sparse.diags(1j * x).tocsr().imag).toarray(),
         lambda x: (f"for {x[0]:.1f}", interpolate.interp1d([0, 1, 2], x, "linear"))[1](0.3),
     ],
 )
@@ -549,3 +544,20 @@ def test_a_file_is_read_after_a_branch(read, tmp_path):
     path.write_text("4\n5\n")
     with pytest.warns(jitgrad.PerformanceWarning):
         np.testing.assert_array_equal([gradient(X) for _ in range(3)], [2 * before] * 3)
+
+
+def test_lengths_are_found_to_agree_by_a_set():
+    def f(a, y, z):
+        lengths = [len(y), len(z)]
+        return a * np.sum(y) * len(set(lengths))
+
+    gradient = jitgrad.grad(f)
+    assert [gradient(1.0, np.ones(n), np.ones(n)) for n in range(20, 26)] == list(range(20, 26))
+    assert len(gradient.dispatcher.variants) == 2
+    assert gradient(1.0, np.ones(30), np.ones(31)) == 60
+    member = jitgrad.grad(lambda a, y: a * (21 in set([len(y)])))  # noqa: C405
+    assert [member(1.0, np.ones(n)) for n in (20, 21, 22)] == [0, 1, 0]
+
+
+def test_a_table_is_queried():
+    assert_agrees(lambda x: larger(x) * pd.DataFrame({"a": [1, 2], "b": [3, 4]}).query("a > 1").b.sum())

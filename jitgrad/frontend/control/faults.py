@@ -7,8 +7,8 @@ if they are ever used.
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from typing import NoReturn
+from collections.abc import Callable, Sequence
+from typing import Any, NoReturn
 
 from jitgrad.tracer.deferred import Deferred
 from jitgrad.tracer.errors import TraceError
@@ -57,6 +57,17 @@ class Tentative(Deferred):
     def give_up(self) -> NoReturn:
         self._fault.give_up()
         raise Retrace([])
+
+
+class SetOfLengths(Tentative):
+    """`set` of lengths that change, which would fix them to hash them. Only its size can be asked for."""
+
+    def __init__(self, lengths: Sequence[Any]) -> None:
+        super().__init__()
+        self.size = sum(all(x != y for y in lengths[:place]) for place, x in enumerate(lengths))
+
+    def force(self) -> NoReturn:
+        self.give_up()
 
 
 class Unknown(Inert):

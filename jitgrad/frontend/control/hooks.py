@@ -16,7 +16,7 @@ import numpy as np
 from jitgrad.frontend import access, operators, protocols, statements
 from jitgrad.frontend.control import lists, sequences
 from jitgrad.frontend.control.branches import Block, Exit, Signal, branch
-from jitgrad.frontend.control.faults import Unknown
+from jitgrad.frontend.control.faults import SetOfLengths, Unknown
 from jitgrad.frontend.control.lists import Passed, Private
 from jitgrad.frontend.control.loops import run_for, run_while
 from jitgrad.frontend.control.records import Rows, record_at
@@ -331,6 +331,8 @@ class Control:
             first = _own(Control.passed(first)) if isinstance(first, Deferred) else first
             if function is functools.reduce and len(args) in (1, 2) and not kwargs:
                 return _reduced(_made(first), *args)
+            if function is builtins.len and type(first) is SetOfLengths:
+                return first.size
             if function is builtins.len and isinstance(first, Unread | Rows) and not (args or kwargs):
                 return _length(first)
             if type(first) in (_Terms, sequences.Postponed, Rows) and (

@@ -136,6 +136,16 @@ class Sparse(StandIn, Stored):
 
     conj = conjugate
 
+    def _part(self, part: Callable[[Any], Any]) -> Sparse:
+        """SciPy's is a view of the values."""
+        message = "a sparse matrix or its real or imaginary part has been written to. Copy the part"
+        values = part(self.entries.values).copy()
+        values.buffer.may_alias(self.entries.values.buffer, lambda: current_trace().refuse(message))
+        return self._holding(values)
+
+    real = property(lambda self: self._part(np.real))
+    imag = property(lambda self: self._part(np.imag))
+
     def toarray(self) -> Any:
         return self.entries.dense()
 
