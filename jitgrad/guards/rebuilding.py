@@ -5,6 +5,7 @@ from __future__ import annotations
 import collections
 import functools
 import types
+import weakref
 from collections.abc import Callable
 from typing import Any
 
@@ -267,6 +268,8 @@ class Rebuilder:
             return prologue.call(_exception, prologue.constant(cls), args, state)
         if cls in VIEWS and (mapping := viewed(value)) is not None:
             return prologue.call(VIEWS[cls], self._build(mapping))
+        if cls is weakref.ref and value.__callback__ is None and value() is not None:
+            return prologue.call(cls, self._build(value()))
         if cls is property:
             return prologue.call(cls, *map(self._build, (value.fget, value.fset, value.fdel, value.__doc__)))
         if cls is staticmethod or cls is classmethod:

@@ -451,6 +451,12 @@ class Soil:
     def __init__(self, name):
         self.name = name
 
+def renamed(count):
+    soils = [Soil("a") for _ in range(count)]
+    for soil in soils:
+        soil.name += "b"
+    return sum(len(soil.name) for soil in soils)
+
 def scaled(x, names, first):
     count = 0
     while count < 12:
@@ -561,3 +567,21 @@ def test_lengths_are_found_to_agree_by_a_set():
 
 def test_a_table_is_queried():
     assert_agrees(lambda x: larger(x) * pd.DataFrame({"a": [1, 2], "b": [3, 4]}).query("a > 1").b.sum())
+
+
+def test_the_first_step_of_a_plain_loop_is_taken_once(package):
+    assert_agrees(lambda x: larger(x) * package.renamed(12))
+
+
+def test_a_weak_reference_is_kept_with_its_object():
+    model = types.SimpleNamespace()
+
+    @jitgrad.grad
+    def gradient(x):
+        model.band = Band()
+        model.reference = weakref.ref(model.band)
+        return larger(x)
+
+    for _ in range(3):
+        gradient(X)
+        assert model.reference() is model.band

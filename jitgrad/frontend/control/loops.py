@@ -89,8 +89,10 @@ def _plain_steps(
     trace = current_trace()
     flow, calls, obstacle = trace.flow, trace.budget.array_calls, trace.flow.obstacle
     if site not in flow.computing:
-        with contextlib.suppress(Opaque), Snapshot([body, first]) as snapshot:
-            explore(lambda: body(first()), snapshot)
+        item = first()
+        with contextlib.suppress(Opaque), Snapshot([body, item]) as snapshot:
+            if trace.budget.array_calls == calls:
+                explore(lambda: body(item), snapshot)
         flow.computing[site], flow.obstacle = trace.budget.array_calls > calls, obstacle
     if flow.computing[site]:
         return 0
