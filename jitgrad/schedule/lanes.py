@@ -21,6 +21,7 @@ NEAR_STRIDE = 16  # up to here, an access that is not contiguous along the lanes
 GATHER_COST = 32  # per element, of any other
 FOLLOWED_STREAMS = 64  # a prefetcher keeps up with this many
 CACHE_LINE, KEPT_LINES = 64, 512  # a walk down a column of more lines loses each before its neighbour's turn
+SHARED_BYTES = 256 << 10  # an array this large is slow to hand from one core to another
 LINE_COST = 100  # of fetching a line again for one element
 REPACKED_ROWS = 64  # an array that at least this many rows read in full is worth copying into a better layout
 
@@ -143,13 +144,20 @@ def _jump_cost(group: Group, task: Task, along: int | None, access: Access, targ
     """Per element, when the lanes leave each cache line for one of many distant ones."""
     if along is not None:
         is_cached = access.nbytes <= target.cache_bytes or repackable(group, task, access)
-        return 0 if is_cached else _stride_cost(group, task, along, access)
+        return _sharing_cost(group, task, access) if is_cached else _stride_cost(group, task, along, access)
     if access.points <= FOLLOWED_STREAMS or access.strides.keys().isdisjoint(group.row_axes[task]):
         return 0
     far = [a for a in group.inner_axes(task) if abs(access.strides.get(a) or 0) > STATIC_EXTENT]
     if math.prod(map(task.extents.__getitem__, far)) <= FOLLOWED_STREAMS:
         return 0
     return 2 * target.memory_cost(access.nbytes) / access.size
+
+
+def _sharing_cost(group: Group, task: Task, access: Access) -> int:
+    """Per element of a cached array. The steps around this one give each core a run of its first axis."""
+    if access.nbytes < SHARED_BYTES or access.strides.keys().isdisjoint(group.row_axes[task]):
+        return 0
+    return int(access.axes[0] not in group.row_axes[task])
 
 
 def _stride_cost(group: Group, task: Task, along: int, access: Access) -> float:

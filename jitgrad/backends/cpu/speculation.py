@@ -153,6 +153,8 @@ class Speculation:
     ) -> None:
         f, lanes, (step, position, *_) = steps.function, self._lanes, self.recurrence
         lead, stretch = self._lead_and_stretch(steps, chunks)
+        if position is not step:  # so that a thread gets the rows that it has in the kernels around
+            chunk = chunks - 1 - chunk
         own = {x: f.alloca(I64, ceil_div(x.nbytes, WORD), lanes) for x in self.wide}
         own[position] = f.alloca(I64, len(_POSITION.fields))
         moving = _POSITION.at(own[position])
