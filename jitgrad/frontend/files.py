@@ -51,13 +51,15 @@ def read(function: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
     path, trace = args[0], guards.trace
     if trace.unreplayable or trace.rules or guards.calls_back or not os.access(path, os.R_OK):
         return MISSING
+    if trace.flow.history.caution["files"]:  # it is a step like the others
+        return MISSING
     if (digest := _digest(path)) is None or guards.history.numbers.setdefault((read, path), digest) != digest:
         return MISSING
     guards.prologue.require("{}({}) == {}", _digest, path, digest)
-    steps = guards.step_count
+    guards.has_read_files = True
 
     def require_same(_: object) -> None:  # it may have changed between the digest and the reading
-        if not trace.unreplayable and guards.step_count == steps and _digest(path) != digest:
+        if not trace.unreplayable and _digest(path) != digest:
             raise Retrace([])
 
     trace.finishers.add(require_same)

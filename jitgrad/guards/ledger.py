@@ -69,6 +69,7 @@ class Ledger(Inert):
         self.columns: dict[Buffer, Deferred] = {}  # copies of the arrays in records, and whose they are
         self.locks: dict[int, Any] = {}  # those from outside, which a replay is to hold
         self.files: dict[int, Any] = {}  # those that the call has opened to read, under a guard
+        self.has_read_files = False
         self.calls_back = False  # whether the program runs Python code that is not traced
         self.sets_error_modes = False
         self._decimal_context = _decimal_context()

@@ -22,7 +22,7 @@ from jitgrad.ir.graph import ordered
 from jitgrad.tracer.array import Kind, Tracer
 from jitgrad.tracer.containers import is_among, nested_leaves
 from jitgrad.tracer.kinds import is_array, is_atom, is_bound_method, is_library_constant, is_user_class
-from jitgrad.tracer.trace import stop_if_abandoned
+from jitgrad.tracer.trace import Retrace, stop_if_abandoned
 
 _LASTING = (type, types.ModuleType, types.FunctionType, os.stat_result)
 _MOST_LATE_STEPS = 256  # since each searches all the decisions before it
@@ -93,9 +93,12 @@ def can_repeat(guards: Guards, reach: Reach, only_asks: bool) -> bool:
         return not trace.decisions or (guards.step_count < _MOST_LATE_STEPS and not _is_waiting(guards))
     if trace.decisions or guards.draws or reach.has_code or has_writes(guards):
         return False
-    if not all(x.closed for x in guards.files.values()):  # the step may change what is yet to be read
+    if _has_been_used(guards, reach):
         return False
-    return not _has_been_used(guards, reach)
+    if guards.has_read_files:  # the step may change one, which a trace after a miss would then misread
+        trace.flow.history.caution["files"] = 1
+        raise Retrace([])
+    return True
 
 
 def begin_step(guards: Guards, key: Hashable, operands: str) -> Ref:

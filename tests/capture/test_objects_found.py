@@ -133,6 +133,18 @@ def iterator_that_looks_at_the_container_that_it_fills():
     return f, lambda: sum(items) + sum(ranks.values())
 
 
+def test_a_file_that_is_read_and_then_written(tmp_path):
+    (path := tmp_path / "setting").write_text("1")
+
+    def f(x):
+        before = float(path.read_text())
+        np.savetxt(path, [3.0])
+        return before * x
+
+    compiled = jitgrad.jit(f)
+    assert [compiled(2.0), compiled(2.0), compiled(2.0)] == [2, 6, 6]
+
+
 def test_untraced_code_cannot_read_a_gradient_that_its_callback_stores():
     state = Box(0.0)
     next(running := driver(state, np.ones(3)))
