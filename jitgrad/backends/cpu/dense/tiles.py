@@ -54,8 +54,10 @@ def define_tile(module: Module, dtype: DType, vectors: int, is_indirect: bool) -
     with f.range(0, depth) as k:
         right = [f.load(f.offset(b, k * b_down + j * lanes, dtype), dtype, lanes) for j in range(vectors)]
         column = offset(a_across, k)
-        f.prefetch(f.offset(later, k * later_down, dtype))
-        f.prefetch(f.offset(f.offset(rows[-1], column, dtype), CACHE_LINE))  # the next tile's, if transposed
+        if vectors > 1:  # a narrower tile is bound by its loads
+            f.prefetch(f.offset(later, k * later_down, dtype))
+        if not is_indirect:  # the next tile's rows, if `a` is transposed
+            f.prefetch(f.offset(f.offset(rows[-1], column, dtype), CACHE_LINE))
         for i, row in enumerate(rows):
             left = f.splat(f.load(f.offset(row, column, dtype), dtype), lanes)
             for j in range(vectors):
