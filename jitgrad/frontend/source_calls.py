@@ -150,7 +150,8 @@ def call_without_rule(function: Any, args: Sequence[Any], kwargs: dict[str, Any]
         guards.require_decimal_context()
     if package in NUMERICAL_PACKAGES:
         is_inner = bool(guards.library_depth)
-        if source is None or why is not NO_RULE or not _needs_source(operands, for_data=is_inner):
+        is_traceable = source is not None and why is NO_RULE
+        if not (is_traceable and (_holds_items(function) or _needs_source(operands, for_data=is_inner))):
             return _run_library(function, args, kwargs, why)
         if guards.trace.rules and not is_inner:
             raise Untraceable
@@ -176,6 +177,13 @@ def call_without_rule(function: Any, args: Sequence[Any], kwargs: dict[str, Any]
             {name: with_callbacks(x) for name, x in kwargs.items()},
         )
     return untraced.call_on_values(function, args, kwargs, why, is_pure=False)
+
+
+def _holds_items(function: Any) -> bool:
+    """Whether it makes or reads a library's dict, as a solver's result is, whose arrays can change."""
+    is_getter = getattr(function, "__name__", "") == "__getattr__" and isinstance(bound_to(function), dict)
+    is_maker = isinstance(function, type) and issubclass(function, dict)
+    return (is_getter or is_maker) and not current_guards().trace.rules
 
 
 def call_tested_source(function: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:

@@ -323,6 +323,17 @@ def argument_that_is_stored_for_untraced_code_to_write_to():
 
 
 @case
+def write_to_an_array_in_a_solvers_result():
+    def f(x):
+        made, found = optimize.OptimizeResult(w=2 * x), optimize.linprog([1.0], bounds=(1, 2))
+        np.add.at(made.w, [0, 0], x[1])
+        found.x[0] += 1
+        return made.w @ x + found.x[0]
+
+    return f, nothing
+
+
+@case
 def array_that_becomes_writable():
     values = np.ones(3)
     values.flags.writeable = False
