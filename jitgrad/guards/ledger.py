@@ -55,6 +55,7 @@ class Ledger(Inert):
         self.inputs: list[Input] = []
         self.externals: dict[int, External] = {}  # by the id of the real object
         self.stand_ins: dict[int, External] = {}  # by the id of the tracer or shadow that replaces it
+        self._replacements: list[object] = []
         self.proxies: dict[int, Any] = {}  # one for each object, so that `is` holds in code without source
         self.made: dict[int, Any] = {}  # a library's objects that are known to belong to this call alone
         self.caches: dict[Cache, HeldEntries] = {}
@@ -214,8 +215,13 @@ class Ledger(Inert):
         if seen is value:
             self.trace.unguarded.add(id(value))
         else:
-            self.stand_ins[id(seen)] = external
+            self.note_stand_in(seen, external)
         return external
+
+    def note_stand_in(self, seen: object, external: External) -> None:
+        """It is kept, or a new object could take its id once a path that made it has been undone."""
+        self.stand_ins[id(seen)] = external
+        self._replacements.append(seen)
 
     def _require_originals(self, a: object, b: object) -> None:
         """Before two values are asked whether they are one, which copies of records cannot say."""

@@ -123,7 +123,7 @@ class Guards(Ledger):
             prologue.require_identity(ref, value)
             return value
         if type(value) is tuple and self._may_defer(ref, value):
-            external = self.register(ref, value, None)
+            external = self.register(ref, value, value)
             external.seen = self._deferred(external, functools.cache(lambda: self._adopt_frozen(ref, value)))
             return external.seen
         if isinstance(value, tuple | slice | frozenset):
@@ -349,7 +349,8 @@ class Guards(Ledger):
             self.prologue.require_identity(ref, value)
         external = self.register(ref, value, value)
         if (stand_in := self._stand_in(external)) is not None:
-            external.seen, self.stand_ins[id(stand_in)] = stand_in, external
+            external.seen = stand_in
+            self.note_stand_in(stand_in, external)
         return external.seen
 
     def _stand_in(self, external: External) -> Any:
@@ -453,7 +454,7 @@ class Guards(Ledger):
                 self.trace.flow.needs_python()
             value = external.value
             shadow = external.shadow = copy.copy(value) if type(value) in CONTAINERS else plain_copy(value)
-            self.stand_ins[id(shadow)] = external
+            self.note_stand_in(shadow, external)
             self.fill_shadow(external)
             for setter, key in edits:
                 _put(shadow, key, external.writes.pop((setter, key)))

@@ -10,6 +10,7 @@ import dataclasses
 import decimal
 import fractions
 import functools
+import gc
 import inspect
 import io
 import json
@@ -32,6 +33,8 @@ from scipy import integrate, interpolate, ndimage, optimize, sparse, stats
 import jitgrad
 from jitgrad.frontend.control import branches, loops, rolling
 from jitgrad.guards import lru
+from jitgrad.guards.epilogue import Epilogue
+from jitgrad.runtime import recording
 from jitgrad.tracer.trace import current_trace
 
 pytestmark = [
@@ -331,6 +334,46 @@ def write_to_an_array_in_a_solvers_result():
         return made.w @ x + found.x[0]
 
     return f, nothing
+
+
+@case
+def none_that_is_stored_beside_a_tuple_of_records():
+    records, box = tuple({"w": float(k)} for k in range(100)), Box(0)
+
+    def f(x):
+        box.w = None
+        return sum(record["w"] * x[0] for record in records)
+
+    return f, lambda: box.w is None
+
+
+def test_the_copy_that_an_undone_branch_made_keeps_its_address(monkeypatch):
+    """Or a new object could take that address, and be mistaken for the dict."""
+    table, counts = {"w": 1.0, "unusual": []}, []
+
+    def f(x):
+        if x[0] > 0:
+            table["w"] = x[1]
+        else:
+            table.get("w")
+        if x[1] > 0:
+            x = 2 * x
+        if x[2] > 0:
+            x = 3 * x
+        return x[0]
+
+    def checked(guards, result):
+        gc.collect()
+        copies = {key for key, external in guards.stand_ins.items() if external.value is table}
+        assert copies <= {id(x) for x in gc.get_objects() if type(x) is dict and "unusual" in x}
+        counts.append(len(copies))
+        return Epilogue(guards, result)
+
+    monkeypatch.setattr(recording, "Epilogue", checked)
+    compiled = jitgrad.jit(f)
+    for point in np.random.default_rng(0).normal(size=(20, 3)):
+        compiled(point)
+    assert any(counts)
 
 
 @case
