@@ -28,13 +28,13 @@ from jitgrad.guards.overlap import view_through
 from jitgrad.guards.prologue import Ref
 from jitgrad.guards.reach import Reach
 from jitgrad.guards.reads import current_guards
-from jitgrad.guards.side_effects import has_writes
+from jitgrad.guards.side_effects import has_writes, made_here
 from jitgrad.tracer import dispatch
 from jitgrad.tracer.array import Kind, Tracer
-from jitgrad.tracer.containers import contents, is_among, nested_leaves, nested_parts, with_items_changed
+from jitgrad.tracer.containers import is_among, nested_leaves, nested_parts, with_items_changed
 from jitgrad.tracer.convert import as_node, carries_gradient, is_plain_numeric, is_traced
-from jitgrad.tracer.instances import is_plain_instance, shallow_state, state_of
-from jitgrad.tracer.kinds import CONTAINERS, MISSING, bound_to, is_atom, is_own_class
+from jitgrad.tracer.instances import shallow_state
+from jitgrad.tracer.kinds import CONTAINERS, MISSING, bound_to, is_atom
 from jitgrad.tracer.provenance import user_source
 from jitgrad.tracer.storage import Buffer
 
@@ -42,25 +42,6 @@ Admit = Callable[[Any], Any]  # gives what the trace is to see of the result of 
 
 # Their objects order the work of threads, which may read or change anything in between.
 SYNCHRONISING = ("thread", "threading", "queue", "multiprocessing", "concurrent", "asyncio")
-
-
-def _made_here(roots: Sequence[object]) -> dict[int, Any]:
-    """The containers and plain objects among the operands that belong to this call."""
-    guards = current_guards()
-    pending: list[Any] = list(roots)
-    found: dict[int, Any] = {}
-    while pending:
-        if type(value := pending.pop()) is tuple:
-            pending += value
-        elif (
-            id(value) not in found
-            and not is_atom(value)
-            and guards.find(value) is None
-            and (type(value) in CONTAINERS or (is_plain_instance(value) and not is_own_class(type(value))))
-        ):
-            found[id(value)] = value
-            pending += contents(value) if type(value) in CONTAINERS else state_of(value).values()
-    return found
 
 
 def _lasts_only_for_the_trace(value: object) -> bool:
@@ -154,10 +135,10 @@ class _Call:
                 operands = None
             if operands is not None and steps.can_repeat(guards, reach, only_asks):
                 self._step = steps.begin_step(guards, self._key, operands)
-                self._containers = [(x, shallow_state(x)) for x in _made_here(self._roots).values()]
+                self._containers = [(x, shallow_state(x)) for x in made_here(guards, self._roots).values()]
                 return None
         trace.flow.needs_python()
-        given = _made_here(self._roots)
+        given = made_here(guards, self._roots)
         # The code gets these themselves, so a place that the call has stored them in must get no copy.
         early = {key: x for key, x in given.items() if not (type(x) in CONTAINERS and is_traced(x))}
         guards.given_away.update({key: x for key, x in early.items() if guards.copy_of(x) is None})
@@ -207,8 +188,9 @@ class _Call:
                 x.buffer for x in nested_leaves((made.call.args, made.call.keywords)) if type(x) is Tracer
             }
             for buffer in lent & {x.buffer for x in Reach(self._guards, [value]).tracers}:
-                buffer.on_write = self._refuse_sharing  # the object that is made here has a copy of it
-            return dispatch.call_on_values(made.call.func, made.call.args, made.call.keywords, self._user)
+                buffer.on_write = self._refuse_sharing  # the object that is made here would not see it
+            args, kwargs = self._as_callers_own((made.call.args, made.call.keywords))
+            return dispatch.call_on_values(made.call.func, args, kwargs, self._user)
         return with_items_changed(self._as_callers_own, value)
 
     def with_effects(self) -> Any:

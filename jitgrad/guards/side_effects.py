@@ -5,14 +5,18 @@ from __future__ import annotations
 import collections
 import sys
 import types
+from collections.abc import Sequence
+from typing import Any
 
 from jitgrad.guards import draws
 from jitgrad.guards.externals import External, Input
 from jitgrad.guards.overlap import are_free_to_write, overlap
 from jitgrad.guards.reads import Guards
 from jitgrad.tracer.containers import contents
+from jitgrad.tracer.convert import tracers_in
 from jitgrad.tracer.errors import TraceError
-from jitgrad.tracer.kinds import CONTAINERS, is_array, is_python_class, is_user_class
+from jitgrad.tracer.instances import is_plain_instance, shallow_state, state_of
+from jitgrad.tracer.kinds import CONTAINERS, is_array, is_atom, is_own_class, is_python_class, is_user_class
 from jitgrad.tracer.trace import Retrace
 
 
@@ -24,6 +28,24 @@ def has_writes(guards: Guards) -> bool:
     return bool(written_arrays(guards)) or any(x.is_written for x in guards.externals.values())
 
 
+def made_here(guards: Guards, roots: Sequence[object]) -> dict[int, Any]:
+    """The containers and plain objects among `roots`, or within them, that belong to this call."""
+    pending: list[Any] = list(roots)
+    found: dict[int, Any] = {}
+    while pending:
+        if type(value := pending.pop()) is tuple:
+            pending += value
+        elif (
+            id(value) not in found
+            and not is_atom(value)
+            and guards.find(value) is None
+            and (type(value) in CONTAINERS or (is_plain_instance(value) and not is_own_class(type(value))))
+        ):
+            found[id(value)] = value
+            pending += contents(value) if type(value) in CONTAINERS else state_of(value).values()
+    return found
+
+
 def effects_so_far(guards: Guards) -> list[object]:
     """All that the call has done to the world outside it, to be compared by identity."""
     effects: list[object] = [*guards.draws, *(x.tracer.buffer.node for x in written_arrays(guards))]
@@ -31,9 +53,12 @@ def effects_so_far(guards: Guards) -> list[object]:
         reached = (x.value for x in guards.externals.values() if draws.is_generator(x.value))
         generators = dict.fromkeys([draws.NUMPY_GLOBAL, draws.PYTHON_GLOBAL, *reached])
         effects += [sys.intern(draws.stream_of(x).hex()) for x in generators]
+    stored: list[object] = []
     for external in guards.externals.values():
         refilled = contents(external.shadow) if external.is_refilled else ()
-        effects += [*external.writes.values(), *external.appended, *refilled]
+        stored += [*external.writes.values(), *external.appended, *refilled]
+    stored += [x for holder in made_here(guards, stored).values() for x in shallow_state(holder)]
+    effects += [*stored, *(x.buffer.node for x in tracers_in(stored))]
     return [*effects, *[None] * (guards.step_count + guards.result_count)]
 
 

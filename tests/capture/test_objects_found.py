@@ -136,6 +136,24 @@ def iterator_that_looks_at_the_container_that_it_fills():
     return f, lambda: sum(items) + sum(ranks.values())
 
 
+def test_a_cached_helper_that_writes_to_what_the_call_has_stored():
+    box = Box(None)
+
+    @functools.cache
+    def helper(v):
+        box.w[0] = 5.0
+        return v
+
+    def f(x):
+        box.w = np.zeros(2)
+        return helper(float(x))
+
+    gradient = jitgrad.grad(f)
+    assert gradient(1.0) == 1 and box.w[0] == 5
+    with pytest.raises(jitgrad.TraceError, match="in its cache"):
+        gradient(1.0)
+
+
 def test_a_file_that_is_read_and_then_written(tmp_path):
     (path := tmp_path / "setting").write_text("1")
 

@@ -437,13 +437,18 @@ def swallows_the_error(x):
         lambda x: math.nextafter(x[0], 1),
         lambda x: {x[0]: 1.0}[x[0]],
         lambda x: np.sum(x, unknown=1),
-        lambda x: np.array(x, dtype=object).sum(),
     ],
 )
 def test_what_cannot_be_traced_names_the_line(f):
     line = f.__code__.co_firstlineno + 2 * (f is swallows_the_error)
     with pytest.raises(jitgrad.TraceError, match=rf"test_python.py:{line}: .*stop_gradient"):
         grad(f)(POINTS[0])
+
+
+def test_an_array_of_objects_that_is_made_of_a_traced_one():
+    np.testing.assert_array_equal(
+        grad(lambda x: np.array(x * x, dtype=object).sum())(POINTS[0]), 2 * POINTS[0]
+    )
 
 
 def test_the_autocorrelation_of_a_series():

@@ -106,6 +106,18 @@ def test_a_write_to_the_bands_of_a_matrix():
         jitgrad.jit(f)(2.0)
 
 
+def test_an_interpolant_that_is_kept_goes_on_sharing_the_callers_array():
+    knots, values, variable = np.arange(3.0), np.zeros(3), contextvars.ContextVar("curve")
+
+    def f(x):
+        variable.set(interpolate.interp1d(knots, values, copy=False, assume_sorted=True))
+        return x
+
+    jitgrad.jit(f)(1.0)
+    values[:] = 2
+    assert variable.get()(0.5) == 2
+
+
 def test_an_interpolant_that_is_kept_and_borrows_an_array():
     knots, values, table = np.arange(3.0), np.zeros(3), weakref.WeakKeyDictionary()
 
