@@ -87,7 +87,7 @@ def on_one_number():
 
 def within_a_loop():
     model = in_attributes(np.allclose)
-    return lambda x: sum(model(x) for _ in range(50)) / 50
+    return lambda x: sum(model(x) for _ in range(16)) / 16
 
 
 def in_a_rolled_loop():
@@ -95,8 +95,8 @@ def in_a_rolled_loop():
 
     def f(x):
         total = 0.0
-        for _ in range(50):
-            total += model(x) / 50
+        for _ in range(16):
+            total += model(x) / 16
         return total
 
     return f

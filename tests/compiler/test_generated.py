@@ -12,21 +12,27 @@ def check(seed, device, monkeypatch, loops=0):
     assert_matches_interpreter(program.graph, program.arrays, device, tolerance)
 
 
-@pytest.mark.parametrize("seed", range(40))
+def seeds(start, stop):
+    """The second half is left to the slow tests."""
+    middle = (start + stop) // 2
+    return [*range(start, middle), *(pytest.param(x, marks=pytest.mark.slow) for x in range(middle, stop))]
+
+
+@pytest.mark.parametrize("seed", seeds(0, 40))
 def test_both_back_ends_match_the_interpreter(seed, device, monkeypatch):
     check(seed, device, monkeypatch)
 
 
-@pytest.mark.parametrize("seed", range(40, 200))
+@pytest.mark.parametrize("seed", seeds(40, 200))
 def test_more_programs_on_the_cpu(seed, monkeypatch):
     check(seed, "cpu", monkeypatch)
 
 
-@pytest.mark.parametrize("seed", range(1000, 1015))
+@pytest.mark.parametrize("seed", seeds(1000, 1015))
 def test_loops_on_both_back_ends(seed, device, monkeypatch):
     check(seed, device, monkeypatch, loops=2)
 
 
-@pytest.mark.parametrize("seed", range(1015, 1060))
+@pytest.mark.parametrize("seed", seeds(1015, 1060))
 def test_more_loops_on_the_cpu(seed, monkeypatch):
     check(seed, "cpu", monkeypatch, loops=2)

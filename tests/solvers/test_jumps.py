@@ -50,6 +50,7 @@ def test_jumps_at_one_time_each_get_their_own_share():
     np.testing.assert_allclose(gradient(np.array([1, 2, 0.5])), [-5 * decay, -5 * np.exp(-1), -2], rtol=1e-5)
 
 
+@pytest.mark.slow
 def test_jumps_at_the_ends_of_steps_and_at_default_tolerances():
     def loss(p):
         def field(t, y):
