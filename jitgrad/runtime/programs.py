@@ -15,7 +15,7 @@ Strides = tuple[tuple[int, ...], ...]
 
 _programs: WeakTable[Program] = WeakTable()
 # Light programs outlive their functions for a while, so that `grad(f)(x)` in a loop is scheduled once.
-_recent: collections.deque[Program] = collections.deque(maxlen=64)
+_recent: collections.deque[Program] = collections.deque(maxlen=32)
 _LIGHT_BYTES = 1 << 20
 _BYTES_PER_NODE = 1 << 10
 

@@ -51,6 +51,13 @@ def ragged_sums(x):
     return np.sum(np.log1p(table**2)) + np.sum(np.tanh(x.reshape(17, -1).T) ** 1.5)
 
 
+def test_only_so_many_drafts_wait_for_their_final_code(hold_back, monkeypatch):
+    monkeypatch.setattr(loader, "_MOST_DRAFTS", 2)
+    for function in np.sin, np.cos, np.tanh, np.exp:
+        assert jitgrad.jit(function)(0.5) == pytest.approx(function(0.5))
+    assert len(pending()) == 2
+
+
 @pytest.mark.parametrize("dtype", ["f2", "f4", "f8"])
 def test_the_final_code_takes_over_with_the_same_bits(hold_back, dtype):
     gradient, x = jitgrad.value_and_grad(ragged_sums), np.linspace(0.1, 1, 17 * 19, dtype=dtype)

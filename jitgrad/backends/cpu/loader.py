@@ -30,8 +30,9 @@ from jitgrad.backends.cpu.draft import Draft
 from jitgrad.backends.cpu.machine import Machine, host
 from jitgrad.support.threads import exclusive, hold_across_fork, once
 
-# A module takes two of the 65,530 memory mappings that Linux allows a process, and LLVM aborts without one.
-_UNUSED_KEPT = 16
+# Each tier takes two of the 65,530 memory mappings that Linux allows a process, and LLVM aborts without one.
+_UNUSED_KEPT = 8
+_MOST_DRAFTS = 8  # that wait for their final code, until which they cannot be unloaded
 _HEAD_START = 0.03  # seconds after a load, in which the background leaves cores and locks to the waiting call
 
 
@@ -162,7 +163,7 @@ def _final_code(name: str, source: str, machine: Machine, effort: Effort) -> byt
 @exclusive
 def load_draft(source: str, draft: Draft, work: float) -> None:
     """Let its draft stand in for a module whose functions do at most this `work`, if that saves time."""
-    if draft.is_worthwhile(work):
+    if sum(not x.is_final for x in _libraries.values()) < _MOST_DRAFTS and draft.is_worthwhile(work):
         name = compiler.name_of(whole := _completed(source), host(), KERNEL)
         if name not in _libraries and not disk_cache.has(name):
             _unload_unused()
